@@ -1,0 +1,149 @@
+/* All that the Python recorder knows of torch. Every function here needs the GIL.
+ *
+ * The recorder has already dealt with torch function modes and __torch_function__ overrides when it calls
+ * in, so nothing here may reach one. */
+#ifndef BL_FRONTEND_PYTHON_TORCH_BRIDGE_H
+#define BL_FRONTEND_PYTHON_TORCH_BRIDGE_H
+
+#include <Python.h>
+
+#include "frontend/trace/reasons.h"
+#include "runtime/check.h"
+
+/* Imports torch and probes what is used of it, once. Returns -1 with an exception that names what is
+ * missing. Nothing else here may be called before it has succeeded. */
+int bl_torch_initialize(void);
+
+/* Tensor or any subclass. */
+bool bl_torch_is_tensor(PyObject *object);
+/* An immutable value that == compares without running Python: a dtype, device, layout, memory format,
+ * finfo or iinfo. Its C attributes and methods are pure. */
+bool bl_torch_is_value(PyObject *object);
+/* Marks an exact wrapper class as one whose dispatch depends on its flattened parts alone. */
+int bl_torch_declare_pure(PyObject *wrapper_class);
+
+typedef enum bl_torch_callable {
+    BL_TORCH_UNKNOWN,
+    /* For bl_tensors_call: a function, an aten overload, or a C method or slot of Tensor, unbound. */
+    BL_TORCH_OPERATOR,
+    /* Given constants, it reads and changes nothing but ambient state, so the recorder just calls it. This
+     * covers pure functions, and the constructors and methods of guards such as DisableTorchFunction. */
+    BL_TORCH_AMBIENT,
+    /* Given constants, it reads a setting that is not ambient state. A check calls it again to compare. */
+    BL_TORCH_SETTING,
+} bl_torch_callable;
+
+/* Takes any callable that is not a Python function, types included. */
+bl_torch_callable bl_torch_classify(PyObject *callable);
+
+/* The thread's state that changes what operators do: grad mode, inference mode, autocast, the default dtype,
+ * what is disabled of torch function handling, and whether a foreign transform is active. The stack of
+ * torch function modes is not part of it. Equal states have equal bytes. */
+typedef struct bl_ambient {
+    uint64_t words[4];
+} bl_ambient;
+
+void bl_ambient_read(bl_ambient *ambient);
+/* Moves the thread from one state to another, as the calls that were recorded between them did. */
+int bl_ambient_change(const bl_ambient *from, const bl_ambient *to);
+/* True under a dispatch mode, a functorch or forward-AD level, or a JIT trace. */
+bool bl_ambient_is_foreign(const bl_ambient *ambient);
+/* The length of the real stack of torch function modes, in a few nanoseconds. */
+intptr_t bl_torch_mode_count(void);
+
+/* The recorder's number for a value that the segment fetches from outside, or derives from such values. */
+typedef int32_t bl_source_id;
+enum { BL_NO_SOURCE = -1 };
+
+/* What a tensor recording asks of the recorder. Ints and floats are known by identity: each one that could
+ * change is an object of its own. Every int or float whose value is used must go through a hook. */
+typedef struct bl_recorder_hooks {
+    void *context;
+    /* BL_NO_SOURCE for a tensor that the recorder did not fetch. Otherwise its exact type is guarded. */
+    bl_source_id (*tensor_source)(void *context, PyObject *tensor);
+    /* Whether this size should be a symbol, by the user's options and by earlier calls. Keys below
+     * BL_MAX_RANK are axes; larger keys are free for strides. */
+    bool (*size_varies)(void *context, bl_source_id tensor, int key, int64_t size);
+    /* Symbolic if the int varies. NULL, with the value guarded, if it does not fit. */
+    const bl_size *(*integer_size)(void *context, PyObject *integer);
+    /* The source of a float that varies. Otherwise BL_NO_SOURCE, with the value guarded. */
+    bl_source_id (*real_source)(void *context, PyObject *real);
+    /* Guards the value of a number, or of data nested to any depth. False if that cannot be done. */
+    bool (*pin)(void *context, PyObject *value);
+    /* A new int with the size's hint as its value, that the recorder knows as this size. */
+    PyObject *(*new_integer)(void *context, const bl_size *size);
+    /* Reads an instance attribute, such as a wrapper's inner tensor, as the program would. */
+    PyObject *(*read_attribute)(void *context, PyObject *object, PyObject *name);
+    /* Reports a host call at the user's current line. */
+    void (*note)(void *context, const bl_cause *cause);
+    /* For labels: text such as "self.weight", valid until the next call. */
+    const char *(*source_name)(void *context, bl_source_id source);
+    /* Only inside bl_tensors_emit_check: the register that holds the source's PyObject pointer. */
+    bl_register (*source_register)(void *context, bl_source_id source);
+} bl_recorder_hooks;
+
+typedef struct bl_tensor_options {
+    bool freeze; /* Parameters may be read once, at compile time. */
+    bool debug;  /* Runs the new program beside the real run, and compares. */
+} bl_tensor_options;
+
+/* The tensor work of one segment while it is recorded, and once it is compiled. */
+typedef struct bl_tensor_recording bl_tensor_recording;
+typedef struct bl_tensor_exit bl_tensor_exit;
+typedef struct bl_tensor_program bl_tensor_program;
+
+/* Cheap, since many segments never meet a tensor. NULL when memory ran out. */
+bl_tensor_recording *bl_tensors_begin(bl_shapes *shapes, const bl_recorder_hooks *hooks,
+                                      const bl_tensor_options *options);
+void bl_tensors_end(bl_tensor_recording *recording);
+
+typedef enum bl_tensor_outcome {
+    BL_TENSOR_RECORDED, /* It ran for real and is in the segment. *result is a new reference. */
+    BL_TENSOR_REFUSED,  /* It has not run, and the recording is as before. *cause says why. */
+    /* It ran for real, but the recording is as before, and must end there. *cause says why. *result is a
+     * new reference, or NULL with eager's exception. */
+    BL_TENSOR_RAN_OUTSIDE,
+} bl_tensor_outcome;
+
+/* One torch call. `keywords` may be NULL. The arguments nest in exact tuples, lists, slices and torch.Size.
+ * Their leaves are tensors, ints, floats, and constants that are guarded already. Whatever is in the result,
+ * other than tensors and ints from `new_integer`, is constant under the guards. */
+bl_tensor_outcome bl_tensors_call(bl_tensor_recording *recording, PyObject *callable, PyObject *arguments,
+                                  PyObject *keywords, PyObject **result, bl_cause *cause);
+/* Reads one of Tensor's C attributes (`shape`, `T`, `data`), or sets it if `value` is not NULL. */
+bl_tensor_outcome bl_tensors_attribute(bl_tensor_recording *recording, PyObject *descriptor, PyObject *tensor,
+                                       PyObject *value, PyObject **result, bl_cause *cause);
+/* A tensor with this one's current values that later writes leave alone, for a log record. It prints as the
+ * original does. */
+bl_tensor_outcome bl_tensors_snapshot(bl_tensor_recording *recording, PyObject *tensor, PyObject **result,
+                                      bl_cause *cause);
+/* How many calls have added work, as opposed to reading metadata. */
+size_t bl_tensors_operation_count(const bl_tensor_recording *recording);
+
+/* Notes that the segment could end now, with these distinct tensors, all made in it, still in use. Recording
+ * may go on. The recording owns the exit. NULL if one of them cannot be rebuilt, or memory ran out. */
+bl_tensor_exit *bl_tensors_mark_exit(bl_tensor_recording *recording, PyObject *const *tensors, size_t count);
+
+/* Compiles the work up to an exit. Ends the recording's use for anything but bl_tensors_emit_check.
+ * Under the debug setting, a difference from the real run is BL_INTERNAL_ERROR. */
+bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exit *exit,
+                             bl_tensor_program **program, bl_error *error);
+/* Guards every tensor that was looked at, binds its symbols, and keeps what the program needs. It asks for
+ * the registers of floats last, since they may depend on those symbols. The program owns whatever the check
+ * points to. Ambient state is the recorder's to guard. */
+void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *program, bl_check *check);
+
+typedef struct bl_tensor_summary {
+    int guards, kernels, native_ops, host_ops;
+} bl_tensor_summary;
+
+bl_tensor_summary bl_tensor_program_summarize(const bl_tensor_program *program);
+/* Call it straight after its check passed. It keeps the inputs alive while it runs, and may release the GIL.
+ * On success, `results` holds a new reference for each tensor of the exit, of the recorded type; Python
+ * attributes are the recorder's to set. On failure everything is undone, and no exception is set, unless it
+ * is one that must not be swallowed, such as KeyboardInterrupt. */
+bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
+                           PyObject **results);
+void bl_tensor_program_destroy(bl_tensor_program *program);
+
+#endif

@@ -1,0 +1,49 @@
+/* Every reason why some part of a call is not native code. */
+#ifndef BL_FRONTEND_TRACE_REASONS_H
+#define BL_FRONTEND_TRACE_REASONS_H
+
+typedef enum bl_consequence {
+    BL_HOST_CALL,   /* torch runs one operator inside the segment. */
+    BL_SPLIT,       /* The segment ends, one step runs for real, and the next starts. No graph break. */
+    BL_GRAPH_BREAK, /* The same, but for code that cannot be traced. An error under fullgraph. */
+    BL_FALLBACK,    /* The rest of the call runs uncompiled. */
+} bl_consequence;
+
+/* Columns: name, consequence, what happened, what the user can do. */
+#define BL_REASONS(X)                                                                                        \
+    X(NO_LOWERING, BL_HOST_CALL, "an operator has no native form", "use another operator if it is hot")      \
+    X(RANDOM_OPERATOR, BL_HOST_CALL, "torch draws the random numbers", "nothing: a seed gives eager's")      \
+    X(REPLAY_MISMATCH, BL_HOST_CALL, "the native form's result differs from eager's in dtype or layout",     \
+      "report it")                                                                                           \
+    X(DATA_DEPENDENT, BL_SPLIT, "a size or a number comes from tensor data", "keep it in a tensor")          \
+    X(IRREVERSIBLE_OPERATOR, BL_SPLIT, "an operator cannot be undone", "nothing")                            \
+    X(OPAQUE_OPERATOR, BL_SPLIT, "a torch call cannot run inside a segment", "use another operator")         \
+    X(OPAQUE_TENSOR, BL_SPLIT, "a tensor is not a plain, dense CPU tensor", "see declare_pure")              \
+    X(OVERLAPPING_INPUTS, BL_SPLIT, "a written tensor shares memory with another", "clone one of them")      \
+    X(EXCEPTION, BL_SPLIT, "an exception leaves the segment", "nothing")                                     \
+    X(TENSOR_BRANCH, BL_GRAPH_BREAK, "a branch depends on tensor data", "use torch.where")                   \
+    X(TENSOR_ESCAPE, BL_GRAPH_BREAK, "tensor data or autograd state goes to Python", "move it outside")      \
+    X(NEEDS_GRADIENT, BL_FALLBACK, "the call needs gradients", "use torch.no_grad() for inference")          \
+    X(FOREIGN_DEVICE, BL_FALLBACK, "a tensor is not on the CPU", "use torch.compile for that device")        \
+    X(FOREIGN_TRANSFORM, BL_FALLBACK, "a dispatch mode, a functorch level or a JIT trace is active",         \
+      "call the function outside it")                                                                        \
+    X(COMPILER_FAILURE, BL_FALLBACK, "the compiler failed", "report it")
+
+#define BL_REASON_ENUM(name, consequence, text, advice) BL_REASON_##name,
+typedef enum bl_reason { BL_REASONS(BL_REASON_ENUM) BL_REASON_COUNT } bl_reason;
+
+typedef struct bl_reason_info {
+    const char *name;
+    bl_consequence consequence;
+    const char *text, *advice;
+} bl_reason_info;
+
+extern const bl_reason_info bl_reason_table[BL_REASON_COUNT];
+
+/* A reason, and the name of what caused it. */
+typedef struct bl_cause {
+    bl_reason reason;
+    char detail[252];
+} bl_cause;
+
+#endif

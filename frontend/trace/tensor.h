@@ -1,0 +1,61 @@
+/* Eager's tensors, which alias and change, on top of the graph's pure values.
+ *
+ * A storage holds the node for its current contents, whose positions are the elements of eager's memory. A
+ * tensor is eager's sizes, strides and offset into a storage. A write gives the storage a new node, so every
+ * view of it sees the change. All of it lives in the graph's arena, and fails as the graph's builders do. */
+#ifndef BL_FRONTEND_TRACE_TENSOR_H
+#define BL_FRONTEND_TRACE_TENSOR_H
+
+#include "ir/graph.h"
+
+typedef struct bl_storage {
+    bl_node *contents;
+    bl_node *input;                  /* The INPUT node, if the memory belongs to the caller. */
+    struct bl_traced_tensor *origin; /* The tensor that it was made for. */
+    int write_count;                 /* How far eager moved the version counter. */
+} bl_storage;
+
+typedef struct bl_traced_tensor {
+    bl_storage *storage;
+    bl_dtype dtype;
+    bl_shape shape;
+    bl_access layout; /* For an input, the offset counts from its first element. */
+    /* The last read, which stays good while the storage's contents are `cached_contents`. */
+    bl_node *cached_value, *cached_contents;
+} bl_traced_tensor;
+
+/* One earlier state of a storage or a tensor. */
+typedef struct bl_tensor_change bl_tensor_change;
+
+/* A zeroed struct with a graph is an empty trace. */
+typedef struct bl_tensor_trace {
+    bl_graph *graph;
+    bl_tensor_change *changes; /* Newest first. */
+} bl_tensor_trace;
+
+typedef struct bl_tensor_mark {
+    size_t node_count;
+    bl_tensor_change *changes;
+} bl_tensor_mark;
+
+bl_tensor_mark bl_tensor_trace_mark(const bl_tensor_trace *trace);
+/* Returns the graph, and every storage and tensor older than the mark, to their state at the mark. */
+void bl_tensor_trace_rewind(bl_tensor_trace *trace, bl_tensor_mark mark);
+
+/* Adds a flat INPUT node that spans the tensor. Strides are not negative. */
+bl_traced_tensor *bl_traced_input(bl_tensor_trace *trace, bl_dtype dtype, const bl_shape *shape,
+                                  const bl_size *const *strides);
+/* A tensor in new memory. `strides` are those of a dense tensor with its axes in any order, or NULL for
+ * row-major. */
+bl_traced_tensor *bl_traced_new(bl_tensor_trace *trace, bl_node *value, const bl_size *const *strides);
+/* A tensor in new memory whose elements are `contents`, such as the result of a host call. */
+bl_traced_tensor *bl_traced_over(bl_tensor_trace *trace, bl_node *contents, const bl_shape *shape,
+                                 const bl_access *layout);
+bl_traced_tensor *bl_traced_view(bl_tensor_trace *trace, bl_traced_tensor *base, const bl_shape *shape,
+                                 const bl_access *layout);
+
+bl_node *bl_traced_read(bl_tensor_trace *trace, bl_traced_tensor *tensor);
+/* `value` has the tensor's dtype and shape. */
+bl_status bl_traced_write(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value);
+
+#endif

@@ -1,0 +1,38 @@
+/* How every layer reports failure: a status, and a message that names the cause. */
+#ifndef BL_IR_STATUS_H
+#define BL_IR_STATUS_H
+
+typedef enum bl_status {
+    BL_OK = 0,
+    BL_OUT_OF_MEMORY,
+    BL_INVALID_ARGUMENT,
+    BL_INVALID_GRAPH,
+    BL_UNSUPPORTED,
+    BL_OVERFLOW,
+    BL_GUARD_FAILED,
+    BL_BAD_DATA, /* A step failed on the values it was given, such as an index out of range. */
+    BL_HOST_CALL_FAILED,
+    BL_IO_ERROR,
+    BL_INTERNAL_ERROR,
+} bl_status;
+
+typedef struct bl_error {
+    bl_status status;
+    char message[252];
+} bl_error;
+
+/* Stores the status and the message, if `error` is not NULL, and returns the status. */
+bl_status bl_fail(bl_error *error, bl_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Returns any status other than BL_OK from the enclosing function. */
+#define BL_TRY(call)                                                                                         \
+    do {                                                                                                     \
+        bl_status tried_status = (call);                                                                     \
+        if (tried_status != BL_OK)                                                                           \
+            return tried_status;                                                                             \
+    } while (0)
+
+#define BL_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#endif

@@ -1,0 +1,21 @@
+/* A compiled graph: kernels and host calls over one planned arena. */
+#ifndef BL_RUNTIME_PLAN_H
+#define BL_RUNTIME_PLAN_H
+
+#include "runtime/run.h"
+
+typedef struct bl_plan bl_plan;
+
+typedef struct bl_plan_summary {
+    int kernel_count; /* Steps that are native code. */
+    int host_call_count;
+    int64_t work; /* Roughly the elements moved plus the multiply-adds, in the recorded call. */
+} bl_plan_summary;
+
+bl_plan_summary bl_plan_summarize(const bl_plan *plan);
+/* Any number of threads may run one plan at once. After any failure the inputs are unchanged. */
+bl_status bl_plan_run(const bl_plan *plan, const bl_run *run, bl_error *error);
+/* Frees its machine code too. */
+void bl_plan_destroy(bl_plan *plan);
+
+#endif
