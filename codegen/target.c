@@ -1,0 +1,61 @@
+#include "codegen/target.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define X86_TRIPLE "x86_64-unknown-linux-gnu"
+
+/* Widest first. */
+static const bl_target targets[] = {
+    {"x86-64-v4", "avx512", X86_TRIPLE, "x86-64-v4", "-prefer-256-bit", BL_UNIT_AVX512, 64, 32, true,
+     32 << 10, 1 << 20},
+    {"x86-64-v3", "avx2", X86_TRIPLE, "x86-64-v3", "", BL_UNIT_AVX2, 32, 16, true, 32 << 10, 512 << 10},
+    {"x86-64-v2", "sse4", X86_TRIPLE, "x86-64-v2", "", BL_UNIT_SSE4, 16, 16, false, 32 << 10, 256 << 10},
+    {"aarch64", "neon", "aarch64-unknown-linux-gnu", "generic", "+neon", BL_UNIT_NEON, 16, 32, true, 32 << 10,
+     512 << 10},
+};
+
+bool bl_target_runs_here(const bl_target *target) {
+#if defined(__x86_64__)
+    bool has_sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
+    bool has_avx2 = has_sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                    __builtin_cpu_supports("bmi2");
+    bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512cd");
+    return (target->unit == BL_UNIT_SSE4 && has_sse4) || (target->unit == BL_UNIT_AVX2 && has_avx2) ||
+           (target->unit == BL_UNIT_AVX512 && has_avx512);
+#elif defined(__aarch64__)
+    return target->unit == BL_UNIT_NEON;
+#else
+    return false;
+#endif
+}
+
+bl_status bl_target_find(const char *name, const bl_target **target, bl_error *error) {
+    for (size_t index = 0; index < BL_COUNT_OF(targets); index++) {
+        if (strcmp(name, targets[index].name) == 0 || strcmp(name, targets[index].alias) == 0) {
+            *target = &targets[index];
+            return BL_OK;
+        }
+    }
+    return bl_fail(error, BL_INVALID_ARGUMENT,
+                   "unknown target '%s': expected x86-64-v2, x86-64-v3, x86-64-v4 or aarch64", name);
+}
+
+bl_status bl_target_host(const bl_target **target, bl_error *error) {
+    const char *forced = getenv("BRUSHLESS_TARGET");
+    if (forced != NULL && forced[0] != '\0') {
+        BL_TRY(bl_target_find(forced, target, error));
+        if (!bl_target_runs_here(*target))
+            return bl_fail(error, BL_UNSUPPORTED, "BRUSHLESS_TARGET is '%s', which this CPU cannot run",
+                           forced);
+        return BL_OK;
+    }
+    for (size_t index = 0; index < BL_COUNT_OF(targets); index++) {
+        if (bl_target_runs_here(&targets[index])) {
+            *target = &targets[index];
+            return BL_OK;
+        }
+    }
+    return bl_fail(error, BL_UNSUPPORTED, "this CPU has neither SSE 4.2 nor NEON");
+}
