@@ -1,0 +1,54 @@
+/* The segments of one compiled function by position, and the policy on when to trace another.
+ * The frontend serializes all calls. */
+#ifndef BL_FRONTEND_TRACE_CACHE_H
+#define BL_FRONTEND_TRACE_CACHE_H
+
+#include "frontend/trace/history.h"
+#include "frontend/trace/segment.h"
+
+enum {
+    BL_MAX_SEGMENTS_AT_POSITION = 16,
+    BL_MAX_POSITIONS = 4096,
+    /* A full position has kept missing. It may replace a segment only after this many hits. */
+    BL_HITS_FOR_ANOTHER_TRACE = 200,
+};
+
+typedef struct bl_position {
+    struct bl_position *next;                          /* With the same hash. */
+    bl_segment *segments[BL_MAX_SEGMENTS_AT_POSITION]; /* Last hit first. */
+    int segment_count;
+    int traces_left; /* Segments that were evicted or never finished count too. */
+    int hits;        /* Since the last trace. */
+    bl_history history;
+    size_t word_count;
+    uint64_t words[];
+} bl_position;
+
+/* A zeroed struct is empty. */
+typedef struct bl_cache {
+    bl_map positions;
+} bl_cache;
+
+/* The position named by these words, made if it is new. It lives as long as the cache.
+ * NULL when the cache is full or memory ran out. */
+bl_position *bl_cache_position(bl_cache *cache, const uint64_t *words, size_t word_count);
+/* Forgets every segment and all history. Positions stay valid, so calls may be under way. */
+void bl_cache_reset(bl_cache *cache);
+void bl_cache_free(bl_cache *cache);
+
+void bl_position_move_to_front(bl_position *position, const bl_segment *segment);
+
+static inline void bl_position_note_hit(bl_position *position, const bl_segment *segment) {
+    position->hits += position->hits < BL_HITS_FOR_ANOTHER_TRACE;
+    if (position->segments[0] != segment)
+        bl_position_move_to_front(position, segment);
+}
+
+/* Asked after a miss. False means that the code should run uncompiled. */
+bool bl_position_begin_trace(bl_position *position);
+/* Takes a reference over. Evicts stale segments, and the one hit longest ago if there is no room. */
+void bl_position_add(bl_position *position, bl_segment *segment);
+/* Releases the stale segments. */
+void bl_position_prune(bl_position *position);
+
+#endif

@@ -1,0 +1,16 @@
+/* What earlier traces saw, so that a size or a number that changes becomes a symbol. */
+#ifndef BL_FRONTEND_TRACE_HISTORY_H
+#define BL_FRONTEND_TRACE_HISTORY_H
+
+#include "ir/map.h"
+
+/* A zeroed struct is empty. It holds hashes alone, since a collision only costs a trace or a symbol. */
+typedef struct bl_history {
+    bl_map seen;
+} bl_history;
+
+/* Notes a value under the nonzero hash of the path that led to it. True once that path has had two. */
+bool bl_history_varies(bl_history *history, uint64_t path, uint64_t value);
+void bl_history_free(bl_history *history);
+
+#endif
