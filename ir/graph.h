@@ -24,7 +24,7 @@ typedef struct bl_shape {
 } bl_shape;
 
 /* Maps index (i, j, ...) to the position offset + i * strides[0] + j * strides[1] + ...
- * A stride may be zero or negative. */
+ * A stride may be zero or negative. In a node, the stride of an axis of size 1 is zero. */
 typedef struct bl_access {
     const bl_size *offset;
     const bl_size *strides[BL_MAX_RANK];

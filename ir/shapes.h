@@ -12,6 +12,10 @@ typedef struct bl_shape_guard {
     const bl_size *left, *right;
 } bl_shape_guard;
 
+bool bl_relation_holds(int64_t left, bl_relation relation, int64_t right);
+/* Writes text such as "2 <= s0", cut to fit, and returns `buffer`. */
+const char *bl_shape_guard_format(const bl_shape_guard *guard, char *buffer, size_t capacity);
+
 /* NULL when memory ran out. It is counted, because compiled plans and checks keep its sizes. */
 bl_shapes *bl_shapes_create(bool should_record_events);
 bl_shapes *bl_shapes_retain(bl_shapes *shapes);
@@ -33,6 +37,8 @@ int bl_shapes_symbol_count(const bl_shapes *shapes);
 bool bl_shapes_prove(bl_shapes *shapes, const bl_size *left, bl_relation relation, const bl_size *right);
 /* The relation's answer in the recorded call. Adds the weakest guard that keeps it so, unless implied. */
 bool bl_shapes_decide(bl_shapes *shapes, const bl_size *left, bl_relation relation, const bl_size *right);
+/* Guards a relation that the caller knows to hold in the recorded call. Only bl_shapes_verify tests that. */
+void bl_shapes_assume(bl_shapes *shapes, const bl_size *left, bl_relation relation, const bl_size *right);
 /* Guards that the size keeps its hint, and returns the hint. */
 int64_t bl_shapes_specialize(bl_shapes *shapes, const bl_size *size);
 

@@ -29,7 +29,9 @@ typedef struct bl_size {
     bl_size_kind kind;
     int32_t id; /* Dense, in order of creation. */
     int64_t value;
-    int64_t hint; /* Its value in the call being recorded. */
+    int64_t hint;   /* Its value in the call being recorded. */
+    uint64_t hash;  /* Of its structure alone, so it is the same in every environment. */
+    int32_t weight; /* Its nodes, counted as a tree. Builders bound this, and so every walk over it. */
     int operand_count;
     const struct bl_size *operands[];
 } bl_size;
@@ -38,6 +40,7 @@ const bl_size *bl_size_constant(bl_shapes *shapes, int64_t value);
 const bl_size *bl_size_add(bl_shapes *shapes, const bl_size *left, const bl_size *right);
 const bl_size *bl_size_subtract(bl_shapes *shapes, const bl_size *left, const bl_size *right);
 const bl_size *bl_size_multiply(bl_shapes *shapes, const bl_size *left, const bl_size *right);
+/* These two guard that the divisor is not zero. */
 const bl_size *bl_size_floor_divide(bl_shapes *shapes, const bl_size *left, const bl_size *right);
 const bl_size *bl_size_modulo(bl_shapes *shapes, const bl_size *left, const bl_size *right);
 const bl_size *bl_size_minimum(bl_shapes *shapes, const bl_size *left, const bl_size *right);
