@@ -57,5 +57,25 @@ bl_traced_tensor *bl_traced_view(bl_tensor_trace *trace, bl_traced_tensor *base,
 bl_node *bl_traced_read(bl_tensor_trace *trace, bl_traced_tensor *tensor);
 /* `value` has the tensor's dtype and shape. */
 bl_status bl_traced_write(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value);
+/* Combines value[i] into the storage's element access(i) + displacement[i]. */
+bl_status bl_traced_scatter(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value,
+                            bl_node *displacement, const bl_access *access, bl_op combiner);
+/* Changes the tensor's own sizes and strides, as `squeeze_` does. */
+bl_status bl_traced_restride(bl_tensor_trace *trace, bl_traced_tensor *tensor, const bl_shape *shape,
+                             const bl_access *layout);
+
+/* The questions below add the guards that keep their answers. */
+
+bool bl_traced_is_empty(bl_shapes *shapes, const bl_shape *shape);
+/* Whether the strides visit one gapless block, each element once. If so, `order` gets the axes, outermost
+ * first. */
+bool bl_traced_is_dense(bl_shapes *shapes, const bl_shape *shape, const bl_size *const *strides, int *order);
+/* From the first element to one past the last. */
+const bl_size *bl_traced_span(bl_shapes *shapes, const bl_shape *shape, const bl_size *const *strides);
+/* These two answer true when they cannot tell. */
+bool bl_traced_overlaps_itself(bl_shapes *shapes, const bl_traced_tensor *tensor);
+bool bl_traced_overlap(bl_shapes *shapes, const bl_traced_tensor *first, const bl_traced_tensor *second);
+/* Whether each index names the same element in both. */
+bool bl_traced_coincide(bl_shapes *shapes, const bl_traced_tensor *first, const bl_traced_tensor *second);
 
 #endif

@@ -1,0 +1,233 @@
+/* Convolution, its transpose and its derivatives, and the operators that expose its windows. */
+#include "frontend/aten/builders.h"
+#include "frontend/aten/layout.h"
+#include "frontend/aten/windows.h"
+
+/* The arguments from `place` on are stride, padding, dilation, transposed, output padding and groups. */
+static bool read_sliding(bl_lowering *call, const bl_shape *image, const bl_shape *filters, int place,
+                         bl_sliding *sliding) {
+    int rank = filters->rank - 2;
+    if (!expect(call, rank >= 1 && rank <= BL_MAX_SPATIAL_RANK && image->rank == filters->rank &&
+                          !is_empty(call, image) && !is_empty(call, filters)))
+        return false;
+    *sliding = (bl_sliding){.rank = rank, .window.groups = integer_at(call, place + 5)};
+    bl_integers_at(call, place, rank, sliding->window.strides);
+    bl_integers_at(call, place + 1, rank, sliding->window.padding);
+    bl_integers_at(call, place + 2, rank, sliding->window.dilations);
+    for (int axis = 0; axis < rank; axis++)
+        sliding->kernel[axis] = specialize(call, filters->sizes[axis + 2]);
+    int64_t count = specialize(call, filters->sizes[0]);
+    int64_t depth = specialize(call, filters->sizes[1]);
+    return expect(call, size_is(call, image->sizes[1],
+                                flag_at(call, place + 3) ? count : depth * sliding->window.groups)) &&
+           !bl_has_failed(call);
+}
+
+/* Splits an axis into [groups, members]. */
+static bl_node *split_groups(bl_lowering *call, bl_node *x, int axis, int64_t groups) {
+    bl_shape shape = shape_of(x);
+    shape.sizes[axis] = over(call, shape.sizes[axis], fixed(call, groups));
+    bl_insert_axis(call, &shape, NULL, axis, fixed(call, groups), NULL);
+    return x != NULL ? reshape(call, x, &shape) : NULL;
+}
+
+/* A plain convolution of the image with zeros between its elements, by the filters reversed and with their
+ * two channel axes exchanged. `sizes` are the result's spatial sizes. */
+static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
+                                    bl_node *filters, const bl_size *const *sizes) {
+    if (image == NULL || filters == NULL)
+        return NULL;
+    int64_t groups = sliding->window.groups;
+    bl_shape exchanged = filters->shape;
+    exchanged.sizes[0] = times(call, filters->shape.sizes[1], fixed(call, groups));
+    exchanged.sizes[1] = over(call, filters->shape.sizes[0], fixed(call, groups));
+    filters = reshape(call, bl_transpose(call, split_groups(call, filters, 0, groups), 1, 2), &exchanged);
+    filters = bl_flip(call, filters, ~3U);
+
+    bl_window window = sliding->window;
+    bl_shape spaced = image->shape;
+    const bl_size *before[BL_MAX_RANK] = {0};
+    const bl_size *after[BL_MAX_RANK] = {0};
+    bool has_gaps = false;
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        int64_t reach = bl_sliding_reach(sliding, axis);
+        int64_t margin = reach - window.padding[axis];
+        const bl_size *last = minus(call, spaced.sizes[axis + 2], fixed(call, 1));
+        spaced.sizes[axis + 2] =
+            plus(call, times(call, last, fixed(call, window.strides[axis])), fixed(call, 1));
+        has_gaps = has_gaps || window.strides[axis] > 1;
+        window.strides[axis] = 1;
+        window.padding[axis] = margin > 0 ? margin : 0;
+        before[axis + 2] = fixed(call, margin - window.padding[axis]);
+        after[axis + 2] =
+            minus(call, plus(call, sizes[axis], fixed(call, reach - margin - window.padding[axis])),
+                  spaced.sizes[axis + 2]);
+    }
+    if (has_gaps) {
+        bl_access access = bl_access_dense(call->shapes, &spaced);
+        for (int axis = 0; axis < sliding->rank; axis++)
+            access.strides[axis + 2] =
+                times(call, access.strides[axis + 2], fixed(call, sliding->window.strides[axis]));
+        image = bl_graph_update(call->graph, filled(call, image->dtype, &spaced, 0), image, &access);
+    }
+    image = bl_pad(call, image, before, after, constant(call, image, 0));
+    return bl_graph_convolution(call->graph, image, filters, &window);
+}
+
+static bl_access image_layout(bl_lowering *call, const bl_shape *shape, const bl_traced_tensor *image,
+                              const bl_traced_tensor *filters) {
+    return bl_layout_image(
+        call, shape, bl_suggests_channels_last(call, image) || bl_suggests_channels_last(call, filters));
+}
+
+static bl_node *transposed_convolution(bl_lowering *call, const bl_sliding *sliding) {
+    int64_t extra[BL_MAX_SPATIAL_RANK];
+    bl_integers_at(call, 7, sliding->rank, extra);
+    const bl_size *sizes[BL_MAX_SPATIAL_RANK];
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        int64_t stride = sliding->window.strides[axis];
+        int64_t rest =
+            bl_sliding_reach(sliding, axis) + 1 + extra[axis] - 2 * sliding->window.padding[axis] - stride;
+        sizes[axis] = plus(call, times(call, tensor_at(call, 0)->shape.sizes[axis + 2], fixed(call, stride)),
+                           fixed(call, rest));
+        if (!expect(call, below(call, fixed(call, 0), sizes[axis])))
+            return NULL;
+    }
+    return convolve_transposed(call, sliding, wide_at(call, 0), wide_at(call, 1), sizes);
+}
+
+static void convolution(bl_lowering *call) {
+    const bl_traced_tensor *image = tensor_at(call, 0);
+    const bl_traced_tensor *filters = tensor_at(call, 1);
+    bl_sliding sliding;
+    if (!is_float(image->dtype))
+        bl_decline(call, "it convolves integers");
+    if (!read_sliding(call, &image->shape, &filters->shape, 3, &sliding))
+        return;
+    bl_node *result = NULL;
+    if (flag_at(call, 6))
+        result = transposed_convolution(call, &sliding);
+    else if (bl_count_windows(call, &sliding, &image->shape, false))
+        result = bl_graph_convolution(call->graph, wide_at(call, 0), wide_at(call, 1), &sliding.window);
+    bl_shape shape = shape_of(result);
+    if (is_given(call, 2) &&
+        expect(call, same_size(call, element_count(call, &tensor_at(call, 2)->shape), shape.sizes[1])))
+        result = add(call, result, bl_along(call, wide_at(call, 2), 1, shape.rank));
+    bl_access layout = image_layout(call, &shape, image, filters);
+    bl_give(call, result, image->dtype, &layout);
+}
+
+/* From [batch, channels, middle..., places...] to one matrix for each group: [groups, the channels in a group
+ * and the middle, the batch and the places]. */
+static bl_node *to_matrices(bl_lowering *call, bl_node *x, const bl_sliding *sliding) {
+    x = split_groups(call, x, 1, sliding->window.groups);
+    if (x == NULL)
+        return NULL;
+    int first_place = x->shape.rank - sliding->rank;
+    int order[BL_MAX_RANK];
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        order[axis] = axis < first_place ? (axis + 1) % first_place : axis;
+    unsigned rows = axes_below(first_place) & ~3U;
+    bl_shape shape = {3,
+                      {x->shape.sizes[1], bl_count_over(call, &x->shape, rows),
+                       bl_count_over(call, &x->shape, ~rows & ~2U)}};
+    return reshape(call, bl_graph_permute(call->graph, x, order), &shape);
+}
+
+/* The gradient of the filters that took `image` to something whose gradient is `gradient`. */
+static bl_node *correlate(bl_lowering *call, bl_sliding *sliding, bl_node *image, bl_node *gradient) {
+    for (int axis = 0; axis < sliding->rank; axis++)
+        sliding->counts[axis] = shape_of(gradient).sizes[axis + 2];
+    bl_node *windows = bl_unfold_windows(call, sliding, image, constant(call, image, 0));
+    return bl_matmul(call, to_matrices(call, gradient, sliding),
+                     bl_transpose_matrices(call, to_matrices(call, windows, sliding)));
+}
+
+static void convolution_backward(bl_lowering *call) {
+    const bl_traced_tensor *image = tensor_at(call, 1);
+    const bl_traced_tensor *filters = tensor_at(call, 2);
+    bl_sliding sliding;
+    if (!read_sliding(call, &image->shape, &filters->shape, 4, &sliding))
+        return;
+    bl_node *gradient = wide_at(call, 0);
+    bl_node *of_image;
+    bl_node *of_filters;
+    if (flag_at(call, 7)) {
+        of_image = bl_graph_convolution(call->graph, gradient, wide_at(call, 2), &sliding.window);
+        for (int axis = 2; axis < image->shape.rank; axis++)
+            of_image = narrow(call, of_image, axis, fixed(call, 0), image->shape.sizes[axis]);
+        of_filters = correlate(call, &sliding, gradient, wide_at(call, 1));
+    } else {
+        of_image = convolve_transposed(call, &sliding, gradient, wide_at(call, 2), image->shape.sizes + 2);
+        of_filters = correlate(call, &sliding, wide_at(call, 1), gradient);
+    }
+    bl_access layout = image_layout(call, &image->shape, image, filters);
+    bl_give_if_wanted(call, of_image, image->dtype, &layout);
+    layout = image_layout(call, &filters->shape, image, filters);
+    bl_give_if_wanted(call, reshape(call, of_filters, &filters->shape), image->dtype, &layout);
+    bl_give_if_wanted(call, bl_along(call, sum(call, gradient, axes_below(image->shape.rank) & ~2U), 0, 1),
+                      image->dtype, NULL);
+}
+
+/* The arguments from `place` on are kernel, dilation, padding and stride. Returns the shape of the columns.
+ */
+static bl_shape read_patches(bl_lowering *call, const bl_shape *image, int place, bl_sliding *sliding) {
+    *sliding = (bl_sliding){.rank = 2};
+    bl_integers_at(call, place, 2, sliding->kernel);
+    bl_integers_at(call, place + 1, 2, sliding->window.dilations);
+    bl_integers_at(call, place + 2, 2, sliding->window.padding);
+    bl_integers_at(call, place + 3, 2, sliding->window.strides);
+    bl_shape columns = *image;
+    if (!expect(call, image->rank >= 3 && !is_empty(call, image)) ||
+        !bl_count_windows(call, sliding, image, false))
+        return columns;
+    columns.rank--;
+    columns.sizes[columns.rank - 2] =
+        times(call, columns.sizes[columns.rank - 2], fixed(call, sliding->kernel[0] * sliding->kernel[1]));
+    columns.sizes[columns.rank - 1] = times(call, sliding->counts[0], sliding->counts[1]);
+    return columns;
+}
+
+static void image_to_columns(bl_lowering *call) {
+    bl_sliding sliding;
+    bl_shape columns = read_patches(call, &tensor_at(call, 0)->shape, 1, &sliding);
+    if (bl_has_failed(call))
+        return;
+    bl_node *image = value_at(call, 0);
+    bl_node *windows = bl_unfold_windows(call, &sliding, image, constant(call, image, 0));
+    bl_give(call, reshape(call, windows, &columns), tensor_at(call, 0)->dtype, NULL);
+}
+
+static void columns_to_image(bl_lowering *call) {
+    const bl_traced_tensor *self = tensor_at(call, 0);
+    int64_t kernel[2];
+    bl_integers_at(call, 2, 2, kernel);
+    bl_shape sizes = bl_shape_at(call, 1);
+    int channels = self->shape.rank - 2;
+    if (!expect(call, sizes.rank == 2 && channels >= 0 && channels <= 1 && is_float(self->dtype)))
+        return;
+    bl_shape image = self->shape;
+    image.sizes[channels] = over(call, image.sizes[channels], fixed(call, kernel[0] * kernel[1]));
+    image.sizes[channels + 1] = sizes.sizes[0];
+    image.sizes[image.rank++] = sizes.sizes[1];
+    bl_sliding sliding;
+    bl_shape columns = read_patches(call, &image, 2, &sliding);
+    if (bl_has_failed(call) || !expect(call, bl_same_shape(call, &columns, &self->shape)))
+        return;
+    bl_shape windows = image;
+    windows.rank += 2;
+    for (int axis = 0; axis < 2; axis++) {
+        windows.sizes[channels + 1 + axis] = fixed(call, kernel[axis]);
+        windows.sizes[channels + 3 + axis] = sliding.counts[axis];
+    }
+    bl_give(call, bl_fold_windows(call, &sliding, reshape(call, wide_at(call, 0), &windows), &image),
+            self->dtype, NULL);
+}
+
+const bl_aten_rule bl_convolution_rules[] = {
+    BL_RULE("convolution", "TTtLLLBLI", convolution),
+    BL_RULE("convolution_backward", "TTTlLLLBLI*", convolution_backward),
+    BL_RULE("im2col", "TLLLL", image_to_columns),
+    BL_RULE("col2im", "TLLLLL", columns_to_image),
+    {0},
+};

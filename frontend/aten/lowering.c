@@ -1,0 +1,251 @@
+/* Finds a rule, runs it, and derives its in-place and `out=` forms. */
+#include "frontend/aten/builders.h"
+
+#include <ctype.h>
+
+#define BL_LIST_RULES(topic) bl_##topic##_rules,
+static const bl_aten_rule *const topics[] = {BL_RULE_TOPICS(BL_LIST_RULES)};
+
+static const bl_aten_rule *next_named(const bl_aten_rule *rule, const char *name) {
+    for (; rule->name != NULL; rule++)
+        if (rule->name[0] == name[0] && strcmp(rule->name, name) == 0)
+            return rule;
+    return NULL;
+}
+
+const bl_aten_rule *bl_aten_find_rule(const char *name, const char *overload) {
+    (void)overload; /* The arguments tell overloads apart. */
+    const bl_aten_rule *rule = NULL;
+    for (size_t topic = 0; topic < BL_COUNT_OF(topics) && rule == NULL; topic++)
+        rule = next_named(topics[topic], name);
+    return rule;
+}
+
+static bool matches(const bl_aten_value *value, char letter);
+
+static bool all_match(const bl_aten_value *list, char letter) {
+    if (list->kind != BL_ATEN_LIST)
+        return false;
+    for (int index = 0; index < list->list.count; index++)
+        if (!matches(&list->list.items[index], letter))
+            return false;
+    return true;
+}
+
+static bool matches(const bl_aten_value *value, char letter) {
+    if (value->kind == BL_ATEN_NONE)
+        return letter == '*' || islower((unsigned char)letter);
+    switch (toupper((unsigned char)letter)) {
+    case 'T':
+        return value->kind == BL_ATEN_TENSOR;
+    case 'N':
+    case 'P':
+        return is_number(value);
+    case 'O':
+        return value->kind == BL_ATEN_TENSOR || is_number(value);
+    case 'I':
+        return value->kind == BL_ATEN_INTEGER;
+    case 'B':
+        return value->kind == BL_ATEN_BOOL;
+    case 'D':
+        return value->kind == BL_ATEN_DTYPE;
+    case 'S':
+        return value->kind == BL_ATEN_TEXT;
+    case 'L':
+        return all_match(value, 'I');
+    case 'V':
+        return all_match(value, 't');
+    default:
+        return true;
+    }
+}
+
+static bool accepts(const bl_aten_rule *rule, const bl_aten_value *arguments, int count) {
+    if (strlen(rule->signature) != (size_t)count)
+        return false;
+    for (int index = 0; index < count; index++)
+        if (!matches(&arguments[index], rule->signature[index]))
+            return false;
+    return true;
+}
+
+static void *refuse(bl_lowering *call, bl_status status, const char *reason) {
+    if (!bl_has_failed(call))
+        bl_fail(&call->refusal, status, "%s", reason);
+    return NULL;
+}
+
+void *bl_decline(bl_lowering *call, const char *reason) {
+    return refuse(call, BL_UNSUPPORTED, reason);
+}
+
+static const bl_error *first_failure(const bl_lowering *call) {
+    if (call->refusal.status != BL_OK)
+        return &call->refusal;
+    return call->graph->error.status != BL_OK ? &call->graph->error : bl_shapes_error(call->shapes);
+}
+
+bool bl_has_failed(const bl_lowering *call) {
+    return first_failure(call)->status != BL_OK;
+}
+
+void *bl_scratch(bl_lowering *call, size_t count, size_t item_bytes) {
+    void *memory = bl_arena_allocate(&call->graph->arena, (count + 1) * item_bytes);
+    return memory != NULL ? memory : refuse(call, BL_OUT_OF_MEMORY, "no memory to lower an operator");
+}
+
+void bl_give_value(bl_lowering *call, bl_aten_value value) {
+    if (!BL_APPEND(call->results, value))
+        refuse(call, BL_OUT_OF_MEMORY, "no memory for an operator's results");
+}
+
+void bl_give_tensor(bl_lowering *call, bl_traced_tensor *tensor) {
+    if (tensor == NULL)
+        bl_decline(call, "a result could not be built");
+    else
+        bl_give_value(call, tensor_value(tensor));
+}
+
+void bl_give(bl_lowering *call, bl_node *value, bl_dtype dtype, const bl_access *layout) {
+    const bl_size *const *strides = layout != NULL ? layout->strides : NULL;
+    bl_give_tensor(call, bl_traced_new(call->trace, cast(call, value, dtype), strides));
+}
+
+void bl_give_if_wanted(bl_lowering *call, bl_node *value, bl_dtype dtype, const bl_access *layout) {
+    if (item_at(call, call->argument_count - 1, (int)call->results.count)->boolean)
+        bl_give(call, value, dtype, layout);
+    else
+        bl_give_value(call, tensor_value(NULL));
+}
+
+bl_traced_tensor *bl_destination(bl_lowering *call, const bl_access *layout) {
+    if (call->rule->in_place)
+        return tensor_at(call, 0);
+    bl_traced_tensor *copy =
+        bl_traced_new(call->trace, value_at(call, 0), layout != NULL ? layout->strides : NULL);
+    if (copy != NULL)
+        copy->storage->write_count = -1; /* The rule's write is a part of making it. */
+    return copy;
+}
+
+/* Whether writing to `target` could change elements of the argument that eager has yet to read. */
+static bool clobbers(bl_lowering *call, const bl_traced_tensor *target, const bl_aten_value *argument) {
+    if (argument->kind == BL_ATEN_LIST) {
+        for (int index = 0; index < argument->list.count; index++)
+            if (clobbers(call, target, &argument->list.items[index]))
+                return true;
+        return false;
+    }
+    if (argument->kind != BL_ATEN_TENSOR)
+        return false;
+    if ((call->rule->flags & BL_RULE_ELEMENTWISE) &&
+        bl_traced_coincide(call->shapes, target, argument->tensor))
+        return false;
+    return bl_traced_overlap(call->shapes, target, argument->tensor);
+}
+
+static void check_writable(bl_lowering *call, const bl_aten_value *target) {
+    if (target->kind != BL_ATEN_TENSOR) {
+        bl_decline(call, "its destination is not one tensor");
+        return;
+    }
+    if (bl_traced_overlaps_itself(call->shapes, target->tensor))
+        bl_decline(call, "it writes to a tensor whose elements share memory");
+    for (int index = call->rule->in_place ? 1 : 0; index < call->argument_count; index++)
+        if (clobbers(call, target->tensor, &call->arguments[index]))
+            bl_decline(call, "it writes to memory that an operand shares");
+}
+
+static void store(bl_lowering *call, bl_traced_tensor *target, bl_traced_tensor *result) {
+    if (result == target)
+        return;
+    if (!bl_same_shape(call, &target->shape, &result->shape))
+        bl_decline(call, "it resizes its destination");
+    else if (target->dtype != result->dtype && !(call->rule->flags & BL_RULE_ELEMENTWISE))
+        bl_decline(call, "its destination has another dtype");
+    else if (bl_traced_write(call->trace, target, cast(call, read_tensor(call, result), target->dtype)) !=
+             BL_OK)
+        bl_decline(call, "its write could not be built");
+}
+
+static void lower_into(bl_lowering *call, const bl_aten_value *targets, int count) {
+    for (int index = 0; index < count; index++) {
+        check_writable(call, &targets[index]);
+        for (int other = 0; other < index && !bl_has_failed(call); other++)
+            if (bl_traced_overlap(call->shapes, targets[index].tensor, targets[other].tensor))
+                bl_decline(call, "its destinations share memory");
+    }
+    if (!bl_has_failed(call))
+        call->rule->lower(call);
+    if (call->results.count != (size_t)count)
+        bl_decline(call, "its results do not match its destinations");
+    for (int index = 0; index < count && !bl_has_failed(call); index++) {
+        if (call->results.items[index].kind != BL_ATEN_TENSOR)
+            bl_decline(call, "a destination has no result");
+        else
+            store(call, targets[index].tensor, call->results.items[index].tensor);
+        call->results.items[index] = targets[index];
+    }
+}
+
+static void lower_view_in_place(bl_lowering *call) {
+    bl_traced_tensor *self = tensor_at(call, 0);
+    if (self->storage->input != NULL && self->storage->origin == self)
+        bl_decline(call, "it changes the sizes of a tensor from outside");
+    call->rule->lower(call);
+    if (bl_has_failed(call))
+        return;
+    const bl_traced_tensor *view = call->results.items[0].tensor;
+    bl_traced_restride(call->trace, self, &view->shape, &view->layout);
+    call->results.items[0] = tensor_value(self);
+}
+
+static bl_aten_value collect_results(bl_lowering *call) {
+    size_t count = call->results.count;
+    if (count <= 1 && !call->returns_list)
+        return count == 1 ? call->results.items[0] : (bl_aten_value){.kind = BL_ATEN_NONE};
+    bl_aten_value *items = bl_scratch(call, count, sizeof *items);
+    for (size_t index = 0; items != NULL && index < count; index++)
+        items[index] = call->results.items[index];
+    return (bl_aten_value){.kind = BL_ATEN_LIST, .list = {items, (int)count}};
+}
+
+bl_status bl_aten_lower(const bl_aten_rule *rule, bl_aten_call *call, bl_error *error) {
+    int count = call->argument_count - call->out_count;
+    while (rule != NULL && !accepts(rule, call->arguments, count))
+        rule = next_named(rule + 1, rule->name);
+    if (rule == NULL)
+        return bl_fail(error, BL_UNSUPPORTED, "no rule takes arguments of these kinds");
+    bl_lowering lowering = {.rule = rule,
+                            .trace = call->trace,
+                            .graph = call->trace->graph,
+                            .shapes = call->trace->graph->shapes,
+                            .default_dtype = call->default_dtype,
+                            .arguments = call->arguments,
+                            .argument_count = count};
+    if (call->out_count > 0)
+        lower_into(&lowering, call->arguments + count, call->out_count);
+    else if (!rule->in_place || call->arguments[0].kind != BL_ATEN_TENSOR)
+        rule->lower(&lowering);
+    else if (rule->flags & BL_RULE_VIEW)
+        lower_view_in_place(&lowering);
+    else
+        lower_into(&lowering, call->arguments, 1);
+    call->result = collect_results(&lowering);
+    bl_free(lowering.results.items);
+    const bl_error *failure = first_failure(&lowering);
+    if (failure->status == BL_OK)
+        return BL_OK;
+    bl_status status = failure->status == BL_OUT_OF_MEMORY ? BL_OUT_OF_MEMORY : BL_UNSUPPORTED;
+    return bl_fail(error, status, "%s", failure->message);
+}
+
+bl_aten_value bl_delegate(bl_lowering *call, const char *name, const bl_aten_value *arguments, int count) {
+    bl_aten_call inner = {.trace = call->trace,
+                          .default_dtype = call->default_dtype,
+                          .arguments = arguments,
+                          .argument_count = count};
+    if (bl_has_failed(call) || bl_aten_lower(bl_aten_find_rule(name, ""), &inner, &call->refusal) != BL_OK)
+        return (bl_aten_value){.kind = BL_ATEN_NONE};
+    return inner.result;
+}

@@ -1,0 +1,275 @@
+/* Pooling. The variant of each rule is the number of spatial axes. */
+#include "frontend/aten/builders.h"
+#include "frontend/aten/layout.h"
+#include "frontend/aten/windows.h"
+
+static unsigned spatial_axes(const bl_lowering *call, const bl_shape *image) {
+    return axes_below(call->rule->variant) << (image->rank - call->rule->variant);
+}
+
+static bool is_image(bl_lowering *call, const bl_shape *image) {
+    int leading = image->rank - call->rule->variant;
+    return expect(call, (leading == 1 || leading == 2) && !is_empty(call, image));
+}
+
+static void give_pooled(bl_lowering *call, const bl_traced_tensor *image, bl_node *value, bl_dtype dtype) {
+    bl_shape shape = shape_of(value);
+    bool is_batched = image->shape.rank == call->rule->variant + 2;
+    bl_access layout = bl_layout_image(call, &shape, is_batched && bl_suggests_channels_last(call, image));
+    bl_give(call, value, dtype, &layout);
+}
+
+/* The arguments after the image are kernel, stride, padding, perhaps dilation, and ceil_mode. */
+static bool read_sliding(bl_lowering *call, int place, bl_sliding *sliding) {
+    int rank = call->rule->variant;
+    *sliding = (bl_sliding){.rank = rank, .window.dilations = {1, 1, 1}};
+    bl_integers_at(call, place + 1, rank, sliding->kernel);
+    bl_integers_at(call, length_at(call, place + 2) > 0 ? place + 2 : place + 1, rank,
+                   sliding->window.strides);
+    bl_integers_at(call, place + 3, rank, sliding->window.padding);
+    bool is_dilated = call->rule->signature[place + 4] == 'L';
+    if (is_dilated)
+        bl_integers_at(call, place + 4, rank, sliding->window.dilations);
+    const bl_shape *image = &tensor_at(call, place)->shape;
+    return is_image(call, image) &&
+           bl_count_windows(call, sliding, image, flag_at(call, place + 4 + is_dilated));
+}
+
+/* Each element's position within its plane, with the image's rank. */
+static bl_node *plane_positions(bl_lowering *call, const bl_shape *image) {
+    bl_shape plane = *image;
+    for (int axis = 0; axis < image->rank - call->rule->variant; axis++)
+        plane.sizes[axis] = fixed(call, 1);
+    return reshape(call, bl_graph_iota(call->graph, element_count(call, &plane)), &plane);
+}
+
+/* The index is that of the last NaN, or else of the first maximum. Padding has a negative position. */
+static void give_maxima(bl_lowering *call, bl_node *windows, bl_node *positions, unsigned axes) {
+    const bl_traced_tensor *image = tensor_at(call, 0);
+    bl_node *best = reduce(call, windows, BL_OP_MAXIMUM, axes);
+    bl_node *is_best = both(call, equal(call, windows, best), above(call, positions, -1));
+    bl_node *beyond = bl_graph_integer(call->graph, BL_INT64, INT64_MAX);
+    /* One reduction serves both, since every NaN ranks below every number. */
+    bl_node *ranks = choose(call, is_nan(call, windows), invert(call, positions),
+                            choose(call, is_best, positions, beyond));
+    bl_node *least = reduce(call, ranks, BL_OP_MINIMUM, axes);
+    give_pooled(call, image, bl_squeeze(call, best, axes), image->dtype);
+    give_pooled(call, image, bl_squeeze(call, maximum(call, least, invert(call, least)), axes), BL_INT64);
+}
+
+static void max_pool(bl_lowering *call) {
+    bl_sliding sliding;
+    if (!read_sliding(call, 0, &sliding))
+        return;
+    const bl_shape *image = &tensor_at(call, 0)->shape;
+    for (int axis = 0; axis < sliding.rank; axis++)
+        if (below(call, image->sizes[image->rank - sliding.rank + axis],
+                  fixed(call, sliding.window.dilations[axis])))
+            bl_decline(call, "a window could step over the whole image");
+    bl_node *x = wide_at(call, 0);
+    bl_node *positions = plane_positions(call, image);
+    give_maxima(call, bl_unfold_windows(call, &sliding, x, bl_lowest(call, dtype_of(x))),
+                bl_unfold_windows(call, &sliding, positions, constant(call, positions, -1)),
+                spatial_axes(call, image));
+}
+
+/* The indices are the last argument. */
+static void max_pool_backward(bl_lowering *call) {
+    const bl_traced_tensor *image = tensor_at(call, 1);
+    const bl_shape *pooled = &tensor_at(call, 0)->shape;
+    if (!is_image(call, &image->shape))
+        return;
+    unsigned axes = spatial_axes(call, &image->shape);
+    const bl_size *area = bl_count_over(call, &image->shape, axes);
+    bl_shape planes = {2, {bl_count_over(call, pooled, ~axes), bl_count_over(call, pooled, axes)}};
+    bl_node *index =
+        reshape(call, bl_checked_index(call, value_at(call, call->argument_count - 1), area, false), &planes);
+    bl_node *result = bl_add_along(call, reshape(call, wide_at(call, 0), &planes), 1, index, area);
+    give_pooled(call, image, reshape(call, result, &image->shape), image->dtype);
+}
+
+/* What each window's sum is divided by. The image is at `place`. */
+static bl_node *window_divisor(bl_lowering *call, const bl_sliding *sliding, int place) {
+    const bl_traced_tensor *image = tensor_at(call, place);
+    if (!is_float(image->dtype))
+        return bl_decline(call, "it averages integers");
+    if (is_given(call, place + 6))
+        return bl_graph_real(call->graph, widened(image->dtype), (double)integer_at(call, place + 6));
+    bl_node *area = bl_graph_integer(call->graph, BL_INT64, 1);
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        int64_t padding = sliding->window.padding[axis];
+        int64_t margin = flag_at(call, place + 5) ? padding : 0;
+        bl_node *length = constant(call, area, (double)sliding->kernel[axis]);
+        if (flag_at(call, place + 4) || margin != padding) {
+            const bl_size *size = image->shape.sizes[image->shape.rank - sliding->rank + axis];
+            bl_node *places = bl_positions(call, sliding->counts[axis], axis, sliding->rank);
+            bl_node *start =
+                shift(call, scale(call, places, (double)sliding->window.strides[axis]), (double)-padding);
+            bl_node *limit = size_node(call, plus(call, size, fixed(call, margin)), BL_INT64);
+            length = subtract(call, minimum(call, add(call, start, length), limit),
+                              maximum(call, start, constant(call, start, (double)-margin)));
+        }
+        area = multiply(call, area, length);
+    }
+    return cast(call, area, widened(image->dtype));
+}
+
+static void average_pool(bl_lowering *call) {
+    bl_sliding sliding;
+    if (!read_sliding(call, 0, &sliding))
+        return;
+    const bl_traced_tensor *image = tensor_at(call, 0);
+    for (int axis = 0; sliding.rank == 3 && axis < sliding.rank; axis++)
+        expect(call, !below(call, image->shape.sizes[image->shape.rank - 3 + axis],
+                            fixed(call, sliding.kernel[axis])));
+    unsigned axes = spatial_axes(call, &image->shape);
+    bl_node *x = wide_at(call, 0);
+    bl_node *totals = sum(call, bl_unfold_windows(call, &sliding, x, constant(call, x, 0)), axes);
+    bl_node *result = divide(call, bl_squeeze(call, totals, axes), window_divisor(call, &sliding, 0));
+    if (sliding.rank == 3)
+        bl_give(call, result, image->dtype, NULL);
+    else
+        give_pooled(call, image, result, image->dtype);
+}
+
+static void average_pool_backward(bl_lowering *call) {
+    bl_sliding sliding;
+    if (!read_sliding(call, 1, &sliding))
+        return;
+    const bl_traced_tensor *image = tensor_at(call, 1);
+    bl_node *shares = divide(call, wide_at(call, 0), window_divisor(call, &sliding, 1));
+    for (int axis = 0; axis < sliding.rank; axis++)
+        shares = bl_unsqueeze(call, shares, image->shape.rank - sliding.rank);
+    give_pooled(call, image, bl_fold_windows(call, &sliding, shares, &image->shape), image->dtype);
+}
+
+/* Adaptive windows along one axis, as [places, longest]. A shorter window repeats its last element. */
+typedef struct bins {
+    const bl_size *count, *longest;
+    bl_node *index, *is_inside, *length; /* `index` is NULL where the windows just divide up the axis. */
+} bins;
+
+static bins bins_of(bl_lowering *call, const bl_size *size, const bl_size *wanted) {
+    int64_t count = specialize(call, wanted);
+    bins result = {.count = fixed(call, count)};
+    if (!expect(call, count > 0))
+        return result;
+    result.longest = over(call, size, result.count);
+    if (same_size(call, times(call, result.longest, result.count), size)) {
+        result.length = size_node(call, result.longest, BL_INT64);
+        return result;
+    }
+    result.longest = plus(call, result.longest, fixed(call, 2));
+    bl_node *total = size_node(call, size, BL_INT64);
+    bl_node *parts = constant(call, total, (double)count);
+    bl_node *scaled = multiply(call, bl_positions(call, result.count, 0, 2), total);
+    bl_node *start = divide(call, scaled, parts);
+    bl_node *last = divide(call, shift(call, add(call, scaled, total), -1), parts);
+    bl_node *index = add(call, start, bl_positions(call, result.longest, 1, 2));
+    result.index = minimum(call, index, last);
+    result.is_inside = at_most(call, index, last);
+    result.length = shift(call, subtract(call, last, start), 1);
+    return result;
+}
+
+/* Replaces an axis by [places, longest]. */
+static bl_node *split_into_bins(bl_lowering *call, bl_node *x, int axis, const bins *along) {
+    if (x == NULL)
+        return NULL;
+    bl_shape shape = x->shape;
+    if (along->index != NULL)
+        x = bl_take_along(call, x, axis, bl_along(call, along->index, axis, shape.rank));
+    shape.sizes[axis] = along->longest;
+    bl_insert_axis(call, &shape, NULL, axis, along->count, NULL);
+    return reshape(call, x, &shape);
+}
+
+/* Lines up a table of [places, longest] with a value whose bins are followed by `trailing` axes. */
+static bl_node *before_axes(bl_lowering *call, bl_node *table, int trailing) {
+    for (int axis = 0; axis < trailing; axis++)
+        table = bl_unsqueeze(call, table, shape_of(table).rank);
+    return table;
+}
+
+static void adaptive_average_pool(bl_lowering *call) {
+    const bl_traced_tensor *image = tensor_at(call, 0);
+    int rank = call->rule->variant;
+    if (!is_image(call, &image->shape) || !expect(call, length_at(call, 1) == rank && is_float(image->dtype)))
+        return;
+    bl_node *x = wide_at(call, 0);
+    for (int trailing = 0; trailing < rank; trailing++) {
+        int axis = image->shape.rank - 1 - trailing;
+        bins along = bins_of(call, image->shape.sizes[axis], item_at(call, 1, rank - 1 - trailing)->integer);
+        x = split_into_bins(call, x, axis, &along);
+        if (along.index != NULL)
+            x = keep(call, before_axes(call, along.is_inside, trailing), x);
+        bl_node *length = cast(call, before_axes(call, along.length, trailing), dtype_of(x));
+        x = bl_squeeze(call, divide(call, sum(call, x, 2U << axis), length), 2U << axis);
+    }
+    if (rank == 3)
+        bl_give(call, x, image->dtype, NULL);
+    else
+        give_pooled(call, image, x, image->dtype);
+}
+
+static void adaptive_average_pool_backward(bl_lowering *call) {
+    const bl_traced_tensor *image = tensor_at(call, 1);
+    if (!is_image(call, &image->shape))
+        return;
+    bl_node *x = wide_at(call, 0);
+    for (int trailing = 0; trailing < call->rule->variant && x != NULL; trailing++) {
+        int axis = image->shape.rank - 1 - trailing;
+        bins along = bins_of(call, image->shape.sizes[axis], x->shape.sizes[axis]);
+        bl_shape merged = x->shape;
+        merged.sizes[axis] = times(call, along.count, along.longest);
+        bl_shape split = x->shape;
+        bl_insert_axis(call, &split, NULL, axis + 1, along.longest, NULL);
+        x = divide(call, bl_unsqueeze(call, x, axis + 1),
+                   cast(call, before_axes(call, along.length, trailing), x->dtype));
+        if (along.index != NULL)
+            x = keep(call, before_axes(call, along.is_inside, trailing), x);
+        x = reshape(call, broadcast(call, x, &split), &merged);
+        if (along.index != NULL)
+            x = bl_add_along(call, x, axis, bl_along(call, along.index, axis, merged.rank),
+                             image->shape.sizes[axis]);
+    }
+    give_pooled(call, image, x, image->dtype);
+}
+
+static void adaptive_max_pool(bl_lowering *call) {
+    const bl_shape *image = &tensor_at(call, 0)->shape;
+    int rank = call->rule->variant;
+    if (!is_image(call, image) || !expect(call, length_at(call, 1) == rank))
+        return;
+    bl_node *x = wide_at(call, 0);
+    bl_node *positions = plane_positions(call, image);
+    unsigned axes = 0;
+    for (int trailing = 0; trailing < rank; trailing++) {
+        int axis = image->rank - 1 - trailing;
+        bins along = bins_of(call, image->sizes[axis], item_at(call, 1, rank - 1 - trailing)->integer);
+        x = split_into_bins(call, x, axis, &along);
+        positions = split_into_bins(call, positions, axis, &along);
+        axes = axes << 1 | 2U << axis;
+    }
+    give_maxima(call, x, positions, axes);
+}
+
+const bl_aten_rule bl_pooling_rules[] = {
+    BL_RULE("max_pool2d_with_indices", "TLLLLB", max_pool, 2),
+    BL_RULE("max_pool3d_with_indices", "TLLLLB", max_pool, 3),
+    BL_RULE("max_pool2d_with_indices_backward", "TTLLLLBT", max_pool_backward, 2),
+    BL_RULE("max_pool3d_with_indices_backward", "TTLLLLBT", max_pool_backward, 3),
+    BL_RULE("avg_pool2d", "TLLLBBi", average_pool, 2),
+    BL_RULE("avg_pool3d", "TLLLBBi", average_pool, 3),
+    BL_RULE("avg_pool2d_backward", "TTLLLBBi", average_pool_backward, 2),
+    BL_RULE("avg_pool3d_backward", "TTLLLBBi", average_pool_backward, 3),
+    BL_RULE("_adaptive_avg_pool2d", "TL", adaptive_average_pool, 2),
+    BL_RULE("_adaptive_avg_pool3d", "TL", adaptive_average_pool, 3),
+    BL_RULE("_adaptive_avg_pool2d_backward", "TT", adaptive_average_pool_backward, 2),
+    BL_RULE("_adaptive_avg_pool3d_backward", "TT", adaptive_average_pool_backward, 3),
+    BL_RULE("adaptive_max_pool2d", "TL", adaptive_max_pool, 2),
+    BL_RULE("adaptive_max_pool3d", "TL", adaptive_max_pool, 3),
+    BL_RULE("adaptive_max_pool2d_backward", "TTT", max_pool_backward, 2),
+    BL_RULE("adaptive_max_pool3d_backward", "TTT", max_pool_backward, 3),
+    {0},
+};

@@ -1,0 +1,345 @@
+#include "frontend/trace/tensor.h"
+
+#include "ir/views.h"
+
+struct bl_tensor_change {
+    bl_tensor_change *older;
+    bl_traced_tensor *tensor;
+    bl_traced_tensor tensor_before;
+    bl_storage storage_before;
+};
+
+static void *allocate(bl_tensor_trace *trace, size_t bytes) {
+    bl_graph *graph = trace->graph;
+    void *memory = bl_arena_allocate(&graph->arena, bytes);
+    if (memory == NULL && graph->error.status == BL_OK)
+        bl_fail(&graph->error, BL_OUT_OF_MEMORY, "no memory to trace a tensor");
+    return memory;
+}
+
+/* Why a builder returned NULL. */
+static bl_status failure(const bl_tensor_trace *trace) {
+    if (trace->graph->error.status != BL_OK)
+        return trace->graph->error.status;
+    bl_status status = bl_shapes_error(trace->graph->shapes)->status;
+    return status != BL_OK ? status : BL_INVALID_ARGUMENT;
+}
+
+/* Comes before any change to a tensor or its storage. */
+static bool remember(bl_tensor_trace *trace, bl_traced_tensor *tensor) {
+    bl_tensor_change *change = allocate(trace, sizeof *change);
+    if (change == NULL)
+        return false;
+    *change = (bl_tensor_change){trace->changes, tensor, *tensor, *tensor->storage};
+    trace->changes = change;
+    return true;
+}
+
+bl_tensor_mark bl_tensor_trace_mark(const bl_tensor_trace *trace) {
+    return (bl_tensor_mark){trace->graph->nodes.count, trace->changes};
+}
+
+void bl_tensor_trace_rewind(bl_tensor_trace *trace, bl_tensor_mark mark) {
+    while (trace->changes != NULL && trace->changes != mark.changes) {
+        bl_tensor_change *change = trace->changes;
+        *change->tensor = change->tensor_before;
+        *change->tensor->storage = change->storage_before;
+        trace->changes = change->older;
+    }
+    bl_graph_truncate(trace->graph, mark.node_count);
+}
+
+static bool equal(bl_shapes *shapes, const bl_size *left, const bl_size *right) {
+    return left == right || bl_shapes_decide(shapes, left, BL_EQUAL, right);
+}
+
+static bool equals(bl_shapes *shapes, const bl_size *size, int64_t value) {
+    if (bl_size_is_constant(size))
+        return size->value == value;
+    return bl_shapes_decide(shapes, size, BL_EQUAL, bl_size_constant(shapes, value));
+}
+
+static bool is_complete(const bl_shape *shape, const bl_size *const *strides) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->sizes[axis] == NULL || strides[axis] == NULL)
+            return false;
+    return true;
+}
+
+bool bl_traced_is_empty(bl_shapes *shapes, const bl_shape *shape) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (equals(shapes, shape->sizes[axis], 0))
+            return true;
+    return false;
+}
+
+/* Outermost first. An axis of size 1 has no place of its own, so it keeps the one it has. */
+static void sort_axes(bl_shapes *shapes, const bl_shape *shape, const bl_size *const *strides, int *order) {
+    int places[BL_MAX_RANK];
+    int count = 0;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        order[axis] = axis;
+        if (equals(shapes, shape->sizes[axis], 1))
+            continue;
+        places[count] = axis;
+        int slot = count++;
+        for (; slot > 0 && strides[order[places[slot - 1]]]->hint < strides[axis]->hint; slot--)
+            order[places[slot]] = order[places[slot - 1]];
+        order[places[slot]] = axis;
+    }
+}
+
+bool bl_traced_is_dense(bl_shapes *shapes, const bl_shape *shape, const bl_size *const *strides, int *order) {
+    if (!is_complete(shape, strides))
+        return false;
+    sort_axes(shapes, shape, strides, order);
+    if (bl_traced_is_empty(shapes, shape))
+        return true;
+    const bl_size *expected = bl_size_constant(shapes, 1);
+    for (int place = shape->rank - 1; place >= 0; place--) {
+        int axis = order[place];
+        if (equals(shapes, shape->sizes[axis], 1))
+            continue;
+        if (!equal(shapes, strides[axis], expected))
+            return false;
+        expected = bl_size_multiply(shapes, expected, shape->sizes[axis]);
+    }
+    return true;
+}
+
+/* How far the last index of an axis lies from the first. */
+static const bl_size *reach(bl_shapes *shapes, const bl_size *size, const bl_size *stride) {
+    return bl_size_multiply(shapes, bl_size_subtract(shapes, size, bl_size_constant(shapes, 1)), stride);
+}
+
+const bl_size *bl_traced_span(bl_shapes *shapes, const bl_shape *shape, const bl_size *const *strides) {
+    if (bl_traced_is_empty(shapes, shape))
+        return bl_size_constant(shapes, 0);
+    const bl_size *span = bl_size_constant(shapes, 1);
+    for (int axis = 0; axis < shape->rank; axis++)
+        span = bl_size_add(shapes, span, reach(shapes, shape->sizes[axis], strides[axis]));
+    return span;
+}
+
+bool bl_traced_overlaps_itself(bl_shapes *shapes, const bl_traced_tensor *tensor) {
+    const bl_shape *shape = &tensor->shape;
+    int order[BL_MAX_RANK];
+    sort_axes(shapes, shape, tensor->layout.strides, order);
+    bool is_empty = bl_traced_is_empty(shapes, shape);
+    const bl_size *covered = bl_size_constant(shapes, 0);
+    for (int place = shape->rank - 1; place >= 0 && !is_empty; place--) {
+        const bl_size *size = shape->sizes[order[place]];
+        const bl_size *stride = tensor->layout.strides[order[place]];
+        if (equals(shapes, size, 1))
+            continue;
+        if (!bl_shapes_decide(shapes, covered, BL_LESS, stride))
+            return true;
+        covered = bl_size_add(shapes, covered, reach(shapes, size, stride));
+    }
+    return false;
+}
+
+typedef struct interval {
+    const bl_size *first, *last;
+} interval;
+
+/* Bounds the tensor's positions, modulo `period` unless that is NULL. */
+static interval footprint(bl_shapes *shapes, const bl_traced_tensor *tensor, const bl_size *period) {
+    const bl_size *first = tensor->layout.offset;
+    if (period != NULL)
+        first = bl_size_modulo(shapes, first, period);
+    const bl_size *last = first;
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        const bl_size *stride = tensor->layout.strides[axis];
+        if (period == NULL || !equals(shapes, bl_size_modulo(shapes, stride, period), 0))
+            last = bl_size_add(shapes, last, reach(shapes, tensor->shape.sizes[axis], stride));
+    }
+    return (interval){first, last};
+}
+
+static bool lie_apart(bl_shapes *shapes, const bl_traced_tensor *first, const bl_traced_tensor *second,
+                      const bl_size *period) {
+    interval one = footprint(shapes, first, period);
+    interval other = footprint(shapes, second, period);
+    if (one.last == NULL || other.last == NULL)
+        return false;
+    interval low = one.first->hint < other.first->hint ? one : other;
+    interval high = one.first->hint < other.first->hint ? other : one;
+    return low.last->hint < high.first->hint && bl_shapes_decide(shapes, low.last, BL_LESS, high.first) &&
+           (period == NULL || bl_shapes_decide(shapes, high.last, BL_LESS, period));
+}
+
+bool bl_traced_overlap(bl_shapes *shapes, const bl_traced_tensor *first, const bl_traced_tensor *second) {
+    if (first->storage != second->storage || bl_traced_is_empty(shapes, &first->shape) ||
+        bl_traced_is_empty(shapes, &second->shape) || lie_apart(shapes, first, second, NULL))
+        return false;
+    /* Two blocks of columns interleave in memory, but lie apart within each row. */
+    for (int axis = 0; axis < first->shape.rank; axis++) {
+        const bl_size *period = first->layout.strides[axis];
+        if (!equals(shapes, period, 0) && lie_apart(shapes, first, second, period))
+            return false;
+    }
+    return true;
+}
+
+bool bl_traced_coincide(bl_shapes *shapes, const bl_traced_tensor *first, const bl_traced_tensor *second) {
+    if (first->storage != second->storage || first->shape.rank != second->shape.rank ||
+        !equal(shapes, first->layout.offset, second->layout.offset))
+        return false;
+    for (int axis = 0; axis < first->shape.rank; axis++)
+        if (!equal(shapes, first->shape.sizes[axis], second->shape.sizes[axis]) ||
+            !equal(shapes, first->layout.strides[axis], second->layout.strides[axis]))
+            return false;
+    return true;
+}
+
+static bl_traced_tensor *new_tensor(bl_tensor_trace *trace, bl_storage *storage, const bl_shape *shape,
+                                    const bl_access *layout) {
+    if (layout->offset == NULL || !is_complete(shape, layout->strides))
+        return NULL;
+    bl_traced_tensor *tensor = allocate(trace, sizeof *tensor);
+    if (tensor != NULL)
+        *tensor = (bl_traced_tensor){
+            .storage = storage, .dtype = storage->contents->dtype, .shape = *shape, .layout = *layout};
+    return tensor;
+}
+
+bl_traced_tensor *bl_traced_over(bl_tensor_trace *trace, bl_node *contents, const bl_shape *shape,
+                                 const bl_access *layout) {
+    bl_storage *storage = contents != NULL ? allocate(trace, sizeof *storage) : NULL;
+    if (storage == NULL)
+        return NULL;
+    storage->contents = contents;
+    storage->origin = new_tensor(trace, storage, shape, layout);
+    return storage->origin;
+}
+
+bl_traced_tensor *bl_traced_view(bl_tensor_trace *trace, bl_traced_tensor *base, const bl_shape *shape,
+                                 const bl_access *layout) {
+    return base != NULL ? new_tensor(trace, base->storage, shape, layout) : NULL;
+}
+
+static bl_access layout_from(bl_shapes *shapes, int rank, const bl_size *const *strides) {
+    bl_access layout = {.offset = bl_size_constant(shapes, 0)};
+    for (int axis = 0; axis < rank; axis++)
+        layout.strides[axis] = strides[axis];
+    return layout;
+}
+
+bl_traced_tensor *bl_traced_input(bl_tensor_trace *trace, bl_dtype dtype, const bl_shape *shape,
+                                  const bl_size *const *strides) {
+    bl_shapes *shapes = trace->graph->shapes;
+    bl_shape flat = {1, {bl_traced_span(shapes, shape, strides)}};
+    bl_access layout = layout_from(shapes, shape->rank, strides);
+    bl_node *input = flat.sizes[0] != NULL ? bl_graph_input(trace->graph, dtype, &flat) : NULL;
+    bl_traced_tensor *tensor = bl_traced_over(trace, input, shape, &layout);
+    if (tensor != NULL)
+        tensor->storage->input = input;
+    return tensor;
+}
+
+/* As in eager, an empty axis counts as one element. */
+static bl_access row_major(bl_shapes *shapes, const bl_shape *shape) {
+    bl_access layout = {.offset = bl_size_constant(shapes, 0)};
+    const bl_size *stride = bl_size_constant(shapes, 1);
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        layout.strides[axis] = stride;
+        if (axis > 0 && !equals(shapes, shape->sizes[axis], 0))
+            stride = bl_size_multiply(shapes, stride, shape->sizes[axis]);
+    }
+    return layout;
+}
+
+static bl_node *in_memory_order(bl_graph *graph, bl_node *value, const int *order) {
+    for (int axis = 0; axis < value->shape.rank; axis++)
+        if (order[axis] != axis)
+            return bl_graph_permute(graph, value, order);
+    return value;
+}
+
+bl_traced_tensor *bl_traced_new(bl_tensor_trace *trace, bl_node *value, const bl_size *const *strides) {
+    if (value == NULL)
+        return NULL;
+    bl_graph *graph = trace->graph;
+    const bl_shape *shape = &value->shape;
+    bl_access layout =
+        strides != NULL ? layout_from(graph->shapes, shape->rank, strides) : row_major(graph->shapes, shape);
+    bl_node *contents = value;
+    if (strides != NULL) {
+        int order[BL_MAX_RANK];
+        if (!bl_traced_is_dense(graph->shapes, shape, strides, order)) {
+            if (graph->error.status == BL_OK)
+                bl_fail(&graph->error, BL_UNSUPPORTED, "a new tensor's strides leave gaps or overlap");
+            return NULL;
+        }
+        contents = in_memory_order(graph, value, order);
+    }
+    bl_traced_tensor *tensor = bl_traced_over(trace, contents, shape, &layout);
+    if (tensor != NULL) {
+        tensor->cached_value = value;
+        tensor->cached_contents = contents;
+    }
+    return tensor;
+}
+
+bl_node *bl_traced_read(bl_tensor_trace *trace, bl_traced_tensor *tensor) {
+    if (tensor == NULL)
+        return NULL;
+    bl_node *contents = tensor->storage->contents;
+    if (tensor->cached_contents == contents)
+        return tensor->cached_value;
+    bl_node *value = bl_graph_view(trace->graph, contents, &tensor->shape, &tensor->layout);
+    if (value == NULL || !remember(trace, tensor))
+        return NULL;
+    tensor->cached_value = value;
+    tensor->cached_contents = contents;
+    return value;
+}
+
+static bl_status replace_contents(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *contents) {
+    if (contents == NULL || !remember(trace, tensor))
+        return failure(trace);
+    tensor->storage->contents = contents;
+    tensor->storage->write_count++;
+    return BL_OK;
+}
+
+bl_status bl_traced_write(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value) {
+    if (tensor == NULL || value == NULL)
+        return failure(trace);
+    bl_graph *graph = trace->graph;
+    bl_shapes *shapes = graph->shapes;
+    bl_node *old = tensor->storage->contents;
+    int order[BL_MAX_RANK];
+    /* Memory of our own that is overwritten whole just becomes the new value. */
+    bool replaces = tensor->storage->input == NULL &&
+                    bl_shapes_prove(shapes, bl_shape_element_count(shapes, &tensor->shape), BL_EQUAL,
+                                    bl_shape_element_count(shapes, &old->shape)) &&
+                    bl_traced_is_dense(shapes, &tensor->shape, tensor->layout.strides, order);
+    bl_node *contents =
+        replaces ? in_memory_order(graph, value, order) : bl_graph_update(graph, old, value, &tensor->layout);
+    BL_TRY(replace_contents(trace, tensor, contents));
+    tensor->cached_value = value;
+    tensor->cached_contents = contents;
+    return BL_OK;
+}
+
+bl_status bl_traced_scatter(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value,
+                            bl_node *displacement, const bl_access *access, bl_op combiner) {
+    if (tensor == NULL)
+        return failure(trace);
+    bl_node *old = tensor->storage->contents;
+    return replace_contents(trace, tensor,
+                            bl_graph_scatter(trace->graph, old, value, displacement, access, combiner));
+}
+
+bl_status bl_traced_restride(bl_tensor_trace *trace, bl_traced_tensor *tensor, const bl_shape *shape,
+                             const bl_access *layout) {
+    if (!remember(trace, tensor))
+        return failure(trace);
+    tensor->shape = *shape;
+    tensor->layout = *layout;
+    tensor->cached_contents = NULL;
+    tensor->storage->write_count++;
+    return BL_OK;
+}
