@@ -1,0 +1,64 @@
+"""The parts of the torch bridge that are simpler in Python. Imported with torch, on the first compiled call."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+_MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
+_DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.half, torch.float, torch.double)
+# A schema gives the default of an enumeration as its number.
+_ENUMERATIONS: dict[str, tuple[object, ...]] = {
+    "MemoryFormat": _MEMORY_FORMATS,
+    "ScalarType": _DTYPES,
+    "Layout": (torch.strided,),
+}
+
+
+pure_classes: set[type] = set()
+
+
+class Proxy(torch.Tensor):
+    """A tensor with sizes and no data. The replay's dispatch mode answers every operator on it."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        raise RuntimeError(f"{func} was given a brushless proxy outside its replay")
+
+
+class Schema(NamedTuple):
+    """What the replay needs to know of an operator. replay.c reads the fields by position."""
+
+    namespace: str
+    name: str
+    overload: str
+    argument_names: tuple[str, ...]
+    defaults: tuple[object, ...]
+    out_count: int
+    is_mutable: bool
+    is_random: bool
+    depends_on_data: bool
+
+
+def _default_of(argument: Any) -> object:
+    value = argument.default_value
+    members = _ENUMERATIONS.get(str(argument.real_type).removeprefix("Optional[").removesuffix("]"))
+    return members[value] if members and isinstance(value, int) else value
+
+
+def describe(operator: Any) -> Schema:
+    schema, tags = operator._schema, operator.tags
+    namespace, name = schema.name.split("::")
+    arguments = schema.arguments
+    return Schema(
+        namespace,
+        name,
+        schema.overload_name,
+        tuple(argument.name for argument in arguments),
+        tuple(_default_of(argument) for argument in arguments),
+        sum(argument.is_out for argument in arguments),
+        schema.is_mutable,
+        torch.Tag.nondeterministic_seeded in tags,
+        torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags,
+    )

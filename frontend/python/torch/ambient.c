@@ -1,0 +1,113 @@
+#include "frontend/python/torch/ambient.h"
+
+/* The meaning of bl_ambient's words. It has no padding, so equal states have equal bytes. */
+typedef union state {
+    bl_ambient ambient;
+    struct {
+        bl_local_keys keys; /* Autocast, dispatch modes, functorch and JIT traces all show here. */
+        uint8_t autograd_flags, functions_disabled, skips_next_function, has_forward_level;
+        int8_t default_dtype, cpu_autocast_dtype, cuda_autocast_dtype;
+        uint8_t autocast_caches;
+        int64_t autocast_depth;
+    };
+} state;
+
+_Static_assert(sizeof(state) == sizeof(bl_ambient), "the fields fill the words exactly");
+
+static PyObject *level_name;
+
+int bl_ambient_initialize(void) {
+    Py_XSETREF(level_name, PyUnicode_InternFromString("_current_level"));
+    return level_name != NULL ? 0 : -1;
+}
+
+/* The level is a Python global, so it is looked up only when its module's globals have changed. */
+static bool has_forward_level(void) {
+    static uint64_t version;
+    static bool answer;
+    PyDictObject *globals = (PyDictObject *)bl_torch.forward_ad_globals;
+    if (globals->ma_version_tag != version) {
+        PyObject *level = PyDict_GetItem((PyObject *)globals, level_name);
+        answer = level == NULL || !PyLong_Check(level) || Py_SIZE(level) >= 0;
+        version = globals->ma_version_tag;
+    }
+    return answer;
+}
+
+void bl_ambient_read(bl_ambient *ambient) {
+    const bl_thread_state *thread = bl_torch_thread();
+    /* torch has no other way to ask for the depth. */
+    bl_torch.enter_autocast();
+    state now = {
+        .keys = *thread->keys,
+        .autograd_flags = thread->autograd->flags & BL_AUTOGRAD_FLAGS,
+        .functions_disabled = (uint8_t)thread->functions->disabled,
+        .skips_next_function = thread->functions->skips_next,
+        .has_forward_level = has_forward_level(),
+        .default_dtype = bl_torch.default_dtype(),
+        .cpu_autocast_dtype = bl_torch.autocast_dtype(BL_DEVICE_CPU),
+        .cuda_autocast_dtype = bl_torch.autocast_dtype(BL_DEVICE_CUDA),
+        .autocast_caches = bl_torch.autocast_caches(),
+        .autocast_depth = bl_torch.leave_autocast(),
+    };
+    *ambient = now.ambient;
+}
+
+int bl_ambient_change(const bl_ambient *from, const bl_ambient *to) {
+    const bl_thread_state *thread = bl_torch_thread();
+    state old = {.ambient = *from}, new = {.ambient = *to};
+    *thread->keys = new.keys;
+    thread->autograd->flags = (thread->autograd->flags & ~BL_AUTOGRAD_FLAGS) | new.autograd_flags;
+    thread->functions->disabled = new.functions_disabled;
+    thread->functions->skips_next = new.skips_next_function;
+    if (old.default_dtype != new.default_dtype)
+        bl_torch.set_default_dtype((uint16_t)new.default_dtype);
+    if (old.cpu_autocast_dtype != new.cpu_autocast_dtype)
+        bl_torch.set_autocast_dtype(BL_DEVICE_CPU, new.cpu_autocast_dtype);
+    if (old.cuda_autocast_dtype != new.cuda_autocast_dtype)
+        bl_torch.set_autocast_dtype(BL_DEVICE_CUDA, new.cuda_autocast_dtype);
+    if (old.autocast_caches != new.autocast_caches)
+        bl_torch.set_autocast_caches(new.autocast_caches);
+    for (int64_t depth = old.autocast_depth; depth < new.autocast_depth; depth++)
+        bl_torch.enter_autocast();
+    for (int64_t depth = old.autocast_depth; depth > new.autocast_depth; depth--) {
+        if (bl_torch.leave_autocast() == 0)
+            bl_torch.clear_autocast_cache();
+    }
+    return 0;
+}
+
+bool bl_ambient_is_foreign(const bl_ambient *ambient) {
+    state given = {.ambient = *ambient};
+    return given.has_forward_level || (given.keys.included & ~bl_torch.inference_change.included) != 0;
+}
+
+intptr_t bl_torch_mode_count(void) {
+    const bl_function_state *functions = bl_torch_thread()->functions;
+    return functions->end_of_modes - functions->first_mode;
+}
+
+void bl_ambient_enter(const bl_ambient *recorded, bl_ambient *saved) {
+    bl_ambient_read(saved);
+    state wanted = {.ambient = *recorded};
+    wanted.functions_disabled = BL_FUNCTIONS_DISABLED;
+    wanted.skips_next_function = false;
+    /* A visit must neither fill the cache of casts nor clear it. */
+    wanted.autocast_caches = false;
+    wanted.autocast_depth = ((state){.ambient = *saved}).autocast_depth;
+    bl_ambient_change(saved, &wanted.ambient);
+}
+
+void bl_ambient_leave(const bl_ambient *saved) {
+    bl_ambient now;
+    bl_ambient_read(&now);
+    bl_ambient_change(&now, saved);
+}
+
+bl_ambient bl_ambient_for_replay(const bl_ambient *ambient) {
+    state wanted = {.ambient = *ambient};
+    wanted.keys.included &= ~bl_torch.inference_change.included;
+    wanted.keys.excluded &= ~bl_torch.inference_change.excluded;
+    wanted.autograd_flags &= ~BL_INFERENCE_MODE;
+    return wanted.ambient;
+}

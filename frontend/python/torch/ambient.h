@@ -1,0 +1,16 @@
+/* What the rest of the bridge needs of ambient state, beyond bridge.h. */
+#ifndef BL_FRONTEND_PYTHON_TORCH_AMBIENT_H
+#define BL_FRONTEND_PYTHON_TORCH_AMBIENT_H
+
+#include "frontend/python/torch/api.h"
+
+int bl_ambient_initialize(void);
+/* Puts the thread in the state in which a recorded call ran, with torch function handling off. `saved` is for
+ * bl_ambient_leave. */
+void bl_ambient_enter(const bl_ambient *recorded, bl_ambient *saved);
+void bl_ambient_leave(const bl_ambient *saved);
+/* The state for a replay: inference mode would leave operators undecomposed, and autocast's cache would hide
+ * the cast of a weight. */
+bl_ambient bl_ambient_for_replay(const bl_ambient *ambient);
+
+#endif

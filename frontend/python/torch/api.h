@@ -1,0 +1,229 @@
+/* Everything that is used of torch below its public API: objects, exported symbols and the layout of a few
+ * C++ classes. bl_torch_initialize finds each one, and tests the layouts against the public API. */
+#ifndef BL_FRONTEND_PYTHON_TORCH_API_H
+#define BL_FRONTEND_PYTHON_TORCH_API_H
+
+#include "frontend/python/torch/bridge.h"
+#include "ir/graph.h"
+
+/* c10::StorageImpl */
+typedef struct bl_storage_impl {
+    void *header[2];
+    char *data;
+    void *owner[3];
+    int64_t bytes;
+    bool other_flags[3];
+    bool checks_writes; /* Copy-on-write, for one. */
+} bl_storage_impl;
+
+/* c10::VariableVersion::VersionCounter */
+typedef struct bl_version_impl {
+    void *header[2];
+    _Atomic uint32_t value;
+} bl_version_impl;
+
+enum { BL_INLINE_RANK = 5 };
+
+/* c10::TensorImpl */
+typedef struct bl_tensor_impl {
+    void *header[2];
+    bl_storage_impl *storage;
+    void *autograd;
+    void *extra;
+    bl_version_impl *version; /* NULL in an inference tensor. */
+    PyObject *object;
+    int64_t rank;
+    union {
+        int64_t within[2 * BL_INLINE_RANK]; /* Sizes, then strides. */
+        int64_t *outside;                   /* The same, with no gap, for a higher rank. */
+    } extents;
+    int64_t offset, element_count;
+    uint64_t traits; /* The dtype, the device and flags. */
+    uint64_t keys;   /* The dispatch keys, which include the negative and conjugate bits. */
+} bl_tensor_impl;
+
+#define BL_TRAITS_DTYPE UINT64_C(0xffff)
+#define BL_TRAITS_DEVICE UINT64_C(0xff0000)
+/* Set when sizes, strides, storage, device or layout are not what the fields say. */
+#define BL_TRAITS_CUSTOM UINT64_C(0x7ffc020000000000)
+
+/* THPVariable */
+typedef struct bl_tensor_object {
+    PyObject base;
+    bl_tensor_impl *impl;
+} bl_tensor_object;
+
+/* An at::Tensor by address, which is also the handle of torch's C interface. */
+typedef bl_tensor_impl **bl_tensor_handle;
+
+/* c10::impl::PODLocalDispatchKeySet. Zero is the default. */
+typedef struct bl_local_keys {
+    uint64_t included, excluded;
+} bl_local_keys;
+
+/* c10::AutogradState */
+typedef struct bl_autograd_state {
+    void *group[3];
+    uint8_t flags;
+} bl_autograd_state;
+
+enum { BL_GRAD_MODE = 1, BL_INFERENCE_MODE = 2, BL_AUTOGRAD_FLAGS = 0x3f };
+
+/* at::impl::PythonTorchFunctionTLS */
+typedef struct bl_function_state {
+    int32_t disabled;
+    bool skips_next;
+    struct {
+        void *words[2];
+    } *first_mode, *end_of_modes;
+} bl_function_state;
+
+enum { BL_FUNCTIONS_DISABLED = 2 };
+enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
+
+/* Columns: field, module, attribute path. */
+#define BL_TORCH_OBJECTS(X)                                                                                  \
+    X(module, "torch", "")                                                                                   \
+    X(tensor_class, "torch", "Tensor")                                                                       \
+    X(tensor_base, "torch", "_C.TensorBase")                                                                 \
+    X(parameter_class, "torch", "nn.Parameter")                                                              \
+    X(size_class, "torch", "Size")                                                                           \
+    X(dtype_class, "torch", "dtype")                                                                         \
+    X(device_class, "torch", "device")                                                                       \
+    X(layout_class, "torch", "layout")                                                                       \
+    X(memory_format_class, "torch", "memory_format")                                                         \
+    X(finfo_class, "torch", "finfo")                                                                         \
+    X(iinfo_class, "torch", "iinfo")                                                                         \
+    X(symbolic_int_class, "torch", "SymInt")                                                                 \
+    X(symbolic_float_class, "torch", "SymFloat")                                                             \
+    X(symbolic_bool_class, "torch", "SymBool")                                                               \
+    X(overload_class, "torch", "_ops.OpOverload")                                                            \
+    X(packet_class, "torch", "_ops.OpOverloadPacket")                                                        \
+    X(functions, "torch", "_C._VariableFunctions")                                                           \
+    X(make_wrapper, "torch", "Tensor._make_wrapper_subclass")                                                \
+    X(make_subclass, "torch", "Tensor._make_subclass")                                                       \
+    X(data_attribute, "torch", "_C.TensorBase.data")                                                         \
+    X(is_view, "torch", "_C.TensorBase._is_view")                                                            \
+    X(clone, "torch", "_C.TensorBase.clone")                                                                 \
+    X(as_strided, "torch", "_C.TensorBase.as_strided")                                                       \
+    X(as_subclass, "torch", "_C.TensorBase.as_subclass")                                                     \
+    X(push_dispatch_mode, "torch", "_C._push_on_torch_dispatch_stack")                                       \
+    X(pop_dispatch_mode, "torch", "_C._pop_torch_dispatch_stack")                                            \
+    X(get_random_state, "torch", "default_generator.get_state")                                              \
+    X(set_random_state, "torch", "default_generator.set_state")                                              \
+    X(forward_ad_globals, "torch.autograd.forward_ad", "__dict__")                                           \
+    X(warnings_globals, "warnings", "__dict__")                                                              \
+    X(probes, "brushless._probes", "")                                                                       \
+    X(describe, "brushless._proxy", "describe")                                                              \
+    X(pure_classes, "brushless._proxy", "pure_classes")                                                      \
+    X(proxy_class, "brushless._proxy", "Proxy")
+
+/* Columns: field, symbol, result, parameters. None of these throws a C++ exception. */
+#define BL_TORCH_SYMBOLS(X)                                                                                  \
+    X(autograd_state, "_ZN3c1013AutogradState13get_tls_stateEv", bl_autograd_state *, (void))                \
+    X(function_state, "_ZN2at4impl22PythonTorchFunctionTLS9get_stateEv", bl_function_state *, (void))        \
+    X(default_dtype, "_ZN3c1031get_default_dtype_as_scalartypeEv", int8_t, (void))                           \
+    X(set_default_dtype, "_ZN3c1017set_default_dtypeEN6caffe28TypeMetaE", void, (uint16_t))                  \
+    X(autocast_dtype, "_ZN2at8autocast18get_autocast_dtypeEN3c1010DeviceTypeE", int8_t, (int8_t))            \
+    X(set_autocast_dtype, "_ZN2at8autocast18set_autocast_dtypeEN3c1010DeviceTypeENS1_10ScalarTypeE", void,   \
+      (int8_t, int8_t))                                                                                      \
+    X(autocast_caches, "_ZN2at8autocast25is_autocast_cache_enabledEv", bool, (void))                         \
+    X(set_autocast_caches, "_ZN2at8autocast26set_autocast_cache_enabledEb", void, (bool))                    \
+    X(enter_autocast, "_ZN2at8autocast17increment_nestingEv", int, (void))                                   \
+    X(leave_autocast, "_ZN2at8autocast17decrement_nestingEv", int, (void))                                   \
+    X(clear_autocast_cache, "_ZN2at8autocast11clear_cacheEv", void, (void))                                  \
+    X(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv", bool, (const bl_tensor_impl *))                \
+    X(wrap, "_Z16THPVariable_WrapRKN2at10TensorBaseE", PyObject *, (bl_tensor_handle))                       \
+    X(wrap_as, "_Z16THPVariable_WrapRKN2at10TensorBaseEP11_typeobject", PyObject *,                          \
+      (bl_tensor_handle, PyTypeObject *))                                                                    \
+    X(empty_strided, "aoti_torch_empty_strided", int32_t,                                                    \
+      (int64_t, const int64_t *, const int64_t *, int32_t, int32_t, int32_t, bl_tensor_handle *))            \
+    X(from_memory, "aoti_torch_create_tensor_from_blob", int32_t,                                            \
+      (void *, int64_t, const int64_t *, const int64_t *, int64_t, int32_t, int32_t, int32_t,                \
+       bl_tensor_handle *))                                                                                  \
+    X(release, "aoti_torch_delete_tensor_object", int32_t, (bl_tensor_handle))                               \
+    X(parallel_for, "torch_parallel_for", int32_t,                                                           \
+      (int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void *), void *))                               \
+    X(thread_count, "torch_get_num_threads", int32_t, (uint32_t *))
+
+#define BL_TORCH_OBJECT_FIELD(field, module, path) PyObject *field;
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define BL_TORCH_SYMBOL_FIELD(field, symbol, result, parameters) result(*field) parameters;
+
+typedef struct bl_torch_api {
+    BL_TORCH_OBJECTS(BL_TORCH_OBJECT_FIELD)
+    BL_TORCH_SYMBOLS(BL_TORCH_SYMBOL_FIELD)
+    void *library;
+    PyObject *dtypes[BL_DTYPE_COUNT];
+    int32_t dtype_codes[BL_DTYPE_COUNT];
+    uint64_t plain_keys, inference_keys; /* Those of a dense CPU tensor. */
+    uint64_t python_keys;                /* What a class with a __torch_dispatch__ adds to them. */
+    bl_local_keys inference_change;      /* What inference mode flips. */
+} bl_torch_api;
+
+/* Written by bl_torch_initialize alone. */
+extern bl_torch_api bl_torch;
+
+/* Where torch keeps the calling thread's state. */
+typedef struct bl_thread_state {
+    bl_local_keys *keys;
+    bl_autograd_state *autograd;
+    bl_function_state *functions;
+} bl_thread_state;
+
+const bl_thread_state *bl_torch_thread(void);
+/* Follows a dotted path, which may be empty. A new reference. */
+PyObject *bl_torch_find(const char *module, const char *path);
+/* Gives up the handle. */
+PyObject *bl_torch_wrap(bl_tensor_handle handle, PyTypeObject *type);
+/* Reads `tensor.data`, or sets it. */
+PyObject *bl_torch_get_data(PyObject *tensor);
+int bl_torch_set_data(PyObject *tensor, PyObject *data);
+/* False if the graph has no such dtype. */
+bool bl_torch_dtype(int32_t code, bl_dtype *dtype);
+
+/* Turns torch function handling off, and returns what bl_torch_restore_functions takes. */
+static inline int32_t bl_torch_disable_functions(void) {
+    bl_function_state *state = bl_torch_thread()->functions;
+    int32_t before = state->disabled;
+    state->disabled = BL_FUNCTIONS_DISABLED;
+    return before;
+}
+
+static inline void bl_torch_restore_functions(int32_t before) {
+    bl_torch_thread()->functions->disabled = before;
+}
+
+static inline bl_tensor_impl *bl_impl(PyObject *tensor) {
+    return ((bl_tensor_object *)tensor)->impl;
+}
+
+static inline const int64_t *bl_impl_sizes(const bl_tensor_impl *impl) {
+    return impl->rank <= BL_INLINE_RANK ? impl->extents.within : impl->extents.outside;
+}
+
+static inline const int64_t *bl_impl_strides(const bl_tensor_impl *impl) {
+    return bl_impl_sizes(impl) + (impl->rank <= BL_INLINE_RANK ? BL_INLINE_RANK : impl->rank);
+}
+
+static inline uint32_t bl_impl_version(const bl_tensor_impl *impl) {
+    return impl->version != NULL ? impl->version->value : 0;
+}
+
+static inline int bl_impl_device(const bl_tensor_impl *impl) {
+    return (int)((impl->traits & BL_TRAITS_DEVICE) >> 16);
+}
+
+/* True for a dense CPU tensor whose dtype and rank the graph has. */
+bool bl_impl_is_plain(const bl_tensor_impl *impl, bl_dtype *dtype);
+/* The address of the first element. NULL if there is no memory. */
+static inline char *bl_impl_data(const bl_tensor_impl *impl, int element_bytes) {
+    char *data = impl->storage->data;
+    return data != NULL ? data + impl->offset * element_bytes : NULL;
+}
+/* How many elements lie from the first to the last. */
+int64_t bl_impl_span(const bl_tensor_impl *impl);
+/* True unless the strides show that all elements are distinct. */
+bool bl_impl_may_overlap_itself(const bl_tensor_impl *impl);
+
+#endif

@@ -1,0 +1,392 @@
+/* A torch call runs for real, and then enters the recording by the best way that holds: lowered, as a host
+ * call, or not at all. */
+#include "frontend/python/torch/call.h"
+
+#include "frontend/python/torch/host_calls.h"
+#include "frontend/python/torch/leaves.h"
+#include "frontend/python/torch/replay.h"
+#include "frontend/python/torch/warnings.h"
+
+bl_operand *bl_call_operand(const bl_recorded_call *call, PyObject *tensor) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        if (call->operands.items[index].object == tensor)
+            return &call->operands.items[index];
+    }
+    return NULL;
+}
+
+const bl_varying *bl_call_varying(const bl_recorded_call *call, PyObject *number) {
+    for (size_t index = 0; index < call->varyings.count; index++) {
+        if (call->varyings.items[index].object == number)
+            return &call->varyings.items[index];
+    }
+    return NULL;
+}
+
+PyObject *bl_call_argument(const bl_recorded_call *call, Py_ssize_t position, const char *name) {
+    if (position < PyTuple_GET_SIZE(call->arguments))
+        return PyTuple_GET_ITEM(call->arguments, position);
+    return call->keywords != NULL ? PyDict_GetItemString(call->keywords, name) : NULL;
+}
+
+static bool is_grad_enabled(void) {
+    return (bl_torch_thread()->autograd->flags & BL_GRAD_MODE) != 0;
+}
+
+static bool gather_tensor(bl_recorded_call *call, PyObject *tensor) {
+    if (bl_call_operand(call, tensor) != NULL)
+        return true;
+    bl_record *record = bl_record_find(call->recording, tensor, call->cause);
+    if (record == NULL ||
+        (record->memory != NULL && !bl_input_use(call->recording, record->memory, call->cause)))
+        return false;
+    if (is_grad_enabled())
+        bl_record_guard_requires_grad(record);
+    const bl_storage *storage = record->traced->storage;
+    bl_operand operand = {.object = tensor,
+                          .record = record,
+                          .layout = bl_layout_of(record->traced),
+                          .real_storage = bl_impl(tensor)->storage,
+                          .version = bl_impl_version(bl_impl(tensor)),
+                          .contents = storage->contents,
+                          .write_count = storage->write_count};
+    return BL_APPEND(call->operands, operand) || bl_blame_memory(call->cause);
+}
+
+static bool gather_number(bl_recorded_call *call, PyObject *number) {
+    const bl_recorder_hooks *hooks = &call->recording->hooks;
+    bl_varying varying = {.object = number};
+    if (PyLong_CheckExact(number)) {
+        varying.size = hooks->integer_size(hooks->context, number);
+        if (varying.size == NULL || bl_size_is_constant(varying.size))
+            return true;
+    } else {
+        bl_source_id source = hooks->real_source(hooks->context, number);
+        if (source == BL_NO_SOURCE)
+            return true;
+        varying.node = bl_input_real(call->recording, source, PyFloat_AS_DOUBLE(number));
+        if (varying.node == NULL)
+            return bl_blame_memory(call->cause);
+    }
+    return BL_APPEND(call->varyings, varying) || bl_blame_memory(call->cause);
+}
+
+/* Anything else could hold data or state, as an array or a generator does. */
+static bool is_immutable(PyObject *leaf) {
+    return leaf == Py_None || leaf == Py_Ellipsis || PyLong_Check(leaf) || PyFloat_Check(leaf) ||
+           PyComplex_Check(leaf) || PyUnicode_Check(leaf) || PyRange_Check(leaf) || PyType_Check(leaf) ||
+           bl_torch_is_value(leaf);
+}
+
+static bool gather_leaf(void *context, PyObject *leaf) {
+    bl_recorded_call *call = context;
+    if (bl_torch_is_tensor(leaf))
+        return gather_tensor(call, leaf);
+    if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf))
+        return gather_number(call, leaf);
+    return is_immutable(leaf) || bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s is given a %s",
+                                          call->name, Py_TYPE(leaf)->tp_name);
+}
+
+static bool gather_arguments(bl_recorded_call *call) {
+    if (!bl_recording_prepare(call->recording))
+        return bl_blame_memory(call->cause);
+    bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the arguments of %s nest too deeply", call->name);
+    return bl_visit_leaves(call->arguments, gather_leaf, call) &&
+           bl_visit_leaves(call->keywords, gather_leaf, call);
+}
+
+static bool gather_product(void *context, PyObject *leaf) {
+    bl_recorded_call *call = context;
+    if (leaf == Py_None)
+        return true;
+    if (leaf == Py_NotImplemented)
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s declined its operands", call->name);
+    if (!bl_torch_is_tensor(leaf))
+        return bl_blame(call->cause, BL_REASON_DATA_DEPENDENT, "%s", call->name);
+    const bl_tensor_impl *impl = bl_impl(leaf);
+    bl_dtype dtype;
+    if (bl_impl_device(impl) != BL_DEVICE_CPU && bl_impl_device(impl) != BL_DEVICE_META)
+        return bl_blame(call->cause, BL_REASON_FOREIGN_DEVICE, "the result of %s", call->name);
+    if (!bl_impl_is_plain(impl, &dtype))
+        return bl_blame(call->cause, BL_REASON_OPAQUE_TENSOR, "the result of %s", call->name);
+    return BL_APPEND(call->products, (bl_product){.object = leaf}) || bl_blame_memory(call->cause);
+}
+
+static bool moved_version(const bl_operand *operand) {
+    return bl_impl_version(bl_impl(operand->object)) != operand->version;
+}
+
+static bool shares_operand_memory(const bl_recorded_call *call, PyObject *tensor) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        if (call->operands.items[index].real_storage == bl_impl(tensor)->storage)
+            return true;
+    }
+    return false;
+}
+
+/* Whether the real call left autograd's graph, and every tensor's need of a gradient, as they were. */
+static bool leaves_autograd_alone(bl_recorded_call *call) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        bool requires_grad = bl_torch.requires_grad(bl_impl(operand->object));
+        if (requires_grad != operand->record->requires_grad ||
+            (requires_grad && is_grad_enabled() && moved_version(operand)))
+            return bl_blame(call->cause, BL_REASON_NEEDS_GRADIENT, "%s", call->name);
+    }
+    for (size_t index = 0; index < call->products.count; index++) {
+        PyObject *tensor = call->products.items[index].object;
+        if (bl_call_operand(call, tensor) != NULL || !bl_torch.requires_grad(bl_impl(tensor)))
+            continue;
+        if (is_grad_enabled())
+            return bl_blame(call->cause, BL_REASON_NEEDS_GRADIENT, "%s", call->name);
+        if (!shares_operand_memory(call, tensor))
+            return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s makes a leaf of autograd",
+                            call->name);
+    }
+    return true;
+}
+
+/* The operand that a traced tensor shares its memory with. */
+static const bl_operand *aliased_operand(const bl_recorded_call *call, const bl_product *product) {
+    const bl_operand *found = NULL;
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        if (operand->record->traced->storage == product->traced->storage &&
+            (found == NULL || bl_impl(operand->object)->version == bl_impl(product->object)->version))
+            found = operand;
+    }
+    return found;
+}
+
+static bool product_agrees(const bl_recorded_call *call, const bl_product *product) {
+    const bl_operand *operand = aliased_operand(call, product);
+    const bl_storage_impl *storage = bl_impl(product->object)->storage;
+    if (operand != NULL ? operand->real_storage != storage || operand->layout.dtype != product->traced->dtype
+                        : shares_operand_memory(call, product->object))
+        return false;
+    for (const bl_product *other = call->products.items; operand == NULL && other < product; other++) {
+        if (other->traced != NULL && (other->traced->storage == product->traced->storage) !=
+                                         (bl_impl(other->object)->storage == storage))
+            return false;
+    }
+    return bl_record_agrees(call->recording, product->traced, operand ? operand->record->memory : NULL,
+                            product->object);
+}
+
+/* An exit hands back inputs as they came, so their own metadata must not change. */
+static bool operand_agrees(const bl_recorded_call *call, const bl_operand *operand) {
+    bl_record *record = operand->record;
+    if (bl_impl(operand->object)->storage != operand->real_storage ||
+        !bl_record_agrees(call->recording, record->traced, record->memory, operand->object))
+        return false;
+    bl_layout layout = bl_layout_of(record->traced);
+    bool is_fetched =
+        call->recording->hooks.tensor_source(call->recording->hooks.context, operand->object) != BL_NO_SOURCE;
+    return !is_fetched || (layout.shape.rank == operand->layout.shape.rank &&
+                           memcmp(&layout.recorded, &operand->layout.recorded, sizeof layout.recorded) == 0 &&
+                           (bl_operand_is_written(operand) || strcmp(call->name, "resize_") != 0));
+}
+
+/* Compares the trace with what the real call did. */
+static bool trace_agrees(bl_recorded_call *call) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        const bl_input *memory = operand->record->memory;
+        if (!operand_agrees(call, operand))
+            return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s changes a tensor's layout",
+                            call->name);
+        if (memory != NULL && bl_operand_is_written(operand) &&
+            !bl_input_may_be_written(call->recording, memory, call->cause))
+            return false;
+    }
+    for (size_t index = 0; index < call->products.count; index++) {
+        const bl_product *product = &call->products.items[index];
+        if (product->traced != NULL && !product_agrees(call, product))
+            return bl_blame(call->cause, BL_REASON_REPLAY_MISMATCH, "%s", call->name);
+    }
+    return true;
+}
+
+/* Views of one base share a real counter, but need not on a later call: the move belongs to the written one.
+ */
+static bool owns_version_move(const bl_recorded_call *call, const bl_operand *operand) {
+    for (const bl_operand *other = call->operands.items; other < call->operands.items + call->operands.count;
+         other++) {
+        if (other < operand && other->record->counter == operand->record->counter)
+            return false;
+        if (other->record->counter != operand->record->counter && !bl_operand_is_written(operand) &&
+            bl_operand_is_written(other) &&
+            bl_impl(other->object)->version == bl_impl(operand->object)->version)
+            return false;
+    }
+    return true;
+}
+
+static bool add_product(bl_recorded_call *call, const bl_product *product) {
+    bl_tensor_recording *recording = call->recording;
+    if (product->traced == NULL || bl_map_get(&recording->records, (uintptr_t)product->object) != NULL)
+        return true;
+    const bl_operand *operand = aliased_operand(call, product);
+    PyObject *parent = operand != NULL ? operand->object : NULL;
+    for (const bl_product *other = call->products.items; parent == NULL && other < product; other++) {
+        if (other->traced != NULL && other->traced->storage == product->traced->storage)
+            parent = other->object;
+    }
+    bl_record *parent_record = parent != NULL ? bl_map_get(&recording->records, (uintptr_t)parent) : NULL;
+    return bl_record_add(recording, product->object, product->traced, parent_record, parent) != NULL;
+}
+
+static bool commit(bl_recorded_call *call) {
+    for (size_t index = 0; index < call->products.count; index++) {
+        if (!add_product(call, &call->products.items[index]))
+            return bl_blame_memory(call->cause);
+    }
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        if (moved_version(operand) && owns_version_move(call, operand))
+            operand->record->counter->moves += bl_impl_version(bl_impl(operand->object)) - operand->version;
+    }
+    return true;
+}
+
+static bool attempt(bl_recorded_call *call, bool (*trace)(bl_recorded_call *)) {
+    bl_tensor_recording *recording = call->recording;
+    bl_tensor_mark mark = bl_tensor_trace_mark(&recording->trace);
+    if (trace(call) && trace_agrees(call) && commit(call))
+        return true;
+    bl_tensor_trace_rewind(&recording->trace, mark);
+    bl_shapes_clear_error(recording->shapes);
+    for (size_t index = 0; index < call->products.count; index++)
+        call->products.items[index].traced = NULL;
+    for (size_t index = 0; index < call->operands.count; index++)
+        call->operands.items[index].record->traced->layout = call->operands.items[index].layout.access;
+    return false;
+}
+
+static bool trace_natively(bl_recorded_call *call) {
+    if (call->treatment == BL_TREAT_ALIAS)
+        return bl_trace_alias(call);
+    return call->treatment == BL_TREAT_LITERAL ? bl_trace_literal(call) : bl_replay(call);
+}
+
+static bool record_effects(bl_recorded_call *call, bool warned) {
+    bl_tensor_recording *recording = call->recording;
+    if (!bl_visit_leaves(call->result, gather_product, call) || !leaves_autograd_alone(call))
+        return false;
+    if (warned) {
+        bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which warns", call->name);
+    } else if (attempt(call, trace_natively)) {
+        recording->operation_count += call->operator_count > 0;
+        recording->native_count += call->operator_count;
+        return true;
+    }
+    if (PyErr_Occurred() || bl_reason_table[call->cause->reason].consequence != BL_HOST_CALL)
+        return false;
+    bl_cause why = *call->cause;
+    size_t step_count = recording->host_steps.count;
+    if (!attempt(call, bl_trace_host_call)) {
+        while (recording->host_steps.count > step_count)
+            bl_host_step_destroy(recording->host_steps.items[--recording->host_steps.count]);
+        if (call->cause->reason == BL_REASON_REPLAY_MISMATCH)
+            call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
+        return false;
+    }
+    recording->operation_count++;
+    recording->hooks.note(recording->hooks.context, &why);
+    return true;
+}
+
+static bl_tensor_outcome record_operator(bl_recorded_call *call) {
+    bl_tensor_recording *recording = call->recording;
+    if (!gather_arguments(call))
+        return BL_TENSOR_REFUSED;
+    if (recording->options.debug && recording->host_steps.count == 0)
+        Py_XSETREF(recording->random_state, bl_random_state());
+    bl_warning_watch watch;
+    bl_warnings_watch(&watch, false);
+    call->result = PyObject_Call(call->callable, call->arguments, call->keywords);
+    bool warned = bl_warnings_unwatch(&watch);
+    if (call->result == NULL) {
+        bl_blame(call->cause, BL_REASON_EXCEPTION, "%s", call->name);
+    } else if (record_effects(call, warned)) {
+        /* Memory that is handed out unwritten holds anything. */
+        recording->is_incomparable |=
+            strstr(call->name, "empty") != NULL || strstr(call->name, "resize") != NULL;
+        return BL_TENSOR_RECORDED;
+    } else if (PyErr_Occurred()) {
+        Py_CLEAR(call->result);
+    }
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        recording->is_incomparable |=
+            moved_version(operand) || operand->record->is_inference || call->treatment == BL_TREAT_STATISTICS;
+    }
+    return BL_TENSOR_RAN_OUTSIDE;
+}
+
+static bool is_refused(bl_recorded_call *call) {
+    static const struct {
+        bl_treatment treatment;
+        bl_reason reason;
+    } refusals[] = {
+        {BL_TREAT_BRANCH, BL_REASON_TENSOR_BRANCH},
+        {BL_TREAT_NUMBER, BL_REASON_DATA_DEPENDENT},
+        {BL_TREAT_ESCAPE, BL_REASON_TENSOR_ESCAPE},
+        {BL_TREAT_OPAQUE, BL_REASON_OPAQUE_OPERATOR},
+        {BL_TREAT_IRREVERSIBLE, BL_REASON_IRREVERSIBLE_OPERATOR},
+    };
+    for (size_t index = 0; index < BL_COUNT_OF(refusals); index++) {
+        if (refusals[index].treatment == call->treatment)
+            return !bl_blame(call->cause, refusals[index].reason, "%s", call->name);
+    }
+    return false;
+}
+
+/* `named` is the callable, or the descriptor that it is a method of. */
+static bl_tensor_outcome record_call(bl_recorded_call *call, PyObject *named, PyObject **result) {
+    call->treatment = bl_callable_treatment(named, call->name, sizeof call->name);
+    /* With no argument, `type` is a query. */
+    if (strcmp(call->name, "type") == 0 && bl_call_argument(call, 1, "dtype") == NULL)
+        call->treatment = BL_TREAT_GUARDED;
+    *result = NULL;
+    if (is_refused(call))
+        return BL_TENSOR_REFUSED;
+    bl_recording_sweep(call->recording);
+    int32_t functions = bl_torch_disable_functions();
+    bl_ambient_read(&call->ambient);
+    bl_tensor_outcome outcome = bl_is_query(call->treatment) ? bl_record_query(call) : record_operator(call);
+    bl_torch_restore_functions(functions);
+    bl_free(call->operands.items);
+    bl_free(call->varyings.items);
+    bl_free(call->products.items);
+    *result = call->result;
+    return outcome;
+}
+
+bl_tensor_outcome bl_tensors_call(bl_tensor_recording *recording, PyObject *callable, PyObject *arguments,
+                                  PyObject *keywords, PyObject **result, bl_cause *cause) {
+    bl_recorded_call call = {.recording = recording,
+                             .callable = callable,
+                             .arguments = arguments,
+                             .keywords = keywords,
+                             .cause = cause};
+    return record_call(&call, callable, result);
+}
+
+bl_tensor_outcome bl_read_attribute(bl_tensor_recording *recording, PyObject *descriptor, PyObject *tensor,
+                                    PyObject **result, bl_cause *cause) {
+    bl_recorded_call call = {.recording = recording, .cause = cause};
+    call.callable = PyObject_GetAttrString(descriptor, "__get__");
+    call.arguments = call.callable != NULL ? PyTuple_Pack(1, tensor) : NULL;
+    bl_tensor_outcome outcome = BL_TENSOR_REFUSED;
+    if (call.arguments != NULL) {
+        outcome = record_call(&call, descriptor, result);
+    } else {
+        PyErr_Clear();
+        bl_blame_memory(cause);
+    }
+    Py_XDECREF(call.callable);
+    Py_XDECREF(call.arguments);
+    return outcome;
+}

@@ -1,0 +1,69 @@
+/* One torch call on its way into a recording. */
+#ifndef BL_FRONTEND_PYTHON_TORCH_CALL_H
+#define BL_FRONTEND_PYTHON_TORCH_CALL_H
+
+#include "frontend/python/torch/callables.h"
+#include "frontend/python/torch/recording.h"
+
+/* A distinct tensor among the arguments, and its state before the call. */
+typedef struct bl_operand {
+    PyObject *object;
+    bl_record *record;
+    bl_layout layout;
+    const bl_storage_impl *real_storage;
+    uint32_t version;
+    bl_node *contents;
+    int write_count;
+} bl_operand;
+
+/* A number among the arguments that changes between calls. */
+typedef struct bl_varying {
+    PyObject *object;
+    const bl_size *size; /* For an int. */
+    bl_node *node;       /* For a float. */
+} bl_varying;
+
+/* A tensor in the real result, in the order of a walk. */
+typedef struct bl_product {
+    PyObject *object;
+    bl_traced_tensor *traced; /* NULL for an operand. */
+} bl_product;
+
+typedef struct bl_recorded_call {
+    bl_tensor_recording *recording;
+    PyObject *callable, *arguments, *keywords;
+    bl_cause *cause;
+    char name[96];
+    bl_treatment treatment;
+    bl_ambient ambient;
+    BL_ARRAY(bl_operand) operands;
+    BL_ARRAY(bl_varying) varyings;
+    PyObject *result; /* Of the real call. */
+    BL_ARRAY(bl_product) products;
+    size_t operator_count; /* How many aten operators were lowered for it. */
+} bl_recorded_call;
+
+bl_operand *bl_call_operand(const bl_recorded_call *call, PyObject *tensor);
+const bl_varying *bl_call_varying(const bl_recorded_call *call, PyObject *number);
+/* The argument at this position or with this name, or NULL. */
+PyObject *bl_call_argument(const bl_recorded_call *call, Py_ssize_t position, const char *name);
+
+static inline bool bl_operand_is_written(const bl_operand *operand) {
+    const bl_storage *storage = operand->record->traced->storage;
+    return storage->contents != operand->contents || storage->write_count != operand->write_count;
+}
+
+bl_tensor_outcome bl_read_attribute(bl_tensor_recording *recording, PyObject *descriptor, PyObject *tensor,
+                                    PyObject **result, bl_cause *cause);
+
+/* queries.c: calls that add no work. */
+bool bl_is_query(bl_treatment treatment);
+bl_tensor_outcome bl_record_query(bl_recorded_call *call);
+
+/* literals.c: each gives the products their traced tensors, or returns false with the cause. */
+bool bl_trace_literal(bl_recorded_call *call);
+bool bl_trace_alias(bl_recorded_call *call);
+/* A constant with a plain tensor's present values. */
+bl_traced_tensor *bl_trace_constant(bl_tensor_recording *recording, PyObject *tensor);
+
+#endif

@@ -1,0 +1,210 @@
+#include "frontend/python/torch/callables.h"
+
+/* Names are separated by spaces. A function and a method of one name are treated alike. */
+static const struct {
+    bl_treatment treatment;
+    const char *names;
+} treatment_rows[] = {
+    {BL_TREAT_GUARDED, "dim ndim ndimension dtype device layout itemsize element_size is_floating_point "
+                       "is_complex is_signed is_conj is_neg is_inference is_pinned get_device result_type "
+                       "is_cpu is_cuda is_mtia is_xla is_xpu is_ipu is_mps is_maia is_vulkan is_meta "
+                       "is_sparse is_sparse_csr is_mkldnn is_quantized is_nested is_distributed "
+                       "_is_zerotensor _python_dispatch _has_symbolic_sizes_strides can_cast promote_types "
+                       "_is_functional_tensor _parse_to"},
+    {BL_TREAT_SIZES, "size shape"},
+    {BL_TREAT_STRIDES, "stride"},
+    {BL_TREAT_LENGTH, "__len__"},
+    {BL_TREAT_ELEMENT_COUNT, "numel nelement"},
+    {BL_TREAT_BYTE_COUNT, "nbytes"},
+    {BL_TREAT_OFFSET, "storage_offset"},
+    {BL_TREAT_CONTIGUITY, "is_contiguous"},
+    {BL_TREAT_REQUIRES_GRAD, "requires_grad"},
+    {BL_TREAT_HISTORY, "grad_fn is_leaf retains_grad output_nr"},
+    {BL_TREAT_ALIAS, "data as_subclass _make_subclass"},
+    {BL_TREAT_LITERAL, "tensor as_tensor asarray new_tensor"},
+    {BL_TREAT_ONE_HOT, "one_hot"},
+    {BL_TREAT_STATISTICS, "batch_norm instance_norm native_batch_norm _native_batch_norm_legit "
+                          "_batch_norm_impl_index _batch_norm_with_update"},
+    {BL_TREAT_SET_REQUIRES_GRAD, "requires_grad_"},
+    {BL_TREAT_BRANCH, "__bool__ __nonzero__ is_nonzero"},
+    {BL_TREAT_NUMBER, "item __int__ __long__ __index__ __float__ __complex__ equal allclose"},
+    {BL_TREAT_ESCAPE, "tolist numpy data_ptr const_data_ptr untyped_storage apply_ map_ map2_ retain_grad "
+                      "_cdata _backward_hooks _post_accumulate_grad_hooks _use_count _fix_weakref "
+                      "from_numpy frombuffer _from_blob"},
+    {BL_TREAT_OPAQUE,
+     "new set_ detach_ is_set_to _is_view _base _version grad _grad _grad_fn grad_dtype name "
+     "volatile _view_func _view_func_unsafe _rev_view_func_unsafe _make_wrapper_subclass "
+     "_dtensor__new__ __new__ __delitem__ _lazy_clone pin_memory record_stream "
+     "batch_norm_update_stats fused_moving_avg_obs_fake_quant _fused_moving_avg_obs_fq_helper "
+     "rrelu_with_noise rrelu_with_noise_ _make_dual _unpack_dual"},
+    {BL_TREAT_IRREVERSIBLE, "_print"},
+};
+
+/* Paths from the torch module. */
+static const struct {
+    bl_torch_callable kind;
+    const char *paths;
+} callable_rows[] = {
+    {BL_TORCH_OPERATOR, "Size Size.numel Tensor._make_subclass Tensor._make_wrapper_subclass "
+                        "Tensor._dtensor__new__"},
+    {BL_TORCH_AMBIENT,
+     "device finfo iinfo is_grad_enabled _C._set_grad_enabled is_inference_mode_enabled get_default_dtype "
+     "_C._set_default_dtype _C._get_default_device _C._is_fwd_grad_enabled _C._set_fwd_grad_enabled "
+     "_C._is_multithreading_enabled _C._set_multithreading_enabled _C._is_view_replay_enabled "
+     "_C._set_view_replay_enabled is_autocast_enabled set_autocast_enabled get_autocast_dtype "
+     "set_autocast_dtype is_autocast_cache_enabled set_autocast_cache_enabled autocast_increment_nesting "
+     "autocast_decrement_nesting clear_autocast_cache _C._is_any_autocast_enabled _C._is_autocast_available "
+     "_C._autocast_supported_devices _C._get_tracing_state _C._is_tracing _C._len_torch_dispatch_stack "
+     "_C._are_functorch_transforms_active _C._functorch.peek_interpreter_stack "
+     "_C._functorch.maybe_current_level _C._is_torch_function_enabled _C._is_torch_function_all_disabled "
+     "_C._get_torch_function_state _C._set_torch_function_state _C._log_api_usage_once "
+     "_C.DisableTorchFunction _C.DisableTorchFunction.__enter__ _C.DisableTorchFunction.__exit__ "
+     "_C.DisableTorchFunctionSubclass _C.DisableTorchFunctionSubclass.__enter__ "
+     "_C.DisableTorchFunctionSubclass.__exit__ _C._InferenceMode _C._InferenceMode.__enter__ "
+     "_C._InferenceMode.__exit__"},
+    {BL_TORCH_SETTING, "get_num_threads get_num_interop_threads is_anomaly_enabled _C._get_cudnn_enabled "
+                       "_C._get_mkldnn_enabled "
+                       "_C._get_deterministic_algorithms _C._get_deterministic_algorithms_warn_only "
+                       "_C._get_cudnn_deterministic "
+                       "_C._get_cudnn_benchmark _C._get_float32_matmul_precision _C._get_flash_sdp_enabled "
+                       "_C._get_math_sdp_enabled _C._get_mem_efficient_sdp_enabled _C._get_cudnn_sdp_enabled "
+                       "_C._get_privateuse1_backend_name _C._get_warnAlways _C._autograd._profiler_enabled"},
+};
+
+static const char *const operator_modules[] = {"torch._C._nn", "torch._C._linalg", "torch._C._fft",
+                                               "torch._C._special"};
+static const char registered_prefix[] = "torch._ops.";
+
+static PyObject *treatments; /* By name. */
+static bl_map kinds;         /* By address. The values point into callable_rows, and the keys are immortal. */
+
+/* Copies the next name, and returns the text after it. NULL at the end. */
+static const char *next_name(const char *text, char *name, size_t capacity) {
+    int length = (int)strcspn(text, " ");
+    if (length == 0)
+        return NULL;
+    (void)snprintf(name, capacity, "%.*s", length, text);
+    return text + length + (text[length] == ' ');
+}
+
+static PyObject *without_binding(PyObject *callable) {
+    return PyInstanceMethod_Check(callable) ? PyInstanceMethod_GET_FUNCTION(callable) : callable;
+}
+
+int bl_callables_initialize(void) {
+    char name[64];
+    Py_XSETREF(treatments, PyDict_New());
+    if (treatments == NULL)
+        return -1;
+    for (size_t row = 0; row < BL_COUNT_OF(treatment_rows); row++) {
+        for (const char *rest = treatment_rows[row].names; (rest = next_name(rest, name, sizeof name));) {
+            PyObject *number = PyLong_FromLong(treatment_rows[row].treatment);
+            int status = number != NULL ? PyDict_SetItemString(treatments, name, number) : -1;
+            Py_XDECREF(number);
+            if (status < 0)
+                return -1;
+        }
+    }
+    for (size_t row = 0; row < BL_COUNT_OF(callable_rows); row++) {
+        for (const char *rest = callable_rows[row].paths; (rest = next_name(rest, name, sizeof name));) {
+            PyObject *callable = bl_torch_find("torch", name);
+            if (callable == NULL)
+                return -1;
+            if (!bl_map_set(&kinds, (uintptr_t)without_binding(callable), (void *)&callable_rows[row].kind)) {
+                PyErr_NoMemory();
+                return -1;
+            }
+        }
+    }
+    return 0;
+}
+
+static const char *module_of(PyObject *function) {
+    PyObject *module = ((PyCFunctionObject *)function)->m_module;
+    const char *text = module != NULL && PyUnicode_CheckExact(module) ? PyUnicode_AsUTF8(module) : "";
+    if (text == NULL)
+        PyErr_Clear();
+    return text != NULL ? text : "";
+}
+
+static const char *function_name(PyObject *function) {
+    return ((PyCFunctionObject *)function)->m_ml->ml_name;
+}
+
+/* What an overload or a packet of torch.ops calls. */
+static bool is_registered_function(PyObject *function) {
+    return strncmp(module_of(function), registered_prefix, sizeof registered_prefix - 1) == 0;
+}
+
+static bool is_operator_function(PyObject *function) {
+    const char *module = module_of(function);
+    for (size_t index = 0; index < BL_COUNT_OF(operator_modules); index++) {
+        if (strcmp(module, operator_modules[index]) == 0)
+            return true;
+    }
+    /* These are static methods, which keep their class where others keep `self`. */
+    return ((PyCFunctionObject *)function)->m_self == (PyObject *)Py_TYPE(bl_torch.functions) ||
+           is_registered_function(function);
+}
+
+static bool is_registered_object(PyObject *callable) {
+    return PyObject_TypeCheck(callable, (PyTypeObject *)bl_torch.overload_class) ||
+           PyObject_TypeCheck(callable, (PyTypeObject *)bl_torch.packet_class);
+}
+
+static bool is_descriptor(PyObject *callable) {
+    return Py_IS_TYPE(callable, &PyMethodDescr_Type) || Py_IS_TYPE(callable, &PyWrapperDescr_Type) ||
+           Py_IS_TYPE(callable, &PyGetSetDescr_Type);
+}
+
+bl_torch_callable bl_torch_classify(PyObject *callable) {
+    const bl_torch_callable *kind = bl_map_get(&kinds, (uintptr_t)without_binding(callable));
+    if (kind != NULL)
+        return *kind;
+    bool is_operator = is_descriptor(callable) ? (PyObject *)PyDescr_TYPE(callable) == bl_torch.tensor_base
+                       : PyCFunction_Check(callable) ? is_operator_function(callable)
+                                                     : is_registered_object(callable);
+    return is_operator ? BL_TORCH_OPERATOR : BL_TORCH_UNKNOWN;
+}
+
+/* Writes "namespace.name", with or without an overload after it. */
+static void name_registered(PyObject *callable, char *name, size_t capacity) {
+    if (PyCFunction_Check(callable)) {
+        PyObject *own = PyObject_GetAttrString(callable, "__name__");
+        const char *text = own != NULL ? PyUnicode_AsUTF8(own) : NULL;
+        (void)snprintf(name, capacity, "%s.%s", module_of(callable) + sizeof registered_prefix - 1,
+                       text ? text : "");
+        Py_XDECREF(own);
+    } else {
+        PyObject *whole = PyObject_Str(callable);
+        const char *text = whole != NULL ? PyUnicode_AsUTF8(whole) : NULL;
+        (void)snprintf(name, capacity, "%s", text != NULL ? text : "");
+        Py_XDECREF(whole);
+    }
+    PyErr_Clear();
+}
+
+bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capacity) {
+    static const char aten[] = "aten.";
+    if (is_descriptor(callable)) {
+        (void)snprintf(name, capacity, "%s", PyUnicode_AsUTF8(PyDescr_NAME(callable)));
+        if ((PyObject *)PyDescr_TYPE(callable) == bl_torch.size_class)
+            return BL_TREAT_SIZE_PRODUCT;
+    } else if (PyType_Check(callable)) {
+        (void)snprintf(name, capacity, "%s", ((PyTypeObject *)callable)->tp_name);
+        return callable == bl_torch.size_class ? BL_TREAT_MAKE_SIZE : BL_TREAT_OPAQUE;
+    } else if (PyCFunction_Check(callable) && !is_registered_function(callable)) {
+        (void)snprintf(name, capacity, "%s", function_name(callable));
+    } else {
+        name_registered(callable, name, capacity);
+        if (strncmp(name, aten, sizeof aten - 1) != 0)
+            return BL_TREAT_IRREVERSIBLE;
+        memmove(name, name + sizeof aten - 1, strlen(name) - (sizeof aten - 1) + 1);
+        name[strcspn(name, ".")] = '\0';
+        /* Without a name, nothing says what a host call would write. */
+        if (name[0] == '\0')
+            return BL_TREAT_OPAQUE;
+    }
+    PyObject *number = PyDict_GetItemString(treatments, name);
+    return number != NULL ? (bl_treatment)PyLong_AsLong(number) : BL_TREAT_REPLAY;
+}

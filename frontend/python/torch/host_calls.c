@@ -1,0 +1,429 @@
+#include "frontend/python/torch/host_calls.h"
+
+#include "frontend/python/torch/ambient.h"
+#include "frontend/python/torch/leaves.h"
+#include "ir/views.h"
+
+/* An operand of the HOST node: the whole of one storage, so that views of it keep eager's strides and
+ * aliasing, or one float. */
+typedef struct buffer {
+    const bl_size *bytes;
+    int copy; /* If the call writes it, the result that holds the copy it is given. Otherwise -1. */
+} buffer;
+
+/* An argument that is rebuilt for each run. In the step's arguments, a capsule stands for it. */
+typedef struct slot {
+    enum { TENSOR_SLOT, INTEGER_SLOT, REAL_SLOT } kind;
+    int index, buffer;
+    bl_layout layout;
+    const bl_size *size;
+} slot;
+
+typedef struct expected_product {
+    int result; /* -1 for an operand that is handed back. */
+    bl_layout layout;
+} expected_product;
+
+struct bl_host_step {
+    PyObject *callable, *arguments, *keywords;
+    bl_ambient ambient;
+    buffer *buffers;
+    slot *slots; /* The call's operands, then its varying numbers. */
+    expected_product *products;
+    int buffer_count, slot_count, product_count, result_count;
+};
+
+PyObject *bl_random_state(void) {
+    PyObject *state = PyObject_CallNoArgs(bl_torch.get_random_state);
+    if (state == NULL)
+        PyErr_Clear();
+    return state;
+}
+
+void bl_random_restore(PyObject *state) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    int32_t functions = bl_torch_disable_functions();
+    Py_XDECREF(PyObject_CallOneArg(bl_torch.set_random_state, state));
+    bl_torch_restore_functions(functions);
+    PyErr_Restore(type, value, traceback);
+}
+
+void bl_host_step_destroy(bl_host_step *step) {
+    if (step == NULL)
+        return;
+    Py_XDECREF(step->callable);
+    Py_XDECREF(step->arguments);
+    Py_XDECREF(step->keywords);
+    bl_free(step->buffers);
+    bl_free(step->slots);
+    bl_free(step->products);
+    bl_free(step);
+}
+
+/* Recording. */
+
+static bool is_other_than(void *tensor, PyObject *leaf) {
+    return leaf != tensor;
+}
+
+static bool holds(PyObject *tree, PyObject *tensor) {
+    return !bl_visit_leaves(tree, is_other_than, tensor);
+}
+
+/* An inference tensor has no version counter to tell. Fused optimizers and _foreach write more than one list.
+ */
+static bool may_write(const bl_recorded_call *call, const bl_operand *operand) {
+    PyObject *tensor = operand->object;
+    if (bl_impl_version(bl_impl(tensor)) != operand->version ||
+        holds(bl_call_argument(call, PY_SSIZE_T_MAX, "out"), tensor))
+        return true;
+    if (call->treatment == BL_TREAT_STATISTICS)
+        return tensor == bl_call_argument(call, 3, "running_mean") ||
+               tensor == bl_call_argument(call, 4, "running_var");
+    const char *name = call->name;
+    size_t length = strlen(name);
+    bool is_special = strncmp(name, "__", 2) == 0;
+    bool is_in_place =
+        is_special ? strcmp(name, "__setitem__") == 0 || (name[2] == 'i' && strcmp(name, "__invert__") != 0)
+                   : name[length - 1] == '_';
+    if (is_in_place && !is_special && name[0] == '_' && strncmp(name, "_foreach_", strlen("_foreach_")) != 0)
+        return true;
+    if (is_in_place && holds(bl_call_argument(call, 0, "input"), tensor))
+        return true;
+    /* Operators of torch.ops give their `out` tensors many names, and all hand them back. */
+    return operand->record->is_inference && holds(call->keywords, tensor) && holds(call->result, tensor);
+}
+
+static const bl_size *byte_count(bl_shapes *shapes, const bl_node *node) {
+    return bl_size_multiply(shapes, bl_shape_element_count(shapes, &node->shape),
+                            bl_size_constant(shapes, bl_dtype_table[node->dtype].bytes));
+}
+
+static bool describe_arguments(const bl_recorded_call *call, bl_host_step *step, bl_node **nodes) {
+    bl_shapes *shapes = call->recording->shapes;
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        const bl_storage *storage = operand->record->traced->storage;
+        size_t first = 0;
+        while (call->operands.items[first].record->traced->storage != storage)
+            first++;
+        int number = first < index ? step->slots[first].buffer : step->buffer_count++;
+        if (first == index) {
+            nodes[number] = storage->contents;
+            step->buffers[number] = (buffer){byte_count(shapes, storage->contents), -1};
+        }
+        if (step->buffers[number].bytes == NULL || storage->contents->dtype != operand->layout.dtype)
+            return false;
+        if (step->buffers[number].copy < 0 && may_write(call, operand))
+            step->buffers[number].copy = step->result_count++;
+        step->slots[step->slot_count++] = (slot){TENSOR_SLOT, (int)index, number, operand->layout, NULL};
+    }
+    for (size_t index = 0; index < call->varyings.count; index++) {
+        const bl_varying *varying = &call->varyings.items[index];
+        slot *next = &step->slots[step->slot_count];
+        *next = (slot){.kind = varying->size ? INTEGER_SLOT : REAL_SLOT,
+                       .index = step->slot_count++,
+                       .size = varying->size};
+        if (varying->size == NULL) {
+            next->buffer = step->buffer_count++;
+            nodes[next->buffer] = varying->node;
+            step->buffers[next->buffer].copy = -1;
+        }
+    }
+    return true;
+}
+
+typedef struct template_builder {
+    const bl_recorded_call *call;
+    bl_host_step *step;
+} template_builder;
+
+static PyObject *to_template(void *context, PyObject *leaf) {
+    const template_builder *builder = context;
+    const bl_recorded_call *call = builder->call;
+    const bl_operand *operand = bl_call_operand(call, leaf);
+    const bl_varying *varying = bl_call_varying(call, leaf);
+    if (operand == NULL && varying == NULL)
+        return Py_NewRef(leaf);
+    size_t index = operand != NULL ? (size_t)(operand - call->operands.items)
+                                   : call->operands.count + (size_t)(varying - call->varyings.items);
+    return PyCapsule_New(&builder->step->slots[index], NULL, NULL);
+}
+
+static bool has_hints(const bl_shape *shape, const bl_tensor_impl *impl) {
+    bool matches = shape->rank == impl->rank;
+    for (int axis = 0; matches && axis < shape->rank; axis++)
+        matches = shape->sizes[axis]->hint == bl_impl_sizes(impl)[axis];
+    return matches;
+}
+
+/* Reads a shape from a sequence of ints, as factories take it. */
+static bool shape_in(const bl_recorded_call *call, PyObject *sequence, bl_shape *shape) {
+    if (sequence == NULL || (!PyTuple_Check(sequence) && !PyList_Check(sequence)) ||
+        PySequence_Fast_GET_SIZE(sequence) > BL_MAX_RANK)
+        return false;
+    shape->rank = (int)PySequence_Fast_GET_SIZE(sequence);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        PyObject *item = PySequence_Fast_GET_ITEM(sequence, axis);
+        const bl_varying *varying = bl_call_varying(call, item);
+        int overflow = !PyLong_CheckExact(item);
+        int64_t value = overflow ? 0 : PyLong_AsLongLongAndOverflow(item, &overflow);
+        shape->sizes[axis] =
+            varying != NULL ? varying->size : bl_size_constant(call->recording->shapes, value);
+        if (overflow || shape->sizes[axis] == NULL)
+            return false;
+    }
+    return true;
+}
+
+static bool has_symbolic_sizes(const bl_recorded_call *call) {
+    for (size_t index = 0; index < call->varyings.count; index++) {
+        if (call->varyings.items[index].size != NULL && call->treatment != BL_TREAT_LITERAL)
+            return true;
+    }
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_shape *shape = &call->operands.items[index].layout.shape;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            if (!bl_size_is_constant(bl_size_simplify(call->recording->shapes, shape->sizes[axis])))
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Under symbolic sizes, a result is expected to have a shape that the call was given. Every run tests that.
+ */
+static bool expect_shape(const bl_recorded_call *call, const bl_tensor_impl *impl, bl_shape *shape) {
+    if (impl->rank == 0 || !has_symbolic_sizes(call)) {
+        shape->rank = (int)impl->rank;
+        for (int axis = 0; axis < shape->rank; axis++)
+            shape->sizes[axis] = bl_size_constant(call->recording->shapes, bl_impl_sizes(impl)[axis]);
+        return bl_shapes_error(call->recording->shapes)->status == BL_OK;
+    }
+    if (call->operands.count == 0) {
+        Py_ssize_t count = PyTuple_GET_SIZE(call->arguments);
+        PyObject *places[] = {call->arguments,
+                              count > 0 ? PyTuple_GET_ITEM(call->arguments, count - 1) : NULL,
+                              bl_call_argument(call, count, "size")};
+        for (size_t index = 0; index < BL_COUNT_OF(places); index++) {
+            if (shape_in(call, places[index], shape) && has_hints(shape, impl))
+                return true;
+        }
+        return false;
+    }
+    /* An int could well be the size that happens to match, as the k of topk. */
+    for (size_t index = 0; index < call->varyings.count; index++) {
+        if (call->varyings.items[index].size != NULL)
+            return false;
+    }
+    *shape = call->operands.items[0].layout.shape;
+    return has_hints(shape, impl);
+}
+
+static bl_traced_tensor *trace_product(const bl_recorded_call *call, bl_node *host, int result,
+                                       PyObject *tensor) {
+    bl_tensor_trace *trace = &call->recording->trace;
+    bl_shapes *shapes = call->recording->shapes;
+    const bl_tensor_impl *impl = bl_impl(tensor);
+    bl_shape shape;
+    bl_dtype dtype;
+    if (!bl_impl_is_plain(impl, &dtype) || impl->offset != 0 || bl_impl_span(impl) != impl->element_count ||
+        bl_impl_may_overlap_itself(impl) || !expect_shape(call, impl, &shape))
+        return NULL;
+    bl_access layout = {.offset = bl_size_constant(shapes, 0)};
+    int order[BL_MAX_RANK];
+    bl_order_axes(impl, order);
+    for (int place = 0; place < shape.rank; place++) {
+        int64_t stride = bl_impl_strides(impl)[order[place]];
+        const bl_size *size = bl_dense_stride(shapes, &shape, layout.strides, stride);
+        layout.strides[order[place]] = size != NULL ? size : bl_size_constant(shapes, stride);
+    }
+    bl_shape flat = {1, {bl_shape_element_count(shapes, &shape)}};
+    if (bl_shapes_error(shapes)->status != BL_OK)
+        return NULL;
+    return bl_traced_over(trace, bl_graph_host_result(trace->graph, host, result, dtype, &flat), &shape,
+                          &layout);
+}
+
+static bool trace_writes(const bl_recorded_call *call, const bl_host_step *step, bl_node *host) {
+    bl_tensor_trace *trace = &call->recording->trace;
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        if (!may_write(call, operand))
+            continue;
+        bl_traced_tensor *target = operand->record->traced;
+        int result = step->buffers[step->slots[index].buffer].copy;
+        bl_node *copy =
+            bl_graph_host_result(trace->graph, host, result, target->dtype, &operand->contents->shape);
+        bl_node *value = bl_graph_view(trace->graph, copy, &target->shape, &target->layout);
+        if (value == NULL || bl_impl_may_overlap_itself(bl_impl(operand->object)) ||
+            bl_traced_write(trace, target, value) != BL_OK)
+            return false;
+    }
+    return true;
+}
+
+static bool trace_step(bl_recorded_call *call, bl_host_step *step, bl_node **nodes) {
+    bl_tensor_recording *recording = call->recording;
+    if (!describe_arguments(call, step, nodes))
+        return false;
+    bl_node *host = bl_graph_host(recording->trace.graph, (int)recording->host_steps.count - 1, nodes,
+                                  step->buffer_count);
+    if (host == NULL || !trace_writes(call, step, host))
+        return false;
+    for (size_t index = 0; index < call->products.count; index++) {
+        bl_product *product = &call->products.items[index];
+        expected_product *expected = &step->products[step->product_count++];
+        const bl_operand *operand = bl_call_operand(call, product->object);
+        expected->result = operand != NULL ? -1 : step->result_count++;
+        if (operand == NULL &&
+            (product->traced = trace_product(call, host, expected->result, product->object)) == NULL)
+            return false;
+        expected->layout = operand != NULL ? operand->layout : bl_layout_of(product->traced);
+    }
+    template_builder builder = {call, step};
+    step->arguments = bl_map_leaves(call->arguments, to_template, &builder);
+    if (step->arguments != NULL && call->keywords != NULL)
+        step->keywords = bl_map_leaves(call->keywords, to_template, &builder);
+    bool is_complete = !PyErr_Occurred();
+    PyErr_Clear();
+    return is_complete;
+}
+
+bool bl_trace_host_call(bl_recorded_call *call) {
+    bl_host_step *step = bl_allocate(sizeof *step);
+    if (step == NULL || !BL_APPEND(call->recording->host_steps, step)) {
+        bl_free(step);
+        return bl_blame_memory(call->cause);
+    }
+    size_t count = call->operands.count + call->varyings.count + 1;
+    step->callable = Py_NewRef(call->callable);
+    step->ambient = call->ambient;
+    step->buffers = bl_allocate(count * sizeof *step->buffers);
+    step->slots = bl_allocate(count * sizeof *step->slots);
+    step->products = bl_allocate((call->products.count + 1) * sizeof *step->products);
+    bl_node **nodes = (bl_node **)bl_allocate(count * sizeof *nodes);
+    bool is_traced = step->buffers != NULL && step->slots != NULL && step->products != NULL &&
+                     nodes != NULL && trace_step(call, step, nodes);
+    bl_free((void *)nodes);
+    /* The detail still names the operator that had no native form. */
+    if (!is_traced)
+        call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
+    return is_traced;
+}
+
+/* Running. */
+
+typedef struct host_run {
+    const bl_host_step *step;
+    const int64_t *symbols;
+    void *const *results;
+    int result_count, product_count;
+    void **memory;      /* By buffer. */
+    PyObject **objects; /* By slot. */
+    bl_arena arena;
+} host_run;
+
+static void *result_buffer(const host_run *run, int result) {
+    return result < run->result_count ? run->results[result] : NULL;
+}
+
+static bool prepare_memory(host_run *run, void *const *operands) {
+    for (int index = 0; index < run->step->buffer_count; index++) {
+        const buffer *described = &run->step->buffers[index];
+        int64_t bytes;
+        run->memory[index] = operands[index];
+        if (described->copy < 0)
+            continue;
+        if (!bl_size_evaluate(described->bytes, run->symbols, &bytes))
+            return false;
+        void *copy = result_buffer(run, described->copy);
+        copy = copy != NULL ? copy : bl_arena_allocate(&run->arena, (size_t)bytes + 1);
+        if (copy == NULL)
+            return false;
+        if (bytes > 0)
+            memmove(copy, operands[index], (size_t)bytes);
+        run->memory[index] = copy;
+    }
+    return true;
+}
+
+static PyObject *build_argument(const host_run *run, const slot *described) {
+    int64_t integer;
+    if (described->kind == INTEGER_SLOT)
+        return bl_size_evaluate(described->size, run->symbols, &integer) ? PyLong_FromLongLong(integer)
+                                                                         : PyErr_NoMemory();
+    char *memory = run->memory[described->buffer];
+    if (described->kind == REAL_SLOT)
+        return PyFloat_FromDouble(*(const double *)memory);
+    const bl_layout *layout = &described->layout;
+    bl_extents scratch;
+    const bl_extents *extents = bl_layout_evaluate(layout, run->symbols, &scratch);
+    bl_tensor_handle handle;
+    if (extents == NULL ||
+        bl_torch.from_memory(memory != NULL ? memory + extents->offset * bl_dtype_table[layout->dtype].bytes
+                                            : NULL,
+                             layout->shape.rank, extents->sizes, extents->strides, 0,
+                             bl_torch.dtype_codes[layout->dtype], BL_DEVICE_CPU, 0, &handle) != 0)
+        return PyErr_NoMemory();
+    return bl_torch_wrap(handle, NULL);
+}
+
+static PyObject *from_template(void *context, PyObject *leaf) {
+    const host_run *run = context;
+    if (!PyCapsule_CheckExact(leaf))
+        return Py_NewRef(leaf);
+    const slot *described = PyCapsule_GetPointer(leaf, NULL);
+    if (run->objects[described->index] == NULL)
+        run->objects[described->index] = build_argument(run, described);
+    return Py_XNewRef(run->objects[described->index]);
+}
+
+static bool take_product(void *context, PyObject *leaf) {
+    host_run *run = context;
+    if (leaf == Py_None)
+        return true;
+    if (!bl_torch_is_tensor(leaf) || run->product_count == run->step->product_count)
+        return false;
+    const expected_product *expected = &run->step->products[run->product_count++];
+    const bl_tensor_impl *impl = bl_impl(leaf);
+    bl_extents scratch;
+    const bl_extents *extents = bl_layout_evaluate(&expected->layout, run->symbols, &scratch);
+    bl_dtype dtype;
+    if (extents == NULL || !bl_impl_is_plain(impl, &dtype) || dtype != expected->layout.dtype ||
+        !bl_extents_describe(extents, expected->layout.shape.rank, impl))
+        return false;
+    void *destination = expected->result >= 0 ? result_buffer(run, expected->result) : NULL;
+    int element_bytes = bl_dtype_table[dtype].bytes;
+    if (destination == NULL || impl->element_count == 0)
+        return true;
+    if (bl_impl_span(impl) != impl->element_count)
+        return false;
+    memcpy(destination, bl_impl_data(impl, element_bytes), (size_t)impl->element_count * element_bytes);
+    return true;
+}
+
+bool bl_host_step_run(const bl_host_step *step, const int64_t *symbols, void *const *operands,
+                      void *const *results, int result_count) {
+    host_run run = {.step = step, .symbols = symbols, .results = results, .result_count = result_count};
+    run.memory =
+        (void **)bl_arena_allocate(&run.arena, (size_t)(step->buffer_count + 1) * sizeof *run.memory);
+    run.objects =
+        (PyObject **)bl_arena_allocate(&run.arena, (size_t)(step->slot_count + 1) * sizeof *run.objects);
+    bool succeeded = false;
+    if (run.memory != NULL && run.objects != NULL && prepare_memory(&run, operands)) {
+        bl_ambient saved;
+        bl_ambient_enter(&step->ambient, &saved);
+        PyObject *result =
+            bl_call_mapped(step->callable, step->arguments, step->keywords, from_template, &run);
+        bl_ambient_leave(&saved);
+        succeeded = result != NULL && bl_visit_leaves(result, take_product, &run) &&
+                    run.product_count == step->product_count;
+        Py_XDECREF(result);
+        for (int index = 0; index < step->slot_count; index++)
+            Py_XDECREF(run.objects[index]);
+    }
+    bl_arena_free(&run.arena);
+    return succeeded;
+}

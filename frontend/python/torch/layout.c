@@ -1,0 +1,73 @@
+#include "frontend/python/torch/layout.h"
+
+bl_layout bl_layout_of(const bl_traced_tensor *tensor) {
+    bl_layout layout = {.dtype = tensor->dtype, .shape = tensor->shape, .access = tensor->layout};
+    layout.is_constant = bl_size_is_constant(layout.access.offset);
+    layout.recorded.offset = layout.access.offset->hint;
+    for (int axis = 0; axis < layout.shape.rank; axis++) {
+        const bl_size *size = layout.shape.sizes[axis], *stride = layout.access.strides[axis];
+        layout.is_constant = layout.is_constant && bl_size_is_constant(size) && bl_size_is_constant(stride);
+        layout.recorded.sizes[axis] = size->hint;
+        layout.recorded.strides[axis] = stride->hint;
+    }
+    return layout;
+}
+
+const bl_extents *bl_layout_evaluate(const bl_layout *layout, const int64_t *symbols, bl_extents *scratch) {
+    if (layout->is_constant)
+        return &layout->recorded;
+    bool fits = bl_size_evaluate(layout->access.offset, symbols, &scratch->offset);
+    for (int axis = 0; fits && axis < layout->shape.rank; axis++) {
+        fits = bl_size_evaluate(layout->shape.sizes[axis], symbols, &scratch->sizes[axis]) &&
+               bl_size_evaluate(layout->access.strides[axis], symbols, &scratch->strides[axis]);
+    }
+    return fits ? scratch : NULL;
+}
+
+bool bl_extents_describe(const bl_extents *extents, int rank, const bl_tensor_impl *impl) {
+    if (impl->rank != rank)
+        return false;
+    const int64_t *sizes = bl_impl_sizes(impl), *strides = bl_impl_strides(impl);
+    for (int axis = 0; axis < rank; axis++) {
+        bool stride_matters = sizes[axis] > 1 && impl->element_count > 0;
+        if (sizes[axis] != extents->sizes[axis] ||
+            (stride_matters && strides[axis] != extents->strides[axis]))
+            return false;
+    }
+    return true;
+}
+
+PyObject *bl_extents_tuple(const int64_t *values, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int index = 0; tuple != NULL && index < count; index++) {
+        PyObject *item = PyLong_FromLongLong(values[index]);
+        if (item == NULL)
+            Py_CLEAR(tuple);
+        else
+            PyTuple_SET_ITEM(tuple, index, item);
+    }
+    return tuple;
+}
+
+const bl_size *bl_dense_stride(bl_shapes *shapes, const bl_shape *shape, const bl_size *const *strides,
+                               int64_t stride) {
+    if (stride <= 1)
+        return bl_size_constant(shapes, stride);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t next;
+        if (strides[axis] != NULL && shape->sizes[axis]->hint > 1 &&
+            !__builtin_mul_overflow(strides[axis]->hint, shape->sizes[axis]->hint, &next) && next == stride)
+            return bl_size_multiply(shapes, strides[axis], shape->sizes[axis]);
+    }
+    return NULL;
+}
+
+void bl_order_axes(const bl_tensor_impl *impl, int *order) {
+    const int64_t *strides = bl_impl_strides(impl);
+    for (int axis = 0; axis < impl->rank; axis++) {
+        int place = axis;
+        for (; place > 0 && strides[order[place - 1]] >= strides[axis]; place--)
+            order[place] = order[place - 1];
+        order[place] = axis;
+    }
+}

@@ -1,0 +1,76 @@
+/* The compiled tensor work of a segment, and the exit that it is compiled from. */
+#ifndef BL_FRONTEND_PYTHON_TORCH_PROGRAM_H
+#define BL_FRONTEND_PYTHON_TORCH_PROGRAM_H
+
+#include "frontend/python/torch/recording.h"
+#include "runtime/plan.h"
+
+/* How a run comes by one tensor object. A recipe refers only to earlier ones. */
+typedef struct bl_recipe {
+    enum { BL_RECIPE_INPUT, BL_RECIPE_ALLOCATE, BL_RECIPE_ALIAS } kind;
+    int index;  /* Of the input, of the graph's output, or of the recipe for the alias's parent. */
+    int memory; /* For an alias: the input that its offset counts from, or -1. */
+    bl_link link;
+    bl_layout layout;
+    PyTypeObject *type;
+    bool requires_grad, is_inference;
+    uint32_t version; /* For a tensor with a counter of its own. */
+    bl_ambient ambient;
+} bl_recipe;
+
+/* What a run does with one input of the recording. */
+typedef struct bl_binding {
+    int32_t kept;
+    int slot; /* Among the graph's inputs, or -1 if the plan does not take it. */
+    int element_bytes;
+    bool is_used, is_written, is_frozen;
+    uint32_t version_moves;
+    int replacement; /* The recipe for its new `data`, or -1. */
+} bl_binding;
+
+typedef struct bl_real_binding {
+    int32_t kept;
+    int slot;
+} bl_real_binding;
+
+/* A buffer that a run fills, and under the debug setting what the real run left in it. */
+typedef struct bl_final_contents {
+    bl_node *node;
+    const void *expected;
+} bl_final_contents;
+
+struct bl_tensor_exit {
+    size_t node_count, host_step_count, native_count;
+    bl_recipe *recipes;
+    int *results; /* Recipes. */
+    bl_binding *bindings;
+    bl_final_contents *outputs, *inputs; /* `inputs` is parallel to `bindings`. */
+    int recipe_count, result_count, binding_count, output_count;
+};
+
+struct bl_tensor_program {
+    bl_plan *plan; /* NULL if nothing is computed. */
+    bl_recipe *recipes;
+    int *results;
+    bl_binding *bindings;
+    bl_real_binding *reals;
+    bl_host_step **host_steps;
+    int recipe_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
+    bool has_input_effects, is_long, has_symbols;
+    bl_tensor_summary summary;
+    bl_shapes *shapes;
+    bl_arena arena;
+};
+
+/* Runs the plan on raw buffers, with its host calls. The generator is as before if it fails. */
+bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *symbols, void *const *inputs,
+                              void *const *outputs, bool is_long, bl_error *error);
+
+/* debug.c: runs the program on the recorded call's inputs, and compares with the real run. */
+typedef struct bl_comparison bl_comparison;
+/* Takes what is needed of the graph before compilation changes it. NULL when memory ran out. */
+bl_comparison *bl_comparison_prepare(bl_tensor_recording *recording, const bl_tensor_exit *exit);
+bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording *recording,
+                            const bl_tensor_program *program, bl_error *error);
+
+#endif
