@@ -346,7 +346,7 @@ static void emit_fact(bl_shapes *shapes, const bl_fact *fact) {
     bl_shape_guard guard = guard_of(shapes, fact);
     if (fact->kind == BL_AT_LEAST && find_fact(shapes, fact->size, BL_AT_MOST, &fact->value) != NULL)
         return;
-    if (fact->kind == BL_AT_MOST && find_fact(shapes, fact->size, BL_AT_LEAST, &fact->value) != NULL)
+    if (fact->kind == BL_AT_MOST && bl_bounds_of(shapes, fact->size).low == fact->value)
         guard.relation = BL_EQUAL;
     emit(shapes, guard);
 }
