@@ -14,9 +14,6 @@ _ENUMERATIONS: dict[str, tuple[object, ...]] = {
 }
 
 
-pure_classes: set[type] = set()
-
-
 class Proxy(torch.Tensor):
     """A tensor with sizes and no data. The replay's dispatch mode answers every operator on it."""
 
@@ -24,7 +21,8 @@ class Proxy(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        raise RuntimeError(f"{func} was given a brushless proxy outside its replay")
+        # The mode has passed this operator on to a wrapper among the arguments.
+        return NotImplemented
 
 
 class Schema(NamedTuple):

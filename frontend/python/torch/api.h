@@ -115,7 +115,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(warnings_globals, "warnings", "__dict__")                                                              \
     X(probes, "brushless._probes", "")                                                                       \
     X(describe, "brushless._proxy", "describe")                                                              \
-    X(pure_classes, "brushless._proxy", "pure_classes")                                                      \
+    X(wrappers, "brushless._wrappers", "")                                                                   \
+    X(pure_classes, "brushless._wrappers", "pure_classes")                                                   \
     X(proxy_class, "brushless._proxy", "Proxy")
 
 /* Columns: field, symbol, result, parameters. None of these throws a C++ exception. */

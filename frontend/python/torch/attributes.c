@@ -26,6 +26,10 @@ static bl_input *fetched_as(const bl_tensor_recording *recording, PyObject *tens
 
 static bl_record *find_carried(bl_tensor_recording *recording, PyObject *tensor, bl_cause *cause) {
     bl_record *record = bl_record_find(recording, tensor, cause);
+    if (record != NULL && record->traced->storage == NULL) {
+        bl_blame(cause, BL_REASON_OPAQUE_TENSOR, "setting data with a %s", Py_TYPE(tensor)->tp_name);
+        return NULL;
+    }
     if (record == NULL || (record->memory != NULL && !bl_input_use(recording, record->memory, cause)))
         return NULL;
     return record;
@@ -126,7 +130,7 @@ bl_tensor_outcome bl_tensors_snapshot(bl_tensor_recording *recording, PyObject *
     uint8_t *flags = &bl_torch_thread()->autograd->flags, before = *flags;
     *flags &= ~BL_GRAD_MODE;
     PyObject *copy = record_pure_call(recording, bl_torch.clone, PyTuple_Pack(1, tensor), cause);
-    if (copy != NULL && (PyObject *)record->type != bl_torch.tensor_class) {
+    if (copy != NULL && record->type != Py_TYPE(copy)) {
         PyObject *arguments = PyTuple_Pack(3, record->type, copy, record->requires_grad ? Py_True : Py_False);
         Py_SETREF(copy, record_pure_call(recording, bl_torch.make_subclass, arguments, cause));
     }

@@ -6,6 +6,7 @@
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/replay.h"
 #include "frontend/python/torch/warnings.h"
+#include "frontend/python/torch/wrappers.h"
 
 bl_operand *bl_call_operand(const bl_recorded_call *call, PyObject *tensor) {
     for (size_t index = 0; index < call->operands.count; index++) {
@@ -33,16 +34,23 @@ static bool is_grad_enabled(void) {
     return (bl_torch_thread()->autograd->flags & BL_GRAD_MODE) != 0;
 }
 
+static bool gather_leaf(void *context, PyObject *leaf);
+
 static bool gather_tensor(bl_recorded_call *call, PyObject *tensor) {
-    if (bl_call_operand(call, tensor) != NULL)
+    if (bl_call_operand(call, tensor) != NULL || bl_call_wrapped(call, tensor) != NULL)
         return true;
     bl_record *record = bl_record_find(call->recording, tensor, call->cause);
-    if (record == NULL ||
-        (record->memory != NULL && !bl_input_use(call->recording, record->memory, call->cause)))
+    if (record == NULL)
         return false;
     if (is_grad_enabled())
         bl_record_guard_requires_grad(record);
     const bl_storage *storage = record->traced->storage;
+    if (storage == NULL) {
+        PyObject *tensors = bl_gather_wrapper(call, tensor, record);
+        return tensors != NULL && bl_visit_leaves(tensors, gather_leaf, call);
+    }
+    if (record->memory != NULL && !bl_input_use(call->recording, record->memory, call->cause))
+        return false;
     bl_operand operand = {.object = tensor,
                           .record = record,
                           .layout = bl_layout_of(record->traced),
@@ -84,8 +92,9 @@ static bool gather_leaf(void *context, PyObject *leaf) {
         return gather_tensor(call, leaf);
     if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf))
         return gather_number(call, leaf);
-    return is_immutable(leaf) || bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s is given a %s",
-                                          call->name, Py_TYPE(leaf)->tp_name);
+    return is_immutable(leaf) || (call->treatment == BL_TREAT_CONSTRUCT && bl_guard_object(call, leaf)) ||
+           bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s is given a %s", call->name,
+                    Py_TYPE(leaf)->tp_name);
 }
 
 static bool gather_arguments(bl_recorded_call *call) {
@@ -108,8 +117,12 @@ static bool gather_product(void *context, PyObject *leaf) {
     bl_dtype dtype;
     if (bl_impl_device(impl) != BL_DEVICE_CPU && bl_impl_device(impl) != BL_DEVICE_META)
         return bl_blame(call->cause, BL_REASON_FOREIGN_DEVICE, "the result of %s", call->name);
-    if (!bl_impl_is_plain(impl, &dtype))
-        return bl_blame(call->cause, BL_REASON_OPAQUE_TENSOR, "the result of %s", call->name);
+    if (bl_call_wrapped(call, leaf) != NULL)
+        return true;
+    if (!bl_impl_is_plain(impl, &dtype)) {
+        PyObject *tensors = bl_gather_made_wrapper(call, leaf);
+        return tensors != NULL && bl_visit_leaves(tensors, gather_product, call);
+    }
     return BL_APPEND(call->products, (bl_product){.object = leaf}) || bl_blame_memory(call->cause);
 }
 
@@ -127,6 +140,17 @@ static bool shares_operand_memory(const bl_recorded_call *call, PyObject *tensor
 
 /* Whether the real call left autograd's graph, and every tensor's need of a gradient, as they were. */
 static bool leaves_autograd_alone(bl_recorded_call *call) {
+    bl_reason reason = is_grad_enabled() ? BL_REASON_NEEDS_GRADIENT : BL_REASON_OPAQUE_OPERATOR;
+    for (size_t index = 0; index < call->made_wrappers.count; index++) {
+        if (bl_torch.requires_grad(bl_impl(call->made_wrappers.items[index].object)))
+            return bl_blame(call->cause, reason, "%s", call->name);
+    }
+    for (size_t index = 0; is_grad_enabled() && index < call->wrappers.count; index++) {
+        const bl_wrapped *wrapped = &call->wrappers.items[index];
+        const bl_tensor_impl *impl = bl_impl(wrapped->object);
+        if (bl_torch.requires_grad(impl) && bl_impl_version(impl) != wrapped->version)
+            return bl_blame(call->cause, reason, "%s", call->name);
+    }
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_operand *operand = &call->operands.items[index];
         bool requires_grad = bl_torch.requires_grad(bl_impl(operand->object));
@@ -190,6 +214,8 @@ static bool operand_agrees(const bl_recorded_call *call, const bl_operand *opera
 
 /* Compares the trace with what the real call did. */
 static bool trace_agrees(bl_recorded_call *call) {
+    if (!bl_wrappers_are_intact(call))
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s changes a wrapper", call->name);
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_operand *operand = &call->operands.items[index];
         const bl_input *memory = operand->record->memory;
@@ -247,7 +273,7 @@ static bool commit(bl_recorded_call *call) {
         if (moved_version(operand) && owns_version_move(call, operand))
             operand->record->counter->moves += bl_impl_version(bl_impl(operand->object)) - operand->version;
     }
-    return true;
+    return bl_commit_wrappers(call) || bl_blame_memory(call->cause);
 }
 
 static bool attempt(bl_recorded_call *call, bool (*trace)(bl_recorded_call *)) {
@@ -264,7 +290,15 @@ static bool attempt(bl_recorded_call *call, bool (*trace)(bl_recorded_call *)) {
     return false;
 }
 
+static bool has_wrappers(const bl_recorded_call *call) {
+    return call->wrappers.count > 0 || call->made_wrappers.count > 0;
+}
+
 static bool trace_natively(bl_recorded_call *call) {
+    if (has_wrappers(call)) {
+        bl_specialize_for_wrappers(call);
+        return bl_replay(call);
+    }
     if (call->treatment == BL_TREAT_ALIAS)
         return bl_trace_alias(call);
     return call->treatment == BL_TREAT_LITERAL ? bl_trace_literal(call) : bl_replay(call);
@@ -283,6 +317,11 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
     }
     if (PyErr_Occurred() || bl_reason_table[call->cause->reason].consequence != BL_HOST_CALL)
         return false;
+    /* A wrapper's dispatch may do what cannot be undone, such as a collective. */
+    if (has_wrappers(call)) {
+        call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
+        return false;
+    }
     bl_cause why = *call->cause;
     size_t step_count = recording->host_steps.count;
     if (!attempt(call, bl_trace_host_call)) {
@@ -319,8 +358,8 @@ static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     }
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_operand *operand = &call->operands.items[index];
-        recording->is_incomparable |=
-            moved_version(operand) || operand->record->is_inference || call->treatment == BL_TREAT_STATISTICS;
+        recording->is_incomparable |= moved_version(operand) || operand->record->is_inference ||
+                                      call->treatment == BL_TREAT_STATISTICS || has_wrappers(call);
     }
     return BL_TENSOR_RAN_OUTSIDE;
 }
@@ -360,6 +399,7 @@ static bl_tensor_outcome record_call(bl_recorded_call *call, PyObject *named, Py
     bl_free(call->operands.items);
     bl_free(call->varyings.items);
     bl_free(call->products.items);
+    bl_release_wrappers(call);
     *result = call->result;
     return outcome;
 }

@@ -29,6 +29,14 @@ typedef struct bl_product {
     bl_traced_tensor *traced; /* NULL for an operand. */
 } bl_product;
 
+/* A pure wrapper among the arguments or in the result. Its tensors are operands or products. */
+typedef struct bl_wrapped {
+    PyObject *object, *flattened;
+    bl_record *record;         /* NULL in the result. */
+    bl_traced_tensor *outside; /* The wrapper's own sizes and strides, with no storage. */
+    uint32_t version;
+} bl_wrapped;
+
 typedef struct bl_recorded_call {
     bl_tensor_recording *recording;
     PyObject *callable, *arguments, *keywords;
@@ -40,6 +48,7 @@ typedef struct bl_recorded_call {
     BL_ARRAY(bl_varying) varyings;
     PyObject *result; /* Of the real call. */
     BL_ARRAY(bl_product) products;
+    BL_ARRAY(bl_wrapped) wrappers, made_wrappers;
     size_t operator_count; /* How many aten operators were lowered for it. */
 } bl_recorded_call;
 

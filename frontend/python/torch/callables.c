@@ -1,5 +1,7 @@
 #include "frontend/python/torch/callables.h"
 
+#include "frontend/python/torch/wrappers.h"
+
 /* Names are separated by spaces. A function and a method of one name are treated alike. */
 static const struct {
     bl_treatment treatment;
@@ -192,7 +194,9 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
             return BL_TREAT_SIZE_PRODUCT;
     } else if (PyType_Check(callable)) {
         (void)snprintf(name, capacity, "%s", ((PyTypeObject *)callable)->tp_name);
-        return callable == bl_torch.size_class ? BL_TREAT_MAKE_SIZE : BL_TREAT_OPAQUE;
+        if (callable == bl_torch.size_class)
+            return BL_TREAT_MAKE_SIZE;
+        return bl_is_pure_wrapper((PyTypeObject *)callable) ? BL_TREAT_CONSTRUCT : BL_TREAT_OPAQUE;
     } else if (PyCFunction_Check(callable) && !is_registered_function(callable)) {
         (void)snprintf(name, capacity, "%s", function_name(callable));
     } else {

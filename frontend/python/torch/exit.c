@@ -1,7 +1,9 @@
 /* Works out how to rebuild the tensors that outlive a segment, and compiles the graph that fills them. */
 #include "codegen/compile.h"
 #include "frontend/python/torch/host_calls.h"
+#include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/program.h"
+#include "frontend/python/torch/wrappers.h"
 #include "ir/views.h"
 
 /* Below this much work, handing the GIL over and waking threads cost more than they give. */
@@ -72,6 +74,28 @@ static int add_allocation(exit_builder *builder, bl_recipe recipe, const bl_trac
     return recipe.index >= 0 ? add_recipe(builder, &recipe) : -1;
 }
 
+static int recipe_for_object(exit_builder *builder, PyObject *tensor);
+
+static PyObject *to_recipe_number(void *context, PyObject *tensor) {
+    int number = recipe_for_object(context, tensor);
+    return number >= 0 ? PyLong_FromLong(number) : NULL;
+}
+
+/* The program may have given the wrapper other tensors since it was made, so it is flattened again. */
+static int add_wrapping(exit_builder *builder, bl_recipe recipe, const bl_record *record) {
+    PyObject *flattened = bl_wrapper_flatten(record->wrapper), *numbers = NULL;
+    if (flattened != NULL && bl_forms_equal(bl_flattened_form(flattened), record->form))
+        numbers = bl_map_leaves(bl_flattened_tensors(flattened), to_recipe_number, builder);
+    recipe.kind = BL_RECIPE_WRAP;
+    recipe.wrapping = numbers != NULL ? PyTuple_Pack(2, record->form, numbers) : NULL;
+    bool is_held = recipe.wrapping != NULL && bl_recording_hold(builder->recording, recipe.wrapping);
+    Py_XDECREF(recipe.wrapping);
+    Py_XDECREF(numbers);
+    Py_XDECREF(flattened);
+    PyErr_Clear();
+    return is_held ? add_recipe(builder, &recipe) : -1;
+}
+
 /* Returns the recipe's number, or -1. */
 static int recipe_for(exit_builder *builder, const bl_record *record) {
     int number = (int)(intptr_t)bl_map_get(&builder->numbers, (uintptr_t)record) - 1;
@@ -89,6 +113,8 @@ static int recipe_for(exit_builder *builder, const bl_record *record) {
         recipe.kind = BL_RECIPE_INPUT;
         recipe.index = record->input->index;
         number = add_recipe(builder, &recipe);
+    } else if (record->wrapper != NULL) {
+        number = add_wrapping(builder, recipe, record);
     } else if (record->link == BL_LINK_NONE) {
         number = add_allocation(builder, recipe, record->traced);
     } else {
@@ -100,6 +126,18 @@ static int recipe_for(exit_builder *builder, const bl_record *record) {
     return number >= 0 && bl_map_set(&builder->numbers, (uintptr_t)record, (void *)((intptr_t)number + 1))
                ? number
                : -1;
+}
+
+static int recipe_for_object(exit_builder *builder, PyObject *tensor) {
+    bl_cause cause;
+    const bl_record *record = bl_record_find(builder->recording, tensor, &cause);
+    if (record == NULL)
+        return -1;
+    const bl_storage *storage = record->traced->storage;
+    if (builder->recording->options.debug && storage != NULL &&
+        !bl_map_set(&builder->real_storages, (uintptr_t)storage, bl_impl(tensor)->storage))
+        return -1;
+    return recipe_for(builder, record);
 }
 
 static bool bind_input(exit_builder *builder, const bl_input *input, bl_binding *binding,
@@ -131,22 +169,15 @@ static bool fill_exit(exit_builder *builder, bl_tensor_exit *exit, PyObject *con
     bl_tensor_recording *recording = builder->recording;
     bl_arena *arena = &recording->arena;
     exit->results = allocate_array(arena, NULL, count, sizeof *exit->results);
+    for (size_t index = 0; exit->results != NULL && index < count; index++) {
+        exit->results[index] = recipe_for_object(builder, tensors[index]);
+        if (exit->results[index] < 0)
+            return false;
+    }
     exit->bindings = allocate_array(arena, NULL, recording->inputs.count, sizeof *exit->bindings);
     exit->inputs = allocate_array(arena, NULL, recording->inputs.count, sizeof *exit->inputs);
     if (exit->results == NULL || exit->bindings == NULL || exit->inputs == NULL)
         return false;
-    for (size_t index = 0; recording->options.debug && index < count; index++) {
-        const bl_record *record = bl_map_get(&recording->records, (uintptr_t)tensors[index]);
-        if (record != NULL && record->traced->storage != NULL &&
-            !bl_map_set(&builder->real_storages, (uintptr_t)record->traced->storage,
-                        bl_impl(tensors[index])->storage))
-            return false;
-    }
-    for (size_t index = 0; index < count; index++) {
-        const bl_record *record = bl_map_get(&recording->records, (uintptr_t)tensors[index]);
-        if (record == NULL || (exit->results[index] = recipe_for(builder, record)) < 0)
-            return false;
-    }
     for (size_t index = 0; index < recording->inputs.count; index++) {
         if (!bind_input(builder, recording->inputs.items[index], &exit->bindings[index],
                         &exit->inputs[index]))
@@ -196,8 +227,12 @@ static bool copy_exit(bl_tensor_recording *recording, const bl_tensor_exit *exit
     program->binding_count = exit->binding_count;
     program->output_count = exit->output_count;
     program->slot_count = recording->trace.graph != NULL ? recording->trace.graph->input_count : 0;
-    for (; program->recipe_count < exit->recipe_count; program->recipe_count++)
-        Py_INCREF(program->recipes[program->recipe_count].type);
+    for (; program->recipe_count < exit->recipe_count; program->recipe_count++) {
+        const bl_recipe *recipe = &program->recipes[program->recipe_count];
+        Py_INCREF(recipe->type);
+        Py_XINCREF(recipe->wrapping);
+        program->has_wrappers |= recipe->wrapping != NULL;
+    }
     for (; (size_t)program->host_step_count < exit->host_step_count; program->host_step_count++)
         recording->host_steps.items[program->host_step_count] = NULL;
     for (; (size_t)program->real_count < recording->reals.count; program->real_count++)
@@ -207,7 +242,12 @@ static bool copy_exit(bl_tensor_recording *recording, const bl_tensor_exit *exit
             program->bindings[index].version_moves > 0 || program->bindings[index].replacement >= 0;
     program->summary.native_ops = (int)exit->native_count;
     program->summary.host_ops = (int)exit->host_step_count;
-    return true;
+    size_t test_count = recording->object_guards.count;
+    program->object_tests = PyTuple_New((Py_ssize_t)test_count);
+    for (size_t index = 0; program->object_tests != NULL && index < test_count; index++)
+        PyTuple_SET_ITEM(program->object_tests, index, Py_NewRef(recording->object_guards.items[index].test));
+    PyErr_Clear();
+    return program->object_tests != NULL;
 }
 
 /* Only now is it known which parameters the segment leaves alone. Optimization folds the nodes again. */
@@ -295,8 +335,11 @@ void bl_tensor_program_destroy(bl_tensor_program *program) {
         return;
     if (program->plan != NULL)
         bl_plan_destroy(program->plan);
-    for (int index = 0; index < program->recipe_count; index++)
+    for (int index = 0; index < program->recipe_count; index++) {
         Py_DECREF(program->recipes[index].type);
+        Py_XDECREF(program->recipes[index].wrapping);
+    }
+    Py_XDECREF(program->object_tests);
     for (int index = 0; index < program->host_step_count; index++)
         bl_host_step_destroy(program->host_steps[index]);
     bl_shapes_release(program->shapes);

@@ -196,6 +196,26 @@ static intptr_t inputs_interfere(const bl_tensor_program *program, const intptr_
     return interfere;
 }
 
+static intptr_t passes_test(PyObject *test, PyObject *object) {
+    int32_t functions = bl_torch_disable_functions();
+    PyObject *answer = PyObject_CallOneArg(test, object);
+    bl_torch_restore_functions(functions);
+    if (answer == NULL && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
+        PyErr_SetInterrupt();
+    PyErr_Clear();
+    Py_XDECREF(answer);
+    return answer == Py_True;
+}
+
+static void emit_object_guard(const emitter *out, const bl_object_guard *guard) {
+    const bl_recorder_hooks *hooks = &out->recording->hooks;
+    bl_register arguments[] = {bl_check_address(out->check, guard->test),
+                               hooks->source_register(hooks->context, guard->source)};
+    guard_word(
+        out, bl_check_call(out->check, (bl_check_helper)passes_test, arguments, BL_COUNT_OF(arguments)), true,
+        label_fact(out, hooks->source_name(hooks->context, guard->source), "has the same metadata", ""));
+}
+
 void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *program, bl_check *check) {
     const emitter out = {recording, program, check};
     bool changes_inputs = false;
@@ -204,6 +224,8 @@ void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *pr
         emit_input(&out, recording->inputs.items[index], binding);
         changes_inputs |= binding != NULL && (binding->is_written || binding->replacement >= 0);
     }
+    for (size_t index = 0; index < recording->object_guards.count; index++)
+        emit_object_guard(&out, &recording->object_guards.items[index]);
     if (changes_inputs) {
         bl_register arguments[] = {bl_check_address(check, program), BL_CHECK_KEPT};
         guard_word(&out,

@@ -63,20 +63,12 @@ void bl_host_step_destroy(bl_host_step *step) {
 
 /* Recording. */
 
-static bool is_other_than(void *tensor, PyObject *leaf) {
-    return leaf != tensor;
-}
-
-static bool holds(PyObject *tree, PyObject *tensor) {
-    return !bl_visit_leaves(tree, is_other_than, tensor);
-}
-
 /* An inference tensor has no version counter to tell. Fused optimizers and _foreach write more than one list.
  */
 static bool may_write(const bl_recorded_call *call, const bl_operand *operand) {
     PyObject *tensor = operand->object;
     if (bl_impl_version(bl_impl(tensor)) != operand->version ||
-        holds(bl_call_argument(call, PY_SSIZE_T_MAX, "out"), tensor))
+        bl_tree_holds(bl_call_argument(call, PY_SSIZE_T_MAX, "out"), tensor))
         return true;
     if (call->treatment == BL_TREAT_STATISTICS)
         return tensor == bl_call_argument(call, 3, "running_mean") ||
@@ -89,10 +81,11 @@ static bool may_write(const bl_recorded_call *call, const bl_operand *operand) {
                    : name[length - 1] == '_';
     if (is_in_place && !is_special && name[0] == '_' && strncmp(name, "_foreach_", strlen("_foreach_")) != 0)
         return true;
-    if (is_in_place && holds(bl_call_argument(call, 0, "input"), tensor))
+    if (is_in_place && bl_tree_holds(bl_call_argument(call, 0, "input"), tensor))
         return true;
     /* Operators of torch.ops give their `out` tensors many names, and all hand them back. */
-    return operand->record->is_inference && holds(call->keywords, tensor) && holds(call->result, tensor);
+    return operand->record->is_inference && bl_tree_holds(call->keywords, tensor) &&
+           bl_tree_holds(call->result, tensor);
 }
 
 static const bl_size *byte_count(bl_shapes *shapes, const bl_node *node) {

@@ -37,6 +37,14 @@ bool bl_visit_leaves(PyObject *tree, bl_leaf_visitor visitor, void *context) {
     return tree == NULL || visit(tree, visitor, context, 0);
 }
 
+static bool is_other_than(void *wanted, PyObject *leaf) {
+    return leaf != wanted;
+}
+
+bool bl_tree_holds(PyObject *tree, PyObject *leaf) {
+    return !bl_visit_leaves(tree, is_other_than, leaf);
+}
+
 static PyObject *map_sequence(PyObject *tree, bl_leaf_mapper mapper, void *context) {
     Py_ssize_t count = PySequence_Fast_GET_SIZE(tree);
     PyObject *copy = PyTuple_Check(tree) ? PyTuple_New(count) : PyList_New(count);

@@ -12,6 +12,7 @@ typedef PyObject *(*bl_leaf_mapper)(void *context, PyObject *leaf);
 
 /* `tree` may be NULL. False if the visitor stopped, or the nesting is too deep, as it is in a cycle. */
 bool bl_visit_leaves(PyObject *tree, bl_leaf_visitor visitor, void *context);
+bool bl_tree_holds(PyObject *tree, PyObject *leaf);
 /* A copy with other leaves, in which every kind of tuple is a plain one. The tree has passed a visit. */
 PyObject *bl_map_leaves(PyObject *tree, bl_leaf_mapper mapper, void *context);
 /* Calls with mapped arguments. `keywords` may be NULL. */

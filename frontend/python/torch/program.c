@@ -3,6 +3,7 @@
 
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/host_calls.h"
+#include "frontend/python/torch/leaves.h"
 
 enum {
     LOCAL_WORDS = 512,
@@ -133,7 +134,43 @@ static PyObject *make_alias(const program_run *run, const bl_recipe *recipe, con
     return alias;
 }
 
+static PyObject *from_recipe_number(void *context, PyObject *number) {
+    const program_run *run = context;
+    return Py_NewRef(run->objects[PyLong_AsLong(number)]);
+}
+
+static PyObject *make_wrapper(program_run *run, const bl_recipe *recipe) {
+    bl_extents scratch;
+    const bl_extents *extents = bl_layout_evaluate(&recipe->layout, run->symbols, &scratch);
+    if (extents == NULL)
+        return PyErr_Format(PyExc_OverflowError, "the size of a %s overflows", recipe->type->tp_name);
+    int rank = recipe->layout.shape.rank;
+    bl_ambient saved;
+    bl_ambient_enter(&recipe->ambient, &saved);
+    PyObject *wrapper =
+        PyObject_CallMethod(bl_torch.wrappers, "unflatten", "ONNN", PyTuple_GET_ITEM(recipe->wrapping, 0),
+                            bl_map_leaves(PyTuple_GET_ITEM(recipe->wrapping, 1), from_recipe_number, run),
+                            bl_extents_tuple(extents->sizes, rank), bl_extents_tuple(extents->strides, rank));
+    bl_ambient_leave(&saved);
+    return wrapper;
+}
+
+/* A class may look at its tensors' values, so wrappers are made last. By then nothing can be undone, and an
+ * exception from __tensor_unflatten__ goes to the caller. */
+static bool make_wrappers(program_run *run) {
+    for (int index = 0; index < run->program->recipe_count; index++) {
+        if (run->program->recipes[index].kind != BL_RECIPE_WRAP)
+            continue;
+        Py_SETREF(run->objects[index], make_wrapper(run, &run->program->recipes[index]));
+        if (run->objects[index] == NULL)
+            return false;
+    }
+    return true;
+}
+
 static PyObject *follow_recipe(const program_run *run, const bl_recipe *recipe) {
+    if (recipe->kind == BL_RECIPE_WRAP)
+        return Py_NewRef(Py_None);
     if (recipe->kind == BL_RECIPE_INPUT)
         return Py_NewRef(run->fetched[recipe->index]);
     bl_extents scratch;
@@ -180,8 +217,12 @@ static bool run_program(program_run *run, const intptr_t *kept, PyObject **resul
     if (succeeded && program->plan != NULL)
         succeeded = bl_program_run_plan(program, run->symbols, run->inputs, run->outputs, run->is_long,
                                         NULL) == BL_OK;
+    if (!succeeded && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
+        PyErr_Clear();
     if (succeeded && program->has_input_effects)
         apply_input_effects(run);
+    if (succeeded && program->has_wrappers)
+        succeeded = make_wrappers(run);
     for (int index = 0; succeeded && index < program->result_count; index++)
         results[index] = Py_NewRef(run->objects[program->results[index]]);
     for (int index = 0; index < built; index++)
@@ -208,7 +249,6 @@ bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symb
     bool succeeded = run_program(&run, kept, results);
     if (words != local)
         bl_free((void *)words);
-    if (!succeeded && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
-        PyErr_Clear();
+
     return succeeded;
 }

@@ -7,7 +7,7 @@
 
 /* How a run comes by one tensor object. A recipe refers only to earlier ones. */
 typedef struct bl_recipe {
-    enum { BL_RECIPE_INPUT, BL_RECIPE_ALLOCATE, BL_RECIPE_ALIAS } kind;
+    enum { BL_RECIPE_INPUT, BL_RECIPE_ALLOCATE, BL_RECIPE_ALIAS, BL_RECIPE_WRAP } kind;
     int index;  /* Of the input, of the graph's output, or of the recipe for the alias's parent. */
     int memory; /* For an alias: the input that its offset counts from, or -1. */
     bl_link link;
@@ -16,6 +16,7 @@ typedef struct bl_recipe {
     bool requires_grad, is_inference;
     uint32_t version; /* For a tensor with a counter of its own. */
     bl_ambient ambient;
+    PyObject *wrapping; /* For a wrapper: its form, and a tuple of the recipes for its tensors. */
 } bl_recipe;
 
 /* What a run does with one input of the recording. */
@@ -55,8 +56,9 @@ struct bl_tensor_program {
     bl_binding *bindings;
     bl_real_binding *reals;
     bl_host_step **host_steps;
+    PyObject *object_tests; /* A tuple, which the check points into.  */
     int recipe_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
-    bool has_input_effects, is_long, has_symbols;
+    bool has_input_effects, has_wrappers, is_long, has_symbols;
     bl_tensor_summary summary;
     bl_shapes *shapes;
     bl_arena arena;

@@ -43,6 +43,7 @@ void bl_tensors_end(bl_tensor_recording *recording) {
     bl_free((void *)recording->held.items);
     bl_free((void *)recording->inputs.items);
     bl_free(recording->reals.items);
+    bl_free(recording->object_guards.items);
     bl_free((void *)recording->host_steps.items);
     bl_map_free(&recording->records);
     bl_arena_free(&recording->arena);
@@ -129,7 +130,7 @@ static bool link_record(bl_tensor_recording *recording, bl_record *record, PyObj
         record->memory = parent->memory;
         record->parent = parent->link == BL_LINK_VIEW ? parent->parent : parent;
         record->link = is_view(tensor) ? BL_LINK_VIEW : shares_counter ? BL_LINK_DETACHED : BL_LINK_DATA;
-    } else if (is_view(tensor)) {
+    } else if (record->traced->storage != NULL && is_view(tensor)) {
         record->parent = add_unseen_base(recording, record);
         record->link = BL_LINK_VIEW;
     }

@@ -48,6 +48,8 @@ typedef struct bl_record {
     PyTypeObject *type;
     bool requires_grad, is_inference;
     bl_ambient ambient; /* The state in which it was made. */
+    PyObject *form;     /* Of a pure wrapper, once it is guarded. */
+    PyObject *wrapper;  /* The object itself, if it is a wrapper made in the segment. Borrowed. */
 } bl_record;
 
 /* A Python float that changes between calls. */
@@ -57,6 +59,12 @@ typedef struct bl_real_input {
     int slot;
     double value;
 } bl_real_input;
+
+/* A guard that calls Python: `test(source)` must be True. */
+typedef struct bl_object_guard {
+    bl_source_id source;
+    PyObject *test;
+} bl_object_guard;
 
 typedef struct bl_host_step bl_host_step;
 
@@ -72,6 +80,7 @@ struct bl_tensor_recording {
     size_t calls_since_sweep;
     BL_ARRAY(bl_input *) inputs;
     BL_ARRAY(bl_real_input) reals;
+    BL_ARRAY(bl_object_guard) object_guards;
     BL_ARRAY(bl_host_step *) host_steps;
     size_t operation_count, native_count;
     /* For the debug setting. */

@@ -4,6 +4,7 @@
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/symbolic.h"
 #include "frontend/python/torch/warnings.h"
+#include "frontend/python/torch/wrappers.h"
 
 /* brushless._proxy.Schema, and the rule for it. Operators are never unloaded, so neither are these. */
 typedef struct schema {
@@ -21,7 +22,7 @@ typedef struct replay {
     bl_map stand_ins; /* By the address of a real argument. */
     bl_map proxies;   /* By the address of a traced tensor. */
     PyObject *alive;  /* A list of all the objects in those maps. */
-    size_t product_count;
+    size_t product_count, wrapper_count;
     bool has_failed;
 } replay;
 
@@ -98,6 +99,58 @@ static PyObject *add_proxy(replay *state, bl_traced_tensor *traced, bool require
     return PyErr_NoMemory();
 }
 
+static bool convert(replay *state, PyObject *object, bl_aten_value *value);
+static PyObject *stand_in_for(void *context, PyObject *leaf);
+
+/* The sizes and strides of a wrapper of proxies. */
+static bl_traced_tensor *outside_of(replay *state, PyObject *wrapper) {
+    PyObject *extents = bl_wrappers_call("extents", "(O)", wrapper);
+    bl_aten_value value;
+    bool is_read =
+        extents != NULL && convert(state, extents, &value) && value.list.items[0].list.count <= BL_MAX_RANK;
+    Py_XDECREF(extents);
+    bl_traced_tensor *outside =
+        is_read ? bl_arena_allocate(&state->call->recording->arena, sizeof *outside) : NULL;
+    if (outside == NULL)
+        return NULL;
+    const bl_aten_value *sizes = &value.list.items[0], *strides = &value.list.items[1];
+    outside->shape.rank = sizes->list.count;
+    outside->layout.offset = value.list.items[2].integer;
+    for (int axis = 0; axis < outside->shape.rank; axis++) {
+        outside->shape.sizes[axis] = sizes->list.items[axis].integer;
+        outside->layout.strides[axis] = strides->list.items[axis].integer;
+    }
+    return outside;
+}
+
+static PyObject *wrap_proxies(replay *state, const bl_wrapped *wrapped) {
+    bl_shapes *shapes = state->trace->graph->shapes;
+    const bl_traced_tensor *wanted = wrapped->outside;
+    PyObject *tensors = bl_map_leaves(bl_flattened_tensors(wrapped->flattened), stand_in_for, state);
+    PyObject *sizes =
+        tensors != NULL ? symbolic_tuple(shapes, wanted->shape.sizes, wanted->shape.rank) : NULL;
+    PyObject *strides =
+        sizes != NULL ? symbolic_tuple(shapes, wanted->layout.strides, wanted->shape.rank) : NULL;
+    PyObject *wrapper = strides != NULL
+                            ? bl_wrappers_call("unflatten", "(OOOO)", bl_flattened_form(wrapped->flattened),
+                                               tensors, sizes, strides)
+                            : NULL;
+    Py_XDECREF(tensors);
+    Py_XDECREF(sizes);
+    Py_XDECREF(strides);
+    /* A class may take its sizes from its tensors, whose symbols are not the wrapper's. */
+    const bl_traced_tensor *outside = wrapper != NULL ? outside_of(state, wrapper) : NULL;
+    bool agrees = outside != NULL && outside->shape.rank == wanted->shape.rank;
+    for (int axis = 0; agrees && axis < wanted->shape.rank; axis++)
+        agrees = bl_shapes_decide(shapes, outside->shape.sizes[axis], BL_EQUAL, wanted->shape.sizes[axis]);
+    if (agrees)
+        return wrapper;
+    Py_XDECREF(wrapper);
+    return PyErr_Occurred() ? NULL
+                            : PyErr_Format(PyExc_TypeError, "__tensor_unflatten__ does not rebuild the %s",
+                                           Py_TYPE(wrapped->object)->tp_name);
+}
+
 static PyObject *stand_in_for(void *context, PyObject *leaf) {
     replay *state = context;
     PyObject *stand_in = bl_map_get(&state->stand_ins, (uintptr_t)leaf);
@@ -106,7 +159,10 @@ static PyObject *stand_in_for(void *context, PyObject *leaf) {
     bl_shapes *shapes = state->trace->graph->shapes;
     const bl_operand *operand = bl_call_operand(state->call, leaf);
     const bl_varying *varying = bl_call_varying(state->call, leaf);
-    if (operand != NULL)
+    const bl_wrapped *wrapped = bl_call_wrapped(state->call, leaf);
+    if (wrapped != NULL)
+        stand_in = wrap_proxies(state, wrapped);
+    else if (operand != NULL)
         stand_in = add_proxy(state, operand->record->traced, operand->record->requires_grad);
     else if (varying != NULL && varying->size != NULL)
         stand_in = bl_symbolic_integer(shapes, varying->size);
@@ -120,8 +176,6 @@ static PyObject *stand_in_for(void *context, PyObject *leaf) {
     Py_XDECREF(stand_in);
     return PyErr_Occurred() ? NULL : PyErr_NoMemory();
 }
-
-static bool convert(replay *state, PyObject *object, bl_aten_value *value);
 
 static bool convert_list(replay *state, PyObject *list, bl_aten_value *value) {
     Py_ssize_t count = PySequence_Fast_GET_SIZE(list);
@@ -334,6 +388,10 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     const schema *operator= state != NULL ? schema_of(function) : NULL;
     if (operator== NULL)
         return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_RuntimeError, "no replay is under way");
+    for (Py_ssize_t index = 0; PyTuple_Check(types) && index < PyTuple_GET_SIZE(types); index++) {
+        if (PyTuple_GET_ITEM(types, index) != bl_torch.proxy_class)
+            return Py_NewRef(Py_NotImplemented);
+    }
     if (strcmp(operator->space, "aten") != 0)
         return give_up(state, operator, BL_REASON_IRREVERSIBLE_OPERATOR, "");
     if (state->has_failed || operator->rule == NULL)
@@ -385,12 +443,36 @@ static PyObject *run_under_mode(replay *state) {
     return result;
 }
 
+static bool match_product(void *context, PyObject *leaf);
+
+static bool match_wrapper(replay *state, PyObject *wrapper) {
+    bl_recorded_call *call = state->call;
+    for (size_t index = 0; index < call->wrappers.count; index++) {
+        PyObject *real = call->wrappers.items[index].object;
+        if (bl_map_get(&state->stand_ins, (uintptr_t)real) == wrapper)
+            return bl_tree_holds(call->result, real) || call->made_wrappers.count > 0;
+    }
+    if (state->wrapper_count == call->made_wrappers.count)
+        return false;
+    bl_wrapped *made = &call->made_wrappers.items[state->wrapper_count++];
+    PyObject *flattened = bl_wrapper_flatten(wrapper);
+    made->outside = flattened != NULL ? outside_of(state, wrapper) : NULL;
+    bool matches = made->outside != NULL &&
+                   bl_forms_equal(bl_flattened_form(flattened), bl_flattened_form(made->flattened)) &&
+                   bl_visit_leaves(bl_flattened_tensors(flattened), match_product, state);
+    Py_XDECREF(flattened);
+    return matches;
+}
+
 /* Pairs the next tensor of the real result with the replay's. */
 static bool match_product(void *context, PyObject *leaf) {
     replay *state = context;
     bl_recorded_call *call = state->call;
     if (leaf == Py_None)
         return true;
+    if (bl_torch_is_tensor(leaf) && (PyObject *)Py_TYPE(leaf) != bl_torch.proxy_class &&
+        (bl_impl(leaf)->keys & bl_torch.python_keys) != 0)
+        return match_wrapper(state, leaf);
     bl_aten_value value;
     if (state->product_count == call->products.count || !bl_torch_is_tensor(leaf) ||
         !convert_tensor(state, leaf, &value))
@@ -453,13 +535,14 @@ static bool replay_and_match(replay *state) {
         Py_XDECREF(result);
         return false;
     }
-    bool matches =
-        bl_visit_leaves(result, match_product, state) && state->product_count == call->products.count;
+    bool matches = bl_visit_leaves(result, match_product, state) &&
+                   state->product_count == call->products.count &&
+                   state->wrapper_count == call->made_wrappers.count;
     Py_DECREF(result);
     if (!matches)
         return bl_blame(call->cause, BL_REASON_REPLAY_MISMATCH, "%s", call->name);
     /* Whatever it did, it did not do it through aten. */
-    if (call->operator_count == 0 && call->products.count == 0)
+    if (call->operator_count == 0 && call->products.count == 0 && !bl_torch_is_tensor(call->result))
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s", call->name);
     if (!pin_reals(state) || (call->treatment == BL_TREAT_ONE_HOT && !require_classes(call)) ||
         bl_shapes_error(call->recording->shapes)->status != BL_OK)

@@ -1,0 +1,39 @@
+/* Wrapper subclasses that are known to be pure. A call on one is replayed on a wrapper of proxies, so what is
+ * recorded are the operators that come out below it. brushless/_wrappers.py speaks the flattening protocol.
+ */
+#ifndef BL_FRONTEND_PYTHON_TORCH_WRAPPERS_H
+#define BL_FRONTEND_PYTHON_TORCH_WRAPPERS_H
+
+#include "frontend/python/torch/call.h"
+
+/* Calls a function of brushless._wrappers. Clears any exception that may be swallowed. */
+PyObject *bl_wrappers_call(const char *function, const char *format, ...);
+bool bl_is_pure_wrapper(PyTypeObject *type);
+/* A pair of the wrapper's form and a tuple of its tensors, or NULL. */
+PyObject *bl_wrapper_flatten(PyObject *wrapper);
+
+static inline PyObject *bl_flattened_form(PyObject *flattened) {
+    return PyTuple_GET_ITEM(flattened, 0);
+}
+
+static inline PyObject *bl_flattened_tensors(PyObject *flattened) {
+    return PyTuple_GET_ITEM(flattened, 1);
+}
+
+bool bl_forms_equal(PyObject *actual, PyObject *expected);
+
+/* Adds a wrapper among the arguments, and guards its form. Returns its tensors, or NULL with the cause. */
+PyObject *bl_gather_wrapper(bl_recorded_call *call, PyObject *wrapper, bl_record *record);
+/* Adds a wrapper in the real result, in the same way. */
+PyObject *bl_gather_made_wrapper(bl_recorded_call *call, PyObject *wrapper);
+const bl_wrapped *bl_call_wrapped(const bl_recorded_call *call, PyObject *wrapper);
+/* Guards any object that a constructor is given. */
+bool bl_guard_object(bl_recorded_call *call, PyObject *object);
+/* Guards that every size keeps its value, if some wrapper in the call cannot take symbolic ones. */
+void bl_specialize_for_wrappers(const bl_recorded_call *call);
+/* Whether the wrappers among the arguments still hold what they did. */
+bool bl_wrappers_are_intact(const bl_recorded_call *call);
+bool bl_commit_wrappers(bl_recorded_call *call);
+void bl_release_wrappers(bl_recorded_call *call);
+
+#endif
