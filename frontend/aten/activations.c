@@ -140,7 +140,7 @@ static bl_node *hardsigmoid(bl_lowering *call, bl_node *const *x) {
 }
 
 static bl_node *hardsigmoid_backward(bl_lowering *call, bl_node *const *x) {
-    return keep(call, under(call, absolute(call, x[1]), 3), scale(call, x[0], 1.0 / 6));
+    return keep(call, under(call, absolute(call, x[1]), 3), scale(call, x[0], 1.0F / 6));
 }
 
 static bl_node *hardswish(bl_lowering *call, bl_node *const *x) {
@@ -228,6 +228,17 @@ static bl_node *dropout_backward(bl_lowering *call, bl_node *const *x) {
     return multiply(call, multiply(call, x[0], x[1]), x[2]);
 }
 
+static void prelu_backward(bl_lowering *call) {
+    bl_node *gradient = wide_at(call, 0);
+    bl_node *x = wide_at(call, 1);
+    bl_node *is_positive = above(call, x, 0);
+    bl_node *of_input = choose(call, is_positive, gradient, multiply(call, gradient, wide_at(call, 2)));
+    bl_access layout = bl_layout_preserved(call, tensor_at(call, 1));
+    bl_give(call, of_input, tensor_at(call, 1)->dtype, &layout);
+    bl_give(call, replace(call, is_positive, 0, multiply(call, x, gradient)), tensor_at(call, 1)->dtype,
+            &layout);
+}
+
 const bl_aten_rule bl_activation_rules[] = {
     BL_POINTWISE("relu", "O", relu, 0, 0),
     BL_POINTWISE("threshold", "ONN", threshold, 0, 0),
@@ -263,6 +274,7 @@ const bl_aten_rule bl_activation_rules[] = {
     BL_POINTWISE("log_sigmoid_backward", "OOO", log_sigmoid_backward, 0, BL_RULE_LIKE_SELF),
     BL_RULE("glu", "TI", glu),
     BL_RULE("glu_backward", "TTI", glu_backward),
-    BL_POINTWISE("native_dropout_backward", "OON", dropout_backward, 0, 0),
+    BL_POINTWISE("native_dropout_backward", "OON", dropout_backward, 0, BL_RULE_TO_FLOAT),
+    BL_RULE("_prelu_kernel_backward", "TTT", prelu_backward),
     {0},
 };

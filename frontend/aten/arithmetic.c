@@ -140,6 +140,8 @@ static bl_node *power_of_number(bl_lowering *call, bl_node *const *x) {
     for (int exponent = -2; exponent <= 3; exponent++) {
         if (!bl_always_is(call, 1, exponent))
             continue;
+        if (exponent == -2 && call->common_dtype == BL_BFLOAT16)
+            return reciprocal(call, round_to(call, square(call, x[0]), BL_BFLOAT16));
         if (exponent == 3 && call->common_dtype == BL_BFLOAT16)
             return multiply(call, round_to(call, square(call, x[0]), BL_BFLOAT16), x[0]);
         return exponent < 0 ? reciprocal(call, whole_power(call, x[0], -exponent))
@@ -244,7 +246,8 @@ static bl_node *add_combined(bl_lowering *call, bl_node *const *x) {
 }
 
 static bl_node *times_logarithm(bl_lowering *call, bl_node *const *x) {
-    bl_node *product = multiply(call, x[0], unary(call, op_of(call), x[1]));
+    bl_node *product =
+        multiply(call, x[0], round_to(call, unary(call, op_of(call), x[1]), call->common_dtype));
     return choose(call, is_nan(call, x[1]), x[1], replace(call, equals(call, x[0], 0), 0, product));
 }
 
@@ -276,7 +279,8 @@ static bl_node *sinc(bl_lowering *call, bl_node *const *x) {
 }
 
 static bl_node *entropy(bl_lowering *call, bl_node *const *x) {
-    bl_node *inside = multiply(call, negate(call, x[0]), logarithm(call, x[0]));
+    bl_node *inside =
+        multiply(call, negate(call, x[0]), round_to(call, logarithm(call, x[0]), call->common_dtype));
     return replace(call, under(call, x[0], 0), -INFINITY, replace(call, equals(call, x[0], 0), 0, inside));
 }
 
@@ -290,6 +294,23 @@ static bl_node *to_radians(bl_lowering *call, bl_node *const *x) {
 
 static bl_node *to_degrees(bl_lowering *call, bl_node *const *x) {
     return scale(call, x[0], 180 / M_PI);
+}
+
+static bl_node *multivariate_log_gamma(bl_lowering *call, bl_node *const *x) {
+    enum { MOST_VARIABLES = 16 };
+    int64_t count = integer_at(call, 1);
+    if (count > MOST_VARIABLES || is_half(call->common_dtype))
+        return bl_decline(call, "it has many variables, or takes halves");
+    bl_node *total = constant(call, x[0], (double)(count * (count - 1)) * log(M_PI) / 4);
+    for (int64_t index = 0; index < count; index++)
+        total = add(call, total, unary(call, BL_OP_LGAMMA, shift(call, x[0], (double)index * -0.5)));
+    return total;
+}
+
+static bl_node *times_power_of_two(bl_lowering *call, bl_node *const *x) {
+    if (tensor_at(call, 1) == NULL || tensor_at(call, 1)->dtype != call->common_dtype)
+        return bl_decline(call, "its exponent has another dtype");
+    return multiply(call, x[0], round_to(call, unary(call, BL_OP_EXP2, x[1]), call->common_dtype));
 }
 
 #define MATH(name, op) BL_POINTWISE(name, "O", apply_unary, BL_OP_##op, BL_RULE_TO_FLOAT)
@@ -408,5 +429,7 @@ const bl_aten_rule bl_arithmetic_rules[] = {
     BL_POINTWISE("sinc", "O", sinc, 0, BL_RULE_TO_FLOAT),
     BL_POINTWISE("deg2rad", "O", to_radians, 0, BL_RULE_TO_FLOAT | BL_RULE_LIKE_SELF),
     BL_POINTWISE("rad2deg", "O", to_degrees, 0, BL_RULE_TO_FLOAT | BL_RULE_LIKE_SELF),
+    BL_POINTWISE("mvlgamma", "OI", multivariate_log_gamma, 0, BL_RULE_TO_FLOAT | BL_RULE_CONTIGUOUS),
+    BL_POINTWISE("ldexp", "OO", times_power_of_two, 0, BL_RULE_TO_FLOAT),
     {0},
 };

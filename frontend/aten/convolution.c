@@ -76,8 +76,15 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
 
 static bl_access image_layout(bl_lowering *call, const bl_shape *shape, const bl_traced_tensor *image,
                               const bl_traced_tensor *filters) {
-    return bl_layout_image(
-        call, shape, bl_suggests_channels_last(call, image) || bl_suggests_channels_last(call, filters));
+    if (shape->rank != 3)
+        return bl_layout_image(
+            call, shape, bl_suggests_channels_last(call, image) || bl_suggests_channels_last(call, filters));
+    /* Eager makes a signal contiguous, and convolves it as an image of one row. */
+    bl_traced_tensor row = *filters;
+    bl_insert_axis(call, &row.shape, &row.layout, 2, fixed(call, 1),
+                   times(call, row.shape.sizes[2], row.layout.strides[2]));
+    return bl_layout_ordered(call, shape,
+                             bl_suggests_channels_last(call, &row) ? (int[]){0, 2, 1} : (int[]){0, 1, 2});
 }
 
 static bl_node *transposed_convolution(bl_lowering *call, const bl_sliding *sliding) {
@@ -178,7 +185,7 @@ static bl_shape read_patches(bl_lowering *call, const bl_shape *image, int place
     bl_integers_at(call, place + 2, 2, sliding->window.padding);
     bl_integers_at(call, place + 3, 2, sliding->window.strides);
     bl_shape columns = *image;
-    if (!expect(call, image->rank >= 3 && !is_empty(call, image)) ||
+    if (!expect(call, image->rank >= 3 && !size_is(call, image->sizes[image->rank - 3], 0)) ||
         !bl_count_windows(call, sliding, image, false))
         return columns;
     columns.rank--;

@@ -185,7 +185,8 @@ static bl_node *edge_sources(bl_lowering *call, const bl_shape *shape, int axis,
     const bl_size *size = shape->sizes[axis];
     const bl_size *padded = plus(call, size, plus(call, before, after));
     bool reflects = call->rule->variant == REFLECT;
-    if (!expect(call, !is_empty(call, shape) && below(call, fixed(call, 0), padded) &&
+    bl_shape one = bl_without_axes(shape, axis > 1 ? 1 : 0);
+    if (!expect(call, !is_empty(call, &one) && below(call, fixed(call, 0), padded) &&
                           (!reflects || (below(call, before, size) && below(call, after, size)))))
         return NULL;
     bl_node *last = size_node(call, minus(call, size, fixed(call, 1)), BL_INT64);
@@ -363,6 +364,66 @@ static void channel_shuffle(bl_lowering *call) {
             self);
 }
 
+static void rotate_quarters(bl_lowering *call) {
+    const bl_traced_tensor *self = tensor_at(call, 0);
+    if (!expect(call, length_at(call, 2) == 2))
+        return;
+    int first = bl_wrap_axis(call, item_at(call, 2, 0)->integer, self->shape.rank);
+    int second = bl_wrap_axis(call, item_at(call, 2, 1)->integer, self->shape.rank);
+    int64_t quarters = integer_at(call, 1) & 3;
+    unsigned reversed =
+        (quarters >= 2 ? 1U << first : 0) | (quarters == 1 || quarters == 2 ? 1U << second : 0);
+    bl_node *x = bl_flip(call, value_at(call, 0), reversed);
+    bl_access layout =
+        quarters == 0 ? bl_layout_contiguous(call, &self->shape) : bl_layout_preserved(call, self);
+    if (quarters % 2 == 1) {
+        x = bl_transpose(call, x, first, second);
+        const bl_size *stride = layout.strides[first];
+        layout.strides[first] = layout.strides[second];
+        layout.strides[second] = stride;
+    }
+    bl_give(call, x, self->dtype, &layout);
+}
+
+static bl_shape as_matrix(bl_lowering *call, int index) {
+    bl_shape shape = item_at(call, 0, index)->tensor->shape;
+    while (shape.rank < 2)
+        bl_insert_axis(call, &shape, NULL, 0, fixed(call, 1), NULL);
+    return shape;
+}
+
+static void block_diagonal(bl_lowering *call) {
+    bl_shape whole = {2, {fixed(call, 0), fixed(call, 0)}};
+    for (int index = 0; index < length_at(call, 0); index++)
+        for (int axis = 0; axis < 2; axis++)
+            whole.sizes[axis] = plus(call, whole.sizes[axis], as_matrix(call, index).sizes[axis]);
+    bl_dtype dtype = promote_list(call);
+    bl_node *result = filled(call, dtype, &whole, 0);
+    bl_access corner = bl_access_dense(call->shapes, &whole);
+    for (int index = 0; index < length_at(call, 0); index++) {
+        bl_shape shape = as_matrix(call, index);
+        bl_node *block = reshape(call, bl_operand(call, item_at(call, 0, index), dtype), &shape);
+        result = bl_graph_update(call->graph, result, block, &corner);
+        corner.offset = plus(call, corner.offset,
+                             plus(call, times(call, shape.sizes[0], whole.sizes[1]), shape.sizes[1]));
+    }
+    bl_give(call, result, dtype, NULL);
+}
+
+static void unfold_backward(bl_lowering *call) {
+    bl_shape shape = bl_shape_at(call, 1);
+    bl_node *gradient = wide_at(call, 0);
+    if (gradient == NULL || !expect(call, shape.rank > 0 && gradient->shape.rank == shape.rank + 1))
+        return;
+    int axis = axis_at(call, 2, shape.rank);
+    bl_access windows = bl_access_dense(call->shapes, &shape);
+    windows.strides[shape.rank] = windows.strides[axis];
+    windows.strides[axis] = times(call, windows.strides[axis], size_at(call, 4));
+    bl_node *result = bl_graph_scatter(call->graph, filled(call, gradient->dtype, &shape, 0), gradient,
+                                       filled(call, BL_INT64, &gradient->shape, 0), &windows, BL_OP_ADD);
+    bl_give(call, result, tensor_at(call, 0)->dtype, NULL);
+}
+
 const bl_aten_rule bl_copy_rules[] = {
     BL_RULE("clone", "Ts", duplicate),
     BL_RULE("lift_fresh_copy", "T", duplicate),
@@ -416,5 +477,8 @@ const bl_aten_rule bl_copy_rules[] = {
     BL_RULE("slice_backward", "TLIIII", view_backward),
     BL_RULE("select_backward", "TLII", view_backward),
     BL_RULE("diagonal_backward", "TLIII", view_backward),
+    BL_RULE("rot90", "TIL", rotate_quarters),
+    BL_RULE("block_diag", "V", block_diagonal),
+    BL_RULE("unfold_backward", "TLIII", unfold_backward),
     {0},
 };

@@ -2,6 +2,8 @@
 #include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
 
+#include <stdlib.h>
+
 /* What a factory fills its result with. The first two are the values themselves. */
 enum { ZEROS, ONES, ANYTHING, ARGUMENT };
 
@@ -87,6 +89,11 @@ static void arange_of_integers(bl_lowering *call) {
     }
     if (!expect(call, !size_is(call, step, 0) && !is_negative(call, distance)))
         return;
+    /* Eager rounds the start of each vector of halves, which is exact only for small numbers. */
+    enum { EXACT_IN_HALVES = 128 };
+    if (is_half(dtype) && (below(call, fixed(call, EXACT_IN_HALVES), distance) ||
+                           llabs(specialize(call, start)) > EXACT_IN_HALVES))
+        bl_decline(call, "it counts far in half precision");
     bl_node *values = bl_graph_iota(call->graph, over_rounding_up(call, distance, stride));
     if (!bl_size_is(step, 1))
         values = multiply(call, values, size_node(call, step, BL_INT64));
@@ -104,6 +111,8 @@ static void arange_of_reals(bl_lowering *call) {
     double length = ceil((end - start) / step);
     if (!is_float(dtype) && (start != trunc(start) || end != trunc(end) || step != trunc(step)))
         bl_decline(call, "it counts in fractions for an integer dtype");
+    if (is_half(dtype))
+        bl_decline(call, "it counts in fractions in half precision");
     if (!expect(call, length >= 0 && length < 0x1p53))
         return;
     bl_node *steps = cast(call, bl_graph_iota(call->graph, fixed(call, (int64_t)length)), BL_FLOAT64);

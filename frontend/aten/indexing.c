@@ -340,61 +340,17 @@ static void masked_scatter(bl_lowering *call) {
             self->dtype, NULL);
 }
 
-/* Eager's own bisection, step for step, so that unsorted boundaries and NaN give its answers too. */
-static bl_node *bisect(bl_lowering *call, bl_node *boundaries, bl_node *values, bool from_right) {
-    int axis = boundaries->shape.rank - 1;
-    int64_t count = specialize(call, boundaries->shape.sizes[axis]);
-    bl_node *low = filled(call, BL_INT64, &values->shape, 0);
-    bl_node *high = filled(call, BL_INT64, &values->shape, (double)count);
-    for (int64_t left = count; left > 0; left /= 2) {
-        bl_node *middle = binary(call, BL_OP_SHIFT_RIGHT, add(call, low, high), constant(call, low, 1));
-        bl_node *probe = bl_take_along(call, boundaries, axis,
-                                       minimum(call, middle, constant(call, low, (double)count - 1)));
-        bl_node *goes_down =
-            either(call, binary(call, from_right ? BL_OP_LESS : BL_OP_LESS_EQUAL, values, probe),
-                   equal(call, low, high));
-        low = choose(call, goes_down, low, shift(call, middle, 1));
-        high = choose(call, goes_down, middle, high);
-    }
-    return low;
-}
-
-/* The variant is the place of the boundaries. */
-static void search_sorted(bl_lowering *call) {
-    int place = call->rule->variant;
-    bl_dtype dtype = bl_result_type(call, call->arguments, 2);
-    bl_node *boundaries = widen(call, operand_at(call, place, dtype));
-    bl_node *values = widen(call, operand_at(call, 1 - place, dtype));
-    if (is_given(call, 5) || boundaries == NULL || values == NULL) {
-        bl_decline(call, "it takes a sorter");
-        return;
-    }
-    int last = boundaries->shape.rank - 1;
-    if (last > 0) {
-        bl_shape rows = bl_without_axes(&boundaries->shape, 1U << last);
-        bl_shape other_rows = bl_without_axes(&values->shape, 1U << last);
-        expect(call, bl_same_shape(call, &rows, &other_rows));
-    }
-    bl_node *queries = last > 0 ? values : bl_along(call, values, 0, 1);
-    if (!expect(call, last >= 0 && queries != NULL))
-        return;
-    bl_node *found = bisect(call, boundaries, queries, flag_at(call, 3) || text_is(call, 4, "right"));
-    bl_give(call, reshape(call, found, &values->shape), flag_at(call, 2) ? BL_INT32 : BL_INT64, NULL);
-}
-
-static void is_in(bl_lowering *call) {
-    enum { MOST_CANDIDATES = 64 };
-    bl_dtype dtype = bl_result_type(call, call->arguments, 2);
-    bl_node *elements = widen(call, operand_at(call, 0, dtype));
-    bl_node *candidates = bl_along(call, widen(call, operand_at(call, 1, dtype)), 0, 2);
-    if (elements == NULL || candidates == NULL || flag_at(call, 2) ||
-        below(call, fixed(call, MOST_CANDIDATES), candidates->shape.sizes[0])) {
-        bl_decline(call, "eager sorts so many candidates");
-        return;
-    }
-    bl_node *found = reduce(call, equal(call, bl_along(call, elements, 1, 2), candidates), BL_OP_OR, 1);
-    bl_give(call, reshape(call, flag_at(call, 3) ? invert(call, found) : found, &elements->shape), BL_BOOL,
-            NULL);
+static void put(bl_lowering *call) {
+    const bl_traced_tensor *self = tensor_at(call, 0);
+    bl_node *index = bl_checked_index(call, value_at(call, 1), element_count(call, &self->shape), true);
+    selection chosen = {{1, {element_count(call, &tensor_at(call, 1)->shape)}},
+                        {fixed(call, 0), {fixed(call, 0)}},
+                        bl_along(call, index, 0, 1)};
+    expect(call, same_size(call, chosen.shape.sizes[0], element_count(call, &tensor_at(call, 2)->shape)));
+    bl_node *result = combine_into(call, value_at(call, 0), &chosen, bl_along(call, value_at(call, 2), 0, 1),
+                                   flag_at(call, 3) ? BL_OP_ADD : BL_OVERWRITE);
+    bl_access layout = bl_layout_preserved(call, self);
+    bl_give(call, result, self->dtype, &layout);
 }
 
 const bl_aten_rule bl_indexing_rules[] = {
@@ -413,12 +369,10 @@ const bl_aten_rule bl_indexing_rules[] = {
     BL_RULE("index_fill", "TITO", index_fill),
     BL_RULE("index_reduce", "TITTSB", scatter_reduce, BY_SLICES),
     BL_RULE("scatter", "TITO", scatter, BL_OVERWRITE),
-    BL_RULE("scatter", "TITNS", scatter_reduce, BY_ELEMENTS),
+    BL_RULE("scatter", "TITOS", scatter_reduce, BY_ELEMENTS),
     BL_RULE("scatter_add", "TITT", scatter, BL_OP_ADD),
     BL_RULE("scatter_reduce", "TITTSB", scatter_reduce, BY_ELEMENTS),
     BL_RULE("masked_scatter", "TTT", masked_scatter),
-    BL_RULE("searchsorted", "TOBBst", search_sorted, 0),
-    BL_RULE("bucketize", "OTBB", search_sorted, 1),
-    BL_RULE("isin", "OOBB", is_in),
+    BL_RULE("put", "TTTB", put),
     {0},
 };

@@ -160,6 +160,71 @@ static void backward(bl_lowering *call) {
     give_resampled(call, x);
 }
 
+/* A grid's coordinates along one axis of the image, as the two neighbours and their weights. */
+static taps grid_taps(bl_lowering *call, bl_node *coordinate, const bl_size *size, bl_node **is_inside) {
+    enum { BORDER = 1 };
+    bl_node *extent = size_node(call, size, dtype_of(coordinate));
+    bl_node *last = shift(call, extent, -1);
+    bool aligned = flag_at(call, 4);
+    bl_node *place = multiply_add(call, shift(call, coordinate, 1), scale(call, aligned ? last : extent, 0.5),
+                                  constant(call, extent, aligned ? 0 : -0.5));
+    require(call, under(call, absolute(call, place), INT32_MAX), "a sampling grid is not finite");
+    if (integer_at(call, 3) == BORDER)
+        place = bl_clamp(call, place, constant(call, place, 0), last);
+    bl_node *base = unary(call, BL_OP_FLOOR, place);
+    bl_node *past = subtract(call, place, base);
+    taps result = {2, {base, shift(call, base, 1)}, {one_minus(call, past), past}};
+    for (int tap = 0; tap < 2; tap++) {
+        bl_node *index = cast(call, result.indices[tap], BL_INT64);
+        is_inside[tap] =
+            both(call, above(call, index, -1), less(call, index, size_node(call, size, BL_INT64)));
+        result.indices[tap] = keep(call, is_inside[tap], index);
+    }
+    return result;
+}
+
+static void sample_grid(bl_lowering *call) {
+    const bl_traced_tensor *image = tensor_at(call, 0);
+    const bl_shape *grid = &tensor_at(call, 1)->shape;
+    int rank = image->shape.rank - 2;
+    if (integer_at(call, 2) != 0 || integer_at(call, 3) > 1 || is_half(image->dtype))
+        bl_decline(call, "it is not linear sampling of full floats, with zeros or the border outside");
+    if (!expect(call, rank <= BL_MAX_SPATIAL_RANK && !is_empty(call, &image->shape) &&
+                          same_size(call, grid->sizes[0], image->shape.sizes[0]) &&
+                          size_is(call, grid->sizes[grid->rank - 1], rank)))
+        return;
+    bl_shape result = image->shape;
+    bl_access planes = image->layout;
+    taps along[BL_MAX_SPATIAL_RANK];
+    bl_node *is_inside[BL_MAX_SPATIAL_RANK][2];
+    for (int axis = 0; axis < rank; axis++) {
+        result.sizes[axis + 2] = grid->sizes[axis + 1];
+        planes.strides[axis + 2] = fixed(call, 0);
+        bl_node *coordinate =
+            narrow(call, value_at(call, 1), rank + 1, fixed(call, rank - 1 - axis), fixed(call, 1));
+        coordinate = bl_unsqueeze(call, bl_squeeze(call, coordinate, 2U << rank), 1);
+        along[axis] = grid_taps(call, coordinate, image->shape.sizes[axis + 2], is_inside[axis]);
+    }
+    bl_node *total = bl_graph_real(call->graph, image->dtype, 0);
+    for (unsigned corner = 0; corner < 1U << rank; corner++) {
+        bl_node *weight = constant(call, total, 1);
+        bl_node *counts = bl_graph_integer(call->graph, BL_BOOL, 1);
+        bl_node *displacement = bl_graph_integer(call->graph, BL_INT64, 0);
+        for (int axis = 0; axis < rank; axis++) {
+            int tap = has_axis(corner, axis);
+            weight = multiply(call, weight, along[axis].weights[tap]);
+            counts = both(call, counts, is_inside[axis][tap]);
+            displacement =
+                multiply_add(call, along[axis].indices[tap],
+                             size_node(call, image->layout.strides[axis + 2], BL_INT64), displacement);
+        }
+        bl_node *taken = bl_graph_gather(call->graph, image->storage->contents,
+                                         broadcast(call, displacement, &result), &planes);
+        total = multiply_add(call, keep(call, counts, taken), weight, total);
+    }
+    bl_give(call, total, image->dtype, NULL);
+}
+
 const bl_aten_rule bl_interpolation_rules[] = {
     BL_RULE("upsample_nearest1d", "TLn", forward, NEAREST),
     BL_RULE("upsample_nearest2d", "TLnn", forward, NEAREST),
@@ -178,5 +243,7 @@ const bl_aten_rule bl_interpolation_rules[] = {
     BL_RULE("upsample_bilinear2d_backward", "TLLBnn", backward, LINEAR),
     BL_RULE("upsample_trilinear3d_backward", "TLLBnnn", backward, LINEAR),
     BL_RULE("upsample_bicubic2d_backward", "TLLBnn", backward, CUBIC),
+    BL_RULE("grid_sampler_2d", "TTIIB", sample_grid),
+    BL_RULE("grid_sampler_3d", "TTIIB", sample_grid),
     {0},
 };

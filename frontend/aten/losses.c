@@ -23,6 +23,7 @@ static bl_dtype read_operands(bl_lowering *call, bl_node **x) {
 
 enum { MOST_ARGUMENTS = 6 };
 
+/* The variant is 1 if the target alone decides the strides. */
 static void elementwise_loss(bl_lowering *call) {
     bl_node *x[MOST_ARGUMENTS] = {0};
     bl_dtype dtype = read_operands(call, x);
@@ -38,7 +39,8 @@ static void elementwise_loss(bl_lowering *call) {
         return;
     }
     bl_traced_tensor operands[] = {*tensor_at(call, 0), *tensor_at(call, 1)};
-    bl_access layout = bl_layout_iterated(call, &shape, operands, 2);
+    bl_access layout =
+        bl_layout_iterated(call, &shape, operands + call->rule->variant, 2 - call->rule->variant);
     bl_give(call, losses, dtype, &layout);
 }
 
@@ -184,6 +186,35 @@ static void negative_likelihood_backward(bl_lowering *call) {
     bl_give(call, keep(call, equal(call, classes, wanted.classes), gradient), input->dtype, NULL);
 }
 
+static void multi_margin(bl_lowering *call) {
+    const bl_traced_tensor *input = tensor_at(call, 0);
+    const bl_shape *given = &tensor_at(call, 1)->shape;
+    const bl_size *classes =
+        input->shape.rank > 0 ? input->shape.sizes[input->shape.rank - 1] : fixed(call, 1);
+    bl_shape shape = {2, {element_count(call, given), classes}};
+    if (!expect(call, !is_empty(call, &shape) &&
+                          same_size(call, element_count(call, &shape), element_count(call, &input->shape))))
+        return;
+    bl_node *x = reshape(call, wide_at(call, 0), &shape);
+    bl_node *wanted = bl_along(call, bl_checked_index(call, value_at(call, 1), classes, false), 0, 2);
+    bl_node *margin = constant(call, x, bl_real_at(call, 3));
+    bl_node *excess = add(call, subtract(call, margin, bl_take_along(call, x, 1, wanted)), x);
+    bl_node *counts =
+        both(call, above(call, excess, 0), unequal(call, bl_positions(call, classes, 1, 2), wanted));
+    if (bl_real_at(call, 2) == 2)
+        excess = square(call, excess);
+    if (is_given(call, 4) &&
+        expect(call, same_size(call, element_count(call, &tensor_at(call, 4)->shape), classes)))
+        excess =
+            multiply(call, excess, bl_take_along(call, bl_along(call, wide_at(call, 4), 1, 2), 1, wanted));
+    bl_node *losses = bl_mean(call, keep(call, counts, excess), 1U << 1);
+    int64_t reduction = reduction_of(call);
+    if (reduction != EACH)
+        losses = reduction == MEAN ? bl_mean(call, losses, 1) : sum(call, losses, 1);
+    bl_give(call, bl_squeeze(call, losses, reduction == EACH && input->shape.rank == 2 ? 2 : 3), input->dtype,
+            NULL);
+}
+
 #define LOSS(name, signature, formula) BL_RULE(name, signature, elementwise_loss, 0, 0, formula)
 #define SLOPE(name, signature, formula) BL_RULE(name, signature, elementwise_loss_backward, 0, 0, formula)
 
@@ -197,10 +228,11 @@ const bl_aten_rule bl_loss_rules[] = {
     LOSS("soft_margin_loss", "TTI", soft_margin),
     LOSS("binary_cross_entropy", "TTtI", binary_cross_entropy),
     SLOPE("binary_cross_entropy_backward", "TTTtI", binary_cross_entropy_slope),
-    LOSS("binary_cross_entropy_with_logits", "TTttI", cross_entropy_of_logits),
+    BL_RULE("binary_cross_entropy_with_logits", "TTttI", elementwise_loss, 1, 0, cross_entropy_of_logits),
     BL_RULE("nll_loss_forward", "TTtII", negative_likelihood),
     BL_RULE("nll_loss2d_forward", "TTtII", negative_likelihood),
     BL_RULE("nll_loss_backward", "TTTtIIT", negative_likelihood_backward),
     BL_RULE("nll_loss2d_backward", "TTTtIIT", negative_likelihood_backward),
+    BL_RULE("multi_margin_loss", "TTNNtI", multi_margin),
     {0},
 };

@@ -222,9 +222,12 @@ static void batch_norm(bl_lowering *call) {
         return;
     bl_node *x = wide_at(call, 0);
     unsigned axes = axes_below(shape->rank) & ~2U;
+    bl_dtype dtype = parameter_dtype(call, 1, has_running ? 4 : 2, input->dtype);
     moments batch = {0};
     if (training) {
         batch = measure(call, x, axes, epsilon);
+        batch.mean = round_to(call, batch.mean, dtype);
+        batch.inverse_deviation = round_to(call, batch.inverse_deviation, dtype);
     } else {
         batch.mean = per_channel(call, 3, shape);
         batch.inverse_deviation = inverse_deviation(call, per_channel(call, 4, shape), epsilon);
@@ -235,7 +238,6 @@ static void batch_norm(bl_lowering *call) {
     bl_access layout = batch_norm_layout(call, input);
     bl_give(call, multiply_add(call, x, gain, level), input->dtype, &layout);
 
-    bl_dtype dtype = parameter_dtype(call, 1, has_running ? 4 : 2, input->dtype);
     bl_node *nothing = filled(call, dtype, &(bl_shape){1, {fixed(call, 0)}}, 0);
     bl_give(call, training ? bl_along(call, batch.mean, 0, 1) : nothing, dtype, NULL);
     bl_give(call, training ? bl_along(call, batch.inverse_deviation, 0, 1) : nothing, dtype, NULL);

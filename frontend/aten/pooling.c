@@ -9,7 +9,8 @@ static unsigned spatial_axes(const bl_lowering *call, const bl_shape *image) {
 
 static bool is_image(bl_lowering *call, const bl_shape *image) {
     int leading = image->rank - call->rule->variant;
-    return expect(call, (leading == 1 || leading == 2) && !is_empty(call, image));
+    bl_shape one = bl_without_axes(image, leading == 2 ? 1 : 0);
+    return expect(call, (leading == 1 || leading == 2) && !is_empty(call, &one));
 }
 
 static void give_pooled(bl_lowering *call, const bl_traced_tensor *image, bl_node *value, bl_dtype dtype) {
@@ -254,6 +255,26 @@ static void adaptive_max_pool(bl_lowering *call) {
     give_maxima(call, x, positions, axes);
 }
 
+static void max_unpool(bl_lowering *call) {
+    const bl_traced_tensor *pooled = tensor_at(call, 0);
+    bl_shape sizes = bl_shape_at(call, 2);
+    if (!is_image(call, &pooled->shape) ||
+        !expect(call, sizes.rank == call->rule->variant &&
+                          bl_same_shape(call, &pooled->shape, &tensor_at(call, 1)->shape)))
+        return;
+    bl_shape image = pooled->shape;
+    for (int axis = 0; axis < sizes.rank; axis++)
+        image.sizes[image.rank - sizes.rank + axis] = sizes.sizes[axis];
+    bl_access planes = bl_access_dense(call->shapes, &image);
+    for (int axis = image.rank - sizes.rank; axis < image.rank; axis++)
+        planes.strides[axis] = fixed(call, 0);
+    bl_node *index = bl_checked_index(call, value_at(call, 1), element_count(call, &sizes), false);
+    bl_node *zeros = filled(call, pooled->dtype, &image, 0);
+    give_pooled(call, pooled,
+                bl_graph_scatter(call->graph, zeros, value_at(call, 0), index, &planes, BL_OVERWRITE),
+                pooled->dtype);
+}
+
 const bl_aten_rule bl_pooling_rules[] = {
     BL_RULE("max_pool2d_with_indices", "TLLLLB", max_pool, 2),
     BL_RULE("max_pool3d_with_indices", "TLLLLB", max_pool, 3),
@@ -271,5 +292,7 @@ const bl_aten_rule bl_pooling_rules[] = {
     BL_RULE("adaptive_max_pool3d", "TL", adaptive_max_pool, 3),
     BL_RULE("adaptive_max_pool2d_backward", "TTT", max_pool_backward, 2),
     BL_RULE("adaptive_max_pool3d_backward", "TTT", max_pool_backward, 3),
+    BL_RULE("max_unpool2d", "TTL", max_unpool, 2),
+    BL_RULE("max_unpool3d", "TTLLL", max_unpool, 3),
     {0},
 };

@@ -31,7 +31,7 @@ static void give_accumulated(bl_lowering *call, bl_node *term, const bl_access *
         return;
     bl_node *base = broadcast(call, operand_at(call, 0, term->dtype), &term->shape);
     if (!bl_always_is(call, 4, 1)) {
-        if (bl_real_at(call, 4) == 0)
+        if (bl_real_at(call, 4) == 0 && tensor_at(call, 1)->shape.rank > 1)
             bl_decline(call, "eager may skip a product that is scaled by zero");
         term = multiply(call, term, bl_checked_operand(call, &call->arguments[4], term->dtype));
     }

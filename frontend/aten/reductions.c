@@ -53,6 +53,8 @@ static bl_op combiner_of(const bl_lowering *call) {
 static void accumulate(bl_lowering *call) {
     reduction plan = read_reduction(call);
     bl_dtype dtype = accumulated_dtype(&plan);
+    if (is_half(dtype) && combiner_of(call) == BL_OP_MULTIPLY)
+        bl_decline(call, "eager rounds after each factor");
     give_reduced(call, &plan, reduce(call, converted(call, dtype), combiner_of(call), plan.axes), dtype);
 }
 
@@ -177,6 +179,8 @@ static void pairwise_distances(bl_lowering *call) {
                           same_size(call, left->shape.sizes[left->shape.rank - 1],
                                     right->shape.sizes[right->shape.rank - 1])))
         return;
+    if (bl_real_at(call, 2) == 0)
+        bl_decline(call, "it counts differences");
     bl_node *gaps = subtract(call, bl_unsqueeze(call, left, left->shape.rank - 1),
                              bl_unsqueeze(call, right, right->shape.rank - 2));
     unsigned last = (1U << shape_of(gaps).rank) >> 1;
@@ -236,6 +240,15 @@ static void assert_true(bl_lowering *call) {
     require(call, operand_at(call, 0, BL_BOOL), "an assertion on a tensor failed");
 }
 
+static void sum_of_powers(bl_lowering *call) {
+    reduction plan = read_reduction(call);
+    double order = bl_real_at(call, 1);
+    bl_node *x = absolute(call, converted(call, plan.dtype));
+    if (order != 1)
+        x = order == 2 ? square(call, x) : binary(call, BL_OP_POWER, x, constant(call, x, order));
+    give_reduced(call, &plan, sum(call, x, plan.axes), plan.dtype);
+}
+
 const bl_aten_rule bl_reduction_rules[] = {
     BL_RULE("sum", "Td", accumulate, BL_OP_ADD),
     BL_RULE("sum", "TlBd", accumulate, BL_OP_ADD),
@@ -282,5 +295,6 @@ const bl_aten_rule bl_reduction_rules[] = {
     BL_RULE("cummin", "TI", running_extreme, BL_OP_MINIMUM),
     BL_RULE("_assert_async", "T", assert_true),
     BL_RULE("_assert_async", "TS", assert_true),
+    BL_RULE("linalg__powsum", "TNlBd", sum_of_powers),
     {0},
 };

@@ -83,6 +83,7 @@ struct bl_aten_rule {
     X(pooling)                                                                                               \
     X(attention)                                                                                             \
     X(interpolation)                                                                                         \
+    X(ordering)                                                                                              \
     X(loss)                                                                                                  \
     X(foreach)
 
