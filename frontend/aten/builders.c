@@ -130,8 +130,9 @@ bl_node *bl_matmul(bl_lowering *call, bl_node *left, bl_node *right) {
     if (left == NULL || right == NULL)
         return NULL;
     int rank = left->shape.rank;
-    if (!expect(call, rank >= 2 && rank == right->shape.rank &&
-                          same_size(call, left->shape.sizes[rank - 1], right->shape.sizes[rank - 2])))
+    if (rank < 2 || rank != right->shape.rank)
+        return bl_decline(call, "its operands are not matrices of one rank");
+    if (!expect(call, same_size(call, left->shape.sizes[rank - 1], right->shape.sizes[rank - 2])))
         return NULL;
     if (!is_float(left->dtype)) {
         bl_node *terms = multiply(call, bl_unsqueeze(call, left, rank), bl_unsqueeze(call, right, rank - 2));

@@ -74,8 +74,22 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
     return bl_graph_convolution(call->graph, image, filters, &window);
 }
 
+/* Eager gives a small volume to a plain kernel, whose results are always contiguous. */
+static bool has_channels_last_volume_kernel(bl_lowering *call, const bl_traced_tensor *image,
+                                            const bl_traced_tensor *filters) {
+    enum { SMALL_KERNEL = 3, SMALL_IMAGE = 20480 };
+    const bl_size *const *kernel = filters->shape.sizes;
+    const bl_size *small = fixed(call, SMALL_KERNEL);
+    return image->dtype != BL_FLOAT64 &&
+           (!same_size(call, image->shape.sizes[1], kernel[1]) || !size_is(call, image->shape.sizes[0], 1) ||
+            (below(call, small, kernel[3]) && below(call, small, kernel[4])) ||
+            below(call, fixed(call, SMALL_IMAGE), bl_count_over(call, &image->shape, axes_below(4))));
+}
+
 static bl_access image_layout(bl_lowering *call, const bl_shape *shape, const bl_traced_tensor *image,
                               const bl_traced_tensor *filters) {
+    if (shape->rank == 5 && !has_channels_last_volume_kernel(call, image, filters))
+        return bl_layout_contiguous(call, shape);
     if (shape->rank != 3)
         return bl_layout_image(
             call, shape, bl_suggests_channels_last(call, image) || bl_suggests_channels_last(call, filters));

@@ -304,7 +304,8 @@ static void diagonal_embed(bl_lowering *call) {
         return;
     int64_t offset = integer_at(call, 1);
     const bl_size *side = plus(call, self->shape.sizes[rank - 2], fixed(call, offset < 0 ? -offset : offset));
-    bl_shape shape = bl_without_axes(&self->shape, 1U << (rank - 2));
+    bl_shape shape = self->shape;
+    shape.rank--;
     bl_insert_axis(call, &shape, NULL, first < second ? first : second, side, NULL);
     bl_insert_axis(call, &shape, NULL, first < second ? second : first, side, NULL);
     bl_traced_tensor *whole = bl_traced_new(call->trace, filled(call, self->dtype, &shape, 0), NULL);

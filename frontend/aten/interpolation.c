@@ -2,7 +2,8 @@
 #include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
 
-enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, MOST_TAPS = 4 };
+enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC };
+enum { MOST_TAPS = 4 };
 
 typedef struct taps {
     int count;

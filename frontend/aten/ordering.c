@@ -8,10 +8,10 @@ static bl_node *precedes(bl_lowering *call, bl_node *left, bl_node *right) {
                   both(call, is_nan(call, right), invert(call, is_nan(call, left))));
 }
 
-/* Ranks each element by counting those before it, which beats a call of eager on a short axis. It is stable,
- * as eager's sort always is. The axis and the direction are the last two arguments. */
+/* Ranks each element by counting those before it, which beats a call of eager on a short axis. Eager's sort
+ * is stable on such an axis, asked or not. The axis and the direction are the last two arguments. */
 static void sort(bl_lowering *call) {
-    enum { LONGEST = 32 };
+    enum { LONGEST = 16 };
     const bl_traced_tensor *self = tensor_at(call, 0);
     bl_node *x = self->shape.rank > 0 ? wide_at(call, 0) : bl_along(call, wide_at(call, 0), 0, 1);
     int axis = axis_at(call, call->argument_count - 2, self->shape.rank);
