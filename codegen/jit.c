@@ -189,14 +189,14 @@ static bl_status emit_file(LLVMModuleRef module, LLVMTargetMachineRef llvm, LLVM
 static void dump(LLVMModuleRef module, LLVMTargetMachineRef llvm) {
     if (bl_dump_requested("llvm")) {
         char *text = LLVMPrintModuleToString(module);
-        (void)fputs(text, stderr);
+        (void)fputs(text, bl_dump_stream());
         LLVMDisposeMessage(text);
     }
     if (bl_dump_requested("assembly")) {
         LLVMModuleRef copy = LLVMCloneModule(module);
         LLVMMemoryBufferRef text;
         if (emit_file(copy, llvm, LLVMAssemblyFile, &text, NULL) == BL_OK) {
-            (void)fwrite(LLVMGetBufferStart(text), 1, LLVMGetBufferSize(text), stderr);
+            (void)fwrite(LLVMGetBufferStart(text), 1, LLVMGetBufferSize(text), bl_dump_stream());
             LLVMDisposeMemoryBuffer(text);
         }
         LLVMDisposeModule(copy);

@@ -1,0 +1,11 @@
+/* From a kernel's description to LLVM IR. */
+#ifndef BL_CODEGEN_EMIT_EMIT_H
+#define BL_CODEGEN_EMIT_EMIT_H
+
+#include "codegen/jit.h"
+#include "codegen/kernel.h"
+
+/* Adds one function, which needs nothing from outside but libm. It must be compiled at BL_EFFORT_FULL. */
+LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const char *name);
+
+#endif

@@ -1,0 +1,49 @@
+/* The inner loops of every contraction. They take all sizes as parameters, so a process compiles few of them.
+ * Strides and offsets count bytes. */
+#ifndef BL_CODEGEN_EMIT_ROUTINES_H
+#define BL_CODEGEN_EMIT_ROUTINES_H
+
+#include "codegen/emit/emitter.h"
+
+/* Multiplies rows by one panel. Element (r, k) of the left is at left + row_offsets[r] + depth_offsets[k]. */
+#define BL_TILES_SIGNATURE "ppipipipiippi"
+enum {
+    BL_TILES_LEFT,
+    BL_TILES_ROW_OFFSETS,
+    BL_TILES_ROWS,
+    BL_TILES_DEPTH_OFFSETS,
+    BL_TILES_DEPTH,
+    BL_TILES_PANEL,
+    BL_TILES_PANEL_STRIDE,
+    BL_TILES_RESULT,
+    BL_TILES_RESULT_STRIDE,
+    BL_TILES_ACCUMULATES,
+    BL_TILES_UPCOMING, /* What the prefetch offsets are relative to. */
+    BL_TILES_PREFETCH_OFFSETS,
+    BL_TILES_PREFETCH_ROUNDS,
+    BL_TILES_PARAMETER_COUNT,
+};
+
+/* Copies up to a panel of columns. The rest of the panel gets finite or repeated values. */
+#define BL_PACK_SIGNATURE "piiiip"
+enum { BL_PACK_SOURCE, BL_PACK_DEPTH_STRIDE, BL_PACK_COLUMN_STRIDE, BL_PACK_DEPTH, BL_PACK_COLUMNS, BL_PACK_PANEL, BL_PACK_PARAMETER_COUNT };
+
+/* Dot products of a few rows with any number of columns. It may write up to 16 columns too many. */
+#define BL_DOT_SIGNATURE "pppiiipi"
+enum {
+    BL_DOT_LEFT,
+    BL_DOT_ROW_OFFSETS,
+    BL_DOT_RIGHT,
+    BL_DOT_COLUMN_STRIDE,
+    BL_DOT_DEPTH,
+    BL_DOT_COLUMNS,
+    BL_DOT_RESULT,
+    BL_DOT_RESULT_STRIDE,
+    BL_DOT_PARAMETER_COUNT,
+};
+
+void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel);
+void bl_emit_pack(bl_emitter *emitter, const bl_kernel *kernel);
+void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel);
+
+#endif

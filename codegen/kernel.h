@@ -1,0 +1,150 @@
+/* A kernel, as the scheduler describes it and the emitters read it.
+ *
+ * It holds no pointers, and few sizes: most are arguments. Kernels with equal bytes are compiled once, so the
+ * layers of a model share them, and symbolic sizes cost what constant ones do. Always start from zeros. */
+#ifndef BL_CODEGEN_KERNEL_H
+#define BL_CODEGEN_KERNEL_H
+
+#include <string.h>
+
+#include "ir/graph.h"
+
+enum {
+    BL_MAX_VALUES = 256,
+    BL_MAX_ACCESSES = 48,
+    BL_NO_VALUE = -1,
+    BL_TILE_ROWS = 6, /* Of a register tile, at most. */
+    BL_DOT_ROWS = 4,  /* The most rows that the dot routine takes. */
+};
+
+/* One instruction of a loop body. Besides the elementwise ops and CONSTANT, these have a meaning here:
+ *
+ *   IOTA      the position that its access gives          MATMUL   the product, in an epilogue
+ *   INPUT     a load through its access                   GATHER   a load displaced by operand 0
+ *   UPDATE    a store of operand 0                        SCATTER  a store displaced by operand 1
+ *   REDUCE    operand 0, combined over the inner loops    SCAN     the same, so far
+ *   REQUIRE   fails the kernel unless operand 0 holds */
+typedef struct bl_value {
+    bl_scalar constant;
+    int16_t operands[3];
+    int16_t access;
+    uint8_t op, combiner, dtype;
+    uint8_t pass;    /* The first run of the inner loops that can compute it. */
+    uint16_t varies; /* One bit for each loop that it depends on. */
+    uint16_t kept;   /* If nonzero, one more than its offset in the record that passes hand on, in lanes. */
+} bl_value;
+
+static inline bool bl_value_is_load(const bl_value *value) {
+    return value->op == BL_OP_INPUT || value->op == BL_OP_GATHER;
+}
+
+static inline bool bl_value_is_store(const bl_value *value) {
+    return value->op == BL_OP_UPDATE || value->op == BL_OP_SCATTER;
+}
+
+static inline bool bl_value_has_effect(const bl_value *value) {
+    return bl_value_is_store(value) || value->op == BL_OP_REQUIRE;
+}
+
+/* An integer or an address: a small constant, or one of the kernel's arguments. */
+typedef struct bl_term {
+    int16_t is_argument, value;
+} bl_term;
+
+static inline bool bl_term_is(bl_term term, int value) {
+    return !term.is_argument && term.value == value;
+}
+
+/* Strides count elements. For IOTA the base is an integer. */
+typedef struct bl_stream {
+    bl_term base, strides[BL_MAX_RANK];
+} bl_stream;
+
+/* Loops [0, outer_rank) are shared out as tasks. The rest run once for each pass. */
+typedef struct bl_nest {
+    int32_t rank, outer_rank;
+    int32_t vector_loop, lanes; /* The last outer loop or the last inner one. With one lane, all is scalar. */
+    int32_t has_tail;           /* Whether the lanes might not divide the vector loop. */
+    int32_t has_long_sums;      /* Whether sums need a second level to stay exact. */
+    int32_t pass_count, record_bytes;
+    int32_t value_count;
+    bl_term extents[BL_MAX_RANK];
+    bl_stream streams[BL_MAX_ACCESSES];
+    bl_value values[BL_MAX_VALUES];
+} bl_nest;
+
+typedef enum bl_method {
+    BL_METHOD_PACKED, /* Copies a panel of the right operand, then runs register tiles over it. */
+    BL_METHOD_DIRECT, /* The same, but reads whole panels where they lie. */
+    BL_METHOD_DOT,    /* Dot products, for a few rows when both operands run along the depth. */
+} bl_method;
+
+/* How one block of rows is multiplied by a right operand. Its strides count bytes. */
+typedef struct bl_product {
+    int32_t method, panel_columns;
+    bl_stream right; /* Its strides are those of the batch. */
+    bl_term depth_stride, column_stride, panel_stride;
+    bl_term depth_block;
+    bl_term multiply, pack; /* Routines. With no partial panel, a direct product has no `pack`. */
+    /* The offsets of the cache lines of one panel, in rounds of depth_block. There may be no rounds. */
+    bl_term prefetch_offsets, prefetch_rounds;
+    /* Offsets in the scratch. The result has rows of `result_stride` bytes. */
+    bl_term row_offsets, depth_offsets, panel, result, result_stride;
+} bl_product;
+
+/* Some loops, flattened into one index. */
+typedef struct bl_walk {
+    int32_t rank;
+    bl_term count, extents[BL_MAX_SPATIAL_RANK + 1], strides[BL_MAX_SPATIAL_RANK + 1];
+} bl_walk;
+
+/* A matmul, a convolution or attention. The nest is its epilogue, whose last loop is over the columns. */
+typedef struct bl_contraction {
+    int32_t batch_rank;
+    bl_term batch_extents[BL_MAX_RANK];
+    bl_stream left;
+    bl_walk rows, depth; /* Of the left operand. Here too strides count bytes. */
+    bl_term columns, row_blocks, panels;
+    bl_term block_panels; /* The most that are multiplied before the epilogue runs. */
+    bl_product product;
+
+    /* Attention: `product` gives the scores, in blocks of `key_block` keys. */
+    int32_t is_causal, has_mask;
+    bl_term keys, key_block, scale;
+    bl_term statistics; /* In the scratch: each row's greatest score and its sum of weights. */
+    bl_stream mask; /* Its strides are those of the batch, the rows and the keys. */
+    bl_product values;
+} bl_contraction;
+
+typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl_packing;
+
+/* codegen/emit/routines.h has their signatures. */
+typedef struct bl_routine {
+    int32_t vectors; /* Across a panel. */
+    int32_t rows;    /* TILES: zero for any number. */
+    int32_t packing, source_dtype;
+} bl_routine;
+
+typedef enum bl_kernel_kind {
+    BL_KERNEL_LOOPS,
+    BL_KERNEL_PRODUCT,
+    BL_KERNEL_ATTENTION,
+    BL_ROUTINE_TILES,
+    BL_ROUTINE_PACK,
+    BL_ROUTINE_DOT,
+} bl_kernel_kind;
+
+typedef struct bl_kernel {
+    int32_t kind, dtype;
+    bl_routine routine;
+    bl_contraction contraction;
+    bl_nest nest;
+} bl_kernel;
+
+typedef BL_ARRAY(bl_kernel *) bl_kernel_list;
+
+static inline bool bl_kernel_equal(const bl_kernel *left, const bl_kernel *right) {
+    return memcmp((const char *)left, (const char *)right, sizeof *left) == 0;
+}
+
+#endif

@@ -1,0 +1,32 @@
+/* Arithmetic on sizes that never gives NULL. After a failure the results are wrong but safe to use, and the
+ * error waits for the end of the pass. */
+#ifndef BL_CODEGEN_SCHEDULE_ALGEBRA_H
+#define BL_CODEGEN_SCHEDULE_ALGEBRA_H
+
+#include "ir/shapes.h"
+
+typedef struct bl_algebra {
+    bl_shapes *shapes;
+    const bl_size *zero, *one;
+    bl_error error; /* The first failure. */
+} bl_algebra;
+
+bl_status bl_algebra_start(bl_algebra *algebra, bl_shapes *shapes, bl_error *error);
+/* Notes that memory ran out unless `has_succeeded`, and returns it. */
+bool bl_algebra_expect(bl_algebra *algebra, bool has_succeeded);
+
+static inline bool bl_algebra_has_failed(const bl_algebra *algebra) {
+    return algebra->error.status != BL_OK;
+}
+
+const bl_size *bl_number(bl_algebra *algebra, int64_t value);
+const bl_size *bl_plus(bl_algebra *algebra, const bl_size *left, const bl_size *right);
+const bl_size *bl_times(bl_algebra *algebra, const bl_size *left, const bl_size *right);
+const bl_size *bl_scaled(bl_algebra *algebra, const bl_size *size, int64_t factor);
+const bl_size *bl_product_of(bl_algebra *algebra, const bl_size *const *factors, int count);
+/* Rounded up. */
+const bl_size *bl_blocks_of(bl_algebra *algebra, const bl_size *size, int64_t block);
+/* NULL unless the division is exact whatever the symbols are. */
+const bl_size *bl_exact_quotient(bl_algebra *algebra, const bl_size *size, const bl_size *divisor);
+
+#endif

@@ -1,0 +1,164 @@
+/* Stages for matmul, convolution and attention. Operands are read where they lie, whatever their strides. A
+ * convolution is a product whose rows are pixels, and whose depth is the channels and the window. */
+#include "codegen/schedule/fuse.h"
+#include "ir/scalar.h"
+
+static bl_layout place_constant(bl_schedule *schedule, const bl_node *node) {
+    bl_layout layout = {bl_schedule_new_buffer(schedule, node->dtype, schedule->algebra.one),
+                        {.offset = schedule->algebra.zero}};
+    void *data = bl_schedule_allocate(schedule, sizeof(bl_scalar));
+    if (layout.buffer == NULL || data == NULL)
+        return (bl_layout){0};
+    bl_scalar_store(node->dtype, data, 0, node->constant);
+    layout.buffer->place = BL_PLACE_CONSTANT;
+    layout.buffer->data = data;
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        layout.access.strides[axis] = schedule->algebra.zero;
+    return layout;
+}
+
+/* The routines that read a right operand widen halves as they go. */
+static bl_layout place_operand(bl_schedule *schedule, bl_node *node, bool may_widen) {
+    bl_layout layout;
+    if (node->op == BL_OP_CONSTANT)
+        return place_constant(schedule, node);
+    return bl_find_in_memory(schedule, node, may_widen, &layout) ? layout : bl_place_node(schedule, node);
+}
+
+static void add_loop(bl_algebra *algebra, bl_loop_group *group, const bl_size *extent, const bl_size *stride) {
+    bl_shape *loops = &group->loops;
+    if (extent == algebra->one)
+        return;
+    if (loops->rank > 0 && group->strides[loops->rank - 1] == bl_times(algebra, stride, extent))
+        extent = bl_times(algebra, extent, loops->sizes[--loops->rank]);
+    loops->sizes[loops->rank] = extent;
+    group->strides[loops->rank++] = stride;
+}
+
+/* The first epilogue only stores the product. */
+static void finish(bl_schedule *schedule, bl_stage *stage, const bl_node *node, const bl_shape *loops,
+                   const bl_access *written, const bl_access *by_axis) {
+    bl_algebra *algebra = &schedule->algebra;
+    bl_buffer *buffer = bl_schedule_new_buffer(schedule, node->dtype, bl_product_of(algebra, loops->sizes, loops->rank));
+    if (buffer == NULL)
+        return;
+    bl_program *program = stage->program;
+    program->loops = *loops;
+    program->is_epilogue = true;
+    int product = bl_program_add(program, bl_value_make(BL_OP_MATMUL, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE), NULL);
+    bl_program_add(program, bl_value_make(BL_OP_UPDATE, node->dtype, product, BL_NO_VALUE, BL_NO_VALUE),
+                   &(bl_layout){buffer, *written});
+    bl_program_join_loops(algebra, program);
+    stage->node = node;
+    stage->columns = loops->sizes[loops->rank - 1];
+    bl_schedule_append(schedule, stage);
+    schedule->nodes[node->id].layout = (bl_layout){buffer, *by_axis};
+}
+
+/* Batch axes that share the right operand are just more rows, for which it is packed only once. */
+static int count_batch_axes(const bl_schedule *schedule, const bl_stage *stage, const bl_node *node) {
+    int rank = node->shape.rank - 2;
+    int count = rank;
+    while (node->op == BL_OP_MATMUL && count > 0 && rank - count < BL_MAX_SPATIAL_RANK &&
+           stage->operands[BL_RIGHT].access.strides[count - 1] == schedule->algebra.zero)
+        count--;
+    return count;
+}
+
+static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
+    bl_algebra *algebra = &schedule->algebra;
+    for (int index = 0; index < node->operand_count; index++)
+        stage->operands[index] = place_operand(schedule, node->operands[index], index == BL_RIGHT || index == BL_VALUES);
+    if (bl_algebra_has_failed(algebra))
+        return;
+    const bl_shape *left = &node->operands[0]->shape;
+    const bl_size *const *strides = stage->operands[BL_LEFT].access.strides;
+    int last = left->rank - 1;
+    stage->batch = *left;
+    stage->batch.rank = count_batch_axes(schedule, stage, node);
+    for (int axis = stage->batch.rank; axis < last; axis++)
+        add_loop(algebra, &stage->rows, left->sizes[axis], strides[axis]);
+    add_loop(algebra, &stage->depth, left->sizes[last], strides[last]);
+
+    const bl_size **right = stage->operands[BL_RIGHT].access.strides;
+    bool is_attention = node->op == BL_OP_ATTENTION;
+    const bl_size *depth_stride = right[is_attention ? last : last - 1];
+    const bl_size *column_stride = right[is_attention ? last - 1 : last];
+    right[stage->batch.rank] = depth_stride;
+    right[stage->batch.rank + 1] = column_stride;
+    if (is_attention)
+        stage->keys = node->operands[1]->shape.sizes[last - 1];
+    bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);
+    finish(schedule, stage, node, &node->shape, &dense, &dense);
+}
+
+/* Orders the axes of one filter as they lie. Returns their common stride, or NULL if they have gaps. */
+static const bl_size *order_filter_axes(bl_algebra *algebra, const bl_shape *shape, const bl_access *access, int *order) {
+    bl_order_by_stride(access->strides + 1, shape->rank - 1, order);
+    bl_loop_group joined = {0};
+    for (int index = 0; index < shape->rank - 1; index++) {
+        order[index]++;
+        add_loop(algebra, &joined, shape->sizes[order[index]], access->strides[order[index]]);
+    }
+    if (joined.loops.rank > 1)
+        return NULL;
+    return joined.loops.rank == 1 ? joined.strides[0] : algebra->one;
+}
+
+/* Its padding is explicit by now. The result has its channels last. */
+static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
+    bl_algebra *algebra = &schedule->algebra;
+    const bl_shape *filter_shape = &node->operands[1]->shape;
+    bl_layout image = place_operand(schedule, node->operands[0], false);
+    bl_layout filters = place_operand(schedule, node->operands[1], true);
+    int order[BL_MAX_RANK] = {0};
+    if (filters.buffer != NULL && order_filter_axes(algebra, filter_shape, &filters.access, order) == NULL)
+        filters = bl_place_densely(schedule, node->operands[1]);
+    if (bl_algebra_has_failed(algebra))
+        return;
+    const bl_size *depth_stride = order_filter_axes(algebra, filter_shape, &filters.access, order);
+    const bl_size *groups = bl_number(algebra, node->window.groups);
+    const bl_size *columns = bl_blocks_of(algebra, filter_shape->sizes[0], node->window.groups);
+    const bl_size *const *strides = image.access.strides;
+    int rank = node->shape.rank;
+    for (int index = 0; index < rank - 1; index++) {
+        int axis = order[index];
+        add_loop(algebra, &stage->depth, filter_shape->sizes[axis],
+                 bl_scaled(algebra, strides[axis], axis > 1 ? node->window.dilations[axis - 2] : 1));
+    }
+    int layout_order[BL_MAX_RANK] = {0};
+    for (int axis = 2; axis < rank; axis++)
+        layout_order[axis - 1] = axis;
+    layout_order[rank - 1] = 1;
+    bl_access by_axis = bl_access_in_order(algebra, &node->shape, layout_order);
+
+    bl_shape loops = {rank + 1, {groups}};
+    bl_access written = {algebra->zero, {groups == algebra->one ? algebra->zero : columns}};
+    for (int index = 0; index < rank; index++) {
+        int axis = layout_order[index];
+        loops.sizes[index + 1] = axis == 1 ? columns : node->shape.sizes[axis];
+        written.strides[index + 1] = loops.sizes[index + 1] == algebra->one ? algebra->zero : by_axis.strides[axis];
+        if (axis != 1)
+            add_loop(algebra, &stage->rows, node->shape.sizes[axis],
+                     bl_scaled(algebra, strides[axis], axis > 1 ? node->window.strides[axis - 2] : 1));
+    }
+    stage->batch = (bl_shape){1, {groups}};
+    const bl_size *filter_stride = filters.access.strides[0];
+    stage->operands[BL_LEFT] =
+        (bl_layout){image.buffer, {image.access.offset, {bl_times(algebra, strides[1], filter_shape->sizes[1])}}};
+    stage->operands[BL_RIGHT] = (bl_layout){
+        filters.buffer, {filters.access.offset, {bl_times(algebra, filter_stride, columns), depth_stride, filter_stride}}};
+    if (depth_stride != NULL)
+        finish(schedule, stage, node, &loops, &written, &by_axis);
+    else
+        bl_algebra_expect(algebra, false);
+}
+
+void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {
+    bl_stage_kind kind = node->op == BL_OP_ATTENTION ? BL_STAGE_ATTENTION : BL_STAGE_PRODUCT;
+    bl_stage *stage = bl_schedule_new_stage(schedule, kind, node->operand_count);
+    if (stage != NULL && node->op == BL_OP_CONVOLUTION)
+        schedule_convolution(schedule, stage, node);
+    else if (stage != NULL)
+        schedule_matrices(schedule, stage, node);
+}

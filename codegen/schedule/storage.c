@@ -1,0 +1,290 @@
+/* Giving buffers memory. An update takes over its base when nothing else reads it. Results are computed
+ * straight into the outputs and the written inputs where that is safe. The rest share slots of the arena. */
+#include <limits.h>
+
+#include "codegen/schedule/schedule.h"
+
+enum { FOREVER = INT_MAX };
+
+static size_t result_count(const bl_schedule *schedule) {
+    return schedule->graph->outputs.count + schedule->graph->write_backs.count;
+}
+
+/* Walking backwards, a buffer that has no reader yet never will. */
+static void remove_dead_stores(bl_schedule *schedule) {
+    for (size_t index = 0; index < schedule->buffers.count; index++)
+        schedule->buffers.items[index]->last_read = 0;
+    for (size_t index = 0; index < result_count(schedule); index++)
+        schedule->results[index].buffer->last_read = FOREVER;
+    for (size_t index = schedule->stages.count; index-- > 0;) {
+        bl_stage *stage = schedule->stages.items[index];
+        bl_program *program = stage->program;
+        for (int position = 0; program != NULL && position < program->value_count; position++) {
+            bl_value *value = &program->values[position];
+            if (bl_value_is_store(value) && program->accesses[value->access].buffer->last_read == 0)
+                value->op = BL_OP_UNDEFINED;
+        }
+        if (program != NULL)
+            bl_program_remove_dead_values(program);
+        if (program == NULL || program->value_count > 0)
+            bl_stage_note_buffers(stage);
+    }
+}
+
+static bool can_fail(const bl_stage *stage) {
+    return stage->node != NULL && (bl_op_table[stage->node->op].flags & BL_HAS_EFFECT);
+}
+
+/* Whether `buffer` can be written over `old`. */
+static bool can_replace(const bl_buffer *buffer, const bl_buffer *old) {
+    const bl_stage *stage = buffer->producer;
+    if (old->last_read != stage->order)
+        return old->last_read < stage->order;
+    if (stage->program == NULL || buffer->fill != NULL || (buffer->base != NULL && buffer->base != old))
+        return false;
+    for (int index = 0; index < stage->operand_count; index++)
+        if (stage->operands[index].buffer == old)
+            return false;
+    /* Another buffer may be about to start from it. */
+    const bl_program *program = stage->program;
+    for (int index = 0; index < program->access_count; index++) {
+        const bl_buffer *other = program->accesses[index].buffer;
+        if (other != NULL && other != buffer && other->producer == stage && other->base == old)
+            return false;
+    }
+    return bl_program_may_overwrite(program, bl_program_store_to(program, buffer), old);
+}
+
+static void update_in_place(bl_schedule *schedule) {
+    for (size_t order = 0; order < schedule->stages.count; order++) {
+        const bl_program *program = schedule->stages.items[order]->program;
+        for (int index = 0; program != NULL && index < program->value_count; index++) {
+            if (!bl_value_is_store(&program->values[index]))
+                continue;
+            bl_buffer *buffer = program->accesses[program->values[index].access].buffer;
+            if (buffer->base != NULL && buffer->base->producer != NULL && can_replace(buffer, buffer->base))
+                buffer->owner = buffer->base->owner;
+        }
+    }
+}
+
+static bool is_free_to_place(const bl_layout *result, const bl_size *count) {
+    const bl_buffer *owner = result->buffer->owner;
+    return owner->place == BL_PLACE_NONE && owner->count == count && bl_size_is(result->access.offset, 0);
+}
+
+static const bl_size *count_of(bl_schedule *schedule, const bl_node *node) {
+    return bl_product_of(&schedule->algebra, node->shape.sizes, node->shape.rank);
+}
+
+static void place_results(bl_schedule *schedule) {
+    const bl_graph *graph = schedule->graph;
+    for (size_t index = 0; index < graph->write_backs.count; index++) {
+        const bl_layout *result = &schedule->results[graph->outputs.count + index];
+        const bl_node *input = graph->write_backs.items[index].input;
+        const bl_buffer *old = schedule->nodes[input->id].input;
+        bl_buffer *first = result->buffer->owner;
+        /* To undo a whole overwrite costs more than to delay it. */
+        bool is_too_early = first->producer->order <= schedule->last_effect && (old == NULL || first->base != old);
+        if (is_free_to_place(result, count_of(schedule, input)) && !is_too_early && (old == NULL || can_replace(first, old))) {
+            first->place = BL_PLACE_INPUT;
+            first->index = input->index;
+        }
+    }
+    for (size_t index = 0; index < graph->outputs.count; index++) {
+        const bl_layout *result = &schedule->results[index];
+        if (is_free_to_place(result, count_of(schedule, graph->outputs.items[index]))) {
+            result->buffer->owner->place = BL_PLACE_OUTPUT;
+            result->buffer->owner->index = (int32_t)index;
+        }
+    }
+}
+
+static void append(bl_schedule *schedule, bl_stage *stage) {
+    if (stage != NULL && bl_algebra_expect(&schedule->algebra, BL_APPEND(schedule->stages, stage)))
+        stage->order = (int)schedule->stages.count;
+}
+
+static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout source, const bl_size *count) {
+    if (target == NULL || target->owner == source.buffer->owner ||
+        (target->owner->place != BL_PLACE_NONE && target->owner->place == source.buffer->owner->place &&
+         target->owner->index == source.buffer->owner->index))
+        return;
+    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_COPY, 2);
+    if (stage == NULL)
+        return;
+    stage->operands[BL_TARGET] = (bl_layout){target, {.offset = schedule->algebra.zero}};
+    stage->operands[BL_SOURCE] = source;
+    stage->copied_count = count;
+    append(schedule, stage);
+}
+
+static int add_load(bl_program *program, const bl_layout *layout, int displacement) {
+    bl_op op = displacement == BL_NO_VALUE ? BL_OP_INPUT : BL_OP_GATHER;
+    return bl_program_add(program, bl_value_make(op, layout->buffer->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE), layout);
+}
+
+static void add_store(bl_program *program, const bl_layout *layout, int value, int displacement) {
+    bl_op op = displacement == BL_NO_VALUE ? BL_OP_UPDATE : BL_OP_SCATTER;
+    bl_value store = bl_value_make(op, layout->buffer->dtype, value, displacement, BL_NO_VALUE);
+    store.combiner = op == BL_OP_SCATTER ? BL_OVERWRITE : 0;
+    bl_program_add(program, store, layout);
+}
+
+static void append_fill(bl_schedule *schedule, bl_buffer *buffer) {
+    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    if (stage == NULL)
+        return;
+    bl_value constant = bl_value_make(BL_OP_CONSTANT, buffer->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE);
+    constant.constant = buffer->fill->constant;
+    stage->program->loops = (bl_shape){1, {buffer->count}};
+    add_store(stage->program, &(bl_layout){buffer, {schedule->algebra.zero, {schedule->algebra.one}}},
+              bl_program_add(stage->program, constant, NULL), BL_NO_VALUE);
+    append(schedule, stage);
+}
+
+/* Saves the elements that a store is about to overwrite, and makes the stage that puts them back. */
+static void append_undo_log(bl_schedule *schedule, bl_stage *stage, const bl_value *store) {
+    bl_algebra *algebra = &schedule->algebra;
+    bl_stage *save = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    bl_stage *restore = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    const bl_layout *target = &stage->program->accesses[store->access];
+    bool is_scatter = store->op == BL_OP_SCATTER;
+    bl_shape loops = stage->program->loops;
+    for (int loop = 0; !is_scatter && loop < loops.rank; loop++)
+        if (target->access.strides[loop] == algebra->zero)
+            loops.sizes[loop] = algebra->one;
+    const bl_size *count = bl_product_of(algebra, loops.sizes, loops.rank);
+    bl_layout log = {bl_schedule_new_buffer(schedule, store->dtype, count), bl_access_in_order(algebra, &loops, NULL)};
+    bl_layout displacements = {bl_schedule_new_buffer(schedule, BL_INT64, count), log.access};
+    if (bl_algebra_has_failed(algebra))
+        return;
+    int saved = BL_NO_VALUE, restored = BL_NO_VALUE;
+    restore->program->loops = loops;
+    if (is_scatter) {
+        *save->program = *stage->program;
+        save->program->values[store - stage->program->values].op = BL_OP_UNDEFINED;
+        saved = store->operands[1];
+        add_store(save->program, &displacements, saved, BL_NO_VALUE);
+        restored = add_load(restore->program, &displacements, BL_NO_VALUE);
+    }
+    save->program->loops = loops;
+    add_store(save->program, &log, add_load(save->program, target, saved), BL_NO_VALUE);
+    bl_program_remove_dead_values(save->program);
+    add_store(restore->program, target, add_load(restore->program, &log, BL_NO_VALUE), restored);
+    restore->program->is_ordered = is_scatter;
+    restore->undone = stage;
+    append(schedule, save);
+    bl_algebra_expect(algebra, BL_APPEND(schedule->undo, restore));
+}
+
+static void prepare_stores(bl_schedule *schedule, bl_stage *stage) {
+    const bl_program *program = stage->program;
+    for (int index = 0; program != NULL && index < program->value_count; index++) {
+        const bl_value *store = &program->values[index];
+        if (!bl_value_is_store(store))
+            continue;
+        bl_buffer *buffer = program->accesses[store->access].buffer;
+        if (buffer->fill != NULL)
+            append_fill(schedule, buffer);
+        if (buffer->base != NULL)
+            append_copy(schedule, buffer, (bl_layout){buffer->base, {.offset = schedule->algebra.zero}}, buffer->count);
+        if (buffer->owner->place == BL_PLACE_INPUT && stage->order < schedule->last_effect)
+            append_undo_log(schedule, stage, store);
+    }
+}
+
+/* Outputs come first, since one may be the old contents of a written input. */
+static void append_result_copies(bl_schedule *schedule) {
+    const bl_graph *graph = schedule->graph;
+    for (size_t index = 0; index < result_count(schedule); index++) {
+        bool is_output = index < graph->outputs.count;
+        const bl_node *node = is_output ? graph->outputs.items[index] : graph->write_backs.items[index - graph->outputs.count].input;
+        bl_buffer *target = bl_schedule_new_buffer(schedule, node->dtype, count_of(schedule, node));
+        if (target == NULL)
+            return;
+        target->place = is_output ? BL_PLACE_OUTPUT : BL_PLACE_INPUT;
+        target->index = is_output ? (int32_t)index : node->index;
+        append_copy(schedule, target, schedule->results[index], target->count);
+    }
+}
+
+static void add_copies(bl_schedule *schedule) {
+    __typeof__(schedule->stages) old = schedule->stages;
+    schedule->stages = (__typeof__(old)){0};
+    for (size_t index = 0; index < old.count; index++) {
+        bl_stage *stage = old.items[index];
+        prepare_stores(schedule, stage);
+        if (can_fail(stage) || stage->program->value_count > 0)
+            append(schedule, stage);
+    }
+    bl_free((void *)old.items);
+    append_result_copies(schedule);
+}
+
+static int buffer_count(const bl_stage *stage) {
+    return stage->operand_count + (stage->program != NULL ? stage->program->access_count : 0);
+}
+
+/* The owner of the stage's buffer number `index`, or NULL. */
+static bl_buffer *owner_at(const bl_stage *stage, int index) {
+    const bl_layout *layout =
+        index < stage->operand_count ? &stage->operands[index] : &stage->program->accesses[index - stage->operand_count];
+    return layout->buffer != NULL ? layout->buffer->owner : NULL;
+}
+
+static void keep_until(const bl_stage *stage, int order) {
+    for (int index = 0; index < buffer_count(stage); index++)
+        if (owner_at(stage, index) != NULL)
+            owner_at(stage, index)->last_read = order;
+}
+
+typedef struct slot {
+    double bytes;
+    int busy_until;
+} slot;
+
+/* The smallest free slot that is large enough, or else the largest. A far larger one is left for its like. */
+static int choose_slot(const slot *slots, int count, double bytes, int order) {
+    int best = count;
+    for (int index = 0; index < count; index++) {
+        double size = slots[index].bytes;
+        if (slots[index].busy_until >= order || size > 8 * bytes + 4096)
+            continue;
+        if (best == count || (slots[best].bytes < bytes ? size > slots[best].bytes : size >= bytes && size < slots[best].bytes))
+            best = index;
+    }
+    return best;
+}
+
+static void assign_slots(bl_schedule *schedule) {
+    slot *slots = bl_schedule_allocate(schedule, schedule->buffers.count * sizeof *slots);
+    if (slots == NULL)
+        return;
+    for (size_t index = 0; index < schedule->stages.count; index++)
+        keep_until(schedule->stages.items[index], schedule->stages.items[index]->order);
+    for (size_t index = 0; index < schedule->undo.count; index++)
+        keep_until(schedule->undo.items[index], FOREVER);
+    for (size_t position = 0; position < schedule->stages.count; position++) {
+        const bl_stage *stage = schedule->stages.items[position];
+        for (int index = 0; index < buffer_count(stage); index++) {
+            bl_buffer *owner = owner_at(stage, index);
+            if (owner == NULL || owner->place != BL_PLACE_NONE)
+                continue;
+            double bytes = (double)owner->count->hint * bl_dtype_table[owner->dtype].bytes;
+            owner->place = BL_PLACE_SLOT;
+            owner->index = choose_slot(slots, schedule->slot_count, bytes, stage->order);
+            schedule->slot_count += owner->index == schedule->slot_count;
+            slot *chosen = &slots[owner->index];
+            *chosen = (slot){bytes > chosen->bytes ? bytes : chosen->bytes, owner->last_read};
+        }
+    }
+}
+
+void bl_assign_storage(bl_schedule *schedule) {
+    remove_dead_stores(schedule);
+    update_in_place(schedule);
+    place_results(schedule);
+    add_copies(schedule);
+    assign_slots(schedule);
+}

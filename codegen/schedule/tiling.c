@@ -1,0 +1,317 @@
+/* How a contraction is cut into tasks, blocks and panels.
+ *
+ * A panel is a few vectors of the right operand's columns. A block of its depth is copied to scratch, where it
+ * stays in the first cache while register tiles run down the rows. The left operand is never copied. */
+#include <stdlib.h>
+
+#include "codegen/schedule/planner.h"
+#include "ir/scalar.h"
+
+static int64_t knob(const char *name, int64_t fallback) {
+    return getenv(name) ? atoi(getenv(name)) : fallback;
+}
+
+enum {
+    LINE_BYTES = 64,
+    DEPTH_STEP = 32, /* Depth blocks are multiples of this: whole vectors and whole lines. */
+    MOST_BLOCK_ROWS = 256,
+    MOST_ATTENTION_ROWS = 96,
+    KEY_BLOCK = 256,
+    RESULT_BYTES = 128 << 10,
+    LEAST_PREFETCHED_BYTES = 128 << 10,
+    MOST_PREFETCH_OFFSETS = 4096,
+    LEAST_ROW_WORK = 12, /* With fewer rows than this, a product waits on memory. */
+    EXP_WORK = 24,
+};
+
+/* One product, as its planning sees it. */
+typedef struct problem {
+    bl_dtype dtype;
+    bl_layout right;
+    int batch_rank;
+    const bl_size *depth, *columns;
+    int64_t rows; /* Of a block, at most. */
+    bool has_fixed_rows, may_use_dot;
+} problem;
+
+static int64_t round_up(int64_t value, int64_t step) {
+    return (value + step - 1) / step * step;
+}
+
+static const bl_size *count_of(bl_algebra *algebra, const bl_shape *shape) {
+    return bl_product_of(algebra, shape->sizes, shape->rank);
+}
+
+/* A narrow tile loads more for each multiply-add, but may waste fewer columns. */
+static int choose_vectors(const bl_target *target, const bl_size *columns, int lanes) {
+    static const double slowness[] = {0, 1.8, 1.2, 1.05, 1};
+    int best = target->vector_registers >= 32 ? 4 : 2;
+    int64_t needed = round_up(columns->hint, lanes) / lanes;
+    if (!bl_size_is_constant(columns))
+        return needed <= 2 ? 2 : best;
+    for (int vectors = best - 1; vectors > 0; vectors--)
+        if ((double)round_up(needed, vectors) * slowness[vectors] < (double)round_up(needed, best) * slowness[best])
+            best = vectors;
+    return best;
+}
+
+/* Equal blocks, so that the last is not a sliver. */
+static int64_t balance_depth(const bl_size *depth, int64_t most) {
+    if (!bl_size_is_constant(depth) || depth->value == 0)
+        return most;
+    int64_t blocks = round_up(depth->value, most + most / 4) / (most + most / 4);
+    return blocks == 1 ? round_up(depth->value, DEPTH_STEP) : most;
+}
+
+/* While the tiles work on one panel they fetch the next, a line for each step of the depth. */
+static void plan_prefetch(bl_planner *planner, bl_product *product, int64_t depth_block, int64_t segments,
+                          int64_t segment_bytes, int64_t stride_bytes) {
+    int64_t offsets[MOST_PREFETCH_OFFSETS];
+    int64_t lines = round_up(segment_bytes, LINE_BYTES) / LINE_BYTES;
+    int64_t count = round_up(segments * lines, depth_block);
+    if (count > MOST_PREFETCH_OFFSETS)
+        return;
+    for (int64_t index = 0; index < count; index++)
+        offsets[index] = index / lines % segments * stride_bytes + index % lines * LINE_BYTES;
+    product->prefetch_offsets = bl_plan_table(planner, offsets, count);
+    product->prefetch_rounds = bl_plan_number(planner, count / depth_block);
+}
+
+/* Known weights are packed once, as [panel][depth][column]. */
+static bool pack_constant(bl_planner *planner, problem *task, int64_t width) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_buffer *source = task->right.buffer;
+    const bl_size **strides = task->right.access.strides;
+    bool is_known = source->data != NULL && source->dtype == task->dtype && bl_size_is_constant(task->right.access.offset) &&
+                    bl_size_is_constant(task->depth) && bl_size_is_constant(task->columns);
+    for (int axis = 0; axis < task->batch_rank + 2; axis++)
+        is_known &= axis < task->batch_rank ? strides[axis] == algebra->zero : bl_size_is_constant(strides[axis]);
+    if (!is_known)
+        return false;
+    int64_t depth = task->depth->value, columns = task->columns->value;
+    int64_t depth_stride = strides[task->batch_rank]->value, column_stride = strides[task->batch_rank + 1]->value;
+    int64_t key[] = {task->right.access.offset->value, depth, columns, depth_stride, column_stride, width};
+    bl_buffer *packed = source->packed;
+    if (packed == NULL || memcmp(packed->data, key, sizeof key) != 0) {
+        int bytes = bl_dtype_table[task->dtype].bytes;
+        packed = bl_schedule_new_buffer(planner->schedule, task->dtype, bl_number(algebra, round_up(columns, width) * depth));
+        char *target = packed != NULL ? bl_plan_constant(planner, packed, packed->count->hint * bytes) : NULL;
+        void *kept_key = bl_schedule_allocate(planner->schedule, sizeof key);
+        if (target == NULL || kept_key == NULL)
+            return false;
+        packed->data = memcpy(kept_key, key, sizeof key);
+        task->right.buffer->packed = packed;
+        for (int64_t first = 0; first < columns; first += width) {
+            for (int64_t step = 0; step < depth; step++) {
+                int64_t to = first * depth + step * width;
+                int64_t from = key[0] + step * depth_stride + first * column_stride;
+                for (int64_t column = 0; column < width && first + column < columns; column++) {
+                    if (bytes == sizeof(float))
+                        ((float *)target)[to + column] = ((const float *)source->data)[from + column * column_stride];
+                    else
+                        ((double *)target)[to + column] = ((const double *)source->data)[from + column * column_stride];
+                }
+            }
+        }
+    }
+    task->right.buffer = packed;
+    task->right.access.offset = algebra->zero;
+    strides[task->batch_rank] = bl_number(algebra, width);
+    strides[task->batch_rank + 1] = algebra->one;
+    return true;
+}
+
+static void plan_right_operand(bl_planner *planner, const problem *task, bl_product *product, bool is_prepacked) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_size *const *strides = task->right.access.strides;
+    int bytes = bl_dtype_table[task->right.buffer->dtype].bytes;
+    product->right.base = bl_plan_address(planner, &task->right);
+    for (int axis = 0; axis < task->batch_rank; axis++)
+        product->right.strides[axis] = bl_plan_size(planner, bl_scaled(algebra, strides[axis], bytes));
+    product->depth_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch_rank], bytes));
+    product->column_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch_rank + 1], bytes));
+    const bl_size *step = is_prepacked ? task->depth : strides[task->batch_rank + 1];
+    product->panel_stride = bl_plan_size(planner, bl_scaled(algebra, step, (int64_t)product->panel_columns * bytes));
+}
+
+/* Returns the most panels that a block should have. */
+static int64_t plan_product(bl_planner *planner, problem *task, bl_product *product) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_target *target = planner->schedule->target;
+    bl_dtype source_dtype = task->right.buffer->dtype;
+    int bytes = bl_dtype_table[task->dtype].bytes;
+    int source_bytes = bl_dtype_table[source_dtype].bytes;
+    int lanes = target->vector_bytes / bytes;
+    bl_routine routine = {.vectors = choose_vectors(target, task->columns, lanes)};
+    int64_t width = (int64_t)routine.vectors * lanes;
+    bool is_prepacked = pack_constant(planner, task, width);
+    const bl_size *depth_stride = task->right.access.strides[task->batch_rank];
+    const bl_size *column_stride = task->right.access.strides[task->batch_rank + 1];
+    bool runs_along_columns = column_stride == algebra->one;
+    bool runs_along_depth = depth_stride == algebra->one && !runs_along_columns;
+    product->row_offsets = bl_plan_scratch(planner, bl_number(algebra, task->rows * 8));
+    if (runs_along_depth && task->may_use_dot && task->has_fixed_rows && task->rows <= BL_DOT_ROWS) {
+        product->method = BL_METHOD_DOT;
+        product->panel_columns = 16;
+        product->multiply = bl_plan_routine(planner, BL_ROUTINE_DOT, task->dtype,
+                                            (bl_routine){.rows = (int32_t)task->rows, .source_dtype = source_dtype});
+        plan_right_operand(planner, task, product, false);
+        return 32;
+    }
+    product->panel_columns = (int32_t)width;
+    plan_right_operand(planner, task, product, is_prepacked);
+    bool is_one_tile = task->has_fixed_rows && task->rows <= BL_TILE_ROWS;
+    bool is_compact = bl_size_is_constant(depth_stride) && llabs(depth_stride->value) <= 2 * width;
+    bool is_direct = runs_along_columns && source_dtype == task->dtype && (is_one_tile || is_compact);
+    product->method = is_direct ? BL_METHOD_DIRECT : BL_METHOD_PACKED;
+    product->multiply = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype,
+                                        (bl_routine){.vectors = routine.vectors, .rows = is_one_tile ? (int32_t)task->rows : 0});
+    int64_t area = task->depth->hint * task->columns->hint * source_bytes;
+    bool streams_rows = is_direct && !is_compact && area > LEAST_PREFETCHED_BYTES;
+    int64_t most_depth = round_up(target->level1_bytes / (width * bytes), DEPTH_STEP);
+    if (most_depth > 256)
+        most_depth = 256;
+    most_depth = knob("KC", most_depth);
+    int64_t depth_block = streams_rows ? knob("KS", 16) : balance_depth(task->depth, most_depth);
+    product->depth_block = bl_plan_number(planner, depth_block);
+    product->depth_offsets = bl_plan_scratch(planner, bl_scaled(algebra, task->depth, 8));
+    if (!is_direct || !(is_prepacked || bl_exact_quotient(algebra, task->columns, bl_number(algebra, width)))) {
+        routine.packing = runs_along_columns ? BL_PACK_ROWS : BL_PACK_STRIDED;
+        routine.packing = runs_along_depth ? BL_PACK_TRANSPOSED : routine.packing;
+        routine.source_dtype = source_dtype;
+        product->pack = bl_plan_routine(planner, BL_ROUTINE_PACK, task->dtype, routine);
+        product->panel = bl_plan_scratch(planner, bl_number(algebra, depth_block * width * bytes));
+    }
+    if (area > LEAST_PREFETCHED_BYTES && bl_size_is_constant(depth_stride) && bl_size_is_constant(column_stride) && knob("PF", 1)) {
+        if (runs_along_depth)
+            plan_prefetch(planner, product, depth_block, width, depth_block * source_bytes, column_stride->value * source_bytes);
+        else if (runs_along_columns)
+            plan_prefetch(planner, product, depth_block, depth_block, width * source_bytes, depth_stride->value * source_bytes);
+    }
+    /* Few rows stream the weights in the order that they lie. Many rows reuse the left operand instead. */
+    if ((runs_along_depth || is_prepacked) && task->rows <= 64)
+        return knob("NP", 1);
+    int64_t panels = knob("RB", RESULT_BYTES) / (task->rows * width * bytes);
+    return panels > 1 ? panels : 1;
+}
+
+static void plan_result(bl_planner *planner, const problem *task, bl_product *product, const bl_size *columns) {
+    bl_algebra *algebra = planner->algebra;
+    int width = product->panel_columns;
+    const bl_size *stride = bl_scaled(algebra, bl_blocks_of(algebra, columns, width), (int64_t)width * bl_dtype_table[task->dtype].bytes);
+    /* Rows a power of two apart would all fall in the same few sets of the cache. */
+    if (bl_size_is_constant(stride) && stride->value % 1024 == 0)
+        stride = bl_number(algebra, stride->value + LINE_BYTES);
+    product->result_stride = bl_plan_size(planner, stride);
+    product->result = bl_plan_scratch(planner, bl_scaled(algebra, stride, task->rows));
+}
+
+static const bl_size *plan_walk(bl_planner *planner, const bl_loop_group *group, int bytes, bl_walk *walk) {
+    const bl_size *count = count_of(planner->algebra, &group->loops);
+    walk->rank = group->loops.rank;
+    walk->count = bl_plan_size(planner, count);
+    for (int loop = 0; loop < walk->rank; loop++) {
+        walk->extents[loop] = bl_plan_size(planner, group->loops.sizes[loop]);
+        walk->strides[loop] = bl_plan_size(planner, bl_scaled(planner->algebra, group->strides[loop], bytes));
+    }
+    return count;
+}
+
+/* Returns the count of blocks. With few other tasks there are more, so that threads get equal shares. */
+static const bl_size *plan_row_blocks(bl_algebra *algebra, const bl_size *rows, int64_t most, int64_t other_tasks, problem *task) {
+    if (other_tasks < 8 && other_tasks % 2 != 0)
+        most /= 2;
+    task->has_fixed_rows = bl_size_is_constant(rows);
+    task->rows = most;
+    if (!task->has_fixed_rows)
+        return bl_blocks_of(algebra, rows, most);
+    int64_t blocks = round_up(rows->value, most) / most;
+    if (other_tasks % 2 != 0 && (blocks > 1 || (other_tasks < 8 && rows->value >= 48)))
+        blocks = round_up(blocks, blocks > 4 ? 4 : 2);
+    task->rows = round_up(rows->value, blocks) / blocks;
+    return bl_number(algebra, blocks);
+}
+
+static const bl_size *at_most(bl_algebra *algebra, const bl_size *size, int64_t limit) {
+    return bl_size_is_constant(size) && size->value < limit ? size : bl_number(algebra, limit);
+}
+
+/* Both return the work for one row. */
+static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, problem *task, bl_contraction *contraction) {
+    bl_algebra *algebra = planner->algebra;
+    int64_t block_panels = plan_product(planner, task, &contraction->product);
+    int width = contraction->product.panel_columns;
+    const bl_size *panels = bl_blocks_of(algebra, stage->columns, width);
+    contraction->panels = bl_plan_size(planner, panels);
+    contraction->block_panels = bl_plan_number(planner, block_panels);
+    plan_result(planner, task, &contraction->product, at_most(algebra, stage->columns, block_panels * width));
+    planner->task_count = bl_times(algebra, planner->task_count, panels);
+    return bl_times(algebra, task->depth, stage->columns);
+}
+
+static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage, problem *scores, bl_contraction *contraction) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_size *key_block = at_most(algebra, stage->keys, KEY_BLOCK);
+    scores->columns = stage->keys;
+    plan_product(planner, scores, &contraction->product);
+    plan_result(planner, scores, &contraction->product, key_block);
+    problem values = *scores;
+    values.right = stage->operands[BL_VALUES];
+    values.depth = bl_size_is_constant(stage->keys) ? key_block : stage->keys;
+    values.columns = stage->columns;
+    values.may_use_dot = false;
+    plan_product(planner, &values, &contraction->values);
+    plan_result(planner, &values, &contraction->values, stage->columns);
+    contraction->keys = bl_plan_size(planner, stage->keys);
+    contraction->key_block = bl_plan_number(planner, key_block->hint > 0 ? key_block->hint : 1);
+    contraction->scale = bl_plan_address(planner, &stage->operands[BL_SCALE]);
+    contraction->statistics = bl_plan_scratch(planner, bl_number(algebra, scores->rows * 16));
+    contraction->is_causal = stage->node->causal;
+    contraction->has_mask = stage->operand_count > BL_MASK;
+    if (contraction->has_mask) {
+        const bl_layout *mask = &stage->operands[BL_MASK];
+        contraction->mask.base = bl_plan_address(planner, mask);
+        for (int axis = 0; axis < stage->batch.rank + 2; axis++)
+            contraction->mask.strides[axis] = bl_plan_size(planner, mask->access.strides[axis]);
+    }
+    const bl_size *per_key = bl_plus(algebra, bl_plus(algebra, scores->depth, stage->columns), bl_number(algebra, EXP_WORK));
+    return bl_times(algebra, per_key, stage->keys);
+}
+
+void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
+    bl_algebra *algebra = planner->algebra;
+    bl_contraction *contraction = &kernel->contraction;
+    bl_dtype dtype = stage->node->dtype;
+    int bytes = bl_dtype_table[dtype].bytes;
+    bool is_attention = stage->kind == BL_STAGE_ATTENTION;
+    kernel->kind = is_attention ? BL_KERNEL_ATTENTION : BL_KERNEL_PRODUCT;
+    kernel->dtype = dtype;
+    int element_work = bl_plan_epilogue(planner, stage->program, dtype, &kernel->nest);
+
+    const bl_layout *left = &stage->operands[BL_LEFT];
+    contraction->batch_rank = stage->batch.rank;
+    contraction->left.base = bl_plan_address(planner, left);
+    for (int axis = 0; axis < stage->batch.rank; axis++) {
+        contraction->batch_extents[axis] = bl_plan_size(planner, stage->batch.sizes[axis]);
+        contraction->left.strides[axis] = bl_plan_size(planner, bl_scaled(algebra, left->access.strides[axis], bytes));
+    }
+    contraction->columns = bl_plan_size(planner, stage->columns);
+    const bl_size *rows = plan_walk(planner, &stage->rows, bytes, &contraction->rows);
+    problem task = {.dtype = dtype,
+                    .right = stage->operands[BL_RIGHT],
+                    .batch_rank = stage->batch.rank,
+                    .depth = plan_walk(planner, &stage->depth, bytes, &contraction->depth),
+                    .columns = stage->columns,
+                    .may_use_dot = stage->depth.loops.rank == 1 && stage->depth.strides[0] == algebra->one};
+    const bl_size *batch = count_of(algebra, &stage->batch);
+    int64_t other_tasks = batch->hint * (is_attention ? 1 : round_up(stage->columns->hint, 64) / 64);
+    const bl_size *row_blocks =
+        plan_row_blocks(algebra, rows, is_attention ? knob("AR", MOST_ATTENTION_ROWS) : knob("MC", MOST_BLOCK_ROWS), other_tasks, &task);
+    contraction->row_blocks = bl_plan_size(planner, row_blocks);
+    planner->task_count = bl_times(algebra, batch, row_blocks);
+    const bl_size *row_work =
+        is_attention ? plan_attention(planner, stage, &task, contraction) : plan_matmul(planner, stage, &task, contraction);
+    const bl_size *work = bl_times(algebra, bl_plus(algebra, rows, bl_number(algebra, LEAST_ROW_WORK)), row_work);
+    work = bl_plus(algebra, work, bl_scaled(algebra, bl_times(algebra, rows, stage->columns), element_work));
+    planner->work = bl_times(algebra, work, batch);
+}

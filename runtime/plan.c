@@ -1,0 +1,238 @@
+#include "runtime/plan.h"
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "runtime/steps.h"
+#include "runtime/workspace.h"
+
+enum { STACK_ARENA_BYTES = 16 << 10, STACK_LAYOUT_WORDS = 512 };
+
+/* A layout is the value of each size, the offset of each slot, the offset of the scratch, and its size. */
+static size_t layout_words(const bl_plan *plan) {
+    return plan->sizes.count + plan->slots.count + 2;
+}
+
+typedef struct execution {
+    const bl_plan *plan;
+    const bl_run *run;
+    const int64_t *values, *slot_offsets;
+    char *arena, *scratch;
+    int64_t scratch_bytes;
+    int thread_count;
+    intptr_t *words;
+} execution;
+
+bl_plan *bl_plan_create(bl_shapes *shapes) {
+    bl_plan *plan = bl_allocate(sizeof *plan);
+    if (plan != NULL)
+        plan->shapes = bl_shapes_retain(shapes);
+    return plan;
+}
+
+void bl_plan_destroy(bl_plan *plan) {
+    if (plan == NULL)
+        return;
+    if (plan->release_code != NULL)
+        plan->release_code(plan->code);
+    bl_shapes_release(plan->shapes);
+    bl_arena_free(&plan->arena);
+    bl_free((void *)plan->sizes.items);
+    bl_free(plan->steps.items);
+    bl_free(plan->undo.items);
+    bl_free(plan->slots.items);
+    bl_free(plan->constants.items);
+    bl_free(plan);
+}
+
+bl_plan_summary bl_plan_summarize(const bl_plan *plan) {
+    return plan->summary;
+}
+
+static bool measure_slot(const bl_slot *slot, const int64_t *values, int64_t *bytes) {
+    int64_t greatest = 0;
+    for (int index = 0; index < slot->size_count; index++)
+        if (values[slot->sizes[index]] > greatest)
+            greatest = values[slot->sizes[index]];
+    if (__builtin_add_overflow(greatest, BL_BUFFER_ALIGNMENT - 1, bytes))
+        return false;
+    *bytes &= -BL_BUFFER_ALIGNMENT;
+    return true;
+}
+
+static bl_status lay_out(const bl_plan *plan, const int64_t *symbols, int64_t *layout, bl_error *error) {
+    bool fits = true;
+    for (size_t index = 0; fits && index < plan->sizes.count; index++) {
+        const bl_size *size = plan->sizes.items[index];
+        layout[index] = size->value;
+        fits = size->kind == BL_SIZE_CONSTANT || bl_size_evaluate(size, symbols, &layout[index]);
+    }
+    int64_t *offsets = layout + plan->sizes.count;
+    offsets[0] = 0;
+    for (size_t index = 0; fits && index < plan->slots.count; index++) {
+        int64_t bytes;
+        fits = measure_slot(&plan->slots.items[index], layout, &bytes) &&
+               !__builtin_add_overflow(offsets[index], bytes, &offsets[index + 1]);
+    }
+    if (fits && measure_slot(&plan->scratch, layout, &offsets[plan->slots.count + 1]))
+        return BL_OK;
+    return bl_fail(error, BL_OVERFLOW, "a size does not fit in 64 bits");
+}
+
+bl_status bl_plan_finish(bl_plan *plan, bl_error *error) {
+    for (size_t index = 0; index < plan->steps.count; index++) {
+        const bl_step *step = &plan->steps.items[index];
+        if (step->argument_count > plan->most_arguments)
+            plan->most_arguments = step->argument_count;
+        if (step->kind == BL_STEP_KERNEL) {
+            const bl_size *work = plan->sizes.items[step->work];
+            plan->may_use_threads |= !bl_size_is_constant(work) || work->value / BL_WORK_PER_THREAD > 1;
+        }
+    }
+    for (size_t index = 0; index < plan->sizes.count; index++)
+        if (!bl_size_is_constant(plan->sizes.items[index]))
+            return BL_OK;
+    int64_t *layout = bl_arena_allocate(&plan->arena, layout_words(plan) * sizeof *layout);
+    if (layout == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
+    plan->fixed_layout = layout;
+    return lay_out(plan, NULL, layout, error);
+}
+
+static intptr_t address_of(const execution *state, const bl_argument *argument) {
+    switch (argument->place) {
+    case BL_PLACE_INPUT:
+        return (intptr_t)state->run->inputs[argument->index];
+    case BL_PLACE_OUTPUT:
+        return (intptr_t)state->run->outputs[argument->index];
+    case BL_PLACE_SLOT:
+        return (intptr_t)(state->arena + state->slot_offsets[argument->index]);
+    case BL_PLACE_CONSTANT:
+        return (intptr_t)state->plan->constants.items[argument->index].data;
+    case BL_PLACE_FUNCTION:
+        return (intptr_t)state->plan->functions[argument->index];
+    default:
+        return 0;
+    }
+}
+
+typedef struct launch {
+    const execution *state;
+    bl_kernel_function kernel;
+    int64_t task_count, worker_count;
+    atomic_bool has_failed;
+} launch;
+
+/* A worker always gets the same share, so what it read in the last run may still be in its cache. */
+static void run_workers(int64_t begin, int64_t end, void *argument) {
+    launch *shared = argument;
+    const execution *state = shared->state;
+    int64_t first = shared->task_count * begin / shared->worker_count;
+    int64_t last = shared->task_count * end / shared->worker_count;
+    if (first < last && shared->kernel(state->words, first, last, state->scratch + begin * state->scratch_bytes))
+        atomic_store(&shared->has_failed, true);
+}
+
+static bool run_kernel(const execution *state, const bl_step *step) {
+    bl_kernel_function kernel = (bl_kernel_function)state->plan->functions[step->function];
+    int64_t task_count = state->values[step->task_count];
+    int64_t worker_count = state->values[step->work] / BL_WORK_PER_THREAD;
+    if (worker_count > state->thread_count)
+        worker_count = state->thread_count;
+    if (worker_count > task_count)
+        worker_count = task_count;
+    if (worker_count <= 1)
+        return task_count <= 0 || kernel(state->words, 0, task_count, state->scratch) == 0;
+    launch shared = {state, kernel, task_count, worker_count, false};
+    const bl_host *host = state->run->host;
+    host->parallel_for(host->context, worker_count, run_workers, &shared);
+    return !atomic_load(&shared.has_failed);
+}
+
+static bl_status run_step(const execution *state, const bl_step *step, bl_error *error) {
+    for (int index = 0; index < step->argument_count; index++) {
+        const bl_argument *argument = &step->arguments[index];
+        state->words[index] = address_of(state, argument) + state->values[argument->amount];
+    }
+    if (step->kind == BL_STEP_KERNEL)
+        return run_kernel(state, step) ? BL_OK : bl_fail(error, BL_BAD_DATA, "%s", step->message);
+    void *const *pointers = (void *const *)state->words;
+    if (step->kind == BL_STEP_COPY) {
+        if (state->words[2] > 0)
+            memcpy(pointers[0], pointers[1], (size_t)state->words[2]);
+        return BL_OK;
+    }
+    const bl_run *run = state->run;
+    if (run->host_call == NULL)
+        return bl_fail(error, BL_INVALID_ARGUMENT, "the plan makes host calls, and the run has no host");
+    return run->host_call(run->host_call_context, step->function, pointers, pointers + step->operand_count,
+                          step->argument_count - step->operand_count, error);
+}
+
+static bl_status run_steps(const execution *state, bl_error *error) {
+    const bl_plan *plan = state->plan;
+    for (size_t index = 0; index < plan->steps.count; index++) {
+        bl_status status = run_step(state, &plan->steps.items[index], error);
+        if (status == BL_OK)
+            continue;
+        for (size_t undo = plan->undo.count; undo-- > 0;)
+            if ((size_t)plan->undo.items[undo].undone_step < index)
+                run_step(state, &plan->undo.items[undo], NULL);
+        return status;
+    }
+    return BL_OK;
+}
+
+static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const int64_t *layout, bl_error *error) {
+    const bl_host *host = run->host;
+    bool has_threads = plan->may_use_threads && host != NULL && host->parallel_for != NULL && host->thread_count > 1;
+    execution state = {.plan = plan,
+                       .run = run,
+                       .values = layout,
+                       .slot_offsets = layout + plan->sizes.count,
+                       .scratch_bytes = layout[layout_words(plan) - 1],
+                       .thread_count = has_threads ? host->thread_count : 1};
+    /* Only a host call can have more arguments than the stack holds. They go at the end of the arena. */
+    intptr_t stack_words[BL_MAX_KERNEL_ARGUMENTS];
+    int64_t word_bytes = plan->most_arguments > BL_MAX_KERNEL_ARGUMENTS ? plan->most_arguments * 8 : 0;
+    int64_t slot_bytes = state.slot_offsets[plan->slots.count];
+    int64_t bytes;
+    if (__builtin_mul_overflow(state.scratch_bytes, state.thread_count, &bytes) ||
+        __builtin_add_overflow(bytes, slot_bytes, &bytes) || __builtin_add_overflow(bytes, word_bytes, &bytes))
+        return bl_fail(error, BL_OVERFLOW, "the arena's size does not fit in 64 bits");
+
+    alignas(BL_BUFFER_ALIGNMENT) char stack_arena[STACK_ARENA_BYTES];
+    bool is_lent = host != NULL && host->allocate != NULL;
+    if (bytes <= STACK_ARENA_BYTES)
+        state.arena = stack_arena;
+    else
+        state.arena = is_lent ? host->allocate(host->context, (size_t)bytes) : bl_workspace_take((size_t)bytes);
+    if (state.arena == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for an arena of %lld bytes", (long long)bytes);
+    state.scratch = state.arena + slot_bytes;
+    state.words = word_bytes > 0 ? (intptr_t *)(state.arena + bytes - word_bytes) : stack_words;
+
+    bl_status status = run_steps(&state, error);
+    if (bytes > STACK_ARENA_BYTES && !is_lent)
+        bl_workspace_return(state.arena);
+    else if (bytes > STACK_ARENA_BYTES && host->release != NULL)
+        host->release(host->context, state.arena);
+    return status;
+}
+
+bl_status bl_plan_run(const bl_plan *plan, const bl_run *run, bl_error *error) {
+    if (plan->fixed_layout != NULL)
+        return run_with_layout(plan, run, plan->fixed_layout, error);
+    int64_t stack_layout[STACK_LAYOUT_WORDS];
+    size_t words = layout_words(plan);
+    int64_t *layout = words <= STACK_LAYOUT_WORDS ? stack_layout : bl_allocate(words * sizeof *layout);
+    if (layout == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
+    bl_status status = lay_out(plan, run->symbols, layout, error);
+    if (status == BL_OK)
+        status = run_with_layout(plan, run, layout, error);
+    if (layout != stack_layout)
+        bl_free(layout);
+    return status;
+}

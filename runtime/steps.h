@@ -1,0 +1,96 @@
+/* What a plan is made of. It is plain data, so it can be run here or written out as code. */
+#ifndef BL_RUNTIME_STEPS_H
+#define BL_RUNTIME_STEPS_H
+
+#include "ir/memory.h"
+#include "ir/shapes.h"
+#include "runtime/plan.h"
+
+enum {
+    BL_MAX_KERNEL_ARGUMENTS = 768,
+    BL_BUFFER_ALIGNMENT = 64,
+    /* Less work than this, a few microseconds of it, does not pay for a thread. */
+    BL_WORK_PER_THREAD = 300000,
+};
+
+/* Every kernel. It does tasks [begin, end), which is never empty, and returns nonzero if the data fails a
+ * requirement. `scratch` is aligned, and private to the call. */
+typedef int32_t (*bl_kernel_function)(const intptr_t *arguments, int64_t begin, int64_t end, void *scratch);
+
+/* An index into the plan's sizes. */
+typedef int32_t bl_amount;
+
+typedef enum bl_place {
+    BL_PLACE_NONE, /* The argument is just its amount. */
+    BL_PLACE_INPUT,
+    BL_PLACE_OUTPUT,
+    BL_PLACE_SLOT,
+    BL_PLACE_CONSTANT,
+    BL_PLACE_FUNCTION, /* A routine that kernels share. */
+} bl_place;
+
+/* One word: the address of a place, plus an amount of bytes. */
+typedef struct bl_argument {
+    bl_place place;
+    int32_t index;
+    bl_amount amount;
+} bl_argument;
+
+typedef enum bl_step_kind {
+    BL_STEP_KERNEL,
+    BL_STEP_COPY, /* memcpy of its three arguments, unless the last is zero. */
+    BL_STEP_HOST, /* The arguments are its operands, then its results. */
+} bl_step_kind;
+
+typedef struct bl_step {
+    bl_step_kind kind;
+    int32_t argument_count;
+    const bl_argument *arguments;
+    int32_t function; /* KERNEL: an index into the plan's functions. HOST: the host's number for the call. */
+    int32_t operand_count;
+    bl_amount task_count;
+    bl_amount work;      /* Of all its tasks. Zero if they must run in order. */
+    const char *message; /* If the kernel can fail. */
+    int32_t undone_step; /* In the undo list: the step whose writes it takes back. */
+} bl_step;
+
+/* A part of the arena, for buffers that are never live together. Its size is the greatest of theirs. */
+typedef struct bl_slot {
+    int32_t size_count;
+    const bl_amount *sizes;
+} bl_slot;
+
+typedef struct bl_constant {
+    const void *data; /* Aligned to BL_BUFFER_ALIGNMENT. */
+    size_t bytes;
+} bl_constant;
+
+/* The arena holds the slots in order, each aligned, and then `scratch` for each thread. */
+struct bl_plan {
+    bl_shapes *shapes;
+    bl_arena arena; /* Owns what the arrays point to. */
+    BL_ARRAY(const bl_size *) sizes;
+    BL_ARRAY(bl_step) steps;
+    BL_ARRAY(bl_step) undo; /* After a failure: last first, those whose step has run. */
+    BL_ARRAY(bl_slot) slots;
+    BL_ARRAY(bl_constant) constants;
+    bl_slot scratch;
+    bl_plan_summary summary;
+
+    /* From bl_plan_finish. */
+    const int64_t *fixed_layout; /* NULL if any size is symbolic. */
+    int32_t most_arguments;
+    bool may_use_threads;
+
+    /* From whoever loads the code. */
+    void (**functions)(void);
+    void *code;
+    void (*release_code)(void *code);
+};
+
+/* Retains `shapes`. NULL when memory ran out. */
+bl_plan *bl_plan_create(bl_shapes *shapes);
+/* Works out once what does not change between runs. */
+bl_status bl_plan_finish(bl_plan *plan, bl_error *error);
+
+#endif

@@ -1,0 +1,63 @@
+#include "runtime/workspace.h"
+
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/mman.h>
+
+#include "ir/memory.h"
+
+enum { ALIGNMENT = 64, KEPT_BLOCKS = 4, LARGE_PAGE_BYTES = 2 << 20, MOST_KEPT_BYTES = 512 << 20 };
+
+/* Lies just before the memory that it describes. */
+typedef struct block {
+    void *allocation;
+    size_t capacity;
+} block;
+
+static _Atomic(block *) idle[KEPT_BLOCKS];
+
+void bl_prefer_large_pages(void *memory, size_t bytes) {
+    size_t skipped = -(uintptr_t)memory % LARGE_PAGE_BYTES;
+    if (bytes >= skipped + LARGE_PAGE_BYTES)
+        madvise((char *)memory + skipped, (bytes - skipped) / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES, MADV_HUGEPAGE);
+}
+
+void *bl_workspace_take(size_t bytes) {
+    block *found = NULL;
+    for (int index = 0; found == NULL && index < KEPT_BLOCKS; index++)
+        found = atomic_exchange(&idle[index], NULL);
+    if (found != NULL && found->capacity >= bytes)
+        return found + 1;
+    /* Sizes that creep up, as a cache's do, must not cost a new block each time. */
+    size_t capacity = bytes;
+    if (found != NULL) {
+        capacity += bytes / 8;
+        bl_free(found->allocation);
+    }
+    char *allocation = bl_reallocate(NULL, capacity + sizeof(block) + ALIGNMENT);
+    if (allocation == NULL)
+        return NULL;
+    char *memory = allocation + sizeof(block);
+    memory += -(uintptr_t)memory % ALIGNMENT;
+    bl_prefer_large_pages(memory, capacity);
+    ((block *)memory)[-1] = (block){allocation, capacity};
+    return memory;
+}
+
+void bl_workspace_return(void *memory) {
+    block *returned = (block *)memory - 1;
+    for (int index = 0; returned->capacity <= MOST_KEPT_BYTES && index < KEPT_BLOCKS; index++) {
+        block *empty = NULL;
+        if (atomic_compare_exchange_strong(&idle[index], &empty, returned))
+            return;
+    }
+    bl_free(returned->allocation);
+}
+
+void bl_workspace_trim(void) {
+    for (int index = 0; index < KEPT_BLOCKS; index++) {
+        block *found = atomic_exchange(&idle[index], NULL);
+        if (found != NULL)
+            bl_free(found->allocation);
+    }
+}

@@ -1,0 +1,16 @@
+/* Memory for arenas. Blocks are kept between runs and shared by all plans, so their pages stay mapped. */
+#ifndef BL_RUNTIME_WORKSPACE_H
+#define BL_RUNTIME_WORKSPACE_H
+
+#include <stddef.h>
+
+/* Aligned to 64 bytes, or NULL. Any thread may call these. */
+void *bl_workspace_take(size_t bytes);
+void bl_workspace_return(void *memory);
+/* Frees the blocks that no run is using. */
+void bl_workspace_trim(void);
+
+/* Asks for large pages within a range that has not been touched yet. They spare the TLB. */
+void bl_prefer_large_pages(void *memory, size_t bytes);
+
+#endif
