@@ -56,8 +56,8 @@ static bool read_attention(bl_lowering *call, int first, attention *plan) {
 }
 
 static bl_node *scores_of(bl_lowering *call, const attention *plan) {
-    bl_node *scores =
-        multiply(call, bl_matmul(call, plan->query, bl_transpose_matrices(call, plan->key)), plan->scale);
+    bl_node *scores = multiply(
+        call, bl_matrix_product(call, plan->query, bl_transpose_matrices(call, plan->key)), plan->scale);
     if (plan->mask != NULL)
         scores = add(call, scores, plan->mask);
     if (!plan->causal || scores == NULL)
@@ -112,12 +112,13 @@ static void backward(bl_lowering *call) {
     weights = multiply(call, weights, reciprocal(call, replace(call, equals(call, total, 0), 1, total)));
 
     bl_node *gradient = spread(call, &plan, wide_at(call, 0), false);
-    bl_node *of_weights = bl_matmul(call, gradient, bl_transpose_matrices(call, plan.value));
+    bl_node *of_weights = bl_matrix_product(call, gradient, bl_transpose_matrices(call, plan.value));
     bl_node *centred = subtract(call, of_weights, sum(call, multiply(call, of_weights, weights), keys));
     bl_node *of_scores = multiply(call, multiply(call, weights, centred), plan.scale);
-    give_gradient(call, &plan, bl_matmul(call, of_scores, plan.key), 1);
-    give_gradient(call, &plan, bl_matmul(call, bl_transpose_matrices(call, of_scores), plan.query), 2);
-    give_gradient(call, &plan, bl_matmul(call, bl_transpose_matrices(call, weights), gradient), 3);
+    give_gradient(call, &plan, bl_matrix_product(call, of_scores, plan.key), 1);
+    give_gradient(call, &plan, bl_matrix_product(call, bl_transpose_matrices(call, of_scores), plan.query),
+                  2);
+    give_gradient(call, &plan, bl_matrix_product(call, bl_transpose_matrices(call, weights), gradient), 3);
 }
 
 const bl_aten_rule bl_attention_rules[] = {

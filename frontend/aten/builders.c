@@ -72,7 +72,7 @@ bl_op bl_combiner_for(bl_op combiner, bl_dtype dtype) {
     return combiner == BL_OP_MULTIPLY || combiner == BL_OP_MINIMUM ? BL_OP_AND : combiner;
 }
 
-bl_node *bl_mean(bl_lowering *call, bl_node *x, unsigned axes) {
+bl_node *bl_average(bl_lowering *call, bl_node *x, unsigned axes) {
     if (x == NULL)
         return NULL;
     return divide(call, sum(call, x, axes), size_node(call, bl_count_over(call, &x->shape, axes), x->dtype));
@@ -107,7 +107,7 @@ bl_node *bl_unsqueeze(bl_lowering *call, bl_node *x, int axis) {
     return reshape(call, x, &shape);
 }
 
-bl_node *bl_transpose(bl_lowering *call, bl_node *x, int first, int second) {
+bl_node *bl_swap_axes(bl_lowering *call, bl_node *x, int first, int second) {
     int order[BL_MAX_RANK];
     for (int axis = 0; axis < BL_MAX_RANK; axis++)
         order[axis] = axis;
@@ -117,7 +117,7 @@ bl_node *bl_transpose(bl_lowering *call, bl_node *x, int first, int second) {
 }
 
 bl_node *bl_transpose_matrices(bl_lowering *call, bl_node *x) {
-    return x != NULL ? bl_transpose(call, x, x->shape.rank - 2, x->shape.rank - 1) : NULL;
+    return x != NULL ? bl_swap_axes(call, x, x->shape.rank - 2, x->shape.rank - 1) : NULL;
 }
 
 static bl_node *with_batch(bl_lowering *call, bl_node *matrices, bl_shape batch) {
@@ -126,7 +126,7 @@ static bl_node *with_batch(bl_lowering *call, bl_node *matrices, bl_shape batch)
     return broadcast(call, matrices, &batch);
 }
 
-bl_node *bl_matmul(bl_lowering *call, bl_node *left, bl_node *right) {
+bl_node *bl_matrix_product(bl_lowering *call, bl_node *left, bl_node *right) {
     if (left == NULL || right == NULL)
         return NULL;
     int rank = left->shape.rank;

@@ -366,16 +366,16 @@ static inline bl_node *sum(bl_lowering *call, bl_node *x, unsigned axes) {
     return reduce(call, x, BL_OP_ADD, axes);
 }
 
-bl_node *bl_mean(bl_lowering *call, bl_node *x, unsigned axes);
+bl_node *bl_average(bl_lowering *call, bl_node *x, unsigned axes);
 bl_node *bl_norm(bl_lowering *call, bl_node *x, double order, unsigned axes);
 /* Drops axes of size 1. */
 bl_node *bl_squeeze(bl_lowering *call, bl_node *x, unsigned axes);
 bl_node *bl_unsqueeze(bl_lowering *call, bl_node *x, int axis);
-bl_node *bl_transpose(bl_lowering *call, bl_node *x, int first, int second);
+bl_node *bl_swap_axes(bl_lowering *call, bl_node *x, int first, int second);
 /* Swaps the last two axes. */
 bl_node *bl_transpose_matrices(bl_lowering *call, bl_node *x);
 /* Of any numbers. Batch axes broadcast. */
-bl_node *bl_matmul(bl_lowering *call, bl_node *left, bl_node *right);
+bl_node *bl_matrix_product(bl_lowering *call, bl_node *left, bl_node *right);
 /* The largest element, or zero where that is infinite: what to subtract before taking exponentials. */
 bl_node *bl_finite_peak(bl_lowering *call, bl_node *x, unsigned axes);
 bl_node *bl_flip(bl_lowering *call, bl_node *x, unsigned axes);

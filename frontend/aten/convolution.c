@@ -41,7 +41,7 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
     bl_shape exchanged = filters->shape;
     exchanged.sizes[0] = times(call, filters->shape.sizes[1], fixed(call, groups));
     exchanged.sizes[1] = over(call, filters->shape.sizes[0], fixed(call, groups));
-    filters = reshape(call, bl_transpose(call, split_groups(call, filters, 0, groups), 1, 2), &exchanged);
+    filters = reshape(call, bl_swap_axes(call, split_groups(call, filters, 0, groups), 1, 2), &exchanged);
     filters = bl_flip(call, filters, ~3U);
 
     bl_window window = sliding->window;
@@ -160,8 +160,8 @@ static bl_node *correlate(bl_lowering *call, bl_sliding *sliding, bl_node *image
     for (int axis = 0; axis < sliding->rank; axis++)
         sliding->counts[axis] = shape_of(gradient).sizes[axis + 2];
     bl_node *windows = bl_unfold_windows(call, sliding, image, constant(call, image, 0));
-    return bl_matmul(call, to_matrices(call, gradient, sliding),
-                     bl_transpose_matrices(call, to_matrices(call, windows, sliding)));
+    return bl_matrix_product(call, to_matrices(call, gradient, sliding),
+                             bl_transpose_matrices(call, to_matrices(call, windows, sliding)));
 }
 
 static void convolution_backward(bl_lowering *call) {

@@ -361,7 +361,7 @@ static void channel_shuffle(bl_lowering *call) {
     if (expect(call,
                !is_empty(call, shape) && same_size(call, times(call, groups, members), shape->sizes[1])))
         give_like_image(
-            call, reshape(call, bl_transpose(call, reshape(call, value_at(call, 0), &split), 1, 2), shape),
+            call, reshape(call, bl_swap_axes(call, reshape(call, value_at(call, 0), &split), 1, 2), shape),
             self);
 }
 
@@ -378,7 +378,7 @@ static void rotate_quarters(bl_lowering *call) {
     bl_access layout =
         quarters == 0 ? bl_layout_contiguous(call, &self->shape) : bl_layout_preserved(call, self);
     if (quarters % 2 == 1) {
-        x = bl_transpose(call, x, first, second);
+        x = bl_swap_axes(call, x, first, second);
         const bl_size *stride = layout.strides[first];
         layout.strides[first] = layout.strides[second];
         layout.strides[second] = stride;

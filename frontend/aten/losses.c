@@ -34,7 +34,7 @@ static void elementwise_loss(bl_lowering *call) {
     unsigned axes = axes_below(shape.rank);
     int64_t reduction = reduction_of(call);
     if (reduction != EACH) {
-        bl_node *total = reduction == MEAN ? bl_mean(call, losses, axes) : sum(call, losses, axes);
+        bl_node *total = reduction == MEAN ? bl_average(call, losses, axes) : sum(call, losses, axes);
         bl_give(call, bl_squeeze(call, total, axes), dtype, NULL);
         return;
     }
@@ -207,10 +207,10 @@ static void multi_margin(bl_lowering *call) {
         expect(call, same_size(call, element_count(call, &tensor_at(call, 4)->shape), classes)))
         excess =
             multiply(call, excess, bl_take_along(call, bl_along(call, wide_at(call, 4), 1, 2), 1, wanted));
-    bl_node *losses = bl_mean(call, keep(call, counts, excess), 1U << 1);
+    bl_node *losses = bl_average(call, keep(call, counts, excess), 1U << 1);
     int64_t reduction = reduction_of(call);
     if (reduction != EACH)
-        losses = reduction == MEAN ? bl_mean(call, losses, 1) : sum(call, losses, 1);
+        losses = reduction == MEAN ? bl_average(call, losses, 1) : sum(call, losses, 1);
     bl_give(call, bl_squeeze(call, losses, reduction == EACH && input->shape.rank == 2 ? 2 : 3), input->dtype,
             NULL);
 }

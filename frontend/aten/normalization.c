@@ -44,9 +44,9 @@ static bl_node *inverse_deviation(bl_lowering *call, bl_node *variance, int epsi
 
 /* In two passes, so that a large mean costs no accuracy. */
 static moments measure(bl_lowering *call, bl_node *x, unsigned axes, int epsilon) {
-    moments result = {.mean = bl_mean(call, x, axes)};
+    moments result = {.mean = bl_average(call, x, axes)};
     result.centred = subtract(call, x, result.mean);
-    result.variance = bl_mean(call, square(call, result.centred), axes);
+    result.variance = bl_average(call, square(call, result.centred), axes);
     result.inverse_deviation = inverse_deviation(call, result.variance, epsilon);
     return result;
 }
@@ -72,8 +72,8 @@ static bl_dtype parameter_dtype(const bl_lowering *call, int first, int last, bl
 /* The gradient of the input of a normalization, from that of its result. */
 static bl_node *through_normalization(bl_lowering *call, bl_node *gradient, bl_node *normalized,
                                       bl_node *inverse, unsigned axes) {
-    bl_node *along = bl_mean(call, multiply(call, gradient, normalized), axes);
-    bl_node *centred = subtract(call, gradient, bl_mean(call, gradient, axes));
+    bl_node *along = bl_average(call, multiply(call, gradient, normalized), axes);
+    bl_node *centred = subtract(call, gradient, bl_average(call, gradient, axes));
     return multiply(call, subtract(call, centred, multiply(call, normalized, along)), inverse);
 }
 

@@ -9,10 +9,10 @@ static bl_node *product_at(bl_lowering *call, int place) {
     if (left->rank == 3)
         expect(call, same_size(call, left->sizes[0], right->sizes[0]));
     if (right->rank != 1)
-        return bl_matmul(call, wide_at(call, place), wide_at(call, place + 1));
-    return bl_squeeze(call,
-                      bl_matmul(call, wide_at(call, place), bl_unsqueeze(call, wide_at(call, place + 1), 1)),
-                      1U << 1);
+        return bl_matrix_product(call, wide_at(call, place), wide_at(call, place + 1));
+    return bl_squeeze(
+        call, bl_matrix_product(call, wide_at(call, place), bl_unsqueeze(call, wide_at(call, place + 1), 1)),
+        1U << 1);
 }
 
 static void product(bl_lowering *call) {

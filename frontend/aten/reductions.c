@@ -68,7 +68,7 @@ static void sum_ignoring_nan(bl_lowering *call) {
 
 static void mean(bl_lowering *call) {
     reduction plan = read_reduction(call);
-    give_reduced(call, &plan, bl_mean(call, converted(call, widened(plan.dtype)), plan.axes), plan.dtype);
+    give_reduced(call, &plan, bl_average(call, converted(call, widened(plan.dtype)), plan.axes), plan.dtype);
 }
 
 static void extreme(bl_lowering *call) {
@@ -142,7 +142,7 @@ static void variance(bl_lowering *call) {
         bl_decline(call, "eager warns that it has no degrees of freedom");
         return;
     }
-    bl_node *centre = bl_mean(call, x, plan.axes);
+    bl_node *centre = bl_average(call, x, plan.axes);
     bl_node *freedom = cast(call, shift(call, size_node(call, count, BL_FLOAT64), -correction), dtype_of(x));
     bl_node *spread = divide(call, sum(call, square(call, subtract(call, x, centre)), plan.axes), freedom);
     give_reduced(call, &plan, call->rule->variant & TAKES_ROOT ? square_root(call, spread) : spread,
