@@ -35,6 +35,7 @@ class Schema(NamedTuple):
     defaults: tuple[object, ...]
     out_count: int
     is_mutable: bool
+    is_view: bool
     is_random: bool
     depends_on_data: bool
 
@@ -57,6 +58,7 @@ def describe(operator: Any) -> Schema:
         tuple(_default_of(argument) for argument in arguments),
         sum(argument.is_out for argument in arguments),
         schema.is_mutable,
+        operator.is_view and not schema.is_mutable,
         torch.Tag.nondeterministic_seeded in tags,
         torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags,
     )

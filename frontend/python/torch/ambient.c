@@ -111,3 +111,14 @@ bl_ambient bl_ambient_for_replay(const bl_ambient *ambient) {
     wanted.autograd_flags &= ~BL_INFERENCE_MODE;
     return wanted.ambient;
 }
+
+bl_ambient bl_ambient_for_autograd(const bl_ambient *ambient) {
+    state wanted = {.ambient = *ambient};
+    wanted.keys = (bl_local_keys){0};
+    return wanted.ambient;
+}
+
+bool bl_ambient_is_plain(const bl_ambient *ambient) {
+    state given = {.ambient = *ambient};
+    return given.keys.included == 0 && given.keys.excluded == 0 && !given.has_forward_level;
+}

@@ -13,4 +13,9 @@ void bl_ambient_leave(const bl_ambient *saved);
  * the cast of a weight. */
 bl_ambient bl_ambient_for_replay(const bl_ambient *ambient);
 
+/* The state in which operators from the tape run again: they have been through autocast already. */
+bl_ambient bl_ambient_for_autograd(const bl_ambient *ambient);
+/* True if nothing changes what an operator does: no autocast, inference mode or foreign transform. */
+bool bl_ambient_is_plain(const bl_ambient *ambient);
+
 #endif

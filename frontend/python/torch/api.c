@@ -58,6 +58,16 @@ bool bl_torch_dtype(int32_t code, bl_dtype *dtype) {
     return false;
 }
 
+bool bl_torch_dtype_of(PyObject *object, bl_dtype *dtype) {
+    for (int index = 0; index < BL_DTYPE_COUNT; index++) {
+        if (bl_torch.dtypes[index] == object) {
+            *dtype = (bl_dtype)index;
+            return true;
+        }
+    }
+    return false;
+}
+
 bool bl_torch_is_tensor(PyObject *object) {
     return PyObject_TypeCheck(object, (PyTypeObject *)bl_torch.tensor_base);
 }

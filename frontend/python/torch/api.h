@@ -117,6 +117,11 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(describe, "brushless._proxy", "describe")                                                              \
     X(wrappers, "brushless._wrappers", "")                                                                   \
     X(pure_classes, "brushless._wrappers", "pure_classes")                                                   \
+    X(tape_value_class, "brushless._tape", "Value")                                                          \
+    X(tape_layout_class, "brushless._tape", "Layout")                                                        \
+    X(wiring_class, "brushless._nodes", "Wiring")                                                            \
+    X(with_history, "brushless._nodes", "with_history")                                                      \
+    X(can_compile_gradients, "brushless._nodes", "can_compile_gradients")                                    \
     X(proxy_class, "brushless._proxy", "Proxy")
 
 /* Columns: field, symbol, result, parameters. None of these throws a C++ exception. */
@@ -182,6 +187,11 @@ PyObject *bl_torch_get_data(PyObject *tensor);
 int bl_torch_set_data(PyObject *tensor, PyObject *data);
 /* False if the graph has no such dtype. */
 bool bl_torch_dtype(int32_t code, bl_dtype *dtype);
+bool bl_torch_dtype_of(PyObject *object, bl_dtype *dtype);
+
+static inline bool bl_is_grad_enabled(void) {
+    return (bl_torch_thread()->autograd->flags & BL_GRAD_MODE) != 0;
+}
 
 /* Turns torch function handling off, and returns what bl_torch_restore_functions takes. */
 static inline int32_t bl_torch_disable_functions(void) {

@@ -51,8 +51,10 @@ static bl_tensor_outcome set_data(bl_tensor_recording *recording, PyObject *tens
     if (source == NULL)
         return BL_TENSOR_REFUSED;
     bl_input *input = fetched_as(recording, tensor);
-    if (target->is_inference != source->is_inference || (input == NULL && target->link == BL_LINK_VIEW)) {
-        bl_blame(cause, BL_REASON_OPAQUE_OPERATOR, "setting the data of a view or an inference tensor");
+    if (target->history != NULL || target->is_inference != source->is_inference ||
+        (input == NULL && target->link == BL_LINK_VIEW)) {
+        bl_blame(cause, BL_REASON_OPAQUE_OPERATOR,
+                 "setting the data of a view, an inference tensor or one in autograd's graph");
         return BL_TENSOR_REFUSED;
     }
     bl_record_guard_requires_grad(target);

@@ -5,6 +5,7 @@
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/replay.h"
+#include "frontend/python/torch/tape.h"
 #include "frontend/python/torch/warnings.h"
 #include "frontend/python/torch/wrappers.h"
 
@@ -30,10 +31,6 @@ PyObject *bl_call_argument(const bl_recorded_call *call, Py_ssize_t position, co
     return call->keywords != NULL ? PyDict_GetItemString(call->keywords, name) : NULL;
 }
 
-static bool is_grad_enabled(void) {
-    return (bl_torch_thread()->autograd->flags & BL_GRAD_MODE) != 0;
-}
-
 static bool gather_leaf(void *context, PyObject *leaf);
 
 static bool gather_tensor(bl_recorded_call *call, PyObject *tensor) {
@@ -42,7 +39,7 @@ static bool gather_tensor(bl_recorded_call *call, PyObject *tensor) {
     bl_record *record = bl_record_find(call->recording, tensor, call->cause);
     if (record == NULL)
         return false;
-    if (is_grad_enabled())
+    if (bl_is_grad_enabled())
         bl_record_guard_requires_grad(record);
     const bl_storage *storage = record->traced->storage;
     if (storage == NULL) {
@@ -130,45 +127,12 @@ static bool moved_version(const bl_operand *operand) {
     return bl_impl_version(bl_impl(operand->object)) != operand->version;
 }
 
-static bool shares_operand_memory(const bl_recorded_call *call, PyObject *tensor) {
+bool bl_call_shares_memory(const bl_recorded_call *call, PyObject *tensor) {
     for (size_t index = 0; index < call->operands.count; index++) {
         if (call->operands.items[index].real_storage == bl_impl(tensor)->storage)
             return true;
     }
     return false;
-}
-
-/* Whether the real call left autograd's graph, and every tensor's need of a gradient, as they were. */
-static bool leaves_autograd_alone(bl_recorded_call *call) {
-    bl_reason reason = is_grad_enabled() ? BL_REASON_NEEDS_GRADIENT : BL_REASON_OPAQUE_OPERATOR;
-    for (size_t index = 0; index < call->made_wrappers.count; index++) {
-        if (bl_torch.requires_grad(bl_impl(call->made_wrappers.items[index].object)))
-            return bl_blame(call->cause, reason, "%s", call->name);
-    }
-    for (size_t index = 0; is_grad_enabled() && index < call->wrappers.count; index++) {
-        const bl_wrapped *wrapped = &call->wrappers.items[index];
-        const bl_tensor_impl *impl = bl_impl(wrapped->object);
-        if (bl_torch.requires_grad(impl) && bl_impl_version(impl) != wrapped->version)
-            return bl_blame(call->cause, reason, "%s", call->name);
-    }
-    for (size_t index = 0; index < call->operands.count; index++) {
-        const bl_operand *operand = &call->operands.items[index];
-        bool requires_grad = bl_torch.requires_grad(bl_impl(operand->object));
-        if (requires_grad != operand->record->requires_grad ||
-            (requires_grad && is_grad_enabled() && moved_version(operand)))
-            return bl_blame(call->cause, BL_REASON_NEEDS_GRADIENT, "%s", call->name);
-    }
-    for (size_t index = 0; index < call->products.count; index++) {
-        PyObject *tensor = call->products.items[index].object;
-        if (bl_call_operand(call, tensor) != NULL || !bl_torch.requires_grad(bl_impl(tensor)))
-            continue;
-        if (is_grad_enabled())
-            return bl_blame(call->cause, BL_REASON_NEEDS_GRADIENT, "%s", call->name);
-        if (!shares_operand_memory(call, tensor))
-            return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s makes a leaf of autograd",
-                            call->name);
-    }
-    return true;
 }
 
 /* The operand that a traced tensor shares its memory with. */
@@ -187,7 +151,7 @@ static bool product_agrees(const bl_recorded_call *call, const bl_product *produ
     const bl_operand *operand = aliased_operand(call, product);
     const bl_storage_impl *storage = bl_impl(product->object)->storage;
     if (operand != NULL ? operand->real_storage != storage || operand->layout.dtype != product->traced->dtype
-                        : shares_operand_memory(call, product->object))
+                        : bl_call_shares_memory(call, product->object))
         return false;
     for (const bl_product *other = call->products.items; operand == NULL && other < product; other++) {
         if (other->traced != NULL && (other->traced->storage == product->traced->storage) !=
@@ -273,16 +237,21 @@ static bool commit(bl_recorded_call *call) {
         if (moved_version(operand) && owns_version_move(call, operand))
             operand->record->counter->moves += bl_impl_version(bl_impl(operand->object)) - operand->version;
     }
+    bl_tape_commit(call);
     return bl_commit_wrappers(call) || bl_blame_memory(call->cause);
 }
 
 static bool attempt(bl_recorded_call *call, bool (*trace)(bl_recorded_call *)) {
     bl_tensor_recording *recording = call->recording;
     bl_tensor_mark mark = bl_tensor_trace_mark(&recording->trace);
+    size_t tape_length = bl_tape_length(recording), step_count = recording->host_steps.count;
     if (trace(call) && trace_agrees(call) && commit(call))
         return true;
     bl_tensor_trace_rewind(&recording->trace, mark);
     bl_shapes_clear_error(recording->shapes);
+    bl_tape_truncate(recording, tape_length);
+    while (recording->host_steps.count > step_count)
+        bl_host_step_destroy(recording->host_steps.items[--recording->host_steps.count]);
     for (size_t index = 0; index < call->products.count; index++)
         call->products.items[index].traced = NULL;
     for (size_t index = 0; index < call->operands.count; index++)
@@ -306,27 +275,29 @@ static bool trace_natively(bl_recorded_call *call) {
 
 static bool record_effects(bl_recorded_call *call, bool warned) {
     bl_tensor_recording *recording = call->recording;
-    if (!bl_visit_leaves(call->result, gather_product, call) || !leaves_autograd_alone(call))
+    if (!bl_visit_leaves(call->result, gather_product, call) || !bl_tape_admit(call))
         return false;
+    size_t step_count = recording->host_steps.count;
     if (warned) {
         bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which warns", call->name);
     } else if (attempt(call, trace_natively)) {
         recording->operation_count += call->operator_count > 0;
         recording->native_count += call->operator_count;
+        if (recording->host_steps.count > step_count) {
+            bl_blame(call->cause, BL_REASON_RANDOM_OPERATOR, "the mask of %s", call->name);
+            recording->hooks.note(recording->hooks.context, call->cause);
+        }
         return true;
     }
     if (PyErr_Occurred() || bl_reason_table[call->cause->reason].consequence != BL_HOST_CALL)
         return false;
-    /* A wrapper's dispatch may do what cannot be undone, such as a collective. */
-    if (has_wrappers(call)) {
+    /* A wrapper's dispatch may do what cannot be undone, and only eager knows a host call's gradient. */
+    if (has_wrappers(call) || call->is_differentiable) {
         call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
         return false;
     }
     bl_cause why = *call->cause;
-    size_t step_count = recording->host_steps.count;
     if (!attempt(call, bl_trace_host_call)) {
-        while (recording->host_steps.count > step_count)
-            bl_host_step_destroy(recording->host_steps.items[--recording->host_steps.count]);
         if (call->cause->reason == BL_REASON_REPLAY_MISMATCH)
             call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
         return false;

@@ -14,6 +14,8 @@ typedef struct bl_operand {
     uint32_t version;
     bl_node *contents;
     int write_count;
+    bool is_target;            /* Of a host call, which may write it. */
+    bl_history_entry *history; /* If the call gave it a new one. */
 } bl_operand;
 
 /* A number among the arguments that changes between calls. */
@@ -27,6 +29,7 @@ typedef struct bl_varying {
 typedef struct bl_product {
     PyObject *object;
     bl_traced_tensor *traced; /* NULL for an operand. */
+    bl_history_entry *history;
 } bl_product;
 
 /* A pure wrapper among the arguments or in the result. Its tensors are operands or products. */
@@ -44,6 +47,7 @@ typedef struct bl_recorded_call {
     char name[96];
     bl_treatment treatment;
     bl_ambient ambient;
+    bool is_differentiable;
     BL_ARRAY(bl_operand) operands;
     BL_ARRAY(bl_varying) varyings;
     PyObject *result; /* Of the real call. */
@@ -54,6 +58,8 @@ typedef struct bl_recorded_call {
 
 bl_operand *bl_call_operand(const bl_recorded_call *call, PyObject *tensor);
 const bl_varying *bl_call_varying(const bl_recorded_call *call, PyObject *number);
+/* Whether a real tensor lies in the storage of an operand. */
+bool bl_call_shares_memory(const bl_recorded_call *call, PyObject *tensor);
 /* The argument at this position or with this name, or NULL. */
 PyObject *bl_call_argument(const bl_recorded_call *call, Py_ssize_t position, const char *name);
 

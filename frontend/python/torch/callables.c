@@ -25,6 +25,9 @@ static const struct {
     {BL_TREAT_ALIAS, "data as_subclass _make_subclass"},
     {BL_TREAT_LITERAL, "tensor as_tensor asarray new_tensor"},
     {BL_TREAT_ONE_HOT, "one_hot"},
+    {BL_TREAT_DROPOUT,
+     "dropout dropout_ feature_dropout feature_dropout_ alpha_dropout feature_alpha_dropout "
+     "scaled_dot_product_attention"},
     {BL_TREAT_STATISTICS, "batch_norm instance_norm native_batch_norm _native_batch_norm_legit "
                           "_batch_norm_impl_index _batch_norm_with_update"},
     {BL_TREAT_SET_REQUIRES_GRAD, "requires_grad_"},

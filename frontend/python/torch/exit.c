@@ -1,8 +1,11 @@
 /* Works out how to rebuild the tensors that outlive a segment, and compiles the graph that fills them. */
 #include "codegen/compile.h"
+#include "frontend/python/torch/ambient.h"
+#include "frontend/python/torch/gradients.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/program.h"
+#include "frontend/python/torch/tape.h"
 #include "frontend/python/torch/wrappers.h"
 #include "ir/views.h"
 
@@ -60,13 +63,10 @@ static int add_allocation(exit_builder *builder, bl_recipe recipe, const bl_trac
         return -1;
     if (fills_storage(shapes, traced))
         return add_recipe(builder, &recipe);
-    bl_traced_tensor flat = {.dtype = traced->dtype,
-                             .shape = {1, {count}},
-                             .layout = {bl_size_constant(shapes, 0), {bl_size_constant(shapes, 1)}}};
-    if (flat.layout.offset == NULL || flat.layout.strides[0] == NULL)
-        return -1;
     bl_recipe whole = recipe;
-    whole.layout = bl_layout_of(&flat);
+    if (!bl_layout_flat(shapes, contents, &whole.layout))
+        return -1;
+    whole.history = NULL;
     whole.type = (PyTypeObject *)bl_torch.tensor_class;
     recipe.kind = BL_RECIPE_ALIAS;
     recipe.link = BL_LINK_DETACHED;
@@ -96,16 +96,20 @@ static int add_wrapping(exit_builder *builder, bl_recipe recipe, const bl_record
     return is_held ? add_recipe(builder, &recipe) : -1;
 }
 
-/* Returns the recipe's number, or -1. */
-static int recipe_for(exit_builder *builder, const bl_record *record) {
+/* Returns the recipe's number, or -1. A tensor that only lends its memory to another needs no history. */
+static int recipe_for(exit_builder *builder, const bl_record *record, bool needs_history) {
     int number = (int)(intptr_t)bl_map_get(&builder->numbers, (uintptr_t)record) - 1;
+    if (number >= 0 && needs_history)
+        builder->recipes.items[number].history = record->history;
     if (number >= 0)
         return number;
     bl_recipe recipe = {.memory = record->memory != NULL ? record->memory->index : -1,
                         .link = record->link,
                         .layout = bl_layout_of(record->traced),
                         .type = record->type,
-                        .requires_grad = record->requires_grad,
+                        .requires_grad = record->requires_grad && record->history == NULL,
+                        .storage = record->traced->storage,
+                        .history = needs_history ? record->history : NULL,
                         .is_inference = record->is_inference,
                         .version = record->counter->moves,
                         .ambient = record->ambient};
@@ -118,8 +122,9 @@ static int recipe_for(exit_builder *builder, const bl_record *record) {
     } else if (record->link == BL_LINK_NONE) {
         number = add_allocation(builder, recipe, record->traced);
     } else {
-        recipe.kind = BL_RECIPE_ALIAS;
-        recipe.index = recipe_for(builder, record->parent);
+        recipe.kind =
+            record->history != NULL && record->link == BL_LINK_VIEW ? BL_RECIPE_WIRED : BL_RECIPE_ALIAS;
+        recipe.index = recipe_for(builder, record->parent, record->link == BL_LINK_VIEW);
         number = recipe.index >= 0 ? add_recipe(builder, &recipe) : -1;
     }
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
@@ -137,7 +142,7 @@ static int recipe_for_object(exit_builder *builder, PyObject *tensor) {
     if (builder->recording->options.debug && storage != NULL &&
         !bl_map_set(&builder->real_storages, (uintptr_t)storage, bl_impl(tensor)->storage))
         return -1;
-    return recipe_for(builder, record);
+    return recipe_for(builder, record, true);
 }
 
 static bool bind_input(exit_builder *builder, const bl_input *input, bl_binding *binding,
@@ -154,7 +159,7 @@ static bool bind_input(exit_builder *builder, const bl_input *input, bl_binding 
                                      copy_expected(builder, input->begin, input->end - input->begin)};
     if (input->replacement == NULL)
         return true;
-    binding->replacement = recipe_for(builder, input->replacement->parent);
+    binding->replacement = recipe_for(builder, input->replacement->parent, true);
     return binding->replacement >= 0;
 }
 
@@ -183,7 +188,9 @@ static bool fill_exit(exit_builder *builder, bl_tensor_exit *exit, PyObject *con
                         &exit->inputs[index]))
             return false;
     }
-    exit->node_count = recording->trace.graph != NULL ? recording->trace.graph->nodes.count : 0;
+    if (recording->trace.graph != NULL)
+        exit->mark = bl_tensor_trace_mark(&recording->trace);
+    exit->tape_length = bl_tape_length(recording);
     exit->host_step_count = recording->host_steps.count;
     exit->native_count = recording->native_count;
     exit->result_count = (int)count;
@@ -274,7 +281,7 @@ static void freeze_parameters(const bl_tensor_recording *recording, bl_tensor_pr
 static bl_status close_graph(const bl_tensor_recording *recording, const bl_tensor_exit *exit,
                              bool *has_work) {
     bl_graph *graph = recording->trace.graph;
-    bl_graph_truncate(graph, exit->node_count);
+
     for (int index = 0; index < exit->output_count; index++)
         BL_TRY(bl_graph_add_output(graph, exit->outputs[index].node));
     for (int index = 0; index < exit->binding_count; index++) {
@@ -288,10 +295,26 @@ static bl_status close_graph(const bl_tensor_recording *recording, const bl_tens
     return BL_OK;
 }
 
-static bl_status compile_program(bl_tensor_recording *recording, const bl_tensor_exit *exit,
+bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,
+                                  bl_error *error) {
+    BL_TRY(bl_compile_graph(recording->trace.graph, &(bl_compile_options){.verify = recording->options.debug},
+                            &program->plan, error));
+    bl_plan_summary summary = bl_plan_summarize(program->plan);
+    program->summary.kernels = summary.kernel_count;
+    program->is_long = summary.work >= LONG_WORK;
+    program->symbol_count = bl_shapes_symbol_count(recording->shapes);
+    return BL_OK;
+}
+
+static bl_status compile_program(bl_tensor_recording *recording, bl_tensor_exit *exit,
                                  bl_tensor_program *program, bl_error *error) {
     bl_graph *graph = recording->trace.graph;
     bool has_work = false;
+    if (graph != NULL)
+        bl_tensor_trace_rewind(&recording->trace, exit->mark);
+    program->symbol_count = bl_shapes_symbol_count(recording->shapes);
+    program->wiring_ambient = bl_ambient_for_autograd(&recording->tape_ambient);
+    BL_TRY(bl_wire_gradients(recording, exit, &program->wiring, error));
     if (!copy_exit(recording, exit, program))
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a compiled segment");
     bl_status status = graph != NULL ? close_graph(recording, exit, &has_work) : BL_OK;
@@ -301,14 +324,9 @@ static bl_status compile_program(bl_tensor_recording *recording, const bl_tensor
         return BL_OK;
     const bl_comparison *comparison =
         recording->options.debug ? bl_comparison_prepare(recording, exit) : NULL;
-    if (recording->options.freeze)
+    if (recording->options.freeze && program->wiring == NULL)
         freeze_parameters(recording, program);
-    BL_TRY(bl_compile_graph(graph, &(bl_compile_options){.verify = recording->options.debug}, &program->plan,
-                            error));
-    bl_plan_summary summary = bl_plan_summarize(program->plan);
-    program->summary.kernels = summary.kernel_count;
-    program->is_long = summary.work >= LONG_WORK;
-    program->has_symbols = bl_shapes_symbol_count(recording->shapes) > 0;
+    BL_TRY(bl_program_compile_plan(recording, program, error));
     return comparison != NULL ? bl_comparison_run(comparison, recording, program, error) : BL_OK;
 }
 
@@ -318,7 +336,8 @@ bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exi
     if (*program == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a compiled segment");
     (*program)->shapes = bl_shapes_retain(recording->shapes);
-    bl_status status = compile_program(recording, exit, *program, error);
+    bl_tensor_exit extended = *exit;
+    bl_status status = compile_program(recording, &extended, *program, error);
     if (status != BL_OK) {
         bl_tensor_program_destroy(*program);
         *program = NULL;
@@ -340,6 +359,7 @@ void bl_tensor_program_destroy(bl_tensor_program *program) {
         Py_XDECREF(program->recipes[index].wrapping);
     }
     Py_XDECREF(program->object_tests);
+    Py_XDECREF(program->wiring);
     for (int index = 0; index < program->host_step_count; index++)
         bl_host_step_destroy(program->host_steps[index]);
     bl_shapes_release(program->shapes);

@@ -1,5 +1,6 @@
 /* The tensors' part of a segment's check: plain loads from torch's own structures. */
 #include "frontend/python/torch/program.h"
+#include "frontend/python/torch/tape.h"
 
 typedef struct emitter {
     bl_tensor_recording *recording;
@@ -216,6 +217,10 @@ static void emit_object_guard(const emitter *out, const bl_object_guard *guard) 
         label_fact(out, hooks->source_name(hooks->context, guard->source), "has the same metadata", ""));
 }
 
+static intptr_t can_compile_gradients(void) {
+    return bl_can_compile_gradients();
+}
+
 void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *program, bl_check *check) {
     const emitter out = {recording, program, check};
     bool changes_inputs = false;
@@ -226,6 +231,9 @@ void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *pr
     }
     for (size_t index = 0; index < recording->object_guards.count; index++)
         emit_object_guard(&out, &recording->object_guards.items[index]);
+    if (program->wiring != NULL)
+        guard_word(&out, bl_check_call(check, (bl_check_helper)can_compile_gradients, NULL, 0), true,
+                   label_fact(&out, "autograd", "has no saved-tensor hooks and detects no anomalies", ""));
     if (changes_inputs) {
         bl_register arguments[] = {bl_check_address(check, program), BL_CHECK_KEPT};
         guard_word(&out,

@@ -108,7 +108,7 @@ static bool describe_arguments(const bl_recorded_call *call, bl_host_step *step,
         }
         if (step->buffers[number].bytes == NULL || storage->contents->dtype != operand->layout.dtype)
             return false;
-        if (step->buffers[number].copy < 0 && may_write(call, operand))
+        if (step->buffers[number].copy < 0 && operand->is_target)
             step->buffers[number].copy = step->result_count++;
         step->slots[step->slot_count++] = (slot){TENSOR_SLOT, (int)index, number, operand->layout, NULL};
     }
@@ -243,15 +243,14 @@ static bool trace_writes(const bl_recorded_call *call, const bl_host_step *step,
     bl_tensor_trace *trace = &call->recording->trace;
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_operand *operand = &call->operands.items[index];
-        if (!may_write(call, operand))
+        if (!operand->is_target)
             continue;
         bl_traced_tensor *target = operand->record->traced;
         int result = step->buffers[step->slots[index].buffer].copy;
         bl_node *copy =
             bl_graph_host_result(trace->graph, host, result, target->dtype, &operand->contents->shape);
         bl_node *value = bl_graph_view(trace->graph, copy, &target->shape, &target->layout);
-        if (value == NULL || bl_impl_may_overlap_itself(bl_impl(operand->object)) ||
-            bl_traced_write(trace, target, value) != BL_OK)
+        if (value == NULL || bl_traced_write(trace, target, value) != BL_OK)
             return false;
     }
     return true;
@@ -284,11 +283,11 @@ static bool trace_step(bl_recorded_call *call, bl_host_step *step, bl_node **nod
     return is_complete;
 }
 
-bool bl_trace_host_call(bl_recorded_call *call) {
+static bool add_step(bl_recorded_call *call) {
     bl_host_step *step = bl_allocate(sizeof *step);
     if (step == NULL || !BL_APPEND(call->recording->host_steps, step)) {
         bl_free(step);
-        return bl_blame_memory(call->cause);
+        return false;
     }
     size_t count = call->operands.count + call->varyings.count + 1;
     step->callable = Py_NewRef(call->callable);
@@ -300,10 +299,38 @@ bool bl_trace_host_call(bl_recorded_call *call) {
     bool is_traced = step->buffers != NULL && step->slots != NULL && step->products != NULL &&
                      nodes != NULL && trace_step(call, step, nodes);
     bl_free((void *)nodes);
-    /* The detail still names the operator that had no native form. */
-    if (!is_traced)
-        call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
     return is_traced;
+}
+
+bool bl_trace_host_call(bl_recorded_call *call) {
+    /* On failure, the detail still names the operator that had no native form. */
+    call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
+    for (size_t index = 0; index < call->operands.count; index++) {
+        bl_operand *operand = &call->operands.items[index];
+        operand->is_target = may_write(call, operand);
+        if (operand->is_target && bl_impl_may_overlap_itself(bl_impl(operand->object)))
+            return false;
+    }
+    return add_step(call);
+}
+
+bool bl_trace_host_fill(const bl_recorded_call *outer, PyObject *function, PyObject *arguments,
+                        bl_traced_tensor *target) {
+    PyObject *proxy = PyTuple_GET_ITEM(arguments, 0);
+    bl_record record = {.traced = target};
+    bl_operand operand = {.object = proxy,
+                          .record = &record,
+                          .layout = bl_layout_of(target),
+                          .contents = target->storage->contents,
+                          .is_target = true};
+    bl_product product = {.object = proxy};
+    bl_recorded_call call = {.recording = outer->recording,
+                             .callable = function,
+                             .arguments = arguments,
+                             .ambient = outer->ambient,
+                             .operands = {&operand, 1, 1},
+                             .products = {&product, 1, 1}};
+    return add_step(&call);
 }
 
 /* Running. */
@@ -381,14 +408,10 @@ static bool take_product(void *context, PyObject *leaf) {
         return false;
     const expected_product *expected = &run->step->products[run->product_count++];
     const bl_tensor_impl *impl = bl_impl(leaf);
-    bl_extents scratch;
-    const bl_extents *extents = bl_layout_evaluate(&expected->layout, run->symbols, &scratch);
-    bl_dtype dtype;
-    if (extents == NULL || !bl_impl_is_plain(impl, &dtype) || dtype != expected->layout.dtype ||
-        !bl_extents_describe(extents, expected->layout.shape.rank, impl))
+    if (!bl_layout_describes(&expected->layout, run->symbols, impl))
         return false;
     void *destination = expected->result >= 0 ? result_buffer(run, expected->result) : NULL;
-    int element_bytes = bl_dtype_table[dtype].bytes;
+    int element_bytes = bl_dtype_table[expected->layout.dtype].bytes;
     if (destination == NULL || impl->element_count == 0)
         return true;
     if (bl_impl_span(impl) != impl->element_count)

@@ -1,5 +1,7 @@
 #include "frontend/python/torch/layout.h"
 
+#include "ir/views.h"
+
 bl_layout bl_layout_of(const bl_traced_tensor *tensor) {
     bl_layout layout = {.dtype = tensor->dtype, .shape = tensor->shape, .access = tensor->layout};
     layout.is_constant = bl_size_is_constant(layout.access.offset);
@@ -34,6 +36,24 @@ bool bl_extents_describe(const bl_extents *extents, int rank, const bl_tensor_im
             (stride_matters && strides[axis] != extents->strides[axis]))
             return false;
     }
+    return true;
+}
+
+bool bl_layout_describes(const bl_layout *layout, const int64_t *symbols, const bl_tensor_impl *impl) {
+    bl_extents scratch;
+    const bl_extents *extents = bl_layout_evaluate(layout, symbols, &scratch);
+    bl_dtype dtype;
+    return extents != NULL && bl_impl_is_plain(impl, &dtype) && dtype == layout->dtype &&
+           bl_extents_describe(extents, layout->shape.rank, impl);
+}
+
+bool bl_layout_flat(bl_shapes *shapes, const bl_node *node, bl_layout *layout) {
+    bl_traced_tensor flat = {.dtype = node->dtype,
+                             .shape = {1, {bl_shape_element_count(shapes, &node->shape)}},
+                             .layout = {bl_size_constant(shapes, 0), {bl_size_constant(shapes, 1)}}};
+    if (flat.shape.sizes[0] == NULL || flat.layout.offset == NULL || flat.layout.strides[0] == NULL)
+        return false;
+    *layout = bl_layout_of(&flat);
     return true;
 }
 

@@ -22,6 +22,10 @@ bl_layout bl_layout_of(const bl_traced_tensor *tensor);
 const bl_extents *bl_layout_evaluate(const bl_layout *layout, const int64_t *symbols, bl_extents *scratch);
 /* Whether a real tensor has these sizes, and the strides of the axes that have more than one element. */
 bool bl_extents_describe(const bl_extents *extents, int rank, const bl_tensor_impl *impl);
+/* The same for a plain tensor of the layout's dtype, under these symbols. */
+bool bl_layout_describes(const bl_layout *layout, const int64_t *symbols, const bl_tensor_impl *impl);
+/* One axis over all of a node's elements. False when memory ran out. */
+bool bl_layout_flat(bl_shapes *shapes, const bl_node *node, bl_layout *layout);
 /* A tuple of ints. */
 PyObject *bl_extents_tuple(const int64_t *values, int count);
 /* States a real stride in terms of other axes: as that of `shape` and `strides` which is next in a dense

@@ -2,6 +2,7 @@
 #include "frontend/python/torch/program.h"
 
 #include "frontend/python/torch/ambient.h"
+#include "frontend/python/torch/gradients.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
 
@@ -51,7 +52,7 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *s
     if (program->host_step_count > 0 && (random_state = bl_random_state()) == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for the generator's state");
     uint32_t thread_count = 1;
-    if (is_long || program->has_symbols)
+    if (is_long || program->symbol_count > 0)
         bl_torch.thread_count(&thread_count);
     bl_host host = {.parallel_for = thread_count > 1 ? parallel_for : NULL,
                     .thread_count = (int)thread_count};
@@ -70,7 +71,7 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *s
 static bool bind_input(program_run *run, const bl_binding *binding, const bl_tensor_impl *impl) {
     char *data = bl_impl_data(impl, binding->element_bytes);
     run->inputs[binding->slot] = data;
-    run->is_long |= run->program->has_symbols && impl->element_count >= LONG_ELEMENT_COUNT;
+    run->is_long |= run->program->symbol_count > 0 && impl->element_count >= LONG_ELEMENT_COUNT;
     return (data != NULL || impl->element_count == 0) &&
            ((uintptr_t)data & (binding->element_bytes - 1)) == 0 &&
            !(binding->is_written && impl->storage->checks_writes);
@@ -169,7 +170,7 @@ static bool make_wrappers(program_run *run) {
 }
 
 static PyObject *follow_recipe(const program_run *run, const bl_recipe *recipe) {
-    if (recipe->kind == BL_RECIPE_WRAP)
+    if (recipe->kind == BL_RECIPE_WRAP || recipe->kind == BL_RECIPE_WIRED)
         return Py_NewRef(Py_None);
     if (recipe->kind == BL_RECIPE_INPUT)
         return Py_NewRef(run->fetched[recipe->index]);
@@ -221,6 +222,8 @@ static bool run_program(program_run *run, const intptr_t *kept, PyObject **resul
         PyErr_Clear();
     if (succeeded && program->has_input_effects)
         apply_input_effects(run);
+    if (succeeded && program->wiring != NULL)
+        succeeded = bl_connect_gradients(program, run->symbols, run->objects);
     if (succeeded && program->has_wrappers)
         succeeded = make_wrappers(run);
     for (int index = 0; succeeded && index < program->result_count; index++)

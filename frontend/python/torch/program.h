@@ -7,7 +7,13 @@
 
 /* How a run comes by one tensor object. A recipe refers only to earlier ones. */
 typedef struct bl_recipe {
-    enum { BL_RECIPE_INPUT, BL_RECIPE_ALLOCATE, BL_RECIPE_ALIAS, BL_RECIPE_WRAP } kind;
+    enum {
+        BL_RECIPE_INPUT,
+        BL_RECIPE_ALLOCATE,
+        BL_RECIPE_ALIAS,
+        BL_RECIPE_WRAP,
+        BL_RECIPE_WIRED, /* None, until it is made along with autograd's nodes. */
+    } kind;
     int index;  /* Of the input, of the graph's output, or of the recipe for the alias's parent. */
     int memory; /* For an alias: the input that its offset counts from, or -1. */
     bl_link link;
@@ -17,6 +23,9 @@ typedef struct bl_recipe {
     uint32_t version; /* For a tensor with a counter of its own. */
     bl_ambient ambient;
     PyObject *wrapping; /* For a wrapper: its form, and a tuple of the recipes for its tensors. */
+    /* Only while the recording lives. */
+    const bl_storage *storage;
+    const bl_history_entry *history;
 } bl_recipe;
 
 /* What a run does with one input of the recording. */
@@ -41,7 +50,8 @@ typedef struct bl_final_contents {
 } bl_final_contents;
 
 struct bl_tensor_exit {
-    size_t node_count, host_step_count, native_count;
+    bl_tensor_mark mark;
+    size_t tape_length, host_step_count, native_count;
     bl_recipe *recipes;
     int *results; /* Recipes. */
     bl_binding *bindings;
@@ -57,13 +67,19 @@ struct bl_tensor_program {
     bl_real_binding *reals;
     bl_host_step **host_steps;
     PyObject *object_tests; /* A tuple, which the check points into.  */
+    PyObject *wiring;       /* NULL unless a result needs gradients. */
+    bl_ambient wiring_ambient;
+    int symbol_count;
     int recipe_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
-    bool has_input_effects, has_wrappers, is_long, has_symbols;
+    bool has_input_effects, has_wrappers, is_long;
     bl_tensor_summary summary;
     bl_shapes *shapes;
     bl_arena arena;
 };
 
+/* Compiles the recording's graph, which has its outputs. */
+bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,
+                                  bl_error *error);
 /* Runs the plan on raw buffers, with its host calls. The generator is as before if it fails. */
 bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *symbols, void *const *inputs,
                               void *const *outputs, bool is_long, bl_error *error);

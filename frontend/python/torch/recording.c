@@ -39,6 +39,8 @@ void bl_tensors_end(bl_tensor_recording *recording) {
     for (size_t index = 0; index < recording->host_steps.count; index++)
         bl_host_step_destroy(recording->host_steps.items[index]);
     Py_XDECREF(recording->random_state);
+    Py_XDECREF(recording->tape);
+    bl_free(recording->snapshots.items);
     bl_free((void *)recording->made.items);
     bl_free((void *)recording->held.items);
     bl_free((void *)recording->inputs.items);

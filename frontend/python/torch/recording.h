@@ -37,6 +37,8 @@ typedef enum bl_link {
     BL_LINK_DATA,     /* It shares nothing else. */
 } bl_link;
 
+typedef struct bl_history_entry bl_history_entry;
+
 /* One tensor object of the recorded run. It outlives the object. */
 typedef struct bl_record {
     bl_traced_tensor *traced; /* With no storage, if only its metadata can be used. */
@@ -47,9 +49,10 @@ typedef struct bl_record {
     bl_counter *counter;
     PyTypeObject *type;
     bool requires_grad, is_inference;
-    bl_ambient ambient; /* The state in which it was made. */
-    PyObject *form;     /* Of a pure wrapper, once it is guarded. */
-    PyObject *wrapper;  /* The object itself, if it is a wrapper made in the segment. Borrowed. */
+    bl_ambient ambient;        /* The state in which it was made. */
+    bl_history_entry *history; /* If gradients flow from it. */
+    PyObject *form;            /* Of a pure wrapper, once it is guarded. */
+    PyObject *wrapper;         /* The object itself, if it is a wrapper made in the segment. Borrowed. */
 } bl_record;
 
 /* A Python float that changes between calls. */
@@ -83,6 +86,9 @@ struct bl_tensor_recording {
     BL_ARRAY(bl_object_guard) object_guards;
     BL_ARRAY(bl_host_step *) host_steps;
     size_t operation_count, native_count;
+    PyObject *tape; /* A list, once a call has needed gradients. */
+    bl_ambient tape_ambient;
+    BL_ARRAY(struct bl_snapshot) snapshots;
     /* For the debug setting. */
     PyObject *random_state; /* From before the first host call. */
     bool is_incomparable;   /* The real tensors hold what the graph does not define. */

@@ -1,8 +1,10 @@
 #include "frontend/python/torch/replay.h"
 
 #include "frontend/python/torch/ambient.h"
+#include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/symbolic.h"
+#include "frontend/python/torch/tape.h"
 #include "frontend/python/torch/warnings.h"
 #include "frontend/python/torch/wrappers.h"
 
@@ -10,7 +12,7 @@
 typedef struct schema {
     const char *space, *name, *overload;
     PyObject *argument_names, *defaults;
-    int out_count, is_mutable, is_random, depends_on_data;
+    int out_count, is_mutable, is_view, is_random, depends_on_data;
     const bl_aten_rule *rule;
 } schema;
 
@@ -22,6 +24,7 @@ typedef struct replay {
     bl_map stand_ins; /* By the address of a real argument. */
     bl_map proxies;   /* By the address of a traced tensor. */
     PyObject *alive;  /* A list of all the objects in those maps. */
+    bl_tape_writer tape;
     size_t product_count, wrapper_count;
     bool has_failed;
 } replay;
@@ -42,9 +45,9 @@ static const schema *schema_of(PyObject *operator) {
     PyObject *fields = PyObject_CallOneArg(bl_torch.describe, operator);
     found = fields != NULL ? bl_allocate(sizeof *found) : NULL;
     if (found == NULL ||
-        !PyArg_ParseTuple(fields, "sssOOippp", &found->space, &found->name, &found->overload,
+        !PyArg_ParseTuple(fields, "sssOOipppp", &found->space, &found->name, &found->overload,
                           &found->argument_names, &found->defaults, &found->out_count, &found->is_mutable,
-                          &found->is_random, &found->depends_on_data) ||
+                          &found->is_view, &found->is_random, &found->depends_on_data) ||
         !bl_map_set(&schemas, (uintptr_t)operator, found)) {
         bl_free(found);
         Py_XDECREF(fields);
@@ -55,22 +58,10 @@ static const schema *schema_of(PyObject *operator) {
     return found;
 }
 
-static PyObject *symbolic_tuple(bl_shapes *shapes, const bl_size *const *sizes, int count) {
-    PyObject *tuple = PyTuple_New(count);
-    for (int index = 0; tuple != NULL && index < count; index++) {
-        PyObject *item = bl_symbolic_integer(shapes, sizes[index]);
-        if (item == NULL)
-            Py_CLEAR(tuple);
-        else
-            PyTuple_SET_ITEM(tuple, index, item);
-    }
-    return tuple;
-}
-
 PyObject *bl_proxy_create(bl_shapes *shapes, const bl_traced_tensor *traced, bool requires_grad) {
-    PyObject *sizes = symbolic_tuple(shapes, traced->shape.sizes, traced->shape.rank);
+    PyObject *sizes = bl_symbolic_tuple(shapes, traced->shape.sizes, traced->shape.rank);
     PyObject *strides =
-        sizes != NULL ? symbolic_tuple(shapes, traced->layout.strides, traced->shape.rank) : NULL;
+        sizes != NULL ? bl_symbolic_tuple(shapes, traced->layout.strides, traced->shape.rank) : NULL;
     PyObject *offset = strides != NULL ? bl_symbolic_integer(shapes, traced->layout.offset) : NULL;
     PyObject *arguments[] = {bl_torch.proxy_class,
                              sizes,
@@ -86,8 +77,8 @@ PyObject *bl_proxy_create(bl_shapes *shapes, const bl_traced_tensor *traced, boo
     return proxy;
 }
 
-static PyObject *add_proxy(replay *state, bl_traced_tensor *traced, bool requires_grad) {
-    PyObject *proxy = bl_proxy_create(state->trace->graph->shapes, traced, requires_grad);
+/* Takes the reference to the proxy, which may be NULL, and returns it. */
+static PyObject *add_proxy(replay *state, bl_traced_tensor *traced, PyObject *proxy) {
     if (proxy == NULL || PyList_Append(state->alive, proxy) < 0) {
         Py_XDECREF(proxy);
         return NULL;
@@ -128,9 +119,9 @@ static PyObject *wrap_proxies(replay *state, const bl_wrapped *wrapped) {
     const bl_traced_tensor *wanted = wrapped->outside;
     PyObject *tensors = bl_map_leaves(bl_flattened_tensors(wrapped->flattened), stand_in_for, state);
     PyObject *sizes =
-        tensors != NULL ? symbolic_tuple(shapes, wanted->shape.sizes, wanted->shape.rank) : NULL;
+        tensors != NULL ? bl_symbolic_tuple(shapes, wanted->shape.sizes, wanted->shape.rank) : NULL;
     PyObject *strides =
-        sizes != NULL ? symbolic_tuple(shapes, wanted->layout.strides, wanted->shape.rank) : NULL;
+        sizes != NULL ? bl_symbolic_tuple(shapes, wanted->layout.strides, wanted->shape.rank) : NULL;
     PyObject *wrapper = strides != NULL
                             ? bl_wrappers_call("unflatten", "(OOOO)", bl_flattened_form(wrapped->flattened),
                                                tensors, sizes, strides)
@@ -163,7 +154,7 @@ static PyObject *stand_in_for(void *context, PyObject *leaf) {
     if (wrapped != NULL)
         stand_in = wrap_proxies(state, wrapped);
     else if (operand != NULL)
-        stand_in = add_proxy(state, operand->record->traced, operand->record->requires_grad);
+        stand_in = add_proxy(state, operand->record->traced, bl_tape_add_operand(&state->tape, operand));
     else if (varying != NULL && varying->size != NULL)
         stand_in = bl_symbolic_integer(shapes, varying->size);
     else if (varying != NULL)
@@ -245,9 +236,7 @@ static bool convert(replay *state, PyObject *object, bl_aten_value *value) {
         return convert_list(state, object, value);
     if ((PyObject *)Py_TYPE(object) == bl_torch.dtype_class) {
         *value = (bl_aten_value){.kind = BL_ATEN_DTYPE};
-        while (value->dtype < BL_DTYPE_COUNT && bl_torch.dtypes[value->dtype] != object)
-            value->dtype++;
-        return value->dtype < BL_DTYPE_COUNT;
+        return bl_torch_dtype_of(object, &value->dtype);
     }
     if (PyUnicode_Check(object) || bl_torch_is_value(object))
         return convert_text(state, object, value);
@@ -284,7 +273,8 @@ static PyObject *convert_result(replay *state, const schema *operator, const bl_
         /* Two objects never share a traced tensor, since the layout of one may change. */
         if (proxy != NULL)
             traced = bl_traced_view(state->trace, traced, &traced->shape, &traced->layout);
-        return traced != NULL ? add_proxy(state, traced, false) : PyErr_NoMemory();
+        return traced != NULL ? add_proxy(state, traced, bl_proxy_create(shapes, traced, false))
+                              : PyErr_NoMemory();
     }
     case BL_ATEN_LIST: {
         PyObject *items = PyTuple_New(value->list.count);
@@ -344,21 +334,27 @@ static bool layouts_equal(const bl_traced_tensor *left, const bl_traced_tensor *
     return is_equal;
 }
 
-static PyObject *lower(replay *state, const schema *operator, PyObject * arguments, PyObject *keywords) {
-    int count = (int)PyTuple_GET_SIZE(operator->argument_names);
-    bl_aten_value *values = bl_arena_allocate(&state->arena, (size_t)(count + 1) * sizeof *values);
-    bl_traced_tensor *before =
-        bl_arena_allocate(&state->arena, operator->is_mutable ? count * sizeof *before : 1);
-    if (values == NULL || before == NULL)
-        return PyErr_NoMemory();
-    for (int index = 0; index < count; index++) {
+static bool convert_arguments(replay *state, const schema *operator, PyObject * arguments, PyObject *keywords,
+                              bl_aten_value *values) {
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(operator->argument_names); index++) {
         PyObject *argument = index < PyTuple_GET_SIZE(arguments) ? PyTuple_GET_ITEM(arguments, index) : NULL;
         if (argument == NULL && keywords != NULL && PyDict_Check(keywords))
             argument = PyDict_GetItem(keywords, PyTuple_GET_ITEM(operator->argument_names, index));
         if (!convert(state, argument != NULL ? argument : PyTuple_GET_ITEM(operator->defaults, index),
                      &values[index]))
-            return decline(state, operator, "an argument has no native form");
-        if (operator->is_mutable && values[index].kind == BL_ATEN_TENSOR)
+            return false;
+    }
+    return true;
+}
+
+static PyObject *lower(replay *state, const schema *operator, const bl_aten_value * values) {
+    int count = (int)PyTuple_GET_SIZE(operator->argument_names);
+    bl_traced_tensor *before =
+        bl_arena_allocate(&state->arena, operator->is_mutable ? count * sizeof *before : 1);
+    if (before == NULL)
+        return PyErr_NoMemory();
+    for (int index = 0; operator->is_mutable && index<count; index++) {
+        if (values[index].kind == BL_ATEN_TENSOR)
             before[index] = *values[index].tensor;
     }
     bl_aten_call call = {.trace = state->trace,
@@ -380,6 +376,34 @@ static PyObject *lower(replay *state, const schema *operator, PyObject * argumen
     return convert_result(state, operator, & call.result);
 }
 
+static PyObject *record_operator(replay *state, PyObject *function, const schema *operator,
+                                 PyObject * arguments, PyObject *keywords) {
+    bl_aten_value *values = bl_arena_allocate(
+        &state->arena, (size_t)(PyTuple_GET_SIZE(operator->argument_names) + 1) * sizeof *values);
+    if (values == NULL || !convert_arguments(state, operator, arguments, keywords, values))
+        return decline(state, operator, "an argument has no native form");
+    bool cuts_history = strcmp(operator->name, "detach") == 0;
+    PyObject *entry = cuts_history ? Py_NewRef(Py_None) : bl_tape_begin(&state->tape, arguments, keywords);
+    PyObject *result = entry != NULL ? lower(state, operator, values) : NULL;
+    if (result != NULL && entry != Py_None &&
+        !bl_tape_end(&state->tape, function, entry, result, operator->is_view, operator->is_mutable)) {
+        Py_DECREF(result);
+        result = decline(state, operator, "the gradient of a write to a tensor from outside");
+    }
+    Py_XDECREF(entry);
+    return result;
+}
+
+/* Dropout leaves only the drawing of its mask to torch, so that the rest fuses and has a native gradient. */
+static bool draws_mask(const replay *state, const schema *operator, PyObject * arguments,
+                       PyObject *keywords) {
+    if (state->call->treatment != BL_TREAT_DROPOUT || strcmp(operator->name, "bernoulli_") != 0 ||
+        (keywords != NULL && keywords != Py_None && PyDict_Size(keywords) != 0))
+        return false;
+    return bl_map_get(&state->traced, (uintptr_t)PyTuple_GET_ITEM(arguments, 0)) != NULL &&
+           (PyTuple_GET_SIZE(arguments) == 1 || PyFloat_CheckExact(PyTuple_GET_ITEM(arguments, 1)));
+}
+
 static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     replay *state = ((mode *)self)->state;
     PyObject *function, *types, *arguments, *keywords = NULL;
@@ -394,9 +418,15 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     }
     if (strcmp(operator->space, "aten") != 0)
         return give_up(state, operator, BL_REASON_IRREVERSIBLE_OPERATOR, "");
+    if (!state->has_failed && draws_mask(state, operator, arguments, keywords)) {
+        PyObject *mask = PyTuple_GET_ITEM(arguments, 0);
+        bool is_traced =
+            bl_trace_host_fill(state->call, function, arguments, bl_map_get(&state->traced, (uintptr_t)mask));
+        return is_traced ? Py_NewRef(mask) : decline(state, operator, "");
+    }
     if (state->has_failed || operator->rule == NULL)
         return decline(state, operator, "");
-    return lower(state, operator, arguments, keywords);
+    return record_operator(state, function, operator, arguments, keywords);
 }
 
 static PyMethodDef mode_methods[] = {{"__torch_dispatch__", dispatch, METH_VARARGS, NULL}, {0}};
@@ -415,6 +445,18 @@ int bl_replay_initialize(void) {
     if (proxy_keywords == NULL || bl_symbolic_initialize() < 0 || bl_warnings_initialize() < 0)
         return -1;
     return PyType_Ready(&mode_type);
+}
+
+static void blame_exception(const bl_recorded_call *call) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *message = value != NULL ? PyObject_Str(value) : NULL;
+    const char *text = message != NULL ? PyUnicode_AsUTF8(message) : NULL;
+    text = text != NULL ? text : "";
+    bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s cannot be replayed: %.*s", call->name,
+             (int)strcspn(text, "\n"), text);
+    Py_XDECREF(message);
+    PyErr_Restore(type, value, traceback);
 }
 
 static PyObject *run_under_mode(replay *state) {
@@ -440,6 +482,10 @@ static PyObject *run_under_mode(replay *state) {
     bl_ambient_leave(&saved);
     handler->state = NULL;
     Py_DECREF(handler);
+    if (result == NULL && !state->has_failed)
+        blame_exception(call);
+    if (state->has_failed)
+        Py_CLEAR(result);
     return result;
 }
 
@@ -485,7 +531,10 @@ static bool match_product(void *context, PyObject *leaf) {
             return false;
     }
     product->traced = value.tensor;
-    return true;
+    if (!call->is_differentiable || !bl_torch.requires_grad(bl_impl(product->object)))
+        return true;
+    product->history = bl_torch.requires_grad(bl_impl(leaf)) ? bl_tape_history(&state->tape, leaf) : NULL;
+    return product->history != NULL;
 }
 
 static bool pin_reals(const replay *state) {
@@ -514,33 +563,24 @@ static bool require_classes(const bl_recorded_call *call) {
            bl_graph_require(trace->graph, high, "a class is too large") != NULL;
 }
 
-static void blame_exception(const bl_recorded_call *call) {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyObject *message = value != NULL ? PyObject_Str(value) : NULL;
-    const char *text = message != NULL ? PyUnicode_AsUTF8(message) : NULL;
-    text = text != NULL ? text : "";
-    bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s cannot be replayed: %.*s", call->name,
-             (int)strcspn(text, "\n"), text);
-    Py_XDECREF(message);
-    PyErr_Restore(type, value, traceback);
-}
-
 static bool replay_and_match(replay *state) {
     bl_recorded_call *call = state->call;
     PyObject *result = run_under_mode(state);
-    if (result == NULL && !state->has_failed)
-        blame_exception(call);
-    if (result == NULL || state->has_failed) {
-        Py_XDECREF(result);
+    if (result == NULL)
         return false;
-    }
     bool matches = bl_visit_leaves(result, match_product, state) &&
                    state->product_count == call->products.count &&
                    state->wrapper_count == call->made_wrappers.count;
     Py_DECREF(result);
     if (!matches)
         return bl_blame(call->cause, BL_REASON_REPLAY_MISMATCH, "%s", call->name);
+    for (size_t index = 0; call->is_differentiable && index < call->operands.count; index++) {
+        bl_operand *operand = &call->operands.items[index];
+        if (!bl_tape_settle_operand(&state->tape, operand,
+                                    bl_map_get(&state->stand_ins, (uintptr_t)operand->object)))
+            return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
+                            "the gradient of %s, which writes a tensor that has views", call->name);
+    }
     /* Whatever it did, it did not do it through aten. */
     if (call->operator_count == 0 && call->products.count == 0 && !bl_torch_is_tensor(call->result))
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s", call->name);
@@ -550,17 +590,63 @@ static bool replay_and_match(replay *state) {
     return true;
 }
 
+static bool begin(replay *state, bl_recorded_call *call) {
+    *state = (replay){.call = call,
+                      .trace = &call->recording->trace,
+                      .alive = PyList_New(0),
+                      .tape = {call, &state->traced}};
+    return state->alive != NULL || bl_blame_memory(call->cause);
+}
+
+static void end(replay *state) {
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
+        PyErr_Clear();
+    Py_XDECREF(state->alive);
+    bl_map_free(&state->traced);
+    bl_map_free(&state->stand_ins);
+    bl_map_free(&state->proxies);
+    bl_map_free(&state->tape.histories);
+    bl_map_free(&state->tape.writes);
+    bl_arena_free(&state->arena);
+}
+
 bool bl_replay(bl_recorded_call *call) {
     if (strncmp(call->name, "as_strided", strlen("as_strided")) == 0 && !guard_absolute_offsets(call))
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s of a tensor with an offset", call->name);
-    replay state = {.call = call, .trace = &call->recording->trace, .alive = PyList_New(0)};
-    bool succeeded = state.alive != NULL ? replay_and_match(&state) : bl_blame_memory(call->cause);
-    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
-        PyErr_Clear();
-    Py_XDECREF(state.alive);
-    bl_map_free(&state.traced);
-    bl_map_free(&state.stand_ins);
-    bl_map_free(&state.proxies);
-    bl_arena_free(&state.arena);
+    replay state;
+    bool succeeded = begin(&state, call) && replay_and_match(&state);
+    end(&state);
     return succeeded;
+}
+
+static PyObject *proxies_of(replay *state, bl_traced_tensor *const *inputs, size_t count) {
+    PyObject *proxies = PyTuple_New((Py_ssize_t)count);
+    for (size_t index = 0; proxies != NULL && index < count; index++) {
+        PyObject *proxy = add_proxy(state, inputs[index],
+                                    bl_proxy_create(state->trace->graph->shapes, inputs[index], false));
+        if (proxy == NULL)
+            Py_CLEAR(proxies);
+        else
+            PyTuple_SET_ITEM(proxies, index, proxy);
+    }
+    return proxies;
+}
+
+bool bl_replay_function(bl_recorded_call *call, bl_traced_tensor *const *inputs, size_t count,
+                        bl_traced_tensor ***results, size_t *result_count) {
+    replay state;
+    call->arguments = begin(&state, call) ? proxies_of(&state, inputs, count) : NULL;
+    PyObject *result = call->arguments != NULL ? run_under_mode(&state) : NULL;
+    bl_aten_value value = {0};
+    bool succeeded = result != NULL && convert(&state, result, &value) && value.kind == BL_ATEN_LIST;
+    *result_count = succeeded ? (size_t)value.list.count : 0;
+    *results = (bl_traced_tensor **)bl_arena_allocate(&call->recording->arena,
+                                                      (*result_count + 1) * sizeof **results);
+    for (size_t index = 0; *results != NULL && index < *result_count; index++)
+        (*results)[index] =
+            value.list.items[index].kind == BL_ATEN_TENSOR ? value.list.items[index].tensor : NULL;
+    Py_XDECREF(result);
+    Py_CLEAR(call->arguments);
+    end(&state);
+    return succeeded && *results != NULL;
 }

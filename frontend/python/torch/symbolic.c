@@ -58,7 +58,7 @@ static PyObject *truth(bl_shapes *shapes, bool value) {
     return comparison(shapes, zero, value ? BL_EQUAL : BL_NOT_EQUAL, zero);
 }
 
-static bool holds(double left, bl_relation relation, double right) {
+static bool reals_relate(double left, bl_relation relation, double right) {
     return relation == BL_EQUAL       ? left == right
            : relation == BL_NOT_EQUAL ? left != right
            : relation == BL_LESS      ? left < right
@@ -66,10 +66,8 @@ static bool holds(double left, bl_relation relation, double right) {
 }
 
 static bool hint_of(const symbol *self) {
-    if (self->kind == COMPARISON) {
-        int64_t left = self->size->hint, right = self->other->hint;
-        return holds((left > right) - (left < right), self->relation, 0);
-    }
+    if (self->kind == COMPARISON)
+        return bl_relation_holds(self->size->hint, self->relation, self->other->hint);
     return self->kind == ALL_OF ? hint_of(self->first) && hint_of(self->second)
                                 : hint_of(self->first) || hint_of(self->second);
 }
@@ -144,7 +142,7 @@ static PyObject *compare(symbol *self, PyObject *argument, bl_relation relation,
     symbol *left = is_swapped ? other : self, *right = is_swapped ? self : other;
     if (left->kind == INTEGER && right->kind == INTEGER)
         return comparison(self->shapes, left->size, relation, right->size);
-    return truth(self->shapes, holds(pin(left), relation, pin(right)));
+    return truth(self->shapes, reals_relate(pin(left), relation, pin(right)));
 }
 
 /* Columns: torch's name, the relation, whether the sides swap. */
@@ -226,6 +224,18 @@ static PyObject *negative(symbol *self) {
                    bl_size_subtract(self->shapes, bl_size_constant(self->shapes, 0), self->size));
 }
 
+/* The value in a later call, whose symbols are given as bytes. */
+static PyObject *evaluate(const symbol *self, PyObject *symbols) {
+    int64_t value;
+    if (self->kind == REAL && self->node == NULL)
+        return PyFloat_FromDouble(self->real);
+    if (self->kind != INTEGER || !PyBytes_Check(symbols) ||
+        (size_t)PyBytes_GET_SIZE(symbols) != bl_shapes_symbol_count(self->shapes) * sizeof value ||
+        !bl_size_evaluate(self->size, (const int64_t *)PyBytes_AS_STRING(symbols), &value))
+        return PyErr_Format(PyExc_ValueError, "these symbols give the number no value");
+    return PyLong_FromLongLong(value);
+}
+
 /* Columns: torch's name, the calling convention, the result. Guards are given a file and a line, unused. */
 #define OTHER_METHODS(X)                                                                                     \
     X(is_int, METH_NOARGS, PyBool_FromLong(self->kind == INTEGER))                                           \
@@ -263,6 +273,7 @@ static PyObject *negative(symbol *self) {
     X(float_pow, METH_O, on_reals(self, argument, true))                                                     \
     X(ceil, METH_NOARGS, rounded(self, ceil))                                                                \
     X(floor, METH_NOARGS, rounded(self, floor))                                                              \
+    X(evaluate, METH_O, evaluate(self, argument))                                                            \
     X(neg, METH_NOARGS, negative(self))
 
 #define DEFINE_OTHER(name, convention, result)                                                               \
@@ -303,6 +314,18 @@ PyObject *bl_symbolic_integer(bl_shapes *shapes, const bl_size *size) {
     if (bl_size_is_constant(size))
         return PyLong_FromLongLong(size->value);
     return wrap(bl_torch.symbolic_int_class, integer(shapes, size));
+}
+
+PyObject *bl_symbolic_tuple(bl_shapes *shapes, const bl_size *const *sizes, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int index = 0; tuple != NULL && index < count; index++) {
+        PyObject *item = bl_symbolic_integer(shapes, sizes[index]);
+        if (item == NULL)
+            Py_CLEAR(tuple);
+        else
+            PyTuple_SET_ITEM(tuple, index, item);
+    }
+    return tuple;
 }
 
 PyObject *bl_symbolic_real(bl_shapes *shapes, bl_node *node, double hint) {

@@ -8,6 +8,7 @@
 int bl_symbolic_initialize(void);
 /* An int for a constant, and otherwise a SymInt. */
 PyObject *bl_symbolic_integer(bl_shapes *shapes, const bl_size *size);
+PyObject *bl_symbolic_tuple(bl_shapes *shapes, const bl_size *const *sizes, int count);
 /* A SymFloat for a float64 node. */
 PyObject *bl_symbolic_real(bl_shapes *shapes, bl_node *node, double hint);
 /* Whether anything has relied on that SymFloat's present value. */

@@ -1,0 +1,133 @@
+"""Eager's own autograd graph for a region, built without computing anything.
+
+Its nodes hold numbers in place of saved tensors. Run on proxies, it yields the backward graph to compile. Run on
+real tensors, it is eager's backward pass, which serves `create_graph` and whatever has no native form.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from brushless._proxy import Proxy
+from brushless._tape import Layout, Operation, Region, Value, leaves, map_tree
+
+_C: Any = torch._C
+_aten: Any = torch.ops.aten
+
+
+class Saved(NamedTuple):
+    value: Value
+    is_copy: bool  # Autograd cloned it, because the operator was about to overwrite it.
+
+
+def evaluate(tree: Any, symbols: bytes | None) -> Any:
+    """Replace symbolic numbers by their values in one call. With no symbols, leave them."""
+
+    def evaluate_leaf(leaf: Any) -> Any:
+        return leaf.node.evaluate(symbols) if isinstance(leaf, torch.SymInt | torch.SymFloat) else leaf
+
+    return tree if symbols is None else map_tree(evaluate_leaf, tree)
+
+
+class _Script:
+    """A dispatch mode that answers each operator with tensors like those that it gave when it was recorded."""
+
+    def __init__(self, symbols: bytes | None) -> None:
+        self.symbols = symbols
+        self.operation: Operation | None = None
+
+    def hollow(self, saved: Saved) -> Any:
+        sizes, strides, offset, dtype = evaluate(tuple(saved.value.layout), self.symbols)
+        tensor: Any = torch.Tensor._make_wrapper_subclass(Proxy, sizes, strides, offset, dtype=dtype)
+        tensor.stands_for = saved
+        return tensor
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+        if self.operation is not None and func is self.operation.operator:
+            result, self.operation = self.operation.result, None
+            if not func._schema.is_mutable:
+                return map_tree(lambda leaf: leaf and self.hollow(Saved(leaf, False)), result)
+            args[0].stands_for = Saved(result, False)
+            if torch.Tag.inplace_view in func.tags:
+                with _C._DisableTorchDispatch():
+                    args[0].data = self.hollow(args[0].stands_for)
+            return args[0]
+        if func is _aten.detach.default:
+            return self.hollow(args[0].stands_for)
+        if func is _aten.clone.default:
+            return self.hollow(Saved(args[0].stands_for.value, True))
+        raise NotImplementedError(f"autograd runs {func} in its forward pass")
+
+    def run(self, operation: Operation, tensors: dict[Value, Any]) -> None:
+        def to_argument(leaf: Any) -> Any:
+            if type(leaf) is not Value:
+                return evaluate(leaf, self.symbols)
+            if leaf.history is None:
+                return self.hollow(Saved(leaf, False))
+            tensors[leaf.history].stands_for = Saved(leaf, False)
+            return tensors[leaf.history]
+
+        arguments, keywords = map_tree(to_argument, (list(operation.arguments), operation.keywords))
+        if operation.operator._schema.is_mutable:
+            # The tape is functional: an operator that writes gives a new value, and leaves the old one.
+            arguments[0] = arguments[0].clone()
+        self.operation = operation
+        result = operation.operator(*arguments, **keywords)
+        if self.operation is not None:
+            raise NotImplementedError(f"{operation.operator} did not reach the dispatcher")
+        made = [result] if isinstance(result, torch.Tensor) else result
+        tensors.update(zip(leaves(operation.result), made, strict=True))
+
+
+class _Shelf:
+    """Saved-tensor hooks. The graph keeps them alive, so they must not refer to it."""
+
+    def __init__(self) -> None:
+        self.saved: list[Saved] = []
+        self.fetch: Callable[[int], torch.Tensor] | None = None
+
+    def pack(self, tensor: Any) -> int:
+        self.saved.append(tensor.stands_for)
+        return len(self.saved) - 1
+
+    def unpack(self, number: int) -> torch.Tensor:
+        assert self.fetch is not None
+        return self.fetch(number)
+
+
+class Skeleton:
+    """Set `shelf.fetch` to say what the saved tensors are, and call `differentiate`."""
+
+    def __init__(self, region: Region, symbols: bytes | None, inputs: Sequence[torch.Tensor] | None = None) -> None:
+        script, self.shelf = _Script(symbols), _Shelf()
+        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            if inputs is None:
+                self.inputs = [script.hollow(Saved(value, False)).requires_grad_() for value in region.inputs]
+            else:
+                # Through views, so that a gradient does not flow on from one input into another.
+                self.inputs = [tensor.view_as(tensor) for tensor in inputs]
+            tensors = dict(zip(region.inputs, self.inputs, strict=True))
+            with torch.autograd.graph.saved_tensors_hooks(self.shelf.pack, self.shelf.unpack):
+                _C._push_on_torch_dispatch_stack(script)
+                try:
+                    for operation in region.operations:
+                        script.run(operation, tensors)
+                finally:
+                    _C._pop_torch_dispatch_stack(None)
+        self.outputs = [tensors[value] for value in region.outputs]
+
+    def differentiate(self, gradients: Sequence[torch.Tensor | None], create_graph: bool) -> tuple[Any, ...]:
+        given = [pair for pair in zip(self.outputs, gradients, strict=True) if pair[1] is not None]
+        outputs, defined = zip(*given, strict=True)
+        # Not torch.autograd.grad, which imports sympy to compare sizes.
+        engine: Any = torch.autograd.Variable._execution_engine
+        return tuple(
+            engine.run_backward(outputs, defined, True, create_graph, tuple(self.inputs), True, accumulate_grad=False)
+        )
+
+
+def view_of(memory: torch.Tensor, layout: Layout, symbols: bytes | None) -> torch.Tensor:
+    """The saved tensor that lies in `memory`, whose first element its offset counts from."""
+    sizes, strides, offset, _ = evaluate(tuple(layout), symbols)
+    return memory.as_strided(sizes, strides, offset if symbols is None else offset + memory.storage_offset())

@@ -1,0 +1,197 @@
+#include "frontend/python/torch/gradients.h"
+
+#include "frontend/python/torch/ambient.h"
+#include "frontend/python/torch/tape.h"
+#include "ir/views.h"
+
+/* Python reaches it through a capsule, whose context is cleared when the wiring is done. */
+typedef struct locator {
+    bl_tensor_recording *recording;
+    BL_ARRAY(bl_recipe) recipes;
+    BL_ARRAY(bl_final_contents) outputs;
+    bl_map positions; /* One more than the number of a recipe, by the address of the storage that it fills. */
+    bl_map inputs;    /* By the address of their storage. */
+} locator;
+
+static locator *locator_in(PyObject *capsule) {
+    locator *state = PyCapsule_GetContext(capsule);
+    if (state == NULL)
+        PyErr_SetString(PyExc_RuntimeError, "the segment has been compiled");
+    return state;
+}
+
+static bool remember(locator *state, const bl_storage *storage, size_t position) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return bl_map_set(&state->positions, (uintptr_t)storage, (void *)(position + 1));
+}
+
+static bool add_buffer(locator *state, bl_node *contents) {
+    bl_recipe recipe = {.kind = BL_RECIPE_ALLOCATE,
+                        .index = (int)state->outputs.count,
+                        .type = (PyTypeObject *)bl_torch.tensor_class};
+    return bl_layout_flat(state->recording->shapes, contents, &recipe.layout) &&
+           BL_APPEND(state->outputs, (bl_final_contents){.node = contents}) &&
+           BL_APPEND(state->recipes, recipe);
+}
+
+static bool add_memory(locator *state, const bl_storage *storage) {
+    const bl_input *input = bl_map_get(&state->inputs, (uintptr_t)storage);
+    if (input == NULL)
+        return add_buffer(state, storage->contents);
+    bl_recipe recipe = {.kind = BL_RECIPE_INPUT,
+                        .index = input->index,
+                        .layout = bl_layout_of(storage->origin),
+                        .type = (PyTypeObject *)bl_torch.tensor_class};
+    return BL_APPEND(state->recipes, recipe);
+}
+
+static PyObject *locate(PyObject *capsule, PyObject *arguments) {
+    locator *state = locator_in(capsule);
+    Py_ssize_t number;
+    int is_copy;
+    if (state == NULL || !PyArg_ParseTuple(arguments, "np", &number, &is_copy))
+        return NULL;
+    if (number < 0 || (size_t)number >= state->recording->snapshots.count)
+        return PyErr_Format(PyExc_IndexError, "there is no snapshot %zd", number);
+    const bl_snapshot *snapshot = &state->recording->snapshots.items[number];
+    const bl_storage *storage = snapshot->storage;
+    intptr_t position = is_copy ? -1 : (intptr_t)bl_map_get(&state->positions, (uintptr_t)storage) - 1;
+    if (position < 0) {
+        position = (intptr_t)state->recipes.count;
+        if (is_copy ? !add_buffer(state, snapshot->contents)
+                    : !add_memory(state, storage) || !remember(state, storage, (size_t)position))
+            return PyErr_NoMemory();
+    }
+    bool is_overwritten = !is_copy && snapshot->write_count != storage->write_count;
+    return Py_BuildValue("nNO", position,
+                         bl_tape_layout(state->recording->shapes, &state->recipes.items[position].layout),
+                         is_overwritten ? Py_True : Py_False);
+}
+
+static PyObject *reserve(PyObject *capsule, PyObject *unused) {
+    (void)unused;
+    locator *state = locator_in(capsule);
+    if (state == NULL)
+        return NULL;
+    if (!BL_APPEND(state->recipes,
+                   (bl_recipe){.kind = BL_RECIPE_WIRED, .type = (PyTypeObject *)bl_torch.tensor_class}))
+        return PyErr_NoMemory();
+    return PyLong_FromSize_t(state->recipes.count - 1);
+}
+
+static PyMethodDef locate_definition = {"locate", locate, METH_VARARGS, NULL};
+static PyMethodDef reserve_definition = {"reserve", reserve, METH_NOARGS, NULL};
+
+/* Copies the exit, and lists its tensors that have a history. */
+static bool survey(locator *state, const bl_tensor_exit *exit, PyObject *escaping) {
+    for (int index = 0; index < exit->output_count; index++) {
+        if (!BL_APPEND(state->outputs, exit->outputs[index]))
+            return false;
+    }
+    for (int index = 0; index < exit->binding_count; index++) {
+        bl_input *input = state->recording->inputs.items[index];
+        if (input->storage != NULL && !bl_map_set(&state->inputs, (uintptr_t)input->storage, input))
+            return false;
+    }
+    for (int index = 0; index < exit->recipe_count; index++) {
+        const bl_recipe *recipe = &exit->recipes[index];
+        if (!BL_APPEND(state->recipes, *recipe) ||
+            (recipe->kind == BL_RECIPE_ALLOCATE && !remember(state, recipe->storage, (size_t)index)))
+            return false;
+        if (recipe->history == NULL || recipe->kind == BL_RECIPE_INPUT)
+            continue;
+        PyObject *row = Py_BuildValue("OiO", recipe->history->value, index,
+                                      recipe->kind == BL_RECIPE_WIRED ? Py_True : Py_False);
+        int status = row != NULL ? PyList_Append(escaping, row) : -1;
+        Py_XDECREF(row);
+        if (status < 0)
+            return false;
+    }
+    return true;
+}
+
+static PyObject *make_wiring(locator *state, const bl_tensor_exit *exit, PyObject *escaping) {
+    bl_tensor_recording *recording = state->recording;
+    PyObject *capsule = PyCapsule_New(state, NULL, NULL);
+    if (capsule == NULL)
+        return NULL;
+    (void)PyCapsule_SetContext(capsule, state);
+    bl_ambient ambient = bl_ambient_for_autograd(&recording->tape_ambient), saved;
+    bl_ambient_enter(&ambient, &saved);
+    PyObject *wiring = PyObject_CallFunction(
+        bl_torch.wiring_class, "NONNN", PyList_GetSlice(recording->tape, 0, (Py_ssize_t)exit->tape_length),
+        escaping, PyCFunction_New(&locate_definition, capsule), PyCFunction_New(&reserve_definition, capsule),
+        bl_backward_compiler(recording->shapes, &ambient, recording->options.debug));
+    bl_ambient_leave(&saved);
+    (void)PyCapsule_SetContext(capsule, NULL);
+    Py_DECREF(capsule);
+    return wiring;
+}
+
+static bool extend_exit(const locator *state, bl_tensor_exit *exit) {
+    bl_arena *arena = &state->recording->arena;
+    exit->recipes = bl_arena_copy(arena, state->recipes.items, state->recipes.count * sizeof *exit->recipes);
+    exit->recipe_count = (int)state->recipes.count;
+    if (state->outputs.count > 0)
+        exit->outputs =
+            bl_arena_copy(arena, state->outputs.items, state->outputs.count * sizeof *exit->outputs);
+    exit->output_count = (int)state->outputs.count;
+    return exit->recipes != NULL && exit->outputs != NULL;
+}
+
+static bl_status report_exception(bl_error *error) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (PyErr_GivenExceptionMatches(type, PyExc_KeyboardInterrupt))
+        PyErr_SetInterrupt();
+    PyObject *message = value != NULL ? PyObject_Str(value) : NULL;
+    const char *text = message != NULL ? PyUnicode_AsUTF8(message) : NULL;
+    bl_fail(error, BL_UNSUPPORTED, "the segment cannot join autograd: %s",
+            text != NULL ? text : "out of memory");
+    Py_XDECREF(message);
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+    PyErr_Clear();
+    return BL_UNSUPPORTED;
+}
+
+bl_status bl_wire_gradients(bl_tensor_recording *recording, bl_tensor_exit *exit, PyObject **wiring,
+                            bl_error *error) {
+    *wiring = NULL;
+    if (exit->tape_length == 0)
+        return BL_OK;
+    locator state = {.recording = recording};
+    PyObject *escaping = PyList_New(0);
+    bool succeeded = escaping != NULL && survey(&state, exit, escaping);
+    if (succeeded && PyList_GET_SIZE(escaping) > 0) {
+        *wiring = make_wiring(&state, exit, escaping);
+        succeeded = *wiring != NULL && extend_exit(&state, exit);
+    }
+    Py_XDECREF(escaping);
+    bl_free(state.recipes.items);
+    bl_free(state.outputs.items);
+    bl_map_free(&state.positions);
+    bl_map_free(&state.inputs);
+    return succeeded ? BL_OK : report_exception(error);
+}
+
+bool bl_connect_gradients(const bl_tensor_program *program, const int64_t *symbols, PyObject **tensors) {
+    PyObject *list = PyList_New(program->recipe_count);
+    if (list == NULL)
+        return false;
+    for (int index = 0; index < program->recipe_count; index++)
+        PyList_SET_ITEM(list, index, Py_NewRef(tensors[index]));
+    bl_ambient saved;
+    bl_ambient_enter(&program->wiring_ambient, &saved);
+    PyObject *result = PyObject_CallFunction(
+        program->wiring, "ON", list,
+        PyBytes_FromStringAndSize((const char *)symbols,
+                                  (Py_ssize_t)(program->symbol_count * sizeof *symbols)));
+    bl_ambient_leave(&saved);
+    for (int index = 0; result != NULL && index < program->recipe_count; index++)
+        Py_SETREF(tensors[index], Py_NewRef(PyList_GET_ITEM(list, index)));
+    Py_DECREF(list);
+    Py_XDECREF(result);
+    return result != NULL;
+}

@@ -1,0 +1,53 @@
+/* The tape: the aten operators of a segment that autograd must know of, as brushless/_tape.py describes them.
+ */
+#ifndef BL_FRONTEND_PYTHON_TORCH_TAPE_H
+#define BL_FRONTEND_PYTHON_TORCH_TAPE_H
+
+#include "frontend/python/torch/call.h"
+
+/* A tensor's contents at one moment, which a backward pass may need. */
+typedef struct bl_snapshot {
+    bl_storage *storage;
+    bl_node *contents;
+    int write_count;
+} bl_snapshot;
+
+/* Where the gradient of a tensor flows to. */
+struct bl_history_entry {
+    PyObject *value; /* The recording holds it. */
+    size_t order;
+    bl_traced_tensor *traced;
+    struct bl_history_entry *base; /* Itself, unless it is a view. */
+};
+
+/* The tape's part of one replay. A zeroed struct with a call is empty. */
+typedef struct bl_tape_writer {
+    bl_recorded_call *call;
+    const bl_map *traced; /* By the address of a proxy. */
+    bl_map histories;     /* The same. */
+    bl_map writes;        /* By storage, the result of the last write. Older histories in it are stale. */
+} bl_tape_writer;
+
+/* Decides after the real call whether the tape needs it. False, with the cause, if the tape cannot take it.
+ */
+bool bl_tape_admit(bl_recorded_call *call);
+/* Whether autograd may be shown nodes other than eager's own. */
+bool bl_can_compile_gradients(void);
+/* A proxy for an operand, with a history if the operand had one. */
+PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_operand *operand);
+/* Before an operator is lowered: its arguments for the tape, None if it needs no entry, or NULL. */
+PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords);
+bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, PyObject *result, bool is_view,
+                 bool is_mutable);
+/* The history of a proxy. NULL if it has none, or a write to another view has changed it. */
+bl_history_entry *bl_tape_history(const bl_tape_writer *writer, PyObject *proxy);
+/* Notes what the call made of an operand's history. False if that changed another tensor's. */
+bool bl_tape_settle_operand(const bl_tape_writer *writer, bl_operand *operand, PyObject *proxy);
+/* Gives the records of the call's tensors their histories. */
+void bl_tape_commit(const bl_recorded_call *call);
+size_t bl_tape_length(const bl_tensor_recording *recording);
+void bl_tape_truncate(bl_tensor_recording *recording, size_t length);
+/* A brushless._tape.Layout. */
+PyObject *bl_tape_layout(bl_shapes *shapes, const bl_layout *layout);
+
+#endif
