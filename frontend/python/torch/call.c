@@ -120,7 +120,7 @@ static bool gather_product(void *context, PyObject *leaf) {
         PyObject *tensors = bl_gather_made_wrapper(call, leaf);
         return tensors != NULL && bl_visit_leaves(tensors, gather_product, call);
     }
-    return BL_APPEND(call->products, (bl_product){.object = leaf}) || bl_blame_memory(call->cause);
+    return BL_APPEND(call->products, (bl_call_product){.object = leaf}) || bl_blame_memory(call->cause);
 }
 
 static bool moved_version(const bl_operand *operand) {
@@ -136,7 +136,7 @@ bool bl_call_shares_memory(const bl_recorded_call *call, PyObject *tensor) {
 }
 
 /* The operand that a traced tensor shares its memory with. */
-static const bl_operand *aliased_operand(const bl_recorded_call *call, const bl_product *product) {
+static const bl_operand *aliased_operand(const bl_recorded_call *call, const bl_call_product *product) {
     const bl_operand *found = NULL;
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_operand *operand = &call->operands.items[index];
@@ -147,13 +147,13 @@ static const bl_operand *aliased_operand(const bl_recorded_call *call, const bl_
     return found;
 }
 
-static bool product_agrees(const bl_recorded_call *call, const bl_product *product) {
+static bool product_agrees(const bl_recorded_call *call, const bl_call_product *product) {
     const bl_operand *operand = aliased_operand(call, product);
     const bl_storage_impl *storage = bl_impl(product->object)->storage;
     if (operand != NULL ? operand->real_storage != storage || operand->layout.dtype != product->traced->dtype
                         : bl_call_shares_memory(call, product->object))
         return false;
-    for (const bl_product *other = call->products.items; operand == NULL && other < product; other++) {
+    for (const bl_call_product *other = call->products.items; operand == NULL && other < product; other++) {
         if (other->traced != NULL && (other->traced->storage == product->traced->storage) !=
                                          (bl_impl(other->object)->storage == storage))
             return false;
@@ -191,7 +191,7 @@ static bool trace_agrees(bl_recorded_call *call) {
             return false;
     }
     for (size_t index = 0; index < call->products.count; index++) {
-        const bl_product *product = &call->products.items[index];
+        const bl_call_product *product = &call->products.items[index];
         if (product->traced != NULL && !product_agrees(call, product))
             return bl_blame(call->cause, BL_REASON_REPLAY_MISMATCH, "%s", call->name);
     }
@@ -213,13 +213,13 @@ static bool owns_version_move(const bl_recorded_call *call, const bl_operand *op
     return true;
 }
 
-static bool add_product(bl_recorded_call *call, const bl_product *product) {
+static bool add_product(bl_recorded_call *call, const bl_call_product *product) {
     bl_tensor_recording *recording = call->recording;
     if (product->traced == NULL || bl_map_get(&recording->records, (uintptr_t)product->object) != NULL)
         return true;
     const bl_operand *operand = aliased_operand(call, product);
     PyObject *parent = operand != NULL ? operand->object : NULL;
-    for (const bl_product *other = call->products.items; parent == NULL && other < product; other++) {
+    for (const bl_call_product *other = call->products.items; parent == NULL && other < product; other++) {
         if (other->traced != NULL && other->traced->storage == product->traced->storage)
             parent = other->object;
     }

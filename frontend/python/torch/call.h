@@ -26,11 +26,11 @@ typedef struct bl_varying {
 } bl_varying;
 
 /* A tensor in the real result, in the order of a walk. */
-typedef struct bl_product {
+typedef struct bl_call_product {
     PyObject *object;
     bl_traced_tensor *traced; /* NULL for an operand. */
     bl_history_entry *history;
-} bl_product;
+} bl_call_product;
 
 /* A pure wrapper among the arguments or in the result. Its tensors are operands or products. */
 typedef struct bl_wrapped {
@@ -51,7 +51,7 @@ typedef struct bl_recorded_call {
     BL_ARRAY(bl_operand) operands;
     BL_ARRAY(bl_varying) varyings;
     PyObject *result; /* Of the real call. */
-    BL_ARRAY(bl_product) products;
+    BL_ARRAY(bl_call_product) products;
     BL_ARRAY(bl_wrapped) wrappers, made_wrappers;
     size_t operator_count; /* How many aten operators were lowered for it. */
 } bl_recorded_call;

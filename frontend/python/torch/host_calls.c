@@ -265,7 +265,7 @@ static bool trace_step(bl_recorded_call *call, bl_host_step *step, bl_node **nod
     if (host == NULL || !trace_writes(call, step, host))
         return false;
     for (size_t index = 0; index < call->products.count; index++) {
-        bl_product *product = &call->products.items[index];
+        bl_call_product *product = &call->products.items[index];
         expected_product *expected = &step->products[step->product_count++];
         const bl_operand *operand = bl_call_operand(call, product->object);
         expected->result = operand != NULL ? -1 : step->result_count++;
@@ -323,7 +323,7 @@ bool bl_trace_host_fill(const bl_recorded_call *outer, PyObject *function, PyObj
                           .layout = bl_layout_of(target),
                           .contents = target->storage->contents,
                           .is_target = true};
-    bl_product product = {.object = proxy};
+    bl_call_product product = {.object = proxy};
     bl_recorded_call call = {.recording = outer->recording,
                              .callable = function,
                              .arguments = arguments,

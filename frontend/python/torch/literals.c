@@ -52,7 +52,7 @@ bool bl_trace_literal(bl_recorded_call *call) {
         return bl_replay(call);
     if (data == NULL || call->products.count != 1 || !bl_visit_leaves(data, is_no_tensor, NULL))
         return bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s of tensors", call->name);
-    bl_product *product = &call->products.items[0];
+    bl_call_product *product = &call->products.items[0];
     const bl_varying *number = bl_call_varying(call, data);
     bl_dtype dtype;
     if (call->varyings.count == 0)

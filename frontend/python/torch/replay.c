@@ -523,7 +523,7 @@ static bool match_product(void *context, PyObject *leaf) {
     if (state->product_count == call->products.count || !bl_torch_is_tensor(leaf) ||
         !convert_tensor(state, leaf, &value))
         return false;
-    bl_product *product = &call->products.items[state->product_count++];
+    bl_call_product *product = &call->products.items[state->product_count++];
     if (bl_call_operand(call, product->object) != NULL)
         return bl_map_get(&state->stand_ins, (uintptr_t)product->object) == leaf;
     for (size_t index = 0; index < call->operands.count; index++) {

@@ -268,7 +268,7 @@ void bl_tape_commit(const bl_recorded_call *call) {
             set_history(operand->record, operand->history);
     }
     for (size_t index = 0; index < call->products.count; index++) {
-        const bl_product *product = &call->products.items[index];
+        const bl_call_product *product = &call->products.items[index];
         if (product->history != NULL)
             set_history(bl_map_get(&call->recording->records, (uintptr_t)product->object), product->history);
     }
