@@ -246,5 +246,8 @@ const bl_aten_rule bl_interpolation_rules[] = {
     BL_RULE("upsample_bicubic2d_backward", "TLLBnn", backward, CUBIC),
     BL_RULE("grid_sampler_2d", "TTIIB", sample_grid),
     BL_RULE("grid_sampler_3d", "TTIIB", sample_grid),
+    BL_RULE("_upsample_nearest_exact1d_backward", "TLLn", backward, NEAREST_EXACT),
+    BL_RULE("_upsample_nearest_exact2d_backward", "TLLnn", backward, NEAREST_EXACT),
+    BL_RULE("_upsample_nearest_exact3d_backward", "TLLnnn", backward, NEAREST_EXACT),
     {0},
 };

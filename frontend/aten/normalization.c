@@ -296,6 +296,19 @@ static void renorm(bl_lowering *call) {
     bl_give(call, multiply(call, x, round_to(call, factors, self->dtype)), self->dtype, NULL);
 }
 
+static void weight_norm_backward(bl_lowering *call) {
+    const bl_traced_tensor *gain = tensor_at(call, 2);
+    int rank = tensor_at(call, 1)->shape.rank;
+    bl_node *gradient = wide_at(call, 0);
+    bl_node *unit = divide(call, wide_at(call, 1), wide_at(call, 3));
+    bl_node *of_gain =
+        sum(call, multiply(call, gradient, unit), axes_below(rank) & ~bl_axes_at(call, 4, rank));
+    bl_node *across = subtract(call, gradient, multiply(call, unit, of_gain));
+    bl_give(call, multiply(call, across, divide(call, wide_at(call, 2), wide_at(call, 3))),
+            tensor_at(call, 1)->dtype, NULL);
+    bl_give(call, reshape(call, of_gain, &gain->shape), gain->dtype, NULL);
+}
+
 const bl_aten_rule bl_normalization_rules[] = {
     BL_RULE("_softmax", "TIB", softmax, PLAIN),
     BL_RULE("_log_softmax", "TIB", softmax, LOGARITHMIC),
@@ -313,5 +326,6 @@ const bl_aten_rule bl_normalization_rules[] = {
     BL_RULE("native_batch_norm_backward", "TTtttttBN*", batch_norm_backward),
     BL_RULE("_weight_norm_interface", "TTI", weight_norm),
     BL_RULE("renorm", "TNIN", renorm),
+    BL_RULE("_weight_norm_interface_backward", "TTTTI", weight_norm_backward),
     {0},
 };

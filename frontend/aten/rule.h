@@ -84,6 +84,7 @@ struct bl_aten_rule {
     X(attention)                                                                                             \
     X(interpolation)                                                                                         \
     X(ordering)                                                                                              \
+    X(layer)                                                                                                 \
     X(loss)                                                                                                  \
     X(foreach)
 
