@@ -1,0 +1,256 @@
+#include "frontend/python/interpreter/machine.h"
+
+#include <frameobject.h>
+
+#include "frontend/python/interpreter/objects.h"
+
+enum { TICKS_BETWEEN_POLLS = 64 };
+
+PyTypeObject bl_missing_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "brushless._native.Missing",
+    .tp_basicsize = sizeof(PyObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+};
+
+static bool is_visible(const bl_activation *activation) {
+    return activation->bytecode->author != BL_PROTOCOL;
+}
+
+bl_activation *bl_machine_visible_top(const bl_machine *machine) {
+    for (size_t depth = machine->stack.count; depth > 0; depth--)
+        if (is_visible(&machine->stack.items[depth - 1]))
+            return &machine->stack.items[depth - 1];
+    return NULL;
+}
+
+bool bl_can_resume(PyObject *generator, PyObject *value) {
+    bl_generator_state state = bl_generator_state_of(generator);
+    if (state != BL_GENERATOR_SUSPENDED && !(state == BL_GENERATOR_NEW && value == Py_None))
+        return false;
+    bl_frame *frame = bl_frame_of(generator);
+    return bl_decode(frame->f_code, frame->f_globals) != NULL;
+}
+
+bl_step bl_step_resuming(PyObject *generator, PyObject *value, bl_ending ending) {
+    bl_frame_push(bl_frame_of(generator), Py_NewRef(value));
+    return (bl_step){BL_STEP_ENTER, ending, Py_NewRef(generator)};
+}
+
+void bl_machine_start(bl_machine *machine) {
+    PyThreadState *thread = PyThreadState_Get();
+    *machine = (bl_machine){.thread = thread, .caller = thread->cframe->current_frame};
+}
+
+PyObject *bl_machine_finish(bl_machine *machine) {
+    bl_free(machine->stack.items);
+    return machine->result;
+}
+
+bool bl_machine_push(bl_machine *machine, PyObject *owner, bl_ending ending) {
+    bl_frame *frame = bl_frame_of(owner);
+    bl_activation activation = {
+        .owner = owner, .frame = frame, .offset = bl_frame_unit(frame) + 1, .ending = ending};
+    activation.bytecode = bl_decode(frame->f_code, frame->f_globals);
+    if (Py_EnterRecursiveCall("") == 0) {
+        if (activation.bytecode != NULL && BL_APPEND(machine->stack, activation)) {
+            bl_frame_link(machine->thread, owner, is_visible(&activation));
+            return true;
+        }
+        Py_LeaveRecursiveCall();
+        PyErr_NoMemory();
+    }
+    machine->was_interrupted = true;
+    if (bl_is_generator(owner))
+        bl_generator_set_state(owner, BL_GENERATOR_FINISHED);
+    Py_DECREF(owner);
+    return false;
+}
+
+static void pop(bl_machine *machine, bool is_finished) {
+    PyObject *owner = machine->stack.items[--machine->stack.count].owner;
+    bl_frame_unlink(machine->thread, owner);
+    Py_LeaveRecursiveCall();
+    if (is_finished && bl_is_generator(owner))
+        bl_generator_set_state(owner, BL_GENERATOR_FINISHED);
+    Py_DECREF(owner);
+    if (machine->on_expose != NULL)
+        machine->on_expose(machine->context);
+}
+
+void bl_machine_pop(bl_machine *machine) {
+    pop(machine, false);
+}
+
+static void add_traceback(bl_machine *machine) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyFrameObject *object = PyThreadState_GetFrame(machine->thread);
+    PyErr_Restore(type, value, traceback);
+    if (object != NULL)
+        (void)PyTraceBack_Here(object);
+    Py_XDECREF(object);
+}
+
+static void enter_handler(bl_activation *activation, const bl_instruction *instruction) {
+    bl_frame *frame = activation->frame;
+    PyObject *type, *value, *traceback;
+    bl_frame_drop(frame, frame->stacktop - frame->f_code->co_nlocalsplus - instruction->handler_depth);
+    PyErr_Fetch(&type, &value, &traceback);
+    if (instruction->handler_wants_offset) {
+        PyObject *offset = PyLong_FromLong(bl_frame_unit(frame));
+        PyErr_Clear();
+        bl_frame_push(frame, offset != NULL ? offset : Py_NewRef(Py_False));
+    }
+    PyErr_NormalizeException(&type, &value, &traceback);
+    PyException_SetTraceback(value, traceback != NULL ? traceback : Py_None);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    bl_frame_push(frame, value);
+    activation->offset = instruction->handler;
+}
+
+static void leave_with_exception(bl_machine *machine) {
+    bl_activation *activation = bl_machine_top(machine);
+    bl_frame *frame = activation->frame;
+    bl_frame_drop(frame, frame->stacktop - frame->f_code->co_nlocalsplus);
+    const char *kind = !bl_is_generator(activation->owner)   ? NULL
+                       : PyGen_CheckExact(activation->owner) ? "generator"
+                                                             : "coroutine";
+    pop(machine, true);
+    if (kind != NULL && PyErr_ExceptionMatches(PyExc_StopIteration))
+        _PyErr_FormatFromCause(PyExc_RuntimeError, "%s raised StopIteration", kind);
+}
+
+static void unwind(bl_machine *machine, bool needs_traceback) {
+    for (; machine->stack.count > 0; needs_traceback = true) {
+        bl_activation *activation = bl_machine_top(machine);
+        if (needs_traceback && is_visible(activation))
+            add_traceback(machine);
+        const bl_instruction *instruction = bl_current_instruction(activation);
+        if (instruction->handler != BL_NO_HANDLER) {
+            enter_handler(activation, instruction);
+            return;
+        }
+        leave_with_exception(machine);
+    }
+}
+
+/* Runs signal handlers, and lets other threads in, as any Python function does on entry. */
+static bool poll(bl_machine *machine) {
+    if (++machine->ticks % TICKS_BETWEEN_POLLS != 0 || machine->thread->recursion_remaining < 2)
+        return true;
+    PyObject *function = PyErr_CheckSignals() == 0 ? bl_object_at(".statements:poll") : NULL;
+    PyObject *result = function != NULL ? PyObject_CallNoArgs(function) : NULL;
+    Py_XDECREF(result);
+    machine->was_interrupted |= result == NULL;
+    return result != NULL;
+}
+
+static bool deliver_value(bl_frame *frame, bl_delivery delivery, PyObject *value) {
+    bool jumps = false;
+    switch (delivery) {
+    case BL_PUSH:
+        bl_frame_push(frame, Py_XNewRef(value));
+        break;
+    case BL_DISCARD:
+        break;
+    case BL_SPREAD:
+        for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(value); index++)
+            bl_frame_push(frame, Py_NewRef(PyTuple_GET_ITEM(value, index)));
+        break;
+    case BL_JUMP:
+        return true;
+    case BL_JUMP_IF_TRUE:
+    case BL_JUMP_IF_FALSE:
+        return (value == Py_True) == (delivery == BL_JUMP_IF_TRUE);
+    case BL_JUMP_IF_TRUE_OR_POP:
+    case BL_JUMP_IF_FALSE_OR_POP:
+        jumps = (value == Py_True) == (delivery == BL_JUMP_IF_TRUE_OR_POP);
+        bl_frame_drop(frame, !jumps);
+        break;
+    case BL_ITERATE:
+    case BL_DELEGATE:
+        jumps = value == BL_MISSING;
+        bl_frame_drop(frame, jumps);
+        if (!jumps || delivery == BL_DELEGATE)
+            bl_frame_push(frame, Py_NewRef(jumps ? Py_None : value));
+        break;
+    }
+    return jumps;
+}
+
+static void deliver(bl_machine *machine, PyObject *value) {
+    if (machine->stack.count == 0) {
+        machine->result = value;
+        return;
+    }
+    bl_activation *activation = bl_machine_top(machine);
+    const bl_instruction *instruction = bl_current_instruction(activation);
+    bool jumps = deliver_value(activation->frame, instruction->delivery, value);
+    Py_XDECREF(value);
+    if (jumps && instruction->target <= activation->offset && !poll(machine))
+        unwind(machine, true);
+    else
+        activation->offset = jumps ? instruction->target : instruction->next;
+}
+
+static void end_delegation(bl_machine *machine, PyObject *value) {
+    bl_activation *activation = bl_machine_top(machine);
+    bl_frame_drop(activation->frame, 1);
+    bl_frame_push(activation->frame, value);
+    activation->offset = bl_current_instruction(activation)->target;
+}
+
+static void leave_with_value(bl_machine *machine, PyObject *value, bool yields) {
+    bl_activation left = *bl_machine_top(machine);
+    bool ends_generator = !yields && bl_is_generator(left.owner);
+    pop(machine, !yields);
+    if (!ends_generator) {
+        deliver(machine, value);
+    } else if (left.ending == BL_END_DELEGATES) {
+        end_delegation(machine, value);
+    } else if (left.ending == BL_END_EXHAUSTS) {
+        Py_DECREF(value);
+        deliver(machine, Py_NewRef(BL_MISSING));
+    } else {
+        if (value == Py_None)
+            PyErr_SetNone(PyExc_StopIteration);
+        else
+            (void)_PyGen_SetStopIterationValue(value);
+        Py_DECREF(value);
+        unwind(machine, true);
+    }
+}
+
+void bl_machine_complete(bl_machine *machine, bl_step step) {
+    bl_activation *activation = bl_machine_top(machine);
+    const bl_instruction *instruction = bl_current_instruction(activation);
+    if (step.kind == BL_STEP_RAISED || step.kind == BL_STEP_RERAISED) {
+        unwind(machine, step.kind == BL_STEP_RAISED);
+        return;
+    }
+    bl_frame_drop(activation->frame, instruction->input_count);
+    if (instruction->pushes_null)
+        bl_frame_push(activation->frame, NULL);
+    if (step.kind == BL_STEP_VALUE)
+        deliver(machine, step.value);
+    else if (step.kind == BL_STEP_DELEGATE_RETURNED)
+        end_delegation(machine, step.value);
+    else if (step.kind != BL_STEP_ENTER)
+        leave_with_value(machine, step.value, step.kind == BL_STEP_YIELD);
+    else if (!bl_machine_push(machine, step.value, step.ending))
+        unwind(machine, true);
+}
+
+void bl_machine_hand_over(bl_machine *machine) {
+    bl_activation *activation = bl_machine_top(machine);
+    bool yielded;
+    PyObject *value = bl_frame_hand_over(machine->thread, activation->frame, activation->offset, &yielded);
+    if (value != NULL) {
+        leave_with_value(machine, value, yielded);
+    } else {
+        leave_with_exception(machine);
+        unwind(machine, true);
+    }
+}

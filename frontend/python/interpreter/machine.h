@@ -1,0 +1,106 @@
+/* The interpreter's call stack. It never recurses in C, so its whole state is its frames, and it can stop
+ * and be rebuilt at any depth. */
+#ifndef BL_INTERPRETER_MACHINE_H
+#define BL_INTERPRETER_MACHINE_H
+
+#include "frontend/python/interpreter/call.h"
+#include "ir/memory.h"
+
+/* What the resumer of a generator gets when it returns. */
+typedef enum bl_ending { BL_END_RAISES, BL_END_EXHAUSTS, BL_END_DELEGATES } bl_ending;
+
+typedef struct bl_activation {
+    PyObject *owner;
+    bl_frame *frame;
+    const bl_bytecode *bytecode;
+    int offset; /* Of the instruction that runs next, or that waits for a callee. */
+    bl_ending ending;
+    /* The recorder's: where the frame came from if it is older than the segment, and its loops' trips. */
+    struct bl_source *source;
+    int trip_count;
+    size_t operations_at_trip;
+} bl_activation;
+
+typedef struct bl_machine {
+    PyThreadState *thread;
+    bl_frame *caller; /* The thread's frame when the machine started. */
+    BL_ARRAY(bl_activation) stack;
+    bool inlines_calls; /* Otherwise an instruction that runs for real leaves its callee to CPython. */
+    unsigned ticks;
+    bool was_interrupted; /* By a signal or the recursion limit, between instructions. */
+    /* Called when a pop exposes a frame, before anything touches it. */
+    void (*on_expose)(void *context);
+    void *context;
+    PyObject *result; /* Once the stack is empty: the value, or NULL with an exception. */
+} bl_machine;
+
+typedef enum bl_step_kind {
+    BL_STEP_VALUE,    /* `value` is the instruction's result. */
+    BL_STEP_ENTER,    /* `value` owns a frame that will produce the result. */
+    BL_STEP_RAISED,   /* An exception is set. */
+    BL_STEP_RERAISED, /* The same, and its traceback already has this frame. */
+    BL_STEP_RETURN,
+    BL_STEP_YIELD,
+    BL_STEP_DELEGATE_RETURNED,
+    BL_STEP_STOP, /* The recorder's: nothing has happened, and the segment must end here. */
+} bl_step_kind;
+
+/* The outcome of an instruction. It owns `value`. */
+typedef struct bl_step {
+    bl_step_kind kind;
+    bl_ending ending;
+    PyObject *value;
+} bl_step;
+
+/* Takes the result of a CPython call. */
+static inline bl_step bl_step_of(PyObject *result) {
+    return (bl_step){.kind = result != NULL ? BL_STEP_VALUE : BL_STEP_RAISED, .value = result};
+}
+
+static inline bl_step bl_step_borrowing(PyObject *value) {
+    return (bl_step){.kind = BL_STEP_VALUE, .value = Py_XNewRef(value)};
+}
+
+static inline bl_step bl_step_of_bool(bool value) {
+    return bl_step_borrowing(value ? Py_True : Py_False);
+}
+
+/* Takes the result of bl_bind. */
+static inline bl_step bl_step_entering(PyObject *owner) {
+    return owner != NULL && PyFrame_Check(owner) ? (bl_step){.kind = BL_STEP_ENTER, .value = owner}
+                                                 : bl_step_of(owner);
+}
+
+/* True if the interpreter can resume it with this value, and CPython would not refuse. */
+bool bl_can_resume(PyObject *generator, PyObject *value);
+bl_step bl_step_resuming(PyObject *generator, PyObject *value, bl_ending ending);
+
+/* The result that stands for the end of an iterator, or for something that is absent. */
+extern PyTypeObject bl_missing_type;
+#define BL_MISSING ((PyObject *)&bl_missing_type)
+
+static inline bl_activation *bl_machine_top(const bl_machine *machine) {
+    return &machine->stack.items[machine->stack.count - 1];
+}
+
+static inline const bl_instruction *bl_current_instruction(const bl_activation *activation) {
+    return &activation->bytecode->instructions[activation->offset];
+}
+
+void bl_machine_start(bl_machine *machine);
+/* The stack must be empty. Returns the result. */
+PyObject *bl_machine_finish(bl_machine *machine);
+
+/* Takes the reference over. False with an exception on failure. */
+bool bl_machine_push(bl_machine *machine, PyObject *owner, bl_ending ending);
+/* Leaves a generator suspended. */
+void bl_machine_pop(bl_machine *machine);
+
+/* Applies the outcome of the current instruction: pops its inputs, then delivers, enters or unwinds. */
+void bl_machine_complete(bl_machine *machine, bl_step step);
+/* Lets CPython run the top frame, which must be visible, until it leaves. */
+void bl_machine_hand_over(bl_machine *machine);
+/* The innermost frame that is not a protocol's, or NULL. */
+bl_activation *bl_machine_visible_top(const bl_machine *machine);
+
+#endif
