@@ -1,0 +1,22 @@
+"""A JIT compiler that runs PyTorch programs as native CPU code.
+
+Importing this package imports nothing of torch. The first compiled call does.
+"""
+
+from brushless._compile import Unsupported, compile, declare_pure, disable, mark_dynamic
+from brushless._native import graph_break, interpret, is_compiling, reset
+from brushless._report import explain, stats
+
+__all__ = [
+    "Unsupported",
+    "compile",
+    "declare_pure",
+    "disable",
+    "explain",
+    "graph_break",
+    "interpret",
+    "is_compiling",
+    "mark_dynamic",
+    "reset",
+    "stats",
+]

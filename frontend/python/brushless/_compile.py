@@ -1,0 +1,150 @@
+"""compile, disable and the marks that steer them."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, cast, overload
+
+from brushless import _native
+
+if TYPE_CHECKING:
+    import torch
+
+Target = TypeVar("Target", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+
+class Unsupported(RuntimeError):
+    """Raised under fullgraph=True for code that needs a graph break."""
+
+    __module__ = "brushless"
+
+
+class CompiledModule:
+    """Mixed into a subclass of a module's own class. An instance shares the module's __dict__."""
+
+    __slots__ = ()
+    __call__: _native.Compiled
+
+    def __init_subclass__(cls) -> None:
+        """Keeps the module's class from registering this subclass anywhere."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Code such as `type(self)(...)` wants a module of the plain class."""
+        return cls.__bases__[1](*args, **kwargs)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return restore, (self.__call__._target, self.__call__._options)
+
+
+_module_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+
+
+def _wrap_module(module: torch.nn.Module, compiled: _native.Compiled) -> CompiledModule:
+    plain = type(module)
+    subclass = _module_classes.get(id(plain))
+    if subclass is None:
+        # As a slot, __call__ is each instance's own, and a call reaches it with no Python frame between.
+        namespace = {"__slots__": ("__call__",), "__module__": plain.__module__, "__doc__": plain.__doc__}
+        subclass = _module_classes[id(plain)] = type(plain)(plain.__name__, (CompiledModule, plain), namespace)
+    wrapper: CompiledModule = object.__new__(subclass)
+    object.__setattr__(wrapper, "__dict__", module.__dict__)
+    object.__setattr__(wrapper, "__call__", compiled)
+    return wrapper
+
+
+def _is_module(target: object) -> bool:
+    return "torch" in sys.modules and isinstance(target, sys.modules["torch"].nn.Module)
+
+
+def _require_callable(target: object, function_name: str) -> None:
+    if not callable(target):
+        raise TypeError(f"{function_name}() needs a function or a module, not {type(target).__name__}: {target!r:.60}")
+
+
+@overload
+def compile(target: Target, /, *, fullgraph: bool = ..., dynamic: bool | None = ..., freeze: bool = ...) -> Target: ...
+@overload
+def compile(*, fullgraph: bool = ..., dynamic: bool | None = ..., freeze: bool = ...) -> Callable[[Target], Target]: ...
+def compile(*targets: Any, fullgraph: bool = False, dynamic: bool | None = None, freeze: bool = False) -> Any:
+    """Compile a function or a module. With no target, return a decorator.
+
+    fullgraph: raise Unsupported where there would be a graph break.
+    dynamic: True makes sizes symbolic at once, False never, and None once they change.
+    freeze: parameters never change, so they may be folded and packed once.
+    """
+    if len(targets) > 1:
+        raise TypeError(f"compile() takes one function or module, but {len(targets)} were given")
+    for name, value in (
+        ("fullgraph", fullgraph),
+        ("dynamic", False if dynamic is None else dynamic),
+        ("freeze", freeze),
+    ):
+        if value not in (False, True):
+            raise TypeError(f"compile() needs True or False for {name}, not {value!r}")
+    if not targets:
+        return functools.partial(compile, fullgraph=fullgraph, dynamic=dynamic, freeze=freeze)
+    (target,) = targets
+    if isinstance(target, (classmethod, staticmethod)):
+        return type(target)(compile(target.__func__, fullgraph=fullgraph, dynamic=dynamic, freeze=freeze))
+    _require_callable(target, "compile")
+    if isinstance(target, CompiledModule):
+        target = target.__call__._target
+    debug = os.environ.get("BRUSHLESS_DEBUG", "0") not in ("", "0")
+    compiled = _native.Compiled(target, fullgraph, None if dynamic is None else bool(dynamic), freeze, debug)
+    return _wrap_module(target, compiled) if _is_module(target) else _describe_as(compiled, target)
+
+
+def _describe_as(wrapper: Any, target: Callable[..., Any]) -> Any:
+    # Another object's attributes are its state, not its description.
+    return functools.update_wrapper(wrapper, target, updated=("__dict__",) if hasattr(target, "__code__") else ())
+
+
+def disable(target: Target) -> Target:
+    """Mark a function as never compiled. It and all that it calls run as plain Python."""
+    if isinstance(target, (classmethod, staticmethod)):
+        return cast(Target, type(target)(disable(target.__func__)))
+    _require_callable(target, "disable")
+    return cast(Target, _describe_as(_native.Disabled(target), target))
+
+
+def restore(target: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """Pickles name this function, so it keeps its name, its module and its arguments."""
+    return compile(target, **options)
+
+
+def reduce_wrapper(wrapper: _native.Compiled | _native.Disabled) -> str | tuple[Any, ...]:
+    """A decorated function is pickled by name, as the plain one would be. Anything else is wrapped again."""
+    found: object = sys.modules.get(getattr(wrapper, "__module__", ""))
+    name: str = getattr(wrapper, "__qualname__", "")
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if found is wrapper:
+        return name
+    if isinstance(wrapper, _native.Disabled):
+        return disable, (wrapper._target,)
+    return restore, (wrapper._target, wrapper._options)
+
+
+@disable
+def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
+    """Make one dimension of an input symbolic from the first trace on."""
+    import torch
+
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"mark_dynamic() needs a tensor, not {type(tensor).__name__}")
+    with torch._C.DisableTorchFunction():
+        rank = tensor.dim()
+    if not -rank <= operator.index(dim) < rank:
+        raise IndexError(f"mark_dynamic() was given dimension {dim} of a tensor of rank {rank}")
+    vars(tensor).setdefault("_brushless_dynamic_axes", set()).add(dim % rank)
+
+
+def declare_pure(wrapper_class: Class) -> Class:
+    """Promise that this exact wrapper subclass's __torch_dispatch__ depends on its flattened parts alone."""
+    return _native.declare_pure(wrapper_class)

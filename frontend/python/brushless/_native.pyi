@@ -1,0 +1,60 @@
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+_Class = TypeVar("_Class", bound=type)
+
+class Compiled:
+    _target: Callable[..., Any]
+    _options: dict[str, Any]
+    _counters: dict[str, int]
+    _journal: list[tuple[str, str, str, str, str, int, int]]
+    def __new__(
+        cls, target: Callable[..., Any], fullgraph: bool, dynamic: bool | None, freeze: bool, debug: bool
+    ) -> Compiled: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+class Disabled:
+    _target: Callable[..., Any]
+    def __new__(cls, target: Callable[..., Any]) -> Disabled: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+def is_compiling() -> bool: ...
+def graph_break() -> None: ...
+def reset() -> None: ...
+def interpret(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result: ...
+def declare_pure(wrapper_class: _Class, /) -> _Class: ...
+
+# What protocols are written with.
+
+class Missing:
+    """The class itself stands for an absent value, or for the end of an iterator."""
+
+def advance(iterator: Iterator[Any], /) -> Any:
+    """The next item, or Missing."""
+
+def checked(usage: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a C function that uses its arguments as the letters of recorder/usage.h say."""
+
+def for_real(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Makes the call between two segments."""
+
+def join(separator: str, /, *texts: str) -> str: ...
+def lookup(cls: type, name: str, /) -> Any:
+    """What the class's MRO holds, unbound, or Missing."""
+
+def special(instance: object, name: str, /) -> Any:
+    """The special method, bound, or Missing."""
+
+def read_descriptor(descriptor: object, instance: object, /) -> Any: ...
+def mapping_of(view: object, /) -> Any:
+    """The mapping behind a dict view or a mapping proxy."""
+
+def parts(instance: object, /) -> tuple[Any, ...]:
+    """The __reduce__ of a builtin iterator or getter."""
+
+def take_count(iterator: enumerate[Any], /) -> int: ...
+def traceback_of(exception: BaseException, /) -> TracebackType | None: ...
+def type_name(cls: type, /) -> str:
+    """The name that CPython's messages use."""

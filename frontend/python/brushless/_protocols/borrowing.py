@@ -1,0 +1,45 @@
+"""Functions that run a single CPython instruction, so that its rare cases and messages stay CPython's own."""
+
+import functools
+import inspect
+import opcode
+import types
+from collections.abc import Callable
+
+
+def _template() -> None:
+    pass
+
+
+def _encode(operation: int, argument: int) -> bytes:
+    prefix = _encode(opcode.EXTENDED_ARG, argument >> 8) if argument > 0xFF else b""
+    caches = opcode._inline_cache_entries[operation]  # type: ignore[attr-defined]
+    return prefix + bytes([operation, argument & 0xFF]) + bytes(2 * caches)
+
+
+@functools.cache
+def borrow(
+    operation: int, argument: int, input_count: int, output_count: int, name: str | None, may_await: bool
+) -> Callable[..., tuple[object, ...]]:
+    """A function from the instruction's inputs to a tuple of its outputs.
+
+    It has no RESUME instruction, so CPython leaves its frame out of tracebacks and sys._getframe.
+    """
+    instructions = [(opcode.opmap["LOAD_FAST"], slot) for slot in range(input_count)]
+    instructions += [(operation, argument), (opcode.opmap["BUILD_TUPLE"], output_count)]
+    instructions += [(opcode.opmap["RETURN_VALUE"], 0)]
+    units = b"".join(_encode(*instruction) for instruction in instructions)
+    no_location = b"\xf8"
+    code = _template.__code__.replace(
+        co_name=opcode.opname[operation],
+        co_qualname=opcode.opname[operation],
+        co_code=units,
+        co_linetable=no_location * (len(units) // 2),
+        co_argcount=input_count,
+        co_nlocals=input_count,
+        co_varnames=tuple(f"input{slot}" for slot in range(input_count)),
+        co_names=() if name is None else (name,),
+        co_stacksize=input_count + output_count + 1,
+        co_flags=_template.__code__.co_flags | (inspect.CO_ITERABLE_COROUTINE if may_await else 0),
+    )
+    return types.FunctionType(code, globals())

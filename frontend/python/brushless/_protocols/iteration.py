@@ -1,0 +1,287 @@
+"""Iterators that call back into the program, and the builtins that consume them."""
+
+import collections
+import itertools
+import operator
+import types
+from typing import Any
+
+from brushless._native import Missing, advance, checked, for_real, lookup, parts, special, take_count, type_name
+
+_LARGEST_COUNT = 2**62
+
+
+def iterate(real: Any, iterable: Any, /) -> Any:
+    method = special(iterable, "__iter__")
+    if method is Missing or method is None:
+        return for_real(real, iterable)
+    iterator = method()
+    if lookup(type(iterator), "__next__") is Missing:
+        raise TypeError(f"iter() returned non-iterator of type '{type_name(type(iterator))}'")
+    return iterator
+
+
+def advance_object(iterator: Any) -> Any:
+    try:
+        return special(iterator, "__next__")()
+    except StopIteration:
+        return Missing
+
+
+def next_item(real: Any, iterator: Any, default: Any = Missing, /) -> Any:
+    item = advance(iterator)
+    if item is not Missing:
+        return item
+    if default is Missing:
+        raise StopIteration
+    return default
+
+
+def call_drained(usage: str, position: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    items = []
+    for item in args[position]:
+        items.append(item)
+    return checked(usage, function, *args[:position], items, *args[position + 1 :], **kwargs)
+
+
+def _itself(iterator: Any) -> Any:
+    return iterator
+
+
+def _builtin_iterator(iterable: Any) -> Any:
+    """An iterator on which a C constructor can call iter() without running the program's code again."""
+    iterator = iter(iterable)
+    if type(lookup(type(iterator), "__iter__")) is types.WrapperDescriptorType:
+        return iterator
+    return for_real(map, _itself, _Resumed(iterator))
+
+
+class _Resumed:
+    def __init__(self, iterator: Any) -> None:
+        self.iterator = iterator
+
+    def __iter__(self) -> Any:
+        return self.iterator
+
+
+def make_enumerate(real: Any, iterable: Any, start: Any = 0) -> Any:
+    if type(start) is not int or abs(start) > _LARGEST_COUNT:
+        return for_real(real, iterable, start)
+    return checked("tv", real, _builtin_iterator(iterable), start)
+
+
+def advance_enumerate(iterator: Any) -> Any:
+    item = advance(parts(iterator)[1][0])
+    return Missing if item is Missing else (take_count(iterator), item)
+
+
+def _iterators(iterables: tuple[Any, ...]) -> list[Any]:
+    iterators = []
+    for iterable in iterables:
+        iterators.append(_builtin_iterator(iterable))
+    return iterators
+
+
+def make_zip(real: Any, /, *iterables: Any, strict: Any = False) -> Any:
+    return checked("t", real, *_iterators(iterables), strict=bool(strict))
+
+
+def _raise_for_lengths(position: int, comparison: str) -> None:
+    earlier = "argument 1" if position == 1 else f"arguments 1-{position}"
+    raise ValueError(f"zip() argument {position + 1} is {comparison} than {earlier}")
+
+
+def _advance_all(iterators: tuple[Any, ...]) -> list[Any]:
+    """One item from each, up to the first that has ended."""
+    items = []
+    for iterator in iterators:
+        item = advance(iterator)
+        if item is Missing:
+            break
+        items.append(item)
+    return items
+
+
+def advance_zip(iterator: Any) -> Any:
+    _, iterators, *strict = parts(iterator)
+    items = _advance_all(iterators)
+    if iterators and len(items) == len(iterators):
+        return tuple(items)
+    if strict and items:
+        _raise_for_lengths(len(items), "shorter")
+    for position in range(1, len(iterators)) if strict else ():
+        if advance(iterators[position]) is not Missing:
+            _raise_for_lengths(position, "longer")
+    return Missing
+
+
+def make_applier(real: Any, function: Any, iterable: Any, /, *more: Any) -> Any:
+    if more and real is not map:
+        return for_real(real, function, iterable, *more)
+    return checked("t", real, function, *_iterators((iterable, *more)))
+
+
+def _call_or_end(function: Any, /, *args: Any) -> Any:
+    try:
+        return function(*args)
+    except StopIteration:
+        return Missing
+
+
+def advance_map(iterator: Any) -> Any:
+    arguments = parts(iterator)[1]
+    items = _advance_all(arguments[1:])
+    return _call_or_end(arguments[0], *items) if len(items) == len(arguments) - 1 else Missing
+
+
+def advance_starmap(iterator: Any) -> Any:
+    function, source = parts(iterator)[1]
+    item = advance(source)
+    return Missing if item is Missing else _call_or_end(function, *item)
+
+
+def advance_filter(iterator: Any) -> Any:
+    cls, (function, source) = parts(iterator)
+    while (item := advance(source)) is not Missing:
+        verdict = item if function is None else _call_or_end(function, item)
+        if verdict is Missing:
+            break
+        if bool(verdict) is (cls is filter):
+            return item
+    return Missing
+
+
+def make_chain(real: Any, cls: Any, iterables: Any, /) -> Any:
+    return (
+        checked("t", real, cls, _builtin_iterator(iterables))
+        if cls is itertools.chain
+        else for_real(real, cls, iterables)
+    )
+
+
+def advance_chain(iterator: Any) -> Any:
+    state = parts(iterator)[2:]
+    if not state:
+        return Missing
+    source, *active = state[0]
+    item = advance(active[0]) if active else Missing
+    while item is Missing:
+        iterable = advance(source)
+        if iterable is Missing:
+            return Missing
+        current = iter(iterable)
+        iterator.__setstate__((source, current))
+        item = advance(current)
+    return item
+
+
+def make_accumulate(real: Any, iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    source = _builtin_iterator(iterable)
+    return checked("t", real, source if initial is None else itertools.chain((initial,), source), func)
+
+
+def advance_accumulate(iterator: Any) -> Any:
+    cls, arguments, *state = parts(iterator)
+    # With a total of None, __reduce__ describes some other iterator.
+    if cls is not itertools.accumulate:
+        return for_real(advance, iterator)
+    item = advance(arguments[0])
+    if item is not Missing and state[0] is not None:
+        item = _call_or_end(operator.add if arguments[1] is None else arguments[1], state[0], item)
+    if item is not Missing:
+        iterator.__setstate__(item)
+    return item
+
+
+def make_reversed(real: Any, sequence: Any, /) -> Any:
+    method = special(sequence, "__reversed__")
+    if method is not Missing and method is not None:
+        return method()
+    is_builtin = type(lookup(type(sequence), "__getitem__")) is types.WrapperDescriptorType
+    if type(sequence) is str or (is_builtin and isinstance(sequence, tuple)):
+        return checked("v" if type(sequence) is str else "c", real, sequence)
+    if method is None or type(lookup(type(sequence), "__getitem__")) is not types.FunctionType:
+        return for_real(real, sequence)
+    return map(sequence.__getitem__, range(len(sequence) - 1, -1, -1))
+
+
+def any_item(real: Any, items: Any, /) -> bool:
+    for item in items:
+        if item:
+            return True
+    return False
+
+
+def all_items(real: Any, items: Any, /) -> bool:
+    for item in items:
+        if not item:
+            return False
+    return True
+
+
+def total(real: Any, items: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, (str, bytes, bytearray)):
+        return for_real(real, items, start)
+    for item in items:
+        start = start + item
+    return start
+
+
+def product(real: Any, items: Any, /, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+def reduce(real: Any, function: Any, items: Any, result: Any = Missing, /) -> Any:
+    if lookup(type(items), "__iter__") is Missing:
+        return for_real(real, function, items, *(() if result is Missing else (result,)))
+    for item in items:
+        result = item if result is Missing else function(result, item)
+    return for_real(real, function, ()) if result is Missing else result
+
+
+def extreme(real: Any, first: Any, /, *more: Any, key: Any = None, default: Any = Missing) -> Any:
+    if more and default is not Missing:
+        return for_real(real, first, *more, default=default)
+    best = best_key = Missing
+    for item in (first, *more) if more else first:
+        item_key = item if key is None else key(item)
+        if best is Missing:
+            best, best_key = item, item_key
+        elif key is None and type(item) is int and type(best) is int:
+            # As a number, so that symbolic sizes need no guard on which is larger.
+            best = best_key = real(best, item)
+        elif item_key < best_key if real is min else item_key > best_key:
+            best, best_key = item, item_key
+    if best is not Missing:
+        return best
+    return for_real(real, ()) if default is Missing else default
+
+
+def _table_iterator(cls: Any, view: str, is_reversed: bool, container: Any, taken: int) -> Any:
+    items = container if view == "" else getattr(cls, view)(container)
+    iterator = reversed(items) if is_reversed else (cls if view == "" else type(items)).__iter__(items)
+    collections.deque(itertools.islice(iterator, taken), maxlen=0)
+    return iterator
+
+
+def _is_same_item(left: Any, right: Any) -> bool:
+    return left is right or (type(left) is type(right) is tuple and list(map(id, left)) == list(map(id, right)))
+
+
+def reduce_faithfully(value: Any, container: Any) -> tuple[Any, ...]:
+    """Runs natively, for an exit. __reduce__ would turn a dict's iterator into a list's."""
+    if type(value) is collections.deque:
+        return collections.deque, (tuple(value), value.maxlen)
+    left = value.__reduce__()[1][0]
+    if container is None or not left:
+        return iter, ((),)
+    taken = len(container) - len(left)
+    for cls in (collections.OrderedDict, dict, set, frozenset):
+        views = ("keys", "values", "items") if issubclass(cls, dict) else ("",)
+        for view, is_reversed in itertools.product(views if isinstance(container, cls) else (), (False, True)):
+            again = _table_iterator(cls, view, is_reversed and view != "", container, taken)
+            if type(again) is type(value) and all(map(_is_same_item, again, left)):
+                return _table_iterator, (cls, view, is_reversed, container, taken)
+    raise TypeError("an iterator that cannot be rebuilt")

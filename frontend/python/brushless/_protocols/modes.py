@@ -1,0 +1,159 @@
+"""Torch function modes, __torch_function__ overrides, and the rest of torch's C code that calls Python."""
+
+import warnings
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
+
+from brushless._native import for_real, lookup
+from brushless._protocols.classes import derives
+
+
+class _Captured(BaseException):
+    pass
+
+
+class _Capturer:
+    def __init__(self) -> None:
+        self.seen: tuple[Any, ...] | None = None
+
+    def __torch_function__(self, *seen: Any) -> Any:
+        self.seen = seen
+        raise _Captured
+
+
+def capture(function: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """Runs natively. Gives the arguments that torch passes to a handler, or the result if it asks none."""
+    capturer = _Capturer()
+    _push_on_torch_function_stack(capturer)
+    try:
+        return (function(*args, **kwargs),)
+    except _Captured:
+        assert capturer.seen is not None
+        return capturer.seen
+    finally:
+        _pop_torch_function_stack()
+
+
+class _Refuser:
+    def __torch_function__(self, *seen: Any) -> Any:
+        return NotImplemented
+
+
+def _raise_refusal(seen: tuple[Any, ...], mode: Any) -> None:
+    """torch words the first line, since it names the function in its own way."""
+    _push_on_torch_function_stack(_Refuser())
+    try:
+        with torch._C.DisableTorchFunctionSubclass():
+            seen[0](*seen[2], **(seen[3] if len(seen) > 3 else {}))
+    except TypeError as error:
+        lines = str(error).split("\n")
+    finally:
+        _pop_torch_function_stack()
+    handlers = [f"  - mode object {mode!r}"] * (mode is not None) + list(
+        map("  - tensor subclass {!r}".format, seen[1])
+    )
+    raise TypeError("\n".join(lines[:2] + handlers + lines[3:]))
+
+
+def _ask_handlers(seen: tuple[Any, ...], overriders: list[Any]) -> Any:
+    mode = None
+    if _is_torch_function_mode_enabled():
+        mode = _pop_torch_function_stack()
+        try:
+            result = mode.__torch_function__(*seen)
+        finally:
+            _push_on_torch_function_stack(mode)
+        if result is not NotImplemented:
+            return result
+    for cls in seen[1]:
+        for overrider in overriders:
+            if type(overrider) is cls:
+                result = overrider.__torch_function__(*seen)
+                if result is not NotImplemented:
+                    return result
+                break
+    return for_real(_raise_refusal, seen, mode)
+
+
+_OPERATORS = frozenset(
+    vars(torch._C.TensorBase)[name]
+    for stem in "add sub mul div truediv floordiv mod matmul and or xor lshift rshift eq ne lt le gt ge".split()
+    for name in (f"__{stem}__", f"__r{stem}__", f"__i{stem}__")
+    if name in vars(torch._C.TensorBase)
+)
+
+
+def dispatch(function: Any, seen: tuple[Any, ...], overriders: list[Any]) -> Any:
+    if function not in _OPERATORS:
+        return _ask_handlers(seen, overriders)
+    try:
+        return _ask_handlers(seen, overriders)
+    except TypeError:
+        return NotImplemented
+
+
+def call_without_overrides(real: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None, /) -> Any:
+    with torch._C.DisableTorchFunctionSubclass():
+        return function(*args, **(kwargs or {}))
+
+
+def enter_device(real: Any, device: torch.device, /) -> torch.device:
+    _push_on_torch_function_stack(torch.utils._device.DeviceContext(device))  # type: ignore[no-untyped-call]
+    return device
+
+
+def exit_device(real: Any, device: torch.device, /, *exception: Any) -> None:
+    _pop_torch_function_stack()
+
+
+def warnings_may_raise() -> bool:
+    """Runs natively, in a check."""
+    for action, *_ in warnings.filters:
+        if action == "error":
+            return True
+    return getattr(warnings, "defaultaction", None) == "error"
+
+
+class _Context(torch.autograd.function.FunctionCtx):
+    """The `ctx` of a forward that no backward will follow."""
+
+    def __init__(self, input_count: int) -> None:
+        self.needs_input_grad = (False,) * input_count
+
+
+def _as_output(output: Any, inputs: tuple[Any, ...], context: _Context) -> Any:
+    if not derives(torch.Tensor, type(output)):
+        return output
+    for dirty in getattr(context, "dirty_tensors", ()):
+        if dirty is output:
+            return output
+    for value in inputs:
+        if value is output:
+            return output.view_as(output)
+    return output
+
+
+def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
+    """autograd.Function.apply, where no gradient is needed."""
+    for value in inputs:
+        if derives(torch.Tensor, type(value)):
+            with torch._C.DisableTorchFunction():
+                requires_grad = value.requires_grad
+            if requires_grad:
+                return for_real(real, cls, *inputs, **kwargs)
+    context = _Context(len(inputs))
+    with torch.no_grad():
+        if lookup(cls, "setup_context") is lookup(torch.autograd.Function, "setup_context"):
+            outputs = cls.forward(context, *inputs, **kwargs)
+        else:
+            outputs = cls.forward(*inputs, **kwargs)
+            cls.setup_context(context, inputs, outputs)
+        if type(outputs) is not tuple:
+            return _as_output(outputs, inputs, context)
+        results = []
+        for output in outputs:
+            results.append(_as_output(output, inputs, context))
+        return tuple(results)

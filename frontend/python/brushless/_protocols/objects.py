@@ -1,0 +1,84 @@
+"""Calls and attributes."""
+
+import functools
+from typing import Any
+
+from brushless._native import Missing, checked, for_real, parts, read_descriptor, special
+
+
+def enter(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def call_unpacked(function: Any, iterable: Any, keywords: dict[str, Any] | None) -> Any:
+    return function(*tuple(iterable), **(keywords or {}))
+
+
+def call_through(method: Any, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return read_descriptor(method, receiver)(*args, **kwargs)
+
+
+def call_for_effect(function: Any, /, *args: Any) -> None:
+    function(*args)
+
+
+def call_static_method(real: Any, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return method.__func__(*args, **kwargs)
+
+
+def attribute_or_fallback(instance: Any, name: str) -> Any:
+    try:
+        return special(instance, "__getattribute__")(name)
+    except AttributeError:
+        pass
+    return special(instance, "__getattr__")(name)
+
+
+def attribute_or_default(real: Any, instance: Any, name: str, default: Any) -> Any:
+    try:
+        return getattr(instance, name)
+    except AttributeError:
+        return default
+
+
+def has_attribute(real: Any, instance: Any, name: str) -> bool:
+    return getattr(instance, name, Missing) is not Missing
+
+
+def variables(real: Any, instance: Any, /) -> Any:
+    found = getattr(instance, "__dict__", Missing)
+    return for_real(real, instance) if found is Missing else found
+
+
+def class_item(real: Any, cls: type, key: Any) -> Any:
+    method = None if cls is type else getattr(cls, "__class_getitem__", None)
+    return for_real(real, cls, key) if method is None else method(key)
+
+
+def make_partial(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not callable(function):
+        return for_real(real, function, *args, **kwargs)
+    if type(function) is functools.partial:
+        return for_real(real, function, *args, **kwargs)
+    made = checked("t", real, function)
+    made.__setstate__((function, args, kwargs, None))
+    return made
+
+
+def call_partial(real: Any, partial: Any, /, *args: Any, **kwargs: Any) -> Any:
+    function = read_descriptor(functools.partial.func, partial)
+    return function(*partial.args, *args, **{**partial.keywords, **kwargs})
+
+
+def call_item_getter(real: Any, getter: Any, container: Any, /) -> Any:
+    items = []
+    for key in parts(getter)[1]:
+        items.append(container[key])
+    return items[0] if len(items) == 1 else tuple(items)
+
+
+def call_attribute_getter(real: Any, getter: Any, instance: Any, /) -> Any:
+    values = []
+    for path in parts(getter)[1]:
+        values.append(functools.reduce(getattr, path.split("."), instance))
+    return values[0] if len(values) == 1 else tuple(values)

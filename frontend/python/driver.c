@@ -1,0 +1,327 @@
+#include "frontend/python/driver.h"
+
+#include <pthread.h>
+
+#include "frontend/python/recorder/calls.h"
+#include "frontend/python/recorder/recording.h"
+
+enum {
+    /* A function that has never had tensor work is looked at in this many calls, and then ever more rarely.
+     */
+    IDLE_CALLS_ALLOWED = 8,
+    /* After this many segments in a row with no tensor work, CPython gets the frame. */
+    IDLE_SEGMENTS_ALLOWED = 300,
+    MAX_POSITION_WORDS = 256,
+    STACK_MARGIN_BYTES = 256 * 1024,
+};
+
+typedef struct thread_state {
+    bool is_compiling;
+    uintptr_t stack_limit; /* Zero until it is known. */
+} thread_state;
+
+static _Thread_local thread_state this_thread;
+
+typedef struct driver {
+    bl_compiled *compiled;
+    bl_machine machine;
+    bool has_traced, has_tensor_work, is_uncompiled;
+    int idle_segments;
+    bl_segment *expecting_error; /* The last segment, if the step after it should raise. */
+    PyObject *refusal;           /* Raised whatever the program makes of it. */
+} driver;
+
+bool bl_is_compiling(void) {
+    return this_thread.is_compiling;
+}
+
+PyObject *bl_run_disabled(const bl_call *call) {
+    bool was_compiling = this_thread.is_compiling;
+    this_thread.is_compiling = false;
+    PyObject *result = bl_call_run(call);
+    this_thread.is_compiling = was_compiling;
+    return result;
+}
+
+bool bl_frontend_is_ready(void) {
+    static enum { UNKNOWN, READY, BROKEN } state;
+    if (state != UNKNOWN)
+        return state == READY;
+    if (bl_torch_initialize() == 0 && bl_rules_initialize() == 0) {
+        state = READY;
+        return true;
+    }
+    /* Anything else, such as Ctrl-C during the import, may not happen again. */
+    if (PyErr_ExceptionMatches(PyExc_Exception) && !PyErr_ExceptionMatches(PyExc_RecursionError)) {
+        PyObject *type, *value, *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        PyErr_NormalizeException(&type, &value, &traceback);
+        state = BROKEN;
+        (void)PyErr_WarnFormat(PyExc_RuntimeWarning, 1,
+                               "brushless cannot work with this PyTorch, so calls run uncompiled: %S", value);
+        Py_XDECREF(type);
+        Py_XDECREF(value);
+        Py_XDECREF(traceback);
+    }
+    return false;
+}
+
+/* Python calls use no C stack, so a raised recursion limit is safe for them. Ours do use it. */
+static bool has_stack_room(thread_state *thread) {
+    char here;
+    if (thread->stack_limit == 0) {
+        pthread_attr_t attributes;
+        void *lowest = NULL;
+        size_t bytes = 0;
+        if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+            (void)pthread_attr_getstack(&attributes, &lowest, &bytes);
+            (void)pthread_attr_destroy(&attributes);
+        }
+        thread->stack_limit = (uintptr_t)lowest + Py_MIN(bytes / 4, STACK_MARGIN_BYTES) + 1;
+    }
+    /* Far below the limit, this is some other stack, such as a greenlet's. */
+    return thread->stack_limit - (uintptr_t)&here > STACK_MARGIN_BYTES;
+}
+
+static void note(driver *state, bl_reason reason, const char *detail) {
+    bl_cause cause = {.reason = reason};
+    (void)snprintf(cause.detail, sizeof cause.detail, "%s", detail);
+    bl_note(&state->compiled->journal, &state->machine, &cause);
+}
+
+static bl_position *entry_position(bl_compiled *compiled, const bl_call *call) {
+    if (compiled->last_position != NULL && compiled->last_count == call->count &&
+        compiled->last_keyword_names == call->keyword_names)
+        return compiled->last_position;
+    uint64_t words[MAX_POSITION_WORDS] = {0, (uint64_t)call->count};
+    size_t count = 2;
+    for (Py_ssize_t index = 0; index < bl_call_keyword_count(call); index++) {
+        PyObject *name = PyTuple_GET_ITEM(call->keyword_names, index);
+        if (count == MAX_POSITION_WORDS || !PyUnicode_CheckExact(name))
+            return NULL;
+        words[count++] = (uint64_t)PyObject_Hash(name);
+    }
+    compiled->last_position = bl_cache_position(&compiled->cache, words, count);
+    compiled->last_count = call->count;
+    Py_XSETREF(compiled->last_keyword_names, Py_XNewRef(call->keyword_names));
+    return compiled->last_position;
+}
+
+static bl_position *current_position(driver *state) {
+    const bl_machine *machine = &state->machine;
+    uint64_t words[MAX_POSITION_WORDS];
+    if (machine->stack.count > MAX_POSITION_WORDS)
+        return NULL;
+    for (size_t depth = 0; depth < machine->stack.count; depth++) {
+        const bl_activation *activation = &machine->stack.items[depth];
+        words[depth] =
+            activation->bytecode->id << 28 | (uint64_t)activation->offset << 2 | activation->ending;
+    }
+    return bl_cache_position(&state->compiled->cache, words, machine->stack.count);
+}
+
+static void count_work(driver *state, bool has_tensor_work) {
+    state->has_tensor_work |= has_tensor_work;
+    state->idle_segments = has_tensor_work ? 0 : state->idle_segments + 1;
+}
+
+/* The program's clean-up code still runs, so its modes and context managers are left as they should be. */
+static void refuse(driver *state, const bl_cause *cause) {
+    const bl_reason_info *reason = &bl_reason_table[cause->reason];
+    const char *file;
+    int line;
+    bl_user_line(&state->machine, &file, &line);
+    PyErr_Clear();
+    Py_CLEAR(state->machine.result);
+    PyObject *message =
+        PyUnicode_FromFormat("%s:%d: %s%s%s (to compile it whole: %s)", file, line, reason->text,
+                             cause->detail[0] != '\0' ? ": " : "", cause->detail, reason->advice);
+    PyObject *class = message != NULL ? bl_object_at("brushless:Unsupported") : NULL;
+    state->refusal = class != NULL ? PyObject_CallOneArg(class, message) : NULL;
+    Py_XDECREF(message);
+    if (state->refusal != NULL)
+        PyErr_SetObject(class, state->refusal);
+    if (state->machine.stack.count > 0)
+        bl_machine_complete(&state->machine, bl_step_of(NULL));
+}
+
+/* After a step has failed on its data, the stretch runs for real, and its segment is not replaced. */
+static bl_sequel record(driver *state, bl_position *position, const bl_call *entry, bool is_one_trip,
+                        bool is_discarded) {
+    bl_compiled *compiled = state->compiled;
+    bl_recording_request request = {&state->machine,    entry,       &compiled->options, &position->history,
+                                    &compiled->journal, is_one_trip, is_discarded};
+    bl_recording_result result = bl_record(&request);
+    state->has_traced |= !is_discarded;
+    count_work(state, result.has_tensor_work);
+    if (result.segment != NULL) {
+        PyObject *type, *value, *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        bl_position_add(position, &result.segment->base);
+        PyErr_Restore(type, value, traceback);
+    }
+    if (!result.is_refused)
+        return result.sequel;
+    position->traces_left++;
+    refuse(state, &result.cause);
+    return BL_THEN_LEAVE_FRAME;
+}
+
+static bl_sequel after_run(driver *state, bl_position *position, bl_python_segment *segment,
+                           bl_attempt attempt) {
+    bl_position_note_hit(position, &segment->base);
+    count_work(state, segment->has_tensor_work);
+    if (attempt == BL_RAISED) {
+        if (state->machine.stack.count > 0)
+            bl_machine_complete(&state->machine, bl_step_of(NULL));
+        return BL_THEN_CONTINUE;
+    }
+    if (segment->expects_error) {
+        state->expecting_error = &segment->base;
+        segment->base.references++;
+    }
+    return segment->exit != NULL ? segment->exit->sequel : BL_THEN_LEAVE_FRAME;
+}
+
+/* Runs one segment from the machine's position, or from the start of `entry`. */
+static bl_sequel advance(driver *state, const bl_call *entry, bool is_one_trip) {
+    bl_position *position = entry != NULL ? entry_position(state->compiled, entry) : current_position(state);
+    if (position == NULL)
+        return BL_THEN_LEAVE_FRAME;
+    char failed_guard[sizeof(bl_cause)];
+    failed_guard[0] = '\0';
+    for (int index = 0; index < position->segment_count; index++) {
+        bl_python_segment *segment = (bl_python_segment *)position->segments[index];
+        if (segment->base.is_stale)
+            continue;
+        segment->base.references++;
+        int32_t label;
+        bl_attempt attempt = bl_segment_attempt(segment, entry, &state->machine, &label);
+        bl_sequel sequel = attempt == BL_RAN || attempt == BL_RAISED
+                               ? after_run(state, position, segment, attempt)
+                               : BL_THEN_CONTINUE;
+        if (label != 0 && index == position->segment_count - 1)
+            (void)snprintf(failed_guard, sizeof failed_guard, "%s",
+                           bl_check_label_text(segment->base.check, label));
+        bl_segment_release(&segment->base);
+        if (attempt != BL_MISSED)
+            return attempt == BL_FAILED ? record(state, position, entry, is_one_trip, true) : sequel;
+    }
+    bl_ambient ambient;
+    bl_ambient_read(&ambient);
+    if (bl_ambient_is_foreign(&ambient)) {
+        note(state, BL_REASON_FOREIGN_TRANSFORM, "");
+        return BL_THEN_LEAVE_CALL;
+    }
+    bool may_trace = bl_position_begin_trace(position);
+    if (failed_guard[0] != '\0' || !may_trace)
+        note(state, may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING, failed_guard);
+    return may_trace ? record(state, position, entry, is_one_trip, false) : BL_THEN_LEAVE_FRAME;
+}
+
+static void step_for_real(driver *state) {
+    this_thread.is_compiling = false;
+    bl_step step = bl_execute(&state->machine);
+    this_thread.is_compiling = true;
+    if (state->expecting_error != NULL) {
+        state->expecting_error->is_stale |= step.kind != BL_STEP_RAISED;
+        bl_segment_release(state->expecting_error);
+        state->expecting_error = NULL;
+    }
+    bl_machine_complete(&state->machine, step);
+}
+
+/* A protocol's frame would show in tracebacks if CPython ran it. */
+static void leave_frame(bl_machine *machine) {
+    size_t depth = machine->stack.count;
+    if (bl_machine_top(machine)->bytecode->author != BL_PROTOCOL)
+        bl_machine_hand_over(machine);
+    while (machine->stack.count == depth)
+        bl_machine_complete(machine, bl_execute(machine));
+}
+
+static void run_frames(driver *state, bl_sequel sequel) {
+    bl_machine *machine = &state->machine;
+    state->is_uncompiled = sequel == BL_THEN_LEAVE_CALL;
+    while (machine->stack.count > 0) {
+        if (sequel == BL_THEN_STEP) {
+            step_for_real(state);
+            sequel = BL_THEN_CONTINUE;
+        } else if (sequel == BL_THEN_LEAVE_CALL || state->refusal != NULL ||
+                   machine->thread->c_tracefunc != NULL) {
+            leave_frame(machine);
+        } else if (sequel == BL_THEN_LEAVE_FRAME || state->idle_segments > IDLE_SEGMENTS_ALLOWED) {
+            leave_frame(machine);
+            state->idle_segments /= 2;
+            sequel = BL_THEN_CONTINUE;
+        } else {
+            sequel = advance(state, NULL, sequel == BL_THEN_NEXT_TRIP);
+            state->is_uncompiled |= sequel == BL_THEN_LEAVE_CALL;
+        }
+    }
+}
+
+static bool has_tensor_argument(const bl_call *call) {
+    for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
+        if (bl_torch_is_tensor(call->arguments[index]))
+            return true;
+    return false;
+}
+
+static bool is_worth_compiling(driver *state, const bl_call *call) {
+    const bl_compiled *compiled = state->compiled;
+    if (state->machine.thread->c_tracefunc != NULL) {
+        note(state, BL_REASON_TRACE_FUNCTION, "");
+        return false;
+    }
+    uint64_t idle = compiled->idle_calls;
+    if (compiled->has_had_tensor_work || idle < IDLE_CALLS_ALLOWED || (idle & (idle - 1)) == 0 ||
+        has_tensor_argument(call))
+        return true;
+    if (idle == IDLE_CALLS_ALLOWED + 1)
+        note(state, BL_REASON_NO_TENSOR_WORK, "");
+    return false;
+}
+
+static PyObject *run(driver *state, const bl_call *call) {
+    bl_sequel sequel = is_worth_compiling(state, call) ? advance(state, call, false) : BL_THEN_LEAVE_CALL;
+    if (sequel == BL_THEN_RETURN)
+        return state->machine.result;
+    bool has_started = state->machine.stack.count > 0 || state->machine.result != NULL || PyErr_Occurred();
+    if (!has_started) {
+        state->is_uncompiled = true;
+        return bl_call_run(call);
+    }
+    run_frames(state, sequel);
+    if (state->refusal != NULL &&
+        (state->machine.result != NULL || !PyErr_ExceptionMatches((PyObject *)Py_TYPE(state->refusal)))) {
+        Py_CLEAR(state->machine.result);
+        PyErr_SetObject((PyObject *)Py_TYPE(state->refusal), state->refusal);
+    }
+    Py_XDECREF(state->refusal);
+    return state->machine.result;
+}
+
+PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call) {
+    thread_state *thread = &this_thread;
+    if (!has_stack_room(thread)) {
+        PyErr_SetString(PyExc_RecursionError, "maximum recursion depth exceeded in a compiled function");
+        return NULL;
+    }
+    if (!bl_frontend_is_ready()) {
+        compiled->journal.counters.uncompiled_calls++;
+        return PyErr_Occurred() ? NULL : bl_call_run(call);
+    }
+    bool was_compiling = thread->is_compiling;
+    thread->is_compiling = true;
+    driver state = {.compiled = compiled};
+    bl_machine_start(&state.machine);
+    PyObject *result = run(&state, call);
+    (void)bl_machine_finish(&state.machine);
+    thread->is_compiling = was_compiling;
+    compiled->journal.counters.traces += state.has_traced;
+    compiled->journal.counters.uncompiled_calls += state.is_uncompiled;
+    compiled->has_had_tensor_work |= state.has_tensor_work;
+    compiled->idle_calls++;
+    return result;
+}

@@ -1,0 +1,230 @@
+#include "frontend/python/intrinsics.h"
+
+#include "frontend/python/recorder/calls.h"
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/instructions.h"
+#include "frontend/python/recorder/iterators.h"
+
+#define OF_ONE(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *object)
+#define OF_MANY(name)                                                                                        \
+    static PyObject *name(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
+
+static PyObject *misuse(void) {
+    PyErr_SetString(PyExc_TypeError, "wrong arguments for a private function of brushless");
+    return NULL;
+}
+
+static PyObject *or_missing(PyObject *borrowed) {
+    return PyErr_Occurred() ? NULL : Py_NewRef(borrowed != NULL ? borrowed : BL_MISSING);
+}
+
+OF_ONE(advance) {
+    if (Py_TYPE(object)->tp_iternext == NULL)
+        return misuse();
+    PyObject *item = PyIter_Next(object);
+    return item != NULL ? item : or_missing(NULL);
+}
+
+OF_MANY(lacks) {
+    int is_inside = count == 2 ? PySequence_Contains(arguments[0], arguments[1]) : (misuse(), -1);
+    return is_inside < 0 ? NULL : PyBool_FromLong(!is_inside);
+}
+
+OF_ONE(traceback_of) {
+    PyObject *traceback = PyExceptionInstance_Check(object) ? PyException_GetTraceback(object) : NULL;
+    return traceback != NULL ? traceback : Py_NewRef(Py_None);
+}
+
+OF_MANY(exit_with_error) {
+    if (count != 2)
+        return misuse();
+    PyObject *traceback = traceback_of(NULL, arguments[1]);
+    PyObject *result =
+        PyObject_CallFunctionObjArgs(arguments[0], Py_TYPE(arguments[1]), arguments[1], traceback, NULL);
+    Py_DECREF(traceback);
+    return result;
+}
+
+OF_MANY(pack) {
+    return bl_tuple_of(arguments, count);
+}
+
+OF_MANY(join) {
+    return count > 0 ? _PyUnicode_JoinArray(arguments[0], arguments + 1, count - 1) : misuse();
+}
+
+OF_MANY(entry) {
+    return count == 2 && PyDict_Check(arguments[0])
+               ? or_missing(PyDict_GetItemWithError(arguments[0], arguments[1]))
+               : misuse();
+}
+
+OF_ONE(keys_of) {
+    return PyDict_Check(object) ? bl_keys_of(object) : misuse();
+}
+
+OF_ONE(contents_of) {
+    return bl_contents_of(object);
+}
+
+OF_ONE(mapping_of) {
+    return bl_is_view(object) ? Py_NewRef(((_PyDictViewObject *)object)->dv_dict) : misuse();
+}
+
+OF_MANY(read_descriptor) {
+    if (count != 2)
+        return misuse();
+    descrgetfunc get = Py_TYPE(arguments[0])->tp_descr_get;
+    return get != NULL ? get(arguments[0], arguments[1], (PyObject *)Py_TYPE(arguments[1]))
+                       : Py_NewRef(arguments[0]);
+}
+
+OF_ONE(descriptor_of) {
+    PyObject *receiver;
+    return or_missing(bl_unbind(object, &receiver));
+}
+
+OF_MANY(lookup) {
+    if (count != 2 || !PyType_Check(arguments[0]) || !PyUnicode_Check(arguments[1]))
+        return misuse();
+    return or_missing(_PyType_Lookup((PyTypeObject *)arguments[0], arguments[1]));
+}
+
+OF_MANY(special) {
+    PyObject *method = count == 2
+                           ? lookup(NULL, (PyObject *[]){(PyObject *)Py_TYPE(arguments[0]), arguments[1]}, 2)
+                           : misuse();
+    if (method != NULL && method != BL_MISSING)
+        Py_SETREF(method, read_descriptor(NULL, (PyObject *[]){method, arguments[0]}, 2));
+    return method;
+}
+
+OF_ONE(type_name) {
+    return PyType_Check(object) ? PyUnicode_FromString(((PyTypeObject *)object)->tp_name) : misuse();
+}
+
+OF_ONE(generator_position) {
+    return bl_is_generator(object) ? PyLong_FromLong(bl_generator_position(object)) : misuse();
+}
+
+static PyObject *is_handling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    PyObject *exception = PyErr_GetHandledException();
+    Py_XDECREF(exception);
+    return PyBool_FromLong(exception != NULL);
+}
+
+OF_ONE(container_of) {
+    return Py_NewRef(bl_container_of(object));
+}
+
+OF_MANY(peek) {
+    return count == 2 && PyLong_Check(arguments[1]) ? bl_peek(arguments[0], PyLong_AsSsize_t(arguments[1]))
+                                                    : misuse();
+}
+
+OF_MANY(peek_count) {
+    if (count != 2 || !Py_IS_TYPE(arguments[0], &PyEnum_Type) || !PyLong_Check(arguments[1]))
+        return misuse();
+    return PyLong_FromSsize_t(*bl_enumerate_count(arguments[0]) + PyLong_AsSsize_t(arguments[1]));
+}
+
+OF_ONE(take_count) {
+    return Py_IS_TYPE(object, &PyEnum_Type) ? PyLong_FromSsize_t((*bl_enumerate_count(object))++) : misuse();
+}
+
+OF_ONE(parts) {
+    return PyObject_CallMethodNoArgs(object, bl_name("__reduce__"));
+}
+
+/* The start of functools' cache object, and of the links in a bounded one. */
+typedef struct cache_link {
+    PyObject_HEAD void *previous, *next;
+    Py_hash_t hash;
+    PyObject *key, *result;
+} cache_link;
+
+typedef struct function_cache {
+    cache_link root;
+    void *call;
+    int is_typed;
+    PyObject *entries;
+    Py_ssize_t hits;
+    PyObject *function;
+    Py_ssize_t capacity, misses;
+    PyObject *keyword_mark;
+} function_cache;
+
+static PyObject *cache_key(const function_cache *cache, const bl_call *call) {
+    Py_ssize_t keyword_count = bl_call_keyword_count(call);
+    if (!cache->is_typed && bl_call_takes(call, 1, 1) &&
+        (PyUnicode_CheckExact(call->arguments[0]) || PyLong_CheckExact(call->arguments[0])))
+        return Py_NewRef(call->arguments[0]);
+    PyObject *key = PyList_New(0);
+    int status = key != NULL ? 0 : -1;
+    for (Py_ssize_t index = 0; status == 0 && index < bl_call_total(call); index++) {
+        if (keyword_count > 0 && index == call->count)
+            status |= PyList_Append(key, cache->keyword_mark);
+        if (index >= call->count)
+            status |= PyList_Append(key, PyTuple_GET_ITEM(call->keyword_names, index - call->count));
+        status |= PyList_Append(key, call->arguments[index]);
+    }
+    for (Py_ssize_t index = 0; status == 0 && cache->is_typed && index < bl_call_total(call); index++)
+        status = PyList_Append(key, (PyObject *)Py_TYPE(call->arguments[index]));
+    PyObject *tuple = status == 0 ? PyList_AsTuple(key) : NULL;
+    Py_XDECREF(key);
+    return tuple;
+}
+
+OF_MANY(cached_result) {
+    if (count < 2 || (PyObject *)Py_TYPE(arguments[0]) != bl_object_at("functools:_lru_cache_wrapper"))
+        return misuse();
+    const function_cache *cache = (function_cache *)arguments[0];
+    bl_call call = {NULL, arguments + 2, count - 2, PyTuple_Check(arguments[1]) ? arguments[1] : NULL};
+    call.count -= bl_call_keyword_count(&call);
+    PyObject *key = call.count >= 0 ? cache_key(cache, &call) : misuse();
+    PyObject *found = key != NULL ? PyDict_GetItemWithError(cache->entries, key) : NULL;
+    Py_XDECREF(key);
+    return or_missing(found != NULL && cache->capacity > 0 ? ((cache_link *)found)->result : found);
+}
+
+static PyObject *for_real(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
+                          PyObject *keyword_names) {
+    return count > 0 ? PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, keyword_names)
+                     : misuse();
+}
+
+static PyObject *checked(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                         PyObject *keyword_names) {
+    return for_real(module, arguments + 1, count - 1, keyword_names);
+}
+
+#define ROW(name, flags) {#name, (PyCFunction)(void (*)(void))(name), flags, NULL}
+
+PyMethodDef bl_intrinsics[] = {
+    ROW(advance, METH_O),
+    ROW(cached_result, METH_FASTCALL),
+    ROW(checked, METH_FASTCALL | METH_KEYWORDS),
+    ROW(container_of, METH_O),
+    ROW(contents_of, METH_O),
+    ROW(descriptor_of, METH_O),
+    ROW(entry, METH_FASTCALL),
+    ROW(exit_with_error, METH_FASTCALL),
+    ROW(for_real, METH_FASTCALL | METH_KEYWORDS),
+    ROW(generator_position, METH_O),
+    ROW(is_handling, METH_NOARGS),
+    ROW(join, METH_FASTCALL),
+    ROW(keys_of, METH_O),
+    ROW(lacks, METH_FASTCALL),
+    ROW(lookup, METH_FASTCALL),
+    ROW(mapping_of, METH_O),
+    ROW(pack, METH_FASTCALL),
+    ROW(parts, METH_O),
+    ROW(peek, METH_FASTCALL),
+    ROW(peek_count, METH_FASTCALL),
+    ROW(read_descriptor, METH_FASTCALL),
+    ROW(special, METH_FASTCALL),
+    ROW(take_count, METH_O),
+    ROW(traceback_of, METH_O),
+    ROW(type_name, METH_O),
+    {NULL, NULL, 0, NULL},
+};

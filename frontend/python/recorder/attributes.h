@@ -1,0 +1,27 @@
+/* Attribute access, as CPython's descriptor protocol defines it. */
+#ifndef BL_RECORDER_ATTRIBUTES_H
+#define BL_RECORDER_ATTRIBUTES_H
+
+#include "frontend/python/recorder/calls.h"
+
+/* What `descriptor.__get__(instance, owner)` gives. `instance` is NULL for an access through the class. */
+bl_step bl_get_through(bl_recorder *recorder, PyObject *descriptor, PyObject *instance, PyTypeObject *owner);
+/* Calls a method that was found on the receiver's type, with the arguments of `call`. */
+bl_step bl_call_special(bl_recorder *recorder, PyObject *method, PyObject *receiver, const bl_call *call);
+
+BL_HANDLER(getattr); /* With a detail, it is hasattr. */
+BL_HANDLER(setattr); /* Also delattr. `detail` names the special method. */
+BL_HANDLER(object_getattribute);
+BL_HANDLER(type_getattribute);
+BL_HANDLER(module_getattribute);
+BL_HANDLER(method_getattribute);
+BL_HANDLER(super_getattribute);
+BL_HANDLER(local_getattribute);
+BL_HANDLER(object_setattr); /* Also __delattr__. */
+BL_HANDLER(descriptor_get);
+BL_HANDLER(descriptor_set);
+BL_HANDLER(super);
+BL_HANDLER(special);
+BL_HANDLER(lookup);
+
+#endif

@@ -1,0 +1,38 @@
+/* Handlers for builtins that need more than a usage or a protocol. Most take a common case at once, and leave
+ * the rest to the protocol that `detail` names. */
+#ifndef BL_RECORDER_BUILTINS_H
+#define BL_RECORDER_BUILTINS_H
+
+#include "frontend/python/recorder/calls.h"
+
+BL_HANDLER(scalars);   /* Pure if every argument is a number or a string. */
+BL_HANDLER(constants); /* Pure if every argument is a constant already. */
+BL_HANDLER(scalar_method);
+BL_HANDLER(is);    /* With a detail, it is `is not`. */
+BL_HANDLER(truth); /* With a detail, it is `not`. */
+BL_HANDLER(type);
+BL_HANDLER(isinstance);
+BL_HANDLER(subclass_check);
+BL_HANDLER(callable);
+BL_HANDLER(id);
+BL_HANDLER(new); /* The __new__ of a builtin base. `detail` is its usage. */
+BL_HANDLER(construct);
+BL_HANDLER(cached_call);
+BL_HANDLER(first_argument);
+
+/* The functions of `operator` that only look up the special method in `detail`. */
+BL_HANDLER(subscript);
+BL_HANDLER(length);
+BL_HANDLER(length_slot);
+BL_HANDLER(contains); /* With a detail, it is `not in`. */
+BL_HANDLER(sequence_item);
+BL_HANDLER(sequence_write);
+BL_HANDLER(append);
+BL_HANDLER(set_contains);
+BL_HANDLER(dict_item);
+BL_HANDLER(dict_get);
+BL_HANDLER(dict_contains);
+BL_HANDLER(dict_write); /* __setitem__, or with a detail __delitem__. */
+BL_HANDLER(mapping_of);
+
+#endif

@@ -1,0 +1,250 @@
+#include "frontend/python/recorder/calls.h"
+
+#include "frontend/python/compiled.h"
+#include "frontend/python/recorder/arithmetic.h"
+#include "frontend/python/recorder/attributes.h"
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/torch_calls.h"
+
+/* An object can be its own __call__. */
+enum { MAX_HANDLER_DEPTH = 40 };
+
+/* The layout of a bound slot, such as `x.__add__`. */
+typedef struct method_wrapper {
+    PyObject_HEAD PyObject *descriptor, *receiver;
+} method_wrapper;
+
+const char *bl_callable_name(PyObject *callable) {
+    if (PyFunction_Check(callable))
+        return bl_text_of(((PyFunctionObject *)callable)->func_qualname);
+    if (PyCFunction_Check(callable))
+        return ((PyCFunctionObject *)callable)->m_ml->ml_name;
+    if (PyType_Check(callable))
+        return ((PyTypeObject *)callable)->tp_name;
+    if (Py_IS_TYPE(callable, &PyMethodDescr_Type) || Py_IS_TYPE(callable, &PyWrapperDescr_Type) ||
+        Py_IS_TYPE(callable, &PyClassMethodDescr_Type))
+        return bl_text_of(PyDescr_NAME(callable));
+    return Py_TYPE(callable)->tp_name;
+}
+
+static bl_step stop_at(bl_recorder *recorder, bl_reason reason, PyObject *callable) {
+    bool is_method = Py_IS_TYPE(callable, &PyMethodDescr_Type) || Py_IS_TYPE(callable, &PyWrapperDescr_Type);
+    return bl_stop(recorder, reason, "%s%s%s", is_method ? PyDescr_TYPE(callable)->tp_name : "",
+                   is_method ? "." : "", bl_callable_name(callable));
+}
+
+bl_step bl_stop_for_real(bl_recorder *recorder, const bl_call *call) {
+    return stop_at(recorder, BL_REASON_FOR_REAL, call->callable);
+}
+
+bl_step bl_stop_at_unknown(bl_recorder *recorder, const bl_call *call) {
+    return stop_at(recorder, BL_REASON_UNKNOWN_CALL, call->callable);
+}
+
+BL_HANDLER(for_real) {
+    (void)detail;
+    return bl_stop_for_real(recorder, call);
+}
+
+BL_HANDLER(unknown) {
+    (void)detail;
+    return bl_stop_at_unknown(recorder, call);
+}
+
+BL_HANDLER(protocol) {
+    return bl_record_prepended(recorder, call, bl_object_at(detail), &call->callable, 1);
+}
+
+BL_HANDLER(pure) {
+    (void)detail;
+    return bl_call_pure(recorder, call);
+}
+
+BL_HANDLER(read) {
+    (void)detail;
+    if (bl_call_keyword_count(call) > 0)
+        return bl_stop_for_real(recorder, call);
+    return bl_read_call(recorder, call->callable, call->arguments, (int)call->count);
+}
+
+bl_step bl_record_function(bl_recorder *recorder, PyObject *function, PyObject *const *arguments,
+                           Py_ssize_t count) {
+    return function != NULL ? bl_record_call(recorder, &(bl_call){function, arguments, count, NULL})
+                            : bl_step_of(NULL);
+}
+
+bl_step bl_record_prepended(bl_recorder *recorder, const bl_call *call, PyObject *callable,
+                            PyObject *const *first, Py_ssize_t first_count) {
+    bl_owned_call longer;
+    if (callable == NULL || bl_call_prepend(call, callable, first, first_count, &longer) < 0)
+        return bl_step_of(NULL);
+    bl_step step = bl_record_call(recorder, &longer.call);
+    bl_owned_call_release(&longer);
+    return step;
+}
+
+bl_step bl_record_unpacked(bl_recorder *recorder, PyObject *callable, PyObject *arguments,
+                           PyObject *keywords) {
+    PyTypeObject *type = bl_type_of(recorder, arguments);
+    if (type != &PyTuple_Type && type != &PyList_Type) {
+        if (bl_lookup(recorder, type, "__iter__") == NULL && bl_lookup(recorder, type, "__getitem__") == NULL)
+            return bl_stop(recorder, BL_REASON_EXCEPTION, "a * argument that is not iterable");
+        return bl_record_function(recorder, bl_object_at(".objects:call_unpacked"),
+                                  (PyObject *[]){callable, arguments, keywords != NULL ? keywords : Py_None},
+                                  3);
+    }
+    if (!bl_open(recorder, arguments) ||
+        (keywords != NULL && (!bl_open(recorder, keywords) || !_PyDict_HasOnlyStringKeys(keywords))))
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "a call with unusual * or ** arguments");
+    bl_owned_call call;
+    if (bl_call_unpack(callable, arguments, keywords, &call) < 0)
+        return bl_step_of(NULL);
+    bl_step step = bl_record_call(recorder, &call.call);
+    bl_owned_call_release(&call);
+    return step;
+}
+
+static PyObject *read_default(void *context, PyFunctionObject *function, Py_ssize_t index, PyObject *name) {
+    bl_recorder *recorder = context;
+    size_t offset =
+        index == 0 ? offsetof(PyFunctionObject, func_kwdefaults) : offsetof(PyFunctionObject, func_defaults);
+    PyObject *defaults = bl_read_field(recorder, (PyObject *)function, offset);
+    if (defaults == NULL)
+        return NULL;
+    if (index == 0)
+        return Py_XNewRef(bl_read_entry(recorder, defaults, name));
+    index += bl_pin_length(recorder, defaults);
+    return index >= 0 ? Py_NewRef(bl_read_item(recorder, defaults, index)) : NULL;
+}
+
+static bl_step enter(bl_recorder *recorder, const bl_call *call, const bl_bytecode *bytecode) {
+    bool is_protocol = bytecode->author == BL_PROTOCOL;
+    /* Gives each of its cells a source. */
+    if (!is_protocol && PyFunction_GET_CLOSURE(call->callable) != NULL)
+        (void)bl_open(recorder,
+                      bl_read_field(recorder, call->callable, offsetof(PyFunctionObject, func_closure)));
+    if (recorder->machine->thread->coroutine_origin_tracking_depth > 0)
+        return bl_stop_for_real(recorder, call);
+    PyObject *owner = bl_bind(call, bytecode, is_protocol ? bl_read_default : read_default, recorder);
+    if (owner == NULL && !PyErr_Occurred())
+        return stop_at(recorder, BL_REASON_EXCEPTION, call->callable);
+    if (owner != NULL && PyCoro_CheckExact(owner))
+        bl_watch_finalizer(recorder, owner);
+    return bl_step_entering(owner);
+}
+
+static bl_bytecode *read_bytecode(bl_recorder *recorder, PyObject *function) {
+    PyObject *code = bl_source_of(recorder, function) != NULL
+                         ? bl_read_field(recorder, function, offsetof(PyFunctionObject, func_code))
+                         : PyFunction_GET_CODE(function);
+    return bl_decode((PyCodeObject *)code, PyFunction_GET_GLOBALS(function));
+}
+
+bl_step bl_record_entry(bl_recorder *recorder, const bl_call *call) {
+    const bl_bytecode *bytecode = read_bytecode(recorder, call->callable);
+    return bytecode != NULL ? enter(recorder, call, bytecode) : bl_stop_at_unknown(recorder, call);
+}
+
+static bl_step call_python_function(bl_recorder *recorder, const bl_call *call) {
+    bl_bytecode *bytecode = read_bytecode(recorder, call->callable);
+    if (bytecode == NULL)
+        return stop_at(recorder, BL_REASON_UNKNOWN_INSTRUCTION, call->callable);
+    const bl_rule *rule = bl_rule_of_function(call->callable, bytecode);
+    return rule != NULL ? rule->handle(recorder, call, rule->detail) : enter(recorder, call, bytecode);
+}
+
+PyObject *bl_unbind(PyObject *method, PyObject **receiver) {
+    if (Py_IS_TYPE(method, &_PyMethodWrapper_Type)) {
+        *receiver = ((method_wrapper *)method)->receiver;
+        return ((method_wrapper *)method)->descriptor;
+    }
+    if (!PyCFunction_Check(method))
+        return NULL;
+    const PyMethodDef *definition = ((PyCFunctionObject *)method)->m_ml;
+    *receiver = ((PyCFunctionObject *)method)->m_self;
+    if (*receiver == NULL || PyModule_Check(*receiver) || definition->ml_flags & METH_STATIC)
+        return NULL;
+    bool is_of_class = definition->ml_flags & METH_CLASS && PyType_Check(*receiver);
+    PyObject *mro = (is_of_class ? (PyTypeObject *)*receiver : Py_TYPE(*receiver))->tp_mro;
+    for (Py_ssize_t index = 0; mro != NULL && index < PyTuple_GET_SIZE(mro); index++) {
+        PyTypeObject *class = (PyTypeObject *)PyTuple_GET_ITEM(mro, index);
+        PyObject *descriptor =
+            class->tp_methods != NULL ? PyDict_GetItemString(class->tp_dict, definition->ml_name) : NULL;
+        if (descriptor != NULL &&
+            Py_IS_TYPE(descriptor, is_of_class ? &PyClassMethodDescr_Type : &PyMethodDescr_Type) &&
+            ((PyMethodDescrObject *)descriptor)->d_method == definition)
+            return descriptor;
+    }
+    return NULL;
+}
+
+static bl_step call_bound_builtin(bl_recorder *recorder, const bl_call *call, PyObject *descriptor,
+                                  PyObject *receiver) {
+    PyObject *method = call->callable;
+    if (bl_source_of(recorder, method) != NULL) {
+        bl_step guarded = bl_read_call(recorder, bl_object_at("brushless._native:descriptor_of"), &method, 1);
+        if (guarded.kind != BL_STEP_VALUE)
+            return guarded;
+        Py_DECREF(guarded.value);
+        receiver = bl_read_field(recorder, method,
+                                 PyCFunction_Check(method) ? offsetof(PyCFunctionObject, m_self)
+                                                           : offsetof(method_wrapper, receiver));
+    }
+    return bl_record_prepended(recorder, call, descriptor, &receiver, 1);
+}
+
+/* Handlers may take the receiver's layout for granted. */
+static bool has_fit_receiver(bl_recorder *recorder, const bl_call *call) {
+    if (!Py_IS_TYPE(call->callable, &PyMethodDescr_Type) && !Py_IS_TYPE(call->callable, &PyWrapperDescr_Type))
+        return true;
+    return call->count > 0 &&
+           PyType_IsSubtype(bl_type_of(recorder, call->arguments[0]), PyDescr_TYPE(call->callable));
+}
+
+static bl_step call_object(bl_recorder *recorder, const bl_call *call) {
+    PyObject *callable = call->callable;
+    PyObject *method = bl_lookup(recorder, Py_TYPE(callable), "__call__");
+    if (method == NULL)
+        return stop_at(recorder, BL_REASON_EXCEPTION, callable);
+    if (Py_IS_TYPE(method, &PyWrapperDescr_Type) && bl_rule_of(method) == NULL)
+        return bl_stop_at_unknown(recorder, call);
+    return bl_call_special(recorder, method, callable, call);
+}
+
+static bl_step dispatch(bl_recorder *recorder, const bl_call *call) {
+    PyObject *callable = call->callable;
+    PyTypeObject *type = bl_type_of(recorder, callable);
+    if (type == &PyFunction_Type)
+        return call_python_function(recorder, call);
+    if (type == &PyMethod_Type) {
+        PyObject *function = bl_read_field(recorder, callable, offsetof(PyMethodObject, im_func));
+        PyObject *receiver = bl_read_field(recorder, callable, offsetof(PyMethodObject, im_self));
+        return bl_record_prepended(recorder, call, function, &receiver, 1);
+    }
+    if (type == &bl_compiled_type)
+        return bl_record_prepended(recorder, call,
+                                   bl_read_field(recorder, callable, offsetof(bl_wrapper, target)), NULL, 0);
+    if (type == &bl_disabled_type)
+        return stop_at(recorder, BL_REASON_DISABLED, ((bl_wrapper *)callable)->target);
+    PyObject *receiver, *descriptor = bl_unbind(callable, &receiver);
+    if (descriptor != NULL)
+        return call_bound_builtin(recorder, call, descriptor, receiver);
+    if (!has_fit_receiver(recorder, call))
+        return stop_at(recorder, BL_REASON_EXCEPTION, callable);
+    const bl_rule *rule = bl_rule_of(callable);
+    if (rule != NULL)
+        return rule->handle(recorder, call, rule->detail);
+    bl_torch_callable kind = bl_classify_torch_callable(recorder, callable);
+    return kind != BL_TORCH_UNKNOWN ? bl_record_torch_call(recorder, call, kind)
+                                    : call_object(recorder, call);
+}
+
+bl_step bl_record_call(bl_recorder *recorder, const bl_call *call) {
+    if (recorder->call_depth == MAX_HANDLER_DEPTH)
+        return bl_stop_for_real(recorder, call);
+    recorder->call_depth++;
+    bl_step step = dispatch(recorder, call);
+    recorder->call_depth--;
+    return step;
+}

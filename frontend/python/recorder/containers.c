@@ -1,0 +1,407 @@
+#include "frontend/python/recorder/containers.h"
+
+#include "frontend/python/recorder/arithmetic.h"
+#include "frontend/python/recorder/builders.h"
+#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/stand_ins.h"
+
+enum { MAX_OPEN_LENGTH = 100000 };
+
+static bool is_deque(PyObject *value) {
+    return PyObject_TypeCheck(value, (PyTypeObject *)bl_object_at("collections:deque"));
+}
+
+bool bl_is_exact_container(const PyTypeObject *type) {
+    return type == &PyTuple_Type || type == &PyList_Type || type == &PyDict_Type || type == &PySet_Type ||
+           type == &PyFrozenSet_Type || type == &PySlice_Type || type == &PyODict_Type ||
+           (PyObject *)type == bl_object_at("torch:Size") ||
+           (PyObject *)type == bl_object_at("collections:deque");
+}
+
+PyObject *bl_viewed_mapping(bl_recorder *recorder, PyObject *value) {
+    if (!bl_is_view(value))
+        return NULL;
+    (void)bl_type_of(recorder, value);
+    /* Both keep it in their first field. */
+    return bl_read_field(recorder, value, offsetof(_PyDictViewObject, dv_dict));
+}
+
+static PyObject *tuple_from(PyObject *iterator) {
+    PyObject *tuple = iterator != NULL ? PySequence_Tuple(iterator) : NULL;
+    Py_XDECREF(iterator);
+    return tuple;
+}
+
+PyObject *bl_keys_of(PyObject *dict) {
+    return tuple_from((PyODict_Check(dict) ? &PyODict_Type : &PyDict_Type)->tp_iter(dict));
+}
+
+PyObject *bl_contents_of(PyObject *container) {
+    if (PyList_Check(container) || PyTuple_Check(container))
+        return bl_tuple_of(PySequence_Fast_ITEMS(container), PySequence_Fast_GET_SIZE(container));
+    if (PySlice_Check(container))
+        return bl_tuple_of(&((PySliceObject *)container)->start, 3);
+    if (PyAnySet_Check(container))
+        return tuple_from(PySet_Type.tp_iter(container));
+    if (is_deque(container))
+        return tuple_from(((PyTypeObject *)bl_object_at("collections:deque"))->tp_iter(container));
+    if (!PyDict_Check(container))
+        return PyErr_Format(PyExc_TypeError, "%s is no builtin container", Py_TYPE(container)->tp_name);
+    PyObject *keys = bl_keys_of(container);
+    PyObject *contents = keys != NULL ? PyTuple_New(2 * PyTuple_GET_SIZE(keys)) : NULL;
+    for (Py_ssize_t index = 0; contents != NULL && index < PyTuple_GET_SIZE(keys); index++) {
+        PyObject *key = PyTuple_GET_ITEM(keys, index), *value = PyDict_GetItem(container, key);
+        PyTuple_SET_ITEM(contents, 2 * index, Py_NewRef(key));
+        PyTuple_SET_ITEM(contents, 2 * index + 1, Py_NewRef(value != NULL ? value : BL_MISSING));
+    }
+    Py_XDECREF(keys);
+    return contents;
+}
+
+/* A fingerprint of the elements' identities. It holds none of them, which would delay their finalizers. */
+static uint64_t fingerprint_of(PyObject *container) {
+    if (PyDict_Check(container))
+        return ((PyDictObject *)container)->ma_version_tag;
+    PyObject *contents = bl_contents_of(container);
+    uint64_t hash = 0;
+    for (Py_ssize_t index = 0; contents != NULL && index < PyTuple_GET_SIZE(contents); index++)
+        hash = bl_hash_combine(hash, (uintptr_t)PyTuple_GET_ITEM(contents, index));
+    Py_XDECREF(contents);
+    PyErr_Clear();
+    return hash;
+}
+
+void bl_note_change(bl_recorder *recorder, PyObject *container) {
+    bl_source *source = bl_source_of(recorder, container);
+    if (source != NULL && source->is_open)
+        source->fingerprint = fingerprint_of(container);
+}
+
+bool bl_containers_are_intact(const bl_recorder *recorder) {
+    for (size_t index = 0; index < recorder->sources.count; index++) {
+        const bl_source *source = recorder->sources.items[index];
+        if (source->is_open && source->fingerprint != fingerprint_of(source->face))
+            return false;
+    }
+    return true;
+}
+
+static Py_ssize_t length_of(PyObject *container) {
+    return PyDict_Check(container) ? PyDict_GET_SIZE(container) : Py_SIZE(container);
+}
+
+Py_ssize_t bl_pin_length(bl_recorder *recorder, PyObject *container) {
+    bl_source *source = bl_source_of(recorder, container);
+    if (source == NULL || source->is_open || source->guarded_length >= 0)
+        return length_of(container);
+    source->has_type_guard = source->is_read = true;
+    source->guarded_length = source->keys_at_entry != NULL ? PyTuple_GET_SIZE(source->keys_at_entry)
+                                                           : length_of(container) - source->grown_by;
+    (void)bl_history_varies(recorder->history, bl_hash_combine(source->path, 0),
+                            (uint64_t)source->guarded_length);
+    return length_of(container);
+}
+
+bool bl_length_varies(bl_recorder *recorder, PyObject *container) {
+    bl_source *source = bl_source_of(recorder, container);
+    if (source == NULL || source->is_open || source->guarded_length >= 0 || source->keys_at_entry != NULL)
+        return false;
+    source->has_type_guard = source->is_read = true;
+    return bl_history_varies(recorder->history, bl_hash_combine(source->path, 0),
+                             (uint64_t)(length_of(container) - source->grown_by));
+}
+
+static bl_step read_changing_length(bl_recorder *recorder, bl_source *source) {
+    PyObject *container = source->face;
+    PyObject *function = bl_object_at(PyList_Check(container)   ? "builtins:list.__len__"
+                                      : PyDict_Check(container) ? "builtins:dict.__len__"
+                                                                : "builtins:tuple.__len__");
+    PyObject *parts[] = {PyLong_FromSsize_t(length_of(container) - source->grown_by),
+                         PyLong_FromSsize_t(source->grown_by)};
+    bl_step step = bl_step_of(NULL);
+    bl_source *length = bl_source_call(recorder, function, &source, 1);
+    if (parts[0] != NULL && parts[1] != NULL) {
+        PyObject *face =
+            length != NULL && length->is_fetched ? length->face : bl_source_fetch(recorder, length, parts[0]);
+        step = bl_call_pure(
+            recorder, &(bl_call){bl_object_at("operator:add"), (PyObject *[]){face, parts[1]}, 2, NULL});
+    }
+    Py_XDECREF(parts[0]);
+    Py_XDECREF(parts[1]);
+    return step;
+}
+
+bl_step bl_read_length(bl_recorder *recorder, PyObject *container) {
+    bl_source *source = bl_source_of(recorder, container);
+    if (bl_length_varies(recorder, container))
+        return read_changing_length(recorder, source);
+    /* Whether a write added a key depends on which keys there were. */
+    if (source != NULL && source->keys_at_entry != NULL && !bl_open(recorder, container))
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "the length of a dict that was written");
+    return bl_step_of(PyLong_FromSsize_t(bl_pin_length(recorder, container)));
+}
+
+bl_step bl_read_truth(bl_recorder *recorder, PyObject *container) {
+    bl_source *source = bl_source_of(recorder, container);
+    if (source != NULL && source->keys_at_entry != NULL && !bl_open(recorder, container))
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "the length of a dict that was written");
+    if (source == NULL || source->is_open || source->grown_by > 0)
+        return bl_step_of_bool(length_of(container) > 0);
+    if (length_of(container) == 0)
+        return bl_step_of_bool(bl_pin_length(recorder, container) > 0);
+    source->has_type_guard = source->is_read = source->is_not_empty = true;
+    return bl_step_of_bool(true);
+}
+
+PyObject *bl_read_item(bl_recorder *recorder, PyObject *sequence, Py_ssize_t index) {
+    PyObject *current = PySequence_Fast_GET_ITEM(sequence, index);
+    bl_source *source = bl_source_of(recorder, sequence);
+    if (source == NULL || source->is_open || index >= source->guarded_length)
+        return current;
+    if (PyTuple_Check(sequence))
+        return bl_read_field(recorder, sequence,
+                             offsetof(PyTupleObject, ob_item) + (size_t)index * sizeof(PyObject *));
+    return bl_source_read(recorder, bl_source_place(recorder, BL_FETCH_LIST_ITEM, source, index), current);
+}
+
+static bl_source *entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key) {
+    if (dict->entries == NULL && (dict->entries = PyDict_New()) == NULL) {
+        bl_abandon(recorder);
+        return NULL;
+    }
+    PyObject *id = PyDict_GetItem(dict->entries, key);
+    if (id != NULL)
+        return recorder->sources.items[PyLong_AsLong(id)];
+    bl_source *key_source = bl_source_of(recorder, key), *place;
+    dict->has_type_guard = dict->is_read = true;
+    if (key_source == NULL || bl_use_as_key(recorder, key) == BL_KEY_CONSTANT) {
+        place = bl_source_add(recorder, BL_FETCH_ENTRY, dict, 0, bl_original(recorder, key));
+    } else {
+        place = bl_source_call(recorder, bl_object_at("brushless._native:entry"),
+                               (bl_source *[]){dict, key_source}, 2);
+        if (place != NULL)
+            place->parent = dict;
+    }
+    id = place != NULL ? PyLong_FromLong(place->id) : NULL;
+    if (id == NULL || PyDict_SetItem(dict->entries, key, id) < 0)
+        bl_abandon(recorder);
+    Py_XDECREF(id);
+    return place;
+}
+
+bool bl_prepare_key(bl_recorder *recorder, PyObject *dict, PyObject *key) {
+    bl_key_kind kind = bl_use_as_key(recorder, key);
+    return kind != BL_KEY_OPAQUE && (kind != BL_KEY_MADE || bl_open(recorder, dict));
+}
+
+PyObject *bl_read_entry(bl_recorder *recorder, PyObject *dict, PyObject *key) {
+    PyObject *current = PyDict_GetItem(dict, key);
+    bl_source *source = bl_source_of(recorder, dict);
+    if (source == NULL || source->is_open)
+        return current;
+    bl_source *place = entry_place(recorder, source, key);
+    if (place == NULL || place->fetch == BL_FETCH_ENTRY || place->write_count > 0)
+        return bl_source_read(recorder, place, current);
+    PyObject *face = bl_source_read(recorder, place, current != NULL ? current : BL_MISSING);
+    return face != BL_MISSING ? face : NULL;
+}
+
+static void put_face(PyObject **slot, PyObject *face) {
+    if (*slot != face)
+        Py_SETREF(*slot, Py_NewRef(face));
+}
+
+/* Gives `items`, which `function(container)` returns at entry, a source, and returns their faces. */
+static PyObject *fetch_items(bl_recorder *recorder, bl_source *container, const char *function,
+                             PyObject *items) {
+    bl_source *source = bl_source_call(recorder, bl_object_at(function), &container, 1);
+    PyObject *faces =
+        source != NULL && source->is_fetched ? source->face : bl_source_fetch(recorder, source, items);
+    return bl_open(recorder, faces) ? faces : NULL;
+}
+
+static bool are_keys(bl_recorder *recorder, PyObject *items) {
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(items); index++)
+        if (bl_use_as_key(recorder, PyTuple_GET_ITEM(items, index)) == BL_KEY_OPAQUE)
+            return false;
+    return true;
+}
+
+static bool are_names(PyObject *keys) {
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(keys); index++)
+        if (!bl_is_scalar(PyTuple_GET_ITEM(keys, index)))
+            return false;
+    return true;
+}
+
+static bool open_dict(bl_recorder *recorder, bl_source *source) {
+    PyObject *dict = source->object;
+    PyObject *keys = source->keys_at_entry != NULL ? Py_NewRef(source->keys_at_entry) : bl_keys_of(dict);
+    if (keys == NULL)
+        return false;
+    PyObject *faces = keys;
+    /* Reordering an OrderedDict leaves its version alone. */
+    if (are_names(keys) && (!PyODict_Check(dict) || PyTuple_GET_SIZE(keys) < 2))
+        Py_XSETREF(source->guarded_keys, Py_NewRef(keys));
+    else if ((faces = fetch_items(recorder, source, "brushless._native:keys_of", keys)) != NULL &&
+             !are_keys(recorder, faces))
+        faces = NULL;
+    for (Py_ssize_t index = 0; faces != NULL && index < PyTuple_GET_SIZE(faces); index++) {
+        PyObject *key = PyTuple_GET_ITEM(faces, index);
+        PyObject *face = bl_read_entry(recorder, dict, key);
+        if (face != NULL && face != PyDict_GetItem(dict, key) && PyDict_SetItem(dict, key, face) < 0)
+            bl_abandon(recorder);
+    }
+    Py_DECREF(keys);
+    return faces != NULL;
+}
+
+/* A set or a deque has no slots to hold faces, so its scalars are pinned. */
+static bool open_by_contents(bl_recorder *recorder, bl_source *source) {
+    PyObject *items = bl_contents_of(source->object);
+    PyObject *faces =
+        items != NULL ? fetch_items(recorder, source, "brushless._native:contents_of", items) : NULL;
+    Py_XDECREF(items);
+    if (faces == NULL || PyAnySet_Check(source->object))
+        return faces != NULL && are_keys(recorder, faces);
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(faces); index++)
+        if (bl_needs_stand_in(PyTuple_GET_ITEM(faces, index)) &&
+            !bl_pin(recorder, PyTuple_GET_ITEM(faces, index)))
+            return false;
+    return true;
+}
+
+static bool open_source(bl_recorder *recorder, bl_source *source) {
+    PyObject *container = source->face;
+    if (PyList_Check(container) || PyTuple_Check(container)) {
+        if (Py_SIZE(container) > MAX_OPEN_LENGTH)
+            return false;
+        Py_ssize_t length = bl_pin_length(recorder, container);
+        for (Py_ssize_t index = 0; index < length && index < Py_SIZE(container); index++) {
+            PyObject *face = bl_read_item(recorder, container, index);
+            put_face(&PySequence_Fast_ITEMS(container)[index], face);
+        }
+        return true;
+    }
+    if (PySlice_Check(container)) {
+        for (size_t offset = offsetof(PySliceObject, start); offset < sizeof(PySliceObject);
+             offset += sizeof(PyObject *))
+            put_face((PyObject **)((char *)container + offset), bl_read_field(recorder, container, offset));
+        return true;
+    }
+    if (PyDict_Check(container))
+        return PyDict_GET_SIZE(container) <= MAX_OPEN_LENGTH && open_dict(recorder, source);
+    return open_by_contents(recorder, source);
+}
+
+bool bl_open(bl_recorder *recorder, PyObject *container) {
+    PyObject *mapping = bl_viewed_mapping(recorder, container);
+    if (mapping != NULL)
+        return PyDict_Check(mapping) && bl_open(recorder, mapping);
+    if (!PyList_Check(container) && !PyTuple_Check(container) && !PyDict_Check(container) &&
+        !PyAnySet_Check(container) && !PySlice_Check(container) && !is_deque(container))
+        return false;
+    bl_source *source = bl_source_of(recorder, container);
+    if (source == NULL || source->is_open)
+        return true;
+    source->has_type_guard = source->is_read = true;
+    source->is_open = open_source(recorder, source);
+    PyErr_Clear();
+    bl_note_change(recorder, container);
+    return source->is_open;
+}
+
+void bl_add_effect(bl_recorder *recorder, bl_builder build, intptr_t detail, PyObject *const *operands,
+                   Py_ssize_t count) {
+    bl_effect effect = {build, detail, bl_tuple_of(operands, count), false};
+    if (effect.operands == NULL || !BL_APPEND(recorder->effects, effect)) {
+        Py_XDECREF(effect.operands);
+        bl_abandon(recorder);
+    }
+}
+
+void bl_add_call_effect(bl_recorder *recorder, const bl_call *call) {
+    PyObject *first[] = {call->callable, call->keyword_names != NULL ? call->keyword_names : Py_None};
+    bl_owned_call operands;
+    if (bl_call_prepend(call, NULL, first, 2, &operands) < 0) {
+        bl_abandon(recorder);
+        return;
+    }
+    bl_add_effect(recorder, bl_build_call, 0, operands.call.arguments, bl_call_total(&operands.call));
+    bl_owned_call_release(&operands);
+    recorder->observed_effects = recorder->effects.count;
+}
+
+/* The operands end with the value, unless it is NULL. A write that nothing could see is replaced by the next
+ * one, and the two cancel if the place is back as the segment found it. */
+static void add_write(bl_recorder *recorder, bl_source *place, bl_effect write, PyObject *const *operands,
+                      Py_ssize_t count, PyObject *value) {
+    if (place == NULL || recorder->is_abandoned)
+        return;
+    bl_effect *last = place->write_count > 0 && place->last_write >= recorder->observed_effects
+                          ? &recorder->effects.items[place->last_write]
+                          : NULL;
+    bool last_set = last != NULL && last->build == write.build && last->detail == write.detail &&
+                    !last->is_undone && PyTuple_GET_SIZE(last->operands) == count + (value == NULL);
+    bool restores = place->write_count == 1 && place->is_fetched && place->face == value;
+    if (last_set && restores) {
+        last->is_undone = true;
+        place->write_count++;
+    } else if (last_set && value != NULL) {
+        Py_SETREF(PySequence_Fast_ITEMS(last->operands)[count - 1], Py_NewRef(value));
+    } else {
+        /* After a pair that cancelled, this is again the only write. */
+        place->write_count = last != NULL && last->is_undone ? 1 : place->write_count + 1;
+        place->last_write = recorder->effects.count;
+        bl_add_effect(recorder, write.build, write.detail, operands, count);
+    }
+}
+
+bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyObject *value,
+                       bool is_ordered) {
+    bl_source *source = bl_source_of(recorder, dict);
+    bool stays_lazy = bl_source_of(recorder, key) != NULL && !bl_is_constant(recorder, key);
+    PyObject *operands[] = {dict, stays_lazy ? key : bl_original(recorder, key), value};
+    Py_ssize_t count = value != NULL ? 3 : 2;
+    bl_source *place = NULL;
+    if (source != NULL) {
+        if (!source->is_open && source->keys_at_entry == NULL &&
+            (source->keys_at_entry = bl_keys_of(dict)) == NULL)
+            bl_abandon(recorder);
+        place = entry_place(recorder, source, key);
+        source->is_written = true;
+    }
+    bl_step step = bl_step_of(bl_build_entry(operands, (size_t)count, is_ordered));
+    if (step.value != NULL && source != NULL) {
+        add_write(recorder, place, (bl_effect){.build = bl_build_entry, .detail = is_ordered}, operands,
+                  count, value);
+        bl_note_change(recorder, dict);
+    }
+    return step;
+}
+
+bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, PyObject *value) {
+    PyObject *operands[] = {object, value};
+    Py_ssize_t count = value != NULL ? 2 : 1;
+    bl_source *source = bl_source_of(recorder, object);
+    if (source != NULL) {
+        source->has_type_guard = source->is_written = true;
+        add_write(recorder, bl_source_place(recorder, BL_FETCH_FIELD, source, (intptr_t)offset),
+                  (bl_effect){.build = bl_build_field, .detail = (intptr_t)offset}, operands, count, value);
+    }
+    return bl_step_of(bl_build_field(operands, (size_t)count, (intptr_t)offset));
+}
+
+bl_step bl_append(bl_recorder *recorder, PyObject *list, PyObject *item) {
+    PyObject *operands[] = {list, item};
+    bl_step step = bl_step_of(bl_build_append(operands, 2, 0));
+    bl_source *source = bl_source_of(recorder, list);
+    if (step.value == NULL || source == NULL)
+        return step;
+    source->has_type_guard = source->is_written = true;
+    source->grown_by += !source->is_open;
+    if (source->is_open)
+        source->fingerprint = bl_hash_combine(source->fingerprint, (uintptr_t)item);
+    bl_add_effect(recorder, bl_build_append, 0, operands, 2);
+    return step;
+}

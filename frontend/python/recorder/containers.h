@@ -1,0 +1,57 @@
+/* Reads and writes of dicts, lists, tuples, sets and fields. Each guards as little as it can. */
+#ifndef BL_RECORDER_CONTAINERS_H
+#define BL_RECORDER_CONTAINERS_H
+
+#include "frontend/python/recorder/values.h"
+
+/* A builtin container or a slice, and no subclass that could override anything. */
+bool bl_is_exact_container(const PyTypeObject *type);
+static inline bool bl_is_dict_view(PyObject *value) {
+    return PyDictKeys_Check(value) || PyDictValues_Check(value) || PyDictItems_Check(value);
+}
+
+static inline bool bl_is_view(PyObject *value) {
+    return bl_is_dict_view(value) || Py_IS_TYPE(value, &PyDictProxy_Type);
+}
+
+/* The dict behind a view or a mapping proxy, or NULL if the value is neither. */
+PyObject *bl_viewed_mapping(bl_recorder *recorder, PyObject *value);
+
+/* Makes every element known, so that C code may move them. False if that cannot be done. */
+bool bl_open(bl_recorder *recorder, PyObject *container);
+/* A new tuple of the elements, as the C type holds them. For a dict, keys and values alternate. */
+PyObject *bl_contents_of(PyObject *container);
+/* A new tuple of a dict's keys, in its order. */
+PyObject *bl_keys_of(PyObject *dict);
+/* Call it after a write to an open container. */
+void bl_note_change(bl_recorder *recorder, PyObject *container);
+/* False if code other than the segment's has changed an open container. */
+bool bl_containers_are_intact(const bl_recorder *recorder);
+
+/* Guards the length of a list, a tuple or a dict. */
+Py_ssize_t bl_pin_length(bl_recorder *recorder, PyObject *container);
+/* True if the length is not pinned, and has changed between calls. */
+bool bl_length_varies(bl_recorder *recorder, PyObject *container);
+/* Lazy where the length has changed between calls. */
+bl_step bl_read_length(bl_recorder *recorder, PyObject *container);
+bl_step bl_read_truth(bl_recorder *recorder, PyObject *container);
+/* Of a list or a tuple whose length is pinned. Borrowed. */
+PyObject *bl_read_item(bl_recorder *recorder, PyObject *sequence, Py_ssize_t index);
+
+/* False if the key cannot be used with this dict. */
+bool bl_prepare_key(bl_recorder *recorder, PyObject *dict, PyObject *key);
+/* The key must be prepared, or a constant. Borrowed, or NULL if it is absent. */
+PyObject *bl_read_entry(bl_recorder *recorder, PyObject *dict, PyObject *key);
+
+/* These write for real, and give None. A NULL value deletes what has been read as present. */
+bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyObject *value,
+                       bool is_ordered);
+bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, PyObject *value);
+bl_step bl_append(bl_recorder *recorder, PyObject *list, PyObject *item);
+
+void bl_add_effect(bl_recorder *recorder, bl_builder build, intptr_t detail, PyObject *const *operands,
+                   Py_ssize_t count);
+/* An effect that repeats a call. Earlier writes must have happened by then. */
+void bl_add_call_effect(bl_recorder *recorder, const bl_call *call);
+
+#endif

@@ -1,0 +1,105 @@
+#include "frontend/python/recorder/guard_helpers.h"
+
+#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/values.h"
+
+static bool accept(bl_group_entry *entry, PyObject *value) {
+    if (entry->expectation == BL_EXPECT_CONSTANT)
+        return bl_is_same_constant(value, entry->value);
+    entry->value = value;
+    return (value != NULL) == (entry->expectation == BL_EXPECT_PRESENT);
+}
+
+static bool has_keys(PyObject *dict, PyObject *keys) {
+    if (PyDict_GET_SIZE(dict) != PyTuple_GET_SIZE(keys))
+        return false;
+    PyObject *key;
+    for (Py_ssize_t cursor = 0, index = 0; PyDict_Next(dict, &cursor, &key, NULL); index++)
+        if (!bl_is_same_constant(key, PyTuple_GET_ITEM(keys, index)))
+            return false;
+    return true;
+}
+
+intptr_t bl_recheck_dict(bl_group *group, PyObject *dict) {
+    group->version = BL_NO_VERSION;
+    if (group->keys != NULL && !has_keys(dict, group->keys))
+        return group->keys_label;
+    for (bl_group_entry *entry = group->entries; entry < group->entries + group->entry_count; entry++) {
+        PyObject *value = PyDict_GetItemWithError(dict, entry->key);
+        if ((value == NULL && PyErr_Occurred()) || !accept(entry, value)) {
+            PyErr_Clear();
+            return entry->label;
+        }
+    }
+    group->version = (int64_t)((PyDictObject *)dict)->ma_version_tag;
+    return 0;
+}
+
+intptr_t bl_recheck_type(bl_group *group, PyTypeObject *type) {
+    group->version = BL_NO_VERSION;
+    for (bl_group_entry *entry = group->entries; entry < group->entries + group->entry_count; entry++)
+        if (!accept(entry, bl_type_entry(type, entry->key, entry->base_class)))
+            return entry->label;
+    /* A class that has changed gets a version again on its next lookup. */
+    (void)_PyType_Lookup(type, bl_name("__init__"));
+    if (PyType_HasFeature(type, Py_TPFLAGS_VALID_VERSION_TAG))
+        group->version = type->tp_version_tag;
+    return 0;
+}
+
+intptr_t bl_recheck_constant(PyObject *actual, PyObject *expected, intptr_t label) {
+    return bl_is_same_constant(actual, expected) ? 0 : label;
+}
+
+intptr_t bl_has_ambient(const bl_ambient *expected, intptr_t mode_count) {
+    bl_ambient ambient;
+    bl_ambient_read(&ambient);
+    return memcmp(&ambient, expected, sizeof ambient) == 0 && bl_torch_mode_count() == mode_count;
+}
+
+intptr_t bl_has_attributes(PyObject *object) {
+    PyObject **dict = _PyObject_GetDictPtr(object);
+    return dict != NULL && *dict != NULL && PyDict_GET_SIZE(*dict) > 0;
+}
+
+intptr_t bl_are_distinct(const intptr_t *words, intptr_t leading, intptr_t count) {
+    bool has_repeat = false;
+    for (intptr_t first = 0; first < leading; first++)
+        for (intptr_t second = first + 1; second < count; second++)
+            has_repeat |= words[first] == words[second];
+    return !has_repeat;
+}
+
+PyObject *bl_fetch_instance_dict(PyObject *object) {
+    PyObject *dict = PyObject_GenericGetDict(object, NULL);
+    if (dict == NULL)
+        PyErr_Clear();
+    /* The object holds it. */
+    Py_XDECREF(dict);
+    return dict;
+}
+
+static PyObject *own(bl_roots *roots, PyObject *object) {
+    if (object != NULL) {
+        roots->owned[roots->owned_count++] = object;
+        return object;
+    }
+    if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
+        PyErr_SetInterrupt();
+    PyErr_Clear();
+    return NULL;
+}
+
+PyObject *bl_fetch_call(bl_roots *roots, PyObject *function, PyObject *const *arguments, intptr_t count) {
+    return own(roots, PyObject_Vectorcall(function, arguments, (size_t)count, NULL));
+}
+
+PyObject *bl_fetch_integer(bl_roots *roots, intptr_t value) {
+    return own(roots, PyLong_FromLong(value));
+}
+
+intptr_t bl_integer_value(PyObject *integer) {
+    int overflow;
+    long value = PyLong_AsLongAndOverflow(integer, &overflow);
+    return overflow == 0 ? value : INT64_MIN;
+}

@@ -1,0 +1,302 @@
+#include "frontend/python/recorder/instructions.h"
+
+#include "frontend/python/recorder/calls.h"
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/sources.h"
+
+static size_t offset_in_owner(PyObject *owner, const void *field) {
+    return (size_t)((const char *)field - (const char *)owner);
+}
+
+/* A slot of an outside frame is fetched when it is first read, so that most are never guarded. */
+static void touch_slot(bl_recorder *recorder, bl_source *source, int slot) {
+    if (source == NULL || source->touched_slots[slot])
+        return;
+    source->touched_slots[slot] = true;
+    bl_frame *frame = bl_frame_of(source->object);
+    PyObject **address = &frame->localsplus[slot];
+    bl_source *place = bl_source_place(recorder, BL_FETCH_FIELD, source,
+                                       (intptr_t)offset_in_owner(source->object, (const void *)address));
+    if (place != NULL)
+        place->name = slot < frame->f_code->co_nlocalsplus
+                          ? bl_text_of(PyTuple_GET_ITEM(frame->f_code->co_localsplusnames, slot))
+                          : "a temporary value";
+    PyObject *face = bl_source_read(recorder, place, *address);
+    Py_XSETREF(*address, Py_XNewRef(face));
+}
+
+static bl_source *adopt_frame(bl_recorder *recorder, bl_source *source) {
+    if (source == NULL || source->touched_slots != NULL)
+        return source;
+    bl_frame *frame = bl_frame_of(source->object);
+    int local_count = frame->f_code->co_nlocalsplus, slot_count = local_count + frame->f_code->co_stacksize;
+    source->touched_slots = bl_arena_allocate(&recorder->arena, (size_t)slot_count + 1);
+    if (source->touched_slots == NULL) {
+        bl_abandon(recorder);
+        return NULL;
+    }
+    source->is_written = true;
+    (void)bl_read_field(recorder, source->object,
+                        offset_in_owner(source->object, (const void *)&frame->f_func));
+    for (int slot = local_count; slot < slot_count; slot++) {
+        if (slot < frame->stacktop)
+            touch_slot(recorder, source, slot);
+        source->touched_slots[slot] = true;
+    }
+    return source;
+}
+
+void bl_adopt_entry_frame(bl_recorder *recorder) {
+    bl_activation *activation = bl_machine_top(recorder->machine);
+    intptr_t depth = (intptr_t)recorder->machine->stack.count - 1;
+    bl_source *source = bl_source_add(recorder, BL_FETCH_FRAME, NULL, depth, NULL);
+    (void)bl_source_fetch(recorder, source, activation->owner);
+    activation->source =
+        adopt_frame(recorder, source != NULL && source->alias != NULL ? source->alias : source);
+}
+
+void bl_note_entered_frame(bl_recorder *recorder) {
+    bl_activation *activation = bl_machine_top(recorder->machine);
+    bl_source *source = bl_source_of(recorder, activation->owner);
+    activation->source = source != NULL && source->touched_slots != NULL ? source : NULL;
+    activation->operations_at_trip = bl_tensors_operation_count(recorder->tensors);
+}
+
+int bl_generator_position(PyObject *generator) {
+    bl_generator_state state = bl_generator_state_of(generator);
+    if (state == BL_GENERATOR_RUNNING || state == BL_GENERATOR_FINISHED ||
+        bl_generator_is_handling(generator))
+        return -1 - (int)state;
+    return bl_frame_unit(bl_frame_of(generator));
+}
+
+bool bl_finalizer_matters(PyObject *object) {
+    if (!bl_is_generator(object))
+        return true;
+    bl_generator_state state = bl_generator_state_of(object);
+    /* A coroutine that never started warns. */
+    if (state != BL_GENERATOR_SUSPENDED)
+        return state == BL_GENERATOR_NEW && PyCoro_CheckExact(object);
+    bl_frame *frame = bl_frame_of(object);
+    const bl_bytecode *bytecode = bl_decode(frame->f_code, frame->f_globals);
+    if (bytecode == NULL || bytecode->instructions[bl_frame_unit(frame)].handler != BL_NO_HANDLER)
+        return true;
+    /* One that delegates closes its delegate. */
+    for (int slot = frame->f_code->co_nlocalsplus; slot < frame->stacktop; slot++)
+        if (frame->localsplus[slot] != NULL && Py_TYPE(frame->localsplus[slot])->tp_finalize != NULL &&
+            bl_is_generator(frame->localsplus[slot]) && bl_finalizer_matters(frame->localsplus[slot]))
+            return true;
+    return false;
+}
+
+bl_step bl_record_resume(bl_recorder *recorder, PyObject *generator, PyObject *value, bl_ending ending) {
+    bl_source *source = bl_source_of(recorder, generator);
+    if (source != NULL && source->touched_slots == NULL) {
+        (void)bl_type_of(recorder, generator);
+        (void)bl_read_field(recorder, generator, offsetof(PyGenObject, gi_code));
+        bl_step position =
+            bl_read_call(recorder, bl_object_at("brushless._native:generator_position"), &generator, 1);
+        if (position.kind != BL_STEP_VALUE)
+            return position;
+        (void)bl_pin(recorder, position.value);
+        Py_DECREF(position.value);
+    }
+    if (bl_generator_state_of(generator) == BL_GENERATOR_FINISHED && PyGen_CheckExact(generator) &&
+        ending != BL_END_RAISES)
+        return bl_step_borrowing(BL_MISSING);
+    if (!bl_can_resume(generator, value) ||
+        (source != NULL && bl_generator_is_handling(generator) && source->touched_slots == NULL))
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "a generator that cannot be resumed here");
+    (void)adopt_frame(recorder, source);
+    return bl_step_resuming(generator, value, ending);
+}
+
+static PyObject *read_variable(bl_recorder *recorder, const bl_activation *activation, int slot) {
+    touch_slot(recorder, activation->source, slot);
+    PyObject *value = activation->frame->localsplus[slot];
+    const PyCodeObject *code = activation->frame->f_code;
+    bool is_in_cell = value != NULL && (bl_slot_is_cell(code, slot) || bl_slot_is_free(code, slot));
+    return is_in_cell ? bl_read_field(recorder, value, offsetof(PyCellObject, ob_ref)) : value;
+}
+
+bool bl_read_implicit_super(bl_recorder *recorder, PyObject *arguments[2]) {
+    const bl_activation *activation = bl_machine_top(recorder->machine);
+    const PyCodeObject *code = activation->frame->f_code;
+    for (int slot = 0; code->co_argcount > 0 && slot < code->co_nlocalsplus; slot++) {
+        if (bl_slot_is_free(code, slot) &&
+            _PyUnicode_EqualToASCIIString(PyTuple_GET_ITEM(code->co_localsplusnames, slot), "__class__")) {
+            arguments[0] = read_variable(recorder, activation, slot);
+            arguments[1] = read_variable(recorder, activation, 0);
+            return arguments[0] != NULL && arguments[1] != NULL;
+        }
+    }
+    return false;
+}
+
+static bl_step record_cell(bl_recorder *recorder, const bl_activation *activation,
+                           const bl_instruction *instruction, PyObject *stored) {
+    touch_slot(recorder, activation->source, instruction->argument);
+    PyObject *cell = activation->frame->localsplus[instruction->argument];
+    PyObject *value = stored != NULL ? stored : bl_read_field(recorder, cell, offsetof(PyCellObject, ob_ref));
+    if (value == NULL)
+        return bl_execute(recorder->machine);
+    if (instruction->operation == BL_DO_LOAD_CELL)
+        return bl_step_borrowing(value);
+    return bl_write_field(recorder, cell, offsetof(PyCellObject, ob_ref), stored);
+}
+
+/* The frame's globals or builtins, or NULL if they are no plain dict from outside. */
+static PyObject *namespace_of(bl_recorder *recorder, const bl_frame *frame, size_t offset) {
+    PyObject *namespace = bl_read_field(recorder, (PyObject *)frame->f_func, offset);
+    return PyDict_CheckExact(namespace) && bl_source_of(recorder, namespace) != NULL ? namespace : NULL;
+}
+
+static bl_step record_global(bl_recorder *recorder, const bl_frame *frame, const bl_instruction *instruction,
+                             PyObject *stored) {
+    PyObject *name = instruction->object;
+    PyObject *globals = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
+    if (globals == NULL)
+        return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "the function's globals");
+    PyObject *value = stored != NULL ? stored : bl_read_entry(recorder, globals, name);
+    if (instruction->operation == BL_DO_STORE_GLOBAL)
+        return value != NULL ? bl_write_entry(recorder, globals, name, stored, false)
+                             : bl_execute(recorder->machine);
+    if (value == NULL) {
+        PyObject *builtins = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
+        if (builtins == NULL)
+            return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "the function's builtins");
+        value = bl_read_entry(recorder, builtins, name);
+    }
+    return value != NULL ? bl_step_borrowing(value) : bl_execute(recorder->machine);
+}
+
+static bl_step record_import(bl_recorder *recorder, const bl_frame *frame, PyObject *name,
+                             PyObject *const *inputs) {
+    PyObject *globals = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
+    PyObject *builtins = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
+    PyObject *importer = builtins != NULL ? bl_read_entry(recorder, builtins, bl_name("__import__")) : NULL;
+    if (globals == NULL || importer == NULL)
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "an import");
+    return bl_record_function(recorder, importer,
+                              (PyObject *[]){name, globals, Py_None, inputs[1], inputs[0]}, 5);
+}
+
+static bl_step record_borrowed(bl_recorder *recorder, const bl_call *call,
+                               const bl_instruction *instruction) {
+    if (instruction->model == NULL)
+        return bl_stop(recorder, BL_REASON_UNKNOWN_INSTRUCTION, "%s",
+                       bl_text_of(((PyFunctionObject *)call->callable)->func_name));
+    PyObject *argument =
+        instruction->object != NULL ? Py_NewRef(instruction->object) : PyLong_FromLong(instruction->argument);
+    if (argument == NULL)
+        return bl_step_of(NULL);
+    bl_step step = bl_record_prepended(recorder, call, bl_object_at(instruction->model),
+                                       (PyObject *[]){call->callable, argument}, 2);
+    Py_DECREF(argument);
+    return step;
+}
+
+/* Only exceptions raised in the segment are handled in it: an older one would have to be restored. */
+static bl_step record_handling(bl_recorder *recorder, const bl_instruction *instruction, PyObject *input) {
+    bool is_own = recorder->handled_depth > 0;
+    if (instruction->operation == BL_DO_PUSH_HANDLED && !is_own) {
+        bl_step handled = bl_read_call(recorder, bl_object_at("brushless._native:is_handling"), NULL, 0);
+        is_own = handled.value == Py_False;
+        Py_XDECREF(handled.value);
+    } else if (instruction->operation != BL_DO_POP_HANDLED && input != NULL) {
+        is_own = true;
+    }
+    if (!is_own || (input != NULL && instruction->operation != BL_DO_POP_HANDLED &&
+                    bl_source_of(recorder, input) != NULL))
+        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+    recorder->handled_depth +=
+        (instruction->operation == BL_DO_PUSH_HANDLED) - (instruction->operation == BL_DO_POP_HANDLED);
+    return bl_execute(recorder->machine);
+}
+
+static bl_step record_send(bl_recorder *recorder, PyObject *receiver, PyObject *value) {
+    if (bl_is_generator(receiver))
+        return bl_record_resume(recorder, receiver, value, BL_END_DELEGATES);
+    /* Builtin iterators end with no value. */
+    if (value == Py_None && PyType_HasFeature(bl_type_of(recorder, receiver), Py_TPFLAGS_IMMUTABLETYPE))
+        return bl_record_function(recorder, bl_object_at("brushless._native:advance"), &receiver, 1);
+    return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "yield from or await on a %s",
+                   Py_TYPE(receiver)->tp_name);
+}
+
+static void prepare_to_leave(bl_recorder *recorder, const bl_activation *activation,
+                             const bl_instruction *instruction) {
+    if (!bl_is_generator(activation->owner))
+        return;
+    if (instruction->operation == BL_DO_RETURN && activation->ending == BL_END_RAISES)
+        bl_checkpoint(recorder);
+    if (instruction->operation == BL_DO_YIELD && instruction->handler != BL_NO_HANDLER)
+        bl_watch_finalizer(recorder, activation->owner);
+}
+
+bl_step bl_record_instruction(bl_recorder *recorder) {
+    bl_activation *activation = bl_machine_top(recorder->machine);
+    const bl_instruction *instruction = bl_begin_instruction(activation);
+    bl_frame *frame = activation->frame;
+    PyObject **inputs = bl_frame_top(frame, instruction->input_count);
+    PyObject *input = instruction->input_count > 0 ? inputs[0] : NULL;
+    PyObject *scratch[BL_MAX_PATTERN];
+    bool is_protocol = activation->bytecode->author == BL_PROTOCOL;
+    bl_call call;
+    switch (instruction->operation) {
+    case BL_DO_STORE_LOCAL:
+        /* What is overwritten unread needs no guard, unless dropping it runs code. */
+        if (input != NULL && activation->source != NULL &&
+            (frame->localsplus[instruction->argument] == NULL ||
+             Py_TYPE(frame->localsplus[instruction->argument])->tp_finalize == NULL))
+            activation->source->touched_slots[instruction->argument] = true;
+        /* fall through */
+    case BL_DO_LOAD_LOCAL:
+        touch_slot(recorder, activation->source, instruction->argument);
+        break;
+    case BL_DO_LOAD_CELL:
+    case BL_DO_STORE_CELL:
+        return record_cell(recorder, activation, instruction, input);
+    case BL_DO_LOAD_GLOBAL:
+    case BL_DO_STORE_GLOBAL:
+        if (is_protocol)
+            break;
+        return record_global(recorder, frame, instruction, input);
+    case BL_DO_MAKE_FUNCTION:
+        if (!is_protocol) {
+            (void)namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
+            (void)namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
+        }
+        break;
+    case BL_DO_IMPORT:
+        return record_import(recorder, frame, instruction->object, inputs);
+    case BL_DO_APPLY:
+    case BL_DO_CALL:
+        call = bl_instruction_call(frame, instruction, scratch);
+        return bl_record_call(recorder, &call);
+    case BL_DO_BORROWED:
+        call = bl_instruction_call(frame, instruction, scratch);
+        return record_borrowed(recorder, &call, instruction);
+    case BL_DO_CALL_UNPACKED:
+        return bl_record_unpacked(recorder, inputs[1], inputs[2],
+                                  instruction->input_count > 3 ? inputs[3] : NULL);
+    case BL_DO_SEND:
+        return record_send(recorder, inputs[-1], input);
+    case BL_DO_RETURN:
+    case BL_DO_YIELD:
+        prepare_to_leave(recorder, activation, instruction);
+        break;
+    case BL_DO_RERAISE:
+        if (instruction->argument > 0)
+            (void)bl_pin(recorder, inputs[-instruction->argument]);
+        /* fall through */
+    case BL_DO_PUSH_HANDLED:
+    case BL_DO_POP_HANDLED:
+        return record_handling(recorder, instruction, input);
+    case BL_DO_END_ASYNC_FOR:
+        return record_handling(recorder, instruction, inputs[1]);
+    default:
+        break;
+    }
+    return bl_execute(recorder->machine);
+}

@@ -1,0 +1,167 @@
+#include "frontend/python/recorder/logging.h"
+
+#include "frontend/python/recorder/arithmetic.h"
+#include "frontend/python/recorder/builders.h"
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/stand_ins.h"
+#include "frontend/python/recorder/torch_calls.h"
+
+enum { MAX_DEPTH = 8 };
+
+static PyObject *snapshot(bl_recorder *recorder, PyObject *value, int depth);
+
+static PyObject *snapshot_items(bl_recorder *recorder, PyObject *container, int depth) {
+    PyObject *items = bl_open(recorder, container) ? bl_contents_of(container) : NULL;
+    PyObject *copy = items == NULL ? NULL : PyDict_Check(container) ? PyDict_New() : PyList_New(0);
+    for (Py_ssize_t index = PyDict_Check(container); copy != NULL && index < PyTuple_GET_SIZE(items);
+         index += 1 + PyDict_Check(container)) {
+        PyObject *item = snapshot(recorder, PyTuple_GET_ITEM(items, index), depth + 1);
+        PyObject *key = PyDict_Check(container) ? PyTuple_GET_ITEM(items, index - 1) : NULL;
+        if (item == NULL ||
+            (key != NULL ? !bl_is_constant(recorder, key) || PyDict_SetItem(copy, key, item) < 0
+                         : PyList_Append(copy, item) < 0))
+            Py_CLEAR(copy);
+        Py_XDECREF(item);
+    }
+    Py_XDECREF(items);
+    if (copy != NULL && PyTuple_Check(container))
+        Py_SETREF(copy, PyObject_CallOneArg((PyObject *)Py_TYPE(container), copy));
+    return copy;
+}
+
+/* What will print later as the value does now. NULL if printing it could run the program's code, or show a
+ * later state. */
+static PyObject *snapshot(bl_recorder *recorder, PyObject *value, int depth) {
+    if (bl_is_scalar(value) || bl_is_atom(value))
+        return Py_NewRef(value);
+    PyObject *type = (PyObject *)bl_type_of(recorder, value);
+    if (type == bl_object_at("torch:Tensor") || type == bl_object_at("torch.nn:Parameter"))
+        return bl_has_torch_function(recorder, value) ? NULL : bl_record_snapshot(recorder, value).value;
+    bool is_container = PyTuple_CheckExact(value) || PyList_CheckExact(value) || PyDict_CheckExact(value) ||
+                        type == bl_object_at("torch:Size");
+    return is_container && depth < MAX_DEPTH ? snapshot_items(recorder, value, depth) : NULL;
+}
+
+static bool is_keyword(const bl_call *call, Py_ssize_t index, const char *name) {
+    return index >= call->count &&
+           _PyUnicode_EqualToASCIIString(PyTuple_GET_ITEM(call->keyword_names, index - call->count), name);
+}
+
+static bool snapshot_arguments(bl_recorder *recorder, bl_owned_call *copy, Py_ssize_t first) {
+    PyObject **values = PySequence_Fast_ITEMS(copy->values);
+    for (Py_ssize_t index = first; index < bl_call_total(&copy->call); index++) {
+        if (is_keyword(&copy->call, index, "exc_info") || is_keyword(&copy->call, index, "stack_info"))
+            return false;
+        /* A file written in Python could change what the segment goes on to read. */
+        if (is_keyword(&copy->call, index, "file") &&
+            PyType_HasFeature(bl_type_of(recorder, values[index]), Py_TPFLAGS_IMMUTABLETYPE))
+            continue;
+        PyObject *value = snapshot(recorder, values[index], 0);
+        if (value == NULL)
+            return false;
+        Py_SETREF(values[index], value);
+    }
+    return true;
+}
+
+/* The frames that a callee can look at: the caller alone, unless it may skip some. */
+static PyObject *describe_callers(bl_recorder *recorder, bool may_skip) {
+    const bl_machine *machine = recorder->machine;
+    const bl_activation *top = bl_machine_visible_top(machine);
+    PyObject *callers = PyList_New(0);
+    may_skip |= top != NULL && top->frame->f_globals == PyModule_GetDict(bl_object_at("logging:"));
+    for (const bl_activation *activation = machine->stack.items;
+         callers != NULL && top != NULL && activation <= top; activation++) {
+        if (activation->bytecode->author == BL_PROTOCOL || (activation != top && !may_skip))
+            continue;
+        const bl_frame *frame = activation->frame;
+        (void)bl_source_constant(recorder, frame->f_globals);
+        PyObject *place = Py_BuildValue("OOi", frame->f_code, frame->f_globals, bl_frame_unit(frame));
+        if (place == NULL || PyList_Append(callers, place) < 0)
+            Py_CLEAR(callers);
+        Py_XDECREF(place);
+    }
+    if (callers != NULL)
+        Py_SETREF(callers, PyList_AsTuple(callers));
+    return callers;
+}
+
+static bl_step run_with_originals(const bl_recorder *recorder, const bl_call *call) {
+    bl_owned_call real;
+    if (bl_call_prepend(call, call->callable, NULL, 0, &real) < 0)
+        return bl_step_of(NULL);
+    PyObject **values = PySequence_Fast_ITEMS(real.values);
+    for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
+        Py_SETREF(values[index], Py_NewRef(bl_original(recorder, values[index])));
+    bl_step step = bl_step_of(bl_call_run(&real.call));
+    bl_owned_call_release(&real);
+    return step;
+}
+
+/* The arguments before `first` are passed as they are. */
+static bl_step record_output(bl_recorder *recorder, const bl_call *call, Py_ssize_t first,
+                             bool looks_at_caller, bool may_skip) {
+    PyObject *callers = looks_at_caller ? describe_callers(recorder, may_skip) : PyTuple_New(0);
+    PyObject *prefix[] = {callers, call->callable,
+                          call->keyword_names != NULL ? call->keyword_names : Py_None};
+    bl_owned_call effect;
+    if (callers == NULL || bl_call_prepend(call, NULL, prefix, 3, &effect) < 0) {
+        Py_XDECREF(callers);
+        return bl_step_of(NULL);
+    }
+    bl_step step;
+    if (snapshot_arguments(recorder, &effect, first + 3)) {
+        step = run_with_originals(recorder, call);
+        recorder->ran_outside = step.kind == BL_STEP_RAISED;
+        recorder->cause = (bl_cause){.reason = BL_REASON_EXCEPTION};
+    } else {
+        PyErr_Clear();
+        step = bl_stop(recorder, BL_REASON_FOR_REAL, "%s is given an object that may change",
+                       bl_callable_name(call->callable));
+    }
+    if (step.kind == BL_STEP_VALUE) {
+        bl_add_effect(recorder, bl_build_call_from, recorder->entry_visible_count, effect.call.arguments,
+                      bl_call_total(&effect.call));
+        recorder->observed_effects = recorder->effects.count;
+    }
+    bl_owned_call_release(&effect);
+    Py_DECREF(callers);
+    return step;
+}
+
+BL_HANDLER(print) {
+    (void)detail;
+    return record_output(recorder, call, 0, false, false);
+}
+
+BL_HANDLER(log) {
+    (void)detail;
+    if (call->count == 0 || bl_source_of(recorder, call->arguments[0]) == NULL)
+        return bl_stop_for_real(recorder, call);
+    return record_output(recorder, call, 1, true, bl_call_keyword_count(call) > 0);
+}
+
+BL_HANDLER(warn) {
+    (void)detail;
+    bl_step may_raise = bl_read_call(recorder, bl_object_at(".modes:warnings_may_raise"), NULL, 0);
+    bool is_safe = may_raise.value == Py_False;
+    Py_XDECREF(may_raise.value);
+    if (!is_safe)
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "a filter may turn a warning into an error");
+    return record_output(recorder, call, 0, true, bl_call_total(call) > 2 || bl_call_keyword_count(call) > 0);
+}
+
+BL_HANDLER(tensor_text) {
+    (void)detail;
+    if (!bl_call_takes(call, 1, 2) || (call->count == 2 && !bl_pin(recorder, call->arguments[1])))
+        return bl_stop_for_real(recorder, call);
+    PyObject *operands[] = {snapshot(recorder, call->arguments[0], 0), call->arguments[call->count - 1]};
+    if (operands[0] == NULL) {
+        PyErr_Clear();
+        return bl_stop(recorder, BL_REASON_DATA_DEPENDENT, "a tensor is formatted");
+    }
+    bl_step step = bl_defer(recorder, call->callable, operands, call->count, bl_call_run(call));
+    Py_DECREF(operands[0]);
+    return step;
+}

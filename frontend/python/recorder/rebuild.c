@@ -1,0 +1,225 @@
+/* How each kind of object that a segment makes is built again, from its state when the segment ends. */
+#include "frontend/python/recorder/builders.h"
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/exit_writer.h"
+#include "frontend/python/recorder/iterators.h"
+#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/stand_ins.h"
+#include "frontend/python/recorder/torch_calls.h"
+
+#include <structmember.h>
+
+typedef int32_t (*rebuilder)(bl_exit_writer *writer, PyObject *object);
+
+static int32_t write_call(bl_exit_writer *writer, PyObject *function, PyObject *const *arguments,
+                          Py_ssize_t count) {
+    return bl_write_step_on(writer, bl_build_call, 0, (PyObject *[]){function, Py_None}, 2,
+                            bl_writer_keep(writer, bl_tuple_of(arguments, count)));
+}
+
+static void write_field(bl_exit_writer *writer, PyObject *object, size_t offset) {
+    PyObject *value = *(PyObject **)((char *)object + offset);
+    if (value != NULL)
+        (void)bl_write_step(writer, bl_build_field, (intptr_t)offset, (PyObject *[]){object, value}, 2);
+}
+
+/* The first class in the chain of bases that is written in C. */
+static PyTypeObject *builtin_base(PyTypeObject *type) {
+    destructor of_python_classes = ((PyTypeObject *)bl_object_at("enum:Enum"))->tp_dealloc;
+    while (type->tp_dealloc == of_python_classes && !PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE))
+        type = type->tp_base;
+    return type;
+}
+
+static void write_attributes(bl_exit_writer *writer, PyObject *object) {
+    PyTypeObject *base = builtin_base(Py_TYPE(object));
+    for (PyTypeObject *type = Py_TYPE(object); type != base; type = type->tp_base)
+        for (const PyMemberDef *member = type->tp_members; member != NULL && member->name != NULL; member++)
+            if (member->type == T_OBJECT_EX)
+                write_field(writer, object, (size_t)member->offset);
+    PyObject **dict = _PyObject_GetDictPtr(object);
+    if (dict != NULL && *dict != NULL && (PyDict_GET_SIZE(*dict) > 0 || Py_REFCNT(*dict) > 1))
+        (void)bl_write_step(writer, bl_build_attributes, 0, (PyObject *[]){object, *dict}, 2);
+}
+
+static int32_t rebuild_tensor(bl_exit_writer *writer, PyObject *tensor) {
+    int32_t value = bl_write_name(writer, tensor, bl_write_tensor(writer, tensor));
+    /* A wrapper's attributes are its contents, which come with it. */
+    if (!bl_is_wrapper_class(writer->recorder, Py_TYPE(tensor)))
+        write_attributes(writer, tensor);
+    return value;
+}
+
+static int32_t rebuild_tuple(bl_exit_writer *writer, PyObject *tuple) {
+    return bl_write_step_on(writer, bl_build_tuple, 0, NULL, 0, tuple);
+}
+
+/* A named tuple, a struct sequence, a torch.Size or a frozenset. */
+static int32_t rebuild_frozen(bl_exit_writer *writer, PyObject *object) {
+    PyObject *items = bl_writer_keep(writer, bl_contents_of(object));
+    PyObject *make =
+        bl_writer_keep(writer, PyObject_GetAttrString((PyObject *)builtin_base(Py_TYPE(object)), "__new__"));
+    if (writer->has_failed)
+        return 0;
+    int32_t value = write_call(writer, make, (PyObject *[]){(PyObject *)Py_TYPE(object), items}, 2);
+    if (bl_map_get(&writer->written, (uintptr_t)object) == NULL)
+        (void)bl_write_name(writer, object, value);
+    write_attributes(writer, object);
+    return value;
+}
+
+static int32_t rebuild_instance(bl_exit_writer *writer, PyObject *object) {
+    PyObject *base = (PyObject *)builtin_base(Py_TYPE(object));
+    int32_t value =
+        bl_write_step(writer, bl_build_instance, 0, (PyObject *[]){(PyObject *)Py_TYPE(object), base}, 2);
+    (void)bl_write_name(writer, object, value);
+    bool has_items = PyList_Check(object) || PyDict_Check(object) || PySet_Check(object);
+    PyObject *contents = has_items ? bl_writer_keep(writer, bl_contents_of(object)) : NULL;
+    if (contents != NULL && PyTuple_GET_SIZE(contents) > 0) {
+        if (PySet_Check(object))
+            (void)write_call(writer, bl_object_at("builtins:set.update"), (PyObject *[]){object, contents},
+                             2);
+        else
+            (void)bl_write_step_on(writer, PyList_Check(object) ? bl_build_append : bl_build_entry,
+                                   PyODict_Check(object), &object, 1, contents);
+    }
+    /* default_factory follows the dict. */
+    if (base == bl_object_at("collections:defaultdict"))
+        write_field(writer, object, sizeof(PyDictObject));
+    if (base == bl_object_at("types:SimpleNamespace") || PyCell_Check(object))
+        write_field(writer, object, sizeof(PyObject));
+    write_attributes(writer, object);
+    return value;
+}
+
+static int32_t rebuild_function(bl_exit_writer *writer, PyObject *object) {
+    static const size_t parts[] = {
+        offsetof(PyFunctionObject, func_closure),    offsetof(PyFunctionObject, func_defaults),
+        offsetof(PyFunctionObject, func_kwdefaults), offsetof(PyFunctionObject, func_annotations),
+        offsetof(PyFunctionObject, func_name),       offsetof(PyFunctionObject, func_qualname),
+        offsetof(PyFunctionObject, func_doc),        offsetof(PyFunctionObject, func_module),
+        offsetof(PyFunctionObject, func_dict),
+    };
+    PyObject *operands[] = {PyFunction_GET_CODE(object), PyFunction_GET_GLOBALS(object)};
+    writer->has_failed |= bl_source_of(writer->recorder, operands[1]) == NULL;
+    int32_t value = bl_write_name(writer, object, bl_write_step(writer, bl_build_function, 0, operands, 2));
+    for (size_t index = 0; index < BL_COUNT_OF(parts); index++)
+        write_field(writer, object, parts[index]);
+    return value;
+}
+
+static int32_t rebuild_frame(bl_exit_writer *writer, PyObject *owner) {
+    if (bl_is_generator(owner) && bl_generator_state_of(owner) == BL_GENERATOR_FINISHED)
+        return bl_write_step(writer, bl_build_finished_generator, 0,
+                             (PyObject **)&((PyGenObject *)owner)->gi_code, 1);
+    PyObject *function = (PyObject *)bl_frame_of(owner)->f_func;
+    /* A frame that only a traceback leads to is not ours to rebuild. */
+    writer->has_failed |= PyFunction_GET_CODE(function) != (PyObject *)bl_frame_of(owner)->f_code ||
+                          (PyFrame_Check(owner) && bl_frame_of(owner)->frame_obj == NULL);
+    int32_t value = bl_write_step(writer, bl_build_frame, 0, &function, 1);
+    /* The function's closure can lead back to this generator. */
+    if (bl_map_get(&writer->written, (uintptr_t)owner) == NULL) {
+        (void)bl_write_name(writer, owner, value);
+        bl_write_slots(writer, owner);
+    }
+    return value;
+}
+
+/* Calls the object's type on some of its attributes. */
+static int32_t write_from_attributes(bl_exit_writer *writer, PyObject *object, const char *first,
+                                     const char *second) {
+    PyTypeObject *type = Py_TYPE(object);
+    PyObject *arguments[] = {
+        bl_writer_keep(writer, PyObject_GenericGetAttr(object, bl_name(first))),
+        second != NULL ? bl_writer_keep(writer, PyObject_GenericGetAttr(object, bl_name(second))) : NULL};
+    return writer->has_failed ? 0 : write_call(writer, (PyObject *)type, arguments, second != NULL ? 2 : 1);
+}
+
+static int32_t rebuild_method(bl_exit_writer *writer, PyObject *method) {
+    return write_from_attributes(writer, method, "__func__", "__self__");
+}
+
+static int32_t rebuild_super(bl_exit_writer *writer, PyObject *object) {
+    return write_from_attributes(writer, object, "__thisclass__", "__self__");
+}
+
+static int32_t rebuild_bound_builtin(bl_exit_writer *writer, PyObject *method) {
+    PyObject *receiver, *descriptor = bl_unbind(method, &receiver);
+    writer->has_failed |= descriptor == NULL;
+    if (descriptor == NULL)
+        return 0;
+    return write_call(writer, bl_object_at("brushless._native:read_descriptor"),
+                      (PyObject *[]){descriptor, receiver}, 2);
+}
+
+static int32_t rebuild_slice(bl_exit_writer *writer, PyObject *slice) {
+    return write_call(writer, (PyObject *)&PySlice_Type, &((PySliceObject *)slice)->start, 3);
+}
+
+static int32_t rebuild_view(bl_exit_writer *writer, PyObject *view) {
+    PyObject *mapping = bl_viewed_mapping(writer->recorder, view);
+    return write_call(writer, bl_object_at(".mappings:view_like"),
+                      (PyObject *[]){(PyObject *)Py_TYPE(view), mapping}, 2);
+}
+
+static int32_t rebuild_by_reduction(bl_exit_writer *writer, PyObject *object) {
+    PyObject *parts = bl_writer_keep(writer, bl_reduce(object));
+    if (parts == NULL)
+        return 0;
+    int32_t value =
+        bl_write_step_on(writer, bl_build_call, 0, (PyObject *[]){PyTuple_GET_ITEM(parts, 0), Py_None}, 2,
+                         PyTuple_GET_ITEM(parts, 1));
+    (void)bl_write_name(writer, object, value);
+    PyObject *state = PyTuple_GET_SIZE(parts) > 2 ? PyTuple_GET_ITEM(parts, 2) : Py_None;
+    if (state != Py_None)
+        (void)write_call(writer, _PyType_Lookup(Py_TYPE(object), bl_name("__setstate__")),
+                         (PyObject *[]){object, state}, 2);
+    return value;
+}
+
+static rebuilder rebuilder_of(PyObject *object) {
+    static const struct {
+        const char *path;
+        rebuilder rebuild;
+    } kinds[] = {
+        {"builtins:object", rebuild_instance},
+        {"builtins:list", rebuild_instance},
+        {"builtins:dict", rebuild_instance},
+        {"builtins:set", rebuild_instance},
+        {"collections:OrderedDict", rebuild_instance},
+        {"collections:defaultdict", rebuild_instance},
+        {"types:SimpleNamespace", rebuild_instance},
+        {"types:CellType", rebuild_instance},
+        {"types:FunctionType", rebuild_function},
+        {"types:FrameType", rebuild_frame},
+        {"types:GeneratorType", rebuild_frame},
+        {"types:CoroutineType", rebuild_frame},
+        {"types:MethodType", rebuild_method},
+        {"types:BuiltinMethodType", rebuild_bound_builtin},
+        {"types:MethodWrapperType", rebuild_bound_builtin},
+        {"builtins:super", rebuild_super},
+        {"builtins:slice", rebuild_slice},
+        {"builtins:frozenset", rebuild_frozen},
+    };
+    if (PyTuple_Check(object))
+        return PyTuple_CheckExact(object) ? rebuild_tuple : rebuild_frozen;
+    if (bl_torch_is_tensor(object))
+        return rebuild_tensor;
+    if (bl_is_view(object))
+        return rebuild_view;
+    PyObject *base = (PyObject *)builtin_base(Py_TYPE(object));
+    for (size_t index = 0; index < BL_COUNT_OF(kinds); index++)
+        if (base == bl_object_at(kinds[index].path))
+            return kinds[index].rebuild;
+    return bl_is_reducible(object) ? rebuild_by_reduction : NULL;
+}
+
+bool bl_can_rebuild(PyObject *object) {
+    return bl_is_scalar(object) || bl_is_atom(object) || rebuilder_of(object) != NULL;
+}
+
+int32_t bl_write_made(bl_exit_writer *writer, PyObject *object) {
+    rebuilder rebuild = rebuilder_of(object);
+    writer->has_failed |= rebuild == NULL;
+    return writer->has_failed ? 0 : rebuild(writer, object);
+}

@@ -1,0 +1,52 @@
+#include "frontend/python/recorder/recorder.h"
+
+#include "frontend/python/recorder/exit_writer.h"
+
+void bl_abandon(bl_recorder *recorder) {
+    recorder->is_abandoned = true;
+    PyErr_Clear();
+}
+
+bl_step bl_stop(bl_recorder *recorder, bl_reason reason, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(recorder->cause.detail, sizeof recorder->cause.detail, format, arguments);
+    va_end(arguments);
+    recorder->cause.reason = reason;
+    return (bl_step){.kind = BL_STEP_STOP};
+}
+
+void bl_user_line(const bl_machine *machine, const char **file, int *line) {
+    const bl_frame *frame = NULL;
+    for (size_t depth = machine->stack.count; depth > 0; depth--) {
+        const bl_activation *activation = &machine->stack.items[depth - 1];
+        if (activation->bytecode->author == BL_USER) {
+            frame = activation->frame;
+            break;
+        }
+        if (frame == NULL && activation->bytecode->author == BL_TORCH)
+            frame = activation->frame;
+    }
+    if (frame == NULL)
+        frame = machine->caller;
+    *file = frame != NULL ? bl_text_of(frame->f_code->co_filename) : "?";
+    *line = frame != NULL ? bl_frame_line(frame) : 0;
+}
+
+void bl_note(bl_journal *journal, const bl_machine *machine, const bl_cause *cause) {
+    const char *file;
+    int line;
+    bl_user_line(machine, &file, &line);
+    (void)bl_journal_note(journal, cause, file, line);
+}
+
+void bl_checkpoint(bl_recorder *recorder) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    bl_exit *exit = bl_write_exit(recorder, BL_THEN_STEP);
+    if (exit != NULL) {
+        bl_exit_free(recorder->checkpoint);
+        recorder->checkpoint = exit;
+    }
+    PyErr_Restore(type, value, traceback);
+}

@@ -1,0 +1,311 @@
+#include "frontend/python/recorder/recording.h"
+
+#include "frontend/python/recorder/builders.h"
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/exit_writer.h"
+#include "frontend/python/recorder/guards.h"
+#include "frontend/python/recorder/instructions.h"
+#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/stand_ins.h"
+#include "frontend/python/recorder/tensor_hooks.h"
+
+/* A segment ends when it passes one of these. */
+enum {
+    MAX_TRIPS_WITH_TENSOR_WORK = 128, /* In one frame. */
+    MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK = 500000,
+    MAX_SOURCES = 200000,
+    MAX_TENSOR_OPERATIONS = 20000,
+    MAX_DEPTH = 250,
+};
+
+typedef struct recording {
+    bl_recorder recorder;
+    const bl_recording_request *request;
+    int entry_offset;
+    size_t operation_count, idle_instructions;
+    bl_step pending; /* The outcome of an instruction that ran outside the segment. */
+    bl_recording_result result;
+} recording;
+
+static void expose_frame(void *context) {
+    bl_recorder *recorder = context;
+    size_t depth = recorder->machine->stack.count;
+    if (depth >= recorder->surviving_depth)
+        return;
+    recorder->surviving_depth = depth;
+    if (depth > 0) {
+        PyObject *type, *value, *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        bl_adopt_entry_frame(recorder);
+        PyErr_Restore(type, value, traceback);
+    }
+}
+
+static void adopt_modes(bl_recorder *recorder) {
+    recorder->entry_mode_count = recorder->modes.entry.count;
+    for (size_t index = 0; index < recorder->entry_mode_count; index++) {
+        PyObject *number = PyLong_FromSize_t(index);
+        bl_source *operand = number != NULL ? bl_source_constant(recorder, number) : NULL;
+        bl_source *mode =
+            bl_source_call(recorder, bl_object_at("torch._C:_get_function_stack_at"), &operand, 1);
+        Py_XDECREF(number);
+        if (mode == NULL)
+            bl_abandon(recorder);
+        (void)bl_source_fetch(recorder, mode, recorder->modes.entry.items[index]);
+    }
+}
+
+/* The call starts in a protocol's frame, so the segment can end before anything has happened. */
+static bool enter(bl_recorder *recorder, const bl_call *entry) {
+    bl_owned_call call;
+    if (bl_call_prepend(entry, bl_object_at(".objects:enter"), &entry->callable, 1, &call) < 0)
+        return false;
+    PyObject **values = PySequence_Fast_ITEMS(call.values);
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(call.values); index++) {
+        bl_source *source = bl_source_add(recorder, index == 0 ? BL_FETCH_CALLABLE : BL_FETCH_ARGUMENT, NULL,
+                                          index - 1, NULL);
+        if (source != NULL && index > entry->count)
+            source->name = bl_text_of(PyTuple_GET_ITEM(entry->keyword_names, index - 1 - entry->count));
+        Py_SETREF(values[index], Py_NewRef(bl_source_fetch(recorder, source, values[index])));
+    }
+    PyObject *function = call.call.callable;
+    const bl_bytecode *bytecode =
+        bl_decode((PyCodeObject *)PyFunction_GET_CODE(function), PyFunction_GET_GLOBALS(function));
+    PyObject *owner = bytecode != NULL ? bl_bind(&call.call, bytecode, bl_read_default, NULL) : NULL;
+    bl_owned_call_release(&call);
+    return owner != NULL && bl_machine_push(recorder->machine, owner, BL_END_RAISES);
+}
+
+static bool begin(recording *state) {
+    bl_recorder *recorder = &state->recorder;
+    bl_machine *machine = recorder->machine;
+    recorder->entry_depth = recorder->surviving_depth = machine->stack.count;
+    for (size_t depth = 0; depth < machine->stack.count; depth++) {
+        machine->stack.items[depth].source = NULL;
+        machine->stack.items[depth].trip_count = 0;
+        recorder->entry_visible_count += machine->stack.items[depth].bytecode->author != BL_PROTOCOL;
+    }
+    recorder->hooks = bl_tensor_hooks(recorder);
+    if ((recorder->shapes = bl_shapes_create(recorder->options->tensors.debug)) == NULL ||
+        (recorder->tensors =
+             bl_tensors_begin(recorder->shapes, &recorder->hooks, &recorder->options->tensors)) == NULL ||
+        !bl_mode_stack_capture(&recorder->modes, &bl_torch_modes))
+        return false;
+    adopt_modes(recorder);
+    machine->on_expose = expose_frame;
+    machine->context = recorder;
+    machine->was_interrupted = false;
+    if (state->request->entry != NULL)
+        return enter(recorder, state->request->entry);
+    state->entry_offset = bl_machine_top(machine)->offset;
+    bl_adopt_entry_frame(recorder);
+    return true;
+}
+
+static bool has_dropped_object(const bl_recorder *recorder) {
+    for (size_t index = 0; index < recorder->watches.count; index++) {
+        bl_watch watch = recorder->watches.items[index];
+        if (Py_REFCNT(watch.object) <= watch.own_references && bl_finalizer_matters(watch.object))
+            return true;
+    }
+    return false;
+}
+
+static bl_sequel end_for(bl_recorder *recorder, bl_reason reason, bl_sequel sequel) {
+    (void)bl_stop(recorder, reason, "%s", "");
+    return sequel;
+}
+
+static bl_sequel sequel_of(bl_reason reason) {
+    return bl_reason_table[reason].consequence == BL_FALLBACK ? BL_THEN_LEAVE_CALL : BL_THEN_STEP;
+}
+
+/* These depend on the thread or the machine, not on anything that a check could test. */
+static bool is_accident(void) {
+    return PyErr_ExceptionMatches(PyExc_RecursionError) || PyErr_ExceptionMatches(PyExc_MemoryError) ||
+           PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+}
+
+/* Whether the loop that has just jumped back ends the segment. */
+static bool ends_at_back_edge(recording *state, bl_sequel *sequel) {
+    bl_recorder *recorder = &state->recorder;
+    bl_activation *activation = bl_machine_top(recorder->machine);
+    *sequel = end_for(recorder, BL_REASON_LONG_LOOP, BL_THEN_NEXT_TRIP);
+    if (state->request->is_one_trip && activation->offset == state->entry_offset &&
+        recorder->machine->stack.count == recorder->entry_depth &&
+        recorder->surviving_depth == recorder->entry_depth)
+        return true;
+    if (state->idle_instructions > MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK ||
+        recorder->sources.count > MAX_SOURCES) {
+        *sequel = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
+        return true;
+    }
+    activation->trip_count += activation->operations_at_trip != state->operation_count;
+    activation->operations_at_trip = state->operation_count;
+    return activation->trip_count > MAX_TRIPS_WITH_TENSOR_WORK;
+}
+
+static bl_sequel run(recording *state) {
+    bl_recorder *recorder = &state->recorder;
+    bl_machine *machine = recorder->machine;
+    while (machine->stack.count > 0) {
+        size_t depth = machine->stack.count;
+        int offset = bl_machine_top(machine)->offset;
+        if (recorder->is_abandoned)
+            return BL_THEN_STEP;
+        if (depth > MAX_DEPTH || state->idle_instructions > 2 * (size_t)MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK)
+            return end_for(recorder, depth > MAX_DEPTH ? BL_REASON_TOO_DEEP : BL_REASON_NO_TENSOR_WORK,
+                           BL_THEN_LEAVE_FRAME);
+        if (state->operation_count > MAX_TENSOR_OPERATIONS)
+            return end_for(recorder, BL_REASON_LONG_LOOP, BL_THEN_CONTINUE);
+        bl_step step = bl_record_instruction(recorder);
+        if (step.kind == BL_STEP_STOP)
+            return sequel_of(recorder->cause.reason);
+        bool raises = step.kind == BL_STEP_RAISED || step.kind == BL_STEP_RERAISED;
+        recorder->is_abandoned |= raises && is_accident();
+        if (recorder->ran_outside) {
+            state->pending = step;
+            return sequel_of(recorder->cause.reason);
+        }
+        if (raises)
+            bl_checkpoint(recorder);
+        bl_machine_complete(machine, step);
+        recorder->is_abandoned |= machine->was_interrupted;
+        size_t operation_count = bl_tensors_operation_count(recorder->tensors);
+        state->idle_instructions =
+            operation_count == state->operation_count ? state->idle_instructions + 1 : 0;
+        state->operation_count = operation_count;
+        if (machine->stack.count == 0)
+            break;
+        if (step.kind == BL_STEP_ENTER && machine->stack.count > depth)
+            bl_note_entered_frame(recorder);
+        if (has_dropped_object(recorder))
+            return end_for(recorder, BL_REASON_FINALIZER, BL_THEN_CONTINUE);
+        bl_sequel sequel;
+        if (step.kind == BL_STEP_VALUE && machine->stack.count == depth &&
+            bl_machine_top(machine)->offset <= offset && ends_at_back_edge(state, &sequel))
+            return sequel;
+    }
+    return BL_THEN_RETURN;
+}
+
+static bl_status compile(bl_recorder *recorder, bl_python_segment *segment, bl_error *error) {
+    if (bl_shapes_error(recorder->shapes)->status != BL_OK) {
+        *error = *bl_shapes_error(recorder->shapes);
+        return error->status;
+    }
+    /* Even an empty segment guards the tensors that it looked at, since they may be why it is empty. */
+    const bl_tensor_exit *tensor_exit =
+        segment->exit != NULL ? segment->exit->tensors : bl_tensors_mark_exit(recorder->tensors, NULL, 0);
+    if (tensor_exit != NULL && (recorder->has_used_tensors || segment->exit == NULL))
+        BL_TRY(bl_tensors_compile(recorder->tensors, tensor_exit, &segment->program, error));
+    if (recorder->options->tensors.debug)
+        BL_TRY(bl_shapes_verify(recorder->shapes, error));
+    BL_TRY(bl_write_check(recorder, segment, error));
+    return segment->has_tensor_work ? bl_segment_compile_check(&segment->base, error) : BL_OK;
+}
+
+static void count(bl_counters *counters, const bl_python_segment *segment) {
+    counters->guards += segment->guard_count;
+    if (segment->program == NULL || segment->exit == NULL)
+        return;
+    bl_tensor_summary summary = bl_tensor_program_summarize(segment->program);
+    counters->guards += summary.guards;
+    counters->kernels += summary.kernels;
+    counters->native_ops += summary.native_ops;
+    counters->host_ops += summary.host_ops;
+}
+
+static bl_python_segment *make_segment(recording *state, bl_sequel sequel) {
+    bl_recorder *recorder = &state->recorder;
+    bl_python_segment *segment = bl_python_segment_create();
+    if (segment == NULL)
+        return NULL;
+    if (sequel != BL_THEN_RETURN || recorder->machine->result != NULL)
+        segment->exit = bl_write_exit(recorder, sequel);
+    segment->expects_error =
+        segment->exit != NULL && recorder->ran_outside && state->pending.kind == BL_STEP_RAISED;
+    if (segment->exit == NULL) {
+        segment->exit = recorder->checkpoint;
+        recorder->checkpoint = NULL;
+    }
+    segment->has_tensor_work = state->result.has_tensor_work && segment->exit != NULL;
+    bl_error error = {0};
+    if (compile(recorder, segment, &error) == BL_OK) {
+        count(&recorder->journal->counters, segment);
+        return segment;
+    }
+    bl_segment_release(&segment->base);
+    (void)bl_stop(recorder, BL_REASON_COMPILER_FAILURE, "%s", error.message);
+    bl_note(recorder->journal, recorder->machine, &recorder->cause);
+    /* The debug setting is there to be heard. */
+    state->result.is_refused = recorder->options->tensors.debug;
+    state->result.cause = recorder->cause;
+    return NULL;
+}
+
+static void finish(recording *state, bl_sequel sequel) {
+    bl_recorder *recorder = &state->recorder;
+    bl_recording_result *result = &state->result;
+    result->sequel = sequel;
+    result->has_tensor_work = bl_tensors_operation_count(recorder->tensors) > 0;
+    if (sequel != BL_THEN_RETURN && !recorder->is_abandoned) {
+        bool is_break = bl_reason_table[recorder->cause.reason].consequence == BL_GRAPH_BREAK;
+        result->cause = recorder->cause;
+        result->is_refused = is_break && recorder->options->fullgraph;
+        recorder->journal->counters.graph_breaks += is_break;
+        bl_note(recorder->journal, recorder->machine, &recorder->cause);
+    }
+    if (!result->is_refused && !state->request->is_discarded && !recorder->is_abandoned &&
+        bl_containers_are_intact(recorder))
+        result->segment = make_segment(state, sequel);
+}
+
+static void end(recording *state) {
+    bl_recorder *recorder = &state->recorder;
+    recorder->machine->on_expose = NULL;
+    bl_restore_originals(recorder, &state->pending.value);
+    bl_mode_stack_restore(&recorder->modes, &bl_torch_modes);
+    /* From here on finalizers may run, and they find the program's world whole. */
+    bl_exit_free(recorder->checkpoint);
+    if (recorder->tensors != NULL)
+        bl_tensors_end(recorder->tensors);
+    for (size_t index = 0; index < recorder->effects.count; index++)
+        Py_DECREF(recorder->effects.items[index].operands);
+    bl_sources_release(recorder);
+    for (size_t index = 0; index < recorder->watches.count; index++)
+        Py_DECREF(recorder->watches.items[index].object);
+    bl_free(recorder->effects.items);
+    bl_free(recorder->watches.items);
+    bl_free(recorder->distinct.items);
+    if (recorder->shapes != NULL)
+        bl_shapes_release(recorder->shapes);
+    bl_arena_free(&recorder->arena);
+}
+
+bl_recording_result bl_record(const bl_recording_request *request) {
+    recording state = {
+        .recorder = {.machine = request->machine,
+                     .options = request->options,
+                     .history = request->history,
+                     .journal = request->journal},
+        .request = request,
+        .result = {.sequel = BL_THEN_LEAVE_CALL},
+    };
+    bl_ambient_read(&state.recorder.entry_ambient);
+    PyObject *type = NULL, *value = NULL, *traceback = NULL;
+    if (begin(&state)) {
+        bl_sequel sequel = run(&state);
+        PyErr_Fetch(&type, &value, &traceback);
+        finish(&state, sequel);
+    }
+    PyErr_Clear();
+    end(&state);
+    PyErr_Restore(type, value, traceback);
+    if (state.recorder.ran_outside) {
+        bl_machine_complete(request->machine, state.pending);
+        if (state.result.sequel == BL_THEN_STEP || request->machine->stack.count == 0)
+            state.result.sequel = BL_THEN_CONTINUE;
+    }
+    return state.result;
+}

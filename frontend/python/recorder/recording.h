@@ -1,0 +1,28 @@
+/* One recording, from a position to the end of its segment. */
+#ifndef BL_RECORDER_RECORDING_H
+#define BL_RECORDER_RECORDING_H
+
+#include "frontend/python/recorder/segment.h"
+
+typedef struct bl_recording_request {
+    bl_machine *machine;
+    const bl_call *entry; /* The call, if the machine has no frames yet. */
+    const bl_options *options;
+    bl_history *history;
+    bl_journal *journal;
+    bool is_one_trip;  /* End on coming back to this position. */
+    bool is_discarded; /* Only the real run is wanted. */
+} bl_recording_request;
+
+typedef struct bl_recording_result {
+    bl_python_segment *segment; /* May be NULL. */
+    bl_sequel sequel;           /* For the real run, which may have gone further than the segment. */
+    bool has_tensor_work;
+    bool is_refused; /* A graph break under fullgraph. */
+    bl_cause cause;
+} bl_recording_result;
+
+/* If the machine has no frames afterwards, the call is over, unless the sequel is to leave it to CPython. */
+bl_recording_result bl_record(const bl_recording_request *request);
+
+#endif

@@ -1,0 +1,117 @@
+#include "frontend/python/recorder/segment.h"
+
+#include "frontend/python/recorder/guard_helpers.h"
+#include "frontend/python/recorder/values.h"
+
+enum { WORDS_ON_STACK = 512, EVALUATIONS_BEFORE_COMPILING = 100 };
+
+static void destroy(bl_segment *base) {
+    bl_python_segment *segment = (bl_python_segment *)base;
+    if (segment->program != NULL)
+        bl_tensor_program_destroy(segment->program);
+    bl_exit_free(segment->exit);
+    bl_arena_free(&segment->arena);
+    /* weakref.getweakrefs() can keep a callback alive for longer than the segment. */
+    if (segment->on_death != NULL)
+        (void)PyCapsule_SetContext(PyCFunction_GET_SELF(segment->on_death), NULL);
+    Py_XDECREF(segment->held);
+    Py_XDECREF(segment->on_death);
+    bl_free(segment);
+}
+
+static PyObject *mark_stale(PyObject *capsule, PyObject *reference) {
+    (void)reference;
+    bl_segment *segment = PyCapsule_GetContext(capsule);
+    if (segment != NULL)
+        segment->is_stale = true;
+    Py_RETURN_NONE;
+}
+
+bl_python_segment *bl_python_segment_create(void) {
+    static PyMethodDef callback = {"mark_stale", mark_stale, METH_O, NULL};
+    bl_python_segment *segment = bl_allocate(sizeof *segment);
+    if (segment == NULL)
+        return NULL;
+    segment->base = (bl_segment){.destroy = destroy, .references = 1};
+    PyObject *capsule = PyCapsule_New(segment, NULL, NULL);
+    if (capsule != NULL && PyCapsule_SetContext(capsule, segment) == 0)
+        segment->on_death = PyCFunction_New(&callback, capsule);
+    Py_XDECREF(capsule);
+    if (segment->on_death != NULL && (segment->held = PyDict_New()) != NULL)
+        return segment;
+    PyErr_Clear();
+    destroy(&segment->base);
+    return NULL;
+}
+
+static bool is_held_weakly(PyObject *object) {
+    if (PyType_Check(object))
+        return PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_HEAPTYPE);
+    return PyType_SUPPORTS_WEAKREFS(Py_TYPE(object)) && !bl_is_atom(object) && !bl_torch_is_tensor(object);
+}
+
+bool bl_segment_hold(bl_python_segment *segment, PyObject *object) {
+    PyObject *address = PyLong_FromVoidPtr(object), *reference = NULL;
+    int is_held = address != NULL ? PyDict_Contains(segment->held, address) : -1;
+    if (is_held == 0) {
+        reference = is_held_weakly(object) ? PyWeakref_NewRef(object, segment->on_death) : Py_NewRef(object);
+        is_held = reference != NULL && PyDict_SetItem(segment->held, address, reference) == 0;
+    }
+    Py_XDECREF(address);
+    Py_XDECREF(reference);
+    PyErr_Clear();
+    return is_held == 1;
+}
+
+static bl_attempt run(const bl_python_segment *segment, bl_machine *machine, const int64_t *symbols,
+                      const intptr_t *kept, PyObject **tensors) {
+    const bl_exit *exit = segment->exit;
+    PyObject **values = tensors + exit->tensor_count;
+    bl_exit_hold(exit, kept, values);
+    bl_attempt attempt = BL_RAISED;
+    if (segment->program != NULL && !bl_tensor_program_run(segment->program, symbols, kept, tensors))
+        attempt = PyErr_Occurred() ? BL_RAISED : BL_FAILED;
+    else if (bl_exit_run(exit, values, tensors, machine) &&
+             (!exit->changes_ambient || bl_ambient_change(&segment->ambient, &exit->ambient) == 0))
+        attempt = BL_RAN;
+    bl_exit_drop(exit, values);
+    return attempt;
+}
+
+bl_attempt bl_segment_attempt(bl_python_segment *segment, const bl_call *entry, bl_machine *machine,
+                              int32_t *label) {
+    const bl_exit *exit = segment->exit;
+    size_t word_count =
+        (size_t)segment->base.symbol_count + (size_t)segment->base.kept_count + segment->owned_count;
+    if (exit != NULL)
+        word_count += exit->tensor_count + exit->values.count + exit->widest_operands;
+    union word {
+        int64_t symbol;
+        intptr_t kept;
+        PyObject *object;
+    } on_stack[WORDS_ON_STACK];
+    union word *words =
+        word_count <= WORDS_ON_STACK ? on_stack : bl_reallocate(NULL, word_count * sizeof *words);
+    *label = 0;
+    if (words == NULL)
+        return BL_MISSED;
+    int64_t *symbols = &words->symbol;
+    intptr_t *kept = &words[segment->base.symbol_count].kept;
+    PyObject **owned = &words[segment->base.symbol_count + segment->base.kept_count].object;
+    bl_roots roots = {.activations = machine->stack.items, .owned = owned};
+    if (entry != NULL) {
+        roots.callable = entry->callable;
+        roots.arguments = entry->arguments;
+    }
+    *label = bl_segment_check(&segment->base, &roots, symbols, kept);
+    bl_attempt attempt = *label != 0    ? BL_MISSED
+                         : exit != NULL ? run(segment, machine, symbols, kept, owned + segment->owned_count)
+                                        : BL_RAN;
+    while (roots.owned_count > 0)
+        Py_DECREF(owned[--roots.owned_count]);
+    if (words != on_stack)
+        bl_free(words);
+    if (segment->base.function == NULL && ++segment->evaluations == EVALUATIONS_BEFORE_COMPILING)
+        (void)bl_segment_compile_check(&segment->base, NULL);
+    return attempt;
+}

@@ -1,0 +1,51 @@
+/* Reading from outside the segment. Each read makes a source once, and returns its face, borrowed.
+ * Given an object that was made in the segment, a reader just reads. */
+#ifndef BL_RECORDER_SOURCES_H
+#define BL_RECORDER_SOURCES_H
+
+#include "frontend/python/recorder/recorder.h"
+
+/* Adds a source that is not yet fetched. NULL when the recording is abandoned. */
+bl_source *bl_source_add(bl_recorder *recorder, bl_fetch fetch, bl_source *parent, intptr_t word,
+                         PyObject *key);
+/* Gives a source its value, which may be NULL, and returns the face. With no source, returns the value. */
+PyObject *bl_source_fetch(bl_recorder *recorder, bl_source *source, PyObject *object);
+/* The face of a place that now holds `current`. */
+PyObject *bl_source_read(bl_recorder *recorder, bl_source *place, PyObject *current);
+/* The one source for a place in a parent. */
+bl_source *bl_source_place(bl_recorder *recorder, bl_fetch fetch, bl_source *parent, intptr_t word);
+/* For an atom, a pinned value, or an object that only a constant leads to. */
+bl_source *bl_source_constant(bl_recorder *recorder, PyObject *object);
+/* The source of a face or an atom. NULL for an object made here. */
+bl_source *bl_source_outside(bl_recorder *recorder, PyObject *object);
+/* Text such as "self.layers[0].weight". */
+const char *bl_source_name(bl_recorder *recorder, bl_source *source);
+void bl_sources_release(bl_recorder *recorder);
+
+/* The object that a stand-in stands for, or else the value itself. */
+PyObject *bl_original(const bl_recorder *recorder, PyObject *value);
+/* The type, guarded. */
+PyTypeObject *bl_type_of(bl_recorder *recorder, PyObject *value);
+void bl_pin_identity(bl_recorder *recorder, PyObject *value);
+void bl_watch_finalizer(bl_recorder *recorder, PyObject *object);
+
+/* The object's type must be guarded. NULL for an empty field. */
+PyObject *bl_read_field(bl_recorder *recorder, PyObject *object, size_t offset);
+/* NULL if the object can have none. Unless it `is_needed`, also for a tensor that has none yet. */
+PyObject *bl_read_instance_dict(bl_recorder *recorder, PyObject *object, bool is_needed);
+
+/* A source for `function(*operands)` on the state at the segment's entry. Each operand is a face or a
+ * constant. A new source is not yet fetched. */
+bl_source *bl_source_call(bl_recorder *recorder, PyObject *function, bl_source *const *operands, int count);
+/* Makes the call and returns a new reference to the result's face. Nothing that it reads may have been
+ * written in this segment. If it raises, the step is left to run for real. */
+bl_step bl_read_call(bl_recorder *recorder, PyObject *function, PyObject *const *operands, int count);
+
+/* With a name, what the type's MRO holds, after `base_class` if that is given. Without one, whether the type
+ * derives from `base_class`. Borrowed. */
+PyObject *bl_type_entry(PyTypeObject *type, PyObject *name, PyObject *base_class);
+PyObject *bl_read_type_entry(bl_recorder *recorder, PyTypeObject *type, PyObject *name, PyObject *base_class);
+PyObject *bl_lookup(bl_recorder *recorder, PyTypeObject *type, const char *name);
+bool bl_is_subtype(bl_recorder *recorder, PyTypeObject *type, PyTypeObject *base_class);
+
+#endif

@@ -1,0 +1,140 @@
+#include "frontend/python/recorder/stand_ins.h"
+
+#include "frontend/python/recorder/sources.h"
+
+PyObject *bl_stand_in_create(PyObject *original) {
+    if (PyFloat_CheckExact(original))
+        return PyFloat_FromDouble(PyFloat_AS_DOUBLE(original));
+    if (PyUnicode_CheckExact(original))
+        return _PyUnicode_Copy(original);
+    if (PyTuple_CheckExact(original))
+        return bl_tuple_of(PySequence_Fast_ITEMS(original), PyTuple_GET_SIZE(original));
+    /* Every public way to make a small int returns the shared one. */
+    Py_ssize_t digit_count = Py_MAX(Py_ABS(Py_SIZE(original)), 1);
+    PyLongObject *copy = _PyLong_New(digit_count);
+    if (copy == NULL)
+        return NULL;
+    memcpy(copy->ob_digit, ((PyLongObject *)original)->ob_digit, (size_t)digit_count * sizeof(digit));
+    Py_SET_SIZE(copy, Py_SIZE(original));
+    return (PyObject *)copy;
+}
+
+/* A stand-in that is missed only differs from its original in identity, so running out of memory is harmless.
+ */
+typedef struct walk {
+    bl_recorder *recorder;
+    bl_map seen;
+    BL_ARRAY(PyObject *) pending;
+} walk;
+
+static void enqueue(walk *state, PyObject *object) {
+    if (bl_map_get(&state->seen, (uintptr_t)object) == NULL &&
+        bl_map_set(&state->seen, (uintptr_t)object, object) && BL_APPEND(state->pending, object))
+        Py_INCREF(object);
+}
+
+/* Only objects made in the segment can hold stand-ins, apart from the roots. */
+static int visit(PyObject *object, void *argument) {
+    walk *state = argument;
+    if (object != NULL && PyObject_IS_GC(object) && bl_source_of(state->recorder, object) == NULL &&
+        !PyType_Check(object) && !PyModule_Check(object) && !PyTraceBack_Check(object))
+        enqueue(state, object);
+    return 0;
+}
+
+static void restore_slots(walk *state, PyObject **slots, Py_ssize_t count) {
+    for (Py_ssize_t index = 0; index < count; index++) {
+        PyObject *original = bl_original(state->recorder, slots[index]);
+        if (original != slots[index])
+            Py_SETREF(slots[index], Py_NewRef(original));
+        else
+            visit(original, state);
+    }
+}
+
+static void restore_values(walk *state, PyObject *dict) {
+    PyObject *key, *value;
+    for (Py_ssize_t cursor = 0; PyDict_Next(dict, &cursor, &key, &value);) {
+        PyObject *original = bl_original(state->recorder, value);
+        if (original == value)
+            visit(value, state);
+        else if (PyDict_SetItem(dict, key, original) < 0)
+            PyErr_Clear();
+    }
+}
+
+static void restore_frame(walk *state, PyObject *owner) {
+    if (bl_is_generator(owner) && bl_generator_state_of(owner) == BL_GENERATOR_FINISHED)
+        return;
+    bl_frame *frame = bl_frame_of(owner);
+    const bl_source *source = bl_source_of(state->recorder, owner);
+    for (int slot = 0; slot < frame->stacktop; slot++)
+        if (source == NULL || (source->touched_slots != NULL && source->touched_slots[slot]))
+            restore_slots(state, &frame->localsplus[slot], 1);
+}
+
+static void restore_in(walk *state, PyObject *object) {
+    if (PyFrame_Check(object) || bl_is_generator(object)) {
+        restore_frame(state, object);
+    } else if (PyFunction_Check(object)) {
+        PyFunctionObject *function = (PyFunctionObject *)object;
+        PyObject *parts[] = {function->func_defaults, function->func_kwdefaults, function->func_closure,
+                             function->func_dict};
+        for (size_t index = 0; index < BL_COUNT_OF(parts); index++)
+            visit(parts[index], state);
+    } else if (PyCell_Check(object)) {
+        restore_slots(state, &((PyCellObject *)object)->ob_ref, 1);
+    } else if (PySlice_Check(object)) {
+        restore_slots(state, &((PySliceObject *)object)->start, 3);
+    } else {
+        if (PyList_Check(object) || PyTuple_Check(object))
+            restore_slots(state, PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
+        else if (PyDict_Check(object))
+            restore_values(state, object);
+        if (PyObject_IS_GC(object) && bl_source_of(state->recorder, object) == NULL)
+            (void)Py_TYPE(object)->tp_traverse(object, visit, state);
+    }
+}
+
+/* An outside container that is not open holds stand-ins only where the segment wrote. */
+static void restore_source(walk *state, const bl_source *source) {
+    PyObject *parent = source->parent != NULL ? source->parent->object : NULL;
+    if (source->is_open || source->touched_slots != NULL) {
+        enqueue(state, source->object);
+    } else if (source->grown_by > 0 && PyList_Check(source->object)) {
+        Py_ssize_t count = Py_MIN(source->grown_by, PyList_GET_SIZE(source->object));
+        restore_slots(state, PySequence_Fast_ITEMS(source->object) + PyList_GET_SIZE(source->object) - count,
+                      count);
+    }
+    if (source->write_count == 0 || parent == NULL)
+        return;
+    if (source->fetch == BL_FETCH_FIELD) {
+        restore_slots(state, (PyObject **)((char *)parent + source->word), 1);
+        return;
+    }
+    PyObject *key = source->operand_count > 0 ? source->operands[1]->object : source->key;
+    PyObject *value = PyDict_GetItem(parent, key);
+    PyObject *original = bl_original(state->recorder, value);
+    if (original == value)
+        visit(value, state);
+    else if (PyDict_SetItem(parent, key, original) < 0)
+        PyErr_Clear();
+}
+
+void bl_restore_originals(bl_recorder *recorder, PyObject **result) {
+    walk state = {.recorder = recorder};
+    restore_slots(&state, result, 1);
+    restore_slots(&state, &recorder->machine->result, 1);
+    for (size_t depth = recorder->surviving_depth; depth < recorder->machine->stack.count; depth++)
+        enqueue(&state, recorder->machine->stack.items[depth].owner);
+    for (size_t index = 0; index < recorder->sources.count; index++)
+        restore_source(&state, recorder->sources.items[index]);
+    for (size_t index = 0; index < recorder->modes.modes.count; index++)
+        visit(recorder->modes.modes.items[index], &state);
+    for (size_t index = 0; index < state.pending.count; index++)
+        restore_in(&state, state.pending.items[index]);
+    for (size_t index = 0; index < state.pending.count; index++)
+        Py_DECREF(state.pending.items[index]);
+    bl_free((void *)state.pending.items);
+    bl_map_free(&state.seen);
+}

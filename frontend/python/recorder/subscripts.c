@@ -1,0 +1,188 @@
+/* Lengths, membership and subscripts of the builtin containers. */
+#include "frontend/python/recorder/builtins.h"
+
+#include "frontend/python/recorder/arithmetic.h"
+#include "frontend/python/recorder/attributes.h"
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/stand_ins.h"
+#include "frontend/python/recorder/usage.h"
+
+static bl_call without_receiver(const bl_call *call) {
+    return (bl_call){NULL, call->arguments + 1, call->count - 1, NULL};
+}
+
+static bool is_written_in_c(PyObject *method) {
+    return method != NULL &&
+           (Py_IS_TYPE(method, &PyWrapperDescr_Type) || Py_IS_TYPE(method, &PyMethodDescr_Type));
+}
+
+BL_HANDLER(subscript) {
+    Py_ssize_t count = strcmp(detail, "__setitem__") == 0 ? 3 : 2;
+    if (!bl_call_takes(call, count, count))
+        return bl_stop_for_real(recorder, call);
+    PyObject *container = call->arguments[0];
+    PyObject *method = bl_lookup(recorder, bl_type_of(recorder, container), detail);
+    bool reads = strcmp(detail, "__getitem__") == 0;
+    bl_call rest = without_receiver(call);
+    if (method == NULL)
+        return reads && PyType_Check(container) ? bl_handle_protocol(recorder, call, ".objects:class_item")
+                                                : bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+    if (reads || is_written_in_c(method))
+        return bl_call_special(recorder, method, container, &rest);
+    return bl_record_prepended(recorder, &rest, bl_object_at(".objects:call_for_effect"),
+                               (PyObject *[]){bl_object_at(".objects:call_through"), method, container}, 3);
+}
+
+BL_HANDLER(length) {
+    if (!bl_call_takes(call, 1, 1))
+        return bl_stop_for_real(recorder, call);
+    PyObject *method = bl_lookup(recorder, bl_type_of(recorder, call->arguments[0]), "__len__");
+    return is_written_in_c(method) ? bl_record_function(recorder, method, call->arguments, 1)
+                                   : bl_handle_protocol(recorder, call, detail);
+}
+
+BL_HANDLER(length_slot) {
+    (void)detail;
+    if (!bl_call_takes(call, 1, 1))
+        return bl_stop_for_real(recorder, call);
+    PyObject *container = call->arguments[0], *mapping = bl_viewed_mapping(recorder, container);
+    if (Py_IS_TYPE(container, &PyDictProxy_Type))
+        return bl_record_function(recorder, bl_object_at("builtins:len"), &mapping, 1);
+    return bl_read_length(recorder, mapping != NULL ? mapping : container);
+}
+
+BL_HANDLER(contains) {
+    if (!bl_call_takes(call, 2, 2))
+        return bl_stop_for_real(recorder, call);
+    PyObject *method = bl_lookup(recorder, bl_type_of(recorder, call->arguments[0]), "__contains__");
+    if (is_written_in_c(method)) {
+        bl_step step = bl_record_function(recorder, method, call->arguments, 2);
+        if (detail == NULL || (step.kind != BL_STEP_VALUE && step.kind != BL_STEP_ENTER))
+            return step;
+        bool is_answered = step.kind == BL_STEP_VALUE, is_absent = step.value == Py_False;
+        Py_DECREF(step.value);
+        if (is_answered)
+            return bl_step_of_bool(is_absent);
+    }
+    return bl_handle_protocol(recorder, call, detail != NULL ? ".containers:lacks" : ".containers:contains");
+}
+
+/* Without a guard on a length or an index that keeps changing. */
+static bl_step read_changing_item(bl_recorder *recorder, const bl_call *call, const bl_source *sequence,
+                                  Py_ssize_t index) {
+    if (index < 0 && index >= -sequence->grown_by && bl_pin(recorder, call->arguments[1]))
+        return bl_step_of(bl_call_run(call));
+    if (sequence->grown_by > 0 || sequence->is_open)
+        return (bl_step){.kind = BL_STEP_VALUE};
+    return bl_read_call(recorder, call->callable, call->arguments, 2);
+}
+
+BL_HANDLER(sequence_item) {
+    if (!bl_call_takes(call, 2, 2))
+        return bl_stop_for_real(recorder, call);
+    PyObject *sequence = call->arguments[0], *subscript = call->arguments[1];
+    if (!PyLong_CheckExact(subscript) && !PySlice_Check(subscript) && !PyBool_Check(subscript))
+        return bl_handle_protocol(recorder, call, detail);
+    bl_source *source = bl_source_of(recorder, sequence), *index_source = bl_source_of(recorder, subscript);
+    if (source == NULL || !PyLong_CheckExact(subscript) || bl_is_deferred(recorder, subscript))
+        return bl_handle_usage(recorder, call, "cv");
+    Py_ssize_t index = PyNumber_AsSsize_t(subscript, NULL), length = Py_SIZE(sequence);
+    bool is_inside = index >= -length && index < length;
+    if (is_inside && (bl_length_varies(recorder, sequence) ||
+                      (index_source != NULL && bl_varies(recorder, index_source)))) {
+        source->is_read = true;
+        bl_step step = read_changing_item(recorder, call, source, index);
+        if (step.kind != BL_STEP_VALUE || step.value != NULL)
+            return step;
+    }
+    (void)bl_pin(recorder, subscript);
+    (void)bl_pin_length(recorder, sequence);
+    return is_inside ? bl_step_borrowing(bl_read_item(recorder, sequence, index < 0 ? index + length : index))
+                     : bl_step_of(bl_call_run(call));
+}
+
+BL_HANDLER(sequence_write) {
+    (void)detail;
+    bool takes_slice = call->count == 3 && PySlice_Check(call->arguments[1]);
+    return bl_handle_usage(recorder, call, takes_slice ? "wvi" : "wvp");
+}
+
+BL_HANDLER(append) {
+    (void)detail;
+    return bl_call_takes(call, 2, 2) ? bl_append(recorder, call->arguments[0], call->arguments[1])
+                                     : bl_stop_for_real(recorder, call);
+}
+
+BL_HANDLER(set_contains) {
+    (void)detail;
+    const bl_source *source = bl_source_of(recorder, call->arguments[0]);
+    if (source == NULL || source->is_open || !bl_call_takes(call, 2, 2) ||
+        bl_use_as_key(recorder, call->arguments[1]) != BL_KEY_CONSTANT)
+        return bl_handle_usage(recorder, call, "ck");
+    bl_source_of(recorder, call->arguments[0])->is_read = true;
+    return bl_read_call(recorder, call->callable, call->arguments, 2);
+}
+
+static bool can_use_key(bl_recorder *recorder, const bl_call *call) {
+    return bl_prepare_key(recorder, call->arguments[0], call->arguments[1]);
+}
+
+static bl_step stop_at_key(bl_recorder *recorder, const bl_call *call) {
+    PyTypeObject *type = Py_TYPE(call->arguments[1]);
+    if (type->tp_hash == PyObject_HashNotImplemented)
+        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+    return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "a %s as a key", type->tp_name);
+}
+
+BL_HANDLER(dict_item) {
+    if (!bl_call_takes(call, 2, 2))
+        return bl_stop_for_real(recorder, call);
+    if (!can_use_key(recorder, call))
+        return stop_at_key(recorder, call);
+    PyObject *dict = call->arguments[0], *value = bl_read_entry(recorder, dict, call->arguments[1]);
+    if (value != NULL)
+        return bl_step_borrowing(value);
+    PyObject *missing = bl_lookup(recorder, Py_TYPE(dict), "__missing__");
+    bl_call rest = without_receiver(call);
+    (void)detail;
+    return missing != NULL ? bl_call_special(recorder, missing, dict, &rest) : bl_step_of(bl_call_run(call));
+}
+
+BL_HANDLER(dict_get) {
+    (void)detail;
+    if (!bl_call_takes(call, 2, 3))
+        return bl_stop_for_real(recorder, call);
+    if (!can_use_key(recorder, call))
+        return stop_at_key(recorder, call);
+    PyObject *value = bl_read_entry(recorder, call->arguments[0], call->arguments[1]);
+    return bl_step_borrowing(value != NULL ? value : call->count == 3 ? call->arguments[2] : Py_None);
+}
+
+BL_HANDLER(dict_contains) {
+    (void)detail;
+    if (!bl_call_takes(call, 2, 2))
+        return bl_stop_for_real(recorder, call);
+    if (!can_use_key(recorder, call))
+        return stop_at_key(recorder, call);
+    return bl_step_of_bool(bl_read_entry(recorder, call->arguments[0], call->arguments[1]) != NULL);
+}
+
+BL_HANDLER(dict_write) {
+    Py_ssize_t count = detail != NULL ? 2 : 3;
+    if (!bl_call_takes(call, count, count))
+        return bl_stop_for_real(recorder, call);
+    if (!can_use_key(recorder, call))
+        return stop_at_key(recorder, call);
+    PyObject *dict = call->arguments[0], *key = call->arguments[1];
+    if (detail != NULL && bl_read_entry(recorder, dict, key) == NULL)
+        return bl_step_of(bl_call_run(call));
+    return bl_write_entry(recorder, dict, key, detail != NULL ? NULL : call->arguments[2],
+                          PyDescr_TYPE(call->callable) == &PyODict_Type);
+}
+
+BL_HANDLER(mapping_of) {
+    (void)detail;
+    PyObject *mapping = bl_viewed_mapping(recorder, call->arguments[0]);
+    return mapping != NULL ? bl_step_borrowing(mapping) : bl_stop_for_real(recorder, call);
+}

@@ -1,0 +1,116 @@
+#include "frontend/python/recorder/tensor_hooks.h"
+
+#include <structmember.h>
+
+#include "frontend/python/recorder/arithmetic.h"
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/guards.h"
+#include "frontend/python/recorder/sources.h"
+#include "ir/graph.h"
+
+static bl_source_id tensor_source(void *context, PyObject *tensor) {
+    const bl_source *source = bl_source_of(context, tensor);
+    (void)bl_type_of(context, tensor);
+    return source != NULL ? source->id : BL_NO_SOURCE;
+}
+
+static bool is_marked_dynamic(PyObject *tensor, int axis) {
+    /* torch._dynamo.mark_dynamic and maybe_mark_dynamic leave the other two. */
+    static const char *const marks[] = {"_brushless_dynamic_axes", "_dynamo_dynamic_indices",
+                                        "_dynamo_weak_dynamic_indices"};
+    PyObject **dict = _PyObject_GetDictPtr(tensor);
+    PyObject *number = dict != NULL && *dict != NULL ? PyLong_FromLong(axis) : NULL;
+    bool is_marked = false;
+    for (size_t index = 0; number != NULL && index < BL_COUNT_OF(marks); index++) {
+        PyObject *axes = PyDict_GetItemString(*dict, marks[index]);
+        is_marked |= axes != NULL && PyAnySet_CheckExact(axes) && PySet_Contains(axes, number) == 1;
+    }
+    Py_XDECREF(number);
+    PyErr_Clear();
+    return is_marked;
+}
+
+/* Weights and buffers are reached through a module's own dicts, and seldom change shape. */
+static bool belongs_to_module(const bl_source *source) {
+    PyObject *holder = source->fetch == BL_FETCH_ENTRY ? source->parent->key : NULL;
+    return PyObject_TypeCheck(source->object, (PyTypeObject *)bl_object_at("torch.nn:Parameter")) ||
+           (holder != NULL && PyUnicode_Check(holder) && _PyUnicode_EqualToASCIIString(holder, "_buffers"));
+}
+
+static bool size_varies(void *context, bl_source_id tensor, int key, int64_t size) {
+    bl_recorder *recorder = context;
+    const bl_source *source = recorder->sources.items[tensor];
+    bl_dynamic dynamic = recorder->options->dynamic;
+    bool is_axis = key < BL_MAX_RANK;
+    if (is_axis && is_marked_dynamic(source->object, key))
+        return true;
+    if (dynamic == BL_DYNAMIC_NEVER)
+        return false;
+    bool has_changed = bl_history_varies(recorder->history, bl_hash_combine(source->path, (uint64_t)key + 1),
+                                         (uint64_t)size);
+    return has_changed || (dynamic == BL_DYNAMIC_ALWAYS && is_axis && !belongs_to_module(source));
+}
+
+static const bl_size *integer_size(void *context, PyObject *integer) {
+    return bl_size_of(context, integer);
+}
+
+static bl_source_id real_source(void *context, PyObject *real) {
+    bl_source *source = bl_source_of(context, real);
+    if (source != NULL && bl_varies(context, source))
+        return source->id;
+    (void)bl_pin(context, real);
+    return BL_NO_SOURCE;
+}
+
+static bool pin(void *context, PyObject *value) {
+    return bl_pin(context, value);
+}
+
+static PyObject *new_integer(void *context, const bl_size *size) {
+    return bl_integer_of(context, size);
+}
+
+static PyObject *read_attribute(void *context, PyObject *object, PyObject *name) {
+    PyObject *slot = bl_read_type_entry(context, bl_type_of(context, object), name, NULL), *value = NULL;
+    if (slot != NULL && Py_IS_TYPE(slot, &PyMemberDescr_Type)) {
+        value = bl_read_field(context, object, (size_t)((PyMemberDescrObject *)slot)->d_member->offset);
+    } else {
+        PyObject *dict = bl_read_instance_dict(context, object, true);
+        value = dict != NULL ? bl_read_entry(context, dict, name) : NULL;
+    }
+    return value != NULL ? Py_NewRef(value)
+                         : PyErr_Format(PyExc_AttributeError, "%s has no stored attribute %R",
+                                        Py_TYPE(object)->tp_name, name);
+}
+
+static void note(void *context, const bl_cause *cause) {
+    bl_recorder *recorder = context;
+    bl_note(recorder->journal, recorder->machine, cause);
+}
+
+static const char *source_name(void *context, bl_source_id source) {
+    bl_recorder *recorder = context;
+    return bl_source_name(recorder, recorder->sources.items[source]);
+}
+
+static bl_register source_register(void *context, bl_source_id source) {
+    bl_recorder *recorder = context;
+    return bl_source_register(recorder, recorder->sources.items[source]);
+}
+
+bl_recorder_hooks bl_tensor_hooks(bl_recorder *recorder) {
+    return (bl_recorder_hooks){
+        .context = recorder,
+        .tensor_source = tensor_source,
+        .size_varies = size_varies,
+        .integer_size = integer_size,
+        .real_source = real_source,
+        .pin = pin,
+        .new_integer = new_integer,
+        .read_attribute = read_attribute,
+        .note = note,
+        .source_name = source_name,
+        .source_register = source_register,
+    };
+}

@@ -1,0 +1,9 @@
+/* What the recorder answers when a tensor recording asks. */
+#ifndef BL_RECORDER_TENSOR_HOOKS_H
+#define BL_RECORDER_TENSOR_HOOKS_H
+
+#include "frontend/python/recorder/recorder.h"
+
+bl_recorder_hooks bl_tensor_hooks(bl_recorder *recorder);
+
+#endif

@@ -1,0 +1,299 @@
+#include "frontend/python/recorder/torch_calls.h"
+
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/exit_writer.h"
+#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/stand_ins.h"
+
+enum { MAX_ARGUMENT_DEPTH = 16 };
+
+static bool ask_torch(const char *path) {
+    PyObject *answer = PyObject_CallNoArgs(bl_object_at(path));
+    Py_XDECREF(answer);
+    PyErr_Clear();
+    return answer == Py_True;
+}
+
+static bool modes_are_enabled(const bl_recorder *recorder) {
+    return recorder->modes.modes.count > 0 && !ask_torch("torch._C:_is_torch_function_all_disabled");
+}
+
+static bool overrides_torch_function(bl_recorder *recorder, PyObject *value) {
+    PyTypeObject *type = bl_type_of(recorder, value);
+    if ((PyObject *)type == bl_object_at("torch:Tensor") ||
+        (PyObject *)type == bl_object_at("torch.nn:Parameter"))
+        return false;
+    PyObject *method = bl_lookup(recorder, type, "__torch_function__");
+    return method != NULL && method != bl_object_at("torch._C:_disabled_torch_function_impl") &&
+           ask_torch("torch._C:_is_torch_function_enabled");
+}
+
+bool bl_has_torch_function(bl_recorder *recorder, PyObject *value) {
+    return modes_are_enabled(recorder) || overrides_torch_function(recorder, value);
+}
+
+bool bl_is_wrapper_class(bl_recorder *recorder, PyTypeObject *type) {
+    PyTypeObject *tensor = (PyTypeObject *)bl_object_at("torch:Tensor");
+    return type != tensor && PyType_IsSubtype(type, tensor) &&
+           bl_lookup(recorder, type, "__torch_dispatch__") !=
+               _PyType_Lookup(tensor, bl_name("__torch_dispatch__"));
+}
+
+bl_torch_callable bl_classify_torch_callable(bl_recorder *recorder, PyObject *callable) {
+    if (PyType_Check(callable) && bl_is_wrapper_class(recorder, (PyTypeObject *)callable))
+        return BL_TORCH_OPERATOR;
+    return bl_torch_classify(callable);
+}
+
+/* What the arguments of a torch call hold. */
+typedef struct survey {
+    PyObject *overriders; /* A list. */
+    PyObject *obstacle;   /* The first argument that cannot be carried. */
+} survey;
+
+static void survey_argument(bl_recorder *recorder, PyObject *value, survey *result, int depth) {
+    if (bl_is_scalar(value) || bl_is_atom(value)) {
+        bool is_lazy = !PyUnicode_CheckExact(value) && !bl_is_deferred(recorder, value);
+        if (!is_lazy && !bl_pin(recorder, value))
+            result->obstacle = value;
+    } else if (overrides_torch_function(recorder, value)) {
+        if (PyList_Append(result->overriders, value) < 0)
+            result->obstacle = value;
+    } else if (PyTuple_Check(value) || PyList_Check(value) || PySlice_Check(value)) {
+        PyObject *items =
+            depth < MAX_ARGUMENT_DEPTH && bl_open(recorder, value) ? bl_contents_of(value) : NULL;
+        for (Py_ssize_t index = 0; items != NULL && index < PyTuple_GET_SIZE(items); index++)
+            survey_argument(recorder, PyTuple_GET_ITEM(items, index), result, depth + 1);
+        if (items == NULL)
+            result->obstacle = value;
+        Py_XDECREF(items);
+    } else if (!bl_torch_is_tensor(value)) {
+        result->obstacle = value;
+    }
+}
+
+static bl_step step_of(bl_recorder *recorder, bl_tensor_outcome outcome, PyObject *result) {
+    if (outcome == BL_TENSOR_REFUSED)
+        return (bl_step){.kind = BL_STEP_STOP};
+    recorder->ran_outside |= outcome == BL_TENSOR_RAN_OUTSIDE;
+    return bl_step_of(result);
+}
+
+static void prepare_tensors(bl_recorder *recorder) {
+    recorder->has_used_tensors = true;
+    if (!recorder->options->tensors.debug)
+        return;
+    const char *file;
+    int line;
+    bl_user_line(recorder->machine, &file, &line);
+    bl_shapes_set_location(recorder->shapes, file, line);
+}
+
+/* torch alone knows what it shows a handler for this call, so a mode of our own takes it down. */
+static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders) {
+    bl_owned_call capture;
+    if (bl_call_prepend(call, bl_object_at(".modes:capture"), &call->callable, 1, &capture) < 0)
+        return bl_step_of(NULL);
+    PyObject *outcome = bl_call_run(&capture.call);
+    bl_owned_call_release(&capture);
+    /* torch raised, or ran the call, without asking any mode. */
+    if (outcome == NULL || PyTuple_GET_SIZE(outcome) == 1) {
+        (void)bl_stop(recorder, outcome == NULL ? BL_REASON_EXCEPTION : BL_REASON_OPAQUE_OPERATOR, "%s",
+                      bl_callable_name(call->callable));
+        bl_step step = step_of(recorder, BL_TENSOR_RAN_OUTSIDE,
+                               outcome != NULL ? Py_NewRef(PyTuple_GET_ITEM(outcome, 0)) : NULL);
+        Py_XDECREF(outcome);
+        return step;
+    }
+    PyObject *function = PyTuple_GET_ITEM(outcome, 0);
+    if (bl_source_outside(recorder, function) == NULL && !Py_IS_TYPE(function, &_PyMethodWrapper_Type))
+        (void)bl_source_constant(recorder, function);
+    bl_step step = bl_record_function(recorder, bl_object_at(".modes:dispatch"),
+                                      (PyObject *[]){call->callable, outcome, overriders}, 3);
+    Py_DECREF(outcome);
+    return step;
+}
+
+/* These never consult a mode or an override. */
+static bool never_dispatches(PyObject *callable) {
+    return PyType_Check(callable) || callable == bl_object_at("torch:Tensor.as_subclass") ||
+           (PyCFunction_Check(callable) &&
+            strncmp(bl_callable_name(callable), "_make_", strlen("_make_")) == 0);
+}
+
+/* BL_STEP_VALUE with no value if the call can go to the tensor recording. */
+static bl_step intercept(bl_recorder *recorder, const bl_call *call) {
+    survey found = {.overriders = PyList_New(0)};
+    if (found.overriders == NULL)
+        return bl_step_of(NULL);
+    for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
+        survey_argument(recorder, call->arguments[index], &found, 0);
+    PyErr_Clear();
+    bl_step step = {.kind = BL_STEP_VALUE};
+    if (found.obstacle != NULL && !PyType_Check(call->callable))
+        step = bl_stop(recorder, BL_REASON_OPAQUE_OPERATOR, "%s on a %s", bl_callable_name(call->callable),
+                       Py_TYPE(found.obstacle)->tp_name);
+    else if ((modes_are_enabled(recorder) || PyList_GET_SIZE(found.overriders) > 0) &&
+             !never_dispatches(call->callable))
+        step = dispatch_to_handlers(recorder, call, found.overriders);
+    Py_DECREF(found.overriders);
+    return step;
+}
+
+static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
+    bl_step step = intercept(recorder, call);
+    if (step.kind != BL_STEP_VALUE || step.value != NULL)
+        return step;
+    PyObject *arguments = bl_tuple_of(call->arguments, call->count), *result = NULL;
+    PyObject *keywords = bl_call_keyword_count(call) > 0 ? bl_call_keywords(call) : NULL;
+    step = bl_step_of(NULL);
+    if (!PyErr_Occurred()) {
+        prepare_tensors(recorder);
+        bl_tensor_outcome outcome = bl_tensors_call(recorder->tensors, call->callable, arguments, keywords,
+                                                    &result, &recorder->cause);
+        step = step_of(recorder, outcome, result);
+    }
+    Py_XDECREF(arguments);
+    Py_XDECREF(keywords);
+    return step;
+}
+
+bl_step bl_record_tensor_attribute(bl_recorder *recorder, PyObject *descriptor, PyObject *tensor,
+                                   PyObject *value) {
+    PyObject *operands[] = {descriptor, tensor, value}, *result = NULL;
+    PyObject *access = bl_object_at(value != NULL ? "types:GetSetDescriptorType.__set__"
+                                                  : "types:GetSetDescriptorType.__get__");
+    bl_step step = intercept(recorder, &(bl_call){access, operands, value != NULL ? 3 : 2, NULL});
+    if (step.kind != BL_STEP_VALUE || step.value != NULL)
+        return step;
+    prepare_tensors(recorder);
+    bl_tensor_outcome outcome =
+        bl_tensors_attribute(recorder->tensors, descriptor, tensor, value, &result, &recorder->cause);
+    return step_of(recorder, outcome, result);
+}
+
+bl_step bl_record_snapshot(bl_recorder *recorder, PyObject *tensor) {
+    PyObject *result = NULL;
+    prepare_tensors(recorder);
+    bl_tensor_outcome outcome = bl_tensors_snapshot(recorder->tensors, tensor, &result, &recorder->cause);
+    if (outcome == BL_TENSOR_RECORDED)
+        return bl_step_of(result);
+    Py_XDECREF(result);
+    PyErr_Clear();
+    return (bl_step){.kind = BL_STEP_STOP};
+}
+
+/* The whole ambient state is guarded at entry, and an exit sets what has changed. */
+static bl_step call_ambient(bl_recorder *recorder, const bl_call *call) {
+    for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
+        PyObject *argument = call->arguments[index];
+        bool is_own_guard =
+            index == 0 && bl_source_of(recorder, argument) == NULL && !bl_can_rebuild(argument);
+        bool is_exception = index > 0 && (PyExceptionInstance_Check(argument) || PyTraceBack_Check(argument));
+        if (!is_own_guard && !is_exception && !bl_pin(recorder, argument))
+            return bl_stop_for_real(recorder, call);
+    }
+    if (PyType_Check(call->callable))
+        bl_checkpoint(recorder);
+    return bl_step_of(bl_call_run(call));
+}
+
+bl_step bl_record_torch_call(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind) {
+    bl_pin_identity(recorder, call->callable);
+    if (kind == BL_TORCH_OPERATOR)
+        return call_operator(recorder, call);
+    if (kind == BL_TORCH_SETTING)
+        return bl_handle_read(recorder, call, NULL);
+    /* A few, such as torch.device, are shown to modes. */
+    if (modes_are_enabled(recorder) && call->callable == bl_object_at("torch:device")) {
+        bl_step step = bl_step_of(PyList_New(0));
+        PyObject *no_overriders = step.value;
+        if (no_overriders != NULL)
+            step = dispatch_to_handlers(recorder, call, no_overriders);
+        Py_XDECREF(no_overriders);
+        return step;
+    }
+    return call_ambient(recorder, call);
+}
+
+BL_HANDLER(has_torch_function) {
+    PyObject *const *values = call->arguments;
+    Py_ssize_t count = call->count;
+    if (detail != NULL) {
+        PyObject *sequence = count == 1 ? values[0] : Py_None;
+        if ((!PyTuple_Check(sequence) && !PyList_Check(sequence)) || !bl_open(recorder, sequence))
+            return bl_stop_for_real(recorder, call);
+        values = PySequence_Fast_ITEMS(sequence);
+        count = PySequence_Fast_GET_SIZE(sequence);
+    }
+    for (Py_ssize_t index = 0; index < count; index++)
+        if (bl_has_torch_function(recorder, values[index]))
+            return bl_step_of_bool(true);
+    return bl_step_of_bool(false);
+}
+
+BL_HANDLER(push_mode) {
+    (void)detail;
+    PyObject *mode = bl_call_takes(call, 1, 1) ? call->arguments[0] : Py_None;
+    if (mode == Py_None || bl_needs_stand_in(mode) || !bl_mode_stack_push(&recorder->modes, mode))
+        return bl_stop_for_real(recorder, call);
+    (void)bl_type_of(recorder, Py_NewRef(mode));
+    return bl_step_borrowing(Py_None);
+}
+
+BL_HANDLER(pop_mode) {
+    (void)detail;
+    PyObject *mode = bl_call_takes(call, 0, 0) ? bl_mode_stack_pop(&recorder->modes) : NULL;
+    return mode != NULL ? bl_step_of(mode) : bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+}
+
+BL_HANDLER(count_modes) {
+    (void)call, (void)detail;
+    return bl_step_of(PyLong_FromSize_t(recorder->modes.modes.count));
+}
+
+BL_HANDLER(mode_at) {
+    (void)detail;
+    bool has_index = bl_call_takes(call, 1, 1) && PyLong_CheckExact(call->arguments[0]) &&
+                     bl_pin(recorder, call->arguments[0]);
+    size_t index = has_index ? (size_t)PyNumber_AsSsize_t(call->arguments[0], NULL) : SIZE_MAX;
+    return index < recorder->modes.modes.count ? bl_step_borrowing(recorder->modes.modes.items[index])
+                                               : bl_stop_for_real(recorder, call);
+}
+
+BL_HANDLER(modes_are_enabled) {
+    (void)call, (void)detail;
+    return bl_step_of_bool(modes_are_enabled(recorder));
+}
+
+static bool is_called_by_torch(const bl_recorder *recorder) {
+    const bl_activation *caller = bl_machine_visible_top(recorder->machine);
+    return caller != NULL && caller->bytecode->author == BL_TORCH;
+}
+
+BL_HANDLER(is_compiling) {
+    if (!bl_call_takes(call, 0, 0))
+        return bl_stop_for_real(recorder, call);
+    return bl_step_of_bool(detail == NULL || !is_called_by_torch(recorder));
+}
+
+BL_HANDLER(graph_break) {
+    (void)call;
+    if (detail != NULL && is_called_by_torch(recorder))
+        return bl_step_borrowing(Py_None);
+    return bl_stop(recorder, BL_REASON_REQUESTED, "%s", "");
+}
+
+BL_HANDLER(torch_disable) {
+    (void)detail;
+    PyObject *dict = bl_read_instance_dict(recorder, call->callable, true);
+    PyObject *wrapped = dict != NULL ? bl_read_entry(recorder, dict, bl_name("__wrapped__")) : NULL;
+    const bl_bytecode *bytecode =
+        wrapped != NULL && PyFunction_Check(wrapped)
+            ? bl_decode((PyCodeObject *)PyFunction_GET_CODE(wrapped), PyFunction_GET_GLOBALS(wrapped))
+            : NULL;
+    if (bytecode != NULL && bytecode->author == BL_TORCH)
+        return bl_record_prepended(recorder, call, wrapped, NULL, 0);
+    return bl_stop(recorder, BL_REASON_DISABLED, "%s",
+                   bl_callable_name(wrapped != NULL ? wrapped : call->callable));
+}

@@ -1,0 +1,29 @@
+/* Calls into torch: through modes and __torch_function__ overrides, and on to the tensor recording. */
+#ifndef BL_RECORDER_TORCH_CALLS_H
+#define BL_RECORDER_TORCH_CALLS_H
+
+#include "frontend/python/recorder/calls.h"
+
+/* A subclass of Tensor with a __torch_dispatch__ of its own. None of its code is interpreted. */
+bool bl_is_wrapper_class(bl_recorder *recorder, PyTypeObject *type);
+bl_torch_callable bl_classify_torch_callable(bl_recorder *recorder, PyObject *callable);
+bl_step bl_record_torch_call(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind);
+/* Reads one of Tensor's C attributes, or sets it if `value` is not NULL. */
+bl_step bl_record_tensor_attribute(bl_recorder *recorder, PyObject *descriptor, PyObject *tensor,
+                                   PyObject *value);
+/* A copy that later writes leave alone. */
+bl_step bl_record_snapshot(bl_recorder *recorder, PyObject *tensor);
+/* Whether a torch call on this value would reach a mode or an override. */
+bool bl_has_torch_function(bl_recorder *recorder, PyObject *value);
+
+BL_HANDLER(has_torch_function); /* With a detail, its argument is a sequence. */
+BL_HANDLER(push_mode);
+BL_HANDLER(pop_mode);
+BL_HANDLER(count_modes);
+BL_HANDLER(mode_at);
+BL_HANDLER(modes_are_enabled);
+BL_HANDLER(is_compiling); /* With a detail, it is torch's spelling. */
+BL_HANDLER(graph_break);  /* Likewise. */
+BL_HANDLER(torch_disable);
+
+#endif

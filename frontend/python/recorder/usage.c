@@ -1,0 +1,130 @@
+#include "frontend/python/recorder/usage.h"
+
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/exit_writer.h"
+#include "frontend/python/recorder/iterators.h"
+#include "frontend/python/recorder/sources.h"
+
+static bool use_items(bl_recorder *recorder, PyObject *iterable, char letter) {
+    PyObject *items = PySequence_Tuple(iterable);
+    bool is_usable = items != NULL;
+    for (Py_ssize_t index = 0; is_usable && index < PyTuple_GET_SIZE(items); index++) {
+        PyObject *item = PyTuple_GET_ITEM(items, index);
+        is_usable = letter == 'e' ? bl_pin(recorder, item) : bl_use_as_key(recorder, item) != BL_KEY_OPAQUE;
+    }
+    Py_XDECREF(items);
+    PyErr_Clear();
+    return is_usable;
+}
+
+static bool use(bl_recorder *recorder, PyObject *argument, char letter) {
+    switch (letter) {
+    case 'p':
+        return true;
+    case 't':
+        return bl_type_of(recorder, argument) != NULL;
+    case 'v':
+        return bl_pin(recorder, argument);
+    case 'k':
+        return bl_use_as_key(recorder, argument) != BL_KEY_OPAQUE;
+    case 'c':
+    case 'w':
+        return bl_open(recorder, argument);
+    case 'n':
+        return bl_source_of(recorder, argument) == NULL;
+    case 'l':
+        return bl_is_closed_iterator(recorder, argument) ||
+               (bl_is_builtin_iterable(recorder, argument) && bl_prepare_iteration(recorder, argument));
+    case 'h':
+        /* The order of a set's members cannot matter to another set. */
+        if (PyAnySet_CheckExact(argument))
+            return bl_open(recorder, argument);
+        /* fall through */
+    default:
+        return bl_prepare_iteration(recorder, argument) &&
+               (letter == 'i' || use_items(recorder, argument, letter));
+    }
+}
+
+static char letter_for(const bl_call *call, const char *usage, Py_ssize_t index) {
+    return index >= call->count ? 'v' : usage[Py_MIN(index, (Py_ssize_t)strlen(usage) - 1)];
+}
+
+static bool is_consumed(char letter) {
+    return letter == 'i' || letter == 'h' || letter == 'e';
+}
+
+/* A container made here may change again before the effect is repeated, so the effect takes a copy. */
+static bool copy_consumed(bl_recorder *recorder, bl_owned_call *repeat, const char *usage) {
+    PyObject **arguments = PySequence_Fast_ITEMS(repeat->values);
+    for (Py_ssize_t index = 1; index < repeat->call.count; index++) {
+        if (!is_consumed(letter_for(&repeat->call, usage, index)) ||
+            bl_source_outside(recorder, arguments[index]) != NULL)
+            continue;
+        PyObject *copy =
+            (PyAnySet_Check(arguments[index]) ? PyFrozenSet_New : PySequence_Tuple)(arguments[index]);
+        if (copy == NULL)
+            return false;
+        Py_SETREF(arguments[index], copy);
+    }
+    return true;
+}
+
+static bl_step write_outside(bl_recorder *recorder, const bl_call *call, const char *usage,
+                             bl_source *target) {
+    bl_owned_call repeat;
+    if (bl_call_prepend(call, call->callable, NULL, 0, &repeat) < 0)
+        return bl_step_of(NULL);
+    bl_step step = bl_step_of(copy_consumed(recorder, &repeat, usage) ? bl_call_run(call) : NULL);
+    if (step.kind == BL_STEP_VALUE) {
+        target->is_written = true;
+        bl_add_call_effect(recorder, &repeat.call);
+        bl_note_change(recorder, target->face);
+    }
+    bl_owned_call_release(&repeat);
+    return step;
+}
+
+static bl_step drain(bl_recorder *recorder, const bl_call *call, const char *usage, Py_ssize_t index) {
+    PyObject *first[] = {PyUnicode_FromString(usage), PyLong_FromSsize_t(index), call->callable};
+    bl_step step =
+        first[0] != NULL && first[1] != NULL
+            ? bl_record_prepended(recorder, call, bl_object_at(".iteration:call_drained"), first, 3)
+            : bl_step_of(NULL);
+    Py_XDECREF(first[0]);
+    Py_XDECREF(first[1]);
+    return step;
+}
+
+BL_HANDLER(usage) {
+    for (Py_ssize_t index = 0; index < call->count; index++)
+        if (is_consumed(letter_for(call, detail, index)) &&
+            !bl_is_builtin_iterable(recorder, call->arguments[index]))
+            return drain(recorder, call, detail, index);
+    for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
+        char letter = letter_for(call, detail, index);
+        if (!use(recorder, call->arguments[index], letter))
+            return bl_stop(recorder, letter == 'n' ? BL_REASON_FOR_REAL : BL_REASON_UNKNOWN_OBJECT,
+                           "a %s in %s", Py_TYPE(call->arguments[index])->tp_name,
+                           bl_callable_name(call->callable));
+    }
+    bl_source *target =
+        detail[0] == 'w' && call->count > 0 ? bl_source_of(recorder, call->arguments[0]) : NULL;
+    if (target != NULL)
+        return write_outside(recorder, call, detail, target);
+    bl_step step = bl_step_of(bl_call_run(call));
+    if (step.kind == BL_STEP_VALUE && detail[0] != 'w' && bl_source_of(recorder, step.value) == NULL &&
+        !bl_can_rebuild(step.value))
+        bl_checkpoint(recorder);
+    return step;
+}
+
+BL_HANDLER(checked) {
+    (void)detail;
+    PyObject *usage = call->count >= 2 ? bl_pin_name(recorder, call->arguments[0]) : NULL;
+    if (usage == NULL)
+        return bl_stop_for_real(recorder, call);
+    bl_pin_identity(recorder, call->arguments[1]);
+    bl_call inner = {call->arguments[1], call->arguments + 2, call->count - 2, call->keyword_names};
+    return bl_handle_usage(recorder, &inner, bl_text_of(usage));
+}

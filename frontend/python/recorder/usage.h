@@ -1,0 +1,23 @@
+/* C functions that are described by how they use each argument. */
+#ifndef BL_RECORDER_USAGE_H
+#define BL_RECORDER_USAGE_H
+
+#include "frontend/python/recorder/calls.h"
+
+/* `detail` has a letter for each positional argument, and the last one repeats. Keywords are values.
+ *   p  passed on or stored, and never looked at
+ *   t  only its type is looked at
+ *   v  plain data, whose value matters
+ *   k  a key: hashed and compared
+ *   c  a builtin container whose elements are moved, but not looked at
+ *   w  the same, and it is changed
+ *   i  any iterable, read to its end first. Its items are moved.
+ *   h  the same, and its items are keys
+ *   e  the same, and its items are values
+ *   l  a builtin iterable that is kept, and read lazily
+ *   n  an object that was made in this segment */
+BL_HANDLER(usage);
+/* The intrinsic `checked(usage, function, *arguments)`. */
+BL_HANDLER(checked);
+
+#endif

@@ -1,0 +1,303 @@
+#include "frontend/python/recorder/values.h"
+
+#include "frontend/python/recorder/calls.h"
+#include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/stand_ins.h"
+
+enum { MAX_DATA_DEPTH = 32 };
+
+static bool is_protocol_function(PyObject *value) {
+    const bl_bytecode *bytecode =
+        PyFunction_GET_CLOSURE(value) == NULL
+            ? bl_decode((PyCodeObject *)PyFunction_GET_CODE(value), PyFunction_GET_GLOBALS(value))
+            : NULL;
+    return bytecode != NULL && bytecode->author == BL_PROTOCOL;
+}
+
+static bool is_frozen_constant(PyObject *value, int depth) {
+    if (bl_is_scalar(value))
+        return true;
+    if (!PyTuple_CheckExact(value) && !PyFrozenSet_CheckExact(value))
+        return bl_is_atom(value);
+    PyObject *item;
+    Py_hash_t hash;
+    for (Py_ssize_t cursor = 0;
+         PyFrozenSet_CheckExact(value) && _PySet_NextEntry(value, &cursor, &item, &hash);)
+        if (depth > MAX_DATA_DEPTH || !is_frozen_constant(item, depth + 1))
+            return false;
+    for (Py_ssize_t index = 0; PyTuple_CheckExact(value) && index < PyTuple_GET_SIZE(value); index++)
+        if (depth > MAX_DATA_DEPTH || !is_frozen_constant(PyTuple_GET_ITEM(value, index), depth + 1))
+            return false;
+    return true;
+}
+
+bool bl_is_atom(PyObject *value) {
+    static PyTypeObject *const atom_types[] = {
+        &PyBool_Type,
+        &PyCode_Type,
+        &PyBytes_Type,
+        &PyComplex_Type,
+        &PyRange_Type,
+        &PyEllipsis_Type,
+        &_PyNone_Type,
+        &_PyNotImplemented_Type,
+        &PyMethodDescr_Type,
+        &PyWrapperDescr_Type,
+        &PyGetSetDescr_Type,
+        &PyMemberDescr_Type,
+        &PyClassMethodDescr_Type,
+    };
+    PyTypeObject *type = Py_TYPE(value);
+    if (type == &PyLong_Type || type == &PyFloat_Type || type == &PyDict_Type || type == &PyList_Type)
+        return false;
+    if (type == &PyUnicode_Type)
+        return PyUnicode_GET_LENGTH(value) == 0;
+    if (type == &PyTuple_Type)
+        return PyTuple_GET_SIZE(value) == 0;
+    if (type == &PyFunction_Type)
+        return is_protocol_function(value);
+    if (type == &PyFrozenSet_Type)
+        return is_frozen_constant(value, 0);
+    if (PyCFunction_Check(value)) {
+        PyObject *receiver, *descriptor = bl_unbind(value, &receiver);
+        return descriptor == NULL || Py_IS_TYPE(descriptor, &PyClassMethodDescr_Type);
+    }
+    for (size_t index = 0; index < BL_COUNT_OF(atom_types); index++)
+        if (type == atom_types[index])
+            return true;
+    return PyType_Check(value) || PyModule_Check(value) || type == &Py_GenericAliasType ||
+           (PyObject *)type == bl_object_at("types:UnionType") ||
+           (PyObject *)type == bl_object_at("re:Pattern") || bl_torch_is_value(value);
+}
+
+static uint64_t bits_of(double real) {
+    uint64_t bits;
+    memcpy(&bits, &real, sizeof bits);
+    return bits;
+}
+
+static bool have_same_items(PyObject *actual, PyObject *expected) {
+    PyObject *left = PySequence_Tuple(actual), *right = PySequence_Tuple(expected);
+    bool is_same = left != NULL && right != NULL && PyTuple_GET_SIZE(left) == PyTuple_GET_SIZE(right);
+    for (Py_ssize_t index = 0; is_same && index < PyTuple_GET_SIZE(left); index++)
+        is_same = bl_is_same_constant(PyTuple_GET_ITEM(left, index), PyTuple_GET_ITEM(right, index));
+    Py_XDECREF(left);
+    Py_XDECREF(right);
+    return is_same;
+}
+
+bool bl_is_same_constant(PyObject *actual, PyObject *expected) {
+    if (actual == expected)
+        return true;
+    if (actual == NULL || expected == NULL || Py_TYPE(actual) != Py_TYPE(expected))
+        return false;
+    /* == would confuse the two zeros, and reject a NaN. */
+    if (PyFloat_CheckExact(actual))
+        return bits_of(PyFloat_AS_DOUBLE(actual)) == bits_of(PyFloat_AS_DOUBLE(expected));
+    if (PyComplex_CheckExact(actual))
+        return bits_of(PyComplex_RealAsDouble(actual)) == bits_of(PyComplex_RealAsDouble(expected)) &&
+               bits_of(PyComplex_ImagAsDouble(actual)) == bits_of(PyComplex_ImagAsDouble(expected));
+    int is_equal = 0;
+    if (PyTuple_CheckExact(actual) || PyFrozenSet_CheckExact(actual)) {
+        is_equal = have_same_items(actual, expected);
+    } else if (PyRange_Check(actual)) {
+        /* start, stop and step lead the struct. Ranges with the same items can differ in them. */
+        PyObject *const *left = (PyObject *const *)(actual + 1), *const *right =
+                                                                     (PyObject *const *)(expected + 1);
+        is_equal = bl_is_same_constant(left[0], right[0]) && bl_is_same_constant(left[1], right[1]) &&
+                   bl_is_same_constant(left[2], right[2]);
+    } else if (bl_is_scalar(actual) || PyBytes_CheckExact(actual) || PyCFunction_Check(actual) ||
+               bl_torch_is_value(actual)) {
+        is_equal = PyObject_RichCompareBool(actual, expected, Py_EQ);
+    }
+    PyErr_Clear();
+    return is_equal == 1;
+}
+
+static bool is_constant(const bl_recorder *recorder, PyObject *value, int depth) {
+    const bl_source *source = bl_source_of(recorder, value);
+    if (bl_is_scalar(value))
+        return source == NULL || source->is_pinned;
+    if (!PyTuple_CheckExact(value))
+        return bl_is_atom(value);
+    if ((source != NULL && !source->is_open) || depth > MAX_DATA_DEPTH)
+        return false;
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(value); index++)
+        if (!is_constant(recorder, PyTuple_GET_ITEM(value, index), depth + 1))
+            return false;
+    return true;
+}
+
+bool bl_is_constant(const bl_recorder *recorder, PyObject *value) {
+    return is_constant(recorder, value, 0);
+}
+
+bool bl_is_deferred(const bl_recorder *recorder, PyObject *value) {
+    const bl_source *source = bl_source_of(recorder, value);
+    return source != NULL && source->fetch == BL_FETCH_DEFERRED;
+}
+
+bool bl_varies(bl_recorder *recorder, bl_source *source) {
+    if (source->is_pinned)
+        return false;
+    if (source->fetch == BL_FETCH_SIZE)
+        return true;
+    if (source->is_arithmetic) {
+        bool varies = false;
+        /* Ask each, so that each enters the history. */
+        for (int index = 0; index < source->operand_count; index++)
+            varies |= bl_varies(recorder, source->operands[index]);
+        return varies;
+    }
+    PyObject *value = source->object;
+    uint64_t fingerprint = PyFloat_CheckExact(value)  ? bits_of(PyFloat_AS_DOUBLE(value))
+                           : PyLong_CheckExact(value) ? PyLong_AsUnsignedLongLongMask(value)
+                           : bl_is_scalar(value)      ? (uint64_t)PyObject_Hash(value)
+                                                      : (uintptr_t)value;
+    return bl_history_varies(recorder->history, source->path, fingerprint);
+}
+
+void bl_pin_source(bl_recorder *recorder, bl_source *source) {
+    if (source->is_pinned)
+        return;
+    /* Steady inputs are cheaper to guard than to compute with. For changing ones, the result is enough. */
+    source->is_folded = !bl_varies(recorder, source) && source->is_arithmetic;
+    for (int index = 0; source->is_folded && index < source->operand_count; index++)
+        bl_pin_source(recorder, source->operands[index]);
+    if (source->size != NULL)
+        (void)bl_shapes_specialize(recorder->shapes, source->size);
+    source->is_folded |= source->fetch == BL_FETCH_SIZE;
+    source->is_pinned = true;
+}
+
+/* C code compares, hashes and prints a class by its metaclass's methods. */
+static bool is_plain_class(bl_recorder *recorder, PyObject *class) {
+    static const char *const methods[] = {"__eq__", "__hash__", "__repr__", "__str__", "__format__"};
+    for (size_t index = 0; !Py_IS_TYPE(class, &PyType_Type) && index < BL_COUNT_OF(methods); index++) {
+        PyObject *method = bl_lookup(recorder, Py_TYPE(class), methods[index]);
+        if (method == NULL || !bl_is_atom(method))
+            return false;
+    }
+    return true;
+}
+
+static bool pin(bl_recorder *recorder, PyObject *value, int depth) {
+    bl_source *source = bl_source_of(recorder, value);
+    if (bl_is_scalar(value)) {
+        if (source != NULL && source->fetch == BL_FETCH_DEFERRED)
+            return false;
+        if (source != NULL)
+            bl_pin_source(recorder, source);
+        return true;
+    }
+    if (PyType_Check(value))
+        return is_plain_class(recorder, value);
+    if (bl_is_atom(value) && !PyFrozenSet_CheckExact(value))
+        return !PyModule_Check(value);
+    if (depth > MAX_DATA_DEPTH || !bl_is_exact_container(bl_type_of(recorder, value)))
+        return false;
+    PyObject *contents = bl_open(recorder, value) ? bl_contents_of(value) : NULL;
+    bool is_plain = contents != NULL;
+    for (Py_ssize_t index = 0; is_plain && index < PyTuple_GET_SIZE(contents); index++)
+        is_plain = pin(recorder, PyTuple_GET_ITEM(contents, index), depth + 1);
+    Py_XDECREF(contents);
+    PyErr_Clear();
+    return is_plain;
+}
+
+bool bl_pin(bl_recorder *recorder, PyObject *value) {
+    return pin(recorder, value, 0);
+}
+
+PyObject *bl_pin_name(bl_recorder *recorder, PyObject *value) {
+    return PyUnicode_CheckExact(value) && bl_pin(recorder, value) ? bl_original(recorder, value) : NULL;
+}
+
+static bl_key_kind use_object_as_key(bl_recorder *recorder, PyObject *key) {
+    PyTypeObject *type = bl_type_of(recorder, key);
+    PyObject *hash = bl_lookup(recorder, type, "__hash__"), *equal = bl_lookup(recorder, type, "__eq__");
+    if (hash == NULL || equal == NULL)
+        return BL_KEY_OPAQUE;
+    bool is_member = PyType_IsSubtype(Py_TYPE(type), (PyTypeObject *)bl_object_at("enum:EnumMeta"));
+    if (is_member && bl_is_atom(equal) && (bl_is_atom(hash) || hash == bl_object_at("enum:Enum.__hash__"))) {
+        bl_pin_identity(recorder, hash);
+        bl_pin_identity(recorder, key);
+        return BL_KEY_CONSTANT;
+    }
+    /* Distinct tensors have distinct hashes, so their == is never reached. */
+    bool is_by_identity =
+        hash == bl_object_at("torch:Tensor.__hash__") ||
+        (hash == bl_object_at("builtins:object.__hash__") && equal == bl_object_at("builtins:object.__eq__"));
+    if (!is_by_identity)
+        return BL_KEY_OPAQUE;
+    bl_pin_identity(recorder, hash);
+    if (bl_is_atom(key))
+        return BL_KEY_CONSTANT;
+    bl_source *source = bl_source_of(recorder, key);
+    if (source == NULL)
+        return BL_KEY_MADE;
+    source->is_key = true;
+    return BL_KEY_OUTSIDE;
+}
+
+static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
+    bl_source *source = bl_source_of(recorder, key);
+    /* An id is as distinct as its object. */
+    if (source != NULL && source->key == bl_object_at("builtins:id")) {
+        if (source->fetch == BL_FETCH_DEFERRED)
+            return BL_KEY_MADE;
+        source->operands[0]->is_key = true;
+        return BL_KEY_OUTSIDE;
+    }
+    if (bl_is_scalar(key) || (bl_is_atom(key) && !PyType_Check(key) && !PyModule_Check(key)))
+        return bl_pin(recorder, key) ? BL_KEY_CONSTANT : BL_KEY_OPAQUE;
+    if (!PyTuple_Check(key) ||
+        bl_lookup(recorder, bl_type_of(recorder, key), "__eq__") != bl_object_at("builtins:tuple.__eq__"))
+        return use_object_as_key(recorder, key);
+    PyObject *hash = bl_lookup(recorder, Py_TYPE(key), "__hash__");
+    if (depth > MAX_DATA_DEPTH || hash == NULL || !bl_is_atom(hash) || !bl_open(recorder, key))
+        return BL_KEY_OPAQUE;
+    bl_key_kind kind = BL_KEY_CONSTANT;
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(key); index++) {
+        bl_key_kind item_kind = use_as_key(recorder, PyTuple_GET_ITEM(key, index), depth + 1);
+        if (item_kind == BL_KEY_OPAQUE)
+            return BL_KEY_OPAQUE;
+        if (item_kind != BL_KEY_CONSTANT)
+            kind = BL_KEY_MADE;
+    }
+    return kind == BL_KEY_MADE && source != NULL ? BL_KEY_OUTSIDE : kind;
+}
+
+bl_key_kind bl_use_as_key(bl_recorder *recorder, PyObject *key) {
+    return use_as_key(recorder, key, 0);
+}
+
+bl_step bl_record_identity(bl_recorder *recorder, PyObject *left, PyObject *right) {
+    if (left == right)
+        return bl_step_of_bool(true);
+    bl_source *left_source = bl_source_of(recorder, left), *right_source = bl_source_of(recorder, right);
+    if (left_source == NULL && right_source == NULL)
+        return bl_step_of_bool(false);
+    if (bl_needs_stand_in(left) && Py_TYPE(left) == Py_TYPE(right)) {
+        (void)bl_type_of(recorder, left);
+        (void)bl_type_of(recorder, right);
+        if (PyTuple_CheckExact(left) && (left_source == NULL || right_source == NULL) &&
+            !bl_is_constant(recorder, left_source == NULL ? left : right))
+            return bl_step_of_bool(false);
+        return bl_read_call(recorder, bl_object_at("operator:is_"), (PyObject *[]){left, right}, 2);
+    }
+    /* An object made here is none of those from outside. */
+    if ((left_source == NULL && !bl_is_constant(recorder, left)) ||
+        (right_source == NULL && !bl_is_constant(recorder, right)))
+        return bl_step_of_bool(false);
+    if (Py_TYPE(left) != Py_TYPE(right)) {
+        (void)bl_type_of(recorder, left);
+        (void)bl_type_of(recorder, right);
+        return bl_step_of_bool(false);
+    }
+    bl_distinct_pair pair = {bl_source_outside(recorder, left), bl_source_outside(recorder, right)};
+    if (pair.left == NULL || pair.right == NULL || !BL_APPEND(recorder->distinct, pair))
+        bl_abandon(recorder);
+    return bl_step_of_bool(false);
+}
