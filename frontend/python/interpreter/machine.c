@@ -123,6 +123,8 @@ static void leave_with_exception(bl_machine *machine) {
 }
 
 static void unwind(bl_machine *machine, bool needs_traceback) {
+    if (!PyErr_Occurred())
+        PyErr_SetString(PyExc_SystemError, "an instruction failed without an exception");
     for (; machine->stack.count > 0; needs_traceback = true) {
         bl_activation *activation = bl_machine_top(machine);
         if (needs_traceback && is_visible(activation))

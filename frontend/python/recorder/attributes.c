@@ -321,8 +321,12 @@ static bl_step get_attribute(bl_recorder *recorder, PyObject *object, PyObject *
     if (getattribute == NULL)
         return stop_at_attribute(recorder, object, name);
     bl_step step = bl_call_special(recorder, getattribute, object, &with_name);
-    PyObject *fallback =
-        may_be_absent(step) && !recorder->ran_outside ? bl_lookup(recorder, type, "__getattr__") : NULL;
+    if (!may_be_absent(step) || recorder->ran_outside)
+        return step;
+    PyObject *error_type, *error, *traceback;
+    PyErr_Fetch(&error_type, &error, &traceback);
+    PyObject *fallback = bl_lookup(recorder, type, "__getattr__");
+    PyErr_Restore(error_type, error, traceback);
     if (fallback == NULL)
         return step;
     if (step.kind == BL_STEP_RAISED) {
