@@ -14,7 +14,9 @@ enum {
     BL_MAX_ACCESSES = 48,
     BL_NO_VALUE = -1,
     BL_TILE_ROWS = 6, /* Of a register tile, at most. */
-    BL_DOT_ROWS = 4,  /* The most rows that the dot routine takes. */
+    BL_DOT_ROWS = 4, /* Of a tile of dot products, at most. */
+BL_STREAMED_ROWS = 4, /* Of the right operand, at a time. */
+BL_LINE_BYTES = 64,
 };
 
 /* One instruction of a loop body. Besides the elementwise ops and CONSTANT, these have a meaning here:
@@ -76,19 +78,19 @@ typedef struct bl_nest {
 typedef enum bl_method {
     BL_METHOD_PACKED, /* Copies a panel of the right operand, then runs register tiles over it. */
     BL_METHOD_DIRECT, /* The same, but reads whole panels where they lie. */
-    BL_METHOD_DOT,    /* Dot products, for a few rows when both operands run along the depth. */
+    BL_METHOD_FEW_ROWS, /* One call of a routine that reads the right operand in the order that it lies. */
 } bl_method;
 
 /* How one block of rows is multiplied by a right operand. Its strides count bytes. */
 typedef struct bl_product {
-    int32_t method, panel_columns;
+    int32_t method, panel_columns, runs_along_depth;
     bl_stream right; /* Its strides are those of the batch. */
     bl_term depth_stride, column_stride, panel_stride;
     bl_term depth_block;
-    bl_term multiply, pack; /* Routines. With no partial panel, a direct product has no `pack`. */
-    /* The offsets of the cache lines of one panel, in rounds of depth_block. There may be no rounds. */
+    bl_term tiles, pack, dot; /* Routines. With no partial panel, a direct product has no `pack`. */
+/* The offsets of the cache lines of one panel, in rounds of depth_block. There may be no rounds. */
     bl_term prefetch_offsets, prefetch_rounds;
-    /* Offsets in the scratch. The result has rows of `result_stride` bytes. */
+/* Offsets in the scratch. The result has rows of `result_stride` bytes. */
     bl_term row_offsets, depth_offsets, panel, result, result_stride;
 } bl_product;
 
@@ -121,7 +123,9 @@ typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl
 /* codegen/emit/routines.h has their signatures. */
 typedef struct bl_routine {
     int32_t vectors; /* Across a panel. */
-    int32_t rows;    /* TILES: zero for any number. */
+    int32_t rows; /* For tiles, zero means any number. */
+int32_t has_tail; /* Whether the lanes might not divide the loop that they run along. */
+int32_t prefetches;
     int32_t packing, source_dtype;
 } bl_routine;
 
@@ -132,6 +136,7 @@ typedef enum bl_kernel_kind {
     BL_ROUTINE_TILES,
     BL_ROUTINE_PACK,
     BL_ROUTINE_DOT,
+BL_ROUTINE_STREAM,
 } bl_kernel_kind;
 
 typedef struct bl_kernel {

@@ -152,7 +152,7 @@ static void compile_in_parallel(batch *work) {
 
 static int effort_of(const entry *pending) {
     static const int efforts[] = {[BL_KERNEL_PRODUCT] = 20, [BL_KERNEL_ATTENTION] = 100, [BL_ROUTINE_TILES] = 80,
-                                  [BL_ROUTINE_PACK] = 30,   [BL_ROUTINE_DOT] = 30};
+                                  [BL_ROUTINE_PACK] = 30,   [BL_ROUTINE_DOT] = 30, [BL_ROUTINE_STREAM] = 20};
     return efforts[pending->kernel.kind] + pending->kernel.nest.value_count;
 }
 

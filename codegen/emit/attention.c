@@ -31,14 +31,14 @@ static LLVMValueRef greater(const attention *state, LLVMValueRef left, LLVMValue
 
 static LLVMValueRef result_row(const attention *state, const bl_product *product, LLVMValueRef row) {
     bl_emitter *emitter = state->emitter;
-    return bl_advance(emitter, bl_scratch_at(emitter, product->result), bl_multiply(emitter, row, bl_term_value(emitter, product->result_stride)));
+    return bl_advance(emitter, bl_scratch_at(emitter, product->result), bl_int_multiply(emitter, row, bl_term_value(emitter, product->result_stride)));
 }
 
 enum { PEAK, TOTAL };
 
 static LLVMValueRef statistic(const attention *state, LLVMValueRef row, int which) {
     bl_emitter *emitter = state->emitter;
-    LLVMValueRef index = bl_add(emitter, bl_add(emitter, row, row), bl_int(emitter, which));
+    LLVMValueRef index = bl_int_add(emitter, bl_int_add(emitter, row, row), bl_int(emitter, which));
     return bl_element(emitter, state->dtype, bl_scratch_at(emitter, state->contraction->statistics), index);
 }
 
@@ -57,7 +57,7 @@ static LLVMValueRef load_mask(const attention *state, LLVMValueRef query, const 
     bl_emitter *emitter = state->emitter;
     const bl_stream *mask = &state->contraction->mask;
     int rank = state->contraction->batch_rank;
-    LLVMValueRef indices[] = {query, bl_add(emitter, state->first_key, sweep->index)};
+    LLVMValueRef indices[] = {query, bl_int_add(emitter, state->first_key, sweep->index)};
     LLVMValueRef address = bl_element(emitter, state->dtype, bl_term_address(emitter, mask->base), bl_distance(emitter, state->rows.batch, mask->strides, rank));
     address = bl_element(emitter, state->dtype, address, bl_distance(emitter, indices, mask->strides + rank, 2));
     return bl_load_strided(emitter, state->dtype, address, mask->strides[rank + 1], NULL, sweep->lanes);
@@ -69,10 +69,10 @@ static LLVMValueRef finish_scores(const attention *state, LLVMValueRef row) {
     const bl_contraction *contraction = state->contraction;
     bl_lanes whole = {state->lanes, NULL};
     LLVMValueRef scores = result_row(state, &contraction->product, row);
-    LLVMValueRef query = bl_add(emitter, state->rows.first, row);
+    LLVMValueRef query = bl_int_add(emitter, state->rows.first, row);
     LLVMValueRef seen = state->key_count;
     if (contraction->is_causal)
-        seen = bl_least(emitter, seen, bl_subtract(emitter, bl_add(emitter, query, bl_int(emitter, 1)), state->first_key));
+        seen = bl_least(emitter, seen, bl_int_subtract(emitter, bl_int_add(emitter, query, bl_int(emitter, 1)), state->first_key));
     LLVMValueRef scale = bl_splat(emitter, bl_load(emitter, state->dtype, bl_term_address(emitter, contraction->scale), SCALAR), state->lanes);
     LLVMValueRef nothing = real(state, -INFINITY, state->lanes);
     LLVMValueRef peaks = bl_variable(emitter, nothing);
@@ -81,7 +81,7 @@ static LLVMValueRef finish_scores(const attention *state, LLVMValueRef row) {
         LLVMValueRef score = apply(state, BL_OP_MULTIPLY, bl_load(emitter, state->dtype, address, whole), scale);
         if (contraction->has_mask)
             score = apply(state, BL_OP_ADD, score, load_mask(state, query, &sweep));
-        bl_lanes visible = contraction->is_causal ? bl_first_lanes(emitter, state->lanes, bl_subtract(emitter, seen, sweep.index)) : sweep.lanes;
+        bl_lanes visible = contraction->is_causal ? bl_first_lanes(emitter, state->lanes, bl_int_subtract(emitter, seen, sweep.index)) : sweep.lanes;
         score = bl_choose(emitter, bl_lane_mask(emitter, visible), score, nothing);
         bl_store(emitter, state->dtype, address, score, whole);
         bl_set(emitter, peaks, greater(state, score, bl_get(emitter, peaks)));
@@ -108,7 +108,7 @@ static void emit_softmax(const attention *state) {
     bl_loop rows = bl_loop_enter(emitter, zero, state->rows.count);
     LLVMValueRef peak_address = statistic(state, rows.index, PEAK), total_address = statistic(state, rows.index, TOTAL);
     LLVMValueRef peak = finish_scores(state, rows.index);
-    LLVMBasicBlockRef pending = bl_if(emitter, bl_less(emitter, zero, state->first_key));
+    LLVMBasicBlockRef pending = bl_if(emitter, bl_int_less(emitter, zero, state->first_key));
     LLVMValueRef old_peak = bl_load(emitter, dtype, peak_address, SCALAR);
     LLVMValueRef new_peak = greater(state, peak, old_peak);
     LLVMValueRef decay = weight_of(state, old_peak, new_peak);
@@ -150,9 +150,9 @@ static void emit_key_block(const attention *state, const bl_kernel *kernel) {
     bl_emitter *emitter = state->emitter;
     const bl_contraction *contraction = state->contraction;
     const bl_product *scores = &contraction->product, *values = &contraction->values;
-    LLVMValueRef panel = bl_divide(emitter, state->first_key, bl_int(emitter, scores->panel_columns));
+    LLVMValueRef panel = bl_int_divide(emitter, state->first_key, bl_int(emitter, scores->panel_columns));
     LLVMValueRef keys = bl_advance(emitter, bl_emit_right_matrix(emitter, contraction, scores, &state->rows),
-                                   bl_multiply(emitter, panel, bl_term_value(emitter, scores->panel_stride)));
+                                   bl_int_multiply(emitter, panel, bl_term_value(emitter, scores->panel_stride)));
     bl_factors factors = {.left = state->rows.left,
                           .right = keys,
                           .rows = state->rows.count,
@@ -164,11 +164,11 @@ static void emit_key_block(const attention *state, const bl_kernel *kernel) {
     emit_softmax(state);
     factors.left = bl_scratch_at(emitter, scores->result);
     factors.right = bl_advance(emitter, bl_emit_right_matrix(emitter, contraction, values, &state->rows),
-                               bl_multiply(emitter, state->first_key, bl_term_value(emitter, values->depth_stride)));
+                               bl_int_multiply(emitter, state->first_key, bl_term_value(emitter, values->depth_stride)));
     factors.upcoming = factors.right;
     factors.depth = state->key_count;
     factors.columns = bl_term_value(emitter, contraction->columns);
-    factors.accumulates = bl_less(emitter, bl_int(emitter, 0), state->first_key);
+    factors.accumulates = bl_int_less(emitter, bl_int(emitter, 0), state->first_key);
     bl_emit_block_product(emitter, kernel, values, &factors);
 }
 
@@ -180,7 +180,7 @@ void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     LLVMValueRef zero = bl_int(emitter, 0);
     LLVMValueRef key_block = bl_term_value(emitter, contraction->key_block);
     LLVMValueRef key_count = bl_term_value(emitter, contraction->keys);
-    if (scores->method != BL_METHOD_DOT)
+    if (scores->method != BL_METHOD_FEW_ROWS)
         bl_emit_offsets(emitter, &contraction->depth, zero, bl_term_value(emitter, contraction->depth.count), bl_scratch_at(emitter, scores->depth_offsets));
     bl_emit_offsets(emitter, &(bl_walk){.rank = 1, .strides = {{.value = (int16_t)bytes}}}, zero, bl_least(emitter, key_block, key_count),
                     bl_scratch_at(emitter, values->depth_offsets));
@@ -189,10 +189,10 @@ void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     state.rows = bl_emit_row_block(emitter, contraction, tasks.index);
     bl_emit_offsets(emitter, &(bl_walk){.rank = 1, .strides = {scores->result_stride}}, zero, state.rows.count, bl_scratch_at(emitter, values->row_offsets));
     if (contraction->is_causal)
-        key_count = bl_least(emitter, key_count, bl_add(emitter, state.rows.first, state.rows.count));
+        key_count = bl_least(emitter, key_count, bl_int_add(emitter, state.rows.first, state.rows.count));
     bl_loop keys = bl_loop_enter(emitter, zero, key_count);
     state.first_key = keys.index;
-    state.key_count = bl_least(emitter, key_block, bl_subtract(emitter, key_count, keys.index));
+    state.key_count = bl_least(emitter, key_block, bl_int_subtract(emitter, key_count, keys.index));
     emit_key_block(&state, kernel);
     bl_loop_end(emitter, &keys, key_block);
     normalize(&state);

@@ -66,17 +66,17 @@ static bool is_constant(LLVMValueRef value, int64_t number) {
     return LLVMIsAConstantInt(value) != NULL && LLVMConstIntGetSExtValue(value) == number;
 }
 
-LLVMValueRef bl_add(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+LLVMValueRef bl_int_add(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
     if (is_constant(left, 0) || is_constant(right, 0))
         return is_constant(left, 0) ? right : left;
     return LLVMBuildAdd(emitter->builder, left, right, "");
 }
 
-LLVMValueRef bl_subtract(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+LLVMValueRef bl_int_subtract(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
     return is_constant(right, 0) ? left : LLVMBuildSub(emitter->builder, left, right, "");
 }
 
-LLVMValueRef bl_multiply(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+LLVMValueRef bl_int_multiply(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
     if (is_constant(left, 0) || is_constant(right, 1))
         return left;
     if (is_constant(right, 0) || is_constant(left, 1))
@@ -84,11 +84,11 @@ LLVMValueRef bl_multiply(const bl_emitter *emitter, LLVMValueRef left, LLVMValue
     return LLVMBuildMul(emitter->builder, left, right, "");
 }
 
-LLVMValueRef bl_divide(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+LLVMValueRef bl_int_divide(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
     return is_constant(right, 1) ? left : LLVMBuildUDiv(emitter->builder, left, right, "");
 }
 
-LLVMValueRef bl_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+LLVMValueRef bl_int_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
     return LLVMBuildICmp(emitter->builder, LLVMIntSLT, left, right, "");
 }
 
@@ -97,18 +97,18 @@ LLVMValueRef bl_choose(const bl_emitter *emitter, LLVMValueRef condition, LLVMVa
 }
 
 LLVMValueRef bl_least(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return bl_choose(emitter, bl_less(emitter, left, right), left, right);
+    return bl_choose(emitter, bl_int_less(emitter, left, right), left, right);
 }
 
 LLVMValueRef bl_greatest(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return bl_choose(emitter, bl_less(emitter, left, right), right, left);
+    return bl_choose(emitter, bl_int_less(emitter, left, right), right, left);
 }
 
 void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *extents, int rank, LLVMValueRef *indices) {
     for (int loop = rank - 1; loop > 0; loop--) {
         LLVMValueRef extent = bl_term_value(emitter, extents[loop]);
-        LLVMValueRef rest = bl_divide(emitter, flat, extent);
-        indices[loop] = bl_subtract(emitter, flat, bl_multiply(emitter, rest, extent));
+        LLVMValueRef rest = bl_int_divide(emitter, flat, extent);
+        indices[loop] = bl_int_subtract(emitter, flat, bl_int_multiply(emitter, rest, extent));
         flat = rest;
     }
     indices[0] = flat;
@@ -118,7 +118,7 @@ LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const
     LLVMValueRef sum = bl_int(emitter, 0);
     for (int loop = 0; loop < rank; loop++)
         if (!bl_term_is(strides[loop], 0))
-            sum = bl_add(emitter, sum, bl_multiply(emitter, indices[loop], bl_term_value(emitter, strides[loop])));
+            sum = bl_int_add(emitter, sum, bl_int_multiply(emitter, indices[loop], bl_term_value(emitter, strides[loop])));
     return sum;
 }
 
@@ -158,7 +158,7 @@ static bl_loop open_loop(bl_emitter *emitter, LLVMValueRef begin, LLVMValueRef e
     bl_loop loop = {.end = end, .body = bl_new_block(emitter), .exit = bl_new_block(emitter)};
     LLVMBasicBlockRef before = LLVMGetInsertBlock(emitter->builder);
     if (may_be_empty)
-        LLVMBuildCondBr(emitter->builder, bl_less(emitter, begin, end), loop.body, loop.exit);
+        LLVMBuildCondBr(emitter->builder, bl_int_less(emitter, begin, end), loop.body, loop.exit);
     else
         LLVMBuildBr(emitter->builder, loop.body);
     continue_in(emitter, loop.body);
@@ -179,7 +179,7 @@ void bl_loop_end(bl_emitter *emitter, const bl_loop *loop, LLVMValueRef step) {
     LLVMValueRef next = LLVMBuildNSWAdd(emitter->builder, loop->index, step, "");
     LLVMBasicBlockRef last = LLVMGetInsertBlock(emitter->builder);
     LLVMAddIncoming(loop->index, &next, &last, 1);
-    LLVMBuildCondBr(emitter->builder, bl_less(emitter, next, loop->end), loop->body, loop->exit);
+    LLVMBuildCondBr(emitter->builder, bl_int_less(emitter, next, loop->end), loop->body, loop->exit);
     continue_in(emitter, loop->exit);
 }
 
@@ -212,7 +212,7 @@ LLVMValueRef bl_lane_mask(bl_emitter *emitter, bl_lanes lanes) {
         return bl_constant_of(emitter, BL_BOOL, (bl_scalar){.integer = 1}, lanes.count);
     LLVMTypeRef type = emitter->module->int32;
     LLVMValueRef active = bl_splat(emitter, LLVMBuildTrunc(emitter->builder, lanes.active, type, ""), lanes.count);
-    return bl_less(emitter, bl_lane_numbers(type, lanes.count), active);
+    return bl_int_less(emitter, bl_lane_numbers(type, lanes.count), active);
 }
 
 enum { BEFORE, IN_ONLY_LOOP, IN_WHOLE_VECTORS, IN_TAIL };
@@ -226,14 +226,14 @@ static void start_sweep(bl_emitter *emitter, bl_sweep *sweep) {
     bool peels = sweep->has_tail && emitter->module->target->unit != BL_UNIT_AVX512;
     sweep->whole_end = sweep->end;
     if (peels) {
-        LLVMValueRef length = bl_greatest(emitter, bl_subtract(emitter, sweep->end, sweep->begin), bl_int(emitter, 0));
-        sweep->whole_end = bl_add(emitter, sweep->begin, LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -count), ""));
+        LLVMValueRef length = bl_greatest(emitter, bl_int_subtract(emitter, sweep->end, sweep->begin), bl_int(emitter, 0));
+        sweep->whole_end = bl_int_add(emitter, sweep->begin, LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -count), ""));
     }
     sweep->loop = bl_loop_begin(emitter, sweep->begin, sweep->whole_end);
     sweep->index = sweep->loop.index;
     sweep->phase = peels ? IN_WHOLE_VECTORS : IN_ONLY_LOOP;
     if (sweep->has_tail && !peels)
-        sweep->lanes.active = bl_least(emitter, bl_subtract(emitter, sweep->end, sweep->index), bl_int(emitter, count));
+        sweep->lanes.active = bl_least(emitter, bl_int_subtract(emitter, sweep->end, sweep->index), bl_int(emitter, count));
 }
 
 bool bl_sweep_next(bl_emitter *emitter, bl_sweep *sweep) {
@@ -248,9 +248,9 @@ bool bl_sweep_next(bl_emitter *emitter, bl_sweep *sweep) {
     bl_loop_end(emitter, &sweep->loop, bl_int(emitter, sweep->lanes.count));
     if (sweep->phase == IN_ONLY_LOOP)
         return false;
-    sweep->pending = bl_if(emitter, bl_less(emitter, sweep->whole_end, sweep->end));
+    sweep->pending = bl_if(emitter, bl_int_less(emitter, sweep->whole_end, sweep->end));
     sweep->index = sweep->whole_end;
-    sweep->lanes.active = bl_subtract(emitter, sweep->end, sweep->whole_end);
+    sweep->lanes.active = bl_int_subtract(emitter, sweep->end, sweep->whole_end);
     sweep->phase = IN_TAIL;
     return true;
 }

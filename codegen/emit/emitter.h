@@ -27,11 +27,11 @@ LLVMValueRef bl_term_address(bl_emitter *emitter, bl_term term);
 
 /* On i64. Division is for values that are not negative. */
 LLVMValueRef bl_int(const bl_emitter *emitter, int64_t value);
-LLVMValueRef bl_add(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
-LLVMValueRef bl_subtract(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
-LLVMValueRef bl_multiply(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
-LLVMValueRef bl_divide(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
-LLVMValueRef bl_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_add(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_subtract(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_multiply(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_divide(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_least(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_greatest(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_choose(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no);

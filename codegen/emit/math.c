@@ -109,7 +109,7 @@ static LLVMValueRef scale_by(const bl_emitter *emitter, LLVMValueRef value, expo
     LLVMValueRef bits = as(emitter, power.shifted, BL_INT32);
     LLVMValueRef half = on_bits(emitter, LLVMAShr, bits, 1);
     value = times(emitter, value, power_of_two(emitter, half, 0));
-    return times(emitter, value, power_of_two(emitter, bl_subtract(emitter, bits, half), 0));
+    return times(emitter, value, power_of_two(emitter, bl_int_subtract(emitter, bits, half), 0));
 }
 
 static LLVMValueRef emit_exp(bl_emitter *emitter, LLVMValueRef value) {
@@ -176,7 +176,7 @@ static LLVMValueRef split_binade(bl_emitter *emitter, LLVMValueRef value, LLVMVa
     LLVMValueRef is_subnormal = is(emitter, value, LLVMRealOLT, 0x1p-126);
     LLVMValueRef bits = as(emitter, bl_choose(emitter, is_subnormal, times(emitter, value, bl_real_like(value, 0x1p23)), value), BL_INT32);
     LLVMValueRef power = on_bits(emitter, LLVMAShr, on_bits(emitter, LLVMSub, bits, ROOT_OF_HALF), 23);
-    bits = bl_subtract(emitter, bits, on_bits(emitter, LLVMShl, power, 23));
+    bits = bl_int_subtract(emitter, bits, on_bits(emitter, LLVMShl, power, 23));
     *whole = bl_emit_cast(emitter, bl_choose(emitter, is_subnormal, on_bits(emitter, LLVMSub, power, 23), power), BL_INT32, BL_FLOAT32);
     return minus(emitter, as(emitter, bits, BL_FLOAT32), bl_real_like(value, 1));
 }

@@ -59,10 +59,10 @@ static bl_term stride_of(const walker *state, const bl_value *value) {
 static LLVMValueRef emit_position(walker *state, const bl_value *value) {
     bl_emitter *emitter = state->emitter;
     const bl_stream *stream = &state->nest->streams[value->access];
-    LLVMValueRef first = bl_add(emitter, bl_term_value(emitter, stream->base), bl_distance(emitter, state->indices, stream->strides, state->nest->rank));
+    LLVMValueRef first = bl_int_add(emitter, bl_term_value(emitter, stream->base), bl_distance(emitter, state->indices, stream->strides, state->nest->rank));
     int lanes = lanes_of(state, value).count;
     LLVMValueRef steps = bl_splat(emitter, bl_term_value(emitter, stride_of(state, value)), lanes);
-    return bl_add(emitter, bl_splat(emitter, first, lanes), bl_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps));
+    return bl_int_add(emitter, bl_splat(emitter, first, lanes), bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps));
 }
 
 static LLVMValueRef emit_load(walker *state, const bl_value *value, LLVMValueRef displacement) {
@@ -265,7 +265,7 @@ static void emit_inner_loop(walker *state, int loop) {
     }
     LLVMValueRef step = bl_int(emitter, (int64_t)SUM_BLOCK * (loop == nest->vector_loop ? nest->lanes : 1));
     bl_loop blocks = bl_loop_begin(emitter, zero, extent);
-    emit_range(state, loop, blocks.index, bl_least(emitter, bl_add(emitter, blocks.index, step), extent));
+    emit_range(state, loop, blocks.index, bl_least(emitter, bl_int_add(emitter, blocks.index, step), extent));
     for (int index = 0; index < nest->value_count; index++) {
         if (!reduces_now(state, index) || !is_long_sum(state, &nest->values[index]))
             continue;
@@ -339,9 +339,9 @@ static void finish_rows(walker *state, const odometer *rows, LLVMValueRef begin,
     emit_range(state, rank, begin, end);
     LLVMValueRef carry = bl_int(emitter, 1);
     for (int loop = rank - 1; loop >= 0; loop--) {
-        LLVMValueRef next = bl_add(emitter, state->indices[loop], carry);
+        LLVMValueRef next = bl_int_add(emitter, state->indices[loop], carry);
         if (loop > 0) {
-            LLVMValueRef stays = bl_less(emitter, next, bl_term_value(emitter, state->nest->extents[loop]));
+            LLVMValueRef stays = bl_int_less(emitter, next, bl_term_value(emitter, state->nest->extents[loop]));
             next = bl_choose(emitter, stays, next, bl_int(emitter, 0));
             carry = bl_choose(emitter, stays, bl_int(emitter, 0), bl_int(emitter, 1));
         }
@@ -362,23 +362,23 @@ LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
     LLVMValueRef extent = bl_term_value(emitter, nest->extents[last]);
     odometer rows = {0};
     if (last > 0) {
-        LLVMValueRef row_tasks = bl_divide(emitter, bl_add(emitter, extent, bl_int(emitter, lanes - 1)), step);
-        LLVMValueRef last_row = bl_divide(emitter, bl_subtract(emitter, end, one), row_tasks);
-        rows = begin_rows(&state, bl_divide(emitter, begin, row_tasks), bl_add(emitter, last_row, one));
-        LLVMValueRef passed = bl_multiply(emitter, rows.loop.index, row_tasks);
-        begin = bl_greatest(emitter, bl_subtract(emitter, begin, passed), zero);
-        end = bl_subtract(emitter, end, passed);
+        LLVMValueRef row_tasks = bl_int_divide(emitter, bl_int_add(emitter, extent, bl_int(emitter, lanes - 1)), step);
+        LLVMValueRef last_row = bl_int_divide(emitter, bl_int_subtract(emitter, end, one), row_tasks);
+        rows = begin_rows(&state, bl_int_divide(emitter, begin, row_tasks), bl_int_add(emitter, last_row, one));
+        LLVMValueRef passed = bl_int_multiply(emitter, rows.loop.index, row_tasks);
+        begin = bl_greatest(emitter, bl_int_subtract(emitter, begin, passed), zero);
+        end = bl_int_subtract(emitter, end, passed);
     }
-    finish_rows(&state, &rows, bl_multiply(emitter, begin, step), bl_least(emitter, bl_multiply(emitter, end, step), extent));
+    finish_rows(&state, &rows, bl_int_multiply(emitter, begin, step), bl_least(emitter, bl_int_multiply(emitter, end, step), extent));
     return bl_get(emitter, state.failed);
 }
 
 void bl_emit_epilogue(bl_emitter *emitter, const bl_nest *nest, const bl_block *block) {
     walker state = {.emitter = emitter, .nest = nest, .lanes = {nest->lanes, NULL}};
     int element_bytes = emitter->module->target->vector_bytes / nest->lanes;
-    LLVMValueRef origin = bl_advance(emitter, block->elements, bl_multiply(emitter, block->first_column, bl_int(emitter, -element_bytes)));
-    odometer rows = begin_rows(&state, block->first_row, bl_add(emitter, block->first_row, block->row_count));
-    LLVMValueRef row = bl_subtract(emitter, rows.loop.index, block->first_row);
-    state.products = bl_advance(emitter, origin, bl_multiply(emitter, row, block->row_bytes));
-    finish_rows(&state, &rows, block->first_column, bl_add(emitter, block->first_column, block->column_count));
+    LLVMValueRef origin = bl_advance(emitter, block->elements, bl_int_multiply(emitter, block->first_column, bl_int(emitter, -element_bytes)));
+    odometer rows = begin_rows(&state, block->first_row, bl_int_add(emitter, block->first_row, block->row_count));
+    LLVMValueRef row = bl_int_subtract(emitter, rows.loop.index, block->first_row);
+    state.products = bl_advance(emitter, origin, bl_int_multiply(emitter, row, block->row_bytes));
+    finish_rows(&state, &rows, block->first_column, bl_int_add(emitter, block->first_column, block->column_count));
 }

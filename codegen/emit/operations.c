@@ -140,7 +140,7 @@ static LLVMValueRef widen_half(const bl_emitter *emitter, LLVMValueRef value, bl
     LLVMValueRef magnitude = with_number(emitter, LLVMShl, with_number(emitter, LLVMAnd, bits, 0x7fff), 13);
     LLVMValueRef small = convert(emitter, LLVMBitCast, magnitude, BL_FLOAT32);
     LLVMValueRef finite = convert(emitter, LLVMBitCast, LLVMBuildFMul(builder, small, bl_real_like(small, 0x1p112), ""), BL_INT32);
-    magnitude = bl_choose(emitter, bl_less(emitter, magnitude, bl_integer_like(bits, 0x7c00 << 13)), finite,
+    magnitude = bl_choose(emitter, bl_int_less(emitter, magnitude, bl_integer_like(bits, 0x7c00 << 13)), finite,
                           with_number(emitter, LLVMOr, magnitude, 0x7f800000));
     LLVMValueRef sign = with_number(emitter, LLVMShl, with_number(emitter, LLVMAnd, bits, 0x8000), 16);
     return convert(emitter, LLVMBitCast, LLVMBuildOr(builder, magnitude, sign, ""), BL_FLOAT32);
@@ -149,7 +149,7 @@ static LLVMValueRef widen_half(const bl_emitter *emitter, LLVMValueRef value, bl
 /* Drops the low bits, rounding to nearest even. */
 static LLVMValueRef round_off(const bl_emitter *emitter, LLVMValueRef bits, int count) {
     LLVMValueRef is_odd = with_number(emitter, LLVMAnd, with_number(emitter, LLVMLShr, bits, count), 1);
-    LLVMValueRef raised = with_number(emitter, LLVMAdd, bl_add(emitter, bits, is_odd), (1 << (count - 1)) - 1);
+    LLVMValueRef raised = with_number(emitter, LLVMAdd, bl_int_add(emitter, bits, is_odd), (1 << (count - 1)) - 1);
     return with_number(emitter, LLVMLShr, raised, count);
 }
 
@@ -166,7 +166,7 @@ static LLVMValueRef narrow_to_half(const bl_emitter *emitter, LLVMValueRef value
     /* Adding a half leaves a subnormal's bits, rounded, at the bottom of the float. */
     LLVMValueRef sum = LLVMBuildFAdd(builder, convert(emitter, LLVMBitCast, magnitude, BL_FLOAT32), bl_real_like(value, 0.5), "");
     LLVMValueRef subnormal = with_number(emitter, LLVMSub, convert(emitter, LLVMBitCast, sum, BL_INT32), 126 << 23);
-    LLVMValueRef result = bl_choose(emitter, bl_less(emitter, magnitude, bl_integer_like(bits, (127 - 14) << 23)), subnormal,
+    LLVMValueRef result = bl_choose(emitter, bl_int_less(emitter, magnitude, bl_integer_like(bits, (127 - 14) << 23)), subnormal,
                                     bl_least(emitter, normal, bl_integer_like(bits, 0x7c00)));
     result = bl_choose(emitter, is_nan, bl_integer_like(bits, 0x7e00), result);
     LLVMValueRef sign = with_number(emitter, LLVMAnd, with_number(emitter, LLVMLShr, bits, 16), 0x8000);

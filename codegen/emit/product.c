@@ -8,22 +8,23 @@ LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_term offset) {
     return bl_advance(emitter, LLVMGetParam(emitter->function, BL_PARAMETER_SCRATCH), bl_term_value(emitter, offset));
 }
 
-static void emit_even_offsets(bl_emitter *emitter, LLVMValueRef stride, LLVMValueRef first, LLVMValueRef count, LLVMValueRef table) {
-    LLVMValueRef steps = bl_multiply(emitter, bl_lane_numbers(emitter->module->int64, TABLE_LANES), bl_splat(emitter, stride, TABLE_LANES));
+static void emit_even_offsets(bl_emitter *emitter, LLVMValueRef origin, LLVMValueRef stride, LLVMValueRef count, LLVMValueRef table) {
+    LLVMValueRef steps = bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, TABLE_LANES), bl_splat(emitter, stride, TABLE_LANES));
     bl_loop loop = bl_loop_begin(emitter, bl_int(emitter, 0), count);
-    LLVMValueRef start = bl_multiply(emitter, bl_add(emitter, first, loop.index), stride);
-    bl_store_word(emitter, table, loop.index, bl_add(emitter, bl_splat(emitter, start, TABLE_LANES), steps));
+    LLVMValueRef start = bl_int_add(emitter, origin, bl_int_multiply(emitter, loop.index, stride));
+    bl_store_word(emitter, table, loop.index, bl_int_add(emitter, bl_splat(emitter, start, TABLE_LANES), steps));
     bl_loop_end(emitter, &loop, bl_int(emitter, TABLE_LANES));
 }
 
 void bl_emit_offsets(bl_emitter *emitter, const bl_walk *walk, LLVMValueRef first, LLVMValueRef count, LLVMValueRef table) {
     if (walk->rank <= 1) {
-        emit_even_offsets(emitter, bl_term_value(emitter, walk->strides[0]), first, count, table);
+        LLVMValueRef stride = bl_term_value(emitter, walk->strides[0]);
+emit_even_offsets(emitter, bl_int_multiply(emitter, first, stride), stride, count, table);
         return;
     }
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
     LLVMValueRef digits[BL_MAX_SPATIAL_RANK + 1], indices[BL_MAX_SPATIAL_RANK + 1];
-    LLVMBasicBlockRef pending = bl_if(emitter, bl_less(emitter, zero, count));
+    LLVMBasicBlockRef pending = bl_if(emitter, bl_int_less(emitter, zero, count));
     bl_split_index(emitter, first, walk->extents, walk->rank, indices);
     for (int loop = 0; loop < walk->rank; loop++)
         digits[loop] = bl_variable(emitter, indices[loop]);
@@ -31,8 +32,8 @@ void bl_emit_offsets(bl_emitter *emitter, const bl_walk *walk, LLVMValueRef firs
     LLVMValueRef carry = one;
     for (int loop = walk->rank - 1; loop >= 0; loop--) {
         indices[loop] = bl_get(emitter, digits[loop]);
-        LLVMValueRef next = bl_add(emitter, indices[loop], carry);
-        LLVMValueRef stays = bl_less(emitter, next, bl_term_value(emitter, walk->extents[loop]));
+        LLVMValueRef next = bl_int_add(emitter, indices[loop], carry);
+        LLVMValueRef stays = bl_int_less(emitter, next, bl_term_value(emitter, walk->extents[loop]));
         bl_set(emitter, digits[loop], bl_choose(emitter, stays, next, zero));
         carry = bl_choose(emitter, stays, zero, one);
     }
@@ -53,12 +54,12 @@ bl_row_block bl_emit_row_block(bl_emitter *emitter, const bl_contraction *contra
     bl_row_block rows;
     LLVMValueRef total = bl_term_value(emitter, contraction->rows.count);
     LLVMValueRef blocks = bl_term_value(emitter, contraction->row_blocks);
-    LLVMValueRef matrix = bl_divide(emitter, number, blocks);
-    LLVMValueRef passed = bl_multiply(emitter, bl_subtract(emitter, number, bl_multiply(emitter, matrix, blocks)), total);
+    LLVMValueRef matrix = bl_int_divide(emitter, number, blocks);
+    LLVMValueRef passed = bl_int_multiply(emitter, bl_int_subtract(emitter, number, bl_int_multiply(emitter, matrix, blocks)), total);
     bl_split_index(emitter, matrix, contraction->batch_extents, contraction->batch_rank, rows.batch);
-    rows.first = bl_divide(emitter, passed, blocks);
-    rows.count = bl_subtract(emitter, bl_divide(emitter, bl_add(emitter, passed, total), blocks), rows.first);
-    rows.flat_first = bl_add(emitter, bl_multiply(emitter, matrix, total), rows.first);
+    rows.first = bl_int_divide(emitter, passed, blocks);
+    rows.count = bl_int_subtract(emitter, bl_int_divide(emitter, bl_int_add(emitter, passed, total), blocks), rows.first);
+    rows.flat_first = bl_int_add(emitter, bl_int_multiply(emitter, matrix, total), rows.first);
     rows.left = matrix_at(emitter, contraction, &contraction->left, &rows);
     bl_emit_offsets(emitter, &contraction->rows, rows.first, rows.count, bl_scratch_at(emitter, contraction->product.row_offsets));
     return rows;
@@ -76,7 +77,7 @@ static void choose_panel(bl_emitter *emitter, const bl_product *product, int64_t
     if (!product->pack.is_argument)
         return;
     LLVMValueRef width = bl_int(emitter, product->panel_columns);
-    LLVMValueRef packs = product->method == BL_METHOD_PACKED ? LLVMConstAllOnes(emitter->module->int1) : bl_less(emitter, columns, width);
+    LLVMValueRef packs = product->method == BL_METHOD_PACKED ? LLVMConstAllOnes(emitter->module->int1) : bl_int_less(emitter, columns, width);
     LLVMValueRef arguments[BL_PACK_PARAMETER_COUNT] = {
         [BL_PACK_SOURCE] = source,
         [BL_PACK_DEPTH_STRIDE] = tiles[BL_TILES_PANEL_STRIDE],
@@ -92,42 +93,40 @@ static void choose_panel(bl_emitter *emitter, const bl_product *product, int64_t
     tiles[BL_TILES_PANEL_STRIDE] = bl_choose(emitter, packs, bl_int(emitter, row_bytes), tiles[BL_TILES_PANEL_STRIDE]);
 }
 
-static void multiply_by_dots(bl_emitter *emitter, const bl_product *product, const bl_factors *factors) {
+static void multiply_few_rows(bl_emitter *emitter, const bl_product *product, const bl_factors *factors) {
     LLVMValueRef arguments[BL_DOT_PARAMETER_COUNT] = {
         [BL_DOT_LEFT] = factors->left,
         [BL_DOT_ROW_OFFSETS] = bl_scratch_at(emitter, product->row_offsets),
-        [BL_DOT_RIGHT] = factors->right,
-        [BL_DOT_COLUMN_STRIDE] = bl_term_value(emitter, product->column_stride),
+        
+[BL_DOT_RIGHT] = factors->right,
+        [BL_DOT_STRIDE] = bl_term_value(emitter, product->runs_along_depth ? product->column_stride : product->depth_stride),
         [BL_DOT_DEPTH] = factors->depth,
         [BL_DOT_COLUMNS] = factors->columns,
         [BL_DOT_RESULT] = bl_scratch_at(emitter, product->result),
         [BL_DOT_RESULT_STRIDE] = bl_term_value(emitter, product->result_stride),
     };
-    call_routine(emitter, product->multiply, BL_DOT_SIGNATURE, arguments);
+    call_routine(emitter, product->dot, BL_DOT_SIGNATURE, arguments);
 }
 
-void bl_emit_block_product(bl_emitter *emitter, const bl_kernel *kernel, const bl_product *product, const bl_factors *factors) {
-    if (product->method == BL_METHOD_DOT) {
-        multiply_by_dots(emitter, product, factors);
-        return;
-    }
-    LLVMValueRef zero = bl_int(emitter, 0);
+static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_product *product, const bl_factors *factors) {
+LLVMValueRef zero = bl_int(emitter, 0);
     LLVMValueRef width = bl_int(emitter, product->panel_columns);
     LLVMValueRef depth_block = bl_term_value(emitter, product->depth_block);
     LLVMValueRef depth_stride = bl_term_value(emitter, product->depth_stride);
-    /* With no depth at all, one round still writes the zeros. */
+    
+/* With no depth at all, one round still writes the zeros. */
     bl_loop depth = bl_loop_enter(emitter, zero, factors->depth);
-    LLVMValueRef first = bl_advance(emitter, factors->right, bl_multiply(emitter, depth.index, depth_stride));
-    LLVMValueRef remaining = bl_subtract(emitter, depth.end, depth.index);
-    LLVMValueRef below = bl_choose(emitter, bl_less(emitter, depth_block, remaining),
-                                   bl_advance(emitter, first, bl_multiply(emitter, depth_block, depth_stride)), factors->upcoming);
-    LLVMValueRef accumulates = LLVMBuildOr(emitter->builder, bl_less(emitter, zero, depth.index), factors->accumulates, "");
+    LLVMValueRef first = bl_advance(emitter, factors->right, bl_int_multiply(emitter, depth.index, depth_stride));
+    LLVMValueRef remaining = bl_int_subtract(emitter, depth.end, depth.index);
+    LLVMValueRef below = bl_choose(emitter, bl_int_less(emitter, depth_block, remaining),
+                                   bl_advance(emitter, first, bl_int_multiply(emitter, depth_block, depth_stride)), factors->upcoming);
+    LLVMValueRef accumulates = LLVMBuildOr(emitter->builder, bl_int_less(emitter, zero, depth.index), factors->accumulates, "");
     LLVMValueRef cursor = bl_variable(emitter, first);
 
     bl_loop columns = bl_loop_begin(emitter, zero, factors->columns);
     LLVMValueRef source = bl_get(emitter, cursor);
     LLVMValueRef beside = bl_advance(emitter, source, bl_term_value(emitter, product->panel_stride));
-    LLVMValueRef columns_left = bl_subtract(emitter, columns.end, columns.index);
+    LLVMValueRef columns_left = bl_int_subtract(emitter, columns.end, columns.index);
     bl_set(emitter, cursor, beside);
     LLVMValueRef tiles[BL_TILES_PARAMETER_COUNT] = {
         [BL_TILES_LEFT] = factors->left,
@@ -140,7 +139,7 @@ void bl_emit_block_product(bl_emitter *emitter, const bl_kernel *kernel, const b
         [BL_TILES_ACCUMULATES] = LLVMBuildZExt(emitter->builder, accumulates, emitter->module->int64, ""),
     };
     if (product->prefetch_offsets.is_argument) {
-        tiles[BL_TILES_UPCOMING] = bl_choose(emitter, bl_less(emitter, width, columns_left), beside, below);
+        tiles[BL_TILES_UPCOMING] = bl_choose(emitter, bl_int_less(emitter, width, columns_left), beside, below);
         tiles[BL_TILES_PREFETCH_OFFSETS] = bl_term_address(emitter, product->prefetch_offsets);
         tiles[BL_TILES_PREFETCH_ROUNDS] = bl_term_value(emitter, product->prefetch_rounds);
     } else {
@@ -150,9 +149,16 @@ void bl_emit_block_product(bl_emitter *emitter, const bl_kernel *kernel, const b
         tiles[BL_TILES_PREFETCH_ROUNDS] = bl_int(emitter, 1);
     }
     choose_panel(emitter, product, (int64_t)product->panel_columns * bl_dtype_table[kernel->dtype].bytes, source, columns_left, tiles);
-    call_routine(emitter, product->multiply, BL_TILES_SIGNATURE, tiles);
+    call_routine(emitter, product->tiles, BL_TILES_SIGNATURE, tiles);
     bl_loop_end(emitter, &columns, width);
     bl_loop_end(emitter, &depth, depth_block);
+}
+
+void bl_emit_block_product(bl_emitter *emitter, const bl_kernel *kernel, const bl_product *product, const bl_factors *factors) {
+    if (product->method == BL_METHOD_FEW_ROWS)
+multiply_few_rows(emitter, product, factors);
+else
+multiply_by_tiles(emitter, kernel, product, factors);
 }
 
 void bl_emit_product_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
@@ -162,32 +168,32 @@ void bl_emit_product_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     LLVMValueRef panels = bl_term_value(emitter, contraction->panels);
     LLVMValueRef width = bl_int(emitter, product->panel_columns);
     LLVMValueRef panel_stride = bl_term_value(emitter, product->panel_stride);
-    if (product->method != BL_METHOD_DOT)
+    if (product->method != BL_METHOD_FEW_ROWS)
         bl_emit_offsets(emitter, &contraction->depth, bl_int(emitter, 0), depth, bl_scratch_at(emitter, product->depth_offsets));
 
     bl_loop tasks = bl_loop_enter(emitter, LLVMGetParam(emitter->function, BL_PARAMETER_BEGIN), LLVMGetParam(emitter->function, BL_PARAMETER_END));
-    LLVMValueRef number = bl_divide(emitter, tasks.index, panels);
-    LLVMValueRef panel = bl_subtract(emitter, tasks.index, bl_multiply(emitter, number, panels));
-    LLVMValueRef panels_left = bl_subtract(emitter, panels, panel);
-    LLVMValueRef taken = bl_least(emitter, bl_least(emitter, panels_left, bl_subtract(emitter, tasks.end, tasks.index)),
+    LLVMValueRef number = bl_int_divide(emitter, tasks.index, panels);
+    LLVMValueRef panel = bl_int_subtract(emitter, tasks.index, bl_int_multiply(emitter, number, panels));
+    LLVMValueRef panels_left = bl_int_subtract(emitter, panels, panel);
+    LLVMValueRef taken = bl_least(emitter, bl_least(emitter, panels_left, bl_int_subtract(emitter, tasks.end, tasks.index)),
                                   bl_term_value(emitter, contraction->block_panels));
     bl_row_block rows = bl_emit_row_block(emitter, contraction, number);
     bl_block block = {.first_row = rows.flat_first,
                       .row_count = rows.count,
-                      .first_column = bl_multiply(emitter, panel, width),
+                      .first_column = bl_int_multiply(emitter, panel, width),
                       .elements = bl_scratch_at(emitter, product->result),
                       .row_bytes = bl_term_value(emitter, product->result_stride)};
-    block.column_count = bl_least(emitter, bl_multiply(emitter, taken, width),
-                                  bl_subtract(emitter, bl_term_value(emitter, contraction->columns), block.first_column));
+    block.column_count = bl_least(emitter, bl_int_multiply(emitter, taken, width),
+                                  bl_int_subtract(emitter, bl_term_value(emitter, contraction->columns), block.first_column));
     LLVMValueRef matrix = bl_emit_right_matrix(emitter, contraction, product, &rows);
     bl_factors factors = {.left = rows.left,
-                          .right = bl_advance(emitter, matrix, bl_multiply(emitter, panel, panel_stride)),
+                          .right = bl_advance(emitter, matrix, bl_int_multiply(emitter, panel, panel_stride)),
                           .rows = rows.count,
                           .depth = depth,
                           .columns = block.column_count,
                           .accumulates = LLVMConstNull(emitter->module->int1)};
-    factors.upcoming = bl_choose(emitter, bl_less(emitter, taken, panels_left),
-                                 bl_advance(emitter, factors.right, bl_multiply(emitter, taken, panel_stride)), matrix);
+    factors.upcoming = bl_choose(emitter, bl_int_less(emitter, taken, panels_left),
+                                 bl_advance(emitter, factors.right, bl_int_multiply(emitter, taken, panel_stride)), matrix);
     bl_emit_block_product(emitter, kernel, product, &factors);
     bl_emit_epilogue(emitter, &kernel->nest, &block);
     bl_loop_end(emitter, &tasks, taken);

@@ -13,7 +13,7 @@ static bl_lanes whole_vector(const bl_emitter *emitter, bl_dtype dtype) {
 }
 
 static LLVMValueRef step_by(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef count, LLVMValueRef stride) {
-    return bl_advance(emitter, address, bl_multiply(emitter, count, stride));
+    return bl_advance(emitter, address, bl_int_multiply(emitter, count, stride));
 }
 
 static LLVMValueRef vector_at(const bl_emitter *emitter, LLVMValueRef address, int vector) {
@@ -40,7 +40,7 @@ static void store_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, L
             bl_store(emitter, kernel->dtype, vector_at(emitter, starts[row], vector), bl_get(emitter, sums[row][vector]), lanes);
 }
 
-static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LLVMValueRef first_row, LLVMValueRef prefetch_offsets) {
+static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LLVMValueRef first_row, const LLVMValueRef *prefetch_offsets, int prefetch_count) {
     bl_dtype dtype = kernel->dtype;
     bl_lanes lanes = whole_vector(emitter, dtype);
     int vectors = kernel->routine.vectors;
@@ -56,7 +56,8 @@ static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LL
     LLVMValueRef right[MOST_VECTORS];
     for (int vector = 0; vector < vectors; vector++)
         right[vector] = bl_load(emitter, dtype, vector_at(emitter, panel, vector), lanes);
-    bl_prefetch(emitter, bl_advance(emitter, parameter(emitter, BL_TILES_UPCOMING), bl_load_word(emitter, prefetch_offsets, depth.index)));
+    for (int index = 0; index < prefetch_count; index++)
+bl_prefetch(emitter, bl_advance(emitter, parameter(emitter, BL_TILES_UPCOMING), bl_load_word(emitter, prefetch_offsets[index], depth.index)));
     LLVMValueRef offset = bl_load_word(emitter, parameter(emitter, BL_TILES_DEPTH_OFFSETS), depth.index);
     for (int row = 0; row < rows; row++) {
         LLVMValueRef left = bl_splat(emitter, bl_load(emitter, dtype, bl_advance(emitter, starts[row], offset), (bl_lanes){1, NULL}), lanes.count);
@@ -67,38 +68,57 @@ static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LL
     store_tile(emitter, kernel, rows, first_row, sums);
 }
 
-/* Tiles of six rows, then four, three, two or one. Fewer than three leave the machine idle, so 7 and 8 are cut
- * after four. */
-void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
-    static const int heights[] = {BL_TILE_ROWS, 4, 3, 2, 1};
-    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
-    LLVMValueRef offsets = parameter(emitter, BL_TILES_PREFETCH_OFFSETS);
-    if (kernel->routine.rows > 0) {
-        emit_tile(emitter, kernel, kernel->routine.rows, zero, offsets);
-        return;
-    }
-    LLVMValueRef round = bl_variable(emitter, zero);
-    LLVMValueRef height = bl_variable(emitter, zero);
+/* Past the last round, this is the last round again. */
+static LLVMValueRef prefetch_round(const bl_emitter *emitter, LLVMValueRef round) {
+    round = bl_least(emitter, round, bl_int_subtract(emitter, parameter(emitter, BL_TILES_PREFETCH_ROUNDS), bl_int(emitter, 1)));
+    return bl_element(emitter, BL_INT64, parameter(emitter, BL_TILES_PREFETCH_OFFSETS), bl_int_multiply(emitter, round, parameter(emitter, BL_TILES_DEPTH)));
+}
+
+static int lines_across_panel(const bl_emitter *emitter, const bl_kernel *kernel) {
+    return (kernel->routine.vectors * emitter->module->target->vector_bytes + BL_LINE_BYTES - 1) / BL_LINE_BYTES;
+}
+
+/* Each tile prefetches one round. Where there may be more rounds than tiles, it takes on a second. */
+static void emit_any_rows(bl_emitter *emitter, const bl_kernel *kernel) {
+    /* By the rows that remain. A tile of one or two leaves the machine idle, so few end that way. */
+    static const int heights[] = {BL_TILE_ROWS, 1, 2, 3, 4, 3, BL_TILE_ROWS, 4, 4};
+    LLVMValueRef zero = bl_int(emitter, 0);
+    LLVMValueRef tile_count = bl_int_divide(emitter, bl_int_add(emitter, parameter(emitter, BL_TILES_ROWS), bl_int(emitter, BL_TILE_ROWS - 1)), bl_int(emitter, BL_TILE_ROWS));
+    LLVMValueRef excess = bl_greatest(emitter, bl_int_subtract(emitter, parameter(emitter, BL_TILES_PREFETCH_ROUNDS), tile_count), zero);
+    LLVMValueRef round = bl_variable(emitter, zero), height = bl_variable(emitter, zero);
     bl_loop rows = bl_loop_begin(emitter, zero, parameter(emitter, BL_TILES_ROWS));
-    offsets = bl_element(emitter, BL_INT64, offsets, bl_multiply(emitter, bl_get(emitter, round), parameter(emitter, BL_TILES_DEPTH)));
-    LLVMValueRef next_round = bl_add(emitter, bl_get(emitter, round), one);
-    bl_set(emitter, round, bl_least(emitter, next_round, bl_subtract(emitter, parameter(emitter, BL_TILES_PREFETCH_ROUNDS), one)));
-    LLVMValueRef remaining = bl_subtract(emitter, rows.end, rows.index);
-    LLVMBasicBlockRef done = bl_new_block(emitter), tallest = bl_new_block(emitter);
-    LLVMValueRef choice = LLVMBuildSwitch(emitter->builder, remaining, tallest, 8);
-    for (size_t index = 0; index < BL_COUNT_OF(heights); index++) {
-        LLVMBasicBlockRef block = index == 0 ? tallest : bl_new_block(emitter);
-        static const int height_for[] = {0, 1, 2, 3, 4, 3, BL_TILE_ROWS, 4, 4};
-        for (int count = 1; index > 0 && count < (int)BL_COUNT_OF(height_for); count++)
-            if (height_for[count] == heights[index])
-                LLVMAddCase(choice, bl_int(emitter, count), block);
-        LLVMPositionBuilderAtEnd(emitter->builder, block);
-        emit_tile(emitter, kernel, heights[index], rows.index, offsets);
-        bl_set(emitter, height, bl_int(emitter, heights[index]));
+    LLVMValueRef offsets[] = {prefetch_round(emitter, bl_get(emitter, round)), prefetch_round(emitter, bl_int_add(emitter, bl_get(emitter, round), excess))};
+    bl_set(emitter, round, bl_int_add(emitter, bl_get(emitter, round), bl_int(emitter, 1)));
+    LLVMBasicBlockRef blocks[BL_TILE_ROWS + 1] = {NULL};
+    for (size_t count = 0; count < BL_COUNT_OF(heights); count++)
+        if (blocks[heights[count]] == NULL)
+            blocks[heights[count]] = bl_new_block(emitter);
+    LLVMValueRef choice = LLVMBuildSwitch(emitter->builder, bl_int_subtract(emitter, rows.end, rows.index), blocks[BL_TILE_ROWS], BL_COUNT_OF(heights));
+    for (size_t count = 1; count < BL_COUNT_OF(heights); count++)
+        LLVMAddCase(choice, bl_int(emitter, (int64_t)count), blocks[heights[count]]);
+    LLVMBasicBlockRef done = bl_new_block(emitter);
+    for (int count = 1; count <= BL_TILE_ROWS; count++) {
+        if (blocks[count] == NULL)
+            continue;
+        LLVMPositionBuilderAtEnd(emitter->builder, blocks[count]);
+        emit_tile(emitter, kernel, count, rows.index, offsets, lines_across_panel(emitter, kernel) > 2 ? 2 : 1);
+        bl_set(emitter, height, bl_int(emitter, count));
         LLVMBuildBr(emitter->builder, done);
     }
     LLVMPositionBuilderAtEnd(emitter->builder, done);
     bl_loop_end(emitter, &rows, bl_get(emitter, height));
+}
+
+void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
+    if (kernel->routine.rows == 0) {
+        emit_any_rows(emitter, kernel);
+        return;
+    }
+    LLVMValueRef offsets[MOST_VECTORS];
+    int count = lines_across_panel(emitter, kernel);
+    for (int round = 0; round < count; round++)
+        offsets[round] = prefetch_round(emitter, bl_int(emitter, round));
+    emit_tile(emitter, kernel, kernel->routine.rows, bl_int(emitter, 0), offsets, count);
 }
 
 static LLVMValueRef load_source(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address, bl_lanes lanes) {
@@ -117,7 +137,7 @@ static void copy_rows(bl_emitter *emitter, const bl_kernel *kernel, bool is_part
     LLVMValueRef source = step_by(emitter, parameter(emitter, BL_PACK_SOURCE), depth.index, parameter(emitter, BL_PACK_DEPTH_STRIDE));
     for (int vector = 0; vector < kernel->routine.vectors; vector++) {
         LLVMValueRef column = bl_int(emitter, (int64_t)vector * whole.count);
-        bl_lanes lanes = is_partial ? bl_first_lanes(emitter, whole.count, bl_subtract(emitter, parameter(emitter, BL_PACK_COLUMNS), column)) : whole;
+        bl_lanes lanes = is_partial ? bl_first_lanes(emitter, whole.count, bl_int_subtract(emitter, parameter(emitter, BL_PACK_COLUMNS), column)) : whole;
         LLVMValueRef loaded = load_source(emitter, kernel, bl_element(emitter, kernel->routine.source_dtype, source, column), lanes);
         bl_store(emitter, kernel->dtype, vector_at(emitter, panel_row(emitter, kernel, depth.index), vector), loaded, whole);
     }
@@ -126,7 +146,7 @@ static void copy_rows(bl_emitter *emitter, const bl_kernel *kernel, bool is_part
 
 static void pack_rows(bl_emitter *emitter, const bl_kernel *kernel) {
     int64_t width = (int64_t)kernel->routine.vectors * whole_vector(emitter, kernel->dtype).count;
-    LLVMBasicBlockRef pending = bl_if(emitter, bl_less(emitter, parameter(emitter, BL_PACK_COLUMNS), bl_int(emitter, width)));
+    LLVMBasicBlockRef pending = bl_if(emitter, bl_int_less(emitter, parameter(emitter, BL_PACK_COLUMNS), bl_int(emitter, width)));
     copy_rows(emitter, kernel, true);
     pending = bl_else(emitter, pending);
     copy_rows(emitter, kernel, false);
@@ -135,7 +155,7 @@ static void pack_rows(bl_emitter *emitter, const bl_kernel *kernel) {
 
 /* Past the last column, this is the last column again. */
 static LLVMValueRef column_at(const bl_emitter *emitter, LLVMValueRef first, LLVMValueRef column, LLVMValueRef columns, LLVMValueRef stride) {
-    return step_by(emitter, first, bl_least(emitter, column, bl_subtract(emitter, columns, bl_int(emitter, 1))), stride);
+    return step_by(emitter, first, bl_least(emitter, column, bl_int_subtract(emitter, columns, bl_int(emitter, 1))), stride);
 }
 
 static LLVMValueRef source_column(const bl_emitter *emitter, LLVMValueRef column) {
@@ -190,8 +210,8 @@ static void pack_transposed(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0), bl_int(emitter, (int64_t)kernel->routine.vectors * whole.count));
     LLVMValueRef sources[MOST_LANES], vectors[MOST_LANES];
     for (int lane = 0; lane < whole.count; lane++)
-        sources[lane] = source_column(emitter, bl_add(emitter, columns.index, bl_int(emitter, lane)));
-    for (bl_sweep sweep = bl_sweep_of(bl_int(emitter, 0), parameter(emitter, BL_PACK_DEPTH), whole.count, true); bl_sweep_next(emitter, &sweep);) {
+        sources[lane] = source_column(emitter, bl_int_add(emitter, columns.index, bl_int(emitter, lane)));
+    for (bl_sweep sweep = bl_sweep_of(bl_int(emitter, 0), parameter(emitter, BL_PACK_DEPTH), whole.count, kernel->routine.has_tail); bl_sweep_next(emitter, &sweep);) {
         for (int lane = 0; lane < whole.count; lane++)
             vectors[lane] = load_source(emitter, kernel, bl_element(emitter, kernel->routine.source_dtype, sources[lane], sweep.index), sweep.lanes);
         transpose(emitter, kernel->dtype, vectors, whole.count);
@@ -224,52 +244,112 @@ static LLVMValueRef sum_each(const bl_emitter *emitter, LLVMValueRef *vectors, i
     return vectors[0];
 }
 
-static void store_dots(bl_emitter *emitter, const bl_kernel *kernel, const LLVMValueRef *sums, int group, LLVMValueRef first_column) {
-    int rows = kernel->routine.rows;
+/* Some rows by some columns of dot products. */
+typedef struct dot_tile {
+    int rows, columns;
+    LLVMValueRef first_column;
+    LLVMValueRef sources[MOST_LANES], upcoming[MOST_LANES];
+    LLVMValueRef sums[BL_DOT_ROWS * MOST_LANES];
+} dot_tile;
+
+static void store_dots(bl_emitter *emitter, const bl_kernel *kernel, const dot_tile *tile) {
     int lanes = whole_vector(emitter, kernel->dtype).count;
-    for (int first_row = 0; first_row < rows; first_row += lanes / group) {
+    int group = tile->columns;
+    for (int first_row = 0; first_row < tile->rows; first_row += lanes / group) {
         int count = group;
-        while (count < lanes && count < (rows - first_row) * group)
+        while (count < lanes && count < (tile->rows - first_row) * group)
             count *= 2;
         LLVMValueRef vectors[MOST_LANES];
         for (int index = 0; index < count; index++)
-            vectors[index] = bl_get(emitter, sums[(first_row * group + index) % (rows * group)]);
+            vectors[index] = bl_get(emitter, tile->sums[(first_row * group + index) % (tile->rows * group)]);
         LLVMValueRef totals = sum_each(emitter, vectors, count);
-        for (int row = first_row; row < rows && row < first_row + lanes / group; row++) {
+        for (int row = first_row; row < tile->rows && row < first_row + lanes / group; row++) {
             LLVMValueRef start = step_by(emitter, parameter(emitter, BL_DOT_RESULT), bl_int(emitter, row), parameter(emitter, BL_DOT_RESULT_STRIDE));
-            bl_store(emitter, kernel->dtype, bl_element(emitter, kernel->dtype, start, first_column),
+            bl_store(emitter, kernel->dtype, bl_element(emitter, kernel->dtype, start, tile->first_column),
                      bl_pick(emitter, totals, NULL, (row - first_row) * group, 1, group), (bl_lanes){group, NULL});
         }
     }
 }
 
-void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel) {
-    bl_dtype dtype = kernel->dtype;
-    int rows = kernel->routine.rows;
+static void emit_dot_tile(bl_emitter *emitter, const bl_kernel *kernel, dot_tile *tile) {
+    bl_dtype dtype = kernel->dtype, source_dtype = kernel->routine.source_dtype;
     int lanes = whole_vector(emitter, dtype).count;
-    int group = lanes < 8 ? lanes : 8;
-    while (rows * group > emitter->module->target->vector_registers / 2)
-        group /= 2;
-    LLVMValueRef starts[BL_DOT_ROWS], sources[MOST_LANES], sums[BL_DOT_ROWS * MOST_LANES] = {NULL};
-    for (int row = 0; row < rows; row++)
+    LLVMValueRef starts[BL_DOT_ROWS], left[BL_DOT_ROWS];
+    for (int row = 0; row < tile->rows; row++)
         starts[row] = bl_advance(emitter, parameter(emitter, BL_DOT_LEFT), bl_load_word(emitter, parameter(emitter, BL_DOT_ROW_OFFSETS), bl_int(emitter, row)));
-    LLVMValueRef stride = parameter(emitter, BL_DOT_COLUMN_STRIDE);
-    bl_loop columns = bl_loop_begin(emitter, bl_int(emitter, 0), parameter(emitter, BL_DOT_COLUMNS));
-    for (int column = 0; column < group; column++)
-        sources[column] = column_at(emitter, parameter(emitter, BL_DOT_RIGHT), bl_add(emitter, columns.index, bl_int(emitter, column)), columns.end, stride);
-    for (int index = 0; index < rows * group; index++)
-        sums[index] = bl_variable(emitter, LLVMConstNull(bl_type(emitter, dtype, lanes)));
-    for (bl_sweep sweep = bl_sweep_of(bl_int(emitter, 0), parameter(emitter, BL_DOT_DEPTH), lanes, true); bl_sweep_next(emitter, &sweep);) {
-        LLVMValueRef left[BL_DOT_ROWS];
-        for (int row = 0; row < rows; row++)
+    for (int index = 0; index < tile->rows * tile->columns; index++)
+        tile->sums[index] = bl_variable(emitter, LLVMConstNull(bl_type(emitter, dtype, lanes)));
+    for (bl_sweep sweep = bl_sweep_of(bl_int(emitter, 0), parameter(emitter, BL_DOT_DEPTH), lanes, kernel->routine.has_tail); bl_sweep_next(emitter, &sweep);) {
+        for (int row = 0; row < tile->rows; row++)
             left[row] = bl_load(emitter, dtype, bl_element(emitter, dtype, starts[row], sweep.index), sweep.lanes);
-        for (int column = 0; column < group; column++) {
-            LLVMValueRef address = bl_element(emitter, kernel->routine.source_dtype, sources[column], sweep.index);
-            LLVMValueRef right = load_source(emitter, kernel, address, sweep.lanes);
-            for (int row = 0; row < rows; row++)
-                bl_set(emitter, sums[row * group + column], bl_emit_multiply_add(emitter, left[row], right, bl_get(emitter, sums[row * group + column])));
+        for (int column = 0; column < tile->columns; column++) {
+            LLVMValueRef right = load_source(emitter, kernel, bl_element(emitter, source_dtype, tile->sources[column], sweep.index), sweep.lanes);
+            if (kernel->routine.prefetches)
+                bl_prefetch(emitter, bl_element(emitter, source_dtype, tile->upcoming[column], sweep.index));
+            for (int row = 0; row < tile->rows; row++) {
+                LLVMValueRef sum = tile->sums[row * tile->columns + column];
+                bl_set(emitter, sum, bl_emit_multiply_add(emitter, left[row], right, bl_get(emitter, sum)));
+            }
         }
     }
-    store_dots(emitter, kernel, sums, group, columns.index);
-    bl_loop_end(emitter, &columns, bl_int(emitter, group));
+    store_dots(emitter, kernel, tile);
+}
+
+void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel) {
+    int lanes = whole_vector(emitter, kernel->dtype).count;
+    dot_tile tile = {.rows = kernel->routine.rows, .columns = lanes < 4 ? lanes : 4};
+    if (tile.rows == 1 && lanes >= 8 && !kernel->routine.prefetches)
+        tile.columns = 8;
+    while (tile.rows * (tile.columns + 1) >= emitter->module->target->vector_registers)
+        tile.columns /= 2;
+    LLVMValueRef stride = parameter(emitter, BL_DOT_STRIDE);
+    bl_loop columns = bl_loop_begin(emitter, bl_int(emitter, 0), parameter(emitter, BL_DOT_COLUMNS));
+    tile.first_column = columns.index;
+    for (int column = 0; column < tile.columns; column++) {
+        tile.sources[column] = column_at(emitter, parameter(emitter, BL_DOT_RIGHT), bl_int_add(emitter, columns.index, bl_int(emitter, column)), columns.end, stride);
+        tile.upcoming[column] = step_by(emitter, tile.sources[column], bl_int(emitter, tile.columns), stride);
+    }
+    emit_dot_tile(emitter, kernel, &tile);
+    bl_loop_end(emitter, &columns, bl_int(emitter, tile.columns));
+}
+
+void bl_emit_stream(bl_emitter *emitter, const bl_kernel *kernel) {
+    bl_dtype dtype = kernel->dtype, source_dtype = kernel->routine.source_dtype;
+    bl_lanes whole = whole_vector(emitter, dtype);
+    int rows = kernel->routine.rows;
+    LLVMValueRef zero = bl_int(emitter, 0), group = bl_int(emitter, BL_STREAMED_ROWS);
+    LLVMValueRef stride = parameter(emitter, BL_DOT_STRIDE), columns = parameter(emitter, BL_DOT_COLUMNS);
+    LLVMValueRef results[BL_DOT_ROWS], starts[BL_DOT_ROWS], left[BL_DOT_ROWS][BL_STREAMED_ROWS], right[BL_STREAMED_ROWS];
+    for (int row = 0; row < rows; row++) {
+        results[row] = step_by(emitter, parameter(emitter, BL_DOT_RESULT), bl_int(emitter, row), parameter(emitter, BL_DOT_RESULT_STRIDE));
+        starts[row] = bl_advance(emitter, parameter(emitter, BL_DOT_LEFT), bl_load_word(emitter, parameter(emitter, BL_DOT_ROW_OFFSETS), bl_int(emitter, row)));
+    }
+    bl_loop clearing = bl_loop_enter(emitter, zero, columns);
+    for (int row = 0; row < rows; row++)
+        bl_store(emitter, dtype, bl_element(emitter, dtype, results[row], clearing.index), LLVMConstNull(bl_type(emitter, dtype, whole.count)), whole);
+    bl_loop_end(emitter, &clearing, bl_int(emitter, whole.count));
+
+    bl_loop depth = bl_loop_begin(emitter, zero, parameter(emitter, BL_DOT_DEPTH));
+    LLVMValueRef sources[BL_STREAMED_ROWS];
+    for (int step = 0; step < BL_STREAMED_ROWS; step++) {
+        LLVMValueRef index = bl_int_add(emitter, depth.index, bl_int(emitter, step));
+        sources[step] = step_by(emitter, parameter(emitter, BL_DOT_RIGHT), index, stride);
+        for (int row = 0; row < rows; row++)
+            left[row][step] = bl_splat(emitter, bl_load(emitter, dtype, bl_element(emitter, dtype, starts[row], index), (bl_lanes){1, NULL}), whole.count);
+    }
+    for (bl_sweep sweep = bl_sweep_of(zero, columns, whole.count, kernel->routine.has_tail); bl_sweep_next(emitter, &sweep);) {
+        for (int step = 0; step < BL_STREAMED_ROWS; step++) {
+            right[step] = load_source(emitter, kernel, bl_element(emitter, source_dtype, sources[step], sweep.index), sweep.lanes);
+            if (kernel->routine.prefetches)
+                bl_prefetch(emitter, bl_element(emitter, source_dtype, step_by(emitter, sources[step], group, stride), sweep.index));
+        }
+        for (int row = 0; row < rows; row++) {
+            LLVMValueRef address = bl_element(emitter, dtype, results[row], sweep.index);
+            LLVMValueRef sum = LLVMBuildFMul(emitter->builder, left[row][0], right[0], "");
+            for (int step = 1; step < BL_STREAMED_ROWS; step++)
+                sum = bl_emit_multiply_add(emitter, left[row][step], right[step], sum);
+            bl_store(emitter, dtype, address, LLVMBuildFAdd(emitter->builder, bl_load(emitter, dtype, address, whole), sum, ""), whole);
+        }
+    }
+    bl_loop_end(emitter, &depth, group);
 }

@@ -28,13 +28,15 @@ enum {
 #define BL_PACK_SIGNATURE "piiiip"
 enum { BL_PACK_SOURCE, BL_PACK_DEPTH_STRIDE, BL_PACK_COLUMN_STRIDE, BL_PACK_DEPTH, BL_PACK_COLUMNS, BL_PACK_PANEL, BL_PACK_PARAMETER_COUNT };
 
-/* Dot products of a few rows with any number of columns. It may write up to 16 columns too many. */
+/* Both multiply a few dense rows by any number of columns, and may write up to 16 columns too many. The right
+ * operand runs along the depth for `dot`, and along the columns for `stream`. The stride is its other one. */
 #define BL_DOT_SIGNATURE "pppiiipi"
 enum {
     BL_DOT_LEFT,
     BL_DOT_ROW_OFFSETS,
+
     BL_DOT_RIGHT,
-    BL_DOT_COLUMN_STRIDE,
+    BL_DOT_STRIDE,
     BL_DOT_DEPTH,
     BL_DOT_COLUMNS,
     BL_DOT_RESULT,
@@ -45,5 +47,6 @@ enum {
 void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_pack(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel);
+void bl_emit_stream(bl_emitter *emitter, const bl_kernel *kernel);
 
 #endif

@@ -140,8 +140,8 @@ void bl_store(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMVal
 static LLVMValueRef lane_addresses(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
                                    LLVMValueRef displacement, int lanes) {
     LLVMValueRef steps = bl_splat(emitter, bl_term_value(emitter, stride), lanes);
-    LLVMValueRef offsets = bl_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps);
-    return bl_element(emitter, dtype, address, displacement != NULL ? bl_add(emitter, displacement, offsets) : offsets);
+    LLVMValueRef offsets = bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps);
+    return bl_element(emitter, dtype, address, displacement != NULL ? bl_int_add(emitter, displacement, offsets) : offsets);
 }
 
 static LLVMValueRef reverse(const bl_emitter *emitter, LLVMValueRef value) {
@@ -168,7 +168,7 @@ LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef a
     if (step > 0 && step <= WIDEST_SHUFFLED_STRIDE && has_masked_moves(emitter, dtype)) {
         LLVMValueRef active = lanes.active != NULL ? lanes.active : bl_int(emitter, lanes.count);
         bl_lanes span = {lanes.count * (step == 2 ? 2 : 4),
-                         bl_add(emitter, bl_multiply(emitter, active, bl_int(emitter, step)), bl_int(emitter, 1 - step))};
+                         bl_int_add(emitter, bl_int_multiply(emitter, active, bl_int(emitter, step)), bl_int(emitter, 1 - step))};
         return bl_pick(emitter, bl_load(emitter, dtype, address, span), NULL, 0, step, lanes.count);
     }
     return masked_load(emitter, dtype, lane_addresses(emitter, dtype, address, stride, displacement, lanes.count),

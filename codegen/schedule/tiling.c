@@ -12,7 +12,7 @@ static int64_t knob(const char *name, int64_t fallback) {
 }
 
 enum {
-    LINE_BYTES = 64,
+    
     DEPTH_STEP = 32, /* Depth blocks are multiples of this: whole vectors and whole lines. */
     MOST_BLOCK_ROWS = 256,
     MOST_ATTENTION_ROWS = 96,
@@ -22,6 +22,11 @@ enum {
     MOST_PREFETCH_OFFSETS = 4096,
     LEAST_ROW_WORK = 12, /* With fewer rows than this, a product waits on memory. */
     EXP_WORK = 24,
+DOT_COLUMNS = 256,
+STREAMED_COLUMNS = 4096,
+MOST_DEPTH = 256,
+
+DOT_PANEL_COLUMNS = 16,
 };
 
 /* One product, as its planning sees it. */
@@ -67,12 +72,12 @@ static int64_t balance_depth(const bl_size *depth, int64_t most) {
 static void plan_prefetch(bl_planner *planner, bl_product *product, int64_t depth_block, int64_t segments,
                           int64_t segment_bytes, int64_t stride_bytes) {
     int64_t offsets[MOST_PREFETCH_OFFSETS];
-    int64_t lines = round_up(segment_bytes, LINE_BYTES) / LINE_BYTES;
+    int64_t lines = round_up(segment_bytes, BL_LINE_BYTES) / BL_LINE_BYTES;
     int64_t count = round_up(segments * lines, depth_block);
     if (count > MOST_PREFETCH_OFFSETS)
         return;
     for (int64_t index = 0; index < count; index++)
-        offsets[index] = index / lines % segments * stride_bytes + index % lines * LINE_BYTES;
+        offsets[index] = index / lines % segments * stride_bytes + index % lines * BL_LINE_BYTES;
     product->prefetch_offsets = bl_plan_table(planner, offsets, count);
     product->prefetch_rounds = bl_plan_number(planner, count / depth_block);
 }
@@ -134,64 +139,113 @@ static void plan_right_operand(bl_planner *planner, const problem *task, bl_prod
     product->panel_stride = bl_plan_size(planner, bl_scaled(algebra, step, (int64_t)product->panel_columns * bytes));
 }
 
-/* Returns the most panels that a block should have. */
-static int64_t plan_product(bl_planner *planner, problem *task, bl_product *product) {
+static const bl_size *depth_stride_of(const problem *task) {
+    return task->right.access.strides[task->batch_rank];
+}
+
+static const bl_size *column_stride_of(const problem *task) {
+    return task->right.access.strides[task->batch_rank + 1];
+}
+
+static bool runs_along_depth(const problem *task) {
+    return bl_size_is(depth_stride_of(task), 1) && !bl_size_is(column_stride_of(task), 1);
+}
+
+/* Whether the right operand is likely to come from beyond the second cache. */
+static bool is_far(const problem *task) {
+    return (double)task->depth->hint * (double)task->columns->hint * bl_dtype_table[task->right.buffer->dtype].bytes > LEAST_PREFETCHED_BYTES;
+}
+
+static bool may_have_tail(bl_planner *planner, bl_dtype dtype, const bl_size *size) {
+    int lanes = planner->schedule->target->vector_bytes / bl_dtype_table[dtype].bytes;
+    return bl_exact_quotient(planner->algebra, size, bl_number(planner->algebra, lanes)) == NULL;
+}
+
+/* A few rows use each weight so little that all that matters is to read them in the order that they lie. */
+static void plan_few_rows(bl_planner *planner, const problem *task, bl_product *product) {
+    if (!task->may_use_dot || !task->has_fixed_rows || task->rows > BL_DOT_ROWS)
+        return;
+    bl_routine routine = {.rows = (int32_t)task->rows, .source_dtype = task->right.buffer->dtype};
+    if (runs_along_depth(task)) {
+        routine.has_tail = may_have_tail(planner, task->dtype, task->depth);
+        routine.prefetches = is_far(task);
+product->runs_along_depth = true;
+        product->dot = bl_plan_routine(planner, BL_ROUTINE_DOT, task->dtype, routine);
+    } else if (bl_size_is(column_stride_of(task), 1) && is_far(task) && task->columns->hint >= DOT_COLUMNS &&
+               bl_size_is_constant(task->depth) && task->depth->value % BL_STREAMED_ROWS == 0) {
+        routine.has_tail = may_have_tail(planner, task->dtype, task->columns);
+        routine.prefetches = knob("PF", 1);
+        product->dot = bl_plan_routine(planner, BL_ROUTINE_STREAM, task->dtype, routine);
+    }
+    if (product->dot.is_argument)
+        product->method = BL_METHOD_FEW_ROWS;
+}
+
+static void plan_packing(bl_planner *planner, const problem *task, bl_product *product, int vectors, int64_t depth_block) {
+    bl_routine routine = {.vectors = vectors, .source_dtype = task->right.buffer->dtype};
+    routine.packing = bl_size_is(column_stride_of(task), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED;
+    if (runs_along_depth(task)) {
+        routine.packing = BL_PACK_TRANSPOSED;
+        routine.has_tail = may_have_tail(planner, task->dtype, task->depth);
+    }
+    product->pack = bl_plan_routine(planner, BL_ROUTINE_PACK, task->dtype, routine);
+    product->panel = bl_plan_scratch(planner, bl_number(planner->algebra, depth_block * vectors * planner->schedule->target->vector_bytes));
+}
+
+static void plan_tiles(bl_planner *planner, const problem *task, bl_product *product, bool is_prepacked) {
     bl_algebra *algebra = planner->algebra;
     const bl_target *target = planner->schedule->target;
-    bl_dtype source_dtype = task->right.buffer->dtype;
-    int bytes = bl_dtype_table[task->dtype].bytes;
-    int source_bytes = bl_dtype_table[source_dtype].bytes;
-    int lanes = target->vector_bytes / bytes;
-    bl_routine routine = {.vectors = choose_vectors(target, task->columns, lanes)};
-    int64_t width = (int64_t)routine.vectors * lanes;
-    bool is_prepacked = pack_constant(planner, task, width);
-    const bl_size *depth_stride = task->right.access.strides[task->batch_rank];
-    const bl_size *column_stride = task->right.access.strides[task->batch_rank + 1];
-    bool runs_along_columns = column_stride == algebra->one;
-    bool runs_along_depth = depth_stride == algebra->one && !runs_along_columns;
-    product->row_offsets = bl_plan_scratch(planner, bl_number(algebra, task->rows * 8));
-    if (runs_along_depth && task->may_use_dot && task->has_fixed_rows && task->rows <= BL_DOT_ROWS) {
-        product->method = BL_METHOD_DOT;
-        product->panel_columns = 16;
-        product->multiply = bl_plan_routine(planner, BL_ROUTINE_DOT, task->dtype,
-                                            (bl_routine){.rows = (int32_t)task->rows, .source_dtype = source_dtype});
-        plan_right_operand(planner, task, product, false);
-        return 32;
-    }
-    product->panel_columns = (int32_t)width;
-    plan_right_operand(planner, task, product, is_prepacked);
+    const bl_size *depth_stride = depth_stride_of(task), *column_stride = column_stride_of(task);
+    int64_t width = product->panel_columns;
+    int64_t row_bytes = width * bl_dtype_table[task->dtype].bytes;
+    int source_bytes = bl_dtype_table[task->right.buffer->dtype].bytes;
+    int vectors = (int)(row_bytes / target->vector_bytes);
     bool is_one_tile = task->has_fixed_rows && task->rows <= BL_TILE_ROWS;
     bool is_compact = bl_size_is_constant(depth_stride) && llabs(depth_stride->value) <= 2 * width;
-    bool is_direct = runs_along_columns && source_dtype == task->dtype && (is_one_tile || is_compact);
+    bool is_direct = column_stride == algebra->one && task->right.buffer->dtype == task->dtype && (is_one_tile || is_compact);
     product->method = is_direct ? BL_METHOD_DIRECT : BL_METHOD_PACKED;
-    product->multiply = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype,
-                                        (bl_routine){.vectors = routine.vectors, .rows = is_one_tile ? (int32_t)task->rows : 0});
-    int64_t area = task->depth->hint * task->columns->hint * source_bytes;
-    bool streams_rows = is_direct && !is_compact && area > LEAST_PREFETCHED_BYTES;
-    int64_t most_depth = round_up(target->level1_bytes / (width * bytes), DEPTH_STEP);
-    if (most_depth > 256)
-        most_depth = 256;
-    most_depth = knob("KC", most_depth);
-    int64_t depth_block = streams_rows ? knob("KS", 16) : balance_depth(task->depth, most_depth);
+    product->tiles = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype, (bl_routine){.vectors = vectors, .rows = is_one_tile ? (int32_t)task->rows : 0});
+
+    int64_t most_depth = round_up(target->level1_bytes / row_bytes, DEPTH_STEP);
+    int64_t depth_block = balance_depth(task->depth, knob("KC", most_depth < MOST_DEPTH ? most_depth : MOST_DEPTH));
+    /* One tile reads each weight once, so it may as well read a few rows of them from end to end. */
+    if (is_direct && !is_compact && is_far(task))
+        depth_block = DEPTH_STEP;
     product->depth_block = bl_plan_number(planner, depth_block);
     product->depth_offsets = bl_plan_scratch(planner, bl_scaled(algebra, task->depth, 8));
-    if (!is_direct || !(is_prepacked || bl_exact_quotient(algebra, task->columns, bl_number(algebra, width)))) {
-        routine.packing = runs_along_columns ? BL_PACK_ROWS : BL_PACK_STRIDED;
-        routine.packing = runs_along_depth ? BL_PACK_TRANSPOSED : routine.packing;
-        routine.source_dtype = source_dtype;
-        product->pack = bl_plan_routine(planner, BL_ROUTINE_PACK, task->dtype, routine);
-        product->panel = bl_plan_scratch(planner, bl_number(algebra, depth_block * width * bytes));
-    }
-    if (area > LEAST_PREFETCHED_BYTES && bl_size_is_constant(depth_stride) && bl_size_is_constant(column_stride) && knob("PF", 1)) {
-        if (runs_along_depth)
-            plan_prefetch(planner, product, depth_block, width, depth_block * source_bytes, column_stride->value * source_bytes);
-        else if (runs_along_columns)
-            plan_prefetch(planner, product, depth_block, depth_block, width * source_bytes, depth_stride->value * source_bytes);
-    }
-    /* Few rows stream the weights in the order that they lie. Many rows reuse the left operand instead. */
-    if ((runs_along_depth || is_prepacked) && task->rows <= 64)
-        return knob("NP", 1);
-    int64_t panels = knob("RB", RESULT_BYTES) / (task->rows * width * bytes);
+    if (!is_direct || !(is_prepacked || bl_exact_quotient(algebra, task->columns, bl_number(algebra, width))))
+        plan_packing(planner, task, product, vectors, depth_block);
+    if (!is_far(task) || !bl_size_is_constant(depth_stride) || !bl_size_is_constant(column_stride) || !knob("PF", 1))
+        return;
+    if (runs_along_depth(task)) plan_prefetch(planner, product, depth_block, width, depth_block * source_bytes, column_stride->value * source_bytes);
+    else if (column_stride == algebra->one)
+        plan_prefetch(planner, product, depth_block, depth_block, width * source_bytes, depth_stride->value * source_bytes);
+}
+
+/* Returns the most panels that a block should have. */
+static int64_t plan_product(bl_planner *planner, problem *task, bl_product *product) {
+    const bl_target *target = planner->schedule->target;
+    int bytes = bl_dtype_table[task->dtype].bytes;
+    int lanes = target->vector_bytes / bytes;
+    product->panel_columns = choose_vectors(target, task->columns, lanes) * lanes;
+    bool is_prepacked = pack_constant(planner, task, product->panel_columns);
+    product->row_offsets = bl_plan_scratch(planner, bl_number(planner->algebra, task->rows * 8));
+    if (!is_prepacked)
+plan_few_rows(planner, task, product);
+    if (product->method == BL_METHOD_FEW_ROWS)
+        product->panel_columns = DOT_PANEL_COLUMNS;
+    else
+        plan_tiles(planner, task, product, is_prepacked);
+    plan_right_operand(planner, task, product, is_prepacked);
+    if (product->method == BL_METHOD_FEW_ROWS)
+        return (runs_along_depth(task) ? DOT_COLUMNS : STREAMED_COLUMNS) / DOT_PANEL_COLUMNS;
+    
+/* Few rows stream the weights in the order that they lie. Many rows reuse the left operand instead. */
+    if (is_prepacked && task->rows <= 64)
+        return 1;
+    int64_t panels = knob("RB", RESULT_BYTES) / (task->rows * product->panel_columns * bytes);
+    int64_t most = task->rows <= 64 ? 1 : 2;
+if (runs_along_depth(task) && panels > most) panels = most;
     return panels > 1 ? panels : 1;
 }
 
@@ -201,7 +255,7 @@ static void plan_result(bl_planner *planner, const problem *task, bl_product *pr
     const bl_size *stride = bl_scaled(algebra, bl_blocks_of(algebra, columns, width), (int64_t)width * bl_dtype_table[task->dtype].bytes);
     /* Rows a power of two apart would all fall in the same few sets of the cache. */
     if (bl_size_is_constant(stride) && stride->value % 1024 == 0)
-        stride = bl_number(algebra, stride->value + LINE_BYTES);
+        stride = bl_number(algebra, stride->value + BL_LINE_BYTES);
     product->result_stride = bl_plan_size(planner, stride);
     product->result = bl_plan_scratch(planner, bl_scaled(algebra, stride, task->rows));
 }
