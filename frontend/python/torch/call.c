@@ -162,18 +162,26 @@ static bool product_agrees(const bl_recorded_call *call, const bl_call_product *
                             product->object);
 }
 
+static bool keeps_layout(bl_shapes *shapes, const bl_traced_tensor *traced, const bl_layout *before) {
+    bool is_kept = traced->shape.rank == before->shape.rank &&
+                   bl_shapes_decide(shapes, traced->layout.offset, BL_EQUAL, before->access.offset);
+    for (int axis = 0; is_kept && axis < traced->shape.rank; axis++) {
+        is_kept =
+            bl_shapes_decide(shapes, traced->shape.sizes[axis], BL_EQUAL, before->shape.sizes[axis]) &&
+            bl_shapes_decide(shapes, traced->layout.strides[axis], BL_EQUAL, before->access.strides[axis]);
+    }
+    return is_kept;
+}
+
 /* An exit hands back inputs as they came, so their own metadata must not change. */
 static bool operand_agrees(const bl_recorded_call *call, const bl_operand *operand) {
     bl_record *record = operand->record;
     if (bl_impl(operand->object)->storage != operand->real_storage ||
         !bl_record_agrees(call->recording, record->traced, record->memory, operand->object))
         return false;
-    bl_layout layout = bl_layout_of(record->traced);
     bool is_fetched =
         call->recording->hooks.tensor_source(call->recording->hooks.context, operand->object) != BL_NO_SOURCE;
-    return !is_fetched || (layout.shape.rank == operand->layout.shape.rank &&
-                           memcmp(&layout.recorded, &operand->layout.recorded, sizeof layout.recorded) == 0 &&
-                           (bl_operand_is_written(operand) || strcmp(call->name, "resize_") != 0));
+    return !is_fetched || keeps_layout(call->recording->shapes, record->traced, &operand->layout);
 }
 
 /* Compares the trace with what the real call did. */

@@ -305,6 +305,8 @@ static bool add_step(bl_recorded_call *call) {
 bool bl_trace_host_call(bl_recorded_call *call) {
     /* On failure, the detail still names the operator that had no native form. */
     call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
+    if (call->treatment == BL_TREAT_STRIDED)
+        return false;
     for (size_t index = 0; index < call->operands.count; index++) {
         bl_operand *operand = &call->operands.items[index];
         operand->is_target = may_write(call, operand);

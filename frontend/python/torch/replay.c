@@ -313,18 +313,6 @@ static PyObject *decline(replay *state, const schema *operator, const char * why
     return give_up(state, operator, reason, why);
 }
 
-/* as_strided and its kin count their offset from the start of the storage, and the trace from the input. */
-static bool guard_absolute_offsets(const bl_recorded_call *call) {
-    for (size_t index = 0; index < call->operands.count; index++) {
-        bl_input *memory = call->operands.items[index].record->memory;
-        if (memory != NULL && memory->offset != 0)
-            return false;
-        if (memory != NULL)
-            memory->guards_offset = true;
-    }
-    return true;
-}
-
 static bool layouts_equal(const bl_traced_tensor *left, const bl_traced_tensor *right) {
     bool is_equal = left->shape.rank == right->shape.rank && left->layout.offset == right->layout.offset;
     for (int axis = 0; is_equal && axis < left->shape.rank; axis++) {
@@ -611,8 +599,6 @@ static void end(replay *state) {
 }
 
 bool bl_replay(bl_recorded_call *call) {
-    if (strncmp(call->name, "as_strided", strlen("as_strided")) == 0 && !guard_absolute_offsets(call))
-        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s of a tensor with an offset", call->name);
     replay state;
     bool succeeded = begin(&state, call) && replay_and_match(&state);
     end(&state);

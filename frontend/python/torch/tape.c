@@ -65,7 +65,7 @@ static const char *obstacle(const bl_recorded_call *call) {
     }
     if (!has_source || !bl_is_grad_enabled() || call->treatment == BL_TREAT_ALIAS)
         return "a new leaf or a subclass";
-    return strncmp(call->name, "as_strided", strlen("as_strided")) == 0 ? "absolute strides" : NULL;
+    return call->treatment == BL_TREAT_STRIDED ? "absolute strides" : NULL;
 }
 
 bool bl_tape_admit(bl_recorded_call *call) {
