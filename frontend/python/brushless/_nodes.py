@@ -48,8 +48,8 @@ class Compiled(torch.autograd.Function):
 
 
 # Function.apply adds only what functorch needs, and no segment runs under functorch.
-_attach: Any = super(torch.autograd.Function, Attach).apply  # type: ignore[misc]
-_apply: Any = super(torch.autograd.Function, Compiled).apply  # type: ignore[misc]
+_attach: Any = super(torch.autograd.Function, Attach).apply
+_apply: Any = super(torch.autograd.Function, Compiled).apply
 
 
 def with_history(proxy: torch.Tensor) -> torch.Tensor:

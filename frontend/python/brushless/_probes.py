@@ -67,7 +67,7 @@ def sample_tensors() -> list[tuple[object, ...]]:
         torch.empty(5, 7, 3).zero_().zero_().zero_()[2:, ::2],
         torch.empty(2, 3, 1, 2, 4, 3, 2).transpose(1, 4),
         torch.empty(3, device="meta"),
-        torch.empty(3)._lazy_clone(),  # type: ignore[attr-defined]
+        torch.empty(3)._lazy_clone(),
     )
     return [_facts(tensor) for tensor in tensors]
 

@@ -4,7 +4,7 @@
 
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/callables.h"
-#include "frontend/python/torch/replay.h"
+#include "frontend/python/torch/dispatch.h"
 
 bl_torch_api bl_torch;
 
@@ -280,7 +280,7 @@ int bl_torch_initialize(void) {
     if (is_ready)
         return 0;
     if (find_objects() < 0 || find_symbols() < 0 || probe() < 0 || bl_ambient_initialize() < 0 ||
-        bl_callables_initialize() < 0 || bl_replay_initialize() < 0)
+        bl_callables_initialize() < 0 || bl_dispatch_initialize() < 0)
         return -1;
     is_ready = true;
     return 0;

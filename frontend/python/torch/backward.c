@@ -221,7 +221,9 @@ static void release_compiler(PyObject *capsule) {
 PyObject *bl_backward_compiler(bl_shapes *shapes, const bl_ambient *ambient, bool verifies) {
     static PyMethodDef definition = {"compile", compile, METH_VARARGS, NULL};
     compiler *self = bl_allocate(sizeof *self);
-    PyObject *capsule = self != NULL ? PyCapsule_New(self, NULL, release_compiler) : PyErr_NoMemory();
+    if (self == NULL)
+        return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(self, NULL, release_compiler);
     if (capsule == NULL) {
         bl_free(self);
         return NULL;

@@ -127,7 +127,6 @@ static int recipe_for(exit_builder *builder, const bl_record *record, bool needs
         recipe.index = recipe_for(builder, record->parent, record->link == BL_LINK_VIEW);
         number = recipe.index >= 0 ? add_recipe(builder, &recipe) : -1;
     }
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     return number >= 0 && bl_map_set(&builder->numbers, (uintptr_t)record, (void *)((intptr_t)number + 1))
                ? number
                : -1;

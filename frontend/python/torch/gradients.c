@@ -21,7 +21,6 @@ static locator *locator_in(PyObject *capsule) {
 }
 
 static bool remember(locator *state, const bl_storage *storage, size_t position) {
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     return bl_map_set(&state->positions, (uintptr_t)storage, (void *)(position + 1));
 }
 

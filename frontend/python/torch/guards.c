@@ -145,7 +145,7 @@ static int compare_ranges(const void *left, const void *right) {
 }
 
 static PyObject *kept_tensor(const bl_binding *binding, const intptr_t *kept) {
-    return (PyObject *)kept[binding->kept]; /* NOLINT(performance-no-int-to-ptr) */
+    return (PyObject *)kept[binding->kept];
 }
 
 static bool writes_overlap(const bl_tensor_program *program, const intptr_t *kept, byte_range *ranges) {

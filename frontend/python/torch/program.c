@@ -203,8 +203,7 @@ static bool run_program(program_run *run, const intptr_t *kept, PyObject **resul
     bool succeeded = true;
     for (int index = 0; index < program->binding_count; index++) {
         const bl_binding *binding = &program->bindings[index];
-        run->fetched[index] =
-            Py_NewRef((PyObject *)kept[binding->kept]); /* NOLINT(performance-no-int-to-ptr) */
+        run->fetched[index] = Py_NewRef((PyObject *)kept[binding->kept]);
         if (binding->slot >= 0)
             succeeded &= bind_input(run, binding, bl_impl(run->fetched[index]));
     }

@@ -1,7 +1,7 @@
 /* Questions about a tensor's metadata. They run for real, and sizes in the answer become symbolic. */
 #include "frontend/python/torch/call.h"
+#include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/leaves.h"
-#include "frontend/python/torch/replay.h"
 #include "ir/views.h"
 
 bool bl_is_query(bl_treatment treatment) {

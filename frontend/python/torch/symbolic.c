@@ -195,7 +195,7 @@ static PyObject *guard_integer(symbol *self) {
 
 static PyObject *known_integer(symbol *self) {
     const bl_size *size = self->kind == INTEGER ? bl_size_simplify(self->shapes, self->size) : NULL;
-    return bl_size_is_constant(size) ? PyLong_FromLongLong(size->value) : Py_NewRef(Py_None);
+    return size != NULL && bl_size_is_constant(size) ? PyLong_FromLongLong(size->value) : Py_NewRef(Py_None);
 }
 
 static PyObject *text_of(const symbol *self) {

@@ -1,7 +1,7 @@
 #include "frontend/python/torch/tape.h"
 
+#include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/leaves.h"
-#include "frontend/python/torch/replay.h"
 #include "frontend/python/torch/symbolic.h"
 
 static bool requires_grad(PyObject *tensor) {
