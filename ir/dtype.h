@@ -2,6 +2,10 @@
 #ifndef BL_IR_DTYPE_H
 #define BL_IR_DTYPE_H
 
+#include <stdbool.h>
+
+#include "ir/status.h"
+
 /* In promotion order. */
 typedef enum bl_dtype_kind { BL_KIND_BOOL, BL_KIND_UNSIGNED, BL_KIND_SIGNED, BL_KIND_FLOAT } bl_dtype_kind;
 
@@ -28,5 +32,9 @@ typedef struct bl_dtype_info {
 } bl_dtype_info;
 
 extern const bl_dtype_info bl_dtype_table[BL_DTYPE_COUNT];
+
+/* To and from DLPack's description. False if it describes no dtype of ours. */
+bl_data_type bl_dtype_to_public(bl_dtype dtype);
+bool bl_dtype_from_public(bl_data_type type, bl_dtype *dtype);
 
 #endif

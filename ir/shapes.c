@@ -85,6 +85,10 @@ int bl_shapes_symbol_count(const bl_shapes *shapes) {
     return (int)shapes->symbols.count;
 }
 
+const bl_size *bl_shapes_symbol(const bl_shapes *shapes, int number) {
+    return shapes->symbols.items[number].size;
+}
+
 bool bl_shapes_prove(bl_shapes *shapes, const bl_size *left, bl_relation relation, const bl_size *right) {
     if (left == NULL || right == NULL || !bl_relation_holds(left->hint, relation, right->hint))
         return false;

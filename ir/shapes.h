@@ -32,6 +32,7 @@ void bl_shapes_set_location(bl_shapes *shapes, const char *file, int line);
 /* The range becomes a guard. Symbols are numbered from 0 in order of creation. */
 const bl_size *bl_shapes_new_symbol(bl_shapes *shapes, int64_t hint, bl_range range);
 int bl_shapes_symbol_count(const bl_shapes *shapes);
+const bl_size *bl_shapes_symbol(const bl_shapes *shapes, int number);
 
 /* True only if the relation holds whenever the guards so far do. Adds no guard. */
 bool bl_shapes_prove(bl_shapes *shapes, const bl_size *left, bl_relation relation, const bl_size *right);

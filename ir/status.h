@@ -2,19 +2,10 @@
 #ifndef BL_IR_STATUS_H
 #define BL_IR_STATUS_H
 
-typedef enum bl_status {
-    BL_OK = 0,
-    BL_OUT_OF_MEMORY,
-    BL_INVALID_ARGUMENT,
-    BL_INVALID_GRAPH,
-    BL_UNSUPPORTED,
-    BL_OVERFLOW,
-    BL_GUARD_FAILED,
-    BL_BAD_DATA, /* A step failed on the values it was given, such as an index out of range. */
-    BL_HOST_CALL_FAILED,
-    BL_IO_ERROR,
-    BL_INTERNAL_ERROR,
-} bl_status;
+/* For bl_status and bl_host. Only frontend/c/ needs the rest of the public header. */
+#define BL_COMMON_TYPES_ONLY
+#include "include/brushless.h"
+#undef BL_COMMON_TYPES_ONLY
 
 typedef struct bl_error {
     bl_status status;

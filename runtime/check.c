@@ -78,6 +78,11 @@ const char *bl_check_label_text(const bl_check *check, int32_t label) {
                                                              : "an unnamed guard";
 }
 
+void bl_check_print(const bl_check *check, FILE *stream) {
+    for (size_t index = 0; index < check->labels.count; index++)
+        (void)fprintf(stream, "guard %zu: %s\n", index + 1, check->labels.items[index]);
+}
+
 bl_register bl_check_constant(bl_check *check, int64_t value) {
     return append(check, (bl_check_instruction){.op = BL_CHECK_CONSTANT, .value = value});
 }

@@ -7,6 +7,8 @@
 #ifndef BL_RUNTIME_CHECK_H
 #define BL_RUNTIME_CHECK_H
 
+#include <stdio.h>
+
 #include "ir/shapes.h"
 
 typedef struct bl_check bl_check;
@@ -30,6 +32,8 @@ void bl_check_destroy(bl_check *check);
 /* A positive label for guards. The text says what they assume, such as "x has dtype float32". */
 int32_t bl_check_label(bl_check *check, const char *format, ...) __attribute__((format(printf, 2, 3)));
 const char *bl_check_label_text(const bl_check *check, int32_t label);
+/* Prints every label, one to a line. */
+void bl_check_print(const bl_check *check, FILE *stream);
 
 bl_register bl_check_constant(bl_check *check, int64_t value);
 bl_register bl_check_address(bl_check *check, const void *address);

@@ -7,19 +7,6 @@
 
 #include "ir/status.h"
 
-typedef void (*bl_task)(int64_t begin, int64_t end, void *argument);
-
-/* What the embedding program lends. A NULL function means malloc, or one thread. */
-typedef struct bl_host {
-    void *context;
-    /* Aligned to 64 bytes. */
-    void *(*allocate)(void *context, size_t bytes);
-    void (*release)(void *context, void *memory);
-    /* Covers [0, count) with calls of `task`, and returns when all have. They may run one after another. */
-    void (*parallel_for)(void *context, int64_t count, bl_task task, void *argument);
-    int thread_count;
-} bl_host;
-
 /* Makes the HOST call with this number, on the thread that started the run. It copies each result into the
  * buffer in `results`, which ends after the last result that is read, and holds NULL for the unread. */
 typedef bl_status (*bl_host_call)(void *context, int call, void *const *operands, void *const *results,

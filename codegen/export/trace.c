@@ -1,0 +1,104 @@
+/* One trace's symbols: binding them from the inputs, guarding them, and the sizes that they give the outputs.
+ */
+#include "codegen/emit_size.h"
+#include "codegen/export/exporter.h"
+
+typedef struct source {
+    int input, axis; /* -1 if no size is this symbol. */
+} source;
+
+static source source_of(const bl_export_trace *trace, const bl_size *symbol) {
+    for (int input = 0; input < trace->input_count; input++) {
+        const bl_shape *shape = &trace->inputs[input].shape;
+        for (int axis = 0; axis < shape->rank; axis++)
+            if (shape->sizes[axis] == symbol ||
+                bl_size_simplify(trace->graph->shapes, shape->sizes[axis]) == symbol)
+                return (source){input, axis};
+    }
+    return (source){-1, -1};
+}
+
+void bl_export_fix_loose_symbols(const bl_export_trace *trace) {
+    bl_shapes *shapes = trace->graph->shapes;
+    for (int number = 0; number < bl_shapes_symbol_count(shapes); number++) {
+        const bl_size *symbol = bl_shapes_symbol(shapes, number);
+        if (bl_size_simplify(shapes, symbol) == symbol && source_of(trace, symbol).input < 0)
+            bl_shapes_specialize(shapes, symbol);
+    }
+}
+
+static LLVMValueRef load_size(const bl_module *module, source from) {
+    size_t offset = (size_t)from.input * sizeof(bl_tensor) + offsetof(bl_tensor, shape);
+    LLVMValueRef shape = bl_export_load(module, module->pointer, bl_export_parameter(module, 0), offset);
+    return bl_export_load_word(module, shape, (size_t)from.axis);
+}
+
+/* Those that are sizes come first, since the others are expressions in them. */
+static void bind_symbols(bl_module *module, const bl_export_trace *trace, LLVMValueRef *failed) {
+    bl_shapes *shapes = trace->graph->shapes;
+    LLVMValueRef symbols = bl_export_parameter(module, 1);
+    for (int is_derived = 0; is_derived <= 1; is_derived++) {
+        for (int number = 0; number < bl_shapes_symbol_count(shapes); number++) {
+            const bl_size *symbol = bl_shapes_symbol(shapes, number);
+            source from = source_of(trace, symbol);
+            if ((from.input < 0) != is_derived)
+                continue;
+            LLVMValueRef value = is_derived
+                                     ? bl_emit_size(module, bl_size_simplify(shapes, symbol), symbols, failed)
+                                     : load_size(module, from);
+            bl_export_store_word(module, symbols, (size_t)number, value);
+        }
+    }
+}
+
+bl_status bl_export_emit_bind(bl_exporter *exporter, const bl_export_trace *trace, LLVMValueRef *function,
+                              bl_error *error) {
+    static const LLVMIntPredicate violations[] = {[BL_EQUAL] = LLVMIntNE,
+                                                  [BL_NOT_EQUAL] = LLVMIntEQ,
+                                                  [BL_LESS] = LLVMIntSGE,
+                                                  [BL_LESS_EQUAL] = LLVMIntSGT};
+    bl_module *module = &exporter->module;
+    const bl_shape_guard *guards;
+    size_t guard_count;
+    BL_TRY(bl_shapes_guards(trace->graph->shapes, &guards, &guard_count, error));
+    *function = bl_export_begin_function(module, "bind", "pp");
+    LLVMValueRef symbols = bl_export_parameter(module, 1);
+    LLVMValueRef failed = LLVMConstNull(module->int1);
+    bind_symbols(module, trace, &failed);
+    for (int input = 0; input < trace->input_count; input++) {
+        const bl_shape *shape = &trace->inputs[input].shape;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            LLVMValueRef expected = bl_emit_size(module, shape->sizes[axis], symbols, &failed);
+            LLVMValueRef differs =
+                bl_export_compare(module, load_size(module, (source){input, axis}), LLVMIntNE, expected);
+            failed = LLVMBuildOr(module->builder, differs, failed, "");
+        }
+    }
+    for (size_t index = 0; index < guard_count; index++) {
+        LLVMValueRef left = bl_emit_size(module, guards[index].left, symbols, &failed);
+        LLVMValueRef right = bl_emit_size(module, guards[index].right, symbols, &failed);
+        LLVMValueRef is_violated = bl_export_compare(module, left, violations[guards[index].relation], right);
+        failed = LLVMBuildOr(module->builder, is_violated, failed, "");
+    }
+    bl_export_return_if(module, failed, bl_export_status(module, BL_GUARD_FAILED));
+    LLVMBuildRet(module->builder, bl_export_status(module, BL_OK));
+    return BL_OK;
+}
+
+LLVMValueRef bl_export_emit_measure(bl_exporter *exporter, const bl_graph *graph) {
+    bl_module *module = &exporter->module;
+    LLVMValueRef function = bl_export_begin_function(module, "measure", "pp");
+    LLVMValueRef failed = LLVMConstNull(module->int1);
+    size_t count = 0;
+    for (size_t index = 0; index < graph->outputs.count; index++) {
+        const bl_shape *shape = &graph->outputs.items[index]->shape;
+        for (int axis = 0; axis < shape->rank; axis++) {
+            LLVMValueRef size =
+                bl_emit_size(module, shape->sizes[axis], bl_export_parameter(module, 0), &failed);
+            bl_export_store_word(module, bl_export_parameter(module, 1), count++, size);
+        }
+    }
+    bl_export_return_if(module, failed, bl_export_status(module, BL_OVERFLOW));
+    LLVMBuildRet(module->builder, bl_export_status(module, BL_OK));
+    return function;
+}
