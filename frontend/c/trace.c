@@ -1,0 +1,225 @@
+/* Calling a function on stand-ins, and the questions that it can ask meanwhile. */
+#include "frontend/c/modes.h"
+#include "frontend/c/recording.h"
+
+static bl_register load_pointer(bl_check *check, bl_register base, size_t offset) {
+    return bl_check_load(check, base, (int64_t)offset, sizeof(void *));
+}
+
+static bl_register argument_address(bl_check *check, int parameter) {
+    bl_register addresses = load_pointer(check, BL_CHECK_ARGUMENT, offsetof(bl_c_frame, arguments));
+    return load_pointer(check, addresses, (size_t)parameter * sizeof(void *));
+}
+
+static bl_register argument_handle(bl_check *check, int parameter) {
+    return load_pointer(check, argument_address(check, parameter), 0);
+}
+
+/* A mode's fields are guarded beside its address, which another mode may come to have. */
+static void guard_modes(bl_c_recording *recording) {
+    bl_check *check = recording->check;
+    int64_t count = (int64_t)recording->modes.entry.count;
+    int32_t label = bl_check_label(check, "the stack holds the same %lld modes", (long long)count);
+    bl_c_recording_guard(recording, BL_CHECK_ARGUMENT, offsetof(bl_c_frame, mode_count), &count, sizeof count,
+                         label);
+    bl_register modes = load_pointer(check, BL_CHECK_ARGUMENT, offsetof(bl_c_frame, modes));
+    for (size_t index = 0; index < recording->modes.entry.count; index++) {
+        void *mode = recording->modes.entry.items[index];
+        bl_c_recording_guard(recording, modes, index * sizeof mode, (const void *)&mode, sizeof mode, label);
+        bl_c_recording_guard(recording, bl_check_address(check, mode), 0, mode, sizeof(bl_mode), label);
+    }
+}
+
+static bl_status describe_handle(bl_c_recording *recording, int parameter, bl_handle *handle,
+                                 bl_aten_value *value, bl_error *error) {
+    bl_check *check = recording->check;
+    if (handle == NULL || handle->form.kind == BL_HANDLE_TRACED) {
+        /* The function may allow a null handle, so a plain call decides. */
+        recording->has_given_up = true;
+        recording->cause = (bl_cause){BL_REASON_UNKNOWN_OBJECT, "a null handle"};
+        return bl_fail(error, BL_INVALID_ARGUMENT, "argument %d is a null handle", parameter);
+    }
+    bl_register place = argument_handle(check, parameter);
+    bool is_number = handle->form.kind != BL_HANDLE_MEMORY;
+    int32_t label = is_number ? bl_check_label(check, "argument %d is the same number", parameter)
+                              : bl_check_label(check, "argument %d is a %s %s tensor of rank %d", parameter,
+                                               handle->form.is_row_major ? "row-major" : "strided",
+                                               bl_dtype_table[handle->form.dtype].text, handle->form.rank);
+    bl_check_guard(check, place, BL_NOT_EQUAL, bl_check_constant(check, 0), label);
+    bl_c_recording_guard(recording, place, offsetof(bl_handle, form), &handle->form, sizeof handle->form,
+                         label);
+    if (!is_number)
+        return bl_c_recording_add_input(recording, handle, parameter, place, value, error);
+    bl_c_recording_guard(recording, place, offsetof(bl_handle, number), &handle->number,
+                         sizeof handle->number, label);
+    return bl_c_recording_value(recording, handle, value, error);
+}
+
+static bl_status make_stand_in(bl_c_recording *recording, const bl_signature *signature,
+                               const bl_c_argument *arguments, int parameter, bl_error *error) {
+    bl_check *check = recording->check;
+    bl_handle *handle = arguments[parameter].pointer;
+    for (int earlier = 0; earlier < parameter && handle != NULL && !recording->has_free_outputs; earlier++) {
+        if (recording->stand_ins[earlier] == NULL || arguments[earlier].pointer != handle)
+            continue;
+        int32_t label = bl_check_label(check, "arguments %d and %d are one handle", earlier, parameter);
+        bl_check_guard(check, argument_handle(check, earlier), BL_EQUAL, argument_handle(check, parameter),
+                       label);
+        recording->stand_ins[parameter] = recording->stand_ins[earlier];
+        return BL_OK;
+    }
+    bl_handle *stand_in = bl_handle_temporary(BL_HANDLE_TRACED);
+    if (stand_in == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a handle");
+    stand_in->recording = recording;
+    recording->stand_ins[parameter] = stand_in;
+    if (recording->has_free_outputs && signature->letters[parameter] == 'o')
+        return BL_OK;
+    return describe_handle(recording, parameter, handle, &stand_in->traced, error);
+}
+
+static bl_status call_on_stand_ins(bl_c_recording *recording, bl_c_function function,
+                                   const bl_signature *signature, const bl_c_argument *arguments,
+                                   bl_error *error) {
+    bl_c_argument passed[BL_MAX_PARAMETERS];
+    guard_modes(recording);
+    for (int index = 0; index < signature->count; index++) {
+        passed[index] = arguments[index];
+        if (bl_letter_is_tensor(signature->letters[index])) {
+            BL_TRY(make_stand_in(recording, signature, arguments, index, error));
+            passed[index].pointer = recording->stand_ins[index];
+        } else {
+            int32_t label = bl_check_label(recording->check, "argument %d has the same value", index);
+            bl_c_recording_guard(recording, argument_address(recording->check, index), 0, &arguments[index],
+                                 signature->types[index]->size, label);
+        }
+    }
+    bl_status status = (bl_status)bl_signature_call(signature, function, passed);
+    if (recording->failure.status != BL_OK)
+        return bl_fail(error, recording->failure.status, "%s", recording->failure.message);
+    return status == BL_OK ? BL_OK : bl_fail(error, status, "the function returned status %d", (int)status);
+}
+
+static bl_status read_outputs(bl_c_recording *recording, const bl_signature *signature, bl_node **outputs,
+                              bl_error *error) {
+    for (int index = 0; index < signature->count; index++) {
+        if (signature->letters[index] != 'o')
+            continue;
+        if (recording->stand_ins[index]->traced.kind == BL_ATEN_NONE)
+            return bl_fail(error, BL_INVALID_ARGUMENT, "nothing is assigned to argument %d", index);
+        BL_TRY(bl_c_recording_read(recording, recording->stand_ins[index], outputs++, error));
+    }
+    return BL_OK;
+}
+
+/* Keeps the net effect on the modes, and puts back those that the call started with. */
+static bool restore_modes(bl_c_recording *recording) {
+    bl_mode_stack *stack = &recording->modes;
+    bl_mode_effect effect = bl_mode_stack_effect(stack);
+    bool is_kept = true;
+    recording->popped_mode_count = effect.pop_count;
+    for (size_t index = 0; index < effect.push_count; index++)
+        is_kept = is_kept && BL_APPEND(recording->pushed_modes, effect.pushed[index]);
+    stack->modes.count = stack->entry.count;
+    for (size_t index = 0; index < stack->entry.count; index++)
+        stack->modes.items[index] = stack->entry.items[index];
+    bl_mode_stack_restore(stack, &bl_c_real_modes);
+    return is_kept;
+}
+
+bl_status bl_c_trace(bl_c_recording *recording, bl_c_function function, const bl_signature *signature,
+                     const bl_c_argument *arguments, bl_node **outputs, bl_error *error) {
+    bl_thread *thread = bl_this_thread();
+    recording->check = bl_check_create(recording->shapes);
+    if (recording->check == NULL || !bl_mode_stack_capture(&recording->modes, &bl_c_real_modes))
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to start a trace");
+    recording->has_free_outputs = outputs != NULL;
+    recording->scope = ++thread->scope_depth;
+    thread->recording = recording;
+    bl_status status = call_on_stand_ins(recording, function, signature, arguments, error);
+    if (status == BL_OK && outputs != NULL)
+        status = read_outputs(recording, signature, outputs, error);
+    thread->recording = NULL;
+    bl_end_scopes(recording->scope - 1);
+    if (!restore_modes(recording) && status == BL_OK)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a change of modes");
+    return status == BL_OK ? bl_c_recording_add_write_backs(recording, error) : status;
+}
+
+bl_status bl_watch(const void *address, size_t bytes) {
+    bl_c_recording *recording = bl_this_thread()->recording;
+    if (address == NULL)
+        return bl_fail_scope_new(BL_INVALID_ARGUMENT, "bl_watch is given a null address");
+    if (recording != NULL) {
+        int32_t label =
+            bl_check_label(recording->check, "the %zu watched bytes at %p are the same", bytes, address);
+        bl_c_recording_guard(recording, bl_check_address(recording->check, address), 0, address, bytes,
+                             label);
+    }
+    return BL_OK;
+}
+
+static int rank_of(const bl_handle *handle) {
+    bool is_traced_tensor = handle->form.kind == BL_HANDLE_TRACED && handle->traced.kind == BL_ATEN_TENSOR;
+    return is_traced_tensor ? handle->traced.tensor->shape.rank : handle->form.rank;
+}
+
+int bl_rank(bl_handle *x) {
+    return bl_handle_is_usable(x, "rank") ? rank_of(x) : -1;
+}
+
+/* Gives the size's value, and in a trace the size itself unless it cannot change. */
+static bool find_size(bl_handle *x, int axis, const char *function, int64_t *value, const bl_size **size) {
+    if (!bl_handle_is_usable(x, function))
+        return false;
+    int rank = rank_of(x);
+    if (axis < -rank || axis >= rank) {
+        bl_fail_scope_new(BL_INVALID_ARGUMENT, "bl_%s: rank %d has no axis %d", function, rank, axis);
+        return false;
+    }
+    axis += axis < 0 ? rank : 0;
+    bl_c_recording *recording = bl_this_thread()->recording;
+    bl_aten_value traced;
+    bl_error error;
+    if (recording != NULL && bl_c_recording_value(recording, x, &traced, &error) != BL_OK) {
+        bl_fail_scope(&error);
+        return false;
+    }
+    *size = recording != NULL ? traced.tensor->shape.sizes[axis] : NULL;
+    *value = recording != NULL ? (*size)->hint : x->sizes[axis];
+    return true;
+}
+
+int64_t bl_length(bl_handle *x, int axis) {
+    int64_t value;
+    const bl_size *size;
+    if (!find_size(x, axis, "length", &value, &size))
+        return -1;
+    return size != NULL ? bl_shapes_specialize(bl_this_thread()->recording->shapes, size) : value;
+}
+
+bool bl_is_shorter(bl_handle *x, int axis, int64_t bound) {
+    int64_t value;
+    const bl_size *size;
+    if (!find_size(x, axis, "is_shorter", &value, &size))
+        return false;
+    if (size != NULL) {
+        bl_shapes *shapes = bl_this_thread()->recording->shapes;
+        bl_shapes_decide(shapes, size, BL_LESS, bl_size_constant(shapes, bound));
+    }
+    return value < bound;
+}
+
+bl_handle *bl_extent(bl_handle *x, int axis) {
+    int64_t value;
+    const bl_size *size;
+    if (!find_size(x, axis, "extent", &value, &size))
+        return NULL;
+    bl_handle *handle = bl_integer(value);
+    if (handle != NULL && size != NULL) {
+        handle->form.kind = BL_HANDLE_TRACED;
+        handle->recording = bl_this_thread()->recording;
+        handle->traced = (bl_aten_value){BL_ATEN_INTEGER, .integer = size};
+    }
+    return handle;
+}
