@@ -67,7 +67,7 @@ int main(void) {
     bl_c_function compiled;
     if (bare == NULL || bl_jit_create((bl_c_function)add_one, "ot", &jit, &compiled) != BL_OK ||
         ((function)compiled)(out_handle, x_handle) != BL_OK) {
-        fprintf(stderr, "call_overhead: %s\n", bare == NULL ? "libffi made no closure" : bl_last_error());
+        fprintf(stderr, "c_call: %s\n", bare == NULL ? "libffi made no closure" : bl_last_error());
         return EXIT_FAILURE;
     }
     double bare_time = 0;
@@ -76,8 +76,7 @@ int main(void) {
         time_round(bare, expected, x, &bare_time);
         time_round((function)compiled, out_handle, x_handle, &jit_time);
     }
-    printf("bare closure  %.1f ns\nbrushless     %.1f ns\nratio         %.2f\n", bare_time, jit_time,
-           jit_time / bare_time);
+    printf("{\"jit_ns\": %.1f, \"closure_ns\": %.1f}\n", jit_time, bare_time);
     bl_jit_destroy(jit);
     bl_release(out_handle);
     bl_release(x_handle);
