@@ -46,7 +46,7 @@ def before_protected_page(tensor):
 
 def attempt(function, *arguments, **keywords):
     """The function's result, or its exception. Every attempt sees the same random numbers."""
-    torch.manual_seed(0)
+    torch.default_generator.manual_seed(0)
     try:
         return function(*arguments, **keywords)
     except Exception as error:
@@ -62,7 +62,7 @@ def assert_same_tensor(got, want, slack):
         assert all(size == 1 or ours == theirs for size, ours, theirs in steps), (
             f"strides {got.stride()}, not {want.stride()}"
         )
-    if slack is None or want.numel() == 0:
+    if slack is None or torch.equal(got, want):
         return
     tolerance = slack * TOLERANCES.get(want.dtype.to_real(), 0)
     scale = want.detach().abs().nan_to_num(0, 0, 0).max().item() if tolerance else 0

@@ -1,0 +1,231 @@
+"""Lowering rules against eager: on awkward values, in other layouts and dtypes, and at other sizes."""
+
+import random
+import sys
+from pathlib import Path
+
+import brushless
+import pytest
+import torch
+import torch.nn.functional as F
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "scripts"))
+from comparison import assert_same_call, before_protected_page, torch_computations
+
+NAN, INF = float("nan"), float("inf")
+AWKWARD = [NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.0, 3.0, 7.0]
+
+# Each case has the shapes of its arguments, where a letter is a size that varies, and "i" first means int64 indices.
+EXACT = {
+    "arithmetic": ("ab b", lambda x, y: (x + y, x - y, x * y, x / y, 2 - x, -x, x.abs(), x**2, 1 / x.trunc())),
+    "division": ("ab b", lambda x, y: (x // y, x % y, x.fmod(y), x.div(y, rounding_mode="trunc"))),
+    "rounding": ("ab", lambda x: (x.round(), x.floor(), x.ceil(), x.frac(), x.sign(), x.signbit(), x.nan_to_num())),
+    "comparisons": ("ab a1", lambda x, y: (x < y, x >= y, x == 0.5, x != y, x.isnan(), x.isinf(), x.logical_xor(y))),
+    "bounds": ("ab b", lambda x, y: (x.relu(), x.clamp(-1, 2), x.clamp(min=y), x.maximum(y), x.fmin(y), F.relu6(x))),
+    "selection": ("ab b", lambda x, y: (torch.where(x > 0, x, y), x.masked_fill(y > 0, -INF), x.tril(1), x.triu(-1))),
+    "extremes": ("abc", lambda x: (x.amax(1), x.min(), *x.max(-1), x.argmin(), x.argmax(0), *x.cummax(1), x.any(2))),
+    "sort": ("ac", lambda x: (*x.sort(), *x.sort(0, descending=True))),
+    "search": ("ab 5", lambda x, y: (torch.bucketize(x.contiguous(), y, right=True), torch.isin(x, y))),
+    "views": ("abc", lambda x: (x[1:, -2], x[..., -3::2] * 2, x.flatten(1), x.permute(2, 0, 1).squeeze(), *x.chunk(2))),
+    "windows": ("abc", lambda x: (x.unfold(1, 2, 2) + 1, x.diagonal(1, 0, 2) + 1, x[:, :1].expand(-1, 3, -1) + 1)),
+    "copies": (
+        "ab cb",
+        lambda x, y: (torch.cat([x, y]), torch.stack([x, x], 1), x.flip(1), x.roll(2, 0), x.repeat(2, 3)),
+    ),
+    "padding": ("2ab", lambda x: (F.pad(x, (2, -1, 0, 1)), F.pad(x, (2, 1), "reflect"), F.pad(x, (1, 3), "replicate"))),
+    "factories": ("ab", lambda x: (torch.arange(1, len(x), 2), x.new_ones(len(x), 2), torch.full_like(x, len(x)))),
+    "gather": ("ab icb", lambda x, i: (x[i], x[:, i[0]], x[i, i], x.gather(0, i), x.index_select(1, i[0]), x.take(i))),
+    "embedding": ("ab icd", lambda table, i: F.embedding(i, table)),
+    "scatter": ("ab iab", lambda x, i: (x.scatter(1, i, 2), x.index_fill(0, i[0], -1), x.masked_scatter(i > 0, x))),
+    "max_pool": (
+        "23ab",
+        lambda x: (*F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True), F.max_pool2d(x, 2)),
+    ),
+    "adaptive_max_pool": ("23ab", lambda x: F.adaptive_max_pool2d(x, (3, 2), return_indices=True)),
+    "nearest": ("23ab", lambda x: (F.interpolate(x, scale_factor=2), F.interpolate(x, (7, 4)))),
+    "write_through_views": ("ab b", lambda x, y: (x[1:].mul_(y), x.t()[0].fill_(2), x[:, ::2].neg_(), x + 1)),
+    "write_between_columns": ("a6", lambda x: x[:, :3].add_(x[:, 3:])),
+    "write_by_index": ("2ab 21b i1", lambda cache, row, i: cache.index_copy_(1, i, row) * 2),
+    "write_under_mask": ("ab", lambda x: x.index_put_((x > 1,), torch.zeros((), dtype=x.dtype))),
+    "out": ("ab ab", lambda x, y: torch.mul(x, 2, out=y)),
+    "neutral": ("ab", lambda x: (x * 1, x.clone(), x.sum(0, keepdim=True), x.contiguous(), x.view_as(x))),
+}
+ROUNDED = {
+    "functions": ("ab", lambda x: (x.exp(), x.log(), x.tanh(), x.rsqrt(), x.sin(), x.erf(), x.logaddexp(-x), 2**x)),
+    "activations": ("ab", lambda x: (x.sigmoid(), F.silu(x), F.gelu(x, approximate="tanh"), F.elu(x), F.softplus(x))),
+    "sums": ("abc", lambda x: (x.sum((0, 2)), x.mean(1), x.nansum(), x.cumsum(1), x.logsumexp(2), x.norm(dim=0))),
+    "softmax": ("ab", lambda x: (x.softmax(0), x.log_softmax(-1))),
+    "average_pool": ("23ab", lambda x: (F.avg_pool2d(x, 3, 2, 1, True, False), F.adaptive_avg_pool2d(x, (3, 2)))),
+}
+# Where an infinity meets others, eager's answer depends on the order in which its kernel works.
+FINITE = {
+    "variance": ("abc", lambda x: (x.var(1), *torch.std_mean(x, (0, 2), correction=0))),
+    "layer_norm": ("ab b b", lambda x, w, b: (F.layer_norm(x, x.shape[1:], w, b, 0.1), F.rms_norm(x, x.shape[1:], w))),
+    "group_norm": ("a6b 6", lambda x, w: F.group_norm(x, 2, w, eps=0.1)),
+    "batch_norm": ("a3bc 3 3 3", lambda x, m, v, w: F.batch_norm(x, m, v, w, training=True, eps=0.1)),
+    "products": ("abc cd d", lambda x, w, b: (x @ w, F.linear(x, w.t(), b), x @ x.mT, w @ b, b @ b)),
+    "convolution": ("a4bc 6233 6", lambda x, w, b: F.conv2d(x, w, b, (2, 1), (1, 2), (1, 2), 2)),
+    "convolution_1d": ("a4b 413", lambda x, w: F.conv1d(x, w, padding=2, groups=4)),
+    "convolution_3d": ("12abc 32212", lambda x, w: F.conv3d(x, w)),
+    "transposed": ("a4bc 4332 6", lambda x, w, b: F.conv_transpose2d(x, w, b, (2, 3), (1, 2), (1, 0), 2)),
+    "columns": ("23ab", lambda x: F.fold(F.unfold(x, 2, padding=1), x.shape[2:], 2, padding=1)),
+    "causal": ("a4b8 a2c8", lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True, enable_gqa=True)),
+    "masked": ("a2b8 a2c8 bc", lambda q, k, m: F.scaled_dot_product_attention(q, k, k, m > 0.5)),
+    "resampling": ("23ab", lambda x: (F.interpolate(x, (7, 4), mode="bilinear"), F.interpolate(x, 5, mode="bicubic"))),
+    "grid": ("23ab 2cd2", lambda x, grid: F.grid_sample(x, grid, align_corners=False)),
+    "cross_entropy": ("ab ia b", lambda x, i, w: (F.cross_entropy(x, i, w.abs(), ignore_index=1), F.nll_loss(x, i))),
+    "losses": ("ab ab", lambda x, y: (F.mse_loss(x, y), F.huber_loss(x, y), F.binary_cross_entropy_with_logits(x, y))),
+    "accumulate": ("ab iab", lambda x, i: (x.scatter_add(0, i, x), x.scatter_reduce(1, i, x, "mean"))),
+    "foreach": ("ab b", lambda x, y: torch._foreach_addcmul_([x, y], [x * 2, y * 2], [y + 1, y + 2], 0.5)),
+}
+CASES = EXACT | ROUNDED | FINITE
+SIZES = {"a": 5, "b": 19, "c": 6, "d": 4}
+
+
+def arguments(shapes, seed, sizes=SIZES, dtype=torch.float32, awkward=False, channels_last=False, indices=3):
+    generator = torch.Generator().manual_seed(seed)
+    tensors = []
+    for word in shapes.split():
+        shape = [sizes.get(letter) if letter in sizes else int(letter) for letter in word.removeprefix("i")]
+        tensor = torch.randn(shape, generator=generator)
+        if awkward:
+            special = torch.tensor(AWKWARD)[torch.randint(len(AWKWARD), shape, generator=generator)]
+            tensor = torch.where(tensor.abs() > 1, special, tensor)
+        tensor = torch.randint(indices, shape, generator=generator) if word[0] == "i" else tensor.to(dtype)
+        if channels_last and len(shape) > 1 and word[-1] != "8":
+            axis = 1 if len(shape) > 2 else 0
+            tensor = tensor.movedim(axis, -1).contiguous().movedim(-1, axis)
+        tensors.append(before_protected_page(tensor))
+    return tensors
+
+
+def compile_afresh(function, **options):
+    brushless.reset()
+    return brushless.compile(function, **options)
+
+
+def assert_native(compiled, *inputs):
+    statistics = brushless.stats(compiled)
+    assert (statistics.traces, statistics.graph_breaks, statistics.host_ops) == (1, 0, 0), brushless.explain(compiled)
+    assert not torch_computations(compiled, *inputs)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_strides(name, channels_last):
+    shapes, function = CASES[name]
+    compiled = compile_afresh(function)
+    compiled(*arguments(shapes, 0, channels_last=channels_last))
+    settings = {"awkward": name not in FINITE, "channels_last": channels_last}
+    slack = 0 if name in EXACT and name != "neutral" else 1
+    assert_same_call(compiled, function, lambda: arguments(shapes, 1, **settings), slack)
+    assert_native(compiled, *arguments(shapes, 2, channels_last=channels_last))
+
+
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+@pytest.mark.parametrize("name", CASES)
+def test_other_sizes_give_eagers_result_or_error(name):
+    shapes, function = CASES[name]
+    compiled = compile_afresh(function, dynamic=True)
+    compiled(*arguments(shapes, 0))
+    choose = random.Random(name).choice
+    for seed in range(5):
+        sizes = {letter: choose([2, 3, 4, 7, 18] if seed < 3 else [0, 1, 2, 3]) for letter in SIZES}
+        assert_same_call(compiled, function, lambda seed=seed, sizes=sizes: arguments(shapes, seed, sizes))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_halves_round_where_eager_does(dtype):
+    def function(x, y):
+        return (x + 0.1) * y - x, x * 0.1, x / 0.3, x > 0.1, x.lerp(y, 0.3), x.addcmul(x, y, value=0.1), (x * y).float()
+
+    compiled = compile_afresh(function)
+    for seed in range(2):
+        assert_same_call(compiled, function, lambda seed=seed: arguments("a8 a8", seed, dtype=dtype), slack=0)
+    assert_native(compiled, *arguments("a8 a8", 0, dtype=dtype))
+
+
+DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float64]
+
+
+@pytest.mark.parametrize("left", DTYPES)
+def test_promotion(left):
+    def function(x, *others):
+        return [x * 3, x * 0.5, x + True, x.sum(), *(x * y for y in others), *(x + y[0] for y in others)]
+
+    def make(step):
+        return [(torch.arange(7) * step).to(dtype) for dtype in [left, *DTYPES]]
+
+    compiled = compile_afresh(function)
+    for step in (1, 20):
+        assert_same_call(compiled, function, lambda step=step: make(step), slack=0)
+    assert_native(compiled, *make(1))
+
+
+def test_integers_wrap_and_round_as_in_eager():
+    def function(x, y):
+        return x // y, x % y, x.fmod(y), x * x, -x, x.abs(), x**3, x << y, x >> y, ~x & y, x**y
+
+    values = torch.tensor([-128, 127, -9, 9, 0, -1, 1], dtype=torch.int8).repeat(5)
+    divisors = torch.tensor([2, -4, 7, 9, 3], dtype=torch.int8).repeat(7)
+    compiled = compile_afresh(function)
+    compiled(torch.ones_like(values), torch.ones_like(values))
+    assert_same_call(compiled, function, lambda: (values, divisors), slack=0)
+    assert_native(compiled, values, divisors)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        compiled(values, divisors - 2)
+
+
+@pytest.mark.parametrize("bad", [-20, 19, 2**40])
+@pytest.mark.parametrize("name", [name for name, (shapes, _) in CASES.items() if " i" in shapes])
+def test_index_out_of_range_raises_and_writes_nothing(name, bad):
+    shapes, function = CASES[name]
+
+    def make():
+        tensors = arguments(shapes, 1)
+        next(tensor for tensor in tensors if tensor.dtype == torch.int64).view(-1)[0] = bad
+        return [tensor.clone() for tensor in tensors]
+
+    compiled = compile_afresh(function)
+    compiled(*arguments(shapes, 0))
+    (_, got), _ = assert_same_call(compiled, function, make)
+    assert isinstance(got, IndexError | RuntimeError)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x[1:].add_(x[:-1]), lambda x: x[:1].expand(3, -1).add_(1), lambda x: x[:, 1:].add_(x[:, :-1])],
+)
+def test_overlapping_writes_are_left_to_eager(function):
+    compiled = compile_afresh(function)
+    for seed in range(3):
+        assert_same_call(compiled, function, lambda seed=seed: arguments("ab", seed), slack=0)
+
+
+def test_a_long_sort_orders_ties_as_eager_does():
+    compiled = compile_afresh(torch.sort)
+    for seed in range(2):
+        assert_same_call(compiled, torch.sort, lambda seed=seed: arguments("iab", seed), slack=0)
+
+
+def test_a_number_that_stops_fitting_raises():
+    def function(x, count, level):
+        return x.to(torch.uint8).fill_(count), torch.full_like(x, level, dtype=torch.float16)
+
+    compiled = compile_afresh(function)
+    for count, level in [(1, 0.5), (2, 1.5), (3, 2.5), (255, INF), (256, 1.5), (3, 1e6), (4, 3.5)]:
+        assert_same_call(compiled, function, lambda count=count, level=level: (torch.ones(3), count, level), slack=0)
+
+
+def test_positions_past_two_to_the_31():
+    def function(x, index):
+        return x[-2:] + 1, x[index], x.view(2, -1)[1, -5:].sum()
+
+    # Pages that are never touched cost no memory.
+    large = torch.empty(2**31 + 64, dtype=torch.uint8)
+    index = torch.tensor([2**31 + 60, -1])
+    compiled = compile_afresh(function)
+    for value in range(3):
+        large[-8:] = torch.arange(8) + value
+        torch.testing.assert_close(compiled(large, index), function(large, index))
+    assert_native(compiled, large, index)

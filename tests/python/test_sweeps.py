@@ -1,0 +1,24 @@
+"""A quick share of each sweep in scripts/."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPTS = Path(__file__).parents[2] / "scripts"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sweep_operators.py --every 12 --samples 2 --least-native 0.5",
+        "sweep_programs.py --count 100 --least-native 0.7",
+        "sweep_models.py --match ^(llama|t5|resnet|vit|whisper)$",
+        "document_operators.py --check",
+    ],
+)
+def test_script_passes(command):
+    script, *options = command.split()
+    finished = subprocess.run([sys.executable, SCRIPTS / script, *options], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
