@@ -1,0 +1,62 @@
+"""What the tests of the torch bridge share."""
+
+import brushless
+import torch
+
+_BOOKKEEPING = {"empty", "empty_like", "empty_strided", "new_empty", "as_strided", "view", "alias", "detach"}
+
+
+def computed_by_torch(function, *arguments):
+    """The aten operators that compute something during one call."""
+    with torch.autograd.profiler_legacy.profile() as profile:
+        function(*arguments)
+    names = {event.name for event in profile.function_events}
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")} - _BOOKKEEPING
+
+
+def tensors_of(result):
+    return [leaf for leaf in torch.utils._pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
+
+
+def observables(tensors):
+    """All that a program can learn of some tensors, apart from their values."""
+    storages = [tensor.untyped_storage().data_ptr() for tensor in tensors]
+    return [
+        (
+            type(tensor),
+            tensor.stride(),
+            tensor.storage_offset(),
+            tensor.requires_grad,
+            tensor.is_inference() or (tensor._version, tensor._is_view()),
+            [other is tensor for other in tensors].index(True),
+            storages.index(storage) if tensor.numel() else None,
+        )
+        for tensor, storage in zip(tensors, storages, strict=True)
+    ]
+
+
+def assert_call_matches(compiled, function, make_arguments, seed=0):
+    """Call both on equal arguments, and compare results, arguments, aliasing and the generator's state."""
+    outcomes = []
+    for each in (compiled, function):
+        torch.manual_seed(seed)
+        arguments = make_arguments()
+        result = each(*arguments)
+        outcomes.append(((result, arguments, torch.get_rng_state()), observables(tensors_of((arguments, result)))))
+    (ours, our_facts), (theirs, their_facts) = outcomes
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+    assert our_facts == their_facts
+
+
+def compile_and_compare(function, make_arguments, **options):
+    """The first call records. The others must be cached."""
+    compiled = brushless.compile(function, fullgraph=True, **options)
+    for seed in range(3):
+        assert_call_matches(compiled, function, make_arguments, seed)
+    statistics = brushless.stats(compiled)
+    assert (statistics.traces, statistics.uncompiled_calls) == (1, 0), brushless.explain(compiled)
+    return compiled
+
+
+def randoms(*shapes, **options):
+    return lambda: tuple(torch.randn(shape, **options) for shape in shapes)

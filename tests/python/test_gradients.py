@@ -1,0 +1,255 @@
+"""Compiled autograd nodes against eager's."""
+
+import copy
+import gc
+import logging
+import weakref
+
+import brushless
+import pytest
+import torch
+import torch.nn.functional as F
+from bridge_helpers import compile_and_compare, computed_by_torch, randoms, tensors_of
+from torch.utils.checkpoint import checkpoint
+
+
+def leaves(*shapes):
+    return randoms(*shapes, dtype=torch.float64, requires_grad=True)
+
+
+def derivatives(function, inputs, order):
+    torch.manual_seed(0)
+    found = tensors_of(function(*inputs))
+    for step in range(order):
+        outputs = [tensor for tensor in found if tensor is not None and tensor.requires_grad]
+        if not outputs:
+            break
+        seeds = [torch.randn(tensor.shape, dtype=tensor.dtype) for tensor in outputs]
+        found = torch.autograd.grad(outputs, inputs, seeds, create_graph=step + 1 < order, allow_unused=True)
+    return found
+
+
+def shared_work(x, weight):
+    hidden = (x @ weight).sin()
+    left, right = hidden.chunk(2, 1)
+    gate = left.exp()
+    return gate, gate * right, hidden.cos().mean()
+
+
+def accumulate(x, weight):
+    total = torch.zeros_like(x)
+    total += x * weight[0]
+    total *= weight[1]
+    return total.relu_()
+
+
+def write_a_slice(x, weight):
+    y = x * 2
+    y[1] = weight[0].sin()
+    return y.tanh()
+
+
+def pause_gradients(x, weight):
+    with torch.no_grad():
+        scale = weight.sum(0)
+    return (x * scale).sin() + x.detach() @ weight
+
+
+PROGRAMS = {
+    "layer": lambda x, weight: F.gelu(F.linear(x[None], weight, weight[0])),
+    "views": lambda x, weight: (x.t(), (x @ weight)[:, 1], x.reshape(-1), (x + 1).unbind(1), x.detach()),
+    "norms": lambda x, weight: F.layer_norm(x, (4,), weight[0], weight[1]).softmax(-1).max(1),
+    "loss": lambda x, weight: F.cross_entropy(F.embedding(x.argmax(1), weight) * x, x.argmin(1)),
+    "sizes as numbers": lambda x, weight: (x * x.shape[0]).sin() / x.numel() + weight.mean(),
+    "dropout": lambda x, weight: F.dropout(x @ weight, 0.5).sin(),
+    "shared work": shared_work,
+    "in place": accumulate,
+    "paused": pause_gradients,
+}
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_derivatives_match(name, dynamic, caplog):
+    function = PROGRAMS[name]
+    compiled = compile_and_compare(function, leaves((5, 4), (4, 4)), dynamic=dynamic)
+    inputs = leaves((7 if dynamic else 5, 4), (4, 4))()
+    with caplog.at_level(logging.INFO, "brushless"):
+        for order in (1, 2):
+            torch.testing.assert_close(derivatives(compiled, inputs, order), derivatives(function, inputs, order))
+    assert not caplog.records, "torch ran a backward pass"
+    assert brushless.stats(compiled).traces == 1
+
+
+@pytest.mark.parametrize("function", [write_a_slice, lambda x, weight: torch.linalg.inv(weight * 2).sum() * x])
+def test_what_the_tape_cannot_take_runs_between_segments(function):
+    compiled = compile_and_compare(function, leaves((5, 4), (4, 4)))
+    inputs = leaves((5, 4), (4, 4))()
+    torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1))
+
+
+def test_torch_computes_nothing():
+    compiled = compile_and_compare(lambda x, w: (x @ w).tanh().sum(), leaves((5, 4), (4, 4)))
+    inputs, seed = leaves((5, 4), (4, 4))(), torch.ones((), dtype=torch.float64)
+    for _ in range(2):
+        computed = computed_by_torch(lambda: torch.autograd.grad(compiled(*inputs), inputs, seed))
+    assert not computed
+
+
+def test_gradcheck():
+    compiled = compile_and_compare(shared_work, leaves((2, 4), (4, 2)))
+    assert torch.autograd.gradcheck(compiled, leaves((2, 4), (4, 2))())
+    assert torch.autograd.gradgradcheck(compiled, leaves((2, 4), (4, 2))())
+
+
+def test_a_sparse_gradient_stays_sparse():
+    compiled = compile_and_compare(lambda w: F.embedding(torch.arange(2), w, sparse=True) * 2, leaves((3, 2)))
+    (weight,) = leaves((3, 2))()
+    compiled(weight).sum().backward()
+    assert weight.grad.is_sparse and weight.grad.to_dense().tolist() == [[2, 2], [2, 2], [0, 0]]
+
+
+def test_independent_results_have_graphs_of_their_own():
+    compiled = compile_and_compare(
+        lambda a, b: (a.sin(), b.sqrt()), lambda: (*leaves(3)(), torch.ones(3).requires_grad_())
+    )
+    a, b = leaves(3)()[0], torch.zeros(3, requires_grad=True)
+    first, second = compiled(a, b)
+    first.sum().backward()
+    assert b.grad is None
+    second.sum().backward()
+    with pytest.raises(RuntimeError, match="second time"):
+        first.sum().backward()
+
+
+def test_a_result_that_feeds_another_can_be_hooked():
+    def function(x):
+        hidden = x.sin()
+        view = hidden.t()
+        return hidden, view, (view * view).sum()
+
+    def observe(each, x):
+        hidden, view, loss = each(x)
+        view.register_hook(lambda gradient: gradient * 3)
+        return torch.autograd.grad(loss, (view, hidden, x))
+
+    compiled = compile_and_compare(function, leaves((2, 3)))
+    (x,) = leaves((2, 3))()
+    torch.testing.assert_close(observe(compiled, x), observe(function, x))
+
+
+def test_only_what_eager_saves_is_protected():
+    compiled = compile_and_compare(lambda x, y: ((x + 1).exp(), y.sin()), leaves(3, 3))
+    x, y = leaves(3, 3)()
+    expected = (x + 1).exp().detach()
+    first, second = compiled(x, y)
+    with torch.no_grad():
+        x.add_(5), y.add_(5)
+    torch.testing.assert_close(torch.autograd.grad(first.sum(), x, retain_graph=True)[0], expected)
+    first.add_(1)
+    for result in (first, second):
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            result.sum().backward()
+
+
+def test_a_saved_tensor_overwritten_inside_raises():
+    compiled = compile_and_compare(lambda x: x.exp().add_(1), leaves(3))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        compiled(*leaves(3)()).sum().backward()
+
+
+def test_second_derivatives_with_an_input_made_from_another():
+    def function(x, y):
+        return (x + y).sin() * x
+
+    def outer(each):
+        def call(x):
+            y = x * x
+            result = each(x, y)
+            y.add_(1)
+            return result
+
+        return call
+
+    compiled = compile_and_compare(function, leaves(3, 3))
+    inputs = leaves(3)()
+    torch.testing.assert_close(derivatives(outer(compiled), inputs, 2), derivatives(outer(function), inputs, 2))
+
+
+def test_checkpointing_and_saved_tensor_hooks_see_eager():
+    def function(x):
+        return (x * 2).sin().exp()
+
+    def packed(each, x):
+        shapes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: shapes.append(t.shape) or t, lambda t: t):
+            each(x)
+        return shapes
+
+    compiled = compile_and_compare(function, leaves(3))
+    inputs = leaves(3)()
+    assert packed(compiled, *inputs) == packed(function, *inputs)
+    recomputed = derivatives(lambda x: checkpoint(compiled, x, use_reentrant=False), inputs, 1)
+    torch.testing.assert_close(recomputed, derivatives(function, inputs, 1))
+
+
+def test_a_custom_function_keeps_its_backward():
+    class Reverse(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return -gradient
+
+    compiled = brushless.compile(lambda x: Reverse.apply(x * 2) * 3)
+    for _ in range(3):
+        (x,) = leaves(2)()
+        compiled(x).sum().backward()
+        assert x.grad.tolist() == [-6, -6]
+
+
+def test_a_graph_dies_with_its_results():
+    compiled = compile_and_compare(lambda x: (x * 2).exp(), leaves(3))
+    gc.disable()
+    try:
+        x = leaves(3)()[0] + 1
+        result = compiled(x)
+        x += result
+        references = [weakref.ref(x), weakref.ref(result.untyped_storage())]
+        del x, result
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
+
+
+MODELS = {
+    "convolutions": lambda: torch.nn.Sequential(
+        torch.nn.Unflatten(1, (1, 4)),
+        torch.nn.Conv2d(1, 3, 3, padding=1, bias=False),
+        torch.nn.BatchNorm2d(3),
+        torch.nn.ReLU(inplace=True),
+        torch.nn.MaxPool2d(2),
+    ),
+    "transformer": lambda: torch.nn.TransformerEncoderLayer(8, 2, 16, dropout=0.2, batch_first=True),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_training_follows_eager(name):
+    def train(model, forward):
+        torch.manual_seed(1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+        for _ in range(20):
+            optimizer.zero_grad()
+            forward(torch.randn(3, 4, 8, dtype=torch.float64)).sin().mean().backward()
+            optimizer.step()
+        return model.state_dict()
+
+    theirs = MODELS[name]().double()
+    ours = copy.deepcopy(theirs)
+    compiled = brushless.compile(ours, fullgraph=True)
+    torch.testing.assert_close(train(ours, compiled), train(theirs, theirs))
+    statistics = brushless.stats(compiled)
+    assert statistics.kernels > 0 and (statistics.traces, statistics.uncompiled_calls) == (1, 0)
