@@ -14,7 +14,8 @@ target_link_libraries(brushless PRIVATE brushless_core PkgConfig::FFI)
 target_include_directories(brushless INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # It cannot be unloaded, since its pool's threads never end.
-target_link_options(brushless PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+target_link_options(brushless PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions
+                    LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map)
 set_target_properties(brushless PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                            INSTALL_RPATH_USE_LINK_PATH ON)
 

@@ -1,5 +1,6 @@
 /* The extension module, brushless._native. */
 #include "frontend/python/driver.h"
+#include "frontend/python/export.h"
 #include "frontend/python/intrinsics.h"
 
 static PyObject *is_compiling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -52,7 +53,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (module != NULL &&
         (PyModule_AddFunctions(module, bl_intrinsics) < 0 ||
          PyModule_AddType(module, &bl_compiled_type) < 0 || PyModule_AddType(module, &bl_disabled_type) < 0 ||
-         PyModule_AddType(module, &bl_missing_type) < 0))
+         PyModule_AddType(module, &bl_missing_type) < 0 || PyModule_AddType(module, &bl_exporter_type) < 0))
         Py_CLEAR(module);
     return module;
 }

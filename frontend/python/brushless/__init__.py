@@ -4,6 +4,7 @@ Importing this package imports nothing of torch. The first compiled call does.
 """
 
 from brushless._compile import Unsupported, compile, declare_pure, disable, mark_dynamic
+from brushless._export import export
 from brushless._native import graph_break, interpret, is_compiling, reset
 from brushless._report import explain, stats
 
@@ -13,6 +14,7 @@ __all__ = [
     "declare_pure",
     "disable",
     "explain",
+    "export",
     "graph_break",
     "interpret",
     "is_compiling",

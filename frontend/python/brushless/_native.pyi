@@ -20,6 +20,24 @@ class Disabled:
     def __new__(cls, target: Callable[..., Any]) -> Disabled: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
+class Exporter:
+    def __new__(cls, path: bytes, target: str | None) -> Exporter: ...
+    def add(
+        self,
+        compiled: Compiled,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        inputs: tuple[tuple[str, Any, int], ...],
+        name_outputs: Callable[[Any], tuple[tuple[str, Any], ...]],
+    ) -> tuple[list[tuple[str, int, str]], list[list[int]] | None]:
+        """Traces one call. An input is a name, a tensor, and a bit for each dynamic axis.
+
+        Returns the file, line and kind of each Python effect. If the trace was added, it also returns a number
+        for each size of each input, which is the same for sizes that must be equal.
+        """
+
+    def write(self) -> None: ...
+
 def is_compiling() -> bool: ...
 def graph_break() -> None: ...
 def reset() -> None: ...

@@ -313,7 +313,9 @@ bool bl_open(bl_recorder *recorder, PyObject *container) {
 
 void bl_add_effect(bl_recorder *recorder, bl_builder build, intptr_t detail, PyObject *const *operands,
                    Py_ssize_t count) {
-    bl_effect effect = {build, detail, bl_tuple_of(operands, count), false};
+    bl_effect effect = {.build = build, .detail = detail, .operands = bl_tuple_of(operands, count)};
+    if (recorder->options->export != NULL)
+        bl_user_line(recorder->machine, &effect.file, &effect.line);
     if (effect.operands == NULL || !BL_APPEND(recorder->effects, effect)) {
         Py_XDECREF(effect.operands);
         bl_abandon(recorder);

@@ -90,6 +90,8 @@ typedef struct bl_effect {
     intptr_t detail;
     PyObject *operands; /* A tuple. */
     bool is_undone;
+    const char *file; /* With the line, only in an export, which must name each effect. */
+    int line;
 } bl_effect;
 
 /* An object whose finalizer must run as soon as nothing but the recorder holds it. */
@@ -108,6 +110,7 @@ typedef struct bl_options {
     bool fullgraph;
     bl_dynamic dynamic;
     bl_tensor_options tensors;
+    struct bl_export_request *export; /* Not NULL while a call is recorded for an object file. */
 } bl_options;
 
 typedef struct bl_recorder {

@@ -1,5 +1,6 @@
 #include "frontend/python/recorder/recording.h"
 
+#include "frontend/python/export.h"
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/exit_writer.h"
@@ -256,7 +257,9 @@ static void finish(recording *state, bl_sequel sequel) {
         recorder->journal->counters.graph_breaks += is_break;
         bl_note(recorder->journal, recorder->machine, &recorder->cause);
     }
-    if (!result->is_refused && !state->request->is_discarded && !recorder->is_abandoned &&
+    if (recorder->options->export != NULL)
+        bl_export_recording(recorder, sequel);
+    else if (!result->is_refused && !state->request->is_discarded && !recorder->is_abandoned &&
         bl_containers_are_intact(recorder))
         result->segment = make_segment(state, sequel);
 }

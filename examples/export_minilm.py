@@ -1,0 +1,55 @@
+"""Exports pretrained MiniLM with dynamic batch and length, and runs it from a C program with no Python in it.
+
+    python examples/export_minilm.py [DIRECTORY]
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from transformers import AutoModel, AutoTokenizer
+
+import brushless
+
+NAME = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCES = ["The motor has no brushes.", "Compilers turn programs into machine code, ahead of time or not.", "Hello"]
+
+
+def main() -> int:
+    directory = Path(sys.argv[1] if len(sys.argv) > 1 else "build/minilm")
+    tokenizer = AutoTokenizer.from_pretrained(NAME)
+    model = AutoModel.from_pretrained(NAME).eval()
+
+    def embed(tokens: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        states = model(input_ids=tokens, attention_mask=mask).last_hidden_state
+        return torch.nn.functional.normalize((states * mask.unsqueeze(-1)).sum(1), dim=-1)
+
+    def tokenize(sentences: list[str]) -> tuple[torch.Tensor, torch.Tensor]:
+        batch = tokenizer(sentences, padding=True, return_tensors="pt")
+        return batch["input_ids"], batch["attention_mask"]
+
+    example = tokenize(["An example", "of any size will do."])
+    for tensor in example:
+        brushless.mark_dynamic(tensor, 0)
+        brushless.mark_dynamic(tensor, 1)
+    brushless.export(embed, example, directory / "minilm")
+
+    program = directory / "run_minilm"
+    source = Path(__file__).with_name("run_minilm.c")
+    subprocess.run(["cc", "-O2", f"-I{directory}", source, directory / "minilm.o", "-lm", "-o", program], check=True)
+
+    worst = 0.0
+    for sentences in (SENTENCES, SENTENCES[:1]):
+        tokens, mask = tokenize(sentences)
+        numbers = [*tokens.shape, *tokens.flatten().tolist(), *mask.flatten().tolist()]
+        printed = subprocess.run([program], input=" ".join(map(str, numbers)), text=True, stdout=subprocess.PIPE, check=True).stdout
+        actual = torch.tensor([[float(word) for word in line.split()] for line in printed.splitlines()])
+        with torch.no_grad():
+            worst = max(worst, (actual - embed(tokens, mask)).abs().nan_to_num(1.0).max().item())
+    print(f"{program} differs from eager by at most {worst:.1e}")
+    return 0 if worst < 1e-4 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
