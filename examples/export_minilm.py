@@ -1,6 +1,6 @@
 """Exports pretrained MiniLM with dynamic batch and length, and runs it from a C program with no Python in it.
 
-    python examples/export_minilm.py [DIRECTORY]
+python examples/export_minilm.py [DIRECTORY]
 """
 
 import subprocess
@@ -43,7 +43,9 @@ def main() -> int:
     for sentences in (SENTENCES, SENTENCES[:1]):
         tokens, mask = tokenize(sentences)
         numbers = [*tokens.shape, *tokens.flatten().tolist(), *mask.flatten().tolist()]
-        printed = subprocess.run([program], input=" ".join(map(str, numbers)), text=True, stdout=subprocess.PIPE, check=True).stdout
+        printed = subprocess.run(
+            [program], input=" ".join(map(str, numbers)), text=True, stdout=subprocess.PIPE, check=True
+        ).stdout
         actual = torch.tensor([[float(word) for word in line.split()] for line in printed.splitlines()])
         with torch.no_grad():
             worst = max(worst, (actual - embed(tokens, mask)).abs().nan_to_num(1.0).max().item())

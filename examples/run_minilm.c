@@ -1,5 +1,5 @@
-/* Runs the object that export_minilm.py writes. It reads the batch size, the length, the tokens and the mask as
- * text, and prints one embedding to a line. */
+/* Runs the object that export_minilm.py writes. It reads the batch size, the length, the tokens and the mask
+ * as text, and prints one embedding to a line. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

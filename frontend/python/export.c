@@ -36,15 +36,17 @@ static bool note_effect(const bl_export_request *request, const char *file, int 
 static bool note_effects(const bl_export_request *request, bl_recorder *recorder) {
     for (size_t index = 0; index < recorder->effects.count; index++) {
         const bl_effect *effect = &recorder->effects.items[index];
-        const char *kind = effect->build == bl_build_call ? "a call, such as print or a logger's, must be made"
-                                                          : "an object from outside is changed";
+        const char *kind = effect->build == bl_build_call
+                               ? "a call, such as print or a logger's, must be made"
+                               : "an object from outside is changed";
         if (!effect->is_undone && !note_effect(request, effect->file, effect->line, kind))
             return false;
     }
     bl_mode_effect modes = bl_mode_stack_effect(&recorder->modes);
     bl_ambient ambient;
     bl_ambient_read(&ambient);
-    if (modes.pop_count + modes.push_count == 0 && memcmp(&ambient, &recorder->entry_ambient, sizeof ambient) == 0)
+    if (modes.pop_count + modes.push_count == 0 &&
+        memcmp(&ambient, &recorder->entry_ambient, sizeof ambient) == 0)
         return true;
     const char *file;
     int line;
@@ -57,8 +59,8 @@ static bool add_trace(bl_export_request *request, bl_recorder *recorder) {
     if (outputs == NULL)
         return false;
     bl_error error;
-    bl_status status =
-        bl_tensors_export(recorder->tensors, request->exporter, request->inputs, outputs, &request->size_ids, &error);
+    bl_status status = bl_tensors_export(recorder->tensors, request->exporter, request->inputs, outputs,
+                                         &request->size_ids, &error);
     Py_DECREF(outputs);
     if (status != BL_OK && !PyErr_Occurred())
         raise_error(&error);

@@ -367,6 +367,9 @@ bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyO
     Py_ssize_t count = value != NULL ? 3 : 2;
     bl_source *place = NULL;
     if (source != NULL) {
+        /* A read costs an export nothing, and lets a later write that restores the old value cancel. */
+        if (recorder->options->export != NULL)
+            (void)bl_read_entry(recorder, dict, key);
         if (!source->is_open && source->keys_at_entry == NULL &&
             (source->keys_at_entry = bl_keys_of(dict)) == NULL)
             bl_abandon(recorder);
@@ -387,6 +390,8 @@ bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, P
     Py_ssize_t count = value != NULL ? 2 : 1;
     bl_source *source = bl_source_of(recorder, object);
     if (source != NULL) {
+        if (recorder->options->export != NULL)
+            (void)bl_read_field(recorder, object, offset);
         source->has_type_guard = source->is_written = true;
         add_write(recorder, bl_source_place(recorder, BL_FETCH_FIELD, source, (intptr_t)offset),
                   (bl_effect){.build = bl_build_field, .detail = (intptr_t)offset}, operands, count, value);

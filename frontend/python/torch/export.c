@@ -11,7 +11,8 @@ static bl_status not_plain(const char *name, bl_error *error) {
     return bl_fail(error, BL_UNSUPPORTED, "%s is not a plain, dense CPU tensor", name);
 }
 
-static bl_status add_output(bl_tensor_recording *recording, PyObject *row, const char **name, bl_error *error) {
+static bl_status add_output(bl_tensor_recording *recording, PyObject *row, const char **name,
+                            bl_error *error) {
     PyObject *tensor;
     if (!PyArg_ParseTuple(row, "sO", name, &tensor))
         return bl_fail(error, BL_INVALID_ARGUMENT, "an output is not a name and a tensor");
@@ -30,8 +31,9 @@ static void describe_unused(bl_shapes *shapes, const bl_tensor_impl *impl, bl_ex
     port->shape.rank = (int)impl->rank;
     for (int axis = 0; axis < port->shape.rank; axis++) {
         int64_t size = bl_impl_sizes(impl)[axis];
-        port->shape.sizes[axis] = port->dynamic_axes >> axis & 1 ? bl_shapes_new_symbol(shapes, size, (bl_range){0, INT64_MAX})
-                                                                 : bl_size_constant(shapes, size);
+        port->shape.sizes[axis] = port->dynamic_axes >> axis & 1
+                                      ? bl_shapes_new_symbol(shapes, size, (bl_range){0, INT64_MAX})
+                                      : bl_size_constant(shapes, size);
     }
 }
 
@@ -40,7 +42,8 @@ static bl_status describe_input(bl_tensor_recording *recording, PyObject *row, b
     PyObject *tensor;
     if (!PyArg_ParseTuple(row, "sOI", &port->name, &tensor, &port->dynamic_axes))
         return bl_fail(error, BL_INVALID_ARGUMENT, "an input is not a name, a tensor and its dynamic axes");
-    if (!bl_torch_is_tensor(tensor) || !bl_impl_is_plain(bl_impl(tensor), &port->dtype) || bl_impl(tensor)->rank > BL_MAX_RANK)
+    if (!bl_torch_is_tensor(tensor) || !bl_impl_is_plain(bl_impl(tensor), &port->dtype) ||
+        bl_impl(tensor)->rank > BL_MAX_RANK)
         return not_plain(port->name, error);
     const bl_record *record = bl_map_get(&recording->records, (uintptr_t)tensor);
     port->index = -1;
@@ -63,14 +66,17 @@ static bl_status describe_input(bl_tensor_recording *recording, PyObject *row, b
     return BL_OK;
 }
 
-static bl_status add_write_backs(bl_tensor_recording *recording, const void *const *weights, bl_error *error) {
+static bl_status add_write_backs(bl_tensor_recording *recording, const void *const *weights,
+                                 bl_error *error) {
     bl_graph *graph = recording->trace.graph;
     for (size_t index = 0; index < recording->inputs.count; index++) {
         const bl_input *input = recording->inputs.items[index];
-        if (input->replacement != NULL || (bl_input_is_written(input) && weights[input->storage->input->index] != NULL))
+        if (input->replacement != NULL ||
+            (bl_input_is_written(input) && weights[input->storage->input->index] != NULL))
             return bl_fail(error, BL_UNSUPPORTED, "the function changes %s, which an object cannot do",
                            recording->hooks.source_name(recording->hooks.context, input->source));
-        if (bl_input_is_written(input) && bl_graph_add_write_back(graph, input->storage->input, input->storage->contents) != BL_OK)
+        if (bl_input_is_written(input) &&
+            bl_graph_add_write_back(graph, input->storage->input, input->storage->contents) != BL_OK)
             return bl_fail(error, graph->error.status, "%s", graph->error.message);
     }
     return BL_OK;
@@ -112,7 +118,8 @@ bl_status bl_tensors_export(bl_tensor_recording *recording, bl_exporter *exporte
         return bl_fail(error, BL_INVALID_ARGUMENT, "the outputs are not a tuple");
     Py_ssize_t input_count = PyTuple_GET_SIZE(inputs);
     Py_ssize_t output_count = PyTuple_GET_SIZE(outputs);
-    const char **names = (const char **)bl_arena_allocate(&recording->arena, (size_t)output_count * sizeof *names);
+    const char **names =
+        (const char **)bl_arena_allocate(&recording->arena, (size_t)output_count * sizeof *names);
     bl_export_input *ports = bl_arena_allocate(&recording->arena, (size_t)input_count * sizeof *ports);
     if (names == NULL || ports == NULL || !bl_recording_prepare(recording))
         return no_memory(error);
