@@ -110,3 +110,12 @@ def members(value: object) -> list[object]:
         return list(value)
     slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
     return [*getattr(value, "__dict__", {}).values(), *(getattr(value, name, None) for name in slots)]
+
+
+def placement_functions() -> list[object]:
+    """The C functions behind the methods and properties of DTensor's placements. All are pure."""
+    module = getattr(torch._C, "_distributed", None)
+    kinds = [getattr(module, name, object) for name in ("Placement", "Shard", "StridedShard", "Replicate", "Partial")]
+    found = (getattr(member, "fget", member) for kind in kinds for member in vars(kind).values())
+    names = ("is_shard", "is_replicate", "is_partial", "__eq__", "__hash__")
+    return [each for each in found if getattr(each, "__module__", "") == "torch._C._distributed" and each.__name__ in ("", *names)]

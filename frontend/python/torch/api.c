@@ -5,6 +5,7 @@
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/callables.h"
 #include "frontend/python/torch/dispatch.h"
+#include "frontend/python/torch/distributed.h"
 
 bl_torch_api bl_torch;
 
@@ -76,7 +77,8 @@ bool bl_torch_is_value(PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     return type == bl_torch.dtype_class || type == bl_torch.device_class || type == bl_torch.layout_class ||
            type == bl_torch.memory_format_class || type == bl_torch.finfo_class ||
-           type == bl_torch.iinfo_class;
+           type == bl_torch.iinfo_class || bl_is_placement_class(Py_TYPE(object)) ||
+           bl_is_mesh_class(Py_TYPE(object));
 }
 
 bool bl_impl_is_plain(const bl_tensor_impl *impl, bl_dtype *dtype) {

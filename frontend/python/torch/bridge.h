@@ -16,8 +16,8 @@ int bl_torch_initialize(void);
 
 /* Tensor or any subclass. */
 bool bl_torch_is_tensor(PyObject *object);
-/* An immutable value that == compares without running Python: a dtype, device, layout, memory format,
- * finfo or iinfo. Its C attributes and methods are pure. */
+/* An immutable value that == compares without effects: a dtype, device, layout, memory format,
+ * finfo or iinfo, or a placement or device mesh of DTensor. Its C attributes and methods are pure. */
 bool bl_torch_is_value(PyObject *object);
 /* Marks an exact wrapper class as one whose dispatch depends on its flattened parts alone. */
 int bl_torch_declare_pure(PyObject *wrapper_class);
@@ -33,7 +33,7 @@ typedef enum bl_torch_callable {
     BL_TORCH_SETTING,
 } bl_torch_callable;
 
-/* Takes any callable that is not a Python function, types included. */
+/* Takes any callable, types included. A Python function is an operator if it is not to be inlined. */
 bl_torch_callable bl_torch_classify(PyObject *callable);
 
 /* The thread's state that changes what operators do: grad mode, inference mode, autocast, the default dtype,

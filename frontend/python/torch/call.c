@@ -268,7 +268,7 @@ static bool attempt(bl_recorded_call *call, bool (*trace)(bl_recorded_call *)) {
 }
 
 static bool has_wrappers(const bl_recorded_call *call) {
-    return call->wrappers.count > 0 || call->made_wrappers.count > 0;
+    return call->wrappers.count > 0 || call->made_wrappers.count > 0 || call->treatment == BL_TREAT_CONSTRUCT;
 }
 
 static bool trace_natively(bl_recorded_call *call) {

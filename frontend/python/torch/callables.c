@@ -1,5 +1,6 @@
 #include "frontend/python/torch/callables.h"
 
+#include "frontend/python/torch/distributed.h"
 #include "frontend/python/torch/wrappers.h"
 
 /* Names are separated by spaces. A function and a method of one name are treated alike. */
@@ -97,6 +98,20 @@ static PyObject *without_binding(PyObject *callable) {
     return PyInstanceMethod_Check(callable) ? PyInstanceMethod_GET_FUNCTION(callable) : callable;
 }
 
+/* The list is never released, which keeps the addresses valid. */
+static int add_placement_functions(void) {
+    static const bl_torch_callable kind = BL_TORCH_AMBIENT;
+    PyObject *functions = PyObject_CallMethod(bl_torch.wrappers, "placement_functions", NULL);
+    for (Py_ssize_t index = 0; functions != NULL && index < PyList_GET_SIZE(functions); index++) {
+        if (!bl_map_set(&kinds, (uintptr_t)without_binding(PyList_GET_ITEM(functions, index)),
+                        (void *)&kind)) {
+            PyErr_NoMemory();
+            return -1;
+        }
+    }
+    return functions != NULL ? 0 : -1;
+}
+
 int bl_callables_initialize(void) {
     char name[64];
     Py_XSETREF(treatments, PyDict_New());
@@ -122,7 +137,7 @@ int bl_callables_initialize(void) {
             }
         }
     }
-    return 0;
+    return add_placement_functions();
 }
 
 static const char *module_of(PyObject *function) {
@@ -167,6 +182,10 @@ bl_torch_callable bl_torch_classify(PyObject *callable) {
     const bl_torch_callable *kind = bl_map_get(&kinds, (uintptr_t)without_binding(callable));
     if (kind != NULL)
         return *kind;
+    if (PyFunction_Check(callable))
+        return bl_is_dtensor_function(callable) ? BL_TORCH_OPERATOR : BL_TORCH_UNKNOWN;
+    if (PyType_Check(callable))
+        return bl_is_placement_class((PyTypeObject *)callable) ? BL_TORCH_AMBIENT : BL_TORCH_UNKNOWN;
     bool is_operator = is_descriptor(callable) ? (PyObject *)PyDescr_TYPE(callable) == bl_torch.tensor_base
                        : PyCFunction_Check(callable) ? is_operator_function(callable)
                                                      : is_registered_object(callable);
@@ -196,6 +215,10 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
         (void)snprintf(name, capacity, "%s", PyUnicode_AsUTF8(PyDescr_NAME(callable)));
         if ((PyObject *)PyDescr_TYPE(callable) == bl_torch.size_class)
             return BL_TREAT_SIZE_PRODUCT;
+    } else if (PyFunction_Check(callable)) {
+        (void)snprintf(name, capacity, "%s",
+                       PyUnicode_AsUTF8(((PyCodeObject *)PyFunction_GET_CODE(callable))->co_qualname));
+        return BL_TREAT_CONSTRUCT;
     } else if (PyType_Check(callable)) {
         (void)snprintf(name, capacity, "%s", ((PyTypeObject *)callable)->tp_name);
         if (callable == bl_torch.size_class)
