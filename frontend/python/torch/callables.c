@@ -195,10 +195,10 @@ bl_torch_callable bl_torch_classify(PyObject *callable) {
 /* Writes "namespace.name", with or without an overload after it. */
 static void name_registered(PyObject *callable, char *name, size_t capacity) {
     if (PyCFunction_Check(callable)) {
+        const char *space = strrchr(module_of(callable), '.');
         PyObject *own = PyObject_GetAttrString(callable, "__name__");
         const char *text = own != NULL ? PyUnicode_AsUTF8(own) : NULL;
-        (void)snprintf(name, capacity, "%s.%s", module_of(callable) + sizeof registered_prefix - 1,
-                       text ? text : "");
+        (void)snprintf(name, capacity, "%s.%s", space != NULL ? space + 1 : "", text ? text : "");
         Py_XDECREF(own);
     } else {
         PyObject *whole = PyObject_Str(callable);
