@@ -151,7 +151,7 @@ bl_node *bl_checked_operand(bl_lowering *call, const bl_aten_value *value, bl_dt
             return bl_graph_real(call->graph, dtype, pinned(call, value));
         bl_node *magnitude = absolute(call, value->real.node);
         bl_node *overflows = both(call, above(call, magnitude, largest), under(call, magnitude, INFINITY));
-        require(call, invert(call, overflows), "a number does not fit the tensor's dtype");
+        bl_require(call, invert(call, overflows), "a number does not fit the tensor's dtype");
     }
     return bl_operand(call, value, dtype);
 }

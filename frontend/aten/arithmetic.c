@@ -59,7 +59,7 @@ static bl_node *subtract_from(bl_lowering *call, bl_node *const *x) {
 
 static bl_node *checked_divisor(bl_lowering *call, bl_node *divisor) {
     if (!is_float(divisor->dtype))
-        require(call, cast(call, divisor, BL_BOOL), "an integer is divided by zero");
+        bl_require(call, cast(call, divisor, BL_BOOL), "an integer is divided by zero");
     return divisor;
 }
 

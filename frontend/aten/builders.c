@@ -64,6 +64,18 @@ const bl_size *bl_count_over(bl_lowering *call, const bl_shape *shape, unsigned 
     return element_count(call, &chosen);
 }
 
+void bl_require(bl_lowering *call, bl_node *condition, const char *message) {
+    if (condition == NULL)
+        return;
+    /* The graph never shares an effect, but one index often serves every layer of a model. */
+    for (size_t id = (size_t)condition->id; id < call->graph->nodes.count; id++) {
+        const bl_node *node = call->graph->nodes.items[id];
+        if (node->op == BL_OP_REQUIRE && node->operands[0] == condition)
+            return;
+    }
+    bl_graph_require(call->graph, condition, message);
+}
+
 bl_op bl_combiner_for(bl_op combiner, bl_dtype dtype) {
     if (dtype != BL_BOOL)
         return combiner;
@@ -267,7 +279,7 @@ bl_node *bl_checked_index(bl_lowering *call, bl_node *index, const bl_size *size
     if (from_end)
         index = choose(call, under(call, index, 0), add(call, index, count), index);
     bl_node *in_range = both(call, at_most(call, constant(call, index, 0), index), less(call, index, count));
-    require(call, in_range, "an index is out of range");
+    bl_require(call, in_range, "an index is out of range");
     return keep(call, in_range, index);
 }
 

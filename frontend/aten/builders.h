@@ -350,9 +350,8 @@ static inline bl_node *narrow(bl_lowering *call, bl_node *x, int axis, const bl_
     return bl_graph_slice(call->graph, x, axis, start, count, 1);
 }
 
-static inline void require(bl_lowering *call, bl_node *condition, const char *message) {
-    bl_graph_require(call->graph, condition, message);
-}
+/* Fails the run unless every element is true. Eager then raises its own exception. */
+void bl_require(bl_lowering *call, bl_node *condition, const char *message);
 
 /* On bools, the combiners that stand for arithmetic become AND and OR. */
 bl_op bl_combiner_for(bl_op combiner, bl_dtype dtype);

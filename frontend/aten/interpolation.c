@@ -63,8 +63,8 @@ static taps taps_of(bl_lowering *call, const bl_shape *source, const bl_size *to
     if (kind == LINEAR)
         place = maximum(call, place, constant(call, place, 0));
     bl_node *last = size_node(call, minus(call, from, fixed(call, 1)), BL_INT64);
-    bl_node *base =
-        minimum(call, cast(call, unary(call, BL_OP_FLOOR, cast(call, place, BL_FLOAT32)), BL_INT64), last);
+    bl_node *base = cast(call, unary(call, BL_OP_FLOOR, cast(call, place, BL_FLOAT32)), BL_INT64);
+    base = bl_clamp(call, base, constant(call, base, kind == CUBIC ? -1 : 0), last);
     if (kind < LINEAR)
         return (taps){1, {base}, {NULL}};
     bl_node *past = bl_clamp(call, subtract(call, place, cast(call, base, dtype)), constant(call, place, 0),
@@ -169,7 +169,7 @@ static taps grid_taps(bl_lowering *call, bl_node *coordinate, const bl_size *siz
     bool aligned = flag_at(call, 4);
     bl_node *place = multiply_add(call, shift(call, coordinate, 1), scale(call, aligned ? last : extent, 0.5),
                                   constant(call, extent, aligned ? 0 : -0.5));
-    require(call, under(call, absolute(call, place), INT32_MAX), "a sampling grid is not finite");
+    bl_require(call, under(call, absolute(call, place), INT32_MAX), "a sampling grid is not finite");
     if (integer_at(call, 3) == BORDER)
         place = bl_clamp(call, place, constant(call, place, 0), last);
     bl_node *base = unary(call, BL_OP_FLOOR, place);

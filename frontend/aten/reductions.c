@@ -237,7 +237,7 @@ static void running_extreme(bl_lowering *call) {
 
 static void assert_true(bl_lowering *call) {
     expect(call, size_is(call, element_count(call, &tensor_at(call, 0)->shape), 1));
-    require(call, operand_at(call, 0, BL_BOOL), "an assertion on a tensor failed");
+    bl_require(call, operand_at(call, 0, BL_BOOL), "an assertion on a tensor failed");
 }
 
 static void sum_of_powers(bl_lowering *call) {
