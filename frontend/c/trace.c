@@ -159,34 +159,42 @@ bl_status bl_watch(const void *address, size_t bytes) {
     return BL_OK;
 }
 
-static int rank_of(const bl_handle *handle) {
-    bool is_traced_tensor = handle->form.kind == BL_HANDLE_TRACED && handle->traced.kind == BL_ATEN_TENSOR;
-    return is_traced_tensor ? handle->traced.tensor->shape.rank : handle->form.rank;
+/* Gives the traced shape, which is NULL in a plain call and for a number. Returns the rank, or -1. */
+static int find_shape(bl_handle *x, const char *function, const bl_shape **shape) {
+    bl_c_recording *recording = bl_this_thread()->recording;
+    *shape = NULL;
+    if (!bl_handle_is_usable(x, function))
+        return -1;
+    if (recording == NULL)
+        return x->form.rank;
+    bl_aten_value traced;
+    bl_error error;
+    if (bl_c_recording_value(recording, x, &traced, &error) != BL_OK) {
+        bl_fail_scope(&error);
+        return -1;
+    }
+    *shape = traced.kind == BL_ATEN_TENSOR ? &traced.tensor->shape : NULL;
+    return *shape != NULL ? (*shape)->rank : 0;
 }
 
 int bl_rank(bl_handle *x) {
-    return bl_handle_is_usable(x, "rank") ? rank_of(x) : -1;
+    const bl_shape *shape;
+    return find_shape(x, "rank", &shape);
 }
 
-/* Gives the size's value, and in a trace the size itself unless it cannot change. */
+/* Gives the size's value, and in a trace the size itself. */
 static bool find_size(bl_handle *x, int axis, const char *function, int64_t *value, const bl_size **size) {
-    if (!bl_handle_is_usable(x, function))
+    const bl_shape *shape;
+    int rank = find_shape(x, function, &shape);
+    if (rank < 0)
         return false;
-    int rank = rank_of(x);
     if (axis < -rank || axis >= rank) {
         bl_fail_scope_new(BL_INVALID_ARGUMENT, "bl_%s: rank %d has no axis %d", function, rank, axis);
         return false;
     }
     axis += axis < 0 ? rank : 0;
-    bl_c_recording *recording = bl_this_thread()->recording;
-    bl_aten_value traced;
-    bl_error error;
-    if (recording != NULL && bl_c_recording_value(recording, x, &traced, &error) != BL_OK) {
-        bl_fail_scope(&error);
-        return false;
-    }
-    *size = recording != NULL ? traced.tensor->shape.sizes[axis] : NULL;
-    *value = recording != NULL ? (*size)->hint : x->sizes[axis];
+    *size = shape != NULL ? shape->sizes[axis] : NULL;
+    *value = shape != NULL ? shape->sizes[axis]->hint : x->sizes[axis];
     return true;
 }
 

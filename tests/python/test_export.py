@@ -1,0 +1,231 @@
+"""Exported objects are linked into a C program, and compared with eager."""
+
+import math
+import platform
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import brushless
+
+HERE = Path(__file__).parent
+UNSUPPORTED, GUARD_FAILED, BAD_DATA = 4, 6, 7
+DLPACK_TYPES = {
+    torch.float32: (2, 32),
+    torch.float64: (2, 64),
+    torch.float16: (2, 16),
+    torch.bfloat16: (4, 16),
+    torch.int64: (0, 64),
+    torch.bool: (6, 8),
+}
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
+
+
+def encode(tensor):
+    header = struct.pack(f"=iBBH{tensor.dim()}q", tensor.dim(), *DLPACK_TYPES[tensor.dtype], 1, *tensor.shape)
+    return header + bytes(tensor.contiguous().flatten().view(torch.uint8).tolist())
+
+
+def decode(data):
+    while data:
+        rank, code, bits = struct.unpack_from("=iBB", data)
+        shape = struct.unpack_from(f"={rank}q", data, 8)
+        (dtype,) = (dtype for dtype, pair in DLPACK_TYPES.items() if pair == (code, bits))
+        start = 8 + 8 * rank
+        end = start + math.prod(shape) * bits // 8
+        yield torch.tensor(list(data[start:end]), dtype=torch.uint8).view(dtype).reshape(shape)
+        data = data[end:]
+
+
+def dynamic(tensor, *axes):
+    for axis in axes:
+        brushless.mark_dynamic(tensor, axis)
+    return tensor
+
+
+class Program:
+    """Two functions, exported and linked with export_driver.c, libc and libm alone."""
+
+    def __init__(self, directory, first, second, target=None):
+        self.path = directory / "driver"
+        self.emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"] if target == "aarch64" else []
+        for name, (function, args) in {"first": first, "second": second}.items():
+            brushless.export(function, args, directory / name, target=target)
+        compiler = "aarch64-linux-gnu-gcc" if target == "aarch64" else "cc"
+        sources = [HERE / "export_driver.c", directory / "first.o", directory / "second.o"]
+        flags = ["-std=c11", "-Wall", "-Wpedantic", "-Werror", "-Wl,--fatal-warnings", f"-I{directory}", "-pthread"]
+        subprocess.run([compiler, *flags, *sources, "-lm", "-o", self.path], check=True)
+
+    def run(self, *tensors, emulator=None):
+        command = [*(emulator or self.emulator), self.path]
+        return subprocess.run(command, input=b"".join(map(encode, tensors)), capture_output=True)
+
+    def __call__(self, *tensors, emulator=None):
+        finished = self.run(*tensors, emulator=emulator)
+        assert finished.returncode == 0, finished.stderr
+        return list(decode(finished.stdout))
+
+
+class Text(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(50, 64)
+        self.mix = nn.Linear(64, 192)
+        self.norm = nn.LayerNorm(64)
+        self.register_buffer("positions", torch.randn(40, 64))
+
+    def forward(self, tokens):
+        x = self.embedding(tokens) + self.positions[: tokens.shape[1]]
+        query, key, value = self.mix(x).unflatten(-1, (3, 4, 16)).permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = self.norm(x + functional.gelu(attended.transpose(1, 2).flatten(2)))
+        return {"states": x.transpose(0, 1), "unused": None, "best": x.softmax(-1).amax((1, 2))}
+
+
+def make_models():
+    torch.manual_seed(0)
+    image = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(2)).eval()
+    return Text().eval(), image
+
+
+def link_models(directory, target):
+    text, image = make_models()
+    examples = (dynamic(torch.randint(50, (3, 3)), 0, 1),), (dynamic(torch.randn(1, 3, 8, 8), 0),)
+    return Program(directory, (text, examples[0]), (image, examples[1]), target)
+
+
+def assert_models_agree(program, batch, length, emulator=None):
+    text, image = make_models()
+    tokens, pixels = torch.randint(50, (batch, length)), torch.randn(batch, 3, 8, 8)
+    with torch.no_grad():
+        expected = [text(tokens)["states"], text(tokens)["best"], image(pixels)]
+    torch.testing.assert_close(program(tokens, pixels, emulator=emulator), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return link_models(tmp_path_factory.mktemp("models"), None)
+
+
+@pytest.mark.parametrize("batch, length", [(3, 3), (9, 40), (1, 17), (5, 1), (1, 1)])
+def test_two_objects_serve_other_sizes_from_several_threads(models, batch, length):
+    assert_models_agree(models, batch, length)
+
+
+def test_bad_inputs_are_a_status(models):
+    pixels = torch.zeros(1, 3, 8, 8)
+    assert models.run(torch.zeros(2, 41, dtype=torch.int64), pixels).returncode == GUARD_FAILED
+    assert models.run(torch.zeros(2, 4), pixels).returncode == GUARD_FAILED
+    assert models.run(torch.full((2, 4), 50), pixels).returncode == BAD_DATA
+
+
+def test_an_object_has_three_symbols_and_a_header_that_describes_it(models):
+    directory = models.path.parent
+    listing = subprocess.check_output(["nm", "-g", "--defined-only", "-j", directory / "first.o"], text=True)
+    assert listing.split() == ["first_check", "first_run", "first_shapes"]
+    header = (directory / "first.h").read_text()
+    assert "inputs[0]  int64[s0, s1]  tokens" in header
+    assert "outputs[0]  float32[s1, s0, 64]  result['states']" in header
+    assert "where s1 <= 40" in header
+    for order in (["first.h", "brushless.h"], ["brushless.h", "first.h"]):
+        source = "".join(f"#include <{name}>\n" for name in order)
+        command = ["cc", "-fsyntax-only", f"-I{directory}", f"-I{HERE.parents[1] / 'include'}", "-xc", "-"]
+        subprocess.run(command, input=source, text=True, check=True)
+
+
+@on_x86
+@pytest.mark.parametrize("target", ["aarch64", "x86-64-v2"])
+def test_other_targets(tmp_path, target):
+    program = link_models(tmp_path, target)
+    assert_models_agree(program, 2, 19)
+    assert_models_agree(program, 1, 1, emulator=["qemu-x86_64", "-cpu", "Nehalem"] if target != "aarch64" else None)
+
+
+@on_x86
+@pytest.mark.parametrize(
+    "target, cpu", [("x86-64-v2", "core2duo"), ("x86-64-v3", "IvyBridge"), ("x86-64-v4", "Haswell")]
+)
+def test_a_cpu_without_the_features_is_refused(tmp_path, target, cpu):
+    pair = (torch.exp, (torch.ones(40),))
+    finished = Program(tmp_path, pair, pair, target).run(*pair[1], *pair[1], emulator=["qemu-x86_64", "-cpu", cpu])
+    assert finished.returncode == UNSUPPORTED
+
+
+@pytest.mark.parametrize(
+    "target", [None, pytest.param("aarch64", marks=on_x86), pytest.param("x86-64-v2", marks=on_x86)]
+)
+def test_arguments_of_every_kind(tmp_path, target):
+    offset = torch.arange(6.0).reshape(2, 3).t()
+
+    def first(pair, unused, scale, *, flag):
+        x, y = pair
+        return x, (x + y * scale).t() + offset[:, :1], offset, x.half(), y.bfloat16(), x.double().lgamma(), ~flag
+
+    def second():
+        return torch.arange(5).cumsum(0)
+
+    x = dynamic(torch.ones(4, 3), 0)
+    args = {"pair": [x, x], "unused": dynamic(torch.ones(2), 0), "scale": 0.5, "flag": torch.tensor(True)}
+    program = Program(tmp_path, (first, args), (second, ()), target)
+    torch.manual_seed(0)
+    x, y, unused, flag = torch.rand(7, 3), torch.rand(7, 3), torch.ones(9), torch.tensor(False)
+    torch.testing.assert_close(program(x, y, unused, flag), [*first((x, y), unused, 0.5, flag=flag), second()])
+
+
+def test_each_obstacle_is_named_with_its_line(tmp_path):
+    calls = []
+
+    def function(x):
+        calls.append(1)
+        x = x + torch.rand(3)
+        brushless.graph_break()
+        print("halfway")
+        return x * 2
+
+    with pytest.raises(brushless.Unsupported) as raised:
+        brushless.export(function, (torch.ones(3),), tmp_path / "new" / "model")
+    first_line = function.__code__.co_firstlineno
+    for offset, kind in enumerate(["Python effect", "host call", "graph break", "Python effect"], start=1):
+        assert f"{__file__}:{first_line + offset}: {kind}" in str(raised.value)
+    assert list(tmp_path.iterdir()) == []
+
+
+WEIGHT = torch.ones(3)
+
+
+@pytest.mark.parametrize(
+    "function, args, name, error, text",
+    [
+        (torch.exp, (torch.ones(3),), "my-model", ValueError, "'my-model' is not a C identifier"),
+        (3, (), "model", TypeError, "not int"),
+        (torch.exp, torch.ones(3), "model", TypeError, "tuple or a dict"),
+        (lambda x: x, (object(),), "model", TypeError, "x is <object"),
+        (lambda x: (x, 3), (torch.ones(3),), "model", brushless.Unsupported, r"result\[1\] is of type int"),
+        (
+            lambda x: x + WEIGHT,
+            (dynamic(torch.ones(3), 0),),
+            "model",
+            brushless.Unsupported,
+            "axis 0 of x .* fixes it at 3",
+        ),
+        (lambda x: WEIGHT.mul_(x), (torch.ones(3),), "model", brushless.Unsupported, "changes .*WEIGHT"),
+        (lambda x: x @ x, (torch.ones(2, 3),), "model", RuntimeError, "cannot be multiplied"),
+    ],
+)
+def test_bad_requests_leave_no_file(tmp_path, function, args, name, error, text):
+    with pytest.raises(error, match=text):
+        brushless.export(function, args, tmp_path / name)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_pretrained_minilm_runs_from_c(tmp_path):
+    subprocess.run([sys.executable, HERE.parents[1] / "examples" / "export_minilm.py", tmp_path], check=True)
+    sections = subprocess.check_output(["size", "-A", tmp_path / "minilm.o"], text=True).splitlines()
+    assert 0 < sum(int(line.split()[1]) for line in sections if line.startswith(".text")) <= 300_000
