@@ -22,16 +22,7 @@ if(BRUSHLESS_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-# llvm-config, because LLVM's own CMake package needs a C++ compiler.
-find_program(LLVM_CONFIG NAMES llvm-config-19)
-if(NOT LLVM_CONFIG)
-    message(FATAL_ERROR "LLVM 19 was not found. Install it (Debian: apt-get install llvm-19-dev), "
-                        "or pass -DLLVM_CONFIG=/path/to/llvm-config.")
-endif()
-foreach(query includedir libfiles)
-    execute_process(COMMAND ${LLVM_CONFIG} --${query} OUTPUT_VARIABLE LLVM_${query}
-                    OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
-endforeach()
+include(cmake/llvm.cmake)
 
 # Everything that needs no Python.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
