@@ -4,9 +4,8 @@ import argparse
 import sys
 import time
 
-import transformers
-
 import brushless
+import transformers
 
 PROMPTS = [
     "The best way to learn a language is",

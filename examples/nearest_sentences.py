@@ -5,10 +5,9 @@ import pathlib
 import statistics
 import time
 
+import brushless
 import torch
 import transformers
-
-import brushless
 
 SENTENCES = [
     "The cat sleeps on the warm windowsill.",

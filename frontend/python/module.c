@@ -2,6 +2,7 @@
 #include "frontend/python/driver.h"
 #include "frontend/python/export.h"
 #include "frontend/python/intrinsics.h"
+#include "frontend/python/machine_probe.h"
 
 static PyObject *is_compiling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     return PyBool_FromLong(bl_is_compiling());
@@ -52,6 +53,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module != NULL &&
         (PyModule_AddFunctions(module, bl_intrinsics) < 0 ||
+         PyModule_AddFunctions(module, bl_machine_probes) < 0 ||
          PyModule_AddType(module, &bl_compiled_type) < 0 || PyModule_AddType(module, &bl_disabled_type) < 0 ||
          PyModule_AddType(module, &bl_missing_type) < 0 || PyModule_AddType(module, &bl_exporter_type) < 0))
         Py_CLEAR(module);

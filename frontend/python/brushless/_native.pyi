@@ -44,6 +44,19 @@ def reset() -> None: ...
 def interpret(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result: ...
 def declare_pure(wrapper_class: _Class, /) -> _Class: ...
 
+# What the command line measures with.
+
+def spin_multiply_adds(rounds: int, /) -> float:
+    """Keeps one core's widest FMA units busy, and returns the floating-point operations done."""
+
+def read_memory(buffer: bytearray, rounds: int, /) -> float:
+    """Reads the buffer over and over, and returns the bytes read."""
+
+def release_arenas() -> int:
+    """Frees the arenas that are kept between calls, and returns their size in bytes."""
+
+def target_name() -> str: ...
+
 # What protocols are written with.
 
 class Missing:

@@ -1,0 +1,68 @@
+"""What the benchmark measures, in the order that it does."""
+
+import dataclasses
+import pathlib
+
+from brushless._bench import records, session
+
+WORKLOADS_FILE = pathlib.Path(__file__).with_name("workloads.py").resolve()
+MAIN = ("add_one", "policy_mlp", "bias_gelu", "norm_softmax", "lstm_cell", "minilm", "distilgpt2", "resnet18")
+MODULES = ("policy_mlp", "minilm", "distilgpt2", "resnet18")
+OTHERS = ("llama_prompt", "vit_tiny", "pairwise_forces", "heat_stencil")
+DEPTHS = (6, 60)
+NEW_TOKENS = 32
+COMPILERS = (records.TORCH_COMPILE, records.BRUSHLESS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Section:
+    title: str
+    workloads: tuple[str, ...] = ()
+    # Eager always runs beside these.
+    engines: tuple[str, ...] = (records.BRUSHLESS,)
+    cold: tuple[str, ...] = ()
+    warm: tuple[str, ...] = ()
+    gradients: bool = False
+    threads: int | None = None
+    # Each workload is built once with each of these sets of keywords.
+    variants: tuple[dict[str, int], ...] = ({},)
+
+
+SECTIONS = {
+    "main": Section(
+        "The main workloads",
+        MAIN,
+        engines=(records.BRUSHLESS, records.BRUSHLESS_FROZEN, *session.PEERS),
+        cold=COMPILERS,
+        warm=COMPILERS,
+    ),
+    "generation": Section(
+        "Text generation", ("distilgpt2_generate",), COMPILERS, variants=({"new_tokens": NEW_TOKENS},)
+    ),
+    "symbolic": Section("Symbolic sizes", ("minilm",), (records.BRUSHLESS, records.BRUSHLESS_DYNAMIC)),
+    "c": Section("A call from C"),
+    "exported": Section(
+        "An exported object, on one thread", ("minilm",), (records.BRUSHLESS, records.BRUSHLESS_EXPORTED), threads=1
+    ),
+    "gradients": Section("Inference with gradients left on", MODULES, gradients=True),
+    "training": Section("Training", ("policy_mlp_step", "minilm_step"), COMPILERS, cold=COMPILERS, gradients=True),
+    "others": Section("Other programs", OTHERS, COMPILERS),
+    "large": Section("Ten times the batch", MAIN, variants=({"scale": 10},)),
+    "threads": Section("One thread", MAIN, threads=1),
+    "depth": Section(
+        "Ten times the layers",
+        ("minilm",),
+        cold=(records.BRUSHLESS,),
+        variants=tuple({"layers": layers} for layers in DEPTHS),
+    ),
+}
+CORE = ("main", "generation", "symbolic")
+
+
+def workloads_of(section, names, threads):
+    """The section's workloads that are among `names`."""
+    for name in section.workloads:
+        for keywords in section.variants if name in names else ():
+            label = f"{name}, {keywords['layers']} layers" if "layers" in keywords else name
+            spec = f"{WORKLOADS_FILE}:{name}"
+            yield records.Workload(label, spec, section.threads or threads, section.gradients, keywords)

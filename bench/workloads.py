@@ -1,0 +1,189 @@
+"""The programs that are timed. Each builder returns a function or a module, and its arguments.
+
+Weights are random, because speed does not depend on them. `scale` multiplies the batch.
+"""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+
+def add_one(scale=1):
+    """Nothing but the cost of a call."""
+
+    def increment(values):
+        return values + 1
+
+    return increment, (torch.randn(8 * scale),)
+
+
+def policy_mlp(scale=1):
+    """A small control policy, run on one observation."""
+    layers = [nn.Linear(32, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 8)]
+    return nn.Sequential(*layers).eval(), (torch.randn(scale, 32),)
+
+
+def bias_gelu(scale=1):
+    """A chain of elementwise operators with two transcendental functions."""
+
+    def gate(values, bias, residual):
+        activated = functional.gelu(values + bias, approximate="tanh")
+        return activated * torch.sigmoid(residual) + residual
+
+    rows, width = 512 * scale, 1024
+    return gate, (torch.randn(rows, width), torch.randn(width), torch.randn(rows, width))
+
+
+def norm_softmax(scale=1):
+    """Three reductions over each row."""
+
+    def normalize(values, gain):
+        mean_square = values.pow(2).mean(-1, keepdim=True)
+        return torch.softmax(values * torch.rsqrt(mean_square + 1e-6) * gain, -1)
+
+    return normalize, (torch.randn(512 * scale, 1024), torch.randn(1024))
+
+
+def lstm_cell(scale=1):
+    """A Python loop over 32 small steps."""
+
+    def recur(sequence, hidden, cell, input_weight, hidden_weight, bias):
+        for step in sequence.unbind(0):
+            gates = functional.linear(step, input_weight, bias) + functional.linear(hidden, hidden_weight)
+            admit, keep, candidate, emit = gates.chunk(4, 1)
+            cell = torch.sigmoid(keep) * cell + torch.sigmoid(admit) * torch.tanh(candidate)
+            hidden = torch.sigmoid(emit) * torch.tanh(cell)
+        return hidden
+
+    batch, width = 4 * scale, 64
+    shapes = [(32, batch, width), (batch, width), (batch, width), (4 * width, width), (4 * width, width), (4 * width,)]
+    return recur, tuple(0.1 * torch.randn(shape) for shape in shapes)
+
+
+def _minilm_config(layers=6, **settings):
+    from transformers import BertConfig
+
+    return BertConfig(
+        num_hidden_layers=layers, hidden_size=384, intermediate_size=1536, num_attention_heads=12, **settings
+    )
+
+
+def minilm(scale=1, layers=6):
+    """A sentence encoder on 32 tokens."""
+    from transformers import BertModel
+
+    return BertModel(_minilm_config(layers)).eval(), (torch.randint(30000, (scale, 32)),)
+
+
+def distilgpt2(scale=1):
+    """A language model's logits for 64 tokens."""
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    return GPT2LMHeadModel(GPT2Config(n_layer=6, use_cache=False)).eval(), (torch.randint(50000, (scale, 64)),)
+
+
+def resnet18(scale=1):
+    """A convolutional network on one image."""
+    from transformers import ResNetConfig, ResNetModel
+
+    config = ResNetConfig(layer_type="basic", hidden_sizes=[64, 128, 256, 512], depths=[2, 2, 2, 2])
+    return ResNetModel(config).eval(), (torch.randn(scale, 3, 224, 224),)
+
+
+def llama_prompt():
+    """A decoder with rotary positions and grouped attention, on a prompt of 8 tokens."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        num_hidden_layers=4,
+        hidden_size=512,
+        intermediate_size=1376,
+        num_attention_heads=8,
+        num_key_value_heads=4,
+        vocab_size=8000,
+        use_cache=False,
+    )
+    return LlamaForCausalLM(config).eval(), (torch.randint(8000, (1, 8)),)
+
+
+def vit_tiny():
+    """A vision transformer on one image of 197 patches."""
+    from transformers import ViTConfig, ViTModel
+
+    config = ViTConfig(num_hidden_layers=12, hidden_size=192, intermediate_size=768, num_attention_heads=3)
+    return ViTModel(config).eval(), (torch.randn(1, 3, 224, 224),)
+
+
+def pairwise_forces():
+    """Gravity between 512 bodies: a pairwise broadcast whose inner dimension is 3."""
+
+    def accelerate(positions, masses):
+        offsets = positions[None, :, :] - positions[:, None, :]
+        inverse_cubes = (offsets.square().sum(-1) + 0.01) ** -1.5
+        return (offsets * (masses * inverse_cubes)[:, :, None]).sum(1)
+
+    return accelerate, (torch.randn(512, 3), torch.rand(512))
+
+
+def heat_stencil():
+    """Four steps of diffusion, each of which updates a slice in place."""
+
+    def diffuse(grid):
+        for _ in range(4):
+            neighbours = grid[:-2, 1:-1] + grid[2:, 1:-1] + grid[1:-1, :-2] + grid[1:-1, 2:]
+            grid[1:-1, 1:-1] += 0.1 * (neighbours - 4 * grid[1:-1, 1:-1])
+        return grid
+
+    return diffuse, (torch.rand(512, 512),)
+
+
+def distilgpt2_generate(new_tokens=32):
+    """Greedy generate() from 16 tokens, with the default growing cache. Only `forward` is compiled."""
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    model = GPT2LMHeadModel(GPT2Config(n_layer=6)).eval()
+
+    def generate(forward, prompt):
+        model.forward = forward
+        return model.generate(
+            prompt,
+            attention_mask=torch.ones_like(prompt),
+            min_new_tokens=new_tokens,
+            max_new_tokens=new_tokens,
+            do_sample=False,
+            pad_token_id=model.config.eos_token_id,
+        )
+
+    return model.forward, (torch.randint(50000, (1, 16)),), generate
+
+
+def _training_step(model, compute_loss, arguments):
+    optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-4)
+
+    def step(inputs, targets):
+        optimizer.zero_grad()
+        loss = compute_loss(model(inputs), targets)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    # The optimizer makes its state in its first step, which is therefore another program.
+    step(*arguments)
+    return step, arguments
+
+
+def policy_mlp_step():
+    """A whole AdamW step on a batch of 64."""
+    model, (observations,) = policy_mlp(scale=64)
+    return _training_step(model, functional.mse_loss, (observations, torch.randn(64, 8)))
+
+
+def minilm_step():
+    """A whole AdamW step on 8 sentences of 32 tokens. Dropout is off, since torch.compile draws other numbers."""
+    from transformers import BertForSequenceClassification
+
+    def compute_loss(output, labels):
+        return functional.cross_entropy(output.logits, labels)
+
+    model = BertForSequenceClassification(_minilm_config(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0))
+    return _training_step(model, compute_loss, (torch.randint(30000, (8, 32)), torch.randint(2, (8,))))

@@ -1,0 +1,126 @@
+"""Compile PyTorch programs to native CPU code: measure them, inspect them and export them."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import os
+import pathlib
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+
+import brushless
+from brushless import _doctor, _spec
+from brushless._bench import chart, records, session, tables
+
+_PROGRAM_HELP = (
+    "module:callable or file.py:callable. The callable returns (function or module, tuple or dict of arguments)."
+)
+
+
+def positive_integer(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of at least 1, not {text!r}")
+    return int(text)
+
+
+def add_race_options(parser: argparse.ArgumentParser) -> None:
+    """The options that scripts/bench has too."""
+    parser.add_argument(
+        "--peers",
+        nargs="*",
+        choices=session.PEERS,
+        default=session.PEERS,
+        metavar="PEER",
+        help=f"race only these beside eager: {', '.join(session.PEERS)}",
+    )
+    cores = len(os.sched_getaffinity(0))
+    parser.add_argument("--threads", type=positive_integer, default=cores, help=f"for every engine (default: {cores})")
+    parser.add_argument("--rounds", type=positive_integer, default=session.ROUNDS, help="the most turns for an engine")
+    parser.add_argument("--no-starts", dest="starts", action="store_false", help="skip the cold and warm starts")
+
+
+def _bench(options: argparse.Namespace) -> int:
+    _spec.find_builder(options.program)
+    if options.output:
+        options.output.mkdir(parents=True, exist_ok=True)
+    workload = records.Workload(options.program.rpartition(":")[2], options.program, options.threads, options.gradients)
+    engines = [records.BRUSHLESS, records.BRUSHLESS_FROZEN, *options.peers]
+    started = [name for name in engines if name in (records.BRUSHLESS, records.TORCH_COMPILE) and options.starts]
+    with tempfile.TemporaryDirectory(prefix="brushless-bench-", ignore_cleanup_errors=True) as folder:
+        result = session.Session(pathlib.Path(folder), options.rounds).measure(workload, engines, started, started)
+    if failure := result.engines[records.EAGER].failure:
+        raise _spec.SpecError(f"{options.program} does not run: {failure}")
+    for title, text in tables.details([result]).items():
+        print(f"\n{title}\n\n{text}")
+    print(f"\n{tables.failures([result])}")
+    if options.output:
+        machine = _doctor.describe_machine("onnxruntime")
+        report = {"machine": machine, "result": dataclasses.asdict(result)}
+        (options.output / "results.json").write_text(json.dumps(report, indent=1))
+        picture = chart.draw([result], f"{machine['CPU']}, {options.threads} threads.")
+        (options.output / "chart.svg").write_text(picture, encoding="utf-8")
+    return 0 if result.engines[records.BRUSHLESS].agrees else 1
+
+
+def _explain(options: argparse.Namespace) -> int:
+    program = _spec.build(options.program)
+    import torch
+
+    compiled = brushless.compile(program.target)
+    with torch.set_grad_enabled(options.gradients):
+        for _ in range(options.calls):
+            program.around(compiled)(*program.arguments)
+    print(brushless.explain(compiled))
+    return 0
+
+
+def _doctor_command(_options: argparse.Namespace) -> int:
+    settings = {name: value for name, value in os.environ.items() if name.startswith("BRUSHLESS_")}
+    for name, value in (_doctor.describe_machine() | settings).items():
+        print(f"{name + ':':11} {value}")
+    try:
+        problem = _doctor.self_check()
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+    print(f"self-check: {'passed' if problem is None else f'FAILED: {problem}'}")
+    return 0 if problem is None else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="brushless", description=__doc__)
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    def add_command(name: str, run: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        command.set_defaults(run=run)
+        return command
+
+    bench = add_command("bench", _bench, "race a program under brushless against eager and other compilers")
+    explain = add_command("explain", _explain, "run a program, and list its graph breaks, host calls and retraces")
+    add_command("doctor", _doctor_command, "print versions and CPU features, and check that compiling works")
+
+    for command in (bench, explain):
+        command.add_argument("program", help=_PROGRAM_HELP)
+        command.add_argument("--gradients", action="store_true", help="leave gradients on, as training needs")
+    add_race_options(bench)
+    bench.add_argument("--output", type=pathlib.Path, metavar="DIR", help="write results.json and chart.svg here")
+    explain.add_argument("--calls", type=positive_integer, default=3, help="how often to call it (default: 3)")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (_spec.SpecError, brushless.Unsupported, OSError) as error:
+        print(f"brushless: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,173 @@
+"""The ways to run a program that are raced."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import brushless
+from brushless import _native
+from brushless._bench import records
+from brushless._bench.agreement import tensors_in
+from brushless._bench.exported import ExportedObject
+from brushless._spec import Program
+
+
+class CannotRun(Exception):
+    """The engine does not apply to this workload."""
+
+
+class Engine:
+    """Eager PyTorch, and what the other engines override."""
+
+    def __init__(self, program: Program) -> None:
+        self.function = program.around(program.target)
+        self.arguments = program.arguments
+
+    def call(self) -> Any:
+        return self.function(*self.arguments)
+
+    def starting(self) -> contextlib.AbstractContextManager[Any]:
+        """In force during the calls that compile."""
+        return contextlib.nullcontext()
+
+    def check_fairness(self) -> None:
+        """Raises if the engine is not running at its best."""
+
+    def facts(self) -> dict[str, int]:
+        return {}
+
+    def release_arenas(self) -> int | None:
+        """Frees the tensor memory that torch does not see, and returns its size if that is known."""
+        return 0
+
+
+def _require_frozen_module(program: Program) -> None:
+    if not isinstance(program.target, torch.nn.Module) or torch.is_grad_enabled():
+        raise CannotRun("only a module under no_grad is frozen")
+
+
+class TorchCompile(Engine):
+    def __init__(self, program: Program, **options: Any) -> None:
+        super().__init__(dataclasses.replace(program, target=torch.compile(program.target, options=options or None)))
+
+    def check_fairness(self) -> None:
+        from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+        if not pick_vec_isa():
+            raise CannotRun("Inductor found no vector unit, and scalar code would be no fair peer")
+
+
+class FrozenTorchCompile(TorchCompile):
+    def __init__(self, program: Program) -> None:
+        _require_frozen_module(program)
+        super().__init__(program, freezing=True)
+
+    def starting(self) -> contextlib.AbstractContextManager[Any]:
+        # Dynamo reads the global setting, and Inductor the option.
+        from torch._inductor import config
+
+        patch: contextlib.AbstractContextManager[Any] = config.patch(freezing=True)
+        return patch
+
+
+class Brushless(Engine):
+    def __init__(self, program: Program, **options: Any) -> None:
+        if options.get("freeze"):
+            _require_frozen_module(program)
+        self.compiled = brushless.compile(program.target, **options)
+        super().__init__(dataclasses.replace(program, target=self.compiled))
+
+    def facts(self) -> dict[str, int]:
+        return dataclasses.asdict(brushless.stats(self.compiled))
+
+    def release_arenas(self) -> int:
+        return _native.release_arenas()
+
+
+class FlatResults(torch.nn.Module):
+    """The program as exporters want it: a module from tensors to a tuple of tensors."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        if program.caller is not None or torch.is_grad_enabled():
+            raise CannotRun("only a plain call under no_grad is exported")
+        if not all(isinstance(argument, torch.Tensor) for argument in program.arguments):
+            raise CannotRun("only tensor arguments are exported")
+        # An exporter finds the weights through this attribute.
+        self.target = program.target
+        self.program = program
+        self.training = getattr(program.target, "training", False)
+
+    def forward(self, *arguments: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(tensors_in(self.program.around(self.target)(*arguments)))
+
+
+def _to_onnx(module: torch.nn.Module, arguments: tuple[torch.Tensor, ...], names: list[str]) -> bytes:
+    """The TorchScript exporter goes first, since it takes a fraction of the other's time."""
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            file: Any = io.BytesIO()
+            torch.onnx.export(module, arguments, file, input_names=names, dynamo=False)
+            return bytes(file.getvalue())
+        except RuntimeError:
+            exported: Any = torch.onnx.export(module, arguments, input_names=names, dynamo=True)
+            return bytes(exported.model_proto.SerializeToString())
+
+
+class OnnxRuntime(Engine):
+    """Fed NumPy arrays, so it pays for no conversion."""
+
+    def __init__(self, program: Program) -> None:
+        import onnxruntime  # type: ignore[import-untyped]
+
+        module = FlatResults(program)
+        names = [f"input{index}" for index in range(len(program.arguments))]
+        scratch = tuple(argument.clone() for argument in program.arguments)
+        versions = [argument._version for argument in scratch]
+        module(*scratch)
+        if versions != [argument._version for argument in scratch]:
+            raise CannotRun("ONNX cannot write to its inputs")
+        model = _to_onnx(module, scratch, names)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        given = dict(zip(names, program.arguments, strict=True))
+        feed = {wanted.name: given[wanted.name].detach().numpy() for wanted in session.get_inputs()}
+        self.function = session.run
+        self.arguments = ([output.name for output in session.get_outputs()], feed)
+
+    def release_arenas(self) -> None:
+        return None
+
+
+class Exported(Engine):
+    def __init__(self, program: Program) -> None:
+        self.function = exported = ExportedObject(FlatResults(program), program.arguments)
+        self.arguments = ()
+        self.code_bytes = exported.code_bytes
+
+    def facts(self) -> dict[str, int]:
+        return {"code_bytes": self.code_bytes}
+
+    def release_arenas(self) -> None:
+        return None
+
+
+ENGINES: dict[str, Callable[[Program], Engine]] = {
+    records.EAGER: Engine,
+    records.TORCH_COMPILE: TorchCompile,
+    records.TORCH_COMPILE_FROZEN: FrozenTorchCompile,
+    records.ONNX_RUNTIME: OnnxRuntime,
+    records.BRUSHLESS: Brushless,
+    records.BRUSHLESS_FROZEN: functools.partial(Brushless, freeze=True),
+    records.BRUSHLESS_DYNAMIC: functools.partial(Brushless, dynamic=True),
+    records.BRUSHLESS_EXPORTED: Exported,
+}

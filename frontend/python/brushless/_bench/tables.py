@@ -1,0 +1,152 @@
+"""Results as Markdown tables, padded so that they also read well in a terminal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from brushless._bench import records
+from brushless._bench.records import BRUSHLESS, EAGER, TORCH_COMPILE, Measurement, Result, Start
+
+_ORDER = (
+    EAGER,
+    TORCH_COMPILE,
+    records.TORCH_COMPILE_FROZEN,
+    records.ONNX_RUNTIME,
+    BRUSHLESS,
+    records.BRUSHLESS_FROZEN,
+    records.BRUSHLESS_DYNAMIC,
+    records.BRUSHLESS_EXPORTED,
+)
+ABSENT = "-"
+
+
+def _scaled(value: float | None, units: dict[str, float]) -> str:
+    if value is None:
+        return ABSENT
+    unit = next((name for name, size in units.items() if value >= size), list(units)[-1])
+    value /= units[unit]
+    return f"{value:.{max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0}f} {unit}"
+
+
+def duration(seconds: float | None) -> str:
+    return _scaled(seconds, {"s": 1, "ms": 1e-3, "µs": 1e-6, "ns": 1e-9})
+
+
+def size(count: int | None) -> str:
+    return f"{count} B" if count is not None and count < 1000 else _scaled(count, {"GB": 1e9, "MB": 1e6, "kB": 1e3})
+
+
+def times(ratio: float | None) -> str:
+    return ABSENT if ratio is None else f"{ratio:.{2 if ratio < 10 else 1}f}×"
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The first column is text, and the others are figures. A column with no figure in it is left out."""
+    columns = [column for column in zip(header, *rows, strict=True) if set(column[1:]) != {ABSENT}]
+    padded = []
+    for index, column in enumerate(columns):
+        width = max(3, *map(len, column))
+        cells = [cell.rjust(width) if index else cell.ljust(width) for cell in column]
+        padded.append([cells[0], "-" * (width - 1) + (":" if index else "-"), *cells[1:]])
+    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*padded, strict=True))
+
+
+def _steady_cell(measurement: Measurement) -> str:
+    if measurement.seconds is None:
+        return "cannot run" if measurement.failure else ABSENT
+    return f"{duration(measurement.seconds)} ±{(measurement.spread or 0) / 2:.0%}" + (
+        "" if measurement.agrees else " WRONG"
+    )
+
+
+def _start_cell(start: Start | None) -> str:
+    if start is None:
+        return ABSENT
+    return duration(start.seconds) + (" (not native)" if start.is_native is False else "")
+
+
+def _of(result: Result, engine: str) -> Measurement:
+    return result.engines.get(engine, Measurement())
+
+
+def steady(results: Sequence[Result]) -> str:
+    rows = [
+        [
+            result.workload.name,
+            *(_steady_cell(_of(result, engine)) for engine in _ORDER),
+            times(result.speedup(BRUSHLESS, EAGER, TORCH_COMPILE)),
+        ]
+        for result in results
+    ]
+    return table(["workload", *_ORDER, "speed-up"], rows)
+
+
+def starts(results: Sequence[Result]) -> str:
+    header = ["workload"]
+    rows = [[result.workload.name] for result in results]
+    for kind in ("cold", "warm"):
+        header += [f"{EAGER}, {kind}", f"{TORCH_COMPILE}, {kind}", f"{BRUSHLESS}, {kind}", "speed-up"]
+        for row, result in zip(rows, results, strict=True):
+            row += [_start_cell(getattr(_of(result, engine), kind)) for engine in (EAGER, TORCH_COMPILE, BRUSHLESS)]
+            row.append(times(result.speedup(BRUSHLESS, TORCH_COMPILE, kind=kind)))
+    return table(header, rows)
+
+
+def memory(results: Sequence[Result]) -> str:
+    engines = (EAGER, TORCH_COMPILE, BRUSHLESS)
+    header = ["workload", *(f"{engine}, {kind}" for kind in ("tensors", "process") for engine in engines)]
+    rows = []
+    for result in results:
+        found = [_of(result, engine) for engine in engines]
+        tensors = [size(measurement.peak_bytes) for measurement in found]
+        process = [size(measurement.cold.grown_bytes if measurement.cold else None) for measurement in found]
+        rows.append([result.workload.name, *tensors, *process])
+    return table(header, rows)
+
+
+def limits(results: Sequence[Result]) -> str:
+    rows = []
+    for result in results:
+        if floor := result.floor:
+            is_arithmetic = floor.limit == "FMA"
+            rate = floor.flops_per_second if is_arithmetic else floor.bytes_per_second
+            limit = f"{floor.limit}, {rate / 1e9:.0f} {'GFLOP/s' if is_arithmetic else 'GB/s'}"
+            shares = [f"{floor.seconds / own:.0%}" if (own := result.seconds(name)) else ABSENT for name in _ORDER]
+            rows.append([result.workload.name, limit, *shares])
+    return table(["workload", "limit", *_ORDER], rows) if rows else ""
+
+
+def agreement(results: Sequence[Result]) -> str:
+    counters = ("traces", "graph_breaks", "host_ops", "kernels", "uncompiled_calls")
+    rows = []
+    for result in results:
+        differences = [_of(result, engine).difference for engine in _ORDER[1:]]
+        cells = [ABSENT if value is None else f"{value:.0e}" if value else "0" for value in differences]
+        facts = _of(result, BRUSHLESS).facts
+        rows.append([result.workload.name, *cells, *(str(facts.get(counter, ABSENT)) for counter in counters)])
+    return table(["workload", *_ORDER[1:], *(counter.replace("_", " ") for counter in counters)], rows)
+
+
+def failures(results: Sequence[Result]) -> str:
+    """One line for each reason why an engine did not run."""
+    workloads: dict[tuple[str, str], list[str]] = {}
+    for result in results:
+        for engine, measurement in result.engines.items():
+            if measurement.failure:
+                workloads.setdefault((engine, measurement.failure), []).append(result.workload.name)
+    return "\n".join(
+        f"- {engine} cannot run {', '.join(names)}: {reason}" for (engine, reason), names in workloads.items()
+    )
+
+
+def details(results: Sequence[Result]) -> dict[str, str]:
+    """Every table that has figures, by title."""
+    found = {
+        "Steady state": steady(results),
+        "The first two calls": starts(results),
+        "Peak memory": memory(results),
+        "Share of the machine's limit": limits(results),
+        "Difference from eager, and what brushless compiled": agreement(results),
+    }
+    return {title: text for title, text in found.items() if text.partition("\n")[0].count("|") > 2}

@@ -1,0 +1,56 @@
+"""What is installed, what this machine can do, and whether compiling works on it."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import platform
+
+import brushless
+from brushless import _native
+
+_FEATURES = ("sse4_2", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_bf16", "asimd")
+
+
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _cpu_fields() -> dict[str, str]:
+    with open("/proc/cpuinfo") as lines:
+        return {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+
+
+def describe_machine(*packages: str) -> dict[str, str]:
+    cpu = _cpu_fields()
+    flags = cpu.get("flags", cpu.get("Features", "")).split()
+    name = cpu.get("model name", platform.machine())
+    return {
+        "CPU": f"{name} (family {cpu['cpu family']}, model {cpu['model']})" if "cpu family" in cpu else name,
+        "cores": str(len(os.sched_getaffinity(0))),
+        "features": " ".join(feature for feature in _FEATURES if feature in flags),
+        "target": _native.target_name(),
+        "Python": platform.python_version(),
+        **{package: _version(package) for package in ("brushless", "torch", *packages)},
+    }
+
+
+def self_check() -> str | None:
+    """Compiles a small network. Returns what went wrong, if anything did."""
+    import torch
+
+    def network(values: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        return torch.softmax(torch.tanh(values @ weight + 1), -1)
+
+    compiled = brushless.compile(network)
+    for _ in range(2):
+        arguments = torch.randn(37, 50), torch.randn(50, 70)
+        if not torch.allclose(compiled(*arguments), network(*arguments), rtol=1e-4, atol=1e-6):
+            return "the compiled result is not eager's"
+    report = brushless.explain(compiled)
+    if report.findings or report.stats.traces != 1 or report.stats.kernels == 0:
+        return f"the network did not run as native code\n{report}"
+    return None

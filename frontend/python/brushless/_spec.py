@@ -1,0 +1,72 @@
+"""Programs that a command line names as module:callable."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+class SpecError(ValueError):
+    """The name leads to no usable program."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """What a builder returns: the target to compile, its arguments, and perhaps the code that calls it."""
+
+    target: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    caller: Callable[..., Any] | None = None
+    # The arguments' names, if they go by keyword.
+    names: tuple[str, ...] = ()
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """What takes the arguments, when `function` stands for the target."""
+        call = function if self.caller is None else functools.partial(self.caller, function)
+        if self.names:
+            return lambda *values: call(**dict(zip(self.names, values, strict=True)))
+        return call
+
+
+def find_builder(spec: str) -> Callable[..., Any]:
+    module_name, _, path = spec.partition(":")
+    if not module_name or not path or module_name.startswith("."):
+        raise SpecError(f"expected module:callable, such as models:build, not {spec!r}")
+    if module_name.endswith(".py"):
+        folder, module_name = os.path.split(os.path.abspath(module_name.removesuffix(".py")))
+    else:
+        folder = os.getcwd()
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise SpecError(f"cannot import {module_name!r}: {error}") from error
+    try:
+        builder: object = functools.reduce(getattr, path.split("."), module)
+    except AttributeError as error:
+        raise SpecError(f"module {module_name!r} has no {path!r}") from error
+    if not callable(builder):
+        raise SpecError(f"{spec} is a {type(builder).__name__}, which cannot be called")
+    return builder
+
+
+def build(spec: str, **keywords: Any) -> Program:
+    """Calls the builder, under one seed, so that every call makes the same program."""
+    builder = find_builder(spec)
+    import torch
+
+    torch.manual_seed(0)
+    built = builder(**keywords)
+    match built:
+        case (target, arguments, *caller) if len(caller) <= 1 and all(map(callable, (target, *caller))):
+            if isinstance(arguments, (tuple, list)):
+                return Program(target, tuple(arguments), *caller)
+            if isinstance(arguments, Mapping):
+                return Program(target, tuple(arguments.values()), caller[0] if caller else None, tuple(arguments))
+    raise SpecError(f"{spec} must return (function or module, tuple or dict of arguments), not {built!r:.80}")

@@ -1,0 +1,9 @@
+/* What `brushless bench` and `brushless doctor` ask about this machine. */
+#ifndef BL_FRONTEND_PYTHON_MACHINE_PROBE_H
+#define BL_FRONTEND_PYTHON_MACHINE_PROBE_H
+
+#include <Python.h>
+
+extern PyMethodDef bl_machine_probes[];
+
+#endif

@@ -1,0 +1,68 @@
+"""torch.compile(model, backend="brushless")."""
+
+import copy
+import importlib.metadata
+import pathlib
+import tomllib
+
+import brushless
+import pytest
+import torch
+
+PROJECT = tomllib.loads((pathlib.Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+
+
+@pytest.fixture
+def backend():
+    """What the entry point names. It keeps each function that it makes."""
+    name = PROJECT["entry-points"]["torch_dynamo_backends"]["brushless"]
+    compile_graph = importlib.metadata.EntryPoint("brushless", name, "torch_dynamo_backends").load()
+
+    def keeping(*arguments, **keywords):
+        keeping.made.append(compile_graph(*arguments, **keywords))
+        return keeping.made[-1]
+
+    keeping.made = []
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    return keeping
+
+
+def assert_native(backend):
+    assert backend.made
+    for function in backend.made:
+        stats = brushless.stats(function)
+        assert stats.kernels > 0, brushless.explain(function)
+        assert stats.graph_breaks == stats.host_ops == stats.uncompiled_calls == 0, brushless.explain(function)
+
+
+def network():
+    return torch.nn.Sequential(torch.nn.Linear(9, 17), torch.nn.GELU(), torch.nn.LayerNorm(17))
+
+
+@pytest.mark.parametrize("settings", [{}, {"mode": "max-autotune"}, {"options": {"freeze": True}}])
+def test_changing_batches_give_eagers_results(backend, settings):
+    model = network()
+    compiled = torch.compile(model, backend=backend, **settings)
+    with torch.no_grad():
+        for batch in (3, 3, 5, 8, 13):
+            values = torch.randn(batch, 9)
+            torch.testing.assert_close(compiled(values), model(values))
+    assert_native(backend)
+
+
+def test_gradients_are_eagers(backend):
+    model = network()
+    twin = copy.deepcopy(model)
+    compiled = torch.compile(model, backend=backend)
+    for _ in range(3):
+        values = torch.randn(4, 9)
+        compiled(values).sin().sum().backward()
+        twin(values).sin().sum().backward()
+    torch.testing.assert_close([p.grad for p in model.parameters()], [p.grad for p in twin.parameters()])
+    assert_native(backend)
+
+
+def test_an_unknown_option_is_named(backend):
+    with pytest.raises(Exception, match="no option 'epilogue_fusion'"):
+        torch.compile(network(), backend=backend, options={"epilogue_fusion": True})(torch.randn(2, 9))
