@@ -100,7 +100,7 @@ static bl_node *weighted(bl_lowering *call, bl_node *x, bl_node *weight) {
 static bl_node *binary_cross_entropy(bl_lowering *call, bl_node *const *x) {
     expect(call, bl_same_shape(call, &x[0]->shape, &x[1]->shape));
     for (int place = 0; place < 2; place++)
-        require(
+        bl_require(
             call,
             equal(call, x[place], bl_clamp(call, x[place], constant(call, x[0], 0), constant(call, x[0], 1))),
             "a probability is not between 0 and 1");
