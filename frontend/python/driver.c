@@ -176,7 +176,7 @@ static bl_sequel after_run(driver *state, bl_position *position, bl_python_segme
             bl_machine_complete(&state->machine, bl_step_of(NULL));
         return BL_THEN_CONTINUE;
     }
-    if (segment->expects_error) {
+    if (segment->expects_error && segment->exit->sequel == BL_THEN_STEP) {
         state->expecting_error = &segment->base;
         segment->base.references++;
     }

@@ -189,9 +189,9 @@ static translation translate(int opcode, int argument) {
     case DICT_UPDATE:
     case DICT_MERGE:
         /* A merge reaches down to the callable, to name it in errors. */
-        row.input_count = opcode == DICT_MERGE ? 4 : 2;
+        row.input_count = argument + (opcode == DICT_MERGE ? 3 : 1);
         row.output_count = row.input_count - 1;
-        row.is_known = argument == 1;
+        row.is_known = argument == 1 || opcode == DICT_UPDATE;
         break;
     case RAISE_VARARGS:
         if (argument == 0)

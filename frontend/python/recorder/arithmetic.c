@@ -34,9 +34,16 @@ static size_builder size_builder_of(PyObject *function) {
 
 static const bl_size *size_of_source(bl_recorder *recorder, bl_source *source);
 
-static bool are_integers(bl_source *const *operands, int count) {
+static bool fits_symbol(PyObject *integer) {
+    int overflow;
+    int64_t value = PyLong_AsLongLongAndOverflow(integer, &overflow);
+    return overflow == 0 && value > -symbol_limit && value < symbol_limit;
+}
+
+static bool are_sizes(bl_source *const *operands, int count) {
     for (int index = 0; index < count; index++)
-        if (!PyLong_CheckExact(operands[index]->object))
+        if (!PyLong_CheckExact(operands[index]->object) ||
+            (!operands[index]->is_pinned && operands[index]->size == NULL && !fits_symbol(operands[index]->object)))
             return false;
     return true;
 }
@@ -45,7 +52,7 @@ static bool are_integers(bl_source *const *operands, int count) {
 static const bl_size *compose(bl_recorder *recorder, PyObject *function, bl_source *const *operands,
                               int count) {
     bl_shapes *shapes = recorder->shapes;
-    if (!are_integers(operands, count))
+    if (!are_sizes(operands, count))
         return NULL;
     const bl_size *zero = bl_size_constant(shapes, 0), *result = NULL;
     size_builder build = count == 2 ? size_builder_of(function) : NULL;
@@ -71,7 +78,7 @@ static const bl_size *size_of_source(bl_recorder *recorder, bl_source *source) {
     if (overflow == 0 && bl_varies(recorder, source)) {
         if (source->is_arithmetic)
             source->size = compose(recorder, source->key, source->operands, source->operand_count);
-        if (source->size == NULL && value > -symbol_limit && value < symbol_limit) {
+        if (source->size == NULL && fits_symbol(source->object)) {
             source->size =
                 bl_shapes_new_symbol(recorder->shapes, value, (bl_range){-symbol_limit, symbol_limit});
             source->is_bound = source->size != NULL;
@@ -124,7 +131,7 @@ static bool decide(bl_recorder *recorder, PyObject *function, bl_source *const *
         {"operator:truth", BL_EQUAL, false},
     };
     for (size_t index = 0; index < BL_COUNT_OF(comparisons); index++) {
-        if (function != bl_object_at(comparisons[index].path) || count < 1 || !are_integers(operands, count))
+        if (function != bl_object_at(comparisons[index].path) || count < 1 || !are_sizes(operands, count))
             continue;
         const bl_size *left = size_of_source(recorder, operands[0]);
         const bl_size *right =

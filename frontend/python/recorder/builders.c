@@ -84,6 +84,11 @@ BL_BUILDER(function) {
     return PyFunction_New(operands[0], operands[1]);
 }
 
+BL_BUILDER(method) {
+    (void)count, (void)detail;
+    return PyMethod_New(operands[0], operands[1]);
+}
+
 BL_BUILDER(frame) {
     (void)count, (void)detail;
     return bl_frame_create((PyFunctionObject *)operands[0]);

@@ -5,6 +5,7 @@
 #include "frontend/python/recorder/attributes.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/exit_writer.h"
+#include "frontend/python/recorder/instructions.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 #include "frontend/python/recorder/usage.h"
@@ -56,6 +57,10 @@ static bool is_operator_slot(PyObject *callable) {
 BL_HANDLER(scalar_method) {
     (void)detail;
     bool is_operator = is_operator_slot(call->callable), has_member = false;
+    /* A format field can read a class's attributes. */
+    for (Py_ssize_t index = 1; call->callable == bl_object_at("builtins:str.format") && index < bl_call_total(call); index++)
+        if (PyType_Check(call->arguments[index]))
+            return bl_stop_for_real(recorder, call);
     if (is_operator && bl_call_takes(call, 2, 2) && !is_simple(call->arguments[1]) &&
         !derives_from_scalar(call->arguments[1]) && !PyAnySet_Check(call->arguments[0])) {
         (void)bl_type_of(recorder, call->arguments[1]);
@@ -224,7 +229,7 @@ BL_HANDLER(construct) {
 BL_HANDLER(cached_call) {
     (void)detail;
     bl_call inner = {call->arguments[0], call->arguments + 1, call->count - 1, call->keyword_names};
-    bool has_keys = recorder->modes.modes.count == 0;
+    bool has_keys = true;
     for (Py_ssize_t index = 0; has_keys && index < bl_call_total(&inner); index++)
         has_keys = bl_use_as_key(recorder, inner.arguments[index]) <= BL_KEY_OUTSIDE;
     if (!has_keys || bl_source_of(recorder, inner.callable) == NULL)
@@ -233,21 +238,28 @@ BL_HANDLER(cached_call) {
     PyObject *first[] = {inner.callable, inner.keyword_names != NULL ? inner.keyword_names : Py_None};
     if (bl_call_prepend(&inner, bl_object_at("brushless._native:cached_result"), first, 2, &query) < 0)
         return bl_step_of(NULL);
-    bl_step real = bl_step_of(bl_call_run(&inner)), step = real;
-    if (real.kind == BL_STEP_VALUE)
-        step = bl_read_call(recorder, query.call.callable, query.call.arguments,
-                            (int)bl_call_total(&query.call));
+    bl_step step = bl_read_call(recorder, query.call.callable, query.call.arguments, (int)bl_call_total(&query.call));
     bl_owned_call_release(&query);
-    if (real.kind == BL_STEP_VALUE && step.kind == BL_STEP_VALUE && step.value != BL_MISSING) {
-        Py_DECREF(real.value);
-        bl_add_call_effect(recorder, &inner);
+    if (step.kind != BL_STEP_VALUE)
         return step;
+    if (step.value == BL_MISSING) {
+        Py_DECREF(step.value);
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "a functools cache is filled");
     }
-    if (real.kind == BL_STEP_VALUE)
-        Py_XDECREF(step.value);
-    (void)bl_stop_for_real(recorder, call);
-    recorder->ran_outside = true;
-    return real;
+    Py_XDECREF(bl_call_run(&inner));
+    bl_add_call_effect(recorder, &inner);
+    return step;
+}
+
+/* deepcopy would look a scalar up by its id, which no guard can follow. */
+BL_HANDLER(copy) {
+    (void)detail;
+    return call->count > 0 && bl_is_scalar(call->arguments[0]) ? bl_step_borrowing(call->arguments[0]) : bl_record_entry(recorder, call);
+}
+
+BL_HANDLER(handled_exception) {
+    (void)detail;
+    return bl_handles_no_outside_exception(recorder) ? bl_step_of(bl_call_run(call)) : bl_stop_for_real(recorder, call);
 }
 
 BL_HANDLER(first_argument) {

@@ -19,6 +19,8 @@ BL_HANDLER(new); /* The __new__ of a builtin base. `detail` is its usage. */
 BL_HANDLER(construct);
 BL_HANDLER(cached_call);
 BL_HANDLER(first_argument);
+BL_HANDLER(copy);
+BL_HANDLER(handled_exception);
 
 /* The functions of `operator` that only look up the special method in `detail`. */
 BL_HANDLER(subscript);

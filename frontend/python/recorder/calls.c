@@ -43,8 +43,7 @@ bl_step bl_stop_at_unknown(bl_recorder *recorder, const bl_call *call) {
 }
 
 BL_HANDLER(for_real) {
-    (void)detail;
-    return bl_stop_for_real(recorder, call);
+    return stop_at(recorder, BL_REASON_FOR_REAL, detail != NULL && call->count > 0 ? call->arguments[0] : call->callable);
 }
 
 BL_HANDLER(unknown) {
@@ -63,7 +62,9 @@ BL_HANDLER(pure) {
 
 BL_HANDLER(read) {
     (void)detail;
-    if (bl_call_keyword_count(call) > 0)
+    PyObject **dict = call->count > 0 ? _PyObject_GetDictPtr(call->arguments[0]) : NULL;
+    const bl_source *attributes = dict != NULL ? bl_source_of(recorder, *dict) : NULL;
+    if (bl_call_keyword_count(call) > 0 || (attributes != NULL && attributes->is_written))
         return bl_stop_for_real(recorder, call);
     return bl_read_call(recorder, call->callable, call->arguments, (int)call->count);
 }

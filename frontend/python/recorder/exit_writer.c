@@ -166,7 +166,7 @@ static void write_outside_frames(bl_exit_writer *writer, bool only_values) {
     for (size_t index = 0; index < recorder->sources.count; index++) {
         const bl_source *source = recorder->sources.items[index];
         if (source->touched_slots != NULL &&
-            (bl_is_generator(source->object) || (size_t)source->word < recorder->surviving_depth))
+            (bl_is_generator(source->object) || source->frame_depth < recorder->surviving_depth))
             write_slots(writer, source->object, only_values);
     }
 }

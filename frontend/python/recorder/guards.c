@@ -176,7 +176,10 @@ static void guard_value(bl_guard_writer *writer, bl_source *source) {
                          (bl_register[]){value, expected, failure}, 3);
         count_if_data(writer, source);
     } else if (may_be_null && source->fetch != BL_FETCH_CONSTANT) {
-        bl_check_guard(check, value, BL_NOT_EQUAL, writer->zero, label(writer, source, "exists"));
+        int32_t exists = label(writer, source, "exists");
+        bl_check_guard(check, value, BL_NOT_EQUAL, writer->zero, exists);
+        if (source->fetch == BL_FETCH_CALL)
+            bl_check_guard(check, value, BL_NOT_EQUAL, bl_check_address(check, BL_MISSING), exists);
     }
 }
 

@@ -53,6 +53,23 @@ void bl_adopt_entry_frame(bl_recorder *recorder) {
     (void)bl_source_fetch(recorder, source, activation->owner);
     activation->source =
         adopt_frame(recorder, source != NULL && source->alias != NULL ? source->alias : source);
+    if (activation->source != NULL)
+        activation->source->frame_depth = (size_t)depth;
+    recorder->last_entry_frame = activation->source;
+}
+
+void bl_release_returned_frames(bl_recorder *recorder) {
+    bl_source *source = recorder->last_entry_frame;
+    if (source == NULL || !PyFrame_Check(source->object) || Py_REFCNT(source->object) > 1)
+        return;
+    bl_frame *frame = bl_frame_of(source->object);
+    for (int slot = 0; slot < frame->stacktop; slot++) {
+        if (frame->localsplus[slot] != NULL && Py_TYPE(frame->localsplus[slot])->tp_finalize != NULL)
+            touch_slot(recorder, source, slot);
+        /* The others wait for the end of the segment, as they do on a cached call. */
+        if (source->touched_slots[slot])
+            Py_CLEAR(frame->localsplus[slot]);
+    }
 }
 
 void bl_note_entered_frame(bl_recorder *recorder) {
@@ -196,16 +213,21 @@ static bl_step record_borrowed(bl_recorder *recorder, const bl_call *call,
     return step;
 }
 
+bool bl_handles_no_outside_exception(bl_recorder *recorder) {
+    if (recorder->handled_depth > 0)
+        return true;
+    bl_step handles = bl_read_call(recorder, bl_object_at("brushless._native:is_handling"), NULL, 0);
+    Py_XDECREF(handles.value);
+    return handles.value == Py_False;
+}
+
 /* Only exceptions raised in the segment are handled in it: an older one would have to be restored. */
 static bl_step record_handling(bl_recorder *recorder, const bl_instruction *instruction, PyObject *input) {
     bool is_own = recorder->handled_depth > 0;
-    if (instruction->operation == BL_DO_PUSH_HANDLED && !is_own) {
-        bl_step handled = bl_read_call(recorder, bl_object_at("brushless._native:is_handling"), NULL, 0);
-        is_own = handled.value == Py_False;
-        Py_XDECREF(handled.value);
-    } else if (instruction->operation != BL_DO_POP_HANDLED && input != NULL) {
+    if (instruction->operation == BL_DO_PUSH_HANDLED)
+        is_own = bl_handles_no_outside_exception(recorder);
+    else if (instruction->operation != BL_DO_POP_HANDLED && input != NULL)
         is_own = true;
-    }
     if (!is_own || (input != NULL && instruction->operation != BL_DO_POP_HANDLED &&
                     bl_source_of(recorder, input) != NULL))
         return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
@@ -224,10 +246,16 @@ static bl_step record_send(bl_recorder *recorder, PyObject *receiver, PyObject *
                    Py_TYPE(receiver)->tp_name);
 }
 
-static void prepare_to_leave(bl_recorder *recorder, const bl_activation *activation,
-                             const bl_instruction *instruction) {
-    if (!bl_is_generator(activation->owner))
+static void prepare_to_leave(bl_recorder *recorder, const bl_activation *activation, const bl_instruction *instruction, PyObject *result) {
+    if (!bl_is_generator(activation->owner)) {
+        /* Delivering a protocol's result looks at it, and after a break it comes from outside. */
+        bl_delivery delivery = activation > recorder->machine->stack.items ? bl_current_instruction(activation - 1)->delivery : BL_PUSH;
+        if (delivery == BL_SPREAD)
+            (void)bl_open(recorder, result);
+        else if (delivery == BL_ITERATE)
+            (void)bl_type_of(recorder, result);
         return;
+    }
     if (instruction->operation == BL_DO_RETURN && activation->ending == BL_END_RAISES)
         bl_checkpoint(recorder);
     if (instruction->operation == BL_DO_YIELD && instruction->handler != BL_NO_HANDLER)
@@ -284,7 +312,7 @@ bl_step bl_record_instruction(bl_recorder *recorder) {
         return record_send(recorder, inputs[-1], input);
     case BL_DO_RETURN:
     case BL_DO_YIELD:
-        prepare_to_leave(recorder, activation, instruction);
+        prepare_to_leave(recorder, activation, instruction, input);
         break;
     case BL_DO_RERAISE:
         if (instruction->argument > 0)

@@ -13,6 +13,7 @@ typedef enum iterator_kind {
     TABLED,    /* Walks a dict or a set, and reduces to a list of what is left. */
     CLOSED,    /* Made from builtin iterables alone, or not at all. */
     COMPOSITE, /* Made from any iterators. A protocol advances it. */
+    STATEFUL, /* The same, and its parts change as it advances. Only one made in the segment is recorded. */
 } iterator_kind;
 
 /* By the names of their types, few of which are exported. */
@@ -36,13 +37,12 @@ static const struct {
     {"odict_iterator", TABLED, NULL},
     {"set_iterator", TABLED, NULL},
     {"list_reverseiterator", CLOSED, NULL},
-    {"reversed", CLOSED, NULL},
+    
     {"_collections._deque_iterator", CLOSED, NULL},
     {"itertools.combinations", CLOSED, NULL},
     {"itertools.combinations_with_replacement", CLOSED, NULL},
     {"itertools.count", CLOSED, NULL},
     {"itertools.cycle", CLOSED, NULL},
-    {"itertools.islice", CLOSED, NULL},
     {"itertools.pairwise", CLOSED, NULL},
     {"itertools.permutations", CLOSED, NULL},
     {"itertools.product", CLOSED, NULL},
@@ -54,8 +54,14 @@ static const struct {
     {"filter", COMPOSITE, ".iteration:advance_filter"},
     {"itertools.starmap", COMPOSITE, ".iteration:advance_starmap"},
     {"itertools.filterfalse", COMPOSITE, ".iteration:advance_filter"},
-    {"itertools.chain", COMPOSITE, ".iteration:advance_chain"},
-    {"itertools.accumulate", COMPOSITE, ".iteration:advance_accumulate"},
+    {"itertools.compress", COMPOSITE, ".iteration:advance_compress"},
+    {"reversed", STATEFUL, ".iteration:advance_sequence"},
+{"iterator", STATEFUL, ".iteration:advance_sequence"},
+    {"itertools.islice", STATEFUL, ".iteration:advance_slice"},
+    {"itertools.takewhile", STATEFUL, ".iteration:advance_while"},
+    {"itertools.dropwhile", STATEFUL, ".iteration:advance_while"},
+    {"itertools.chain", STATEFUL, ".iteration:advance_chain"},
+    {"itertools.accumulate", STATEFUL, ".iteration:advance_accumulate"},
 };
 
 static iterator_kind kind_of(PyObject *value, const char **protocol) {
@@ -96,14 +102,14 @@ bool bl_prepare_iteration(bl_recorder *recorder, PyObject *iterable) {
 
 bool bl_is_closed_iterator(const bl_recorder *recorder, PyObject *value) {
     iterator_kind kind = kind_of(value, NULL);
-    return kind != OPAQUE && kind != COMPOSITE && bl_source_of(recorder, value) == NULL;
+    return kind != OPAQUE && kind < COMPOSITE && bl_source_of(recorder, value) == NULL;
 }
 
 bool bl_is_reducible(PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     return (kind_of(object, NULL) != OPAQUE && type != bl_object_at("itertools:pairwise")) ||
            type == bl_object_at("functools:partial") || type == bl_object_at("collections:deque") ||
-           type == bl_object_at("operator:itemgetter") || type == bl_object_at("operator:attrgetter");
+           type == bl_object_at("operator:itemgetter") || type == bl_object_at("operator:attrgetter") || type == bl_object_at("operator:methodcaller");
 }
 
 static int take_container(PyObject *referent, void *result) {
@@ -121,10 +127,10 @@ PyObject *bl_container_of(PyObject *iterator) {
 }
 
 PyObject *bl_reduce(PyObject *object) {
-    if (kind_of(object, NULL) == TABLED ||
+    iterator_kind kind = kind_of(object, NULL);
+    if (kind == TABLED || (kind >= COMPOSITE && !Py_IS_TYPE(object, &PySeqIter_Type)) ||
         Py_IS_TYPE(object, (PyTypeObject *)bl_object_at("collections:deque")))
-        return PyObject_CallFunctionObjArgs(bl_object_at(".iteration:reduce_faithfully"), object,
-                                            bl_container_of(object), NULL);
+        return PyObject_CallFunctionObjArgs(bl_object_at(".iteration:reduce_faithfully"), object, kind == TABLED ? bl_container_of(object) : BL_MISSING, NULL);
     return PyObject_CallMethodNoArgs(object, bl_name("__reduce__"));
 }
 
@@ -201,14 +207,14 @@ BL_HANDLER(advance) {
     const char *protocol = NULL;
     iterator_kind kind = kind_of(iterator, &protocol);
     bl_source *source = bl_source_of(recorder, iterator);
-    if (kind == COMPOSITE)
+    if (kind == COMPOSITE || (kind == STATEFUL && source == NULL))
         return bl_record_function(recorder, bl_object_at(protocol), &iterator, 1);
     if (kind != OPAQUE && source == NULL)
         return bl_step_of(bl_call_run(call));
     if (kind == INDEXED || kind == TABLED)
         return advance_outside(recorder, source);
     PyObject *method = bl_lookup(recorder, type, "__next__");
-    if (kind == CLOSED || method == NULL)
+    if (kind != OPAQUE || method == NULL)
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a %s from outside", type->tp_name);
     if (Py_IS_TYPE(method, &PyWrapperDescr_Type))
         return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "a %s is iterated", type->tp_name);
@@ -269,9 +275,7 @@ BL_HANDLER(parts) {
     (void)bl_type_of(recorder, object);
     if (bl_source_of(recorder, object) == NULL)
         return bl_step_of(bl_call_run(call));
-    /* The parts of these two change as they advance. */
-    if (Py_IS_TYPE(object, (PyTypeObject *)bl_object_at("itertools:chain")) ||
-        Py_IS_TYPE(object, (PyTypeObject *)bl_object_at("itertools:accumulate")))
+    if (kind_of(object, NULL) == STATEFUL)
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a %s from outside", Py_TYPE(object)->tp_name);
     return bl_read_call(recorder, call->callable, &object, 1);
 }

@@ -130,8 +130,20 @@ static bl_step record_output(bl_recorder *recorder, const bl_call *call, Py_ssiz
     return step;
 }
 
+static bool reads_as(bl_recorder *recorder, const char *function, PyObject *const *operands, int count, PyObject *expected) {
+    bl_step answer = bl_read_call(recorder, bl_object_at(function), operands, count);
+    Py_XDECREF(answer.value);
+    return answer.value == expected;
+}
+
 BL_HANDLER(print) {
     (void)detail;
+    PyObject *file = Py_None;
+    for (Py_ssize_t index = call->count; index < bl_call_total(call); index++)
+        if (is_keyword(call, index, "file"))
+            file = call->arguments[index];
+    if (!reads_as(recorder, ".modes:can_print", &file, 1, Py_True))
+        return bl_stop_for_real(recorder, call);
     return record_output(recorder, call, 0, false, false);
 }
 
@@ -144,10 +156,7 @@ BL_HANDLER(log) {
 
 BL_HANDLER(warn) {
     (void)detail;
-    bl_step may_raise = bl_read_call(recorder, bl_object_at(".modes:warnings_may_raise"), NULL, 0);
-    bool is_safe = may_raise.value == Py_False;
-    Py_XDECREF(may_raise.value);
-    if (!is_safe)
+if (!reads_as(recorder, ".modes:warnings_may_raise", NULL, 0, Py_False))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a filter may turn a warning into an error");
     return record_output(recorder, call, 0, true, bl_call_total(call) > 2 || bl_call_keyword_count(call) > 0);
 }

@@ -125,22 +125,13 @@ static int32_t rebuild_frame(bl_exit_writer *writer, PyObject *owner) {
     return value;
 }
 
-/* Calls the object's type on some of its attributes. */
-static int32_t write_from_attributes(bl_exit_writer *writer, PyObject *object, const char *first,
-                                     const char *second) {
-    PyTypeObject *type = Py_TYPE(object);
-    PyObject *arguments[] = {
-        bl_writer_keep(writer, PyObject_GenericGetAttr(object, bl_name(first))),
-        second != NULL ? bl_writer_keep(writer, PyObject_GenericGetAttr(object, bl_name(second))) : NULL};
-    return writer->has_failed ? 0 : write_call(writer, (PyObject *)type, arguments, second != NULL ? 2 : 1);
-}
-
 static int32_t rebuild_method(bl_exit_writer *writer, PyObject *method) {
-    return write_from_attributes(writer, method, "__func__", "__self__");
+    return bl_write_step(writer, bl_build_method, 0, (PyObject *[]){PyMethod_GET_FUNCTION(method), PyMethod_GET_SELF(method)}, 2);
 }
 
-static int32_t rebuild_super(bl_exit_writer *writer, PyObject *object) {
-    return write_from_attributes(writer, object, "__thisclass__", "__self__");
+/* The class and the receiver are its first two fields. */
+static int32_t rebuild_super(bl_exit_writer *writer, PyObject *proxy) {
+    return write_call(writer, (PyObject *)&PySuper_Type, (PyObject **)(proxy + 1), 2);
 }
 
 static int32_t rebuild_bound_builtin(bl_exit_writer *writer, PyObject *method) {

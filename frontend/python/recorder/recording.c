@@ -37,6 +37,7 @@ static void expose_frame(void *context) {
     if (depth > 0) {
         PyObject *type, *value, *traceback;
         PyErr_Fetch(&type, &value, &traceback);
+        bl_release_returned_frames(recorder);
         bl_adopt_entry_frame(recorder);
         PyErr_Restore(type, value, traceback);
     }

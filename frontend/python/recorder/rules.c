@@ -34,9 +34,9 @@
     SET_OPERATORS(owner), RULE(owner ".__contains__", set_contains, NULL),                                   \
         RULE(owner ".__iter__", iter_slot, NULL), USAGE(owner ".__len__", "c"),                              \
         USAGE(owner ".__repr__", "e"), USAGE(owner ".copy", "c"), USAGE(owner ".union", "ch"),               \
-        USAGE(owner ".intersection", "ch"), USAGE(owner ".difference", "ch"),                                \
+        USAGE(owner ".intersection", "cH"), USAGE(owner ".difference", "ch"),                                \
         USAGE(owner ".symmetric_difference", "ch"), USAGE(owner ".issubset", "ch"),                          \
-        USAGE(owner ".issuperset", "ch"), USAGE(owner ".isdisjoint", "ch")
+        USAGE(owner ".issuperset", "cH"), USAGE(owner ".isdisjoint", "cH")
 #define SEQUENCE(owner)                                                                                      \
     RULE(owner ".__getitem__", sequence_item, ".containers:item_by_index"),                                  \
         RULE(owner ".__len__", length_slot, NULL), RULE(owner ".__iter__", iter_slot, NULL),                 \
@@ -102,6 +102,8 @@ static const bl_rule c_rules[] = {
     RULE("operator:delitem", subscript, "__delitem__"),
     USAGE("operator:itemgetter", "p"),
     PROTOCOL("operator:itemgetter.__call__", ".objects:call_item_getter"),
+    USAGE("operator:methodcaller", "vp"),
+    PROTOCOL("operator:methodcaller.__call__", ".objects:call_method_caller"),
     USAGE("operator:attrgetter", "v"),
     PROTOCOL("operator:attrgetter.__call__", ".objects:call_attribute_getter"),
 
@@ -168,8 +170,8 @@ static const bl_rule c_rules[] = {
     RULE("builtins:KeyError.__str__", for_real, NULL),
     RULE("builtins:BaseException.__repr__", for_real, NULL),
     RULE("builtins:BaseException.with_traceback", for_real, NULL),
-    RULE("sys:exc_info", for_real, NULL),
-    RULE("sys:exception", for_real, NULL),
+    RULE("sys:exc_info", handled_exception, NULL),
+    RULE("sys:exception", handled_exception, NULL),
     USAGE("types:MethodType", "t"),
     COMPARISONS("types:MethodType", protocol, ".operators:compare_methods"),
     COMPARISONS("types:MethodWrapperType", protocol, ".operators:compare_methods"),
@@ -214,6 +216,7 @@ static const bl_rule c_rules[] = {
     RULE("builtins:bytes.__iter__", iter_slot, NULL),
     RULE("builtins:range.__iter__", iter_slot, NULL),
     RULE("builtins:range.__reversed__", iter_slot, NULL),
+    RULE("builtins:str.format_map", for_real, NULL),
     RULE("builtins:str.*", scalar_method, NULL),
     RULE("builtins:bytes.*", scalar_method, NULL),
     RULE("builtins:int.*", scalar_method, NULL),
@@ -272,8 +275,8 @@ static const bl_rule c_rules[] = {
     USAGE("collections:deque.__getitem__", "cv"),
     USAGE("collections:deque.append", "wp"),
     USAGE("collections:deque.appendleft", "wp"),
-    USAGE("collections:deque.extend", "wi"),
-    USAGE("collections:deque.extendleft", "wi"),
+    USAGE("collections:deque.extend", "wI"),
+    USAGE("collections:deque.extendleft", "wI"),
     USAGE("collections:deque.pop", "w"),
     USAGE("collections:deque.popleft", "w"),
     USAGE("collections:deque.clear", "w"),
@@ -292,9 +295,9 @@ static const bl_rule c_rules[] = {
     USAGE("builtins:set.discard", "wk"),
     USAGE("builtins:set.clear", "w"),
     PROTOCOL("builtins:set.pop", ".containers:pop_member"),
-    USAGE("builtins:set.update", "wh"),
-    USAGE("builtins:set.difference_update", "wh"),
-    USAGE("builtins:set.intersection_update", "wh"),
+    PROTOCOL("builtins:set.update", ".containers:update_set"),
+    USAGE("builtins:set.difference_update", "wH"),
+    USAGE("builtins:set.intersection_update", "wH"),
     USAGE("builtins:set.symmetric_difference_update", "wh"),
     PROTOCOL("builtins:set.__ior__", ".containers:set_in_place"),
     PROTOCOL("builtins:set.__iand__", ".containers:set_in_place"),
@@ -324,7 +327,7 @@ static const bl_rule c_rules[] = {
     VIEW(".mappings:OrderedItems"),
     SET_OPERATORS(".mappings:Keys"),
     PROTOCOL(".mappings:Keys.__contains__", ".mappings:forward"),
-    USAGE(".mappings:Keys.isdisjoint", "ch"),
+    USAGE(".mappings:Keys.isdisjoint", "cH"),
     PROTOCOL(".mappings:Items.__contains__", ".containers:sequence_contains"),
     USAGE("types:MappingProxyType", "t"),
     RULE("types:MappingProxyType.__iter__", iter_slot, NULL),
@@ -357,7 +360,15 @@ static const bl_rule c_rules[] = {
     USAGE("itertools:chain", "p"),
     PROTOCOL("itertools:chain.from_iterable", ".iteration:make_chain"),
     RULE("itertools:chain.__setstate__", made_only, "pc"),
-    USAGE("itertools:islice", "lv"),
+    PROTOCOL("itertools:islice", ".iteration:make_slice"),
+    RULE("builtins:reversed.__setstate__", made_only, "pv"),
+ RULE("itertools:islice.__setstate__", made_only, "pv"),
+    PROTOCOL("itertools:takewhile", ".iteration:make_applier"),
+    RULE("itertools:takewhile.__setstate__", made_only, "pv"),
+    PROTOCOL("itertools:dropwhile", ".iteration:make_applier"),
+    RULE("itertools:dropwhile.__setstate__", made_only, "pv"),
+    PROTOCOL("itertools:compress", ".iteration:make_compress"),
+    RULE(".iteration:SequenceIterator.__setstate__", made_only, "pv"),
     USAGE("itertools:cycle", "l"),
     USAGE("itertools:pairwise", "l"),
     USAGE("itertools:zip_longest", "l"),
@@ -376,6 +387,8 @@ static const bl_rule c_rules[] = {
     RULE("contextvars:ContextVar.set", for_real, NULL),
     RULE("contextvars:ContextVar.reset", for_real, NULL),
     RULE("_thread:get_ident", read, NULL),
+    RULE("_thread:RLock.*", for_real, NULL),
+    RULE("_thread:LockType.*", for_real, NULL),
     RULE("weakref:ref", for_real, NULL),
     RULE("weakref:ref.__call__", for_real, NULL),
 
@@ -405,7 +418,7 @@ static const bl_rule c_rules[] = {
     RULE("brushless._native:parts", parts, NULL),
     RULE("brushless._native:take_count", take_count, NULL),
     RULE("brushless._native:checked", checked, NULL),
-    RULE("brushless._native:for_real", for_real, NULL),
+    RULE("brushless._native:for_real", for_real, "intrinsic"),
     RULE("brushless._native:special", special, NULL),
     RULE("brushless._native:lookup", lookup, NULL),
     RULE("brushless._native:mapping_of", mapping_of, NULL),
@@ -429,6 +442,11 @@ static const bl_rule python_rules[] = {
     RULE("logging:Logger.getEffectiveLevel", read, NULL),
     RULE("logging:getLogger", read, NULL),
     RULE("re:_compile", read, NULL),
+    RULE("functools:singledispatch.<locals>.dispatch", read, NULL),
+    RULE("copy:deepcopy", copy, NULL),
+    /* These look an operator up once, and keep it as an attribute. */
+    RULE("torch._ops:_OpNamespace.__getattr__", for_real, NULL),
+    RULE("torch._ops:OpOverloadPacket.__getattr__", for_real, NULL),
     RULE("torch._tensor:Tensor.__format__", tensor_text, NULL),
     RULE("torch._tensor:Tensor.__repr__", tensor_text, NULL),
     RULE("torch.compiler:is_compiling", is_compiling, "torch"),
@@ -447,6 +465,9 @@ static bl_map rules_by_key;
 static uint64_t key_of(PyObject *callable) {
     if (Py_IS_TYPE(callable, &PyWrapperDescr_Type)) {
         const PyWrapperDescrObject *slot = (PyWrapperDescrObject *)callable;
+        /* Unrelated types share the function that forwards to vectorcall. */
+        if (slot->d_base->offset == offsetof(PyTypeObject, tp_call))
+            return (uintptr_t)callable;
         return bl_hash_combine((uintptr_t)slot->d_wrapped, (uintptr_t)slot->d_base);
     }
     if (Py_IS_TYPE(callable, &PyMethodDescr_Type) || Py_IS_TYPE(callable, &PyClassMethodDescr_Type))

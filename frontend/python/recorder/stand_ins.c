@@ -63,6 +63,23 @@ static void restore_values(walk *state, PyObject *dict) {
     }
 }
 
+/* An equal key has the same hash, so it can take the place of its stand-in. */
+static void restore_members(walk *state, PySetObject *set) {
+    for (Py_ssize_t index = 0; index <= set->mask; index++)
+        if (set->table[index].hash != -1)
+            restore_slots(state, &set->table[index].key, 1);
+}
+
+static void restore_queue(walk *state, PyObject *queue) {
+    const PySequenceMethods *methods = ((PyTypeObject *)bl_object_at("collections:deque"))->tp_as_sequence;
+    for (Py_ssize_t index = 0; index < methods->sq_length(queue); index++) {
+        PyObject *item = methods->sq_item(queue, index), *original = bl_original(state->recorder, item);
+        if (original != item)
+            (void)methods->sq_ass_item(queue, index, original);
+        Py_XDECREF(item);
+    }
+}
+
 static void restore_frame(walk *state, PyObject *owner) {
     if (bl_is_generator(owner) && bl_generator_state_of(owner) == BL_GENERATOR_FINISHED)
         return;
@@ -91,6 +108,10 @@ static void restore_in(walk *state, PyObject *object) {
             restore_slots(state, PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
         else if (PyDict_Check(object))
             restore_values(state, object);
+        else if (PyAnySet_Check(object))
+            restore_members(state, (PySetObject *)object);
+        else if (PyObject_TypeCheck(object, (PyTypeObject *)bl_object_at("collections:deque")))
+            restore_queue(state, object);
         if (PyObject_IS_GC(object) && bl_source_of(state->recorder, object) == NULL)
             (void)Py_TYPE(object)->tp_traverse(object, visit, state);
     }

@@ -90,7 +90,7 @@ static void prepare_tensors(bl_recorder *recorder) {
 }
 
 /* torch alone knows what it shows a handler for this call, so a mode of our own takes it down. */
-static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders) {
+static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders, bool is_ambient) {
     bl_owned_call capture;
     if (bl_call_prepend(call, bl_object_at(".modes:capture"), &call->callable, 1, &capture) < 0)
         return bl_step_of(NULL);
@@ -98,18 +98,18 @@ static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, 
     bl_owned_call_release(&capture);
     /* torch raised, or ran the call, without asking any mode. */
     if (outcome == NULL || PyTuple_GET_SIZE(outcome) == 1) {
+        bl_tensor_outcome kind = is_ambient ? BL_TENSOR_RECORDED : BL_TENSOR_RAN_OUTSIDE;
         (void)bl_stop(recorder, outcome == NULL ? BL_REASON_EXCEPTION : BL_REASON_OPAQUE_OPERATOR, "%s",
                       bl_callable_name(call->callable));
-        bl_step step = step_of(recorder, BL_TENSOR_RAN_OUTSIDE,
-                               outcome != NULL ? Py_NewRef(PyTuple_GET_ITEM(outcome, 0)) : NULL);
+        bl_step step = step_of(recorder, kind, outcome != NULL ? Py_NewRef(PyTuple_GET_ITEM(outcome, 0)) : NULL);
         Py_XDECREF(outcome);
         return step;
     }
     PyObject *function = PyTuple_GET_ITEM(outcome, 0);
-    if (bl_source_outside(recorder, function) == NULL && !Py_IS_TYPE(function, &_PyMethodWrapper_Type))
+    if (bl_source_outside(recorder, function) == NULL)
         (void)bl_source_constant(recorder, function);
     bl_step step = bl_record_function(recorder, bl_object_at(".modes:dispatch"),
-                                      (PyObject *[]){call->callable, outcome, overriders}, 3);
+                                      (PyObject *[]){is_ambient ? Py_None : call->callable, outcome, overriders}, 3);
     Py_DECREF(outcome);
     return step;
 }
@@ -135,7 +135,7 @@ static bl_step intercept(bl_recorder *recorder, const bl_call *call) {
                        Py_TYPE(found.obstacle)->tp_name);
     else if ((modes_are_enabled(recorder) || PyList_GET_SIZE(found.overriders) > 0) &&
              !never_dispatches(call->callable))
-        step = dispatch_to_handlers(recorder, call, found.overriders);
+        step = dispatch_to_handlers(recorder, call, found.overriders, false);
     Py_DECREF(found.overriders);
     return step;
 }
@@ -158,14 +158,37 @@ static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
     return step;
 }
 
+/* A parameter's gradient is a place in an outside object, like any attribute. Clearing it is an effect. */
+static bl_step access_gradient(bl_recorder *recorder, const bl_call *access, bl_source *parameter) {
+    bl_source *operands[] = {bl_source_constant(recorder, access->arguments[0]), parameter};
+    bl_source *place = bl_source_call(recorder, bl_object_at("brushless._native:read_descriptor"), operands, 2);
+    bl_step step = bl_step_of(bl_call_run(access));
+    parameter->is_read = true;
+    if (step.kind != BL_STEP_VALUE || place == NULL)
+        return step;
+    if (access->count == 2) {
+        Py_SETREF(step.value, Py_NewRef(bl_source_read(recorder, place, step.value)));
+    } else {
+        parameter->is_written = true;
+        place->write_count++;
+        bl_add_call_effect(recorder, access);
+    }
+    return step;
+}
+
 bl_step bl_record_tensor_attribute(bl_recorder *recorder, PyObject *descriptor, PyObject *tensor,
                                    PyObject *value) {
     PyObject *operands[] = {descriptor, tensor, value}, *result = NULL;
     PyObject *access = bl_object_at(value != NULL ? "types:GetSetDescriptorType.__set__"
                                                   : "types:GetSetDescriptorType.__get__");
-    bl_step step = intercept(recorder, &(bl_call){access, operands, value != NULL ? 3 : 2, NULL});
+    bl_call call = {access, operands, value != NULL ? 3 : 2, NULL};
+    bl_step step = intercept(recorder, &call);
     if (step.kind != BL_STEP_VALUE || step.value != NULL)
         return step;
+    bl_source *source = bl_source_of(recorder, tensor);
+    if (source != NULL && recorder->entry_mode_count == 0 && (value == NULL || value == Py_None) &&
+        (PyObject *)Py_TYPE(tensor) == bl_object_at("torch.nn:Parameter") && descriptor == bl_object_at("torch:Tensor.grad"))
+        return access_gradient(recorder, &call, source);
     prepare_tensors(recorder);
     bl_tensor_outcome outcome =
         bl_tensors_attribute(recorder->tensors, descriptor, tensor, value, &result, &recorder->cause);
@@ -195,7 +218,13 @@ static bl_step call_ambient(bl_recorder *recorder, const bl_call *call) {
     }
     if (PyType_Check(call->callable))
         bl_checkpoint(recorder);
-    return bl_step_of(bl_call_run(call));
+    if (!modes_are_enabled(recorder))
+        return bl_step_of(bl_call_run(call));
+    /* A few, such as _set_grad_enabled, are shown to modes. */
+    PyObject *no_overriders = PyTuple_New(0);
+    bl_step step = dispatch_to_handlers(recorder, call, no_overriders, true);
+    Py_DECREF(no_overriders);
+    return step;
 }
 
 bl_step bl_record_torch_call(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind) {
@@ -204,15 +233,6 @@ bl_step bl_record_torch_call(bl_recorder *recorder, const bl_call *call, bl_torc
         return call_operator(recorder, call);
     if (kind == BL_TORCH_SETTING)
         return bl_handle_read(recorder, call, NULL);
-    /* A few, such as torch.device, are shown to modes. */
-    if (modes_are_enabled(recorder) && call->callable == bl_object_at("torch:device")) {
-        bl_step step = bl_step_of(PyList_New(0));
-        PyObject *no_overriders = step.value;
-        if (no_overriders != NULL)
-            step = dispatch_to_handlers(recorder, call, no_overriders);
-        Py_XDECREF(no_overriders);
-        return step;
-    }
     return call_ambient(recorder, call);
 }
 

@@ -36,13 +36,14 @@ static bool use(bl_recorder *recorder, PyObject *argument, char letter) {
         return bl_is_closed_iterator(recorder, argument) ||
                (bl_is_builtin_iterable(recorder, argument) && bl_prepare_iteration(recorder, argument));
     case 'h':
+    case 'H':
         /* The order of a set's members cannot matter to another set. */
         if (PyAnySet_CheckExact(argument))
             return bl_open(recorder, argument);
         /* fall through */
     default:
         return bl_prepare_iteration(recorder, argument) &&
-               (letter == 'i' || use_items(recorder, argument, letter));
+               (letter == 'i' || letter == 'I' || use_items(recorder, argument, letter));
     }
 }
 
@@ -51,7 +52,7 @@ static char letter_for(const bl_call *call, const char *usage, Py_ssize_t index)
 }
 
 static bool is_consumed(char letter) {
-    return letter == 'i' || letter == 'h' || letter == 'e';
+    return strchr("iIhHe", letter) != NULL;
 }
 
 /* A container made here may change again before the effect is repeated, so the effect takes a copy. */
@@ -96,11 +97,25 @@ static bl_step drain(bl_recorder *recorder, const bl_call *call, const char *usa
     return step;
 }
 
+/* A dict's keys cannot be exchanged later, and a key that is pinned needs no stand-in. */
+static PyObject *run_with_original_keys(bl_recorder *recorder, const bl_call *call, const char *usage) {
+    bl_owned_call copy;
+    if (bl_call_prepend(call, call->callable, NULL, 0, &copy) < 0)
+        return NULL;
+    PyObject **arguments = PySequence_Fast_ITEMS(copy.values);
+    for (Py_ssize_t index = 0; index < call->count; index++)
+        if (letter_for(call, usage, index) == 'k' && bl_is_constant(recorder, arguments[index]))
+            Py_SETREF(arguments[index], Py_NewRef(bl_original(recorder, arguments[index])));
+    PyObject *result = bl_call_run(&copy.call);
+    bl_owned_call_release(&copy);
+    return result;
+}
+
 BL_HANDLER(usage) {
     for (Py_ssize_t index = 0; index < call->count; index++)
         if (is_consumed(letter_for(call, detail, index)) &&
             !bl_is_builtin_iterable(recorder, call->arguments[index]))
-            return drain(recorder, call, detail, index);
+            return strchr("IH", letter_for(call, detail, index)) != NULL ? bl_stop_for_real(recorder, call) : drain(recorder, call, detail, index);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
         char letter = letter_for(call, detail, index);
         if (!use(recorder, call->arguments[index], letter))
@@ -112,7 +127,7 @@ BL_HANDLER(usage) {
         detail[0] == 'w' && call->count > 0 ? bl_source_of(recorder, call->arguments[0]) : NULL;
     if (target != NULL)
         return write_outside(recorder, call, detail, target);
-    bl_step step = bl_step_of(bl_call_run(call));
+    bl_step step = bl_step_of(strchr(detail, 'k') != NULL ? run_with_original_keys(recorder, call, detail) : bl_call_run(call));
     if (step.kind == BL_STEP_VALUE && detail[0] != 'w' && bl_source_of(recorder, step.value) == NULL &&
         !bl_can_rebuild(step.value))
         bl_checkpoint(recorder);

@@ -13,7 +13,8 @@
  *   w  the same, and it is changed
  *   i  any iterable, read to its end first. Its items are moved.
  *   h  the same, and its items are keys
- *   e  the same, and its items are values
+ *   I, H  as i and h, for a function that may not read to the end first. It runs for real on an iterator.
+ *   e  as i, and its items are values
  *   l  a builtin iterable that is kept, and read lazily
  *   n  an object that was made in this segment */
 BL_HANDLER(usage);

@@ -59,6 +59,10 @@ bool bl_is_atom(PyObject *value) {
         return is_protocol_function(value);
     if (type == &PyFrozenSet_Type)
         return is_frozen_constant(value, 0);
+    if (type == &_PyMethodWrapper_Type) {
+        PyObject *receiver;
+        return bl_unbind(value, &receiver) != NULL && Py_IS_TYPE(receiver, &PyGetSetDescr_Type);
+    }
     if (PyCFunction_Check(value)) {
         PyObject *receiver, *descriptor = bl_unbind(value, &receiver);
         return descriptor == NULL || Py_IS_TYPE(descriptor, &PyClassMethodDescr_Type);
@@ -107,7 +111,7 @@ bool bl_is_same_constant(PyObject *actual, PyObject *expected) {
                                                                      (PyObject *const *)(expected + 1);
         is_equal = bl_is_same_constant(left[0], right[0]) && bl_is_same_constant(left[1], right[1]) &&
                    bl_is_same_constant(left[2], right[2]);
-    } else if (bl_is_scalar(actual) || PyBytes_CheckExact(actual) || PyCFunction_Check(actual) ||
+    } else if (bl_is_scalar(actual) || PyBytes_CheckExact(actual) || PyCFunction_Check(actual) || Py_IS_TYPE(actual, &_PyMethodWrapper_Type) ||
                bl_torch_is_value(actual)) {
         is_equal = PyObject_RichCompareBool(actual, expected, Py_EQ);
     }
@@ -244,12 +248,16 @@ static bl_key_kind use_object_as_key(bl_recorder *recorder, PyObject *key) {
 static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
     bl_source *source = bl_source_of(recorder, key);
     /* An id is as distinct as its object. */
-    if (source != NULL && source->key == bl_object_at("builtins:id")) {
+    if (source != NULL && source->key == bl_object_at("builtins:id") &&
+        (source->fetch == BL_FETCH_DEFERRED || !bl_needs_stand_in(source->operands[0]->object))) {
         if (source->fetch == BL_FETCH_DEFERRED)
             return BL_KEY_MADE;
         source->operands[0]->is_key = true;
         return BL_KEY_OUTSIDE;
     }
+    /* A NaN is found by its identity alone. */
+    if (PyFloat_CheckExact(key) && isnan(PyFloat_AS_DOUBLE(key)))
+        return BL_KEY_OPAQUE;
     if (bl_is_scalar(key) || (bl_is_atom(key) && !PyType_Check(key) && !PyModule_Check(key)))
         return bl_pin(recorder, key) ? BL_KEY_CONSTANT : BL_KEY_OPAQUE;
     if (!PyTuple_Check(key) ||

@@ -1,6 +1,7 @@
 """Lists, tuples and sets whose elements may have methods of their own."""
 
 import operator
+import types
 from typing import Any
 
 from brushless._native import Missing, checked, for_real, lookup, special
@@ -24,7 +25,8 @@ def contains(real: Any, container: Any, item: Any, /) -> bool:
     method = special(container, "__contains__")
     if method is not Missing and method is not None:
         return bool(method(item))
-    if method is None or lookup(type(container), "__iter__") in (Missing, None):
+    is_sequence = type(lookup(type(container), "__getitem__")) is types.FunctionType
+    if method is None or lookup(type(container), "__iter__") in ((None,) if is_sequence else (Missing, None)):
         return bool(for_real(operator.contains, container, item))
     return _position(container, item) >= 0
 
@@ -118,7 +120,9 @@ def extend(real: Any, target: Any, items: Any, /) -> Any:
 
 
 def _ordered(items: list[Any], key: Any, reverse: Any) -> list[Any]:
-    keys = items if key is None else list(map(key, items))
+    keys = []
+    for item in items:
+        keys.append(item if key is None else key(item))
     order = checked("vvv", _order_of, keys, reverse) if _are_plain(keys) else for_real(_order_of, keys, reverse)
     return list(map(items.__getitem__, order))
 
@@ -167,6 +171,15 @@ def set_operator(real: Any, left: Any, right: Any, /) -> Any:
     if type(right) in (set, frozenset, list, tuple) or type(right) is type(left):
         return checked("h", real, left, right)
     return for_real(real, left, right)
+
+
+def update_set(real: Any, members: Any, /, *sources: Any) -> None:
+    for source in sources:
+        if type(source) in (set, frozenset, dict):
+            checked("wh", real, members, source)
+        else:
+            for member in source:
+                set.add(members, member)
 
 
 def set_in_place(real: Any, left: Any, right: Any, /) -> Any:

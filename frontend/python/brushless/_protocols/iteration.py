@@ -9,10 +9,13 @@ from typing import Any
 from brushless._native import Missing, advance, checked, for_real, lookup, parts, special, take_count, type_name
 
 _LARGEST_COUNT = 2**62
+SequenceIterator = type(iter(type("Sequence", (), {"__getitem__": len})()))
 
 
 def iterate(real: Any, iterable: Any, /) -> Any:
     method = special(iterable, "__iter__")
+    if method is Missing and type(lookup(type(iterable), "__getitem__")) is types.FunctionType:
+        return checked("t", real, iterable)
     if method is Missing or method is None:
         return for_real(real, iterable)
     iterator = method()
@@ -44,19 +47,9 @@ def call_drained(usage: str, position: int, function: Any, /, *args: Any, **kwar
     return checked(usage, function, *args[:position], items, *args[position + 1 :], **kwargs)
 
 
-def _itself(iterator: Any) -> Any:
-    return iterator
+class _Started:
+    """Hands an iterator to a C constructor, which would otherwise run its __iter__ a second time."""
 
-
-def _builtin_iterator(iterable: Any) -> Any:
-    """An iterator on which a C constructor can call iter() without running the program's code again."""
-    iterator = iter(iterable)
-    if type(lookup(type(iterator), "__iter__")) is types.WrapperDescriptorType:
-        return iterator
-    return for_real(map, _itself, _Resumed(iterator))
-
-
-class _Resumed:
     def __init__(self, iterator: Any) -> None:
         self.iterator = iterator
 
@@ -64,10 +57,14 @@ class _Resumed:
         return self.iterator
 
 
+def _start(iterable: Any) -> _Started:
+    return _Started(iter(iterable))
+
+
 def make_enumerate(real: Any, iterable: Any, start: Any = 0) -> Any:
     if type(start) is not int or abs(start) > _LARGEST_COUNT:
         return for_real(real, iterable, start)
-    return checked("tv", real, _builtin_iterator(iterable), start)
+    return checked("nv", real, _start(iterable), start)
 
 
 def advance_enumerate(iterator: Any) -> Any:
@@ -78,12 +75,12 @@ def advance_enumerate(iterator: Any) -> Any:
 def _iterators(iterables: tuple[Any, ...]) -> list[Any]:
     iterators = []
     for iterable in iterables:
-        iterators.append(_builtin_iterator(iterable))
+        iterators.append(_start(iterable))
     return iterators
 
 
 def make_zip(real: Any, /, *iterables: Any, strict: Any = False) -> Any:
-    return checked("t", real, *_iterators(iterables), strict=bool(strict))
+    return checked("n", real, *_iterators(iterables), strict=bool(strict))
 
 
 def _raise_for_lengths(position: int, comparison: str) -> None:
@@ -118,7 +115,7 @@ def advance_zip(iterator: Any) -> Any:
 def make_applier(real: Any, function: Any, iterable: Any, /, *more: Any) -> Any:
     if more and real is not map:
         return for_real(real, function, iterable, *more)
-    return checked("t", real, function, *_iterators((iterable, *more)))
+    return checked("tn", real, function, *_iterators((iterable, *more)))
 
 
 def _call_or_end(function: Any, /, *args: Any) -> Any:
@@ -151,9 +148,74 @@ def advance_filter(iterator: Any) -> Any:
     return Missing
 
 
+def advance_sequence(iterator: Any) -> Any:
+    cls, (sequence,), *position = parts(iterator)
+    try:
+        item = sequence[position[0]] if position and position[0] >= 0 else Missing
+    except (IndexError, StopIteration):
+        return Missing
+    if position:
+        iterator.__setstate__(position[0] + (-1 if cls is reversed else 1))
+    return item
+
+
+def advance_while(iterator: Any) -> Any:
+    cls, (function, source), has_failed = parts(iterator)
+    takes = cls is itertools.takewhile
+    if has_failed:
+        return Missing if takes else advance(source)
+    while (item := advance(source)) is not Missing:
+        verdict = _call_or_end(function, item)
+        if verdict is Missing:
+            break
+        if not verdict:
+            iterator.__setstate__(True)
+            return Missing if takes else item
+        if takes:
+            return item
+    return Missing
+
+
+def make_compress(real: Any, data: Any, selectors: Any) -> Any:
+    return checked("n", real, _start(data), _start(selectors))
+
+
+def advance_compress(iterator: Any) -> Any:
+    while len(pair := _advance_all(parts(iterator)[1])) == 2:
+        if pair[1]:
+            return pair[0]
+    return Missing
+
+
+def make_slice(real: Any, iterable: Any, /, *bounds: Any) -> Any:
+    is_plain = 1 <= len(bounds) <= 3 and bounds[2:] != (0,)
+    for bound in bounds:
+        is_plain = is_plain and (bound is None or (type(bound) is int and 0 <= bound < _LARGEST_COUNT))
+    return checked("nv", real, _start(iterable), *bounds) if is_plain else for_real(real, iterable, *bounds)
+
+
+def advance_slice(iterator: Any) -> Any:
+    _, (source, *bounds), taken = parts(iterator)
+    if len(bounds) < 3:
+        return Missing
+    wanted, stop, step = bounds
+    # Only the count can be set, which is enough while no item is skipped after the first.
+    if step != 1:
+        return checked("nl", _advance_first, iterator, source)
+    while taken < wanted and advance(source) is not Missing:
+        taken += 1
+    item = Missing if taken < wanted or (stop is not None and taken >= stop) else advance(source)
+    iterator.__setstate__(taken + (item is not Missing))
+    return item
+
+
+def _advance_first(iterator: Any, source: Any) -> Any:
+    return advance(iterator)
+
+
 def make_chain(real: Any, cls: Any, iterables: Any, /) -> Any:
     return (
-        checked("t", real, cls, _builtin_iterator(iterables))
+        checked("tn", real, cls, _start(iterables))
         if cls is itertools.chain
         else for_real(real, cls, iterables)
     )
@@ -176,8 +238,8 @@ def advance_chain(iterator: Any) -> Any:
 
 
 def make_accumulate(real: Any, iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
-    source = _builtin_iterator(iterable)
-    return checked("t", real, source if initial is None else itertools.chain((initial,), source), func)
+    source = _start(iterable)
+    return checked("nt", real, source if initial is None else _start(itertools.chain((initial,), source)), func)
 
 
 def advance_accumulate(iterator: Any) -> Any:
@@ -193,6 +255,19 @@ def advance_accumulate(iterator: Any) -> Any:
     return item
 
 
+class _Measured:
+    """A sequence whose length has been asked for already."""
+
+    def __init__(self, sequence: Any, length: int) -> None:
+        self.sequence, self.length = sequence, length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> Any:
+        return self.sequence[index]
+
+
 def make_reversed(real: Any, sequence: Any, /) -> Any:
     method = special(sequence, "__reversed__")
     if method is not Missing and method is not None:
@@ -202,7 +277,8 @@ def make_reversed(real: Any, sequence: Any, /) -> Any:
         return checked("v" if type(sequence) is str else "c", real, sequence)
     if method is None or type(lookup(type(sequence), "__getitem__")) is not types.FunctionType:
         return for_real(real, sequence)
-    return map(sequence.__getitem__, range(len(sequence) - 1, -1, -1))
+    # A range pins the length, which the constructor is about to read.
+    return checked("n", real, _Measured(sequence, len(range(len(sequence)))))
 
 
 def any_item(real: Any, items: Any, /) -> bool:
@@ -270,11 +346,20 @@ def _is_same_item(left: Any, right: Any) -> bool:
     return left is right or (type(left) is type(right) is tuple and list(map(id, left)) == list(map(id, right)))
 
 
+def _unstarted(argument: Any) -> Any:
+    is_iterator = lookup(type(argument), "__next__") is not Missing
+    is_builtin = type(lookup(type(argument), "__iter__")) is types.WrapperDescriptorType
+    return _Started(argument) if is_iterator and not is_builtin else argument
+
+
 def reduce_faithfully(value: Any, container: Any) -> tuple[Any, ...]:
     """Runs natively, for an exit. __reduce__ would turn a dict's iterator into a list's."""
     if type(value) is collections.deque:
         return collections.deque, (tuple(value), value.maxlen)
-    left = value.__reduce__()[1][0]
+    function, arguments, *state = value.__reduce__()
+    if container is Missing:
+        return function, tuple(map(_unstarted, arguments)), *state
+    left = arguments[0]
     if container is None or not left:
         return iter, ((),)
     taken = len(container) - len(left)

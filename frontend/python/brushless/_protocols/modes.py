@@ -1,5 +1,6 @@
 """Torch function modes, __torch_function__ overrides, and the rest of torch's C code that calls Python."""
 
+import sys
 import warnings
 from typing import Any
 
@@ -109,6 +110,11 @@ def exit_device(real: Any, device: torch.device, /, *exception: Any) -> None:
     _pop_torch_function_stack()
 
 
+def can_print(file: Any) -> bool:
+    """Runs natively, in a check. An effect that raised would find the program past its handler."""
+    return getattr(sys.stdout if file is None else file, "closed", False) is False
+
+
 def warnings_may_raise() -> bool:
     """Runs natively, in a check."""
     for action, *_ in warnings.filters:
@@ -120,8 +126,12 @@ def warnings_may_raise() -> bool:
 class _Context(torch.autograd.function.FunctionCtx):
     """The `ctx` of a forward that no backward will follow."""
 
-    def __init__(self, input_count: int) -> None:
-        self.needs_input_grad = (False,) * input_count
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+
+
+def _requires_grad(value: Any) -> bool:
+    return derives(torch.Tensor, type(value)) and value.requires_grad
 
 
 def _as_output(output: Any, inputs: tuple[Any, ...], context: _Context) -> Any:
@@ -130,21 +140,21 @@ def _as_output(output: Any, inputs: tuple[Any, ...], context: _Context) -> Any:
     for dirty in getattr(context, "dirty_tensors", ()):
         if dirty is output:
             return output
-    for value in inputs:
-        if value is output:
-            return output.view_as(output)
+    with torch._C.DisableTorchFunction():
+        if output.requires_grad:
+            return output.detach()
+        for value in inputs:
+            if value is output:
+                return output.view_as(output)
     return output
 
 
 def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
     """autograd.Function.apply, where no gradient is needed."""
-    for value in inputs:
-        if derives(torch.Tensor, type(value)):
-            with torch._C.DisableTorchFunction():
-                requires_grad = value.requires_grad
-            if requires_grad:
-                return for_real(real, cls, *inputs, **kwargs)
-    context = _Context(len(inputs))
+    with torch._C.DisableTorchFunction():
+        context = _Context(tuple(map(_requires_grad, inputs)))
+    if any(context.needs_input_grad) and torch.is_grad_enabled():
+        return for_real(real, cls, *inputs, **kwargs)
     with torch.no_grad():
         if lookup(cls, "setup_context") is lookup(torch.autograd.Function, "setup_context"):
             outputs = cls.forward(context, *inputs, **kwargs)

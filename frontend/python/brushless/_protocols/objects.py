@@ -1,9 +1,10 @@
 """Calls and attributes."""
 
 import functools
+import operator
 from typing import Any
 
-from brushless._native import Missing, checked, for_real, parts, read_descriptor, special
+from brushless._native import Missing, checked, for_real, lookup, parts, read_descriptor, special
 
 
 def enter(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -27,11 +28,12 @@ def call_static_method(real: Any, method: Any, /, *args: Any, **kwargs: Any) -> 
 
 
 def attribute_or_fallback(instance: Any, name: str) -> Any:
+    fallback = lookup(type(instance), "__getattr__")
     try:
         return special(instance, "__getattribute__")(name)
     except AttributeError:
         pass
-    return special(instance, "__getattr__")(name)
+    return read_descriptor(fallback, instance)(name)
 
 
 def attribute_or_default(real: Any, instance: Any, name: str, default: Any) -> Any:
@@ -75,6 +77,13 @@ def call_item_getter(real: Any, getter: Any, container: Any, /) -> Any:
     for key in parts(getter)[1]:
         items.append(container[key])
     return items[0] if len(items) == 1 else tuple(items)
+
+
+def call_method_caller(real: Any, caller: Any, instance: Any, /) -> Any:
+    cls, arguments = parts(caller)
+    if cls is not operator.methodcaller:
+        return for_real(real, caller, instance)
+    return getattr(instance, arguments[0])(*arguments[1:])
 
 
 def call_attribute_getter(real: Any, getter: Any, instance: Any, /) -> Any:

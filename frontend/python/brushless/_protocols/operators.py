@@ -96,7 +96,11 @@ def binary(real: Any, left: Any, right: Any, /) -> Any:
 
 def in_place(real: Any, left: Any, right: Any, /) -> Any:
     in_place_name, name, reflected_name, symbol = _IN_PLACE[real]
-    result = _try(lookup(type(left), in_place_name), left, right)
+    method = lookup(type(left), in_place_name)
+    # A subclass of list gets this one as a number method too.
+    if method is list.__iadd__ and type(left) is not list:
+        return method(left, right)
+    result = _try(method, left, right)
     if result is NotImplemented:
         result = _apply(left, right, name, reflected_name)
     if result is NotImplemented:
@@ -104,14 +108,22 @@ def in_place(real: Any, left: Any, right: Any, /) -> Any:
     return result
 
 
+def _compare_by(receiver: Any, name: str, other: Any) -> Any:
+    try:
+        method = special(receiver, name)
+    except Exception:
+        return NotImplemented
+    return method(other)
+
+
 def compare(real: Any, left: Any, right: Any, /) -> Any:
     name, reflected_name, symbol = _COMPARISONS[real]
     is_reflected_first = type(left) is not type(right) and derives(type(left), type(right))
-    result = special(right, reflected_name)(left) if is_reflected_first else NotImplemented
+    result = _compare_by(right, reflected_name, left) if is_reflected_first else NotImplemented
     if result is NotImplemented:
-        result = special(left, name)(right)
+        result = _compare_by(left, name, right)
     if result is NotImplemented and not is_reflected_first:
-        result = special(right, reflected_name)(left)
+        result = _compare_by(right, reflected_name, left)
     if result is not NotImplemented:
         return result
     if real is operator.eq or real is operator.ne:
@@ -153,13 +165,13 @@ def round_object(real: Any, number: Any, ndigits: Any = None) -> Any:
     return method() if ndigits is None else method(ndigits)
 
 
-def _conversion_giving(result: Any, name: str) -> Any:
+def giving(name: str, result: Any) -> Any:
     """An object whose special method gives this result, so that CPython can judge it."""
     return type("Conversion", (), {name: staticmethod([result].pop)})()
 
 
 def _judge(real: Any, name: str, result: Any) -> Any:
-    return real(_conversion_giving(result, name))
+    return real(giving(name, result))
 
 
 def judged(real: Any, name: str, result: Any, expected: type) -> Any:
@@ -189,7 +201,10 @@ def hash_object(real: Any, value: Any, /) -> Any:
     method = special(value, "__hash__")
     if method is None:
         return for_real(real, value)
-    return for_real(_judge, real, "__hash__", method())
+    result = method()
+    if type(result) is int and -(2**63) <= result < 2**63 and result != -1:
+        return result
+    return for_real(_judge, real, "__hash__", result)
 
 
 def truth(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Instructions. Each takes the borrowed instruction, its argument and its inputs, and returns its outputs."""
 
+import inspect
 import sys
 import types
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from brushless._native import Missing, advance, checked, for_real, lookup, special, traceback_of
 from brushless._protocols.classes import derives
 from brushless._protocols.mappings import is_plain_dict, update
+from brushless._protocols.operators import giving
 
 _CONVERTERS = (None, str, repr, ascii)
 _MATCHES_ITSELF = 1 << 22
@@ -21,7 +23,7 @@ def run_for_real(real: Any, argument: int, *inputs: Any) -> Any:
 
 
 def _is_iterable(value: Any) -> bool:
-    return lookup(type(value), "__iter__") is not Missing
+    return lookup(type(value), "__iter__") is not Missing or type(lookup(type(value), "__getitem__")) is types.FunctionType
 
 
 def unpack(real: Any, count: int, source: Any) -> Any:
@@ -75,11 +77,11 @@ def update_set(real: Any, depth: int, target: Any, items: Any) -> Any:
     return (target,)
 
 
-def update_dict(real: Any, depth: int, target: Any, source: Any) -> Any:
-    if lookup(type(source), "keys") is Missing:
-        return for_real(real, target, source)
-    update(dict.update, target, source)
-    return (target,)
+def update_dict(real: Any, depth: int, *inputs: Any) -> Any:
+    if lookup(type(inputs[-1]), "keys") is Missing:
+        return for_real(real, *inputs)
+    update(dict.update, inputs[0], inputs[-1])
+    return inputs[:-1]
 
 
 def merge_keywords(real: Any, depth: int, function: Any, arguments: Any, target: Any, source: Any) -> Any:
@@ -138,16 +140,12 @@ def exit_with_error(real: Any, exit_method: Any, exception: BaseException, /) ->
     return exit_method(type(exception), exception, traceback_of(exception))
 
 
-def _giving(name: str, result: Any) -> Any:
-    return type("Result", (), {name: staticmethod([result].pop)})()
-
-
 def async_iterator(real: Any, argument: int, iterable: Any) -> Any:
     if type(lookup(type(iterable), "__aiter__")) is not types.FunctionType:
         return for_real(real, iterable)
     iterator = special(iterable, "__aiter__")()
     if lookup(type(iterator), "__anext__") is Missing:
-        return for_real(real, for_real(_giving, "__aiter__", iterator))
+        return for_real(real, for_real(giving, "__aiter__", iterator))
     return (iterator,)
 
 
@@ -156,12 +154,19 @@ def async_next(real: Any, argument: int, iterator: Any) -> Any:
         return for_real(real, iterator)
     step = special(iterator, "__anext__")()
     if type(step) is not types.CoroutineType:
-        step = for_real(real, for_real(_giving, "__anext__", step))[1]
+        step = for_real(real, for_real(giving, "__anext__", step))[1]
     return iterator, step
 
 
 def awaitable(real: Any, argument: int, value: Any) -> Any:
-    return checked("n", real, value) if type(value) is types.CoroutineType else for_real(real, value)
+    if type(value) is types.CoroutineType:
+        return checked("n", real, value)
+    if type(lookup(type(value), "__await__")) is not types.FunctionType:
+        return for_real(real, value)
+    steps = special(value, "__await__")()
+    if type(steps) is types.GeneratorType and not steps.gi_code.co_flags & inspect.CO_ITERABLE_COROUTINE:
+        return (steps,)
+    return for_real(real, for_real(giving, "__await__", steps))
 
 
 def delegation_iterator(real: Any, argument: int, iterable: Any) -> Any:
