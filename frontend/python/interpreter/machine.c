@@ -113,15 +113,17 @@ static void enter_handler(bl_activation *activation, const bl_instruction *instr
 /* As getattr does when a getter raises, so that the traceback can suggest a similar name. */
 static void describe_attribute_error(const bl_machine *machine) {
     const bl_frame *getter = bl_machine_top(machine)->frame;
-    if (machine->stack.count < 2 || getter->f_code->co_argcount == 0 || !PyErr_ExceptionMatches(PyExc_AttributeError))
+    if (machine->stack.count < 2 || getter->f_code->co_argcount == 0 ||
+        !PyErr_ExceptionMatches(PyExc_AttributeError))
         return;
     const bl_instruction *load = bl_current_instruction(bl_machine_top(machine) - 1);
     PyObject *type, *value, *traceback, *receiver = getter->localsplus[0];
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
     PyAttributeErrorObject *error = (PyAttributeErrorObject *)value;
-    if (load->function == bl_object_at("builtins:getattr") && PyObject_TypeCheck(value, (PyTypeObject *)PyExc_AttributeError) &&
-        error->name == NULL && error->obj == NULL && receiver != NULL) {
+    if (load->function == bl_object_at("builtins:getattr") &&
+        PyObject_TypeCheck(value, (PyTypeObject *)PyExc_AttributeError) && error->name == NULL &&
+        error->obj == NULL && receiver != NULL) {
         error->name = Py_NewRef(load->object);
         error->obj = Py_XNewRef(bl_slot_is_cell(getter->f_code, 0) ? PyCell_GET(receiver) : receiver);
     }

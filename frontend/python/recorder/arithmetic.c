@@ -43,7 +43,8 @@ static bool fits_symbol(PyObject *integer) {
 static bool are_sizes(bl_source *const *operands, int count) {
     for (int index = 0; index < count; index++)
         if (!PyLong_CheckExact(operands[index]->object) ||
-            (!operands[index]->is_pinned && operands[index]->size == NULL && !fits_symbol(operands[index]->object)))
+            (!operands[index]->is_pinned && operands[index]->size == NULL &&
+             !fits_symbol(operands[index]->object)))
             return false;
     return true;
 }

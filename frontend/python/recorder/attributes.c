@@ -65,8 +65,9 @@ static bl_step get_by_c_getter(bl_recorder *recorder, PyObject *descriptor, PyOb
         return contents != NULL ? bl_step_borrowing(contents)
                                 : bl_step_of(PyObject_Vectorcall(read, operands, 2, NULL));
     }
-    bool is_plain = has_plain_getters(owner) || bl_torch_is_value(instance) ||
-                    (!is_outside && PyExceptionInstance_Check(instance) && bl_handles_no_outside_exception(recorder));
+    bool is_plain =
+        has_plain_getters(owner) || bl_torch_is_value(instance) ||
+        (!is_outside && PyExceptionInstance_Check(instance) && bl_handles_no_outside_exception(recorder));
     if (!is_plain)
         return PyExceptionInstance_Check(instance)
                    ? bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "")

@@ -17,7 +17,7 @@ BL_BUILDER(entry);      /* dict, then key and value pairs, or one key to delete.
 BL_BUILDER(field);      /* object, and a value unless it is emptied. Detail: the offset. */
 BL_BUILDER(attributes); /* object, its __dict__ */
 BL_BUILDER(function);   /* code, globals */
-BL_BUILDER(method); /* function, receiver */
+BL_BUILDER(method);     /* function, receiver */
 BL_BUILDER(frame);      /* function */
 BL_BUILDER(finished_generator); /* code */
 /* owner, then each slot, or BL_UNCHANGED. Detail: bl_frame_state. */

@@ -58,7 +58,8 @@ BL_HANDLER(scalar_method) {
     (void)detail;
     bool is_operator = is_operator_slot(call->callable), has_member = false;
     /* A format field can read a class's attributes. */
-    for (Py_ssize_t index = 1; call->callable == bl_object_at("builtins:str.format") && index < bl_call_total(call); index++)
+    for (Py_ssize_t index = 1;
+         call->callable == bl_object_at("builtins:str.format") && index < bl_call_total(call); index++)
         if (PyType_Check(call->arguments[index]))
             return bl_stop_for_real(recorder, call);
     if (is_operator && bl_call_takes(call, 2, 2) && !is_simple(call->arguments[1]) &&
@@ -238,7 +239,8 @@ BL_HANDLER(cached_call) {
     PyObject *first[] = {inner.callable, inner.keyword_names != NULL ? inner.keyword_names : Py_None};
     if (bl_call_prepend(&inner, bl_object_at("brushless._native:cached_result"), first, 2, &query) < 0)
         return bl_step_of(NULL);
-    bl_step step = bl_read_call(recorder, query.call.callable, query.call.arguments, (int)bl_call_total(&query.call));
+    bl_step step =
+        bl_read_call(recorder, query.call.callable, query.call.arguments, (int)bl_call_total(&query.call));
     bl_owned_call_release(&query);
     if (step.kind != BL_STEP_VALUE)
         return step;
@@ -254,12 +256,14 @@ BL_HANDLER(cached_call) {
 /* deepcopy would look a scalar up by its id, which no guard can follow. */
 BL_HANDLER(copy) {
     (void)detail;
-    return call->count > 0 && bl_is_scalar(call->arguments[0]) ? bl_step_borrowing(call->arguments[0]) : bl_record_entry(recorder, call);
+    return call->count > 0 && bl_is_scalar(call->arguments[0]) ? bl_step_borrowing(call->arguments[0])
+                                                               : bl_record_entry(recorder, call);
 }
 
 BL_HANDLER(handled_exception) {
     (void)detail;
-    return bl_handles_no_outside_exception(recorder) ? bl_step_of(bl_call_run(call)) : bl_stop_for_real(recorder, call);
+    return bl_handles_no_outside_exception(recorder) ? bl_step_of(bl_call_run(call))
+                                                     : bl_stop_for_real(recorder, call);
 }
 
 BL_HANDLER(first_argument) {

@@ -43,7 +43,8 @@ bl_step bl_stop_at_unknown(bl_recorder *recorder, const bl_call *call) {
 }
 
 BL_HANDLER(for_real) {
-    return stop_at(recorder, BL_REASON_FOR_REAL, detail != NULL && call->count > 0 ? call->arguments[0] : call->callable);
+    return stop_at(recorder, BL_REASON_FOR_REAL,
+                   detail != NULL && call->count > 0 ? call->arguments[0] : call->callable);
 }
 
 BL_HANDLER(unknown) {
@@ -152,6 +153,9 @@ static bl_step call_python_function(bl_recorder *recorder, const bl_call *call) 
     if (bytecode == NULL)
         return stop_at(recorder, BL_REASON_UNKNOWN_INSTRUCTION, call->callable);
     const bl_rule *rule = bl_rule_of_function(call->callable, bytecode);
+    if (rule == NULL && recorder->modes.modes.count == 0 &&
+        bl_torch_classify(call->callable) == BL_TORCH_OPERATOR)
+        return bl_record_torch_call(recorder, call, BL_TORCH_OPERATOR);
     return rule != NULL ? rule->handle(recorder, call, rule->detail) : enter(recorder, call, bytecode);
 }
 

@@ -246,10 +246,13 @@ static bl_step record_send(bl_recorder *recorder, PyObject *receiver, PyObject *
                    Py_TYPE(receiver)->tp_name);
 }
 
-static void prepare_to_leave(bl_recorder *recorder, const bl_activation *activation, const bl_instruction *instruction, PyObject *result) {
+static void prepare_to_leave(bl_recorder *recorder, const bl_activation *activation,
+                             const bl_instruction *instruction, PyObject *result) {
     if (!bl_is_generator(activation->owner)) {
         /* Delivering a protocol's result looks at it, and after a break it comes from outside. */
-        bl_delivery delivery = activation > recorder->machine->stack.items ? bl_current_instruction(activation - 1)->delivery : BL_PUSH;
+        bl_delivery delivery = activation > recorder->machine->stack.items
+                                   ? bl_current_instruction(activation - 1)->delivery
+                                   : BL_PUSH;
         if (delivery == BL_SPREAD)
             (void)bl_open(recorder, result);
         else if (delivery == BL_ITERATE)

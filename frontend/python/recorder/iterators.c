@@ -13,7 +13,7 @@ typedef enum iterator_kind {
     TABLED,    /* Walks a dict or a set, and reduces to a list of what is left. */
     CLOSED,    /* Made from builtin iterables alone, or not at all. */
     COMPOSITE, /* Made from any iterators. A protocol advances it. */
-    STATEFUL, /* The same, and its parts change as it advances. Only one made in the segment is recorded. */
+    STATEFUL,  /* The same, and its parts change as it advances. Only one made in the segment is recorded. */
 } iterator_kind;
 
 /* By the names of their types, few of which are exported. */
@@ -37,7 +37,7 @@ static const struct {
     {"odict_iterator", TABLED, NULL},
     {"set_iterator", TABLED, NULL},
     {"list_reverseiterator", CLOSED, NULL},
-    
+
     {"_collections._deque_iterator", CLOSED, NULL},
     {"itertools.combinations", CLOSED, NULL},
     {"itertools.combinations_with_replacement", CLOSED, NULL},
@@ -56,7 +56,7 @@ static const struct {
     {"itertools.filterfalse", COMPOSITE, ".iteration:advance_filter"},
     {"itertools.compress", COMPOSITE, ".iteration:advance_compress"},
     {"reversed", STATEFUL, ".iteration:advance_sequence"},
-{"iterator", STATEFUL, ".iteration:advance_sequence"},
+    {"iterator", STATEFUL, ".iteration:advance_sequence"},
     {"itertools.islice", STATEFUL, ".iteration:advance_slice"},
     {"itertools.takewhile", STATEFUL, ".iteration:advance_while"},
     {"itertools.dropwhile", STATEFUL, ".iteration:advance_while"},
@@ -109,7 +109,8 @@ bool bl_is_reducible(PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     return (kind_of(object, NULL) != OPAQUE && type != bl_object_at("itertools:pairwise")) ||
            type == bl_object_at("functools:partial") || type == bl_object_at("collections:deque") ||
-           type == bl_object_at("operator:itemgetter") || type == bl_object_at("operator:attrgetter") || type == bl_object_at("operator:methodcaller");
+           type == bl_object_at("operator:itemgetter") || type == bl_object_at("operator:attrgetter") ||
+           type == bl_object_at("operator:methodcaller");
 }
 
 static int take_container(PyObject *referent, void *result) {
@@ -130,7 +131,8 @@ PyObject *bl_reduce(PyObject *object) {
     iterator_kind kind = kind_of(object, NULL);
     if (kind == TABLED || (kind >= COMPOSITE && !Py_IS_TYPE(object, &PySeqIter_Type)) ||
         Py_IS_TYPE(object, (PyTypeObject *)bl_object_at("collections:deque")))
-        return PyObject_CallFunctionObjArgs(bl_object_at(".iteration:reduce_faithfully"), object, kind == TABLED ? bl_container_of(object) : BL_MISSING, NULL);
+        return PyObject_CallFunctionObjArgs(bl_object_at(".iteration:reduce_faithfully"), object,
+                                            kind == TABLED ? bl_container_of(object) : BL_MISSING, NULL);
     return PyObject_CallMethodNoArgs(object, bl_name("__reduce__"));
 }
 

@@ -130,7 +130,8 @@ static bl_step record_output(bl_recorder *recorder, const bl_call *call, Py_ssiz
     return step;
 }
 
-static bool reads_as(bl_recorder *recorder, const char *function, PyObject *const *operands, int count, PyObject *expected) {
+static bool reads_as(bl_recorder *recorder, const char *function, PyObject *const *operands, int count,
+                     PyObject *expected) {
     bl_step answer = bl_read_call(recorder, bl_object_at(function), operands, count);
     Py_XDECREF(answer.value);
     return answer.value == expected;
@@ -156,7 +157,7 @@ BL_HANDLER(log) {
 
 BL_HANDLER(warn) {
     (void)detail;
-if (!reads_as(recorder, ".modes:warnings_may_raise", NULL, 0, Py_False))
+    if (!reads_as(recorder, ".modes:warnings_may_raise", NULL, 0, Py_False))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a filter may turn a warning into an error");
     return record_output(recorder, call, 0, true, bl_call_total(call) > 2 || bl_call_keyword_count(call) > 0);
 }

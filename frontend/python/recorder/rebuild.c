@@ -126,7 +126,8 @@ static int32_t rebuild_frame(bl_exit_writer *writer, PyObject *owner) {
 }
 
 static int32_t rebuild_method(bl_exit_writer *writer, PyObject *method) {
-    return bl_write_step(writer, bl_build_method, 0, (PyObject *[]){PyMethod_GET_FUNCTION(method), PyMethod_GET_SELF(method)}, 2);
+    return bl_write_step(writer, bl_build_method, 0,
+                         (PyObject *[]){PyMethod_GET_FUNCTION(method), PyMethod_GET_SELF(method)}, 2);
 }
 
 /* The class and the receiver are its first two fields. */

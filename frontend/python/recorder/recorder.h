@@ -79,7 +79,7 @@ typedef struct bl_source {
     uint64_t fingerprint; /* Of an open container, to notice a change by other code. */
     Py_ssize_t grown_by;  /* Items appended to a list, or taken from an iterator. */
     size_t frame_depth;
- bool *touched_slots;  /* Of a frame. */
+    bool *touched_slots; /* Of a frame. */
 
     bool needs_symbols, is_emitted;
     bl_register location;
@@ -139,10 +139,10 @@ typedef struct bl_recorder {
 
     size_t entry_depth;
     int entry_visible_count;
-bl_source *last_entry_frame; /* The deepest of them that has run. */
-    size_t surviving_depth; /* How many of the frames at entry have never been popped. */
-    int handled_depth;      /* Open except blocks. An exit cannot rebuild them. */
-    int call_depth;         /* Handlers that are calling handlers. */
+    bl_source *last_entry_frame; /* The deepest of them that has run. */
+    size_t surviving_depth;      /* How many of the frames at entry have never been popped. */
+    int handled_depth;           /* Open except blocks. An exit cannot rebuild them. */
+    int call_depth;              /* Handlers that are calling handlers. */
 
     bl_exit *checkpoint; /* The last point at which the segment can end, if it cannot at its last. */
     bl_cause cause;

@@ -261,7 +261,7 @@ static void finish(recording *state, bl_sequel sequel) {
     if (recorder->options->export != NULL)
         bl_export_recording(recorder, sequel);
     else if (!result->is_refused && !state->request->is_discarded && !recorder->is_abandoned &&
-        bl_containers_are_intact(recorder))
+             bl_containers_are_intact(recorder))
         result->segment = make_segment(state, sequel);
 }
 

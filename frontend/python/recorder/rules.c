@@ -362,7 +362,7 @@ static const bl_rule c_rules[] = {
     RULE("itertools:chain.__setstate__", made_only, "pc"),
     PROTOCOL("itertools:islice", ".iteration:make_slice"),
     RULE("builtins:reversed.__setstate__", made_only, "pv"),
- RULE("itertools:islice.__setstate__", made_only, "pv"),
+    RULE("itertools:islice.__setstate__", made_only, "pv"),
     PROTOCOL("itertools:takewhile", ".iteration:make_applier"),
     RULE("itertools:takewhile.__setstate__", made_only, "pv"),
     PROTOCOL("itertools:dropwhile", ".iteration:make_applier"),

@@ -214,7 +214,7 @@ PyObject *bl_read_instance_dict(bl_recorder *recorder, PyObject *object, bool is
     /* Most tensors never get a dict, and a check should not give them one. */
     if (*address == NULL && !is_needed && bl_torch_is_tensor(object)) {
         if (source != NULL)
-source->has_no_attributes = source->is_read = true;
+            source->has_no_attributes = source->is_read = true;
         return NULL;
     }
     /* Its attributes may be written, so no tensor that was taken to have none may be this one. */

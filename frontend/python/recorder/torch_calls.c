@@ -90,7 +90,8 @@ static void prepare_tensors(bl_recorder *recorder) {
 }
 
 /* torch alone knows what it shows a handler for this call, so a mode of our own takes it down. */
-static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders, bool is_ambient) {
+static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders,
+                                    bool is_ambient) {
     bl_owned_call capture;
     if (bl_call_prepend(call, bl_object_at(".modes:capture"), &call->callable, 1, &capture) < 0)
         return bl_step_of(NULL);
@@ -101,15 +102,17 @@ static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, 
         bl_tensor_outcome kind = is_ambient ? BL_TENSOR_RECORDED : BL_TENSOR_RAN_OUTSIDE;
         (void)bl_stop(recorder, outcome == NULL ? BL_REASON_EXCEPTION : BL_REASON_OPAQUE_OPERATOR, "%s",
                       bl_callable_name(call->callable));
-        bl_step step = step_of(recorder, kind, outcome != NULL ? Py_NewRef(PyTuple_GET_ITEM(outcome, 0)) : NULL);
+        bl_step step =
+            step_of(recorder, kind, outcome != NULL ? Py_NewRef(PyTuple_GET_ITEM(outcome, 0)) : NULL);
         Py_XDECREF(outcome);
         return step;
     }
     PyObject *function = PyTuple_GET_ITEM(outcome, 0);
     if (bl_source_outside(recorder, function) == NULL)
         (void)bl_source_constant(recorder, function);
-    bl_step step = bl_record_function(recorder, bl_object_at(".modes:dispatch"),
-                                      (PyObject *[]){is_ambient ? Py_None : call->callable, outcome, overriders}, 3);
+    bl_step step =
+        bl_record_function(recorder, bl_object_at(".modes:dispatch"),
+                           (PyObject *[]){is_ambient ? Py_None : call->callable, outcome, overriders}, 3);
     Py_DECREF(outcome);
     return step;
 }
@@ -161,7 +164,8 @@ static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
 /* A parameter's gradient is a place in an outside object, like any attribute. Clearing it is an effect. */
 static bl_step access_gradient(bl_recorder *recorder, const bl_call *access, bl_source *parameter) {
     bl_source *operands[] = {bl_source_constant(recorder, access->arguments[0]), parameter};
-    bl_source *place = bl_source_call(recorder, bl_object_at("brushless._native:read_descriptor"), operands, 2);
+    bl_source *place =
+        bl_source_call(recorder, bl_object_at("brushless._native:read_descriptor"), operands, 2);
     bl_step step = bl_step_of(bl_call_run(access));
     parameter->is_read = true;
     if (step.kind != BL_STEP_VALUE || place == NULL)
@@ -187,7 +191,8 @@ bl_step bl_record_tensor_attribute(bl_recorder *recorder, PyObject *descriptor, 
         return step;
     bl_source *source = bl_source_of(recorder, tensor);
     if (source != NULL && recorder->entry_mode_count == 0 && (value == NULL || value == Py_None) &&
-        (PyObject *)Py_TYPE(tensor) == bl_object_at("torch.nn:Parameter") && descriptor == bl_object_at("torch:Tensor.grad"))
+        (PyObject *)Py_TYPE(tensor) == bl_object_at("torch.nn:Parameter") &&
+        descriptor == bl_object_at("torch:Tensor.grad"))
         return access_gradient(recorder, &call, source);
     prepare_tensors(recorder);
     bl_tensor_outcome outcome =

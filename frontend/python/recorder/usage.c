@@ -115,7 +115,9 @@ BL_HANDLER(usage) {
     for (Py_ssize_t index = 0; index < call->count; index++)
         if (is_consumed(letter_for(call, detail, index)) &&
             !bl_is_builtin_iterable(recorder, call->arguments[index]))
-            return strchr("IH", letter_for(call, detail, index)) != NULL ? bl_stop_for_real(recorder, call) : drain(recorder, call, detail, index);
+            return strchr("IH", letter_for(call, detail, index)) != NULL
+                       ? bl_stop_for_real(recorder, call)
+                       : drain(recorder, call, detail, index);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
         char letter = letter_for(call, detail, index);
         if (!use(recorder, call->arguments[index], letter))
@@ -127,7 +129,8 @@ BL_HANDLER(usage) {
         detail[0] == 'w' && call->count > 0 ? bl_source_of(recorder, call->arguments[0]) : NULL;
     if (target != NULL)
         return write_outside(recorder, call, detail, target);
-    bl_step step = bl_step_of(strchr(detail, 'k') != NULL ? run_with_original_keys(recorder, call, detail) : bl_call_run(call));
+    bl_step step = bl_step_of(strchr(detail, 'k') != NULL ? run_with_original_keys(recorder, call, detail)
+                                                          : bl_call_run(call));
     if (step.kind == BL_STEP_VALUE && detail[0] != 'w' && bl_source_of(recorder, step.value) == NULL &&
         !bl_can_rebuild(step.value))
         bl_checkpoint(recorder);

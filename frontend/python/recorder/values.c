@@ -111,8 +111,8 @@ bool bl_is_same_constant(PyObject *actual, PyObject *expected) {
                                                                      (PyObject *const *)(expected + 1);
         is_equal = bl_is_same_constant(left[0], right[0]) && bl_is_same_constant(left[1], right[1]) &&
                    bl_is_same_constant(left[2], right[2]);
-    } else if (bl_is_scalar(actual) || PyBytes_CheckExact(actual) || PyCFunction_Check(actual) || Py_IS_TYPE(actual, &_PyMethodWrapper_Type) ||
-               bl_torch_is_value(actual)) {
+    } else if (bl_is_scalar(actual) || PyBytes_CheckExact(actual) || PyCFunction_Check(actual) ||
+               Py_IS_TYPE(actual, &_PyMethodWrapper_Type) || bl_torch_is_value(actual)) {
         is_equal = PyObject_RichCompareBool(actual, expected, Py_EQ);
     }
     PyErr_Clear();
