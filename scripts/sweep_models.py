@@ -12,7 +12,7 @@ import warnings
 import brushless
 import torch
 import transformers
-from comparison import assert_same, isolated, summary, tensors_in
+from comparison import assert_same, isolated, summary, tensors_in, torch_computations
 
 # Each setting goes to the configurations that have it.
 SMALL = {
@@ -122,9 +122,10 @@ def check(name, options):
         assert_same(tensors_in(dict(got)), tensors_in(dict(want)), slack=4)
     statistics = brushless.stats(compiled)
     assert statistics.kernels > 0, "nothing ran natively"
-    if options.verbose and statistics.graph_breaks + statistics.host_ops > 0:
+    computed = torch_computations(compiled, **arguments)
+    if options.verbose and (statistics.graph_breaks or computed):
         print(brushless.explain(compiled), flush=True)
-    return statistics.graph_breaks, statistics.host_ops, statistics.kernels
+    return statistics.graph_breaks, statistics.host_ops, "yes" if computed else "no"
 
 
 def main():
@@ -143,7 +144,7 @@ def main():
     names = sorted(
         name for name in (PRETRAINED if options.pretrained else ARCHITECTURES) if re.search(options.match, name)
     )
-    print("| model | matches eager | graph breaks | host calls | kernels |\n|---|---|---|---|---|", flush=True)
+    print("| model | matches eager | graph breaks | host calls | torch computes |\n|---|---|---|---|---|", flush=True)
     rows = []
     for name in names:
         try:
@@ -152,8 +153,8 @@ def main():
         except ChildProcessError as error:
             print(f"| `{name}` | NO: {summary(str(error)[-400:])} | | | |", flush=True)
     whole = sum(breaks == 0 for breaks, _, _ in rows)
-    native = sum(breaks == calls == 0 for breaks, calls, _ in rows)
-    print(f"\n{len(rows)} of {len(names)} match eager, {whole} with no graph break, {native} with no host call either.")
+    native = sum(row == (0, 0, "no") for row in rows)
+    print(f"\n{len(rows)} of {len(names)} match eager, {whole} with no graph break, {native} wholly native.")
     enough = native == len(names) if options.pretrained else whole >= 0.9 * len(names)
     return 0 if names and len(rows) == len(names) and enough else 1
 
