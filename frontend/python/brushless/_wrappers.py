@@ -118,4 +118,8 @@ def placement_functions() -> list[object]:
     kinds = [getattr(module, name, object) for name in ("Placement", "Shard", "StridedShard", "Replicate", "Partial")]
     found = (getattr(member, "fget", member) for kind in kinds for member in vars(kind).values())
     names = ("is_shard", "is_replicate", "is_partial", "__eq__", "__hash__")
-    return [each for each in found if getattr(each, "__module__", "") == "torch._C._distributed" and each.__name__ in ("", *names)]
+    return [
+        each
+        for each in found
+        if getattr(each, "__module__", "") == "torch._C._distributed" and each.__name__ in ("", *names)
+    ]

@@ -231,9 +231,11 @@ void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *pr
     }
     for (size_t index = 0; index < recording->object_guards.count; index++)
         emit_object_guard(&out, &recording->object_guards.items[index]);
-    if (program->wiring != NULL)
-        guard_word(&out, bl_check_call(check, (bl_check_helper)can_compile_gradients, NULL, 0), true,
-                   label_fact(&out, "autograd", "has no saved-tensor hooks and detects no anomalies", ""));
+    if (recording->tape != NULL || recording->is_autograd_watched)
+        guard_word(
+            &out, bl_check_call(check, (bl_check_helper)can_compile_gradients, NULL, 0),
+            !recording->is_autograd_watched,
+            label_fact(&out, "autograd", "is as before in its saved-tensor hooks and anomaly detection", ""));
     if (changes_inputs) {
         bl_register arguments[] = {bl_check_address(check, program), BL_CHECK_KEPT};
         guard_word(&out,

@@ -88,6 +88,7 @@ struct bl_tensor_recording {
     size_t operation_count, native_count;
     PyObject *tape; /* A list, once a call has needed gradients. */
     bl_ambient tape_ambient;
+    bool is_autograd_watched; /* The segment ends early for that reason, so it must not serve other calls. */
     BL_ARRAY(struct bl_snapshot) snapshots;
     /* For the debug setting. */
     PyObject *random_state; /* From before the first host call. */

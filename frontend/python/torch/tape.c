@@ -74,9 +74,8 @@ bool bl_tape_admit(bl_recorded_call *call) {
     if (!call->is_differentiable)
         return true;
     if (wrappers_need || call->wrappers.count > 0)
-        return bl_blame(call->cause,
-                        bl_is_grad_enabled() ? BL_REASON_NEEDS_GRADIENT : BL_REASON_OPAQUE_OPERATOR,
-                        "%s on a wrapper subclass", call->name);
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, with a wrapper subclass",
+                        call->name);
     const char *why = obstacle(call);
     if (why != NULL)
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, with %s", call->name,
@@ -84,9 +83,10 @@ bool bl_tape_admit(bl_recorded_call *call) {
     bl_tensor_recording *recording = call->recording;
     if (recording->tape != NULL)
         return true;
-    if (!bl_can_compile_gradients())
-        return bl_blame(call->cause, BL_REASON_NEEDS_GRADIENT,
-                        "%s under saved-tensor hooks or anomaly detection", call->name);
+    recording->is_autograd_watched = !bl_can_compile_gradients();
+    if (recording->is_autograd_watched)
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
+                        "the gradient of %s, with saved-tensor hooks or anomaly detection", call->name);
     recording->tape = PyList_New(0);
     recording->tape_ambient = call->ambient;
     PyErr_Clear();
