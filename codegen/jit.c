@@ -1,6 +1,7 @@
 #include "codegen/jit.h"
 
 #include <llvm-c/Analysis.h>
+#include <llvm-c/BitWriter.h>
 #include <llvm-c/ErrorHandling.h>
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Target.h>
@@ -11,6 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "codegen/disk_cache.h"
 #include "codegen/dump.h"
 #include "ir/memory.h"
 
@@ -262,6 +264,23 @@ bl_status bl_module_compile(bl_module *module, bl_effort effort, bool verify, bl
     bl_free(object->bytes);
     *object = (bl_object){0};
     return bl_fail(error, failure.status, "%s", failure.message);
+}
+
+/* The key is the bitcode, which names LLVM's version, with all else that shapes the code as its source's name. */
+bl_status bl_module_compile_cached(bl_module *module, bl_effort effort, bl_object *object, bl_error *error) {
+    char settings[256];
+    (void)snprintf(settings, sizeof settings, "%s %s %d %s", module->target->cpu, module->target->features, (int)effort, FULL_PASSES);
+    LLVMSetSourceFileName(module->module, settings, strlen(settings));
+    LLVMMemoryBufferRef key = LLVMWriteBitcodeToMemoryBuffer(module->module);
+    bl_status status = BL_OK;
+    object->bytes = bl_disk_cache_read(LLVMGetBufferStart(key), LLVMGetBufferSize(key), &object->size);
+    if (object->bytes == NULL) {
+        status = bl_module_compile(module, effort, false, object, error);
+        if (status == BL_OK)
+            bl_disk_cache_write(LLVMGetBufferStart(key), LLVMGetBufferSize(key), object->bytes, object->size);
+    }
+    LLVMDisposeMemoryBuffer(key);
+    return status;
 }
 
 /* The session reports the cause of a failed link here, and only its consequence to the lookup. */

@@ -43,6 +43,9 @@ typedef struct bl_object {
 bl_status bl_module_compile(bl_module *module, bl_effort effort, bool verify, bl_object *object,
                             bl_error *error);
 
+/* The same without verifying, but from the disk cache if it has the object, and into the cache if not. */
+bl_status bl_module_compile_cached(bl_module *module, bl_effort effort, bl_object *object, bl_error *error);
+
 typedef struct bl_code bl_code;
 typedef void (*bl_function)(void);
 

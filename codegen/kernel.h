@@ -70,7 +70,11 @@ typedef struct bl_nest {
     int32_t has_long_sums;      /* Whether sums need a second level to stay exact. */
     int32_t pass_count, record_bytes;
     int32_t value_count;
-    bl_term extents[BL_MAX_RANK];
+/* A routine, if some streams are dense along the loop before the vector loop. Those go through square tiles,
+ * and a task is then a whole row. */
+bl_term transpose;
+uint8_t is_transposed[BL_MAX_ACCESSES];
+bl_term extents[BL_MAX_RANK];
     bl_stream streams[BL_MAX_ACCESSES];
     bl_value values[BL_MAX_VALUES];
 } bl_nest;
@@ -135,12 +139,14 @@ typedef enum bl_kernel_kind {
     BL_KERNEL_ATTENTION,
     BL_ROUTINE_TILES,
     BL_ROUTINE_PACK,
-    BL_ROUTINE_DOT,
+    BL_ROUTINE_TRANSPOSE,
+BL_ROUTINE_DOT,
 BL_ROUTINE_STREAM,
 } bl_kernel_kind;
 
 typedef struct bl_kernel {
     int32_t kind, dtype;
+int32_t is_slight; /* It runs too briefly to be worth optimizing. */
     bl_routine routine;
     bl_contraction contraction;
     bl_nest nest;

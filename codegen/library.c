@@ -85,17 +85,27 @@ static entry *take_entry(const bl_kernel *kernel, const bl_target *target) {
     return created;
 }
 
-static bl_status compile_entry(entry *pending, bool verify, bl_error *error) {
+static bl_status make_object(const entry *pending, bool verify, bl_object *object, bl_error *error) {
     bl_module module;
     bl_status status = bl_module_create(&module, pending->target, error);
     if (status == BL_OK) {
         bl_emit_kernel(&module, &pending->kernel, FUNCTION_NAME);
-        status = bl_module_load(&module, BL_EFFORT_FULL, verify, FUNCTION_NAME, &pending->code, &pending->function, error);
+        bl_effort effort = pending->kernel.is_slight ? BL_EFFORT_QUICK : BL_EFFORT_FULL;
+        status = verify || bl_dump_wants_code() ? bl_module_compile(&module, effort, verify, object, error)
+                                                : bl_module_compile_cached(&module, effort, object, error);
     }
     bl_module_destroy(&module);
+    return status;
+}
+
+static bl_status compile_entry(entry *pending, bool verify, bl_error *error) {
+    bl_object object;
+    BL_TRY(make_object(pending, verify, &object, error));
+    bl_status status = bl_code_load(&object, FUNCTION_NAME, &pending->code, &pending->function, error);
+    bl_free(object.bytes);
     if (status != BL_OK)
         return status;
-    /* If it cannot be listed, it is just not shared. */
+/* If it cannot be listed, it is just not shared. */
     lock();
     if (bl_map_get(&library, pending->key) == NULL)
         bl_map_set(&library, pending->key, pending);
@@ -152,7 +162,7 @@ static void compile_in_parallel(batch *work) {
 
 static int effort_of(const entry *pending) {
     static const int efforts[] = {[BL_KERNEL_PRODUCT] = 20, [BL_KERNEL_ATTENTION] = 100, [BL_ROUTINE_TILES] = 80,
-                                  [BL_ROUTINE_PACK] = 30,   [BL_ROUTINE_DOT] = 30, [BL_ROUTINE_STREAM] = 20};
+                                  [BL_ROUTINE_PACK] = 30,   [BL_ROUTINE_TRANSPOSE] = 30, [BL_ROUTINE_DOT] = 30, [BL_ROUTINE_STREAM] = 20};
     return efforts[pending->kernel.kind] + pending->kernel.nest.value_count;
 }
 

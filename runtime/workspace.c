@@ -11,7 +11,7 @@ enum { ALIGNMENT = 64, KEPT_BLOCKS = 4, LARGE_PAGE_BYTES = 2 << 20, MOST_KEPT_BY
 /* Lies just before the memory that it describes. */
 typedef struct block {
     void *allocation;
-    size_t capacity;
+    size_t capacity, most_asked;
 } block;
 
 static _Atomic(block *) idle[KEPT_BLOCKS];
@@ -26,8 +26,11 @@ void *bl_workspace_take(size_t bytes) {
     block *found = NULL;
     for (int index = 0; found == NULL && index < KEPT_BLOCKS; index++)
         found = atomic_exchange(&idle[index], NULL);
-    if (found != NULL && found->capacity >= bytes)
-        return found + 1;
+    if (found != NULL && found->capacity >= bytes) {
+if (bytes > found->most_asked)
+found->most_asked = bytes;
+return found + 1;
+}
     /* Sizes that creep up, as a cache's do, must not cost a new block each time. */
     size_t capacity = bytes;
     if (found != NULL) {
@@ -40,7 +43,7 @@ void *bl_workspace_take(size_t bytes) {
     char *memory = allocation + sizeof(block);
     memory += -(uintptr_t)memory % ALIGNMENT;
     bl_prefer_large_pages(memory, capacity);
-    ((block *)memory)[-1] = (block){allocation, capacity};
+    ((block *)memory)[-1] = (block){allocation, capacity, bytes};
     return memory;
 }
 
@@ -54,10 +57,14 @@ void bl_workspace_return(void *memory) {
     bl_free(returned->allocation);
 }
 
-void bl_workspace_trim(void) {
+size_t bl_workspace_trim(void) {
+    size_t bytes = 0;
     for (int index = 0; index < KEPT_BLOCKS; index++) {
         block *found = atomic_exchange(&idle[index], NULL);
-        if (found != NULL)
+        if (found != NULL) {
+            bytes += found->most_asked;
             bl_free(found->allocation);
+        }
     }
+    return bytes;
 }

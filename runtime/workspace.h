@@ -7,8 +7,8 @@
 /* Aligned to 64 bytes, or NULL. Any thread may call these. */
 void *bl_workspace_take(size_t bytes);
 void bl_workspace_return(void *memory);
-/* Frees the blocks that no run is using. */
-void bl_workspace_trim(void);
+/* Frees the blocks that no run is using. Returns the sum of the most that was asked of each. */
+size_t bl_workspace_trim(void);
 
 /* Asks for large pages within a range that has not been touched yet. They spare the TLB. */
 void bl_prefer_large_pages(void *memory, size_t bytes);

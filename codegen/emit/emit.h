@@ -5,7 +5,7 @@
 #include "codegen/jit.h"
 #include "codegen/kernel.h"
 
-/* Adds one function, which needs nothing from outside but libm. It must be compiled at BL_EFFORT_FULL. */
+/* Adds one function, which needs nothing from outside but libm.  */
 LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const char *name);
 
 #endif

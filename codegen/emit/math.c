@@ -1,67 +1,15 @@
 /* Transcendentals. For float32 the common ones are a range reduction and a polynomial, fitted to least maximum
- * error. The rest call libm for each lane. Coefficients start from the constant term. */
+ * error, with coefficients from the constant term up. Most others are computed in float64, and what is left
+ * calls libm for each lane. */
 #include <math.h>
 #include <stdio.h>
 
-#include "codegen/emit/operations.h"
+#include "codegen/emit/reals.h"
 
 /* Adding this leaves the nearest integer in the low bits of a float. */
 static const double ROUNDER = 0x1.8p23;
 /* The first part has so few bits that its product with an exponent is exact. */
 static const double LN2_HIGH = 0x1.62e4p-1, LN2_LOW = 0x1.7f7d1cf79abcap-20;
-
-static LLVMValueRef plus(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return LLVMBuildFAdd(emitter->builder, left, right, "");
-}
-
-static LLVMValueRef minus(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return LLVMBuildFSub(emitter->builder, left, right, "");
-}
-
-static LLVMValueRef times(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return LLVMBuildFMul(emitter->builder, left, right, "");
-}
-
-/* value * factor + addend */
-static LLVMValueRef scale_add(const bl_emitter *emitter, LLVMValueRef value, double factor, LLVMValueRef addend) {
-    return bl_emit_multiply_add(emitter, value, bl_real_like(value, factor), addend);
-}
-
-static LLVMValueRef is(const bl_emitter *emitter, LLVMValueRef value, LLVMRealPredicate predicate, double bound) {
-    return LLVMBuildFCmp(emitter->builder, predicate, value, bl_real_like(value, bound), "");
-}
-
-/* Both keep a NaN. */
-static LLVMValueRef at_most(bl_emitter *emitter, LLVMValueRef value, double bound) {
-    return bl_emit_binary(emitter, BL_OP_MINIMUM, BL_FLOAT32, value, bl_real_like(value, bound));
-}
-
-static LLVMValueRef at_least(bl_emitter *emitter, LLVMValueRef value, double bound) {
-    return bl_emit_binary(emitter, BL_OP_MAXIMUM, BL_FLOAT32, value, bl_real_like(value, bound));
-}
-
-static LLVMValueRef magnitude_of(const bl_emitter *emitter, LLVMValueRef value) {
-    return bl_intrinsic(emitter, "llvm.fabs", &value, 1);
-}
-
-static LLVMValueRef with_sign_of(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef sign) {
-    return bl_intrinsic(emitter, "llvm.copysign", (LLVMValueRef[]){value, sign}, 2);
-}
-
-static LLVMValueRef as(const bl_emitter *emitter, LLVMValueRef value, bl_dtype dtype) {
-    return LLVMBuildBitCast(emitter->builder, value, bl_type(emitter, dtype, bl_lane_count(value)), "");
-}
-
-static LLVMValueRef on_bits(const bl_emitter *emitter, LLVMOpcode opcode, LLVMValueRef bits, int64_t number) {
-    return LLVMBuildBinOp(emitter->builder, opcode, bits, bl_integer_like(bits, number), "");
-}
-
-static LLVMValueRef polynomial(const bl_emitter *emitter, LLVMValueRef value, const double *coefficients, size_t count) {
-    LLVMValueRef sum = bl_real_like(value, coefficients[count - 1]);
-    for (size_t index = count - 1; index-- > 0;)
-        sum = bl_emit_multiply_add(emitter, sum, value, bl_real_like(value, coefficients[index]));
-    return sum;
-}
 
 /* A whole number, and the float whose low bits hold it. */
 typedef struct exponent {
@@ -181,12 +129,6 @@ static LLVMValueRef split_binade(bl_emitter *emitter, LLVMValueRef value, LLVMVa
     return minus(emitter, as(emitter, bits, BL_FLOAT32), bl_real_like(value, 1));
 }
 
-static LLVMValueRef with_log_limits(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef result) {
-    result = bl_choose(emitter, is(emitter, value, LLVMRealOLT, INFINITY), result, value);
-    result = bl_choose(emitter, is(emitter, value, LLVMRealOLT, 0), bl_real_like(value, NAN), result);
-    return bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), bl_real_like(value, -INFINITY), result);
-}
-
 /* log(value) + correction, for a correction that is tiny or NULL. */
 static LLVMValueRef corrected_log(bl_emitter *emitter, LLVMValueRef value, LLVMValueRef correction) {
     static const double series[] = {-0.499999881, 0.333333254,  -0.250016093, 0.200020134,  -0.166084304,
@@ -290,5 +232,9 @@ LLVMValueRef bl_emit_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMVal
         return inlined[op](emitter, operands[0]);
     if (dtype == BL_FLOAT32 && (op == BL_OP_SIN || op == BL_OP_COS))
         return emit_sine(emitter, op, operands[0]);
-    return call_libm(emitter, op, dtype, operands);
+    bool gives_up = false;
+LLVMValueRef result = bl_emit_wide_math(emitter, op, dtype, operands, &gives_up);
+if (result == NULL)
+return call_libm(emitter, op, dtype, operands);
+return gives_up ? defer_to_libm(emitter, op, dtype, operands, is(emitter, result, LLVMRealUNO, 0), result) : result;
 }

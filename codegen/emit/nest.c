@@ -3,6 +3,7 @@
 #include "codegen/emit/nest.h"
 
 #include "codegen/emit/operations.h"
+#include "codegen/emit/routines.h"
 #include "ir/scalar.h"
 
 /* A long sum moves into a float64 total after this many additions. */
@@ -17,8 +18,9 @@ typedef struct walker {
     LLVMValueRef accumulators[BL_MAX_VALUES], totals[BL_MAX_VALUES]; /* Variables. */
     uint8_t kept_by[BL_MAX_VALUES];                                  /* One more than the pass that kept it. */
     int pass;
+LLVMValueRef tiles[BL_MAX_VALUES], tile_row; /* For transposed streams. */
     LLVMValueRef record, failed; /* Variables. */
-    LLVMValueRef products;       /* Where column zero of the epilogue's row would be. */
+    LLVMValueRef products, product_stride; /* Where column zero of the epilogue's row would be. */
 } walker;
 
 static bl_lanes lanes_of(const walker *state, const bl_value *value) {
@@ -65,7 +67,16 @@ static LLVMValueRef emit_position(walker *state, const bl_value *value) {
     return bl_int_add(emitter, bl_splat(emitter, first, lanes), bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps));
 }
 
+/* The value's vector in its tile, or NULL if it has no tile. */
+static LLVMValueRef tile_address(const walker *state, const bl_value *value) {
+    LLVMValueRef tile = state->tiles[value - state->nest->values];
+    return tile == NULL ? NULL : bl_element(state->emitter, value->dtype, tile, bl_int_multiply(state->emitter, state->tile_row, bl_int(state->emitter, state->nest->lanes)));
+}
+
 static LLVMValueRef emit_load(walker *state, const bl_value *value, LLVMValueRef displacement) {
+LLVMValueRef tiled = tile_address(state, value);
+if (tiled != NULL)
+return bl_load(state->emitter, value->dtype, tiled, (bl_lanes){state->lanes.count, NULL});
     LLVMValueRef address = address_of(state, value);
     if (displacement != NULL && bl_lane_count(displacement) == 1) {
         address = bl_element(state->emitter, value->dtype, address, displacement);
@@ -77,7 +88,12 @@ static LLVMValueRef emit_load(walker *state, const bl_value *value, LLVMValueRef
 static void emit_store(walker *state, const bl_value *value, LLVMValueRef stored, LLVMValueRef displacement) {
     bl_emitter *emitter = state->emitter;
     bl_lanes lanes = lanes_of(state, value);
-    LLVMValueRef address = address_of(state, value);
+LLVMValueRef tiled = tile_address(state, value);
+if (tiled != NULL) {
+bl_store(emitter, value->dtype, tiled, stored, (bl_lanes){lanes.count, NULL});
+return;
+}
+LLVMValueRef address = address_of(state, value);
     if (displacement != NULL)
         address = bl_element(emitter, value->dtype, address, displacement);
     if (displacement != NULL && value->combiner != BL_OVERWRITE)
@@ -332,12 +348,64 @@ static odometer begin_rows(walker *state, LLVMValueRef first, LLVMValueRef end) 
     return rows;
 }
 
+/* Fills the tiles of the transposed loads, or empties those of the stores. */
+static void move_tiles(walker *state, bool are_stores, LLVMValueRef height) {
+    bl_emitter *emitter = state->emitter;
+    const bl_nest *nest = state->nest;
+    LLVMValueRef width = state->lanes.active != NULL ? state->lanes.active : bl_int(emitter, nest->lanes);
+    LLVMValueRef tile_stride = bl_int(emitter, emitter->module->target->vector_bytes);
+    for (int index = 0; index < nest->value_count; index++) {
+        const bl_value *value = &nest->values[index];
+        if (state->tiles[index] == NULL || bl_value_is_store(value) != are_stores)
+            continue;
+        LLVMValueRef address = address_of(state, value);
+        LLVMValueRef stride = bl_int_multiply(emitter, bl_term_value(emitter, stride_of(state, value)), bl_int(emitter, bl_dtype_table[value->dtype].bytes));
+        LLVMValueRef filling[] = {address, stride, width, height, state->tiles[index], tile_stride};
+        LLVMValueRef emptying[] = {state->tiles[index], tile_stride, height, width, address, stride};
+        bl_call_routine(emitter, nest->transpose, BL_TRANSPOSE_SIGNATURE, are_stores ? emptying : filling);
+    }
+}
+
+/* Takes up to a vector of rows at once, and returns how many. */
+static LLVMValueRef emit_tiled_rows(walker *state, const odometer *rows, LLVMValueRef begin, LLVMValueRef end) {
+    bl_emitter *emitter = state->emitter;
+    const bl_nest *nest = state->nest;
+    int across = nest->vector_loop, down = across - 1;
+    for (int index = 0; index < nest->value_count; index++)
+        if (nest->values[index].access != BL_NO_VALUE && nest->is_transposed[nest->values[index].access])
+            state->tiles[index] = bl_stack_slot(emitter, LLVMArrayType2(bl_type(emitter, nest->values[index].dtype, nest->lanes), nest->lanes));
+    LLVMValueRef top = state->indices[down], products = state->products;
+    LLVMValueRef height = bl_least(emitter, bl_int_subtract(emitter, rows->loop.end, rows->loop.index), bl_int_subtract(emitter, bl_term_value(emitter, nest->extents[down]), top));
+    height = bl_least(emitter, height, bl_int(emitter, nest->lanes));
+    for (bl_sweep sweep = bl_sweep_of(begin, end, nest->lanes, nest->has_tail); bl_sweep_next(emitter, &sweep);) {
+        state->indices[across] = sweep.index;
+        state->lanes = sweep.lanes;
+        move_tiles(state, false, height);
+        bl_loop tile = bl_loop_enter(emitter, bl_int(emitter, 0), height);
+        state->tile_row = tile.index;
+        state->indices[down] = bl_int_add(emitter, top, tile.index);
+        if (products != NULL)
+            state->products = bl_advance(emitter, products, bl_int_multiply(emitter, tile.index, state->product_stride));
+        emit_effects(state, false);
+        memset((void *)state->emitted, 0, sizeof state->emitted);
+        bl_loop_end(emitter, &tile, bl_int(emitter, 1));
+        state->indices[down] = top;
+        move_tiles(state, true, height);
+    }
+    return height;
+}
+
 static void finish_rows(walker *state, const odometer *rows, LLVMValueRef begin, LLVMValueRef end) {
     bl_emitter *emitter = state->emitter;
     int rank = state->nest->outer_rank - 1;
-    hoist(state, rank);
-    emit_range(state, rank, begin, end);
-    LLVMValueRef carry = bl_int(emitter, 1);
+    LLVMValueRef taken = bl_int(emitter, 1);
+if (state->nest->transpose.is_argument) {
+taken = emit_tiled_rows(state, rows, begin, end);
+} else {
+hoist(state, rank);
+emit_range(state, rank, begin, end);
+}
+LLVMValueRef carry = taken;
     for (int loop = rank - 1; loop >= 0; loop--) {
         LLVMValueRef next = bl_int_add(emitter, state->indices[loop], carry);
         if (loop > 0) {
@@ -348,7 +416,7 @@ static void finish_rows(walker *state, const odometer *rows, LLVMValueRef begin,
         bl_set(emitter, rows->digits[loop], next);
     }
     if (rank > 0)
-        bl_loop_end(emitter, &rows->loop, bl_int(emitter, 1));
+        bl_loop_end(emitter, &rows->loop, taken);
 }
 
 LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
@@ -361,6 +429,11 @@ LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1), step = bl_int(emitter, lanes);
     LLVMValueRef extent = bl_term_value(emitter, nest->extents[last]);
     odometer rows = {0};
+if (nest->transpose.is_argument) {
+rows = begin_rows(&state, begin, end);
+finish_rows(&state, &rows, zero, extent);
+return bl_get(emitter, state.failed);
+}
     if (last > 0) {
         LLVMValueRef row_tasks = bl_int_divide(emitter, bl_int_add(emitter, extent, bl_int(emitter, lanes - 1)), step);
         LLVMValueRef last_row = bl_int_divide(emitter, bl_int_subtract(emitter, end, one), row_tasks);
@@ -379,6 +452,7 @@ void bl_emit_epilogue(bl_emitter *emitter, const bl_nest *nest, const bl_block *
     LLVMValueRef origin = bl_advance(emitter, block->elements, bl_int_multiply(emitter, block->first_column, bl_int(emitter, -element_bytes)));
     odometer rows = begin_rows(&state, block->first_row, bl_int_add(emitter, block->first_row, block->row_count));
     LLVMValueRef row = bl_int_subtract(emitter, rows.loop.index, block->first_row);
-    state.products = bl_advance(emitter, origin, bl_int_multiply(emitter, row, block->row_bytes));
+    state.product_stride = block->row_bytes;
+state.products = bl_advance(emitter, origin, bl_int_multiply(emitter, row, block->row_bytes));
     finish_rows(&state, &rows, block->first_column, bl_int_add(emitter, block->first_column, block->column_count));
 }

@@ -65,11 +65,6 @@ bl_row_block bl_emit_row_block(bl_emitter *emitter, const bl_contraction *contra
     return rows;
 }
 
-static void call_routine(bl_emitter *emitter, bl_term routine, const char *signature, LLVMValueRef *arguments) {
-    LLVMTypeRef type = bl_function_type(emitter->module, signature);
-    LLVMBuildCall2(emitter->builder, type, bl_term_address(emitter, routine), arguments, LLVMCountParamTypes(type), "");
-}
-
 /* Points the tiles at `source`, or at a packed copy of it. */
 static void choose_panel(bl_emitter *emitter, const bl_product *product, int64_t row_bytes, LLVMValueRef source, LLVMValueRef columns, LLVMValueRef *tiles) {
     tiles[BL_TILES_PANEL] = source;
@@ -87,7 +82,7 @@ static void choose_panel(bl_emitter *emitter, const bl_product *product, int64_t
         [BL_PACK_PANEL] = bl_scratch_at(emitter, product->panel),
     };
     LLVMBasicBlockRef pending = bl_if(emitter, packs);
-    call_routine(emitter, product->pack, BL_PACK_SIGNATURE, arguments);
+    bl_call_routine(emitter, product->pack, BL_PACK_SIGNATURE, arguments);
     bl_end_if(emitter, pending);
     tiles[BL_TILES_PANEL] = bl_choose(emitter, packs, arguments[BL_PACK_PANEL], source);
     tiles[BL_TILES_PANEL_STRIDE] = bl_choose(emitter, packs, bl_int(emitter, row_bytes), tiles[BL_TILES_PANEL_STRIDE]);
@@ -105,7 +100,7 @@ static void multiply_few_rows(bl_emitter *emitter, const bl_product *product, co
         [BL_DOT_RESULT] = bl_scratch_at(emitter, product->result),
         [BL_DOT_RESULT_STRIDE] = bl_term_value(emitter, product->result_stride),
     };
-    call_routine(emitter, product->dot, BL_DOT_SIGNATURE, arguments);
+    bl_call_routine(emitter, product->dot, BL_DOT_SIGNATURE, arguments);
 }
 
 static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_product *product, const bl_factors *factors) {
@@ -149,7 +144,7 @@ LLVMValueRef zero = bl_int(emitter, 0);
         tiles[BL_TILES_PREFETCH_ROUNDS] = bl_int(emitter, 1);
     }
     choose_panel(emitter, product, (int64_t)product->panel_columns * bl_dtype_table[kernel->dtype].bytes, source, columns_left, tiles);
-    call_routine(emitter, product->tiles, BL_TILES_SIGNATURE, tiles);
+    bl_call_routine(emitter, product->tiles, BL_TILES_SIGNATURE, tiles);
     bl_loop_end(emitter, &columns, width);
     bl_loop_end(emitter, &depth, depth_block);
 }

@@ -4,6 +4,11 @@
 
 enum { MOST_VECTORS = 4, MOST_LANES = 16, LANE_GROUP_BYTES = 16 };
 
+void bl_call_routine(bl_emitter *emitter, bl_term routine, const char *signature, LLVMValueRef *arguments) {
+    LLVMTypeRef type = bl_function_type(emitter->module, signature);
+    LLVMBuildCall2(emitter->builder, type, bl_term_address(emitter, routine), arguments, LLVMCountParamTypes(type), "");
+}
+
 static LLVMValueRef parameter(const bl_emitter *emitter, int index) {
     return LLVMGetParam(emitter->function, index);
 }
@@ -203,6 +208,22 @@ static void transpose(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef *v
         transpose_runs(emitter, vectors + first, group, 1, 1);
     for (int first = 0; first < group; first++)
         transpose_runs(emitter, vectors + first, lanes / group, group, group);
+}
+
+void bl_emit_transpose(bl_emitter *emitter, const bl_kernel *kernel) {
+    int lanes = whole_vector(emitter, kernel->dtype).count;
+    LLVMValueRef rows = parameter(emitter, BL_TRANSPOSE_ROWS), columns = parameter(emitter, BL_TRANSPOSE_COLUMNS);
+    LLVMValueRef vectors[MOST_LANES];
+    for (int lane = 0; lane < lanes; lane++) {
+        LLVMValueRef source = column_at(emitter, parameter(emitter, BL_TRANSPOSE_SOURCE), bl_int(emitter, lane), rows, parameter(emitter, BL_TRANSPOSE_SOURCE_STRIDE));
+        vectors[lane] = bl_load(emitter, kernel->dtype, source, (bl_lanes){lanes, columns});
+    }
+    transpose(emitter, kernel->dtype, vectors, lanes);
+    /* Backwards, so that the last column overwrites those that were stored in its place. */
+    for (int lane = lanes - 1; lane >= 0; lane--) {
+        LLVMValueRef target = column_at(emitter, parameter(emitter, BL_TRANSPOSE_TARGET), bl_int(emitter, lane), columns, parameter(emitter, BL_TRANSPOSE_TARGET_STRIDE));
+        bl_store(emitter, kernel->dtype, target, vectors[lane], (bl_lanes){lanes, rows});
+    }
 }
 
 static void pack_transposed(bl_emitter *emitter, const bl_kernel *kernel) {

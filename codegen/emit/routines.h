@@ -44,6 +44,13 @@ enum {
     BL_DOT_PARAMETER_COUNT,
 };
 
+/* Up to a vector of rows, each up to a vector long, become columns. */
+#define BL_TRANSPOSE_SIGNATURE "piiipi"
+enum { BL_TRANSPOSE_SOURCE, BL_TRANSPOSE_SOURCE_STRIDE, BL_TRANSPOSE_ROWS, BL_TRANSPOSE_COLUMNS, BL_TRANSPOSE_TARGET, BL_TRANSPOSE_TARGET_STRIDE, BL_TRANSPOSE_PARAMETER_COUNT };
+
+void bl_call_routine(bl_emitter *emitter, bl_term routine, const char *signature, LLVMValueRef *arguments);
+
+void bl_emit_transpose(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_pack(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel);

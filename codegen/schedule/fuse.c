@@ -9,6 +9,7 @@ enum {
     MOST_INLINE_VALUES = BL_MAX_VALUES / 4,
     MOST_INLINE_ACCESSES = BL_MAX_ACCESSES / 4,
     MOST_REPEATED_COST = 3,
+MOST_REPEATED_INDEX_COST = 16,
     MOST_HOISTED_NODES = 64,
 };
 
@@ -26,7 +27,8 @@ int bl_op_cost(bl_op op, bl_dtype dtype) {
     case BL_OP_GATHER:
         return 8;
     case BL_OP_REMAINDER:
-        return 100;
+return 100;
+case BL_OP_EXP2:
     case BL_OP_EXP:
     case BL_OP_LOG:
     case BL_OP_TANH:
@@ -37,7 +39,7 @@ int bl_op_cost(bl_op op, bl_dtype dtype) {
     case BL_OP_LOG1P:
         return 20;
     default:
-        return bl_op_table[op].flags & BL_FROM_LIBM ? 300 : 1;
+        return bl_op_table[op].flags & BL_FROM_LIBM ? 150 : 1;
     }
 }
 
@@ -145,11 +147,11 @@ static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense)
         return;
     bool combines = (node->op == BL_OP_REDUCE || node->op == BL_OP_SCAN) && state_of(schedule, node)->layout.buffer == NULL;
     bl_node *source = combines ? node->operands[0] : node;
-    bl_lowering lowering;
-    bl_lowering_start(&lowering, schedule, stage->program, &source->shape, combines ? node->axes : 0);
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, stage->program, &source->shape, combines ? node->axes : 0);
     stage->program->is_ordered = combines && node->op == BL_OP_SCAN;
     int value;
-    if (!bl_lower_nodes(&lowering, &source, 1, &value))
+    if (!bl_inline_nodes(&inliner, &source, 1, &value))
         return;
     if (combines) {
         bl_value combined = bl_value_make(node->op, node->dtype, value, BL_NO_VALUE, BL_NO_VALUE);
@@ -157,9 +159,9 @@ static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense)
         value = bl_program_add(stage->program, combined, NULL);
     }
     int order[BL_MAX_RANK];
-    bl_lowering_choose_order(&lowering, order);
+    bl_inliner_choose_order(&inliner, order);
     bl_layout layout = new_layout(schedule, node, must_be_dense ? NULL : order);
-    bl_layout written = {layout.buffer, bl_lowering_by_loop(&lowering, &layout.access)};
+    bl_layout written = {layout.buffer, bl_inliner_by_loop(&inliner, &layout.access)};
     add_store(stage->program, node->dtype, value, &written);
     bl_merge_or_append(schedule, stage);
     set_layout(schedule, node, layout);
@@ -228,26 +230,28 @@ static bl_layout start_from_base(bl_schedule *schedule, bl_node *node, const int
         old = state->dense;
     }
     result.buffer->base = old.buffer;
-    if (old.buffer != NULL)
-        result.access = old.access;
+    if (old.buffer != NULL) {
+old.buffer->is_base = true;
+result.access = old.access;
+}
     return result;
 }
 
 /* False if the operands must be lowered again. */
-static bool add_update(bl_lowering *lowering, bl_node *node, const int *values, bool *must_be_dense, bl_layout *result) {
-    bl_schedule *schedule = lowering->schedule;
+static bool add_update(bl_inliner *inliner, bl_node *node, const int *values, bool *must_be_dense, bl_layout *result) {
+    bl_schedule *schedule = inliner->schedule;
     int order[BL_MAX_RANK];
-    bl_lowering_choose_order(lowering, order);
+    bl_inliner_choose_order(inliner, order);
     *result = start_from_base(schedule, node, order, *must_be_dense);
-    bl_access position = bl_lowering_by_loop(lowering, &node->access);
+    bl_access position = bl_inliner_by_loop(inliner, &node->access);
     bl_layout written = {.buffer = result->buffer};
-    if (!bl_lowering_compose(lowering, &position, &node->shape, &result->access, &written.access)) {
-        *must_be_dense |= !lowering->must_restart;
+    if (!bl_inliner_compose(inliner, &position, &node->shape, &result->access, &written.access)) {
+        *must_be_dense |= !inliner->must_restart;
         return false;
     }
     bl_value store = bl_value_make(node->op, node->dtype, values[0], values[1], BL_NO_VALUE);
     store.combiner = node->op == BL_OP_SCATTER ? (uint8_t)node->combiner : 0;
-    bl_program_add(lowering->program, store, &written);
+    bl_program_add(inliner->program, store, &written);
     return true;
 }
 
@@ -256,15 +260,15 @@ static void schedule_update(bl_schedule *schedule, bl_node *node) {
     if (stage == NULL)
         return;
     bl_program *program = stage->program;
-    bl_lowering lowering;
-    bl_lowering_start(&lowering, schedule, program, &node->operands[1]->shape, 0);
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, program, &node->operands[1]->shape, 0);
     program->is_ordered = node->op == BL_OP_SCATTER;
     bool must_be_dense = node->op == BL_OP_SCATTER || state_of(schedule, node)->wants_dense;
     bool is_detached = false;
     int values[] = {BL_NO_VALUE, BL_NO_VALUE};
-    while (bl_lower_nodes(&lowering, &node->operands[1], node->operand_count - 1, values)) {
+    while (bl_inline_nodes(&inliner, &node->operands[1], node->operand_count - 1, values)) {
         bl_layout result;
-        if (!add_update(&lowering, node, values, &must_be_dense, &result) || bl_algebra_has_failed(&schedule->algebra))
+        if (!add_update(&inliner, node, values, &must_be_dense, &result) || bl_algebra_has_failed(&schedule->algebra))
             continue;
         const bl_buffer *base = result.buffer->base;
         if (is_detached || base == NULL || bl_program_may_overwrite(program, bl_program_store_to(program, result.buffer), base)) {
@@ -283,10 +287,10 @@ static void schedule_require(bl_schedule *schedule, bl_node *node) {
     bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
     if (stage == NULL)
         return;
-    bl_lowering lowering;
-    bl_lowering_start(&lowering, schedule, stage->program, &node->operands[0]->shape, 0);
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, stage->program, &node->operands[0]->shape, 0);
     int value;
-    if (!bl_lower_nodes(&lowering, node->operands, 1, &value))
+    if (!bl_inline_nodes(&inliner, node->operands, 1, &value))
         return;
     bl_program_add(stage->program, bl_value_make(BL_OP_REQUIRE, BL_BOOL, value, BL_NO_VALUE, BL_NO_VALUE), NULL);
     stage->node = node;
@@ -347,7 +351,10 @@ static void consider_inlining(bl_schedule *schedule, bl_node *node) {
     bool is_shared = node->op != BL_OP_VIEW && (state->uses > 1 || state->is_repeated);
     bool is_too_large = state->value_count > MOST_INLINE_VALUES || state->access_count > MOST_INLINE_ACCESSES;
     bool is_dear = state->cost > MOST_REPEATED_COST || (state->access_count > 1 && !state->is_repeated);
-    if (is_too_large || (is_shared && is_dear) || state->last_user > expiry)
+    /* Checking and scaling indices is slight beside what they index, and not worth a kernel. */
+if (node->dtype == BL_INT64 || (node->dtype == BL_BOOL && !state->is_repeated))
+    is_dear &= state->cost > MOST_REPEATED_INDEX_COST;
+if (is_too_large || (is_shared && is_dear) || state->last_user > expiry)
         store_node(schedule, node, state->wants_dense);
     else if (expiry < state->expiry)
         state->expiry = expiry;

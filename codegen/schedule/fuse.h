@@ -1,14 +1,14 @@
 /* What the parts of bl_schedule_graph share.
  *
- * Fusion has two halves. Cheap nodes are never stored: `lower` computes them in line, wherever they are read.
- * Every other node gets a program, and `merge` moves that into the stage it depends on if their loops agree. */
+ * Fusion has two halves. Cheap nodes are never stored: an inliner computes them in line, wherever they are read.
+ * Every other node gets a program, and merging moves that into the stage it depends on if their loops agree. */
 #ifndef BL_CODEGEN_SCHEDULE_FUSE_H
 #define BL_CODEGEN_SCHEDULE_FUSE_H
 
 #include "codegen/schedule/schedule.h"
 
 /* Builds a program whose loops are the axes of one shape, split where a reshape needs it. */
-typedef struct bl_lowering {
+typedef struct bl_inliner {
     bl_schedule *schedule;
     bl_program *program;
     int axes[BL_MAX_RANK];             /* The axis of each loop, */
@@ -16,21 +16,21 @@ typedef struct bl_lowering {
     bl_access identity;                /* The position in the shape itself. */
     const bl_shape *shape;
     bool must_restart; /* A loop was split, so the values so far are void. */
-} bl_lowering;
+} bl_inliner;
 
 /* `inner_axes` has a bit for each axis that is reduced. */
-void bl_lowering_start(bl_lowering *lowering, bl_schedule *schedule, bl_program *program, const bl_shape *shape,
+void bl_inliner_start(bl_inliner *inliner, bl_schedule *schedule, bl_program *program, const bl_shape *shape,
                        unsigned inner_axes);
-/* Computes nodes of the lowering's shape. False after a failure. */
-bool bl_lower_nodes(bl_lowering *lowering, bl_node *const *nodes, int count, int *values);
+/* Computes nodes of the inliner's shape. False after a failure. */
+bool bl_inline_nodes(bl_inliner *inliner, bl_node *const *nodes, int count, int *values);
 /* Restates an access by axis as one by loop. */
-bl_access bl_lowering_by_loop(const bl_lowering *lowering, const bl_access *access);
+bl_access bl_inliner_by_loop(const bl_inliner *inliner, const bl_access *access);
 /* Restates `position`, in a value of this shape and these strides, as an access to its memory. False if that
- * is not affine, or if the lowering must restart. */
-bool bl_lowering_compose(bl_lowering *lowering, const bl_access *position, const bl_shape *shape,
+ * is not affine, or if the inliner must restart. */
+bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl_shape *shape,
                          const bl_access *strides, bl_access *result);
 /* The order in memory that suits what the program reads. */
-void bl_lowering_choose_order(const bl_lowering *lowering, int *order);
+void bl_inliner_choose_order(const bl_inliner *inliner, int *order);
 /* Whether the node is a plain read of memory, or with `may_widen` a read of halves that are then cast. */
 bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_layout *layout);
 

@@ -6,6 +6,7 @@
 typedef struct merge {
     bl_schedule *schedule;
     const bl_stage *stage; /* The host's. */
+int order; /* Where it will run. */
     bl_program host, guest;
     int partners[BL_MAX_RANK]; /* For each loop of the host, the guest's or BL_NO_VALUE. */
 } merge;
@@ -123,7 +124,7 @@ static bool reads_as_operand(const bl_stage *stage, const bl_buffer *buffer) {
 /* A store to part of a buffer must still be able to work in place. */
 static bool can_move_store(const merge *state, const bl_value *store) {
     const bl_buffer *base = state->host.accesses[store->access].buffer->base;
-    return base == NULL || (base->producer != state->stage && base->last_read <= state->stage->order &&
+    return base == NULL || (base->producer != state->stage && base->last_read <= state->order &&
                             !reads_as_operand(state->stage, base) && bl_program_may_overwrite(&state->host, store, base));
 }
 
@@ -131,7 +132,7 @@ static int move_value(merge *state, bl_value value) {
     bl_program *host = &state->host;
     const bl_layout *layout = value.access != BL_NO_VALUE ? &state->guest.accesses[value.access] : NULL;
     /* A requirement in between may be what keeps a gather in bounds. */
-    if (value.op == BL_OP_GATHER && state->schedule->last_effect > state->stage->order)
+    if (value.op == BL_OP_GATHER && state->schedule->last_effect > state->order)
         return BL_NO_VALUE;
     if (layout == NULL || !bl_value_is_load(&value) || layout->buffer->producer != state->stage)
         return bl_program_add(host, value, layout);
@@ -158,14 +159,38 @@ static bool move_values(merge *state) {
     return true;
 }
 
-static bool try_merge(bl_schedule *schedule, bl_stage *host, const bl_program *guest) {
-    if (host == NULL || host->program == NULL || host->program->is_ordered || bl_program_has(host->program, BL_OP_REQUIRE))
+/* Whether the stage could run last instead: nothing has read its results or overwritten what it reads. */
+static bool can_sink(const bl_stage *stage) {
+    for (int index = 0; index < bl_stage_buffer_count(stage); index++) {
+        const bl_buffer *buffer = bl_stage_buffer(stage, index);
+        if (buffer != NULL && (buffer->producer == stage ? buffer->last_read > 0 || buffer->base != NULL : buffer->is_base))
+            return false;
+    }
+    return true;
+}
+
+/* An empty stage takes its place, so that the others keep their numbers. */
+static void sink(bl_schedule *schedule, bl_stage *stage) {
+    bl_stage *empty = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    if (empty == NULL)
+        return;
+    empty->order = stage->order;
+    schedule->stages.items[stage->order - 1] = empty;
+    bl_schedule_append(schedule, stage);
+}
+
+static bool try_merge(bl_schedule *schedule, bl_stage *host, const bl_program *guest, bool must_sink) { if (host == NULL || host->program == NULL || host->program->is_ordered || bl_program_has(host->program, BL_OP_REQUIRE))
         return false;
-    merge state = {schedule, host, *host->program, *guest, {0}};
+    if (must_sink && !can_sink(host))
+return false;
+merge state = {schedule, host, must_sink ? (int)schedule->stages.count + 1 : host->order, *host->program, *guest, {0}};
     if (!align_loops(&state) || !move_values(&state))
         return false;
     *host->program = state.host;
-    bl_stage_note_buffers(host);
+    if (must_sink)
+sink(schedule, host);
+else
+bl_stage_note_buffers(host);
     return true;
 }
 
@@ -196,11 +221,18 @@ void bl_merge_or_append(bl_schedule *schedule, bl_stage *stage) {
             const bl_buffer *buffer = program->accesses[index].buffer;
             needed = later_of(later_of(needed, buffer), buffer != NULL ? buffer->base : NULL);
         }
+        if (try_merge(schedule, needed, program, false))
+            return;
+        /* What it needs last may be small, like the scales of a batch norm. Then an earlier host can wait. */
+        for (int index = 0; index < program->access_count; index++) {
+            bl_stage *producer = later_of(NULL, program->accesses[index].buffer);
+            if (producer != needed && try_merge(schedule, producer, program, true))
+                return;
+        }
         /* Failing that, it may at least share its loads with the stage before it. */
         bl_stage *last = schedule->stages.items[schedule->stages.count - 1];
-        if (try_merge(schedule, needed, program) ||
-            (last != needed && last->kind == BL_STAGE_LOOPS && try_merge(schedule, last, program)))
+        if (last != needed && last->kind == BL_STAGE_LOOPS && try_merge(schedule, last, program, false))
             return;
     }
-    bl_schedule_append(schedule, stage);
+bl_schedule_append(schedule, stage);
 }

@@ -54,7 +54,27 @@ static double inner_count(const bl_program *program) {
     return count;
 }
 
+/* Whether the access is better made in tiles, which are transposed in registers, than along `loop`. */
+static bool suits_tiles(const bl_program *program, const bl_value *value, int loop, int dense_loop, int lanes) {
+    if ((value->op != BL_OP_INPUT && value->op != BL_OP_UPDATE) || program->inner != 0 || program->is_ordered || dense_loop == loop || dense_loop < 0)
+        return false;
+    const bl_size *const *strides = program->accesses[value->access].access.strides;
+    return bl_dtype_table[value->dtype].bytes >= 4 && lanes >= 4 && bl_size_is(strides[dense_loop], 1) && llabs(strides[loop]->hint) > 4 &&
+           2 * typical(program->loops.sizes[dense_loop]) >= lanes;
+}
+
+/* The loop that should come just before `loop` for the sake of tiles, or BL_NO_VALUE. */
+static int find_tiled_loop(const bl_program *program, int loop, int lanes) {
+    for (int index = 0; index < program->value_count; index++)
+        for (int other = 0; other < program->loops.rank; other++)
+            if (suits_tiles(program, &program->values[index], loop, other, lanes))
+                return other;
+    return BL_NO_VALUE;
+}
+
 static double access_cost(const bl_program *program, const bl_value *value, int loop, int lanes) {
+if (suits_tiles(program, value, loop, find_tiled_loop(program, loop, lanes), lanes))
+return bl_value_is_load(value) ? 8 : 10;
     const bl_size *stride = program->accesses[value->access].access.strides[loop];
     bool is_displaced = value->op == BL_OP_GATHER && (program->values[value->operands[0]].varies >> loop & 1);
     if (!is_displaced && bl_size_is_constant(stride)) {
@@ -164,7 +184,14 @@ static void arrange_loops(bl_planner *planner, bl_program *program, bl_nest *nes
     }
     int order[BL_MAX_RANK + 1] = {BL_NO_VALUE};
     nest->outer_rank = append_loops(program, false, vector_loop, order, 0);
-    nest->outer_rank += nest->outer_rank == 0;
+    int tiled_loop = vector_loop == BL_NO_VALUE ? BL_NO_VALUE : find_tiled_loop(program, vector_loop, lanes);
+for (int index = 0; index < nest->outer_rank - 2; index++) {
+if (order[index] == tiled_loop) {
+order[index] = order[index + 1];
+order[index + 1] = tiled_loop;
+}
+}
+nest->outer_rank += nest->outer_rank == 0;
     nest->rank = append_loops(program, true, vector_loop, order, nest->outer_rank);
     bool is_inner = vector_loop != BL_NO_VALUE && (program->inner >> vector_loop & 1);
     nest->vector_loop = is_inner ? nest->rank - 1 : nest->outer_rank - 1;
@@ -250,6 +277,25 @@ static bl_term plan_stride(bl_planner *planner, const bl_program *program, const
     return bl_plan_size(planner, stride);
 }
 
+static void plan_tiles(bl_planner *planner, const bl_program *program, bl_nest *nest) {
+    int bytes = planner->schedule->target->vector_bytes / nest->lanes;
+    bool has_tiles = false;
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        if (bl_dtype_table[value->dtype].bytes == bytes && suits_tiles(program, value, nest->vector_loop, nest->vector_loop - 1, nest->lanes))
+            {
+nest->is_transposed[value->access] = true;
+has_tiles = true;
+}
+    }
+    /* A gather may share its stream with a load, and cannot have a tile. */
+    for (int index = 0; index < program->value_count; index++)
+        if (program->values[index].op == BL_OP_GATHER)
+            nest->is_transposed[program->values[index].access] = false;
+    if (has_tiles)
+        nest->transpose = bl_plan_routine(planner, BL_ROUTINE_TRANSPOSE, bytes == 4 ? BL_FLOAT32 : BL_FLOAT64, (bl_routine){0});
+}
+
 /* Returns the work for one element. */
 static int describe(bl_planner *planner, const bl_program *program, bl_nest *nest) {
     bl_algebra *algebra = planner->algebra;
@@ -264,7 +310,8 @@ static int describe(bl_planner *planner, const bl_program *program, bl_nest *nes
         for (int loop = 0; loop < nest->rank; loop++)
             nest->streams[index].strides[loop] = plan_stride(planner, program, nest, index, loop);
     }
-    nest->value_count = program->value_count;
+    plan_tiles(planner, program, nest);
+nest->value_count = program->value_count;
     double cost = 0;
     for (int index = 0; index < program->value_count; index++) {
         const bl_value *value = &program->values[index];
@@ -294,8 +341,9 @@ void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest) {
     int cost = describe(planner, program, nest);
     const bl_size *const *extents = program->loops.sizes;
     int last = nest->outer_rank - 1;
-    planner->task_count = bl_times(algebra, bl_product_of(algebra, extents, last),
-                                   bl_blocks_of(algebra, extents[last], last == nest->vector_loop ? nest->lanes : 1));
+    planner->task_count = bl_product_of(algebra, extents, last);
+if (!nest->transpose.is_argument)
+planner->task_count = bl_times(algebra, planner->task_count, bl_blocks_of(algebra, extents[last], last == nest->vector_loop ? nest->lanes : 1));
     planner->work = bl_scaled(algebra, bl_product_of(algebra, extents, nest->rank), cost);
 }
 

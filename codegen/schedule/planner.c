@@ -7,7 +7,7 @@
 #include "codegen/hash.h"
 #include "runtime/workspace.h"
 
-enum { LARGEST_INLINE_CONSTANT = 4 };
+enum { LARGEST_INLINE_CONSTANT = 4, MOST_SLIGHT_WORK = 1024 };
 
 /* -1 if absent. */
 static int32_t find_number(const bl_map *map, uint64_t key) {
@@ -147,6 +147,7 @@ static bl_step plan_kernel(bl_planner *planner, const bl_stage *stage) {
     else
         bl_plan_contraction(planner, stage, &kernel);
     add_work(planner->plan, planner->work->hint);
+kernel.is_slight = stage->kind == BL_STAGE_LOOPS && bl_size_is_constant(planner->work) && planner->work->value <= MOST_SLIGHT_WORK && !getenv("NOSLIGHT");
     bool is_serial = stage->program->is_ordered && stage->program->inner == 0;
     bl_step step = {.kind = BL_STEP_KERNEL,
                     .argument_count = planner->argument_count,

@@ -26,6 +26,14 @@ bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int o
     return bl_algebra_has_failed(&schedule->algebra) ? NULL : stage;
 }
 
+int bl_stage_buffer_count(const bl_stage *stage) {
+    return stage->operand_count + (stage->program != NULL ? stage->program->access_count : 0);
+}
+
+bl_buffer *bl_stage_buffer(const bl_stage *stage, int index) {
+    return index < stage->operand_count ? stage->operands[index].buffer : stage->program->accesses[index - stage->operand_count].buffer;
+}
+
 static void note_read(bl_buffer *buffer, const bl_stage *stage) {
     if (buffer != NULL && buffer->last_read < stage->order)
         buffer->last_read = stage->order;

@@ -21,7 +21,8 @@ struct bl_buffer {
     const void *data; /* BL_PLACE_CONSTANT: borrowed, until it has an index in the plan. */
     bool is_in_plan;
     bl_buffer *packed; /* The last copy of the data in panels. Its own `data` says of which part. */
-    int last_read;    /* The order of a stage. */
+    bool is_base; /* Of some other buffer. */
+int last_read;    /* The order of a stage. */
 
     /* Buffers that follow one another in the same memory have one owner, the first, and it has the place. */
     bl_buffer *owner;
@@ -108,6 +109,9 @@ bl_buffer *bl_schedule_new_buffer(bl_schedule *schedule, bl_dtype dtype, const b
 bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int operand_count);
 /* Puts the stage last. */
 void bl_schedule_append(bl_schedule *schedule, bl_stage *stage);
+/* Its operands, then the accesses of its program. Some have no buffer. */
+int bl_stage_buffer_count(const bl_stage *stage);
+bl_buffer *bl_stage_buffer(const bl_stage *stage, int index);
 /* Makes the stage the producer of what it writes, and a reader of what it reads. */
 void bl_stage_note_buffers(bl_stage *stage);
 /* The strides of a value of this shape whose axes lie in this order, or in their own if it is NULL. */

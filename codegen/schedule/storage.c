@@ -222,19 +222,14 @@ static void add_copies(bl_schedule *schedule) {
     append_result_copies(schedule);
 }
 
-static int buffer_count(const bl_stage *stage) {
-    return stage->operand_count + (stage->program != NULL ? stage->program->access_count : 0);
-}
-
-/* The owner of the stage's buffer number `index`, or NULL. */
+/* NULL if the stage has no buffer there. */
 static bl_buffer *owner_at(const bl_stage *stage, int index) {
-    const bl_layout *layout =
-        index < stage->operand_count ? &stage->operands[index] : &stage->program->accesses[index - stage->operand_count];
-    return layout->buffer != NULL ? layout->buffer->owner : NULL;
+    const bl_buffer *buffer = bl_stage_buffer(stage, index);
+    return buffer != NULL ? buffer->owner : NULL;
 }
 
 static void keep_until(const bl_stage *stage, int order) {
-    for (int index = 0; index < buffer_count(stage); index++)
+    for (int index = 0; index < bl_stage_buffer_count(stage); index++)
         if (owner_at(stage, index) != NULL)
             owner_at(stage, index)->last_read = order;
 }
@@ -267,7 +262,7 @@ static void assign_slots(bl_schedule *schedule) {
         keep_until(schedule->undo.items[index], FOREVER);
     for (size_t position = 0; position < schedule->stages.count; position++) {
         const bl_stage *stage = schedule->stages.items[position];
-        for (int index = 0; index < buffer_count(stage); index++) {
+        for (int index = 0; index < bl_stage_buffer_count(stage); index++) {
             bl_buffer *owner = owner_at(stage, index);
             if (owner == NULL || owner->place != BL_PLACE_NONE)
                 continue;

@@ -168,13 +168,13 @@ static void plan_few_rows(bl_planner *planner, const problem *task, bl_product *
     bl_routine routine = {.rows = (int32_t)task->rows, .source_dtype = task->right.buffer->dtype};
     if (runs_along_depth(task)) {
         routine.has_tail = may_have_tail(planner, task->dtype, task->depth);
-        routine.prefetches = is_far(task);
+        routine.prefetches = is_far(task) && task->rows > 1;
 product->runs_along_depth = true;
         product->dot = bl_plan_routine(planner, BL_ROUTINE_DOT, task->dtype, routine);
     } else if (bl_size_is(column_stride_of(task), 1) && is_far(task) && task->columns->hint >= DOT_COLUMNS &&
                bl_size_is_constant(task->depth) && task->depth->value % BL_STREAMED_ROWS == 0) {
         routine.has_tail = may_have_tail(planner, task->dtype, task->columns);
-        routine.prefetches = knob("PF", 1);
+        routine.prefetches = task->rows > 1;
         product->dot = bl_plan_routine(planner, BL_ROUTINE_STREAM, task->dtype, routine);
     }
     if (product->dot.is_argument)

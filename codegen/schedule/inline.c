@@ -3,48 +3,48 @@
 #include "codegen/schedule/fuse.h"
 #include "ir/views.h"
 
-void bl_lowering_start(bl_lowering *lowering, bl_schedule *schedule, bl_program *program, const bl_shape *shape,
+void bl_inliner_start(bl_inliner *inliner, bl_schedule *schedule, bl_program *program, const bl_shape *shape,
                        unsigned inner_axes) {
-    *lowering = (bl_lowering){.schedule = schedule, .program = program, .shape = shape};
+    *inliner = (bl_inliner){.schedule = schedule, .program = program, .shape = shape};
     program->loops = *shape;
     program->inner = inner_axes;
     for (int axis = 0; axis < shape->rank; axis++) {
-        lowering->axes[axis] = axis;
-        lowering->steps[axis] = schedule->algebra.one;
+        inliner->axes[axis] = axis;
+        inliner->steps[axis] = schedule->algebra.one;
     }
 }
 
-bl_access bl_lowering_by_loop(const bl_lowering *lowering, const bl_access *access) {
-    bl_algebra *algebra = &lowering->schedule->algebra;
-    const bl_shape *loops = &lowering->program->loops;
+bl_access bl_inliner_by_loop(const bl_inliner *inliner, const bl_access *access) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    const bl_shape *loops = &inliner->program->loops;
     bl_access result = {.offset = access->offset};
     for (int loop = 0; loop < loops->rank; loop++) {
-        const bl_size *stride = access->strides[lowering->axes[loop]];
+        const bl_size *stride = access->strides[inliner->axes[loop]];
         result.strides[loop] =
-            loops->sizes[loop] == algebra->one ? algebra->zero : bl_times(algebra, stride, lowering->steps[loop]);
+            loops->sizes[loop] == algebra->one ? algebra->zero : bl_times(algebra, stride, inliner->steps[loop]);
     }
     return result;
 }
 
-static bool split_loop(bl_lowering *lowering, int loop, const bl_size *extent) {
-    bl_algebra *algebra = &lowering->schedule->algebra;
-    bl_program *program = lowering->program;
+static bool split_loop(bl_inliner *inliner, int loop, const bl_size *extent) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    bl_program *program = inliner->program;
     bool is_scanned = program->is_ordered && (program->inner >> loop & 1);
     if (extent == NULL || is_scanned || !bl_program_split(algebra, program, loop, extent))
         return false;
     for (int index = program->loops.rank - 1; index > loop; index--) {
-        lowering->axes[index] = lowering->axes[index - 1];
-        lowering->steps[index] = lowering->steps[index - 1];
+        inliner->axes[index] = inliner->axes[index - 1];
+        inliner->steps[index] = inliner->steps[index - 1];
     }
-    lowering->steps[loop] = bl_times(algebra, lowering->steps[loop], extent);
-    lowering->must_restart = true;
+    inliner->steps[loop] = bl_times(algebra, inliner->steps[loop], extent);
+    inliner->must_restart = true;
     return true;
 }
 
 /* Splits a loop that runs across several axes of the source, as one over a reshape does. */
-static bool split_crossing_loop(bl_lowering *lowering, const bl_access *position, const bl_shape *source) {
-    bl_algebra *algebra = &lowering->schedule->algebra;
-    const bl_shape *loops = &lowering->program->loops;
+static bool split_crossing_loop(bl_inliner *inliner, const bl_access *position, const bl_shape *source) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    const bl_shape *loops = &inliner->program->loops;
     const bl_size *period = algebra->one;
     for (int axis = source->rank - 1; axis > 0; axis--) {
         period = bl_times(algebra, period, source->sizes[axis]);
@@ -55,7 +55,7 @@ static bool split_crossing_loop(bl_lowering *lowering, const bl_access *position
             if (stride->hint == 0 || stride == period)
                 continue;
             const bl_size *extent = bl_exact_quotient(algebra, period, stride);
-            if (extent != loops->sizes[loop] && extent != algebra->one && split_loop(lowering, loop, extent))
+            if (extent != loops->sizes[loop] && extent != algebra->one && split_loop(inliner, loop, extent))
                 return true;
         }
     }
@@ -69,12 +69,12 @@ static const bl_size *dot(bl_algebra *algebra, const bl_size *const *left, const
     return sum;
 }
 
-bool bl_lowering_compose(bl_lowering *lowering, const bl_access *position, const bl_shape *shape,
+bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl_shape *shape,
                          const bl_access *strides, bl_access *result) {
-    bl_algebra *algebra = &lowering->schedule->algebra;
-    const bl_shape *loops = &lowering->program->loops;
-    if (position == &lowering->identity) {
-        *result = bl_lowering_by_loop(lowering, strides);
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    const bl_shape *loops = &inliner->program->loops;
+    if (position == &inliner->identity) {
+        *result = bl_inliner_by_loop(inliner, strides);
         return true;
     }
     /* A position may run freely across axes that lie as one. */
@@ -96,7 +96,7 @@ bool bl_lowering_compose(bl_lowering *lowering, const bl_access *position, const
         return true;
     }
     bl_axis_map map;
-    if (split_crossing_loop(lowering, position, &joined) ||
+    if (split_crossing_loop(inliner, position, &joined) ||
         !bl_access_by_axis(algebra->shapes, loops, position, &joined, &map))
         return false;
     result->offset = bl_plus(algebra, strides->offset, dot(algebra, map.origin, joined_strides, joined.rank));
@@ -105,110 +105,110 @@ bool bl_lowering_compose(bl_lowering *lowering, const bl_access *position, const
     return true;
 }
 
-static int lower(bl_lowering *lowering, bl_node *node, const bl_access *position);
+static int lower(bl_inliner *inliner, bl_node *node, const bl_access *position);
 
-static int lower_read(bl_lowering *lowering, bl_value value, const bl_shape *shape, const bl_layout *layout,
+static int lower_read(bl_inliner *inliner, bl_value value, const bl_shape *shape, const bl_layout *layout,
                       const bl_access *position) {
     bl_layout read = {.buffer = layout->buffer};
-    if (!bl_lowering_compose(lowering, position, shape, &layout->access, &read.access))
+    if (!bl_inliner_compose(inliner, position, shape, &layout->access, &read.access))
         return BL_NO_VALUE;
-    return bl_program_add(lowering->program, value, &read);
+    return bl_program_add(inliner->program, value, &read);
 }
 
-static int lower_load(bl_lowering *lowering, const bl_node *node, const bl_layout *layout,
+static int lower_load(bl_inliner *inliner, const bl_node *node, const bl_layout *layout,
                       const bl_access *position) {
     if (layout->buffer == NULL)
         return BL_NO_VALUE;
     bl_value load = bl_value_make(BL_OP_INPUT, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE);
-    return lower_read(lowering, load, &node->shape, layout, position);
+    return lower_read(inliner, load, &node->shape, layout, position);
 }
 
-static int lower_view(bl_lowering *lowering, bl_node *node, const bl_access *position) {
-    bl_program *program = lowering->program;
+static int lower_view(bl_inliner *inliner, bl_node *node, const bl_access *position) {
+    bl_program *program = inliner->program;
     bl_access source_position;
-    if (!bl_lowering_compose(lowering, position, &node->shape, &node->access, &source_position))
+    if (!bl_inliner_compose(inliner, position, &node->shape, &node->access, &source_position))
         return BL_NO_VALUE;
     int value_count = program->value_count;
     int access_count = program->access_count;
-    int value = lower(lowering, node->operands[0], &source_position);
-    if (value != BL_NO_VALUE || lowering->must_restart)
+    int value = lower(inliner, node->operands[0], &source_position);
+    if (value != BL_NO_VALUE || inliner->must_restart)
         return value;
     /* Any position at all is affine in a dense copy. */
     program->value_count = value_count;
     program->access_count = access_count;
-    bl_layout dense = bl_place_densely(lowering->schedule, node->operands[0]);
-    return lower_load(lowering, node->operands[0], &dense, &source_position);
+    bl_layout dense = bl_place_densely(inliner->schedule, node->operands[0]);
+    return lower_load(inliner, node->operands[0], &dense, &source_position);
 }
 
-static int lower_gather(bl_lowering *lowering, bl_node *node, const bl_access *position) {
-    int displacement = lower(lowering, node->operands[1], position);
+static int lower_gather(bl_inliner *inliner, bl_node *node, const bl_access *position) {
+    int displacement = lower(inliner, node->operands[1], position);
     if (displacement == BL_NO_VALUE)
         return BL_NO_VALUE;
-    bl_layout source = bl_place_densely(lowering->schedule, node->operands[0]);
+    bl_layout source = bl_place_densely(inliner->schedule, node->operands[0]);
     if (source.buffer == NULL)
         return BL_NO_VALUE;
     bl_layout read = {source.buffer, node->access};
-    read.access.offset = bl_plus(&lowering->schedule->algebra, read.access.offset, source.access.offset);
+    read.access.offset = bl_plus(&inliner->schedule->algebra, read.access.offset, source.access.offset);
     bl_value gather = bl_value_make(BL_OP_GATHER, node->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE);
-    return lower_read(lowering, gather, &node->shape, &read, position);
+    return lower_read(inliner, gather, &node->shape, &read, position);
 }
 
 /* BL_NO_VALUE if some position is not affine. */
-static int lower(bl_lowering *lowering, bl_node *node, const bl_access *position) {
-    bl_algebra *algebra = &lowering->schedule->algebra;
-    const bl_node_state *state = &lowering->schedule->nodes[node->id];
+static int lower(bl_inliner *inliner, bl_node *node, const bl_access *position) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    const bl_node_state *state = &inliner->schedule->nodes[node->id];
     bl_value value = bl_value_make(node->op, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE);
     if (node->op == BL_OP_CONSTANT || node->op == BL_OP_UNDEFINED) {
         value.op = BL_OP_CONSTANT;
         value.constant = node->op == BL_OP_CONSTANT ? node->constant : (bl_scalar){0};
-        return bl_program_add(lowering->program, value, NULL);
+        return bl_program_add(inliner->program, value, NULL);
     }
     if (node->op == BL_OP_SIZE || node->op == BL_OP_IOTA) {
         bl_layout count = {.access = {node->op == BL_OP_SIZE ? node->size : algebra->zero, {algebra->one}}};
         value.op = BL_OP_IOTA;
-        return lower_read(lowering, value, &node->shape, &count, position);
+        return lower_read(inliner, value, &node->shape, &count, position);
     }
     if (state->layout.buffer != NULL)
-        return lower_load(lowering, node, &state->layout, position);
+        return lower_load(inliner, node, &state->layout, position);
     if (bl_algebra_has_failed(algebra))
         return BL_NO_VALUE;
     if (node->op == BL_OP_VIEW)
-        return lower_view(lowering, node, position);
+        return lower_view(inliner, node, position);
     if (node->op == BL_OP_GATHER)
-        return lower_gather(lowering, node, position);
+        return lower_gather(inliner, node, position);
     for (int index = 0; index < node->operand_count; index++) {
-        value.operands[index] = (int16_t)lower(lowering, node->operands[index], position);
+        value.operands[index] = (int16_t)lower(inliner, node->operands[index], position);
         if (value.operands[index] == BL_NO_VALUE)
             return BL_NO_VALUE;
     }
-    return bl_program_add(lowering->program, value, NULL);
+    return bl_program_add(inliner->program, value, NULL);
 }
 
-bool bl_lower_nodes(bl_lowering *lowering, bl_node *const *nodes, int count, int *values) {
-    bl_algebra *algebra = &lowering->schedule->algebra;
+bool bl_inline_nodes(bl_inliner *inliner, bl_node *const *nodes, int count, int *values) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
     bool is_whole;
     do {
-        lowering->must_restart = false;
-        lowering->program->value_count = 0;
-        lowering->program->access_count = 0;
+        inliner->must_restart = false;
+        inliner->program->value_count = 0;
+        inliner->program->access_count = 0;
         is_whole = true;
         for (int index = 0; is_whole && index < count; index++) {
-            values[index] = lower(lowering, nodes[index], &lowering->identity);
+            values[index] = lower(inliner, nodes[index], &inliner->identity);
             is_whole = values[index] != BL_NO_VALUE;
         }
-    } while (lowering->must_restart);
+    } while (inliner->must_restart);
     if (!is_whole && !bl_algebra_has_failed(algebra))
         bl_fail(&algebra->error, BL_INTERNAL_ERROR, "node %d does not fit in a kernel", nodes[0]->id);
     return !bl_algebra_has_failed(algebra);
 }
 
-void bl_lowering_choose_order(const bl_lowering *lowering, int *order) {
-    const bl_program *program = lowering->program;
+void bl_inliner_choose_order(const bl_inliner *inliner, int *order) {
+    const bl_program *program = inliner->program;
     const bl_layout *load = bl_program_main_load(program);
     const bl_size *strides[BL_MAX_RANK];
     for (int loop = 0; loop < program->loops.rank; loop++)
-        strides[lowering->axes[loop]] = load != NULL ? load->access.strides[loop] : lowering->schedule->algebra.zero;
-    bl_order_by_stride(strides, lowering->shape->rank, order);
+        strides[inliner->axes[loop]] = load != NULL ? load->access.strides[loop] : inliner->schedule->algebra.zero;
+    bl_order_by_stride(strides, inliner->shape->rank, order);
 }
 
 static bool is_widening(const bl_node *node) {
@@ -220,14 +220,14 @@ bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_
     /* Loops that are scanned are never split, so these stay the axes. */
     bl_shape loops = node->shape;
     bl_program program = {.is_ordered = true};
-    bl_lowering lowering;
-    bl_lowering_start(&lowering, schedule, &program, &loops, ~0U);
-    const bl_access *position = &lowering.identity;
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, &program, &loops, ~0U);
+    const bl_access *position = &inliner.identity;
     bl_access viewed;
     while (schedule->nodes[node->id].layout.buffer == NULL) {
         if (node->op == BL_OP_VIEW) {
             bl_access composed;
-            if (!bl_lowering_compose(&lowering, position, &node->shape, &node->access, &composed))
+            if (!bl_inliner_compose(&inliner, position, &node->shape, &node->access, &composed))
                 return false;
             viewed = composed;
             position = &viewed;
@@ -238,5 +238,5 @@ bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_
     }
     const bl_layout *stored = &schedule->nodes[node->id].layout;
     layout->buffer = stored->buffer;
-    return bl_lowering_compose(&lowering, position, &node->shape, &stored->access, &layout->access);
+    return bl_inliner_compose(&inliner, position, &node->shape, &stored->access, &layout->access);
 }
