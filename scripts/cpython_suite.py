@@ -6,7 +6,6 @@ A test counts if it passes three times in plain CPython and is not marked cpytho
 
 import argparse
 import importlib
-import io
 import os
 import signal
 import sys
@@ -22,7 +21,8 @@ MODULES = (
 )
 RUNS = 3
 REQUIRED_SHARE = 0.99
-SECONDS_FOR_A_TEST = 120
+SLOWDOWN_ALLOWED = 10
+COUNTS = "+"
 
 
 def cases_in(suite):
@@ -50,30 +50,27 @@ def interpreted(method):
     return lambda case: brushless.interpret(method, case)
 
 
-def check(case):
-    """One letter for each way that failed, or None if the test does not count."""
-    if first_failure(case, lambda method: method, RUNS):
-        return None, ""
-    failures = {"c": first_failure(case, brushless.compile, RUNS), "i": first_failure(case, interpreted, 1)}
-    return "".join(way for way, text in failures.items() if text), "".join(filter(None, failures.values()))
-
-
-def run_from(cases, first, report, verbose):
-    """In a child process: report one line for each case, so that the parent knows where a crash happened."""
-    os.chdir(tempfile.mkdtemp())
+def run_from(cases, first, report, options):
+    """In a child process: one line for each case, so that the parent knows where a crash happened."""
     errors = os.dup(2)
     quiet = os.open(os.devnull, os.O_WRONLY)
     os.dup2(quiet, 1)
     os.dup2(quiet, 2)
     for case in cases[first:]:
-        signal.alarm(SECONDS_FOR_A_TEST)
-        failed, text = check(case)
-        if failed and verbose:
-            os.write(errors, f"{case.id()}\n{text[-1500:]}\n".encode(errors="replace"))
-        os.write(report, b"-\n" if failed is None else f"{failed}\n".encode())
+        signal.alarm(options.timeout)
+        if not first_failure(case, lambda method: method, RUNS):
+            os.write(report, COUNTS.encode())
+            signal.alarm(SLOWDOWN_ALLOWED * options.timeout)
+            for way, wrap, runs in (("compile", brushless.compile, RUNS), ("interpret", interpreted, 1)):
+                if text := first_failure(case, wrap, runs):
+                    os.write(report, f" {way}".encode())
+                    if options.verbose:
+                        os.write(errors, f"{case.id()}\n{text[-1500:]}\n".encode(errors="replace"))
+        os.write(report, b"\n")
 
 
-def outcomes(cases, verbose):
+def outcomes(cases, options):
+    """For each case that counts: how it failed, or an empty string."""
     done = 0
     while done < len(cases):
         read_end, write_end = os.pipe()
@@ -81,17 +78,18 @@ def outcomes(cases, verbose):
         child = os.fork()
         if child == 0:
             try:
-                run_from(cases, done, write_end, verbose)
+                run_from(cases, done, write_end, options)
             finally:
                 os._exit(0)
         os.close(write_end)
-        with io.open(read_end) as lines:  # noqa: UP020 - some of the tests replace open
-            for line in lines:
-                yield cases[done], line.strip()
-                done += 1
-        os.waitpid(child, 0)
-        if done < len(cases):
-            yield cases[done], "crash"
+        with open(read_end) as report:
+            *lines, unfinished = report.read().split("\n")
+        status = os.waitpid(child, 0)[1]
+        if done + len(lines) < len(cases):
+            lines.append(unfinished and COUNTS + ("timeout" if status == signal.SIGALRM else "crash"))
+        for line in lines:
+            if line:
+                yield cases[done], line.removeprefix(COUNTS).strip()
             done += 1
 
 
@@ -107,18 +105,20 @@ def main():
     parser.add_argument("modules", nargs="*", default=MODULES, help="names without test_; default: %(default)s")
     parser.add_argument("-k", default="", help="only tests whose id contains this")
     parser.add_argument("-v", "--verbose", action="store_true", help="show each failure")
+    parser.add_argument("--timeout", type=int, default=30, help="seconds that CPython may take for a test")
     options = parser.parse_args()
+    scratch = tempfile.TemporaryDirectory()
+    os.chdir(scratch.name)
     test.support.cpython_only = unittest.skip("an implementation detail")
     test.support.use_resources = []
     brushless.compile(lambda: None)()  # Loads torch once, before the forks.
     counted = failed = crashed = 0
     for module in options.modules:
-        results = [pair for pair in outcomes(load(module, options.k), options.verbose) if pair[1] != "-"]
+        results = list(outcomes(load(module, options.k), options))
         problems = [(case, outcome) for case, outcome in results if outcome]
         print(f"test_{module}: {len(results) - len(problems)} of {len(results)}")
         for case, outcome in problems:
-            ways = {"c": "compile", "i": "interpret", "ci": "compile and interpret"}.get(outcome, outcome)
-            print(f"    {case.id().removeprefix('test.')}: {ways}")
+            print(f"    {case.id().removeprefix('test.')}: {outcome}")
         counted += len(results)
         failed += len(problems)
         crashed += sum(outcome == "crash" for _, outcome in problems)

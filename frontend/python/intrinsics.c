@@ -122,14 +122,46 @@ OF_MANY(peek) {
                                                     : misuse();
 }
 
+/* The start of an enumerate. A sequence's iterator and a reversed begin the same way. */
+typedef struct counting_iterator {
+    PyObject_HEAD Py_ssize_t index;
+    PyObject *source, *reused_pair, *large_index;
+} counting_iterator;
+
 OF_MANY(peek_count) {
     if (count != 2 || !Py_IS_TYPE(arguments[0], &PyEnum_Type) || !PyLong_Check(arguments[1]))
         return misuse();
-    return PyLong_FromSsize_t(*bl_enumerate_count(arguments[0]) + PyLong_AsSsize_t(arguments[1]));
+    Py_ssize_t index = ((counting_iterator *)arguments[0])->index;
+    return index < PY_SSIZE_T_MAX / 2 ? PyLong_FromSsize_t(index + PyLong_AsSsize_t(arguments[1])) : misuse();
 }
 
 OF_ONE(take_count) {
-    return Py_IS_TYPE(object, &PyEnum_Type) ? PyLong_FromSsize_t((*bl_enumerate_count(object))++) : misuse();
+    if (!Py_IS_TYPE(object, &PyEnum_Type))
+        return misuse();
+    counting_iterator *iterator = (counting_iterator *)object;
+    if (iterator->index < PY_SSIZE_T_MAX)
+        return PyLong_FromSsize_t(iterator->index++);
+    PyObject *index = iterator->large_index != NULL ? Py_NewRef(iterator->large_index)
+                                                    : PyLong_FromSsize_t(iterator->index);
+    PyObject *next = index != NULL ? PyNumber_Add(index, Py_True) : NULL;
+    if (next != NULL)
+        Py_XSETREF(iterator->large_index, next);
+    else
+        Py_CLEAR(index);
+    return index;
+}
+
+OF_ONE(exhaust) {
+    if (!Py_IS_TYPE(object, &PySeqIter_Type) && !Py_IS_TYPE(object, &PyReversed_Type))
+        return misuse();
+    ((counting_iterator *)object)->index = -1;
+    Py_CLEAR(((counting_iterator *)object)->source);
+    return or_missing(NULL);
+}
+
+OF_MANY(allows) {
+    (void)arguments, (void)count;
+    Py_RETURN_FALSE;
 }
 
 OF_ONE(parts) {
@@ -202,12 +234,14 @@ static PyObject *checked(PyObject *module, PyObject *const *arguments, Py_ssize_
 
 PyMethodDef bl_intrinsics[] = {
     ROW(advance, METH_O),
+    ROW(allows, METH_FASTCALL),
     ROW(cached_result, METH_FASTCALL),
     ROW(checked, METH_FASTCALL | METH_KEYWORDS),
     ROW(container_of, METH_O),
     ROW(contents_of, METH_O),
     ROW(descriptor_of, METH_O),
     ROW(entry, METH_FASTCALL),
+    ROW(exhaust, METH_O),
     ROW(exit_with_error, METH_FASTCALL),
     ROW(for_real, METH_FASTCALL | METH_KEYWORDS),
     ROW(generator_position, METH_O),

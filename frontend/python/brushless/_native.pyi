@@ -65,6 +65,12 @@ class Missing:
 def advance(iterator: Iterator[Any], /) -> Any:
     """The next item, or Missing."""
 
+def allows(letter: str, value: object, /) -> bool:
+    """Whether the recorder can follow this use of the value. False when nothing is being recorded."""
+
+def exhaust(iterator: Iterator[Any], /) -> Any:
+    """Ends a sequence's iterator or a reversed for good, and gives Missing."""
+
 def checked(usage: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a C function that uses its arguments as the letters of recorder/usage.h say."""
 

@@ -238,6 +238,12 @@ static bl_step dispatch(bl_recorder *recorder, const bl_call *call) {
     if (!has_fit_receiver(recorder, call))
         return stop_at(recorder, BL_REASON_EXCEPTION, callable);
     const bl_rule *rule = bl_rule_of(callable);
+    /* A module that is imported afresh has new function objects, and protocols know the first ones. */
+    if (rule != NULL && strncmp(rule->path, "operator:", strlen("operator:")) == 0 &&
+        type == &PyCFunction_Type)
+        return rule->handle(
+            recorder, &(bl_call){bl_object_at(rule->path), call->arguments, call->count, call->keyword_names},
+            rule->detail);
     if (rule != NULL)
         return rule->handle(recorder, call, rule->detail);
     bl_torch_callable kind = bl_classify_torch_callable(recorder, callable);

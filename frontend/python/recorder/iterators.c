@@ -156,11 +156,6 @@ PyObject *bl_peek(PyObject *iterator, Py_ssize_t ahead) {
     return item;
 }
 
-Py_ssize_t *bl_enumerate_count(PyObject *enumerate) {
-    /* It is the first field. */
-    return (Py_ssize_t *)(enumerate + 1);
-}
-
 /* Reads ahead of an outside iterator. Moving it is an effect. */
 static bl_step read_ahead(bl_recorder *recorder, bl_source *iterator, const char *reader) {
     PyObject *ahead = PyLong_FromSsize_t(iterator->grown_by);
@@ -211,8 +206,12 @@ BL_HANDLER(advance) {
     bl_source *source = bl_source_of(recorder, iterator);
     if (kind == COMPOSITE || (kind == STATEFUL && source == NULL))
         return bl_record_function(recorder, bl_object_at(protocol), &iterator, 1);
-    if (kind != OPAQUE && source == NULL)
-        return bl_step_of(bl_call_run(call));
+    if (kind != OPAQUE && source == NULL) {
+        bl_step step = bl_step_of(bl_call_run(call));
+        /* Its table was changed under it, in a way that a rebuilt one would not show. */
+        recorder->is_abandoned |= step.kind == BL_STEP_RAISED;
+        return step;
+    }
     if (kind == INDEXED || kind == TABLED)
         return advance_outside(recorder, source);
     PyObject *method = bl_lookup(recorder, type, "__next__");

@@ -18,8 +18,6 @@ PyObject *bl_reduce(PyObject *object);
 PyObject *bl_peek(PyObject *iterator, Py_ssize_t ahead);
 /* The container that a builtin iterator walks, or None. Borrowed. */
 PyObject *bl_container_of(PyObject *iterator);
-/* The number that an enumerate gives next. */
-Py_ssize_t *bl_enumerate_count(PyObject *enumerate);
 
 BL_HANDLER(iter);
 BL_HANDLER(iter_slot); /* __iter__ and __reversed__ of a builtin container. */

@@ -309,6 +309,11 @@ BL_HANDLER(graph_break) {
     return bl_stop(recorder, BL_REASON_REQUESTED, "%s", "");
 }
 
+BL_HANDLER(for_torch) {
+    return is_called_by_torch(recorder) ? bl_handle_protocol(recorder, call, detail)
+                                        : bl_record_entry(recorder, call);
+}
+
 BL_HANDLER(torch_disable) {
     (void)detail;
     PyObject *dict = bl_read_instance_dict(recorder, call->callable, true);

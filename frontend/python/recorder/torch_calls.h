@@ -25,5 +25,6 @@ BL_HANDLER(modes_are_enabled);
 BL_HANDLER(is_compiling); /* With a detail, it is torch's spelling. */
 BL_HANDLER(graph_break);  /* Likewise. */
 BL_HANDLER(torch_disable);
+BL_HANDLER(for_torch); /* A protocol if torch itself calls the function, which is otherwise entered. */
 
 #endif

@@ -146,3 +146,9 @@ BL_HANDLER(checked) {
     bl_call inner = {call->arguments[1], call->arguments + 2, call->count - 2, call->keyword_names};
     return bl_handle_usage(recorder, &inner, bl_text_of(usage));
 }
+
+BL_HANDLER(allows) {
+    (void)detail;
+    PyObject *letter = bl_call_takes(call, 2, 2) ? bl_pin_name(recorder, call->arguments[0]) : NULL;
+    return bl_step_of_bool(letter != NULL && use(recorder, call->arguments[1], bl_text_of(letter)[0]));
+}

@@ -20,5 +20,6 @@
 BL_HANDLER(usage);
 /* The intrinsic `checked(usage, function, *arguments)`. */
 BL_HANDLER(checked);
+BL_HANDLER(allows);
 
 #endif

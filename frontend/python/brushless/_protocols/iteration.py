@@ -6,7 +6,18 @@ import operator
 import types
 from typing import Any
 
-from brushless._native import Missing, advance, checked, for_real, lookup, parts, special, take_count, type_name
+from brushless._native import (
+    Missing,
+    advance,
+    checked,
+    exhaust,
+    for_real,
+    lookup,
+    parts,
+    special,
+    take_count,
+    type_name,
+)
 
 _LARGEST_COUNT = 2**62
 SequenceIterator = type(iter(type("Sequence", (), {"__getitem__": len})()))
@@ -153,9 +164,10 @@ def advance_sequence(iterator: Any) -> Any:
     try:
         item = sequence[position[0]] if position and position[0] >= 0 else Missing
     except (IndexError, StopIteration):
-        return Missing
-    if position:
-        iterator.__setstate__(position[0] + (-1 if cls is reversed else 1))
+        item = Missing
+    if item is Missing:
+        return exhaust(iterator)
+    iterator.__setstate__(position[0] + (-1 if cls is reversed else 1))
     return item
 
 
@@ -214,11 +226,7 @@ def _advance_first(iterator: Any, source: Any) -> Any:
 
 
 def make_chain(real: Any, cls: Any, iterables: Any, /) -> Any:
-    return (
-        checked("tn", real, cls, _start(iterables))
-        if cls is itertools.chain
-        else for_real(real, cls, iterables)
-    )
+    return checked("tn", real, cls, _start(iterables)) if cls is itertools.chain else for_real(real, cls, iterables)
 
 
 def advance_chain(iterator: Any) -> Any:

@@ -5,7 +5,7 @@ import types
 from collections import OrderedDict, defaultdict
 from typing import Any
 
-from brushless._native import Missing, checked, for_real, lookup, mapping_of
+from brushless._native import Missing, allows, checked, for_real, lookup, mapping_of
 from brushless._protocols.classes import derives
 
 Keys, Values, Items = type({}.keys()), type({}.values()), type({}.items())
@@ -33,6 +33,14 @@ def forward(real: Any, view: Any, /, *args: Any) -> Any:
     return for_real(real, view, *args)
 
 
+def has_item(real: Any, view: Any, item: Any, /) -> bool:
+    if not derives(tuple, type(item)) or tuple.__len__(item) != 2:
+        return False
+    key, value = tuple.__iter__(item)
+    found = dict.get(mapping_of(view), key, Missing)
+    return found is not Missing and bool(found is value or found == value)
+
+
 def is_plain_dict(value: Any) -> bool:
     """CPython reads such a dict directly, whatever else its class overrides."""
     return derives(dict, type(value)) and lookup(type(value), "__iter__") is dict.__iter__
@@ -47,6 +55,8 @@ def update(real: Any, target: Any, source: Any = Missing, /, **keywords: Any) ->
     put = _setter(real)
     if source is Missing:
         pass
+    elif put is dict.__setitem__ and is_plain_dict(source) and not allows("c", source):
+        for_real(dict.update, target, source)
     elif type(source) is dict or (put is dict.__setitem__ and is_plain_dict(source)):
         for key, value in list(dict.items(source)):
             put(target, key, value)
@@ -95,6 +105,8 @@ def copy(real: Any, source: Any, /) -> Any:
 
 
 def pop(real: Any, target: Any, key: Any, default: Any = Missing, /) -> Any:
+    if not allows("k", key):
+        return for_real(real, target, key, *(() if default is Missing else (default,)))
     value = dict.get(target, key, Missing)
     if value is not Missing:
         real.__objclass__.__delitem__(target, key)
@@ -105,6 +117,8 @@ def pop(real: Any, target: Any, key: Any, default: Any = Missing, /) -> Any:
 
 
 def set_default(real: Any, target: Any, key: Any, default: Any = None, /) -> Any:
+    if not allows("k", key):
+        return for_real(real, target, key, default)
     if real.__objclass__ is OrderedDict and type(target) is not OrderedDict:
         if key in target:
             return target[key]
@@ -128,6 +142,8 @@ def from_keys(real: Any, cls: Any, keys: Any, value: Any = None, /) -> Any:
 def compare(real: Any, left: Any, right: Any, /) -> Any:
     if not derives(dict, type(right)):
         return NotImplemented
+    if not allows("c", left):
+        return for_real(real, left, right)
     is_equal = dict.__len__(left) == dict.__len__(right)
     for key, value in list(dict.items(left)) if is_equal else ():
         other = dict.get(right, key, Missing)

@@ -123,6 +123,16 @@ def warnings_may_raise() -> bool:
     return getattr(warnings, "defaultaction", None) == "error"
 
 
+def make_silent_range(real: Any, marker: Any, name: str, args: str | None = None) -> None:
+    """torch marks its optimizers' steps for the profiler. Inside a segment there is nothing to show."""
+    vars(marker).update(name=name, args=args, record=None, run_callbacks_on_exit=True, _cupti_monitor_external_id=None)
+
+
+def enter_silent_range(real: Any, marker: Any, /) -> Any:
+    marker.run_callbacks_on_exit = False
+    return marker
+
+
 class _Context(torch.autograd.function.FunctionCtx):
     """The `ctx` of a forward that no backward will follow."""
 
