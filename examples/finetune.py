@@ -9,12 +9,11 @@ import copy
 import random
 import time
 
+import brushless
 import torch
 from matplotlib.figure import Figure
 from tqdm import tqdm
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
-
-import brushless
 
 NUMBERS = "one two three four five six seven eight nine ten".split()
 THINGS = "apples boats candles drums engines feathers".split()

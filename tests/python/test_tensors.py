@@ -111,8 +111,15 @@ def test_tensors_without_plain_memory_stay_eager():
     for _ in range(2):
         assert compiled(torch.ones(4, device="meta")).is_meta
         assert compiled(torch.ones(4).to_sparse()).to_dense().tolist() == [2] * 4
-    misaligned = torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1)
-    assert compiled(misaligned).tolist() == [0] * 4
+
+
+def test_misaligned_weights_are_native():
+    def make_arguments():
+        weight = torch.frombuffer(bytearray(4 * 37 * 35 + 1), dtype=torch.float32, offset=1).view(37, 35)
+        return torch.randn(9, 35), weight.copy_(torch.randn(37, 35))
+
+    compiled = compile_and_compare(lambda x, w: (x @ w.t(), w[x.argmax(1)], w.mul_(2).sum(0)), make_arguments)
+    assert not computed_by_torch(compiled, *make_arguments())
 
 
 def test_a_write_leaves_a_lazy_copy_alone():
@@ -254,7 +261,6 @@ def test_a_custom_operator_runs_once_for_each_call():
     with torch.library._scoped_library("brushless_test", "DEF") as library:
         library.define("count(Tensor x) -> Tensor")
         library.impl("count", lambda x: calls.append(1) or x + len(calls), "CPU")
-        assert torch.ops.brushless_test.count
         compiled = brushless.compile(lambda x: torch.ops.brushless_test.count(x * 2) * 3, fullgraph=True)
         assert [compiled(torch.zeros(())).item() for _ in range(3)] == [3, 6, 9]
 

@@ -107,10 +107,9 @@ static bool overlap(const bl_input *left, const bl_input *right) {
 
 static bool has_memory(const bl_input *input) {
     const bl_tensor_impl *impl = bl_impl(input->object);
-    int element_bytes = bl_dtype_table[input->storage->input->dtype].bytes;
+
     return impl->element_count == 0 ||
-           (input->begin != NULL && (uintptr_t)input->begin % element_bytes == 0 &&
-            input->end <= impl->storage->data + impl->storage->bytes);
+           (input->begin != NULL && input->end <= impl->storage->data + impl->storage->bytes);
 }
 
 bool bl_input_use(bl_tensor_recording *recording, bl_input *input, bl_cause *cause) {

@@ -67,13 +67,14 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *s
     return status;
 }
 
-/* False for memory that only eager knows what to do with: missing, misaligned, or copied on write. */
+/* False for memory that only eager knows what to do with: missing, or copied on write. It may be
+ * misaligned, as weights that are mapped from a file often are. */
 static bool bind_input(program_run *run, const bl_binding *binding, const bl_tensor_impl *impl) {
     char *data = bl_impl_data(impl, binding->element_bytes);
     run->inputs[binding->slot] = data;
     run->is_long |= run->program->symbol_count > 0 && impl->element_count >= LONG_ELEMENT_COUNT;
     return (data != NULL || impl->element_count == 0) &&
-           ((uintptr_t)data & (binding->element_bytes - 1)) == 0 &&
+
            !(binding->is_written && impl->storage->checks_writes);
 }
 
