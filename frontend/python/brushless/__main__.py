@@ -77,6 +77,34 @@ def _explain(options: argparse.Namespace) -> int:
     return 0
 
 
+def _dimension(text: str) -> tuple[str, int]:
+    argument, _, axis = text.rpartition(":")
+    if not argument or not axis.removeprefix("-").isdecimal():
+        raise argparse.ArgumentTypeError(f"expected ARGUMENT:AXIS, such as 0:1 or input_ids:1, not {text!r}")
+    return argument, int(axis)
+
+
+def _export(options: argparse.Namespace) -> int:
+    program = _spec.build(options.program)
+    if program.caller is not None:
+        raise _spec.SpecError(f"{options.program} returns code that calls its target, which cannot be exported")
+    by_name = dict(zip(program.names, program.arguments, strict=False))
+    known = by_name or {str(place): value for place, value in enumerate(program.arguments)}
+    for argument, axis in options.dynamic:
+        if argument not in known:
+            raise _spec.SpecError(f"there is no argument {argument!r} to make dynamic, only {', '.join(known)}")
+        try:
+            brushless.mark_dynamic(known[argument], axis)
+        except (TypeError, IndexError) as error:
+            raise _spec.SpecError(f"--dynamic {argument}:{axis}: {error}") from error
+    try:
+        brushless.export(program.target, by_name or program.arguments, options.path, target=options.target)
+    except (TypeError, ValueError) as error:
+        raise _spec.SpecError(f"cannot export {options.program}: {error}") from error
+    print(f"Wrote {options.path}.o and {options.path}.h")
+    return 0
+
+
 def _doctor_command(_options: argparse.Namespace) -> int:
     settings = {name: value for name, value in os.environ.items() if name.startswith("BRUSHLESS_")}
     for name, value in (_doctor.describe_machine() | settings).items():
@@ -100,14 +128,27 @@ def _parser() -> argparse.ArgumentParser:
 
     bench = add_command("bench", _bench, "race a program under brushless against eager and other compilers")
     explain = add_command("explain", _explain, "run a program, and list its graph breaks, host calls and retraces")
+    export = add_command("export", _export, "write a program as an object file and a C header")
     add_command("doctor", _doctor_command, "print versions and CPU features, and check that compiling works")
 
-    for command in (bench, explain):
+    for command in (bench, explain, export):
         command.add_argument("program", help=_PROGRAM_HELP)
+    for command in (bench, explain):
         command.add_argument("--gradients", action="store_true", help="leave gradients on, as training needs")
     add_race_options(bench)
     bench.add_argument("--output", type=pathlib.Path, metavar="DIR", help="write results.json and chart.svg here")
     explain.add_argument("--calls", type=positive_integer, default=3, help="how often to call it (default: 3)")
+    export.add_argument("path", metavar="DIR/NAME", help="write NAME.o and NAME.h in DIR")
+    export.add_argument("--target", help="x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 (default: this CPU)")
+    export.add_argument(
+        "--dynamic",
+        type=_dimension,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="ARGUMENT:AXIS",
+        help="keep these sizes open. An argument goes by its position from 0, or by its key in a dict",
+    )
     return parser
 
 

@@ -53,7 +53,7 @@ def draw(results: Sequence[Result], caption: str) -> str:
     panel_width = (WIDTH - NAME_WIDTH - 2 * MARGIN) / max(1, len(panels))
     parts = [_box(0, 0, WIDTH, height, "#ffffff")]
     for index, engine in enumerate(engines):
-        x = MARGIN + NAME_WIDTH + 130 * index
+        x: float = MARGIN + NAME_WIDTH + 130 * index
         parts += [_box(x, MARGIN, 12, 12, COLOURS[engine]), _text(x + 17, MARGIN + 11, engine, 13)]
     for index, (kind, title) in enumerate(panels.items()):
         x = MARGIN + NAME_WIDTH + index * panel_width

@@ -42,7 +42,7 @@ def peak_tensor_bytes(engine: Engine) -> int | None:
     """The most that one call holds of torch's allocator, plus the engine's arena."""
     if engine.release_arenas() is None:
         return None
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:  # type: ignore[no-untyped-call]
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
         engine.call()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
@@ -63,7 +63,7 @@ def _count_work(eager: Engine) -> tuple[int, int]:
         size = min(storage.nbytes(), tensor.numel() * tensor.element_size())
         touched[storage.data_ptr()] = max(size, touched.get(storage.data_ptr(), 0))
 
-    class Reads(TorchDispatchMode):
+    class Reads(TorchDispatchMode):  # type: ignore[no-untyped-call]
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             result = func(*args, **kwargs or {})
             if not func.is_view:
