@@ -1,8 +1,8 @@
 #include "frontend/python/machine_probe.h"
 
-#include <malloc.h>
 #include <string.h>
 
+#include "codegen/disk_cache.h"
 #include "codegen/target.h"
 #include "runtime/workspace.h"
 
@@ -18,21 +18,21 @@ typedef struct probe_loops {
 #define EACH_CHAIN _Pragma("GCC unroll 12") for (int chain = 0; chain < CHAINS; chain++)
 
 /* The loops return a sum only so that the C compiler must keep them. */
-#define DEFINE_LOOPS(name, attributes, vector, fused)                                                        \
+#define DEFINE_LOOPS(name, attribute, vector, fused)                                                         \
     static float name##_total(const vector *sums) {                                                          \
         float total = 0;                                                                                     \
         for (size_t lane = 0; lane < sizeof(vector) / sizeof(float); lane++)                                 \
             EACH_CHAIN total += sums[chain][lane];                                                           \
         return total;                                                                                        \
     }                                                                                                        \
-    attributes static float name##_multiply_add(int64_t rounds, float factor) {                              \
+    __attribute__((attribute)) static float name##_multiply_add(int64_t rounds, float factor) {              \
         vector factors = (vector){0} + factor, sums[CHAINS];                                                 \
         EACH_CHAIN sums[chain] = factors + (float)chain;                                                     \
         for (int64_t round = 0; round < rounds; round++)                                                     \
             EACH_CHAIN sums[chain] = fused(sums[chain], factors, factors);                                   \
         return name##_total(sums);                                                                           \
     }                                                                                                        \
-    attributes static float name##_read(const char *memory, size_t bytes) {                                  \
+    __attribute__((attribute)) static float name##_read(const char *memory, size_t bytes) {                  \
         vector sums[CHAINS] = {{0}}, loaded;                                                                 \
         for (size_t offset = 0; offset + sizeof sums <= bytes; offset += sizeof sums)                        \
             EACH_CHAIN {                                                                                     \
@@ -49,8 +49,8 @@ DEFINE_LOOPS(portable, , four_floats, UNFUSED)
 
 #ifdef __x86_64__
 #include <immintrin.h>
-DEFINE_LOOPS(avx2, __attribute__((target("avx2,fma"))), __m256, _mm256_fmadd_ps)
-DEFINE_LOOPS(avx512, __attribute__((target("avx512f"))), __m512, _mm512_fmadd_ps)
+DEFINE_LOOPS(avx2, target("avx2,fma"), __m256, _mm256_fmadd_ps)
+DEFINE_LOOPS(avx512, target("avx512f"), __m512, _mm512_fmadd_ps)
 #endif
 
 /* The machine's limit, whatever narrower target is forced. */
@@ -95,10 +95,7 @@ static PyObject *read_memory(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyObject *release_arenas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    struct mallinfo2 before = mallinfo2();
-    bl_workspace_trim();
-    struct mallinfo2 after = mallinfo2();
-    return PyLong_FromSsize_t((Py_ssize_t)(before.uordblks + before.hblkhd - after.uordblks - after.hblkhd));
+    return PyLong_FromSize_t(bl_workspace_trim());
 }
 
 static PyObject *target_name(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -109,10 +106,16 @@ static PyObject *target_name(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
     return PyUnicode_FromFormat("%s (%s)", target->name, target->alias);
 }
 
+static PyObject *cache_folder(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    char path[PATH_MAX];
+    return bl_disk_cache_folder(path) ? PyUnicode_DecodeFSDefault(path) : Py_NewRef(Py_None);
+}
+
 PyMethodDef bl_machine_probes[] = {
     {"spin_multiply_adds", spin_multiply_adds, METH_VARARGS, NULL},
     {"read_memory", read_memory, METH_VARARGS, NULL},
     {"release_arenas", release_arenas, METH_NOARGS, NULL},
     {"target_name", target_name, METH_NOARGS, NULL},
+    {"cache_folder", cache_folder, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

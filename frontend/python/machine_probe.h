@@ -1,4 +1,4 @@
-/* What `brushless bench` and `brushless doctor` ask about this machine. */
+/* What the `brushless` command asks about this machine. */
 #ifndef BL_FRONTEND_PYTHON_MACHINE_PROBE_H
 #define BL_FRONTEND_PYTHON_MACHINE_PROBE_H
 

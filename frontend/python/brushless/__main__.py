@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 
 import brushless
-from brushless import _doctor, _spec
+from brushless import _disk_cache, _doctor, _spec
 from brushless._bench import chart, records, session, tables
 
 _PROGRAM_HELP = (
@@ -105,9 +105,23 @@ def _export(options: argparse.Namespace) -> int:
     return 0
 
 
+def _cache(options: argparse.Namespace) -> int:
+    folder = _disk_cache.folder()
+    if folder is None:
+        print("The disk cache is off. Set BRUSHLESS_CACHE_DIR to a folder to turn it on.")
+        return 0
+    sizes = _disk_cache.entries(folder)
+    print(f"folder:  {folder}\nentries: {len(sizes)}\nsize:    {tables.size(sum(sizes.values()))}")
+    if options.clear:
+        for path in sizes:
+            path.unlink(missing_ok=True)
+        print("Cleared.")
+    return 0
+
+
 def _doctor_command(_options: argparse.Namespace) -> int:
     settings = {name: value for name, value in os.environ.items() if name.startswith("BRUSHLESS_")}
-    for name, value in (_doctor.describe_machine() | settings).items():
+    for name, value in (_doctor.describe_machine() | {"cache": str(_disk_cache.folder() or "off")} | settings).items():
         print(f"{name + ':':11} {value}")
     try:
         problem = _doctor.self_check()
@@ -129,6 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     bench = add_command("bench", _bench, "race a program under brushless against eager and other compilers")
     explain = add_command("explain", _explain, "run a program, and list its graph breaks, host calls and retraces")
     export = add_command("export", _export, "write a program as an object file and a C header")
+    cache = add_command("cache", _cache, "show the disk cache of compiled kernels, or clear it")
     add_command("doctor", _doctor_command, "print versions and CPU features, and check that compiling works")
 
     for command in (bench, explain, export):
@@ -149,6 +164,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="ARGUMENT:AXIS",
         help="keep these sizes open. An argument goes by its position from 0, or by its key in a dict",
     )
+    cache.add_argument("--clear", action="store_true", help="remove every entry")
     return parser
 
 

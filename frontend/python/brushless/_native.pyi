@@ -55,6 +55,7 @@ def read_memory(buffer: bytearray, rounds: int, /) -> float:
 def release_arenas() -> int:
     """Frees the arenas that are kept between calls, and returns their size in bytes."""
 
+def cache_folder() -> str | None: ...
 def target_name() -> str: ...
 
 # What protocols are written with.
