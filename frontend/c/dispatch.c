@@ -35,6 +35,7 @@ bl_handle *bl_apply(const bl_operation *operation) {
     .attributes = (int64_t[]){__VA_ARGS__}, .attribute_count = BL_COUNT_OF(((int64_t[]){__VA_ARGS__}))
 #define APPLY(text, ...) bl_apply(&(bl_operation){.name = (text), __VA_ARGS__})
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): these define functions. */
 #define DEFINE_UNARY(name, ...)                                                                              \
     bl_handle *bl_##name(bl_handle *x) {                                                                     \
         return APPLY(#name, OPERANDS(x));                                                                    \
@@ -52,6 +53,7 @@ BL_BINARY_OPERATORS(DEFINE_BINARY)
         return APPLY(#name, OPERANDS(x), ATTRIBUTES(axis));                                                  \
     }
 BL_AXIS_OPERATORS(DEFINE_ON_AXIS)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static bl_handle *new_number(bl_handle_kind kind, bl_scalar value) {
     bl_handle *handle = bl_handle_temporary(kind);

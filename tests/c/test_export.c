@@ -27,7 +27,7 @@ static int remove_files(void) {
     int count = 0;
     DIR *listing = opendir(directory);
     for (struct dirent *entry; listing != NULL && (entry = readdir(listing)) != NULL;)
-        count += unlinkat(dirfd(listing), entry->d_name, 0) == 0;
+        count += unlink(entry->d_name) == 0;
     if (listing != NULL)
         closedir(listing);
     return count;

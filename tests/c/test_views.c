@@ -249,7 +249,7 @@ START_TEST(folded_views_keep_their_elements) {
         bl_shapes_release(state.shapes);
     }
     /* Folds must not pay for themselves with guards that admit little but the recorded sizes. */
-    ck_assert_int_ge(admitted, scaled(600) * (_i == 1 ? POINTS / 2 : 1));
+    ck_assert_int_ge(admitted, (intmax_t)scaled(600) * (_i == 1 ? POINTS / 2 : 1));
 }
 
 Suite *test_suite(void) {
