@@ -188,8 +188,8 @@ static bl_sequel advance(driver *state, const bl_call *entry, bool is_one_trip) 
     bl_position *position = entry != NULL ? entry_position(state->compiled, entry) : current_position(state);
     if (position == NULL)
         return BL_THEN_LEAVE_FRAME;
-    char failed_guard[sizeof(bl_cause)];
-    failed_guard[0] = '\0';
+    int32_t first_label = 0;
+    const bl_segment *first = position->segments[0];
     for (int index = 0; index < position->segment_count; index++) {
         bl_python_segment *segment = (bl_python_segment *)position->segments[index];
         if (segment->base.is_stale)
@@ -200,9 +200,8 @@ static bl_sequel advance(driver *state, const bl_call *entry, bool is_one_trip) 
         bl_sequel sequel = attempt == BL_RAN || attempt == BL_RAISED
                                ? after_run(state, position, segment, attempt)
                                : BL_THEN_CONTINUE;
-        if (label != 0 && index == position->segment_count - 1)
-            (void)snprintf(failed_guard, sizeof failed_guard, "%s",
-                           bl_check_label_text(segment->base.check, label));
+        if (&segment->base == first)
+            first_label = label;
         bl_segment_release(&segment->base);
         if (attempt != BL_MISSED)
             return attempt == BL_FAILED ? record(state, position, entry, is_one_trip, true) : sequel;
@@ -214,8 +213,11 @@ static bl_sequel advance(driver *state, const bl_call *entry, bool is_one_trip) 
         return BL_THEN_LEAVE_CALL;
     }
     bool may_trace = bl_position_begin_trace(position);
-    if (failed_guard[0] != '\0' || !may_trace)
-        note(state, may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING, failed_guard);
+    /* Another thread may have evicted it meanwhile. */
+    bool can_name_guard = first_label != 0 && position->segments[0] == first;
+    if (can_name_guard || !may_trace)
+        note(state, may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING,
+             can_name_guard ? bl_check_label_text(first->check, first_label) : "");
     return may_trace ? record(state, position, entry, is_one_trip, false) : BL_THEN_LEAVE_FRAME;
 }
 

@@ -46,7 +46,7 @@ _module_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDicti
 
 
 def _wrap_module(module: torch.nn.Module, compiled: _native.Compiled) -> CompiledModule:
-    plain = type(module)
+    plain: Any = type(module)
     subclass = _module_classes.get(id(plain))
     if subclass is None:
         # As a slot, __call__ is each instance's own, and a call reaches it with no Python frame between.

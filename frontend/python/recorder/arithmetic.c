@@ -1,5 +1,6 @@
 #include "frontend/python/recorder/arithmetic.h"
 
+#include "frontend/python/recorder/calls.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
@@ -257,7 +258,8 @@ bl_step bl_call_pure(bl_recorder *recorder, const bl_call *call) {
             if (bl_is_deferred(recorder, argument))
                 return bl_stop(recorder, BL_REASON_DATA_DEPENDENT, "text made from a tensor is examined");
             if (!bl_pin(recorder, argument))
-                return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "%s", Py_TYPE(argument)->tp_name);
+                return bl_stop(recorder, BL_REASON_FOR_REAL, "a %s in %s", Py_TYPE(argument)->tp_name,
+                               bl_callable_name(call->callable));
         }
         return bl_step_of(bl_call_run(call));
     }

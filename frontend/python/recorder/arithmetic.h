@@ -11,8 +11,8 @@ PyObject *bl_integer_of(bl_recorder *recorder, const bl_size *size);
 
 /* A function of its arguments' values alone. Its result is lazy if they are. */
 bl_step bl_call_pure(bl_recorder *recorder, const bl_call *call);
-/* Takes `result` over, and returns a stand-in that an exit computes as `function(*operands)`. */
-bl_step bl_defer(bl_recorder *recorder, PyObject *function, PyObject *const *operands, Py_ssize_t count,
+/* Takes `result` over, and returns a stand-in that an exit computes as `function(*values)`. */
+bl_step bl_defer(bl_recorder *recorder, PyObject *function, PyObject *const *values, Py_ssize_t count,
                  PyObject *result);
 
 #endif

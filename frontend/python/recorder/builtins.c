@@ -57,11 +57,6 @@ static bool is_operator_slot(PyObject *callable) {
 BL_HANDLER(scalar_method) {
     (void)detail;
     bool is_operator = is_operator_slot(call->callable), has_member = false;
-    /* A format field can read a class's attributes. */
-    for (Py_ssize_t index = 1;
-         call->callable == bl_object_at("builtins:str.format") && index < bl_call_total(call); index++)
-        if (PyType_Check(call->arguments[index]))
-            return bl_stop_for_real(recorder, call);
     if (is_operator && bl_call_takes(call, 2, 2) && !is_simple(call->arguments[1]) &&
         !derives_from_scalar(call->arguments[1]) && !PyAnySet_Check(call->arguments[0])) {
         (void)bl_type_of(recorder, call->arguments[1]);
@@ -106,6 +101,9 @@ BL_HANDLER(truth) {
     bool negates = detail != NULL;
     if (value == Py_True || value == Py_False || value == Py_None)
         return bl_step_of_bool((value == Py_True) != negates);
+    /* It warns. */
+    if (value == Py_NotImplemented)
+        return bl_stop_for_real(recorder, call);
     if (is_simple(value))
         return negate_if(negates,
                          bl_call_pure(recorder, &(bl_call){bl_object_at("operator:truth"), &value, 1, NULL}));

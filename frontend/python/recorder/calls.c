@@ -212,6 +212,10 @@ static bl_step call_object(bl_recorder *recorder, const bl_call *call) {
     PyObject *method = bl_lookup(recorder, Py_TYPE(callable), "__call__");
     if (method == NULL)
         return stop_at(recorder, BL_REASON_EXCEPTION, callable);
+    /* Describing an object should not cost a program its full graph. */
+    if (Py_IS_TYPE(callable, &PyWrapperDescr_Type) && (strcmp(bl_callable_name(callable), "__repr__") == 0 ||
+                                                       strcmp(bl_callable_name(callable), "__str__") == 0))
+        return bl_stop_for_real(recorder, call);
     if (Py_IS_TYPE(method, &PyWrapperDescr_Type) && bl_rule_of(method) == NULL)
         return bl_stop_at_unknown(recorder, call);
     return bl_call_special(recorder, method, callable, call);

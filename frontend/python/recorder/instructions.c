@@ -64,7 +64,7 @@ void bl_release_returned_frames(bl_recorder *recorder) {
         return;
     bl_frame *frame = bl_frame_of(source->object);
     for (int slot = 0; slot < frame->stacktop; slot++) {
-        if (frame->localsplus[slot] != NULL && Py_TYPE(frame->localsplus[slot])->tp_finalize != NULL)
+        if (bl_has_finalizer(frame->localsplus[slot]))
             touch_slot(recorder, source, slot);
         /* The others wait for the end of the segment, as they do on a cached call. */
         if (source->touched_slots[slot])
@@ -100,8 +100,8 @@ bool bl_finalizer_matters(PyObject *object) {
         return true;
     /* One that delegates closes its delegate. */
     for (int slot = frame->f_code->co_nlocalsplus; slot < frame->stacktop; slot++)
-        if (frame->localsplus[slot] != NULL && Py_TYPE(frame->localsplus[slot])->tp_finalize != NULL &&
-            bl_is_generator(frame->localsplus[slot]) && bl_finalizer_matters(frame->localsplus[slot]))
+        if (frame->localsplus[slot] != NULL && bl_is_generator(frame->localsplus[slot]) &&
+            bl_finalizer_matters(frame->localsplus[slot]))
             return true;
     return false;
 }
@@ -278,8 +278,7 @@ bl_step bl_record_instruction(bl_recorder *recorder) {
     case BL_DO_STORE_LOCAL:
         /* What is overwritten unread needs no guard, unless dropping it runs code. */
         if (input != NULL && activation->source != NULL &&
-            (frame->localsplus[instruction->argument] == NULL ||
-             Py_TYPE(frame->localsplus[instruction->argument])->tp_finalize == NULL))
+            !bl_has_finalizer(frame->localsplus[instruction->argument]))
             activation->source->touched_slots[instruction->argument] = true;
         /* fall through */
     case BL_DO_LOAD_LOCAL:

@@ -2,6 +2,7 @@
 
 #include "frontend/python/recorder/arithmetic.h"
 #include "frontend/python/recorder/builders.h"
+#include "frontend/python/recorder/builtins.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
@@ -173,5 +174,36 @@ BL_HANDLER(tensor_text) {
     }
     bl_step step = bl_defer(recorder, call->callable, operands, call->count, bl_call_run(call));
     Py_DECREF(operands[0]);
+    return step;
+}
+
+static bool shows_tensor(const bl_recorder *recorder, PyObject *const *values, Py_ssize_t count, int depth) {
+    for (Py_ssize_t index = 0; index < count; index++) {
+        PyObject *value = values[index];
+        if (bl_torch_is_tensor(value) || bl_is_deferred(recorder, value) ||
+            (PyTuple_CheckExact(value) && depth < MAX_DEPTH &&
+             shows_tensor(recorder, PySequence_Fast_ITEMS(value), PyTuple_GET_SIZE(value), depth + 1)))
+            return true;
+    }
+    return false;
+}
+
+BL_HANDLER(interpolate) {
+    /* A format field can read a class's attributes. */
+    for (Py_ssize_t index = 1; index < bl_call_total(call); index++)
+        if (PyType_Check(call->arguments[index]))
+            return bl_stop_for_real(recorder, call);
+    if (bl_call_keyword_count(call) > 0 || !shows_tensor(recorder, call->arguments + 1, call->count - 1, 0))
+        return bl_handle_scalar_method(recorder, call, detail);
+    bl_owned_call copy;
+    if (bl_call_prepend(call, call->callable, NULL, 0, &copy) < 0)
+        return bl_step_of(NULL);
+    bool can_defer =
+        bl_pin_name(recorder, call->arguments[0]) != NULL && snapshot_arguments(recorder, &copy, 1);
+    PyErr_Clear();
+    bl_step step =
+        can_defer ? bl_defer(recorder, call->callable, copy.call.arguments, call->count, bl_call_run(call))
+                  : bl_stop_for_real(recorder, call);
+    bl_owned_call_release(&copy);
     return step;
 }

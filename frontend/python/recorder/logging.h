@@ -10,5 +10,7 @@ BL_HANDLER(log);
 BL_HANDLER(warn);
 /* Tensor.__format__ and __repr__. The text is deferred until the kernels have run. */
 BL_HANDLER(tensor_text);
+/* str.format and %. If they are given tensors, their text is deferred too. */
+BL_HANDLER(interpolate);
 
 #endif

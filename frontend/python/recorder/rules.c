@@ -60,7 +60,7 @@
         PROTOCOL(owner ".pop", ".mappings:pop"), PROTOCOL(owner ".setdefault", ".mappings:set_default"),     \
         PROTOCOL(owner ".popitem", ".mappings:pop_item"),                                                    \
         PROTOCOL(owner ".fromkeys", ".mappings:from_keys"), PROTOCOL(owner ".__eq__", ".mappings:compare"),  \
-        PROTOCOL(owner ".__ne__", ".mappings:compare"), USAGE(owner ".__repr__", "v")
+        PROTOCOL(owner ".__ne__", ".mappings:compare"), PROTOCOL(owner ".__repr__", ".text:mapping_repr")
 #define LOG_METHOD(name) RULE("logging:Logger." name, log, NULL)
 
 /* The first rule for a callable holds. A path that ends in * covers every C callable of a module or a type.
@@ -115,6 +115,8 @@ static const bl_rule c_rules[] = {
     RULE("builtins:object.__getattribute__", object_getattribute, NULL),
     RULE("types:UnionType.__getattribute__", object_getattribute, NULL),
     RULE("builtins:type.__getattribute__", type_getattribute, NULL),
+    RULE(".modes:PybindClass.__getattribute__", type_getattribute, NULL),
+    RULE("types:FunctionType.__repr__", read, NULL),
     RULE("types:ModuleType.__getattribute__", module_getattribute, NULL),
     RULE("types:MethodType.__getattribute__", method_getattribute, NULL),
     RULE("builtins:super.__getattribute__", super_getattribute, NULL),
@@ -151,9 +153,9 @@ static const bl_rule c_rules[] = {
     PROTOCOL("_abc:_abc_instancecheck", ".classes:abstract_instance_check"),
     RULE("_abc:_abc_subclasscheck", read, NULL),
     RULE("builtins:type.__call__", construct, ".classes:construct"),
-    USAGE("builtins:type.__or__", "v"),
-    USAGE("builtins:type.__ror__", "v"),
-    USAGE("types:UnionType.__or__", "v"),
+    USAGE("builtins:type.__or__", "a"),
+    USAGE("builtins:type.__ror__", "a"),
+    USAGE("types:UnionType.__or__", "a"),
     RULE("builtins:type.__repr__", read, NULL),
     USAGE("builtins:object", "p"),
     RULE("builtins:object.__new__", new, "p"),
@@ -161,6 +163,8 @@ static const bl_rule c_rules[] = {
     PROTOCOL("builtins:object.__eq__", ".operators:object_equal"),
     PROTOCOL("builtins:object.__ne__", ".operators:object_unequal"),
     COMPARISONS("builtins:object", usage, "p"),
+    RULE("builtins:object.__repr__", for_real, NULL),
+    RULE("builtins:object.__hash__", for_real, NULL),
     PROTOCOL("builtins:object.__str__", ".text:object_str"),
     PROTOCOL("builtins:object.__format__", ".text:object_format"),
     PROTOCOL("builtins:object.__reduce_ex__", ".classes:reduce"),
@@ -197,7 +201,7 @@ static const bl_rule c_rules[] = {
     SCALARS("builtins:abs", ".operators:unary"),
     SCALARS("builtins:round", ".operators:round_object"),
     SCALARS("builtins:pow", ".operators:binary"),
-    SCALARS("builtins:divmod", ".operators:binary"),
+    PROTOCOL("builtins:divmod", ".operators:divide_with_remainder"),
     SCALARS("builtins:min", ".iteration:extreme"),
     SCALARS("builtins:max", ".iteration:extreme"),
     SCALARS("builtins:hash", ".operators:hash_object"),
@@ -216,6 +220,8 @@ static const bl_rule c_rules[] = {
     RULE("builtins:bytes.__iter__", iter_slot, NULL),
     RULE("builtins:range.__iter__", iter_slot, NULL),
     RULE("builtins:range.__reversed__", iter_slot, NULL),
+    RULE("builtins:str.format", interpolate, NULL),
+    RULE("builtins:str.__mod__", interpolate, NULL),
     RULE("builtins:str.format_map", for_real, NULL),
     RULE("builtins:str.*", scalar_method, NULL),
     RULE("builtins:bytes.*", scalar_method, NULL),
@@ -246,9 +252,13 @@ static const bl_rule c_rules[] = {
     SEQUENCE("builtins:list"),
     USAGE("builtins:tuple.__hash__", "v"),
     USAGE("builtins:tuple.__getnewargs__", "c"),
-    USAGE("builtins:tuple.__class_getitem__", "v"),
-    USAGE("builtins:list.__class_getitem__", "v"),
-    USAGE("builtins:dict.__class_getitem__", "v"),
+    USAGE("builtins:tuple.__class_getitem__", "a"),
+    USAGE("builtins:list.__class_getitem__", "a"),
+    USAGE("builtins:dict.__class_getitem__", "a"),
+    USAGE("builtins:set.__class_getitem__", "a"),
+    USAGE("types:GenericAlias", "a"),
+    USAGE("types:GenericAlias.__or__", "a"),
+    USAGE("types:UnionType.__ror__", "a"),
     RULE("builtins:list.__reversed__", iter_slot, NULL),
     RULE("builtins:list.__setitem__", sequence_write, NULL),
     RULE("builtins:list.__delitem__", sequence_write, NULL),
@@ -268,7 +278,7 @@ static const bl_rule c_rules[] = {
     PROTOCOL("torch:Size.__add__", ".containers:concatenate_sizes"),
     PROTOCOL("torch:Size.__radd__", ".containers:concatenate_sizes"),
     USAGE("torch:Size.__mul__", "cv"),
-    USAGE("torch:Size.__repr__", "v"),
+    PROTOCOL("torch:Size.__repr__", ".text:size_repr"),
     USAGE("collections:deque", "iv"),
     RULE("collections:deque.__iter__", iter_slot, NULL),
     USAGE("collections:deque.__len__", "c"),
@@ -382,6 +392,7 @@ static const bl_rule c_rules[] = {
     /* The process. */
     RULE("builtins:print", print, NULL),
     RULE("_warnings:warn", warn, NULL),
+    RULE("_warnings:_filters_mutated", for_real, NULL),
     RULE("sys:getrecursionlimit", read, NULL),
     RULE("contextvars:ContextVar.get", read, NULL),
     RULE("contextvars:ContextVar.set", for_real, NULL),

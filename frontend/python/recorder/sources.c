@@ -51,6 +51,14 @@ void bl_watch_finalizer(bl_recorder *recorder, PyObject *object) {
         bl_abandon(recorder);
 }
 
+bool bl_has_finalizer(PyObject *object) {
+    if (object == NULL || bl_torch_is_tensor(object))
+        return false;
+    return Py_TYPE(object)->tp_finalize != NULL ||
+           (PyType_SUPPORTS_WEAKREFS(Py_TYPE(object)) && !PyType_Check(object) &&
+            *PyObject_GET_WEAKREFS_LISTPTR(object) != NULL);
+}
+
 PyObject *bl_source_fetch(bl_recorder *recorder, bl_source *source, PyObject *object) {
     if (source == NULL)
         return object;
@@ -71,7 +79,7 @@ PyObject *bl_source_fetch(bl_recorder *recorder, bl_source *source, PyObject *ob
         return source->face = object;
     }
     remember(recorder, &recorder->by_face, (uintptr_t)source->face, source);
-    if (Py_TYPE(object)->tp_finalize != NULL && !bl_torch_is_tensor(object))
+    if (bl_has_finalizer(object))
         bl_watch_finalizer(recorder, object);
     return source->face;
 }
@@ -143,7 +151,7 @@ static void describe(bl_recorder *recorder, bl_source *source, char *text, size_
         (void)snprintf(text, capacity, "%s[%ld]", prefix, (long)source->word);
     else if (has_name)
         (void)snprintf(text, capacity, "%s%s%s", prefix, *prefix != '\0' ? "." : "", bl_text_of(source->key));
-    else if (source->fetch == BL_FETCH_CALL && PyCFunction_Check(source->key))
+    else if (source->fetch == BL_FETCH_CALL && source->key != NULL && PyCFunction_Check(source->key))
         (void)snprintf(text, capacity, "%s(%s)", ((PyCFunctionObject *)source->key)->m_ml->ml_name, prefix);
     else
         (void)snprintf(text, capacity, "%s", prefix);

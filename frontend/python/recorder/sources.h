@@ -27,6 +27,8 @@ PyObject *bl_original(const bl_recorder *recorder, PyObject *value);
 /* The type, guarded. */
 PyTypeObject *bl_type_of(bl_recorder *recorder, PyObject *value);
 void bl_pin_identity(bl_recorder *recorder, PyObject *value);
+/* Whether the program could notice that it dies. It may be NULL. */
+bool bl_has_finalizer(PyObject *object);
 void bl_watch_finalizer(bl_recorder *recorder, PyObject *object);
 
 /* The object's type must be guarded. NULL for an empty field. */

@@ -4,6 +4,7 @@
 #include "frontend/python/recorder/exit_writer.h"
 #include "frontend/python/recorder/iterators.h"
 #include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/stand_ins.h"
 
 static bool use_items(bl_recorder *recorder, PyObject *iterable, char letter) {
     PyObject *items = PySequence_Tuple(iterable);
@@ -17,6 +18,20 @@ static bool use_items(bl_recorder *recorder, PyObject *iterable, char letter) {
     return is_usable;
 }
 
+static bool pin_annotation(bl_recorder *recorder, PyObject *part, int depth) {
+    enum { MAX_DEPTH = 8 };
+    if (bl_is_scalar(part))
+        return bl_pin(recorder, part);
+    if (!PyTuple_CheckExact(part)) {
+        bl_pin_identity(recorder, part);
+        return bl_source_outside(recorder, part) != NULL;
+    }
+    bool is_pinned = depth < MAX_DEPTH && bl_open(recorder, part);
+    for (Py_ssize_t index = 0; is_pinned && index < PyTuple_GET_SIZE(part); index++)
+        is_pinned = pin_annotation(recorder, PyTuple_GET_ITEM(part, index), depth + 1);
+    return is_pinned;
+}
+
 static bool use(bl_recorder *recorder, PyObject *argument, char letter) {
     switch (letter) {
     case 'p':
@@ -25,6 +40,8 @@ static bool use(bl_recorder *recorder, PyObject *argument, char letter) {
         return bl_type_of(recorder, argument) != NULL;
     case 'v':
         return bl_pin(recorder, argument);
+    case 'a':
+        return pin_annotation(recorder, argument, 0);
     case 'k':
         return bl_use_as_key(recorder, argument) != BL_KEY_OPAQUE;
     case 'c':
@@ -48,7 +65,9 @@ static bool use(bl_recorder *recorder, PyObject *argument, char letter) {
 }
 
 static char letter_for(const bl_call *call, const char *usage, Py_ssize_t index) {
-    return index >= call->count ? 'v' : usage[Py_MIN(index, (Py_ssize_t)strlen(usage) - 1)];
+    if (index >= call->count)
+        return 'v';
+    return usage[Py_MIN(index, (Py_ssize_t)strlen(usage) - 1)];
 }
 
 static bool is_consumed(char letter) {

@@ -8,6 +8,7 @@
  *   p  passed on or stored, and never looked at
  *   t  only its type is looked at
  *   v  plain data, whose value matters
+ *   a  part of a type annotation, which becomes a constant
  *   k  a key: hashed and compared
  *   c  a builtin container whose elements are moved, but not looked at
  *   w  the same, and it is changed

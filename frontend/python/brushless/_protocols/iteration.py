@@ -328,7 +328,8 @@ def reduce(real: Any, function: Any, items: Any, result: Any = Missing, /) -> An
 def extreme(real: Any, first: Any, /, *more: Any, key: Any = None, default: Any = Missing) -> Any:
     if more and default is not Missing:
         return for_real(real, first, *more, default=default)
-    best = best_key = Missing
+    best: Any = Missing
+    best_key: Any = Missing
     for item in (first, *more) if more else first:
         item_key = item if key is None else key(item)
         if best is Missing:

@@ -8,10 +8,13 @@ from typing import Any
 from brushless._native import Missing, allows, checked, for_real, lookup, mapping_of
 from brushless._protocols.classes import derives
 
-Keys, Values, Items = type({}.keys()), type({}.values()), type({}.items())
-OrderedKeys, OrderedValues, OrderedItems = (
-    type(view(OrderedDict())) for view in (OrderedDict.keys, OrderedDict.values, OrderedDict.items)
-)
+# The table of rules finds the view types here.
+Keys: type = type({}.keys())
+Values: type = type({}.values())
+Items: type = type({}.items())
+OrderedKeys: type = type(OrderedDict().keys())
+OrderedValues: type = type(OrderedDict().values())
+OrderedItems: type = type(OrderedDict().items())
 _VIEW_MAKERS: dict[type, Any] = {
     Keys: dict.keys, Values: dict.values, Items: dict.items, OrderedKeys: OrderedDict.keys,
     OrderedValues: OrderedDict.values, OrderedItems: OrderedDict.items, types.MappingProxyType: types.MappingProxyType,

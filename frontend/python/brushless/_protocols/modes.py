@@ -11,6 +11,9 @@ from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack,
 from brushless._native import for_real, lookup
 from brushless._protocols.classes import derives
 
+# The table of rules finds pybind11's metaclass here.
+PybindClass: type = type(torch._C.DispatchKey)
+
 
 class _Captured(BaseException):
     pass
@@ -102,7 +105,7 @@ def call_without_overrides(real: Any, function: Any, types: Any, args: Any = (),
 
 
 def enter_device(real: Any, device: torch.device, /) -> torch.device:
-    _push_on_torch_function_stack(torch.utils._device.DeviceContext(device))  # type: ignore[no-untyped-call]
+    _push_on_torch_function_stack(torch.utils._device.DeviceContext(device))
     return device
 
 

@@ -94,6 +94,13 @@ def binary(real: Any, left: Any, right: Any, /) -> Any:
     return _as_sequences(left, right, (name, reflected_name), symbol) if result is NotImplemented else result
 
 
+def divide_with_remainder(real: Any, left: Any, right: Any, /) -> Any:
+    # Apart, each can stay symbolic.
+    if type(left) is int and type(right) is int and right != 0:
+        return left // right, left % right
+    return binary(real, left, right)
+
+
 def in_place(real: Any, left: Any, right: Any, /) -> Any:
     in_place_name, name, reflected_name, symbol = _IN_PLACE[real]
     method = lookup(type(left), in_place_name)

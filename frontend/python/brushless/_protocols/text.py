@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from brushless._native import Missing, checked, for_real, join, lookup, special, type_name
+from brushless._native import Missing, allows, checked, for_real, join, lookup, special, type_name
 from brushless._protocols.classes import derives
 
 _DEEPEST_REPR = 4
@@ -66,8 +66,21 @@ def _is_shallow(sequence: Any, depth: int) -> bool:
 
 def sequence_repr(real: Any, sequence: Any, /) -> Any:
     if type(sequence) not in (list, tuple) or not _is_shallow(sequence, _DEEPEST_REPR):
-        return checked("v", real, sequence)
+        return checked("v", real, sequence) if allows("v", sequence) else for_real(real, sequence)
     inside = join(", ", *map(repr, sequence))
     if type(sequence) is list:
         return join("", "[", inside, "]")
     return join("", "(", inside, ",)" if len(sequence) == 1 else ")")
+
+
+def size_repr(real: Any, size: Any, /) -> Any:
+    return join("", "torch.Size([", join(", ", *map(repr, size)), "])")
+
+
+def mapping_repr(real: Any, mapping: Any, /) -> Any:
+    if type(mapping) is not dict or not allows("c", mapping) or not _is_shallow([*mapping, *mapping.values()], 1):
+        return checked("v", real, mapping) if allows("v", mapping) else for_real(real, mapping)
+    entries = []
+    for key, value in mapping.items():
+        entries.append(join(": ", repr(key), repr(value)))
+    return join("", "{", join(", ", *entries), "}")
