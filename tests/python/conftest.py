@@ -1,0 +1,16 @@
+"""Every new segment runs beside the real run, and no test leaves torch's state changed for the next."""
+
+import os
+
+import pytest
+import torch
+
+os.environ.setdefault("BRUSHLESS_DEBUG", "1")
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_tidy():
+    torch.manual_seed(0)
+    yield
+    left = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
+    assert not left

@@ -1,0 +1,375 @@
+"""Whatever a segment reads may be different in the next call."""
+
+import abc
+import collections
+import contextvars
+import enum
+import functools
+import logging
+import math
+import threading
+import types
+
+import torch
+from harness import like_eager, vector
+from torch import nn
+
+
+class Thing:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+def function_in(namespace, source):
+    exec(source, namespace)
+    return namespace["function"]
+
+
+@like_eager(fullgraph=True)
+def test_globals_and_builtins(run):
+    namespace = {"step": torch.neg}
+    function = function_in(namespace, "def function(x): return step(x) * len(x)")
+    for change in ({}, {"step": torch.abs}, {"len": lambda x: 9}, {"step": lambda x: x + 1}):
+        namespace.update(change)
+        run(function, vector())
+    del namespace["len"]
+    run(function, vector())
+
+
+@like_eager(fullgraph=True)
+def test_one_code_with_other_globals_defaults_and_cells(run):
+    def make(cell):
+        return lambda first=1, *, second=2: (cell, first, second, math.pi)
+
+    def call(function):
+        return function()
+
+    function = make(1)
+    run(call, function)
+    run(call, make("other"))
+    run(call, other := types.FunctionType(function.__code__, {"math": Thing(pi=3)}, None, (5,), function.__closure__))
+    other.__kwdefaults__ = {"second": 0}
+    run(call, other)
+    function.__defaults__ = None
+    run(call, function)
+
+
+@like_eager(fullgraph=True)
+def test_attribute_moves_between_classes_instance_and_descriptor(run):
+    class Parent:
+        size = 1
+
+    class Other:
+        size = 7
+
+    class Child(Parent):
+        pass
+
+    def read(child):
+        return getattr(child, "size", None)
+
+    child = Child()
+    run(read, child)
+    for target, name, value in [
+        (Parent, "size", 2),
+        (Child, "__bases__", (Other,)),
+        (Child, "size", 3),
+        (child, "size", 4),
+        (child, "__dict__", {"size": 5}),
+        (Child, "size", property(lambda self: 6)),
+        (Child, "__getattribute__", lambda self, name: name if name == "size" else object.__getattribute__(self, name)),
+    ]:
+        setattr(target, name, value)
+        run(read, child)
+
+
+@like_eager(fullgraph=True)
+def test_numbers_that_compare_equal(run):
+    def describe(number, x):
+        return number * 1, x * number, math.copysign(1, number), str(number), {number: 0}
+
+    for number in (1, 1.0, True, 0.0, -0.0, 0, False, math.inf, 2**40):
+        run(describe, number, torch.ones(2, dtype=torch.int64))
+
+
+@like_eager
+def test_arithmetic_that_changes_type_or_raises(run):
+    def power(base, exponent):
+        try:
+            return base**exponent, base // exponent, base << 62
+        except (ZeroDivisionError, TypeError) as error:
+            return str(error)
+
+    for pair in ((2, 2), (3, 3), (4, 2), (4, -1), (4, 0), (-4, 0.5), (2**31, 2), (-(2**63), -1)):
+        run(power, *pair)
+
+
+@like_eager
+def test_nan_is_found_by_identity(run):
+    nan = float("nan")
+    run(lambda key, items: key in items, nan, [nan])
+    run(lambda key, table: table.get(key), nan, {nan: 1})
+    run(lambda key, members: key in members, nan, {nan})
+    run(lambda table: list(table.items()), {nan: 1})
+
+
+@like_eager
+def test_nan_in_two_places_is_one_object_or_two(run):
+    def holds(key, items):
+        return key in items, [key] == items, items.count(key)
+
+    nan = float("nan")
+    for items in ([float("nan")], [nan], [float("nan")]):
+        run(holds, nan, items)
+
+
+@like_eager(fullgraph=True)
+def test_values_that_pass_through_keep_their_identity(run):
+    def carry(value, holder):
+        holder.value = value
+        return [value, {"key": value}, (value,), Thing(value=value), lambda: value]
+
+    for make in (lambda n: 1000 + n, lambda n: n + 0.5, str, lambda n: (n, 1), range, bytes, lambda n: frozenset([n])):
+        for _ in range(2):
+            value, holder = make(20), Thing()
+            items = run(carry, value, holder)
+            found = items[0], items[1]["key"], items[2][0], items[3].value, items[4](), holder.value
+            run.notes.append([item is value for item in found])
+
+
+@like_eager
+def test_values_keep_their_identity_in_any_container(run):
+    def carry(value):
+        return {value}, {value: 0}, collections.deque([value]), functools.partial(print, value), KeyError(value)
+
+    for value in (7, "name", (1, 2)):
+        members, table, queue, partial, error = run.once(carry, value)
+        run.notes.append([item is value for item in (*members, *table, *queue, *partial.args, *error.args)])
+
+
+@like_eager(fullgraph=True)
+def test_containers_and_objects_start_to_alias(run):
+    def through_lists(first, second):
+        first.append(1)
+        return len(second)
+
+    def through_attributes(first, second):
+        first.value = 5
+        return second.value
+
+    def through_dict(table, thing):
+        table["value"] = 6
+        return thing.value
+
+    for _ in range(2):
+        for aliased in (False, True):
+            items, thing = [], Thing(value=0)
+            run.once(through_lists, items, items if aliased else [])
+            run.once(through_attributes, thing, thing if aliased else Thing(value=0))
+            run.once(through_dict, vars(thing) if aliased else {"value": 0}, thing)
+
+
+@like_eager(fullgraph=True)
+def test_argument_starts_to_be_the_globals(run):
+    namespace = {"level": 1}
+    function = function_in(namespace, "def function(holder):\n holder()['level'] = 2\n return level")
+    for table in ({"level": 1}, {"level": 1}, namespace):
+        run.once(function, functools.partial(lambda table: table, table))
+
+
+@like_eager(fullgraph=True)
+def test_tensors_with_attributes_start_to_alias(run):
+    def tag(first, second):
+        first.extra = 1
+        return getattr(second, "extra", None)
+
+    run.once(tag, vector(), vector())
+    run.once(tag, *[vector()] * 2)
+
+
+@like_eager
+def test_iterators_start_to_alias(run):
+    def take(first, second):
+        return next(first), next(second)
+
+    for make in (lambda: iter([1, 2, 3]), lambda: (n for n in (1, 2, 3)), lambda: enumerate("abc")):
+        for _ in range(2):
+            run.once(take, make(), make())
+        run.once(take, *[make()] * 2)
+
+
+@like_eager(fullgraph=True)
+def test_cells_start_to_alias(run):
+    def make():
+        count = 0
+
+        def write():
+            nonlocal count
+            count = 3
+
+        return write, lambda: count
+
+    def both(write, read):
+        write()
+        return read()
+
+    run.once(both, make()[0], make()[1])
+    run.once(both, *make())
+
+
+@like_eager(fullgraph=True)
+def test_objects_as_keys_start_to_alias(run):
+    def count(first, second, table):
+        table[first] = 1
+        return len({first, second}), len({id(first), id(second)}), second in table, first in [second]
+
+    one, other = Thing(), Thing()
+    for pair in ((one, other), (one, other), (one, one), (other, one)):
+        run.once(count, *pair, {})
+
+
+@like_eager(fullgraph=True)
+def test_item_that_is_never_used_goes_away(run):
+    def holds(table, key):
+        return key in table
+
+    def count(items):
+        return sum(1 for _ in items)
+
+    key = Thing()
+    for table in ({key: Thing()}, {Thing(): Thing()}):
+        run(holds, table, key)
+    for length in (2, 2, 1):
+        run.once(count, iter([Thing()] * length))
+
+
+@like_eager(fullgraph=True)
+def test_order_of_keys(run):
+    def rotate(table):
+        first = next(iter(table))
+        table[first] = table.pop(first)
+        return list(table.values())
+
+    for kind in (dict, collections.OrderedDict):
+        table = kind(a=1, b=2)
+        run(rotate, table)
+        run(rotate, table)
+
+
+@like_eager
+def test_class_registered_with_an_abc_later(run):
+    class Shape(abc.ABC):  # noqa: B024
+        pass
+
+    def check(value):
+        return isinstance(value, Shape)
+
+    run(check, Thing())
+    Shape.register(Thing)
+    run(check, Thing())
+
+
+@like_eager
+def test_format_string_reads_an_attribute_of_a_class(run):
+    class Settings:
+        size = 1
+
+    def describe():
+        return "{0.size}".format(Settings)  # noqa: UP030, UP032
+
+    run(describe)
+    Settings.size = 2
+    run(describe)
+
+
+@like_eager
+def test_renamed_class(run):
+    class Named:
+        pass
+
+    def describe():
+        return Named.__name__, str(Named)
+
+    run(describe)
+    Named.__name__ = Named.__qualname__ = "Other"
+    run(describe)
+
+
+@like_eager
+def test_thread_locals_and_context_variables(run):
+    local, variable = threading.local(), contextvars.ContextVar("variable", default=0)
+
+    def read():
+        before = getattr(local, "value", None), variable.get()
+        local.value = 9
+        token = variable.set(8)
+        inside = local.value, variable.get()
+        variable.reset(token)
+        return before, inside
+
+    for value in (1, 2):
+        run(read)
+        local.value = value
+        variable.set(value)
+
+
+@like_eager
+def test_level_of_a_logger_is_read_after_it_is_written(run):
+    logger = logging.Logger("levels", 10)
+
+    def raise_level():
+        before, logger.level = logger.level, 40
+        inside = logger.getEffectiveLevel()
+        logger.level = before
+        return inside
+
+    run(raise_level)
+
+
+@like_eager
+def test_cached_function_that_counts_its_misses(run):
+    misses = run.watch([])
+
+    @functools.lru_cache(maxsize=2)
+    def square(number):
+        misses.append(number)
+        return number * number
+
+    def use(number):
+        return len(misses), square(number), square(1), square(5), len(misses)
+
+    for number in (1, 2, 3, 1):
+        run(use, number)
+        run.notes.append(square.cache_info())
+    square.cache_clear()
+    run(use, 1)
+
+
+@like_eager(fullgraph=True)
+def test_members_of_enums(run):
+    Kind = enum.IntEnum("Kind", "ONE TWO")
+
+    def use(kind):
+        return kind + 1, kind.name, {Kind.ONE: "a", Kind.TWO: "b"}[kind], Kind(2) is kind
+
+    for kind in Kind:
+        run(use, kind)
+
+
+@like_eager(fullgraph=True)
+def test_module_changes_between_calls(run):
+    model = nn.Sequential(nn.Linear(4, 4, bias=False), nn.ReLU(), nn.Dropout(1.0)).requires_grad_(False).eval()
+    nn.init.ones_(model[0].weight)
+    run(model, vector())
+    model[0].weight.data[0] = -1
+    run(model, vector())
+    model[0].bias = nn.Parameter(vector(), requires_grad=False)
+    run(model, vector())
+    model[1] = nn.Identity()
+    run(model, vector())
+    with model[1].register_forward_pre_hook(lambda module, args: args[0] + 1):
+        run(model, vector())
+    with nn.modules.module.register_module_forward_hook(lambda module, args, output: output * 2):
+        run(model, vector())
+    run(model.double(), vector().double())
+    run(model.train(), vector().double())

@@ -1,0 +1,396 @@
+"""Python means the same in a compiled function, on the call that records and on cached calls."""
+
+import asyncio
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import inspect
+import itertools
+import operator
+import random
+import sys
+import time
+import weakref
+
+import brushless
+import numpy
+import torch
+from harness import like_eager, vector
+
+
+@like_eager(fullgraph=True)
+def test_library_code_needs_no_break(run):
+    @dataclasses.dataclass(frozen=True)
+    class Point:
+        left: int
+        right: list = dataclasses.field(default_factory=list)
+
+    def use(number, words):
+        point = dataclasses.replace(Point(number), right=[number])
+        return (
+            dataclasses.asdict(point),
+            copy.deepcopy(point) == point,
+            collections.Counter(words).most_common(),
+            list(itertools.accumulate(map(len, words), operator.mul)),
+            list(itertools.zip_longest(words, range(number))),
+            sorted(words, key=operator.itemgetter(-1), reverse=True),
+            functools.partial(divmod, 7)(number),
+            list(inspect.signature(use).parameters),
+            dict(collections.ChainMap({"a": number}, {"b": 0})),
+        )
+
+    for number in (1, 2):
+        run(use, number, ["ab", "c", "ab"])
+
+
+@like_eager
+def test_break_at_any_depth_runs_nothing_twice(run):
+    steps = run.watch([])
+
+    def descend(x, depth):
+        steps.append(depth)
+        with contextlib.ExitStack() as stack:
+            stack.callback(steps.append, -depth)
+            try:
+                if depth == 0:
+                    brushless.graph_break()
+                    return x + 1
+                return descend(x * 2, depth - 1) + 1
+            finally:
+                steps.append("left")
+
+    run(descend, vector(), 10)
+
+
+@like_eager
+def test_break_in_a_generator_and_in_a_handler(run):
+    steps = run.watch([])
+
+    def produce(x):
+        for number in range(3):
+            try:
+                brushless.graph_break()
+                x = x + (yield x * number)
+            except KeyError:
+                brushless.graph_break()
+                steps.append(sys.exc_info()[0])
+
+    def consume(x):
+        source = produce(x)
+        return next(source), source.send(1), source.throw(KeyError()), inspect.isgenerator(source)
+
+    run(consume, vector())
+
+
+@like_eager(traces=2)
+def test_branch_on_data_has_a_segment_for_each_way(run):
+    def choose(x):
+        y = x - 3
+        return y * 2 if y.sum() > 0 else y * 3
+
+    for start in (5, -5, 6, -6):
+        run(choose, vector(start=start))
+
+
+@like_eager
+def test_generator_is_returned_and_finished_outside(run):
+    def produce(x):
+        yield x + 1
+        yield x + 2
+
+    def start(x):
+        source = produce(x * 2)
+        next(source)
+        return source
+
+    for _ in range(3):
+        run.notes.append([item.tolist() for item in run.once(start, vector())])
+
+
+@like_eager
+def test_coroutines(run):
+    async def double(x):
+        await asyncio.sleep(0)
+        return x * 2
+
+    async def both(x):
+        return await asyncio.gather(double(x), double(x + 1))
+
+    run(lambda x: asyncio.run(both(x)), vector())
+
+
+@like_eager
+def test_exception_groups_and_context(run):
+    def fail(number):
+        try:
+            raise ExceptionGroup("both", [KeyError(number), ValueError(number)])
+        except* KeyError:
+            raise IndexError(number)  # noqa: B904
+
+    run(fail, 1)
+    run(fail, 2)
+
+
+@like_eager
+def test_failed_step_keeps_the_earlier_effects_only(run):
+    steps = run.watch([])
+
+    def look_up(table, index):
+        table += 1
+        steps.append("before")
+        noise = torch.rand(2)
+        try:
+            found = table[index]
+            steps.append("found")
+            table *= 2
+        except IndexError as error:
+            found = str(error)
+        return found, noise, 6 // index
+
+    for index in (1, 2, 40, 0, 3):
+        run(look_up, vector(), torch.tensor([index]))
+
+
+@like_eager
+def test_tensors_start_to_share_memory(run):
+    def update(target, other):
+        target.mul_(2)
+        return target + other, target[1:]
+
+    for second in (slice(4, 8), slice(2, 6), slice(0, 4), slice(4, 8)):
+        memory = run.watch(vector(8))
+        run(update, memory[:4], memory[second])
+
+
+@like_eager
+def test_random_numbers_and_numpy_are_not_baked_in(run):
+    def draw(x, array):
+        array += 1
+        return x * random.randint(1, 99) + int(numpy.random.randint(99)), repr(array.sum()), repr(array[0] / 2)
+
+    random.seed(1)
+    numpy.random.seed(1)
+    run(draw, vector(), numpy.ones(2))
+
+
+def test_the_clock_is_not_baked_in():
+    compiled = brushless.compile(lambda x: (x + 1, time.monotonic_ns()))
+    assert len({compiled(vector())[1] for _ in range(4)}) == 4
+
+
+@like_eager
+def test_code_that_looks_at_its_frame(run):
+    def look(x, number):
+        y = x + 1
+        frame = sys._getframe()
+        return sorted(locals()), eval("y * number"), frame.f_code.co_name, frame.f_lineno, y, dir()
+
+    run(look, vector(), 2)
+
+
+@like_eager
+def test_finalizers_run_when_cpython_runs_them(run):
+    steps = run.watch([])
+
+    class Noisy:
+        def __del__(self):
+            steps.append("dropped")
+
+    def drop(holder):
+        steps.append("before")
+        holder.clear()
+        return len(steps)
+
+    def replace(holder):
+        holder["value"] = None
+        steps.append("after")
+        return steps[-2:]
+
+    def make():
+        Noisy()
+        return len(steps)
+
+    run(make)
+    for _ in range(3):
+        run.once(drop, [Noisy()])
+    for _ in range(3):
+        steps.clear()
+        run.once(replace, {"value": Noisy()})
+
+
+@like_eager
+def test_weak_references_die_on_time(run):
+    def drop(x):
+        y = x + 1
+        reference = weakref.ref(y)
+        alive = reference() is y
+        del y
+        return alive, reference() is None
+
+    run(drop, vector())
+
+
+@like_eager(fullgraph=True)
+def test_subclasses_of_tuple_and_list_keep_their_operators(run):
+    class Range(collections.namedtuple("Range", "low high")):
+        def __mul__(self, factor):
+            return Range(self.low * factor, self.high * factor)
+
+    class Log(list):
+        def __add__(self, other):
+            return "added"
+
+    def extend(log):
+        log += [1]
+        return log
+
+    def double(pair):
+        return pair * 2
+
+    for kind in (Range._make, tuple):
+        run(double, kind([vector(), 3]))
+    run(extend, Log())
+
+
+@like_eager
+def test_builtins_take_no_more_from_an_iterator_than_cpython(run):
+    for use in (
+        lambda items: {1}.isdisjoint(items),
+        lambda items: {1}.issuperset(items),
+        lambda items: 1 in items,
+        lambda items: any(items),
+        lambda items: list(zip(range(2), items, strict=False)),
+        lambda items: list(itertools.islice(items, 1)),
+    ):
+        run(lambda use, items: (use(source := (item for item in items)), list(source)), use, [0, 1, 2, 3])
+
+
+@like_eager
+def test_container_keeps_what_it_took_before_an_error(run):
+    def items():
+        yield 1
+        raise KeyError
+
+    def fill(method):
+        with contextlib.suppress(KeyError):
+            method(items())
+
+    run(fill, run.watch([]).extend)
+    run(fill, run.watch(set()).update)
+    run(fill, run.watch(collections.deque()).extend)
+
+
+@like_eager
+def test_stop_iteration_from_a_callback(run):
+    def stop(item):
+        raise StopIteration(item)
+
+    class Source:
+        def __iter__(self):
+            return self
+
+        def __next__(self):
+            raise StopIteration("value")
+
+    def delegate():
+        yield (yield from Source())
+
+    run(lambda: list(delegate()))
+    run(lambda: list(map(stop, [1])))
+    run(lambda: max([1, 2], key=stop))
+    run(lambda: sorted([1, 2], key=stop))
+
+
+@like_eager
+def test_container_changes_while_it_is_iterated(run):
+    def grow(items):
+        for item in items:
+            if len(items) < 4:
+                items.append(item)
+
+    def spoil(table):
+        brushless.graph_break()
+        for key in table:
+            table[key + "x"] = 0
+
+    for _ in range(3):
+        run.once(grow, [1])
+        run.once(spoil, {"a": 1})
+
+
+@like_eager
+def test_new_objects_keep_their_cycles(run):
+    def build(number):
+        items = [number]
+        pair = (items, items)
+        items.append(pair)
+        return pair, collections.deque(items, maxlen=3)
+
+    for _ in range(3):
+        _, queue = run.once(build, 1)
+        run.notes.append(queue.maxlen)
+
+
+def test_deeply_nested_result():
+    def build(x):
+        chain = None
+        for _ in range(30_000):
+            chain = [chain]
+        return x + 1, chain
+
+    compiled = brushless.compile(build)
+    for _ in range(3):
+        chain, depth = compiled(vector())[1], 0
+        while chain is not None:
+            (chain,), depth = chain, depth + 1
+        assert depth == 30_000
+
+
+@like_eager(fullgraph=True, traces=3)
+def test_counter_and_growing_list_do_not_keep_tracing(run):
+    class Meter:
+        history = []
+        count = 0
+
+    meter = run.watch(Meter())
+    run.watch(Meter.history)
+
+    def step(x):
+        meter.count += 1
+        Meter.history.append(x + 1)
+
+    for start in range(8):
+        run(step, vector(start=start))
+
+
+@like_eager
+def test_classes_and_imports_inside(run):
+    def make(x, number):
+        import os.path
+        from math import floor
+
+        class Local:
+            factor = floor(number)
+
+            def __call__(self):
+                return x * self.factor
+
+        return Local()(), os.path.basename("a/b")
+
+    for number in (1.5, 2.5):
+        run(make, vector(), number)
+
+
+@like_eager
+def test_reversed_sequence_of_the_program(run):
+    class Digits:
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return [1, 2][index - 1] if index else [][0]
+
+    run(lambda: list(reversed(Digits())))
+    run(lambda: type(reversed(Digits())))

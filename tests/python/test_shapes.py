@@ -1,0 +1,100 @@
+"""Sizes, strides and Python numbers that change between calls."""
+
+import brushless
+import pytest
+import torch
+from harness import assert_compiled, like_eager, outcome, torch_work, vector
+
+
+def matrix(rows, columns):
+    return vector(rows * columns).view(rows, columns)
+
+
+@like_eager(fullgraph=True, traces=3)
+def test_changing_sizes_become_symbols(run):
+    def work(x):
+        rows, columns = x.shape
+        return (x.sum(0) * rows).repeat(2)[1:], x.reshape(-1)[: rows + 1] + 1, rows * columns // 2, columns**0.5
+
+    for rows in range(2, 14):
+        run.once(work, matrix(rows, 3 + rows % 5))
+
+
+@like_eager(fullgraph=True, traces=5)
+def test_branches_hold_at_their_boundaries(run):
+    def work(x):
+        if len(x) >= 7:
+            return x + 1
+        return x + 2 if len(x) % 3 else x + 3
+
+    for size in (9, 8, 7, 6, 5, 4, 3, 2, 7, 6, 30):
+        run.once(work, vector(size))
+
+
+@like_eager
+def test_sizes_that_broadcast_vanish_or_disagree(run):
+    def work(x, y):
+        return (x + y).squeeze(), x.sum() * len(y)
+
+    for sizes in ((3, 3), (4, 4), (5, 5), (5, 1), (1, 5), (5, 4), (0, 0), (0, 1), (1, 1), (2, 6), (6, 6)):
+        run(work, *map(vector, sizes))
+
+
+@like_eager(fullgraph=True)
+def test_slices_clamp(run):
+    def work(x):
+        return x[:5] + 0, x[-4:] + 0, x[3:-2:2] + 0
+
+    for size in (12, 11, 6, 5, 4, 3, 2, 40):
+        run.once(work, vector(size))
+
+
+@like_eager(fullgraph=True)
+def test_layouts(run):
+    def work(x):
+        return x + 1, x.contiguous(), x.reshape(-1)
+
+    for x in (matrix(3, 4), matrix(4, 3).T, matrix(6, 8)[::2, ::2], matrix(5, 4)[2:], vector().expand(3, 4)):
+        run(work, x)
+
+
+@like_eager(fullgraph=True, traces=3)
+def test_changing_numbers_become_symbols(run):
+    def work(x, count, rate):
+        return x[:count] * (rate / 2 + 1) + count, torch.full((count,), 2.0)
+
+    for count in range(2, 14):
+        run.once(work, vector(20), count, count / 4)
+
+
+@like_eager(traces=6)
+def test_sizes_from_data(run):
+    def work(x, limit):
+        chosen = x[x < limit]
+        count = (x < limit).sum().item()
+        return chosen * 2, torch.nonzero(x < limit) + 1, x[:count] * count
+
+    for limit in (4, 6, 3, 1, 2, *range(3, 14)):
+        run.once(work, vector(12), torch.tensor(limit))
+
+
+@pytest.mark.parametrize("dynamic, traces", [(True, 1), (None, 2), (False, 4)])
+def test_dynamic_option(dynamic, traces):
+    compiled = brushless.compile(lambda x: x * len(x), dynamic=dynamic)
+    for size in (3, 4, 5, 6):
+        torch.testing.assert_close(compiled(vector(size)), vector(size) * size)
+    assert brushless.stats(compiled).traces == traces
+
+
+def test_marked_dimension_needs_one_trace():
+    compiled, first = brushless.compile(lambda x: x.sum(0) / len(x)), matrix(3, 4)
+    brushless.mark_dynamic(first, -2)
+    for x in (first, matrix(8, 4), matrix(2, 4)):
+        torch.testing.assert_close(compiled(x), x.mean(0))
+    assert not torch_work(compiled, matrix(50, 4))
+    assert_compiled(compiled, traces=1)
+
+
+def test_marking_a_missing_dimension_names_it_and_the_rank():
+    error = outcome(brushless.mark_dynamic, matrix(2, 2), 5)
+    assert isinstance(error, IndexError) and "dimension 5" in str(error) and "rank 2" in str(error)
