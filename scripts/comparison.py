@@ -62,7 +62,7 @@ def assert_same_tensor(got, want, slack):
         assert all(size == 1 or ours == theirs for size, ours, theirs in steps), (
             f"strides {got.stride()}, not {want.stride()}"
         )
-    if slack is None or torch.equal(got, want):
+    if slack is None or want.numel() == 0 or (not want.is_complex() and torch.equal(got, want)):
         return
     tolerance = slack * TOLERANCES.get(want.dtype.to_real(), 0)
     scale = want.detach().abs().nan_to_num(0, 0, 0).max().item() if tolerance else 0

@@ -92,6 +92,11 @@ static inline bool expect(bl_lowering *call, bool condition) {
     return condition;
 }
 
+/* Eager refuses a tensor whose element count overflows, even one that no kernel of ours would ever fill. */
+static inline void expect_countable(bl_lowering *call, const bl_shape *shape) {
+    expect(call, below(call, element_count(call, shape), fixed(call, INT64_MAX / 8)));
+}
+
 bool bl_same_shape(bl_lowering *call, const bl_shape *left, const bl_shape *right);
 /* Widens `shape` to cover `other`. */
 void bl_broadcast_shape(bl_lowering *call, bl_shape *shape, const bl_shape *other);

@@ -29,6 +29,7 @@ static void from_sizes(bl_lowering *call) {
         dtype = bl_result_type(call, &call->arguments[1], 1);
     dtype = bl_options_at(call, options, dtype);
     bl_shape shape = bl_shape_at(call, self != NULL ? 1 : 0);
+    expect_countable(call, &shape);
     bool channels_last =
         text_is(call, options + 4, "channels_last") || text_is(call, options + 4, "channels_last_3d");
     bl_access layout = bl_layout_image(call, &shape, channels_last);

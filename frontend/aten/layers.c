@@ -115,9 +115,9 @@ static void multi_head_attention(bl_lowering *call) {
 /* The places of the encoder layer's arguments. */
 enum {
     USES_GELU = 7,
-    NORM_FIRST,
-    EPSILON,
-    FIRST_NORM,
+    NORM_FIRST = 8,
+    EPSILON = 9,
+    FIRST_NORM = 10,
     SECOND_NORM = 12,
     WIDENING = 14,
     NARROWING = 16,

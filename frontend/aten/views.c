@@ -125,6 +125,7 @@ static void expand(bl_lowering *call) {
             view.layout.strides[axis] = fixed(call, 0);
         }
     }
+    expect_countable(call, &view.shape);
     give_view(call, &view);
 }
 

@@ -217,6 +217,45 @@ def test_a_number_that_stops_fitting_raises():
         assert_same_call(compiled, function, lambda count=count, level=level: (torch.ones(3), count, level), slack=0)
 
 
+@pytest.mark.parametrize("make", [lambda x, n: x.expand(n, n, n, 4), lambda x, n: x.new_ones(n, n, n, 4)])
+def test_an_element_count_that_overflows_raises(make):
+    def function(x, n):
+        return make(x, n)[-1, -1, -1] + 1
+
+    compiled = compile_afresh(function)
+    for n in (2, 3, 4, 2**21):
+        (_, got), _ = assert_same_call(compiled, function, lambda n=n: (torch.ones(4), n))
+    assert isinstance(got, RuntimeError)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize("layer", ["lstm", "encoder", "attention"])
+def test_fused_layers(layer, gradients):
+    torch.manual_seed(0)
+    module, call = {
+        "lstm": (torch.nn.LSTM(8, 5, 2, bidirectional=True), lambda x, hidden: module(x)[0]),
+        "encoder": (
+            torch.nn.TransformerEncoderLayer(8, 2, 12, batch_first=True),
+            lambda x, hidden: module(x, src_key_padding_mask=hidden),
+        ),
+        "attention": (
+            torch.nn.MultiheadAttention(8, 2, batch_first=True),
+            lambda x, hidden: module(x, x, x, hidden)[1],
+        ),
+    }[layer]
+    module.eval()
+    compiled = compile_afresh(call)
+    with torch.set_grad_enabled(gradients):
+        for length in (5, 3, 2):
+            x, hidden = torch.randn(3, 5, 8, requires_grad=gradients), (torch.arange(5) >= length).repeat(3, 1)
+            got, want = compiled(x, hidden), call(x, hidden)
+            torch.testing.assert_close(got, want)
+            if gradients:
+                torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), x) for each in (got, want)))
+        if not gradients:
+            assert_native(compiled, x, hidden)
+
+
 def test_positions_past_two_to_the_31():
     def function(x, index):
         return x[-2:] + 1, x[index], x.view(2, -1)[1, -5:].sum()
