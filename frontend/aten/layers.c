@@ -159,46 +159,8 @@ static void encoder_layer(bl_lowering *call) {
     bl_give(call, reshape(call, x, &source->shape), source->dtype, NULL);
 }
 
-/* One direction of one LSTM layer, unrolled. The input is [steps, batch, features]. */
-static void recurrent_layer(bl_lowering *call) {
-    enum { REVERSED = 7, MODE = 9, WIDTH = 10, HAS_BIASES = 12, LSTM = 2, MOST_STEPS = 64 };
-    const bl_traced_tensor *input = tensor_at(call, 0);
-    bl_node *rows = as_rows(call, value_at(call, 0));
-    if (rows == NULL || integer_at(call, MODE) != LSTM || !bl_size_is_constant(input->shape.sizes[0]) ||
-        input->shape.sizes[0]->value > MOST_STEPS) {
-        bl_decline(call, "its sequence is long, or varies in length");
-        return;
-    }
-    int steps = (int)input->shape.sizes[0]->value;
-    const bl_size *batch = input->shape.sizes[1];
-    const bl_size *width = size_at(call, WIDTH);
-    bl_node *bias = flag_at(call, HAS_BIASES) ? add(call, value_at(call, 3), value_at(call, 4)) : NULL;
-    bl_node *driven = linear(call, rows, value_at(call, 1), bias);
-    bl_node *hidden = value_at(call, 5);
-    bl_node *cell = value_at(call, 6);
-    bl_node *outputs[MOST_STEPS];
-    for (int count = 0; count < steps; count++) {
-        int step = flag_at(call, REVERSED) ? steps - 1 - count : count;
-        bl_node *all = linear(call, hidden, value_at(call, 2),
-                              narrow(call, driven, 0, times(call, fixed(call, step), batch), batch));
-        bl_node *gates[4];
-        for (int gate = 0; gate < 4; gate++) {
-            gates[gate] = narrow(call, all, 1, times(call, fixed(call, gate), width), width);
-            gates[gate] = gate == 2 ? unary(call, BL_OP_TANH, gates[gate]) : sigmoid(call, gates[gate]);
-        }
-        cell = multiply_add(call, gates[1], cell, multiply(call, gates[0], gates[2]));
-        hidden = multiply(call, gates[3], unary(call, BL_OP_TANH, cell));
-        outputs[step] = bl_unsqueeze(call, hidden, 0);
-    }
-    bl_give(call, bl_graph_concatenate(call->graph, outputs, steps, 0), input->dtype, NULL);
-    bl_give(call, hidden, input->dtype, NULL);
-    bl_give(call, cell, input->dtype, NULL);
-    bl_give_value(call, tensor_value(NULL)); /* The workspace, which eager makes only for a backward pass. */
-}
-
 const bl_aten_rule bl_layer_rules[] = {
     BL_RULE("_native_multi_head_attention", "TTTIITTTTtBBi", multi_head_attention),
     BL_RULE("_transformer_encoder_layer_fwd", "TIITTTTBBNTTTTTTTTti", encoder_layer),
-    BL_RULE("mkldnn_rnn_layer", "TTTTTTTBLIIIBBBB", recurrent_layer),
     {0},
 };

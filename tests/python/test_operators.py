@@ -252,7 +252,7 @@ def test_fused_layers(layer, gradients):
             torch.testing.assert_close(got, want)
             if gradients:
                 torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), x) for each in (got, want)))
-        if not gradients:
+        if not gradients and layer != "lstm":
             assert_native(compiled, x, hidden)
 
 
