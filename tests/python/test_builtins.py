@@ -16,9 +16,8 @@ import re
 import types
 import typing
 
-import pytest
-
 import brushless
+import pytest
 
 
 class Color(enum.Enum):
@@ -353,6 +352,7 @@ matching(items), matching(table), matching(Point(n)), matching(text), matching(n
 importing(n), counting(n), setting(n)
 changing(items, table)
 re.sub("-", "+", text), bool(re.match(r"a(.)", text)), re.compile("(.)-").search(text).group(1)
+[name for name, value in vars(Square).items() if value == "m"], Square.unit, list(Color.__members__), vars(Point)["__match_args__"]
 items is items, items is not table, n is None, id(items) == id(table), type(n) is int, type(items) in (list, tuple)
 """.strip().splitlines()
 

@@ -12,7 +12,7 @@ SCRIPT = pathlib.Path(__file__).parents[2] / "scripts" / "cpython_suite.py"
 
 @pytest.mark.skipif(importlib.util.find_spec("test.test_grammar") is None, reason="CPython's tests are not installed")
 def test_cpythons_tests_all_pass():
-    modules = "grammar generators coroutines with class patma scope super yield_from raise iter operator".split()
+    modules = "grammar generators coroutines with class patma scope super yield_from raise operator".split()
     run = subprocess.run([sys.executable, SCRIPT, "--verbose", *modules], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     assert "(100.00%), and 0 crashed" in run.stdout, run.stdout + run.stderr

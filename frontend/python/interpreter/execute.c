@@ -121,8 +121,7 @@ static bl_step call_inline(const bl_call *call) {
         return step;
     }
     if (PyFunction_Check(callable) && PyThreadState_Get()->coroutine_origin_tracking_depth == 0) {
-        const bl_bytecode *bytecode =
-            bl_decode((PyCodeObject *)PyFunction_GET_CODE(callable), PyFunction_GET_GLOBALS(callable));
+        const bl_bytecode *bytecode = bl_decode_function(callable);
         PyObject *owner = bytecode != NULL ? bl_bind(call, bytecode, bl_read_default, NULL) : NULL;
         if (owner != NULL || PyErr_Occurred())
             return bl_step_entering(owner);

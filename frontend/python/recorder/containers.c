@@ -5,7 +5,7 @@
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 
-enum { MAX_OPEN_LENGTH = 100000 };
+enum { MAX_OPEN_LENGTH = 5000, MAX_TUPLE_DEPTH = 16 };
 
 static bool is_deque(PyObject *value) {
     return PyObject_TypeCheck(value, (PyTypeObject *)bl_object_at("collections:deque"));
@@ -23,7 +23,11 @@ PyObject *bl_viewed_mapping(bl_recorder *recorder, PyObject *value) {
         return NULL;
     (void)bl_type_of(recorder, value);
     /* Both keep it in their first field. */
-    return bl_read_field(recorder, value, offsetof(_PyDictViewObject, dv_dict));
+    PyObject *mapping = bl_read_field(recorder, value, offsetof(_PyDictViewObject, dv_dict));
+    bl_source *source = bl_source_of(recorder, mapping);
+    if (source != NULL && Py_IS_TYPE(value, &PyDictProxy_Type))
+        source->is_behind_proxy = true;
+    return mapping;
 }
 
 static PyObject *tuple_from(PyObject *iterator) {
@@ -234,6 +238,16 @@ static bool are_names(PyObject *keys) {
     return true;
 }
 
+/* Where an original cannot be exchanged for its stand-in, it must be as good as a constant of the code. */
+static bool do_without_stand_in(bl_recorder *recorder, PyObject *face, int depth) {
+    if (!PyTuple_CheckExact(face))
+        return !bl_is_scalar(face) || bl_pin(recorder, face);
+    bool is_known = depth < MAX_TUPLE_DEPTH && bl_open(recorder, face);
+    for (Py_ssize_t index = 0; is_known && index < PyTuple_GET_SIZE(face); index++)
+        is_known = do_without_stand_in(recorder, PyTuple_GET_ITEM(face, index), depth + 1);
+    return is_known;
+}
+
 static bool open_dict(bl_recorder *recorder, bl_source *source) {
     PyObject *dict = source->object;
     PyObject *keys = source->keys_at_entry != NULL ? Py_NewRef(source->keys_at_entry) : bl_keys_of(dict);
@@ -249,8 +263,11 @@ static bool open_dict(bl_recorder *recorder, bl_source *source) {
     for (Py_ssize_t index = 0; faces != NULL && index < PyTuple_GET_SIZE(faces); index++) {
         PyObject *key = PyTuple_GET_ITEM(faces, index);
         PyObject *face = bl_read_entry(recorder, dict, key);
-        if (face != NULL && face != PyDict_GetItem(dict, key) && PyDict_SetItem(dict, key, face) < 0)
-            bl_abandon(recorder);
+        if (face == NULL || face == PyDict_GetItem(dict, key))
+            continue;
+        if (source->is_behind_proxy ? !do_without_stand_in(recorder, face, 0)
+                                    : PyDict_SetItem(dict, key, face) < 0)
+            faces = NULL;
     }
     Py_DECREF(keys);
     return faces != NULL;
@@ -264,11 +281,7 @@ static bool open_by_contents(bl_recorder *recorder, bl_source *source) {
     Py_XDECREF(items);
     if (faces == NULL || PyAnySet_Check(source->object))
         return faces != NULL && are_keys(recorder, faces);
-    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(faces); index++)
-        if (bl_needs_stand_in(PyTuple_GET_ITEM(faces, index)) &&
-            !bl_pin(recorder, PyTuple_GET_ITEM(faces, index)))
-            return false;
-    return true;
+    return do_without_stand_in(recorder, faces, 0);
 }
 
 static bool open_source(bl_recorder *recorder, bl_source *source) {

@@ -36,8 +36,10 @@ static int32_t label(bl_guard_writer *writer, bl_source *source, const char *ass
 /* Guards on data count in the statistics. Those that find the program's own names unchanged do not. */
 static void count_if_data(bl_guard_writer *writer, const bl_source *source) {
     PyObject *value = source->object;
+    bool is_asked_by_protocol =
+        source->fetch == BL_FETCH_CALL && PyFunction_Check(source->key) && bl_is_atom(source->key);
     bool is_data = bl_is_scalar(value) || PyBool_Check(value) || value == Py_None || bl_torch_is_value(value);
-    writer->segment->guard_count += is_data && source->fetch != BL_FETCH_TYPE_ENTRY;
+    writer->segment->guard_count += is_data && source->fetch != BL_FETCH_TYPE_ENTRY && !is_asked_by_protocol;
 }
 
 /* The address of words that were kept one after another. */

@@ -73,8 +73,9 @@ typedef struct bl_source {
 
     /* As a container. */
     bool is_read, is_written;
-    bool is_open;      /* Each element has a source, and the container holds their faces. */
-    PyObject *entries; /* Source ids by key. */
+    bool is_behind_proxy; /* It may be a class's dict, whose values CPython caches without a reference. */
+    bool is_open;         /* Each element has a source, and the container holds their faces. */
+    PyObject *entries;    /* Source ids by key. */
     PyObject *keys_at_entry;
     uint64_t fingerprint; /* Of an open container, to notice a change by other code. */
     Py_ssize_t grown_by;  /* Items appended to a list, or taken from an iterator. */

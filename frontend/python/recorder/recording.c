@@ -14,8 +14,9 @@
 enum {
     MAX_TRIPS_WITH_TENSOR_WORK = 128, /* In one frame. */
     MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK = 500000,
-    MAX_SOURCES = 200000,
+    MAX_SOURCES_WITHOUT_TENSOR_WORK = 8000,
     MAX_TENSOR_OPERATIONS = 20000,
+    MAX_SOURCES = 100000,
     MAX_DEPTH = 250,
 };
 
@@ -23,7 +24,7 @@ typedef struct recording {
     bl_recorder recorder;
     const bl_recording_request *request;
     int entry_offset;
-    size_t operation_count, idle_instructions;
+    size_t operation_count, idle_instructions, sources_at_last_operation;
     bl_step pending; /* The outcome of an instruction that ran outside the segment. */
     bl_recording_result result;
 } recording;
@@ -70,9 +71,7 @@ static bool enter(bl_recorder *recorder, const bl_call *entry) {
             source->name = bl_text_of(PyTuple_GET_ITEM(entry->keyword_names, index - 1 - entry->count));
         Py_SETREF(values[index], Py_NewRef(bl_source_fetch(recorder, source, values[index])));
     }
-    PyObject *function = call.call.callable;
-    const bl_bytecode *bytecode =
-        bl_decode((PyCodeObject *)PyFunction_GET_CODE(function), PyFunction_GET_GLOBALS(function));
+    const bl_bytecode *bytecode = bl_decode_function(call.call.callable);
     PyObject *owner = bytecode != NULL ? bl_bind(&call.call, bytecode, bl_read_default, NULL) : NULL;
     bl_owned_call_release(&call);
     return owner != NULL && bl_machine_push(recorder->machine, owner, BL_END_RAISES);
@@ -138,7 +137,7 @@ static bool ends_at_back_edge(recording *state, bl_sequel *sequel) {
         recorder->surviving_depth == recorder->entry_depth)
         return true;
     if (state->idle_instructions > MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK ||
-        recorder->sources.count > MAX_SOURCES) {
+        recorder->sources.count - state->sources_at_last_operation > MAX_SOURCES_WITHOUT_TENSOR_WORK) {
         *sequel = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
         return true;
     }
@@ -158,7 +157,7 @@ static bl_sequel run(recording *state) {
         if (depth > MAX_DEPTH || state->idle_instructions > 2 * (size_t)MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK)
             return end_for(recorder, depth > MAX_DEPTH ? BL_REASON_TOO_DEEP : BL_REASON_NO_TENSOR_WORK,
                            BL_THEN_LEAVE_FRAME);
-        if (state->operation_count > MAX_TENSOR_OPERATIONS)
+        if (state->operation_count > MAX_TENSOR_OPERATIONS || recorder->sources.count > MAX_SOURCES)
             return end_for(recorder, BL_REASON_LONG_LOOP, BL_THEN_CONTINUE);
         bl_step step = bl_record_instruction(recorder);
         if (step.kind == BL_STEP_STOP)
@@ -176,6 +175,8 @@ static bl_sequel run(recording *state) {
         size_t operation_count = bl_tensors_operation_count(recorder->tensors);
         state->idle_instructions =
             operation_count == state->operation_count ? state->idle_instructions + 1 : 0;
+        if (state->idle_instructions == 0)
+            state->sources_at_last_operation = recorder->sources.count;
         state->operation_count = operation_count;
         if (machine->stack.count == 0)
             break;
@@ -241,7 +242,7 @@ static bl_python_segment *make_segment(recording *state, bl_sequel sequel) {
     (void)bl_stop(recorder, BL_REASON_COMPILER_FAILURE, "%s", error.message);
     bl_note(recorder->journal, recorder->machine, &recorder->cause);
     /* The debug setting is there to be heard. */
-    state->result.is_refused = recorder->options->tensors.debug;
+    state->result.is_refused = recorder->options->tensors.debug && error.status != BL_UNSUPPORTED;
     state->result.cause = recorder->cause;
     return NULL;
 }

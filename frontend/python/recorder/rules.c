@@ -462,6 +462,7 @@ static const bl_rule python_rules[] = {
     RULE("torch._tensor:Tensor.backward", for_real, NULL),
     RULE("torch.autograd:backward", for_real, NULL),
     RULE("torch.autograd:grad", for_real, NULL),
+    PROTOCOL("torch.utils.checkpoint:checkpoint", ".modes:checkpoint"),
     RULE("torch.autograd.profiler:record_function.__init__", for_torch, ".modes:make_silent_range"),
     RULE("torch.autograd.profiler:record_function.__enter__", for_torch, ".modes:enter_silent_range"),
     /* These look an operator up once, and keep it as an attribute. */

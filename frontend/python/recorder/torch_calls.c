@@ -318,11 +318,7 @@ BL_HANDLER(torch_disable) {
     (void)detail;
     PyObject *dict = bl_read_instance_dict(recorder, call->callable, true);
     PyObject *wrapped = dict != NULL ? bl_read_entry(recorder, dict, bl_name("__wrapped__")) : NULL;
-    const bl_bytecode *bytecode =
-        wrapped != NULL && PyFunction_Check(wrapped)
-            ? bl_decode((PyCodeObject *)PyFunction_GET_CODE(wrapped), PyFunction_GET_GLOBALS(wrapped))
-            : NULL;
-    if (bytecode != NULL && bytecode->author == BL_TORCH)
+    if (wrapped != NULL && bl_author_of(wrapped) == BL_TORCH)
         return bl_record_prepended(recorder, call, wrapped, NULL, 0);
     return bl_stop(recorder, BL_REASON_DISABLED, "%s",
                    bl_callable_name(wrapped != NULL ? wrapped : call->callable));

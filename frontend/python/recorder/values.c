@@ -7,14 +7,6 @@
 
 enum { MAX_DATA_DEPTH = 32 };
 
-static bool is_protocol_function(PyObject *value) {
-    const bl_bytecode *bytecode =
-        PyFunction_GET_CLOSURE(value) == NULL
-            ? bl_decode((PyCodeObject *)PyFunction_GET_CODE(value), PyFunction_GET_GLOBALS(value))
-            : NULL;
-    return bytecode != NULL && bytecode->author == BL_PROTOCOL;
-}
-
 static bool is_frozen_constant(PyObject *value, int depth) {
     if (bl_is_scalar(value))
         return true;
@@ -56,7 +48,7 @@ bool bl_is_atom(PyObject *value) {
     if (type == &PyTuple_Type)
         return PyTuple_GET_SIZE(value) == 0;
     if (type == &PyFunction_Type)
-        return is_protocol_function(value);
+        return PyFunction_GET_CLOSURE(value) == NULL && bl_author_of(value) == BL_PROTOCOL;
     if (type == &PyFrozenSet_Type)
         return is_frozen_constant(value, 0);
     if (type == &_PyMethodWrapper_Type) {
@@ -232,7 +224,8 @@ static bl_key_kind use_object_as_key(bl_recorder *recorder, PyObject *key) {
     /* Distinct tensors have distinct hashes, so their == is never reached. */
     bool is_by_identity =
         hash == bl_object_at("torch:Tensor.__hash__") ||
-        (hash == bl_object_at("builtins:object.__hash__") && equal == bl_object_at("builtins:object.__eq__"));
+        ((hash == bl_object_at("builtins:object.__hash__") || bl_author_of(hash) == BL_TORCH) &&
+         equal == bl_object_at("builtins:object.__eq__"));
     if (!is_by_identity)
         return BL_KEY_OPAQUE;
     bl_pin_identity(recorder, hash);
