@@ -7,10 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import brushless
 import torch
 from transformers import AutoModel, AutoTokenizer
-
-import brushless
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = ["The motor has no brushes.", "Compilers turn programs into machine code, ahead of time or not.", "Hello"]

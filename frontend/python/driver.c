@@ -256,6 +256,10 @@ static void run_frames(driver *state, bl_sequel sequel) {
             leave_frame(machine);
             state->idle_segments /= 2;
             sequel = BL_THEN_CONTINUE;
+        } else if (!bl_machine_poll(machine)) {
+            /* A loop's back edge may lie inside a segment, where nothing polls. */
+            bl_machine_complete(machine, bl_step_of(NULL));
+            sequel = BL_THEN_CONTINUE;
         } else {
             sequel = advance(state, NULL, sequel == BL_THEN_NEXT_TRIP);
             state->is_uncompiled |= sequel == BL_THEN_LEAVE_CALL;

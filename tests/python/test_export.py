@@ -7,12 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import brushless
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-
-import brushless
 
 HERE = Path(__file__).parent
 UNSUPPORTED, GUARD_FAILED, BAD_DATA = 4, 6, 7

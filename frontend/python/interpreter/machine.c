@@ -159,8 +159,7 @@ static void unwind(bl_machine *machine, bool needs_traceback) {
     }
 }
 
-/* Runs signal handlers, and lets other threads in, as any Python function does on entry. */
-static bool poll(bl_machine *machine) {
+bool bl_machine_poll(bl_machine *machine) {
     if (++machine->ticks % TICKS_BETWEEN_POLLS != 0 || machine->thread->recursion_remaining < 2)
         return true;
     PyObject *function = PyErr_CheckSignals() == 0 ? bl_object_at(".statements:poll") : NULL;
@@ -212,7 +211,7 @@ static void deliver(bl_machine *machine, PyObject *value) {
     const bl_instruction *instruction = bl_current_instruction(activation);
     bool jumps = deliver_value(activation->frame, instruction->delivery, value);
     Py_XDECREF(value);
-    if (jumps && instruction->target <= activation->offset && !poll(machine))
+    if (jumps && instruction->target <= activation->offset && !bl_machine_poll(machine))
         unwind(machine, true);
     else
         activation->offset = jumps ? instruction->target : instruction->next;

@@ -98,6 +98,8 @@ void bl_machine_pop(bl_machine *machine);
 
 /* Applies the outcome of the current instruction: pops its inputs, then delivers, enters or unwinds. */
 void bl_machine_complete(bl_machine *machine, bl_step step);
+/* Now and then runs signal handlers, and lets other threads in. False with an exception. */
+bool bl_machine_poll(bl_machine *machine);
 /* Lets CPython run the top frame, which must be visible, until it leaves. */
 void bl_machine_hand_over(bl_machine *machine);
 /* The innermost frame that is not a protocol's, or NULL. */

@@ -23,7 +23,8 @@ def run_for_real(real: Any, argument: int, *inputs: Any) -> Any:
 
 
 def _is_iterable(value: Any) -> bool:
-    return lookup(type(value), "__iter__") is not Missing or type(lookup(type(value), "__getitem__")) is types.FunctionType
+    cls = type(value)
+    return lookup(cls, "__iter__") is not Missing or type(lookup(cls, "__getitem__")) is types.FunctionType
 
 
 def unpack(real: Any, count: int, source: Any) -> Any:
