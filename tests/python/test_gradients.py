@@ -3,7 +3,10 @@
 import copy
 import gc
 import logging
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 
 import brushless
 import pytest
@@ -174,6 +177,23 @@ def test_second_derivatives_with_an_input_made_from_another():
     compiled = compile_and_compare(function, leaves(3, 3))
     inputs = leaves(3)()
     torch.testing.assert_close(derivatives(outer(compiled), inputs, 2), derivatives(outer(function), inputs, 2))
+
+
+def test_second_derivatives_pass_the_hooks_on_a_saved_result():
+    def observe(each, x):
+        result = each(x)
+        result.register_hook(lambda gradient: gradient * 3)
+        (first,) = torch.autograd.grad(result.sum(), x, create_graph=True)
+        return torch.autograd.grad(first.sum(), x)
+
+    compiled = compile_and_compare(lambda x: x.tanh(), leaves(3))
+    (x,) = leaves(3)()
+    torch.testing.assert_close(observe(compiled, x), observe(torch.tanh, x))
+
+
+def test_random_programs():
+    script = Path(__file__).parents[2] / "scripts" / "sweep_gradients.py"
+    subprocess.run([sys.executable, script, "--count", "65"], check=True)
 
 
 def test_checkpointing_and_saved_tensor_hooks_see_eager():

@@ -31,6 +31,21 @@ class Attach(torch.autograd.Function):
         return gradients[0], None
 
 
+class Detour(torch.autograd.Function):
+    """Stands for its first tensor, and gives the others whatever gradients have been put aside for them."""
+
+    @staticmethod
+    def forward(ctx: Any, aside: list[Any], source: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+        ctx.aside = aside
+        ctx.set_materialize_grads(False)
+        return _placeholder(source.shape, source.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        others, ctx.aside[:] = ctx.aside[:], [None] * len(ctx.aside)
+        return None, gradients[0], *others
+
+
 class Compiled(torch.autograd.Function):
     """The forward pass has run by the time that this is applied."""
 
@@ -49,12 +64,13 @@ class Compiled(torch.autograd.Function):
 
 # Function.apply adds only what functorch needs, and no segment runs under functorch.
 _attach: Any = super(torch.autograd.Function, Attach).apply
+_detour: Any = super(torch.autograd.Function, Detour).apply
 _apply: Any = super(torch.autograd.Function, Compiled).apply
 
 
 def with_history(proxy: torch.Tensor) -> torch.Tensor:
     """Make a proxy require a gradient without being a leaf, so that it may be written."""
-    result: torch.Tensor = _attach(_LEAF, [proxy])
+    result: torch.Tensor = _attach(torch.Tensor._make_wrapper_subclass(type(proxy), (), requires_grad=True), [proxy])
     return result
 
 
@@ -66,6 +82,18 @@ def can_compile_gradients() -> bool:
 
 def _placeholder(sizes: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype)
+
+
+def _put_aside(outputs: list[torch.Tensor], aside: list[Any]) -> None:
+    """Take from their node the gradients that reach these outputs."""
+    numbers = [output.output_nr for output in outputs]
+
+    def intercept(gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+        aside[:] = [gradients[number] for number in numbers]
+        return tuple(None if number in numbers else gradient for number, gradient in enumerate(gradients))
+
+    node: Any = outputs[0].grad_fn
+    node.register_prehook(intercept)
 
 
 def _gradient_layout(value: Value, is_repeated: bool) -> Layout:
@@ -90,6 +118,12 @@ class _Node:
         self.memory_numbers = [self.memories.index(position) for position, _, _ in memories]
         # A tensor that is given a history by this node or a later one would keep the graph alive in a cycle.
         self.detached = [number for number, position in enumerate(self.memories) if position in wiring.attached]
+        saved_values = {saved.value for saved in self.saved}
+        self.saved_outputs = [
+            number
+            for number, value in enumerate(region.outputs)
+            if value in saved_values and self.outputs[number][0] in wiring.attached
+        ]
         self.programs: dict[tuple[bool | None, ...], Program | None] = {}
 
     def connect(self, tensors: list[Any], symbols: bytes) -> None:
@@ -106,6 +140,7 @@ class _Node:
             for tensor in inputs
         ]
         outputs = tuple([tensors[position] for position, _ in self.outputs])
+        saved += [outputs[number] for number in self.saved_outputs]
         if self.is_spoiled:
             # The segment overwrote a saved tensor, so the backward pass must raise eager's error.
             saved = [torch.empty_like(saved[0])]
@@ -116,9 +151,10 @@ class _Node:
     def backward(self, ctx: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
         if all(gradient is None for gradient in gradients):
             return (None,) * len(self.inputs)
-        memories = ctx.saved_tensors
+        saved = ctx.saved_tensors
+        memories, outputs = saved[: len(self.memories)], saved[len(self.memories) :]
         results = None if torch.is_grad_enabled() else self._run_natively(ctx.symbols, memories, gradients)
-        return results if results is not None else self._run_eagerly(ctx, memories, gradients)
+        return results if results is not None else self._run_eagerly(ctx, memories, outputs, gradients)
 
     def _run_natively(self, symbols: bytes, memories: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...] | None:
         defined = [gradient for gradient in gradients if gradient is not None]
@@ -158,7 +194,7 @@ class _Node:
     def _view_saved(self, memories: Sequence[torch.Tensor], number: int, symbols: bytes | None) -> torch.Tensor:
         return view_of(memories[self.memory_numbers[number]], self.saved[number].value.layout, symbols)
 
-    def _run_eagerly(self, ctx: Any, memories: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _run_eagerly(self, ctx: Any, memories: Any, outputs: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
         create_graph, symbols = torch.is_grad_enabled(), ctx.symbols
         memories = [memory.detach() for memory in memories]
         versions = [memory._version for memory in memories]
@@ -171,11 +207,17 @@ class _Node:
                 )
             return self._view_saved(memories, number, symbols)
 
-        skeleton = Skeleton(self.region, symbols, ctx.anchors if create_graph else None)
+        # A higher derivative that flows into a saved result must pass the real node, where the user's hooks are.
+        aside, takes_detour = [None] * len(outputs), create_graph and bool(outputs)
+        anchors = [_detour(aside, ctx.anchors[0], *outputs), *ctx.anchors[1:]] if takes_detour else ctx.anchors
+        skeleton = Skeleton(self.region, symbols, anchors if create_graph else None)
         if skeleton.shelf.saved != self.saved:
             raise RuntimeError("a tensor stopped requiring a gradient between a compiled call and its backward pass")
         skeleton.shelf.fetch = fetch
-        return skeleton.differentiate(gradients, create_graph)
+        results = skeleton.differentiate(gradients, create_graph)
+        if takes_detour:
+            _put_aside([skeleton.outputs[number] for number in self.saved_outputs], aside)
+        return results
 
 
 class _View:
@@ -227,7 +269,3 @@ class Wiring:
     def __call__(self, tensors: list[Any], symbols: bytes) -> None:
         for step in self._steps:
             step.connect(tensors, symbols)
-
-
-with torch._C.DisableTorchFunction(), torch.inference_mode(False):
-    _LEAF = torch.empty((), requires_grad=True)
