@@ -308,6 +308,18 @@ static PyObject *run(driver *state, const bl_call *call) {
     return state->machine.result;
 }
 
+/* After the call, when no recording is under way that a log handler could disturb. */
+static void warn_of_fallback(bl_compiled *compiled) {
+    compiled->journal.has_warned = true;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *warn = bl_object_at("brushless._report:warn_of_fallback");
+    Py_XDECREF(warn != NULL ? PyObject_CallFunction(warn, "On", compiled,
+                                                    (Py_ssize_t)compiled->journal.first_fallback - 1)
+                            : NULL);
+    PyErr_Restore(type, value, traceback);
+}
+
 PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call) {
     thread_state *thread = &this_thread;
     if (!has_stack_room(thread)) {
@@ -329,5 +341,9 @@ PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call) {
     compiled->journal.counters.uncompiled_calls += state.is_uncompiled;
     compiled->has_had_tensor_work |= state.has_tensor_work;
     compiled->idle_calls++;
+    /* Code with no tensor work loses nothing. */
+    if (compiled->journal.first_fallback != 0 && !compiled->journal.has_warned &&
+        compiled->has_had_tensor_work)
+        warn_of_fallback(compiled);
     return result;
 }

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401, E501 - the snippets use the imports, and each is one line
 import abc
+import bisect
 import collections
 import contextlib
 import copy
@@ -353,6 +354,7 @@ importing(n), counting(n), setting(n)
 changing(items, table)
 re.sub("-", "+", text), bool(re.match(r"a(.)", text)), re.compile("(.)-").search(text).group(1)
 [name for name, value in vars(Square).items() if value == "m"], Square.unit, list(Color.__members__), vars(Point)["__match_args__"]
+bisect.bisect([1, 3], n), globals()["WORLDS"][0][0], repr({n}), repr(frozenset())
 items is items, items is not table, n is None, id(items) == id(table), type(n) is int, type(items) in (list, tuple)
 """.strip().splitlines()
 

@@ -8,7 +8,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypedDict, TypeVar, Unpack, cast, overload
 
 from brushless import _native
 
@@ -67,32 +67,66 @@ def _require_callable(target: object, function_name: str) -> None:
         raise TypeError(f"{function_name}() needs a function or a module, not {type(target).__name__}: {target!r:.60}")
 
 
+class Options(TypedDict, total=False):
+    fullgraph: bool
+    dynamic: bool | None
+    freeze: bool
+    disable: bool
+    mode: str | None
+    backend: str
+    options: dict[str, Any] | None
+
+
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+def _check_torch_options(mode: object, backend: object, options: object) -> None:
+    """torch.compile's own arguments are accepted wherever ignoring them changes no result."""
+    if mode not in _MODES:
+        raise ValueError(f"compile() knows no mode {mode!r}. It accepts, and needs none of, {_MODES[1:]}")
+    if backend not in ("brushless", "inductor"):
+        raise ValueError(f"compile() cannot use the backend {backend!r}. Use torch.compile for it")
+    if options:
+        raise ValueError(f"compile() takes none of Inductor's options, and was given {options!r}")
+
+
 @overload
-def compile(target: Target, /, *, fullgraph: bool = ..., dynamic: bool | None = ..., freeze: bool = ...) -> Target: ...
+def compile(target: Target, /, **options: Unpack[Options]) -> Target: ...
 @overload
-def compile(*, fullgraph: bool = ..., dynamic: bool | None = ..., freeze: bool = ...) -> Callable[[Target], Target]: ...
-def compile(*targets: Any, fullgraph: bool = False, dynamic: bool | None = None, freeze: bool = False) -> Any:
+def compile(**options: Unpack[Options]) -> Callable[[Target], Target]: ...
+def compile(
+    *targets: Any,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    freeze: bool = False,
+    disable: bool = False,
+    mode: str | None = None,
+    backend: str = "brushless",
+    options: dict[str, Any] | None = None,
+) -> Any:
     """Compile a function or a module. With no target, return a decorator.
 
     fullgraph: raise Unsupported where there would be a graph break.
     dynamic: True makes sizes symbolic at once, False never, and None once they change.
     freeze: parameters never change, so they may be folded and packed once.
+    disable: return the target as it is.
+    mode, backend, options: accepted from code that was written for torch.compile.
     """
     if len(targets) > 1:
         raise TypeError(f"compile() takes one function or module, but {len(targets)} were given")
-    for name, value in (
-        ("fullgraph", fullgraph),
-        ("dynamic", False if dynamic is None else dynamic),
-        ("freeze", freeze),
-    ):
-        if value not in (False, True):
+    flags: Options = {"fullgraph": fullgraph, "dynamic": dynamic, "freeze": freeze, "disable": disable}
+    for name, value in flags.items():
+        if value not in (False, True) and not (name == "dynamic" and value is None):
             raise TypeError(f"compile() needs True or False for {name}, not {value!r}")
+    _check_torch_options(mode, backend, options)
     if not targets:
-        return functools.partial(compile, fullgraph=fullgraph, dynamic=dynamic, freeze=freeze)
+        return functools.partial(compile, **flags)
     (target,) = targets
     if isinstance(target, (classmethod, staticmethod)):
-        return type(target)(compile(target.__func__, fullgraph=fullgraph, dynamic=dynamic, freeze=freeze))
+        return type(target)(compile(target.__func__, **flags))
     _require_callable(target, "compile")
+    if disable:
+        return target
     if isinstance(target, CompiledModule):
         target = target.__call__._target
     debug = os.environ.get("BRUSHLESS_DEBUG", "0") not in ("", "0")

@@ -1,6 +1,7 @@
 """What happened to a compiled function."""
 
 import dataclasses
+import logging
 import types
 from collections.abc import Callable
 from typing import Any
@@ -61,6 +62,10 @@ def _compiled_of(function: Callable[..., Any]) -> _native.Compiled:
     if not isinstance(found, _native.Compiled):
         raise TypeError(f"expected what brushless.compile() returned, not {type(function).__name__}")
     return found
+
+
+def warn_of_fallback(function: _native.Compiled, index: int) -> None:
+    logging.getLogger("brushless").warning("%s", Finding(*function._journal[index]))
 
 
 def stats(function: Callable[..., Any]) -> Stats:

@@ -188,6 +188,10 @@ BL_HANDLER(new) {
     if (call->count == 0 || !PyType_Check(call->arguments[0]))
         return bl_stop_for_real(recorder, call);
     PyTypeObject *class = (PyTypeObject *)call->arguments[0];
+    /* list shares its __new__ with many types that the recorder knows nothing of. */
+    if (call->callable != bl_object_at("builtins:list.__new__") &&
+        ((PyTypeObject *)PyCFunction_GET_SELF(call->callable))->tp_new == PyType_GenericNew)
+        return bl_stop_at_unknown(recorder, call);
     /* Its finalizer would have to run at the right moment of every cached call. */
     if (bl_lookup(recorder, class, "__del__") != NULL)
         return bl_stop(recorder, BL_REASON_FINALIZER, "%s", class->tp_name);
@@ -262,6 +266,21 @@ BL_HANDLER(handled_exception) {
     (void)detail;
     return bl_handles_no_outside_exception(recorder) ? bl_step_of(bl_call_run(call))
                                                      : bl_stop_for_real(recorder, call);
+}
+
+BL_HANDLER(globals) {
+    (void)detail;
+    const bl_activation *caller = bl_machine_top(recorder->machine);
+    if (!bl_call_takes(call, 0, 0) || caller->bytecode->author == BL_PROTOCOL)
+        return bl_stop_for_real(recorder, call);
+    return bl_step_borrowing(
+        bl_read_field(recorder, (PyObject *)caller->frame->f_func, offsetof(PyFunctionObject, func_globals)));
+}
+
+/* Until it writes, a call's first segment cannot have dropped anything that is older than itself. */
+BL_HANDLER(weak_reference) {
+    bool may_have_dropped = recorder->entry_depth > 0 || recorder->effects.count > 0;
+    return may_have_dropped ? bl_stop_for_real(recorder, call) : bl_handle_read(recorder, call, detail);
 }
 
 BL_HANDLER(first_argument) {

@@ -20,6 +20,8 @@ BL_HANDLER(construct);
 BL_HANDLER(cached_call);
 BL_HANDLER(first_argument);
 BL_HANDLER(copy);
+BL_HANDLER(globals);
+BL_HANDLER(weak_reference);
 BL_HANDLER(handled_exception);
 
 /* The functions of `operator` that only look up the special method in `detail`. */

@@ -33,8 +33,8 @@
 #define SET_QUERIES(owner)                                                                                   \
     SET_OPERATORS(owner), RULE(owner ".__contains__", set_contains, NULL),                                   \
         RULE(owner ".__iter__", iter_slot, NULL), USAGE(owner ".__len__", "c"),                              \
-        USAGE(owner ".__repr__", "e"), USAGE(owner ".copy", "c"), USAGE(owner ".union", "ch"),               \
-        USAGE(owner ".intersection", "cH"), USAGE(owner ".difference", "ch"),                                \
+        PROTOCOL(owner ".__repr__", ".text:set_repr"), USAGE(owner ".copy", "c"),                            \
+        USAGE(owner ".union", "ch"), USAGE(owner ".intersection", "cH"), USAGE(owner ".difference", "ch"),   \
         USAGE(owner ".symmetric_difference", "ch"), USAGE(owner ".issubset", "ch"),                          \
         USAGE(owner ".issuperset", "cH"), USAGE(owner ".isdisjoint", "cH")
 #define SEQUENCE(owner)                                                                                      \
@@ -145,6 +145,7 @@ static const bl_rule c_rules[] = {
     RULE("builtins:type", type, NULL),
     RULE("builtins:callable", callable, NULL),
     RULE("builtins:id", id, NULL),
+    RULE("builtins:globals", globals, NULL),
     PROTOCOL("builtins:vars", ".objects:variables"),
     RULE("builtins:isinstance", isinstance, ".classes:is_instance"),
     PROTOCOL("builtins:issubclass", ".classes:is_subclass"),
@@ -238,6 +239,8 @@ static const bl_rule c_rules[] = {
     USAGE("math:fsum", "e"),
     USAGE("math:dist", "e"),
     SCALARS("math:*", ".operators:on_numbers"),
+    USAGE("bisect:bisect_left", "v"),
+    USAGE("bisect:bisect_right", "v"),
     USAGE("re:Pattern.*", "v"),
     RULE("re:Match.*", made_only, "pv"),
 
@@ -402,7 +405,7 @@ static const bl_rule c_rules[] = {
     RULE("_thread:RLock.*", for_real, NULL),
     RULE("_thread:LockType.*", for_real, NULL),
     RULE("weakref:ref", for_real, NULL),
-    RULE("weakref:ref.__call__", for_real, NULL),
+    RULE("weakref:ref.__call__", weak_reference, NULL),
 
     /* torch's modes. */
     RULE("torch._C:_has_torch_function", has_torch_function, "sequence"),

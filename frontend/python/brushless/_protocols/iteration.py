@@ -369,13 +369,12 @@ def reduce_faithfully(value: Any, container: Any) -> tuple[Any, ...]:
     if container is Missing:
         return function, tuple(map(_unstarted, arguments)), *state
     left = arguments[0]
-    if container is None or not left:
-        return iter, ((),)
-    taken = len(container) - len(left)
     for cls in (collections.OrderedDict, dict, set, frozenset):
+        # An iterator that has ended lets go of its container.
+        table, taken = (cls(), 1) if container is None else (container, len(container) - len(left))
         views = ("keys", "values", "items") if issubclass(cls, dict) else ("",)
-        for view, is_reversed in itertools.product(views if isinstance(container, cls) else (), (False, True)):
-            again = _table_iterator(cls, view, is_reversed and view != "", container, taken)
+        for view, is_reversed in itertools.product(views if isinstance(table, cls) else (), (False, True)):
+            again = _table_iterator(cls, view, is_reversed and view != "", table, taken)
             if type(again) is type(value) and all(map(_is_same_item, again, left)):
-                return _table_iterator, (cls, view, is_reversed, container, taken)
+                return _table_iterator, (cls, view, is_reversed, table, taken)
     raise TypeError("an iterator that cannot be rebuilt")

@@ -136,6 +136,8 @@ def pop_item(real: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def from_keys(real: Any, cls: Any, keys: Any, value: Any = None, /) -> Any:
+    if type(keys) in (dict, set, frozenset) and not allows("h", keys):
+        return for_real(real, cls, keys, value)
     made = cls()
     for key in keys:
         made[key] = value

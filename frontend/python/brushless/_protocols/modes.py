@@ -1,5 +1,6 @@
 """Torch function modes, __torch_function__ overrides, and the rest of torch's C code that calls Python."""
 
+import _io
 import sys
 import warnings
 from typing import Any
@@ -115,7 +116,8 @@ def exit_device(real: Any, device: torch.device, /, *exception: Any) -> None:
 
 def can_print(file: Any) -> bool:
     """Runs natively, in a check. An effect that raised would find the program past its handler."""
-    return getattr(sys.stdout if file is None else file, "closed", False) is False
+    stream = sys.stdout if file is None else file
+    return not (derives(_io._IOBase, type(stream)) and stream.closed)
 
 
 def warnings_may_raise() -> bool:

@@ -116,8 +116,11 @@ def in_place(real: Any, left: Any, right: Any, /) -> Any:
 
 
 def _compare_by(receiver: Any, name: str, other: Any) -> Any:
+    method = lookup(type(receiver), name)
+    if type(method) is types.FunctionType or type(method) is types.WrapperDescriptorType:
+        return method(receiver, other)
     try:
-        method = special(receiver, name)
+        method = read_descriptor(method, receiver)
     except Exception:
         return NotImplemented
     return method(other)

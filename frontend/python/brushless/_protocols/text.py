@@ -73,6 +73,11 @@ def sequence_repr(real: Any, sequence: Any, /) -> Any:
     return join("", "(", inside, ",)" if len(sequence) == 1 else ")")
 
 
+def set_repr(real: Any, members: Any, /) -> Any:
+    is_plain = type(members) in (set, frozenset) and allows("e", members)
+    return checked("e", real, members) if is_plain else for_real(real, members)
+
+
 def size_repr(real: Any, size: Any, /) -> Any:
     return join("", "torch.Size([", join(", ", *map(repr, size)), "])")
 
