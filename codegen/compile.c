@@ -26,7 +26,8 @@ static bl_status check_pass(const bl_schedule *schedule, bl_error *error) {
 static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, bl_graph *expanded, bl_schedule *schedule,
                             bl_plan *plan, bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(choose_target(options, &schedule->target, error));
-    BL_TRY(bl_graph_optimize(graph, error));
+    schedule->has_paired_products = options->stays_here && bl_target_has_paired_products(schedule->target);
+BL_TRY(bl_graph_optimize(graph, error));
     if (bl_dump_requested("graph"))
         bl_graph_print(graph, bl_dump_stream());
     if (options->verify)
@@ -74,7 +75,8 @@ bl_status bl_compile_graph(bl_graph *graph, const bl_compile_options *options, b
     BL_TRY(choose_target(&chosen, &chosen.target, error));
     if (!bl_target_runs_here(chosen.target))
         return bl_fail(error, BL_UNSUPPORTED, "this CPU cannot run code for %s", chosen.target->name);
-    double start = milliseconds();
+    chosen.stays_here = true;
+double start = milliseconds();
     bl_kernel_list kernels;
     bl_status status = bl_plan_graph(graph, &chosen, plan, &kernels, error);
     double planned = milliseconds();

@@ -130,6 +130,7 @@ typedef struct bl_routine {
     int32_t rows; /* For tiles, zero means any number. */
 int32_t has_tail; /* Whether the lanes might not divide the loop that they run along. */
 int32_t prefetches;
+int32_t is_paired; /* Each element of both operands is two bfloat16, next in the depth. */
     int32_t packing, source_dtype;
 } bl_routine;
 

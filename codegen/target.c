@@ -31,6 +31,14 @@ bool bl_target_runs_here(const bl_target *target) {
 #endif
 }
 
+bool bl_target_has_paired_products(const bl_target *target) {
+#if defined(__x86_64__)
+    return target->unit == BL_UNIT_AVX512 && __builtin_cpu_supports("avx512bf16");
+#else
+    return false;
+#endif
+}
+
 bl_status bl_target_find(const char *name, const bl_target **target, bl_error *error) {
     for (size_t index = 0; index < BL_COUNT_OF(targets); index++) {
         if (strcmp(name, targets[index].name) == 0 || strcmp(name, targets[index].alias) == 0) {

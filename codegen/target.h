@@ -23,4 +23,7 @@ bl_status bl_target_host(const bl_target **target, bl_error *error);
 bl_status bl_target_find(const char *name, const bl_target **target, bl_error *error);
 bool bl_target_runs_here(const bl_target *target);
 
+/* Whether this machine also has the dot product of pairs of bfloat16, which no target promises. */
+bool bl_target_has_paired_products(const bl_target *target);
+
 #endif

@@ -45,6 +45,14 @@ static void store_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, L
             bl_store(emitter, kernel->dtype, vector_at(emitter, starts[row], vector), bl_get(emitter, sums[row][vector]), lanes);
 }
 
+static LLVMValueRef multiply_add(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef left, LLVMValueRef right, LLVMValueRef sum) {
+    if (!kernel->routine.is_paired)
+        return bl_emit_multiply_add(emitter, left, right, sum);
+    LLVMTypeRef pairs = LLVMVectorType(LLVMBFloatTypeInContext(emitter->module->context), 2 * bl_lane_count(sum));
+    LLVMValueRef arguments[] = {sum, LLVMBuildBitCast(emitter->builder, left, pairs, ""), LLVMBuildBitCast(emitter->builder, right, pairs, "")};
+    return bl_module_call_intrinsic(emitter->module, "llvm.x86.avx512bf16.dpbf16ps.512", NULL, 0, arguments, 3);
+}
+
 static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LLVMValueRef first_row, const LLVMValueRef *prefetch_offsets, int prefetch_count) {
     bl_dtype dtype = kernel->dtype;
     bl_lanes lanes = whole_vector(emitter, dtype);
@@ -67,7 +75,7 @@ bl_prefetch(emitter, bl_advance(emitter, parameter(emitter, BL_TILES_UPCOMING), 
     for (int row = 0; row < rows; row++) {
         LLVMValueRef left = bl_splat(emitter, bl_load(emitter, dtype, bl_advance(emitter, starts[row], offset), (bl_lanes){1, NULL}), lanes.count);
         for (int vector = 0; vector < vectors; vector++)
-            bl_set(emitter, sums[row][vector], bl_emit_multiply_add(emitter, left, right[vector], bl_get(emitter, sums[row][vector])));
+            bl_set(emitter, sums[row][vector], multiply_add(emitter, kernel, left, right[vector], bl_get(emitter, sums[row][vector])));
     }
     bl_loop_end(emitter, &depth, bl_int(emitter, 1));
     store_tile(emitter, kernel, rows, first_row, sums);
@@ -115,6 +123,8 @@ static void emit_any_rows(bl_emitter *emitter, const bl_kernel *kernel) {
 }
 
 void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
+if (kernel->routine.is_paired)
+LLVMAddTargetDependentFunctionAttr(emitter->function, "target-features", "+avx512bf16,+evex512,-prefer-256-bit");
     if (kernel->routine.rows == 0) {
         emit_any_rows(emitter, kernel);
         return;

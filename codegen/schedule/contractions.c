@@ -65,10 +65,37 @@ static int count_batch_axes(const bl_schedule *schedule, const bl_stage *stage, 
     return count;
 }
 
+static bool is_deep_bfloat16(const bl_schedule *schedule, const bl_layout *layout, int depth_axis) {
+    return layout->buffer != NULL && layout->buffer->dtype == BL_BFLOAT16 && layout->access.strides[depth_axis] == schedule->algebra.one;
+}
+
+/* Some machines multiply two pairs of bfloat16 in the time of two float32. */
+static bool place_pairs(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
+    bl_algebra *algebra = &schedule->algebra;
+    const bl_size *two = bl_number(algebra, 2);
+    bl_node *left = node->operands[0];
+    const bl_size *const *sizes = left->shape.sizes;
+    int last = node->shape.rank - 1;
+    bl_layout right;
+    if (!schedule->has_paired_products || node->op != BL_OP_MATMUL || left->op != BL_OP_CAST || left->operands[0]->dtype != BL_BFLOAT16 ||
+        (bl_size_is_constant(sizes[last - 1]) && sizes[last - 1]->value <= BL_DOT_ROWS) || bl_exact_quotient(algebra, sizes[last], two) == NULL ||
+        !bl_find_in_memory(schedule, node->operands[1], true, &right) || !is_deep_bfloat16(schedule, &right, last - 1))
+        return false;
+    for (int axis = 0; axis <= last; axis++) {
+if (axis != last - 1)
+right.access.strides[axis] = bl_exact_quotient(algebra, right.access.strides[axis], two);
+if (right.access.strides[axis] == NULL)
+return false;
+}
+    stage->operands[BL_LEFT] = place_operand(schedule, left->operands[0], false);
+    stage->operands[BL_RIGHT] = right;
+    return is_deep_bfloat16(schedule, &stage->operands[BL_LEFT], last);
+}
+
 static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
-    for (int index = 0; index < node->operand_count; index++)
-        stage->operands[index] = place_operand(schedule, node->operands[index], index == BL_RIGHT || index == BL_VALUES);
+    stage->is_paired = place_pairs(schedule, stage, node);
+for (int index = 0; !stage->is_paired && index < node->operand_count; index++) stage->operands[index] = place_operand(schedule, node->operands[index], index == BL_RIGHT || index == BL_VALUES);
     if (bl_algebra_has_failed(algebra))
         return;
     const bl_shape *left = &node->operands[0]->shape;
@@ -78,7 +105,8 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
     stage->batch.rank = count_batch_axes(schedule, stage, node);
     for (int axis = stage->batch.rank; axis < last; axis++)
         add_loop(algebra, &stage->rows, left->sizes[axis], strides[axis]);
-    add_loop(algebra, &stage->depth, left->sizes[last], strides[last]);
+    int step = stage->is_paired ? 2 : 1;
+add_loop(algebra, &stage->depth, bl_blocks_of(algebra, left->sizes[last], step), bl_scaled(algebra, strides[last], step));
 
     const bl_size **right = stage->operands[BL_RIGHT].access.strides;
     bool is_attention = node->op == BL_OP_ATTENTION;

@@ -76,7 +76,9 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
 }
 
 static bl_node *expand_convolution(bl_graph *graph, const bl_node *node, bl_node **operands) {
-    operands[0] = pad_image(graph, operands[0], &node->window);
+    if (bl_suits_winograd(node, operands[1]))
+return bl_convolve_by_winograd(graph, node, operands[0], operands[1]);
+operands[0] = pad_image(graph, operands[0], &node->window);
     if (operands[0] == NULL)
         return NULL;
     if (node->shape.sizes[1]->hint / node->window.groups < FEWEST_TILED_COLUMNS)

@@ -147,7 +147,7 @@ static bl_step plan_kernel(bl_planner *planner, const bl_stage *stage) {
     else
         bl_plan_contraction(planner, stage, &kernel);
     add_work(planner->plan, planner->work->hint);
-kernel.is_slight = stage->kind == BL_STAGE_LOOPS && bl_size_is_constant(planner->work) && planner->work->value <= MOST_SLIGHT_WORK && !getenv("NOSLIGHT");
+kernel.is_slight = stage->kind == BL_STAGE_LOOPS && bl_size_is_constant(planner->work) && planner->work->value <= MOST_SLIGHT_WORK ;
     bool is_serial = stage->program->is_ordered && stage->program->inner == 0;
     bl_step step = {.kind = BL_STEP_KERNEL,
                     .argument_count = planner->argument_count,

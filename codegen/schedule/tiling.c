@@ -7,10 +7,6 @@
 #include "codegen/schedule/planner.h"
 #include "ir/scalar.h"
 
-static int64_t knob(const char *name, int64_t fallback) {
-    return getenv(name) ? atoi(getenv(name)) : fallback;
-}
-
 enum {
     
     DEPTH_STEP = 32, /* Depth blocks are multiples of this: whole vectors and whole lines. */
@@ -33,11 +29,17 @@ DOT_PANEL_COLUMNS = 16,
 typedef struct problem {
     bl_dtype dtype;
     bl_layout right;
-    int batch_rank;
+    const bl_shape *batch;
+bool is_paired;
     const bl_size *depth, *columns;
     int64_t rows; /* Of a block, at most. */
     bool has_fixed_rows, may_use_dot;
 } problem;
+
+/* A pair of halves moves as one float32 would. */
+static bl_dtype source_dtype_of(const problem *task) {
+    return task->is_paired ? BL_FLOAT32 : task->right.buffer->dtype;
+}
 
 static int64_t round_up(int64_t value, int64_t step) {
     return (value + step - 1) / step * step;
@@ -82,69 +84,99 @@ static void plan_prefetch(bl_planner *planner, bl_product *product, int64_t dept
     product->prefetch_rounds = bl_plan_number(planner, count / depth_block);
 }
 
-/* Known weights are packed once, as [panel][depth][column]. */
-static bool pack_constant(bl_planner *planner, problem *task, int64_t width) {
-    bl_algebra *algebra = planner->algebra;
-    const bl_buffer *source = task->right.buffer;
-    const bl_size **strides = task->right.access.strides;
-    bool is_known = source->data != NULL && source->dtype == task->dtype && bl_size_is_constant(task->right.access.offset) &&
-                    bl_size_is_constant(task->depth) && bl_size_is_constant(task->columns);
-    for (int axis = 0; axis < task->batch_rank + 2; axis++)
-        is_known &= axis < task->batch_rank ? strides[axis] == algebra->zero : bl_size_is_constant(strides[axis]);
-    if (!is_known)
-        return false;
-    int64_t depth = task->depth->value, columns = task->columns->value;
-    int64_t depth_stride = strides[task->batch_rank]->value, column_stride = strides[task->batch_rank + 1]->value;
-    int64_t key[] = {task->right.access.offset->value, depth, columns, depth_stride, column_stride, width};
-    bl_buffer *packed = source->packed;
-    if (packed == NULL || memcmp(packed->data, key, sizeof key) != 0) {
-        int bytes = bl_dtype_table[task->dtype].bytes;
-        packed = bl_schedule_new_buffer(planner->schedule, task->dtype, bl_number(algebra, round_up(columns, width) * depth));
-        char *target = packed != NULL ? bl_plan_constant(planner, packed, packed->count->hint * bytes) : NULL;
-        void *kept_key = bl_schedule_allocate(planner->schedule, sizeof key);
-        if (target == NULL || kept_key == NULL)
-            return false;
-        packed->data = memcpy(kept_key, key, sizeof key);
-        task->right.buffer->packed = packed;
-        for (int64_t first = 0; first < columns; first += width) {
-            for (int64_t step = 0; step < depth; step++) {
-                int64_t to = first * depth + step * width;
-                int64_t from = key[0] + step * depth_stride + first * column_stride;
-                for (int64_t column = 0; column < width && first + column < columns; column++) {
-                    if (bytes == sizeof(float))
-                        ((float *)target)[to + column] = ((const float *)source->data)[from + column * column_stride];
-                    else
-                        ((double *)target)[to + column] = ((const double *)source->data)[from + column * column_stride];
-                }
-            }
+/* Some matrices of known weights, and the width of their panels. Strides count elements. */
+typedef struct packing {
+    int64_t offset, count, depth, columns, matrix_stride, depth_stride, column_stride, width;
+} packing;
+
+/* A few columns at a time, since the lines of many could all fall in one set of the cache. */
+static void pack_panel(const packing *part, const char *source, char *target, int64_t columns, int64_t bytes) {
+    int64_t run = part->column_stride == 1 ? columns : 8;
+    for (int64_t first = 0; first < columns; first += run) {
+        int64_t count = columns - first < run ? columns - first : run;
+        for (int64_t step = 0; step < part->depth; step++) {
+            char *to = target + (step * part->width + first) * bytes;
+            const char *from = source + (step * part->depth_stride + first * part->column_stride) * bytes;
+            int64_t stride = part->column_stride * bytes;
+            for (int64_t column = 0; bytes == sizeof(float) && column < count; column++)
+                memcpy(to + column * bytes, from + column * stride, sizeof(float));
+            for (int64_t column = 0; bytes == sizeof(double) && column < count; column++)
+                memcpy(to + column * bytes, from + column * stride, sizeof(double));
         }
     }
+}
+
+/* As [matrix][panel][depth][column]. NULL when memory ran out. */
+static bl_buffer *pack_matrices(bl_planner *planner, bl_buffer *source, const packing *part) {
+    if (source->packed != NULL && memcmp(source->packed->data, part, sizeof *part) == 0)
+        return source->packed;
+    int64_t bytes = bl_dtype_table[source->dtype].bytes;
+    int64_t count = part->count * round_up(part->columns, part->width) * part->depth;
+    bl_buffer *packed = bl_schedule_new_buffer(planner->schedule, source->dtype, bl_number(planner->algebra, count));
+    char *target = packed != NULL ? bl_plan_constant(planner, packed, count * bytes) : NULL;
+    packing *kept = bl_schedule_allocate(planner->schedule, sizeof *kept);
+    if (target == NULL || kept == NULL)
+        return NULL;
+    *kept = *part;
+    packed->data = kept;
+    for (int64_t matrix = 0; matrix < part->count; matrix++) {
+        for (int64_t first = 0; first < part->columns; first += part->width) {
+            int64_t start = part->offset + matrix * part->matrix_stride + first * part->column_stride;
+            int64_t columns = part->columns - first < part->width ? part->columns - first : part->width;
+            pack_panel(part, (const char *)source->data + start * bytes, target, columns, bytes);
+            target += part->depth * part->width * bytes;
+        }
+    }
+    return source->packed = packed;
+}
+
+/* Known weights are packed once, if they vary along at most the last axis of the batch. */
+static bool pack_constant(bl_planner *planner, problem *task, int64_t width) {
+    bl_algebra *algebra = planner->algebra;
+    bl_buffer *source = task->right.buffer;
+    const bl_size **strides = task->right.access.strides;
+    int rank = task->batch->rank;
+    bool is_batched = rank > 0 && strides[rank - 1] != algebra->zero;
+    const bl_size *count = is_batched ? task->batch->sizes[rank - 1] : algebra->one;
+    bool is_known = source->data != NULL && source->dtype == task->dtype && bl_size_is_constant(task->right.access.offset) &&
+                    bl_size_is_constant(task->depth) && bl_size_is_constant(task->columns) && bl_size_is_constant(count);
+    for (int axis = 0; axis < rank + 2; axis++)
+        is_known &= axis < rank - 1 ? strides[axis] == algebra->zero : bl_size_is_constant(strides[axis]);
+    if (!is_known)
+        return false;
+    packing part = {task->right.access.offset->value, count->value, task->depth->value, task->columns->value,
+                    is_batched ? strides[rank - 1]->value : 0, strides[rank]->value, strides[rank + 1]->value, width};
+    bl_buffer *packed = pack_matrices(planner, source, &part);
+    if (packed == NULL)
+        return false;
     task->right.buffer = packed;
     task->right.access.offset = algebra->zero;
-    strides[task->batch_rank] = bl_number(algebra, width);
-    strides[task->batch_rank + 1] = algebra->one;
+    if (is_batched)
+        strides[rank - 1] = bl_number(algebra, packed->count->value / part.count);
+    strides[rank] = bl_number(algebra, width);
+    strides[rank + 1] = algebra->one;
     return true;
 }
 
 static void plan_right_operand(bl_planner *planner, const problem *task, bl_product *product, bool is_prepacked) {
     bl_algebra *algebra = planner->algebra;
     const bl_size *const *strides = task->right.access.strides;
-    int bytes = bl_dtype_table[task->right.buffer->dtype].bytes;
+    int bytes = bl_dtype_table[source_dtype_of(task)].bytes;
     product->right.base = bl_plan_address(planner, &task->right);
-    for (int axis = 0; axis < task->batch_rank; axis++)
+    for (int axis = 0; axis < task->batch->rank; axis++)
         product->right.strides[axis] = bl_plan_size(planner, bl_scaled(algebra, strides[axis], bytes));
-    product->depth_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch_rank], bytes));
-    product->column_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch_rank + 1], bytes));
-    const bl_size *step = is_prepacked ? task->depth : strides[task->batch_rank + 1];
+    product->depth_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch->rank], bytes));
+    product->column_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch->rank + 1], bytes));
+    const bl_size *step = is_prepacked ? task->depth : strides[task->batch->rank + 1];
     product->panel_stride = bl_plan_size(planner, bl_scaled(algebra, step, (int64_t)product->panel_columns * bytes));
 }
 
 static const bl_size *depth_stride_of(const problem *task) {
-    return task->right.access.strides[task->batch_rank];
+    return task->right.access.strides[task->batch->rank];
 }
 
 static const bl_size *column_stride_of(const problem *task) {
-    return task->right.access.strides[task->batch_rank + 1];
+    return task->right.access.strides[task->batch->rank + 1];
 }
 
 static bool runs_along_depth(const problem *task) {
@@ -153,7 +185,7 @@ static bool runs_along_depth(const problem *task) {
 
 /* Whether the right operand is likely to come from beyond the second cache. */
 static bool is_far(const problem *task) {
-    return (double)task->depth->hint * (double)task->columns->hint * bl_dtype_table[task->right.buffer->dtype].bytes > LEAST_PREFETCHED_BYTES;
+    return (double)task->depth->hint * (double)task->columns->hint * bl_dtype_table[source_dtype_of(task)].bytes > LEAST_PREFETCHED_BYTES;
 }
 
 static bool may_have_tail(bl_planner *planner, bl_dtype dtype, const bl_size *size) {
@@ -165,7 +197,7 @@ static bool may_have_tail(bl_planner *planner, bl_dtype dtype, const bl_size *si
 static void plan_few_rows(bl_planner *planner, const problem *task, bl_product *product) {
     if (!task->may_use_dot || !task->has_fixed_rows || task->rows > BL_DOT_ROWS)
         return;
-    bl_routine routine = {.rows = (int32_t)task->rows, .source_dtype = task->right.buffer->dtype};
+    bl_routine routine = {.rows = (int32_t)task->rows, .source_dtype = source_dtype_of(task)};
     if (runs_along_depth(task)) {
         routine.has_tail = may_have_tail(planner, task->dtype, task->depth);
         routine.prefetches = is_far(task) && task->rows > 1;
@@ -182,7 +214,7 @@ product->runs_along_depth = true;
 }
 
 static void plan_packing(bl_planner *planner, const problem *task, bl_product *product, int vectors, int64_t depth_block) {
-    bl_routine routine = {.vectors = vectors, .source_dtype = task->right.buffer->dtype};
+    bl_routine routine = {.vectors = vectors, .source_dtype = source_dtype_of(task)};
     routine.packing = bl_size_is(column_stride_of(task), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED;
     if (runs_along_depth(task)) {
         routine.packing = BL_PACK_TRANSPOSED;
@@ -198,16 +230,16 @@ static void plan_tiles(bl_planner *planner, const problem *task, bl_product *pro
     const bl_size *depth_stride = depth_stride_of(task), *column_stride = column_stride_of(task);
     int64_t width = product->panel_columns;
     int64_t row_bytes = width * bl_dtype_table[task->dtype].bytes;
-    int source_bytes = bl_dtype_table[task->right.buffer->dtype].bytes;
+    int source_bytes = bl_dtype_table[source_dtype_of(task)].bytes;
     int vectors = (int)(row_bytes / target->vector_bytes);
     bool is_one_tile = task->has_fixed_rows && task->rows <= BL_TILE_ROWS;
     bool is_compact = bl_size_is_constant(depth_stride) && llabs(depth_stride->value) <= 2 * width;
-    bool is_direct = column_stride == algebra->one && task->right.buffer->dtype == task->dtype && (is_one_tile || is_compact);
+    bool is_direct = column_stride == algebra->one && source_dtype_of(task) == task->dtype && (is_one_tile || is_compact);
     product->method = is_direct ? BL_METHOD_DIRECT : BL_METHOD_PACKED;
-    product->tiles = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype, (bl_routine){.vectors = vectors, .rows = is_one_tile ? (int32_t)task->rows : 0});
+    product->tiles = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype, (bl_routine){.is_paired = task->is_paired, .vectors = vectors, .rows = is_one_tile ? (int32_t)task->rows : 0});
 
     int64_t most_depth = round_up(target->level1_bytes / row_bytes, DEPTH_STEP);
-    int64_t depth_block = balance_depth(task->depth, knob("KC", most_depth < MOST_DEPTH ? most_depth : MOST_DEPTH));
+    int64_t depth_block = balance_depth(task->depth, most_depth < MOST_DEPTH ? most_depth : MOST_DEPTH);
     /* One tile reads each weight once, so it may as well read a few rows of them from end to end. */
     if (is_direct && !is_compact && is_far(task))
         depth_block = DEPTH_STEP;
@@ -215,7 +247,7 @@ static void plan_tiles(bl_planner *planner, const problem *task, bl_product *pro
     product->depth_offsets = bl_plan_scratch(planner, bl_scaled(algebra, task->depth, 8));
     if (!is_direct || !(is_prepacked || bl_exact_quotient(algebra, task->columns, bl_number(algebra, width))))
         plan_packing(planner, task, product, vectors, depth_block);
-    if (!is_far(task) || !bl_size_is_constant(depth_stride) || !bl_size_is_constant(column_stride) || !knob("PF", 1))
+    if (!is_far(task) || !bl_size_is_constant(depth_stride) || !bl_size_is_constant(column_stride) || !1)
         return;
     if (runs_along_depth(task)) plan_prefetch(planner, product, depth_block, width, depth_block * source_bytes, column_stride->value * source_bytes);
     else if (column_stride == algebra->one)
@@ -243,7 +275,7 @@ plan_few_rows(planner, task, product);
 /* Few rows stream the weights in the order that they lie. Many rows reuse the left operand instead. */
     if (is_prepacked && task->rows <= 64)
         return 1;
-    int64_t panels = knob("RB", RESULT_BYTES) / (task->rows * product->panel_columns * bytes);
+    int64_t panels = RESULT_BYTES / (task->rows * product->panel_columns * bytes);
     int64_t most = task->rows <= 64 ? 1 : 2;
 if (runs_along_depth(task) && panels > most) panels = most;
     return panels > 1 ? panels : 1;
@@ -336,8 +368,8 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     bl_algebra *algebra = planner->algebra;
     bl_contraction *contraction = &kernel->contraction;
     bl_dtype dtype = stage->node->dtype;
-    int bytes = bl_dtype_table[dtype].bytes;
-    bool is_attention = stage->kind == BL_STAGE_ATTENTION;
+    int bytes = bl_dtype_table[stage->operands[BL_LEFT].buffer->dtype].bytes;
+bool is_attention = stage->kind == BL_STAGE_ATTENTION;
     kernel->kind = is_attention ? BL_KERNEL_ATTENTION : BL_KERNEL_PRODUCT;
     kernel->dtype = dtype;
     int element_work = bl_plan_epilogue(planner, stage->program, dtype, &kernel->nest);
@@ -353,14 +385,15 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     const bl_size *rows = plan_walk(planner, &stage->rows, bytes, &contraction->rows);
     problem task = {.dtype = dtype,
                     .right = stage->operands[BL_RIGHT],
-                    .batch_rank = stage->batch.rank,
+                    .batch = &stage->batch,
+.is_paired = stage->is_paired,
                     .depth = plan_walk(planner, &stage->depth, bytes, &contraction->depth),
                     .columns = stage->columns,
                     .may_use_dot = stage->depth.loops.rank == 1 && stage->depth.strides[0] == algebra->one};
     const bl_size *batch = count_of(algebra, &stage->batch);
     int64_t other_tasks = batch->hint * (is_attention ? 1 : round_up(stage->columns->hint, 64) / 64);
     const bl_size *row_blocks =
-        plan_row_blocks(algebra, rows, is_attention ? knob("AR", MOST_ATTENTION_ROWS) : knob("MC", MOST_BLOCK_ROWS), other_tasks, &task);
+        plan_row_blocks(algebra, rows, is_attention ? MOST_ATTENTION_ROWS : MOST_BLOCK_ROWS, other_tasks, &task);
     contraction->row_blocks = bl_plan_size(planner, row_blocks);
     planner->task_count = bl_times(algebra, batch, row_blocks);
     const bl_size *row_work =

@@ -118,6 +118,21 @@ START_TEST(a_convolution_takes_its_batch_norm_as_an_epilogue) {
 }
 END_TEST
 
+START_TEST(known_filters_give_the_same_pixels) {
+    for (int padding = 0; can_run(targets[_i]) && padding <= 2; padding++) {
+        bl_graph *graph = new_graph();
+        bl_window window = {{1, 1}, {1, 1}, {padding, 1}, 1};
+        bl_shape shape = SHAPE(graph, 2, 33, padding == 2 ? 2 : 9, 6 + padding);
+        if (padding == 2)
+            shape.sizes[0] = symbol(graph);
+        bl_node *filters = known(graph, BL_FLOAT32, padding == 1 ? SHAPE(graph, 40, 3, 3, 33) : SHAPE(graph, 70, 33, 3, 3));
+        if (padding == 1)
+            filters = bl_graph_permute(graph, filters, (int[]){0, 3, 1, 2});
+        check(graph, bl_graph_convolution(graph, floats(graph, shape), filters, &window), targets[_i], 0);
+    }
+}
+END_TEST
+
 START_TEST(transposes_go_through_tiles) {
     for (int dtype = BL_INT32; can_run(targets[_i]) && dtype <= BL_INT64; dtype++) {
         bl_graph *graph = new_graph();
@@ -314,7 +329,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, products_cross_every_block, 0, target_count);
     tcase_add_loop_test(cases, attention_spans_blocks_of_keys, 0, target_count);
     tcase_add_loop_test(cases, a_convolution_takes_its_batch_norm_as_an_epilogue, 0, target_count);
-    tcase_add_loop_test(cases, transposes_go_through_tiles, 0, target_count);
+    tcase_add_loop_test(cases, known_filters_give_the_same_pixels, 0, target_count);
+tcase_add_loop_test(cases, transposes_go_through_tiles, 0, target_count);
     tcase_add_loop_test(cases, a_row_takes_several_reductions_in_one_kernel, 0, target_count);
     tcase_add_loop_test(cases, long_sums_stay_exact, 0, 4);
     tcase_add_test(cases, equal_layers_share_their_kernels);
