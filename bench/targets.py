@@ -70,9 +70,9 @@ def _with(results, *engines):
 
 
 def _against(result, engine, *peers):
-    """A peer that failed to run must not make the target easier."""
-    is_fair = all(result.engines[peer].seconds for peer in peers)
-    return result.speedup(engine, *peers) if is_fair else None
+    """A peer that failed to run, or that disagrees with eager, must not make the target easier."""
+    times = [result.engines[peer].seconds for peer in peers]
+    return ratio(min(times), result.seconds(engine)) if all(times) else None
 
 
 def _steady(results):

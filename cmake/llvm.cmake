@@ -13,7 +13,7 @@ foreach(query includedir libfiles)
 endforeach()
 
 if(BRUSHLESS_STATIC_LLVM)
-    execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles orcjit passes x86codegen aarch64codegen
+    execute_process(COMMAND ${LLVM_CONFIG} --link-static --libfiles orcjit passes x86 aarch64
                     OUTPUT_VARIABLE archives OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
     separate_arguments(LLVM_libfiles UNIX_COMMAND "${archives}")
     # By their run-time names, so that no development package is needed for them.

@@ -95,6 +95,7 @@ def test_peak_memory_counts_the_arena():
         (Measurement(seconds=1, cold=Start(1, 0, True)), Measurement(seconds=1.9, cold=Start(19, 0)), [False, False]),
         (Measurement(seconds=1, cold=Start(1, 0, False)), Measurement(seconds=9, cold=Start(99, 0)), [True, False]),
         (Measurement(seconds=1, agrees=False), Measurement(seconds=9), [False]),
+        (Measurement(seconds=1), Measurement(seconds=1, agrees=False), [False]),
         (Measurement(seconds=1), Measurement(failure="scalar code"), [False]),
     ],
 )
