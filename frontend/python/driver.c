@@ -26,6 +26,7 @@ typedef struct driver {
     bl_compiled *compiled;
     bl_machine machine;
     bool has_traced, has_tensor_work, is_uncompiled;
+    bool follows_data;
     int idle_segments;
     bl_segment *expecting_error; /* The last segment, if the step after it should raise. */
     PyObject *refusal;           /* Raised whatever the program makes of it. */
@@ -149,10 +150,11 @@ static void refuse(driver *state, const bl_cause *cause) {
 static bl_sequel record(driver *state, bl_position *position, const bl_call *entry, bool is_one_trip,
                         bool is_discarded) {
     bl_compiled *compiled = state->compiled;
-    bl_recording_request request = {&state->machine,    entry,       &compiled->options, &position->history,
-                                    &compiled->journal, is_one_trip, is_discarded};
+    bl_recording_request request = {&state->machine,    entry,       &compiled->options,  &position->history,
+                                    &compiled->journal, is_one_trip, state->follows_data, is_discarded};
     bl_recording_result result = bl_record(&request);
     state->has_traced |= !is_discarded;
+    state->follows_data = result.segment != NULL && result.segment->ends_for_data;
     count_work(state, result.has_tensor_work);
     if (result.segment != NULL) {
         PyObject *type, *value, *traceback;
@@ -171,6 +173,7 @@ static bl_sequel after_run(driver *state, bl_position *position, bl_python_segme
                            bl_attempt attempt) {
     bl_position_note_hit(position, &segment->base);
     count_work(state, segment->has_tensor_work);
+    state->follows_data = segment->ends_for_data;
     if (attempt == BL_RAISED) {
         if (state->machine.stack.count > 0)
             bl_machine_complete(&state->machine, bl_step_of(NULL));

@@ -12,6 +12,10 @@ bool bl_history_varies(bl_history *history, uint64_t path, uint64_t value) {
     return varies;
 }
 
+void bl_history_expect_change(bl_history *history, uint64_t path) {
+    (void)bl_map_set(&history->seen, path, (void *)VARIES);
+}
+
 void bl_history_free(bl_history *history) {
     bl_map_free(&history->seen);
 }

@@ -11,6 +11,8 @@ typedef struct bl_history {
 
 /* Notes a value under the nonzero hash of the path that led to it. True once that path has had two. */
 bool bl_history_varies(bl_history *history, uint64_t path, uint64_t value);
+/* For a value that is known to change, such as one that comes from tensor data. */
+void bl_history_expect_change(bl_history *history, uint64_t path);
 void bl_history_free(bl_history *history);
 
 #endif

@@ -100,6 +100,12 @@ static bool begin(recording *state) {
         return enter(recorder, state->request->entry);
     state->entry_offset = bl_machine_top(machine)->offset;
     bl_adopt_entry_frame(recorder);
+    bl_frame *frame = bl_machine_top(machine)->frame;
+    const bl_source *top = state->request->follows_data && frame->stacktop > 0
+                               ? bl_source_of(recorder, *bl_frame_top(frame, 1))
+                               : NULL;
+    if (top != NULL)
+        bl_history_expect_change(recorder->history, top->path);
     return true;
 }
 
@@ -228,6 +234,8 @@ static bl_python_segment *make_segment(recording *state, bl_sequel sequel) {
         segment->exit = bl_write_exit(recorder, sequel);
     segment->expects_error =
         segment->exit != NULL && recorder->ran_outside && state->pending.kind == BL_STEP_RAISED;
+    segment->ends_for_data =
+        segment->exit != NULL && sequel == BL_THEN_STEP && recorder->cause.reason == BL_REASON_DATA_DEPENDENT;
     if (segment->exit == NULL) {
         segment->exit = recorder->checkpoint;
         recorder->checkpoint = NULL;

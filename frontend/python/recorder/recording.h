@@ -11,6 +11,7 @@ typedef struct bl_recording_request {
     bl_history *history;
     bl_journal *journal;
     bool is_one_trip;  /* End on coming back to this position. */
+    bool follows_data; /* The value on top of the stack has just come from a tensor. */
     bool is_discarded; /* Only the real run is wanted. */
 } bl_recording_request;
 

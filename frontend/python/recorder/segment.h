@@ -13,6 +13,7 @@ typedef struct bl_python_segment {
     size_t owned_count;
     bool has_tensor_work;
     bool expects_error; /* It ends before a torch call that raised. It is dropped if that call succeeds. */
+    bool ends_for_data; /* The step after it takes a number from a tensor. */
     int evaluations;
     int guard_count;
     bl_arena arena;
