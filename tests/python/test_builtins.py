@@ -19,6 +19,7 @@ import typing
 
 import brushless
 import pytest
+import torch
 
 
 class Color(enum.Enum):
@@ -378,3 +379,38 @@ def test_snippet_is_one_segment(snippet):
     report = brushless.explain(compiled)
     assert not [f"{finding.kind}: {finding.detail}" for finding in report.findings if finding.kind != "retrace"]
     assert report.stats.traces <= len(WORLDS) + 1, report
+
+
+def test_changing_keys_need_no_trace_each():
+    def note(table, counts, step, x):
+        table[step] = f"step {step}"
+        counts[step % 7] = counts.get(step % 7, 0) + 1
+        return step in {3, 4}, (x + 1).shape
+
+    compiled, ours, theirs = brushless.compile(note, fullgraph=True), ({}, {}), ({}, {})
+    for step in range(40):
+        assert compiled(*ours, step, torch.ones(2)) == note(*theirs, step, torch.ones(2))
+        assert repr(ours) == repr(theirs)
+    assert brushless.stats(compiled).traces <= 6 and brushless.stats(compiled).uncompiled_calls == 0
+
+
+def test_changing_key_meets_a_constant_one():
+    def overwrite(table, key):
+        table[0] = "first"
+        table[key] = "second"
+        table[1] = "third"
+        return table[0], table.get(key), len(table)
+
+    compiled = brushless.compile(overwrite, fullgraph=True)
+    for key in (5, 6, 7, 0, 1, 8, 0):
+        ours, theirs = {}, {}
+        assert compiled(ours, key) == overwrite(theirs, key) and repr(ours) == repr(theirs)
+
+
+def test_limit_of_a_deque_is_guarded():
+    def push(queue):
+        queue.append(1)
+        return list(queue)
+
+    compiled = brushless.compile(push, fullgraph=True)
+    assert [compiled(collections.deque([5], limit)) for limit in (None, None, 1, 2)] == [[5, 1], [5, 1], [1], [5, 1]]

@@ -168,7 +168,33 @@ PyObject *bl_read_item(bl_recorder *recorder, PyObject *sequence, Py_ssize_t ind
     return bl_source_read(recorder, bl_source_place(recorder, BL_FETCH_LIST_ITEM, source, index), current);
 }
 
+static bl_source *entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key);
+
+/* Any other key might be one of these, so from here on their values matter. */
+static void pin_lazy_keys(bl_recorder *recorder, bl_source *dict) {
+    PyObject *keys = dict->lazy_keys;
+    dict->lazy_keys = NULL;
+    for (Py_ssize_t index = 0; keys != NULL && index < PyList_GET_SIZE(keys); index++) {
+        (void)bl_pin(recorder, PyList_GET_ITEM(keys, index));
+        bl_source *place = entry_place(recorder, dict, PyList_GET_ITEM(keys, index));
+        /* Counted twice, so that no later write can cancel it. */
+        if (place != NULL)
+            place->write_count += 2;
+    }
+    Py_XDECREF(keys);
+}
+
+bool bl_key_stays_lazy(bl_recorder *recorder, PyObject *dict, PyObject *key) {
+    const bl_source *source = bl_source_of(recorder, dict);
+    bl_source *key_source =
+        PyLong_CheckExact(key) || PyUnicode_CheckExact(key) ? bl_source_of(recorder, key) : NULL;
+    return source != NULL && !source->is_open && key_source != NULL &&
+           key_source->fetch != BL_FETCH_DEFERRED && key_source->key != bl_object_at("builtins:id") &&
+           bl_varies(recorder, key_source);
+}
+
 static bl_source *entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key) {
+    pin_lazy_keys(recorder, dict);
     if (dict->entries == NULL && (dict->entries = PyDict_New()) == NULL) {
         bl_abandon(recorder);
         return NULL;
@@ -250,6 +276,7 @@ static bool do_without_stand_in(bl_recorder *recorder, PyObject *face, int depth
 
 static bool open_dict(bl_recorder *recorder, bl_source *source) {
     PyObject *dict = source->object;
+    pin_lazy_keys(recorder, source);
     PyObject *keys = source->keys_at_entry != NULL ? Py_NewRef(source->keys_at_entry) : bl_keys_of(dict);
     if (keys == NULL)
         return false;
@@ -281,7 +308,12 @@ static bool open_by_contents(bl_recorder *recorder, bl_source *source) {
     Py_XDECREF(items);
     if (faces == NULL || PyAnySet_Check(source->object))
         return faces != NULL && are_keys(recorder, faces);
-    return do_without_stand_in(recorder, faces, 0);
+    bl_step limit = bl_read_call(recorder, bl_object_at("brushless._native:read_descriptor"),
+                                 (PyObject *[]){bl_object_at("collections:deque.maxlen"), source->face}, 2);
+    bool is_known =
+        limit.value != NULL && bl_pin(recorder, limit.value) && do_without_stand_in(recorder, faces, 0);
+    Py_XDECREF(limit.value);
+    return is_known;
 }
 
 static bool open_source(bl_recorder *recorder, bl_source *source) {
@@ -372,6 +404,17 @@ static void add_write(bl_recorder *recorder, bl_source *place, bl_effect write, 
     }
 }
 
+static bl_step write_under_lazy_key(bl_recorder *recorder, bl_source *dict, PyObject *const *operands,
+                                    bool is_ordered) {
+    if ((dict->lazy_keys == NULL && (dict->lazy_keys = PyList_New(0)) == NULL) ||
+        PyList_Append(dict->lazy_keys, operands[1]) < 0)
+        bl_abandon(recorder);
+    bl_add_effect(recorder, bl_build_entry, is_ordered, operands, 3);
+    recorder->observed_effects = recorder->effects.count;
+    PyObject *originals[] = {operands[0], bl_original(recorder, operands[1]), operands[2]};
+    return bl_step_of(bl_build_entry(originals, 3, is_ordered));
+}
+
 bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyObject *value,
                        bool is_ordered) {
     bl_source *source = bl_source_of(recorder, dict);
@@ -386,8 +429,10 @@ bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyO
         if (!source->is_open && source->keys_at_entry == NULL &&
             (source->keys_at_entry = bl_keys_of(dict)) == NULL)
             bl_abandon(recorder);
-        place = entry_place(recorder, source, key);
         source->is_written = true;
+        if (value != NULL && bl_key_stays_lazy(recorder, dict, key))
+            return write_under_lazy_key(recorder, source, operands, is_ordered);
+        place = entry_place(recorder, source, key);
     }
     bl_step step = bl_step_of(bl_build_entry(operands, (size_t)count, is_ordered));
     if (step.value != NULL && source != NULL) {

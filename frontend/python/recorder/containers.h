@@ -43,6 +43,10 @@ bool bl_prepare_key(bl_recorder *recorder, PyObject *dict, PyObject *key);
 /* The key must be prepared, or a constant. Borrowed, or NULL if it is absent. */
 PyObject *bl_read_entry(bl_recorder *recorder, PyObject *dict, PyObject *key);
 
+/* True for a scalar key that has changed between calls, and an outside dict that is not open. Such a key can
+ * be written under, or read under before any write, without being prepared. */
+bool bl_key_stays_lazy(bl_recorder *recorder, PyObject *dict, PyObject *key);
+
 /* These write for real, and give None. A NULL value deletes what has been read as present. */
 bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyObject *value,
                        bool is_ordered);

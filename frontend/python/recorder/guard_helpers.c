@@ -62,11 +62,11 @@ intptr_t bl_has_attributes(PyObject *object) {
     return dict != NULL && *dict != NULL && PyDict_GET_SIZE(*dict) > 0;
 }
 
-intptr_t bl_are_distinct(const intptr_t *words, intptr_t leading, intptr_t count) {
+intptr_t bl_are_distinct(const intptr_t *kept, const int32_t *indices, intptr_t leading, intptr_t count) {
     bool has_repeat = false;
     for (intptr_t first = 0; first < leading; first++)
         for (intptr_t second = first + 1; second < count; second++)
-            has_repeat |= words[first] == words[second];
+            has_repeat |= kept[indices[first]] == kept[indices[second]];
     return !has_repeat;
 }
 

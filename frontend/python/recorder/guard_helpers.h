@@ -42,8 +42,8 @@ intptr_t bl_recheck_constant(PyObject *actual, PyObject *expected, intptr_t labe
 /* These return 0 or 1. */
 intptr_t bl_has_ambient(const bl_ambient *expected, intptr_t mode_count);
 intptr_t bl_has_attributes(PyObject *object);
-/* Whether each of the first `leading` words differs from all the others. */
-intptr_t bl_are_distinct(const intptr_t *words, intptr_t leading, intptr_t count);
+/* Whether each of the first `leading` kept words that `indices` names differs from all the others. */
+intptr_t bl_are_distinct(const intptr_t *kept, const int32_t *indices, intptr_t leading, intptr_t count);
 
 /* These return NULL on failure. */
 PyObject *bl_fetch_instance_dict(PyObject *object);

@@ -237,6 +237,15 @@ static void write_late_sources(bl_guard_writer *writer, size_t end) {
     }
 }
 
+/* A pinned entry's register holds an equal constant, which would lose the object's identity. */
+static bl_register own_object(bl_guard_writer *writer, const bl_source *source) {
+    if (!source->is_pinned || source->fetch != BL_FETCH_ENTRY || source->object == NULL ||
+        !bl_is_scalar(source->object))
+        return source->location;
+    bl_register arguments[] = {source->parent->location, constant(writer, source->key)};
+    return bl_check_call(writer->check, HELPER(PyDict_GetItem), arguments, 2);
+}
+
 bl_register bl_source_register(bl_recorder *recorder, bl_source *source) {
     bl_guard_writer *writer = recorder->guard_writer;
     /* Its size may use a symbol that an earlier one binds. */
@@ -251,49 +260,75 @@ bl_register bl_source_register(bl_recorder *recorder, bl_source *source) {
         guard_value(writer, source);
     if (source->object != NULL && source->alias == NULL)
         guard_contents(writer, source);
+    if (source->must_be_kept)
+        source->kept = bl_check_keep(writer->check, own_object(writer, source));
     return source->location;
 }
 
+/* Objects that differed when they were recorded must differ again, if that mattered. Within one family, each
+ * leader is compared with all the others. */
+typedef enum family { KEYS, DICTS, LISTS, CELLS, OTHER_CONTAINERS, FAMILY_COUNT } family;
 typedef enum role { IGNORED, COMPARED, LEADING } role;
 
-static role role_as_key(const bl_source *source) {
-    return source->is_key ? LEADING : IGNORED;
+static role role_in(family wanted, const bl_source *source) {
+    PyObject *object = source->object;
+    if (object == NULL || (wanted == KEYS ? !source->is_key : !source->is_read && !source->is_written))
+        return IGNORED;
+    if (wanted == KEYS)
+        return LEADING;
+    family own = PyDict_Check(object)   ? DICTS
+                 : PyList_Check(object) ? LISTS
+                 : PyCell_Check(object) ? CELLS
+                                        : OTHER_CONTAINERS;
+    if (own != wanted || source->fetch == BL_FETCH_CONSTANT || PyTuple_Check(object) || PyFrame_Check(object))
+        return IGNORED;
+    return source->is_written ? LEADING : COMPARED;
 }
 
-static role role_as_container(const bl_source *source) {
-    bool is_mutable = source->fetch != BL_FETCH_CONSTANT && !PyTuple_Check(source->object) &&
-                      !PyFrame_Check(source->object) && (source->is_read || source->is_written);
-    return !is_mutable ? IGNORED : source->is_written ? LEADING : COMPARED;
+static size_t count_role(const bl_recorder *recorder, family members, role wanted) {
+    size_t count = 0;
+    for (size_t index = 0; index < recorder->sources.count; index++)
+        count += role_in(members, recorder->sources.items[index]) == wanted;
+    return count;
 }
 
-static int layout_of(PyObject *object) {
-    return PyDict_Check(object) ? 1 : PyList_Check(object) ? 2 : PyCell_Check(object) ? 3 : 0;
-}
-
-enum { LAYOUT_COUNT = 4, ANY_LAYOUT = -1 };
-
-/* Objects that differed when they were recorded must differ again, if that mattered. */
-static void guard_distinct(bl_guard_writer *writer, role (*role_of)(const bl_source *), int layout,
-                           const char *text) {
-    bl_recorder *recorder = writer->recorder;
-    int64_t count = 0, leading = 0;
-    int32_t first = 0;
-    for (role wanted = LEADING; wanted != IGNORED && (wanted == LEADING || leading > 0); wanted--) {
-        for (size_t index = 0; index < recorder->sources.count; index++) {
-            bl_source *source = recorder->sources.items[index];
-            if (source->object == NULL || !source->is_emitted || role_of(source) != wanted ||
-                (layout != ANY_LAYOUT && layout_of(source->object) != layout))
-                continue;
-            first = bl_check_keep(writer->check, source->location) - (int32_t)count++;
-            leading += wanted == LEADING;
-        }
+static void choose_kept(bl_recorder *recorder, const bl_exit *exit) {
+    for (family members = KEYS; members < FAMILY_COUNT; members++) {
+        bool has_leader = count_role(recorder, members, LEADING) > 0;
+        for (size_t index = 0; has_leader && index < recorder->sources.count; index++)
+            recorder->sources.items[index]->must_be_kept |=
+                role_in(members, recorder->sources.items[index]) != IGNORED;
     }
-    if (count < 2)
+    for (size_t index = 0; exit != NULL && index < exit->values.count; index++)
+        if (exit->values.items[index].kind == BL_VALUE_KEPT)
+            recorder->sources.items[exit->values.items[index].detail]->must_be_kept = true;
+}
+
+static void guard_distinct(bl_guard_writer *writer, family members) {
+    bl_recorder *recorder = writer->recorder;
+    size_t leading = count_role(recorder, members, LEADING),
+           count = leading + count_role(recorder, members, COMPARED);
+    if (leading == 0 || count < 2)
         return;
-    bl_register arguments[] = {kept_address(writer, first), bl_check_constant(writer->check, leading),
-                               bl_check_constant(writer->check, count)};
-    bl_check_guard(writer->check, bl_check_call(writer->check, HELPER(bl_are_distinct), arguments, 3),
-                   BL_NOT_EQUAL, writer->zero, bl_check_label(writer->check, "%s", text));
+    int32_t *indices = bl_arena_allocate(&writer->segment->arena, count * sizeof *indices);
+    writer->has_failed |= indices == NULL;
+    size_t next[] = {[LEADING] = 0, [COMPARED] = leading};
+    for (size_t index = 0; indices != NULL && index < recorder->sources.count; index++) {
+        bl_source *source = recorder->sources.items[index];
+        role part = role_in(members, source);
+        if (part == IGNORED)
+            continue;
+        (void)bl_source_register(recorder, source);
+        indices[next[part]++] = source->kept;
+    }
+    bl_check *check = writer->check;
+    bl_register arguments[] = {BL_CHECK_KEPT, bl_check_address(check, indices),
+                               bl_check_constant(check, (int64_t)leading),
+                               bl_check_constant(check, (int64_t)count)};
+    bl_check_guard(check, bl_check_call(check, HELPER(bl_are_distinct), arguments, 4), BL_NOT_EQUAL,
+                   writer->zero,
+                   bl_check_label(check, members == KEYS ? "the objects used as keys are distinct"
+                                                         : "an object that is written has no other name"));
 }
 
 static void guard_identities(bl_guard_writer *writer) {
@@ -306,9 +341,8 @@ static void guard_identities(bl_guard_writer *writer) {
                        bl_check_label(writer->check, "%s is not %s", bl_source_name(recorder, pair.left),
                                       bl_source_name(recorder, pair.right)));
     }
-    guard_distinct(writer, role_as_key, ANY_LAYOUT, "the objects used as keys are distinct");
-    for (int layout = 0; layout < LAYOUT_COUNT; layout++)
-        guard_distinct(writer, role_as_container, layout, "an object that is written has no other name");
+    for (family members = KEYS; members < FAMILY_COUNT; members++)
+        guard_distinct(writer, members);
 }
 
 static void guard_ambient(bl_guard_writer *writer) {
@@ -330,13 +364,8 @@ static void resolve_exit(bl_guard_writer *writer, bl_exit *exit) {
         if (value->kind != BL_VALUE_KEPT)
             continue;
         bl_source *source = writer->recorder->sources.items[value->detail];
-        bl_register location = bl_source_register(writer->recorder, source);
-        /* An equal constant would lose the object's identity. */
-        if (source->is_pinned && source->fetch == BL_FETCH_ENTRY && bl_is_scalar(source->object)) {
-            bl_register arguments[] = {source->parent->location, constant(writer, source->key)};
-            location = bl_check_call(writer->check, HELPER(PyDict_GetItem), arguments, 2);
-        }
-        value->detail = bl_check_keep(writer->check, location);
+        (void)bl_source_register(writer->recorder, source);
+        value->detail = source->kept;
     }
     Py_CLEAR(exit->constants);
 }
@@ -348,6 +377,7 @@ bl_status bl_write_check(bl_recorder *recorder, bl_python_segment *segment, bl_e
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a check");
     recorder->guard_writer = &writer;
     writer.zero = bl_check_constant(writer.check, 0);
+    choose_kept(recorder, segment->exit);
     guard_ambient(&writer);
     for (size_t index = 0; index < recorder->sources.count; index++) {
         bl_source *source = recorder->sources.items[index];

@@ -77,12 +77,15 @@ typedef struct bl_source {
     bool is_open;         /* Each element has a source, and the container holds their faces. */
     PyObject *entries;    /* Source ids by key. */
     PyObject *keys_at_entry;
+    PyObject *lazy_keys;  /* A list of those written under, and pinned only if the dict is used again. */
     uint64_t fingerprint; /* Of an open container, to notice a change by other code. */
     Py_ssize_t grown_by;  /* Items appended to a list, or taken from an iterator. */
     size_t frame_depth;
     bool *touched_slots; /* Of a frame. */
 
     bool needs_symbols, is_emitted;
+    bool must_be_kept; /* At once, so that its register need not live to the end of the check. */
+    int32_t kept;
     bl_register location;
 } bl_source;
 

@@ -176,6 +176,7 @@ void bl_sources_release(bl_recorder *recorder) {
                              source->guarded_keys,
                              source->entries,
                              source->keys_at_entry,
+                             source->lazy_keys,
                              source->face != source->object ? source->face : NULL,
                              source->alias == NULL ? source->object : NULL};
         for (size_t part = 0; part < BL_COUNT_OF(owned); part++)

@@ -120,7 +120,7 @@ static void restore_in(walk *state, PyObject *object) {
 /* An outside container that is not open holds stand-ins only where the segment wrote. */
 static void restore_source(walk *state, const bl_source *source) {
     PyObject *parent = source->parent != NULL ? source->parent->object : NULL;
-    if (source->is_open || source->touched_slots != NULL) {
+    if (source->is_open || source->lazy_keys != NULL || source->touched_slots != NULL) {
         enqueue(state, source->object);
     } else if (source->grown_by > 0 && PyList_Check(source->object)) {
         Py_ssize_t count = Py_MIN(source->grown_by, PyList_GET_SIZE(source->object));

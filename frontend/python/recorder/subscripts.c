@@ -116,6 +116,8 @@ BL_HANDLER(append) {
 
 BL_HANDLER(set_contains) {
     (void)detail;
+    if (bl_call_takes(call, 2, 2) && bl_is_atom(call->arguments[0]) && PyLong_CheckExact(call->arguments[1]))
+        return bl_call_pure(recorder, call);
     const bl_source *source = bl_source_of(recorder, call->arguments[0]);
     if (source == NULL || source->is_open || !bl_call_takes(call, 2, 2) ||
         bl_use_as_key(recorder, call->arguments[1]) != BL_KEY_CONSTANT)
@@ -135,46 +137,56 @@ static bl_step stop_at_key(bl_recorder *recorder, const bl_call *call) {
     return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "a %s as a key", type->tp_name);
 }
 
-BL_HANDLER(dict_item) {
-    if (!bl_call_takes(call, 2, 2))
+/* The value under the call's key, or BL_MISSING. */
+static bl_step read_under_key(bl_recorder *recorder, const bl_call *call, Py_ssize_t most_arguments) {
+    if (!bl_call_takes(call, 2, most_arguments))
         return bl_stop_for_real(recorder, call);
+    PyObject *dict = call->arguments[0], *key = call->arguments[1];
+    bl_source *source = bl_source_of(recorder, dict);
+    if (source != NULL && !source->is_written && bl_key_stays_lazy(recorder, dict, key)) {
+        source->is_read = true;
+        return bl_read_call(recorder, bl_object_at("brushless._native:entry"), call->arguments, 2);
+    }
     if (!can_use_key(recorder, call))
         return stop_at_key(recorder, call);
-    PyObject *dict = call->arguments[0], *value = bl_read_entry(recorder, dict, call->arguments[1]);
-    if (value != NULL)
-        return bl_step_borrowing(value);
-    PyObject *missing = bl_lookup(recorder, Py_TYPE(dict), "__missing__");
-    bl_call rest = without_receiver(call);
+    PyObject *value = bl_read_entry(recorder, dict, key);
+    return bl_step_borrowing(value != NULL ? value : BL_MISSING);
+}
+
+BL_HANDLER(dict_item) {
     (void)detail;
+    bl_step step = read_under_key(recorder, call, 2);
+    if (step.value != BL_MISSING)
+        return step;
+    Py_DECREF(step.value);
+    PyObject *dict = call->arguments[0], *missing = bl_lookup(recorder, Py_TYPE(dict), "__missing__");
+    bl_call rest = without_receiver(call);
     return missing != NULL ? bl_call_special(recorder, missing, dict, &rest) : bl_step_of(bl_call_run(call));
 }
 
 BL_HANDLER(dict_get) {
     (void)detail;
-    if (!bl_call_takes(call, 2, 3))
-        return bl_stop_for_real(recorder, call);
-    if (!can_use_key(recorder, call))
-        return stop_at_key(recorder, call);
-    PyObject *value = bl_read_entry(recorder, call->arguments[0], call->arguments[1]);
-    return bl_step_borrowing(value != NULL ? value : call->count == 3 ? call->arguments[2] : Py_None);
+    bl_step step = read_under_key(recorder, call, 3);
+    if (step.value == BL_MISSING)
+        Py_SETREF(step.value, Py_NewRef(call->count == 3 ? call->arguments[2] : Py_None));
+    return step;
 }
 
 BL_HANDLER(dict_contains) {
     (void)detail;
-    if (!bl_call_takes(call, 2, 2))
-        return bl_stop_for_real(recorder, call);
-    if (!can_use_key(recorder, call))
-        return stop_at_key(recorder, call);
-    return bl_step_of_bool(bl_read_entry(recorder, call->arguments[0], call->arguments[1]) != NULL);
+    bl_step step = read_under_key(recorder, call, 2);
+    if (step.kind == BL_STEP_VALUE)
+        Py_SETREF(step.value, PyBool_FromLong(step.value != BL_MISSING));
+    return step;
 }
 
 BL_HANDLER(dict_write) {
     Py_ssize_t count = detail != NULL ? 2 : 3;
     if (!bl_call_takes(call, count, count))
         return bl_stop_for_real(recorder, call);
-    if (!can_use_key(recorder, call))
-        return stop_at_key(recorder, call);
     PyObject *dict = call->arguments[0], *key = call->arguments[1];
+    if ((detail != NULL || !bl_key_stays_lazy(recorder, dict, key)) && !can_use_key(recorder, call))
+        return stop_at_key(recorder, call);
     if (detail != NULL && bl_read_entry(recorder, dict, key) == NULL)
         return bl_step_of(bl_call_run(call));
     return bl_write_entry(recorder, dict, key, detail != NULL ? NULL : call->arguments[2],
