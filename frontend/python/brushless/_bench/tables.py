@@ -42,8 +42,10 @@ def times(ratio: float | None) -> str:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """The first column is text, and the others are figures. A column with no figure in it is left out."""
+    """Names, then columns of figures. A column with no figure is left out, as is such a table."""
     columns = [column for column in zip(header, *rows, strict=True) if set(column[1:]) != {ABSENT}]
+    if len(columns) < 2:
+        return ""
     padded = []
     for index, column in enumerate(columns):
         width = max(3, *map(len, column))
@@ -149,4 +151,4 @@ def details(results: Sequence[Result]) -> dict[str, str]:
         "Share of the machine's limit": limits(results),
         "Difference from eager, and what brushless compiled": agreement(results),
     }
-    return {title: text for title, text in found.items() if text.partition("\n")[0].count("|") > 2}
+    return {title: text for title, text in found.items() if text}
