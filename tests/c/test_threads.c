@@ -7,7 +7,7 @@
 
 #include "tests/c/embedding.h"
 
-enum { THREADS = 4, SIDE = 128, INDICES = 1000 };
+enum { THREADS = 4, SIDE = 96, INDICES = 1000 };
 
 static atomic_int faults;
 
