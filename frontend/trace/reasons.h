@@ -32,7 +32,6 @@ typedef enum bl_consequence {
     X(REQUESTED, BL_GRAPH_BREAK, "graph_break() is called", "remove it")                                     \
     X(TENSOR_BRANCH, BL_GRAPH_BREAK, "a branch depends on tensor data", "use torch.where")                   \
     X(TENSOR_ESCAPE, BL_GRAPH_BREAK, "tensor data or autograd state goes to Python", "move it outside")      \
-    X(NEEDS_GRADIENT, BL_FALLBACK, "the call needs gradients", "use torch.no_grad() for inference")          \
     X(FOREIGN_DEVICE, BL_FALLBACK, "a tensor is not on the CPU", "use torch.compile for that device")        \
     X(FOREIGN_TRANSFORM, BL_FALLBACK, "a dispatch mode, a functorch level or a JIT trace is active",         \
       "call the function outside it")                                                                        \
