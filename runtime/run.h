@@ -14,7 +14,7 @@ typedef bl_status (*bl_host_call)(void *context, int call, void *const *operands
 
 typedef struct bl_run {
     const int64_t *symbols;
-    void *const *inputs; /* Aligned to their element size. */
+    void *const *inputs; /* They need no alignment. */
     void *const *outputs;
     const bl_host *host; /* May be NULL. */
     bl_host_call host_call;

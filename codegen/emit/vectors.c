@@ -108,8 +108,7 @@ static LLVMValueRef to_memory(const bl_emitter *emitter, bl_dtype dtype, LLVMVal
 static LLVMValueRef masked_load(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef mask) {
     LLVMTypeRef types[] = {memory_type(emitter, dtype, bl_lane_count(mask)), LLVMTypeOf(address)};
     LLVMValueRef arguments[] = {address, LLVMConstInt(emitter->module->int32, 1, false), mask, LLVMConstNull(types[0])};
-    if (bl_lane_count(address) > 1)
-        arguments[1] = LLVMConstInt(emitter->module->int32, bl_dtype_table[dtype].bytes, false);
+    
     const char *name = bl_lane_count(address) > 1 ? "llvm.masked.gather" : "llvm.masked.load";
     return from_memory(emitter, dtype, bl_module_call_intrinsic(emitter->module, name, types, 2, arguments, 4));
 }
@@ -117,7 +116,7 @@ static LLVMValueRef masked_load(const bl_emitter *emitter, bl_dtype dtype, LLVMV
 static void masked_store(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef value, LLVMValueRef mask) {
     value = to_memory(emitter, dtype, value, bl_lane_count(mask));
     LLVMTypeRef types[] = {LLVMTypeOf(value), LLVMTypeOf(address)};
-    LLVMValueRef arguments[] = {value, address, LLVMConstInt(emitter->module->int32, bl_dtype_table[dtype].bytes, false), mask};
+    LLVMValueRef arguments[] = {value, address, LLVMConstInt(emitter->module->int32, 1, false), mask};
     const char *name = bl_lane_count(address) > 1 ? "llvm.masked.scatter" : "llvm.masked.store";
     bl_module_call_intrinsic(emitter->module, name, types, 2, arguments, 4);
 }

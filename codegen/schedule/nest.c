@@ -277,7 +277,7 @@ static bl_term plan_stride(bl_planner *planner, const bl_program *program, const
     return bl_plan_size(planner, stride);
 }
 
-static void plan_tiles(bl_planner *planner, const bl_program *program, bl_nest *nest) {
+static void plan_transposes(bl_planner *planner, const bl_program *program, bl_nest *nest) {
     int bytes = planner->schedule->target->vector_bytes / nest->lanes;
     bool has_tiles = false;
     for (int index = 0; index < program->value_count; index++) {
@@ -310,7 +310,7 @@ static int describe(bl_planner *planner, const bl_program *program, bl_nest *nes
         for (int loop = 0; loop < nest->rank; loop++)
             nest->streams[index].strides[loop] = plan_stride(planner, program, nest, index, loop);
     }
-    plan_tiles(planner, program, nest);
+    plan_transposes(planner, program, nest);
 nest->value_count = program->value_count;
     double cost = 0;
     for (int index = 0; index < program->value_count; index++) {

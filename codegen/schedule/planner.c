@@ -33,7 +33,7 @@ static void *keep(bl_planner *planner, const void *source, size_t bytes) {
     return copy;
 }
 
-/* Only strides are shared between uses, so that a chance equality seldom makes two kernels differ. */
+/* Equal words are not shared, or a chance equality would make two kernels differ. */
 static bl_term add_argument(bl_planner *planner, bl_argument argument) {
     if (planner->argument_count < BL_MAX_KERNEL_ARGUMENTS)
         planner->arguments[planner->argument_count++] = argument;

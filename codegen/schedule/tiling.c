@@ -337,13 +337,15 @@ static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, pr
 
 static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage, problem *scores, bl_contraction *contraction) {
     bl_algebra *algebra = planner->algebra;
-    const bl_size *key_block = at_most(algebra, stage->keys, KEY_BLOCK);
+    
     scores->columns = stage->keys;
     plan_product(planner, scores, &contraction->product);
-    plan_result(planner, scores, &contraction->product, key_block);
+    /* Each block of keys starts at a panel. */
+const bl_size *key_block = at_most(algebra, stage->keys, round_up(KEY_BLOCK, contraction->product.panel_columns));
+plan_result(planner, scores, &contraction->product, key_block);
     problem values = *scores;
     values.right = stage->operands[BL_VALUES];
-    values.depth = bl_size_is_constant(stage->keys) ? key_block : stage->keys;
+    values.depth = stage->keys;
     values.columns = stage->columns;
     values.may_use_dot = false;
     plan_product(planner, &values, &contraction->values);

@@ -6,7 +6,8 @@
 #include "runtime/workspace.h"
 
 enum {
-    SIDE = 4,
+    FLOAT_BYTES = sizeof(float),
+SIDE = 4,
     POINTS = SIDE * SIDE,
     FEWEST_CHANNELS = 32,
     FEWEST_TILES = 12,
@@ -54,11 +55,14 @@ static void spread(const double *taps, ptrdiff_t step, double *points) {
     points[3 * step] = taps[2 * step];
 }
 
-static void transform_window(const float *taps, const bl_access *access, double *points) {
+static void transform_window(const char *taps, const bl_access *access, double *points) {
     double window[POINTS] = {0}, rows[POINTS];
     for (ptrdiff_t row = 0; row < 3; row++) {
-        for (int column = 0; column < 3; column++)
-            window[row * SIDE + column] = taps[row * access->strides[2]->value + column * access->strides[3]->value];
+        for (int column = 0; column < 3; column++) {
+float tap;
+memcpy(&tap, taps + (row * access->strides[2]->value + column * access->strides[3]->value) * FLOAT_BYTES, sizeof tap);
+window[row * SIDE + column] = tap;
+}
         spread(window + row * SIDE, 1, rows + row * SIDE);
     }
     for (int column = 0; column < SIDE; column++)
@@ -75,12 +79,12 @@ static bl_node *transform_filters(bl_graph *graph, const bl_node *filters) {
         return NULL;
     bl_prefer_large_pages(result, POINTS * count * channels * sizeof *result);
     for (int64_t filter = 0; filter < count; filter++) {
-        const float *taps = (const float *)data_of(filters)->data + access.offset->value + filter * access.strides[0]->value;
+        const char *taps = (const char *)data_of(filters)->data + (access.offset->value + filter * access.strides[0]->value) * FLOAT_BYTES;
         for (int64_t first = 0; first < channels; first += RUN) {
             double points[RUN][POINTS];
             int64_t length = channels - first < RUN ? channels - first : RUN;
             for (int index = 0; index < length; index++)
-                transform_window(taps + (first + index) * access.strides[1]->value, &access, points[index]);
+                transform_window(taps + (first + index) * access.strides[1]->value * FLOAT_BYTES, &access, points[index]);
             for (int point = 0; point < POINTS; point++)
                 for (int index = 0; index < length; index++)
                     result[(point * count + filter) * channels + first + index] = (float)points[index][point];

@@ -87,7 +87,7 @@ START_TEST(products_cross_every_block) {
 END_TEST
 
 START_TEST(attention_spans_blocks_of_keys) {
-    static const int cases[][4] = {{130, 600, false, true}, {300, 300, true, false}, {1, 530, false, false}, {270, 100, true, true}};
+    static const int cases[][4] = {{100, 600, false, true}, {300, 300, true, false}, {1, 530, false, false}, {270, 100, true, true}, {7, 336, false, false}};
     for (size_t index = 0; can_run(targets[_i]) && index < BL_COUNT_OF(cases); index++) {
         int queries = cases[index][0], keys = cases[index][1];
         bl_graph *graph = new_graph();
@@ -99,7 +99,9 @@ START_TEST(attention_spans_blocks_of_keys) {
             mask = bl_graph_ternary(graph, BL_OP_SELECT, is_hidden, real(graph, -INFINITY), real(graph, 0));
         }
         bl_node *query = floats(graph, SHAPE(graph, 2, queries, 12)), *key = floats(graph, SHAPE(graph, 2, keys, 12));
-        bl_node *result = bl_graph_attention(graph, query, key, floats(graph, SHAPE(graph, 2, keys, 20)), real(graph, 0.25), mask, cases[index][2]);
+        bl_shape shape = SHAPE(graph, 2, keys, 70);
+bl_node *values = index % 2 == 0 ? known(graph, BL_FLOAT32, shape) : floats(graph, shape);
+bl_node *result = bl_graph_attention(graph, query, key, values, real(graph, 0.25), mask, cases[index][2]);
         ck_assert_int_eq(check(graph, result, targets[_i], 1e-5).summary.kernel_count, 1 + (mask != NULL));
     }
 }
