@@ -23,11 +23,11 @@ static bl_status check_pass(const bl_schedule *schedule, bl_error *error) {
     return failure->status == BL_OK ? BL_OK : bl_fail(error, failure->status, "%s", failure->message);
 }
 
-static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, bl_graph *expanded, bl_schedule *schedule,
-                            bl_plan *plan, bl_kernel_list *kernels, bl_error *error) {
+static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, bl_graph *expanded,
+                            bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(choose_target(options, &schedule->target, error));
     schedule->has_paired_products = options->stays_here && bl_target_has_paired_products(schedule->target);
-BL_TRY(bl_graph_optimize(graph, error));
+    BL_TRY(bl_graph_optimize(graph, error));
     if (bl_dump_requested("graph"))
         bl_graph_print(graph, bl_dump_stream());
     if (options->verify)
@@ -47,13 +47,15 @@ BL_TRY(bl_graph_optimize(graph, error));
     return bl_plan_finish(plan, error);
 }
 
-bl_status bl_plan_graph(bl_graph *graph, const bl_compile_options *options, bl_plan **plan, bl_kernel_list *kernels, bl_error *error) {
+bl_status bl_plan_graph(bl_graph *graph, const bl_compile_options *options, bl_plan **plan,
+                        bl_kernel_list *kernels, bl_error *error) {
     *kernels = (bl_kernel_list){0};
     *plan = bl_plan_create(graph->shapes);
     bl_graph *expanded = bl_graph_create(graph->shapes);
     bl_schedule schedule = {.graph = expanded};
-    bl_status status = *plan != NULL && expanded != NULL ? run_passes(graph, options, expanded, &schedule, *plan, kernels, error)
-                                                         : bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan");
+    bl_status status = *plan != NULL && expanded != NULL
+                           ? run_passes(graph, options, expanded, &schedule, *plan, kernels, error)
+                           : bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan");
     bl_schedule_free(&schedule);
     bl_graph_destroy(expanded);
     if (status != BL_OK) {
@@ -69,22 +71,25 @@ static double milliseconds(void) {
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
-bl_status bl_compile_graph(bl_graph *graph, const bl_compile_options *options, bl_plan **plan, bl_error *error) {
+bl_status bl_compile_graph(bl_graph *graph, const bl_compile_options *options, bl_plan **plan,
+                           bl_error *error) {
     bl_compile_options chosen = options != NULL ? *options : (bl_compile_options){0};
     *plan = NULL;
     BL_TRY(choose_target(&chosen, &chosen.target, error));
     if (!bl_target_runs_here(chosen.target))
         return bl_fail(error, BL_UNSUPPORTED, "this CPU cannot run code for %s", chosen.target->name);
     chosen.stays_here = true;
-double start = milliseconds();
+    double start = milliseconds();
     bl_kernel_list kernels;
     bl_status status = bl_plan_graph(graph, &chosen, plan, &kernels, error);
     double planned = milliseconds();
     if (status == BL_OK)
         status = bl_library_load(*plan, kernels.items, kernels.count, chosen.target, chosen.verify, error);
     if (status == BL_OK && bl_dump_requested("time"))
-        (void)fprintf(bl_dump_stream(), "%zu nodes, %zu steps, %zu functions: %.2f ms to plan, %.2f ms to load\n", graph->nodes.count,
-                      (*plan)->steps.count, kernels.count, planned - start, milliseconds() - planned);
+        (void)fprintf(bl_dump_stream(),
+                      "%zu nodes, %zu steps, %zu functions: %.2f ms to plan, %.2f ms to load\n",
+                      graph->nodes.count, (*plan)->steps.count, kernels.count, planned - start,
+                      milliseconds() - planned);
     bl_kernel_list_free(&kernels);
     if (status != BL_OK) {
         bl_plan_destroy(*plan);

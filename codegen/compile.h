@@ -9,9 +9,9 @@
 
 /* A zeroed struct gives the defaults. */
 typedef struct bl_compile_options {
-    bool verify; /* Verifies the graph after each pass, and the LLVM IR. */
+    bool verify;             /* Verifies the graph after each pass, and the LLVM IR. */
     const bl_target *target; /* NULL for the host's. */
-bool stays_here; /* The code may use what this machine has beyond the target. Loading implies it. */
+    bool stays_here; /* The code may use what this machine has beyond the target. Loading implies it. */
 } bl_compile_options;
 
 /* Optimizes the graph in place, and may add shape guards, so compile the check afterwards. The plan does not
@@ -21,7 +21,8 @@ bl_status bl_compile_graph(bl_graph *graph, const bl_compile_options *options, b
 
 /* The first half of bl_compile_graph, for any target: a plan with no code, whose function i is to be
  * kernels->items[i]. Free the list even after a failure. */
-bl_status bl_plan_graph(bl_graph *graph, const bl_compile_options *options, bl_plan **plan, bl_kernel_list *kernels, bl_error *error);
+bl_status bl_plan_graph(bl_graph *graph, const bl_compile_options *options, bl_plan **plan,
+                        bl_kernel_list *kernels, bl_error *error);
 void bl_kernel_list_free(bl_kernel_list *kernels);
 
 #endif

@@ -266,10 +266,12 @@ bl_status bl_module_compile(bl_module *module, bl_effort effort, bool verify, bl
     return bl_fail(error, failure.status, "%s", failure.message);
 }
 
-/* The key is the bitcode, which names LLVM's version, with all else that shapes the code as its source's name. */
+/* The key is the bitcode, which names LLVM's version, with all else that shapes the code as its source's
+ * name. */
 bl_status bl_module_compile_cached(bl_module *module, bl_effort effort, bl_object *object, bl_error *error) {
     char settings[256];
-    (void)snprintf(settings, sizeof settings, "%s %s %d %s", module->target->cpu, module->target->features, (int)effort, FULL_PASSES);
+    (void)snprintf(settings, sizeof settings, "%s %s %d %s", module->target->cpu, module->target->features,
+                   (int)effort, FULL_PASSES);
     LLVMSetSourceFileName(module->module, settings, strlen(settings));
     LLVMMemoryBufferRef key = LLVMWriteBitcodeToMemoryBuffer(module->module);
     bl_status status = BL_OK;

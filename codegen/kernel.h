@@ -13,10 +13,10 @@ enum {
     BL_MAX_VALUES = 256,
     BL_MAX_ACCESSES = 48,
     BL_NO_VALUE = -1,
-    BL_TILE_ROWS = 6, /* Of a register tile, at most. */
-    BL_DOT_ROWS = 4, /* Of a tile of dot products, at most. */
-BL_STREAMED_ROWS = 4, /* Of the right operand, at a time. */
-BL_LINE_BYTES = 64,
+    BL_TILE_ROWS = 6,     /* Of a register tile, at most. */
+    BL_DOT_ROWS = 4,      /* Of a tile of dot products, at most. */
+    BL_STREAMED_ROWS = 4, /* Of the right operand, at a time. */
+    BL_LINE_BYTES = 64,
 };
 
 /* One instruction of a loop body. Besides the elementwise ops and CONSTANT, these have a meaning here:
@@ -70,18 +70,18 @@ typedef struct bl_nest {
     int32_t has_long_sums;      /* Whether sums need a second level to stay exact. */
     int32_t pass_count, record_bytes;
     int32_t value_count;
-/* A routine, if some streams are dense along the loop before the vector loop. Those go through square tiles,
- * and a task is then a whole row. */
-bl_term transpose;
-uint8_t is_transposed[BL_MAX_ACCESSES];
-bl_term extents[BL_MAX_RANK];
+    /* A routine, if some streams are dense along the loop before the vector loop. Those go through square
+     * tiles, and a task is then a whole row. */
+    bl_term transpose;
+    uint8_t is_transposed[BL_MAX_ACCESSES];
+    bl_term extents[BL_MAX_RANK];
     bl_stream streams[BL_MAX_ACCESSES];
     bl_value values[BL_MAX_VALUES];
 } bl_nest;
 
 typedef enum bl_method {
-    BL_METHOD_PACKED, /* Copies a panel of the right operand, then runs register tiles over it. */
-    BL_METHOD_DIRECT, /* The same, but reads whole panels where they lie. */
+    BL_METHOD_PACKED,   /* Copies a panel of the right operand, then runs register tiles over it. */
+    BL_METHOD_DIRECT,   /* The same, but reads whole panels where they lie. */
     BL_METHOD_FEW_ROWS, /* One call of a routine that reads the right operand in the order that it lies. */
 } bl_method;
 
@@ -92,9 +92,9 @@ typedef struct bl_product {
     bl_term depth_stride, column_stride, panel_stride;
     bl_term depth_block;
     bl_term tiles, pack, dot; /* Routines. With no partial panel, a direct product has no `pack`. */
-/* The offsets of the cache lines of one panel, in rounds of depth_block. There may be no rounds. */
+    /* The offsets of the cache lines of one panel, in rounds of depth_block. There may be no rounds. */
     bl_term prefetch_offsets, prefetch_rounds;
-/* Offsets in the scratch. The result has rows of `result_stride` bytes. */
+    /* Offsets in the scratch. The result has rows of `result_stride` bytes. */
     bl_term row_offsets, depth_offsets, panel, result, result_stride;
 } bl_product;
 
@@ -118,7 +118,7 @@ typedef struct bl_contraction {
     int32_t is_causal, has_mask;
     bl_term keys, key_block, scale;
     bl_term statistics; /* In the scratch: each row's greatest score and its sum of weights. */
-    bl_stream mask; /* Its strides are those of the batch, the rows and the keys. */
+    bl_stream mask;     /* Its strides are those of the batch, the rows and the keys. */
     bl_product values;
 } bl_contraction;
 
@@ -126,11 +126,11 @@ typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl
 
 /* codegen/emit/routines.h has their signatures. */
 typedef struct bl_routine {
-    int32_t vectors; /* Across a panel. */
-    int32_t rows; /* For tiles, zero means any number. */
-int32_t has_tail; /* Whether the lanes might not divide the loop that they run along. */
-int32_t prefetches;
-int32_t is_paired; /* Each element of both operands is two bfloat16, next in the depth. */
+    int32_t vectors;  /* Across a panel. */
+    int32_t rows;     /* For tiles, zero means any number. */
+    int32_t has_tail; /* Whether the lanes might not divide the loop that they run along. */
+    int32_t prefetches;
+    int32_t is_paired; /* Each element of both operands is two bfloat16, next in the depth. */
     int32_t packing, source_dtype;
 } bl_routine;
 
@@ -141,13 +141,13 @@ typedef enum bl_kernel_kind {
     BL_ROUTINE_TILES,
     BL_ROUTINE_PACK,
     BL_ROUTINE_TRANSPOSE,
-BL_ROUTINE_DOT,
-BL_ROUTINE_STREAM,
+    BL_ROUTINE_DOT,
+    BL_ROUTINE_STREAM,
 } bl_kernel_kind;
 
 typedef struct bl_kernel {
     int32_t kind, dtype;
-int32_t is_slight; /* It runs too briefly to be worth optimizing. */
+    int32_t is_slight; /* It runs too briefly to be worth optimizing. */
     bl_routine routine;
     bl_contraction contraction;
     bl_nest nest;

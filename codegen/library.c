@@ -105,7 +105,7 @@ static bl_status compile_entry(entry *pending, bool verify, bl_error *error) {
     bl_free(object.bytes);
     if (status != BL_OK)
         return status;
-/* If it cannot be listed, it is just not shared. */
+    /* If it cannot be listed, it is just not shared. */
     lock();
     if (bl_map_get(&library, pending->key) == NULL)
         bl_map_set(&library, pending->key, pending);
@@ -124,9 +124,11 @@ typedef struct batch {
 
 static void *compile_batch(void *argument) {
     batch *work = argument;
-    for (size_t index; !atomic_load(&work->has_failed) && (index = atomic_fetch_add(&work->next, 1)) < work->count;) {
+    for (size_t index;
+         !atomic_load(&work->has_failed) && (index = atomic_fetch_add(&work->next, 1)) < work->count;) {
         bl_error error;
-        if (compile_entry(work->pending[index], work->verify, &error) != BL_OK && !atomic_exchange(&work->has_failed, true))
+        if (compile_entry(work->pending[index], work->verify, &error) != BL_OK &&
+            !atomic_exchange(&work->has_failed, true))
             work->error = error;
     }
     return NULL;
@@ -161,8 +163,10 @@ static void compile_in_parallel(batch *work) {
 }
 
 static int effort_of(const entry *pending) {
-    static const int efforts[] = {[BL_KERNEL_PRODUCT] = 20, [BL_KERNEL_ATTENTION] = 100, [BL_ROUTINE_TILES] = 80,
-                                  [BL_ROUTINE_PACK] = 30,   [BL_ROUTINE_TRANSPOSE] = 30, [BL_ROUTINE_DOT] = 30, [BL_ROUTINE_STREAM] = 20};
+    static const int efforts[] = {
+        [BL_KERNEL_PRODUCT] = 20, [BL_KERNEL_ATTENTION] = 100, [BL_ROUTINE_TILES] = 80,
+        [BL_ROUTINE_PACK] = 30,   [BL_ROUTINE_TRANSPOSE] = 30, [BL_ROUTINE_DOT] = 30,
+        [BL_ROUTINE_STREAM] = 20};
     return efforts[pending->kernel.kind] + pending->kernel.nest.value_count;
 }
 
@@ -171,7 +175,8 @@ static int compare_efforts(const void *left, const void *right) {
     return effort_of(*(entry *const *)right) - effort_of(*(entry *const *)left);
 }
 
-bl_status bl_library_load(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target, bool verify, bl_error *error) {
+bl_status bl_library_load(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target,
+                          bool verify, bl_error *error) {
     pthread_once(&fork_handlers, install_fork_handlers);
     plan->functions = (bl_function *)bl_arena_allocate(&plan->arena, count * sizeof *plan->functions);
     /* The second half lists those still to compile. */

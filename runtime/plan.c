@@ -130,7 +130,8 @@ static void run_workers(int64_t begin, int64_t end, void *argument) {
     const execution *state = shared->state;
     int64_t first = shared->task_count * begin / shared->worker_count;
     int64_t last = shared->task_count * end / shared->worker_count;
-    if (first < last && shared->kernel(state->words, first, last, state->scratch + begin * state->scratch_bytes))
+    if (first < last &&
+        shared->kernel(state->words, first, last, state->scratch + begin * state->scratch_bytes))
         atomic_store(&shared->has_failed, true);
 }
 
@@ -184,9 +185,11 @@ static bl_status run_steps(const execution *state, bl_error *error) {
     return BL_OK;
 }
 
-static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const int64_t *layout, bl_error *error) {
+static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const int64_t *layout,
+                                 bl_error *error) {
     const bl_host *host = run->host;
-    bool has_threads = plan->may_use_threads && host != NULL && host->parallel_for != NULL && host->thread_count > 1;
+    bool has_threads =
+        plan->may_use_threads && host != NULL && host->parallel_for != NULL && host->thread_count > 1;
     execution state = {.plan = plan,
                        .run = run,
                        .values = layout,
@@ -199,7 +202,8 @@ static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const i
     int64_t slot_bytes = state.slot_offsets[plan->slots.count];
     int64_t bytes;
     if (__builtin_mul_overflow(state.scratch_bytes, state.thread_count, &bytes) ||
-        __builtin_add_overflow(bytes, slot_bytes, &bytes) || __builtin_add_overflow(bytes, word_bytes, &bytes))
+        __builtin_add_overflow(bytes, slot_bytes, &bytes) ||
+        __builtin_add_overflow(bytes, word_bytes, &bytes))
         return bl_fail(error, BL_OVERFLOW, "the arena's size does not fit in 64 bits");
 
     alignas(BL_BUFFER_ALIGNMENT) char stack_arena[STACK_ARENA_BYTES];
@@ -207,7 +211,8 @@ static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const i
     if (bytes <= STACK_ARENA_BYTES)
         state.arena = stack_arena;
     else
-        state.arena = is_lent ? host->allocate(host->context, (size_t)bytes) : bl_workspace_take((size_t)bytes);
+        state.arena =
+            is_lent ? host->allocate(host->context, (size_t)bytes) : bl_workspace_take((size_t)bytes);
     if (state.arena == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for an arena of %lld bytes", (long long)bytes);
     state.scratch = state.arena + slot_bytes;

@@ -19,7 +19,8 @@ static _Atomic(block *) idle[KEPT_BLOCKS];
 void bl_prefer_large_pages(void *memory, size_t bytes) {
     size_t skipped = -(uintptr_t)memory % LARGE_PAGE_BYTES;
     if (bytes >= skipped + LARGE_PAGE_BYTES)
-        madvise((char *)memory + skipped, (bytes - skipped) / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES, MADV_HUGEPAGE);
+        madvise((char *)memory + skipped, (bytes - skipped) / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES,
+                MADV_HUGEPAGE);
 }
 
 void *bl_workspace_take(size_t bytes) {
@@ -27,10 +28,10 @@ void *bl_workspace_take(size_t bytes) {
     for (int index = 0; found == NULL && index < KEPT_BLOCKS; index++)
         found = atomic_exchange(&idle[index], NULL);
     if (found != NULL && found->capacity >= bytes) {
-if (bytes > found->most_asked)
-found->most_asked = bytes;
-return found + 1;
-}
+        if (bytes > found->most_asked)
+            found->most_asked = bytes;
+        return found + 1;
+    }
     /* Sizes that creep up, as a cache's do, must not cost a new block each time. */
     size_t capacity = bytes;
     if (found != NULL) {

@@ -17,10 +17,12 @@ typedef struct bl_row_block {
 
 /* Also fills the row offsets of the contraction's first product. */
 bl_row_block bl_emit_row_block(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef number);
-LLVMValueRef bl_emit_right_matrix(bl_emitter *emitter, const bl_contraction *contraction, const bl_product *product, const bl_row_block *rows);
+LLVMValueRef bl_emit_right_matrix(bl_emitter *emitter, const bl_contraction *contraction,
+                                  const bl_product *product, const bl_row_block *rows);
 LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_term offset);
 /* Fills a table with the offsets of `count` steps of a walk, from step `first` on. */
-void bl_emit_offsets(bl_emitter *emitter, const bl_walk *walk, LLVMValueRef first, LLVMValueRef count, LLVMValueRef table);
+void bl_emit_offsets(bl_emitter *emitter, const bl_walk *walk, LLVMValueRef first, LLVMValueRef count,
+                     LLVMValueRef table);
 
 typedef struct bl_factors {
     LLVMValueRef left, right;
@@ -29,6 +31,7 @@ typedef struct bl_factors {
     LLVMValueRef upcoming;    /* The right operand of the next block. */
 } bl_factors;
 /* Multiplies into the product's result. Its tables of offsets must be filled. */
-void bl_emit_block_product(bl_emitter *emitter, const bl_kernel *kernel, const bl_product *product, const bl_factors *factors);
+void bl_emit_block_product(bl_emitter *emitter, const bl_kernel *kernel, const bl_product *product,
+                           const bl_factors *factors);
 
 #endif

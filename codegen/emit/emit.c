@@ -14,8 +14,8 @@ LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const ch
         [BL_ROUTINE_TILES] = {BL_TILES_SIGNATURE, bl_emit_tiles},
         [BL_ROUTINE_PACK] = {BL_PACK_SIGNATURE, bl_emit_pack},
         [BL_ROUTINE_STREAM] = {BL_DOT_SIGNATURE, bl_emit_stream},
-[BL_ROUTINE_TRANSPOSE] = {BL_TRANSPOSE_SIGNATURE, bl_emit_transpose},
-[BL_ROUTINE_DOT] = {BL_DOT_SIGNATURE, bl_emit_dot},
+        [BL_ROUTINE_TRANSPOSE] = {BL_TRANSPOSE_SIGNATURE, bl_emit_transpose},
+        [BL_ROUTINE_DOT] = {BL_DOT_SIGNATURE, bl_emit_dot},
     };
     bl_emitter emitter;
     bl_emitter_start(&emitter, module, name, kinds[kernel->kind].signature);

@@ -30,7 +30,8 @@ void bl_emitter_start(bl_emitter *emitter, bl_module *module, const char *name, 
 
 void bl_emitter_finish(bl_emitter *emitter, LLVMValueRef result) {
     LLVMTypeRef type = emitter->module->int32;
-    LLVMBuildRet(emitter->builder, result != NULL ? LLVMBuildZExt(emitter->builder, result, type, "") : LLVMConstNull(type));
+    LLVMBuildRet(emitter->builder,
+                 result != NULL ? LLVMBuildZExt(emitter->builder, result, type, "") : LLVMConstNull(type));
 }
 
 /* Returns the block to come back to. */
@@ -43,7 +44,8 @@ static LLVMBasicBlockRef go_to_entry(const bl_emitter *emitter) {
 static LLVMValueRef load_argument(bl_emitter *emitter, int index, LLVMTypeRef type) {
     if (emitter->arguments[index] == NULL) {
         LLVMBasicBlockRef current = go_to_entry(emitter);
-        LLVMValueRef address = bl_element(emitter, BL_INT64, LLVMGetParam(emitter->function, 0), bl_int(emitter, index));
+        LLVMValueRef address =
+            bl_element(emitter, BL_INT64, LLVMGetParam(emitter->function, 0), bl_int(emitter, index));
         emitter->arguments[index] = LLVMBuildLoad2(emitter->builder, type, address, "");
         LLVMPositionBuilderAtEnd(emitter->builder, current);
     }
@@ -51,7 +53,8 @@ static LLVMValueRef load_argument(bl_emitter *emitter, int index, LLVMTypeRef ty
 }
 
 LLVMValueRef bl_term_value(bl_emitter *emitter, bl_term term) {
-    return term.is_argument ? load_argument(emitter, term.value, emitter->module->int64) : bl_int(emitter, term.value);
+    return term.is_argument ? load_argument(emitter, term.value, emitter->module->int64)
+                            : bl_int(emitter, term.value);
 }
 
 LLVMValueRef bl_term_address(bl_emitter *emitter, bl_term term) {
@@ -104,7 +107,8 @@ LLVMValueRef bl_greatest(const bl_emitter *emitter, LLVMValueRef left, LLVMValue
     return bl_choose(emitter, bl_int_less(emitter, left, right), right, left);
 }
 
-void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *extents, int rank, LLVMValueRef *indices) {
+void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *extents, int rank,
+                    LLVMValueRef *indices) {
     for (int loop = rank - 1; loop > 0; loop--) {
         LLVMValueRef extent = bl_term_value(emitter, extents[loop]);
         LLVMValueRef rest = bl_int_divide(emitter, flat, extent);
@@ -118,7 +122,8 @@ LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const
     LLVMValueRef sum = bl_int(emitter, 0);
     for (int loop = 0; loop < rank; loop++)
         if (!bl_term_is(strides[loop], 0))
-            sum = bl_int_add(emitter, sum, bl_int_multiply(emitter, indices[loop], bl_term_value(emitter, strides[loop])));
+            sum = bl_int_add(emitter, sum,
+                             bl_int_multiply(emitter, indices[loop], bl_term_value(emitter, strides[loop])));
     return sum;
 }
 
@@ -204,14 +209,16 @@ void bl_end_if(bl_emitter *emitter, LLVMBasicBlockRef pending) {
 }
 
 bl_lanes bl_first_lanes(bl_emitter *emitter, int count, LLVMValueRef remaining) {
-    return (bl_lanes){count, bl_greatest(emitter, bl_least(emitter, remaining, bl_int(emitter, count)), bl_int(emitter, 0))};
+    return (bl_lanes){count, bl_greatest(emitter, bl_least(emitter, remaining, bl_int(emitter, count)),
+                                         bl_int(emitter, 0))};
 }
 
 LLVMValueRef bl_lane_mask(bl_emitter *emitter, bl_lanes lanes) {
     if (lanes.active == NULL)
         return bl_constant_of(emitter, BL_BOOL, (bl_scalar){.integer = 1}, lanes.count);
     LLVMTypeRef type = emitter->module->int32;
-    LLVMValueRef active = bl_splat(emitter, LLVMBuildTrunc(emitter->builder, lanes.active, type, ""), lanes.count);
+    LLVMValueRef active =
+        bl_splat(emitter, LLVMBuildTrunc(emitter->builder, lanes.active, type, ""), lanes.count);
     return bl_int_less(emitter, bl_lane_numbers(type, lanes.count), active);
 }
 
@@ -226,14 +233,17 @@ static void start_sweep(bl_emitter *emitter, bl_sweep *sweep) {
     bool peels = sweep->has_tail && emitter->module->target->unit != BL_UNIT_AVX512;
     sweep->whole_end = sweep->end;
     if (peels) {
-        LLVMValueRef length = bl_greatest(emitter, bl_int_subtract(emitter, sweep->end, sweep->begin), bl_int(emitter, 0));
-        sweep->whole_end = bl_int_add(emitter, sweep->begin, LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -count), ""));
+        LLVMValueRef length =
+            bl_greatest(emitter, bl_int_subtract(emitter, sweep->end, sweep->begin), bl_int(emitter, 0));
+        sweep->whole_end = bl_int_add(emitter, sweep->begin,
+                                      LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -count), ""));
     }
     sweep->loop = bl_loop_begin(emitter, sweep->begin, sweep->whole_end);
     sweep->index = sweep->loop.index;
     sweep->phase = peels ? IN_WHOLE_VECTORS : IN_ONLY_LOOP;
     if (sweep->has_tail && !peels)
-        sweep->lanes.active = bl_least(emitter, bl_int_subtract(emitter, sweep->end, sweep->index), bl_int(emitter, count));
+        sweep->lanes.active =
+            bl_least(emitter, bl_int_subtract(emitter, sweep->end, sweep->index), bl_int(emitter, count));
 }
 
 bool bl_sweep_next(bl_emitter *emitter, bl_sweep *sweep) {

@@ -36,7 +36,8 @@ LLVMValueRef bl_least(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef
 LLVMValueRef bl_greatest(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_choose(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no);
 /* The digits of `flat` in the mixed radix of the extents. The first is unbounded. */
-void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *extents, int rank, LLVMValueRef *indices);
+void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *extents, int rank,
+                    LLVMValueRef *indices);
 /* The sum of the indices times the strides. */
 LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const bl_term *strides, int rank);
 LLVMValueRef bl_advance(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef bytes);
@@ -98,9 +99,11 @@ LLVMValueRef bl_integer_like(LLVMValueRef model, int64_t value);
 LLVMValueRef bl_lane_numbers(LLVMTypeRef element, int lanes);
 /* A vector is returned as it is. */
 LLVMValueRef bl_splat(const bl_emitter *emitter, LLVMValueRef value, int lanes);
-LLVMValueRef bl_shuffle(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, const int *picks, int count);
+LLVMValueRef bl_shuffle(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, const int *picks,
+                        int count);
 /* Lanes first, first + step, ... of the two together. `right` may be NULL. */
-LLVMValueRef bl_pick(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int first, int step, int count);
+LLVMValueRef bl_pick(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int first, int step,
+                     int count);
 /* An intrinsic whose name is completed by the type of its first argument. */
 LLVMValueRef bl_intrinsic(const bl_emitter *emitter, const char *name, LLVMValueRef *arguments, int count);
 
@@ -110,8 +113,8 @@ void bl_store(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMVal
 /* `displacement` is NULL or a vector of i64. */
 LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
                              LLVMValueRef displacement, bl_lanes lanes);
-void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride, LLVMValueRef value,
-                      bl_lanes lanes);
+void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+                      LLVMValueRef value, bl_lanes lanes);
 LLVMValueRef bl_load_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index);
 void bl_store_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index, LLVMValueRef word);
 /* Into the second cache. Any address will do. */

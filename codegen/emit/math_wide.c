@@ -1,5 +1,5 @@
-/* Transcendentals in float64, from Taylor series. They serve float64 itself, and the rarer functions of float32,
- * for which the spare digits make the textbook formulas exact enough. */
+/* Transcendentals in float64, from Taylor series. They serve float64 itself, and the rarer functions of
+ * float32, for which the spare digits make the textbook formulas exact enough. */
 #include <math.h>
 
 #include "codegen/emit/reals.h"
@@ -28,7 +28,8 @@ static LLVMValueRef whole_part(const wide *state, LLVMValueRef value) {
 }
 
 /* The sum over k of sign^k * value^k / (first + k * step)! */
-static LLVMValueRef factorial_series(const wide *state, LLVMValueRef value, int first, int step, double sign, int count) {
+static LLVMValueRef factorial_series(const wide *state, LLVMValueRef value, int first, int step, double sign,
+                                     int count) {
     double coefficients[MOST_TERMS];
     double factorial = 1, term_sign = 1;
     for (int index = 0, factor = 1; index < count; index++) {
@@ -49,28 +50,36 @@ static LLVMValueRef odd_series(const wide *state, LLVMValueRef value, int count)
 }
 
 static LLVMValueRef power_of_two(const wide *state, LLVMValueRef bits, int change) {
-    return as(state->emitter, on_bits(state->emitter, LLVMShl, on_bits(state->emitter, LLVMAdd, bits, 1023 + change), 52), BL_FLOAT64);
+    return as(state->emitter,
+              on_bits(state->emitter, LLVMShl, on_bits(state->emitter, LLVMAdd, bits, 1023 + change), 52),
+              BL_FLOAT64);
 }
 
 /* exp(value) = 2^n * (1 + result), with n in the low bits of `bits`. */
-static LLVMValueRef reduce_exp(const wide *state, LLVMValueRef value, double least, double most, LLVMValueRef *bits) {
+static LLVMValueRef reduce_exp(const wide *state, LLVMValueRef value, double least, double most,
+                               LLVMValueRef *bits) {
     bl_emitter *emitter = state->emitter;
     value = at_most(emitter, at_least(emitter, value, least), most);
     LLVMValueRef shifted = scale_add(emitter, value, M_LOG2E, number(state, ROUNDER));
     LLVMValueRef whole = minus(emitter, shifted, number(state, ROUNDER));
     LLVMValueRef rest = scale_add(emitter, whole, -LN2_LOW, scale_add(emitter, whole, -LN2_HIGH, value));
     *bits = as(emitter, shifted, BL_INT64);
-    return bl_emit_multiply_add(emitter, times(emitter, rest, rest), factorial_series(state, rest, 2, 1, 1, state->is_single ? 8 : 12), rest);
+    return bl_emit_multiply_add(emitter, times(emitter, rest, rest),
+                                factorial_series(state, rest, 2, 1, 1, state->is_single ? 8 : 12), rest);
 }
 
 static LLVMValueRef exp_of(const wide *state, LLVMValueRef value) {
     bl_emitter *emitter = state->emitter;
     LLVMValueRef bits;
-    LLVMValueRef near = plus(emitter, reduce_exp(state, value, state->is_single ? -200 : -746, state->is_single ? 200 : 710, &bits), state->one);
+    LLVMValueRef near =
+        plus(emitter,
+             reduce_exp(state, value, state->is_single ? -200 : -746, state->is_single ? 200 : 710, &bits),
+             state->one);
     if (state->is_single)
         return times(emitter, near, power_of_two(state, bits, 0));
     LLVMValueRef half = on_bits(emitter, LLVMLShr, bits, 1);
-    return times(emitter, times(emitter, near, power_of_two(state, half, 0)), power_of_two(state, bl_int_subtract(emitter, bits, half), 0));
+    return times(emitter, times(emitter, near, power_of_two(state, half, 0)),
+                 power_of_two(state, bl_int_subtract(emitter, bits, half), 0));
 }
 
 static LLVMValueRef expm1_of(const wide *state, LLVMValueRef value) {
@@ -79,7 +88,8 @@ static LLVMValueRef expm1_of(const wide *state, LLVMValueRef value) {
     LLVMValueRef near = reduce_exp(state, value, -40, 710, &bits);
     LLVMValueRef scale = power_of_two(state, bits, -1);
     LLVMValueRef half = bl_emit_multiply_add(emitter, scale, near, minus(emitter, scale, number(state, 0.5)));
-    return bl_choose(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOLT, 0x1p-54), value, plus(emitter, half, half));
+    return bl_choose(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOLT, 0x1p-54), value,
+                     plus(emitter, half, half));
 }
 
 /* log(value) + correction, for a tiny correction. */
@@ -94,13 +104,21 @@ static LLVMValueRef corrected_log(const wide *state, LLVMValueRef value, LLVMVal
     }
     LLVMValueRef bits = as(emitter, normal, BL_INT64);
     LLVMValueRef power = on_bits(emitter, LLVMAShr, on_bits(emitter, LLVMSub, bits, ROOT_OF_HALF), 52);
-    LLVMValueRef whole = minus(emitter, bl_emit_cast(emitter, bl_emit_cast(emitter, power, BL_INT64, BL_INT32), BL_INT32, BL_FLOAT64), lift);
-    LLVMValueRef fraction = minus(emitter, as(emitter, bl_int_subtract(emitter, bits, on_bits(emitter, LLVMShl, power, 52)), BL_FLOAT64), state->one);
+    LLVMValueRef whole = minus(
+        emitter,
+        bl_emit_cast(emitter, bl_emit_cast(emitter, power, BL_INT64, BL_INT32), BL_INT32, BL_FLOAT64), lift);
+    LLVMValueRef fraction =
+        minus(emitter,
+              as(emitter, bl_int_subtract(emitter, bits, on_bits(emitter, LLVMShl, power, 52)), BL_FLOAT64),
+              state->one);
     /* log(1 + f) = 2 atanh(s) = f - s * (f - 2 * (s^2 / 3 + ...)), for s = f / (2 + f). */
     LLVMValueRef ratio = over(emitter, fraction, plus(emitter, fraction, number(state, 2)));
     LLVMValueRef series = odd_series(state, times(emitter, ratio, ratio), state->is_single ? 6 : 10);
-    LLVMValueRef small = bl_emit_multiply_add(emitter, ratio, minus(emitter, plus(emitter, series, series), fraction), scale_add(emitter, whole, LN2_LOW, correction));
-    return with_log_limits(emitter, value, scale_add(emitter, whole, LN2_HIGH, plus(emitter, small, fraction)));
+    LLVMValueRef small =
+        bl_emit_multiply_add(emitter, ratio, minus(emitter, plus(emitter, series, series), fraction),
+                             scale_add(emitter, whole, LN2_LOW, correction));
+    return with_log_limits(emitter, value,
+                           scale_add(emitter, whole, LN2_HIGH, plus(emitter, small, fraction)));
 }
 
 static LLVMValueRef log_of(const wide *state, LLVMValueRef value) {
@@ -111,7 +129,8 @@ static LLVMValueRef log1p_of(const wide *state, LLVMValueRef value) {
     bl_emitter *emitter = state->emitter;
     LLVMValueRef sum = plus(emitter, value, state->one);
     LLVMValueRef lost = minus(emitter, value, minus(emitter, sum, state->one));
-    return bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), value, corrected_log(state, sum, over(emitter, lost, sum)));
+    return bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), value,
+                     corrected_log(state, sum, over(emitter, lost, sum)));
 }
 
 /* The sine of `value` plus some quarter turns. It gives up past a million. */
@@ -120,15 +139,19 @@ static LLVMValueRef sine_of(const wide *state, LLVMValueRef value, int quarters)
     bl_emitter *emitter = state->emitter;
     LLVMValueRef shifted = scale_add(emitter, value, M_2_PI, number(state, ROUNDER));
     LLVMValueRef turns = minus(emitter, shifted, number(state, ROUNDER));
-    LLVMValueRef angle = bl_choose(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOGT, 1e6), number(state, NAN), value);
+    LLVMValueRef angle = bl_choose(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOGT, 1e6),
+                                   number(state, NAN), value);
     for (size_t part = 0; part < BL_COUNT_OF(quarter_turn); part++)
         angle = scale_add(emitter, turns, -quarter_turn[part], angle);
     int count = state->is_single ? 5 : 8;
     LLVMValueRef square = times(emitter, angle, angle), negated = LLVMBuildFNeg(emitter->builder, square, "");
-    LLVMValueRef odd = bl_emit_multiply_add(emitter, times(emitter, negated, factorial_series(state, square, 3, 2, -1, count)), angle, angle);
-    LLVMValueRef even = bl_emit_multiply_add(emitter, negated, factorial_series(state, square, 2, 2, -1, count), state->one);
+    LLVMValueRef odd = bl_emit_multiply_add(
+        emitter, times(emitter, negated, factorial_series(state, square, 3, 2, -1, count)), angle, angle);
+    LLVMValueRef even =
+        bl_emit_multiply_add(emitter, negated, factorial_series(state, square, 2, 2, -1, count), state->one);
     LLVMValueRef quadrant = on_bits(emitter, LLVMAdd, as(emitter, shifted, BL_INT64), quarters);
-    LLVMValueRef result = bl_choose(emitter, LLVMBuildIsNull(emitter->builder, on_bits(emitter, LLVMAnd, quadrant, 1), ""), odd, even);
+    LLVMValueRef result = bl_choose(
+        emitter, LLVMBuildIsNull(emitter->builder, on_bits(emitter, LLVMAnd, quadrant, 1), ""), odd, even);
     LLVMValueRef sign = on_bits(emitter, LLVMShl, on_bits(emitter, LLVMAnd, quadrant, 2), 62);
     result = as(emitter, LLVMBuildXor(emitter->builder, as(emitter, result, BL_INT64), sign, ""), BL_FLOAT64);
     return quarters == 0 ? bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), value, result) : result;
@@ -144,15 +167,20 @@ static LLVMValueRef angle_of(const wide *state, LLVMValueRef rise, LLVMValueRef 
     bl_emitter *emitter = state->emitter;
     LLVMValueRef height = magnitude_of(emitter, rise), width = magnitude_of(emitter, run);
     LLVMValueRef is_steep = is(emitter, minus(emitter, height, width), LLVMRealOGT, 0);
-    LLVMValueRef lesser = bl_choose(emitter, is_steep, width, height), greater = bl_choose(emitter, is_steep, height, width);
+    LLVMValueRef lesser = bl_choose(emitter, is_steep, width, height),
+                 greater = bl_choose(emitter, is_steep, height, width);
     LLVMValueRef is_diagonal = is(emitter, scale_add(emitter, greater, 1 - M_SQRT2, lesser), LLVMRealOGT, 0);
-    LLVMValueRef slope = over(emitter, bl_choose(emitter, is_diagonal, minus(emitter, lesser, greater), lesser),
-                              bl_choose(emitter, is_diagonal, plus(emitter, lesser, greater), greater));
-    LLVMValueRef series = odd_series(state, LLVMBuildFNeg(emitter->builder, times(emitter, slope, slope), ""), 10);
+    LLVMValueRef slope =
+        over(emitter, bl_choose(emitter, is_diagonal, minus(emitter, lesser, greater), lesser),
+             bl_choose(emitter, is_diagonal, plus(emitter, lesser, greater), greater));
+    LLVMValueRef series =
+        odd_series(state, LLVMBuildFNeg(emitter->builder, times(emitter, slope, slope), ""), 10);
     LLVMValueRef angle = bl_emit_multiply_add(emitter, slope, series, slope);
     angle = bl_choose(emitter, is_diagonal, plus(emitter, angle, number(state, M_PI_4)), angle);
     angle = bl_choose(emitter, is_steep, minus(emitter, number(state, M_PI_2), angle), angle);
-    return with_sign_of(emitter, bl_choose(emitter, has_sign(state, run), minus(emitter, number(state, M_PI), angle), angle), rise);
+    return with_sign_of(
+        emitter, bl_choose(emitter, has_sign(state, run), minus(emitter, number(state, M_PI), angle), angle),
+        rise);
 }
 
 static LLVMValueRef is_whole(const wide *state, LLVMValueRef value) {
@@ -161,9 +189,12 @@ static LLVMValueRef is_whole(const wide *state, LLVMValueRef value) {
 
 static LLVMValueRef power_of(const wide *state, LLVMValueRef base, LLVMValueRef exponent) {
     bl_emitter *emitter = state->emitter;
-    LLVMValueRef magnitude = exp_of(state, times(emitter, exponent, log_of(state, magnitude_of(emitter, base))));
-    LLVMValueRef odd = bl_choose(emitter, is_whole(state, exponent), LLVMBuildFNeg(emitter->builder, magnitude, ""), number(state, NAN));
-    LLVMValueRef of_negative = bl_choose(emitter, is_whole(state, times(emitter, exponent, number(state, 0.5))), magnitude, odd);
+    LLVMValueRef magnitude =
+        exp_of(state, times(emitter, exponent, log_of(state, magnitude_of(emitter, base))));
+    LLVMValueRef odd = bl_choose(emitter, is_whole(state, exponent),
+                                 LLVMBuildFNeg(emitter->builder, magnitude, ""), number(state, NAN));
+    LLVMValueRef of_negative =
+        bl_choose(emitter, is_whole(state, times(emitter, exponent, number(state, 0.5))), magnitude, odd);
     return bl_choose(emitter, has_sign(state, base), of_negative, magnitude);
 }
 
@@ -171,8 +202,10 @@ static LLVMValueRef power_of(const wide *state, LLVMValueRef base, LLVMValueRef 
 static LLVMValueRef remainder_of(const wide *state, LLVMValueRef dividend, LLVMValueRef divisor) {
     bl_emitter *emitter = state->emitter;
     LLVMValueRef quotient = whole_part(state, over(emitter, dividend, divisor));
-    LLVMValueRef rest = with_sign_of(emitter, minus(emitter, dividend, times(emitter, quotient, divisor)), dividend);
-    return bl_choose(emitter, is(emitter, magnitude_of(emitter, quotient), LLVMRealOLT, 0x1p28), rest, number(state, NAN));
+    LLVMValueRef rest =
+        with_sign_of(emitter, minus(emitter, dividend, times(emitter, quotient, divisor)), dividend);
+    return bl_choose(emitter, is(emitter, magnitude_of(emitter, quotient), LLVMRealOLT, 0x1p28), rest,
+                     number(state, NAN));
 }
 
 static LLVMValueRef hyperbolic(const wide *state, bl_op op, LLVMValueRef value) {
@@ -186,7 +219,10 @@ static LLVMValueRef hyperbolic(const wide *state, bl_op op, LLVMValueRef value) 
         return with_sign_of(emitter, over(emitter, grown, plus(emitter, grown, number(state, 2))), value);
     case BL_OP_SINH:
         grown = expm1_of(state, at_most(emitter, size, 100));
-        return with_sign_of(emitter, times(emitter, half, plus(emitter, grown, over(emitter, grown, plus(emitter, grown, one)))), value);
+        return with_sign_of(
+            emitter,
+            times(emitter, half, plus(emitter, grown, over(emitter, grown, plus(emitter, grown, one)))),
+            value);
     case BL_OP_COSH:
         grown = exp_of(state, size);
         return times(emitter, half, plus(emitter, grown, over(emitter, one, grown)));
@@ -195,7 +231,8 @@ static LLVMValueRef hyperbolic(const wide *state, bl_op op, LLVMValueRef value) 
         return with_sign_of(emitter, log1p_of(state, plus(emitter, size, grown)), value);
     case BL_OP_ACOSH:
         grown = plus(emitter, value, root(state, minus(emitter, square, one)));
-        return log_of(state, bl_choose(emitter, is(emitter, value, LLVMRealOLT, 1), number(state, NAN), grown));
+        return log_of(state,
+                      bl_choose(emitter, is(emitter, value, LLVMRealOLT, 1), number(state, NAN), grown));
     default:
         grown = over(emitter, plus(emitter, size, size), minus(emitter, one, size));
         return with_sign_of(emitter, times(emitter, half, log1p_of(state, grown)), value);
@@ -241,7 +278,8 @@ static LLVMValueRef compute(const wide *state, bl_op op) {
     }
 }
 
-LLVMValueRef bl_emit_wide_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands, bool *gives_up) {
+LLVMValueRef bl_emit_wide_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands,
+                               bool *gives_up) {
     enum { SINGLE = 1, DOUBLE = 2, GIVES_UP = 4 };
     static const unsigned char formulas[BL_OP_COUNT] = {
         [BL_OP_EXP] = DOUBLE,
@@ -272,7 +310,8 @@ LLVMValueRef bl_emit_wide_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LL
         return NULL;
     *gives_up = formulas[op] & GIVES_UP;
     state.first = bl_emit_cast(emitter, operands[0], dtype, BL_FLOAT64);
-    state.second = bl_op_table[op].operand_count > 1 ? bl_emit_cast(emitter, operands[1], dtype, BL_FLOAT64) : NULL;
+    state.second =
+        bl_op_table[op].operand_count > 1 ? bl_emit_cast(emitter, operands[1], dtype, BL_FLOAT64) : NULL;
     state.one = bl_real_like(state.first, 1);
     return bl_emit_cast(emitter, compute(&state, op), BL_FLOAT64, dtype);
 }

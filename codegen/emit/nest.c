@@ -1,5 +1,6 @@
-/* Each value is emitted in the outermost loop that it can be, and is a vector only if it varies along the vector
- * loop. A row makes a pass over the inner loops for each level of reductions, and stores in the last. */
+/* Each value is emitted in the outermost loop that it can be, and is a vector only if it varies along the
+ * vector loop. A row makes a pass over the inner loops for each level of reductions, and stores in the last.
+ */
 #include "codegen/emit/nest.h"
 
 #include "codegen/emit/operations.h"
@@ -16,11 +17,11 @@ typedef struct walker {
     bl_lanes lanes;
     LLVMValueRef emitted[BL_MAX_VALUES];
     LLVMValueRef accumulators[BL_MAX_VALUES], totals[BL_MAX_VALUES]; /* Variables. */
-    uint8_t kept_by[BL_MAX_VALUES];                                  /* One more than the pass that kept it. */
+    uint8_t kept_by[BL_MAX_VALUES]; /* One more than the pass that kept it. */
     int pass;
-LLVMValueRef tiles[BL_MAX_VALUES], tile_row; /* For transposed streams. */
-    LLVMValueRef record, failed; /* Variables. */
-    LLVMValueRef products, product_stride; /* Where column zero of the epilogue's row would be. */
+    LLVMValueRef tiles[BL_MAX_VALUES], tile_row; /* For transposed streams. */
+    LLVMValueRef record, failed;                 /* Variables. */
+    LLVMValueRef products, product_stride;       /* Where column zero of the epilogue's row would be. */
 } walker;
 
 static bl_lanes lanes_of(const walker *state, const bl_value *value) {
@@ -50,7 +51,8 @@ static LLVMValueRef address_of(walker *state, const bl_value *value) {
     const bl_stream *stream = &state->nest->streams[value->access];
     LLVMValueRef address = bl_term_address(state->emitter, stream->base);
     for (int loop = 0; loop < state->nest->rank; loop++)
-        address = bl_element(state->emitter, value->dtype, address, bl_distance(state->emitter, &state->indices[loop], &stream->strides[loop], 1));
+        address = bl_element(state->emitter, value->dtype, address,
+                             bl_distance(state->emitter, &state->indices[loop], &stream->strides[loop], 1));
     return address;
 }
 
@@ -61,43 +63,51 @@ static bl_term stride_of(const walker *state, const bl_value *value) {
 static LLVMValueRef emit_position(walker *state, const bl_value *value) {
     bl_emitter *emitter = state->emitter;
     const bl_stream *stream = &state->nest->streams[value->access];
-    LLVMValueRef first = bl_int_add(emitter, bl_term_value(emitter, stream->base), bl_distance(emitter, state->indices, stream->strides, state->nest->rank));
+    LLVMValueRef first = bl_int_add(emitter, bl_term_value(emitter, stream->base),
+                                    bl_distance(emitter, state->indices, stream->strides, state->nest->rank));
     int lanes = lanes_of(state, value).count;
     LLVMValueRef steps = bl_splat(emitter, bl_term_value(emitter, stride_of(state, value)), lanes);
-    return bl_int_add(emitter, bl_splat(emitter, first, lanes), bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps));
+    return bl_int_add(emitter, bl_splat(emitter, first, lanes),
+                      bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps));
 }
 
 /* The value's vector in its tile, or NULL if it has no tile. */
 static LLVMValueRef tile_address(const walker *state, const bl_value *value) {
     LLVMValueRef tile = state->tiles[value - state->nest->values];
-    return tile == NULL ? NULL : bl_element(state->emitter, value->dtype, tile, bl_int_multiply(state->emitter, state->tile_row, bl_int(state->emitter, state->nest->lanes)));
+    return tile == NULL ? NULL
+                        : bl_element(state->emitter, value->dtype, tile,
+                                     bl_int_multiply(state->emitter, state->tile_row,
+                                                     bl_int(state->emitter, state->nest->lanes)));
 }
 
 static LLVMValueRef emit_load(walker *state, const bl_value *value, LLVMValueRef displacement) {
-LLVMValueRef tiled = tile_address(state, value);
-if (tiled != NULL)
-return bl_load(state->emitter, value->dtype, tiled, (bl_lanes){state->lanes.count, NULL});
+    LLVMValueRef tiled = tile_address(state, value);
+    if (tiled != NULL)
+        return bl_load(state->emitter, value->dtype, tiled, (bl_lanes){state->lanes.count, NULL});
     LLVMValueRef address = address_of(state, value);
     if (displacement != NULL && bl_lane_count(displacement) == 1) {
         address = bl_element(state->emitter, value->dtype, address, displacement);
         displacement = NULL;
     }
-    return bl_load_strided(state->emitter, value->dtype, address, stride_of(state, value), displacement, lanes_of(state, value));
+    return bl_load_strided(state->emitter, value->dtype, address, stride_of(state, value), displacement,
+                           lanes_of(state, value));
 }
 
 static void emit_store(walker *state, const bl_value *value, LLVMValueRef stored, LLVMValueRef displacement) {
     bl_emitter *emitter = state->emitter;
     bl_lanes lanes = lanes_of(state, value);
-LLVMValueRef tiled = tile_address(state, value);
-if (tiled != NULL) {
-bl_store(emitter, value->dtype, tiled, stored, (bl_lanes){lanes.count, NULL});
-return;
-}
-LLVMValueRef address = address_of(state, value);
+    LLVMValueRef tiled = tile_address(state, value);
+    if (tiled != NULL) {
+        bl_store(emitter, value->dtype, tiled, stored, (bl_lanes){lanes.count, NULL});
+        return;
+    }
+    LLVMValueRef address = address_of(state, value);
     if (displacement != NULL)
         address = bl_element(emitter, value->dtype, address, displacement);
     if (displacement != NULL && value->combiner != BL_OVERWRITE)
-        stored = bl_emit_binary(emitter, value->combiner, value->dtype, bl_load(emitter, value->dtype, address, lanes), bl_splat(emitter, stored, lanes.count));
+        stored = bl_emit_binary(emitter, value->combiner, value->dtype,
+                                bl_load(emitter, value->dtype, address, lanes),
+                                bl_splat(emitter, stored, lanes.count));
     bl_store_strided(emitter, value->dtype, address, stride_of(state, value), stored, lanes);
 }
 
@@ -106,8 +116,10 @@ static void emit_requirement(walker *state, LLVMValueRef holds) {
     LLVMBuilderRef builder = emitter->builder;
     LLVMValueRef fails = LLVMBuildNot(builder, bl_splat(emitter, holds, state->lanes.count), "");
     fails = LLVMBuildAnd(builder, fails, bl_lane_mask(emitter, state->lanes), "");
-    fails = LLVMBuildBitCast(builder, fails, LLVMIntTypeInContext(emitter->module->context, state->lanes.count), "");
-    bl_set(emitter, state->failed, LLVMBuildOr(builder, bl_get(emitter, state->failed), LLVMBuildIsNotNull(builder, fails, ""), ""));
+    fails = LLVMBuildBitCast(builder, fails,
+                             LLVMIntTypeInContext(emitter->module->context, state->lanes.count), "");
+    bl_set(emitter, state->failed,
+           LLVMBuildOr(builder, bl_get(emitter, state->failed), LLVMBuildIsNotNull(builder, fails, ""), ""));
 }
 
 /* As in torch, a running sum or product of float32 is carried in float64. */
@@ -160,8 +172,10 @@ static LLVMValueRef compute(walker *state, int index) {
     case BL_OP_GATHER:
         return emit_load(state, value, operands[0]);
     case BL_OP_MATMUL:
-        return bl_load(emitter, value->dtype, bl_element(emitter, value->dtype, state->products, state->indices[state->nest->vector_loop]),
-                       (bl_lanes){state->lanes.count, NULL});
+        return bl_load(
+            emitter, value->dtype,
+            bl_element(emitter, value->dtype, state->products, state->indices[state->nest->vector_loop]),
+            (bl_lanes){state->lanes.count, NULL});
     case BL_OP_SCAN:
         return accumulate(state, index, operands[0]);
     default:
@@ -177,7 +191,8 @@ static LLVMValueRef evaluate(walker *state, int index) {
     if (value->kept == 0)
         return state->emitted[index] = compute(state, index);
     bl_lanes whole = {lanes_of(state, value).count, NULL};
-    LLVMValueRef address = bl_advance(emitter, bl_get(emitter, state->record), bl_int(emitter, (int64_t)(value->kept - 1) * state->nest->lanes));
+    LLVMValueRef address = bl_advance(emitter, bl_get(emitter, state->record),
+                                      bl_int(emitter, (int64_t)(value->kept - 1) * state->nest->lanes));
     if (was_kept(state, index))
         return state->emitted[index] = bl_load(emitter, value->dtype, address, whole);
     state->emitted[index] = compute(state, index);
@@ -194,8 +209,10 @@ static void hoist(walker *state, int loop) {
     for (int index = nest->value_count - 1; index >= 0; index--) {
         const bl_value *value = &nest->values[index];
         bool is_open = is_in_pass ? is_root(state, value) : bl_value_has_effect(value);
-        is_open |= is_needed[index] && state->emitted[index] == NULL && !(is_in_pass && was_kept(state, index));
-        for (int position = 0; is_open && position < 3 && value->operands[position] != BL_NO_VALUE; position++)
+        is_open |=
+            is_needed[index] && state->emitted[index] == NULL && !(is_in_pass && was_kept(state, index));
+        for (int position = 0; is_open && position < 3 && value->operands[position] != BL_NO_VALUE;
+             position++)
             is_needed[value->operands[position]] = true;
     }
     for (int index = 0; index < nest->value_count; index++)
@@ -243,7 +260,9 @@ static void emit_innermost(walker *state) {
     if (state->pass == nest->pass_count - 1)
         emit_effects(state, true);
     if (nest->record_bytes > 0)
-        bl_set(emitter, state->record, bl_advance(emitter, bl_get(emitter, state->record), bl_int(emitter, (int64_t)nest->record_bytes * nest->lanes)));
+        bl_set(emitter, state->record,
+               bl_advance(emitter, bl_get(emitter, state->record),
+                          bl_int(emitter, (int64_t)nest->record_bytes * nest->lanes)));
 }
 
 static void emit_row(walker *state);
@@ -252,7 +271,8 @@ static void emit_inner_loop(walker *state, int loop);
 static void emit_range(walker *state, int loop, LLVMValueRef begin, LLVMValueRef end) {
     const bl_nest *nest = state->nest;
     bool is_vector = loop == nest->vector_loop;
-    for (bl_sweep sweep = bl_sweep_of(begin, end, is_vector ? nest->lanes : 1, nest->has_tail); bl_sweep_next(state->emitter, &sweep);) {
+    for (bl_sweep sweep = bl_sweep_of(begin, end, is_vector ? nest->lanes : 1, nest->has_tail);
+         bl_sweep_next(state->emitter, &sweep);) {
         state->indices[loop] = sweep.index;
         if (is_vector)
             state->lanes = sweep.lanes;
@@ -287,7 +307,8 @@ static void emit_inner_loop(walker *state, int loop) {
             continue;
         LLVMValueRef part = bl_get(emitter, state->accumulators[index]);
         LLVMValueRef wide = bl_emit_cast(emitter, part, nest->values[index].dtype, BL_FLOAT64);
-        bl_set(emitter, state->totals[index], LLVMBuildFAdd(emitter->builder, bl_get(emitter, state->totals[index]), wide, ""));
+        bl_set(emitter, state->totals[index],
+               LLVMBuildFAdd(emitter->builder, bl_get(emitter, state->totals[index]), wide, ""));
         bl_set(emitter, state->accumulators[index], bl_real_like(part, 0));
     }
     bl_loop_end(emitter, &blocks, step);
@@ -301,9 +322,11 @@ static void emit_pass(walker *state) {
         if (!reduces_now(state, index) && value->op != BL_OP_SCAN)
             continue;
         bl_dtype dtype = accumulator_dtype(value);
-        state->accumulators[index] = bl_variable(emitter, bl_constant_of(emitter, dtype, bl_scalar_identity(value->combiner, dtype), nest->lanes));
+        state->accumulators[index] = bl_variable(
+            emitter, bl_constant_of(emitter, dtype, bl_scalar_identity(value->combiner, dtype), nest->lanes));
         if (is_long_sum(state, value))
-            state->totals[index] = bl_variable(emitter, LLVMConstNull(bl_type(emitter, BL_FLOAT64, nest->lanes)));
+            state->totals[index] =
+                bl_variable(emitter, LLVMConstNull(bl_type(emitter, BL_FLOAT64, nest->lanes)));
     }
     if (nest->record_bytes > 0)
         state->record = bl_variable(emitter, LLVMGetParam(emitter->function, BL_PARAMETER_SCRATCH));
@@ -313,7 +336,8 @@ static void emit_pass(walker *state) {
         if (!reduces_now(state, index))
             continue;
         bl_dtype dtype = is_long_sum(state, value) ? BL_FLOAT64 : value->dtype;
-        LLVMValueRef result = bl_get(emitter, is_long_sum(state, value) ? state->totals[index] : state->accumulators[index]);
+        LLVMValueRef result =
+            bl_get(emitter, is_long_sum(state, value) ? state->totals[index] : state->accumulators[index]);
         if (nest->vector_loop >= nest->outer_rank)
             result = bl_emit_across_lanes(emitter, value->combiner, dtype, result);
         state->emitted[index] = bl_emit_cast(emitter, result, dtype, value->dtype);
@@ -359,7 +383,8 @@ static void move_tiles(walker *state, bool are_stores, LLVMValueRef height) {
         if (state->tiles[index] == NULL || bl_value_is_store(value) != are_stores)
             continue;
         LLVMValueRef address = address_of(state, value);
-        LLVMValueRef stride = bl_int_multiply(emitter, bl_term_value(emitter, stride_of(state, value)), bl_int(emitter, bl_dtype_table[value->dtype].bytes));
+        LLVMValueRef stride = bl_int_multiply(emitter, bl_term_value(emitter, stride_of(state, value)),
+                                              bl_int(emitter, bl_dtype_table[value->dtype].bytes));
         LLVMValueRef filling[] = {address, stride, width, height, state->tiles[index], tile_stride};
         LLVMValueRef emptying[] = {state->tiles[index], tile_stride, height, width, address, stride};
         bl_call_routine(emitter, nest->transpose, BL_TRANSPOSE_SIGNATURE, are_stores ? emptying : filling);
@@ -367,17 +392,23 @@ static void move_tiles(walker *state, bool are_stores, LLVMValueRef height) {
 }
 
 /* Takes up to a vector of rows at once, and returns how many. */
-static LLVMValueRef emit_tiled_rows(walker *state, const odometer *rows, LLVMValueRef begin, LLVMValueRef end) {
+static LLVMValueRef emit_tiled_rows(walker *state, const odometer *rows, LLVMValueRef begin,
+                                    LLVMValueRef end) {
     bl_emitter *emitter = state->emitter;
     const bl_nest *nest = state->nest;
     int across = nest->vector_loop, down = across - 1;
     for (int index = 0; index < nest->value_count; index++)
         if (nest->values[index].access != BL_NO_VALUE && nest->is_transposed[nest->values[index].access])
-            state->tiles[index] = bl_stack_slot(emitter, LLVMArrayType2(bl_type(emitter, nest->values[index].dtype, nest->lanes), nest->lanes));
+            state->tiles[index] = bl_stack_slot(
+                emitter,
+                LLVMArrayType2(bl_type(emitter, nest->values[index].dtype, nest->lanes), nest->lanes));
     LLVMValueRef top = state->indices[down], products = state->products;
-    LLVMValueRef height = bl_least(emitter, bl_int_subtract(emitter, rows->loop.end, rows->loop.index), bl_int_subtract(emitter, bl_term_value(emitter, nest->extents[down]), top));
+    LLVMValueRef height =
+        bl_least(emitter, bl_int_subtract(emitter, rows->loop.end, rows->loop.index),
+                 bl_int_subtract(emitter, bl_term_value(emitter, nest->extents[down]), top));
     height = bl_least(emitter, height, bl_int(emitter, nest->lanes));
-    for (bl_sweep sweep = bl_sweep_of(begin, end, nest->lanes, nest->has_tail); bl_sweep_next(emitter, &sweep);) {
+    for (bl_sweep sweep = bl_sweep_of(begin, end, nest->lanes, nest->has_tail);
+         bl_sweep_next(emitter, &sweep);) {
         state->indices[across] = sweep.index;
         state->lanes = sweep.lanes;
         move_tiles(state, false, height);
@@ -385,7 +416,8 @@ static LLVMValueRef emit_tiled_rows(walker *state, const odometer *rows, LLVMVal
         state->tile_row = tile.index;
         state->indices[down] = bl_int_add(emitter, top, tile.index);
         if (products != NULL)
-            state->products = bl_advance(emitter, products, bl_int_multiply(emitter, tile.index, state->product_stride));
+            state->products =
+                bl_advance(emitter, products, bl_int_multiply(emitter, tile.index, state->product_stride));
         emit_effects(state, false);
         memset((void *)state->emitted, 0, sizeof state->emitted);
         bl_loop_end(emitter, &tile, bl_int(emitter, 1));
@@ -399,17 +431,18 @@ static void finish_rows(walker *state, const odometer *rows, LLVMValueRef begin,
     bl_emitter *emitter = state->emitter;
     int rank = state->nest->outer_rank - 1;
     LLVMValueRef taken = bl_int(emitter, 1);
-if (state->nest->transpose.is_argument) {
-taken = emit_tiled_rows(state, rows, begin, end);
-} else {
-hoist(state, rank);
-emit_range(state, rank, begin, end);
-}
-LLVMValueRef carry = taken;
+    if (state->nest->transpose.is_argument) {
+        taken = emit_tiled_rows(state, rows, begin, end);
+    } else {
+        hoist(state, rank);
+        emit_range(state, rank, begin, end);
+    }
+    LLVMValueRef carry = taken;
     for (int loop = rank - 1; loop >= 0; loop--) {
         LLVMValueRef next = bl_int_add(emitter, state->indices[loop], carry);
         if (loop > 0) {
-            LLVMValueRef stays = bl_int_less(emitter, next, bl_term_value(emitter, state->nest->extents[loop]));
+            LLVMValueRef stays =
+                bl_int_less(emitter, next, bl_term_value(emitter, state->nest->extents[loop]));
             next = bl_choose(emitter, stays, next, bl_int(emitter, 0));
             carry = bl_choose(emitter, stays, bl_int(emitter, 0), bl_int(emitter, 1));
         }
@@ -429,30 +462,37 @@ LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1), step = bl_int(emitter, lanes);
     LLVMValueRef extent = bl_term_value(emitter, nest->extents[last]);
     odometer rows = {0};
-if (nest->transpose.is_argument) {
-rows = begin_rows(&state, begin, end);
-finish_rows(&state, &rows, zero, extent);
-return bl_get(emitter, state.failed);
-}
+    if (nest->transpose.is_argument) {
+        rows = begin_rows(&state, begin, end);
+        finish_rows(&state, &rows, zero, extent);
+        return bl_get(emitter, state.failed);
+    }
     if (last > 0) {
-        LLVMValueRef row_tasks = bl_int_divide(emitter, bl_int_add(emitter, extent, bl_int(emitter, lanes - 1)), step);
+        LLVMValueRef row_tasks =
+            bl_int_divide(emitter, bl_int_add(emitter, extent, bl_int(emitter, lanes - 1)), step);
         LLVMValueRef last_row = bl_int_divide(emitter, bl_int_subtract(emitter, end, one), row_tasks);
-        rows = begin_rows(&state, bl_int_divide(emitter, begin, row_tasks), bl_int_add(emitter, last_row, one));
+        rows =
+            begin_rows(&state, bl_int_divide(emitter, begin, row_tasks), bl_int_add(emitter, last_row, one));
         LLVMValueRef passed = bl_int_multiply(emitter, rows.loop.index, row_tasks);
         begin = bl_greatest(emitter, bl_int_subtract(emitter, begin, passed), zero);
         end = bl_int_subtract(emitter, end, passed);
     }
-    finish_rows(&state, &rows, bl_int_multiply(emitter, begin, step), bl_least(emitter, bl_int_multiply(emitter, end, step), extent));
+    finish_rows(&state, &rows, bl_int_multiply(emitter, begin, step),
+                bl_least(emitter, bl_int_multiply(emitter, end, step), extent));
     return bl_get(emitter, state.failed);
 }
 
 void bl_emit_epilogue(bl_emitter *emitter, const bl_nest *nest, const bl_block *block) {
     walker state = {.emitter = emitter, .nest = nest, .lanes = {nest->lanes, NULL}};
     int element_bytes = emitter->module->target->vector_bytes / nest->lanes;
-    LLVMValueRef origin = bl_advance(emitter, block->elements, bl_int_multiply(emitter, block->first_column, bl_int(emitter, -element_bytes)));
-    odometer rows = begin_rows(&state, block->first_row, bl_int_add(emitter, block->first_row, block->row_count));
+    LLVMValueRef origin =
+        bl_advance(emitter, block->elements,
+                   bl_int_multiply(emitter, block->first_column, bl_int(emitter, -element_bytes)));
+    odometer rows =
+        begin_rows(&state, block->first_row, bl_int_add(emitter, block->first_row, block->row_count));
     LLVMValueRef row = bl_int_subtract(emitter, rows.loop.index, block->first_row);
     state.product_stride = block->row_bytes;
-state.products = bl_advance(emitter, origin, bl_int_multiply(emitter, row, block->row_bytes));
-    finish_rows(&state, &rows, block->first_column, bl_int_add(emitter, block->first_column, block->column_count));
+    state.products = bl_advance(emitter, origin, bl_int_multiply(emitter, row, block->row_bytes));
+    finish_rows(&state, &rows, block->first_column,
+                bl_int_add(emitter, block->first_column, block->column_count));
 }

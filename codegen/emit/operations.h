@@ -6,9 +6,11 @@
 
 /* Any but CAST and BITCAST. `dtype` is that of the last operand. All have the same lanes. */
 LLVMValueRef bl_emit_operation(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands);
-LLVMValueRef bl_emit_binary(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_emit_binary(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef left,
+                            LLVMValueRef right);
 LLVMValueRef bl_emit_cast(bl_emitter *emitter, LLVMValueRef value, bl_dtype from, bl_dtype to);
-LLVMValueRef bl_emit_multiply_add(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, LLVMValueRef addend);
+LLVMValueRef bl_emit_multiply_add(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right,
+                                  LLVMValueRef addend);
 /* Combines the lanes into a scalar, as a tree. */
 LLVMValueRef bl_emit_across_lanes(bl_emitter *emitter, bl_op combiner, bl_dtype dtype, LLVMValueRef value);
 

@@ -28,11 +28,13 @@ static inline LLVMValueRef times(const bl_emitter *emitter, LLVMValueRef left, L
 }
 
 /* value * factor + addend */
-static inline LLVMValueRef scale_add(const bl_emitter *emitter, LLVMValueRef value, double factor, LLVMValueRef addend) {
+static inline LLVMValueRef scale_add(const bl_emitter *emitter, LLVMValueRef value, double factor,
+                                     LLVMValueRef addend) {
     return bl_emit_multiply_add(emitter, value, bl_real_like(value, factor), addend);
 }
 
-static inline LLVMValueRef is(const bl_emitter *emitter, LLVMValueRef value, LLVMRealPredicate predicate, double bound) {
+static inline LLVMValueRef is(const bl_emitter *emitter, LLVMValueRef value, LLVMRealPredicate predicate,
+                              double bound) {
     return LLVMBuildFCmp(emitter->builder, predicate, value, bl_real_like(value, bound), "");
 }
 
@@ -57,25 +59,29 @@ static inline LLVMValueRef as(const bl_emitter *emitter, LLVMValueRef value, bl_
     return LLVMBuildBitCast(emitter->builder, value, bl_type(emitter, dtype, bl_lane_count(value)), "");
 }
 
-static inline LLVMValueRef on_bits(const bl_emitter *emitter, LLVMOpcode opcode, LLVMValueRef bits, int64_t number) {
+static inline LLVMValueRef on_bits(const bl_emitter *emitter, LLVMOpcode opcode, LLVMValueRef bits,
+                                   int64_t number) {
     return LLVMBuildBinOp(emitter->builder, opcode, bits, bl_integer_like(bits, number), "");
 }
 
-static inline LLVMValueRef polynomial(const bl_emitter *emitter, LLVMValueRef value, const double *coefficients, size_t count) {
+static inline LLVMValueRef polynomial(const bl_emitter *emitter, LLVMValueRef value,
+                                      const double *coefficients, size_t count) {
     LLVMValueRef sum = bl_real_like(value, coefficients[count - 1]);
     for (size_t index = count - 1; index-- > 0;)
         sum = bl_emit_multiply_add(emitter, sum, value, bl_real_like(value, coefficients[index]));
     return sum;
 }
 
-static inline LLVMValueRef with_log_limits(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef result) {
+static inline LLVMValueRef with_log_limits(const bl_emitter *emitter, LLVMValueRef value,
+                                           LLVMValueRef result) {
     result = bl_choose(emitter, is(emitter, value, LLVMRealOLT, INFINITY), result, value);
     result = bl_choose(emitter, is(emitter, value, LLVMRealOLT, 0), bl_real_like(value, NAN), result);
     return bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), bl_real_like(value, -INFINITY), result);
 }
 
-/* codegen/emit/math_wide.c: computes in float64, with the digits that `dtype` needs. NULL if it has no formula.
- * It may give NaN for any case that is hard, and then sets `gives_up`. */
-LLVMValueRef bl_emit_wide_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands, bool *gives_up);
+/* codegen/emit/math_wide.c: computes in float64, with the digits that `dtype` needs. NULL if it has no
+ * formula. It may give NaN for any case that is hard, and then sets `gives_up`. */
+LLVMValueRef bl_emit_wide_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands,
+                               bool *gives_up);
 
 #endif

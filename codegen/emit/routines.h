@@ -26,7 +26,15 @@ enum {
 
 /* Copies up to a panel of columns. The rest of the panel gets finite or repeated values. */
 #define BL_PACK_SIGNATURE "piiiip"
-enum { BL_PACK_SOURCE, BL_PACK_DEPTH_STRIDE, BL_PACK_COLUMN_STRIDE, BL_PACK_DEPTH, BL_PACK_COLUMNS, BL_PACK_PANEL, BL_PACK_PARAMETER_COUNT };
+enum {
+    BL_PACK_SOURCE,
+    BL_PACK_DEPTH_STRIDE,
+    BL_PACK_COLUMN_STRIDE,
+    BL_PACK_DEPTH,
+    BL_PACK_COLUMNS,
+    BL_PACK_PANEL,
+    BL_PACK_PARAMETER_COUNT
+};
 
 /* Both multiply a few dense rows by any number of columns, and may write up to 16 columns too many. The right
  * operand runs along the depth for `dot`, and along the columns for `stream`. The stride is its other one. */
@@ -46,7 +54,15 @@ enum {
 
 /* Up to a vector of rows, each up to a vector long, become columns. */
 #define BL_TRANSPOSE_SIGNATURE "piiipi"
-enum { BL_TRANSPOSE_SOURCE, BL_TRANSPOSE_SOURCE_STRIDE, BL_TRANSPOSE_ROWS, BL_TRANSPOSE_COLUMNS, BL_TRANSPOSE_TARGET, BL_TRANSPOSE_TARGET_STRIDE, BL_TRANSPOSE_PARAMETER_COUNT };
+enum {
+    BL_TRANSPOSE_SOURCE,
+    BL_TRANSPOSE_SOURCE_STRIDE,
+    BL_TRANSPOSE_ROWS,
+    BL_TRANSPOSE_COLUMNS,
+    BL_TRANSPOSE_TARGET,
+    BL_TRANSPOSE_TARGET_STRIDE,
+    BL_TRANSPOSE_PARAMETER_COUNT
+};
 
 void bl_call_routine(bl_emitter *emitter, bl_term routine, const char *signature, LLVMValueRef *arguments);
 

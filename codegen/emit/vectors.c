@@ -11,8 +11,10 @@ static LLVMTypeRef widen(LLVMTypeRef element, int lanes) {
 LLVMTypeRef bl_type(const bl_emitter *emitter, bl_dtype dtype, int lanes) {
     LLVMContextRef context = emitter->module->context;
     if (dtype == BL_FLOAT32 || dtype == BL_FLOAT64)
-        return widen(dtype == BL_FLOAT32 ? LLVMFloatTypeInContext(context) : LLVMDoubleTypeInContext(context), lanes);
-    return widen(LLVMIntTypeInContext(context, dtype == BL_BOOL ? 1 : 8 * bl_dtype_table[dtype].bytes), lanes);
+        return widen(dtype == BL_FLOAT32 ? LLVMFloatTypeInContext(context) : LLVMDoubleTypeInContext(context),
+                     lanes);
+    return widen(LLVMIntTypeInContext(context, dtype == BL_BOOL ? 1 : 8 * bl_dtype_table[dtype].bytes),
+                 lanes);
 }
 
 int bl_lane_count(LLVMValueRef value) {
@@ -65,20 +67,24 @@ LLVMValueRef bl_splat(const bl_emitter *emitter, LLVMValueRef value, int lanes) 
         return repeat(value, lanes);
     LLVMValueRef poison = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(value), lanes));
     LLVMValueRef first = LLVMBuildInsertElement(emitter->builder, poison, value, bl_int(emitter, 0), "");
-    return LLVMBuildShuffleVector(emitter->builder, first, poison, LLVMConstNull(LLVMVectorType(emitter->module->int32, lanes)), "");
+    return LLVMBuildShuffleVector(emitter->builder, first, poison,
+                                  LLVMConstNull(LLVMVectorType(emitter->module->int32, lanes)), "");
 }
 
-LLVMValueRef bl_shuffle(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, const int *picks, int count) {
+LLVMValueRef bl_shuffle(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, const int *picks,
+                        int count) {
     if (count == 1 && picks[0] < bl_lane_count(left))
         return LLVMBuildExtractElement(emitter->builder, left, bl_int(emitter, picks[0]), "");
     LLVMValueRef elements[MOST_LANES];
     for (int lane = 0; lane < count; lane++)
         elements[lane] = LLVMConstInt(emitter->module->int32, picks[lane], false);
-    return LLVMBuildShuffleVector(emitter->builder, left, right != NULL ? right : LLVMGetPoison(LLVMTypeOf(left)),
+    return LLVMBuildShuffleVector(emitter->builder, left,
+                                  right != NULL ? right : LLVMGetPoison(LLVMTypeOf(left)),
                                   LLVMConstVector(elements, count), "");
 }
 
-LLVMValueRef bl_pick(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int first, int step, int count) {
+LLVMValueRef bl_pick(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int first, int step,
+                     int count) {
     int picks[MOST_LANES] = {0};
     for (int lane = 0; lane < count; lane++)
         picks[lane] = first + lane * step;
@@ -105,15 +111,19 @@ static LLVMValueRef to_memory(const bl_emitter *emitter, bl_dtype dtype, LLVMVal
 }
 
 /* `address` is one pointer, or one for each lane. */
-static LLVMValueRef masked_load(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef mask) {
+static LLVMValueRef masked_load(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
+                                LLVMValueRef mask) {
     LLVMTypeRef types[] = {memory_type(emitter, dtype, bl_lane_count(mask)), LLVMTypeOf(address)};
-    LLVMValueRef arguments[] = {address, LLVMConstInt(emitter->module->int32, 1, false), mask, LLVMConstNull(types[0])};
-    
+    LLVMValueRef arguments[] = {address, LLVMConstInt(emitter->module->int32, 1, false), mask,
+                                LLVMConstNull(types[0])};
+
     const char *name = bl_lane_count(address) > 1 ? "llvm.masked.gather" : "llvm.masked.load";
-    return from_memory(emitter, dtype, bl_module_call_intrinsic(emitter->module, name, types, 2, arguments, 4));
+    return from_memory(emitter, dtype,
+                       bl_module_call_intrinsic(emitter->module, name, types, 2, arguments, 4));
 }
 
-static void masked_store(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef value, LLVMValueRef mask) {
+static void masked_store(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef value,
+                         LLVMValueRef mask) {
     value = to_memory(emitter, dtype, value, bl_lane_count(mask));
     LLVMTypeRef types[] = {LLVMTypeOf(value), LLVMTypeOf(address)};
     LLVMValueRef arguments[] = {value, address, LLVMConstInt(emitter->module->int32, 1, false), mask};
@@ -124,7 +134,8 @@ static void masked_store(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef
 LLVMValueRef bl_load(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_lanes lanes) {
     if (lanes.active != NULL)
         return masked_load(emitter, dtype, address, bl_lane_mask(emitter, lanes));
-    LLVMValueRef load = LLVMBuildLoad2(emitter->builder, memory_type(emitter, dtype, lanes.count), address, "");
+    LLVMValueRef load =
+        LLVMBuildLoad2(emitter->builder, memory_type(emitter, dtype, lanes.count), address, "");
     LLVMSetAlignment(load, 1);
     return from_memory(emitter, dtype, load);
 }
@@ -133,14 +144,16 @@ void bl_store(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMVal
     if (lanes.active != NULL)
         masked_store(emitter, dtype, address, value, bl_lane_mask(emitter, lanes));
     else
-        LLVMSetAlignment(LLVMBuildStore(emitter->builder, to_memory(emitter, dtype, value, lanes.count), address), 1);
+        LLVMSetAlignment(
+            LLVMBuildStore(emitter->builder, to_memory(emitter, dtype, value, lanes.count), address), 1);
 }
 
 static LLVMValueRef lane_addresses(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
                                    LLVMValueRef displacement, int lanes) {
     LLVMValueRef steps = bl_splat(emitter, bl_term_value(emitter, stride), lanes);
     LLVMValueRef offsets = bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps);
-    return bl_element(emitter, dtype, address, displacement != NULL ? bl_int_add(emitter, displacement, offsets) : offsets);
+    return bl_element(emitter, dtype, address,
+                      displacement != NULL ? bl_int_add(emitter, displacement, offsets) : offsets);
 }
 
 static LLVMValueRef reverse(const bl_emitter *emitter, LLVMValueRef value) {
@@ -161,26 +174,29 @@ LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef a
         return bl_load(emitter, dtype, address, lanes);
     if (step == -1) {
         address = bl_element(emitter, dtype, address, bl_int(emitter, 1 - lanes.count));
-        return reverse(emitter, masked_load(emitter, dtype, address, reverse(emitter, bl_lane_mask(emitter, lanes))));
+        return reverse(emitter,
+                       masked_load(emitter, dtype, address, reverse(emitter, bl_lane_mask(emitter, lanes))));
     }
     /* Loading all from the first element to the last, and then shuffling, beats a gather. */
     if (step > 0 && step <= WIDEST_SHUFFLED_STRIDE && has_masked_moves(emitter, dtype)) {
         LLVMValueRef active = lanes.active != NULL ? lanes.active : bl_int(emitter, lanes.count);
         bl_lanes span = {lanes.count * (step == 2 ? 2 : 4),
-                         bl_int_add(emitter, bl_int_multiply(emitter, active, bl_int(emitter, step)), bl_int(emitter, 1 - step))};
+                         bl_int_add(emitter, bl_int_multiply(emitter, active, bl_int(emitter, step)),
+                                    bl_int(emitter, 1 - step))};
         return bl_pick(emitter, bl_load(emitter, dtype, address, span), NULL, 0, step, lanes.count);
     }
-    return masked_load(emitter, dtype, lane_addresses(emitter, dtype, address, stride, displacement, lanes.count),
+    return masked_load(emitter, dtype,
+                       lane_addresses(emitter, dtype, address, stride, displacement, lanes.count),
                        bl_lane_mask(emitter, lanes));
 }
 
-void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride, LLVMValueRef value,
-                      bl_lanes lanes) {
+void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+                      LLVMValueRef value, bl_lanes lanes) {
     if (lanes.count == 1 || bl_term_is(stride, 1))
         bl_store(emitter, dtype, address, value, lanes);
     else
-        masked_store(emitter, dtype, lane_addresses(emitter, dtype, address, stride, NULL, lanes.count), value,
-                     bl_lane_mask(emitter, lanes));
+        masked_store(emitter, dtype, lane_addresses(emitter, dtype, address, stride, NULL, lanes.count),
+                     value, bl_lane_mask(emitter, lanes));
 }
 
 LLVMValueRef bl_load_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index) {
@@ -188,11 +204,13 @@ LLVMValueRef bl_load_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef 
 }
 
 void bl_store_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index, LLVMValueRef word) {
-    bl_store(emitter, BL_INT64, bl_element(emitter, BL_INT64, table, index), word, (bl_lanes){bl_lane_count(word), NULL});
+    bl_store(emitter, BL_INT64, bl_element(emitter, BL_INT64, table, index), word,
+             (bl_lanes){bl_lane_count(word), NULL});
 }
 
 void bl_prefetch(const bl_emitter *emitter, LLVMValueRef address) {
     LLVMTypeRef type = emitter->module->int32;
-    LLVMValueRef arguments[] = {address, LLVMConstNull(type), LLVMConstInt(type, 2, false), LLVMConstInt(type, 1, false)};
+    LLVMValueRef arguments[] = {address, LLVMConstNull(type), LLVMConstInt(type, 2, false),
+                                LLVMConstInt(type, 1, false)};
     bl_intrinsic(emitter, "llvm.prefetch", arguments, 4);
 }

@@ -10,12 +10,6 @@ bl_status bl_algebra_start(bl_algebra *algebra, bl_shapes *shapes, bl_error *err
     return BL_OK;
 }
 
-bool bl_algebra_expect(bl_algebra *algebra, bool has_succeeded) {
-    if (!has_succeeded && !bl_algebra_has_failed(algebra))
-        bl_fail(&algebra->error, BL_OUT_OF_MEMORY, "no memory to schedule the graph");
-    return has_succeeded;
-}
-
 static const bl_size *checked(bl_algebra *algebra, const bl_size *size) {
     if (size != NULL)
         return size;

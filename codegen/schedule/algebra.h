@@ -12,11 +12,18 @@ typedef struct bl_algebra {
 } bl_algebra;
 
 bl_status bl_algebra_start(bl_algebra *algebra, bl_shapes *shapes, bl_error *error);
-/* Notes that memory ran out unless `has_succeeded`, and returns it. */
-bool bl_algebra_expect(bl_algebra *algebra, bool has_succeeded);
 
 static inline bool bl_algebra_has_failed(const bl_algebra *algebra) {
     return algebra->error.status != BL_OK;
+}
+
+/* Notes that memory ran out unless `has_succeeded`, and returns it. */
+static inline bool bl_algebra_expect(bl_algebra *algebra, bool has_succeeded) {
+    if (has_succeeded)
+        return true;
+    if (!bl_algebra_has_failed(algebra))
+        bl_fail(&algebra->error, BL_OUT_OF_MEMORY, "no memory to schedule the graph");
+    return false;
 }
 
 const bl_size *bl_number(bl_algebra *algebra, int64_t value);

@@ -25,7 +25,8 @@ static bl_layout place_operand(bl_schedule *schedule, bl_node *node, bool may_wi
     return bl_find_in_memory(schedule, node, may_widen, &layout) ? layout : bl_place_node(schedule, node);
 }
 
-static void add_loop(bl_algebra *algebra, bl_loop_group *group, const bl_size *extent, const bl_size *stride) {
+static void add_loop(bl_algebra *algebra, bl_loop_group *group, const bl_size *extent,
+                     const bl_size *stride) {
     bl_shape *loops = &group->loops;
     if (extent == algebra->one)
         return;
@@ -39,13 +40,15 @@ static void add_loop(bl_algebra *algebra, bl_loop_group *group, const bl_size *e
 static void finish(bl_schedule *schedule, bl_stage *stage, const bl_node *node, const bl_shape *loops,
                    const bl_access *written, const bl_access *by_axis) {
     bl_algebra *algebra = &schedule->algebra;
-    bl_buffer *buffer = bl_schedule_new_buffer(schedule, node->dtype, bl_product_of(algebra, loops->sizes, loops->rank));
+    bl_buffer *buffer =
+        bl_schedule_new_buffer(schedule, node->dtype, bl_product_of(algebra, loops->sizes, loops->rank));
     if (buffer == NULL)
         return;
     bl_program *program = stage->program;
     program->loops = *loops;
     program->is_epilogue = true;
-    int product = bl_program_add(program, bl_value_make(BL_OP_MATMUL, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE), NULL);
+    int product = bl_program_add(
+        program, bl_value_make(BL_OP_MATMUL, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE), NULL);
     bl_program_add(program, bl_value_make(BL_OP_UPDATE, node->dtype, product, BL_NO_VALUE, BL_NO_VALUE),
                    &(bl_layout){buffer, *written});
     bl_program_join_loops(algebra, program);
@@ -66,7 +69,8 @@ static int count_batch_axes(const bl_schedule *schedule, const bl_stage *stage, 
 }
 
 static bool is_deep_bfloat16(const bl_schedule *schedule, const bl_layout *layout, int depth_axis) {
-    return layout->buffer != NULL && layout->buffer->dtype == BL_BFLOAT16 && layout->access.strides[depth_axis] == schedule->algebra.one;
+    return layout->buffer != NULL && layout->buffer->dtype == BL_BFLOAT16 &&
+           layout->access.strides[depth_axis] == schedule->algebra.one;
 }
 
 /* Some machines multiply two pairs of bfloat16 in the time of two float32. */
@@ -77,16 +81,19 @@ static bool place_pairs(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     const bl_size *const *sizes = left->shape.sizes;
     int last = node->shape.rank - 1;
     bl_layout right;
-    if (!schedule->has_paired_products || node->op != BL_OP_MATMUL || left->op != BL_OP_CAST || left->operands[0]->dtype != BL_BFLOAT16 ||
-        (bl_size_is_constant(sizes[last - 1]) && sizes[last - 1]->value <= BL_DOT_ROWS) || bl_exact_quotient(algebra, sizes[last], two) == NULL ||
-        !bl_find_in_memory(schedule, node->operands[1], true, &right) || !is_deep_bfloat16(schedule, &right, last - 1))
+    if (!schedule->has_paired_products || node->op != BL_OP_MATMUL || left->op != BL_OP_CAST ||
+        left->operands[0]->dtype != BL_BFLOAT16 ||
+        (bl_size_is_constant(sizes[last - 1]) && sizes[last - 1]->value <= BL_DOT_ROWS) ||
+        bl_exact_quotient(algebra, sizes[last], two) == NULL ||
+        !bl_find_in_memory(schedule, node->operands[1], true, &right) ||
+        !is_deep_bfloat16(schedule, &right, last - 1))
         return false;
     for (int axis = 0; axis <= last; axis++) {
-if (axis != last - 1)
-right.access.strides[axis] = bl_exact_quotient(algebra, right.access.strides[axis], two);
-if (right.access.strides[axis] == NULL)
-return false;
-}
+        if (axis != last - 1)
+            right.access.strides[axis] = bl_exact_quotient(algebra, right.access.strides[axis], two);
+        if (right.access.strides[axis] == NULL)
+            return false;
+    }
     stage->operands[BL_LEFT] = place_operand(schedule, left->operands[0], false);
     stage->operands[BL_RIGHT] = right;
     return is_deep_bfloat16(schedule, &stage->operands[BL_LEFT], last);
@@ -95,7 +102,9 @@ return false;
 static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
     stage->is_paired = place_pairs(schedule, stage, node);
-for (int index = 0; !stage->is_paired && index < node->operand_count; index++) stage->operands[index] = place_operand(schedule, node->operands[index], index == BL_RIGHT || index == BL_VALUES);
+    for (int index = 0; !stage->is_paired && index < node->operand_count; index++)
+        stage->operands[index] =
+            place_operand(schedule, node->operands[index], index == BL_RIGHT || index == BL_VALUES);
     if (bl_algebra_has_failed(algebra))
         return;
     const bl_shape *left = &node->operands[0]->shape;
@@ -106,7 +115,8 @@ for (int index = 0; !stage->is_paired && index < node->operand_count; index++) s
     for (int axis = stage->batch.rank; axis < last; axis++)
         add_loop(algebra, &stage->rows, left->sizes[axis], strides[axis]);
     int step = stage->is_paired ? 2 : 1;
-add_loop(algebra, &stage->depth, bl_blocks_of(algebra, left->sizes[last], step), bl_scaled(algebra, strides[last], step));
+    add_loop(algebra, &stage->depth, bl_blocks_of(algebra, left->sizes[last], step),
+             bl_scaled(algebra, strides[last], step));
 
     const bl_size **right = stage->operands[BL_RIGHT].access.strides;
     bool is_attention = node->op == BL_OP_ATTENTION;
@@ -121,7 +131,8 @@ add_loop(algebra, &stage->depth, bl_blocks_of(algebra, left->sizes[last], step),
 }
 
 /* Orders the axes of one filter as they lie. Returns their common stride, or NULL if they have gaps. */
-static const bl_size *order_filter_axes(bl_algebra *algebra, const bl_shape *shape, const bl_access *access, int *order) {
+static const bl_size *order_filter_axes(bl_algebra *algebra, const bl_shape *shape, const bl_access *access,
+                                        int *order) {
     bl_order_by_stride(access->strides + 1, shape->rank - 1, order);
     bl_loop_group joined = {0};
     for (int index = 0; index < shape->rank - 1; index++) {
@@ -165,17 +176,19 @@ static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node
     for (int index = 0; index < rank; index++) {
         int axis = layout_order[index];
         loops.sizes[index + 1] = axis == 1 ? columns : node->shape.sizes[axis];
-        written.strides[index + 1] = loops.sizes[index + 1] == algebra->one ? algebra->zero : by_axis.strides[axis];
+        written.strides[index + 1] =
+            loops.sizes[index + 1] == algebra->one ? algebra->zero : by_axis.strides[axis];
         if (axis != 1)
             add_loop(algebra, &stage->rows, node->shape.sizes[axis],
                      bl_scaled(algebra, strides[axis], axis > 1 ? node->window.strides[axis - 2] : 1));
     }
     stage->batch = (bl_shape){1, {groups}};
     const bl_size *filter_stride = filters.access.strides[0];
-    stage->operands[BL_LEFT] =
-        (bl_layout){image.buffer, {image.access.offset, {bl_times(algebra, strides[1], filter_shape->sizes[1])}}};
+    stage->operands[BL_LEFT] = (bl_layout){
+        image.buffer, {image.access.offset, {bl_times(algebra, strides[1], filter_shape->sizes[1])}}};
     stage->operands[BL_RIGHT] = (bl_layout){
-        filters.buffer, {filters.access.offset, {bl_times(algebra, filter_stride, columns), depth_stride, filter_stride}}};
+        filters.buffer,
+        {filters.access.offset, {bl_times(algebra, filter_stride, columns), depth_stride, filter_stride}}};
     if (depth_stride != NULL)
         finish(schedule, stage, node, &loops, &written, &by_axis);
     else

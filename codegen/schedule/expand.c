@@ -8,7 +8,8 @@
 
 enum { FEWEST_TILED_COLUMNS = 4, LONG_SUM = 1 << 16, MOST_SUM_PARTS = 32, ENOUGH_SUMS = 4 };
 
-static bl_node *sum_of_products(bl_graph *graph, bl_node *left, bl_node *right, unsigned axes, const bl_shape *shape) {
+static bl_node *sum_of_products(bl_graph *graph, bl_node *left, bl_node *right, unsigned axes,
+                                const bl_shape *shape) {
     bl_node *products = bl_graph_binary(graph, BL_OP_MULTIPLY, left, right);
     return bl_graph_reshape(graph, bl_graph_reduce(graph, products, BL_OP_ADD, axes), shape);
 }
@@ -40,14 +41,15 @@ static bl_node *pad_image(bl_graph *graph, bl_node *image, const bl_window *wind
         amounts[axis] = bl_size_constant(graph->shapes, amount);
         is_padded |= amount > 0;
     }
-    return is_padded ? bl_graph_pad(graph, image, amounts, amounts, bl_graph_real(graph, image->dtype, 0)) : image;
+    return is_padded ? bl_graph_pad(graph, image, amounts, amounts, bl_graph_real(graph, image->dtype, 0))
+                     : image;
 }
 
 /* Over [batch, groups, filters of a group, spatial..., channels of a group, window...]. */
 static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_node *image, bl_node *filters) {
     bl_shapes *shapes = graph->shapes;
     const bl_window *window = &node->window;
-    int spatial_rank = node->shape.rank - 2;
+    int spatial_rank = node->shape.rank > 2 ? node->shape.rank - 2 : 0;
     int channel_axis = 3 + spatial_rank;
     bl_access pixels = bl_access_dense(shapes, &image->shape);
     bl_access weights = bl_access_dense(shapes, &filters->shape);
@@ -57,28 +59,32 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
     const bl_size *channels = filters->shape.sizes[1];
     bl_shape shape = {channel_axis + 1 + spatial_rank, {node->shape.sizes[0], groups, columns}};
     bl_access left = {zero, {pixels.strides[0], bl_size_multiply(shapes, pixels.strides[1], channels), zero}};
-    bl_access right = {zero, {zero, bl_size_multiply(shapes, weights.strides[0], columns), weights.strides[0]}};
+    bl_access right = {zero,
+                       {zero, bl_size_multiply(shapes, weights.strides[0], columns), weights.strides[0]}};
     shape.sizes[channel_axis] = channels;
     left.strides[channel_axis] = pixels.strides[1];
     right.strides[channel_axis] = weights.strides[1];
     for (int axis = 0; axis < spatial_rank; axis++) {
         const bl_size *stride = pixels.strides[axis + 2];
         shape.sizes[3 + axis] = node->shape.sizes[axis + 2];
-        left.strides[3 + axis] = bl_size_multiply(shapes, stride, bl_size_constant(shapes, window->strides[axis]));
+        left.strides[3 + axis] =
+            bl_size_multiply(shapes, stride, bl_size_constant(shapes, window->strides[axis]));
         right.strides[3 + axis] = zero;
         int tap = channel_axis + 1 + axis;
         shape.sizes[tap] = filters->shape.sizes[axis + 2];
-        left.strides[tap] = bl_size_multiply(shapes, stride, bl_size_constant(shapes, window->dilations[axis]));
+        left.strides[tap] =
+            bl_size_multiply(shapes, stride, bl_size_constant(shapes, window->dilations[axis]));
         right.strides[tap] = weights.strides[axis + 2];
     }
-    return sum_of_products(graph, bl_graph_view(graph, image, &shape, &left), bl_graph_view(graph, filters, &shape, &right),
+    return sum_of_products(graph, bl_graph_view(graph, image, &shape, &left),
+                           bl_graph_view(graph, filters, &shape, &right),
                            (1U << shape.rank) - (1U << channel_axis), &node->shape);
 }
 
 static bl_node *expand_convolution(bl_graph *graph, const bl_node *node, bl_node **operands) {
     if (bl_suits_winograd(node, operands[1]))
-return bl_convolve_by_winograd(graph, node, operands[0], operands[1]);
-operands[0] = pad_image(graph, operands[0], &node->window);
+        return bl_convolve_by_winograd(graph, node, operands[0], operands[1]);
+    operands[0] = pad_image(graph, operands[0], &node->window);
     if (operands[0] == NULL)
         return NULL;
     if (node->shape.sizes[1]->hint / node->window.groups < FEWEST_TILED_COLUMNS)

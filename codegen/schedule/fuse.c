@@ -9,7 +9,7 @@ enum {
     MOST_INLINE_VALUES = BL_MAX_VALUES / 4,
     MOST_INLINE_ACCESSES = BL_MAX_ACCESSES / 4,
     MOST_REPEATED_COST = 3,
-MOST_REPEATED_INDEX_COST = 16,
+    MOST_REPEATED_INDEX_COST = 16,
     MOST_HOISTED_NODES = 64,
 };
 
@@ -27,8 +27,8 @@ int bl_op_cost(bl_op op, bl_dtype dtype) {
     case BL_OP_GATHER:
         return 8;
     case BL_OP_REMAINDER:
-return 100;
-case BL_OP_EXP2:
+        return 100;
+    case BL_OP_EXP2:
     case BL_OP_EXP:
     case BL_OP_LOG:
     case BL_OP_TANH:
@@ -85,10 +85,11 @@ static void note_user(bl_schedule *schedule, const bl_node *node, int index) {
     if (state->last_user < node->id)
         state->last_user = node->id;
     state->is_repeated |= is_view && (user->is_repeated || repeats_elements(node));
-    state->wants_dense |= node->op == BL_OP_HOST || (index == 0 && node->op == BL_OP_GATHER) ||
-                          (index == 0 && node->op == BL_OP_SCATTER) ||
-                          (index == 0 && node->op == BL_OP_UPDATE && user->wants_dense) ||
-                          (is_view && user->wants_dense && is_row_major(&schedule->algebra, &node->shape, &node->access));
+    state->wants_dense |=
+        node->op == BL_OP_HOST || (index == 0 && node->op == BL_OP_GATHER) ||
+        (index == 0 && node->op == BL_OP_SCATTER) ||
+        (index == 0 && node->op == BL_OP_UPDATE && user->wants_dense) ||
+        (is_view && user->wants_dense && is_row_major(&schedule->algebra, &node->shape, &node->access));
     if (index == 0 && is_update(node))
         state->expiry = node->id;
 }
@@ -145,7 +146,8 @@ static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense)
     bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
     if (stage == NULL)
         return;
-    bool combines = (node->op == BL_OP_REDUCE || node->op == BL_OP_SCAN) && state_of(schedule, node)->layout.buffer == NULL;
+    bool combines = (node->op == BL_OP_REDUCE || node->op == BL_OP_SCAN) &&
+                    state_of(schedule, node)->layout.buffer == NULL;
     bl_node *source = combines ? node->operands[0] : node;
     bl_inliner inliner;
     bl_inliner_start(&inliner, schedule, stage->program, &source->shape, combines ? node->axes : 0);
@@ -199,7 +201,8 @@ bl_layout bl_place_densely(bl_schedule *schedule, bl_node *node) {
     bl_layout layout;
     if (state->dense.buffer != NULL)
         return state->dense;
-    if (bl_find_in_memory(schedule, node, false, &layout) && is_row_major(&schedule->algebra, &node->shape, &layout.access))
+    if (bl_find_in_memory(schedule, node, false, &layout) &&
+        is_row_major(&schedule->algebra, &node->shape, &layout.access))
         return layout;
     store_node(schedule, node, true);
     return state->dense;
@@ -214,8 +217,10 @@ static bool is_whole_buffer(bl_schedule *schedule, const bl_node *node, const bl
 static bl_layout start_from_base(bl_schedule *schedule, bl_node *node, const int *order, bool must_be_dense) {
     bl_node *base = node->operands[0];
     bl_node *value = node->operands[1];
-    bl_layout result = new_layout(schedule, node, must_be_dense || value->shape.rank != node->shape.rank ? NULL : order);
-    bool covers = node->op == BL_OP_UPDATE && count_of(schedule, &value->shape) == count_of(schedule, &node->shape);
+    bl_layout result =
+        new_layout(schedule, node, must_be_dense || value->shape.rank != node->shape.rank ? NULL : order);
+    bool covers =
+        node->op == BL_OP_UPDATE && count_of(schedule, &value->shape) == count_of(schedule, &node->shape);
     if (result.buffer == NULL || covers || base->op == BL_OP_UNDEFINED)
         return result;
     if (base->op == BL_OP_CONSTANT) {
@@ -224,21 +229,23 @@ static bl_layout start_from_base(bl_schedule *schedule, bl_node *node, const int
     }
     /* Only a node's own layout is known to visit each element of its buffer once. */
     const bl_node_state *state = state_of(schedule, base);
-    bl_layout old = must_be_dense || state->layout.buffer == NULL ? bl_place_densely(schedule, base) : state->layout;
+    bl_layout old =
+        must_be_dense || state->layout.buffer == NULL ? bl_place_densely(schedule, base) : state->layout;
     if (!is_whole_buffer(schedule, base, &old)) {
         store_node(schedule, base, true);
         old = state->dense;
     }
     result.buffer->base = old.buffer;
     if (old.buffer != NULL) {
-old.buffer->is_base = true;
-result.access = old.access;
-}
+        old.buffer->is_base = true;
+        result.access = old.access;
+    }
     return result;
 }
 
 /* False if the operands must be lowered again. */
-static bool add_update(bl_inliner *inliner, bl_node *node, const int *values, bool *must_be_dense, bl_layout *result) {
+static bool add_update(bl_inliner *inliner, bl_node *node, const int *values, bool *must_be_dense,
+                       bl_layout *result) {
     bl_schedule *schedule = inliner->schedule;
     int order[BL_MAX_RANK];
     bl_inliner_choose_order(inliner, order);
@@ -268,10 +275,12 @@ static void schedule_update(bl_schedule *schedule, bl_node *node) {
     int values[] = {BL_NO_VALUE, BL_NO_VALUE};
     while (bl_inline_nodes(&inliner, &node->operands[1], node->operand_count - 1, values)) {
         bl_layout result;
-        if (!add_update(&inliner, node, values, &must_be_dense, &result) || bl_algebra_has_failed(&schedule->algebra))
+        if (!add_update(&inliner, node, values, &must_be_dense, &result) ||
+            bl_algebra_has_failed(&schedule->algebra))
             continue;
         const bl_buffer *base = result.buffer->base;
-        if (is_detached || base == NULL || bl_program_may_overwrite(program, bl_program_store_to(program, result.buffer), base)) {
+        if (is_detached || base == NULL ||
+            bl_program_may_overwrite(program, bl_program_store_to(program, result.buffer), base)) {
             bl_merge_or_append(schedule, stage);
             set_layout(schedule, node, result);
             return;
@@ -292,7 +301,8 @@ static void schedule_require(bl_schedule *schedule, bl_node *node) {
     int value;
     if (!bl_inline_nodes(&inliner, node->operands, 1, &value))
         return;
-    bl_program_add(stage->program, bl_value_make(BL_OP_REQUIRE, BL_BOOL, value, BL_NO_VALUE, BL_NO_VALUE), NULL);
+    bl_program_add(stage->program, bl_value_make(BL_OP_REQUIRE, BL_BOOL, value, BL_NO_VALUE, BL_NO_VALUE),
+                   NULL);
     stage->node = node;
     bl_schedule_append(schedule, stage);
 }
@@ -312,7 +322,8 @@ static void schedule_host(bl_schedule *schedule, bl_node *node) {
         bl_layout *shared = &stage->operands[node->operand_count + result->index];
         if (shared->buffer == NULL)
             *shared = new_layout(schedule, result, NULL);
-        set_layout(schedule, result, (bl_layout){shared->buffer, bl_access_in_order(&schedule->algebra, &result->shape, NULL)});
+        set_layout(schedule, result,
+                   (bl_layout){shared->buffer, bl_access_in_order(&schedule->algebra, &result->shape, NULL)});
     }
     bl_schedule_append(schedule, stage);
 }
@@ -352,9 +363,9 @@ static void consider_inlining(bl_schedule *schedule, bl_node *node) {
     bool is_too_large = state->value_count > MOST_INLINE_VALUES || state->access_count > MOST_INLINE_ACCESSES;
     bool is_dear = state->cost > MOST_REPEATED_COST || (state->access_count > 1 && !state->is_repeated);
     /* Checking and scaling indices is slight beside what they index, and not worth a kernel. */
-if (node->dtype == BL_INT64 || (node->dtype == BL_BOOL && !state->is_repeated))
-    is_dear &= state->cost > MOST_REPEATED_INDEX_COST;
-if (is_too_large || (is_shared && is_dear) || state->last_user > expiry)
+    if (node->dtype == BL_INT64 || (node->dtype == BL_BOOL && !state->is_repeated))
+        is_dear &= state->cost > MOST_REPEATED_INDEX_COST;
+    if (is_too_large || (is_shared && is_dear) || state->last_user > expiry)
         store_node(schedule, node, state->wants_dense);
     else if (expiry < state->expiry)
         state->expiry = expiry;
@@ -441,13 +452,15 @@ void bl_schedule_graph(bl_schedule *schedule) {
     const bl_graph *graph = schedule->graph;
     size_t output_count = graph->outputs.count;
     schedule->nodes = bl_schedule_allocate(schedule, graph->nodes.count * sizeof *schedule->nodes);
-    schedule->results = bl_schedule_allocate(schedule, (output_count + graph->write_backs.count) * sizeof(bl_layout));
+    schedule->results =
+        bl_schedule_allocate(schedule, (output_count + graph->write_backs.count) * sizeof(bl_layout));
     if (bl_algebra_has_failed(&schedule->algebra))
         return;
     find_uses(schedule);
     if (graph->write_backs.count > 0)
         hoist_requirements(schedule);
-    for (size_t index = 0; index < graph->nodes.count && !bl_algebra_has_failed(&schedule->algebra); index++) {
+    for (size_t index = 0; index < graph->nodes.count && !bl_algebra_has_failed(&schedule->algebra);
+         index++) {
         bl_node *node = graph->nodes.items[index];
         visit(schedule, node);
         /* A result is stored at once, while what it reads is still in the cache and not yet overwritten. */
@@ -457,5 +470,6 @@ void bl_schedule_graph(bl_schedule *schedule) {
     for (size_t index = 0; index < output_count; index++)
         schedule->results[index] = place_result(schedule, graph->outputs.items[index], false);
     for (size_t index = 0; index < graph->write_backs.count; index++)
-        schedule->results[output_count + index] = place_result(schedule, graph->write_backs.items[index].value, true);
+        schedule->results[output_count + index] =
+            place_result(schedule, graph->write_backs.items[index].value, true);
 }

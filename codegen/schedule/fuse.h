@@ -1,7 +1,8 @@
 /* What the parts of bl_schedule_graph share.
  *
- * Fusion has two halves. Cheap nodes are never stored: an inliner computes them in line, wherever they are read.
- * Every other node gets a program, and merging moves that into the stage it depends on if their loops agree. */
+ * Fusion has two halves. Cheap nodes are never stored: an inliner computes them in line, wherever they are
+ * read. Every other node gets a program, and merging moves that into the stage it depends on if their loops
+ * agree. */
 #ifndef BL_CODEGEN_SCHEDULE_FUSE_H
 #define BL_CODEGEN_SCHEDULE_FUSE_H
 
@@ -20,7 +21,7 @@ typedef struct bl_inliner {
 
 /* `inner_axes` has a bit for each axis that is reduced. */
 void bl_inliner_start(bl_inliner *inliner, bl_schedule *schedule, bl_program *program, const bl_shape *shape,
-                       unsigned inner_axes);
+                      unsigned inner_axes);
 /* Computes nodes of the inliner's shape. False after a failure. */
 bool bl_inline_nodes(bl_inliner *inliner, bl_node *const *nodes, int count, int *values);
 /* Restates an access by axis as one by loop. */
@@ -28,7 +29,7 @@ bl_access bl_inliner_by_loop(const bl_inliner *inliner, const bl_access *access)
 /* Restates `position`, in a value of this shape and these strides, as an access to its memory. False if that
  * is not affine, or if the inliner must restart. */
 bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl_shape *shape,
-                         const bl_access *strides, bl_access *result);
+                        const bl_access *strides, bl_access *result);
 /* The order in memory that suits what the program reads. */
 void bl_inliner_choose_order(const bl_inliner *inliner, int *order);
 /* Whether the node is a plain read of memory, or with `may_widen` a read of halves that are then cast. */

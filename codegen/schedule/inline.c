@@ -4,7 +4,7 @@
 #include "ir/views.h"
 
 void bl_inliner_start(bl_inliner *inliner, bl_schedule *schedule, bl_program *program, const bl_shape *shape,
-                       unsigned inner_axes) {
+                      unsigned inner_axes) {
     *inliner = (bl_inliner){.schedule = schedule, .program = program, .shape = shape};
     program->loops = *shape;
     program->inner = inner_axes;
@@ -20,8 +20,9 @@ bl_access bl_inliner_by_loop(const bl_inliner *inliner, const bl_access *access)
     bl_access result = {.offset = access->offset};
     for (int loop = 0; loop < loops->rank; loop++) {
         const bl_size *stride = access->strides[inliner->axes[loop]];
-        result.strides[loop] =
-            loops->sizes[loop] == algebra->one ? algebra->zero : bl_times(algebra, stride, inliner->steps[loop]);
+        result.strides[loop] = loops->sizes[loop] == algebra->one
+                                   ? algebra->zero
+                                   : bl_times(algebra, stride, inliner->steps[loop]);
     }
     return result;
 }
@@ -62,7 +63,8 @@ static bool split_crossing_loop(bl_inliner *inliner, const bl_access *position, 
     return false;
 }
 
-static const bl_size *dot(bl_algebra *algebra, const bl_size *const *left, const bl_size *const *right, int count) {
+static const bl_size *dot(bl_algebra *algebra, const bl_size *const *left, const bl_size *const *right,
+                          int count) {
     const bl_size *sum = algebra->zero;
     for (int index = 0; index < count; index++)
         sum = bl_plus(algebra, sum, bl_times(algebra, left[index], right[index]));
@@ -70,7 +72,7 @@ static const bl_size *dot(bl_algebra *algebra, const bl_size *const *left, const
 }
 
 bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl_shape *shape,
-                         const bl_access *strides, bl_access *result) {
+                        const bl_access *strides, bl_access *result) {
     bl_algebra *algebra = &inliner->schedule->algebra;
     const bl_shape *loops = &inliner->program->loops;
     if (position == &inliner->identity) {
@@ -84,13 +86,15 @@ bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl
         const bl_size *size = shape->sizes[axis];
         if (size == algebra->one)
             continue;
-        if (joined.rank > 0 && joined_strides[joined.rank - 1] == bl_times(algebra, size, strides->strides[axis]))
+        if (joined.rank > 0 &&
+            joined_strides[joined.rank - 1] == bl_times(algebra, size, strides->strides[axis]))
             size = bl_times(algebra, size, joined.sizes[--joined.rank]);
         joined.sizes[joined.rank] = size;
         joined_strides[joined.rank++] = strides->strides[axis];
     }
     if (joined.rank <= 1) {
-        result->offset = bl_plus(algebra, strides->offset, bl_times(algebra, position->offset, joined_strides[0]));
+        result->offset =
+            bl_plus(algebra, strides->offset, bl_times(algebra, position->offset, joined_strides[0]));
         for (int loop = 0; loop < loops->rank; loop++)
             result->strides[loop] = bl_times(algebra, position->strides[loop], joined_strides[0]);
         return true;
@@ -207,7 +211,8 @@ void bl_inliner_choose_order(const bl_inliner *inliner, int *order) {
     const bl_layout *load = bl_program_main_load(program);
     const bl_size *strides[BL_MAX_RANK];
     for (int loop = 0; loop < program->loops.rank; loop++)
-        strides[inliner->axes[loop]] = load != NULL ? load->access.strides[loop] : inliner->schedule->algebra.zero;
+        strides[inliner->axes[loop]] =
+            load != NULL ? load->access.strides[loop] : inliner->schedule->algebra.zero;
     bl_order_by_stride(strides, inliner->shape->rank, order);
 }
 

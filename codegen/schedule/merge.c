@@ -6,7 +6,7 @@
 typedef struct merge {
     bl_schedule *schedule;
     const bl_stage *stage; /* The host's. */
-int order; /* Where it will run. */
+    int order;             /* Where it will run. */
     bl_program host, guest;
     int partners[BL_MAX_RANK]; /* For each loop of the host, the guest's or BL_NO_VALUE. */
 } merge;
@@ -27,7 +27,8 @@ static bool find_link(const merge *state, int *host_access, int *guest_access) {
             const bl_layout *other = &state->host.accesses[host];
             if (other->buffer != read->buffer || other->access.offset != read->access.offset)
                 continue;
-            int score = loop_count(&state->host, &other->access) + (read->buffer->producer == state->stage ? BL_MAX_RANK : 0);
+            int score = loop_count(&state->host, &other->access) +
+                        (read->buffer->producer == state->stage ? BL_MAX_RANK : 0);
             if (score > best) {
                 best = score;
                 *host_access = host;
@@ -56,13 +57,15 @@ static pairing pair(merge *state, int host_loop, int guest_loop, unsigned *taken
 }
 
 /* Pairs the loops that step through the linked buffer alike. One may have to wait for another to be split. */
-static pairing pair_linked_loops(merge *state, const bl_access *host, const bl_access *guest, unsigned *taken) {
+static pairing pair_linked_loops(merge *state, const bl_access *host, const bl_access *guest,
+                                 unsigned *taken) {
     pairing result = PAIRED;
     for (int host_loop = 0; host_loop < state->host.loops.rank; host_loop++) {
         if (bl_size_is(host->strides[host_loop], 0))
             continue;
         int guest_loop = state->guest.loops.rank - 1;
-        while (guest_loop >= 0 && ((*taken >> guest_loop & 1) || guest->strides[guest_loop] != host->strides[host_loop]))
+        while (guest_loop >= 0 &&
+               ((*taken >> guest_loop & 1) || guest->strides[guest_loop] != host->strides[host_loop]))
             guest_loop--;
         pairing outcome = guest_loop < 0 ? REFUSED : pair(state, host_loop, guest_loop, taken);
         if (outcome == SPLIT)
@@ -124,8 +127,9 @@ static bool reads_as_operand(const bl_stage *stage, const bl_buffer *buffer) {
 /* A store to part of a buffer must still be able to work in place. */
 static bool can_move_store(const merge *state, const bl_value *store) {
     const bl_buffer *base = state->host.accesses[store->access].buffer->base;
-    return base == NULL || (base->producer != state->stage && base->last_read <= state->order &&
-                            !reads_as_operand(state->stage, base) && bl_program_may_overwrite(&state->host, store, base));
+    return base == NULL ||
+           (base->producer != state->stage && base->last_read <= state->order &&
+            !reads_as_operand(state->stage, base) && bl_program_may_overwrite(&state->host, store, base));
 }
 
 static int move_value(merge *state, bl_value value) {
@@ -137,7 +141,8 @@ static int move_value(merge *state, bl_value value) {
     if (layout == NULL || !bl_value_is_load(&value) || layout->buffer->producer != state->stage)
         return bl_program_add(host, value, layout);
     const bl_value *store = bl_program_store_to(host, layout->buffer);
-    if (value.op == BL_OP_GATHER || !bl_program_same_access(host, &host->accesses[store->access].access, &layout->access))
+    if (value.op == BL_OP_GATHER ||
+        !bl_program_same_access(host, &host->accesses[store->access].access, &layout->access))
         return BL_NO_VALUE;
     return store->operands[0];
 }
@@ -154,7 +159,8 @@ static bool move_values(merge *state) {
             return false;
     }
     for (int index = 0; index < state->host.value_count; index++)
-        if (bl_value_is_store(&state->host.values[index]) && !can_move_store(state, &state->host.values[index]))
+        if (bl_value_is_store(&state->host.values[index]) &&
+            !can_move_store(state, &state->host.values[index]))
             return false;
     return true;
 }
@@ -163,7 +169,8 @@ static bool move_values(merge *state) {
 static bool can_sink(const bl_stage *stage) {
     for (int index = 0; index < bl_stage_buffer_count(stage); index++) {
         const bl_buffer *buffer = bl_stage_buffer(stage, index);
-        if (buffer != NULL && (buffer->producer == stage ? buffer->last_read > 0 || buffer->base != NULL : buffer->is_base))
+        if (buffer != NULL &&
+            (buffer->producer == stage ? buffer->last_read > 0 || buffer->base != NULL : buffer->is_base))
             return false;
     }
     return true;
@@ -179,23 +186,27 @@ static void sink(bl_schedule *schedule, bl_stage *stage) {
     bl_schedule_append(schedule, stage);
 }
 
-static bool try_merge(bl_schedule *schedule, bl_stage *host, const bl_program *guest, bool must_sink) { if (host == NULL || host->program == NULL || host->program->is_ordered || bl_program_has(host->program, BL_OP_REQUIRE))
+static bool try_merge(bl_schedule *schedule, bl_stage *host, const bl_program *guest, bool must_sink) {
+    if (host == NULL || host->program == NULL || host->program->is_ordered ||
+        bl_program_has(host->program, BL_OP_REQUIRE))
         return false;
     if (must_sink && !can_sink(host))
-return false;
-merge state = {schedule, host, must_sink ? (int)schedule->stages.count + 1 : host->order, *host->program, *guest, {0}};
+        return false;
+    merge state = {schedule,       host,   must_sink ? (int)schedule->stages.count + 1 : host->order,
+                   *host->program, *guest, {0}};
     if (!align_loops(&state) || !move_values(&state))
         return false;
     *host->program = state.host;
     if (must_sink)
-sink(schedule, host);
-else
-bl_stage_note_buffers(host);
+        sink(schedule, host);
+    else
+        bl_stage_note_buffers(host);
     return true;
 }
 
 static bl_stage *later_of(bl_stage *stage, const bl_buffer *buffer) {
-    bool is_later = buffer != NULL && buffer->producer != NULL && (stage == NULL || buffer->producer->order > stage->order);
+    bool is_later = buffer != NULL && buffer->producer != NULL &&
+                    (stage == NULL || buffer->producer->order > stage->order);
     return is_later ? buffer->producer : stage;
 }
 
@@ -234,5 +245,5 @@ void bl_merge_or_append(bl_schedule *schedule, bl_stage *stage) {
         if (last != needed && last->kind == BL_STAGE_LOOPS && try_merge(schedule, last, program, false))
             return;
     }
-bl_schedule_append(schedule, stage);
+    bl_schedule_append(schedule, stage);
 }

@@ -25,7 +25,8 @@ static void find_dependences(bl_program *program) {
     unsigned all = (1U << program->loops.rank) - 1;
     for (int index = 0; index < program->value_count; index++) {
         bl_value *value = &program->values[index];
-        unsigned varies = value->access != BL_NO_VALUE ? loops_of(program, &program->accesses[value->access].access) : 0;
+        unsigned varies =
+            value->access != BL_NO_VALUE ? loops_of(program, &program->accesses[value->access].access) : 0;
         value->pass = 0;
         for (int position = 0; position < 3 && value->operands[position] != BL_NO_VALUE; position++) {
             const bl_value *operand = &program->values[value->operands[position]];
@@ -55,12 +56,14 @@ static double inner_count(const bl_program *program) {
 }
 
 /* Whether the access is better made in tiles, which are transposed in registers, than along `loop`. */
-static bool suits_tiles(const bl_program *program, const bl_value *value, int loop, int dense_loop, int lanes) {
-    if ((value->op != BL_OP_INPUT && value->op != BL_OP_UPDATE) || program->inner != 0 || program->is_ordered || dense_loop == loop || dense_loop < 0)
+static bool suits_tiles(const bl_program *program, const bl_value *value, int loop, int dense_loop,
+                        int lanes) {
+    if ((value->op != BL_OP_INPUT && value->op != BL_OP_UPDATE) || program->inner != 0 ||
+        program->is_ordered || dense_loop == loop || dense_loop < 0)
         return false;
     const bl_size *const *strides = program->accesses[value->access].access.strides;
-    return bl_dtype_table[value->dtype].bytes >= 4 && lanes >= 4 && bl_size_is(strides[dense_loop], 1) && llabs(strides[loop]->hint) > 4 &&
-           2 * typical(program->loops.sizes[dense_loop]) >= lanes;
+    return bl_dtype_table[value->dtype].bytes >= 4 && lanes >= 4 && bl_size_is(strides[dense_loop], 1) &&
+           llabs(strides[loop]->hint) > 4 && 2 * typical(program->loops.sizes[dense_loop]) >= lanes;
 }
 
 /* The loop that should come just before `loop` for the sake of tiles, or BL_NO_VALUE. */
@@ -73,8 +76,8 @@ static int find_tiled_loop(const bl_program *program, int loop, int lanes) {
 }
 
 static double access_cost(const bl_program *program, const bl_value *value, int loop, int lanes) {
-if (suits_tiles(program, value, loop, find_tiled_loop(program, loop, lanes), lanes))
-return bl_value_is_load(value) ? 8 : 10;
+    if (suits_tiles(program, value, loop, find_tiled_loop(program, loop, lanes), lanes))
+        return bl_value_is_load(value) ? 8 : 10;
     const bl_size *stride = program->accesses[value->access].access.strides[loop];
     bool is_displaced = value->op == BL_OP_GATHER && (program->values[value->operands[0]].varies >> loop & 1);
     if (!is_displaced && bl_size_is_constant(stride)) {
@@ -114,8 +117,9 @@ static bool may_vectorise(const bl_program *program, int loop) {
     /* The lanes of a scatter must be next in order, and never meet. */
     for (int index = 0; index < program->value_count; index++) {
         const bl_value *value = &program->values[index];
-        if (value->op == BL_OP_SCATTER && ((program->values[value->operands[1]].varies >> loop & 1) ||
-                                           !bl_size_is(program->accesses[value->access].access.strides[loop], 1)))
+        if (value->op == BL_OP_SCATTER &&
+            ((program->values[value->operands[1]].varies >> loop & 1) ||
+             !bl_size_is(program->accesses[value->access].access.strides[loop], 1)))
             return false;
     }
     return loop == program->loops.rank - 1;
@@ -138,8 +142,9 @@ static int native_lanes(const bl_target *target, const bl_program *program) {
 
 /* A reduction waits on its accumulator, so it takes two registers at a time where it can fill them. */
 static int fit_lanes(const bl_program *program, const bl_size *extent, int lanes) {
-    bool fills_two = bl_size_is_constant(extent) ? extent->value % (2 * (int64_t)lanes) == 0 || extent->value > 8 * (int64_t)lanes
-                                                 : extent->hint > 8 * (int64_t)lanes;
+    bool fills_two = bl_size_is_constant(extent)
+                         ? extent->value % (2 * (int64_t)lanes) == 0 || extent->value > 8 * (int64_t)lanes
+                         : extent->hint > 8 * (int64_t)lanes;
     if (program->inner != 0 && fills_two && lanes < MOST_LANES)
         return 2 * lanes;
     while (bl_size_is_constant(extent) && lanes > 1 && lanes / 2 >= extent->value)
@@ -185,21 +190,23 @@ static void arrange_loops(bl_planner *planner, bl_program *program, bl_nest *nes
     int order[BL_MAX_RANK + 1] = {BL_NO_VALUE};
     nest->outer_rank = append_loops(program, false, vector_loop, order, 0);
     int tiled_loop = vector_loop == BL_NO_VALUE ? BL_NO_VALUE : find_tiled_loop(program, vector_loop, lanes);
-for (int index = 0; index < nest->outer_rank - 2; index++) {
-if (order[index] == tiled_loop) {
-order[index] = order[index + 1];
-order[index + 1] = tiled_loop;
-}
-}
-nest->outer_rank += nest->outer_rank == 0;
+    for (int index = 0; index < nest->outer_rank - 2; index++) {
+        if (order[index] == tiled_loop) {
+            order[index] = order[index + 1];
+            order[index + 1] = tiled_loop;
+        }
+    }
+    nest->outer_rank += nest->outer_rank == 0;
     nest->rank = append_loops(program, true, vector_loop, order, nest->outer_rank);
     bool is_inner = vector_loop != BL_NO_VALUE && (program->inner >> vector_loop & 1);
     nest->vector_loop = is_inner ? nest->rank - 1 : nest->outer_rank - 1;
-    nest->lanes = vector_loop == BL_NO_VALUE ? 1 : fit_lanes(program, program->loops.sizes[vector_loop], lanes);
+    nest->lanes =
+        vector_loop == BL_NO_VALUE ? 1 : fit_lanes(program, program->loops.sizes[vector_loop], lanes);
     if (nest->rank <= BL_MAX_RANK)
         bl_program_permute(planner->algebra, program, order, nest->rank);
     else
-        bl_fail(&planner->algebra->error, BL_UNSUPPORTED, "a reduction over %d axes has too many loops", BL_MAX_RANK);
+        bl_fail(&planner->algebra->error, BL_UNSUPPORTED, "a reduction over %d axes has too many loops",
+                BL_MAX_RANK);
 }
 
 static void count_passes(const bl_program *program, bl_nest *nest) {
@@ -222,7 +229,8 @@ static void mark_pass(bl_program *program, bl_nest *nest, int pass, int *first_p
             continue;
         if (first_pass[index] == 0)
             first_pass[index] = pass + 1;
-        if (!is_root && first_pass[index] <= pass && costs[index] >= LEAST_KEPT_COST && value->dtype != BL_BOOL) {
+        if (!is_root && first_pass[index] <= pass && costs[index] >= LEAST_KEPT_COST &&
+            value->dtype != BL_BOOL) {
             if (value->kept == 0) {
                 value->kept = (uint16_t)(nest->record_bytes + 1);
                 nest->record_bytes += bl_dtype_table[value->dtype].bytes;
@@ -251,7 +259,8 @@ static void keep_dear_values(bl_planner *planner, bl_program *program, bl_nest *
     const bl_size *bytes = bl_number(planner->algebra, (int64_t)nest->record_bytes * nest->lanes);
     for (int loop = nest->outer_rank; loop < nest->rank; loop++) {
         int lanes = loop == nest->vector_loop ? nest->lanes : 1;
-        bytes = bl_times(planner->algebra, bytes, bl_blocks_of(planner->algebra, program->loops.sizes[loop], lanes));
+        bytes = bl_times(planner->algebra, bytes,
+                         bl_blocks_of(planner->algebra, program->loops.sizes[loop], lanes));
     }
     planner->scratch_bytes = bytes;
 }
@@ -260,16 +269,19 @@ static bool has_long_sums(const bl_program *program, const bl_nest *nest) {
     bool has_sum = false;
     for (int index = 0; index < program->value_count; index++) {
         const bl_value *value = &program->values[index];
-        has_sum |= value->op == BL_OP_REDUCE && value->combiner == BL_OP_ADD && bl_dtype_is_float(value->dtype);
+        has_sum |=
+            value->op == BL_OP_REDUCE && value->combiner == BL_OP_ADD && bl_dtype_is_float(value->dtype);
     }
-    bool is_long = inner_count(program) > LONGEST_PLAIN_SUM * (nest->vector_loop < nest->outer_rank ? 1 : nest->lanes);
+    bool is_long =
+        inner_count(program) > LONGEST_PLAIN_SUM * (nest->vector_loop < nest->outer_rank ? 1 : nest->lanes);
     for (int loop = nest->outer_rank; loop < nest->rank; loop++)
         is_long |= !bl_size_is_constant(program->loops.sizes[loop]);
     return has_sum && is_long;
 }
 
 /* Streams that step alike share an argument, and so a register. */
-static bl_term plan_stride(bl_planner *planner, const bl_program *program, const bl_nest *nest, int access, int loop) {
+static bl_term plan_stride(bl_planner *planner, const bl_program *program, const bl_nest *nest, int access,
+                           int loop) {
     const bl_size *stride = program->accesses[access].access.strides[loop];
     for (int earlier = 0; earlier < access; earlier++)
         if (program->accesses[earlier].access.strides[loop] == stride)
@@ -282,18 +294,19 @@ static void plan_transposes(bl_planner *planner, const bl_program *program, bl_n
     bool has_tiles = false;
     for (int index = 0; index < program->value_count; index++) {
         const bl_value *value = &program->values[index];
-        if (bl_dtype_table[value->dtype].bytes == bytes && suits_tiles(program, value, nest->vector_loop, nest->vector_loop - 1, nest->lanes))
-            {
-nest->is_transposed[value->access] = true;
-has_tiles = true;
-}
+        if (bl_dtype_table[value->dtype].bytes == bytes &&
+            suits_tiles(program, value, nest->vector_loop, nest->vector_loop - 1, nest->lanes)) {
+            nest->is_transposed[value->access] = true;
+            has_tiles = true;
+        }
     }
     /* A gather may share its stream with a load, and cannot have a tile. */
     for (int index = 0; index < program->value_count; index++)
         if (program->values[index].op == BL_OP_GATHER)
             nest->is_transposed[program->values[index].access] = false;
     if (has_tiles)
-        nest->transpose = bl_plan_routine(planner, BL_ROUTINE_TRANSPOSE, bytes == 4 ? BL_FLOAT32 : BL_FLOAT64, (bl_routine){0});
+        nest->transpose = bl_plan_routine(planner, BL_ROUTINE_TRANSPOSE, bytes == 4 ? BL_FLOAT32 : BL_FLOAT64,
+                                          (bl_routine){0});
 }
 
 /* Returns the work for one element. */
@@ -305,13 +318,13 @@ static int describe(bl_planner *planner, const bl_program *program, bl_nest *nes
         nest->extents[loop] = bl_plan_size(planner, program->loops.sizes[loop]);
     for (int index = 0; index < program->access_count; index++) {
         const bl_layout *layout = &program->accesses[index];
-        nest->streams[index].base =
-            layout->buffer != NULL ? bl_plan_address(planner, layout) : bl_plan_size(planner, layout->access.offset);
+        nest->streams[index].base = layout->buffer != NULL ? bl_plan_address(planner, layout)
+                                                           : bl_plan_size(planner, layout->access.offset);
         for (int loop = 0; loop < nest->rank; loop++)
             nest->streams[index].strides[loop] = plan_stride(planner, program, nest, index, loop);
     }
     plan_transposes(planner, program, nest);
-nest->value_count = program->value_count;
+    nest->value_count = program->value_count;
     double cost = 0;
     for (int index = 0; index < program->value_count; index++) {
         const bl_value *value = &program->values[index];
@@ -342,8 +355,10 @@ void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest) {
     const bl_size *const *extents = program->loops.sizes;
     int last = nest->outer_rank - 1;
     planner->task_count = bl_product_of(algebra, extents, last);
-if (!nest->transpose.is_argument)
-planner->task_count = bl_times(algebra, planner->task_count, bl_blocks_of(algebra, extents[last], last == nest->vector_loop ? nest->lanes : 1));
+    if (!nest->transpose.is_argument)
+        planner->task_count =
+            bl_times(algebra, planner->task_count,
+                     bl_blocks_of(algebra, extents[last], last == nest->vector_loop ? nest->lanes : 1));
     planner->work = bl_scaled(algebra, bl_product_of(algebra, extents, nest->rank), cost);
 }
 

@@ -49,7 +49,8 @@ bl_term bl_plan_size(bl_planner *planner, const bl_size *size) {
 }
 
 bl_term bl_plan_number(bl_planner *planner, int64_t number) {
-    return add_argument(planner, (bl_argument){.amount = amount_of(planner, bl_number(planner->algebra, number))});
+    return add_argument(planner,
+                        (bl_argument){.amount = amount_of(planner, bl_number(planner->algebra, number))});
 }
 
 static void *add_constant(bl_planner *planner, size_t bytes) {
@@ -58,7 +59,10 @@ static void *add_constant(bl_planner *planner, size_t bytes) {
         return NULL;
     memory += -(uintptr_t)memory % BL_BUFFER_ALIGNMENT;
     bl_prefer_large_pages(memory, bytes);
-    return bl_algebra_expect(planner->algebra, BL_APPEND(planner->plan->constants, (bl_constant){memory, bytes})) ? memory : NULL;
+    return bl_algebra_expect(planner->algebra,
+                             BL_APPEND(planner->plan->constants, (bl_constant){memory, bytes}))
+               ? memory
+               : NULL;
 }
 
 void *bl_plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes) {
@@ -79,7 +83,8 @@ static bl_argument address_of(bl_planner *planner, const bl_layout *layout) {
         if (copy != NULL && owner->count->hint > 0)
             memcpy(copy, owner->data, owner->count->hint * bytes);
     }
-    return (bl_argument){owner->place, owner->index, amount_of(planner, bl_scaled(algebra, layout->access.offset, bytes))};
+    return (bl_argument){owner->place, owner->index,
+                         amount_of(planner, bl_scaled(algebra, layout->access.offset, bytes))};
 }
 
 bl_term bl_plan_address(bl_planner *planner, const bl_layout *layout) {
@@ -97,7 +102,8 @@ bl_term bl_plan_table(bl_planner *planner, const int64_t *words, size_t count) {
             memcpy(copy, words, bytes);
         number = keep_number(planner, &planner->table_numbers, key, planner->plan->constants.count);
     }
-    return add_argument(planner, (bl_argument){BL_PLACE_CONSTANT, number, amount_of(planner, planner->algebra->zero)});
+    return add_argument(planner,
+                        (bl_argument){BL_PLACE_CONSTANT, number, amount_of(planner, planner->algebra->zero)});
 }
 
 static int32_t number_kernel(bl_planner *planner, const bl_kernel *kernel) {
@@ -147,11 +153,13 @@ static bl_step plan_kernel(bl_planner *planner, const bl_stage *stage) {
     else
         bl_plan_contraction(planner, stage, &kernel);
     add_work(planner->plan, planner->work->hint);
-kernel.is_slight = stage->kind == BL_STAGE_LOOPS && bl_size_is_constant(planner->work) && planner->work->value <= MOST_SLIGHT_WORK ;
+    kernel.is_slight = stage->kind == BL_STAGE_LOOPS && bl_size_is_constant(planner->work) &&
+                       planner->work->value <= MOST_SLIGHT_WORK;
     bool is_serial = stage->program->is_ordered && stage->program->inner == 0;
     bl_step step = {.kind = BL_STEP_KERNEL,
                     .argument_count = planner->argument_count,
-                    .arguments = keep(planner, planner->arguments, planner->argument_count * sizeof(bl_argument)),
+                    .arguments =
+                        keep(planner, planner->arguments, planner->argument_count * sizeof(bl_argument)),
                     .function = number_kernel(planner, &kernel),
                     .task_count = amount_of(planner, planner->task_count),
                     .work = amount_of(planner, is_serial ? planner->algebra->zero : planner->work)};
@@ -164,8 +172,10 @@ kernel.is_slight = stage->kind == BL_STAGE_LOOPS && bl_size_is_constant(planner-
 
 static bl_step plan_call(bl_planner *planner, const bl_stage *stage) {
     bool is_copy = stage->kind == BL_STAGE_COPY;
-    bl_step step = {.kind = is_copy ? BL_STEP_COPY : BL_STEP_HOST, .argument_count = stage->operand_count + is_copy};
-    bl_argument *arguments = bl_arena_allocate(&planner->plan->arena, step.argument_count * sizeof *arguments);
+    bl_step step = {.kind = is_copy ? BL_STEP_COPY : BL_STEP_HOST,
+                    .argument_count = stage->operand_count + is_copy};
+    bl_argument *arguments =
+        bl_arena_allocate(&planner->plan->arena, step.argument_count * sizeof *arguments);
     if (!bl_algebra_expect(planner->algebra, arguments != NULL))
         return step;
     step.arguments = arguments;
@@ -173,7 +183,8 @@ static bl_step plan_call(bl_planner *planner, const bl_stage *stage) {
         arguments[index] = address_of(planner, &stage->operands[index]);
     if (is_copy) {
         int bytes = bl_dtype_table[stage->operands[BL_SOURCE].buffer->dtype].bytes;
-        arguments[stage->operand_count].amount = amount_of(planner, bl_scaled(planner->algebra, stage->copied_count, bytes));
+        arguments[stage->operand_count].amount =
+            amount_of(planner, bl_scaled(planner->algebra, stage->copied_count, bytes));
         add_work(planner->plan, stage->copied_count->hint);
     } else {
         step.function = stage->node->index;
@@ -205,7 +216,8 @@ static void plan_slots(bl_planner *planner) {
         const bl_buffer *buffer = schedule->buffers.items[index];
         if (buffer->place != BL_PLACE_SLOT)
             continue;
-        bl_amount bytes = amount_of(planner, bl_scaled(planner->algebra, buffer->count, bl_dtype_table[buffer->dtype].bytes));
+        bl_amount bytes = amount_of(
+            planner, bl_scaled(planner->algebra, buffer->count, bl_dtype_table[buffer->dtype].bytes));
         bl_algebra_expect(planner->algebra, BL_APPEND(sizes[buffer->index], bytes));
     }
     for (int index = 0; index < schedule->slot_count; index++) {

@@ -5,8 +5,8 @@ static void print_sizes(const bl_size *const *sizes, int count, unsigned starred
     char text[96];
     (void)fputc('[', stream);
     for (int index = 0; index < count; index++)
-        (void)fprintf(stream, "%s%s%s", index > 0 ? ", " : "", bl_size_format(sizes[index], text, sizeof text),
-                      starred >> index & 1 ? " inner" : "");
+        (void)fprintf(stream, "%s%s%s", index > 0 ? ", " : "",
+                      bl_size_format(sizes[index], text, sizeof text), starred >> index & 1 ? " inner" : "");
     (void)fputc(']', stream);
 }
 
@@ -27,7 +27,8 @@ static void print_layout(const bl_layout *layout, int rank, FILE *stream) {
 static void print_program(const bl_program *program, FILE *stream) {
     for (int index = 0; index < program->value_count; index++) {
         const bl_value *value = &program->values[index];
-        (void)fprintf(stream, "  v%d = %s %s", index, bl_dtype_table[value->dtype].text, bl_op_table[value->op].text);
+        (void)fprintf(stream, "  v%d = %s %s", index, bl_dtype_table[value->dtype].text,
+                      bl_op_table[value->op].text);
         if (value->op == BL_OP_REDUCE || value->op == BL_OP_SCAN || value->op == BL_OP_SCATTER)
             (void)fprintf(stream, " %s", bl_op_table[value->combiner].text);
         for (int operand = 0; operand < 3 && value->operands[operand] != BL_NO_VALUE; operand++)

@@ -18,7 +18,8 @@ bool bl_program_same_access(const bl_program *program, const bl_access *left, co
 static int add_access(bl_program *program, const bl_layout *layout) {
     for (int index = 0; index < program->access_count; index++) {
         const bl_layout *other = &program->accesses[index];
-        if (other->buffer == layout->buffer && bl_program_same_access(program, &other->access, &layout->access))
+        if (other->buffer == layout->buffer &&
+            bl_program_same_access(program, &other->access, &layout->access))
             return index;
     }
     if (program->access_count == BL_MAX_ACCESSES)
@@ -143,8 +144,8 @@ static bool can_join(bl_algebra *algebra, const bl_program *program, int outer, 
     for (int index = 0; index < program->access_count; index++) {
         const bl_size *const *strides = program->accesses[index].access.strides;
         int64_t hint;
-        if (__builtin_mul_overflow(strides[inner]->hint, extent->hint, &hint) || hint != strides[outer]->hint ||
-            strides[outer] != bl_times(algebra, strides[inner], extent))
+        if (__builtin_mul_overflow(strides[inner]->hint, extent->hint, &hint) ||
+            hint != strides[outer]->hint || strides[outer] != bl_times(algebra, strides[inner], extent))
             return false;
     }
     return true;

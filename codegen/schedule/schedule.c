@@ -10,7 +10,8 @@ bl_buffer *bl_schedule_new_buffer(bl_schedule *schedule, bl_dtype dtype, const b
     bl_buffer *buffer = bl_schedule_allocate(schedule, sizeof *buffer);
     if (buffer == NULL)
         return NULL;
-    *buffer = (bl_buffer){.id = (int)schedule->buffers.count, .dtype = dtype, .count = count, .owner = buffer};
+    *buffer =
+        (bl_buffer){.id = (int)schedule->buffers.count, .dtype = dtype, .count = count, .owner = buffer};
     return bl_algebra_expect(&schedule->algebra, BL_APPEND(schedule->buffers, buffer)) ? buffer : NULL;
 }
 
@@ -31,7 +32,8 @@ int bl_stage_buffer_count(const bl_stage *stage) {
 }
 
 bl_buffer *bl_stage_buffer(const bl_stage *stage, int index) {
-    return index < stage->operand_count ? stage->operands[index].buffer : stage->program->accesses[index - stage->operand_count].buffer;
+    return index < stage->operand_count ? stage->operands[index].buffer
+                                        : stage->program->accesses[index - stage->operand_count].buffer;
 }
 
 static void note_read(bl_buffer *buffer, const bl_stage *stage) {

@@ -21,8 +21,8 @@ struct bl_buffer {
     const void *data; /* BL_PLACE_CONSTANT: borrowed, until it has an index in the plan. */
     bool is_in_plan;
     bl_buffer *packed; /* The last copy of the data in panels. Its own `data` says of which part. */
-    bool is_base; /* Of some other buffer. */
-int last_read;    /* The order of a stage. */
+    bool is_base;      /* Of some other buffer. */
+    int last_read;     /* The order of a stage. */
 
     /* Buffers that follow one another in the same memory have one owner, the first, and it has the place. */
     bl_buffer *owner;
@@ -60,7 +60,8 @@ struct bl_stage {
     bl_shape batch;
     bl_loop_group rows, depth;
     const bl_size *columns, *keys;
-bool is_paired; /* A step of the depth is two bfloat16, and the right operand's strides count such pairs. */
+    bool is_paired; /* A step of the depth is two bfloat16, and the right operand's strides count such pairs.
+                     */
     const bl_size *copied_count; /* COPY */
     bl_stage *undone;            /* In the undo list. */
 };
@@ -80,7 +81,7 @@ typedef struct bl_node_state {
 typedef struct bl_schedule {
     bl_algebra algebra;
     const bl_target *target;
-bool has_paired_products;
+    bool has_paired_products;
     const bl_graph *graph;
     bl_arena arena;
     bl_node_state *nodes;
@@ -96,7 +97,8 @@ bool has_paired_products;
 bl_status bl_expand_graph(const bl_graph *graph, bl_graph *expanded, bl_error *error);
 /* For bl_expand_graph. */
 bool bl_suits_winograd(const bl_node *node, const bl_node *filters);
-bl_node *bl_convolve_by_winograd(bl_graph *graph, const bl_node *node, bl_node *image, const bl_node *filters);
+bl_node *bl_convolve_by_winograd(bl_graph *graph, const bl_node *node, bl_node *image,
+                                 const bl_node *filters);
 /* Makes the stages, fusing as it goes. */
 void bl_schedule_graph(bl_schedule *schedule);
 /* Gives each buffer a place, and adds the copies and the undo stages that this needs. */

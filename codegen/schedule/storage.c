@@ -85,8 +85,10 @@ static void place_results(bl_schedule *schedule) {
         const bl_buffer *old = schedule->nodes[input->id].input;
         bl_buffer *first = result->buffer->owner;
         /* To undo a whole overwrite costs more than to delay it. */
-        bool is_too_early = first->producer->order <= schedule->last_effect && (old == NULL || first->base != old);
-        if (is_free_to_place(result, count_of(schedule, input)) && !is_too_early && (old == NULL || can_replace(first, old))) {
+        bool is_too_early =
+            first->producer->order <= schedule->last_effect && (old == NULL || first->base != old);
+        if (is_free_to_place(result, count_of(schedule, input)) && !is_too_early &&
+            (old == NULL || can_replace(first, old))) {
             first->place = BL_PLACE_INPUT;
             first->index = input->index;
         }
@@ -121,7 +123,8 @@ static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout sour
 
 static int add_load(bl_program *program, const bl_layout *layout, int displacement) {
     bl_op op = displacement == BL_NO_VALUE ? BL_OP_INPUT : BL_OP_GATHER;
-    return bl_program_add(program, bl_value_make(op, layout->buffer->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE), layout);
+    return bl_program_add(
+        program, bl_value_make(op, layout->buffer->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE), layout);
 }
 
 static void add_store(bl_program *program, const bl_layout *layout, int value, int displacement) {
@@ -155,7 +158,8 @@ static void append_undo_log(bl_schedule *schedule, bl_stage *stage, const bl_val
         if (target->access.strides[loop] == algebra->zero)
             loops.sizes[loop] = algebra->one;
     const bl_size *count = bl_product_of(algebra, loops.sizes, loops.rank);
-    bl_layout log = {bl_schedule_new_buffer(schedule, store->dtype, count), bl_access_in_order(algebra, &loops, NULL)};
+    bl_layout log = {bl_schedule_new_buffer(schedule, store->dtype, count),
+                     bl_access_in_order(algebra, &loops, NULL)};
     bl_layout displacements = {bl_schedule_new_buffer(schedule, BL_INT64, count), log.access};
     if (bl_algebra_has_failed(algebra))
         return;
@@ -188,7 +192,8 @@ static void prepare_stores(bl_schedule *schedule, bl_stage *stage) {
         if (buffer->fill != NULL)
             append_fill(schedule, buffer);
         if (buffer->base != NULL)
-            append_copy(schedule, buffer, (bl_layout){buffer->base, {.offset = schedule->algebra.zero}}, buffer->count);
+            append_copy(schedule, buffer, (bl_layout){buffer->base, {.offset = schedule->algebra.zero}},
+                        buffer->count);
         if (buffer->owner->place == BL_PLACE_INPUT && stage->order < schedule->last_effect)
             append_undo_log(schedule, stage, store);
     }
@@ -199,7 +204,8 @@ static void append_result_copies(bl_schedule *schedule) {
     const bl_graph *graph = schedule->graph;
     for (size_t index = 0; index < result_count(schedule); index++) {
         bool is_output = index < graph->outputs.count;
-        const bl_node *node = is_output ? graph->outputs.items[index] : graph->write_backs.items[index - graph->outputs.count].input;
+        const bl_node *node = is_output ? graph->outputs.items[index]
+                                        : graph->write_backs.items[index - graph->outputs.count].input;
         bl_buffer *target = bl_schedule_new_buffer(schedule, node->dtype, count_of(schedule, node));
         if (target == NULL)
             return;
@@ -246,7 +252,8 @@ static int choose_slot(const slot *slots, int count, double bytes, int order) {
         double size = slots[index].bytes;
         if (slots[index].busy_until >= order || size > 8 * bytes + 4096)
             continue;
-        if (best == count || (slots[best].bytes < bytes ? size > slots[best].bytes : size >= bytes && size < slots[best].bytes))
+        if (best == count || (slots[best].bytes < bytes ? size > slots[best].bytes
+                                                        : size >= bytes && size < slots[best].bytes))
             best = index;
     }
     return best;

@@ -1,14 +1,14 @@
 /* How a contraction is cut into tasks, blocks and panels.
  *
- * A panel is a few vectors of the right operand's columns. A block of its depth is copied to scratch, where it
- * stays in the first cache while register tiles run down the rows. The left operand is never copied. */
+ * A panel is a few vectors of the right operand's columns. A block of its depth is copied to scratch, where
+ * it stays in the first cache while register tiles run down the rows. The left operand is never copied. */
 #include <stdlib.h>
 
 #include "codegen/schedule/planner.h"
 #include "ir/scalar.h"
 
 enum {
-    
+
     DEPTH_STEP = 32, /* Depth blocks are multiples of this: whole vectors and whole lines. */
     MOST_BLOCK_ROWS = 256,
     MOST_ATTENTION_ROWS = 96,
@@ -18,11 +18,11 @@ enum {
     MOST_PREFETCH_OFFSETS = 4096,
     LEAST_ROW_WORK = 12, /* With fewer rows than this, a product waits on memory. */
     EXP_WORK = 24,
-DOT_COLUMNS = 256,
-STREAMED_COLUMNS = 4096,
-MOST_DEPTH = 256,
+    DOT_COLUMNS = 256,
+    STREAMED_COLUMNS = 4096,
+    MOST_DEPTH = 256,
 
-DOT_PANEL_COLUMNS = 16,
+    DOT_PANEL_COLUMNS = 16,
 };
 
 /* One product, as its planning sees it. */
@@ -30,7 +30,7 @@ typedef struct problem {
     bl_dtype dtype;
     bl_layout right;
     const bl_shape *batch;
-bool is_paired;
+    bool is_paired;
     const bl_size *depth, *columns;
     int64_t rows; /* Of a block, at most. */
     bool has_fixed_rows, may_use_dot;
@@ -57,7 +57,8 @@ static int choose_vectors(const bl_target *target, const bl_size *columns, int l
     if (!bl_size_is_constant(columns))
         return needed <= 2 ? 2 : best;
     for (int vectors = best - 1; vectors > 0; vectors--)
-        if ((double)round_up(needed, vectors) * slowness[vectors] < (double)round_up(needed, best) * slowness[best])
+        if ((double)round_up(needed, vectors) * slowness[vectors] <
+            (double)round_up(needed, best) * slowness[best])
             best = vectors;
     return best;
 }
@@ -90,7 +91,8 @@ typedef struct packing {
 } packing;
 
 /* A few columns at a time, since the lines of many could all fall in one set of the cache. */
-static void pack_panel(const packing *part, const char *source, char *target, int64_t columns, int64_t bytes) {
+static void pack_panel(const packing *part, const char *source, char *target, int64_t columns,
+                       int64_t bytes) {
     int64_t run = part->column_stride == 1 ? columns : 8;
     for (int64_t first = 0; first < columns; first += run) {
         int64_t count = columns - first < run ? columns - first : run;
@@ -112,7 +114,8 @@ static bl_buffer *pack_matrices(bl_planner *planner, bl_buffer *source, const pa
         return source->packed;
     int64_t bytes = bl_dtype_table[source->dtype].bytes;
     int64_t count = part->count * round_up(part->columns, part->width) * part->depth;
-    bl_buffer *packed = bl_schedule_new_buffer(planner->schedule, source->dtype, bl_number(planner->algebra, count));
+    bl_buffer *packed =
+        bl_schedule_new_buffer(planner->schedule, source->dtype, bl_number(planner->algebra, count));
     char *target = packed != NULL ? bl_plan_constant(planner, packed, count * bytes) : NULL;
     packing *kept = bl_schedule_allocate(planner->schedule, sizeof *kept);
     if (target == NULL || kept == NULL)
@@ -138,14 +141,21 @@ static bool pack_constant(bl_planner *planner, problem *task, int64_t width) {
     int rank = task->batch->rank;
     bool is_batched = rank > 0 && strides[rank - 1] != algebra->zero;
     const bl_size *count = is_batched ? task->batch->sizes[rank - 1] : algebra->one;
-    bool is_known = source->data != NULL && source->dtype == task->dtype && bl_size_is_constant(task->right.access.offset) &&
-                    bl_size_is_constant(task->depth) && bl_size_is_constant(task->columns) && bl_size_is_constant(count);
+    bool is_known = source->data != NULL && source->dtype == task->dtype &&
+                    bl_size_is_constant(task->right.access.offset) && bl_size_is_constant(task->depth) &&
+                    bl_size_is_constant(task->columns) && bl_size_is_constant(count);
     for (int axis = 0; axis < rank + 2; axis++)
         is_known &= axis < rank - 1 ? strides[axis] == algebra->zero : bl_size_is_constant(strides[axis]);
     if (!is_known)
         return false;
-    packing part = {task->right.access.offset->value, count->value, task->depth->value, task->columns->value,
-                    is_batched ? strides[rank - 1]->value : 0, strides[rank]->value, strides[rank + 1]->value, width};
+    packing part = {task->right.access.offset->value,
+                    count->value,
+                    task->depth->value,
+                    task->columns->value,
+                    is_batched ? strides[rank - 1]->value : 0,
+                    strides[rank]->value,
+                    strides[rank + 1]->value,
+                    width};
     bl_buffer *packed = pack_matrices(planner, source, &part);
     if (packed == NULL)
         return false;
@@ -158,7 +168,8 @@ static bool pack_constant(bl_planner *planner, problem *task, int64_t width) {
     return true;
 }
 
-static void plan_right_operand(bl_planner *planner, const problem *task, bl_product *product, bool is_prepacked) {
+static void plan_right_operand(bl_planner *planner, const problem *task, bl_product *product,
+                               bool is_prepacked) {
     bl_algebra *algebra = planner->algebra;
     const bl_size *const *strides = task->right.access.strides;
     int bytes = bl_dtype_table[source_dtype_of(task)].bytes;
@@ -168,7 +179,8 @@ static void plan_right_operand(bl_planner *planner, const problem *task, bl_prod
     product->depth_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch->rank], bytes));
     product->column_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch->rank + 1], bytes));
     const bl_size *step = is_prepacked ? task->depth : strides[task->batch->rank + 1];
-    product->panel_stride = bl_plan_size(planner, bl_scaled(algebra, step, (int64_t)product->panel_columns * bytes));
+    product->panel_stride =
+        bl_plan_size(planner, bl_scaled(algebra, step, (int64_t)product->panel_columns * bytes));
 }
 
 static const bl_size *depth_stride_of(const problem *task) {
@@ -185,7 +197,9 @@ static bool runs_along_depth(const problem *task) {
 
 /* Whether the right operand is likely to come from beyond the second cache. */
 static bool is_far(const problem *task) {
-    return (double)task->depth->hint * (double)task->columns->hint * bl_dtype_table[source_dtype_of(task)].bytes > LEAST_PREFETCHED_BYTES;
+    return (double)task->depth->hint * (double)task->columns->hint *
+               bl_dtype_table[source_dtype_of(task)].bytes >
+           LEAST_PREFETCHED_BYTES;
 }
 
 static bool may_have_tail(bl_planner *planner, bl_dtype dtype, const bl_size *size) {
@@ -201,7 +215,7 @@ static void plan_few_rows(bl_planner *planner, const problem *task, bl_product *
     if (runs_along_depth(task)) {
         routine.has_tail = may_have_tail(planner, task->dtype, task->depth);
         routine.prefetches = is_far(task) && task->rows > 1;
-product->runs_along_depth = true;
+        product->runs_along_depth = true;
         product->dot = bl_plan_routine(planner, BL_ROUTINE_DOT, task->dtype, routine);
     } else if (bl_size_is(column_stride_of(task), 1) && is_far(task) && task->columns->hint >= DOT_COLUMNS &&
                bl_size_is_constant(task->depth) && task->depth->value % BL_STREAMED_ROWS == 0) {
@@ -213,7 +227,8 @@ product->runs_along_depth = true;
         product->method = BL_METHOD_FEW_ROWS;
 }
 
-static void plan_packing(bl_planner *planner, const problem *task, bl_product *product, int vectors, int64_t depth_block) {
+static void plan_packing(bl_planner *planner, const problem *task, bl_product *product, int vectors,
+                         int64_t depth_block) {
     bl_routine routine = {.vectors = vectors, .source_dtype = source_dtype_of(task)};
     routine.packing = bl_size_is(column_stride_of(task), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED;
     if (runs_along_depth(task)) {
@@ -221,7 +236,9 @@ static void plan_packing(bl_planner *planner, const problem *task, bl_product *p
         routine.has_tail = may_have_tail(planner, task->dtype, task->depth);
     }
     product->pack = bl_plan_routine(planner, BL_ROUTINE_PACK, task->dtype, routine);
-    product->panel = bl_plan_scratch(planner, bl_number(planner->algebra, depth_block * vectors * planner->schedule->target->vector_bytes));
+    product->panel =
+        bl_plan_scratch(planner, bl_number(planner->algebra,
+                                           depth_block * vectors * planner->schedule->target->vector_bytes));
 }
 
 static void plan_tiles(bl_planner *planner, const problem *task, bl_product *product, bool is_prepacked) {
@@ -234,9 +251,13 @@ static void plan_tiles(bl_planner *planner, const problem *task, bl_product *pro
     int vectors = (int)(row_bytes / target->vector_bytes);
     bool is_one_tile = task->has_fixed_rows && task->rows <= BL_TILE_ROWS;
     bool is_compact = bl_size_is_constant(depth_stride) && llabs(depth_stride->value) <= 2 * width;
-    bool is_direct = column_stride == algebra->one && source_dtype_of(task) == task->dtype && (is_one_tile || is_compact);
+    bool is_direct =
+        column_stride == algebra->one && source_dtype_of(task) == task->dtype && (is_one_tile || is_compact);
     product->method = is_direct ? BL_METHOD_DIRECT : BL_METHOD_PACKED;
-    product->tiles = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype, (bl_routine){.is_paired = task->is_paired, .vectors = vectors, .rows = is_one_tile ? (int32_t)task->rows : 0});
+    product->tiles = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype,
+                                     (bl_routine){.is_paired = task->is_paired,
+                                                  .vectors = vectors,
+                                                  .rows = is_one_tile ? (int32_t)task->rows : 0});
 
     int64_t most_depth = round_up(target->level1_bytes / row_bytes, DEPTH_STEP);
     int64_t depth_block = balance_depth(task->depth, most_depth < MOST_DEPTH ? most_depth : MOST_DEPTH);
@@ -249,9 +270,12 @@ static void plan_tiles(bl_planner *planner, const problem *task, bl_product *pro
         plan_packing(planner, task, product, vectors, depth_block);
     if (!is_far(task) || !bl_size_is_constant(depth_stride) || !bl_size_is_constant(column_stride) || !1)
         return;
-    if (runs_along_depth(task)) plan_prefetch(planner, product, depth_block, width, depth_block * source_bytes, column_stride->value * source_bytes);
+    if (runs_along_depth(task))
+        plan_prefetch(planner, product, depth_block, width, depth_block * source_bytes,
+                      column_stride->value * source_bytes);
     else if (column_stride == algebra->one)
-        plan_prefetch(planner, product, depth_block, depth_block, width * source_bytes, depth_stride->value * source_bytes);
+        plan_prefetch(planner, product, depth_block, depth_block, width * source_bytes,
+                      depth_stride->value * source_bytes);
 }
 
 /* Returns the most panels that a block should have. */
@@ -263,7 +287,7 @@ static int64_t plan_product(bl_planner *planner, problem *task, bl_product *prod
     bool is_prepacked = pack_constant(planner, task, product->panel_columns);
     product->row_offsets = bl_plan_scratch(planner, bl_number(planner->algebra, task->rows * 8));
     if (!is_prepacked)
-plan_few_rows(planner, task, product);
+        plan_few_rows(planner, task, product);
     if (product->method == BL_METHOD_FEW_ROWS)
         product->panel_columns = DOT_PANEL_COLUMNS;
     else
@@ -271,20 +295,23 @@ plan_few_rows(planner, task, product);
     plan_right_operand(planner, task, product, is_prepacked);
     if (product->method == BL_METHOD_FEW_ROWS)
         return (runs_along_depth(task) ? DOT_COLUMNS : STREAMED_COLUMNS) / DOT_PANEL_COLUMNS;
-    
-/* Few rows stream the weights in the order that they lie. Many rows reuse the left operand instead. */
+
+    /* Few rows stream the weights in the order that they lie. Many rows reuse the left operand instead. */
     if (is_prepacked && task->rows <= 64)
         return 1;
     int64_t panels = RESULT_BYTES / (task->rows * product->panel_columns * bytes);
     int64_t most = task->rows <= 64 ? 1 : 2;
-if (runs_along_depth(task) && panels > most) panels = most;
+    if (runs_along_depth(task) && panels > most)
+        panels = most;
     return panels > 1 ? panels : 1;
 }
 
-static void plan_result(bl_planner *planner, const problem *task, bl_product *product, const bl_size *columns) {
+static void plan_result(bl_planner *planner, const problem *task, bl_product *product,
+                        const bl_size *columns) {
     bl_algebra *algebra = planner->algebra;
     int width = product->panel_columns;
-    const bl_size *stride = bl_scaled(algebra, bl_blocks_of(algebra, columns, width), (int64_t)width * bl_dtype_table[task->dtype].bytes);
+    const bl_size *stride = bl_scaled(algebra, bl_blocks_of(algebra, columns, width),
+                                      (int64_t)width * bl_dtype_table[task->dtype].bytes);
     /* Rows a power of two apart would all fall in the same few sets of the cache. */
     if (bl_size_is_constant(stride) && stride->value % 1024 == 0)
         stride = bl_number(algebra, stride->value + BL_LINE_BYTES);
@@ -304,7 +331,8 @@ static const bl_size *plan_walk(bl_planner *planner, const bl_loop_group *group,
 }
 
 /* Returns the count of blocks. With few other tasks there are more, so that threads get equal shares. */
-static const bl_size *plan_row_blocks(bl_algebra *algebra, const bl_size *rows, int64_t most, int64_t other_tasks, problem *task) {
+static const bl_size *plan_row_blocks(bl_algebra *algebra, const bl_size *rows, int64_t most,
+                                      int64_t other_tasks, problem *task) {
     if (other_tasks < 8 && other_tasks % 2 != 0)
         most /= 2;
     task->has_fixed_rows = bl_size_is_constant(rows);
@@ -323,7 +351,8 @@ static const bl_size *at_most(bl_algebra *algebra, const bl_size *size, int64_t 
 }
 
 /* Both return the work for one row. */
-static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, problem *task, bl_contraction *contraction) {
+static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, problem *task,
+                                  bl_contraction *contraction) {
     bl_algebra *algebra = planner->algebra;
     int64_t block_panels = plan_product(planner, task, &contraction->product);
     int width = contraction->product.panel_columns;
@@ -335,14 +364,16 @@ static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, pr
     return bl_times(algebra, task->depth, stage->columns);
 }
 
-static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage, problem *scores, bl_contraction *contraction) {
+static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage, problem *scores,
+                                     bl_contraction *contraction) {
     bl_algebra *algebra = planner->algebra;
-    
+
     scores->columns = stage->keys;
     plan_product(planner, scores, &contraction->product);
     /* Each block of keys starts at a panel. */
-const bl_size *key_block = at_most(algebra, stage->keys, round_up(KEY_BLOCK, contraction->product.panel_columns));
-plan_result(planner, scores, &contraction->product, key_block);
+    const bl_size *key_block =
+        at_most(algebra, stage->keys, round_up(KEY_BLOCK, contraction->product.panel_columns));
+    plan_result(planner, scores, &contraction->product, key_block);
     problem values = *scores;
     values.right = stage->operands[BL_VALUES];
     values.depth = stage->keys;
@@ -362,7 +393,8 @@ plan_result(planner, scores, &contraction->product, key_block);
         for (int axis = 0; axis < stage->batch.rank + 2; axis++)
             contraction->mask.strides[axis] = bl_plan_size(planner, mask->access.strides[axis]);
     }
-    const bl_size *per_key = bl_plus(algebra, bl_plus(algebra, scores->depth, stage->columns), bl_number(algebra, EXP_WORK));
+    const bl_size *per_key =
+        bl_plus(algebra, bl_plus(algebra, scores->depth, stage->columns), bl_number(algebra, EXP_WORK));
     return bl_times(algebra, per_key, stage->keys);
 }
 
@@ -371,7 +403,7 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     bl_contraction *contraction = &kernel->contraction;
     bl_dtype dtype = stage->node->dtype;
     int bytes = bl_dtype_table[stage->operands[BL_LEFT].buffer->dtype].bytes;
-bool is_attention = stage->kind == BL_STAGE_ATTENTION;
+    bool is_attention = stage->kind == BL_STAGE_ATTENTION;
     kernel->kind = is_attention ? BL_KERNEL_ATTENTION : BL_KERNEL_PRODUCT;
     kernel->dtype = dtype;
     int element_work = bl_plan_epilogue(planner, stage->program, dtype, &kernel->nest);
@@ -381,26 +413,28 @@ bool is_attention = stage->kind == BL_STAGE_ATTENTION;
     contraction->left.base = bl_plan_address(planner, left);
     for (int axis = 0; axis < stage->batch.rank; axis++) {
         contraction->batch_extents[axis] = bl_plan_size(planner, stage->batch.sizes[axis]);
-        contraction->left.strides[axis] = bl_plan_size(planner, bl_scaled(algebra, left->access.strides[axis], bytes));
+        contraction->left.strides[axis] =
+            bl_plan_size(planner, bl_scaled(algebra, left->access.strides[axis], bytes));
     }
     contraction->columns = bl_plan_size(planner, stage->columns);
     const bl_size *rows = plan_walk(planner, &stage->rows, bytes, &contraction->rows);
     problem task = {.dtype = dtype,
                     .right = stage->operands[BL_RIGHT],
                     .batch = &stage->batch,
-.is_paired = stage->is_paired,
+                    .is_paired = stage->is_paired,
                     .depth = plan_walk(planner, &stage->depth, bytes, &contraction->depth),
                     .columns = stage->columns,
                     .may_use_dot = stage->depth.loops.rank == 1 && stage->depth.strides[0] == algebra->one};
     const bl_size *batch = count_of(algebra, &stage->batch);
     int64_t other_tasks = batch->hint * (is_attention ? 1 : round_up(stage->columns->hint, 64) / 64);
-    const bl_size *row_blocks =
-        plan_row_blocks(algebra, rows, is_attention ? MOST_ATTENTION_ROWS : MOST_BLOCK_ROWS, other_tasks, &task);
+    const bl_size *row_blocks = plan_row_blocks(
+        algebra, rows, is_attention ? MOST_ATTENTION_ROWS : MOST_BLOCK_ROWS, other_tasks, &task);
     contraction->row_blocks = bl_plan_size(planner, row_blocks);
     planner->task_count = bl_times(algebra, batch, row_blocks);
-    const bl_size *row_work =
-        is_attention ? plan_attention(planner, stage, &task, contraction) : plan_matmul(planner, stage, &task, contraction);
-    const bl_size *work = bl_times(algebra, bl_plus(algebra, rows, bl_number(algebra, LEAST_ROW_WORK)), row_work);
+    const bl_size *row_work = is_attention ? plan_attention(planner, stage, &task, contraction)
+                                           : plan_matmul(planner, stage, &task, contraction);
+    const bl_size *work =
+        bl_times(algebra, bl_plus(algebra, rows, bl_number(algebra, LEAST_ROW_WORK)), row_work);
     work = bl_plus(algebra, work, bl_scaled(algebra, bl_times(algebra, rows, stage->columns), element_work));
     planner->work = bl_times(algebra, work, batch);
 }

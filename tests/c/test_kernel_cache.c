@@ -103,11 +103,14 @@ END_TEST
 
 static float negate_natively(float value) {
     bl_graph *graph = new_graph();
-    bl_graph_add_output(graph, bl_graph_unary(graph, BL_OP_NEGATE, input_of(graph, BL_FLOAT32, SHAPE(graph, 1))));
+    bl_graph_add_output(graph,
+                        bl_graph_unary(graph, BL_OP_NEGATE, input_of(graph, BL_FLOAT32, SHAPE(graph, 1))));
     bl_plan *plan;
     float result = 0;
     ck_assert_int_eq(bl_compile_graph(graph, &(bl_compile_options){0}, &plan, NULL), BL_OK);
-    ck_assert_int_eq(bl_plan_run(plan, &(bl_run){.inputs = (void *[]){&value}, .outputs = (void *[]){&result}}, NULL), BL_OK);
+    ck_assert_int_eq(
+        bl_plan_run(plan, &(bl_run){.inputs = (void *[]){&value}, .outputs = (void *[]){&result}}, NULL),
+        BL_OK);
     bl_plan_destroy(plan);
     bl_graph_destroy(graph);
     return result;
@@ -120,7 +123,8 @@ START_TEST(a_kernel_is_compiled_once) {
     ck_assert(negate_natively(2) == -2 && list_entries(path, &first) == 1);
     ck_assert(negate_natively(3) == -3 && list_entries(path, &second) == 1 && first.st_ino == second.st_ino);
     ck_assert_int_eq(truncate(path, first.st_size - 1), 0);
-    ck_assert(negate_natively(4) == -4 && list_entries(path, &second) == 1 && first.st_size == second.st_size);
+    ck_assert(negate_natively(4) == -4 && list_entries(path, &second) == 1 &&
+              first.st_size == second.st_size);
 }
 END_TEST
 

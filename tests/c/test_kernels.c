@@ -1,4 +1,5 @@
-/* Shapes that random graphs are too small to reach, and what the scheduler promises about fusion and memory. */
+/* Shapes that random graphs are too small to reach, and what the scheduler promises about fusion and memory.
+ */
 #include <math.h>
 #include <pthread.h>
 
@@ -31,7 +32,8 @@ static bl_node *transposed(bl_graph *graph, bl_node *matrix) {
 }
 
 static bl_node *rows_of(bl_graph *graph, bl_node *node, int64_t first, int64_t count) {
-    return bl_graph_slice(graph, node, 0, bl_size_constant(graph->shapes, first), bl_size_constant(graph->shapes, count), 1);
+    return bl_graph_slice(graph, node, 0, bl_size_constant(graph->shapes, first),
+                          bl_size_constant(graph->shapes, count), 1);
 }
 
 static bl_node *known(bl_graph *graph, bl_dtype dtype, bl_shape shape) {
@@ -62,11 +64,27 @@ enum { TRANSPOSED = 1, KNOWN = 2, HALVES = 4, DOUBLES = 8, ALL_HALVES = 16 };
 START_TEST(products_cross_every_block) {
     /* No rows stands for a symbol. */
     static const int cases[][4] = {
-        {1, 260, 300, 0},          {3, 132, 4200, 0},       {1, 259, 301, TRANSPOSED},    {4, 256, 270, TRANSPOSED}, {6, 301, 200, 0},
-        {7, 300, 130, TRANSPOSED}, {300, 170, 70, 0},       {520, 33, 50, TRANSPOSED},    {0, 600, 129, TRANSPOSED}, {0, 40, 1100, 0},
-        {2, 290, 200, KNOWN},      {33, 70, 90, KNOWN | TRANSPOSED}, {20, 200, 75, HALVES | TRANSPOSED}, {2, 260, 300, HALVES},
-        {13, 330, 77, DOUBLES | TRANSPOSED}, {2, 100, 19, DOUBLES | TRANSPOSED}, {9, 50, 20, DOUBLES | KNOWN},
-        {19, 600, 70, ALL_HALVES | TRANSPOSED}, {0, 64, 130, ALL_HALVES | TRANSPOSED}, {19, 61, 70, ALL_HALVES | TRANSPOSED}, {19, 62, 70, ALL_HALVES},
+        {1, 260, 300, 0},
+        {3, 132, 4200, 0},
+        {1, 259, 301, TRANSPOSED},
+        {4, 256, 270, TRANSPOSED},
+        {6, 301, 200, 0},
+        {7, 300, 130, TRANSPOSED},
+        {300, 170, 70, 0},
+        {520, 33, 50, TRANSPOSED},
+        {0, 600, 129, TRANSPOSED},
+        {0, 40, 1100, 0},
+        {2, 290, 200, KNOWN},
+        {33, 70, 90, KNOWN | TRANSPOSED},
+        {20, 200, 75, HALVES | TRANSPOSED},
+        {2, 260, 300, HALVES},
+        {13, 330, 77, DOUBLES | TRANSPOSED},
+        {2, 100, 19, DOUBLES | TRANSPOSED},
+        {9, 50, 20, DOUBLES | KNOWN},
+        {19, 600, 70, ALL_HALVES | TRANSPOSED},
+        {0, 64, 130, ALL_HALVES | TRANSPOSED},
+        {19, 61, 70, ALL_HALVES | TRANSPOSED},
+        {19, 62, 70, ALL_HALVES},
     };
     for (size_t index = 0; can_run(targets[_i]) && index < BL_COUNT_OF(cases); index++) {
         int depth = cases[index][1], columns = cases[index][2], form = cases[index][3];
@@ -79,29 +97,40 @@ START_TEST(products_cross_every_block) {
             left.sizes[0] = symbol(graph);
         bl_node *weights = form & KNOWN ? known(graph, stored, right) : input_of(graph, stored, right);
         weights = bl_graph_cast(graph, form & TRANSPOSED ? transposed(graph, weights) : weights, dtype);
-        bl_node *product = bl_graph_matmul(graph, bl_graph_cast(graph, input_of(graph, form & ALL_HALVES ? stored : dtype, left), dtype), weights);
-        trial test = check(graph, add(graph, product, input_of(graph, dtype, SHAPE(graph, columns))), targets[_i], 0);
+        bl_node *product = bl_graph_matmul(
+            graph, bl_graph_cast(graph, input_of(graph, form & ALL_HALVES ? stored : dtype, left), dtype),
+            weights);
+        trial test =
+            check(graph, add(graph, product, input_of(graph, dtype, SHAPE(graph, columns))), targets[_i], 0);
         ck_assert_int_le(test.summary.kernel_count, form & ALL_HALVES ? 2 : 1);
     }
 }
 END_TEST
 
 START_TEST(attention_spans_blocks_of_keys) {
-    static const int cases[][4] = {{100, 600, false, true}, {300, 300, true, false}, {1, 530, false, false}, {270, 100, true, true}, {7, 336, false, false}};
+    static const int cases[][4] = {{100, 600, false, true},
+                                   {300, 300, true, false},
+                                   {1, 530, false, false},
+                                   {270, 100, true, true},
+                                   {7, 336, false, false}};
     for (size_t index = 0; can_run(targets[_i]) && index < BL_COUNT_OF(cases); index++) {
         int queries = cases[index][0], keys = cases[index][1];
         bl_graph *graph = new_graph();
         bl_node *mask = NULL;
         /* Some rows see nothing in the first block of keys, and some see nothing at all. */
         if (cases[index][3]) {
-            bl_node *first = multiply(graph, input_of(graph, BL_INT64, SHAPE(graph, queries, 1)), bl_graph_integer(graph, BL_INT64, 280));
-            bl_node *is_hidden = bl_graph_binary(graph, BL_OP_LESS, bl_graph_iota(graph, bl_size_constant(graph->shapes, keys)), first);
+            bl_node *first = multiply(graph, input_of(graph, BL_INT64, SHAPE(graph, queries, 1)),
+                                      bl_graph_integer(graph, BL_INT64, 280));
+            bl_node *is_hidden = bl_graph_binary(
+                graph, BL_OP_LESS, bl_graph_iota(graph, bl_size_constant(graph->shapes, keys)), first);
             mask = bl_graph_ternary(graph, BL_OP_SELECT, is_hidden, real(graph, -INFINITY), real(graph, 0));
         }
-        bl_node *query = floats(graph, SHAPE(graph, 2, queries, 12)), *key = floats(graph, SHAPE(graph, 2, keys, 12));
+        bl_node *query = floats(graph, SHAPE(graph, 2, queries, 12)),
+                *key = floats(graph, SHAPE(graph, 2, keys, 12));
         bl_shape shape = SHAPE(graph, 2, keys, 70);
-bl_node *values = index % 2 == 0 ? known(graph, BL_FLOAT32, shape) : floats(graph, shape);
-bl_node *result = bl_graph_attention(graph, query, key, values, real(graph, 0.25), mask, cases[index][2]);
+        bl_node *values = index % 2 == 0 ? known(graph, BL_FLOAT32, shape) : floats(graph, shape);
+        bl_node *result =
+            bl_graph_attention(graph, query, key, values, real(graph, 0.25), mask, cases[index][2]);
         ck_assert_int_eq(check(graph, result, targets[_i], 1e-5).summary.kernel_count, 1 + (mask != NULL));
     }
 }
@@ -127,7 +156,8 @@ START_TEST(known_filters_give_the_same_pixels) {
         bl_shape shape = SHAPE(graph, 2, 33, padding == 2 ? 2 : 9, 6 + padding);
         if (padding == 2)
             shape.sizes[0] = symbol(graph);
-        bl_node *filters = known(graph, BL_FLOAT32, padding == 1 ? SHAPE(graph, 40, 3, 3, 33) : SHAPE(graph, 70, 33, 3, 3));
+        bl_node *filters =
+            known(graph, BL_FLOAT32, padding == 1 ? SHAPE(graph, 40, 3, 3, 33) : SHAPE(graph, 70, 33, 3, 3));
         if (padding == 1)
             filters = bl_graph_permute(graph, filters, (int[]){0, 3, 1, 2});
         check(graph, bl_graph_convolution(graph, floats(graph, shape), filters, &window), targets[_i], 0);
@@ -138,16 +168,23 @@ END_TEST
 START_TEST(transposes_go_through_tiles) {
     for (int dtype = BL_INT32; can_run(targets[_i]) && dtype <= BL_INT64; dtype++) {
         bl_graph *graph = new_graph();
-        bl_node *turned = bl_graph_permute(graph, input_of(graph, dtype, SHAPE(graph, 3, 205, 171)), (int[]){0, 2, 1});
-        ck_assert_int_eq(check(graph, add(graph, turned, input_of(graph, dtype, turned->shape)), targets[_i], 0).summary.kernel_count, 1);
+        bl_node *turned =
+            bl_graph_permute(graph, input_of(graph, dtype, SHAPE(graph, 3, 205, 171)), (int[]){0, 2, 1});
+        ck_assert_int_eq(
+            check(graph, add(graph, turned, input_of(graph, dtype, turned->shape)), targets[_i], 0)
+                .summary.kernel_count,
+            1);
     }
 }
 END_TEST
 
 static bl_node *normalized_softmax(bl_graph *graph, bl_node *rows) {
     bl_node *squares = bl_graph_reduce(graph, multiply(graph, rows, rows), BL_OP_ADD, 2);
-    rows = bl_graph_binary(graph, BL_OP_DIVIDE, rows, bl_graph_unary(graph, BL_OP_SQRT, add(graph, squares, real(graph, 1))));
-    rows = bl_graph_unary(graph, BL_OP_EXP, bl_graph_binary(graph, BL_OP_SUBTRACT, rows, bl_graph_reduce(graph, rows, BL_OP_MAXIMUM, 2)));
+    rows = bl_graph_binary(graph, BL_OP_DIVIDE, rows,
+                           bl_graph_unary(graph, BL_OP_SQRT, add(graph, squares, real(graph, 1))));
+    rows = bl_graph_unary(
+        graph, BL_OP_EXP,
+        bl_graph_binary(graph, BL_OP_SUBTRACT, rows, bl_graph_reduce(graph, rows, BL_OP_MAXIMUM, 2)));
     return bl_graph_binary(graph, BL_OP_DIVIDE, rows, bl_graph_reduce(graph, rows, BL_OP_ADD, 2));
 }
 
@@ -155,7 +192,9 @@ START_TEST(a_row_takes_several_reductions_in_one_kernel) {
     for (int is_symbolic = 0; can_run(targets[_i]) && is_symbolic <= 1; is_symbolic++) {
         bl_graph *graph = new_graph();
         bl_shape shape = is_symbolic ? (bl_shape){2, {symbol(graph), symbol(graph)}} : SHAPE(graph, 70, 2100);
-        ck_assert_int_eq(check(graph, normalized_softmax(graph, floats(graph, shape)), targets[_i], 3e-7).summary.kernel_count, 1);
+        ck_assert_int_eq(check(graph, normalized_softmax(graph, floats(graph, shape)), targets[_i], 3e-7)
+                             .summary.kernel_count,
+                         1);
     }
 }
 END_TEST
@@ -181,7 +220,8 @@ START_TEST(equal_layers_share_their_kernels) {
         bl_node *rows = floats(graph, SHAPE(graph, 9, 48));
         int layer_count = 2 + 18 * attempt;
         for (int layer = 0; layer < layer_count; layer++)
-            rows = normalized_softmax(graph, bl_graph_matmul(graph, rows, transposed(graph, floats(graph, SHAPE(graph, 48, 48)))));
+            rows = normalized_softmax(
+                graph, bl_graph_matmul(graph, rows, transposed(graph, floats(graph, SHAPE(graph, 48, 48)))));
         trial test = check(graph, rows, NULL, 1e-6);
         ck_assert_int_eq(test.summary.kernel_count, 2L * layer_count);
         function_counts[attempt] = test.function_count;
@@ -194,7 +234,8 @@ START_TEST(a_long_chain_is_cut_into_kernels) {
     bl_graph *graph = new_graph();
     bl_node *first = floats(graph, SHAPE(graph, 50)), *second = floats(graph, SHAPE(graph, 50));
     for (int step = 0; step < 3000; step++) {
-        bl_node *next = bl_graph_binary(graph, step % 2 == 0 ? BL_OP_MAXIMUM : BL_OP_MINIMUM, bl_graph_unary(graph, BL_OP_NEGATE, first), second);
+        bl_node *next = bl_graph_binary(graph, step % 2 == 0 ? BL_OP_MAXIMUM : BL_OP_MINIMUM,
+                                        bl_graph_unary(graph, BL_OP_NEGATE, first), second);
         first = second;
         second = add(graph, next, real(graph, 1));
     }
@@ -205,7 +246,8 @@ END_TEST
 /* rows[first : first + count] = value */
 static bl_node *assign_rows(bl_graph *graph, bl_node *rows, int64_t first, bl_node *value) {
     bl_access access = bl_access_dense(graph->shapes, &rows->shape);
-    access.offset = bl_size_multiply(graph->shapes, bl_size_constant(graph->shapes, first), access.strides[0]);
+    access.offset =
+        bl_size_multiply(graph->shapes, bl_size_constant(graph->shapes, first), access.strides[0]);
     return bl_graph_update(graph, rows, value, &access);
 }
 
@@ -214,7 +256,8 @@ START_TEST(inputs_are_written_in_place) {
     static const int kernel_counts[] = {[SAME_REGION] = 1, [SHIFTED] = 2, [SWAPPED] = 4, [WHOLE] = 1};
     bl_graph *graph = new_graph();
     bl_node *input = floats(graph, SHAPE(graph, 40, 50));
-    bl_node *part = _i == WHOLE ? input : rows_of(graph, input, _i == SAME_REGION ? 3 : 2, _i == SWAPPED ? 1 : 20);
+    bl_node *part =
+        _i == WHOLE ? input : rows_of(graph, input, _i == SAME_REGION ? 3 : 2, _i == SWAPPED ? 1 : 20);
     bl_node *other = rows_of(graph, input, 3, 1);
     bl_node *written = assign_rows(graph, input, _i == WHOLE ? 0 : 3, add(graph, part, real(graph, 1)));
     if (_i == SWAPPED)
@@ -229,7 +272,8 @@ END_TEST
 START_TEST(only_a_late_requirement_needs_an_undo_log) {
     bl_graph *graph = new_graph();
     bl_node *input = floats(graph, SHAPE(graph, 40, 50));
-    bl_node *written = assign_rows(graph, input, 3, add(graph, floats(graph, SHAPE(graph, 2, 50)), real(graph, 10)));
+    bl_node *written =
+        assign_rows(graph, input, 3, add(graph, floats(graph, SHAPE(graph, 2, 50)), real(graph, 10)));
     bl_node *tested = _i == 0 ? floats(graph, SHAPE(graph, 99)) : written;
     bl_graph_require(graph, bl_graph_binary(graph, BL_OP_LESS, tested, real(graph, 3)), "too large");
     bl_graph_add_write_back(graph, input, written);
@@ -243,7 +287,8 @@ END_TEST
 static bl_graph *small_model(void) {
     bl_graph *graph = new_graph();
     bl_node *input = floats(graph, (bl_shape){2, {symbol(graph), bl_size_constant(graph->shapes, 64)}});
-    bl_node *rows = normalized_softmax(graph, bl_graph_matmul(graph, input, known(graph, BL_FLOAT32, SHAPE(graph, 64, 64))));
+    bl_node *rows = normalized_softmax(
+        graph, bl_graph_matmul(graph, input, known(graph, BL_FLOAT32, SHAPE(graph, 64, 64))));
     bl_graph_add_output(graph, bl_graph_concatenate(graph, (bl_node *[]){rows, input}, 2, 0));
     return graph;
 }
@@ -259,7 +304,8 @@ START_TEST(every_allocation_may_fail) {
         bl_fail_allocation_after(successes);
         bl_status status = bl_compile_graph(graph, &(bl_compile_options){.verify = true}, &plan, &error);
         left = bl_fail_allocation_after(-1);
-        ck_assert_msg(status == BL_OK || (left < 0 && status == BL_OUT_OF_MEMORY && plan == NULL), "%s", error.message);
+        ck_assert_msg(status == BL_OK || (left < 0 && status == BL_OUT_OF_MEMORY && plan == NULL), "%s",
+                      error.message);
         bl_plan_destroy(plan);
         bl_graph_destroy(graph);
     }
@@ -287,7 +333,8 @@ typedef struct racer {
 } racer;
 
 static bool run_racer(const bl_plan *plan, racer *own, float *output) {
-    bl_run run = {.symbols = (int64_t[]){RACED_ROWS}, .inputs = (void *[]){own->input}, .outputs = (void *[]){output}};
+    bl_run run = {
+        .symbols = (int64_t[]){RACED_ROWS}, .inputs = (void *[]){own->input}, .outputs = (void *[]){output}};
     return bl_plan_run(plan, &run, NULL) == BL_OK;
 }
 
@@ -295,9 +342,11 @@ static void *race(void *argument) {
     racer *own = argument;
     bl_graph *graph = small_model();
     bl_plan *plan;
-    own->agrees = bl_compile_graph(graph, &(bl_compile_options){.verify = true}, &plan, NULL) == BL_OK && run_racer(plan, own, own->expected);
+    own->agrees = bl_compile_graph(graph, &(bl_compile_options){.verify = true}, &plan, NULL) == BL_OK &&
+                  run_racer(plan, own, own->expected);
     for (int round = 0; own->agrees && round < 200; round++)
-        own->agrees = run_racer(own->plan, own, own->output) && memcmp((char *)own->output, (char *)own->expected, sizeof own->output) == 0;
+        own->agrees = run_racer(own->plan, own, own->output) &&
+                      memcmp((char *)own->output, (char *)own->expected, sizeof own->output) == 0;
     bl_plan_destroy(plan);
     bl_graph_destroy(graph);
     return NULL;
@@ -332,7 +381,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, attention_spans_blocks_of_keys, 0, target_count);
     tcase_add_loop_test(cases, a_convolution_takes_its_batch_norm_as_an_epilogue, 0, target_count);
     tcase_add_loop_test(cases, known_filters_give_the_same_pixels, 0, target_count);
-tcase_add_loop_test(cases, transposes_go_through_tiles, 0, target_count);
+    tcase_add_loop_test(cases, transposes_go_through_tiles, 0, target_count);
     tcase_add_loop_test(cases, a_row_takes_several_reductions_in_one_kernel, 0, target_count);
     tcase_add_loop_test(cases, long_sums_stay_exact, 0, 4);
     tcase_add_test(cases, equal_layers_share_their_kernels);

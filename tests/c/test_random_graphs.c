@@ -1,5 +1,5 @@
-/* Random graphs, as kernels against the reference evaluator. The data are small whole numbers, so most results
- * must match exactly. Each value carries a bound on its magnitude and on its rounding error. */
+/* Random graphs, as kernels against the reference evaluator. The data are small whole numbers, so most
+ * results must match exactly. Each value carries a bound on its magnitude and on its rounding error. */
 #include <math.h>
 
 #include "ir/builder.h"
@@ -86,7 +86,8 @@ static value cast(generator *state, value from, bl_dtype dtype) {
     double bound = dtype == BL_UINT8 ? 255 : from.bound * 1.01;
     if (dtype == BL_FLOAT16 && from.bound > 60000)
         return new_input(state, dtype, &from.node->shape);
-    return (value){bl_graph_cast(state->graph, from.node, dtype), bound, from.error > 0 ? from.error + 1e-6 * bound : 0};
+    return (value){bl_graph_cast(state->graph, from.node, dtype), bound,
+                   from.error > 0 ? from.error + 1e-6 * bound : 0};
 }
 
 /* An earlier value that broadcasts to the shape, or else a new input. */
@@ -95,7 +96,8 @@ static value value_like(generator *state, bl_dtype dtype, const bl_shape *shape)
         value other = state->values[pick(state, 0, state->count - 1)];
         bool agrees = other.node->shape.rank == shape->rank;
         for (int axis = 0; agrees && axis < shape->rank; axis++)
-            agrees = other.node->shape.sizes[axis] == shape->sizes[axis] || bl_size_is(other.node->shape.sizes[axis], 1);
+            agrees = other.node->shape.sizes[axis] == shape->sizes[axis] ||
+                     bl_size_is(other.node->shape.sizes[axis], 1);
         if (agrees) {
             other = cast(state, other, dtype);
             other.node = bl_graph_broadcast(state->graph, other.node, shape);
@@ -113,7 +115,8 @@ static value value_like(generator *state, bl_dtype dtype, const bl_shape *shape)
 
 static value arithmetic_value(generator *state) {
     value operand = any_value(state);
-    return is_half(operand.node->dtype) || operand.node->dtype == BL_BOOL ? cast(state, operand, BL_FLOAT32) : operand;
+    return is_half(operand.node->dtype) || operand.node->dtype == BL_BOOL ? cast(state, operand, BL_FLOAT32)
+                                                                          : operand;
 }
 
 static value real_value(generator *state) {
@@ -133,7 +136,8 @@ static value make_binary(generator *state) {
     bl_op op = ops[pick(state, 0, 4)];
     bl_node *node = bl_graph_binary(state->graph, op, left.node, right.node);
     if (op == BL_OP_MULTIPLY)
-        return rounded((value){node, left.bound * right.bound, left.error * right.bound + right.error * left.bound});
+        return rounded(
+            (value){node, left.bound * right.bound, left.error * right.bound + right.error * left.bound});
     return rounded((value){node, left.bound + right.bound, left.error + right.error});
 }
 
@@ -141,11 +145,14 @@ static value make_select(generator *state) {
     value left = any_value(state);
     const bl_shape *shape = &left.node->shape;
     value right = value_like(state, left.node->dtype, shape);
-    bl_node *positions = bl_graph_reshape(state->graph, bl_graph_iota(state->graph, count_of(state, left.node)), shape);
-    bl_node *low_bits = bl_graph_binary(state->graph, BL_OP_AND, positions, bl_graph_integer(state->graph, BL_INT64, 3));
-    bl_node *condition = bl_graph_binary(state->graph, BL_OP_LESS, low_bits, value_like(state, BL_INT64, shape).node);
-    return (value){bl_graph_ternary(state->graph, BL_OP_SELECT, condition, left.node, right.node), fmax(left.bound, right.bound),
-                   fmax(left.error, right.error)};
+    bl_node *positions =
+        bl_graph_reshape(state->graph, bl_graph_iota(state->graph, count_of(state, left.node)), shape);
+    bl_node *low_bits =
+        bl_graph_binary(state->graph, BL_OP_AND, positions, bl_graph_integer(state->graph, BL_INT64, 3));
+    bl_node *condition =
+        bl_graph_binary(state->graph, BL_OP_LESS, low_bits, value_like(state, BL_INT64, shape).node);
+    return (value){bl_graph_ternary(state->graph, BL_OP_SELECT, condition, left.node, right.node),
+                   fmax(left.bound, right.bound), fmax(left.error, right.error)};
 }
 
 static value make_cast(generator *state) {
@@ -210,12 +217,14 @@ static value make_reshape(generator *state) {
     int axis = pick(state, 0, shape.rank - 1);
     const bl_size *size = shape.sizes[axis];
     if (bl_size_is_constant(size) && size->value % 2 == 0 && pick(state, 0, 1) == 0) {
-        memmove((void *)&shape.sizes[axis + 1], (const void *)&shape.sizes[axis], (shape.rank++ - axis) * sizeof(const bl_size *));
+        memmove((void *)&shape.sizes[axis + 1], (const void *)&shape.sizes[axis],
+                (shape.rank++ - axis) * sizeof(const bl_size *));
         shape.sizes[axis] = number(state, 2);
         shape.sizes[axis + 1] = number(state, size->value / 2);
     } else if (axis + 1 < shape.rank) {
         shape.sizes[axis + 1] = bl_size_multiply(state->shapes, size, shape.sizes[axis + 1]);
-        memmove((void *)&shape.sizes[axis], (const void *)&shape.sizes[axis + 1], (--shape.rank - axis) * sizeof(const bl_size *));
+        memmove((void *)&shape.sizes[axis], (const void *)&shape.sizes[axis + 1],
+                (--shape.rank - axis) * sizeof(const bl_size *));
     }
     result.node = bl_graph_reshape(state->graph, result.node, &shape);
     return result;
@@ -226,7 +235,8 @@ static value make_reduction(generator *state) {
     const bl_shape *shape = &result.node->shape;
     bool scans = pick(state, 0, 4) == 0;
     int first = pick(state, 0, 1) == 0 ? shape->rank - 1 : pick(state, 0, shape->rank - 1);
-    unsigned axes = 1U << first | (scans || pick(state, 0, 2) > 0 ? 0 : (unsigned)pick(state, 0, (1 << shape->rank) - 1));
+    unsigned axes =
+        1U << first | (scans || pick(state, 0, 2) > 0 ? 0 : (unsigned)pick(state, 0, (1 << shape->rank) - 1));
     bl_op combiner = pick(state, 0, 2) == 0 ? BL_OP_MAXIMUM : BL_OP_ADD;
     for (int axis = 0; axis < shape->rank; axis++) {
         double length = 2.0 * (double)shape->sizes[axis]->hint + 1;
@@ -236,9 +246,11 @@ static value make_reduction(generator *state) {
             return result;
     }
     bl_node *operand = result.node;
-    result.node = scans ? bl_graph_scan(state->graph, operand, combiner, first) : bl_graph_reduce(state->graph, operand, combiner, axes);
+    result.node = scans ? bl_graph_scan(state->graph, operand, combiner, first)
+                        : bl_graph_reduce(state->graph, operand, combiner, axes);
     if (pick(state, 0, 1) == 0)
-        return rounded((value){bl_graph_binary(state->graph, BL_OP_SUBTRACT, operand, result.node), 2 * result.bound, 2 * result.error});
+        return rounded((value){bl_graph_binary(state->graph, BL_OP_SUBTRACT, operand, result.node),
+                               2 * result.bound, 2 * result.error});
     return result;
 }
 
@@ -252,16 +264,18 @@ static value make_concatenation(generator *state) {
             before[index] = number(state, pick(state, 0, 1));
             after[index] = number(state, index == axis);
         }
-        first.node = bl_graph_pad(state->graph, first.node, before, after, bl_graph_integer(state->graph, first.node->dtype, 1));
+        first.node = bl_graph_pad(state->graph, first.node, before, after,
+                                  bl_graph_integer(state->graph, first.node->dtype, 1));
         return first;
     }
     value second = value_like(state, first.node->dtype, &shape);
-    return (value){bl_graph_concatenate(state->graph, (bl_node *[]){first.node, second.node}, 2, axis), fmax(first.bound, second.bound),
-                   fmax(first.error, second.error)};
+    return (value){bl_graph_concatenate(state->graph, (bl_node *[]){first.node, second.node}, 2, axis),
+                   fmax(first.bound, second.bound), fmax(first.error, second.error)};
 }
 
 /* Positions along one axis, from data. The access has no stride there. */
-static bl_node *choose_displacement(generator *state, const bl_shape *source, bl_shape *shape, bl_access *access) {
+static bl_node *choose_displacement(generator *state, const bl_shape *source, bl_shape *shape,
+                                    bl_access *access) {
     bl_graph *graph = state->graph;
     int axis = pick(state, 0, source->rank - 1);
     if (!has_at_least(state, source->sizes[axis], 1))
@@ -299,7 +313,8 @@ static value scatter_into(generator *state, value base) {
     value added = value_like(state, base.node->dtype, &shape);
     bool adds = bl_op_accepts(BL_OP_ADD, base.node->dtype) && pick(state, 0, 1) == 0;
     double times = adds ? 140 : 1;
-    return rounded((value){bl_graph_scatter(state->graph, base.node, added.node, displacement, &access, adds ? BL_OP_ADD : BL_OVERWRITE),
+    return rounded((value){bl_graph_scatter(state->graph, base.node, added.node, displacement, &access,
+                                            adds ? BL_OP_ADD : BL_OVERWRITE),
                            base.bound + times * added.bound, base.error + times * added.error});
 }
 
@@ -312,9 +327,11 @@ static value update_part(generator *state, value base) {
     value part = value_like(state, base.node->dtype, &shape);
     if (bl_op_accepts(BL_OP_ADD, base.node->dtype) && pick(state, 0, 2) > 0) {
         bl_access read = pick(state, 0, 1) == 0 ? access : bl_access_dense(state->shapes, &shape);
-        part.node = bl_graph_binary(state->graph, BL_OP_ADD, bl_graph_view(state->graph, base.node, &shape, &read), part.node);
+        part.node = bl_graph_binary(state->graph, BL_OP_ADD,
+                                    bl_graph_view(state->graph, base.node, &shape, &read), part.node);
     }
-    return rounded((value){bl_graph_update(state->graph, base.node, part.node, &access), base.bound + part.bound, base.error + part.error});
+    return rounded((value){bl_graph_update(state->graph, base.node, part.node, &access),
+                           base.bound + part.bound, base.error + part.error});
 }
 
 static value make_update(generator *state) {
@@ -329,7 +346,8 @@ static value make_write(generator *state) {
     return *input;
 }
 
-static bl_status copy_first_byte(void *context, int call, void *const *operands, void *const *results, int result_count, bl_error *error) {
+static bl_status copy_first_byte(void *context, int call, void *const *operands, void *const *results,
+                                 int result_count, bl_error *error) {
     (void)context;
     if (call % 8 == 0)
         return bl_fail(error, BL_HOST_CALL_FAILED, "as asked");
@@ -342,17 +360,21 @@ static value make_effect(generator *state) {
     bl_graph *graph = state->graph;
     value operand = cast(state, any_value(state), BL_INT64);
     if (pick(state, 0, 1) == 0) {
-        bl_node *limit = bl_graph_integer(graph, BL_INT64, pick(state, 0, 4) == 0 ? 3 : 10 * LARGEST_MAGNITUDE);
+        bl_node *limit =
+            bl_graph_integer(graph, BL_INT64, pick(state, 0, 4) == 0 ? 3 : 10 * LARGEST_MAGNITUDE);
         bl_graph_require(graph, bl_graph_binary(graph, BL_OP_LESS, operand.node, limit), "too large");
         return operand;
     }
     bl_node *sum = bl_graph_reduce(graph, operand.node, BL_OP_ADD, (1U << operand.node->shape.rank) - 1);
     bl_shape single = {1, {number(state, 1)}};
-    return (value){bl_graph_host_result(graph, bl_graph_host(graph, pick(state, 1, 8), &sum, 1), 1, BL_INT8, &single), 3, 0};
+    return (value){
+        bl_graph_host_result(graph, bl_graph_host(graph, pick(state, 1, 8), &sum, 1), 1, BL_INT8, &single), 3,
+        0};
 }
 
 static value product_of(bl_node *node, value left, value right, double length) {
-    return rounded((value){node, left.bound * right.bound * length, (left.error * right.bound + right.error * left.bound) * length});
+    return rounded((value){node, left.bound * right.bound * length,
+                           (left.error * right.bound + right.error * left.bound) * length});
 }
 
 static value make_matmul(generator *state) {
@@ -366,7 +388,8 @@ static value make_matmul(generator *state) {
     if (!fits(state, &shape))
         return left;
     value right = value_like(state, left.node->dtype, &shape);
-    return product_of(bl_graph_matmul(state->graph, left.node, right.node), left, right, 2.0 * (double)depth->hint);
+    return product_of(bl_graph_matmul(state->graph, left.node, right.node), left, right,
+                      2.0 * (double)depth->hint);
 }
 
 static value make_convolution(generator *state) {
@@ -391,7 +414,8 @@ static value make_convolution(generator *state) {
     if (!fits(state, &shape))
         return image;
     value filters = new_input(state, image.node->dtype, &shape);
-    return product_of(bl_graph_convolution(state->graph, image.node, filters.node, &window), image, filters, 54.0 * (double)shape.sizes[1]->hint);
+    return product_of(bl_graph_convolution(state->graph, image.node, filters.node, &window), image, filters,
+                      54.0 * (double)shape.sizes[1]->hint);
 }
 
 static value make_attention(generator *state) {
@@ -410,10 +434,12 @@ static value make_attention(generator *state) {
     value weighed = value_like(state, dtype, &values);
     bl_node *mask = NULL;
     if (pick(state, 0, 1) == 0)
-        mask = bl_graph_ternary(state->graph, BL_OP_SELECT, value_like(state, BL_BOOL, &scores).node, bl_graph_real(state->graph, dtype, 1),
+        mask = bl_graph_ternary(state->graph, BL_OP_SELECT, value_like(state, BL_BOOL, &scores).node,
+                                bl_graph_real(state->graph, dtype, 1),
                                 bl_graph_real(state->graph, dtype, -INFINITY));
     bl_node *key = new_input(state, dtype, &keys).node;
-    return (value){bl_graph_attention(state->graph, query.node, key, weighed.node, bl_graph_real(state->graph, dtype, 0.125), mask, pick(state, 0, 1)),
+    return (value){bl_graph_attention(state->graph, query.node, key, weighed.node,
+                                      bl_graph_real(state->graph, dtype, 0.125), mask, pick(state, 0, 1)),
                    weighed.bound, weighed.error + 2e-5 * weighed.bound};
 }
 
@@ -423,15 +449,19 @@ static void choose_sizes(generator *state, trial *test) {
     for (int index = 0; index < (int)BL_COUNT_OF(state->sizes); index++) {
         int hint = usual[pick(state, index < symbol_count, index % 2 == 0 ? 15 : 7)];
         test->hints[index] = hint;
-        state->sizes[index] = index < symbol_count ? bl_shapes_new_symbol(state->shapes, hint, (bl_range){pick(state, 0, 2), INT64_MAX}) : number(state, hint);
+        state->sizes[index] =
+            index < symbol_count
+                ? bl_shapes_new_symbol(state->shapes, hint, (bl_range){pick(state, 0, 2), INT64_MAX})
+                : number(state, hint);
     }
 }
 
 static void try_seed(uint64_t seed, const char *target) {
     static value (*const makers[])(generator *) = {
-        make_binary, make_binary,  make_binary,    make_select,    make_cast,          make_tanh,        make_view,
-        make_view,   make_reshape, make_reduction, make_reduction, make_concatenation, make_gather,      make_update,
-        make_write,  make_write,   make_effect,    make_matmul,    make_matmul,        make_convolution, make_attention};
+        make_binary, make_binary,      make_binary,   make_select,    make_cast,      make_tanh,
+        make_view,   make_view,        make_reshape,  make_reduction, make_reduction, make_concatenation,
+        make_gather, make_update,      make_write,    make_write,     make_effect,    make_matmul,
+        make_matmul, make_convolution, make_attention};
     generator state = {.source = {seed}, .graph = new_graph()};
     trial test = {.graph = state.graph, .target = target, .seed = seed, .host_call = copy_first_byte};
     state.shapes = state.graph->shapes;
@@ -476,7 +506,8 @@ static const char *const targets[] = {"avx512", "avx2", "sse4", "neon"};
 /* BRUSHLESS_TEST_SEED runs one seed alone. */
 START_TEST(kernels_match_the_reference) {
     const char *only = getenv("BRUSHLESS_TEST_SEED");
-    for (int index = 0; can_run(targets[_i]) && index < (only != NULL ? 1 : scaled(_i == 2 ? 60 : 200)); index++)
+    for (int index = 0; can_run(targets[_i]) && index < (only != NULL ? 1 : scaled(_i == 2 ? 60 : 200));
+         index++)
         try_seed(only != NULL ? strtoull(only, NULL, 10) : (uint64_t)(_i + 1) * 1000000 + index, targets[_i]);
 }
 END_TEST
