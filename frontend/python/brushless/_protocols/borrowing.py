@@ -1,10 +1,12 @@
 """Functions that run a single CPython instruction, so that its rare cases and messages stay CPython's own."""
 
-import functools
 import inspect
 import opcode
 import types
 from collections.abc import Callable
+
+# Decoded code refers to these without owning them, so none may be replaced, even by another thread.
+_borrowed: dict[tuple[object, ...], Callable[..., tuple[object, ...]]] = {}
 
 
 def _template() -> None:
@@ -17,7 +19,6 @@ def _encode(operation: int, argument: int) -> bytes:
     return prefix + bytes([operation, argument & 0xFF]) + bytes(2 * caches)
 
 
-@functools.cache
 def borrow(
     operation: int, argument: int, input_count: int, output_count: int, name: str | None, may_await: bool
 ) -> Callable[..., tuple[object, ...]]:
@@ -25,6 +26,9 @@ def borrow(
 
     It has no RESUME instruction, so CPython leaves its frame out of tracebacks and sys._getframe.
     """
+    key = (operation, argument, input_count, output_count, name, may_await)
+    if key in _borrowed:
+        return _borrowed[key]
     instructions = [(opcode.opmap["LOAD_FAST"], slot) for slot in range(input_count)]
     instructions += [(operation, argument), (opcode.opmap["BUILD_TUPLE"], output_count)]
     instructions += [(opcode.opmap["RETURN_VALUE"], 0)]
@@ -42,4 +46,4 @@ def borrow(
         co_stacksize=input_count + output_count + 1,
         co_flags=_template.__code__.co_flags | (inspect.CO_ITERABLE_COROUTINE if may_await else 0),
     )
-    return types.FunctionType(code, globals())
+    return _borrowed.setdefault(key, types.FunctionType(code, globals()))
