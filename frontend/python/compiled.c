@@ -128,11 +128,9 @@ static PyObject *decode(const char *text) {
 }
 
 static PyObject *get_journal(PyObject *object, void *Py_UNUSED(closure)) {
-    static const char *const kinds[] = {[BL_HOST_CALL] = "host call",
-                                        [BL_SPLIT] = "split",
-                                        [BL_GRAPH_BREAK] = "graph break",
-                                        [BL_FALLBACK] = "fallback",
-                                        [BL_RETRACE] = "retrace"};
+    static const char *const kinds[] = {
+        [BL_HOST_CALL] = "host call",     [BL_SPLIT] = "split",       [BL_HOST_SPLIT] = "split",
+        [BL_GRAPH_BREAK] = "graph break", [BL_FALLBACK] = "fallback", [BL_RETRACE] = "retrace"};
     const bl_journal *journal = &((bl_compiled *)object)->journal;
     PyObject *rows = PyList_New(0);
     for (size_t index = 0; rows != NULL && index < journal->entries.count; index++) {

@@ -5,6 +5,7 @@
 typedef enum bl_consequence {
     BL_HOST_CALL,   /* torch runs one operator inside the segment. */
     BL_SPLIT,       /* The segment ends, one step runs for real, and the next starts. No graph break. */
+    BL_HOST_SPLIT,  /* A split whose step is a torch call. */
     BL_GRAPH_BREAK, /* The same, but for code that cannot be traced. An error under fullgraph. */
     BL_FALLBACK,    /* The rest of the call, or of one frame, runs uncompiled. */
     BL_RETRACE,     /* Another segment is recorded. */
@@ -16,11 +17,11 @@ typedef enum bl_consequence {
     X(RANDOM_OPERATOR, BL_HOST_CALL, "torch draws the random numbers", "nothing: a seed gives eager's")      \
     X(REPLAY_MISMATCH, BL_HOST_CALL, "the native form's result differs from eager's in dtype or layout",     \
       "report it")                                                                                           \
-    X(DATA_DEPENDENT, BL_SPLIT, "a size or a number comes from tensor data", "keep it in a tensor")          \
-    X(IRREVERSIBLE_OPERATOR, BL_SPLIT, "an operator cannot be undone", "nothing")                            \
-    X(OPAQUE_OPERATOR, BL_SPLIT, "a torch call cannot run inside a segment", "use another operator")         \
-    X(OPAQUE_TENSOR, BL_SPLIT, "a tensor is not a plain, dense CPU tensor", "see declare_pure")              \
-    X(OVERLAPPING_INPUTS, BL_SPLIT, "a written tensor shares memory with another", "clone one of them")      \
+    X(DATA_DEPENDENT, BL_HOST_SPLIT, "a size or a number comes from tensor data", "keep it in a tensor")     \
+    X(IRREVERSIBLE_OPERATOR, BL_HOST_SPLIT, "an operator cannot be undone", "nothing")                       \
+    X(OPAQUE_OPERATOR, BL_HOST_SPLIT, "a torch call cannot run inside a segment", "use another operator")    \
+    X(OPAQUE_TENSOR, BL_HOST_SPLIT, "a tensor is not a plain, dense CPU tensor", "see declare_pure")         \
+    X(OVERLAPPING_INPUTS, BL_HOST_SPLIT, "a written tensor shares memory with another", "clone one of them") \
     X(EXCEPTION, BL_SPLIT, "an exception leaves the segment", "nothing")                                     \
     X(FOR_REAL, BL_SPLIT, "a step must see the program's real state", "nothing")                             \
     X(FINALIZER, BL_SPLIT, "an object with a finalizer is dropped", "nothing")                               \
