@@ -77,7 +77,7 @@ bl_status bl_compile_graph(bl_graph *graph, const bl_compile_options *options, b
     *plan = NULL;
     BL_TRY(choose_target(&chosen, &chosen.target, error));
     if (!bl_target_runs_here(chosen.target))
-        return bl_fail(error, BL_UNSUPPORTED, "this CPU cannot run code for %s", chosen.target->name);
+        return bl_fail(error, BL_UNSUPPORTED, "this CPU cannot run code for the target that was asked for");
     chosen.stays_here = true;
     double start = milliseconds();
     bl_kernel_list kernels;

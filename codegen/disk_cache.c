@@ -114,15 +114,14 @@ char *bl_disk_cache_read(const void *key, size_t key_bytes, size_t *value_bytes)
 }
 
 /* False if the shard has room already, or if nothing could be removed. */
-static bool remove_oldest(DIR *shard, size_t wanted_bytes) {
+static bool remove_oldest(DIR *shard, int folder, size_t wanted_bytes) {
     char oldest[NAME_MAX + 1] = "";
     double oldest_time = 0;
     size_t total = wanted_bytes;
     rewinddir(shard);
     for (const struct dirent *item; (item = readdir(shard)) != NULL;) {
         struct stat status;
-        if (fstatat(dirfd(shard), item->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0 ||
-            !S_ISREG(status.st_mode))
+        if (fstatat(folder, item->d_name, &status, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(status.st_mode))
             continue;
         total += (size_t)status.st_size;
         double time = (double)status.st_mtim.tv_sec + 1e-9 * (double)status.st_mtim.tv_nsec;
@@ -131,7 +130,7 @@ static bool remove_oldest(DIR *shard, size_t wanted_bytes) {
             (void)snprintf(oldest, sizeof oldest, "%s", item->d_name);
         }
     }
-    return total > SHARD_BYTES && unlinkat(dirfd(shard), oldest, 0) == 0;
+    return total > SHARD_BYTES && unlinkat(folder, oldest, 0) == 0;
 }
 
 /* Writing past the process's limit on file sizes would raise a signal. */
@@ -150,7 +149,7 @@ void bl_disk_cache_write(const void *key, size_t key_bytes, const void *value, s
             close(folder);
         return;
     }
-    while (remove_oldest(shard, bytes))
+    while (remove_oldest(shard, folder, bytes))
         continue;
     char name[NAME_BYTES], draft[NAME_BYTES];
     name_entry(hash, name);

@@ -49,7 +49,7 @@ static bl_node *pad_image(bl_graph *graph, bl_node *image, const bl_window *wind
 static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_node *image, bl_node *filters) {
     bl_shapes *shapes = graph->shapes;
     const bl_window *window = &node->window;
-    int spatial_rank = node->shape.rank > 2 ? node->shape.rank - 2 : 0;
+    int spatial_rank = node->shape.rank - 2;
     int channel_axis = 3 + spatial_rank;
     bl_access pixels = bl_access_dense(shapes, &image->shape);
     bl_access weights = bl_access_dense(shapes, &filters->shape);
@@ -61,6 +61,8 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
     bl_access left = {zero, {pixels.strides[0], bl_size_multiply(shapes, pixels.strides[1], channels), zero}};
     bl_access right = {zero,
                        {zero, bl_size_multiply(shapes, weights.strides[0], columns), weights.strides[0]}};
+    /* The channels and the window. Each spatial axis moves them up and adds one. */
+    unsigned reduced = 1U << 3;
     shape.sizes[channel_axis] = channels;
     left.strides[channel_axis] = pixels.strides[1];
     right.strides[channel_axis] = weights.strides[1];
@@ -70,6 +72,7 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
         left.strides[3 + axis] =
             bl_size_multiply(shapes, stride, bl_size_constant(shapes, window->strides[axis]));
         right.strides[3 + axis] = zero;
+        reduced = reduced << 1 | reduced << 2;
         int tap = channel_axis + 1 + axis;
         shape.sizes[tap] = filters->shape.sizes[axis + 2];
         left.strides[tap] =
@@ -77,8 +80,7 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
         right.strides[tap] = weights.strides[axis + 2];
     }
     return sum_of_products(graph, bl_graph_view(graph, image, &shape, &left),
-                           bl_graph_view(graph, filters, &shape, &right),
-                           (1U << shape.rank) - (1U << channel_axis), &node->shape);
+                           bl_graph_view(graph, filters, &shape, &right), reduced, &node->shape);
 }
 
 static bl_node *expand_convolution(bl_graph *graph, const bl_node *node, bl_node **operands) {
@@ -99,7 +101,9 @@ static bl_node *expand_reduction(bl_graph *graph, const bl_node *node, bl_node *
     double results = 1, length = 1;
     for (int axis = 0; axis < whole->rank; axis++)
         *(node->axes >> axis & 1 ? &length : &results) *= (double)whole->sizes[axis]->hint;
-    int axis = __builtin_ctz(node->axes);
+    int axis = 0;
+    while (axis < whole->rank - 1 && !(node->axes >> axis & 1))
+        axis++;
     const bl_size *size = whole->sizes[axis];
     if (results >= ENOUGH_SUMS || length < LONG_SUM || whole->rank == BL_MAX_RANK)
         return bl_graph_emit(graph, node, operands);

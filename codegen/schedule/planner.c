@@ -83,8 +83,9 @@ static bl_argument address_of(bl_planner *planner, const bl_layout *layout) {
         if (copy != NULL && owner->count->hint > 0)
             memcpy(copy, owner->data, owner->count->hint * bytes);
     }
-    return (bl_argument){owner->place, owner->index,
-                         amount_of(planner, bl_scaled(algebra, layout->access.offset, bytes))};
+    const bl_size *offset = bl_plus(algebra, bl_scaled(algebra, layout->access.offset, bytes),
+                                    bl_number(algebra, owner->displacement));
+    return (bl_argument){owner->place, owner->index, amount_of(planner, offset)};
 }
 
 bl_term bl_plan_address(bl_planner *planner, const bl_layout *layout) {
@@ -112,7 +113,8 @@ static int32_t number_kernel(bl_planner *planner, const bl_kernel *kernel) {
     if (number >= 0 && bl_kernel_equal(planner->kernels->items[number], kernel))
         return number;
     bl_kernel *copy = bl_allocate(sizeof *copy);
-    if (!bl_algebra_expect(planner->algebra, copy != NULL && BL_APPEND(*planner->kernels, copy))) {
+    if (copy == NULL || !BL_APPEND(*planner->kernels, copy)) {
+        bl_algebra_expect(planner->algebra, false);
         bl_free(copy);
         return 0;
     }
@@ -176,7 +178,8 @@ static bl_step plan_call(bl_planner *planner, const bl_stage *stage) {
                     .argument_count = stage->operand_count + is_copy};
     bl_argument *arguments =
         bl_arena_allocate(&planner->plan->arena, step.argument_count * sizeof *arguments);
-    if (!bl_algebra_expect(planner->algebra, arguments != NULL))
+    bl_algebra_expect(planner->algebra, arguments != NULL);
+    if (arguments == NULL)
         return step;
     step.arguments = arguments;
     for (int index = 0; index < stage->operand_count; index++)

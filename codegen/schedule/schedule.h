@@ -28,6 +28,8 @@ struct bl_buffer {
     bl_buffer *owner;
     bl_place place;
     int32_t index;
+    int64_t displacement; /* In bytes, from the start of the place. */
+    int first_use;
 };
 
 /* The operands of a stage that is not just loops. */

@@ -243,6 +243,9 @@ static void keep_until(const bl_stage *stage, int order) {
 typedef struct slot {
     double bytes;
     int busy_until;
+    bool is_symbolic;
+    const bl_buffer *lender; /* The output that it lies in, if any, */
+    int64_t displacement;    /* and where. */
 } slot;
 
 /* The smallest free slot that is large enough, or else the largest. A far larger one is left for its like. */
@@ -259,6 +262,37 @@ static int choose_slot(const slot *slots, int count, double bytes, int order) {
     return best;
 }
 
+static void lend_to_slots(const bl_schedule *schedule, const bl_buffer *output, slot *slots) {
+    double room = (double)output->count->value * bl_dtype_table[output->dtype].bytes;
+    int64_t used = 0;
+    for (int index = 0; index < schedule->slot_count; index++) {
+        slot *borrower = &slots[index];
+        if (borrower->lender != NULL || borrower->is_symbolic || borrower->busy_until >= output->first_use ||
+            (double)used + borrower->bytes > room)
+            continue;
+        borrower->lender = output;
+        borrower->displacement = used;
+        used += ((int64_t)borrower->bytes + BL_BUFFER_ALIGNMENT - 1) & -BL_BUFFER_ALIGNMENT;
+    }
+}
+
+/* Until an output is first written, its memory can hold the slots that are finished with by then. */
+static void borrow_outputs(bl_schedule *schedule, slot *slots) {
+    for (size_t index = 0; index < schedule->buffers.count; index++) {
+        const bl_buffer *buffer = schedule->buffers.items[index];
+        if (buffer->place == BL_PLACE_OUTPUT && bl_size_is_constant(buffer->count))
+            lend_to_slots(schedule, buffer, slots);
+    }
+    for (size_t index = 0; index < schedule->buffers.count; index++) {
+        bl_buffer *buffer = schedule->buffers.items[index];
+        if (buffer->place != BL_PLACE_SLOT || slots[buffer->index].lender == NULL)
+            continue;
+        buffer->place = BL_PLACE_OUTPUT;
+        buffer->displacement = slots[buffer->index].displacement;
+        buffer->index = slots[buffer->index].lender->index;
+    }
+}
+
 static void assign_slots(bl_schedule *schedule) {
     slot *slots = bl_schedule_allocate(schedule, schedule->buffers.count * sizeof *slots);
     if (slots == NULL)
@@ -271,6 +305,8 @@ static void assign_slots(bl_schedule *schedule) {
         const bl_stage *stage = schedule->stages.items[position];
         for (int index = 0; index < bl_stage_buffer_count(stage); index++) {
             bl_buffer *owner = owner_at(stage, index);
+            if (owner != NULL && owner->first_use == 0)
+                owner->first_use = stage->order;
             if (owner == NULL || owner->place != BL_PLACE_NONE)
                 continue;
             double bytes = (double)owner->count->hint * bl_dtype_table[owner->dtype].bytes;
@@ -278,9 +314,12 @@ static void assign_slots(bl_schedule *schedule) {
             owner->index = choose_slot(slots, schedule->slot_count, bytes, stage->order);
             schedule->slot_count += owner->index == schedule->slot_count;
             slot *chosen = &slots[owner->index];
-            *chosen = (slot){bytes > chosen->bytes ? bytes : chosen->bytes, owner->last_read};
+            chosen->bytes = bytes > chosen->bytes ? bytes : chosen->bytes;
+            chosen->busy_until = owner->last_read;
+            chosen->is_symbolic |= !bl_size_is_constant(owner->count);
         }
     }
+    borrow_outputs(schedule, slots);
 }
 
 void bl_assign_storage(bl_schedule *schedule) {
