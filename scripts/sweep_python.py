@@ -3,6 +3,7 @@
 
 import argparse
 import dataclasses
+import logging
 import os
 import pathlib
 import signal
@@ -77,6 +78,7 @@ def main():
     parser.add_argument("--no-shrink", action="store_true", help="print failing programs as they were generated")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    logging.getLogger("brushless").setLevel(logging.ERROR)
     # Children inherit what the first compiled call sets up.
     brushless.compile(lambda tensor: tensor * 2)(torch.ones(4))
     seed, end, failures = options.first, options.first + options.count, 0

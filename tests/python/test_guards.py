@@ -244,6 +244,16 @@ def test_item_that_is_never_used_goes_away(run):
 
 
 @like_eager(fullgraph=True)
+def test_limit_of_a_deque(run):
+    def add(queue):
+        queue.append(1)
+        return list(queue)
+
+    for limit in (None, None, 1, 2):
+        run.once(add, collections.deque([5], limit))
+
+
+@like_eager(fullgraph=True)
 def test_order_of_keys(run):
     def rotate(table):
         first = next(iter(table))

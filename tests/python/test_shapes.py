@@ -78,6 +78,15 @@ def test_sizes_from_data(run):
         run.once(work, vector(12), torch.tensor(limit))
 
 
+@like_eager
+def test_size_that_overflows(run):
+    def work(x, count):
+        return x.expand(count, count, count, 4)[-1, -1, -1] + 1
+
+    for count in (2, 3, 4, 2**21, 2**30, 5):
+        run.once(work, vector(), count)
+
+
 @pytest.mark.parametrize("dynamic, traces", [(True, 1), (None, 2), (False, 4)])
 def test_dynamic_option(dynamic, traces):
     compiled = brushless.compile(lambda x: x * len(x), dynamic=dynamic)
