@@ -49,6 +49,9 @@ def test_log_lines_add_no_guard():
     def talkative(x, step):
         logger.info("step %s: %s", step, x)
         logger.debug(f"next is {step + 1}")
+        logger.warning(f"{tuple(x.shape)} of {x.dtype} at {step:03d}, sum {x.sum():.1f}")
+        logging.getLogger("quiet").debug("%d", step)
+        print("step", step, x.shape)
         return x * 2
 
     compiled = [brushless.compile(function, fullgraph=True) for function in (quiet, talkative)]
@@ -202,3 +205,23 @@ def test_disable_imports_nothing_of_torch():
         print(brushless.disable(lambda: 3)(), brushless.is_compiling(), "torch" in sys.modules)
     """
     assert run_python(script) == "3 False False\n"
+
+
+def test_popped_mode_does_not_see_a_logged_tensor(capsys):
+    class Spy(torch.overrides.TorchFunctionMode):
+        seen = []
+
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            self.seen.append(func)
+            return func(*args, **(kwargs or {}))
+
+    def show(x):
+        mode = torch._C._pop_torch_function_stack()
+        print(x + 1)
+        torch._C._push_on_torch_function_stack(mode)
+
+    compiled, x = brushless.compile(show, fullgraph=True), torch.ones(1)
+    with Spy():
+        for _ in range(3):
+            compiled(x)
+    assert Spy.seen == [] and capsys.readouterr().out == "tensor([2.])\n" * 3

@@ -38,7 +38,10 @@ static PyObject *snapshot(bl_recorder *recorder, PyObject *value, int depth) {
         return Py_NewRef(value);
     PyObject *type = (PyObject *)bl_type_of(recorder, value);
     if (type == bl_object_at("torch:Tensor") || type == bl_object_at("torch.nn:Parameter"))
-        return bl_has_torch_function(recorder, value) ? NULL : bl_record_snapshot(recorder, value).value;
+        /* An effect runs under the modes that the segment began with, and they would see it print. */
+        return recorder->entry_mode_count > 0 || bl_has_torch_function(recorder, value)
+                   ? NULL
+                   : bl_record_snapshot(recorder, value).value;
     bool is_container = PyTuple_CheckExact(value) || PyList_CheckExact(value) || PyDict_CheckExact(value) ||
                         type == bl_object_at("torch:Size");
     return is_container && depth < MAX_DEPTH ? snapshot_items(recorder, value, depth) : NULL;
