@@ -243,7 +243,7 @@ static void keep_until(const bl_stage *stage, int order) {
 typedef struct slot {
     double bytes;
     int busy_until;
-    bool is_symbolic;
+    bool stays_in_arena;     /* Its size is symbolic, or the host relies on its alignment. */
     const bl_buffer *lender; /* The output that it lies in, if any, */
     int64_t displacement;    /* and where. */
 } slot;
@@ -267,8 +267,8 @@ static void lend_to_slots(const bl_schedule *schedule, const bl_buffer *output, 
     int64_t used = 0;
     for (int index = 0; index < schedule->slot_count; index++) {
         slot *borrower = &slots[index];
-        if (borrower->lender != NULL || borrower->is_symbolic || borrower->busy_until >= output->first_use ||
-            (double)used + borrower->bytes > room)
+        if (borrower->lender != NULL || borrower->stays_in_arena ||
+            borrower->busy_until >= output->first_use || (double)used + borrower->bytes > room)
             continue;
         borrower->lender = output;
         borrower->displacement = used;
@@ -278,6 +278,14 @@ static void lend_to_slots(const bl_schedule *schedule, const bl_buffer *output, 
 
 /* Until an output is first written, its memory can hold the slots that are finished with by then. */
 static void borrow_outputs(bl_schedule *schedule, slot *slots) {
+    for (size_t position = 0; position < schedule->stages.count; position++) {
+        const bl_stage *stage = schedule->stages.items[position];
+        for (int index = 0; stage->kind == BL_STAGE_HOST && index < stage->operand_count; index++) {
+            const bl_buffer *owner = owner_at(stage, index);
+            if (owner != NULL && owner->place == BL_PLACE_SLOT)
+                slots[owner->index].stays_in_arena = true;
+        }
+    }
     for (size_t index = 0; index < schedule->buffers.count; index++) {
         const bl_buffer *buffer = schedule->buffers.items[index];
         if (buffer->place == BL_PLACE_OUTPUT && bl_size_is_constant(buffer->count))
@@ -316,7 +324,7 @@ static void assign_slots(bl_schedule *schedule) {
             slot *chosen = &slots[owner->index];
             chosen->bytes = bytes > chosen->bytes ? bytes : chosen->bytes;
             chosen->busy_until = owner->last_read;
-            chosen->is_symbolic |= !bl_size_is_constant(owner->count);
+            chosen->stays_in_arena |= !bl_size_is_constant(owner->count);
         }
     }
     borrow_outputs(schedule, slots);
