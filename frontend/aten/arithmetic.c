@@ -57,14 +57,17 @@ static bl_node *subtract_from(bl_lowering *call, bl_node *const *x) {
     return subtract_scaled(call, (bl_node *[]){x[1], x[0], x[2]});
 }
 
-static bl_node *checked_divisor(bl_lowering *call, bl_node *divisor) {
-    if (!is_float(divisor->dtype))
+static bl_node *checked_divisor(bl_lowering *call, bl_node *const *x) {
+    bl_node *divisor = x[1];
+    /* With nothing to divide, eager does not look at the divisor. */
+    if (!is_float(divisor->dtype) &&
+        !bl_size_is(bl_shape_element_count(call->graph->shapes, &x[0]->shape), 0))
         bl_require(call, cast(call, divisor, BL_BOOL), "an integer is divided by zero");
     return divisor;
 }
 
 static bl_node *truncated_remainder(bl_lowering *call, bl_node *const *x) {
-    return binary(call, BL_OP_REMAINDER, x[0], checked_divisor(call, x[1]));
+    return binary(call, BL_OP_REMAINDER, x[0], checked_divisor(call, x));
 }
 
 /* Where truncating and flooring differ. */
@@ -96,7 +99,7 @@ static bl_node *floored_quotient(bl_lowering *call, bl_node *const *x) {
 static bl_node *rounded_quotient(bl_lowering *call, bl_node *const *x) {
     if (text_is(call, 2, "floor"))
         return floored_quotient(call, x);
-    bl_node *quotient = divide(call, x[0], checked_divisor(call, x[1]));
+    bl_node *quotient = divide(call, x[0], checked_divisor(call, x));
     if (!is_float(x[0]->dtype))
         return quotient;
     bl_traced_tensor *divisor = tensor_at(call, 1);
