@@ -17,6 +17,7 @@ bool bl_journal_note(bl_journal *journal, const bl_cause *cause, const char *fil
             return false;
         }
     }
+    journal->counters.graph_breaks += bl_reason_table[cause->reason].consequence == BL_GRAPH_BREAK;
     if (journal->entries.count == MAX_ENTRIES)
         return false;
     bl_journal_entry entry = {cause->reason, copy_text(journal, cause->detail), copy_text(journal, file),

@@ -33,7 +33,8 @@ typedef struct bl_journal {
     bl_counters counters;
     BL_ARRAY(bl_journal_entry) entries;
     bl_arena text;
-    /* One more than the index of the first entry that leaves code uncompiled for good, which deserves a warning. */
+    /* One more than the index of the first entry that leaves code uncompiled for good, which deserves a
+     * warning. */
     size_t first_fallback;
     bool has_warned;
 } bl_journal;

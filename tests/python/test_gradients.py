@@ -245,6 +245,7 @@ def test_a_graph_dies_with_its_results():
 
 
 MODELS = {
+    "mlp": lambda: torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Tanh(), torch.nn.Linear(16, 2)),
     "convolutions": lambda: torch.nn.Sequential(
         torch.nn.Unflatten(1, (1, 4)),
         torch.nn.Conv2d(1, 3, 3, padding=1, bias=False),
@@ -273,3 +274,44 @@ def test_training_follows_eager(name):
     torch.testing.assert_close(train(ours, compiled), train(theirs, theirs))
     statistics = brushless.stats(compiled)
     assert statistics.kernels > 0 and (statistics.traces, statistics.uncompiled_calls) == (1, 0)
+
+
+@pytest.mark.parametrize("optimizer_class", [torch.optim.SGD, torch.optim.AdamW])
+def test_a_whole_step_follows_eager_under_a_schedule(optimizer_class):
+    def train(model, wrap):
+        optimizer = optimizer_class(model.parameters(), lr=0.05)
+        schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            model(x).sin().mean().backward()
+            optimizer.step()
+
+        torch.manual_seed(1)
+        for _ in range(20):
+            step(torch.randn(3, 8, dtype=torch.float64))
+            schedule.step()
+        return step
+
+    theirs = MODELS["mlp"]().double()
+    ours = copy.deepcopy(theirs)
+    step = train(ours, brushless.compile(fullgraph=True))
+    train(theirs, lambda function: function)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    assert brushless.stats(step).traces <= 3 and brushless.stats(step).uncompiled_calls == 0
+
+
+def test_torch_computes_nothing_in_a_bert_step():
+    import transformers
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=50, **sizes)).eval()
+    compiled, tokens, seed = brushless.compile(model, fullgraph=True), torch.randint(50, (3, 5)), torch.randn(3, 16)
+
+    def gradients(forward):
+        return torch.autograd.grad(forward(tokens).pooler_output, list(model.parameters()), seed)
+
+    for _ in range(2):
+        torch.testing.assert_close(gradients(compiled), gradients(model), rtol=1e-4, atol=1e-4)
+    assert not computed_by_torch(gradients, compiled)

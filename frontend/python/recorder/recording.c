@@ -264,7 +264,6 @@ static void finish(recording *state, bl_sequel sequel) {
         bool is_break = bl_reason_table[recorder->cause.reason].consequence == BL_GRAPH_BREAK;
         result->cause = recorder->cause;
         result->is_refused = is_break && recorder->options->fullgraph;
-        recorder->journal->counters.graph_breaks += is_break;
         recorder->journal->counters.host_ops +=
             bl_reason_table[recorder->cause.reason].consequence == BL_HOST_SPLIT;
         bl_note(recorder->journal, recorder->machine, &recorder->cause);
