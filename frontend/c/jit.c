@@ -166,7 +166,6 @@ static bl_status trace_and_run(bl_jit *jit, bl_c_frame *frame) {
     if (status == BL_OK) {
         add_segment(jit, &recording, segment);
     } else if (recording.has_given_up && status != BL_OUT_OF_MEMORY) {
-        jit->journal.counters.graph_breaks++;
         note(jit, recording.cause.reason, recording.cause.detail);
     } else {
         /* Bad calls must not use up the traces that good ones will need. */
