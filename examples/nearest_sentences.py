@@ -1,6 +1,7 @@
 """Embed sentences with a compiled MiniLM, print the nearest pairs, and compare with eager PyTorch."""
 
 import argparse
+import codecs
 import pathlib
 import statistics
 import time
@@ -50,9 +51,11 @@ def seconds(model, batch):
 
 def read_sentences(parser, path):
     try:
-        lines = path.read_text(encoding="utf-8").splitlines()
+        data = path.read_bytes()
+        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        lines = data.decode("utf-16" if is_wide else "utf-8-sig").splitlines()
     except (OSError, UnicodeDecodeError) as error:
-        parser.error(f"cannot read {path}: {error}")
+        parser.error(f"cannot read {path} as UTF-8 or UTF-16 text: {error}")
     sentences = [line.strip() for line in lines if line.strip()]
     if len(sentences) < 2:
         parser.error(f"{path} needs at least two lines of text, and has {len(sentences)}")

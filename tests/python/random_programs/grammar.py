@@ -216,7 +216,7 @@ STATEMENTS = rows("""
     record.number = <I>
     <L>.append(<I>)
     <L>.append(<I>)
-    <L>.extend(tuple(<C>))
+    <L>.extend(tuple(<C>)[:4])
     <L>.insert(0, <I>)
     <L>.reverse()
     <L>.sort()
