@@ -84,6 +84,7 @@ static const bl_size *size_of_source(bl_recorder *recorder, bl_source *source) {
             source->size =
                 bl_shapes_new_symbol(recorder->shapes, value, (bl_range){-symbol_limit, symbol_limit});
             source->is_bound = source->size != NULL;
+            recorder->integer_fact_count++;
         }
         if (source->size != NULL)
             return source->size;
@@ -213,6 +214,7 @@ static PyObject *derive(bl_recorder *recorder, PyObject *function, const operand
         bool varies = false;
         for (int index = 0; index < inputs->count; index++)
             varies |= bl_varies(recorder, inputs->sources[index]);
+        recorder->integer_fact_count += varies && !inputs->has_size;
         if (!varies)
             pin_operands(recorder, inputs);
         if (!varies || decide(recorder, function, inputs->sources, inputs->count))

@@ -146,6 +146,7 @@ typedef struct bl_recorder {
     bl_source *last_entry_frame; /* The deepest of them that has run. */
     size_t surviving_depth;      /* How many of the frames at entry have never been popped. */
     int handled_depth;           /* Open except blocks. An exit cannot rebuild them. */
+    int integer_fact_count;      /* Symbols and decisions that come from Python ints, not from sizes. */
     int call_depth;              /* Handlers that are calling handlers. */
 
     bl_exit *checkpoint; /* The last point at which the segment can end, if it cannot at its last. */

@@ -17,6 +17,8 @@ enum {
     MAX_SOURCES_WITHOUT_TENSOR_WORK = 8000,
     MAX_TENSOR_OPERATIONS = 20000,
     MAX_SOURCES = 100000,
+    /* A loop over changing ints adds these on each trip, and relating their guards takes quadratic time. */
+    MAX_INTEGER_FACTS = 400,
     MAX_DEPTH = 250,
 };
 
@@ -142,7 +144,8 @@ static bool ends_at_back_edge(recording *state, bl_sequel *sequel) {
         recorder->machine->stack.count == recorder->entry_depth &&
         recorder->surviving_depth == recorder->entry_depth)
         return true;
-    if (state->idle_instructions > MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK ||
+    if (recorder->integer_fact_count > MAX_INTEGER_FACTS ||
+        state->idle_instructions > MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK ||
         recorder->sources.count - state->sources_at_last_operation > MAX_SOURCES_WITHOUT_TENSOR_WORK) {
         *sequel = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
         return true;
