@@ -66,13 +66,19 @@ def assert_same_tensor(got, want, slack):
         return
     tolerance = slack * TOLERANCES.get(want.dtype.to_real(), 0)
     scale = want.detach().abs().nan_to_num(0, 0, 0).max().item() if tolerance else 0
-    torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance * max(scale, 1), equal_nan=True)
+    bounds = {"rtol": tolerance, "atol": tolerance * max(scale, 1), "equal_nan": True}
+    # The second says more, and takes far longer.
+    if not (tolerance and torch.allclose(got, want, **bounds)):
+        torch.testing.assert_close(got, want, **bounds)
 
 
 def assert_same(got, want, slack=1):
     """Compares results or exceptions. `slack` scales the tolerances: 0 wants equal values, and None ignores them."""
     if isinstance(want, Exception) or isinstance(got, Exception):
         assert (type(got), str(got)) == (type(want), str(want)), f"{got!r:.300}, not {want!r:.300}"
+        return
+    if is_plain(want):
+        assert_same_tensor(got, want, slack)
         return
     (ours, our_structure), (theirs, their_structure) = tree_flatten(got), tree_flatten(want)
     assert our_structure == their_structure, f"{our_structure}, not {their_structure}"
@@ -85,9 +91,17 @@ def assert_same(got, want, slack=1):
             assert one == other, f"{one!r}, not {other!r}"
 
 
-def sharing(tree):
+def assert_same_zeros(got, want):
+    """Where both hold a zero, it has one sign."""
+    for one, other in zip(tensors_in(got), tensors_in(want), strict=True):
+        if other.is_floating_point():
+            differs = (one == 0) & (other == 0) & (one.signbit() != other.signbit())
+            assert not differs.any(), f"{one[differs][0].item()}, not {other[differs][0].item()}"
+
+
+def sharing(tensors):
     """For each tensor that has elements, the first that shares its storage, and the distance between the two."""
-    tensors = [tensor for tensor in tensors_in(tree) if tensor.numel() > 0]
+    tensors = [tensor for tensor in tensors if tensor.numel() > 0]
     storages = [tensor.untyped_storage().data_ptr() for tensor in tensors]
     firsts = [storages.index(storage) for storage in storages]
     return [(first, each.data_ptr() - tensors[first].data_ptr()) for first, each in zip(firsts, tensors, strict=True)]
@@ -98,10 +112,13 @@ def assert_same_call(compiled, function, make_arguments, slack=1):
     ours, theirs = make_arguments(), make_arguments()
     got, want = attempt(compiled, *ours), attempt(function, *theirs)
     assert_same(got, want, slack)
-    assert_same(tensors_in(ours), tensors_in(theirs), slack)
-    assert sharing((ours, got)) == sharing((theirs, want)), "the results share memory differently"
-    moved = [[tensor._version > 0 for tensor in tensors_in(side)] for side in (ours, theirs)]
-    assert moved[0] == moved[1], "other version counters moved"
+    our_inputs, their_inputs = tensors_in(ours), tensors_in(theirs)
+    for one, other in zip(our_inputs, their_inputs, strict=True):
+        assert_same_tensor(one, other, slack)
+        assert (one._version > 0) == (other._version > 0), "other version counters moved"
+    assert sharing(our_inputs + tensors_in(got)) == sharing(their_inputs + tensors_in(want)), (
+        "the results share memory differently"
+    )
     return (ours, got), (theirs, want)
 
 

@@ -5,18 +5,23 @@ nothing in a cached call of any of its contiguous float32 samples.
 """
 
 import argparse
-import copy
+import gc
+import json
 import random
 import re
 import sys
+import tempfile
+import time
 import warnings
 from functools import partial
+from pathlib import Path
 
 import brushless
 import torch
 from comparison import (
     assert_same,
     assert_same_call,
+    assert_same_zeros,
     attempt,
     is_plain,
     isolated,
@@ -32,6 +37,9 @@ DTYPES = ["float32", "float64", "bfloat16", "int64", "bool"]
 UNSPECIFIED = re.compile("empty|_lowrank")
 # Given sizes that do not agree, eager reads out of bounds.
 UNCHECKED = re.compile("native_batch_norm")
+AWKWARD = [float("nan"), float("inf"), float("-inf"), 0.0, -0.0, -0.0, 1.0, -1.0]
+# In place of a dtype, this names an operator's error inputs.
+ERRORS = "errors"
 
 
 def spread_out(items, count):
@@ -62,16 +70,34 @@ def with_data_from(arguments, donor):
     return tree_unflatten([other if is_plain(own) else own for own, other in pairs], structure)
 
 
-def duplicate(arguments):
-    """Copies whole storages, so that strides and offsets stay."""
+def copy_leaf(leaf):
+    """Copies the whole storage, so that strides and offsets stay."""
+    if not isinstance(leaf, torch.Tensor):
+        return leaf
+    if not is_plain(leaf):
+        return leaf.detach().clone().requires_grad_(leaf.requires_grad)
+    copied = leaf.new_empty(0).set_(leaf.untyped_storage().clone(), leaf.storage_offset(), leaf.shape, leaf.stride())
+    torch._C._set_conj(copied, leaf.is_conj())
+    torch._C._set_neg(copied, leaf.is_neg())
+    return copied.data.requires_grad_(leaf.requires_grad)
 
-    def copy_leaf(leaf):
-        if not isinstance(leaf, torch.Tensor):
-            return leaf
-        copied = copy.deepcopy(leaf.detach()) if is_plain(leaf) else leaf.detach().clone()
-        return copied.requires_grad_(leaf.requires_grad)
 
-    return tree_map(copy_leaf, arguments)
+def copier(arguments):
+    """A function that makes a new copy of the arguments in each call."""
+    leaves, structure = tree_flatten(arguments)
+    return lambda: tree_unflatten(map(copy_leaf, leaves), structure)
+
+
+def with_awkward_values(arguments, choose):
+    """The same call, with a few values that are not finite, or with many ties and zeros."""
+    values, share = choose([(AWKWARD[:3], 0.03), (AWKWARD[1:2], 0.03), (AWKWARD[3:], 0.9), (AWKWARD, 0.3)])
+    arguments = copier(arguments)()
+    for tensor in tensors_in(arguments):
+        if tensor.is_floating_point():
+            memory = tensor.new_empty(0).set_(tensor.untyped_storage())
+            drawn = memory.new_tensor(values)[torch.randint(len(values), memory.shape)]
+            memory.copy_(drawn.where(torch.rand(memory.shape) < share, memory))
+    return arguments
 
 
 def resized(arguments, choose):
@@ -98,6 +124,17 @@ def as_function(operation):
     return call
 
 
+def with_out(operator, arguments):
+    """The same call into `out=` tensors whose axes lie in reverse, or None if eager refuses the plain call."""
+    first, rest, keywords = arguments
+    result = attempt(as_function(operator.op), *copier(arguments)())
+    results = result if isinstance(result, tuple | list) else [result]
+    if not results or not all(map(is_plain, results)):
+        return None
+    out = [each.new_zeros(each.shape[::-1]).permute([*range(each.dim())][::-1]) for each in results]
+    return first, rest, keywords | {"out": tuple(out) if results is result else out[0]}
+
+
 def gradients(arguments, result):
     inputs = [tensor for tensor in tensors_in(arguments) if tensor.requires_grad]
     outputs = [tensor for tensor in tensors_in(result) if tensor.requires_grad]
@@ -108,64 +145,158 @@ def gradients(arguments, result):
 
 def check_sample(operator, operation, recorded, compared, options):
     """Returns the compiled function, with the sample cached."""
-    brushless.reset()
     function = as_function(operation)
     compiled = brushless.compile(function, dynamic=options.dynamic or None)
     slack = None if operator.has_nondeterministic_output or UNSPECIFIED.search(operator.name) else options.slack
-    attempt(compiled, *duplicate(recorded))
-    ours, theirs = assert_same_call(compiled, function, partial(duplicate, compared), slack)
+    first = copier(recorded)()
+    result = attempt(compiled, *first)
+    if options.gradients:
+        attempt(gradients, first, result)
+    ours, theirs = assert_same_call(compiled, function, copier(compared), slack)
     if options.gradients:
         assert_same(attempt(gradients, *ours), attempt(gradients, *theirs), slack)
     statistics = brushless.stats(compiled)
-    if options.dynamic and statistics.host_ops == statistics.graph_breaks == 0 and not UNCHECKED.search(operator.name):
-        choose = random.Random(str([tensor.shape for tensor in tensors_in(recorded)])).choice
-        for _ in range(4):
-            assert_same_call(compiled, function, partial(duplicate, resized(compared, choose)), slack)
+    if statistics.host_ops or statistics.graph_breaks or not statistics.native_ops or UNCHECKED.search(operator.name):
+        return compiled
+    choose = random.Random(str([tensor.shape for tensor in tensors_in(recorded)])).choice
+    for _ in range(4 if options.dynamic else 0):
+        assert_same_call(compiled, function, copier(resized(compared, choose)), slack)
+    for _ in range(6 if options.awkward and slack is not None else 0):
+        assert_same_zeros(*assert_same_call(compiled, function, copier(with_awkward_values(compared, choose)), slack))
     return compiled
 
 
-def check_errors(operator, options):
-    for case in spread_out(operator.error_inputs("cpu"), options.samples):
-        brushless.reset()
-        function = as_function(operator.op)
-        compiled = brushless.compile(function)
-        arguments = arguments_of(case.sample_input)
-        want = attempt(function, *arguments)
-        for _ in range(2 if isinstance(want, Exception) else 0):
-            assert_same(attempt(compiled, *arguments), want)
+def check_error(operator, case):
+    function = as_function(operator.op)
+    compiled = brushless.compile(function)
+    arguments = arguments_of(case.sample_input)
+    want = attempt(function, *arguments)
+    for _ in range(2 if isinstance(want, Exception) else 0):
+        assert_same(attempt(compiled, *arguments), want)
 
 
-def sweep(operator, options):
-    """Returns the number of comparisons, the faults, and what torch computed (None without float32 samples)."""
-    count, faults, computed = 0, [], None
-    for name in options.dtypes:
-        dtype = getattr(torch, name)
-        if not operator.supports_dtype(dtype, "cpu"):
-            continue
-        pairs = zip(draw(operator, dtype, 1, options), draw(operator, dtype, 2, options), strict=False)
-        for index, pair in enumerate(pairs):
-            forms = [("contiguous", operator.op, pair)]
-            if not operator.name.startswith("sparse."):
-                forms.append(("strided", operator.op, [sample.noncontiguous() for sample in pair]))
-            if operator.inplace_variant and not options.gradients and index % 2 == 0:
-                forms.append(("in place", operator.inplace_variant, pair))
-            for form, operation, (first, second) in forms:
-                recorded = arguments_of(first)
-                compared = with_data_from(recorded, arguments_of(second))
-                count += 1
-                try:
-                    compiled = check_sample(operator, operation, recorded, compared, options)
-                except AssertionError as error:
-                    faults.append(f"{name}, {form}, {summary(first.summary())}: {summary(error)}")
-                    continue
-                if (name, form) == ("float32", "contiguous"):
-                    computed = (computed or set()) | torch_computations(compiled, *duplicate(recorded))
-    if operator.error_inputs_func is not None:
+def forms_of(operator, index, pair, options):
+    """Yields each way to call a sample: its name, the operation, the arguments to record and those to compare."""
+
+    def calls(samples):
+        recorded, other = map(arguments_of, samples)
+        return recorded, with_data_from(recorded, other)
+
+    plain = calls(pair)
+    yield "contiguous", operator.op, *plain
+    if not operator.name.startswith("sparse."):
+        yield "strided", operator.op, *calls([sample.noncontiguous() for sample in pair])
+    if options.gradients or not options.writes:
+        return
+    if operator.inplace_variant and index % 2 == 0:
+        yield "in place", operator.inplace_variant, *plain
+    if operator.supports_out and index % 3 == 0 and all(into := [with_out(operator, each) for each in plain]):
+        yield "out", operator.op, *into
+
+
+def new_outcome(*faults):
+    """`by_kernels` counts the samples that were lowered and traced once. `computed` is None unless it was measured."""
+    return {"comparisons": 0, "by_kernels": 0, "faults": [*faults], "computed": None}
+
+
+def sweep(operator, name, options):
+    """Checks the samples of one dtype, or the error inputs."""
+    outcome = new_outcome()
+
+    def compare(label, sample, check):
+        outcome["comparisons"] += 1
         try:
-            check_errors(operator, options)
+            return check()
         except AssertionError as error:
-            faults.append(f"error input: {summary(error)}")
-    return count, faults, computed
+            outcome["faults"].append(f"{label}, {summary(sample.summary())}: {summary(error)}")
+
+    if name == ERRORS:
+        for case in spread_out(operator.error_inputs("cpu"), options.samples):
+            compare("error input", case.sample_input, partial(check_error, operator, case))
+        return outcome
+    dtype = getattr(torch, name)
+    # While a compiled function lives, later samples share its kernels.
+    alive = []
+    pairs = zip(draw(operator, dtype, 1, options), draw(operator, dtype, 2, options), strict=False)
+    for index, pair in enumerate(pairs):
+        for form, operation, recorded, compared in forms_of(operator, index, pair, options):
+            compiled = compare(form, pair[0], partial(check_sample, operator, operation, recorded, compared, options))
+            if compiled is None:
+                continue
+            alive.append(compiled)
+            statistics = brushless.stats(compiled)
+            outcome["by_kernels"] += statistics.traces == 1 and statistics.native_ops > 0
+            if (name, form) == ("float32", "contiguous") and not outcome["computed"]:
+                outcome["computed"] = sorted(torch_computations(compiled, *copier(recorded)()))
+    return outcome
+
+
+class Journal:
+    """A line of JSON for each operator and dtype that was swept. Of two lines for one, the later counts."""
+
+    def __init__(self, path, options):
+        self.path = path
+        names = ["samples", "dynamic", "gradients", "awkward", "writes", "slack"]
+        self.settings = {name: getattr(options, name) for name in names}
+        path.touch()
+
+    def read(self):
+        rows = [json.loads(line) for line in self.path.read_text().splitlines()]
+        return {(row["operator"], row["dtype"]): row for row in rows if row["settings"] == self.settings}
+
+    def write(self, key, outcome):
+        with self.path.open("a") as file:
+            print(json.dumps({"operator": key[0], "dtype": key[1], **outcome, "settings": self.settings}), file=file)
+
+
+def sweep_in_child(jobs, journal, options):
+    for key, operator in jobs.items():
+        # This line stands if the process dies.
+        journal.write(key, new_outcome("it did not finish"))
+        start = time.process_time()
+        outcome = sweep(operator, key[1], options)
+        journal.write(key, outcome | {"seconds": round(time.process_time() - start, 2)})
+
+
+def sweep_all(jobs, journal, options):
+    """A child process takes the jobs in order. If it dies, another goes on after the job that it died in."""
+    while jobs:
+        length = journal.path.stat().st_size
+        try:
+            return isolated(sweep_in_child, jobs, journal, options)
+        except ChildProcessError as error:
+            last = json.loads(journal.path.read_bytes()[length:].splitlines()[-1])
+            key = last["operator"], last["dtype"]
+            journal.write(key, last | {"faults": [summary(str(error)[-400:])]})
+            jobs = dict([*jobs.items()][[*jobs].index(key) + 1 :])
+
+
+def list_jobs(options):
+    operators = [each for each in op_db if re.search(options.match, each.full_name) and each.supported_dtypes("cpu")]
+    operators = [each for each in operators if not each.name.startswith("jiterator")]
+    operators = [each for each in operators if each.supports_autograd or not options.gradients][:: options.every]
+    return {
+        (each.full_name, name): each
+        for name in options.dtypes
+        for each in operators
+        if (each.error_inputs_func if name == ERRORS else each.supports_dtype(getattr(torch, name), "cpu"))
+    }
+
+
+def report(rows, options):
+    for row in rows:
+        for fault in row["faults"][:2]:
+            print(f"WRONG {row['operator']}, {row['dtype']} ({len(row['faults'])}): {fault}")
+        if row["computed"] and options.verbose:
+            print(f"torch {row['operator']}: {' '.join(row['computed'][:6])}")
+    comparisons = sum(row["comparisons"] for row in rows)
+    wrong = {row["operator"] for row in rows if row["faults"]}
+    measured = [row["computed"] for row in rows if row["computed"] is not None]
+    share = measured.count([]) / max(len(measured), 1)
+    print(f"{len({row['operator'] for row in rows})} operators, {comparisons} comparisons, {len(wrong)} wrong")
+    print(f"{sum(row['by_kernels'] for row in rows)} of the comparisons ran lowered operators from the cache")
+    print(f"{measured.count([])} of {len(measured)} float32 operators native ({share:.1%})")
+    return 1 if wrong or not comparisons or share < options.least_native else 0
 
 
 def parse_options():
@@ -173,11 +304,15 @@ def parse_options():
     parser.add_argument("-k", "--match", default="", help="only operators whose name matches this pattern")
     parser.add_argument("--every", type=int, default=1, help="only every n-th operator")
     parser.add_argument("--samples", type=int, default=0, help="at most this many samples for each dtype")
-    parser.add_argument("--dtypes", nargs="+", default=DTYPES)
+    parser.add_argument("--dtypes", nargs="+", default=[*DTYPES, ERRORS], help=f"'{ERRORS}' is the error inputs")
+    parser.add_argument("--writes", action="store_true", help="compare the in-place and out= forms too")
     parser.add_argument("--dynamic", action="store_true", help="make sizes symbolic, and compare at other sizes too")
+    parser.add_argument("--awkward", action="store_true", help="compare on NaN, infinities, signed zeros and ties too")
     parser.add_argument("--gradients", action="store_true", help="compare gradients too, for the float dtypes")
     parser.add_argument("--slack", type=float, default=1, help="scale the tolerances")
     parser.add_argument("--least-native", type=float, default=0, help="fail below this share of native operators")
+    parser.add_argument("--results", type=Path, help="keep results in this file, and skip what has passed there")
+    parser.add_argument("--again", action="store_true", help="skip nothing")
     parser.add_argument("-v", "--verbose", action="store_true", help="name what torch computed")
     options = parser.parse_args()
     if options.gradients:
@@ -189,30 +324,17 @@ def main():
     options = parse_options()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    # Loads what every child would otherwise load for itself.
+    # Loads what every child would otherwise load for itself, and keeps the collector from walking over it.
     torch_computations(brushless.compile(lambda x: x + 1), torch.ones(1))
     assert_same(torch.ones(1), torch.ones(1))
-    operators = [each for each in op_db if re.search(options.match, each.full_name) and each.supported_dtypes("cpu")]
-    operators = [each for each in operators if not each.name.startswith("jiterator")]
-    operators = [each for each in operators if each.supports_autograd or not options.gradients][:: options.every]
-    comparisons = wrong = native = measured = 0
-    for operator in operators:
-        try:
-            count, faults, computed = isolated(sweep, operator, options)
-        except ChildProcessError as error:
-            count, faults, computed = 0, [summary(error)], None
-        comparisons += count
-        wrong += bool(faults)
-        measured += computed is not None
-        native += computed == set()
-        for fault in faults[:2]:
-            print(f"WRONG {operator.full_name} ({len(faults)}): {fault}", flush=True)
-        if computed and options.verbose:
-            print(f"torch {operator.full_name}: {' '.join(sorted(computed)[:6])}", flush=True)
-    share = native / max(measured, 1)
-    print(f"{len(operators)} operators, {comparisons} comparisons, {wrong} operators wrong")
-    print(f"{native} of {measured} float32 operators native ({share:.1%})")
-    return 1 if wrong or not comparisons or share < options.least_native else 0
+    gc.freeze()
+    jobs = list_jobs(options)
+    with tempfile.TemporaryDirectory() as folder:
+        journal = Journal(options.results or Path(folder) / "results", options)
+        passed = {key for key, row in journal.read().items() if not row["faults"] and not options.again}
+        sweep_all({key: operator for key, operator in jobs.items() if key not in passed}, journal, options)
+        rows = journal.read()
+    return report([rows[key] for key in jobs], options)
 
 
 if __name__ == "__main__":

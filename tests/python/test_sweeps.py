@@ -12,7 +12,7 @@ SCRIPTS = Path(__file__).parents[2] / "scripts"
 @pytest.mark.parametrize(
     "command",
     [
-        "sweep_operators.py --every 12 --samples 2 --least-native 0.5",
+        "sweep_operators.py --every 12 --samples 2 --writes --least-native 0.5",
         "sweep_programs.py --count 100 --least-native 0.7",
         "sweep_models.py --match ^(llama|t5|resnet|vit|whisper)$",
         "document_operators.py --check",
