@@ -1,5 +1,7 @@
 #include "codegen/compile.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "codegen/dump.h"
@@ -18,6 +20,11 @@ static bl_status choose_target(const bl_compile_options *options, const bl_targe
     return *target != NULL ? BL_OK : bl_target_host(target, error);
 }
 
+static bool wants_fences(void) {
+    const char *setting = getenv("BRUSHLESS_FENCE");
+    return setting != NULL && strcmp(setting, "1") == 0;
+}
+
 static bl_status check_pass(const bl_schedule *schedule, bl_error *error) {
     const bl_error *failure = &schedule->algebra.error;
     return failure->status == BL_OK ? BL_OK : bl_fail(error, failure->status, "%s", failure->message);
@@ -27,6 +34,7 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
                             bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(choose_target(options, &schedule->target, error));
     schedule->has_paired_products = options->stays_here && bl_target_has_paired_products(schedule->target);
+    schedule->is_fenced = plan->is_fenced = options->stays_here && wants_fences();
     BL_TRY(bl_graph_optimize(graph, error));
     if (bl_dump_requested("graph"))
         bl_graph_print(graph, bl_dump_stream());

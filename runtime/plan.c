@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "runtime/fence.h"
 #include "runtime/steps.h"
 #include "runtime/workspace.h"
 
@@ -50,12 +51,16 @@ bl_plan_summary bl_plan_summarize(const bl_plan *plan) {
     return plan->summary;
 }
 
-static bool measure_slot(const bl_slot *slot, const int64_t *values, int64_t *bytes) {
+static int64_t greatest_size(const bl_slot *slot, const int64_t *values) {
     int64_t greatest = 0;
     for (int index = 0; index < slot->size_count; index++)
         if (values[slot->sizes[index]] > greatest)
             greatest = values[slot->sizes[index]];
-    if (__builtin_add_overflow(greatest, BL_BUFFER_ALIGNMENT - 1, bytes))
+    return greatest;
+}
+
+static bool measure_slot(const bl_slot *slot, const int64_t *values, int64_t *bytes) {
+    if (__builtin_add_overflow(greatest_size(slot, values), BL_BUFFER_ALIGNMENT - 1, bytes))
         return false;
     *bytes &= -BL_BUFFER_ALIGNMENT;
     return true;
@@ -185,6 +190,31 @@ static bl_status run_steps(const execution *state, bl_error *error) {
     return BL_OK;
 }
 
+/* After the slots come two more parts: the scratch, and the words of a step. */
+static bl_status run_fenced(execution state, bl_error *error) {
+    const bl_plan *plan = state.plan;
+    size_t count = plan->slots.count, bytes;
+    int64_t *parts = bl_allocate((count + 2) * sizeof *parts);
+    if (parts == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
+    for (size_t index = 0; index < count; index++)
+        parts[index] = greatest_size(&plan->slots.items[index], state.values);
+    parts[count] = state.scratch_bytes * state.thread_count;
+    parts[count + 1] = plan->most_arguments * (int64_t)sizeof *state.words;
+    state.arena = bl_fenced_arena_create(parts, count + 2, &bytes);
+    if (state.arena == NULL) {
+        bl_free(parts);
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a fenced arena");
+    }
+    state.slot_offsets = parts;
+    state.scratch = state.arena + parts[count];
+    state.words = (intptr_t *)(state.arena + parts[count + 1]);
+    bl_status status = run_steps(&state, error);
+    bl_fenced_arena_destroy(state.arena, bytes);
+    bl_free(parts);
+    return status;
+}
+
 static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const int64_t *layout,
                                  bl_error *error) {
     const bl_host *host = run->host;
@@ -205,6 +235,8 @@ static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const i
         __builtin_add_overflow(bytes, slot_bytes, &bytes) ||
         __builtin_add_overflow(bytes, word_bytes, &bytes))
         return bl_fail(error, BL_OVERFLOW, "the arena's size does not fit in 64 bits");
+    if (plan->is_fenced)
+        return run_fenced(state, error);
 
     alignas(BL_BUFFER_ALIGNMENT) char stack_arena[STACK_ARENA_BYTES];
     bool is_lent = host != NULL && host->allocate != NULL;

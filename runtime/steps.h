@@ -76,6 +76,7 @@ struct bl_plan {
     BL_ARRAY(bl_constant) constants;
     bl_slot scratch;
     bl_plan_summary summary;
+    bool is_fenced; /* In a run, each slot ends at a protected page. */
 
     /* From bl_plan_finish. */
     const int64_t *fixed_layout; /* NULL if any size is symbolic. */

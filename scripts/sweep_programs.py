@@ -1,13 +1,16 @@
 """Compares brushless with eager on seeded random programs, with views, writes, mixed dtypes and changing sizes.
 
 The data are small whole numbers and the steps keep them exact, so that a comparison or a cast cannot turn a rounding
-difference into a large one. Inexact functions come last. Every input ends at a protected page.
+difference into a large one. Inexact functions come last. Every input ends at a protected page. Each program is compiled
+twice: as it is for users, and with each result and temporary at a protected page as well.
 """
 
 import argparse
+import os
 import random
 import sys
 import warnings
+from unittest import mock
 
 import brushless
 import torch
@@ -132,14 +135,21 @@ class Program:
         namespace = {"torch": torch, "F": torch.nn.functional}
         exec(self.source, namespace)
         brushless.reset()
-        compiled = brushless.compile(namespace["program"], dynamic=self.dynamic)
         runs = [self.sizes, self.sizes]
         if self.dynamic or self.random.random() < 0.25:
             grown = [size + 2 * (size > 1) for size in self.sizes]
             runs += [grown, grown, [self.random.choice([0, *SIZES]) for _ in self.sizes]]
+        # The first stays alive, so that the second finds its kernels loaded.
+        pair = [brushless.compile(namespace["program"], dynamic=self.dynamic) for _ in range(2)]
+        native = self.compare(pair[0], namespace["program"], runs)
+        with mock.patch.dict(os.environ, BRUSHLESS_FENCE="1"):
+            assert self.compare(pair[1], namespace["program"], runs) == native
+        return native
+
+    def compare(self, compiled, program, runs):
         for draw, sizes in enumerate(runs):
             inputs = self.make_inputs(sizes, draw)
-            assert_same_call(compiled, namespace["program"], lambda: [*map(before_protected_page, inputs)])  # noqa: B023
+            assert_same_call(compiled, program, lambda: [*map(before_protected_page, inputs)])  # noqa: B023
             if draw == 1:
                 statistics = brushless.stats(compiled)
                 native = statistics.traces == 1 and statistics.host_ops == statistics.graph_breaks == 0

@@ -84,6 +84,7 @@ typedef struct bl_schedule {
     bl_algebra algebra;
     const bl_target *target;
     bool has_paired_products;
+    bool is_fenced; /* Every result and temporary is computed in a slot of its own. */
     const bl_graph *graph;
     bl_arena arena;
     bl_node_state *nodes;

@@ -93,7 +93,7 @@ static void place_results(bl_schedule *schedule) {
             first->index = input->index;
         }
     }
-    for (size_t index = 0; index < graph->outputs.count; index++) {
+    for (size_t index = 0; index < graph->outputs.count && !schedule->is_fenced; index++) {
         const bl_layout *result = &schedule->results[index];
         if (is_free_to_place(result, count_of(schedule, graph->outputs.items[index]))) {
             result->buffer->owner->place = BL_PLACE_OUTPUT;
@@ -323,7 +323,7 @@ static void assign_slots(bl_schedule *schedule) {
             schedule->slot_count += owner->index == schedule->slot_count;
             slot *chosen = &slots[owner->index];
             chosen->bytes = bytes > chosen->bytes ? bytes : chosen->bytes;
-            chosen->busy_until = owner->last_read;
+            chosen->busy_until = schedule->is_fenced ? FOREVER : owner->last_read;
             chosen->stays_in_arena |= !bl_size_is_constant(owner->count);
         }
     }
