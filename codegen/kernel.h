@@ -88,12 +88,14 @@ typedef enum bl_method {
 /* How one block of rows is multiplied by a right operand. Its strides count bytes. */
 typedef struct bl_product {
     int32_t method, panel_columns, runs_along_depth;
-    bl_stream right; /* Its strides are those of the batch. */
+    int32_t has_depth_offsets; /* Dense rows need none. */
+    bl_stream right;           /* Its strides are those of the batch. */
     bl_term depth_stride, column_stride, panel_stride;
     bl_term depth_block;
     bl_term tiles, pack, dot; /* Routines. With no partial panel, a direct product has no `pack`. */
-    /* The offsets of the cache lines of one panel, in rounds of depth_block. There may be no rounds. */
-    bl_term prefetch_offsets, prefetch_rounds;
+    /* The offsets of the cache lines of one block of a panel, if they are prefetched. The last is repeated
+     * for as long as a tile can read on. */
+    bl_term prefetch_offsets, prefetch_lines;
     /* Offsets in the scratch. The result has rows of `result_stride` bytes. */
     bl_term row_offsets, depth_offsets, panel, result, result_stride;
 } bl_product;
@@ -126,10 +128,12 @@ typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl
 
 /* codegen/emit/routines.h has their signatures. */
 typedef struct bl_routine {
-    int32_t vectors;  /* Across a panel. */
-    int32_t rows;     /* For tiles, zero means any number. */
-    int32_t has_tail; /* Whether the lanes might not divide the loop that they run along. */
-    int32_t prefetches;
+    int32_t vectors;    /* Across a panel. */
+    int32_t rows;       /* For tiles, zero means any number. */
+    int32_t steps;      /* Of the depth, in one trip of a tile's loop. A power of two. */
+    int32_t has_tail;   /* Whether the lanes, or the steps, might not divide the loop that they run along. */
+    int32_t prefetches; /* For tiles, the lines in one trip. */
+    int32_t has_dense_rows, has_dense_panel;
     int32_t is_paired; /* Each element of both operands is two bfloat16, next in the depth. */
     int32_t packing, source_dtype;
 } bl_routine;

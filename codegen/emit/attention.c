@@ -197,17 +197,14 @@ static void emit_key_block(const attention *state, const bl_kernel *kernel) {
 void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     const bl_contraction *contraction = &kernel->contraction;
     const bl_product *scores = &contraction->product, *values = &contraction->values;
-    int bytes = bl_dtype_table[kernel->dtype].bytes;
     attention state = {
         .emitter = emitter, .contraction = contraction, .dtype = kernel->dtype, .lanes = kernel->nest.lanes};
     LLVMValueRef zero = bl_int(emitter, 0);
     LLVMValueRef key_block = bl_term_value(emitter, contraction->key_block);
     LLVMValueRef key_count = bl_term_value(emitter, contraction->keys);
-    if (scores->method != BL_METHOD_FEW_ROWS)
+    if (scores->has_depth_offsets)
         bl_emit_offsets(emitter, &contraction->depth, zero, bl_term_value(emitter, contraction->depth.count),
                         bl_scratch_at(emitter, scores->depth_offsets));
-    bl_emit_offsets(emitter, &(bl_walk){.rank = 1, .strides = {{.value = (int16_t)bytes}}}, zero,
-                    bl_least(emitter, key_block, key_count), bl_scratch_at(emitter, values->depth_offsets));
 
     bl_loop tasks = bl_loop_enter(emitter, LLVMGetParam(emitter->function, BL_PARAMETER_BEGIN),
                                   LLVMGetParam(emitter->function, BL_PARAMETER_END));

@@ -58,7 +58,8 @@ LLVMValueRef bl_term_value(bl_emitter *emitter, bl_term term) {
 }
 
 LLVMValueRef bl_term_address(bl_emitter *emitter, bl_term term) {
-    return load_argument(emitter, term.value, emitter->module->pointer);
+    LLVMTypeRef pointer = emitter->module->pointer;
+    return term.is_argument ? load_argument(emitter, term.value, pointer) : LLVMConstNull(pointer);
 }
 
 LLVMValueRef bl_int(const bl_emitter *emitter, int64_t value) {

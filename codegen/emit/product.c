@@ -106,7 +106,6 @@ static void multiply_few_rows(bl_emitter *emitter, const bl_product *product, co
     LLVMValueRef arguments[BL_DOT_PARAMETER_COUNT] = {
         [BL_DOT_LEFT] = factors->left,
         [BL_DOT_ROW_OFFSETS] = bl_scratch_at(emitter, product->row_offsets),
-
         [BL_DOT_RIGHT] = factors->right,
         [BL_DOT_STRIDE] = bl_term_value(emitter, product->runs_along_depth ? product->column_stride
                                                                            : product->depth_stride),
@@ -143,7 +142,9 @@ static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, cons
     LLVMValueRef columns_left = bl_int_subtract(emitter, columns.end, columns.index);
     bl_set(emitter, cursor, beside);
     LLVMValueRef tiles[BL_TILES_PARAMETER_COUNT] = {
-        [BL_TILES_LEFT] = factors->left,
+        [BL_TILES_LEFT] = product->has_depth_offsets
+                              ? factors->left
+                              : bl_element(emitter, kernel->dtype, factors->left, depth.index),
         [BL_TILES_ROW_OFFSETS] = bl_scratch_at(emitter, product->row_offsets),
         [BL_TILES_ROWS] = factors->rows,
         [BL_TILES_DEPTH_OFFSETS] =
@@ -153,18 +154,10 @@ static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, cons
             bl_element(emitter, kernel->dtype, bl_scratch_at(emitter, product->result), columns.index),
         [BL_TILES_RESULT_STRIDE] = bl_term_value(emitter, product->result_stride),
         [BL_TILES_ACCUMULATES] = LLVMBuildZExt(emitter->builder, accumulates, emitter->module->int64, ""),
+        [BL_TILES_UPCOMING] = bl_choose(emitter, bl_int_less(emitter, width, columns_left), beside, below),
+        [BL_TILES_PREFETCH_OFFSETS] = bl_term_address(emitter, product->prefetch_offsets),
+        [BL_TILES_PREFETCH_LINES] = bl_term_value(emitter, product->prefetch_lines),
     };
-    if (product->prefetch_offsets.is_argument) {
-        tiles[BL_TILES_UPCOMING] =
-            bl_choose(emitter, bl_int_less(emitter, width, columns_left), beside, below);
-        tiles[BL_TILES_PREFETCH_OFFSETS] = bl_term_address(emitter, product->prefetch_offsets);
-        tiles[BL_TILES_PREFETCH_ROUNDS] = bl_term_value(emitter, product->prefetch_rounds);
-    } else {
-        /* The tiles always prefetch, so let it be what they are about to load. */
-        tiles[BL_TILES_UPCOMING] = factors->left;
-        tiles[BL_TILES_PREFETCH_OFFSETS] = tiles[BL_TILES_DEPTH_OFFSETS];
-        tiles[BL_TILES_PREFETCH_ROUNDS] = bl_int(emitter, 1);
-    }
     choose_panel(emitter, product, (int64_t)product->panel_columns * bl_dtype_table[kernel->dtype].bytes,
                  source, columns_left, tiles);
     bl_call_routine(emitter, product->tiles, BL_TILES_SIGNATURE, tiles);
@@ -187,7 +180,7 @@ void bl_emit_product_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     LLVMValueRef panels = bl_term_value(emitter, contraction->panels);
     LLVMValueRef width = bl_int(emitter, product->panel_columns);
     LLVMValueRef panel_stride = bl_term_value(emitter, product->panel_stride);
-    if (product->method != BL_METHOD_FEW_ROWS)
+    if (product->has_depth_offsets)
         bl_emit_offsets(emitter, &contraction->depth, bl_int(emitter, 0), depth,
                         bl_scratch_at(emitter, product->depth_offsets));
 

@@ -5,7 +5,8 @@
 
 #include "codegen/emit/emitter.h"
 
-/* Multiplies rows by one panel. Element (r, k) of the left is at left + row_offsets[r] + depth_offsets[k]. */
+/* Multiplies rows by one panel. Element (r, k) of the left is at left + row_offsets[r] + depth_offsets[k].
+ * Dense rows need no depth offsets. Meanwhile the tiles fetch the lines of the next panel, each its share. */
 #define BL_TILES_SIGNATURE "ppipipipiippi"
 enum {
     BL_TILES_LEFT,
@@ -20,7 +21,7 @@ enum {
     BL_TILES_ACCUMULATES,
     BL_TILES_UPCOMING, /* What the prefetch offsets are relative to. */
     BL_TILES_PREFETCH_OFFSETS,
-    BL_TILES_PREFETCH_ROUNDS,
+    BL_TILES_PREFETCH_LINES,
     BL_TILES_PARAMETER_COUNT,
 };
 
@@ -42,7 +43,6 @@ enum {
 enum {
     BL_DOT_LEFT,
     BL_DOT_ROW_OFFSETS,
-
     BL_DOT_RIGHT,
     BL_DOT_STRIDE,
     BL_DOT_DEPTH,
@@ -71,5 +71,21 @@ void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_pack(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_stream(bl_emitter *emitter, const bl_kernel *kernel);
+
+/* What they share. */
+
+enum { BL_MOST_LANES = 16 };
+
+LLVMValueRef bl_parameter(const bl_emitter *emitter, int index);
+bl_lanes bl_whole_vector(const bl_emitter *emitter, bl_dtype dtype);
+LLVMValueRef bl_step_by(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef count,
+                        LLVMValueRef stride);
+LLVMValueRef bl_vector_at(const bl_emitter *emitter, LLVMValueRef address, int vector);
+/* Past the last column, this is the last column again. */
+LLVMValueRef bl_column_at(const bl_emitter *emitter, LLVMValueRef first, LLVMValueRef column,
+                          LLVMValueRef columns, LLVMValueRef stride);
+/* Loads from the right operand, and widens to the kernel's dtype. */
+LLVMValueRef bl_load_source(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address,
+                            bl_lanes lanes);
 
 #endif

@@ -8,7 +8,6 @@
 #include "ir/scalar.h"
 
 enum {
-
     DEPTH_STEP = 32, /* Depth blocks are multiples of this: whole vectors and whole lines. */
     MOST_BLOCK_ROWS = 256,
     MOST_ATTENTION_ROWS = 96,
@@ -21,7 +20,7 @@ enum {
     DOT_COLUMNS = 256,
     STREAMED_COLUMNS = 4096,
     MOST_DEPTH = 256,
-
+    FEW_SYMBOLIC_ROWS = 16, /* Prefetching is paced for these, when the rows may be any number. */
     DOT_PANEL_COLUMNS = 16,
 };
 
@@ -33,7 +32,8 @@ typedef struct problem {
     bool is_paired;
     const bl_size *depth, *columns;
     int64_t rows; /* Of a block, at most. */
-    bool has_fixed_rows, may_use_dot;
+    bool has_fixed_rows, has_dense_rows, may_use_dot;
+    bool may_stop_early; /* Anywhere in the depth. */
 } problem;
 
 /* A pair of halves moves as one float32 would. */
@@ -69,20 +69,6 @@ static int64_t balance_depth(const bl_size *depth, int64_t most) {
         return most;
     int64_t blocks = round_up(depth->value, most + most / 4) / (most + most / 4);
     return blocks == 1 ? round_up(depth->value, DEPTH_STEP) : most;
-}
-
-/* While the tiles work on one panel they fetch the next, a line for each step of the depth. */
-static void plan_prefetch(bl_planner *planner, bl_product *product, int64_t depth_block, int64_t segments,
-                          int64_t segment_bytes, int64_t stride_bytes) {
-    int64_t offsets[MOST_PREFETCH_OFFSETS];
-    int64_t lines = round_up(segment_bytes, BL_LINE_BYTES) / BL_LINE_BYTES;
-    int64_t count = round_up(segments * lines, depth_block);
-    if (count > MOST_PREFETCH_OFFSETS)
-        return;
-    for (int64_t index = 0; index < count; index++)
-        offsets[index] = index / lines % segments * stride_bytes + index % lines * BL_LINE_BYTES;
-    product->prefetch_offsets = bl_plan_table(planner, offsets, count);
-    product->prefetch_rounds = bl_plan_number(planner, count / depth_block);
 }
 
 /* Some matrices of known weights, and the width of their panels. Strides count elements. */
@@ -241,23 +227,48 @@ static void plan_packing(bl_planner *planner, const problem *task, bl_product *p
                                            depth_block * vectors * planner->schedule->target->vector_bytes));
 }
 
+/* While the tiles work on one panel they fetch the next. Returns the lines for each trip of their loop. */
+static int plan_prefetch(bl_planner *planner, const problem *task, bl_product *product, int64_t depth_block,
+                         int steps) {
+    const bl_size *depth_stride = depth_stride_of(task), *column_stride = column_stride_of(task);
+    bool is_transposed = runs_along_depth(task);
+    if (!is_far(task) || !bl_size_is_constant(depth_stride) || !bl_size_is_constant(column_stride) ||
+        !(is_transposed || bl_size_is(column_stride, 1)))
+        return 0;
+    int64_t bytes = bl_dtype_table[source_dtype_of(task)].bytes;
+    int64_t segments = is_transposed ? product->panel_columns : depth_block;
+    int64_t segment_bytes = (is_transposed ? depth_block : product->panel_columns) * bytes;
+    int64_t stride_bytes = (is_transposed ? column_stride : depth_stride)->value * bytes;
+    int64_t segment_lines = round_up(segment_bytes, BL_LINE_BYTES) / BL_LINE_BYTES;
+    int64_t lines = segments * segment_lines, trips = depth_block / steps;
+    int64_t rows = task->has_fixed_rows ? task->rows : FEW_SYMBOLIC_ROWS;
+    int per_trip = 1;
+    while (per_trip * trips * (rows > BL_TILE_ROWS ? rows : BL_TILE_ROWS) < lines * BL_TILE_ROWS)
+        per_trip *= 2;
+    int64_t offsets[MOST_PREFETCH_OFFSETS], count = lines + per_trip * trips;
+    if (count > MOST_PREFETCH_OFFSETS)
+        return 0;
+    for (int64_t index = 0; index < count; index++) {
+        int64_t line = index < lines ? index : lines - 1;
+        offsets[index] = line / segment_lines * stride_bytes + line % segment_lines * BL_LINE_BYTES;
+    }
+    product->prefetch_offsets = bl_plan_table(planner, offsets, count);
+    product->prefetch_lines = bl_plan_number(planner, lines);
+    return per_trip;
+}
+
 static void plan_tiles(bl_planner *planner, const problem *task, bl_product *product, bool is_prepacked) {
     bl_algebra *algebra = planner->algebra;
     const bl_target *target = planner->schedule->target;
-    const bl_size *depth_stride = depth_stride_of(task), *column_stride = column_stride_of(task);
+    const bl_size *depth_stride = depth_stride_of(task);
     int64_t width = product->panel_columns;
     int64_t row_bytes = width * bl_dtype_table[task->dtype].bytes;
-    int source_bytes = bl_dtype_table[source_dtype_of(task)].bytes;
     int vectors = (int)(row_bytes / target->vector_bytes);
     bool is_one_tile = task->has_fixed_rows && task->rows <= BL_TILE_ROWS;
     bool is_compact = bl_size_is_constant(depth_stride) && llabs(depth_stride->value) <= 2 * width;
-    bool is_direct =
-        column_stride == algebra->one && source_dtype_of(task) == task->dtype && (is_one_tile || is_compact);
+    bool is_direct = column_stride_of(task) == algebra->one && source_dtype_of(task) == task->dtype &&
+                     (is_one_tile || is_compact);
     product->method = is_direct ? BL_METHOD_DIRECT : BL_METHOD_PACKED;
-    product->tiles = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype,
-                                     (bl_routine){.is_paired = task->is_paired,
-                                                  .vectors = vectors,
-                                                  .rows = is_one_tile ? (int32_t)task->rows : 0});
 
     int64_t most_depth = round_up(target->level1_bytes / row_bytes, DEPTH_STEP);
     int64_t depth_block = balance_depth(task->depth, most_depth < MOST_DEPTH ? most_depth : MOST_DEPTH);
@@ -265,17 +276,28 @@ static void plan_tiles(bl_planner *planner, const problem *task, bl_product *pro
     if (is_direct && !is_compact && is_far(task))
         depth_block = DEPTH_STEP;
     product->depth_block = bl_plan_number(planner, depth_block);
-    product->depth_offsets = bl_plan_scratch(planner, bl_scaled(algebra, task->depth, 8));
+    product->has_depth_offsets = !task->has_dense_rows;
+    if (product->has_depth_offsets)
+        product->depth_offsets = bl_plan_scratch(planner, bl_scaled(algebra, task->depth, 8));
     if (!is_direct || !(is_prepacked || bl_exact_quotient(algebra, task->columns, bl_number(algebra, width))))
         plan_packing(planner, task, product, vectors, depth_block);
-    if (!is_far(task) || !bl_size_is_constant(depth_stride) || !bl_size_is_constant(column_stride) || !1)
-        return;
-    if (runs_along_depth(task))
-        plan_prefetch(planner, product, depth_block, width, depth_block * source_bytes,
-                      column_stride->value * source_bytes);
-    else if (column_stride == algebra->one)
-        plan_prefetch(planner, product, depth_block, depth_block, width * source_bytes,
-                      depth_stride->value * source_bytes);
+
+    /* A narrow tile has so few multiply-adds in a step that the loop's own instructions would hold them up.
+     */
+    int steps = vectors <= 2 ? 4 : 2;
+    if (getenv("U"))
+        steps = atoi(getenv("U"));
+    bl_routine routine = {.vectors = vectors,
+                          .rows = is_one_tile ? (int32_t)task->rows : 0,
+                          .steps = steps,
+                          .has_tail =
+                              task->may_stop_early ||
+                              bl_exact_quotient(algebra, task->depth, bl_number(algebra, steps)) == NULL,
+                          .prefetches = plan_prefetch(planner, task, product, depth_block, steps),
+                          .has_dense_rows = task->has_dense_rows,
+                          .has_dense_panel = !is_direct || bl_size_is(depth_stride, width),
+                          .is_paired = task->is_paired};
+    product->tiles = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype, routine);
 }
 
 /* Returns the most panels that a block should have. */
@@ -378,7 +400,9 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
     values.right = stage->operands[BL_VALUES];
     values.depth = stage->keys;
     values.columns = stage->columns;
+    values.has_dense_rows = true;
     values.may_use_dot = false;
+    values.may_stop_early = stage->node->causal;
     plan_product(planner, &values, &contraction->values);
     plan_result(planner, &values, &contraction->values, stage->columns);
     contraction->keys = bl_plan_size(planner, stage->keys);
@@ -425,6 +449,7 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
                     .depth = plan_walk(planner, &stage->depth, bytes, &contraction->depth),
                     .columns = stage->columns,
                     .may_use_dot = stage->depth.loops.rank == 1 && stage->depth.strides[0] == algebra->one};
+    task.has_dense_rows = task.may_use_dot || (stage->is_paired && stage->depth.loops.rank == 1);
     const bl_size *batch = count_of(algebra, &stage->batch);
     int64_t other_tasks = batch->hint * (is_attention ? 1 : round_up(stage->columns->hint, 64) / 64);
     const bl_size *row_blocks = plan_row_blocks(
