@@ -6,7 +6,7 @@
 
 #include "codegen/dump.h"
 #include "codegen/library.h"
-#include "codegen/schedule/schedule.h"
+#include "codegen/notes.h"
 
 void bl_kernel_list_free(bl_kernel_list *kernels) {
     for (size_t index = 0; index < kernels->count; index++)
@@ -52,6 +52,7 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
         bl_schedule_print(schedule, bl_dump_stream());
     bl_build_plan(schedule, plan, kernels);
     BL_TRY(check_pass(schedule, error));
+    BL_TRY(bl_write_notes(schedule, kernels, plan, error));
     return bl_plan_finish(plan, error);
 }
 

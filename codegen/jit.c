@@ -14,6 +14,7 @@
 
 #include "codegen/disk_cache.h"
 #include "codegen/dump.h"
+#include "codegen/perf_map.h"
 #include "ir/memory.h"
 
 /* The emitters keep loop state in stack slots and repeat address arithmetic. These passes undo just that. */
@@ -384,6 +385,8 @@ bl_status bl_module_load(bl_module *module, bl_effort effort, bool verify, const
     bl_object object;
     BL_TRY(bl_module_compile(module, effort, verify, &object, error));
     bl_status status = bl_code_load(&object, name, code, function, error);
+    if (status == BL_OK)
+        bl_perf_map_add(&object, *function, name);
     bl_free(object.bytes);
     return status;
 }

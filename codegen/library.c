@@ -9,6 +9,8 @@
 #include "codegen/dump.h"
 #include "codegen/emit/emit.h"
 #include "codegen/hash.h"
+#include "codegen/notes.h"
+#include "codegen/perf_map.h"
 
 enum { MOST_THREADS = 8, THREAD_STACK_BYTES = 8 << 20 };
 
@@ -102,6 +104,9 @@ static bl_status compile_entry(entry *pending, bool verify, bl_error *error) {
     bl_object object;
     BL_TRY(make_object(pending, verify, &object, error));
     bl_status status = bl_code_load(&object, FUNCTION_NAME, &pending->code, &pending->function, error);
+    char name[BL_KERNEL_NAME_BYTES];
+    if (status == BL_OK)
+        bl_perf_map_add(&object, pending->function, bl_kernel_name(&pending->kernel, name));
     bl_free(object.bytes);
     if (status != BL_OK)
         return status;

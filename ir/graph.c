@@ -217,6 +217,7 @@ bl_node *bl_graph_emit(bl_graph *graph, const bl_node *header, bl_node *const *o
         return no_memory(graph);
     *node = fields;
     node->id = (int32_t)graph->nodes.count;
+    node->origin = graph->origin;
     for (int index = 0; index < fields.operand_count; index++)
         node->operands[index] = operands[index];
     if ((key != 0 && !bl_map_set(&graph->shared, key, node)) || !BL_APPEND(graph->nodes, node))

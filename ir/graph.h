@@ -45,12 +45,19 @@ typedef struct bl_window {
 /* In place of a combiner: a scatter overwrites. */
 #define BL_OVERWRITE BL_OP_UPDATE
 
+/* Where a node came from, for people: a call and its line, or with no file the name of an input. */
+typedef struct bl_origin {
+    const char *name, *file;
+    int line;
+} bl_origin;
+
 typedef struct bl_node {
     bl_op op;
     bl_dtype dtype;
     int32_t id; /* Its index in graph->nodes. */
     bl_shape shape;
-    bl_op combiner; /* REDUCE, SCAN, SCATTER */
+    const bl_origin *origin; /* May be NULL. */
+    bl_op combiner;          /* REDUCE, SCAN, SCATTER */
     union {
         int index;           /* INPUT, HOST_RESULT: which one. HOST: the host's own number for the call. */
         bl_scalar constant;  /* CONSTANT */
@@ -77,9 +84,10 @@ typedef struct bl_graph {
     BL_ARRAY(bl_node *) nodes;
     BL_ARRAY(bl_node *) outputs;
     BL_ARRAY(bl_write_back) write_backs;
-    int input_count; /* Dead inputs keep their numbers. */
-    bl_map shared;   /* Nodes by the hash of their contents. */
-    bl_error error;  /* The first failure of a builder. */
+    int input_count;         /* Dead inputs keep their numbers. */
+    bl_map shared;           /* Nodes by the hash of their contents. */
+    const bl_origin *origin; /* Of the nodes that are built next. Borrowed until compilation ends. */
+    bl_error error;          /* The first failure of a builder. */
 } bl_graph;
 
 /* Retains `shapes`. NULL when memory ran out. */

@@ -83,6 +83,7 @@ static bool rebuild_nodes(bl_graph *graph, bl_node *const *old, size_t count, bl
     for (size_t index = 0; index < count; index++) {
         for (int operand = 0; operand < old[index]->operand_count; operand++)
             operands[operand] = rebuilt[old[index]->operands[operand]->id];
+        graph->origin = old[index]->origin;
         rebuilt[index] = rebuild_node(graph, old[index], operands);
         if (rebuilt[index] == NULL)
             return false;

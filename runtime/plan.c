@@ -51,6 +51,10 @@ bl_plan_summary bl_plan_summarize(const bl_plan *plan) {
     return plan->summary;
 }
 
+const bl_plan_notes *bl_plan_notes_of(const bl_plan *plan) {
+    return &plan->notes;
+}
+
 static int64_t greatest_size(const bl_slot *slot, const int64_t *values) {
     int64_t greatest = 0;
     for (int index = 0; index < slot->size_count; index++)
@@ -178,7 +182,10 @@ static bl_status run_step(const execution *state, const bl_step *step, bl_error 
 
 static bl_status run_steps(const execution *state, bl_error *error) {
     const bl_plan *plan = state->plan;
+    const bl_run *run = state->run;
     for (size_t index = 0; index < plan->steps.count; index++) {
+        if (run->reach_step != NULL)
+            run->reach_step(run->watcher, index);
         bl_status status = run_step(state, &plan->steps.items[index], error);
         if (status == BL_OK)
             continue;
@@ -187,6 +194,8 @@ static bl_status run_steps(const execution *state, bl_error *error) {
                 run_step(state, &plan->undo.items[undo], NULL);
         return status;
     }
+    if (run->reach_step != NULL)
+        run->reach_step(run->watcher, plan->steps.count);
     return BL_OK;
 }
 

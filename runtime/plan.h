@@ -2,6 +2,7 @@
 #ifndef BL_RUNTIME_PLAN_H
 #define BL_RUNTIME_PLAN_H
 
+#include "runtime/notes.h"
 #include "runtime/run.h"
 
 typedef struct bl_plan bl_plan;
@@ -13,6 +14,7 @@ typedef struct bl_plan_summary {
 } bl_plan_summary;
 
 bl_plan_summary bl_plan_summarize(const bl_plan *plan);
+const bl_plan_notes *bl_plan_notes_of(const bl_plan *plan);
 /* Any number of threads may run one plan at once. After any failure the inputs are unchanged. */
 bl_status bl_plan_run(const bl_plan *plan, const bl_run *run, bl_error *error);
 /* Frees its machine code too. */

@@ -19,6 +19,9 @@ typedef struct bl_run {
     const bl_host *host; /* May be NULL. */
     bl_host_call host_call;
     void *host_call_context;
+    /* May be NULL. A plan calls it before each step, and with the number of steps after the last. */
+    void (*reach_step)(void *watcher, size_t index);
+    void *watcher;
 } bl_run;
 
 #endif

@@ -77,6 +77,7 @@ struct bl_plan {
     bl_slot scratch;
     bl_plan_summary summary;
     bool is_fenced; /* In a run, each slot ends at a protected page. */
+    bl_plan_notes notes;
 
     /* From bl_plan_finish. */
     const int64_t *fixed_layout; /* NULL if any size is symbolic. */

@@ -147,6 +147,7 @@ static bool expand_nodes(const bl_graph *graph, bl_graph *expanded, bl_node **co
         const bl_node *node = graph->nodes.items[index];
         for (int operand = 0; operand < node->operand_count; operand++)
             operands[operand] = copies[node->operands[operand]->id];
+        expanded->origin = node->origin;
         copies[index] = expand_node(expanded, node, operands);
         if (copies[index] == NULL)
             return false;

@@ -146,6 +146,27 @@ static PyObject *get_journal(PyObject *object, void *Py_UNUSED(closure)) {
     return rows;
 }
 
+static PyObject *get_plans(PyObject *object, void *Py_UNUSED(closure)) {
+    /* Describing allocates, and a collection could then run code that evicts segments. */
+    int was_collecting = PyGC_Disable();
+    PyObject *plans = PyDict_New();
+    const bl_map *positions = &((bl_compiled *)object)->cache.positions;
+    for (size_t index = 0; index < positions->capacity; index++) {
+        for (const bl_position *position = positions->entries[index].value; position != NULL;
+             position = position->next) {
+            for (int segment = 0; plans != NULL && segment < position->segment_count; segment++) {
+                const bl_tensor_program *program =
+                    ((bl_python_segment *)position->segments[segment])->program;
+                if (program != NULL && bl_tensor_program_describe(program, plans) < 0)
+                    Py_CLEAR(plans);
+            }
+        }
+    }
+    if (was_collecting)
+        PyGC_Enable();
+    return plans;
+}
+
 static PyObject *get_options(PyObject *object, void *Py_UNUSED(closure)) {
     const bl_options *options = &((bl_compiled *)object)->options;
     PyObject *dynamic = options->dynamic == BL_DYNAMIC_ON_CHANGE ? Py_None
@@ -167,6 +188,7 @@ static PyMemberDef members[] = {{"_target", T_OBJECT, offsetof(bl_wrapper, targe
 static PyGetSetDef compiled_attributes[] = {
     {"_counters", get_counters, NULL, NULL, NULL},
     {"_journal", get_journal, NULL, NULL, NULL},
+    {"_plans", get_plans, NULL, NULL, NULL},
     {"_options", get_options, NULL, NULL, NULL},
     {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL},
     {NULL, NULL, NULL, NULL, NULL},

@@ -323,6 +323,13 @@ static void warn_of_fallback(bl_compiled *compiled) {
     PyErr_Restore(type, value, traceback);
 }
 
+static void *begin_range(PyObject *target) {
+    PyObject *function = PyMethod_Check(target) ? PyMethod_GET_FUNCTION(target) : target;
+    return bl_range_begin(PyFunction_Check(function)
+                              ? bl_text_of(((PyFunctionObject *)function)->func_qualname)
+                              : Py_TYPE(function)->tp_name);
+}
+
 PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call) {
     thread_state *thread = &this_thread;
     if (!has_stack_room(thread)) {
@@ -336,9 +343,12 @@ PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call) {
     bool was_compiling = thread->is_compiling;
     thread->is_compiling = true;
     driver state = {.compiled = compiled};
+    void *range = bl_is_profiling() ? begin_range(call->callable) : NULL;
     bl_machine_start(&state.machine);
     PyObject *result = run(&state, call);
     (void)bl_machine_finish(&state.machine);
+    if (range != NULL)
+        bl_range_end(range);
     thread->is_compiling = was_compiling;
     compiled->journal.counters.traces += state.has_traced;
     compiled->journal.counters.uncompiled_calls += state.is_uncompiled;

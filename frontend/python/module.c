@@ -31,6 +31,10 @@ static PyObject *declare_pure(PyObject *Py_UNUSED(module), PyObject *class) {
     return PyErr_Occurred() ? NULL : Py_NewRef(class);
 }
 
+static PyObject *time_plans(PyObject *Py_UNUSED(module), PyObject *function) {
+    return bl_time_plans(function);
+}
+
 static PyMethodDef functions[] = {
     {"is_compiling", is_compiling, METH_NOARGS,
      "is_compiling($module, /)\n--\n\nTrue in this thread during a compiled call, and false in disabled "
@@ -44,6 +48,7 @@ static PyMethodDef functions[] = {
      "interpret($module, function, /, *args, **kwargs)\n--\n\nRun a function in the interpreter, with "
      "recording off."},
     {"declare_pure", declare_pure, METH_O, NULL},
+    {"time_plans", time_plans, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };
 

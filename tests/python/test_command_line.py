@@ -58,6 +58,11 @@ def test_explain_names_the_line_of_a_break(capsys):
     assert "my_programs.py:10: graph break" in capsys.readouterr().out
 
 
+def test_explain_writes_a_page_with_times(folder):
+    assert main(["explain", "my_programs:by_keyword", "--html", "out/page.html"]) == 0
+    assert "Where the time goes" in (folder / "out/page.html").read_text()
+
+
 def test_bench_races_a_program_of_the_users(folder, capsys):
     choices = ["--peers", "--no-starts", "--rounds", "1", "--threads", "1", "--output", "out"]
     assert main(["bench", "my_programs:by_keyword", *choices]) == 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import json
 import os
 import pathlib
@@ -12,7 +13,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 
 import brushless
-from brushless import _disk_cache, _doctor, _spec
+from brushless import _disk_cache, _doctor, _spec, _text
 from brushless._bench import chart, records, session, tables
 
 _PROGRAM_HELP = (
@@ -70,10 +71,16 @@ def _explain(options: argparse.Namespace) -> int:
     import torch
 
     compiled = brushless.compile(program.target)
+    call = functools.partial(program.around(compiled), *program.arguments)
     with torch.set_grad_enabled(options.gradients):
         for _ in range(options.calls):
-            program.around(compiled)(*program.arguments)
-    print(brushless.explain(compiled))
+            call()
+        report = brushless.explain(compiled, run=call if options.html else None)
+    print(report)
+    if options.html:
+        options.html.parent.mkdir(parents=True, exist_ok=True)
+        report.write_html(options.html)
+        print(f"Wrote {options.html}")
     return 0
 
 
@@ -111,7 +118,7 @@ def _cache(options: argparse.Namespace) -> int:
         print("The disk cache is off. Set BRUSHLESS_CACHE_DIR to a folder to turn it on.")
         return 0
     sizes = _disk_cache.entries(folder)
-    print(f"folder:  {folder}\nentries: {len(sizes)}\nsize:    {tables.size(sum(sizes.values()))}")
+    print(f"folder:  {folder}\nentries: {len(sizes)}\nsize:    {_text.size(sum(sizes.values()))}")
     if options.clear:
         for path in sizes:
             path.unlink(missing_ok=True)
@@ -153,6 +160,7 @@ def _parser() -> argparse.ArgumentParser:
     add_race_options(bench)
     bench.add_argument("--output", type=pathlib.Path, metavar="DIR", help="write results.json and chart.svg here")
     explain.add_argument("--calls", type=positive_integer, default=3, help="how often to call it (default: 3)")
+    explain.add_argument("--html", type=pathlib.Path, metavar="FILE", help="also time each kernel, and write a page")
     export.add_argument("path", metavar="DIR/NAME", help="write NAME.o and NAME.h in DIR")
     export.add_argument("--target", help="x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 (default: this CPU)")
     export.add_argument(

@@ -5,9 +5,17 @@ from typing import Any, TypeVar
 _Result = TypeVar("_Result")
 _Class = TypeVar("_Class", bound=type)
 
+# A name, a file and a line. An input has no file.
+_Origin = tuple[bytes, bytes | None, int]
+# The fields of runtime/notes.h.
+Note = tuple[str, str, float, tuple[_Origin, ...], tuple[int, ...]]
+# By serial: the steps, and for each run the doubles of the times at which they began, and the last ended.
+Plans = dict[int, tuple[tuple[Note, ...], list[bytes]]]
+
 class Compiled:
     _target: Callable[..., Any]
     _options: dict[str, Any]
+    _plans: Plans
     _counters: dict[str, int]
     _journal: list[tuple[str, str, str, str, str, int, int]]
     def __new__(
@@ -43,6 +51,7 @@ def graph_break() -> None: ...
 def reset() -> None: ...
 def interpret(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result: ...
 def declare_pure(wrapper_class: _Class, /) -> _Class: ...
+def time_plans(function: Callable[[], object], /) -> Plans: ...
 
 # What the command line measures with.
 

@@ -1,13 +1,23 @@
 """What happened to a compiled function."""
 
+from __future__ import annotations
+
 import dataclasses
 import logging
+import os
+import pathlib
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from brushless import _native
-from brushless._compile import CompiledModule
+from brushless._compile import CompiledModule, disable
+from brushless._text import duration, printable
+
+if TYPE_CHECKING:
+    from brushless._steps import Plan, Step
+
+_SLOWEST_SHOWN = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,19 +48,45 @@ class Finding:
     def __str__(self) -> str:
         detail = f": {self.detail}" if self.detail else ""
         times = f" ({self.count} times)" if self.count > 1 else ""
-        return f"{self.file}:{self.line}: {self.kind}{times}: {self.reason}{detail}\n    what to do: {self.advice}"
+        summary = printable(f"{self.file}:{self.line}: {self.kind}{times}: {self.reason}{detail}")
+        return f"{summary}\n    what to do: {self.advice}"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Explanation:
     """Prints as a report."""
 
     stats: Stats
     findings: tuple[Finding, ...]
+    _name: str
+    _plans: tuple[Plan, ...]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         totals = ", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in vars(self.stats).items())
-        return "\n".join([totals, *map(str, self.findings)])
+        lines = [totals, *map(str, self.findings)]
+        if costs := self._costs():
+            lines.append(f"time in kernels and host calls: {duration(sum(seconds for seconds, _ in costs))}")
+            for seconds, steps in costs[:_SLOWEST_SHOWN]:
+                lines.append(f"{duration(seconds):>12}  {len(steps)} × {steps[0].name} {steps[0].loops}".rstrip())
+        return "\n".join(lines)
+
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        """Write one page that needs no other file, with the findings, the graph, its kernels and their times."""
+        from brushless import _page
+
+        pathlib.Path(path).write_text(_page.render(self), encoding="utf-8")
+
+    def _costs(self) -> list[tuple[float, list[Step]]]:
+        """The timed steps that are alike, with their seconds in one call. The slowest come first."""
+        seconds: dict[tuple[str, str], float] = {}
+        alike: dict[tuple[str, str], list[Step]] = {}
+        for plan in self._plans:
+            for step in plan.steps:
+                if step.seconds is not None:
+                    key = step.name, step.loops
+                    seconds[key] = seconds.get(key, 0) + step.seconds * plan.runs_per_call
+                    alike.setdefault(key, []).append(step)
+        return [(seconds[key], alike[key]) for key in sorted(seconds, key=seconds.__getitem__, reverse=True)]
 
 
 def _compiled_of(function: Callable[..., Any]) -> _native.Compiled:
@@ -73,6 +109,17 @@ def stats(function: Callable[..., Any]) -> Stats:
     return Stats(**_compiled_of(function)._counters)
 
 
-def explain(function: Callable[..., Any]) -> Explanation:
-    """Every graph break, split, host call, fallback and retrace so far, with its reason and the user's line."""
-    return Explanation(stats(function), tuple(Finding(*row) for row in _compiled_of(function)._journal))
+@disable
+def explain(function: Callable[..., Any], *, run: Callable[[], object] | None = None) -> Explanation:
+    """Every graph break, split, host call, fallback and retrace so far, with its reason and the user's line.
+
+    run: code that uses the function, such as `lambda: fast(x)`. It is called 5 to 102 times, to time each kernel.
+    """
+    from brushless._steps import plans_of
+
+    compiled = _compiled_of(function)
+    if run is not None and not callable(run):
+        raise TypeError(f"explain() needs a function of no arguments for run, not {type(run).__name__}")
+    plans = plans_of(compiled, run)
+    name = getattr(compiled._target, "__qualname__", type(compiled._target).__qualname__)
+    return Explanation(stats(function), tuple(Finding(*row) for row in compiled._journal), str(name), plans)

@@ -89,6 +89,10 @@ static void note(void *context, const bl_cause *cause) {
     bl_note(recorder->journal, recorder->machine, cause);
 }
 
+static void locate(void *context, const char **file, int *line) {
+    bl_user_line(((bl_recorder *)context)->machine, file, line);
+}
+
 static const char *source_name(void *context, bl_source_id source) {
     bl_recorder *recorder = context;
     return bl_source_name(recorder, recorder->sources.items[source]);
@@ -110,6 +114,7 @@ bl_recorder_hooks bl_tensor_hooks(bl_recorder *recorder) {
         .new_integer = new_integer,
         .read_attribute = read_attribute,
         .note = note,
+        .locate = locate,
         .source_name = source_name,
         .source_register = source_register,
     };

@@ -112,6 +112,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(get_random_state, "torch", "default_generator.get_state")                                              \
     X(set_random_state, "torch", "default_generator.set_state")                                              \
     X(forward_ad_globals, "torch.autograd.forward_ad", "__dict__")                                           \
+    X(profiler_globals, "torch.autograd.profiler", "__dict__")                                               \
     X(warnings_globals, "warnings", "__dict__")                                                              \
     X(probes, "brushless._probes", "")                                                                       \
     X(describe, "brushless._proxy", "describe")                                                              \
@@ -148,6 +149,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
       (void *, int64_t, const int64_t *, const int64_t *, int64_t, int32_t, int32_t, int32_t,                \
        bl_tensor_handle *))                                                                                  \
     X(release, "aoti_torch_delete_tensor_object", int32_t, (bl_tensor_handle))                               \
+    X(begin_range, "aoti_record_function_start", int32_t, (const char *, void *, void *, uint64_t, void **)) \
+    X(end_range, "aoti_record_function_end", int32_t, (void *))                                              \
     X(parallel_for, "torch_parallel_for", int32_t,                                                           \
       (int64_t, int64_t, int64_t, void (*)(int64_t, int64_t, void *), void *))                               \
     X(thread_count, "torch_get_num_threads", int32_t, (uint32_t *))

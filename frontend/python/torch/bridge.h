@@ -76,6 +76,8 @@ typedef struct bl_recorder_hooks {
     PyObject *(*read_attribute)(void *context, PyObject *object, PyObject *name);
     /* Reports a host call at the user's current line. */
     void (*note)(void *context, const bl_cause *cause);
+    /* The user's current line. */
+    void (*locate)(void *context, const char **file, int *line);
     /* For labels: text such as "self.weight", valid until the next call. */
     const char *(*source_name)(void *context, bl_source_id source);
     /* Only inside bl_tensors_emit_check: the register that holds the source's PyObject pointer. */
@@ -145,5 +147,15 @@ bl_tensor_summary bl_tensor_program_summarize(const bl_tensor_program *program);
 bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
                            PyObject **results);
 void bl_tensor_program_destroy(bl_tensor_program *program);
+
+/* Adds the program's plan, if it has one, to a dict of the form that _native.pyi calls Plans. */
+int bl_tensor_program_describe(const bl_tensor_program *program, PyObject *plans);
+/* Calls the function, and returns such a dict with every run of a plan that it made on this thread. */
+PyObject *bl_time_plans(PyObject *function);
+/* Whether torch's profiler is on. If it is, plans show their steps in it from now on. */
+bool bl_is_profiling(void);
+/* A range "brushless::NAME" in the profiler. Neither needs the GIL. */
+void *bl_range_begin(const char *name);
+void bl_range_end(void *range);
 
 #endif

@@ -7,6 +7,7 @@
 #include "frontend/python/torch/replay.h"
 #include "frontend/python/torch/tape.h"
 #include "frontend/python/torch/warnings.h"
+#include "frontend/python/torch/watch.h"
 #include "frontend/python/torch/wrappers.h"
 
 bl_operand *bl_call_operand(const bl_recorded_call *call, PyObject *tensor) {
@@ -285,6 +286,7 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
     bl_tensor_recording *recording = call->recording;
     if (!bl_visit_leaves(call->result, gather_product, call) || !bl_tape_admit(call))
         return false;
+    bl_note_origin(call);
     size_t step_count = recording->host_steps.count;
     if (warned) {
         bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which warns", call->name);

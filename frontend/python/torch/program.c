@@ -5,6 +5,7 @@
 #include "frontend/python/torch/gradients.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
+#include "frontend/python/torch/watch.h"
 
 enum {
     LOCAL_WORDS = 512,
@@ -56,11 +57,18 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *s
         bl_torch.thread_count(&thread_count);
     bl_host host = {.parallel_for = thread_count > 1 ? parallel_for : NULL,
                     .thread_count = (int)thread_count};
-    plan_run context = {program, symbols, is_long ? PyEval_SaveThread() : NULL};
-    bl_run run = {symbols, inputs, outputs, &host, call_host, &context};
+    plan_run context = {program, symbols, NULL};
+    bl_run run = {symbols, inputs, outputs, &host, call_host, &context, NULL, NULL};
+    bl_watch watch;
+    if (bl_is_watched())
+        bl_watch_begin(&watch, program->plan, &run);
+    if (is_long)
+        context.suspended = PyEval_SaveThread();
     bl_status status = bl_plan_run(program->plan, &run, error);
     if (context.suspended != NULL)
         PyEval_RestoreThread(context.suspended);
+    if (run.watcher != NULL)
+        bl_watch_end(&watch, status == BL_OK);
     if (status != BL_OK && random_state != NULL)
         bl_random_restore(random_state);
     Py_XDECREF(random_state);

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from brushless._bench import records, tables
 from brushless._bench.records import BRUSHLESS, EAGER, TORCH_COMPILE, Result
+from brushless._text import duration
 
 COLOURS = {
     EAGER: "#b8bec6",
@@ -36,7 +37,7 @@ def _bars(result: Result, engines: Sequence[str], kind: str, x: float, y: float,
         if seconds is None:
             continue
         top, length = y + row * BAR_HEIGHT, max(1.0, (width - LABEL_WIDTH) * seconds / slowest)
-        label = tables.duration(seconds)
+        label = duration(seconds)
         peers = (EAGER, TORCH_COMPILE) if kind == "steady" else (TORCH_COMPILE,)
         if engine == BRUSHLESS and (speedup := result.speedup(BRUSHLESS, *peers, kind=kind)):
             label += f", {tables.times(speedup)}"

@@ -1,0 +1,85 @@
+"""The steps that a compiled function runs, and how long each takes."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+
+from brushless import _native
+
+_WARM_UP_CALLS = 2
+_FEWEST_CALLS, _MOST_CALLS, _BUDGET_SECONDS = 3, 100, 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """A torch call of the program's."""
+
+    name: str
+    file: str
+    line: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """A kernel or a host call. See runtime/notes.h."""
+
+    name: str
+    loops: str
+    flops: float
+    calls: tuple[Call, ...]
+    inputs: tuple[str, ...]
+    sources: tuple[int, ...]
+    seconds: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The steps of one segment, or of one backward pass."""
+
+    steps: tuple[Step, ...]
+    runs_per_call: float
+
+
+def _text(name: bytes) -> str:
+    return name.decode(errors="replace")
+
+
+def _step(note: _native.Note, seconds: float | None) -> Step:
+    name, loops, flops, origins, sources = note
+    calls = tuple(Call(_text(call), _text(file), line) for call, file, line in origins if file is not None)
+    inputs = tuple(_text(source) for source, file, _ in origins if file is None)
+    return Step(name, loops, flops, calls, inputs, sources, seconds)
+
+
+def _plan(notes: tuple[_native.Note, ...], runs: list[bytes], call_count: int) -> Plan:
+    if not runs:
+        return Plan(tuple(_step(note, None) for note in notes), 0)
+    durations = [[end - start for start, end in itertools.pairwise(memoryview(run).cast("d"))] for run in runs]
+    medians = map(statistics.median, zip(*durations, strict=True))
+    return Plan(tuple(map(_step, notes, medians)), len(runs) / call_count)
+
+
+def _measure(run: Callable[[], object]) -> tuple[_native.Plans, int]:
+    count = 0
+
+    def repeat() -> None:
+        nonlocal count
+        deadline = time.perf_counter() + _BUDGET_SECONDS
+        while count < _FEWEST_CALLS or (count < _MOST_CALLS and time.perf_counter() < deadline):
+            run()
+            count += 1
+
+    for _ in range(_WARM_UP_CALLS):
+        run()
+    return _native.time_plans(repeat), count
+
+
+def plans_of(compiled: _native.Compiled, run: Callable[[], object] | None) -> tuple[Plan, ...]:
+    """The plans that `run` uses, in the order of their first use, and then the function's other plans."""
+    timed, call_count = _measure(run) if run is not None else ({}, 0)
+    idle = [plan for serial, plan in sorted(compiled._plans.items()) if serial not in timed]
+    return tuple(_plan(notes, runs, call_count) for notes, runs in (*timed.values(), *idle) if notes)
