@@ -54,7 +54,7 @@ typedef struct bl_step {
     int32_t undone_step; /* In the undo list: the step whose writes it takes back. */
 } bl_step;
 
-/* A part of the arena, for buffers that are never live together. Its size is the greatest of theirs. */
+/* A part of the arena, which buffers share. Its size is the greatest of their ends. */
 typedef struct bl_slot {
     int32_t size_count;
     const bl_amount *sizes;

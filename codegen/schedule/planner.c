@@ -219,9 +219,11 @@ static void plan_slots(bl_planner *planner) {
         const bl_buffer *buffer = schedule->buffers.items[index];
         if (buffer->place != BL_PLACE_SLOT)
             continue;
-        bl_amount bytes = amount_of(
-            planner, bl_scaled(planner->algebra, buffer->count, bl_dtype_table[buffer->dtype].bytes));
-        bl_algebra_expect(planner->algebra, BL_APPEND(sizes[buffer->index], bytes));
+        const bl_size *bytes =
+            bl_scaled(planner->algebra, buffer->count, bl_dtype_table[buffer->dtype].bytes);
+        bl_amount end = amount_of(
+            planner, bl_plus(planner->algebra, bytes, bl_number(planner->algebra, buffer->displacement)));
+        bl_algebra_expect(planner->algebra, BL_APPEND(sizes[buffer->index], end));
     }
     for (int index = 0; index < schedule->slot_count; index++) {
         bl_slot slot = make_slot(planner, sizes[index].items, sizes[index].count);

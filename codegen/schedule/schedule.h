@@ -4,11 +4,15 @@
 #ifndef BL_CODEGEN_SCHEDULE_SCHEDULE_H
 #define BL_CODEGEN_SCHEDULE_SCHEDULE_H
 
+#include <limits.h>
+
 #include "codegen/schedule/program.h"
 #include "codegen/target.h"
 #include "runtime/steps.h"
 
 typedef struct bl_stage bl_stage;
+
+enum { BL_FOREVER = INT_MAX }; /* An order after that of every stage. */
 
 struct bl_buffer {
     int id;
@@ -30,6 +34,7 @@ struct bl_buffer {
     int32_t index;
     int64_t displacement; /* In bytes, from the start of the place. */
     int first_use;
+    bool is_seen_by_host;
 };
 
 /* The operands of a stage that is not just loops. */
@@ -106,6 +111,8 @@ bl_node *bl_convolve_by_winograd(bl_graph *graph, const bl_node *node, bl_node *
 void bl_schedule_graph(bl_schedule *schedule);
 /* Gives each buffer a place, and adds the copies and the undo stages that this needs. */
 void bl_assign_storage(bl_schedule *schedule);
+/* For bl_assign_storage. */
+void bl_place_temporaries(bl_schedule *schedule);
 
 /* Fills the plan but for its code. Its function i is kernels->items[i], which the caller frees. */
 void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels);

@@ -1,10 +1,6 @@
 /* Giving buffers memory. An update takes over its base when nothing else reads it. Results are computed
- * straight into the outputs and the written inputs where that is safe. The rest share slots of the arena. */
-#include <limits.h>
-
+ * straight into the outputs and the written inputs where that is safe. The rest are temporaries. */
 #include "codegen/schedule/schedule.h"
-
-enum { FOREVER = INT_MAX };
 
 static size_t result_count(const bl_schedule *schedule) {
     return schedule->graph->outputs.count + schedule->graph->write_backs.count;
@@ -15,7 +11,7 @@ static void remove_dead_stores(bl_schedule *schedule) {
     for (size_t index = 0; index < schedule->buffers.count; index++)
         schedule->buffers.items[index]->last_read = 0;
     for (size_t index = 0; index < result_count(schedule); index++)
-        schedule->results[index].buffer->last_read = FOREVER;
+        schedule->results[index].buffer->last_read = BL_FOREVER;
     for (size_t index = schedule->stages.count; index-- > 0;) {
         bl_stage *stage = schedule->stages.items[index];
         bl_program *program = stage->program;
@@ -228,112 +224,10 @@ static void add_copies(bl_schedule *schedule) {
     append_result_copies(schedule);
 }
 
-/* NULL if the stage has no buffer there. */
-static bl_buffer *owner_at(const bl_stage *stage, int index) {
-    const bl_buffer *buffer = bl_stage_buffer(stage, index);
-    return buffer != NULL ? buffer->owner : NULL;
-}
-
-static void keep_until(const bl_stage *stage, int order) {
-    for (int index = 0; index < bl_stage_buffer_count(stage); index++)
-        if (owner_at(stage, index) != NULL)
-            owner_at(stage, index)->last_read = order;
-}
-
-typedef struct slot {
-    double bytes;
-    int busy_until;
-    bool stays_in_arena;     /* Its size is symbolic, or the host relies on its alignment. */
-    const bl_buffer *lender; /* The output that it lies in, if any, */
-    int64_t displacement;    /* and where. */
-} slot;
-
-/* The smallest free slot that is large enough, or else the largest. A far larger one is left for its like. */
-static int choose_slot(const slot *slots, int count, double bytes, int order) {
-    int best = count;
-    for (int index = 0; index < count; index++) {
-        double size = slots[index].bytes;
-        if (slots[index].busy_until >= order || size > 8 * bytes + 4096)
-            continue;
-        if (best == count || (slots[best].bytes < bytes ? size > slots[best].bytes
-                                                        : size >= bytes && size < slots[best].bytes))
-            best = index;
-    }
-    return best;
-}
-
-static void lend_to_slots(const bl_schedule *schedule, const bl_buffer *output, slot *slots) {
-    double room = (double)output->count->value * bl_dtype_table[output->dtype].bytes;
-    int64_t used = 0;
-    for (int index = 0; index < schedule->slot_count; index++) {
-        slot *borrower = &slots[index];
-        if (borrower->lender != NULL || borrower->stays_in_arena ||
-            borrower->busy_until >= output->first_use || (double)used + borrower->bytes > room)
-            continue;
-        borrower->lender = output;
-        borrower->displacement = used;
-        used += ((int64_t)borrower->bytes + BL_BUFFER_ALIGNMENT - 1) & -BL_BUFFER_ALIGNMENT;
-    }
-}
-
-/* Until an output is first written, its memory can hold the slots that are finished with by then. */
-static void borrow_outputs(bl_schedule *schedule, slot *slots) {
-    for (size_t position = 0; position < schedule->stages.count; position++) {
-        const bl_stage *stage = schedule->stages.items[position];
-        for (int index = 0; stage->kind == BL_STAGE_HOST && index < stage->operand_count; index++) {
-            const bl_buffer *owner = owner_at(stage, index);
-            if (owner != NULL && owner->place == BL_PLACE_SLOT)
-                slots[owner->index].stays_in_arena = true;
-        }
-    }
-    for (size_t index = 0; index < schedule->buffers.count; index++) {
-        const bl_buffer *buffer = schedule->buffers.items[index];
-        if (buffer->place == BL_PLACE_OUTPUT && bl_size_is_constant(buffer->count))
-            lend_to_slots(schedule, buffer, slots);
-    }
-    for (size_t index = 0; index < schedule->buffers.count; index++) {
-        bl_buffer *buffer = schedule->buffers.items[index];
-        if (buffer->place != BL_PLACE_SLOT || slots[buffer->index].lender == NULL)
-            continue;
-        buffer->place = BL_PLACE_OUTPUT;
-        buffer->displacement = slots[buffer->index].displacement;
-        buffer->index = slots[buffer->index].lender->index;
-    }
-}
-
-static void assign_slots(bl_schedule *schedule) {
-    slot *slots = bl_schedule_allocate(schedule, schedule->buffers.count * sizeof *slots);
-    if (slots == NULL)
-        return;
-    for (size_t index = 0; index < schedule->stages.count; index++)
-        keep_until(schedule->stages.items[index], schedule->stages.items[index]->order);
-    for (size_t index = 0; index < schedule->undo.count; index++)
-        keep_until(schedule->undo.items[index], FOREVER);
-    for (size_t position = 0; position < schedule->stages.count; position++) {
-        const bl_stage *stage = schedule->stages.items[position];
-        for (int index = 0; index < bl_stage_buffer_count(stage); index++) {
-            bl_buffer *owner = owner_at(stage, index);
-            if (owner != NULL && owner->first_use == 0)
-                owner->first_use = stage->order;
-            if (owner == NULL || owner->place != BL_PLACE_NONE)
-                continue;
-            double bytes = (double)owner->count->hint * bl_dtype_table[owner->dtype].bytes;
-            owner->place = BL_PLACE_SLOT;
-            owner->index = choose_slot(slots, schedule->slot_count, bytes, stage->order);
-            schedule->slot_count += owner->index == schedule->slot_count;
-            slot *chosen = &slots[owner->index];
-            chosen->bytes = bytes > chosen->bytes ? bytes : chosen->bytes;
-            chosen->busy_until = schedule->is_fenced ? FOREVER : owner->last_read;
-            chosen->stays_in_arena |= !bl_size_is_constant(owner->count);
-        }
-    }
-    borrow_outputs(schedule, slots);
-}
-
 void bl_assign_storage(bl_schedule *schedule) {
     remove_dead_stores(schedule);
     update_in_place(schedule);
     place_results(schedule);
     add_copies(schedule);
-    assign_slots(schedule);
+    bl_place_temporaries(schedule);
 }
