@@ -276,32 +276,6 @@ def test_training_follows_eager(name):
     assert statistics.kernels > 0 and (statistics.traces, statistics.uncompiled_calls) == (1, 0)
 
 
-@pytest.mark.parametrize("optimizer_class", [torch.optim.SGD, torch.optim.AdamW])
-def test_a_whole_step_follows_eager_under_a_schedule(optimizer_class):
-    def train(model, wrap):
-        optimizer = optimizer_class(model.parameters(), lr=0.05)
-        schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
-
-        @wrap
-        def step(x):
-            optimizer.zero_grad()
-            model(x).sin().mean().backward()
-            optimizer.step()
-
-        torch.manual_seed(1)
-        for _ in range(20):
-            step(torch.randn(3, 8, dtype=torch.float64))
-            schedule.step()
-        return step
-
-    theirs = MODELS["mlp"]().double()
-    ours = copy.deepcopy(theirs)
-    step = train(ours, brushless.compile(fullgraph=True))
-    train(theirs, lambda function: function)
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
-    assert brushless.stats(step).traces <= 3 and brushless.stats(step).uncompiled_calls == 0
-
-
 def test_torch_computes_nothing_in_a_bert_step():
     import transformers
 

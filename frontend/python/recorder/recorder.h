@@ -58,7 +58,8 @@ typedef struct bl_source {
     bool is_pinned;
     bool is_folded; /* Computed from pinned values alone. */
     bool is_arithmetic;
-    bool is_bound; /* `size` is a symbol that takes its value from here. */
+    bool is_changing; /* Known to differ on the next call. */
+    bool is_bound;    /* `size` is a symbol that takes its value from here. */
     bool has_type_guard;
     bool has_no_attributes;
     bool is_not_empty;

@@ -422,6 +422,7 @@ static const bl_rule c_rules[] = {
     COMPARISONS("torch:device", scalar_method, NULL),
     PURE("torch:device.__str__"),
     PURE("torch:device.__repr__"),
+    PROTOCOL("torch._C:_group_tensors_by_device_and_dtype", ".modes:group_tensors"),
     PROTOCOL("torch._C:_FunctionBase.apply", ".modes:apply_function"),
     /* No functorch level is active, or the call would run uncompiled. */
     RULE("torch._C._functorch:unwrap_if_dead", first_argument, NULL),

@@ -71,6 +71,20 @@ static PyObject *new_integer(void *context, const bl_size *size) {
     return bl_integer_of(context, size);
 }
 
+static PyObject *new_real(void *context, PyObject *value, PyObject *function, bl_source_id tensor,
+                          PyObject *amount) {
+    bl_recorder *recorder = context;
+    /* An exported object has no check that could call it. */
+    if (recorder->options->export != NULL)
+        return NULL;
+    bl_source *operands[] = {recorder->sources.items[tensor], bl_source_constant(recorder, amount)};
+    bl_source *source = bl_source_call(recorder, function, operands, BL_COUNT_OF(operands));
+    if (source == NULL)
+        return NULL;
+    source->is_changing = true;
+    return Py_NewRef(source->is_fetched ? source->face : bl_source_fetch(recorder, source, value));
+}
+
 static PyObject *read_attribute(void *context, PyObject *object, PyObject *name) {
     PyObject *slot = bl_read_type_entry(context, bl_type_of(context, object), name, NULL), *value = NULL;
     if (slot != NULL && Py_IS_TYPE(slot, &PyMemberDescr_Type)) {
@@ -112,6 +126,7 @@ bl_recorder_hooks bl_tensor_hooks(bl_recorder *recorder) {
         .real_source = real_source,
         .pin = pin,
         .new_integer = new_integer,
+        .new_real = new_real,
         .read_attribute = read_attribute,
         .note = note,
         .locate = locate,

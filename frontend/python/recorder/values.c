@@ -134,10 +134,16 @@ bool bl_is_deferred(const bl_recorder *recorder, PyObject *value) {
     return source != NULL && source->fetch == BL_FETCH_DEFERRED;
 }
 
+/* A schedule may first move it long after the optimizer's step was compiled. */
+static bool is_learning_rate(const bl_source *source) {
+    const bl_source *groups = source->fetch == BL_FETCH_ENTRY ? source->parent->parent : NULL;
+    return groups != NULL && source->key == bl_name("lr") && groups->key == bl_name("param_groups");
+}
+
 bool bl_varies(bl_recorder *recorder, bl_source *source) {
     if (source->is_pinned)
         return false;
-    if (source->fetch == BL_FETCH_SIZE)
+    if (source->fetch == BL_FETCH_SIZE || source->is_changing || is_learning_rate(source))
         return true;
     if (source->is_arithmetic) {
         bool varies = false;

@@ -72,6 +72,10 @@ typedef struct bl_recorder_hooks {
     bool (*pin)(void *context, PyObject *value);
     /* A new int with the size's hint as its value, that the recorder knows as this size. */
     PyObject *(*new_integer)(void *context, const bl_size *size);
+    /* A new float with this value, that changes between calls. A check gets it from `function(tensor,
+     * amount)`. NULL if none can. */
+    PyObject *(*new_real)(void *context, PyObject *value, PyObject *function, bl_source_id tensor,
+                          PyObject *amount);
     /* Reads an instance attribute, such as a wrapper's inner tensor, as the program would. */
     PyObject *(*read_attribute)(void *context, PyObject *object, PyObject *name);
     /* Reports a host call at the user's current line. */
@@ -109,7 +113,7 @@ typedef enum bl_tensor_outcome {
 
 /* One torch call. `keywords` may be NULL. The arguments nest in exact tuples, lists, slices and torch.Size.
  * Their leaves are tensors, ints, floats, and constants that are guarded already. Whatever is in the result,
- * other than tensors and ints from `new_integer`, is constant under the guards. */
+ * other than tensors and numbers from the hooks, is constant under the guards. */
 bl_tensor_outcome bl_tensors_call(bl_tensor_recording *recording, PyObject *callable, PyObject *arguments,
                                   PyObject *keywords, PyObject **result, bl_cause *cause);
 /* Reads one of Tensor's C attributes (`shape`, `T`, `data`), or sets it if `value` is not NULL. */

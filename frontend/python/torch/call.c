@@ -369,7 +369,9 @@ static bl_tensor_outcome record_call(bl_recorded_call *call, PyObject *named, Py
     /* With no argument, `type` is a query. */
     if (strcmp(call->name, "type") == 0 && bl_call_argument(call, 1, "dtype") == NULL)
         call->treatment = BL_TREAT_GUARDED;
-    *result = NULL;
+    *result = call->treatment == BL_TREAT_NUMBER ? bl_read_counter(call) : NULL;
+    if (*result != NULL)
+        return BL_TENSOR_RECORDED;
     if (is_refused(call))
         return BL_TENSOR_REFUSED;
     bl_recording_sweep(call->recording);

@@ -75,6 +75,9 @@ bl_tensor_outcome bl_read_attribute(bl_tensor_recording *recording, PyObject *de
 bool bl_is_query(bl_treatment treatment);
 bl_tensor_outcome bl_record_query(bl_recorded_call *call);
 
+/* counters.c: the result of a call that asks a counter for its number, or NULL for any other call. */
+PyObject *bl_read_counter(const bl_recorded_call *call);
+
 /* literals.c: each gives the products their traced tensors, or returns false with the cause. */
 bool bl_trace_literal(bl_recorded_call *call);
 bool bl_trace_alias(bl_recorded_call *call);

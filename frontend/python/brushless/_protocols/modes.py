@@ -138,6 +138,30 @@ def enter_silent_range(real: Any, marker: Any, /) -> Any:
     return marker
 
 
+def group_tensors(real: Any, lists: Any, with_indices: bool, /) -> Any:
+    """Gradient clipping and the optimizers ask for this. torch alone knows the order of several groups."""
+    if type(lists) is not list or not lists or type(lists[0]) is not list or not lists[0]:
+        return for_real(real, lists, with_indices)
+    first = lists[0][0]
+    with torch._C.DisableTorchFunction():
+        is_one_group = derives(torch.Tensor, type(first))
+        for tensors in lists:
+            is_one_group = is_one_group and type(tensors) is list and len(tensors) in (0, len(lists[0]))
+            for tensor in tensors if is_one_group else ():
+                if tensors is lists[0] or tensor is not None:
+                    is_one_group = is_one_group and _is_grouped_with(tensor, first, tensors is not lists[0])
+        key = (first.device, first.dtype) if is_one_group else None
+    if key is None:
+        return for_real(real, lists, with_indices)
+    return {key: (list(map(list, lists)), list(range(len(lists[0]) if with_indices else 0)))}
+
+
+def _is_grouped_with(tensor: Any, first: torch.Tensor, may_be_counter: bool) -> bool:
+    if not derives(torch.Tensor, type(tensor)) or tensor.device != first.device:
+        return False
+    return tensor.dtype == first.dtype or (may_be_counter and tensor.dtype == torch.float32)
+
+
 _CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "determinism_check", "early_stop")
 
 
