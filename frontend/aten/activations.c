@@ -253,7 +253,7 @@ const bl_aten_rule bl_activation_rules[] = {
     BL_POINTWISE("tanh_backward", "OO", tanh_backward, 0, 0),
     BL_POINTWISE("silu", "O", silu, 0, 0),
     BL_POINTWISE("silu_backward", "OO", silu_backward, 0, 0),
-    BL_POINTWISE("gelu", "OS", gelu, 0, 0),
+    BL_POINTWISE("gelu", "OS", gelu, 0, BL_RULE_DENSE_OUT),
     BL_POINTWISE("gelu_backward", "OOS", gelu_backward, 0, 0),
     BL_POINTWISE("elu", "ONNN", elu, 0, 0),
     BL_POINTWISE("celu", "ON", celu, 0, 0),

@@ -454,7 +454,7 @@ const bl_aten_rule bl_copy_rules[] = {
     BL_RULE("pixel_shuffle", "TI", pixel_shuffle),
     BL_RULE("pixel_unshuffle", "TI", pixel_unshuffle),
     BL_RULE("channel_shuffle", "TI", channel_shuffle),
-    BL_RULE("narrow_copy", "TIII", narrow_copy),
+    BL_RULE("narrow_copy", "TIII", narrow_copy, 0, BL_RULE_DENSE_OUT),
     BL_RULE("alias_copy", "T", copy_of_view),
     BL_RULE("view_copy", "TL", copy_of_view),
     BL_RULE("t_copy", "T", copy_of_view),

@@ -136,6 +136,67 @@ static void embedding_backward(bl_lowering *call) {
     bl_give(call, bl_add_along(call, rows, 0, index, size_at(call, 2)), gradient->dtype, NULL);
 }
 
+/* The bag of each of `count` indices, from the offsets at which the bags start. */
+static bl_node *find_bags(bl_lowering *call, bl_node *offsets, const bl_size *count) {
+    const bl_size *zero = fixed(call, 0), *one = fixed(call, 1);
+    const bl_size *later = minus(call, shape_of(offsets).sizes[0], one);
+    bl_node *is_sorted =
+        at_most(call, narrow(call, offsets, 0, zero, later), narrow(call, offsets, 0, one, later));
+    bl_require(call, equals(call, narrow(call, offsets, 0, zero, one), 0), "the first offset is not zero");
+    bl_require(call, is_sorted, "the offsets go down");
+    const bl_size *places = plus(call, count, one);
+    bl_node *starts = bl_add_along(call, filled(call, BL_INT64, &offsets->shape, 1), 0,
+                                   bl_checked_index(call, offsets, places, false), places);
+    return shift(call, bl_graph_scan(call->graph, narrow(call, starts, 0, zero, count), BL_OP_ADD, 0), -1);
+}
+
+/* The results after the first are for eager's derivative. */
+static void embedding_bag(bl_lowering *call) {
+    enum { INDICES = 1, OFFSETS, MODE = 4, WEIGHTS = 6, HAS_LAST_OFFSET, PADDING };
+    enum { SUM, MEAN, MAXIMUM };
+    enum { MOST_ELEMENTS = 1 << 16 };
+    const bl_traced_tensor *table = tensor_at(call, 0), *weights = tensor_at(call, WEIGHTS);
+    const bl_shape *indices = &tensor_at(call, INDICES)->shape, *offsets = &tensor_at(call, OFFSETS)->shape;
+    bl_dtype index_dtype = tensor_at(call, INDICES)->dtype;
+    int64_t mode = integer_at(call, MODE), padding = integer_at(call, PADDING);
+    if (mode == MAXIMUM || flag_at(call, HAS_LAST_OFFSET) || is_half(table->dtype) ||
+        index_dtype != tensor_at(call, OFFSETS)->dtype)
+        bl_decline(call, "it takes maxima, halves, a last offset, or indices of two dtypes");
+    expect(call, table->shape.rank == 2 && indices->rank == 1 && offsets->rank == 1 &&
+                     !is_empty(call, indices) && !is_empty(call, offsets) &&
+                     (weights == NULL || bl_same_shape(call, &weights->shape, indices)));
+    bl_node *index = operand_at(call, INDICES, BL_INT64), *starts = operand_at(call, OFFSETS, BL_INT64);
+    if (bl_has_failed(call))
+        return;
+    if (below(call, fixed(call, MOST_ELEMENTS), times(call, indices->sizes[0], table->shape.sizes[1])))
+        bl_decline(call, "eager sums so many rows faster");
+    bl_node *bags = find_bags(call, starts, indices->sizes[0]);
+    selection chosen = select_slices(call, table, 0, index, false);
+    bl_node *rows = fetch(call, table, &chosen);
+    if (weights != NULL)
+        rows = multiply(call, rows, bl_along(call, value_at(call, WEIGHTS), 0, 2));
+    bl_node *is_counted = filled(call, BL_BOOL, indices, 1);
+    if (padding >= 0) {
+        is_counted = unequal(call, index, operand_at(call, PADDING, BL_INT64));
+        rows = keep(call, bl_along(call, is_counted, 0, 2), rows);
+    }
+    bl_node *totals = bl_add_along(call, rows, 0, bl_along(call, bags, 0, 2), offsets->sizes[0]);
+    bl_node *counts = filled(call, BL_INT64, offsets, 0);
+    if (mode == MEAN) {
+        counts = bl_add_along(call, cast(call, is_counted, BL_INT64), 0, bags, offsets->sizes[0]);
+        bl_node *divisor = cast(call, maximum(call, counts, constant(call, counts, 1)), table->dtype);
+        totals = divide(call, totals, bl_along(call, divisor, 0, 2));
+    }
+    bool skips_bags = mode == SUM && padding < 0 && table->dtype == BL_FLOAT32 &&
+                      size_is(call, table->layout.strides[1], 1) &&
+                      (weights == NULL || size_is(call, weights->layout.strides[0], 1));
+    bl_give(call, totals, table->dtype, NULL);
+    bl_give(call, skips_bags ? filled(call, BL_INT64, &(bl_shape){1, {fixed(call, 0)}}, 0) : bags,
+            index_dtype, NULL);
+    bl_give(call, counts, index_dtype, NULL);
+    bl_give(call, counts, index_dtype, NULL);
+}
+
 static void index_select(bl_lowering *call) {
     const bl_traced_tensor *self = tensor_at(call, 0);
     selection chosen =
@@ -356,6 +417,8 @@ static void put(bl_lowering *call) {
 const bl_aten_rule bl_indexing_rules[] = {
     BL_RULE("embedding", "TTIBB", embedding),
     BL_RULE("embedding_dense_backward", "TTIIB", embedding_backward),
+    BL_RULE("_embedding_bag", "TTTBIBtBI", embedding_bag),
+    BL_RULE("_embedding_bag_forward_only", "TTTBIBtBI", embedding_bag),
     BL_RULE("index_select", "TIT", index_select),
     BL_RULE("gather", "TITB", gather),
     BL_RULE("take", "TT", take),

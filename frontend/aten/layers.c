@@ -159,7 +159,67 @@ static void encoder_layer(bl_lowering *call) {
     bl_give(call, reshape(call, x, &source->shape), source->dtype, NULL);
 }
 
+/* The places of a recurrent layer's arguments. */
+enum {
+    INPUT_WEIGHT = 1,
+    STATE_WEIGHT,
+    INPUT_BIAS,
+    STATE_BIAS,
+    HIDDEN,
+    CELL,
+    REVERSED,
+    PACKED_SIZES,
+    MODE,
+    HAS_BIASES = 12
+};
+
+/* One direction of one layer of nn.LSTM on [length, batch, features], unrolled. */
+static void long_short_term_memory(bl_lowering *call) {
+    enum { LSTM_MODE = 2, MOST_STEPS = 256 };
+    const bl_traced_tensor *input = tensor_at(call, 0);
+    const bl_size *length = bl_size_simplify(call->shapes, input->shape.sizes[0]);
+    if (call->is_differentiated)
+        bl_decline(call, "eager's derivative reads a private workspace");
+    if (length == NULL || !bl_size_is_constant(length) || length->value > MOST_STEPS) {
+        bl_decline(call, "its sequence is long, or changes in length");
+        return;
+    }
+    expect(call, length_at(call, PACKED_SIZES) == 0 && integer_at(call, MODE) == LSTM_MODE);
+    bl_node *rows = as_rows(call, value_at(call, 0));
+    bl_node *hidden = value_at(call, HIDDEN);
+    bl_node *cell = value_at(call, CELL);
+    bl_node **outputs = (bl_node **)bl_scratch(call, (size_t)length->value, sizeof *outputs);
+    if (bl_has_failed(call))
+        return;
+    const bl_size *batch = input->shape.sizes[1];
+    const bl_size *width = tensor_at(call, STATE_WEIGHT)->shape.sizes[1];
+    bl_shape state = {2, {batch, width}};
+    if (!expect(call,
+                bl_same_shape(call, &hidden->shape, &state) && bl_same_shape(call, &cell->shape, &state)))
+        return;
+    bl_node *bias =
+        flag_at(call, HAS_BIASES) ? add(call, value_at(call, INPUT_BIAS), value_at(call, STATE_BIAS)) : NULL;
+    bl_node *driven = linear(call, rows, value_at(call, INPUT_WEIGHT), bias);
+    for (int64_t count = 0; count < length->value; count++) {
+        int64_t step = flag_at(call, REVERSED) ? length->value - 1 - count : count;
+        bl_node *all = linear(call, hidden, value_at(call, STATE_WEIGHT),
+                              narrow(call, driven, 0, times(call, batch, fixed(call, step)), batch));
+        bl_node *gates[4];
+        for (int gate = 0; gate < 4; gate++)
+            gates[gate] = narrow(call, all, 1, times(call, width, fixed(call, gate)), width);
+        bl_node *admitted = multiply(call, sigmoid(call, gates[0]), unary(call, BL_OP_TANH, gates[2]));
+        cell = multiply_add(call, sigmoid(call, gates[1]), cell, admitted);
+        hidden = multiply(call, sigmoid(call, gates[3]), unary(call, BL_OP_TANH, cell));
+        outputs[step] = bl_unsqueeze(call, hidden, 0);
+    }
+    bl_give(call, bl_graph_concatenate(call->graph, outputs, (int)length->value, 0), input->dtype, NULL);
+    bl_give(call, hidden, input->dtype, NULL);
+    bl_give(call, cell, input->dtype, NULL);
+    bl_give_value(call, tensor_value(NULL));
+}
+
 const bl_aten_rule bl_layer_rules[] = {
+    BL_RULE("mkldnn_rnn_layer", "TTTTTTTBLIIIBBBB", long_short_term_memory),
     BL_RULE("_native_multi_head_attention", "TTTIITTTTtBBi", multi_head_attention),
     BL_RULE("_transformer_encoder_layer_fwd", "TIITTTTBBNTTTTTTTTti", encoder_layer),
     {0},

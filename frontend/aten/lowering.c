@@ -1,5 +1,6 @@
 /* Finds a rule, runs it, and derives its in-place and `out=` forms. */
 #include "frontend/aten/builders.h"
+#include "frontend/aten/layout.h"
 
 #include <ctype.h>
 
@@ -151,6 +152,8 @@ static void check_writable(bl_lowering *call, const bl_aten_value *target) {
     }
     if (bl_traced_overlaps_itself(call->shapes, target->tensor))
         bl_decline(call, "it writes to a tensor whose elements share memory");
+    if ((call->rule->flags & BL_RULE_DENSE_OUT) && !bl_is_contiguous(call, target->tensor))
+        bl_decline(call, "eager may ignore the strides of its destination");
     for (int index = call->rule->in_place ? 1 : 0; index < call->argument_count; index++)
         if (clobbers(call, target->tensor, &call->arguments[index]))
             bl_decline(call, "it writes to memory that an operand shares");
@@ -221,6 +224,7 @@ bl_status bl_aten_lower(const bl_aten_rule *rule, bl_aten_call *call, bl_error *
                             .graph = call->trace->graph,
                             .shapes = call->trace->graph->shapes,
                             .default_dtype = call->default_dtype,
+                            .is_differentiated = call->is_differentiated,
                             .arguments = call->arguments,
                             .argument_count = count};
     if (call->out_count > 0)

@@ -43,6 +43,7 @@ typedef struct bl_aten_value {
 typedef struct bl_aten_call {
     bl_tensor_trace *trace;
     bl_dtype default_dtype;
+    bool is_differentiated;         /* Eager's derivative may be given the results. */
     const bl_aten_value *arguments; /* All of the schema's, in its order, with defaults filled in. */
     int argument_count;
     int out_count; /* How many of the last arguments are `out=` tensors. */

@@ -281,7 +281,7 @@ const bl_aten_rule bl_pooling_rules[] = {
     BL_RULE("max_pool2d_with_indices_backward", "TTLLLLBT", max_pool_backward, 2),
     BL_RULE("max_pool3d_with_indices_backward", "TTLLLLBT", max_pool_backward, 3),
     BL_RULE("avg_pool2d", "TLLLBBi", average_pool, 2),
-    BL_RULE("avg_pool3d", "TLLLBBi", average_pool, 3),
+    BL_RULE("avg_pool3d", "TLLLBBi", average_pool, 3, BL_RULE_DENSE_OUT),
     BL_RULE("avg_pool2d_backward", "TTLLLBBi", average_pool_backward, 2),
     BL_RULE("avg_pool3d_backward", "TTLLLBBi", average_pool_backward, 3),
     BL_RULE("_adaptive_avg_pool2d", "TL", adaptive_average_pool, 2),

@@ -15,6 +15,7 @@ typedef struct bl_lowering {
     bl_graph *graph;
     bl_shapes *shapes;
     bl_dtype default_dtype;
+    bool is_differentiated;
     const bl_aten_value *arguments; /* Without the `out=` tensors. */
     int argument_count;
     bl_dtype common_dtype; /* For a formula: what the operands were promoted to. */
@@ -30,14 +31,15 @@ typedef bl_node *bl_formula(bl_lowering *call, bl_node *const *x);
 enum {
     BL_RULE_VIEW = 1 << 0,        /* In place, it changes the tensor's sizes and strides. */
     BL_RULE_ELEMENTWISE = 1 << 1, /* An operand may be the destination, which may have another dtype. */
+    BL_RULE_DENSE_OUT = 1 << 2,   /* Eager may fill an `out=` tensor as if it were contiguous. */
     /* The rest are for formulas. */
-    BL_RULE_TO_FLOAT = 1 << 2,    /* Integers promote to the default dtype. */
-    BL_RULE_TO_BOOL = 1 << 3,     /* The result is bool. */
-    BL_RULE_WIDE_SCALAR = 1 << 4, /* A second operand of one element is not rounded to half precision. */
-    BL_RULE_MOVES = 1 << 5,       /* No arithmetic: halves and bools stay as they are. */
-    BL_RULE_CONTIGUOUS = 1 << 6,  /* The result is row-major, whatever the operands are. */
-    BL_RULE_LIKE_SELF = 1 << 7,   /* The result has the strides of empty_like(first argument). */
-    BL_RULE_REVERSED = 1 << 8,    /* Eager visits the operands last to first, which can decide strides. */
+    BL_RULE_TO_FLOAT = 1 << 3,    /* Integers promote to the default dtype. */
+    BL_RULE_TO_BOOL = 1 << 4,     /* The result is bool. */
+    BL_RULE_WIDE_SCALAR = 1 << 5, /* A second operand of one element is not rounded to half precision. */
+    BL_RULE_MOVES = 1 << 6,       /* No arithmetic: halves and bools stay as they are. */
+    BL_RULE_CONTIGUOUS = 1 << 7,  /* The result is row-major, whatever the operands are. */
+    BL_RULE_LIKE_SELF = 1 << 8,   /* The result has the strides of empty_like(first argument). */
+    BL_RULE_REVERSED = 1 << 9,    /* Eager visits the operands last to first, which can decide strides. */
 };
 
 /* A signature has a letter for each argument, in lower case if it may be None:
@@ -72,6 +74,7 @@ struct bl_aten_rule {
 #define BL_RULE_TOPICS(X)                                                                                    \
     X(view)                                                                                                  \
     X(arithmetic)                                                                                            \
+    X(special)                                                                                               \
     X(activation)                                                                                            \
     X(factory)                                                                                               \
     X(copy)                                                                                                  \

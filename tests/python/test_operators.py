@@ -14,6 +14,7 @@ from comparison import assert_same_call, before_protected_page, torch_computatio
 
 NAN, INF = float("nan"), float("inf")
 AWKWARD = [NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.0, 3.0, 7.0]
+SPECIAL = ["digamma", "erfinv", "ndtri", "erfcx", "log_ndtr", "i0", "i0e", "i1", "i1e"]
 
 # Each case has the shapes of its arguments, where a letter is a size that varies, and "i" first means int64 indices.
 EXACT = {
@@ -54,6 +55,7 @@ ROUNDED = {
     "functions": ("ab", lambda x: (x.exp(), x.log(), x.tanh(), x.rsqrt(), x.sin(), x.erf(), x.logaddexp(-x), 2**x)),
     "activations": ("ab", lambda x: (x.sigmoid(), F.silu(x), F.gelu(x, approximate="tanh"), F.elu(x), F.softplus(x))),
     "sums": ("abc", lambda x: (x.sum((0, 2)), x.mean(1), x.nansum(), x.cumsum(1), x.logsumexp(2), x.norm(dim=0))),
+    "special": ("ab", lambda x: (x.digamma(), x.erfinv(), *(getattr(torch.special, name)(x) for name in SPECIAL[2:]))),
     "softmax": ("ab", lambda x: (x.softmax(0), x.log_softmax(-1))),
     "average_pool": ("23ab", lambda x: (F.avg_pool2d(x, 3, 2, 1, True, False), F.adaptive_avg_pool2d(x, (3, 2)))),
 }
@@ -76,6 +78,10 @@ FINITE = {
     "cross_entropy": ("ab ia b", lambda x, i, w: (F.cross_entropy(x, i, w.abs(), ignore_index=1), F.nll_loss(x, i))),
     "losses": ("ab ab", lambda x, y: (F.mse_loss(x, y), F.huber_loss(x, y), F.binary_cross_entropy_with_logits(x, y))),
     "accumulate": ("ab iab", lambda x, i: (x.scatter_add(0, i, x), x.scatter_reduce(1, i, x, "mean"))),
+    "bags": (
+        "ab icd cd",
+        lambda x, i, w: (F.embedding_bag(i, x), F.embedding_bag(i, x, mode="sum", per_sample_weights=w)),
+    ),
     "foreach": ("ab b", lambda x, y: torch._foreach_addcmul_([x, y], [x * 2, y * 2], [y + 1, y + 2], 0.5)),
 }
 CASES = EXACT | ROUNDED | FINITE
@@ -202,6 +208,70 @@ def test_overlapping_writes_are_left_to_eager(function):
         assert_same_call(compiled, function, lambda seed=seed: arguments("ab", seed), slack=0)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, out: torch.ops.aten.gelu.out(x, out=out),
+        lambda x, out: torch.narrow_copy(x, 1, 0, 3, out=out),
+        lambda x, out: F.avg_pool3d(x, 1, out=out),
+    ],
+)
+def test_an_out_tensor_whose_strides_eager_ignores(function):
+    compiled = compile_afresh(function)
+    for seed in range(2):
+        assert_same_call(compiled, function, lambda seed=seed: (*arguments("2345", seed), torch.zeros(2, 3, 5, 4).mT))
+
+
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_functions_are_within_their_documented_error(name):
+    function = getattr(torch.special, name)
+    every_binade = torch.randint(-(2**31), 2**31, [100_000], dtype=torch.int32).view(torch.float32)
+    x = torch.cat([every_binade, torch.randn(50_000) * 8, torch.rand(50_000), 1 - 2 ** -torch.linspace(1, 24, 999)])
+    # Further out, eager's float32 results overflow early, and so do ours.
+    x = x[x.abs() < 88] if name in ("i0", "i1") else x
+    compiled = compile_afresh(function)
+    compiled(torch.ones_like(x))
+    got, exact = compiled(x), function(x.double())
+    assert_native(compiled, x)
+    rounded = exact.float()
+    finite = rounded.isfinite()
+    torch.testing.assert_close(got[~finite], rounded[~finite], equal_nan=True)
+    unit = rounded.abs().nextafter(torch.tensor(INF)) - rounded.abs()
+    assert ((got - exact).abs() / unit)[finite].max() <= (2 if name in ("i0", "i1") else 0.6)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize("settings", [{"mode": "sum"}, {"mode": "mean"}, {"mode": "mean", "padding_idx": 1}])
+def test_bags_of_any_lengths(settings, gradients):
+    bags = torch.nn.EmbeddingBag(9, 19, **settings)
+    compiled = compile_afresh(bags, dynamic=True)
+    with torch.set_grad_enabled(gradients):
+        for count, starts in [(7, [0, 2, 5]), (12, [0, 0, 3, 3, 11]), (6, [0, 1, 6, 6])]:
+            inputs = torch.randint(9, [count]), torch.tensor(starts)
+            (_, got), (_, want) = assert_same_call(compiled, bags, lambda inputs=inputs: inputs)
+            if gradients:
+                torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), bags.weight) for y in (got, want)))
+        assert_native(compiled, *inputs)
+        for starts in ([1, 2, 3], [0, 2, 7]):
+            (_, got), _ = assert_same_call(compiled, bags, lambda starts=starts: (inputs[0], torch.tensor(starts)))
+            assert isinstance(got, RuntimeError)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])
+@pytest.mark.parametrize("settings", [{"bias": False, "batch_first": True}, {"num_layers": 2, "bidirectional": True}])
+@torch.no_grad()
+def test_recurrent_layers_carry_their_state(kind, settings):
+    layer = kind(8, 19, **settings)
+
+    def function(x):
+        return layer(x * 2, layer(x)[1])
+
+    compiled = compile_afresh(function)
+    for seed in range(2):
+        assert_same_call(compiled, function, lambda seed=seed: arguments("a38", seed))
+    assert_native(compiled, *arguments("a38", 0))
+
+
 def test_a_long_sort_orders_ties_as_eager_does():
     compiled = compile_afresh(torch.sort)
     for seed in range(2):
@@ -252,7 +322,7 @@ def test_fused_layers(layer, gradients):
             torch.testing.assert_close(got, want)
             if gradients:
                 torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), x) for each in (got, want)))
-        if not gradients and layer != "lstm":
+        if not gradients:
             assert_native(compiled, x, hidden)
 
 

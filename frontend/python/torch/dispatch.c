@@ -251,6 +251,7 @@ static PyObject *lower(bl_replay_state *state, const schema *operator, const bl_
             before[index] = *values[index].tensor;
     }
     bl_aten_call call = {.trace = state->trace,
+                         .is_differentiated = state->call->is_differentiable,
                          .arguments = values,
                          .argument_count = count,
                          .out_count = operator->out_count };
