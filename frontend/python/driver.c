@@ -48,7 +48,7 @@ bool bl_frontend_is_ready(void) {
     static enum { UNKNOWN, READY, BROKEN } state;
     if (state != UNKNOWN)
         return state == READY;
-    if (bl_torch_initialize() == 0 && bl_rules_initialize() == 0) {
+    if (bl_cpython_initialize() == 0 && bl_torch_initialize() == 0 && bl_rules_initialize() == 0) {
         state = READY;
         return true;
     }
@@ -58,8 +58,9 @@ bool bl_frontend_is_ready(void) {
         PyErr_Fetch(&type, &value, &traceback);
         PyErr_NormalizeException(&type, &value, &traceback);
         state = BROKEN;
-        (void)PyErr_WarnFormat(PyExc_RuntimeWarning, 1,
-                               "brushless cannot work with this PyTorch, so calls run uncompiled: %S", value);
+        (void)PyErr_WarnFormat(
+            PyExc_RuntimeWarning, 1,
+            "brushless cannot work with this Python and PyTorch, so calls run uncompiled: %S", value);
         Py_XDECREF(type);
         Py_XDECREF(value);
         Py_XDECREF(traceback);

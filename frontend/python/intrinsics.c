@@ -1,5 +1,6 @@
 #include "frontend/python/intrinsics.h"
 
+#include "frontend/python/iterator_fields.h"
 #include "frontend/python/recorder/calls.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/instructions.h"
@@ -50,7 +51,10 @@ OF_MANY(pack) {
 }
 
 OF_MANY(join) {
-    return count > 0 ? _PyUnicode_JoinArray(arguments[0], arguments + 1, count - 1) : misuse();
+    PyObject *texts = count > 0 ? bl_tuple_of(arguments + 1, count - 1) : misuse();
+    PyObject *joined = texts != NULL ? PyUnicode_Join(arguments[0], texts) : NULL;
+    Py_XDECREF(texts);
+    return joined;
 }
 
 OF_MANY(entry) {
@@ -68,7 +72,7 @@ OF_ONE(contents_of) {
 }
 
 OF_ONE(mapping_of) {
-    return bl_is_view(object) ? Py_NewRef(((_PyDictViewObject *)object)->dv_dict) : misuse();
+    return bl_is_view(object) ? Py_NewRef(((bl_mapping_view *)object)->mapping) : misuse();
 }
 
 OF_MANY(read_descriptor) {
@@ -113,6 +117,10 @@ static PyObject *is_handling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
     return PyBool_FromLong(exception != NULL);
 }
 
+static PyObject *warning_filters(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return bl_warning_filters();
+}
+
 OF_ONE(container_of) {
     return Py_NewRef(bl_container_of(object));
 }
@@ -122,23 +130,17 @@ OF_MANY(peek) {
                                                     : misuse();
 }
 
-/* The start of an enumerate. A sequence's iterator and a reversed begin the same way. */
-typedef struct counting_iterator {
-    PyObject_HEAD Py_ssize_t index;
-    PyObject *source, *reused_pair, *large_index;
-} counting_iterator;
-
 OF_MANY(peek_count) {
     if (count != 2 || !Py_IS_TYPE(arguments[0], &PyEnum_Type) || !PyLong_Check(arguments[1]))
         return misuse();
-    Py_ssize_t index = ((counting_iterator *)arguments[0])->index;
+    Py_ssize_t index = ((bl_counting_iterator *)arguments[0])->index;
     return index < PY_SSIZE_T_MAX / 2 ? PyLong_FromSsize_t(index + PyLong_AsSsize_t(arguments[1])) : misuse();
 }
 
 OF_ONE(take_count) {
     if (!Py_IS_TYPE(object, &PyEnum_Type))
         return misuse();
-    counting_iterator *iterator = (counting_iterator *)object;
+    bl_counting_iterator *iterator = (bl_counting_iterator *)object;
     if (iterator->index < PY_SSIZE_T_MAX)
         return PyLong_FromSsize_t(iterator->index++);
     PyObject *index = iterator->large_index != NULL ? Py_NewRef(iterator->large_index)
@@ -154,8 +156,8 @@ OF_ONE(take_count) {
 OF_ONE(exhaust) {
     if (!Py_IS_TYPE(object, &PySeqIter_Type) && !Py_IS_TYPE(object, &PyReversed_Type))
         return misuse();
-    ((counting_iterator *)object)->index = -1;
-    Py_CLEAR(((counting_iterator *)object)->source);
+    ((bl_counting_iterator *)object)->index = -1;
+    Py_CLEAR(((bl_counting_iterator *)object)->source);
     return or_missing(NULL);
 }
 
@@ -168,25 +170,18 @@ OF_ONE(parts) {
     return PyObject_CallMethodNoArgs(object, bl_name("__reduce__"));
 }
 
-/* The start of functools' cache object, and of the links in a bounded one. */
-typedef struct cache_link {
-    PyObject_HEAD void *previous, *next;
-    Py_hash_t hash;
-    PyObject *key, *result;
-} cache_link;
+OF_ONE(fields) {
+    return bl_read_fields(object);
+}
 
-typedef struct function_cache {
-    cache_link root;
-    void *call;
-    int is_typed;
-    PyObject *entries;
-    Py_ssize_t hits;
-    PyObject *function;
-    Py_ssize_t capacity, misses;
-    PyObject *keyword_mark;
-} function_cache;
+OF_MANY(set_field) {
+    if (count != 3 || !PyLong_Check(arguments[1]))
+        return misuse();
+    Py_ssize_t index = PyNumber_AsSsize_t(arguments[1], NULL);
+    return bl_write_iterator_field(arguments[0], index, arguments[2]) == 0 ? Py_NewRef(Py_None) : NULL;
+}
 
-static PyObject *cache_key(const function_cache *cache, const bl_call *call) {
+static PyObject *cache_key(const bl_function_cache *cache, const bl_call *call) {
     Py_ssize_t keyword_count = bl_call_keyword_count(call);
     if (!cache->is_typed && bl_call_takes(call, 1, 1) &&
         (PyUnicode_CheckExact(call->arguments[0]) || PyLong_CheckExact(call->arguments[0])))
@@ -210,19 +205,24 @@ static PyObject *cache_key(const function_cache *cache, const bl_call *call) {
 OF_MANY(cached_result) {
     if (count < 2 || (PyObject *)Py_TYPE(arguments[0]) != bl_object_at("functools:_lru_cache_wrapper"))
         return misuse();
-    const function_cache *cache = (function_cache *)arguments[0];
+    const bl_function_cache *cache = (bl_function_cache *)arguments[0];
     bl_call call = {NULL, arguments + 2, count - 2, PyTuple_Check(arguments[1]) ? arguments[1] : NULL};
     call.count -= bl_call_keyword_count(&call);
     PyObject *key = call.count >= 0 ? cache_key(cache, &call) : misuse();
     PyObject *found = key != NULL ? PyDict_GetItemWithError(cache->entries, key) : NULL;
     Py_XDECREF(key);
-    return or_missing(found != NULL && cache->capacity > 0 ? ((cache_link *)found)->result : found);
+    return or_missing(found != NULL && cache->capacity > 0 ? ((bl_cache_link *)found)->result : found);
 }
 
 static PyObject *for_real(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
                           PyObject *keyword_names) {
     return count > 0 ? PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, keyword_names)
                      : misuse();
+}
+
+static PyObject *purely(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                        PyObject *keyword_names) {
+    return for_real(module, arguments, count, keyword_names);
 }
 
 static PyObject *checked(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
@@ -243,6 +243,7 @@ PyMethodDef bl_intrinsics[] = {
     ROW(entry, METH_FASTCALL),
     ROW(exhaust, METH_O),
     ROW(exit_with_error, METH_FASTCALL),
+    ROW(fields, METH_O),
     ROW(for_real, METH_FASTCALL | METH_KEYWORDS),
     ROW(generator_position, METH_O),
     ROW(is_handling, METH_NOARGS),
@@ -255,10 +256,13 @@ PyMethodDef bl_intrinsics[] = {
     ROW(parts, METH_O),
     ROW(peek, METH_FASTCALL),
     ROW(peek_count, METH_FASTCALL),
+    ROW(purely, METH_FASTCALL | METH_KEYWORDS),
     ROW(read_descriptor, METH_FASTCALL),
+    ROW(set_field, METH_FASTCALL),
     ROW(special, METH_FASTCALL),
     ROW(take_count, METH_O),
     ROW(traceback_of, METH_O),
     ROW(type_name, METH_O),
+    ROW(warning_filters, METH_NOARGS),
     {NULL, NULL, 0, NULL},
 };

@@ -87,6 +87,9 @@ def checked(usage: str, function: Callable[..., Any], /, *args: Any, **kwargs: A
 def for_real(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Makes the call between two segments."""
 
+def purely(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a builtin whose result depends on its arguments' values alone."""
+
 def join(separator: str, /, *texts: str) -> str: ...
 def lookup(cls: type, name: str, /) -> Any:
     """What the class's MRO holds, unbound, or Missing."""
@@ -101,6 +104,11 @@ def mapping_of(view: object, /) -> Any:
 def parts(instance: object, /) -> tuple[Any, ...]:
     """The __reduce__ of a builtin iterator or getter."""
 
+def fields(iterator: Iterator[Any], /) -> tuple[Any, ...]:
+    """The state of one of itertools' iterators, as iterator_fields.c lists it."""
+
+def set_field(iterator: Iterator[Any], index: int, value: object, /) -> None: ...
+def warning_filters() -> list[tuple[Any, ...]]: ...
 def take_count(iterator: enumerate[Any], /) -> int: ...
 def traceback_of(exception: BaseException, /) -> TracebackType | None: ...
 def type_name(cls: type, /) -> str:

@@ -250,7 +250,20 @@ static bool builds_text(bl_recorder *recorder, const bl_call *call) {
                             bl_pin(recorder, call->arguments[call->count - 1]));
 }
 
+/* A warning is an effect, and newer versions have one for these. */
+static bool may_warn(const bl_call *call) {
+    if (BL_PYTHON_FROM(12) && call->count == 1 && PyBool_Check(call->arguments[0]))
+        return call->callable == bl_object_at("operator:invert") ||
+               call->callable == bl_object_at("builtins:bool.__invert__");
+    bool has_complex_part = false;
+    for (Py_ssize_t index = 0; index < bl_call_total(call) && !bl_call_takes(call, 1, 1); index++)
+        has_complex_part |= PyComplex_Check(call->arguments[index]);
+    return BL_PYTHON_FROM(14) && has_complex_part && call->callable == (PyObject *)&PyComplex_Type;
+}
+
 bl_step bl_call_pure(bl_recorder *recorder, const bl_call *call) {
+    if (may_warn(call))
+        return bl_stop_for_real(recorder, call);
     if (builds_text(recorder, call))
         return bl_defer(recorder, call->callable, call->arguments, call->count, bl_call_run(call));
     operands inputs;

@@ -7,11 +7,6 @@
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/torch_calls.h"
 
-/* The layout of a super object. */
-typedef struct super_object {
-    PyObject_HEAD PyObject *class, *receiver, *receiver_class;
-} super_object;
-
 static bl_step stop_at_attribute(bl_recorder *recorder, PyObject *object, PyObject *name) {
     return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "%s.%s", Py_TYPE(object)->tp_name, bl_text_of(name));
 }
@@ -47,7 +42,7 @@ static bool has_plain_getters(const PyTypeObject *type) {
 }
 
 static bool is_named(PyObject *descriptor, const char *name) {
-    return _PyUnicode_EqualToASCIIString(PyDescr_NAME(descriptor), name);
+    return bl_is_text(PyDescr_NAME(descriptor), name);
 }
 
 static bl_step get_by_c_getter(bl_recorder *recorder, PyObject *descriptor, PyObject *instance) {
@@ -65,6 +60,9 @@ static bl_step get_by_c_getter(bl_recorder *recorder, PyObject *descriptor, PyOb
         return contents != NULL ? bl_step_borrowing(contents)
                                 : bl_step_of(PyObject_Vectorcall(read, operands, 2, NULL));
     }
+    if (owner == &PyFunction_Type && !is_outside && is_named(descriptor, "__annotations__") &&
+        bl_has_lazy_annotations(instance))
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "annotations are evaluated");
     bool is_plain =
         has_plain_getters(owner) || bl_torch_is_value(instance) ||
         (!is_outside && PyExceptionInstance_Check(instance) && bl_handles_no_outside_exception(recorder));
@@ -121,7 +119,8 @@ static bl_step get_by_slot(bl_recorder *recorder, PyObject *getter, PyObject *de
     }
     if (kind == &PyClassMethod_Type) {
         PyObject *function = read_member(recorder, descriptor, kind, "__func__");
-        if (bl_lookup(recorder, bl_type_of(recorder, function), "__get__") == NULL)
+        /* Until 3.13 it passed the class on to a descriptor that it wraps. */
+        if (BL_PYTHON_FROM(13) || bl_lookup(recorder, bl_type_of(recorder, function), "__get__") == NULL)
             return bl_step_of(PyMethod_New(function, (PyObject *)owner));
         return bl_get_through(recorder, function, (PyObject *)owner, owner);
     }
@@ -142,7 +141,8 @@ static bl_step get_by_slot(bl_recorder *recorder, PyObject *getter, PyObject *de
         return get_tuple_field(recorder, descriptor, instance);
     /* These only pair the descriptor with the instance. */
     if (kind == &PyFunction_Type || kind == &PyMethodDescr_Type || kind == &PyWrapperDescr_Type ||
-        kind == &PyClassMethodDescr_Type ||
+        kind == &PyClassMethodDescr_Type || kind == &PyMethod_Type ||
+        (BL_PYTHON_FROM(14) && (PyObject *)kind == bl_object_at("functools:partial")) ||
         (PyObject *)kind == bl_object_at("functools:_lru_cache_wrapper") ||
         (PyObject *)kind == bl_object_at("brushless._native:Compiled") ||
         (PyObject *)kind == bl_object_at("brushless._native:Disabled"))
@@ -243,7 +243,7 @@ BL_HANDLER(local_getattribute) {
         return bl_stop_for_real(recorder, call);
     bl_step dict =
         bl_read_call(recorder, call->callable, (PyObject *[]){call->arguments[0], bl_name("__dict__")}, 2);
-    if (dict.kind != BL_STEP_VALUE || _PyUnicode_EqualToASCIIString(name, "__dict__"))
+    if (dict.kind != BL_STEP_VALUE || bl_is_text(name, "__dict__"))
         return dict;
     bl_step step = find_attribute(recorder, call->arguments[0], name, dict.value);
     Py_DECREF(dict.value);
@@ -297,11 +297,10 @@ BL_HANDLER(super_getattribute) {
     if (name == NULL)
         return bl_stop_for_real(recorder, call);
     PyObject *proxy = call->arguments[0];
-    PyObject *class = bl_read_field(recorder, proxy, offsetof(super_object, class));
-    PyObject *receiver = bl_read_field(recorder, proxy, offsetof(super_object, receiver));
-    PyTypeObject *start =
-        (PyTypeObject *)bl_read_field(recorder, proxy, offsetof(super_object, receiver_class));
-    PyObject *found = start != NULL && !_PyUnicode_EqualToASCIIString(name, "__class__")
+    PyObject *class = bl_read_field(recorder, proxy, offsetof(bl_super, class));
+    PyObject *receiver = bl_read_field(recorder, proxy, offsetof(bl_super, receiver));
+    PyTypeObject *start = (PyTypeObject *)bl_read_field(recorder, proxy, offsetof(bl_super, receiver_class));
+    PyObject *found = start != NULL && !bl_is_text(name, "__class__")
                           ? bl_read_type_entry(recorder, start, name, class)
                           : NULL;
     if (found == NULL)
@@ -389,9 +388,11 @@ static bl_step set_by_slot(bl_recorder *recorder, PyTypeObject *kind, PyObject *
         !is_named(descriptor, "__dict__"))
         return bl_record_tensor_attribute(recorder, descriptor, object, value);
     /* As functools.wraps does it. An exit copies all of these fields. */
-    bool describes_new_function = PyFunction_Check(object) && bl_source_outside(recorder, object) == NULL &&
-                                  (is_named(descriptor, "__name__") || is_named(descriptor, "__qualname__") ||
-                                   is_named(descriptor, "__annotations__"));
+    bool describes_new_function =
+        PyFunction_Check(object) && bl_source_outside(recorder, object) == NULL &&
+        (is_named(descriptor, "__name__") || is_named(descriptor, "__qualname__") ||
+         is_named(descriptor, "__annotations__") || is_named(descriptor, "__annotate__") ||
+         is_named(descriptor, "__type_params__"));
     if (!describes_new_function || value == NULL)
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a write to %s", bl_text_of(PyDescr_NAME(descriptor)));
     (void)bl_type_of(recorder, value);

@@ -1,6 +1,8 @@
 #include "frontend/python/recorder/builders.h"
 
+#include "frontend/python/cpython.h"
 #include "frontend/python/interpreter/objects.h"
+#include "frontend/python/iterator_fields.h"
 
 BL_BUILDER(call) {
     (void)detail;
@@ -76,7 +78,7 @@ BL_BUILDER(field) {
 
 BL_BUILDER(attributes) {
     (void)count, (void)detail;
-    return PyObject_GenericSetDict(operands[0], operands[1], NULL) < 0 ? NULL : Py_NewRef(Py_None);
+    return bl_set_instance_dict(operands[0], operands[1]) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 BL_BUILDER(function) {
@@ -123,6 +125,11 @@ BL_BUILDER(slots) {
     if (bl_is_generator(owner))
         bl_generator_set_state(owner, state);
     Py_RETURN_NONE;
+}
+
+BL_BUILDER(iterator) {
+    (void)detail;
+    return bl_iterator_from_fields((PyTypeObject *)operands[0], operands + 1, (Py_ssize_t)count - 1);
 }
 
 BL_BUILDER(advance) {

@@ -22,8 +22,9 @@ BL_BUILDER(frame);      /* function */
 BL_BUILDER(finished_generator); /* code */
 /* owner, then each slot, or BL_UNCHANGED. Detail: bl_frame_state. */
 BL_BUILDER(slots);
-BL_BUILDER(advance); /* iterator. Detail: by how many items. */
-BL_BUILDER(modes);   /* The modes to push. Detail: how many to pop first. */
+BL_BUILDER(iterator); /* class, then its fields. */
+BL_BUILDER(advance);  /* iterator. Detail: by how many items. */
+BL_BUILDER(modes);    /* The modes to push. Detail: how many to pop first. */
 
 /* No program can get hold of this object. */
 #define BL_UNCHANGED ((PyObject *)bl_missing_type.tp_dict)

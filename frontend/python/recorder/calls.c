@@ -10,11 +10,6 @@
 /* An object can be its own __call__. */
 enum { MAX_HANDLER_DEPTH = 40 };
 
-/* The layout of a bound slot, such as `x.__add__`. */
-typedef struct method_wrapper {
-    PyObject_HEAD PyObject *descriptor, *receiver;
-} method_wrapper;
-
 const char *bl_callable_name(PyObject *callable) {
     if (PyFunction_Check(callable))
         return bl_text_of(((PyFunctionObject *)callable)->func_qualname);
@@ -61,6 +56,14 @@ BL_HANDLER(pure) {
     return bl_call_pure(recorder, call);
 }
 
+BL_HANDLER(purely) {
+    (void)detail;
+    if (call->count == 0 || !bl_is_atom(call->arguments[0]))
+        return bl_stop_for_real(recorder, call);
+    return bl_call_pure(
+        recorder, &(bl_call){call->arguments[0], call->arguments + 1, call->count - 1, call->keyword_names});
+}
+
 BL_HANDLER(read) {
     (void)detail;
     PyObject **dict = call->count > 0 ? _PyObject_GetDictPtr(call->arguments[0]) : NULL;
@@ -86,6 +89,12 @@ bl_step bl_record_prepended(bl_recorder *recorder, const bl_call *call, PyObject
     return step;
 }
 
+static bool are_keywords(PyObject *dict) {
+    bool are_strings = PyArg_ValidateKeywordArguments(dict);
+    PyErr_Clear();
+    return are_strings;
+}
+
 bl_step bl_record_unpacked(bl_recorder *recorder, PyObject *callable, PyObject *arguments,
                            PyObject *keywords) {
     PyTypeObject *type = bl_type_of(recorder, arguments);
@@ -97,7 +106,7 @@ bl_step bl_record_unpacked(bl_recorder *recorder, PyObject *callable, PyObject *
                                   3);
     }
     if (!bl_open(recorder, arguments) ||
-        (keywords != NULL && (!bl_open(recorder, keywords) || !_PyDict_HasOnlyStringKeys(keywords))))
+        (keywords != NULL && (!bl_open(recorder, keywords) || !are_keywords(keywords))))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a call with unusual * or ** arguments");
     bl_owned_call call;
     if (bl_call_unpack(callable, arguments, keywords, &call) < 0)
@@ -160,9 +169,9 @@ static bl_step call_python_function(bl_recorder *recorder, const bl_call *call) 
 }
 
 PyObject *bl_unbind(PyObject *method, PyObject **receiver) {
-    if (Py_IS_TYPE(method, &_PyMethodWrapper_Type)) {
-        *receiver = ((method_wrapper *)method)->receiver;
-        return ((method_wrapper *)method)->descriptor;
+    if (Py_IS_TYPE(method, bl_bound_slot_type)) {
+        *receiver = ((bl_bound_slot *)method)->receiver;
+        return ((bl_bound_slot *)method)->descriptor;
     }
     if (!PyCFunction_Check(method))
         return NULL;
@@ -175,7 +184,7 @@ PyObject *bl_unbind(PyObject *method, PyObject **receiver) {
     for (Py_ssize_t index = 0; mro != NULL && index < PyTuple_GET_SIZE(mro); index++) {
         PyTypeObject *class = (PyTypeObject *)PyTuple_GET_ITEM(mro, index);
         PyObject *descriptor =
-            class->tp_methods != NULL ? PyDict_GetItemString(class->tp_dict, definition->ml_name) : NULL;
+            class->tp_methods != NULL ? PyDict_GetItemString(bl_type_dict(class), definition->ml_name) : NULL;
         if (descriptor != NULL &&
             Py_IS_TYPE(descriptor, is_of_class ? &PyClassMethodDescr_Type : &PyMethodDescr_Type) &&
             ((PyMethodDescrObject *)descriptor)->d_method == definition)
@@ -194,7 +203,7 @@ static bl_step call_bound_builtin(bl_recorder *recorder, const bl_call *call, Py
         Py_DECREF(guarded.value);
         receiver = bl_read_field(recorder, method,
                                  PyCFunction_Check(method) ? offsetof(PyCFunctionObject, m_self)
-                                                           : offsetof(method_wrapper, receiver));
+                                                           : offsetof(bl_bound_slot, receiver));
     }
     return bl_record_prepended(recorder, call, descriptor, &receiver, 1);
 }

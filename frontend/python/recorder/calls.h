@@ -40,6 +40,7 @@ const char *bl_callable_name(PyObject *callable);
 
 BL_HANDLER(protocol); /* Calls the protocol named by `detail`, with the callable and then its arguments. */
 BL_HANDLER(pure);
+BL_HANDLER(purely); /* The intrinsic `purely(function, *arguments)`. */
 BL_HANDLER(for_real);
 BL_HANDLER(unknown);
 BL_HANDLER(read); /* It has no effect, and reads nothing that a segment can write. */

@@ -22,8 +22,7 @@ PyObject *bl_viewed_mapping(bl_recorder *recorder, PyObject *value) {
     if (!bl_is_view(value))
         return NULL;
     (void)bl_type_of(recorder, value);
-    /* Both keep it in their first field. */
-    PyObject *mapping = bl_read_field(recorder, value, offsetof(_PyDictViewObject, dv_dict));
+    PyObject *mapping = bl_read_field(recorder, value, offsetof(bl_mapping_view, mapping));
     bl_source *source = bl_source_of(recorder, mapping);
     if (source != NULL && Py_IS_TYPE(value, &PyDictProxy_Type))
         source->is_behind_proxy = true;
@@ -64,10 +63,16 @@ PyObject *bl_contents_of(PyObject *container) {
 
 /* A fingerprint of the elements' identities. It holds none of them, which would delay their finalizers. */
 static uint64_t fingerprint_of(PyObject *container) {
-    if (PyDict_Check(container))
-        return ((PyDictObject *)container)->ma_version_tag;
-    PyObject *contents = bl_contents_of(container);
     uint64_t hash = 0;
+    if (PyDict_Check(container)) {
+        int64_t version = bl_dict_version(container);
+        PyObject *key, *value;
+        for (Py_ssize_t cursor = 0;
+             version == BL_NO_VERSION && PyDict_Next(container, &cursor, &key, &value);)
+            hash = bl_hash_combine(bl_hash_combine(hash, (uintptr_t)key), (uintptr_t)value);
+        return version != BL_NO_VERSION ? (uint64_t)version : hash;
+    }
+    PyObject *contents = bl_contents_of(container);
     for (Py_ssize_t index = 0; contents != NULL && index < PyTuple_GET_SIZE(contents); index++)
         hash = bl_hash_combine(hash, (uintptr_t)PyTuple_GET_ITEM(contents, index));
     Py_XDECREF(contents);

@@ -31,7 +31,7 @@ intptr_t bl_recheck_dict(bl_group *group, PyObject *dict) {
             return entry->label;
         }
     }
-    group->version = (int64_t)((PyDictObject *)dict)->ma_version_tag;
+    group->version = bl_dict_version(dict);
     return 0;
 }
 
@@ -40,10 +40,7 @@ intptr_t bl_recheck_type(bl_group *group, PyTypeObject *type) {
     for (bl_group_entry *entry = group->entries; entry < group->entries + group->entry_count; entry++)
         if (!accept(entry, bl_type_entry(type, entry->key, entry->base_class)))
             return entry->label;
-    /* A class that has changed gets a version again on its next lookup. */
-    (void)_PyType_Lookup(type, bl_name("__init__"));
-    if (PyType_HasFeature(type, Py_TPFLAGS_VALID_VERSION_TAG))
-        group->version = type->tp_version_tag;
+    group->version = bl_type_version(type);
     return 0;
 }
 
@@ -71,11 +68,9 @@ intptr_t bl_are_distinct(const intptr_t *kept, const int32_t *indices, intptr_t 
 }
 
 PyObject *bl_fetch_instance_dict(PyObject *object) {
-    PyObject *dict = PyObject_GenericGetDict(object, NULL);
+    PyObject *dict = bl_instance_dict(object);
     if (dict == NULL)
         PyErr_Clear();
-    /* The object holds it. */
-    Py_XDECREF(dict);
     return dict;
 }
 

@@ -32,8 +32,6 @@ typedef struct bl_group {
     bl_group_entry entries[];
 } bl_group;
 
-enum { BL_NO_VERSION = -1 };
-
 /* These return 0 to pass, or a label. */
 intptr_t bl_recheck_dict(bl_group *group, PyObject *dict);
 intptr_t bl_recheck_type(bl_group *group, PyTypeObject *type);

@@ -140,7 +140,7 @@ static void write_group(bl_guard_writer *writer, bl_source *source) {
     bool is_type = PyType_Check(source->object);
     bl_register version =
         is_type ? bl_check_load(check, source->location, offsetof(PyTypeObject, tp_version_tag), 4)
-                : load(writer, source->location, offsetof(PyDictObject, ma_version_tag));
+                : load(writer, source->location, BL_DICT_VERSION_OFFSET);
     bl_register base = bl_check_address(check, group);
     bl_check_recheck(check, version, load(writer, base, offsetof(bl_group, version)),
                      is_type ? HELPER(bl_recheck_type) : HELPER(bl_recheck_dict),

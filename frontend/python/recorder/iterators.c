@@ -37,8 +37,8 @@ static const struct {
     {"odict_iterator", TABLED, NULL},
     {"set_iterator", TABLED, NULL},
     {"list_reverseiterator", CLOSED, NULL},
-
-    {"_collections._deque_iterator", CLOSED, NULL},
+    {BL_PYTHON_FROM(12) ? "collections._deque_iterator" : "_collections._deque_iterator", CLOSED, NULL},
+    {"itertools.batched", CLOSED, NULL},
     {"itertools.combinations", CLOSED, NULL},
     {"itertools.combinations_with_replacement", CLOSED, NULL},
     {"itertools.count", CLOSED, NULL},
@@ -53,7 +53,7 @@ static const struct {
     {"map", COMPOSITE, ".iteration:advance_map"},
     {"filter", COMPOSITE, ".iteration:advance_filter"},
     {"itertools.starmap", COMPOSITE, ".iteration:advance_starmap"},
-    {"itertools.filterfalse", COMPOSITE, ".iteration:advance_filter"},
+    {"itertools.filterfalse", COMPOSITE, ".iteration:advance_filter_false"},
     {"itertools.compress", COMPOSITE, ".iteration:advance_compress"},
     {"reversed", STATEFUL, ".iteration:advance_sequence"},
     {"iterator", STATEFUL, ".iteration:advance_sequence"},
@@ -87,8 +87,7 @@ bool bl_is_builtin_iterable(bl_recorder *recorder, PyObject *value) {
 /* A set of objects that hash by address has another order in every call. */
 static bool has_steady_order(bl_recorder *recorder, PyObject *set) {
     PyObject *member;
-    Py_hash_t hash;
-    for (Py_ssize_t cursor = 0; PySet_GET_SIZE(set) > 1 && _PySet_NextEntry(set, &cursor, &member, &hash);)
+    for (Py_ssize_t cursor = 0; PySet_GET_SIZE(set) > 1 && bl_set_next(set, &cursor, &member);)
         if (bl_use_as_key(recorder, member) != BL_KEY_CONSTANT)
             return false;
     return true;
@@ -107,7 +106,8 @@ bool bl_is_closed_iterator(const bl_recorder *recorder, PyObject *value) {
 
 bool bl_is_reducible(PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
-    return (kind_of(object, NULL) != OPAQUE && type != bl_object_at("itertools:pairwise")) ||
+    bool is_of_itertools = strncmp(Py_TYPE(object)->tp_name, "itertools.", strlen("itertools.")) == 0;
+    return (kind_of(object, NULL) != OPAQUE && !is_of_itertools) ||
            type == bl_object_at("functools:partial") || type == bl_object_at("collections:deque") ||
            type == bl_object_at("operator:itemgetter") || type == bl_object_at("operator:attrgetter") ||
            type == bl_object_at("operator:methodcaller");
@@ -141,8 +141,8 @@ PyObject *bl_peek(PyObject *iterator, Py_ssize_t ahead) {
     if (parts == NULL)
         return NULL;
     PyObject *sequence = PyTuple_GET_ITEM(PyTuple_GET_ITEM(parts, 1), 0), *item = NULL;
-    Py_ssize_t index =
-        ahead + (PyTuple_GET_SIZE(parts) > 2 ? PyLong_AsSsize_t(PyTuple_GET_ITEM(parts, 2)) : 0);
+    PyObject *position = PyTuple_GET_SIZE(parts) > 2 ? PyTuple_GET_ITEM(parts, 2) : Py_None;
+    Py_ssize_t index = ahead + (position != Py_None ? PyLong_AsSsize_t(position) : 0);
     if (PyList_Check(sequence) || PyTuple_Check(sequence))
         item = Py_NewRef(index < Py_SIZE(sequence) ? PySequence_Fast_GET_ITEM(sequence, index) : BL_MISSING);
     else if (PyRange_Check(sequence) || PyUnicode_CheckExact(sequence) || PyBytes_CheckExact(sequence))

@@ -1,4 +1,5 @@
-/* Iteration. Builtin iterators are the real objects, so the recorder looks inside them by __reduce__. */
+/* Iteration. Builtin iterators are the real objects, so the recorder looks inside them by __reduce__, or by
+ * their fields. */
 #ifndef BL_RECORDER_ITERATORS_H
 #define BL_RECORDER_ITERATORS_H
 

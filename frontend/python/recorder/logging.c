@@ -49,7 +49,7 @@ static PyObject *snapshot(bl_recorder *recorder, PyObject *value, int depth) {
 
 static bool is_keyword(const bl_call *call, Py_ssize_t index, const char *name) {
     return index >= call->count &&
-           _PyUnicode_EqualToASCIIString(PyTuple_GET_ITEM(call->keyword_names, index - call->count), name);
+           bl_is_text(PyTuple_GET_ITEM(call->keyword_names, index - call->count), name);
 }
 
 static bool snapshot_arguments(bl_recorder *recorder, bl_owned_call *copy, Py_ssize_t first) {

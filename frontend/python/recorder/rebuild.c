@@ -1,4 +1,5 @@
 /* How each kind of object that a segment makes is built again, from its state when the segment ends. */
+#include "frontend/python/iterator_fields.h"
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/exit_writer.h"
@@ -93,18 +94,11 @@ static int32_t rebuild_instance(bl_exit_writer *writer, PyObject *object) {
 }
 
 static int32_t rebuild_function(bl_exit_writer *writer, PyObject *object) {
-    static const size_t parts[] = {
-        offsetof(PyFunctionObject, func_closure),    offsetof(PyFunctionObject, func_defaults),
-        offsetof(PyFunctionObject, func_kwdefaults), offsetof(PyFunctionObject, func_annotations),
-        offsetof(PyFunctionObject, func_name),       offsetof(PyFunctionObject, func_qualname),
-        offsetof(PyFunctionObject, func_doc),        offsetof(PyFunctionObject, func_module),
-        offsetof(PyFunctionObject, func_dict),
-    };
     PyObject *operands[] = {PyFunction_GET_CODE(object), PyFunction_GET_GLOBALS(object)};
     writer->has_failed |= bl_source_of(writer->recorder, operands[1]) == NULL;
     int32_t value = bl_write_name(writer, object, bl_write_step(writer, bl_build_function, 0, operands, 2));
-    for (size_t index = 0; index < BL_COUNT_OF(parts); index++)
-        write_field(writer, object, parts[index]);
+    for (const size_t *offset = bl_function_fields; *offset != 0; offset++)
+        write_field(writer, object, *offset);
     return value;
 }
 
@@ -130,9 +124,8 @@ static int32_t rebuild_method(bl_exit_writer *writer, PyObject *method) {
                          (PyObject *[]){PyMethod_GET_FUNCTION(method), PyMethod_GET_SELF(method)}, 2);
 }
 
-/* The class and the receiver are its first two fields. */
 static int32_t rebuild_super(bl_exit_writer *writer, PyObject *proxy) {
-    return write_call(writer, (PyObject *)&PySuper_Type, (PyObject **)(proxy + 1), 2);
+    return write_call(writer, (PyObject *)&PySuper_Type, &((bl_super *)proxy)->class, 2);
 }
 
 static int32_t rebuild_bound_builtin(bl_exit_writer *writer, PyObject *method) {
@@ -169,6 +162,11 @@ static int32_t rebuild_by_reduction(bl_exit_writer *writer, PyObject *object) {
     return value;
 }
 
+static int32_t rebuild_by_fields(bl_exit_writer *writer, PyObject *iterator) {
+    return bl_write_step_on(writer, bl_build_iterator, 0, (PyObject *[]){(PyObject *)Py_TYPE(iterator)}, 1,
+                            bl_writer_keep(writer, bl_read_fields(iterator)));
+}
+
 static rebuilder rebuilder_of(PyObject *object) {
     static const struct {
         const char *path;
@@ -203,6 +201,8 @@ static rebuilder rebuilder_of(PyObject *object) {
     for (size_t index = 0; index < BL_COUNT_OF(kinds); index++)
         if (base == bl_object_at(kinds[index].path))
             return kinds[index].rebuild;
+    if (bl_has_fields(Py_TYPE(object)))
+        return rebuild_by_fields;
     return bl_is_reducible(object) ? rebuild_by_reduction : NULL;
 }
 

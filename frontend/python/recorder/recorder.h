@@ -13,6 +13,7 @@
 #ifndef BL_RECORDER_RECORDER_H
 #define BL_RECORDER_RECORDER_H
 
+#include "frontend/python/cpython.h"
 #include "frontend/python/interpreter/execute.h"
 #include "frontend/python/interpreter/objects.h"
 #include "frontend/python/recorder/exit.h"

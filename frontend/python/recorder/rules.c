@@ -360,7 +360,7 @@ static const bl_rule c_rules[] = {
     RULE("types:CoroutineType.close", for_real, NULL),
     PROTOCOL("builtins:enumerate", ".iteration:make_enumerate"),
     PROTOCOL("builtins:zip", ".iteration:make_zip"),
-    PROTOCOL("builtins:map", ".iteration:make_applier"),
+    PROTOCOL("builtins:map", ".iteration:make_map"),
     PROTOCOL("builtins:filter", ".iteration:make_applier"),
     PROTOCOL("builtins:reversed", ".iteration:make_reversed"),
     PROTOCOL("builtins:any", ".iteration:any_item"),
@@ -369,17 +369,12 @@ static const bl_rule c_rules[] = {
     PROTOCOL("itertools:starmap", ".iteration:make_applier"),
     PROTOCOL("itertools:filterfalse", ".iteration:make_applier"),
     PROTOCOL("itertools:accumulate", ".iteration:make_accumulate"),
-    RULE("itertools:accumulate.__setstate__", made_only, "p"),
     USAGE("itertools:chain", "p"),
     PROTOCOL("itertools:chain.from_iterable", ".iteration:make_chain"),
-    RULE("itertools:chain.__setstate__", made_only, "pc"),
     PROTOCOL("itertools:islice", ".iteration:make_slice"),
     RULE("builtins:reversed.__setstate__", made_only, "pv"),
-    RULE("itertools:islice.__setstate__", made_only, "pv"),
     PROTOCOL("itertools:takewhile", ".iteration:make_applier"),
-    RULE("itertools:takewhile.__setstate__", made_only, "pv"),
     PROTOCOL("itertools:dropwhile", ".iteration:make_applier"),
-    RULE("itertools:dropwhile.__setstate__", made_only, "pv"),
     PROTOCOL("itertools:compress", ".iteration:make_compress"),
     RULE(".iteration:SequenceIterator.__setstate__", made_only, "pv"),
     USAGE("itertools:cycle", "l"),
@@ -395,7 +390,6 @@ static const bl_rule c_rules[] = {
     /* The process. */
     RULE("builtins:print", print, NULL),
     RULE("_warnings:warn", warn, NULL),
-    RULE("_warnings:_filters_mutated", for_real, NULL),
     RULE("sys:getrecursionlimit", read, NULL),
     RULE("contextvars:ContextVar.get", read, NULL),
     RULE("contextvars:ContextVar.set", for_real, NULL),
@@ -406,6 +400,19 @@ static const bl_rule c_rules[] = {
     RULE("_thread:LockType.*", for_real, NULL),
     RULE("weakref:ref", for_real, NULL),
     RULE("weakref:ref.__call__", weak_reference, NULL),
+
+/* What only some versions have. */
+#if BL_PYTHON_FROM(12)
+    USAGE("itertools:batched", "lv"),
+#endif
+#if BL_PYTHON_FROM(14)
+    USAGE("types:UnionType.__class_getitem__", "a"),
+    RULE("_warnings:_acquire_lock", for_real, NULL),
+    RULE("_warnings:_release_lock", for_real, NULL),
+    RULE("_warnings:_filters_mutated_lock_held", for_real, NULL),
+#else
+    RULE("_warnings:_filters_mutated", for_real, NULL),
+#endif
 
     /* torch's modes. */
     RULE("torch._C:_has_torch_function", has_torch_function, "sequence"),
@@ -432,10 +439,13 @@ static const bl_rule c_rules[] = {
     RULE("brushless._native:graph_break", graph_break, NULL),
     RULE("brushless._native:advance", advance, NULL),
     RULE("brushless._native:parts", parts, NULL),
+    RULE("brushless._native:fields", parts, NULL),
+    RULE("brushless._native:set_field", made_only, "p"),
     RULE("brushless._native:take_count", take_count, NULL),
     RULE("brushless._native:allows", allows, NULL),
     RULE("brushless._native:exhaust", made_only, "p"),
     RULE("brushless._native:checked", checked, NULL),
+    RULE("brushless._native:purely", purely, NULL),
     RULE("brushless._native:for_real", for_real, "intrinsic"),
     RULE("brushless._native:special", special, NULL),
     RULE("brushless._native:lookup", lookup, NULL),
@@ -522,10 +532,10 @@ static int add_members(const bl_rule *rule) {
     PyObject *owner = bl_find_object(path), *name, *member;
     if (owner == NULL)
         return -1;
-    PyObject *members = PyType_Check(owner) ? ((PyTypeObject *)owner)->tp_dict : PyModule_GetDict(owner);
+    PyObject *members = PyType_Check(owner) ? bl_type_dict((PyTypeObject *)owner) : PyModule_GetDict(owner);
     int status = 0;
     for (Py_ssize_t cursor = 0; status == 0 && PyDict_Next(members, &cursor, &name, &member);)
-        if (!PyType_Check(member) && !_PyUnicode_EqualToASCIIString(name, "__new__") &&
+        if (!PyType_Check(member) && !bl_is_text(name, "__new__") &&
             !Py_IS_TYPE(member, &PyClassMethodDescr_Type))
             status = add_rule(member, rule);
     Py_DECREF(owner);

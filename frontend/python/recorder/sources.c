@@ -54,9 +54,7 @@ void bl_watch_finalizer(bl_recorder *recorder, PyObject *object) {
 bool bl_has_finalizer(PyObject *object) {
     if (object == NULL || bl_torch_is_tensor(object))
         return false;
-    return Py_TYPE(object)->tp_finalize != NULL ||
-           (PyType_SUPPORTS_WEAKREFS(Py_TYPE(object)) && !PyType_Check(object) &&
-            *PyObject_GET_WEAKREFS_LISTPTR(object) != NULL);
+    return Py_TYPE(object)->tp_finalize != NULL || (!PyType_Check(object) && bl_has_weak_references(object));
 }
 
 PyObject *bl_source_fetch(bl_recorder *recorder, bl_source *source, PyObject *object) {
@@ -229,12 +227,11 @@ PyObject *bl_read_instance_dict(bl_recorder *recorder, PyObject *object, bool is
     /* Its attributes may be written, so no tensor that was taken to have none may be this one. */
     if (source != NULL && is_needed && bl_torch_is_tensor(object))
         source->is_written = true;
-    PyObject *dict = PyObject_GenericGetDict(object, NULL);
+    PyObject *dict = bl_instance_dict(object);
     if (dict == NULL) {
         bl_abandon(recorder);
         return NULL;
     }
-    Py_DECREF(dict);
     if (source == NULL)
         return dict;
     return bl_source_read(recorder, bl_source_place(recorder, BL_FETCH_INSTANCE_DICT, source, 0), dict);
@@ -302,7 +299,7 @@ PyObject *bl_type_entry(PyTypeObject *type, PyObject *name, PyObject *base_class
     bool is_past = false;
     for (Py_ssize_t index = 0; type->tp_mro != NULL && index < PyTuple_GET_SIZE(type->tp_mro); index++) {
         PyObject *class = PyTuple_GET_ITEM(type->tp_mro, index);
-        PyObject *value = is_past ? PyDict_GetItem(((PyTypeObject *)class)->tp_dict, name) : NULL;
+        PyObject *value = is_past ? PyDict_GetItem(bl_type_dict((PyTypeObject *)class), name) : NULL;
         if (value != NULL)
             return value;
         is_past |= class == base_class;
@@ -322,7 +319,8 @@ PyObject *bl_read_type_entry(bl_recorder *recorder, PyTypeObject *type, PyObject
                                     bl_hash_combine(hash_of_key(name), (uintptr_t)base_class));
     bl_source *place = bl_map_get(&recorder->by_place, hash);
     if (place == NULL || place->parent != parent || place->base_class != base_class ||
-        (place->key != name && (name == NULL || place->key == NULL || !_PyUnicode_EQ(place->key, name)))) {
+        (place->key != name &&
+         (name == NULL || place->key == NULL || PyUnicode_Compare(place->key, name) != 0))) {
         if ((place = bl_source_add(recorder, BL_FETCH_TYPE_ENTRY, parent, 0, name)) == NULL)
             return current;
         place->base_class = Py_XNewRef(base_class);

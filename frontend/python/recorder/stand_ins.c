@@ -2,21 +2,22 @@
 
 #include "frontend/python/recorder/sources.h"
 
+static PyObject *copy_text(PyObject *text) {
+    Py_ssize_t length = PyUnicode_GetLength(text);
+    PyObject *copy = length >= 0 ? PyUnicode_New(length, PyUnicode_MAX_CHAR_VALUE(text)) : NULL;
+    if (copy != NULL)
+        memcpy(PyUnicode_DATA(copy), PyUnicode_DATA(text), (size_t)length * PyUnicode_KIND(text));
+    return copy;
+}
+
 PyObject *bl_stand_in_create(PyObject *original) {
     if (PyFloat_CheckExact(original))
         return PyFloat_FromDouble(PyFloat_AS_DOUBLE(original));
     if (PyUnicode_CheckExact(original))
-        return _PyUnicode_Copy(original);
+        return copy_text(original);
     if (PyTuple_CheckExact(original))
         return bl_tuple_of(PySequence_Fast_ITEMS(original), PyTuple_GET_SIZE(original));
-    /* Every public way to make a small int returns the shared one. */
-    Py_ssize_t digit_count = Py_MAX(Py_ABS(Py_SIZE(original)), 1);
-    PyLongObject *copy = _PyLong_New(digit_count);
-    if (copy == NULL)
-        return NULL;
-    memcpy(copy->ob_digit, ((PyLongObject *)original)->ob_digit, (size_t)digit_count * sizeof(digit));
-    Py_SET_SIZE(copy, Py_SIZE(original));
-    return (PyObject *)copy;
+    return bl_copy_integer(original);
 }
 
 /* A stand-in that is missed only differs from its original in identity, so running out of memory is harmless.

@@ -34,7 +34,7 @@ static bool is_marked_dynamic(PyObject *tensor, int axis) {
 static bool belongs_to_module(const bl_source *source) {
     PyObject *holder = source->fetch == BL_FETCH_ENTRY ? source->parent->key : NULL;
     return PyObject_TypeCheck(source->object, (PyTypeObject *)bl_object_at("torch.nn:Parameter")) ||
-           (holder != NULL && PyUnicode_Check(holder) && _PyUnicode_EqualToASCIIString(holder, "_buffers"));
+           (holder != NULL && PyUnicode_Check(holder) && bl_is_text(holder, "_buffers"));
 }
 
 static bool size_varies(void *context, bl_source_id tensor, int key, int64_t size) {

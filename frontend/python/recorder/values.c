@@ -13,9 +13,7 @@ static bool is_frozen_constant(PyObject *value, int depth) {
     if (!PyTuple_CheckExact(value) && !PyFrozenSet_CheckExact(value))
         return bl_is_atom(value);
     PyObject *item;
-    Py_hash_t hash;
-    for (Py_ssize_t cursor = 0;
-         PyFrozenSet_CheckExact(value) && _PySet_NextEntry(value, &cursor, &item, &hash);)
+    for (Py_ssize_t cursor = 0; PyFrozenSet_CheckExact(value) && bl_set_next(value, &cursor, &item);)
         if (depth > MAX_DATA_DEPTH || !is_frozen_constant(item, depth + 1))
             return false;
     for (Py_ssize_t index = 0; PyTuple_CheckExact(value) && index < PyTuple_GET_SIZE(value); index++)
@@ -32,8 +30,6 @@ bool bl_is_atom(PyObject *value) {
         &PyComplex_Type,
         &PyRange_Type,
         &PyEllipsis_Type,
-        &_PyNone_Type,
-        &_PyNotImplemented_Type,
         &PyMethodDescr_Type,
         &PyWrapperDescr_Type,
         &PyGetSetDescr_Type,
@@ -43,6 +39,8 @@ bool bl_is_atom(PyObject *value) {
     PyTypeObject *type = Py_TYPE(value);
     if (type == &PyLong_Type || type == &PyFloat_Type || type == &PyDict_Type || type == &PyList_Type)
         return false;
+    if (value == Py_None || value == Py_NotImplemented)
+        return true;
     if (type == &PyUnicode_Type)
         return PyUnicode_GET_LENGTH(value) == 0;
     if (type == &PyTuple_Type)
@@ -51,7 +49,7 @@ bool bl_is_atom(PyObject *value) {
         return PyFunction_GET_CLOSURE(value) == NULL && bl_author_of(value) == BL_PROTOCOL;
     if (type == &PyFrozenSet_Type)
         return is_frozen_constant(value, 0);
-    if (type == &_PyMethodWrapper_Type) {
+    if (type == bl_bound_slot_type) {
         PyObject *receiver;
         return bl_unbind(value, &receiver) != NULL && Py_IS_TYPE(receiver, &PyGetSetDescr_Type);
     }
@@ -104,7 +102,7 @@ bool bl_is_same_constant(PyObject *actual, PyObject *expected) {
         is_equal = bl_is_same_constant(left[0], right[0]) && bl_is_same_constant(left[1], right[1]) &&
                    bl_is_same_constant(left[2], right[2]);
     } else if (bl_is_scalar(actual) || PyBytes_CheckExact(actual) || PyCFunction_Check(actual) ||
-               Py_IS_TYPE(actual, &_PyMethodWrapper_Type) || bl_torch_is_value(actual)) {
+               Py_IS_TYPE(actual, bl_bound_slot_type) || bl_torch_is_value(actual)) {
         is_equal = PyObject_RichCompareBool(actual, expected, Py_EQ);
     }
     PyErr_Clear();

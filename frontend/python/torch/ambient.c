@@ -1,5 +1,7 @@
 #include "frontend/python/torch/ambient.h"
 
+#include "frontend/python/cpython.h"
+
 /* The meaning of bl_ambient's words. It has no padding, so equal states have equal bytes. */
 typedef union state {
     bl_ambient ambient;
@@ -23,13 +25,13 @@ int bl_ambient_initialize(void) {
 
 /* The level is a Python global, so it is looked up only when its module's globals have changed. */
 static bool has_forward_level(void) {
-    static uint64_t version;
+    static int64_t version = BL_NO_VERSION;
     static bool answer;
-    PyDictObject *globals = (PyDictObject *)bl_torch.forward_ad_globals;
-    if (globals->ma_version_tag != version) {
-        PyObject *level = PyDict_GetItem((PyObject *)globals, level_name);
-        answer = level == NULL || !PyLong_Check(level) || Py_SIZE(level) >= 0;
-        version = globals->ma_version_tag;
+    PyObject *globals = bl_torch.forward_ad_globals;
+    if (*bl_dict_version_word(globals) != version) {
+        PyObject *level = PyDict_GetItem(globals, level_name);
+        answer = level == NULL || !PyLong_Check(level) || PyNumber_AsSsize_t(level, NULL) >= 0;
+        version = bl_dict_version(globals);
     }
     return answer;
 }

@@ -113,7 +113,6 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(set_random_state, "torch", "default_generator.set_state")                                              \
     X(forward_ad_globals, "torch.autograd.forward_ad", "__dict__")                                           \
     X(profiler_globals, "torch.autograd.profiler", "__dict__")                                               \
-    X(warnings_globals, "warnings", "__dict__")                                                              \
     X(probes, "brushless._probes", "")                                                                       \
     X(describe, "brushless._proxy", "describe")                                                              \
     X(wrappers, "brushless._wrappers", "")                                                                   \

@@ -1,5 +1,7 @@
 #include "frontend/python/torch/warnings.h"
 
+#include "frontend/python/cpython.h"
+
 /* Stands where a filter has its compiled pattern. */
 typedef struct matcher {
     PyObject base;
@@ -18,7 +20,7 @@ static PyObject *match(PyObject *self, PyObject *message) {
 static PyMethodDef matcher_methods[] = {{"match", match, METH_O, NULL}, {0}};
 
 static PyTypeObject matcher_type = {
-    .ob_base = {.ob_base = {.ob_refcnt = 1}},
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "brushless.WarningWatch",
     .tp_basicsize = sizeof(matcher),
     .tp_flags = Py_TPFLAGS_DEFAULT,
@@ -31,7 +33,7 @@ int bl_warnings_initialize(void) {
 
 void bl_warnings_watch(bl_warning_watch *watch, bool silences) {
     *watch = (bl_warning_watch){0};
-    PyObject *filters = PyDict_GetItemString(bl_torch.warnings_globals, "filters");
+    PyObject *filters = bl_warning_filters();
     matcher *state = filters != NULL && PyList_Check(filters) ? PyObject_New(matcher, &matcher_type) : NULL;
     if (state != NULL) {
         state->thread = PyThreadState_Get();
@@ -40,8 +42,9 @@ void bl_warnings_watch(bl_warning_watch *watch, bool silences) {
         watch->filter = Py_BuildValue("sNOOi", "ignore", state, PyExc_Warning, Py_None, 0);
     }
     if (watch->filter != NULL && PyList_Insert(filters, 0, watch->filter) == 0) {
-        watch->filters = Py_NewRef(filters);
+        watch->filters = filters;
     } else {
+        Py_XDECREF(filters);
         Py_CLEAR(watch->filter);
         PyErr_Clear();
     }

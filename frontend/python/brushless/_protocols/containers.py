@@ -1,6 +1,7 @@
 """Lists, tuples and sets whose elements may have methods of their own."""
 
 import operator
+import sys
 import types
 from typing import Any
 
@@ -9,6 +10,7 @@ from brushless._protocols.classes import derives
 from brushless._protocols.operators import judged
 
 _LARGEST_LENGTH = 2**62
+_INDEX_SHOWS_ITEM = sys.version_info < (3, 14)
 
 
 def length(real: Any, container: Any, /) -> Any:
@@ -56,8 +58,9 @@ def sequence_contains(real: Any, sequence: Any, item: Any, /) -> bool:
 def index(real: Any, sequence: Any, item: Any, /) -> int:
     position = _position(_items(real, sequence), item)
     if position < 0:
-        is_list = derives(list, type(sequence))
-        raise ValueError(f"{item!r} is not in list" if is_list else "tuple.index(x): x not in tuple")
+        if not derives(list, type(sequence)):
+            raise ValueError("tuple.index(x): x not in tuple")
+        raise ValueError(f"{item!r} is not in list" if _INDEX_SHOWS_ITEM else "list.index(x): x not in list")
     return position
 
 

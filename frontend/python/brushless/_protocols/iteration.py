@@ -3,6 +3,7 @@
 import collections
 import itertools
 import operator
+import sys
 import types
 from typing import Any
 
@@ -11,15 +12,21 @@ from brushless._native import (
     advance,
     checked,
     exhaust,
+    fields,
     for_real,
     lookup,
     parts,
+    purely,
+    set_field,
     special,
     take_count,
     type_name,
 )
 
 _LARGEST_COUNT = 2**62
+_MAP_CAN_BE_STRICT = sys.version_info >= (3, 14)
+_SUM_KEEPS_ROUNDING_ERRORS = sys.version_info >= (3, 12)
+_NUMBERS = (int, float, bool, complex)
 SequenceIterator = type(iter(type("Sequence", (), {"__getitem__": len})()))
 
 
@@ -94,9 +101,9 @@ def make_zip(real: Any, /, *iterables: Any, strict: Any = False) -> Any:
     return checked("n", real, *_iterators(iterables), strict=bool(strict))
 
 
-def _raise_for_lengths(position: int, comparison: str) -> None:
+def _raise_for_lengths(name: str, position: int, comparison: str) -> None:
     earlier = "argument 1" if position == 1 else f"arguments 1-{position}"
-    raise ValueError(f"zip() argument {position + 1} is {comparison} than {earlier}")
+    raise ValueError(f"{name}() argument {position + 1} is {comparison} than {earlier}")
 
 
 def _advance_all(iterators: tuple[Any, ...]) -> list[Any]:
@@ -110,23 +117,31 @@ def _advance_all(iterators: tuple[Any, ...]) -> list[Any]:
     return items
 
 
-def advance_zip(iterator: Any) -> Any:
-    _, iterators, *strict = parts(iterator)
+def _advance_together(name: str, iterators: tuple[Any, ...], is_strict: bool) -> Any:
     items = _advance_all(iterators)
     if iterators and len(items) == len(iterators):
         return tuple(items)
-    if strict and items:
-        _raise_for_lengths(len(items), "shorter")
-    for position in range(1, len(iterators)) if strict else ():
+    if is_strict and items:
+        _raise_for_lengths(name, len(items), "shorter")
+    for position in range(1, len(iterators)) if is_strict else ():
         if advance(iterators[position]) is not Missing:
-            _raise_for_lengths(position, "longer")
+            _raise_for_lengths(name, position, "longer")
     return Missing
 
 
-def make_applier(real: Any, function: Any, iterable: Any, /, *more: Any) -> Any:
-    if more and real is not map:
-        return for_real(real, function, iterable, *more)
-    return checked("tn", real, function, *_iterators((iterable, *more)))
+def advance_zip(iterator: Any) -> Any:
+    _, iterators, *strict = parts(iterator)
+    return _advance_together("zip", iterators, bool(strict))
+
+
+def make_applier(real: Any, function: Any, iterable: Any, /) -> Any:
+    return checked("tn", real, function, _start(iterable))
+
+
+def make_map(real: Any, function: Any, iterable: Any, /, *more: Any, **options: Any) -> Any:
+    if options and not (_MAP_CAN_BE_STRICT and len(options) == 1 and type(options.get("strict")) is bool):
+        return for_real(real, function, iterable, *more, **options)
+    return checked("tn", real, function, *_iterators((iterable, *more)), **options)
 
 
 def _call_or_end(function: Any, /, *args: Any) -> Any:
@@ -137,26 +152,35 @@ def _call_or_end(function: Any, /, *args: Any) -> Any:
 
 
 def advance_map(iterator: Any) -> Any:
-    arguments = parts(iterator)[1]
-    items = _advance_all(arguments[1:])
-    return _call_or_end(arguments[0], *items) if len(items) == len(arguments) - 1 else Missing
+    _, arguments, *strict = parts(iterator)
+    items = _advance_together("map", arguments[1:], bool(strict))
+    return Missing if items is Missing else _call_or_end(arguments[0], *items)
 
 
 def advance_starmap(iterator: Any) -> Any:
-    function, source = parts(iterator)[1]
+    function, source = fields(iterator)
     item = advance(source)
     return Missing if item is Missing else _call_or_end(function, *item)
 
 
-def advance_filter(iterator: Any) -> Any:
-    cls, (function, source) = parts(iterator)
+def _advance_to(function: Any, source: Any, wanted: bool) -> Any:
     while (item := advance(source)) is not Missing:
         verdict = item if function is None else _call_or_end(function, item)
         if verdict is Missing:
             break
-        if bool(verdict) is (cls is filter):
+        if bool(verdict) is wanted:
             return item
     return Missing
+
+
+def advance_filter(iterator: Any) -> Any:
+    function, source = parts(iterator)[1]
+    return _advance_to(function, source, True)
+
+
+def advance_filter_false(iterator: Any) -> Any:
+    function, source = fields(iterator)
+    return _advance_to(function, source, False)
 
 
 def advance_sequence(iterator: Any) -> Any:
@@ -172,8 +196,8 @@ def advance_sequence(iterator: Any) -> Any:
 
 
 def advance_while(iterator: Any) -> Any:
-    cls, (function, source), has_failed = parts(iterator)
-    takes = cls is itertools.takewhile
+    function, source, has_failed = fields(iterator)
+    takes = type(iterator) is itertools.takewhile
     if has_failed:
         return Missing if takes else advance(source)
     while (item := advance(source)) is not Missing:
@@ -181,7 +205,7 @@ def advance_while(iterator: Any) -> Any:
         if verdict is Missing:
             break
         if not verdict:
-            iterator.__setstate__(True)
+            set_field(iterator, 2, 1)
             return Missing if takes else item
         if takes:
             return item
@@ -193,7 +217,7 @@ def make_compress(real: Any, data: Any, selectors: Any) -> Any:
 
 
 def advance_compress(iterator: Any) -> Any:
-    while len(pair := _advance_all(parts(iterator)[1])) == 2:
+    while len(pair := _advance_all(fields(iterator))) == 2:
         if pair[1]:
             return pair[0]
     return Missing
@@ -207,22 +231,21 @@ def make_slice(real: Any, iterable: Any, /, *bounds: Any) -> Any:
 
 
 def advance_slice(iterator: Any) -> Any:
-    _, (source, *bounds), taken = parts(iterator)
-    if len(bounds) < 3:
+    source, wanted, stop, step, taken = fields(iterator)
+    if source is Missing:
         return Missing
-    wanted, stop, step = bounds
-    # Only the count can be set, which is enough while no item is skipped after the first.
-    if step != 1:
-        return checked("nl", _advance_first, iterator, source)
-    while taken < wanted and advance(source) is not Missing:
-        taken += 1
-    item = Missing if taken < wanted or (stop is not None and taken >= stop) else advance(source)
-    iterator.__setstate__(taken + (item is not Missing))
+    item = Missing
+    try:
+        while taken < wanted and advance(source) is not Missing:
+            taken += 1
+        item = Missing if taken < wanted or 0 <= stop <= taken else advance(source)
+    finally:
+        # An error ends the slice too.
+        if item is Missing:
+            set_field(iterator, 0, Missing)
+    set_field(iterator, 1, stop if 0 <= stop < wanted + step else wanted + step)
+    set_field(iterator, 4, taken + 1)
     return item
-
-
-def _advance_first(iterator: Any, source: Any) -> Any:
-    return advance(iterator)
 
 
 def make_chain(real: Any, cls: Any, iterables: Any, /) -> Any:
@@ -230,36 +253,39 @@ def make_chain(real: Any, cls: Any, iterables: Any, /) -> Any:
 
 
 def advance_chain(iterator: Any) -> Any:
-    state = parts(iterator)[2:]
-    if not state:
-        return Missing
-    source, *active = state[0]
-    item = advance(active[0]) if active else Missing
-    while item is Missing:
-        iterable = advance(source)
-        if iterable is Missing:
-            return Missing
-        current = iter(iterable)
-        iterator.__setstate__((source, current))
-        item = advance(current)
-    return item
+    source, current = fields(iterator)
+    while source is not Missing:
+        item = Missing if current is Missing else advance(current)
+        if item is not Missing:
+            return item
+        current = Missing
+        set_field(iterator, 1, current)
+        try:
+            iterable = advance(source)
+            current = Missing if iterable is Missing else iter(iterable)
+        finally:
+            # An error ends the chain too.
+            source = Missing if current is Missing else source
+            set_field(iterator, 0, source)
+        set_field(iterator, 1, current)
+    return Missing
 
 
 def make_accumulate(real: Any, iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
-    source = _start(iterable)
-    return checked("nt", real, source if initial is None else _start(itertools.chain((initial,), source)), func)
+    made = checked("nt", real, _start(iterable), func)
+    set_field(made, 3, initial)
+    return made
 
 
 def advance_accumulate(iterator: Any) -> Any:
-    cls, arguments, *state = parts(iterator)
-    # With a total of None, __reduce__ describes some other iterator.
-    if cls is not itertools.accumulate:
-        return for_real(advance, iterator)
-    item = advance(arguments[0])
-    if item is not Missing and state[0] is not None:
-        item = _call_or_end(operator.add if arguments[1] is None else arguments[1], state[0], item)
+    total, source, function, initial = fields(iterator)[:4]
+    if initial is not None:
+        set_field(iterator, 3, None)
+    item = advance(source) if initial is None else initial
+    if item is not Missing and total is not Missing:
+        item = _call_or_end(operator.add if function is Missing else function, total, item)
     if item is not Missing:
-        iterator.__setstate__(item)
+        set_field(iterator, 0, item)
     return item
 
 
@@ -303,12 +329,38 @@ def all_items(real: Any, items: Any, /) -> bool:
     return True
 
 
-def total(real: Any, items: Any, /, start: Any = 0) -> Any:
-    if isinstance(start, (str, bytes, bytearray)):
-        return for_real(real, items, start)
+def _add_up(items: Any, start: Any) -> Any:
     for item in items:
         start = start + item
     return start
+
+
+def _add_numbers(real: Any, numbers: list[Any], start: Any) -> Any:
+    """Ints are added one by one, so that sizes stay symbolic."""
+    for number in (start, *numbers):
+        if type(number) is float or type(number) is complex:
+            return purely(real, tuple(numbers), start)
+    return _add_up(numbers, start)
+
+
+def total(real: Any, items: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, (str, bytes, bytearray)):
+        return for_real(real, items, start)
+    if not _SUM_KEEPS_ROUNDING_ERRORS or type(start) not in _NUMBERS:
+        return _add_up(items, start)
+    # CPython carries the error along for as long as it meets plain numbers, so it gets those all at once.
+    numbers = []
+    iterator = iter(items)
+    while type(item := advance(iterator)) in _NUMBERS:
+        numbers.append(item)
+    if item is not Missing and isinstance(item, _NUMBERS):
+        return for_real(real, itertools.chain(numbers, (item,), _Started(iterator)), start)
+    result = _add_numbers(real, numbers, start)
+    if item is Missing:
+        return result
+    kind, result = type(result), result + item
+    starts_carrying = (type(result) is float and kind is int) or (type(result) is complex and kind in (int, float))
+    return real(_Started(iterator), result) if starts_carrying else _add_up(_Started(iterator), result)
 
 
 def product(real: Any, items: Any, /, *, start: Any = 1) -> Any:

@@ -9,7 +9,7 @@ import torch
 import torch.utils._device
 from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
 
-from brushless._native import for_real, lookup
+from brushless._native import for_real, lookup, warning_filters
 from brushless._protocols.classes import derives
 
 # The table of rules finds pybind11's metaclass here.
@@ -122,7 +122,7 @@ def can_print(file: Any) -> bool:
 
 def warnings_may_raise() -> bool:
     """Runs natively, in a check."""
-    for action, *_ in warnings.filters:
+    for action, *_ in warning_filters():
         if action == "error":
             return True
     return getattr(warnings, "defaultaction", None) == "error"

@@ -6,6 +6,8 @@ from typing import Any
 
 from brushless._native import Missing, checked, for_real, lookup, parts, read_descriptor, special
 
+_PLACEHOLDER = getattr(functools, "Placeholder", Missing)
+
 
 def enter(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
@@ -57,10 +59,15 @@ def class_item(real: Any, cls: type, key: Any) -> Any:
     return for_real(real, cls, key) if method is None else method(key)
 
 
+def _has_placeholder(values: tuple[Any, ...]) -> bool:
+    for value in () if _PLACEHOLDER is Missing else values:
+        if value is _PLACEHOLDER:
+            return True
+    return False
+
+
 def make_partial(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if not callable(function):
-        return for_real(real, function, *args, **kwargs)
-    if type(function) is functools.partial:
+    if not callable(function) or isinstance(function, real) or _has_placeholder((*args, *kwargs.values())):
         return for_real(real, function, *args, **kwargs)
     made = checked("t", real, function)
     made.__setstate__((function, args, kwargs, None))
@@ -69,7 +76,14 @@ def make_partial(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def call_partial(real: Any, partial: Any, /, *args: Any, **kwargs: Any) -> Any:
     function = read_descriptor(functools.partial.func, partial)
-    return function(*partial.args, *args, **{**partial.keywords, **kwargs})
+    if not _has_placeholder(partial.args):
+        return function(*partial.args, *args, **{**partial.keywords, **kwargs})
+    filled, rest = [], iter(args)
+    for value in partial.args:
+        filled.append(next(rest, _PLACEHOLDER) if value is _PLACEHOLDER else value)
+    if _has_placeholder(tuple(filled)):
+        return for_real(real, partial, *args, **kwargs)
+    return function(*filled, *rest, **{**partial.keywords, **kwargs})
 
 
 def call_item_getter(real: Any, getter: Any, container: Any, /) -> Any:
