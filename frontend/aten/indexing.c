@@ -152,7 +152,7 @@ static bl_node *find_bags(bl_lowering *call, bl_node *offsets, const bl_size *co
 
 /* The results after the first are for eager's derivative. */
 static void embedding_bag(bl_lowering *call) {
-    enum { INDICES = 1, OFFSETS, MODE = 4, WEIGHTS = 6, HAS_LAST_OFFSET, PADDING };
+    enum { INDICES = 1, OFFSETS, BY_FREQUENCY, MODE, SPARSE, WEIGHTS, HAS_LAST_OFFSET, PADDING };
     enum { SUM, MEAN, MAXIMUM };
     enum { MOST_ELEMENTS = 1 << 16 };
     const bl_traced_tensor *table = tensor_at(call, 0), *weights = tensor_at(call, WEIGHTS);

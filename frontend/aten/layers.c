@@ -170,7 +170,9 @@ enum {
     REVERSED,
     PACKED_SIZES,
     MODE,
-    HAS_BIASES = 12
+    WIDTH,
+    LAYER_COUNT,
+    HAS_BIASES
 };
 
 /* One direction of one layer of nn.LSTM on [length, batch, features], unrolled. */
