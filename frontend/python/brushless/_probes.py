@@ -50,7 +50,7 @@ def _facts(tensor: Any) -> tuple[object, ...]:
         tensor._cdata,
         _C._dispatch_keys(tensor).raw_repr(),
         storage._cdata,
-        tensor.const_data_ptr() and tensor.const_data_ptr() - tensor.storage_offset() * tensor.element_size(),
+        _C._data_address(tensor),  # data_ptr() would copy a copy-on-write tensor.
         tuple(tensor.shape),
         tensor.stride(),
         tensor.storage_offset(),

@@ -42,7 +42,7 @@ void bl_ambient_read(bl_ambient *ambient) {
     bl_torch.enter_autocast();
     state now = {
         .keys = *thread->keys,
-        .autograd_flags = thread->autograd->flags & BL_AUTOGRAD_FLAGS,
+        .autograd_flags = thread->autograd->flags & bl_torch.autograd_mask,
         .functions_disabled = (uint8_t)thread->functions->disabled,
         .skips_next_function = thread->functions->skips_next,
         .has_forward_level = has_forward_level(),
@@ -59,7 +59,7 @@ int bl_ambient_change(const bl_ambient *from, const bl_ambient *to) {
     const bl_thread_state *thread = bl_torch_thread();
     state old = {.ambient = *from}, new = {.ambient = *to};
     *thread->keys = new.keys;
-    thread->autograd->flags = (thread->autograd->flags & ~BL_AUTOGRAD_FLAGS) | new.autograd_flags;
+    thread->autograd->flags = (thread->autograd->flags & ~bl_torch.autograd_mask) | new.autograd_flags;
     thread->functions->disabled = new.functions_disabled;
     thread->functions->skips_next = new.skips_next_function;
     if (old.default_dtype != new.default_dtype)

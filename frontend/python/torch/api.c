@@ -82,26 +82,27 @@ bool bl_torch_is_value(PyObject *object) {
 }
 
 bool bl_impl_is_plain(const bl_tensor_impl *impl, bl_dtype *dtype) {
-    return (impl->keys == bl_torch.plain_keys || impl->keys == bl_torch.inference_keys) &&
-           (impl->traits & BL_TRAITS_CUSTOM) == 0 && impl->storage != NULL && impl->rank <= BL_MAX_RANK &&
-           bl_torch_dtype((int32_t)(impl->traits & BL_TRAITS_DTYPE), dtype);
+    return (bl_body(impl)->keys == bl_torch.plain_keys || bl_body(impl)->keys == bl_torch.inference_keys) &&
+           (bl_body(impl)->traits & BL_TRAITS_CUSTOM) == 0 && impl->storage != NULL &&
+           bl_body(impl)->rank <= BL_MAX_RANK &&
+           bl_torch_dtype((int32_t)(bl_body(impl)->traits & BL_TRAITS_DTYPE), dtype);
 }
 
 int64_t bl_impl_span(const bl_tensor_impl *impl) {
-    if (impl->element_count == 0)
+    if (bl_body(impl)->element_count == 0)
         return 0;
     const int64_t *sizes = bl_impl_sizes(impl), *strides = bl_impl_strides(impl);
     int64_t span = 1;
-    for (int axis = 0; axis < impl->rank; axis++)
+    for (int axis = 0; axis < bl_body(impl)->rank; axis++)
         span += (sizes[axis] - 1) * strides[axis];
     return span;
 }
 
 bool bl_impl_may_overlap_itself(const bl_tensor_impl *impl) {
     const int64_t *sizes = bl_impl_sizes(impl), *strides = bl_impl_strides(impl);
-    for (int axis = 0; axis < impl->rank && impl->element_count > 0; axis++) {
+    for (int axis = 0; axis < bl_body(impl)->rank && bl_body(impl)->element_count > 0; axis++) {
         int64_t reach = 0;
-        for (int other = 0; other < impl->rank; other++) {
+        for (int other = 0; other < bl_body(impl)->rank; other++) {
             if (other != axis && strides[other] <= strides[axis])
                 reach += (sizes[other] - 1) * strides[other];
         }
@@ -112,7 +113,7 @@ bool bl_impl_may_overlap_itself(const bl_tensor_impl *impl) {
 }
 
 static int report_missing(const char *what) {
-    PyErr_Format(PyExc_ImportError, "brushless needs torch 2.13, and this torch differs in %s", what);
+    PyErr_Format(PyExc_ImportError, "this torch differs from those that brushless knows in %s", what);
     return -1;
 }
 
@@ -175,13 +176,17 @@ static bool tensor_matches(PyObject *facts) {
                           &checks_writes))
         return false;
     const bl_tensor_impl *impl = bl_impl(tensor);
-    return (uintptr_t)impl == address && impl->keys == keys && (uintptr_t)impl->storage == storage &&
-           impl->object == tensor && impl->rank == PyTuple_GET_SIZE(sizes) && impl->offset == offset &&
-           impl->element_count == count && bl_impl_device(impl) == device &&
-           (impl->traits & BL_TRAITS_CUSTOM) == 0 && extents_match(bl_impl_sizes(impl), sizes) &&
-           extents_match(bl_impl_strides(impl), strides) && (uintptr_t)impl->storage->data == data &&
-           impl->storage->bytes == bytes && impl->storage->checks_writes == checks_writes &&
-           bl_impl_version(impl) == version;
+    if ((uintptr_t)impl != address)
+        return false;
+    if (bl_torch.body_offset == 0)
+        bl_torch.body_offset = sizeof *impl + (*(PyObject *const *)(impl + 1) == tensor ? 0 : sizeof(void *));
+    return bl_body(impl)->keys == keys && (uintptr_t)impl->storage == storage &&
+           bl_body(impl)->object == tensor && bl_body(impl)->rank == PyTuple_GET_SIZE(sizes) &&
+           bl_body(impl)->offset == offset && bl_body(impl)->element_count == count &&
+           bl_impl_device(impl) == device && (bl_body(impl)->traits & BL_TRAITS_CUSTOM) == 0 &&
+           extents_match(bl_impl_sizes(impl), sizes) && extents_match(bl_impl_strides(impl), strides) &&
+           (uintptr_t)impl->storage->data == data && impl->storage->bytes == bytes &&
+           impl->storage->checks_writes == checks_writes && bl_impl_version(impl) == version;
 }
 
 static int probe_tensors(void) {
@@ -201,10 +206,11 @@ static int probe_keys(void) {
         return -1;
     bool matches = PyArg_ParseTuple(samples, "OOOO", &plain, &inference, &proxy, &custom);
     if (matches) {
-        bl_torch.plain_keys = bl_impl(plain)->keys;
-        bl_torch.inference_keys = bl_impl(inference)->keys;
-        bl_torch.python_keys = bl_impl(proxy)->keys & ~bl_torch.plain_keys;
-        matches = bl_impl(inference)->version == NULL && (bl_impl(custom)->traits & BL_TRAITS_CUSTOM) != 0;
+        bl_torch.plain_keys = bl_body(bl_impl(plain))->keys;
+        bl_torch.inference_keys = bl_body(bl_impl(inference))->keys;
+        bl_torch.python_keys = bl_body(bl_impl(proxy))->keys & ~bl_torch.plain_keys;
+        matches =
+            bl_impl(inference)->version == NULL && (bl_body(bl_impl(custom))->traits & BL_TRAITS_CUSTOM) != 0;
     }
     Py_DECREF(samples);
     return matches ? 0 : report_missing("the flags of a tensor");
@@ -217,7 +223,7 @@ static int probe_dtypes(void) {
         PyObject *tensor = dtype ? PyObject_CallMethod(bl_torch.probes, "sample_dtype", "O", dtype) : NULL;
         if (tensor == NULL)
             return -1;
-        bl_torch.dtype_codes[index] = (int32_t)(bl_impl(tensor)->traits & BL_TRAITS_DTYPE);
+        bl_torch.dtype_codes[index] = (int32_t)(bl_body(bl_impl(tensor))->traits & BL_TRAITS_DTYPE);
         Py_DECREF(tensor);
         bl_tensor_handle handle;
         if (bl_torch.empty_strided(0, NULL, NULL, bl_torch.dtype_codes[index], BL_DEVICE_CPU, 0, &handle) !=
@@ -240,6 +246,8 @@ static int probe_thread_state(void) {
     if (states == NULL)
         return -1;
     bool matches = true;
+    bool has_sixth_flag = PyObject_HasAttrString(bl_torch.extension, "_is_grad_layout_enforcement_enabled");
+    bl_torch.autograd_mask = has_sixth_flag ? 0x3f : 0x1f;
     while ((state = PyIter_Next(states)) != NULL) {
         int flags, disabled, mode_count;
         matches = matches && PyArg_ParseTuple(state, "iii", &flags, &disabled, &mode_count) &&

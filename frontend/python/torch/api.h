@@ -31,6 +31,10 @@ typedef struct bl_tensor_impl {
     void *autograd;
     void *extra;
     bl_version_impl *version; /* NULL in an inference tensor. */
+} bl_tensor_impl;
+
+/* The rest of it. Older releases have one more word between the two. */
+typedef struct bl_tensor_body {
     PyObject *object;
     int64_t rank;
     union {
@@ -40,7 +44,7 @@ typedef struct bl_tensor_impl {
     int64_t offset, element_count;
     uint64_t traits; /* The dtype, the device and flags. */
     uint64_t keys;   /* The dispatch keys, which include the negative and conjugate bits. */
-} bl_tensor_impl;
+} bl_tensor_body;
 
 #define BL_TRAITS_DTYPE UINT64_C(0xffff)
 #define BL_TRAITS_DEVICE UINT64_C(0xff0000)
@@ -67,12 +71,12 @@ typedef struct bl_autograd_state {
     uint8_t flags;
 } bl_autograd_state;
 
-enum { BL_GRAD_MODE = 1, BL_INFERENCE_MODE = 2, BL_AUTOGRAD_FLAGS = 0x3f };
+enum { BL_GRAD_MODE = 1, BL_INFERENCE_MODE = 2 };
 
 /* at::impl::PythonTorchFunctionTLS */
 typedef struct bl_function_state {
     int32_t disabled;
-    bool skips_next;
+    bool skips_next; /* Padding in older releases. */
     struct {
         void *words[2];
     } *first_mode, *end_of_modes;
@@ -84,6 +88,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
 /* Columns: field, module, attribute path. */
 #define BL_TORCH_OBJECTS(X)                                                                                  \
     X(module, "torch", "")                                                                                   \
+    X(extension, "torch", "_C")                                                                              \
     X(tensor_class, "torch", "Tensor")                                                                       \
     X(tensor_base, "torch", "_C.TensorBase")                                                                 \
     X(parameter_class, "torch", "nn.Parameter")                                                              \
@@ -162,6 +167,8 @@ typedef struct bl_torch_api {
     BL_TORCH_OBJECTS(BL_TORCH_OBJECT_FIELD)
     BL_TORCH_SYMBOLS(BL_TORCH_SYMBOL_FIELD)
     void *library;
+    size_t body_offset;    /* From a bl_tensor_impl. */
+    uint8_t autograd_mask; /* The flags that this release has. */
     PyObject *dtypes[BL_DTYPE_COUNT];
     int32_t dtype_codes[BL_DTYPE_COUNT];
     uint64_t plain_keys, inference_keys; /* Those of a dense CPU tensor. */
@@ -211,12 +218,18 @@ static inline bl_tensor_impl *bl_impl(PyObject *tensor) {
     return ((bl_tensor_object *)tensor)->impl;
 }
 
+static inline const bl_tensor_body *bl_body(const bl_tensor_impl *impl) {
+    return (const bl_tensor_body *)((const char *)impl + bl_torch.body_offset);
+}
+
 static inline const int64_t *bl_impl_sizes(const bl_tensor_impl *impl) {
-    return impl->rank <= BL_INLINE_RANK ? impl->extents.within : impl->extents.outside;
+    return bl_body(impl)->rank <= BL_INLINE_RANK ? bl_body(impl)->extents.within
+                                                 : bl_body(impl)->extents.outside;
 }
 
 static inline const int64_t *bl_impl_strides(const bl_tensor_impl *impl) {
-    return bl_impl_sizes(impl) + (impl->rank <= BL_INLINE_RANK ? BL_INLINE_RANK : impl->rank);
+    return bl_impl_sizes(impl) +
+           (bl_body(impl)->rank <= BL_INLINE_RANK ? BL_INLINE_RANK : bl_body(impl)->rank);
 }
 
 static inline uint32_t bl_impl_version(const bl_tensor_impl *impl) {
@@ -224,7 +237,7 @@ static inline uint32_t bl_impl_version(const bl_tensor_impl *impl) {
 }
 
 static inline int bl_impl_device(const bl_tensor_impl *impl) {
-    return (int)((impl->traits & BL_TRAITS_DEVICE) >> 16);
+    return (int)((bl_body(impl)->traits & BL_TRAITS_DEVICE) >> 16);
 }
 
 /* True for a dense CPU tensor whose dtype and rank the graph has. */
@@ -232,7 +245,7 @@ bool bl_impl_is_plain(const bl_tensor_impl *impl, bl_dtype *dtype);
 /* The address of the first element. NULL if there is no memory. */
 static inline char *bl_impl_data(const bl_tensor_impl *impl, int element_bytes) {
     char *data = impl->storage->data;
-    return data != NULL ? data + impl->offset * element_bytes : NULL;
+    return data != NULL ? data + bl_body(impl)->offset * element_bytes : NULL;
 }
 /* How many elements lie from the first to the last. */
 int64_t bl_impl_span(const bl_tensor_impl *impl);

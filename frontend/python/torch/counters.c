@@ -9,9 +9,9 @@ static PyObject *count_ahead(PyObject *unused, PyObject *const *arguments, Py_ss
         count == 2 && bl_torch_is_tensor(arguments[0]) ? bl_impl(arguments[0]) : NULL;
     bl_dtype dtype;
     if (impl == NULL || !PyFloat_CheckExact(arguments[1]) || !bl_impl_is_plain(impl, &dtype) ||
-        (dtype != BL_FLOAT32 && dtype != BL_FLOAT64) || impl->element_count != 1 ||
+        (dtype != BL_FLOAT32 && dtype != BL_FLOAT64) || bl_body(impl)->element_count != 1 ||
         impl->storage->data == NULL ||
-        (impl->offset + 1) * bl_dtype_table[dtype].bytes > impl->storage->bytes)
+        (bl_body(impl)->offset + 1) * bl_dtype_table[dtype].bytes > impl->storage->bytes)
         Py_RETURN_NONE;
     union {
         float narrow;

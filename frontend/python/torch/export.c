@@ -28,7 +28,7 @@ static bl_status add_output(bl_tensor_recording *recording, PyObject *row, const
 
 /* The function never looked at this tensor, so any size will do on its dynamic axes. */
 static void describe_unused(bl_shapes *shapes, const bl_tensor_impl *impl, bl_export_input *port) {
-    port->shape.rank = (int)impl->rank;
+    port->shape.rank = (int)bl_body(impl)->rank;
     for (int axis = 0; axis < port->shape.rank; axis++) {
         int64_t size = bl_impl_sizes(impl)[axis];
         port->shape.sizes[axis] = port->dynamic_axes >> axis & 1
@@ -43,7 +43,7 @@ static bl_status describe_input(bl_tensor_recording *recording, PyObject *row, b
     if (!PyArg_ParseTuple(row, "sOI", &port->name, &tensor, &port->dynamic_axes))
         return bl_fail(error, BL_INVALID_ARGUMENT, "an input is not a name, a tensor and its dynamic axes");
     if (!bl_torch_is_tensor(tensor) || !bl_impl_is_plain(bl_impl(tensor), &port->dtype) ||
-        bl_impl(tensor)->rank > BL_MAX_RANK)
+        bl_body(bl_impl(tensor))->rank > BL_MAX_RANK)
         return not_plain(port->name, error);
     const bl_record *record = bl_map_get(&recording->records, (uintptr_t)tensor);
     port->index = -1;

@@ -10,6 +10,8 @@ typedef struct emitter {
 
 #define LOAD_FIELD(check, base, type, field)                                                                 \
     bl_check_load(check, base, offsetof(type, field), sizeof(((type *)NULL)->field))
+#define BODY_OFFSET(field) ((int64_t)(bl_torch.body_offset + offsetof(bl_tensor_body, field)))
+#define LOAD_BODY(check, impl, field) bl_check_load(check, impl, BODY_OFFSET(field), sizeof(int64_t))
 
 static void guard_word(const emitter *out, bl_register word, int64_t expected, int32_t label) {
     bl_check_guard(out->check, word, BL_EQUAL, bl_check_constant(out->check, expected), label);
@@ -58,11 +60,10 @@ static void emit_extents(const emitter *out, const bl_input *input, const char *
     int rank = input->shape.rank;
     int32_t shape_label = label_extents(out, name, "shape", input->shape.sizes, rank);
     int32_t stride_label = label_extents(out, name, "strides", input->strides, rank);
-    guard_word(out, LOAD_FIELD(check, impl, bl_tensor_impl, rank), rank, shape_label);
+    guard_word(out, LOAD_BODY(check, impl, rank), rank, shape_label);
     bool is_inline = rank <= BL_INLINE_RANK;
-    bl_register base =
-        is_inline ? impl : bl_check_load(check, impl, offsetof(bl_tensor_impl, extents), sizeof(void *));
-    int64_t word = sizeof(int64_t), sizes = is_inline ? (int64_t)offsetof(bl_tensor_impl, extents) : 0;
+    bl_register base = is_inline ? impl : bl_check_load(check, impl, BODY_OFFSET(extents), sizeof(void *));
+    int64_t word = sizeof(int64_t), sizes = is_inline ? BODY_OFFSET(extents) : 0;
     int64_t strides = sizes + word * (is_inline ? BL_INLINE_RANK : rank);
     for (int axis = 0; axis < rank; axis++)
         emit_extent(out, bl_check_load(check, base, sizes + word * axis, (int)word), input->shape.sizes[axis],
@@ -99,7 +100,7 @@ static void emit_frozen(const emitter *out, const bl_input *input, const char *n
     bl_register storage = bl_check_load(check, impl, offsetof(bl_tensor_impl, storage), sizeof(void *));
     guard_word(out, bl_check_load(check, storage, offsetof(bl_storage_impl, data), sizeof(void *)),
                (intptr_t)bl_impl(input->object)->storage->data, label);
-    guard_word(out, LOAD_FIELD(check, impl, bl_tensor_impl, offset), input->offset, label);
+    guard_word(out, LOAD_BODY(check, impl, offset), input->offset, label);
     if (input->keys == bl_torch.plain_keys) {
         bl_register version = bl_check_load(check, impl, offsetof(bl_tensor_impl, version), sizeof(void *));
         bl_check_guard(check, version, BL_NOT_EQUAL, bl_check_constant(check, 0), label);
@@ -118,15 +119,15 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     int32_t label = label_fact(out, name, "is the same kind of tensor, with dtype ",
                                is_known ? bl_dtype_table[dtype].text : "as before");
     uint64_t mask = BL_TRAITS_DTYPE | BL_TRAITS_DEVICE | BL_TRAITS_CUSTOM;
-    bl_register traits = LOAD_FIELD(check, impl, bl_tensor_impl, traits);
+    bl_register traits = LOAD_BODY(check, impl, traits);
     guard_word(out, bl_check_compute(check, BL_WORD_AND, traits, bl_check_constant(check, (int64_t)mask)),
                (int64_t)(input->traits & mask), label);
-    guard_word(out, LOAD_FIELD(check, impl, bl_tensor_impl, keys), (int64_t)input->keys, label);
+    guard_word(out, LOAD_BODY(check, impl, keys), (int64_t)input->keys, label);
     emit_extents(out, input, name, impl);
     if (input->guards_requires_grad)
         emit_requires_grad(out, input, name, impl);
     if (input->guards_offset)
-        guard_word(out, LOAD_FIELD(check, impl, bl_tensor_impl, offset), input->offset,
+        guard_word(out, LOAD_BODY(check, impl, offset), input->offset,
                    label_fact(out, name, "has the same storage offset", ""));
     if (binding != NULL && binding->is_frozen)
         emit_frozen(out, input, name, impl);
@@ -153,7 +154,7 @@ static bool writes_overlap(const bl_tensor_program *program, const intptr_t *kep
     for (const bl_binding *binding = program->bindings; binding < program->bindings + program->binding_count;
          binding++) {
         const bl_tensor_impl *impl = bl_impl(kept_tensor(binding, kept));
-        if (!binding->is_used || impl->element_count == 0)
+        if (!binding->is_used || bl_body(impl)->element_count == 0)
             continue;
         if (binding->is_written && bl_impl_may_overlap_itself(impl))
             return true;

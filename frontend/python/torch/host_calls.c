@@ -145,7 +145,7 @@ static PyObject *to_template(void *context, PyObject *leaf) {
 }
 
 static bool has_hints(const bl_shape *shape, const bl_tensor_impl *impl) {
-    bool matches = shape->rank == impl->rank;
+    bool matches = shape->rank == bl_body(impl)->rank;
     for (int axis = 0; matches && axis < shape->rank; axis++)
         matches = shape->sizes[axis]->hint == bl_impl_sizes(impl)[axis];
     return matches;
@@ -188,8 +188,8 @@ static bool has_symbolic_sizes(const bl_recorded_call *call) {
 /* Under symbolic sizes, a result is expected to have a shape that the call was given. Every run tests that.
  */
 static bool expect_shape(const bl_recorded_call *call, const bl_tensor_impl *impl, bl_shape *shape) {
-    if (impl->rank == 0 || !has_symbolic_sizes(call)) {
-        shape->rank = (int)impl->rank;
+    if (bl_body(impl)->rank == 0 || !has_symbolic_sizes(call)) {
+        shape->rank = (int)bl_body(impl)->rank;
         for (int axis = 0; axis < shape->rank; axis++)
             shape->sizes[axis] = bl_size_constant(call->recording->shapes, bl_impl_sizes(impl)[axis]);
         return bl_shapes_error(call->recording->shapes)->status == BL_OK;
@@ -221,8 +221,9 @@ static bl_traced_tensor *trace_product(const bl_recorded_call *call, bl_node *ho
     const bl_tensor_impl *impl = bl_impl(tensor);
     bl_shape shape;
     bl_dtype dtype;
-    if (!bl_impl_is_plain(impl, &dtype) || impl->offset != 0 || bl_impl_span(impl) != impl->element_count ||
-        bl_impl_may_overlap_itself(impl) || !expect_shape(call, impl, &shape))
+    if (!bl_impl_is_plain(impl, &dtype) || bl_body(impl)->offset != 0 ||
+        bl_impl_span(impl) != bl_body(impl)->element_count || bl_impl_may_overlap_itself(impl) ||
+        !expect_shape(call, impl, &shape))
         return NULL;
     bl_access layout = {.offset = bl_size_constant(shapes, 0)};
     int order[BL_MAX_RANK];
@@ -414,11 +415,12 @@ static bool take_product(void *context, PyObject *leaf) {
         return false;
     void *destination = expected->result >= 0 ? result_buffer(run, expected->result) : NULL;
     int element_bytes = bl_dtype_table[expected->layout.dtype].bytes;
-    if (destination == NULL || impl->element_count == 0)
+    if (destination == NULL || bl_body(impl)->element_count == 0)
         return true;
-    if (bl_impl_span(impl) != impl->element_count)
+    if (bl_impl_span(impl) != bl_body(impl)->element_count)
         return false;
-    memcpy(destination, bl_impl_data(impl, element_bytes), (size_t)impl->element_count * element_bytes);
+    memcpy(destination, bl_impl_data(impl, element_bytes),
+           (size_t)bl_body(impl)->element_count * element_bytes);
     return true;
 }
 

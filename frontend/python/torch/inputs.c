@@ -18,15 +18,15 @@ static const bl_size *describe_extent(bl_tensor_recording *recording, const bl_i
 }
 
 static bool describe_extents(bl_tensor_recording *recording, bl_input *input, const bl_tensor_impl *impl) {
-    input->shape.rank = (int)impl->rank;
-    for (int axis = 0; axis < impl->rank; axis++) {
+    input->shape.rank = (int)bl_body(impl)->rank;
+    for (int axis = 0; axis < bl_body(impl)->rank; axis++) {
         input->shape.sizes[axis] = describe_extent(recording, input, axis, bl_impl_sizes(impl)[axis]);
         if (input->shape.sizes[axis] == NULL)
             return false;
     }
     int order[BL_MAX_RANK];
     bl_order_axes(impl, order);
-    for (int place = 0; place < impl->rank; place++) {
+    for (int place = 0; place < bl_body(impl)->rank; place++) {
         int axis = order[place];
         int64_t stride = bl_impl_strides(impl)[axis];
         const bl_size *size = bl_dense_stride(recording->shapes, &input->shape, input->strides, stride);
@@ -39,7 +39,8 @@ static bool describe_extents(bl_tensor_recording *recording, bl_input *input, co
 }
 
 static bool has_plain_metadata(const bl_tensor_impl *impl) {
-    return (impl->traits & BL_TRAITS_CUSTOM) == 0 && impl->storage != NULL && impl->rank <= BL_MAX_RANK;
+    return (bl_body(impl)->traits & BL_TRAITS_CUSTOM) == 0 && impl->storage != NULL &&
+           bl_body(impl)->rank <= BL_MAX_RANK;
 }
 
 static bl_traced_tensor *trace_input(bl_tensor_recording *recording, bl_input *input,
@@ -80,9 +81,9 @@ bl_record *bl_input_add(bl_tensor_recording *recording, PyObject *tensor, bl_sou
         *input = (bl_input){.index = (int)recording->inputs.count,
                             .source = source,
                             .object = tensor,
-                            .keys = impl->keys,
-                            .traits = impl->traits,
-                            .offset = impl->offset,
+                            .keys = bl_body(impl)->keys,
+                            .traits = bl_body(impl)->traits,
+                            .offset = bl_body(impl)->offset,
                             .version = bl_impl_version(impl),
                             .requires_grad = bl_torch.requires_grad(impl)};
         *record = (bl_record){.input = input,
@@ -108,7 +109,7 @@ static bool overlap(const bl_input *left, const bl_input *right) {
 static bool has_memory(const bl_input *input) {
     const bl_tensor_impl *impl = bl_impl(input->object);
 
-    return impl->element_count == 0 ||
+    return bl_body(impl)->element_count == 0 ||
            (input->begin != NULL && input->end <= impl->storage->data + impl->storage->bytes);
 }
 

@@ -27,11 +27,11 @@ const bl_extents *bl_layout_evaluate(const bl_layout *layout, const int64_t *sym
 }
 
 bool bl_extents_describe(const bl_extents *extents, int rank, const bl_tensor_impl *impl) {
-    if (impl->rank != rank)
+    if (bl_body(impl)->rank != rank)
         return false;
     const int64_t *sizes = bl_impl_sizes(impl), *strides = bl_impl_strides(impl);
     for (int axis = 0; axis < rank; axis++) {
-        bool stride_matters = sizes[axis] > 1 && impl->element_count > 0;
+        bool stride_matters = sizes[axis] > 1 && bl_body(impl)->element_count > 0;
         if (sizes[axis] != extents->sizes[axis] ||
             (stride_matters && strides[axis] != extents->strides[axis]))
             return false;
@@ -84,7 +84,7 @@ const bl_size *bl_dense_stride(bl_shapes *shapes, const bl_shape *shape, const b
 
 void bl_order_axes(const bl_tensor_impl *impl, int *order) {
     const int64_t *strides = bl_impl_strides(impl);
-    for (int axis = 0; axis < impl->rank; axis++) {
+    for (int axis = 0; axis < bl_body(impl)->rank; axis++) {
         int place = axis;
         for (; place > 0 && strides[order[place - 1]] >= strides[axis]; place--)
             order[place] = order[place - 1];

@@ -16,7 +16,7 @@ bl_traced_tensor *bl_trace_constant(bl_tensor_recording *recording, PyObject *te
         return NULL;
     if (span > 0)
         memcpy(data, bl_impl_data(impl, element_bytes), (size_t)span * element_bytes);
-    bl_shape flat = {1, {bl_size_constant(graph->shapes, span)}}, shape = {.rank = (int)impl->rank};
+    bl_shape flat = {1, {bl_size_constant(graph->shapes, span)}}, shape = {.rank = (int)bl_body(impl)->rank};
     bl_access layout = {.offset = bl_size_constant(graph->shapes, 0)};
     for (int axis = 0; axis < shape.rank; axis++) {
         shape.sizes[axis] = bl_size_constant(graph->shapes, bl_impl_sizes(impl)[axis]);

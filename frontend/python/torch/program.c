@@ -80,8 +80,8 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *s
 static bool bind_input(program_run *run, const bl_binding *binding, const bl_tensor_impl *impl) {
     char *data = bl_impl_data(impl, binding->element_bytes);
     run->inputs[binding->slot] = data;
-    run->is_long |= run->program->symbol_count > 0 && impl->element_count >= LONG_ELEMENT_COUNT;
-    return (data != NULL || impl->element_count == 0) &&
+    run->is_long |= run->program->symbol_count > 0 && bl_body(impl)->element_count >= LONG_ELEMENT_COUNT;
+    return (data != NULL || bl_body(impl)->element_count == 0) &&
 
            !(binding->is_written && impl->storage->checks_writes);
 }
@@ -109,7 +109,7 @@ static PyObject *allocate(const program_run *run, const bl_recipe *recipe, const
 }
 
 static PyObject *make_view(const program_run *run, const bl_recipe *recipe, const bl_extents *extents) {
-    int64_t origin = recipe->memory >= 0 ? bl_impl(run->fetched[recipe->memory])->offset : 0;
+    int64_t origin = recipe->memory >= 0 ? bl_body(bl_impl(run->fetched[recipe->memory]))->offset : 0;
     int rank = recipe->layout.shape.rank;
     PyObject *arguments[] = {run->objects[recipe->index], bl_extents_tuple(extents->sizes, rank),
                              bl_extents_tuple(extents->strides, rank),

@@ -172,10 +172,10 @@ bool bl_record_agrees(bl_tensor_recording *recording, bl_traced_tensor *traced, 
     if (!bl_impl_is_plain(impl, &dtype) || dtype != traced->dtype ||
         !bl_extents_describe(&layout.recorded, traced->shape.rank, impl))
         return false;
-    int64_t offset = impl->offset - (memory != NULL ? memory->offset : 0);
-    if (offset != layout.recorded.offset && impl->element_count > 0)
+    int64_t offset = bl_body(impl)->offset - (memory != NULL ? memory->offset : 0);
+    if (offset != layout.recorded.offset && bl_body(impl)->element_count > 0)
         return false;
-    for (int axis = 0; axis < impl->rank; axis++) {
+    for (int axis = 0; axis < bl_body(impl)->rank; axis++) {
         int64_t stride = bl_impl_strides(impl)[axis];
         if (stride == layout.recorded.strides[axis])
             continue;
@@ -185,7 +185,7 @@ bool bl_record_agrees(bl_tensor_recording *recording, bl_traced_tensor *traced, 
         if (size == NULL)
             return false;
         /* The stride addresses nothing only while the tensor stays this small. */
-        for (int other = 0; other < impl->rank; other++) {
+        for (int other = 0; other < bl_body(impl)->rank; other++) {
             if (layout.recorded.sizes[other] == 0 || (other == axis && layout.recorded.sizes[other] == 1))
                 bl_shapes_specialize(recording->shapes, traced->shape.sizes[other]);
         }

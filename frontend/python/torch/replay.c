@@ -145,7 +145,7 @@ static bool match_product(void *context, PyObject *leaf) {
     if (leaf == Py_None)
         return true;
     if (bl_torch_is_tensor(leaf) && (PyObject *)Py_TYPE(leaf) != bl_torch.proxy_class &&
-        (bl_impl(leaf)->keys & bl_torch.python_keys) != 0)
+        (bl_body(bl_impl(leaf))->keys & bl_torch.python_keys) != 0)
         return match_wrapper(state, leaf);
     bl_aten_value value;
     if (state->product_count == call->products.count || !bl_torch_is_tensor(leaf) ||

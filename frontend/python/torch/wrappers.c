@@ -99,7 +99,7 @@ PyObject *bl_gather_wrapper(bl_recorded_call *call, PyObject *wrapper, bl_record
 
 PyObject *bl_gather_made_wrapper(bl_recorded_call *call, PyObject *wrapper) {
     const bl_tensor_impl *impl = bl_impl(wrapper);
-    bool is_carried = (impl->traits & BL_TRAITS_CUSTOM) == 0 && impl->rank <= BL_MAX_RANK &&
+    bool is_carried = (bl_body(impl)->traits & BL_TRAITS_CUSTOM) == 0 && bl_body(impl)->rank <= BL_MAX_RANK &&
                       bl_is_pure_wrapper(Py_TYPE(wrapper));
     PyObject *flattened = is_carried ? bl_wrapper_flatten(wrapper) : NULL;
     if (flattened != NULL &&
