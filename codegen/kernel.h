@@ -17,6 +17,7 @@ enum {
     BL_DOT_ROWS = 4,      /* Of a tile of dot products, at most. */
     BL_STREAMED_ROWS = 4, /* Of the right operand, at a time. */
     BL_LINE_BYTES = 64,
+    BL_CONFLICTING_BYTES = 1024, /* Lines a multiple of this apart compete for the first cache. */
 };
 
 /* One instruction of a loop body. Besides the elementwise ops and CONSTANT, these have a meaning here:

@@ -1,10 +1,10 @@
 #include "runtime/plan.h"
 
 #include <stdalign.h>
-#include <stdatomic.h>
 #include <string.h>
 
 #include "runtime/fence.h"
+#include "runtime/sharing.h"
 #include "runtime/steps.h"
 #include "runtime/workspace.h"
 
@@ -126,24 +126,6 @@ static intptr_t address_of(const execution *state, const bl_argument *argument) 
     }
 }
 
-typedef struct launch {
-    const execution *state;
-    bl_kernel_function kernel;
-    int64_t task_count, worker_count;
-    atomic_bool has_failed;
-} launch;
-
-/* A worker always gets the same share, so what it read in the last run may still be in its cache. */
-static void run_workers(int64_t begin, int64_t end, void *argument) {
-    launch *shared = argument;
-    const execution *state = shared->state;
-    int64_t first = shared->task_count * begin / shared->worker_count;
-    int64_t last = shared->task_count * end / shared->worker_count;
-    if (first < last &&
-        shared->kernel(state->words, first, last, state->scratch + begin * state->scratch_bytes))
-        atomic_store(&shared->has_failed, true);
-}
-
 static bool run_kernel(const execution *state, const bl_step *step) {
     bl_kernel_function kernel = (bl_kernel_function)state->plan->functions[step->function];
     int64_t task_count = state->values[step->task_count];
@@ -154,10 +136,9 @@ static bool run_kernel(const execution *state, const bl_step *step) {
         worker_count = task_count;
     if (worker_count <= 1)
         return task_count <= 0 || kernel(state->words, 0, task_count, state->scratch) == 0;
-    launch shared = {state, kernel, task_count, worker_count, false};
-    const bl_host *host = state->run->host;
-    host->parallel_for(host->context, worker_count, run_workers, &shared);
-    return !atomic_load(&shared.has_failed);
+    bl_launch launch = {kernel,       state->words,   task_count,          state->values[step->work],
+                        worker_count, state->scratch, state->scratch_bytes};
+    return bl_share_tasks(state->run->host, &launch);
 }
 
 static bl_status run_step(const execution *state, const bl_step *step, bl_error *error) {

@@ -33,16 +33,24 @@ static bl_node *expand_matmul(bl_graph *graph, const bl_node *node, bl_node **op
                            bl_graph_view(graph, operands[1], &shape, &right), 1U << (last + 1), &node->shape);
 }
 
+/* With channels last, pixels a power of two apart would all fall in the same few sets of the cache. So the
+ * copy gets a line of spare channels. */
 static bl_node *pad_image(bl_graph *graph, bl_node *image, const bl_window *window) {
-    const bl_size *amounts[BL_MAX_RANK];
+    const bl_size *before[BL_MAX_RANK], *after[BL_MAX_RANK];
     bool is_padded = false;
     for (int axis = 0; axis < image->shape.rank; axis++) {
         int64_t amount = axis > 1 ? window->padding[axis - 2] : 0;
-        amounts[axis] = bl_size_constant(graph->shapes, amount);
+        before[axis] = after[axis] = bl_size_constant(graph->shapes, amount);
         is_padded |= amount > 0;
     }
-    return is_padded ? bl_graph_pad(graph, image, amounts, amounts, bl_graph_real(graph, image->dtype, 0))
-                     : image;
+    if (!is_padded)
+        return image;
+    const bl_size *channels = image->shape.sizes[1];
+    int bytes = bl_dtype_table[image->dtype].bytes;
+    if (bl_size_is_constant(channels) && channels->value * bytes % BL_CONFLICTING_BYTES == 0)
+        after[1] = bl_size_constant(graph->shapes, BL_LINE_BYTES / bytes);
+    image = bl_graph_pad(graph, image, before, after, bl_graph_real(graph, image->dtype, 0));
+    return bl_graph_slice(graph, image, 1, before[1], channels, 1);
 }
 
 /* Over [batch, groups, filters of a group, spatial..., channels of a group, window...]. */

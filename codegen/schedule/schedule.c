@@ -71,6 +71,11 @@ void bl_schedule_append(bl_schedule *schedule, bl_stage *stage) {
         schedule->last_effect = stage->order;
 }
 
+void bl_schedule_append_quietly(bl_schedule *schedule, bl_stage *stage) {
+    if (stage != NULL && bl_algebra_expect(&schedule->algebra, BL_APPEND(schedule->stages, stage)))
+        stage->order = (int)schedule->stages.count;
+}
+
 bl_access bl_access_in_order(bl_algebra *algebra, const bl_shape *shape, const int *order) {
     bl_access access = {.offset = algebra->zero};
     const bl_size *stride = algebra->one;

@@ -112,6 +112,7 @@ void bl_schedule_graph(bl_schedule *schedule);
 /* Gives each buffer a place, and adds the copies and the undo stages that this needs. */
 void bl_assign_storage(bl_schedule *schedule);
 /* For bl_assign_storage. */
+void bl_append_fill(bl_schedule *schedule, const bl_program *program, const bl_value *store);
 void bl_place_temporaries(bl_schedule *schedule);
 
 /* Fills the plan but for its code. Its function i is kernels->items[i], which the caller frees. */
@@ -126,6 +127,8 @@ bl_buffer *bl_schedule_new_buffer(bl_schedule *schedule, bl_dtype dtype, const b
 bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int operand_count);
 /* Puts the stage last. */
 void bl_schedule_append(bl_schedule *schedule, bl_stage *stage);
+/* The same, but it becomes no buffer's producer or reader. */
+void bl_schedule_append_quietly(bl_schedule *schedule, bl_stage *stage);
 /* Its operands, then the accesses of its program. Some have no buffer. */
 int bl_stage_buffer_count(const bl_stage *stage);
 bl_buffer *bl_stage_buffer(const bl_stage *stage, int index);

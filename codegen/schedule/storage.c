@@ -98,11 +98,6 @@ static void place_results(bl_schedule *schedule) {
     }
 }
 
-static void append(bl_schedule *schedule, bl_stage *stage) {
-    if (stage != NULL && bl_algebra_expect(&schedule->algebra, BL_APPEND(schedule->stages, stage)))
-        stage->order = (int)schedule->stages.count;
-}
-
 static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout source, const bl_size *count) {
     if (target == NULL || target->owner == source.buffer->owner ||
         (target->owner->place != BL_PLACE_NONE && target->owner->place == source.buffer->owner->place &&
@@ -114,7 +109,7 @@ static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout sour
     stage->operands[BL_TARGET] = (bl_layout){target, {.offset = schedule->algebra.zero}};
     stage->operands[BL_SOURCE] = source;
     stage->copied_count = count;
-    append(schedule, stage);
+    bl_schedule_append_quietly(schedule, stage);
 }
 
 static int add_load(bl_program *program, const bl_layout *layout, int displacement) {
@@ -128,18 +123,6 @@ static void add_store(bl_program *program, const bl_layout *layout, int value, i
     bl_value store = bl_value_make(op, layout->buffer->dtype, value, displacement, BL_NO_VALUE);
     store.combiner = op == BL_OP_SCATTER ? BL_OVERWRITE : 0;
     bl_program_add(program, store, layout);
-}
-
-static void append_fill(bl_schedule *schedule, bl_buffer *buffer) {
-    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
-    if (stage == NULL)
-        return;
-    bl_value constant = bl_value_make(BL_OP_CONSTANT, buffer->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE);
-    constant.constant = buffer->fill->constant;
-    stage->program->loops = (bl_shape){1, {buffer->count}};
-    add_store(stage->program, &(bl_layout){buffer, {schedule->algebra.zero, {schedule->algebra.one}}},
-              bl_program_add(stage->program, constant, NULL), BL_NO_VALUE);
-    append(schedule, stage);
 }
 
 /* Saves the elements that a store is about to overwrite, and makes the stage that puts them back. */
@@ -174,7 +157,7 @@ static void append_undo_log(bl_schedule *schedule, bl_stage *stage, const bl_val
     add_store(restore->program, target, add_load(restore->program, &log, BL_NO_VALUE), restored);
     restore->program->is_ordered = is_scatter;
     restore->undone = stage;
-    append(schedule, save);
+    bl_schedule_append_quietly(schedule, save);
     bl_algebra_expect(algebra, BL_APPEND(schedule->undo, restore));
 }
 
@@ -186,7 +169,7 @@ static void prepare_stores(bl_schedule *schedule, bl_stage *stage) {
             continue;
         bl_buffer *buffer = program->accesses[store->access].buffer;
         if (buffer->fill != NULL)
-            append_fill(schedule, buffer);
+            bl_append_fill(schedule, program, store);
         if (buffer->base != NULL)
             append_copy(schedule, buffer, (bl_layout){buffer->base, {.offset = schedule->algebra.zero}},
                         buffer->count);
@@ -218,7 +201,7 @@ static void add_copies(bl_schedule *schedule) {
         bl_stage *stage = old.items[index];
         prepare_stores(schedule, stage);
         if (can_fail(stage) || stage->program->value_count > 0)
-            append(schedule, stage);
+            bl_schedule_append_quietly(schedule, stage);
     }
     bl_free((void *)old.items);
     append_result_copies(schedule);

@@ -285,8 +285,6 @@ static void plan_tiles(bl_planner *planner, const problem *task, bl_product *pro
     /* A narrow tile has so few multiply-adds in a step that the loop's own instructions would hold them up.
      */
     int steps = vectors <= 2 ? 4 : 2;
-    if (getenv("U"))
-        steps = atoi(getenv("U"));
     bl_routine routine = {.vectors = vectors,
                           .rows = is_one_tile ? (int32_t)task->rows : 0,
                           .steps = steps,
@@ -335,7 +333,7 @@ static void plan_result(bl_planner *planner, const problem *task, bl_product *pr
     const bl_size *stride = bl_scaled(algebra, bl_blocks_of(algebra, columns, width),
                                       (int64_t)width * bl_dtype_table[task->dtype].bytes);
     /* Rows a power of two apart would all fall in the same few sets of the cache. */
-    if (bl_size_is_constant(stride) && stride->value % 1024 == 0)
+    if (bl_size_is_constant(stride) && stride->value % BL_CONFLICTING_BYTES == 0)
         stride = bl_number(algebra, stride->value + BL_LINE_BYTES);
     product->result_stride = bl_plan_size(planner, stride);
     product->result = bl_plan_scratch(planner, bl_scaled(algebra, stride, task->rows));

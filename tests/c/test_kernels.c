@@ -165,6 +165,31 @@ START_TEST(known_filters_give_the_same_pixels) {
 }
 END_TEST
 
+START_TEST(padding_fills_only_its_border) {
+    dice source = {_i};
+    bl_graph *graph = new_graph();
+    const bl_size *before[3], *after[3];
+    for (int axis = 0; axis < 3; axis++) {
+        before[axis] = bl_size_constant(graph->shapes, roll(&source, 0, 2));
+        after[axis] = bl_size_constant(graph->shapes, axis == 1 ? 1 : roll(&source, 0, 2));
+    }
+    bl_node *padded =
+        bl_graph_pad(graph, floats(graph, SHAPE(graph, 15, 17, 35)), before, after, real(graph, 7));
+    /* The copy, and at least two parts of the border. */
+    ck_assert_int_gt(check(graph, padded, NULL, 0).summary.kernel_count, 2);
+}
+END_TEST
+
+START_TEST(pixels_a_power_of_two_apart_get_spare_channels) {
+    bl_graph *graph = new_graph();
+    bl_window window = {{1, 1}, {1, 1}, {1, 1}, _i == 0 ? 1 : 256};
+    bl_node *image = bl_graph_permute(graph, floats(graph, SHAPE(graph, 1, 7, 8, 256)), (int[]){0, 3, 1, 2});
+    bl_node *filters = floats(graph, _i == 0 ? SHAPE(graph, 5, 256, 3, 3) : SHAPE(graph, 256, 1, 3, 3));
+    ck_assert_int_eq(check(graph, bl_graph_convolution(graph, image, filters, &window), NULL, 0).copy_count,
+                     0);
+}
+END_TEST
+
 START_TEST(transposes_go_through_tiles) {
     for (int dtype = BL_INT32; can_run(targets[_i]) && dtype <= BL_INT64; dtype++) {
         bl_graph *graph = new_graph();
@@ -381,6 +406,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, attention_spans_blocks_of_keys, 0, target_count);
     tcase_add_loop_test(cases, a_convolution_takes_its_batch_norm_as_an_epilogue, 0, target_count);
     tcase_add_loop_test(cases, known_filters_give_the_same_pixels, 0, target_count);
+    tcase_add_loop_test(cases, padding_fills_only_its_border, 0, 8);
+    tcase_add_loop_test(cases, pixels_a_power_of_two_apart_get_spare_channels, 0, 2);
     tcase_add_loop_test(cases, transposes_go_through_tiles, 0, target_count);
     tcase_add_loop_test(cases, a_row_takes_several_reductions_in_one_kernel, 0, target_count);
     tcase_add_loop_test(cases, long_sums_stay_exact, 0, 4);
