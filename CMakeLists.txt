@@ -52,11 +52,7 @@ endif()
 
 if(BRUSHLESS_PYTHON)
     find_package(Python 3.11...<3.15 REQUIRED COMPONENTS Interpreter Development.Module)
-    # A file named like decode_313.c is compiled for that Python alone.
     file(GLOB_RECURSE python_sources CONFIGURE_DEPENDS frontend/python/*.c)
-    file(GLOB_RECURSE version_sources CONFIGURE_DEPENDS frontend/python/*_3${Python_VERSION_MINOR}.c)
-    list(FILTER python_sources EXCLUDE REGEX "_3[0-9][0-9]\\.c$")
-    list(APPEND python_sources ${version_sources})
     Python_add_library(_native MODULE WITH_SOABI ${python_sources})
     target_link_libraries(_native PRIVATE brushless_core)
     target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "frontend/python/interpreter/tracing.h"
 #include "frontend/python/recorder/calls.h"
 #include "frontend/python/recorder/recording.h"
 
@@ -237,12 +238,9 @@ static void step_for_real(driver *state) {
     bl_machine_complete(&state->machine, step);
 }
 
-/* A protocol's frame would show in tracebacks if CPython ran it. */
 static void leave_frame(bl_machine *machine) {
     size_t depth = machine->stack.count;
-    if (bl_machine_top(machine)->bytecode->author != BL_PROTOCOL)
-        bl_machine_hand_over(machine);
-    while (machine->stack.count == depth)
+    while (machine->stack.count == depth && !bl_machine_hand_over(machine))
         bl_machine_complete(machine, bl_execute(machine));
 }
 
@@ -253,8 +251,7 @@ static void run_frames(driver *state, bl_sequel sequel) {
         if (sequel == BL_THEN_STEP) {
             step_for_real(state);
             sequel = BL_THEN_CONTINUE;
-        } else if (sequel == BL_THEN_LEAVE_CALL || state->refusal != NULL ||
-                   machine->thread->c_tracefunc != NULL) {
+        } else if (sequel == BL_THEN_LEAVE_CALL || state->refusal != NULL || bl_is_traced(machine->thread)) {
             leave_frame(machine);
         } else if (sequel == BL_THEN_LEAVE_FRAME || state->idle_segments > IDLE_SEGMENTS_ALLOWED) {
             leave_frame(machine);
@@ -280,7 +277,7 @@ static bool has_tensor_argument(const bl_call *call) {
 
 static bool is_worth_compiling(driver *state, const bl_call *call) {
     const bl_compiled *compiled = state->compiled;
-    if (state->machine.thread->c_tracefunc != NULL) {
+    if (bl_is_traced(state->machine.thread)) {
         note(state, BL_REASON_TRACE_FUNCTION, "");
         return false;
     }

@@ -36,12 +36,13 @@ OF_ONE(traceback_of) {
     return traceback != NULL ? traceback : Py_NewRef(Py_None);
 }
 
+/* The method, its receiver if that lies apart from it, and the exception. */
 OF_MANY(exit_with_error) {
-    if (count != 2)
+    if (count != 2 && count != 3)
         return misuse();
-    PyObject *traceback = traceback_of(NULL, arguments[1]);
-    PyObject *result =
-        PyObject_CallFunctionObjArgs(arguments[0], Py_TYPE(arguments[1]), arguments[1], traceback, NULL);
+    PyObject *exception = arguments[count - 1], *traceback = traceback_of(NULL, exception);
+    PyObject *all[] = {arguments[1], (PyObject *)Py_TYPE(exception), exception, traceback};
+    PyObject *result = PyObject_Vectorcall(arguments[0], all + (count == 2), (size_t)count + 1, NULL);
     Py_DECREF(traceback);
     return result;
 }

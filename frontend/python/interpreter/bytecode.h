@@ -1,4 +1,4 @@
-/* The interpreter's own small instruction set. One decoder for each CPython version produces it.
+/* The interpreter's own small instruction set. opcodes.h says how each CPython version comes to it.
  *
  * Between instructions a frame is laid out exactly as CPython's, so either can take over from the other.
  * An instruction reads its operands in place and computes one result. Only then are its inputs popped and
@@ -17,6 +17,12 @@ typedef enum bl_operation {
     BL_DO_SWAP,
     BL_DO_LOAD_LOCAL,
     BL_DO_STORE_LOCAL, /* Each store deletes when it has no input. */
+    BL_DO_TAKE_LOCAL,  /* Moves it to the stack, even if it is NULL. */
+    /* These three work on the stack in place. The argument holds two slots, of four bits each. */
+    BL_DO_LOAD_TWO,
+    BL_DO_STORE_AND_LOAD,
+    BL_DO_STORE_TWO,
+    BL_DO_MAKE_CELL,
     BL_DO_LOAD_CELL,
     BL_DO_STORE_CELL,
     BL_DO_LOAD_GLOBAL,
@@ -29,10 +35,12 @@ typedef enum bl_operation {
     /* Replaces its inputs with the tuple that `function` makes of them. That function is the one native
      * instruction, so the rare cases and their messages are CPython's own. */
     BL_DO_BORROWED,
-    BL_DO_CALL, /* `object` holds the keyword names. */
+    BL_DO_LOAD_SPECIAL, /* The method named `object`, bound. If there is none, the borrowed `function` raises.
+                         */
+    BL_DO_CALL,         /* `object` holds the keyword names. */
     BL_DO_CALL_UNPACKED,
     BL_DO_SEND,
-    BL_DO_RETURN,
+    BL_DO_RETURN, /* Its input, or else `object`. */
     BL_DO_YIELD,
     BL_DO_PUSH_HANDLED,
     BL_DO_POP_HANDLED,
@@ -54,7 +62,7 @@ typedef enum bl_delivery {
     BL_DELEGATE, /* Pushes what the receiver yielded, or swaps it for what it returned and jumps. */
 } bl_delivery;
 
-enum { BL_MAX_PATTERN = 3, BL_NO_HANDLER = -1 };
+enum { BL_MAX_PATTERN = 5, BL_NO_HANDLER = -1 };
 
 /* Offsets count CPython's code units. */
 typedef struct bl_instruction {
@@ -62,19 +70,28 @@ typedef struct bl_instruction {
     bl_delivery delivery;
     int argument;
     int input_count;
-    bool pushes_null; /* Below its result. */
+    bool pushes_null;    /* Beside its result, which is to be called. */
+    bool is_second_half; /* Of an opcode, so CPython cannot go on from here. */
     bool handler_wants_offset;
     int unit; /* Where CPython would stand while running it. */
     int next, target, handler, handler_depth;
     PyObject *object; /* Borrowed from the code object. */
     PyObject *function;
     /* A letter for each argument: a digit is that far below the top of the stack, 't' is `argument` below
-     * the inputs, and 'o' is `object`. */
+     * the inputs, and 'o' is `object`. A NULL is left out. With no pattern, the arguments are the inputs. */
     const char *pattern;
     /* The protocol that is recorded in place of a borrowed instruction, or NULL if there is none. It takes
-     * the borrowed function, then `object` or else `argument`, then the inputs. */
+     * the borrowed function, then `object` or else `argument`, then the arguments. */
     const char *model;
 } bl_instruction;
+
+static inline int bl_first_slot(const bl_instruction *instruction) {
+    return instruction->argument >> 4;
+}
+
+static inline int bl_second_slot(const bl_instruction *instruction) {
+    return instruction->argument & 15;
+}
 
 typedef enum bl_author {
     BL_USER,

@@ -13,9 +13,20 @@ PyObject *bl_tuple_of(PyObject *const *items, Py_ssize_t count) {
 }
 
 PyObject *bl_call_keywords(const bl_call *call) {
-    return bl_call_keyword_count(call) > 0
-               ? _PyStack_AsDict(call->arguments + call->count, call->keyword_names)
-               : PyDict_New();
+    PyObject *keywords = PyDict_New();
+    for (Py_ssize_t index = 0; keywords != NULL && index < bl_call_keyword_count(call); index++)
+        if (PyDict_SetItem(keywords, PyTuple_GET_ITEM(call->keyword_names, index),
+                           call->arguments[call->count + index]) < 0)
+            Py_CLEAR(keywords);
+    return keywords;
+}
+
+bool bl_has_only_text_keys(PyObject *dict) {
+    PyObject *key;
+    for (Py_ssize_t cursor = 0; PyDict_Next(dict, &cursor, &key, NULL);)
+        if (!PyUnicode_Check(key))
+            return false;
+    return true;
 }
 
 int bl_call_prepend(const bl_call *call, PyObject *callable, PyObject *const *first, Py_ssize_t first_count,
@@ -68,16 +79,17 @@ PyObject *bl_read_default(void *context, PyFunctionObject *function, Py_ssize_t 
 }
 
 static bool bind_keyword(bl_frame *frame, PyObject *name, PyObject *value, PyObject *extra_keywords) {
-    PyCodeObject *code = frame->f_code;
+    PyCodeObject *code = bl_frame_code(frame);
     if (!PyUnicode_CheckExact(name))
         return false;
     for (int slot = code->co_posonlyargcount; slot < code->co_argcount + code->co_kwonlyargcount; slot++) {
         PyObject *parameter = PyTuple_GET_ITEM(code->co_localsplusnames, slot);
-        if (parameter != name && !_PyUnicode_EQ(parameter, name))
+        if (parameter != name && (PyUnicode_GET_LENGTH(parameter) != PyUnicode_GET_LENGTH(name) ||
+                                  PyUnicode_Compare(parameter, name) != 0))
             continue;
-        if (frame->localsplus[slot] != NULL)
+        if (bl_frame_get(frame, slot) != NULL)
             return false;
-        frame->localsplus[slot] = Py_NewRef(value);
+        bl_frame_set(frame, slot, Py_NewRef(value));
         return true;
     }
     return extra_keywords != NULL && PyDict_SetItem(extra_keywords, name, value) == 0;
@@ -85,32 +97,37 @@ static bool bind_keyword(bl_frame *frame, PyObject *name, PyObject *value, PyObj
 
 static bool bind_arguments(bl_frame *frame, const bl_call *call, bl_default_reader read_default,
                            void *context) {
-    PyCodeObject *code = frame->f_code;
-    PyObject **slots = frame->localsplus;
+    PyCodeObject *code = bl_frame_code(frame);
     int named_count = code->co_argcount + code->co_kwonlyargcount, next_slot = named_count;
-    Py_ssize_t positional_count = Py_MIN(call->count, code->co_argcount);
-    for (Py_ssize_t index = 0; index < positional_count; index++)
-        slots[index] = Py_NewRef(call->arguments[index]);
+    int positional_count = (int)Py_MIN(call->count, code->co_argcount);
+    for (int slot = 0; slot < positional_count; slot++)
+        bl_frame_set(frame, slot, Py_NewRef(call->arguments[slot]));
     if (code->co_flags & CO_VARARGS) {
-        slots[next_slot] = bl_tuple_of(call->arguments + positional_count, call->count - positional_count);
-        if (slots[next_slot++] == NULL)
+        PyObject *extra = bl_tuple_of(call->arguments + positional_count, call->count - positional_count);
+        if (extra == NULL)
             return false;
+        bl_frame_set(frame, next_slot++, extra);
     } else if (call->count > positional_count) {
         return false;
     }
     PyObject *extra_keywords = NULL;
-    if (code->co_flags & CO_VARKEYWORDS && (extra_keywords = slots[next_slot] = PyDict_New()) == NULL)
-        return false;
+    if (code->co_flags & CO_VARKEYWORDS) {
+        if ((extra_keywords = PyDict_New()) == NULL)
+            return false;
+        bl_frame_set(frame, next_slot, extra_keywords);
+    }
     for (Py_ssize_t index = 0; index < bl_call_keyword_count(call); index++)
         if (!bind_keyword(frame, PyTuple_GET_ITEM(call->keyword_names, index),
                           call->arguments[call->count + index], extra_keywords))
             return false;
     for (int slot = 0; slot < named_count; slot++) {
-        if (slots[slot] == NULL)
-            slots[slot] = read_default(context, frame->f_func, Py_MIN(slot - code->co_argcount, 0),
+        if (bl_frame_get(frame, slot) != NULL)
+            continue;
+        PyObject *value = read_default(context, bl_frame_function(frame), Py_MIN(slot - code->co_argcount, 0),
                                        PyTuple_GET_ITEM(code->co_localsplusnames, slot));
-        if (slots[slot] == NULL)
+        if (value == NULL)
             return false;
+        bl_frame_set(frame, slot, value);
     }
     return true;
 }

@@ -32,6 +32,7 @@ static inline PyObject *bl_call_run(const bl_call *call) {
 PyObject *bl_tuple_of(PyObject *const *items, Py_ssize_t count);
 /* A new dict of the keyword arguments. */
 PyObject *bl_call_keywords(const bl_call *call);
+bool bl_has_only_text_keys(PyObject *dict);
 
 /* A call that owns its arguments. */
 typedef struct bl_owned_call {

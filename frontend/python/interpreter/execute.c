@@ -1,5 +1,12 @@
 #include "frontend/python/interpreter/execute.h"
 
+#include "frontend/python/interpreter/tracing.h"
+
+/* Exported by every version, but declared in an internal header since 3.13. */
+#if BL_PYTHON_FROM(13)
+PyAPI_FUNC(PyObject *) _PyObject_FunctionStr(PyObject *); /* NOLINT(bugprone-reserved-identifier) */
+#endif
+
 static const bl_step nothing = {.kind = BL_STEP_VALUE};
 static const bl_step raised = {.kind = BL_STEP_RAISED};
 
@@ -18,8 +25,8 @@ static bl_step raise_undefined(PyObject *name) {
 }
 
 static bl_step raise_unbound(const bl_frame *frame, int slot) {
-    PyObject *name = PyTuple_GET_ITEM(frame->f_code->co_localsplusnames, slot);
-    if (bl_slot_is_free(frame->f_code, slot))
+    PyObject *name = PyTuple_GET_ITEM(bl_frame_code(frame)->co_localsplusnames, slot);
+    if (bl_slot_is_free(bl_frame_code(frame), slot))
         return raise_name_error(
             "cannot access free variable '%U' where it is not associated with a value in enclosing scope",
             name);
@@ -28,23 +35,65 @@ static bl_step raise_unbound(const bl_frame *frame, int slot) {
     return raised;
 }
 
-static PyObject **variable_of(bl_frame *frame, const bl_instruction *instruction) {
-    PyObject **slot = &frame->localsplus[instruction->argument];
-    bool is_cell = instruction->operation == BL_DO_LOAD_CELL || instruction->operation == BL_DO_STORE_CELL;
-    return is_cell ? &((PyCellObject *)*slot)->ob_ref : slot;
+static bool is_of_cell(const bl_instruction *instruction) {
+    return instruction->operation == BL_DO_LOAD_CELL || instruction->operation == BL_DO_STORE_CELL;
 }
 
-static bl_step load_variable(bl_frame *frame, const bl_instruction *instruction) {
-    PyObject *value = *variable_of(frame, instruction);
+static PyObject *value_of(const bl_frame *frame, const bl_instruction *instruction) {
+    PyObject *held = bl_frame_get(frame, instruction->argument);
+    return is_of_cell(instruction) ? PyCell_GET(held) : held;
+}
+
+static bl_step load_variable(const bl_frame *frame, const bl_instruction *instruction) {
+    PyObject *value = value_of(frame, instruction);
     return value != NULL ? bl_step_borrowing(value) : raise_unbound(frame, instruction->argument);
 }
 
+/* A comprehension can put back the NULL that it took. */
 static bl_step store_variable(bl_frame *frame, const bl_instruction *instruction, PyObject *value) {
-    PyObject **variable = variable_of(frame, instruction);
-    if (value == NULL && *variable == NULL)
+    if (instruction->input_count == 0 && value_of(frame, instruction) == NULL)
         return raise_unbound(frame, instruction->argument);
-    Py_XSETREF(*variable, Py_XNewRef(value));
+    if (is_of_cell(instruction))
+        (void)PyCell_Set(bl_frame_get(frame, instruction->argument), value);
+    else
+        bl_frame_set(frame, instruction->argument, Py_XNewRef(value));
     return nothing;
+}
+
+static void push_local(bl_frame *frame, int slot) {
+    bl_frame_push(frame, Py_XNewRef(bl_frame_get(frame, slot)));
+}
+
+static void pop_into_local(bl_frame *frame, int slot) {
+    PyObject *value = Py_XNewRef(bl_frame_peek(frame, 1));
+    bl_frame_drop(frame, 1);
+    bl_frame_set(frame, slot, value);
+}
+
+static bl_step move_two(bl_frame *frame, const bl_instruction *instruction) {
+    (instruction->operation == BL_DO_LOAD_TWO ? push_local : pop_into_local)(frame,
+                                                                             bl_first_slot(instruction));
+    (instruction->operation == BL_DO_STORE_TWO ? pop_into_local : push_local)(frame,
+                                                                              bl_second_slot(instruction));
+    return nothing;
+}
+
+static bl_step make_cell(bl_frame *frame, int slot) {
+    PyObject *cell = PyCell_New(bl_frame_get(frame, slot));
+    if (cell == NULL)
+        return raised;
+    bl_frame_set(frame, slot, cell);
+    return nothing;
+}
+
+static bl_step load_special(const bl_instruction *instruction, PyObject *instance) {
+    PyObject *found = Py_XNewRef(_PyType_Lookup(Py_TYPE(instance), instruction->object));
+    if (found == NULL)
+        return bl_step_of(PyObject_CallOneArg(instruction->function, instance));
+    descrgetfunc get = Py_TYPE(found)->tp_descr_get;
+    if (get != NULL)
+        Py_SETREF(found, get(found, instance, (PyObject *)Py_TYPE(instance)));
+    return bl_step_of(found);
 }
 
 /* NULL with no exception if the name is absent. */
@@ -82,17 +131,38 @@ static bl_step build_list(PyObject *const *items, int count) {
     return bl_step_of(list);
 }
 
+/* Takes a function's annotations, or since 3.14 the function that computes them. */
+static bool annotate(PyFunctionObject *function, PyObject *annotations) {
+#if BL_PYTHON_FROM(14)
+    function->func_annotate = Py_NewRef(annotations);
+    /* The first release of 3.14 leaves the name as it is. */
+    if (Py_Version < Py_PACK_FULL_VERSION(3, 14, 1, 0, 0) || !PyFunction_Check(annotations))
+        return true;
+    PyObject *name = PyUnicode_FromFormat("%U.__annotate__", function->func_qualname);
+    if (name != NULL)
+        Py_SETREF(((PyFunctionObject *)annotations)->func_qualname, name);
+    return name != NULL;
+#else
+    function->func_annotations = Py_NewRef(annotations);
+    return true;
+#endif
+}
+
 static bl_step make_function(bl_frame *frame, const bl_instruction *instruction, PyObject *const *inputs) {
+    /* The bits of the argument, in the order of the inputs. */
+    enum { DEFAULTS = 1, KEYWORD_DEFAULTS = 2, ANNOTATIONS = BL_PYTHON_FROM(14) ? 16 : 4, CLOSURE = 8 };
     PyFunctionObject *function =
         (PyFunctionObject *)PyFunction_New(inputs[instruction->input_count - 1], frame->f_globals);
     if (function == NULL)
         return raised;
-    /* One bit of the argument for each, in this order. */
-    PyObject **parts[] = {&function->func_defaults, &function->func_kwdefaults, &function->func_annotations,
-                          &function->func_closure};
-    for (unsigned bit = 0; bit < Py_ARRAY_LENGTH(parts); bit++)
-        if ((unsigned)instruction->argument >> bit & 1)
-            *parts[bit] = Py_NewRef(*inputs++);
+    if (instruction->argument & DEFAULTS)
+        function->func_defaults = Py_NewRef(*inputs++);
+    if (instruction->argument & KEYWORD_DEFAULTS)
+        function->func_kwdefaults = Py_NewRef(*inputs++);
+    if (instruction->argument & ANNOTATIONS && !annotate(function, *inputs++))
+        Py_CLEAR(function);
+    else if (instruction->argument & CLOSURE)
+        function->func_closure = Py_NewRef(*inputs);
     return bl_step_of((PyObject *)function);
 }
 
@@ -113,7 +183,7 @@ static bl_step call_inline(const bl_call *call) {
     PyObject *callable = call->callable;
     if (PyMethod_Check(callable) && PyFunction_Check(PyMethod_GET_FUNCTION(callable))) {
         bl_owned_call unbound;
-        if (bl_call_prepend(call, PyMethod_GET_FUNCTION(callable), &PyMethod_GET_SELF(callable), 1,
+        if (bl_call_prepend(call, PyMethod_GET_FUNCTION(callable), &((PyMethodObject *)callable)->im_self, 1,
                             &unbound) < 0)
             return raised;
         bl_step step = call_inline(&unbound.call);
@@ -145,7 +215,7 @@ static bl_step call_unpacked(const bl_machine *machine, PyObject *callable, PyOb
     bl_step step = raised;
     bl_owned_call call;
     if (!machine->inlines_calls || !(PyFunction_Check(callable) || PyMethod_Check(callable)) ||
-        (keywords != NULL && !_PyDict_HasOnlyStringKeys(keywords))) {
+        (keywords != NULL && !bl_has_only_text_keys(keywords))) {
         step = bl_step_of(PyObject_Call(callable, arguments, keywords));
     } else if (bl_call_unpack(callable, arguments, keywords, &call) == 0) {
         step = call_inline(&call.call);
@@ -188,30 +258,45 @@ static bl_step reraise_handled(void) {
     return step;
 }
 
-bl_call bl_instruction_call(bl_frame *frame, const bl_instruction *instruction,
-                            PyObject *scratch[BL_MAX_PATTERN]) {
-    PyObject **inputs = bl_frame_top(frame, instruction->input_count);
-    if (instruction->operation == BL_DO_BORROWED)
-        return (bl_call){instruction->function, inputs, instruction->input_count, NULL};
-    if (instruction->operation == BL_DO_CALL) {
-        /* The callable is the first input, or the second one above a NULL. */
-        int skipped = inputs[0] == NULL;
-        bl_call call = {inputs[skipped], inputs + skipped + 1, instruction->input_count - skipped - 1,
-                        instruction->object};
-        call.count -= bl_call_keyword_count(&call);
-        return call;
-    }
-    Py_ssize_t count = 0;
-    for (const char *letter = instruction->pattern; *letter != '\0'; letter++)
-        scratch[count++] = *letter == 'o'   ? instruction->object
-                           : *letter == 't' ? inputs[-instruction->argument]
-                                            : *bl_frame_top(frame, *letter - '0' + 1);
-    return (bl_call){instruction->function, scratch, count, NULL};
+static PyObject **inputs_of(bl_machine *machine, const bl_frame *frame, const bl_instruction *instruction) {
+    for (int index = 0; index < instruction->input_count; index++)
+        machine->operands[index] = bl_frame_peek(frame, instruction->input_count - index);
+    return machine->operands;
 }
 
-static bl_step run_call(const bl_machine *machine, bl_frame *frame, const bl_instruction *instruction) {
-    PyObject *scratch[BL_MAX_PATTERN];
-    bl_call call = bl_instruction_call(frame, instruction, scratch);
+static bl_call call_by_pattern(bl_machine *machine, const bl_frame *frame,
+                               const bl_instruction *instruction) {
+    Py_ssize_t count = 0;
+    for (const char *letter = instruction->pattern; *letter != '\0'; letter++) {
+        int depth = *letter == 't' ? instruction->input_count + instruction->argument : *letter - '0' + 1;
+        machine->operands[count] = *letter == 'o' ? instruction->object : bl_frame_peek(frame, depth);
+        count += machine->operands[count] != NULL;
+    }
+    return (bl_call){instruction->function, machine->operands, count, NULL};
+}
+
+bl_call bl_instruction_call(bl_machine *machine) {
+    const bl_activation *activation = bl_machine_top(machine);
+    const bl_instruction *instruction = bl_current_instruction(activation);
+    if (instruction->pattern != NULL)
+        return call_by_pattern(machine, activation->frame, instruction);
+    PyObject **inputs = inputs_of(machine, activation->frame, instruction);
+    if (instruction->operation == BL_DO_BORROWED)
+        return (bl_call){instruction->function, inputs, instruction->input_count, NULL};
+    /* The first two inputs are the callable and its receiver, or the callable and a NULL in either order. */
+    int first = inputs[0] != NULL && inputs[1] != NULL ? 1 : 2;
+    bl_call call = {inputs[inputs[0] == NULL], inputs + first, instruction->input_count - first,
+                    instruction->object};
+    call.count -= bl_call_keyword_count(&call);
+    if (instruction->operation == BL_DO_CALL_UNPACKED && call.count == 1)
+        inputs[instruction->input_count] = NULL;
+    return call;
+}
+
+static bl_step run_call(bl_machine *machine, const bl_instruction *instruction) {
+    bl_call call = bl_instruction_call(machine);
+    if (instruction->operation == BL_DO_CALL_UNPACKED)
+        return call_unpacked(machine, call.callable, call.arguments[0], call.arguments[1]);
     if (machine->inlines_calls && instruction->operation == BL_DO_CALL)
         return call_inline(&call);
     if (machine->inlines_calls && instruction->delivery == BL_ITERATE &&
@@ -224,21 +309,29 @@ bl_step bl_execute(bl_machine *machine) {
     bl_activation *activation = bl_machine_top(machine);
     const bl_instruction *instruction = bl_begin_instruction(activation);
     bl_frame *frame = activation->frame;
-    PyObject **inputs = bl_frame_top(frame, instruction->input_count);
-    PyObject *input = instruction->input_count > 0 ? inputs[0] : NULL;
+    PyObject *input = bl_instruction_input(frame, instruction);
     switch (instruction->operation) {
     case BL_DO_NOTHING:
         return nothing;
     case BL_DO_CONSTANT:
         return bl_step_borrowing(instruction->object);
     case BL_DO_COPY:
-        return bl_step_borrowing(*bl_frame_top(frame, instruction->argument));
-    case BL_DO_SWAP: {
-        PyObject *top = *bl_frame_top(frame, 1);
-        *bl_frame_top(frame, 1) = *bl_frame_top(frame, instruction->argument);
-        *bl_frame_top(frame, instruction->argument) = top;
+        return bl_step_borrowing(bl_frame_peek(frame, instruction->argument));
+    case BL_DO_SWAP:
+        bl_frame_swap(frame, bl_frame_height(frame) - 1, bl_frame_height(frame) - instruction->argument);
         return nothing;
-    }
+    case BL_DO_TAKE_LOCAL:
+        push_local(frame, instruction->argument);
+        bl_frame_set(frame, instruction->argument, NULL);
+        return nothing;
+    case BL_DO_LOAD_TWO:
+    case BL_DO_STORE_AND_LOAD:
+    case BL_DO_STORE_TWO:
+        return move_two(frame, instruction);
+    case BL_DO_MAKE_CELL:
+        return make_cell(frame, instruction->argument);
+    case BL_DO_LOAD_SPECIAL:
+        return load_special(instruction, input);
     case BL_DO_LOAD_LOCAL:
     case BL_DO_LOAD_CELL:
         return load_variable(frame, instruction);
@@ -250,44 +343,48 @@ bl_step bl_execute(bl_machine *machine) {
     case BL_DO_STORE_GLOBAL:
         return store_global(frame, instruction->object, input);
     case BL_DO_BUILD_TUPLE:
-        return bl_step_of(bl_tuple_of(inputs, instruction->input_count));
+        return bl_step_of(bl_tuple_of(inputs_of(machine, frame, instruction), instruction->input_count));
     case BL_DO_BUILD_LIST:
-        return build_list(inputs, instruction->input_count);
+        return build_list(inputs_of(machine, frame, instruction), instruction->input_count);
     case BL_DO_MAKE_FUNCTION:
-        return make_function(frame, instruction, inputs);
+        return make_function(frame, instruction, inputs_of(machine, frame, instruction));
     case BL_DO_IMPORT:
-        return import(frame, instruction->object, inputs[0], inputs[1]);
+        return import(frame, instruction->object, input, bl_frame_peek(frame, 1));
     case BL_DO_APPLY:
     case BL_DO_BORROWED:
     case BL_DO_CALL:
-        return run_call(machine, frame, instruction);
     case BL_DO_CALL_UNPACKED:
-        return call_unpacked(machine, inputs[1], inputs[2], instruction->input_count > 3 ? inputs[3] : NULL);
+        return run_call(machine, instruction);
     case BL_DO_SEND:
-        return send(machine, inputs[-1], input);
+        return send(machine, bl_frame_peek(frame, 2), input);
     case BL_DO_RETURN:
         return (bl_step){.kind = BL_STEP_RETURN, .value = Py_XNewRef(input)};
     case BL_DO_YIELD:
         return (bl_step){.kind = BL_STEP_YIELD, .value = Py_XNewRef(input)};
     case BL_DO_PUSH_HANDLED:
-        return push_handled(machine->thread, inputs[0]);
+        return push_handled(machine->thread, input);
     case BL_DO_POP_HANDLED:
-        Py_XSETREF(machine->thread->exc_info->exc_value, Py_XNewRef(input));
+        Py_XSETREF(machine->thread->exc_info->exc_value, input != Py_None ? Py_XNewRef(input) : NULL);
         return nothing;
     case BL_DO_RERAISE:
         /* After a clean-up, the frame goes back to the line that first raised. */
         if (instruction->argument > 0)
-            bl_frame_set_unit(frame, (int)PyLong_AsLong(inputs[-instruction->argument]));
+            bl_frame_set_unit(frame, (int)PyLong_AsLong(bl_frame_peek(frame, 1 + instruction->argument)));
         return input != NULL ? reraise(input) : reraise_handled();
     case BL_DO_END_ASYNC_FOR:
-        return PyErr_GivenExceptionMatches(inputs[1], PyExc_StopAsyncIteration) ? nothing
-                                                                                : reraise(inputs[1]);
+        return PyErr_GivenExceptionMatches(bl_frame_peek(frame, 1), PyExc_StopAsyncIteration)
+                   ? nothing
+                   : reraise(bl_frame_peek(frame, 1));
     }
     return nothing;
 }
 
+static bool is_watched(const PyThreadState *thread) {
+    return thread->c_profilefunc != NULL || bl_is_traced(thread);
+}
+
 PyObject *bl_interpret(const bl_call *call) {
-    if (PyThreadState_Get()->cframe->use_tracing)
+    if (is_watched(PyThreadState_Get()))
         return bl_call_run(call);
     bl_step first = call_inline(call);
     if (first.kind != BL_STEP_ENTER)
@@ -298,9 +395,7 @@ PyObject *bl_interpret(const bl_call *call) {
     (void)bl_machine_push(&machine, first.value, BL_END_RAISES);
     while (machine.stack.count > 0) {
         /* Only CPython reports lines to a trace function that the program has set meanwhile. */
-        if (machine.thread->cframe->use_tracing)
-            bl_machine_hand_over(&machine);
-        else
+        if (!is_watched(machine.thread) || !bl_machine_hand_over(&machine))
             bl_machine_complete(&machine, bl_execute(&machine));
     }
     return bl_machine_finish(&machine);

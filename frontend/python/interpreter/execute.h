@@ -11,9 +11,16 @@ static inline const bl_instruction *bl_begin_instruction(bl_activation *activati
     return instruction;
 }
 
-/* The call that an APPLY, BORROWED or CALL instruction makes. It may point into `scratch`. */
-bl_call bl_instruction_call(bl_frame *frame, const bl_instruction *instruction,
-                            PyObject *scratch[BL_MAX_PATTERN]);
+/* Its deepest input, or NULL. What a RETURN returns. */
+static inline PyObject *bl_instruction_input(const bl_frame *frame, const bl_instruction *instruction) {
+    if (instruction->input_count > 0)
+        return bl_frame_peek(frame, instruction->input_count);
+    return instruction->operation == BL_DO_RETURN ? instruction->object : NULL;
+}
+
+/* The call that the current APPLY, BORROWED or CALL makes, which is good until the machine moves on. For a
+ * CALL_UNPACKED the arguments are the iterable, and the keywords or NULL. */
+bl_call bl_instruction_call(bl_machine *machine);
 
 /* Computes the outcome of the current instruction. */
 bl_step bl_execute(bl_machine *machine);

@@ -2,17 +2,12 @@
  *
  * Tracebacks, sys._getframe and super() therefore see what they always see, generators are CPython's, and a
  * frame can be handed to CPython between any two instructions. A frame's *owner* is the object that holds
- * it: a frame object, a generator or a coroutine. This layer is the one that knows their layout. */
+ * it: a frame object, a generator or a coroutine. */
 #ifndef BL_INTERPRETER_FRAME_H
 #define BL_INTERPRETER_FRAME_H
 
-#include <Python.h>
-
-#include <internal/pycore_frame.h>
-
 #include "frontend/python/interpreter/bytecode.h"
-
-typedef _PyInterpreterFrame bl_frame;
+#include "frontend/python/interpreter/layout.h"
 
 static inline bool bl_is_generator(PyObject *object) {
     return PyGen_CheckExact(object) || PyCoro_CheckExact(object);
@@ -21,41 +16,72 @@ static inline bool bl_is_generator(PyObject *object) {
 static inline bl_frame *bl_frame_of(PyObject *owner) {
     if (PyFrame_Check(owner))
         return ((PyFrameObject *)owner)->f_frame;
-    return (bl_frame *)((PyGenObject *)owner)->gi_iframe;
+    return (bl_frame *)&((PyGenObject *)owner)->gi_iframe;
 }
 
-/* Where the frame lies in its owner, for checks that load its slots. */
-static inline Py_ssize_t bl_frame_offset(PyObject *owner) {
-    return (char *)bl_frame_of(owner) - (char *)owner;
+/* Where these lie in the owner, for checks that load them. */
+static inline size_t bl_slot_offset(PyObject *owner, int slot) {
+    return (size_t)((char *)&bl_frame_of(owner)->localsplus[slot] - (char *)owner);
 }
 
-static inline int bl_frame_unit(const bl_frame *frame) {
-    return _PyInterpreterFrame_LASTI(frame);
+static inline size_t bl_function_offset(PyObject *owner) {
+    return (size_t)((char *)&bl_frame_of(owner)->BL_FUNCTION_FIELD - (char *)owner);
 }
 
-static inline void bl_frame_set_unit(bl_frame *frame, int unit) {
-    frame->prev_instr = _PyCode_CODE(frame->f_code) + unit;
+/* Where a frame that is new, or has yielded, goes on. */
+static inline int bl_frame_resume_offset(const bl_frame *frame) {
+    return bl_frame_unit(frame) + BL_RESUME_DISTANCE;
+}
+
+static inline void bl_frame_set_resume_offset(bl_frame *frame, int offset) {
+    bl_frame_set_unit(frame, offset - BL_RESUME_DISTANCE);
 }
 
 static inline int bl_frame_line(const bl_frame *frame) {
-    return PyCode_Addr2Line(frame->f_code, bl_frame_unit(frame) * (int)sizeof(_Py_CODEUNIT));
+    return PyCode_Addr2Line(bl_frame_code(frame), bl_frame_unit(frame) * (int)sizeof(_Py_CODEUNIT));
 }
 
-/* The top `count` values of the stack, deepest first. */
-static inline PyObject **bl_frame_top(bl_frame *frame, int count) {
-    return frame->localsplus + frame->stacktop - count;
+/* Borrowed, and may be NULL. */
+static inline PyObject *bl_frame_get(const bl_frame *frame, int slot) {
+    return bl_slot_object(frame->localsplus[slot]);
+}
+
+/* The same for the stack, whose top is at depth 1. */
+static inline PyObject *bl_frame_peek(const bl_frame *frame, int depth) {
+    return bl_frame_get(frame, bl_frame_height(frame) - depth);
+}
+
+/* Takes the reference over. */
+static inline void bl_frame_set(bl_frame *frame, int slot, PyObject *value) {
+    bl_slot old = frame->localsplus[slot];
+    frame->localsplus[slot] = bl_slot_holding(value);
+    bl_slot_release(old);
+}
+
+static inline void bl_frame_swap(bl_frame *frame, int slot, int other_slot) {
+    bl_slot held = frame->localsplus[slot];
+    frame->localsplus[slot] = frame->localsplus[other_slot];
+    frame->localsplus[other_slot] = held;
 }
 
 /* Takes the reference over. */
 static inline void bl_frame_push(bl_frame *frame, PyObject *value) {
-    frame->localsplus[frame->stacktop++] = value;
+    int height = bl_frame_height(frame);
+    frame->localsplus[height] = bl_slot_holding(value);
+    bl_frame_set_height(frame, height + 1);
 }
 
 static inline void bl_frame_drop(bl_frame *frame, int count) {
     while (count-- > 0) {
-        PyObject *value = frame->localsplus[--frame->stacktop];
-        Py_XDECREF(value);
+        int height = bl_frame_height(frame) - 1;
+        bl_frame_set_height(frame, height);
+        bl_slot_release(frame->localsplus[height]);
     }
+}
+
+/* Leaves `depth` values on the stack. */
+static inline void bl_frame_drop_to(bl_frame *frame, int depth) {
+    bl_frame_drop(frame, bl_frame_height(frame) - bl_frame_code(frame)->co_nlocalsplus - depth);
 }
 
 /* A generator if the function makes one, or else a frame object. Its slots are empty. */
@@ -69,8 +95,16 @@ int bl_frame_prepare(bl_frame *frame, int start);
 void bl_frame_link(PyThreadState *thread, PyObject *owner, bool is_visible);
 /* Undoes the last link. A generator is left suspended. */
 void bl_frame_unlink(PyThreadState *thread, PyObject *owner);
-/* Lets CPython run the current frame from `offset` until it returns, yields or raises. */
-PyObject *bl_frame_hand_over(PyThreadState *thread, bl_frame *frame, int offset, bool *yielded);
+/* Lets CPython run the current frame from `offset` until it returns, yields or raises. It is then no longer
+ * the current one, but must still be unlinked. */
+PyObject *bl_frame_hand_over(PyThreadState *thread, PyObject *owner, int offset, bool *yielded);
+
+/* Counts a frame against the recursion limit. False with an exception. */
+bool bl_enter_call(PyThreadState *thread);
+
+static inline void bl_leave_call(PyThreadState *thread) {
+    ++*bl_calls_remaining(thread);
+}
 
 typedef enum bl_generator_state {
     BL_GENERATOR_NEW,

@@ -29,7 +29,7 @@ bool bl_can_resume(PyObject *generator, PyObject *value) {
     if (state != BL_GENERATOR_SUSPENDED && !(state == BL_GENERATOR_NEW && value == Py_None))
         return false;
     bl_frame *frame = bl_frame_of(generator);
-    return bl_decode(frame->f_code, frame->f_globals) != NULL;
+    return bl_decode(bl_frame_code(frame), frame->f_globals) != NULL;
 }
 
 bl_step bl_step_resuming(PyObject *generator, PyObject *value, bl_ending ending) {
@@ -39,25 +39,42 @@ bl_step bl_step_resuming(PyObject *generator, PyObject *value, bl_ending ending)
 
 void bl_machine_start(bl_machine *machine) {
     PyThreadState *thread = PyThreadState_Get();
-    *machine = (bl_machine){.thread = thread, .caller = thread->cframe->current_frame};
+    *machine = (bl_machine){.thread = thread, .caller = *bl_current_frame(thread)};
 }
 
 PyObject *bl_machine_finish(bl_machine *machine) {
     bl_free(machine->stack.items);
+    bl_free((void *)machine->operands);
     return machine->result;
+}
+
+static bool reserve_operands(bl_machine *machine, int count) {
+    enum { USUAL_COUNT = 32 };
+    if (count <= machine->operand_capacity)
+        return true;
+    count = Py_MAX(count, USUAL_COUNT);
+    PyObject **operands = (PyObject **)bl_allocate((size_t)count * sizeof(PyObject *));
+    if (operands == NULL)
+        return false;
+    bl_free((void *)machine->operands);
+    machine->operands = operands;
+    machine->operand_capacity = count;
+    return true;
 }
 
 bool bl_machine_push(bl_machine *machine, PyObject *owner, bl_ending ending) {
     bl_frame *frame = bl_frame_of(owner);
     bl_activation activation = {
-        .owner = owner, .frame = frame, .offset = bl_frame_unit(frame) + 1, .ending = ending};
-    activation.bytecode = bl_decode(frame->f_code, frame->f_globals);
-    if (Py_EnterRecursiveCall("") == 0) {
-        if (activation.bytecode != NULL && BL_APPEND(machine->stack, activation)) {
+        .owner = owner, .frame = frame, .offset = bl_frame_resume_offset(frame), .ending = ending};
+    activation.bytecode = bl_decode(bl_frame_code(frame), frame->f_globals);
+    if (bl_enter_call(machine->thread)) {
+        if (activation.bytecode != NULL &&
+            reserve_operands(machine, bl_frame_code(frame)->co_stacksize + BL_MAX_PATTERN) &&
+            BL_APPEND(machine->stack, activation)) {
             bl_frame_link(machine->thread, owner, is_visible(&activation));
             return true;
         }
-        Py_LeaveRecursiveCall();
+        bl_leave_call(machine->thread);
         PyErr_NoMemory();
     }
     machine->was_interrupted = true;
@@ -70,7 +87,7 @@ bool bl_machine_push(bl_machine *machine, PyObject *owner, bl_ending ending) {
 static void pop(bl_machine *machine, bool is_finished) {
     PyObject *owner = machine->stack.items[--machine->stack.count].owner;
     bl_frame_unlink(machine->thread, owner);
-    Py_LeaveRecursiveCall();
+    bl_leave_call(machine->thread);
     if (is_finished && bl_is_generator(owner))
         bl_generator_set_state(owner, BL_GENERATOR_FINISHED);
     Py_DECREF(owner);
@@ -95,13 +112,10 @@ static void add_traceback(bl_machine *machine) {
 static void enter_handler(bl_activation *activation, const bl_instruction *instruction) {
     bl_frame *frame = activation->frame;
     PyObject *type, *value, *traceback;
-    bl_frame_drop(frame, frame->stacktop - frame->f_code->co_nlocalsplus - instruction->handler_depth);
+    bl_frame_drop_to(frame, instruction->handler_depth);
     PyErr_Fetch(&type, &value, &traceback);
-    if (instruction->handler_wants_offset) {
-        PyObject *offset = PyLong_FromLong(bl_frame_unit(frame));
-        PyErr_Clear();
-        bl_frame_push(frame, offset != NULL ? offset : Py_NewRef(Py_False));
-    }
+    if (instruction->handler_wants_offset)
+        bl_frame_push(frame, bl_offset_object(bl_frame_unit(frame)));
     PyErr_NormalizeException(&type, &value, &traceback);
     PyException_SetTraceback(value, traceback != NULL ? traceback : Py_None);
     Py_XDECREF(type);
@@ -113,11 +127,11 @@ static void enter_handler(bl_activation *activation, const bl_instruction *instr
 /* As getattr does when a getter raises, so that the traceback can suggest a similar name. */
 static void describe_attribute_error(const bl_machine *machine) {
     const bl_frame *getter = bl_machine_top(machine)->frame;
-    if (machine->stack.count < 2 || getter->f_code->co_argcount == 0 ||
+    if (machine->stack.count < 2 || bl_frame_code(getter)->co_argcount == 0 || bl_frame_height(getter) == 0 ||
         !PyErr_ExceptionMatches(PyExc_AttributeError))
         return;
     const bl_instruction *load = bl_current_instruction(bl_machine_top(machine) - 1);
-    PyObject *type, *value, *traceback, *receiver = getter->localsplus[0];
+    PyObject *type, *value, *traceback, *receiver = bl_frame_get(getter, 0);
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
     PyAttributeErrorObject *error = (PyAttributeErrorObject *)value;
@@ -125,22 +139,42 @@ static void describe_attribute_error(const bl_machine *machine) {
         PyObject_TypeCheck(value, (PyTypeObject *)PyExc_AttributeError) && error->name == NULL &&
         error->obj == NULL && receiver != NULL) {
         error->name = Py_NewRef(load->object);
-        error->obj = Py_XNewRef(bl_slot_is_cell(getter->f_code, 0) ? PyCell_GET(receiver) : receiver);
+        error->obj = Py_XNewRef(bl_slot_is_cell(bl_frame_code(getter), 0) && PyCell_Check(receiver)
+                                    ? PyCell_GET(receiver)
+                                    : receiver);
     }
     PyErr_Restore(type, value, traceback);
+}
+
+static void replace_stop_iteration(const char *kind) {
+    PyObject *type, *stop, *traceback;
+    PyErr_Fetch(&type, &stop, &traceback);
+    PyErr_NormalizeException(&type, &stop, &traceback);
+    if (traceback != NULL)
+        PyException_SetTraceback(stop, traceback);
+    PyObject *error =
+        PyObject_CallFunction(PyExc_RuntimeError, "N", PyUnicode_FromFormat("%s raised StopIteration", kind));
+    if (error != NULL) {
+        PyException_SetCause(error, Py_NewRef(stop));
+        PyException_SetContext(error, Py_NewRef(stop));
+        PyErr_Restore(Py_NewRef(PyExc_RuntimeError), error, NULL);
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(stop);
+    Py_XDECREF(traceback);
 }
 
 static void leave_with_exception(bl_machine *machine) {
     bl_activation *activation = bl_machine_top(machine);
     bl_frame *frame = activation->frame;
     describe_attribute_error(machine);
-    bl_frame_drop(frame, frame->stacktop - frame->f_code->co_nlocalsplus);
+    bl_frame_drop_to(frame, 0);
     const char *kind = !bl_is_generator(activation->owner)   ? NULL
                        : PyGen_CheckExact(activation->owner) ? "generator"
                                                              : "coroutine";
     pop(machine, true);
     if (kind != NULL && PyErr_ExceptionMatches(PyExc_StopIteration))
-        _PyErr_FormatFromCause(PyExc_RuntimeError, "%s raised StopIteration", kind);
+        replace_stop_iteration(kind);
 }
 
 static void unwind(bl_machine *machine, bool needs_traceback) {
@@ -160,7 +194,7 @@ static void unwind(bl_machine *machine, bool needs_traceback) {
 }
 
 bool bl_machine_poll(bl_machine *machine) {
-    if (++machine->ticks % TICKS_BETWEEN_POLLS != 0 || machine->thread->recursion_remaining < 2)
+    if (++machine->ticks % TICKS_BETWEEN_POLLS != 0 || *bl_calls_remaining(machine->thread) < 2)
         return true;
     PyObject *function = PyErr_CheckSignals() == 0 ? bl_object_at(".statements:poll") : NULL;
     PyObject *result = function != NULL ? PyObject_CallNoArgs(function) : NULL;
@@ -209,7 +243,11 @@ static void deliver(bl_machine *machine, PyObject *value) {
     }
     bl_activation *activation = bl_machine_top(machine);
     const bl_instruction *instruction = bl_current_instruction(activation);
+    if (instruction->pushes_null && !BL_NULL_IS_ABOVE)
+        bl_frame_push(activation->frame, NULL);
     bool jumps = deliver_value(activation->frame, instruction->delivery, value);
+    if (instruction->pushes_null && BL_NULL_IS_ABOVE)
+        bl_frame_push(activation->frame, NULL);
     Py_XDECREF(value);
     if (jumps && instruction->target <= activation->offset && !bl_machine_poll(machine))
         unwind(machine, true);
@@ -236,10 +274,10 @@ static void leave_with_value(bl_machine *machine, PyObject *value, bool yields) 
         Py_DECREF(value);
         deliver(machine, Py_NewRef(BL_MISSING));
     } else {
-        if (value == Py_None)
-            PyErr_SetNone(PyExc_StopIteration);
-        else
-            (void)_PyGen_SetStopIterationValue(value);
+        PyObject *stop = PyObject_Vectorcall(PyExc_StopIteration, &value, value != Py_None, NULL);
+        if (stop != NULL)
+            PyErr_SetObject(PyExc_StopIteration, stop);
+        Py_XDECREF(stop);
         Py_DECREF(value);
         unwind(machine, true);
     }
@@ -253,8 +291,8 @@ void bl_machine_complete(bl_machine *machine, bl_step step) {
         return;
     }
     bl_frame_drop(activation->frame, instruction->input_count);
-    if (instruction->pushes_null)
-        bl_frame_push(activation->frame, NULL);
+    if (step.kind == BL_STEP_YIELD)
+        bl_frame_set_resume_offset(activation->frame, instruction->next);
     if (step.kind == BL_STEP_VALUE)
         deliver(machine, step.value);
     else if (step.kind == BL_STEP_DELEGATE_RETURNED)
@@ -265,14 +303,17 @@ void bl_machine_complete(bl_machine *machine, bl_step step) {
         unwind(machine, true);
 }
 
-void bl_machine_hand_over(bl_machine *machine) {
+bool bl_machine_hand_over(bl_machine *machine) {
     bl_activation *activation = bl_machine_top(machine);
+    if (!is_visible(activation) || bl_current_instruction(activation)->is_second_half)
+        return false;
     bool yielded;
-    PyObject *value = bl_frame_hand_over(machine->thread, activation->frame, activation->offset, &yielded);
+    PyObject *value = bl_frame_hand_over(machine->thread, activation->owner, activation->offset, &yielded);
     if (value != NULL) {
         leave_with_value(machine, value, yielded);
     } else {
         leave_with_exception(machine);
         unwind(machine, true);
     }
+    return true;
 }

@@ -25,6 +25,9 @@ typedef struct bl_machine {
     PyThreadState *thread;
     bl_frame *caller; /* The thread's frame when the machine started. */
     BL_ARRAY(bl_activation) stack;
+    /* The arguments of the current instruction. A frame's slots need not be pointers. */
+    PyObject **operands;
+    int operand_capacity;
     bool inlines_calls; /* Otherwise an instruction that runs for real leaves its callee to CPython. */
     unsigned ticks;
     bool was_interrupted; /* By a signal or the recursion limit, between instructions. */
@@ -100,8 +103,9 @@ void bl_machine_pop(bl_machine *machine);
 void bl_machine_complete(bl_machine *machine, bl_step step);
 /* Now and then runs signal handlers, and lets other threads in. False with an exception. */
 bool bl_machine_poll(bl_machine *machine);
-/* Lets CPython run the top frame, which must be visible, until it leaves. */
-void bl_machine_hand_over(bl_machine *machine);
+/* Lets CPython run the top frame until it leaves. False, with nothing done, if the frame is a protocol's,
+ * which would then show in tracebacks, or if it stands inside an opcode. */
+bool bl_machine_hand_over(bl_machine *machine);
 /* The innermost frame that is not a protocol's, or NULL. */
 bl_activation *bl_machine_visible_top(const bl_machine *machine);
 

@@ -29,12 +29,12 @@ static PyObject *call_under(PyObject *const *operands, size_t count, Py_ssize_t 
 
 BL_BUILDER(call_from) {
     /* The detail counts the frames that are still linked, and that the stand-ins replace. */
-    _PyCFrame *linkage = PyThreadState_Get()->cframe;
-    bl_frame *current = linkage->current_frame;
+    bl_frame **link = bl_current_frame(PyThreadState_Get());
+    bl_frame *current = *link;
     for (intptr_t skipped = 0; skipped < detail; skipped++)
-        linkage->current_frame = linkage->current_frame->previous;
+        *link = (*link)->previous;
     PyObject *result = call_under(operands, count, 0);
-    linkage->current_frame = current;
+    *link = current;
     return result;
 }
 
@@ -114,12 +114,12 @@ BL_BUILDER(slots) {
     bl_frame *frame = bl_frame_of(owner);
     int slot_count = (int)count - 1;
     if (state != BL_GENERATOR_FINISHED) {
-        bl_frame_drop(frame, frame->stacktop - slot_count);
-        while (frame->stacktop < slot_count)
+        bl_frame_drop(frame, bl_frame_height(frame) - slot_count);
+        while (bl_frame_height(frame) < slot_count)
             bl_frame_push(frame, NULL);
         for (int slot = 0; slot < slot_count; slot++)
             if (operands[slot + 1] != BL_UNCHANGED)
-                Py_XSETREF(frame->localsplus[slot], Py_XNewRef(operands[slot + 1]));
+                bl_frame_set(frame, slot, Py_XNewRef(operands[slot + 1]));
         bl_frame_set_unit(frame, (int)(detail / 4) - 1);
     }
     if (bl_is_generator(owner))

@@ -273,8 +273,8 @@ BL_HANDLER(globals) {
     const bl_activation *caller = bl_machine_top(recorder->machine);
     if (!bl_call_takes(call, 0, 0) || caller->bytecode->author == BL_PROTOCOL)
         return bl_stop_for_real(recorder, call);
-    return bl_step_borrowing(
-        bl_read_field(recorder, (PyObject *)caller->frame->f_func, offsetof(PyFunctionObject, func_globals)));
+    return bl_step_borrowing(bl_read_field(recorder, (PyObject *)bl_frame_function(caller->frame),
+                                           offsetof(PyFunctionObject, func_globals)));
 }
 
 /* Until it writes, a call's first segment cannot have dropped anything that is older than itself. */

@@ -136,7 +136,7 @@ static void write_slots(bl_exit_writer *writer, PyObject *owner, bool only_value
     const bl_source *source = bl_source_of(writer->recorder, owner);
     bl_generator_state state = state_to_restore(writer, owner);
     bl_frame *frame = bl_frame_of(owner);
-    int count = state == BL_GENERATOR_FINISHED ? 0 : frame->stacktop;
+    int count = state == BL_GENERATOR_FINISHED ? 0 : bl_frame_height(frame);
     PyObject **operands = (PyObject **)bl_allocate((size_t)(count + 1) * sizeof(PyObject *));
     writer->has_failed |= operands == NULL;
     if (operands == NULL)
@@ -144,7 +144,7 @@ static void write_slots(bl_exit_writer *writer, PyObject *owner, bool only_value
     operands[0] = owner;
     for (int slot = 0; slot < count; slot++)
         operands[slot + 1] =
-            source == NULL || source->touched_slots[slot] ? frame->localsplus[slot] : BL_UNCHANGED;
+            source == NULL || source->touched_slots[slot] ? bl_frame_get(frame, slot) : BL_UNCHANGED;
     for (int index = 0; only_values && index <= count; index++)
         if (operands[index] != NULL)
             (void)bl_write_value(writer, operands[index]);

@@ -78,6 +78,10 @@ static bl_register fetch(bl_guard_writer *writer, bl_source *source) {
                     word * sizeof(bl_activation) + offsetof(bl_activation, owner));
     case BL_FETCH_FIELD:
         return load(writer, parent, word);
+    case BL_FETCH_SLOT: {
+        bl_register slot = load(writer, parent, word);
+        return BL_SLOTS_ARE_TAGGED ? bl_check_call(check, HELPER(bl_slot_object), &slot, 1) : slot;
+    }
     case BL_FETCH_LIST_ITEM:
         return load(writer, load(writer, parent, offsetof(PyListObject, ob_item)), word * sizeof(PyObject *));
     case BL_FETCH_INSTANCE_DICT:

@@ -1,12 +1,9 @@
 #include "frontend/python/recorder/instructions.h"
 
+#include "frontend/python/recorder/attributes.h"
 #include "frontend/python/recorder/calls.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/sources.h"
-
-static size_t offset_in_owner(PyObject *owner, const void *field) {
-    return (size_t)((const char *)field - (const char *)owner);
-}
 
 /* A slot of an outside frame is fetched when it is first read, so that most are never guarded. */
 static void touch_slot(bl_recorder *recorder, bl_source *source, int slot) {
@@ -14,32 +11,48 @@ static void touch_slot(bl_recorder *recorder, bl_source *source, int slot) {
         return;
     source->touched_slots[slot] = true;
     bl_frame *frame = bl_frame_of(source->object);
-    PyObject **address = &frame->localsplus[slot];
-    bl_source *place = bl_source_place(recorder, BL_FETCH_FIELD, source,
-                                       (intptr_t)offset_in_owner(source->object, (const void *)address));
+    bl_source *place =
+        bl_source_place(recorder, BL_FETCH_SLOT, source, (intptr_t)bl_slot_offset(source->object, slot));
     if (place != NULL)
-        place->name = slot < frame->f_code->co_nlocalsplus
-                          ? bl_text_of(PyTuple_GET_ITEM(frame->f_code->co_localsplusnames, slot))
+        place->name = slot < bl_frame_code(frame)->co_nlocalsplus
+                          ? bl_text_of(PyTuple_GET_ITEM(bl_frame_code(frame)->co_localsplusnames, slot))
                           : "a temporary value";
-    PyObject *face = bl_source_read(recorder, place, *address);
-    Py_XSETREF(*address, Py_XNewRef(face));
+    PyObject *face = bl_source_read(recorder, place, bl_frame_get(frame, slot));
+    bl_frame_set(frame, slot, Py_XNewRef(face));
+}
+
+/* What is overwritten unread needs no guard, unless dropping it runs code. */
+static void overwrite_slot(bl_recorder *recorder, const bl_activation *activation, int slot) {
+    if (activation->source != NULL && !bl_has_finalizer(bl_frame_get(activation->frame, slot)))
+        activation->source->touched_slots[slot] = true;
+    touch_slot(recorder, activation->source, slot);
+}
+
+static void touch_two(bl_recorder *recorder, const bl_activation *activation,
+                      const bl_instruction *instruction) {
+    if (instruction->operation != BL_DO_LOAD_TWO)
+        overwrite_slot(recorder, activation, bl_first_slot(instruction));
+    if (instruction->operation == BL_DO_STORE_TWO)
+        overwrite_slot(recorder, activation, bl_second_slot(instruction));
+    touch_slot(recorder, activation->source, bl_first_slot(instruction));
+    touch_slot(recorder, activation->source, bl_second_slot(instruction));
 }
 
 static bl_source *adopt_frame(bl_recorder *recorder, bl_source *source) {
     if (source == NULL || source->touched_slots != NULL)
         return source;
     bl_frame *frame = bl_frame_of(source->object);
-    int local_count = frame->f_code->co_nlocalsplus, slot_count = local_count + frame->f_code->co_stacksize;
+    int local_count = bl_frame_code(frame)->co_nlocalsplus,
+        slot_count = local_count + bl_frame_code(frame)->co_stacksize;
     source->touched_slots = bl_arena_allocate(&recorder->arena, (size_t)slot_count + 1);
     if (source->touched_slots == NULL) {
         bl_abandon(recorder);
         return NULL;
     }
     source->is_written = true;
-    (void)bl_read_field(recorder, source->object,
-                        offset_in_owner(source->object, (const void *)&frame->f_func));
+    (void)bl_read_field(recorder, source->object, bl_function_offset(source->object));
     for (int slot = local_count; slot < slot_count; slot++) {
-        if (slot < frame->stacktop)
+        if (slot < bl_frame_height(frame))
             touch_slot(recorder, source, slot);
         source->touched_slots[slot] = true;
     }
@@ -63,12 +76,12 @@ void bl_release_returned_frames(bl_recorder *recorder) {
     if (source == NULL || !PyFrame_Check(source->object) || Py_REFCNT(source->object) > 1)
         return;
     bl_frame *frame = bl_frame_of(source->object);
-    for (int slot = 0; slot < frame->stacktop; slot++) {
-        if (bl_has_finalizer(frame->localsplus[slot]))
+    for (int slot = 0; slot < bl_frame_height(frame); slot++) {
+        if (bl_has_finalizer(bl_frame_get(frame, slot)))
             touch_slot(recorder, source, slot);
         /* The others wait for the end of the segment, as they do on a cached call. */
         if (source->touched_slots[slot])
-            Py_CLEAR(frame->localsplus[slot]);
+            bl_frame_set(frame, slot, NULL);
     }
 }
 
@@ -95,13 +108,14 @@ bool bl_finalizer_matters(PyObject *object) {
     if (state != BL_GENERATOR_SUSPENDED)
         return state == BL_GENERATOR_NEW && PyCoro_CheckExact(object);
     bl_frame *frame = bl_frame_of(object);
-    const bl_bytecode *bytecode = bl_decode(frame->f_code, frame->f_globals);
-    if (bytecode == NULL || bytecode->instructions[bl_frame_unit(frame)].handler != BL_NO_HANDLER)
+    const bl_bytecode *bytecode = bl_decode(bl_frame_code(frame), frame->f_globals);
+    if (bytecode == NULL ||
+        bytecode->instructions[bl_frame_resume_offset(frame) - 1].handler != BL_NO_HANDLER)
         return true;
     /* One that delegates closes its delegate. */
-    for (int slot = frame->f_code->co_nlocalsplus; slot < frame->stacktop; slot++)
-        if (frame->localsplus[slot] != NULL && bl_is_generator(frame->localsplus[slot]) &&
-            bl_finalizer_matters(frame->localsplus[slot]))
+    for (int slot = bl_frame_code(frame)->co_nlocalsplus; slot < bl_frame_height(frame); slot++)
+        if (bl_frame_get(frame, slot) != NULL && bl_is_generator(bl_frame_get(frame, slot)) &&
+            bl_finalizer_matters(bl_frame_get(frame, slot)))
             return true;
     return false;
 }
@@ -110,7 +124,7 @@ bl_step bl_record_resume(bl_recorder *recorder, PyObject *generator, PyObject *v
     bl_source *source = bl_source_of(recorder, generator);
     if (source != NULL && source->touched_slots == NULL) {
         (void)bl_type_of(recorder, generator);
-        (void)bl_read_field(recorder, generator, offsetof(PyGenObject, gi_code));
+        (void)bl_read_field(recorder, generator, BL_GENERATOR_CODE_OFFSET);
         bl_step position =
             bl_read_call(recorder, bl_object_at("brushless._native:generator_position"), &generator, 1);
         if (position.kind != BL_STEP_VALUE)
@@ -130,18 +144,19 @@ bl_step bl_record_resume(bl_recorder *recorder, PyObject *generator, PyObject *v
 
 static PyObject *read_variable(bl_recorder *recorder, const bl_activation *activation, int slot) {
     touch_slot(recorder, activation->source, slot);
-    PyObject *value = activation->frame->localsplus[slot];
-    const PyCodeObject *code = activation->frame->f_code;
-    bool is_in_cell = value != NULL && (bl_slot_is_cell(code, slot) || bl_slot_is_free(code, slot));
+    PyObject *value = bl_frame_get(activation->frame, slot);
+    const PyCodeObject *code = bl_frame_code(activation->frame);
+    bool is_in_cell =
+        value != NULL && PyCell_Check(value) && (bl_slot_is_cell(code, slot) || bl_slot_is_free(code, slot));
     return is_in_cell ? bl_read_field(recorder, value, offsetof(PyCellObject, ob_ref)) : value;
 }
 
 bool bl_read_implicit_super(bl_recorder *recorder, PyObject *arguments[2]) {
     const bl_activation *activation = bl_machine_top(recorder->machine);
-    const PyCodeObject *code = activation->frame->f_code;
+    const PyCodeObject *code = bl_frame_code(activation->frame);
     for (int slot = 0; code->co_argcount > 0 && slot < code->co_nlocalsplus; slot++) {
         if (bl_slot_is_free(code, slot) &&
-            _PyUnicode_EqualToASCIIString(PyTuple_GET_ITEM(code->co_localsplusnames, slot), "__class__")) {
+            bl_is_text(PyTuple_GET_ITEM(code->co_localsplusnames, slot), "__class__")) {
             arguments[0] = read_variable(recorder, activation, slot);
             arguments[1] = read_variable(recorder, activation, 0);
             return arguments[0] != NULL && arguments[1] != NULL;
@@ -153,7 +168,7 @@ bool bl_read_implicit_super(bl_recorder *recorder, PyObject *arguments[2]) {
 static bl_step record_cell(bl_recorder *recorder, const bl_activation *activation,
                            const bl_instruction *instruction, PyObject *stored) {
     touch_slot(recorder, activation->source, instruction->argument);
-    PyObject *cell = activation->frame->localsplus[instruction->argument];
+    PyObject *cell = bl_frame_get(activation->frame, instruction->argument);
     PyObject *value = stored != NULL ? stored : bl_read_field(recorder, cell, offsetof(PyCellObject, ob_ref));
     if (value == NULL)
         return bl_execute(recorder->machine);
@@ -164,7 +179,7 @@ static bl_step record_cell(bl_recorder *recorder, const bl_activation *activatio
 
 /* The frame's globals or builtins, or NULL if they are no plain dict from outside. */
 static PyObject *namespace_of(bl_recorder *recorder, const bl_frame *frame, size_t offset) {
-    PyObject *namespace = bl_read_field(recorder, (PyObject *)frame->f_func, offset);
+    PyObject *namespace = bl_read_field(recorder, (PyObject *)bl_frame_function(frame), offset);
     return PyDict_CheckExact(namespace) && bl_source_of(recorder, namespace) != NULL ? namespace : NULL;
 }
 
@@ -187,15 +202,15 @@ static bl_step record_global(bl_recorder *recorder, const bl_frame *frame, const
     return value != NULL ? bl_step_borrowing(value) : bl_execute(recorder->machine);
 }
 
-static bl_step record_import(bl_recorder *recorder, const bl_frame *frame, PyObject *name,
-                             PyObject *const *inputs) {
+static bl_step record_import(bl_recorder *recorder, const bl_frame *frame, PyObject *name) {
     PyObject *globals = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
     PyObject *builtins = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
     PyObject *importer = builtins != NULL ? bl_read_entry(recorder, builtins, bl_name("__import__")) : NULL;
     if (globals == NULL || importer == NULL)
         return bl_stop(recorder, BL_REASON_FOR_REAL, "an import");
-    return bl_record_function(recorder, importer,
-                              (PyObject *[]){name, globals, Py_None, inputs[1], inputs[0]}, 5);
+    return bl_record_function(
+        recorder, importer,
+        (PyObject *[]){name, globals, Py_None, bl_frame_peek(frame, 1), bl_frame_peek(frame, 2)}, 5);
 }
 
 static bl_step record_borrowed(bl_recorder *recorder, const bl_call *call,
@@ -211,6 +226,13 @@ static bl_step record_borrowed(bl_recorder *recorder, const bl_call *call,
                                        (PyObject *[]){call->callable, argument}, 2);
     Py_DECREF(argument);
     return step;
+}
+
+static bl_step record_special(bl_recorder *recorder, PyObject *instance, PyObject *name) {
+    PyTypeObject *type = bl_type_of(recorder, instance);
+    PyObject *found = bl_read_type_entry(recorder, type, name, NULL);
+    return found != NULL ? bl_get_through(recorder, found, instance, type)
+                         : bl_stop(recorder, BL_REASON_EXCEPTION, "%s", bl_text_of(name));
 }
 
 bool bl_handles_no_outside_exception(bl_recorder *recorder) {
@@ -269,21 +291,26 @@ bl_step bl_record_instruction(bl_recorder *recorder) {
     bl_activation *activation = bl_machine_top(recorder->machine);
     const bl_instruction *instruction = bl_begin_instruction(activation);
     bl_frame *frame = activation->frame;
-    PyObject **inputs = bl_frame_top(frame, instruction->input_count);
-    PyObject *input = instruction->input_count > 0 ? inputs[0] : NULL;
-    PyObject *scratch[BL_MAX_PATTERN];
+    PyObject *input = bl_instruction_input(frame, instruction);
     bool is_protocol = activation->bytecode->author == BL_PROTOCOL;
     bl_call call;
     switch (instruction->operation) {
     case BL_DO_STORE_LOCAL:
-        /* What is overwritten unread needs no guard, unless dropping it runs code. */
-        if (input != NULL && activation->source != NULL &&
-            !bl_has_finalizer(frame->localsplus[instruction->argument]))
-            activation->source->touched_slots[instruction->argument] = true;
+        if (instruction->input_count > 0)
+            overwrite_slot(recorder, activation, instruction->argument);
         /* fall through */
     case BL_DO_LOAD_LOCAL:
+    case BL_DO_TAKE_LOCAL:
+    case BL_DO_MAKE_CELL:
         touch_slot(recorder, activation->source, instruction->argument);
         break;
+    case BL_DO_LOAD_TWO:
+    case BL_DO_STORE_AND_LOAD:
+    case BL_DO_STORE_TWO:
+        touch_two(recorder, activation, instruction);
+        break;
+    case BL_DO_LOAD_SPECIAL:
+        return record_special(recorder, input, instruction->object);
     case BL_DO_LOAD_CELL:
     case BL_DO_STORE_CELL:
         return record_cell(recorder, activation, instruction, input);
@@ -299,32 +326,32 @@ bl_step bl_record_instruction(bl_recorder *recorder) {
         }
         break;
     case BL_DO_IMPORT:
-        return record_import(recorder, frame, instruction->object, inputs);
+        return record_import(recorder, frame, instruction->object);
     case BL_DO_APPLY:
     case BL_DO_CALL:
-        call = bl_instruction_call(frame, instruction, scratch);
+        call = bl_instruction_call(recorder->machine);
         return bl_record_call(recorder, &call);
     case BL_DO_BORROWED:
-        call = bl_instruction_call(frame, instruction, scratch);
+        call = bl_instruction_call(recorder->machine);
         return record_borrowed(recorder, &call, instruction);
     case BL_DO_CALL_UNPACKED:
-        return bl_record_unpacked(recorder, inputs[1], inputs[2],
-                                  instruction->input_count > 3 ? inputs[3] : NULL);
+        call = bl_instruction_call(recorder->machine);
+        return bl_record_unpacked(recorder, call.callable, call.arguments[0], call.arguments[1]);
     case BL_DO_SEND:
-        return record_send(recorder, inputs[-1], input);
+        return record_send(recorder, bl_frame_peek(frame, 2), input);
     case BL_DO_RETURN:
     case BL_DO_YIELD:
         prepare_to_leave(recorder, activation, instruction, input);
         break;
     case BL_DO_RERAISE:
         if (instruction->argument > 0)
-            (void)bl_pin(recorder, inputs[-instruction->argument]);
+            (void)bl_pin(recorder, bl_frame_peek(frame, 1 + instruction->argument));
         /* fall through */
     case BL_DO_PUSH_HANDLED:
     case BL_DO_POP_HANDLED:
         return record_handling(recorder, instruction, input);
     case BL_DO_END_ASYNC_FOR:
-        return record_handling(recorder, instruction, inputs[1]);
+        return record_handling(recorder, instruction, bl_frame_peek(frame, 1));
     default:
         break;
     }

@@ -81,7 +81,7 @@ static PyObject *describe_callers(bl_recorder *recorder, bool may_skip) {
             continue;
         const bl_frame *frame = activation->frame;
         (void)bl_source_constant(recorder, frame->f_globals);
-        PyObject *place = Py_BuildValue("OOi", frame->f_code, frame->f_globals, bl_frame_unit(frame));
+        PyObject *place = Py_BuildValue("OOi", bl_frame_code(frame), frame->f_globals, bl_frame_unit(frame));
         if (place == NULL || PyList_Append(callers, place) < 0)
             Py_CLEAR(callers);
         Py_XDECREF(place);

@@ -105,10 +105,10 @@ static int32_t rebuild_function(bl_exit_writer *writer, PyObject *object) {
 static int32_t rebuild_frame(bl_exit_writer *writer, PyObject *owner) {
     if (bl_is_generator(owner) && bl_generator_state_of(owner) == BL_GENERATOR_FINISHED)
         return bl_write_step(writer, bl_build_finished_generator, 0,
-                             (PyObject **)&((PyGenObject *)owner)->gi_code, 1);
-    PyObject *function = (PyObject *)bl_frame_of(owner)->f_func;
+                             bl_field_at(owner, BL_GENERATOR_CODE_OFFSET), 1);
+    PyObject *function = (PyObject *)bl_frame_function(bl_frame_of(owner));
     /* A frame that only a traceback leads to is not ours to rebuild. */
-    writer->has_failed |= PyFunction_GET_CODE(function) != (PyObject *)bl_frame_of(owner)->f_code ||
+    writer->has_failed |= PyFunction_GET_CODE(function) != (PyObject *)bl_frame_code(bl_frame_of(owner)) ||
                           (PyFrame_Check(owner) && bl_frame_of(owner)->frame_obj == NULL);
     int32_t value = bl_write_step(writer, bl_build_frame, 0, &function, 1);
     /* The function's closure can lead back to this generator. */

@@ -29,7 +29,7 @@ void bl_user_line(const bl_machine *machine, const char **file, int *line) {
     }
     if (frame == NULL)
         frame = machine->caller;
-    *file = frame != NULL ? bl_text_of(frame->f_code->co_filename) : "?";
+    *file = frame != NULL ? bl_text_of(bl_frame_code(frame)->co_filename) : "?";
     *line = frame != NULL ? bl_frame_line(frame) : 0;
 }
 

@@ -28,6 +28,7 @@ typedef enum bl_fetch {
     BL_FETCH_ARGUMENT, /* Number `word`. */
     BL_FETCH_FRAME,    /* The owner of the frame at depth `word`. */
     BL_FETCH_FIELD,    /* The pointer `word` bytes into the parent. */
+    BL_FETCH_SLOT,     /* The same for a slot of a frame. */
     BL_FETCH_LIST_ITEM,
     BL_FETCH_INSTANCE_DICT,
     BL_FETCH_ENTRY,      /* Of the parent dict, under the constant `key`. */

@@ -103,8 +103,8 @@ static bool begin(recording *state) {
     state->entry_offset = bl_machine_top(machine)->offset;
     bl_adopt_entry_frame(recorder);
     bl_frame *frame = bl_machine_top(machine)->frame;
-    const bl_source *top = state->request->follows_data && frame->stacktop > 0
-                               ? bl_source_of(recorder, *bl_frame_top(frame, 1))
+    const bl_source *top = state->request->follows_data && bl_frame_height(frame) > 0
+                               ? bl_source_of(recorder, bl_frame_peek(frame, 1))
                                : NULL;
     if (top != NULL)
         bl_history_expect_change(recorder->history, top->path);

@@ -86,9 +86,15 @@ static void restore_frame(walk *state, PyObject *owner) {
         return;
     bl_frame *frame = bl_frame_of(owner);
     const bl_source *source = bl_source_of(state->recorder, owner);
-    for (int slot = 0; slot < frame->stacktop; slot++)
-        if (source == NULL || (source->touched_slots != NULL && source->touched_slots[slot]))
-            restore_slots(state, &frame->localsplus[slot], 1);
+    for (int slot = 0; slot < bl_frame_height(frame); slot++) {
+        if (source != NULL && (source->touched_slots == NULL || !source->touched_slots[slot]))
+            continue;
+        PyObject *original = bl_original(state->recorder, bl_frame_get(frame, slot));
+        if (original != bl_frame_get(frame, slot))
+            bl_frame_set(frame, slot, Py_NewRef(original));
+        else
+            visit(original, state);
+    }
 }
 
 static void restore_in(walk *state, PyObject *object) {

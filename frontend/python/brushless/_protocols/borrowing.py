@@ -13,37 +13,42 @@ def _template() -> None:
     pass
 
 
-def _encode(operation: int, argument: int) -> bytes:
-    prefix = _encode(opcode.EXTENDED_ARG, argument >> 8) if argument > 0xFF else b""
-    caches = opcode._inline_cache_entries[operation]  # type: ignore[attr-defined]
+def _encode(name: str, argument: int) -> bytes:
+    operation = opcode.opmap[name]
+    prefix = _encode("EXTENDED_ARG", argument >> 8) if argument > 0xFF else b""
+    sizes = opcode._inline_cache_entries  # type: ignore[attr-defined]
+    caches = sizes.get(name, 0) if isinstance(sizes, dict) else sizes[operation]
     return prefix + bytes([operation, argument & 0xFF]) + bytes(2 * caches)
 
 
 def borrow(
-    operation: int, argument: int, input_count: int, output_count: int, name: str | None, may_await: bool
+    operation: str, argument: int, input_count: int, output_count: int, name: str | None, may_await: bool
 ) -> Callable[..., tuple[object, ...]]:
-    """A function from the instruction's inputs to a tuple of its outputs.
+    """A function from the instruction's inputs to a tuple of the values that it leaves on top.
 
     It has no RESUME instruction, so CPython leaves its frame out of tracebacks and sys._getframe.
     """
     key = (operation, argument, input_count, output_count, name, may_await)
     if key in _borrowed:
         return _borrowed[key]
-    instructions = [(opcode.opmap["LOAD_FAST"], slot) for slot in range(input_count)]
-    instructions += [(operation, argument), (opcode.opmap["BUILD_TUPLE"], output_count)]
-    instructions += [(opcode.opmap["RETURN_VALUE"], 0)]
+    number = opcode.opmap[operation]
+    depth = input_count + opcode.stack_effect(number, argument if number >= opcode.HAVE_ARGUMENT else None)
+    instructions = [("LOAD_FAST", slot) for slot in range(input_count)]
+    instructions += [(operation, argument), ("BUILD_TUPLE", output_count)]
+    instructions += [("SWAP", 2), ("POP_TOP", 0)] * (depth - output_count)
+    instructions += [("RETURN_VALUE", 0)]
     units = b"".join(_encode(*instruction) for instruction in instructions)
     no_location = b"\xf8"
     code = _template.__code__.replace(
-        co_name=opcode.opname[operation],
-        co_qualname=opcode.opname[operation],
+        co_name=operation,
+        co_qualname=operation,
         co_code=units,
         co_linetable=no_location * (len(units) // 2),
         co_argcount=input_count,
         co_nlocals=input_count,
         co_varnames=tuple(f"input{slot}" for slot in range(input_count)),
         co_names=() if name is None else (name,),
-        co_stacksize=input_count + output_count + 1,
+        co_stacksize=input_count + depth + 1,
         co_flags=_template.__code__.co_flags | (inspect.CO_ITERABLE_COROUTINE if may_await else 0),
     )
     return _borrowed.setdefault(key, types.FunctionType(code, globals()))

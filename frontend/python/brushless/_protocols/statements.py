@@ -30,13 +30,16 @@ def _is_iterable(value: Any) -> bool:
 def unpack(real: Any, count: int, source: Any) -> Any:
     if type(source) is tuple or type(source) is list:
         return checked("c", real, source)
+    if type(source) is dict:
+        return checked("c", real, list(source))
     if not _is_iterable(source):
         return for_real(real, source)
     items: list[Any] = []
     iterator = iter(source)
     while len(items) <= count and (item := advance(iterator)) is not Missing:
         items.append(item)
-    return checked("c", real, items)
+    # Of a list that is too long, the error of 3.14 would give the length.
+    return checked("p", real, iter(items))
 
 
 def unpack_with_star(real: Any, counts: int, source: Any) -> Any:
@@ -85,17 +88,37 @@ def update_dict(real: Any, depth: int, *inputs: Any) -> Any:
     return inputs[:-1]
 
 
-def merge_keywords(real: Any, depth: int, function: Any, arguments: Any, target: Any, source: Any) -> Any:
+def merge_keywords(real: Any, depth: int, *operands: Any) -> Any:
+    """The operands reach down to the callable, which errors name."""
+    target, source = operands[-2], operands[-1]
     if type(source) is dict and not target:
-        return function, arguments, checked("c", dict.copy, source)
+        return (checked("c", dict.copy, source),)
     if lookup(type(source), "keys") is Missing:
-        return for_real(real, function, arguments, target, source)
+        return for_real(real, *operands)
     is_plain = is_plain_dict(source)
     for key in list(dict.keys(source) if is_plain else source.keys()):
         if key in target:
-            return for_real(real, function, arguments, target, {key: None})
+            return for_real(real, *operands[:-1], {key: None})
         target[key] = dict.get(source, key) if is_plain else source[key]
-    return function, arguments, target
+    return (target,)
+
+
+def get_slice(real: Any, argument: int, container: Any, start: Any, stop: Any) -> Any:
+    return (container[slice(start, stop)],)
+
+
+def set_slice(real: Any, argument: int, value: Any, container: Any, start: Any, stop: Any) -> Any:
+    container[slice(start, stop)] = value
+    return ()
+
+
+def super_attribute(real: Any, name: str, function: Any, cls: Any, instance: Any) -> Any:
+    return (getattr(function(cls, instance), name),)
+
+
+def implicit_super_attribute(real: Any, name: str, function: Any, cls: Any, instance: Any) -> Any:
+    is_plain = function is super and derives(type, type(cls))
+    return (getattr(function(cls, instance) if is_plain else function(), name),)
 
 
 def import_module(
@@ -137,7 +160,10 @@ def enter_async_context(real: Any, argument: int, manager: Any) -> Any:
     return _enter(real, manager, "__aenter__", "__aexit__")
 
 
-def exit_with_error(real: Any, exit_method: Any, exception: BaseException, /) -> Any:
+def exit_with_error(real: Any, exit_method: Any, /, *receiver_and_exception: Any) -> Any:
+    exception = receiver_and_exception[-1]
+    if len(receiver_and_exception) > 1:
+        return exit_method(receiver_and_exception[0], type(exception), exception, traceback_of(exception))
     return exit_method(type(exception), exception, traceback_of(exception))
 
 
