@@ -6,6 +6,7 @@
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/watch.h"
+#include "runtime/workspace.h"
 
 enum {
     LOCAL_WORDS = 512,
@@ -102,7 +103,10 @@ static PyObject *allocate(const program_run *run, const bl_recipe *recipe, const
     *flags = before;
     PyObject *tensor = status == 0 ? bl_torch_wrap(handle, recipe->type) : NULL;
     if (tensor != NULL) {
-        run->outputs[recipe->index] = bl_impl(tensor)->storage->data;
+        const bl_storage_impl *storage = bl_impl(tensor)->storage;
+        run->outputs[recipe->index] = storage->data;
+        /* A large result is often fresh memory, whose small pages would each fault. */
+        bl_prefer_large_pages(storage->data, (size_t)storage->bytes);
         set_version(tensor, recipe->version);
     }
     return tensor;
