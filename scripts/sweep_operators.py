@@ -7,6 +7,7 @@ nothing in a cached call of any of its contiguous float32 samples.
 import argparse
 import gc
 import json
+import logging
 import random
 import re
 import sys
@@ -29,7 +30,7 @@ from comparison import (
     tensors_in,
     torch_computations,
 )
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations as database
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 DTYPES = ["float32", "float64", "bfloat16", "int64", "bool"]
@@ -37,7 +38,18 @@ DTYPES = ["float32", "float64", "bfloat16", "int64", "bool"]
 UNSPECIFIED = re.compile("empty|_lowrank")
 # Given sizes that do not agree, eager reads out of bounds.
 UNCHECKED = re.compile("native_batch_norm")
-AWKWARD = [float("nan"), float("inf"), float("-inf"), 0.0, -0.0, -0.0, 1.0, -1.0]
+# Given `out=` tensors in another layout, eager writes out of bounds.
+NEEDS_OWN_LAYOUT = {"lu_unpack", "linalg.lu"}
+NAN, INFINITY = float("nan"), float("inf")
+# Values to put among a tensor's own, and their share.
+TIES = [([0.0, -0.0, -0.0, 1.0, -1.0], 0.9)]
+NANS = [([NAN], 0.03), ([NAN, 0.0, -0.0, 1.0], 0.3)]
+INFINITIES = [([INFINITY], 0.03), ([INFINITY, -INFINITY], 0.05), ([NAN, INFINITY, -INFINITY, 0.0, -1.0], 0.3)]
+STRAY_INDICES = [-1, -2, -1000, 5, 10, 1000]
+# The differences that docs/operators.md lists.
+EITHER_ZERO = re.compile("max|min|clamp|mm|matmul|conv|(layer|group|batch|instance)_norm|linear|lerp|softshrink")
+DIFFERS_ON_INFINITY = re.compile("(var|std)_mean|(layer|group|batch|instance)_norm|gelu")
+DIFFERS_ON_NAN = re.compile("conv|attention")
 # In place of a dtype, this names an operator's error inputs.
 ERRORS = "errors"
 
@@ -88,9 +100,19 @@ def copier(arguments):
     return lambda: tree_unflatten(map(copy_leaf, leaves), structure)
 
 
-def with_awkward_values(arguments, choose):
-    """The same call, with a few values that are not finite, or with many ties and zeros."""
-    values, share = choose([(AWKWARD[:3], 0.03), (AWKWARD[1:2], 0.03), (AWKWARD[3:], 0.9), (AWKWARD, 0.3)])
+def with_stray_index(arguments, choose):
+    """The same call, with one integer changed to what may be out of range."""
+    arguments = copier(arguments)()
+    tensor = choose(integers_in(arguments))
+    tensor[tuple(choose(range(size)) for size in tensor.shape)] = choose(STRAY_INDICES)
+    return arguments
+
+
+def integers_in(arguments):
+    return [tensor for tensor in tensors_in(arguments) if tensor.dtype in (torch.int32, torch.int64) and tensor.numel()]
+
+
+def with_awkward_values(arguments, values, share):
     arguments = copier(arguments)()
     for tensor in tensors_in(arguments):
         if tensor.is_floating_point():
@@ -132,6 +154,8 @@ def with_out(operator, arguments):
     if not results or not all(map(is_plain, results)):
         return None
     out = [each.new_zeros(each.shape[::-1]).permute([*range(each.dim())][::-1]) for each in results]
+    if operator.name in NEEDS_OWN_LAYOUT:
+        out = [torch.zeros_like(each) for each in results]
     return first, rest, keywords | {"out": tuple(out) if results is result else out[0]}
 
 
@@ -161,9 +185,23 @@ def check_sample(operator, operation, recorded, compared, options):
     choose = random.Random(str([tensor.shape for tensor in tensors_in(recorded)])).choice
     for _ in range(4 if options.dynamic else 0):
         assert_same_call(compiled, function, copier(resized(compared, choose)), slack)
-    for _ in range(6 if options.awkward and slack is not None else 0):
-        assert_same_zeros(*assert_same_call(compiled, function, copier(with_awkward_values(compared, choose)), slack))
+    if options.awkward and slack is not None:
+        check_awkward_values(
+            operator.full_name, partial(assert_same_call, compiled, function, slack=slack), compared, choose
+        )
     return compiled
+
+
+def check_awkward_values(name, compare, arguments, choose):
+    kinds = (
+        TIES if DIFFERS_ON_NAN.search(name) else TIES + NANS + ([] if DIFFERS_ON_INFINITY.search(name) else INFINITIES)
+    )
+    for values, share in kinds:
+        ours, theirs = compare(copier(with_awkward_values(arguments, values, share)))
+        if not EITHER_ZERO.search(name):
+            assert_same_zeros(ours, theirs)
+    for _ in range(4 if integers_in(arguments) else 0):
+        compare(copier(with_stray_index(arguments, choose)))
 
 
 def check_error(operator, case):
@@ -272,8 +310,8 @@ def sweep_all(jobs, journal, options):
 
 
 def list_jobs(options):
-    operators = [each for each in op_db if re.search(options.match, each.full_name) and each.supported_dtypes("cpu")]
-    operators = [each for each in operators if not each.name.startswith("jiterator")]
+    operators = [each for each in database.op_db if re.search(options.match, each.full_name)]
+    operators = [each for each in operators if each.supported_dtypes("cpu") and not each.name.startswith("jiterator")]
     operators = [each for each in operators if each.supports_autograd or not options.gradients][:: options.every]
     return {
         (each.full_name, name): each
@@ -307,7 +345,9 @@ def parse_options():
     parser.add_argument("--dtypes", nargs="+", default=[*DTYPES, ERRORS], help=f"'{ERRORS}' is the error inputs")
     parser.add_argument("--writes", action="store_true", help="compare the in-place and out= forms too")
     parser.add_argument("--dynamic", action="store_true", help="make sizes symbolic, and compare at other sizes too")
-    parser.add_argument("--awkward", action="store_true", help="compare on NaN, infinities, signed zeros and ties too")
+    parser.add_argument(
+        "--awkward", action="store_true", help="compare on NaN, infinities, zeros, ties and bad indices"
+    )
     parser.add_argument("--gradients", action="store_true", help="compare gradients too, for the float dtypes")
     parser.add_argument("--slack", type=float, default=1, help="scale the tolerances")
     parser.add_argument("--least-native", type=float, default=0, help="fail below this share of native operators")
@@ -323,7 +363,10 @@ def parse_options():
 def main():
     options = parse_options()
     warnings.simplefilter("ignore")
+    logging.getLogger("brushless").setLevel(logging.ERROR)
     torch.set_num_threads(1)
+    # The database reseeds around random operators, which breaks the graph. Here each call starts from one seed anyway.
+    database.wrapper_set_seed = lambda operation, *arguments, **keywords: operation(*arguments, **keywords)
     # Loads what every child would otherwise load for itself, and keeps the collector from walking over it.
     torch_computations(brushless.compile(lambda x: x + 1), torch.ones(1))
     assert_same(torch.ones(1), torch.ones(1))

@@ -10,7 +10,8 @@ static bl_node *relu(bl_lowering *call, bl_node *const *x) {
 }
 
 static bl_node *threshold(bl_lowering *call, bl_node *const *x) {
-    return choose(call, at_most(call, x[0], x[1]), x[2], x[0]);
+    bl_node *value = widen(call, bl_checked_operand(call, &call->arguments[2], call->common_dtype));
+    return choose(call, at_most(call, x[0], x[1]), value, x[0]);
 }
 
 static bl_node *threshold_backward(bl_lowering *call, bl_node *const *x) {

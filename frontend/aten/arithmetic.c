@@ -39,18 +39,23 @@ static bl_node *round_decimals(bl_lowering *call, bl_node *const *x) {
     return divide(call, unary(call, BL_OP_ROUND, multiply(call, x[0], factor)), factor);
 }
 
+/* The `alpha` of add and sub, in the dtype of the result. */
+static bl_node *second_factor(bl_lowering *call) {
+    return widen(call, bl_checked_operand(call, &call->arguments[2], call->common_dtype));
+}
+
 static bl_node *add_scaled(bl_lowering *call, bl_node *const *x) {
     if (x[0]->dtype == BL_BOOL)
         return either(call, x[0], both(call, x[1], x[2]));
     if (bl_always_is(call, 2, 1))
         return add(call, x[0], x[1]);
-    return multiply_add(call, x[1], round_to(call, x[2], call->common_dtype), x[0]);
+    return multiply_add(call, x[1], second_factor(call), x[0]);
 }
 
 static bl_node *subtract_scaled(bl_lowering *call, bl_node *const *x) {
     if (bl_always_is(call, 2, 1))
         return subtract(call, x[0], x[1]);
-    return multiply_add(call, x[1], negate(call, round_to(call, x[2], call->common_dtype)), x[0]);
+    return multiply_add(call, x[1], negate(call, second_factor(call)), x[0]);
 }
 
 static bl_node *subtract_from(bl_lowering *call, bl_node *const *x) {
@@ -150,12 +155,16 @@ static bl_node *power_of_number(bl_lowering *call, bl_node *const *x) {
         return exponent < 0 ? reciprocal(call, whole_power(call, x[0], -exponent))
                             : whole_power(call, x[0], exponent);
     }
+    bl_node *general = binary(call, BL_OP_POWER, x[0], x[1]);
+    if (is_half(call->common_dtype))
+        bl_checked_operand(call, &call->arguments[1], call->common_dtype);
+    if (call->common_dtype == BL_FLOAT16)
+        return general;
     bl_node *root = square_root(call, x[0]);
     if (bl_always_is(call, 1, 0.5))
         return root;
     if (bl_always_is(call, 1, -0.5))
         return reciprocal(call, root);
-    bl_node *general = binary(call, BL_OP_POWER, x[0], x[1]);
     general = choose(call, equals(call, x[1], -0.5), reciprocal(call, root), general);
     return choose(call, equals(call, x[1], 0.5), root, general);
 }

@@ -287,6 +287,43 @@ def test_a_number_that_stops_fitting_raises():
         assert_same_call(compiled, function, lambda count=count, level=level: (torch.ones(3), count, level), slack=0)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [torch.pow, lambda x, n: x.add(x, alpha=n), lambda x, n: x.sub(x, alpha=n), lambda x, n: F.threshold(x, 1, n)],
+)
+def test_a_number_that_overflows_a_half_raises(function):
+    compiled = compile_afresh(function)
+    for number in (1.5, 2.5, 0.5, 70000.0):
+        (_, got), _ = assert_same_call(compiled, function, lambda n=number: (torch.tensor(AWKWARD).half(), n))
+    assert isinstance(got, RuntimeError)
+
+
+@pytest.mark.parametrize("function", [torch.quantile, torch.nanquantile])
+def test_a_quantile_out_of_range_raises(function):
+    compiled = compile_afresh(function)
+    for share in (0.5, 1.0):
+        assert_same_call(compiled, function, lambda share=share: (torch.arange(5.0), torch.tensor([share])))
+    assert_native(compiled, torch.arange(5.0), torch.tensor([0.25]))
+    for share in (1.01, -0.01):
+        with pytest.raises(RuntimeError, match="must be in the range"):
+            compiled(torch.arange(5.0), torch.tensor([share]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_deviation_of_equal_elements_is_zero_and_of_extreme_ones_is_finite(dtype):
+    def function(x):
+        return x.std(1)
+
+    x = (
+        torch.cat([torch.rand(40, 1).expand(40, 37), torch.randn(2, 37) * torch.tensor([[1e25], [1e-25]])]).to(dtype)
+        / 3
+    )
+    compiled = compile_afresh(function)
+    compiled(torch.ones_like(x))
+    torch.testing.assert_close(compiled(x), function(x), rtol=1e-6, atol=0)
+    assert_native(compiled, x)
+
+
 @pytest.mark.parametrize("make", [lambda x, n: x.expand(n, n, n, 4), lambda x, n: x.new_ones(n, n, n, 4)])
 def test_an_element_count_that_overflows_raises(make):
     def function(x, n):

@@ -26,6 +26,7 @@ static const struct {
     {BL_TREAT_ALIAS, "data as_subclass _make_subclass"},
     {BL_TREAT_LITERAL, "tensor as_tensor asarray new_tensor"},
     {BL_TREAT_ONE_HOT, "one_hot"},
+    {BL_TREAT_QUANTILE, "quantile nanquantile"},
     {BL_TREAT_STRIDED, "as_strided as_strided_ as_strided_copy as_strided_scatter"},
     {BL_TREAT_DROPOUT,
      "dropout dropout_ feature_dropout feature_dropout_ alpha_dropout feature_alpha_dropout "

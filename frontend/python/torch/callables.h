@@ -21,6 +21,7 @@ typedef enum bl_treatment {
     BL_TREAT_ALIAS,
     BL_TREAT_LITERAL,
     BL_TREAT_ONE_HOT,
+    BL_TREAT_QUANTILE,
     BL_TREAT_DROPOUT,
     BL_TREAT_STRIDED,    /* Addresses the storage itself, so it cannot run on a copy. */
     BL_TREAT_CONSTRUCT,  /* The class of a pure wrapper, or a Python function that makes one. */

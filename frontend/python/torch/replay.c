@@ -178,7 +178,6 @@ static bool pin_reals(const bl_replay_state *state) {
     return true;
 }
 
-/* On a proxy, one_hot leaves out eager's test of the classes. */
 static bool require_classes(const bl_recorded_call *call) {
     bl_tensor_trace *trace = &call->recording->trace;
     const bl_traced_tensor *result = call->products.items[0].traced;
@@ -189,6 +188,26 @@ static bool require_classes(const bl_recorded_call *call) {
     bl_node *high = bl_graph_binary(trace->graph, BL_OP_LESS, classes, count);
     return bl_graph_require(trace->graph, low, "a class is negative") != NULL &&
            bl_graph_require(trace->graph, high, "a class is too large") != NULL;
+}
+
+static bool require_quantiles(const bl_recorded_call *call) {
+    const bl_operand *operand = bl_call_operand(call, bl_call_argument(call, 1, "q"));
+    if (operand == NULL)
+        return true;
+    bl_graph *graph = call->recording->trace.graph;
+    bl_node *shares =
+        bl_graph_cast(graph, bl_traced_read(&call->recording->trace, operand->record->traced), BL_FLOAT64);
+    bl_node *low = bl_graph_binary(graph, BL_OP_LESS_EQUAL, bl_graph_real(graph, BL_FLOAT64, 0), shares);
+    bl_node *high = bl_graph_binary(graph, BL_OP_LESS_EQUAL, shares, bl_graph_real(graph, BL_FLOAT64, 1));
+    return bl_graph_require(graph, bl_graph_binary(graph, BL_OP_AND, low, high),
+                            "a quantile is outside [0, 1]") != NULL;
+}
+
+/* On a proxy, these operators leave out a test that eager makes of their data. */
+static bool require_what_replay_omits(const bl_recorded_call *call) {
+    if (call->treatment == BL_TREAT_ONE_HOT)
+        return require_classes(call);
+    return call->treatment != BL_TREAT_QUANTILE || require_quantiles(call);
 }
 
 static bool replay_and_match(bl_replay_state *state) {
@@ -212,7 +231,7 @@ static bool replay_and_match(bl_replay_state *state) {
     /* Whatever it did, it did not do it through aten. */
     if (call->operator_count == 0 && call->products.count == 0 && !bl_torch_is_tensor(call->result))
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s", call->name);
-    if (!pin_reals(state) || (call->treatment == BL_TREAT_ONE_HOT && !require_classes(call)) ||
+    if (!pin_reals(state) || !require_what_replay_omits(call) ||
         bl_shapes_error(call->recording->shapes)->status != BL_OK)
         return bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s", call->name);
     return true;
