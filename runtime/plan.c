@@ -70,6 +70,16 @@ static bool measure_slot(const bl_slot *slot, const int64_t *values, int64_t *by
     return true;
 }
 
+int64_t bl_plan_slot_bytes(const bl_plan *plan, int slot, const int64_t *symbols) {
+    int64_t greatest = 0, bytes;
+    for (int index = 0; index < plan->slots.items[slot].size_count; index++) {
+        if (!bl_size_evaluate(plan->sizes.items[plan->slots.items[slot].sizes[index]], symbols, &bytes))
+            return -1;
+        greatest = bytes > greatest ? bytes : greatest;
+    }
+    return greatest;
+}
+
 static bl_status lay_out(const bl_plan *plan, const int64_t *symbols, int64_t *layout, bl_error *error) {
     bool fits = true;
     for (size_t index = 0; fits && index < plan->sizes.count; index++) {
@@ -116,6 +126,8 @@ static intptr_t address_of(const execution *state, const bl_argument *argument) 
     case BL_PLACE_OUTPUT:
         return (intptr_t)state->run->outputs[argument->index];
     case BL_PLACE_SLOT:
+        if (state->plan->has_outside_slots)
+            return (intptr_t)state->run->slots[argument->index];
         return (intptr_t)(state->arena + state->slot_offsets[argument->index]);
     case BL_PLACE_CONSTANT:
         return (intptr_t)state->plan->constants.items[argument->index].data;
@@ -167,7 +179,9 @@ static bl_status run_steps(const execution *state, bl_error *error) {
     for (size_t index = 0; index < plan->steps.count; index++) {
         if (run->reach_step != NULL)
             run->reach_step(run->watcher, index);
-        bl_status status = run_step(state, &plan->steps.items[index], error);
+        bl_status status = run->prepare_step != NULL ? run->prepare_step(run->preparer, index, error) : BL_OK;
+        if (status == BL_OK)
+            status = run_step(state, &plan->steps.items[index], error);
         if (status == BL_OK)
             continue;
         for (size_t undo = plan->undo.count; undo-- > 0;)
@@ -219,7 +233,7 @@ static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const i
     /* Only a host call can have more arguments than the stack holds. They go at the end of the arena. */
     intptr_t stack_words[BL_MAX_KERNEL_ARGUMENTS];
     int64_t word_bytes = plan->most_arguments > BL_MAX_KERNEL_ARGUMENTS ? plan->most_arguments * 8 : 0;
-    int64_t slot_bytes = state.slot_offsets[plan->slots.count];
+    int64_t slot_bytes = plan->has_outside_slots ? 0 : state.slot_offsets[plan->slots.count];
     int64_t bytes;
     if (__builtin_mul_overflow(state.scratch_bytes, state.thread_count, &bytes) ||
         __builtin_add_overflow(bytes, slot_bytes, &bytes) ||

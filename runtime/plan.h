@@ -15,6 +15,8 @@ typedef struct bl_plan_summary {
 
 bl_plan_summary bl_plan_summarize(const bl_plan *plan);
 const bl_plan_notes *bl_plan_notes_of(const bl_plan *plan);
+/* For a plan with outside slots. Negative if it does not fit in 64 bits. */
+int64_t bl_plan_slot_bytes(const bl_plan *plan, int slot, const int64_t *symbols);
 /* Any number of threads may run one plan at once. After any failure the inputs are unchanged. */
 bl_status bl_plan_run(const bl_plan *plan, const bl_run *run, bl_error *error);
 /* Frees its machine code too. */

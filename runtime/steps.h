@@ -76,7 +76,8 @@ struct bl_plan {
     BL_ARRAY(bl_constant) constants;
     bl_slot scratch;
     bl_plan_summary summary;
-    bool is_fenced; /* In a run, each slot ends at a protected page. */
+    bool is_fenced;         /* In a run, each slot ends at a protected page. */
+    bool has_outside_slots; /* Each run is given them, and its arena holds only the scratch. */
     bl_plan_notes notes;
 
     /* From bl_plan_finish. */

@@ -6,6 +6,8 @@
 
 /* Packing is quadratic, so a long schedule is packed this many stages at a time. */
 enum { WINDOW_STAGES = 512 };
+/* A smaller temporary is not worth an allocation of its own. */
+enum { LEAST_OUTSIDE_BYTES = 4096 };
 
 static const int64_t MOST_PACKED_ELEMENTS = INT64_C(1) << 40;
 
@@ -111,7 +113,7 @@ static void pack(bl_schedule *schedule, bl_buffer **buffers, size_t count) {
     if (regions == NULL || count == 0)
         return;
     size_t region_count = 0;
-    for (size_t index = 0; index < schedule->buffers.count; index++) {
+    for (size_t index = 0; index < schedule->buffers.count && !schedule->has_outside_slots; index++) {
         const bl_buffer *buffer = schedule->buffers.items[index];
         if (buffer->place == BL_PLACE_OUTPUT && buffer->first_use > 0 && has_fixed_size(buffer))
             regions[region_count++].output = buffer;
@@ -155,7 +157,9 @@ static int choose_slot(const slot *slots, int count, double bytes, int order) {
 static void take_slot(bl_schedule *schedule, slot *slots, bl_buffer *buffer) {
     double bytes = (double)buffer->count->hint * bl_dtype_table[buffer->dtype].bytes;
     buffer->place = BL_PLACE_SLOT;
-    buffer->index = choose_slot(slots, schedule->slot_count, bytes, buffer->first_use);
+    buffer->index = schedule->has_outside_slots
+                        ? schedule->slot_count
+                        : choose_slot(slots, schedule->slot_count, bytes, buffer->first_use);
     schedule->slot_count += buffer->index == schedule->slot_count;
     slot *chosen = &slots[buffer->index];
     chosen->bytes = bytes > chosen->bytes ? bytes : chosen->bytes;
@@ -173,7 +177,8 @@ void bl_place_temporaries(bl_schedule *schedule) {
     size_t fixed_count = 0;
     for (size_t index = 0; slots != NULL && index < temporaries.count; index++) {
         bl_buffer *buffer = temporaries.items[index];
-        if (has_fixed_size(buffer) && !schedule->is_fenced)
+        if (has_fixed_size(buffer) && !schedule->is_fenced &&
+            (!schedule->has_outside_slots || fixed_bytes(buffer) < LEAST_OUTSIDE_BYTES))
             temporaries.items[fixed_count++] = buffer;
         else
             take_slot(schedule, slots, buffer);

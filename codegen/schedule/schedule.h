@@ -89,6 +89,7 @@ typedef struct bl_schedule {
     bl_algebra algebra;
     const bl_target *target;
     bool has_paired_products;
+    bool has_outside_slots;
     bool is_fenced; /* Every result and temporary is computed in a slot of its own. */
     const bl_graph *graph;
     bl_arena arena;

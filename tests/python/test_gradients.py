@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import logging
 import subprocess
 import sys
@@ -153,6 +154,80 @@ def test_only_what_eager_saves_is_protected():
     for result in (first, second):
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             result.sum().backward()
+
+
+def outcomes_of(function, steps):
+    """What each of some backward passes through one result gives, or how its error begins."""
+    torch.manual_seed(0)
+    inputs = leaves((3, 3), (3, 3))()
+    result, outcomes = function(*inputs), []
+    for step in steps:
+        if isinstance(step, int):
+            inputs[step].detach().add_(1)
+            continue
+        try:
+            gradients = torch.autograd.grad(
+                result, [inputs[int(digit)] for digit in step.rstrip("+")], None, None, "+" in step
+            )
+            outcomes.append([gradient.detach().round(decimals=9).tolist() for gradient in gradients])
+        except RuntimeError as error:
+            # A pass that fails in eager has freed some of the graph, so later ones may fail for another reason.
+            outcomes.append(str(error)[:90] if str not in map(type, outcomes) else None)
+    return outcomes
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a.sin() + b.cos().exp()).sum(),
+        lambda a, b: (a * 2 + b).sum(),
+        lambda a, b: (a + b).sum(),
+        lambda a, b: ((a + 1).sin() @ b).sum(),
+        lambda a, b: (a.exp().add_(1) + b.sin()).sum(),
+    ],
+)
+def test_each_part_of_a_graph_is_checked_and_freed_by_itself(function):
+    compiled = compile_and_compare(function, leaves((3, 3), (3, 3)))
+    for steps in (["0", "1", "0", "1", "01"], ["01", "01"], ["1", "0+", "0", "0+"], [0, "1", "0"], [1, "0+", "1+"]):
+        assert outcomes_of(compiled, steps) == outcomes_of(function, steps), steps
+
+
+def test_a_write_to_a_leaf_raises():
+    compiled = brushless.compile(lambda x: x.mul_(2).sin())
+    for requires_grad in (False, False, True, True):
+        x = torch.ones(3, requires_grad=requires_grad)
+        if requires_grad:
+            with pytest.raises(RuntimeError, match="a leaf Variable that requires grad"):
+                compiled(x)
+        else:
+            compiled(x)
+        assert x.tolist() == [1 if requires_grad else 2] * 3
+
+
+def peak_bytes(function):
+    brushless._native.release_arenas()
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        function()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return max(itertools.accumulate(changes)) + brushless._native.release_arenas()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("activation", "share"), [(torch.tanh, 1), (F.gelu, 0.7)])
+def test_a_backward_pass_frees_as_it_goes(activation, share, dynamic):
+    def function(x, *weights):
+        for weight in weights:
+            x = activation(x @ weight / 16)
+        return x.sum()
+
+    inputs = randoms(*[(384, 384)] * 9, requires_grad=True)()
+    compiled = brushless.compile(function, dynamic=dynamic)
+    for _ in range(2):
+        torch.autograd.grad(compiled(*inputs), inputs)
+    ours, theirs = (peak_bytes(lambda f=f: torch.autograd.grad(f(*inputs), inputs)) for f in (compiled, function))
+    # The scratch memory of a product is counted, which in eager is not.
+    assert ours <= share * theirs + 200_000 * torch.get_num_threads()
 
 
 def test_a_saved_tensor_overwritten_inside_raises():

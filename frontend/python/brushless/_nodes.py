@@ -1,20 +1,18 @@
 """Joins the results of a compiled segment to torch's autograd, with one node for each region of its tape."""
 
+import copy
 import logging
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
-from brushless._skeleton import Skeleton, evaluate, view_of
+from brushless._saved import Producers, Program, Savings, Services, raise_freed, raise_modified
+from brushless._skeleton import ENGINE, Skeleton, evaluate
 from brushless._tape import Layout, Operation, Region, Value, leaves, partition
 
-# Takes the symbols and the tensors. Gives None if they are not what it was compiled for.
-Program = Callable[[bytes, Sequence[torch.Tensor]], tuple[Any, ...] | None]
-# Takes a function of tensors and their layouts. Raises NotImplementedError if it has no native form.
-Compiler = Callable[[Callable[..., tuple[Any, ...]], Sequence[Layout]], Program]
-
+_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 _logger = logging.getLogger("brushless")
 
 
@@ -51,15 +49,16 @@ class Compiled(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *inputs: torch.Tensor) -> Any:
-        ctx.node, ctx.symbols, ctx.anchors, saved, outputs = call
+        ctx.run, saved_outputs, outputs = call
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*saved)
+        if saved_outputs:
+            ctx.save_for_backward(*saved_outputs)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
         with torch._C.DisableTorchFunction():
-            return None, *ctx.node.backward(ctx, gradients)
+            return None, *ctx.run.node.backward(ctx, gradients)
 
 
 # Function.apply adds only what functorch needs, and no segment runs under functorch.
@@ -102,81 +101,142 @@ def _gradient_layout(value: Value, is_repeated: bool) -> Layout:
     return Layout(sizes, (0,) * len(sizes) if is_repeated else (), 0, value.layout.dtype)
 
 
+def _is_wanted(node: Any) -> bool:
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:
+        # It declines to answer for just those leaves that autograd.grad was asked about.
+        return True
+
+
+class _Run:
+    """What one call leaves for a node. Autograd would check and free it as a whole, where eager's graph has parts."""
+
+    __slots__ = ("anchors", "freed", "memories", "node", "symbols", "versions")
+
+    def __init__(self, node: "_Node", symbols: bytes, anchors: list[torch.Tensor], memories: list[Any]) -> None:
+        self.node, self.symbols, self.anchors, self.memories = node, symbols, anchors, memories
+        self.versions = node.read_versions(memories)
+        self.freed: frozenset[int] = frozenset()
+
+    def check(self, numbers: Iterable[int], memories: list[Any], freed: frozenset[int]) -> None:
+        """Raise what eager would, if it unpacked these saved tensors."""
+        savings, versions = self.node.savings, self.node.read_versions(memories)
+        if not freed and not savings.spoiled and versions == self.versions:
+            return
+        for number in sorted(numbers, reverse=True):
+            if number in freed:
+                raise_freed()
+            for index in savings.needs[number]:
+                if number in savings.spoiled:
+                    raise_modified(self._saved(number, memories), "was written later in the same compiled call")
+                if versions[index] != self.versions[index]:
+                    detail = f"is at version {versions[index]}; expected version {self.versions[index]} instead"
+                    raise_modified(memories[index], detail)
+
+    def _saved(self, number: int, memories: list[Any]) -> Any:
+        return self.node.savings.reader(memories, self.symbols)(number)
+
+    def free(self, numbers: frozenset[int], finished: frozenset[int] | None = None) -> None:
+        """`finished` is what `finished_with` gives for these numbers alone."""
+        if finished is None or self.freed:
+            numbers |= self.freed
+            finished = self.node.savings.finished_with(numbers)
+        self.freed, memories = numbers, self.memories
+        for index in finished:
+            memories[index] = None
+
+
+class _Pass(NamedTuple):
+    program: Program
+    numbers: frozenset[int]  # The saved tensors that eager would unpack in it.
+    finished: frozenset[int]
+
+
 class _Node:
-    """One region, and the backward programs that have been compiled for it."""
+    """One region, and the backward passes that have been compiled for it."""
 
     def __init__(self, region: Region, wiring: "Wiring") -> None:
-        self.region, self.compile, self.lock = region, wiring.compile, wiring.lock
+        self.region, self.lock = region, wiring.lock
+        self.compile, self.read_versions = wiring.services.compile, wiring.services.read_versions
         self.inputs = [wiring.position_of(value) for value in region.inputs]
         self.outputs = [(wiring.position_of(value), value.layout) for value in region.outputs]
         self.skeleton = Skeleton(region, None)
-        self.saved = self.skeleton.shelf.saved
-        memories = [wiring.locate(saved.value.snapshot, saved.is_copy) for saved in self.saved]
-        self.is_spoiled = any(is_overwritten for _, _, is_overwritten in memories)
-        layouts = {position: layout for position, layout, _ in memories}
-        self.memories, self.memory_layouts = list(layouts), list(layouts.values())
-        self.memory_numbers = [self.memories.index(position) for position, _, _ in memories]
+        self.savings = Savings(self.skeleton.shelf.saved, wiring.producers, wiring.services)
         # A tensor that is given a history by this node or a later one would keep the graph alive in a cycle.
-        self.detached = [number for number, position in enumerate(self.memories) if position in wiring.attached]
-        saved_values = {saved.value for saved in self.saved}
+        self.detached = [index for index, position in enumerate(self.savings.positions) if position in wiring.attached]
+        saved_values = {saved.value for saved in self.savings.saved}
         self.saved_outputs = [
             number
             for number, value in enumerate(region.outputs)
             if value in saved_values and self.outputs[number][0] in wiring.attached
         ]
-        self.programs: dict[tuple[bool | None, ...], Program | None] = {}
+        self.all_inputs = (True,) * len(self.inputs)
+        self.passes: dict[tuple[Any, ...], _Pass | None] = {}
 
     def connect(self, tensors: list[Any], symbols: bytes) -> None:
         for position, layout in self.outputs:
             if tensors[position] is None:
                 tensors[position] = _placeholder(evaluate(layout.sizes, symbols), layout.dtype)
         inputs = [tensors[position] for position in self.inputs]
-        saved = [tensors[position] for position in self.memories]
-        for number in self.detached:
-            saved[number] = saved[number].detach()
+        memories = [tensors[position] for position in self.savings.positions]
+        for index in self.detached:
+            memories[index] = memories[index].detach()
         # Under create_graph an input's place in the graph is needed. It may be written before then, or freed.
         anchors = [
             tensor if tensor.is_leaf else _attach(tensor, [_placeholder(tensor.shape, tensor.dtype)])
             for tensor in inputs
         ]
         outputs = tuple([tensors[position] for position, _ in self.outputs])
-        saved += [outputs[number] for number in self.saved_outputs]
-        if self.is_spoiled:
-            # The segment overwrote a saved tensor, so the backward pass must raise eager's error.
-            saved = [torch.empty_like(saved[0])]
-        _apply((self, symbols, anchors, saved, outputs), *inputs)
-        if self.is_spoiled:
-            torch.autograd.graph.increment_version(saved)
+        saved_outputs = self.saved_outputs and [outputs[number] for number in self.saved_outputs]
+        _apply((_Run(self, symbols, anchors, memories), saved_outputs, outputs), *inputs)
 
     def backward(self, ctx: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
-        if all(gradient is None for gradient in gradients):
-            return (None,) * len(self.inputs)
-        saved = ctx.saved_tensors
-        memories, outputs = saved[: len(self.memories)], saved[len(self.memories) :]
-        results = None if torch.is_grad_enabled() else self._run_natively(ctx.symbols, memories, gradients)
-        return results if results is not None else self._run_eagerly(ctx, memories, outputs, gradients)
+        wanted = self.all_inputs
+        # This tells whether the engine runs the whole graph, or only the paths to some inputs.
+        if len(wanted) > 1 and not ENGINE.is_checkpoint_valid():
+            wanted = tuple([_is_wanted(node) for node, _ in ctx.next_functions])
+        if all(gradient is None for gradient in gradients) or not any(wanted):
+            return (None,) * len(wanted)
+        results = None if torch.is_grad_enabled() else self._run_natively(ctx.run, gradients, wanted)
+        return results if results is not None else self._run_eagerly(ctx, gradients, wanted)
 
-    def _run_natively(self, symbols: bytes, memories: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    def _run_natively(self, run: _Run, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...] | None:
         defined = [gradient for gradient in gradients if gradient is not None]
         if any(type(gradient) is not torch.Tensor or gradient.layout != torch.strided for gradient in defined):
             return None
         # The gradient of a sum is one number, repeated.
         kinds = tuple([None if gradient is None else not any(gradient.stride()) for gradient in gradients])
-        if kinds not in self.programs:
+        if (kinds, wanted) not in self.passes:
             with self.lock:
-                self.programs[kinds] = self._compile(kinds)
-        program = self.programs[kinds]
-        if program is None:
+                self.passes[kinds, wanted] = self._compile(kinds, wanted)
+        chosen = self.passes[kinds, wanted]
+        if chosen is None:
             return None
-        dense = [gradient.contiguous() if any(gradient.stride()) else gradient for gradient in defined]
-        return program(symbols, (*memories, *dense))
+        freed = run.freed
+        run.check(chosen.numbers, run.memories, freed)
+        tensors = run.memories + [gradient.contiguous() if any(gradient.stride()) else gradient for gradient in defined]
+        if not _keeps_graph():
+            run.free(chosen.numbers, chosen.finished)
+        results = chosen.program(run.symbols, tensors)
+        if results is None:
+            run.freed, run.memories = freed, tensors[: len(run.memories)]
+        return results
 
-    def _compile(self, kinds: tuple[bool | None, ...]) -> Program | None:
+    def _compile(self, kinds: tuple[bool | None, ...], wanted: Sequence[bool]) -> _Pass | None:
+        numbers = set()
+
         def differentiate(*proxies: torch.Tensor) -> tuple[Any, ...]:
-            given = iter(proxies[len(self.memories) :])
-            self.skeleton.shelf.fetch = lambda number: self._view_saved(proxies, number, None)
+            given, read = iter(proxies[len(self.savings.positions) :]), self.savings.reader(proxies, None)
+
+            def fetch(number: int) -> Any:
+                numbers.add(number)
+                return read(number)
+
+            self.skeleton.shelf.fetch = fetch
             try:
-                return self.skeleton.differentiate([None if kind is None else next(given) for kind in kinds], False)
+                gradients = [None if kind is None else next(given) for kind in kinds]
+                return self.skeleton.differentiate(gradients, False, wanted)
             finally:
                 self.skeleton.shelf.fetch = None
 
@@ -186,37 +246,38 @@ class _Node:
             if is_repeated is not None
         ]
         try:
-            return self.compile(differentiate, (*self.memory_layouts, *layouts))
+            program = self.compile(differentiate, (*self.savings.layouts, *layouts))
         except NotImplementedError as error:
             _logger.info("torch runs a backward pass: %s", error)
             return None
+        return _Pass(program, frozenset(numbers), self.savings.finished_with(frozenset(numbers)))
 
-    def _view_saved(self, memories: Sequence[torch.Tensor], number: int, symbols: bytes | None) -> torch.Tensor:
-        return view_of(memories[self.memory_numbers[number]], self.saved[number].value.layout, symbols)
+    def _run_eagerly(self, ctx: Any, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...]:
+        create_graph, run = torch.is_grad_enabled(), ctx.run
+        memories = [memory if memory is None else memory.detach() for memory in run.memories]
+        read, freed, numbers = self.savings.reader(memories, run.symbols), run.freed, set()
+        # The graph that is made here keeps `fetch`, and must not keep the anchors.
+        checker = copy.copy(run)
+        checker.anchors = checker.memories = []
 
-    def _run_eagerly(self, ctx: Any, memories: Any, outputs: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
-        create_graph, symbols = torch.is_grad_enabled(), ctx.symbols
-        memories = [memory.detach() for memory in memories]
-        versions = [memory._version for memory in memories]
-
-        def fetch(number: int) -> torch.Tensor:
-            index = self.memory_numbers[number]
-            if memories[index]._version != versions[index]:
-                raise RuntimeError(
-                    "one of the variables needed for gradient computation has been modified by an inplace operation"
-                )
-            return self._view_saved(memories, number, symbols)
+        def fetch(number: int) -> Any:
+            checker.check([number], memories, freed)
+            numbers.add(number)
+            return read(number)
 
         # A higher derivative that flows into a saved result must pass the real node, where the user's hooks are.
-        aside, takes_detour = [None] * len(outputs), create_graph and bool(outputs)
-        anchors = [_detour(aside, ctx.anchors[0], *outputs), *ctx.anchors[1:]] if takes_detour else ctx.anchors
-        skeleton = Skeleton(self.region, symbols, anchors if create_graph else None)
-        if skeleton.shelf.saved != self.saved:
+        outputs = ctx.saved_tensors if create_graph and self.saved_outputs else ()
+        aside = [None] * len(outputs)
+        anchors = [_detour(aside, run.anchors[0], *outputs), *run.anchors[1:]] if outputs else run.anchors
+        skeleton = Skeleton(self.region, run.symbols, anchors if create_graph else None)
+        if [each.value for each in skeleton.shelf.saved] != [each.value for each in self.savings.saved]:
             raise RuntimeError("a tensor stopped requiring a gradient between a compiled call and its backward pass")
         skeleton.shelf.fetch = fetch
-        results = skeleton.differentiate(gradients, create_graph)
-        if takes_detour:
+        results = skeleton.differentiate(gradients, create_graph, wanted)
+        if outputs:
             _put_aside([skeleton.outputs[number] for number in self.saved_outputs], aside)
+        if not _keeps_graph():
+            run.free(frozenset(numbers))
         return results
 
 
@@ -228,7 +289,7 @@ class _View:
             raise NotImplementedError(f"{self.operation.operator} gave a view")
 
     def connect(self, tensors: list[Any], symbols: bytes) -> None:
-        operator, (base, *arguments), keywords, values = self.operation
+        operator, (base, *arguments), keywords, values, _ = self.operation
         result = operator(tensors[self.positions[base.history]], *evaluate(arguments, symbols), **keywords)
         for value, tensor in zip(leaves(values), leaves(result), strict=True):
             tensors[self.positions[value]] = tensor
@@ -238,23 +299,13 @@ class Wiring:
     """Called after each run of a segment with the list of its tensors, in which it fills the gaps."""
 
     def __init__(
-        self,
-        tape: list[tuple[Any, ...]],
-        escaping: list[tuple[Value, int, bool]],
-        locate: Callable[[int, bool], tuple[int, Layout, bool]],
-        reserve: Callable[[], int],
-        compile: Compiler,
+        self, tape: list[tuple[Any, ...]], escaping: list[tuple[Value, int, bool]], services: tuple[Any, ...]
     ) -> None:
-        """Work out the nodes. A position is an index into a run's list of tensors.
-
-        `escaping` holds a value, its position, and whether it is a view that is still to be made. `locate` takes a
-        snapshot and whether it was copied, and gives the position and layout of the tensor that it lies in, and whether
-        the segment has overwritten it since. `reserve` adds a gap to the list.
-        """
-        self.compile, self.lock = compile, threading.RLock()
-        self.locate, self._reserve = locate, reserve
+        """`escaping` holds a value, its position in the list, and whether it is a view that is still to be made."""
+        self.services, self.lock = Services(*services), threading.RLock()
         self._positions = {value: position for value, position, _ in escaping}
         operations = [Operation(*fields) for fields in tape]
+        self.producers = Producers(operations, self.services)
         self._made = {leaf for operation in operations for leaf in leaves(operation.result)}
         self.attached = {position for value, position, _ in escaping if value in self._made}
         views = {value for value, _, is_view in escaping if is_view}
@@ -263,7 +314,10 @@ class Wiring:
 
     def position_of(self, value: Value) -> int:
         if value not in self._positions:
-            self._positions[value] = self._reserve() if value in self._made else self.locate(value.snapshot, False)[0]
+            is_made = value in self._made
+            self._positions[value] = (
+                self.services.reserve() if is_made else self.services.locate(value.snapshot, False)[0]
+            )
         return self._positions[value]
 
     def __call__(self, tensors: list[Any], symbols: bytes) -> None:

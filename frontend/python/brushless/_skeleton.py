@@ -4,6 +4,7 @@ Its nodes hold numbers in place of saved tensors. Run on proxies, it yields the 
 real tensors, it is eager's backward pass, which serves `create_graph` and whatever has no native form.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,11 +15,18 @@ from brushless._tape import Layout, Operation, Region, Value, leaves, map_tree
 
 _C: Any = torch._C
 _aten: Any = torch.ops.aten
+ENGINE: Any = torch.autograd.Variable._execution_engine
 
 
 class Saved(NamedTuple):
-    value: Value
+    value: Value | None  # None for a Python number, which eager saves and frees as a tensor.
     is_copy: bool  # Autograd cloned it, because the operator was about to overwrite it.
+    saver: Operation
+
+
+class _Content(NamedTuple):
+    value: Value
+    is_copy: bool
 
 
 def evaluate(tree: Any, symbols: bytes | None) -> Any:
@@ -37,18 +45,18 @@ class _Script:
         self.symbols = symbols
         self.operation: Operation | None = None
 
-    def hollow(self, saved: Saved) -> Any:
-        sizes, strides, offset, dtype = evaluate(tuple(saved.value.layout), self.symbols)
+    def hollow(self, content: _Content) -> Any:
+        sizes, strides, offset, dtype = evaluate(tuple(content.value.layout), self.symbols)
         tensor: Any = torch.Tensor._make_wrapper_subclass(Proxy, sizes, strides, offset, dtype=dtype)
-        tensor.stands_for = saved
+        tensor.stands_for = content
         return tensor
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
         if self.operation is not None and func is self.operation.operator:
             result, self.operation = self.operation.result, None
             if not func._schema.is_mutable:
-                return map_tree(lambda leaf: leaf and self.hollow(Saved(leaf, False)), result)
-            args[0].stands_for = Saved(result, False)
+                return map_tree(lambda leaf: leaf and self.hollow(_Content(leaf, False)), result)
+            args[0].stands_for = _Content(result, False)
             if torch.Tag.inplace_view in func.tags:
                 with _C._DisableTorchDispatch():
                     args[0].data = self.hollow(args[0].stands_for)
@@ -56,16 +64,16 @@ class _Script:
         if func is _aten.detach.default:
             return self.hollow(args[0].stands_for)
         if func is _aten.clone.default:
-            return self.hollow(Saved(args[0].stands_for.value, True))
+            return self.hollow(_Content(args[0].stands_for.value, True))
         raise NotImplementedError(f"autograd runs {func} in its forward pass")
 
-    def run(self, operation: Operation, tensors: dict[Value, Any]) -> None:
+    def run(self, operation: Operation, tensors: dict[Value, Any]) -> Sequence[Any]:
         def to_argument(leaf: Any) -> Any:
             if type(leaf) is not Value:
                 return evaluate(leaf, self.symbols)
             if leaf.history is None:
-                return self.hollow(Saved(leaf, False))
-            tensors[leaf.history].stands_for = Saved(leaf, False)
+                return self.hollow(_Content(leaf, False))
+            tensors[leaf.history].stands_for = _Content(leaf, False)
             return tensors[leaf.history]
 
         arguments, keywords = map_tree(to_argument, (list(operation.arguments), operation.keywords))
@@ -78,6 +86,7 @@ class _Script:
             raise NotImplementedError(f"{operation.operator} did not reach the dispatcher")
         made = [result] if isinstance(result, torch.Tensor) else result
         tensors.update(zip(leaves(operation.result), made, strict=True))
+        return made
 
 
 class _Shelf:
@@ -85,15 +94,26 @@ class _Shelf:
 
     def __init__(self) -> None:
         self.saved: list[Saved] = []
-        self.fetch: Callable[[int], torch.Tensor] | None = None
+        self.saver: Any = None
+        self.fetch: Callable[[int], Any] | None = None
 
     def pack(self, tensor: Any) -> int:
-        self.saved.append(tensor.stands_for)
+        self.saved.append(Saved(tensor.stands_for.value, tensor.stands_for.is_copy, self.saver))
         return len(self.saved) - 1
 
-    def unpack(self, number: int) -> torch.Tensor:
+    def unpack(self, number: int) -> Any:
         assert self.fetch is not None
         return self.fetch(number)
+
+    def watch_numbers(self, node: Any) -> None:
+        """The hooks are not shown a Python number that stands for a tensor."""
+        for argument, given in zip(self.saver.operator._schema.arguments, self.saver.arguments, strict=False):
+            if type(given) is Value or not isinstance(argument.type, _C.TensorType):
+                continue
+            if getattr(node, f"_saved_{argument.name}", None) is not None:
+                number = len(self.saved)
+                self.saved.append(Saved(None, False, self.saver))
+                node.register_prehook(lambda _, number=number: self.unpack(number))
 
 
 class Skeleton:
@@ -103,7 +123,7 @@ class Skeleton:
         script, self.shelf = _Script(symbols), _Shelf()
         with torch.enable_grad(), torch.autocast("cpu", enabled=False):
             if inputs is None:
-                self.inputs = [script.hollow(Saved(value, False)).requires_grad_() for value in region.inputs]
+                self.inputs = [script.hollow(_Content(value, False)).requires_grad_() for value in region.inputs]
             else:
                 # Through views, so that a gradient does not flow on from one input into another.
                 self.inputs = [tensor.view_as(tensor) for tensor in inputs]
@@ -112,19 +132,23 @@ class Skeleton:
                 _C._push_on_torch_dispatch_stack(script)
                 try:
                     for operation in region.operations:
-                        script.run(operation, tensors)
+                        self.shelf.saver = operation
+                        first = script.run(operation, tensors)[0]
+                        self.shelf.watch_numbers(getattr(first, "grad_fn", None))
                 finally:
                     _C._pop_torch_dispatch_stack(None)
         self.outputs = [tensors[value] for value in region.outputs]
 
-    def differentiate(self, gradients: Sequence[torch.Tensor | None], create_graph: bool) -> tuple[Any, ...]:
+    def differentiate(
+        self, gradients: Sequence[torch.Tensor | None], create_graph: bool, wanted: Sequence[bool]
+    ) -> tuple[Any, ...]:
+        """The gradient of each input that is wanted, and None for the others."""
         given = [pair for pair in zip(self.outputs, gradients, strict=True) if pair[1] is not None]
         outputs, defined = zip(*given, strict=True)
+        inputs = tuple(itertools.compress(self.inputs, wanted))
         # Not torch.autograd.grad, which imports sympy to compare sizes.
-        engine: Any = torch.autograd.Variable._execution_engine
-        return tuple(
-            engine.run_backward(outputs, defined, True, create_graph, tuple(self.inputs), True, accumulate_grad=False)
-        )
+        results = iter(ENGINE.run_backward(outputs, defined, True, create_graph, inputs, True, accumulate_grad=False))
+        return tuple(next(results) if is_wanted else None for is_wanted in wanted)
 
 
 def view_of(memory: torch.Tensor, layout: Layout, symbols: bytes | None) -> torch.Tensor:

@@ -30,6 +30,7 @@ class Operation(NamedTuple):
     arguments: tuple[Any, ...]
     keywords: dict[str, Any]
     result: Any
+    checkpoint: int = 0  # The number of the call of `checkpoint` that it ran in, if any.
 
 
 def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -52,10 +53,13 @@ def results_of(operation: Operation) -> list[Value]:
     return [leaf for leaf in leaves(operation.result) if type(leaf) is Value]
 
 
+def arguments_of(operation: Operation) -> list[Value]:
+    return [leaf for leaf in leaves((operation.arguments, operation.keywords)) if type(leaf) is Value]
+
+
 def sources_of(operation: Operation) -> list[Value]:
     """Where gradients flow from this operation."""
-    arguments = leaves((operation.arguments, operation.keywords))
-    return [leaf.history for leaf in arguments if type(leaf) is Value and leaf.history is not None]
+    return [value.history for value in arguments_of(operation) if value.history is not None]
 
 
 @dataclass(eq=False)

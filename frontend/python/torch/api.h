@@ -152,6 +152,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(from_memory, "aoti_torch_create_tensor_from_blob", int32_t,                                            \
       (void *, int64_t, const int64_t *, const int64_t *, int64_t, int32_t, int32_t, int32_t,                \
        bl_tensor_handle *))                                                                                  \
+    X(reinterpret, "aoti_torch__reinterpret_tensor", int32_t,                                                \
+      (bl_tensor_handle, int64_t, const int64_t *, const int64_t *, int64_t, bl_tensor_handle *))            \
     X(release, "aoti_torch_delete_tensor_object", int32_t, (bl_tensor_handle))                               \
     X(begin_range, "aoti_record_function_start", int32_t, (const char *, void *, void *, uint64_t, void **)) \
     X(end_range, "aoti_record_function_end", int32_t, (void *))                                              \

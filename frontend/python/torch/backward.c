@@ -3,6 +3,7 @@
 #include "codegen/compile.h"
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/gradients.h"
+#include "frontend/python/torch/piecemeal.h"
 #include "frontend/python/torch/replay.h"
 #include "frontend/python/torch/symbolic.h"
 #include "ir/views.h"
@@ -15,6 +16,7 @@ typedef struct compiler {
 
 typedef struct backward {
     bl_tensor_program *program;
+    const bl_timetable *timetable;
     bl_layout *layouts; /* Of the inputs. */
     bl_shape_guard *guards;
     size_t guard_count;
@@ -56,9 +58,8 @@ static bl_traced_tensor *trace_input(bl_tensor_trace *trace, PyObject *layout) {
 /* A gradient keeps its strides where it can, since autograd copies one whose strides are not the parameter's.
  */
 static bool add_result(bl_tensor_trace *trace, bl_tensor_program *program, bl_traced_tensor *traced) {
-    bl_recipe *recipe = &program->recipes[program->recipe_count];
+    bl_recipe *recipe = &program->recipes[program->recipe_count++];
     *recipe = (bl_recipe){.kind = BL_RECIPE_WIRED, .type = (PyTypeObject *)Py_NewRef(bl_torch.tensor_class)};
-    program->results[program->result_count++] = program->recipe_count++;
     if (traced == NULL)
         return true;
     int order[BL_MAX_RANK];
@@ -104,8 +105,7 @@ static bool trace_function(bl_tensor_recording *recording, backward *made, PyObj
     if (!bl_replay_function(&call, inputs, count, &results, &result_count))
         return false;
     program->recipes = bl_arena_allocate(&program->arena, (result_count + 1) * sizeof *program->recipes);
-    program->results = bl_arena_allocate(&program->arena, (result_count + 1) * sizeof *program->results);
-    bool is_traced = program->recipes != NULL && program->results != NULL;
+    bool is_traced = program->recipes != NULL;
     for (size_t index = 0; is_traced && index < result_count; index++)
         is_traced = add_result(&recording->trace, program, results[index]);
     for (size_t index = 0; is_traced && index < count; index++)
@@ -121,6 +121,7 @@ static bool build(const compiler *owner, backward *made, PyObject *function, PyO
     bl_error error = {0};
     bool is_built = recording != NULL && trace_function(recording, made, function, layouts, cause) &&
                     bl_program_compile_plan(recording, made->program, &error) == BL_OK &&
+                    (made->timetable = bl_timetable_create(made->program)) != NULL &&
                     bl_shapes_guards(owner->shapes, &guards, &made->guard_count, &error) == BL_OK;
     if (is_built && made->guard_count > 0) {
         made->guards = bl_arena_copy(&made->program->arena, guards, made->guard_count * sizeof *guards);
@@ -144,12 +145,22 @@ static bool guards_hold(const backward *self, const int64_t *symbols) {
     return true;
 }
 
+/* Sharded training frees the memory of its parameters, and keeps their sizes. */
+static bool has_memory(const bl_tensor_impl *impl, int element_bytes) {
+    return bl_body(impl)->element_count == 0 ||
+           (impl->storage->data != NULL &&
+            (bl_body(impl)->offset + bl_impl_span(impl)) * element_bytes <= impl->storage->bytes);
+}
+
 static bool inputs_fit(const backward *self, const int64_t *symbols, PyObject *tensors) {
-    bool fit = PyTuple_GET_SIZE(tensors) == self->program->binding_count;
-    for (Py_ssize_t index = 0; fit && index < PyTuple_GET_SIZE(tensors); index++) {
-        PyObject *tensor = PyTuple_GET_ITEM(tensors, index);
-        fit = bl_torch_is_tensor(tensor) &&
-              bl_layout_describes(&self->layouts[index], symbols, bl_impl(tensor));
+    bool fit = PyList_GET_SIZE(tensors) == self->program->binding_count;
+    for (int index = 0; fit && index < self->program->binding_count; index++) {
+        PyObject *tensor = PyList_GET_ITEM(tensors, index);
+        fit = tensor == Py_None
+                  ? !bl_timetable_reads(self->timetable, index)
+                  : bl_torch_is_tensor(tensor) &&
+                        bl_layout_describes(&self->layouts[index], symbols, bl_impl(tensor)) &&
+                        has_memory(bl_impl(tensor), self->program->bindings[index].element_bytes);
     }
     return fit;
 }
@@ -157,7 +168,7 @@ static bool inputs_fit(const backward *self, const int64_t *symbols, PyObject *t
 static PyObject *run(PyObject *capsule, PyObject *arguments) {
     const backward *self = PyCapsule_GetPointer(capsule, NULL);
     PyObject *bytes, *tensors;
-    if (!PyArg_ParseTuple(arguments, "SO!", &bytes, &PyTuple_Type, &tensors))
+    if (!PyArg_ParseTuple(arguments, "SO!", &bytes, &PyList_Type, &tensors))
         return NULL;
     const int64_t *symbols = (const int64_t *)PyBytes_AS_STRING(bytes);
     bl_ambient ambient;
@@ -165,13 +176,7 @@ static PyObject *run(PyObject *capsule, PyObject *arguments) {
     if ((size_t)PyBytes_GET_SIZE(bytes) != self->program->symbol_count * sizeof *symbols ||
         !bl_ambient_is_plain(&ambient) || !guards_hold(self, symbols) || !inputs_fit(self, symbols, tensors))
         return Py_NewRef(Py_None);
-    PyObject *results = PyTuple_New(self->program->result_count);
-    if (results == NULL ||
-        bl_tensor_program_run(self->program, symbols, (const intptr_t *)PySequence_Fast_ITEMS(tensors),
-                              PySequence_Fast_ITEMS(results)))
-        return results;
-    Py_DECREF(results);
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    return bl_run_piecemeal(self->timetable, symbols, tensors);
 }
 
 static void destroy_backward(backward *self) {
@@ -201,6 +206,7 @@ static PyObject *compile(PyObject *capsule, PyObject *arguments) {
     bl_cause cause = {.detail = "its tensors have no native form"};
     if (made != NULL && (made->program = bl_allocate(sizeof *made->program)) != NULL) {
         made->program->shapes = bl_shapes_retain(owner->shapes);
+        made->program->is_backward = true;
         made->ambient = owner->ambient;
         PyObject *holder = build(owner, made, function, layouts, &cause)
                                ? PyCapsule_New(made, NULL, release_backward)

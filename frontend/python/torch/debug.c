@@ -143,8 +143,9 @@ bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording
     bl_warning_watch watch;
     bl_warnings_watch(&watch, true);
     bl_error failure = {0};
-    bl_status status =
-        bl_program_run_plan(program, symbols, comparison->inputs, comparison->outputs, false, &failure);
+    bl_status status = bl_program_run_plan(
+        program, (bl_run){.symbols = symbols, .inputs = comparison->inputs, .outputs = comparison->outputs},
+        false, &failure);
     bl_warnings_unwatch(&watch);
     PyErr_Clear();
     bl_random_restore(random_state);

@@ -296,8 +296,10 @@ static bl_status close_graph(const bl_tensor_recording *recording, const bl_tens
 
 bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,
                                   bl_error *error) {
-    BL_TRY(bl_compile_graph(recording->trace.graph, &(bl_compile_options){.verify = recording->options.debug},
-                            &program->plan, error));
+    bl_compile_options options = {.verify = recording->options.debug,
+                                  .has_outside_slots = program->is_backward};
+    program->is_for_gradients = program->is_backward || program->wiring != NULL;
+    BL_TRY(bl_compile_graph(recording->trace.graph, &options, &program->plan, error));
     bl_plan_summary summary = bl_plan_summarize(program->plan);
     program->summary.kernels = summary.kernel_count;
     program->is_long = summary.work >= LONG_WORK;

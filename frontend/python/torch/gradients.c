@@ -11,6 +11,7 @@ typedef struct locator {
     BL_ARRAY(bl_final_contents) outputs;
     bl_map positions; /* One more than the number of a recipe, by the address of the storage that it fills. */
     bl_map inputs;    /* By the address of their storage. */
+    size_t exit_recipe_count;
 } locator;
 
 static locator *locator_in(PyObject *capsule) {
@@ -44,15 +45,39 @@ static bool add_memory(locator *state, const bl_storage *storage) {
     return BL_APPEND(state->recipes, recipe);
 }
 
+static const bl_snapshot *snapshot_at(const locator *state, Py_ssize_t number) {
+    if (number >= 0 && (size_t)number < state->recording->snapshots.count)
+        return &state->recording->snapshots.items[number];
+    PyErr_Format(PyExc_IndexError, "there is no snapshot %zd", number);
+    return NULL;
+}
+
+static PyObject *examine(PyObject *capsule, PyObject *arguments) {
+    locator *state = locator_in(capsule);
+    Py_ssize_t number;
+    const bl_snapshot *snapshot =
+        state != NULL && PyArg_ParseTuple(arguments, "n", &number) ? snapshot_at(state, number) : NULL;
+    if (snapshot == NULL)
+        return NULL;
+    uintptr_t storage = (uintptr_t)snapshot->storage,
+              position = (uintptr_t)bl_map_get(&state->positions, storage);
+    bool is_shared =
+        bl_map_get(&state->inputs, storage) != NULL || (position > 0 && position <= state->exit_recipe_count);
+    return Py_BuildValue("(NNi)NN", PyLong_FromVoidPtr(snapshot->storage),
+                         PyLong_FromVoidPtr(snapshot->contents), snapshot->write_count,
+                         PyBool_FromLong(is_shared),
+                         PyBool_FromLong(snapshot->write_count != snapshot->storage->write_count));
+}
+
 static PyObject *locate(PyObject *capsule, PyObject *arguments) {
     locator *state = locator_in(capsule);
     Py_ssize_t number;
     int is_copy;
-    if (state == NULL || !PyArg_ParseTuple(arguments, "np", &number, &is_copy))
+    const bl_snapshot *snapshot = state != NULL && PyArg_ParseTuple(arguments, "np", &number, &is_copy)
+                                      ? snapshot_at(state, number)
+                                      : NULL;
+    if (snapshot == NULL)
         return NULL;
-    if (number < 0 || (size_t)number >= state->recording->snapshots.count)
-        return PyErr_Format(PyExc_IndexError, "there is no snapshot %zd", number);
-    const bl_snapshot *snapshot = &state->recording->snapshots.items[number];
     const bl_storage *storage = snapshot->storage;
     intptr_t position = is_copy ? -1 : (intptr_t)bl_map_get(&state->positions, (uintptr_t)storage) - 1;
     if (position < 0) {
@@ -61,10 +86,8 @@ static PyObject *locate(PyObject *capsule, PyObject *arguments) {
                     : !add_memory(state, storage) || !remember(state, storage, (size_t)position))
             return PyErr_NoMemory();
     }
-    bool is_overwritten = !is_copy && snapshot->write_count != storage->write_count;
-    return Py_BuildValue("nNO", position,
-                         bl_tape_layout(state->recording->shapes, &state->recipes.items[position].layout),
-                         is_overwritten ? Py_True : Py_False);
+    return Py_BuildValue("nN", position,
+                         bl_tape_layout(state->recording->shapes, &state->recipes.items[position].layout));
 }
 
 static PyObject *reserve(PyObject *capsule, PyObject *unused) {
@@ -78,6 +101,25 @@ static PyObject *reserve(PyObject *capsule, PyObject *unused) {
     return PyLong_FromSize_t(state->recipes.count - 1);
 }
 
+static PyObject *read_versions(PyObject *unused, PyObject *tensors) {
+    (void)unused;
+    if (!PyList_Check(tensors))
+        return PyErr_Format(PyExc_TypeError, "expected a list, not %s", Py_TYPE(tensors)->tp_name);
+    PyObject *versions = PyTuple_New(PyList_GET_SIZE(tensors));
+    for (Py_ssize_t index = 0; versions != NULL && index < PyList_GET_SIZE(tensors); index++) {
+        PyObject *tensor = PyList_GET_ITEM(tensors, index);
+        PyObject *version = bl_torch_is_tensor(tensor)
+                                ? PyLong_FromUnsignedLong(bl_impl_version(bl_impl(tensor)))
+                                : Py_NewRef(Py_None);
+        PyTuple_SET_ITEM(versions, index, version);
+        if (version == NULL)
+            Py_CLEAR(versions);
+    }
+    return versions;
+}
+
+static PyMethodDef examine_definition = {"examine", examine, METH_VARARGS, NULL};
+static PyMethodDef versions_definition = {"read_versions", read_versions, METH_O, NULL};
 static PyMethodDef locate_definition = {"locate", locate, METH_VARARGS, NULL};
 static PyMethodDef reserve_definition = {"reserve", reserve, METH_NOARGS, NULL};
 
@@ -118,8 +160,10 @@ static PyObject *make_wiring(locator *state, const bl_tensor_exit *exit, PyObjec
     bl_ambient ambient = bl_ambient_for_autograd(&recording->tape_ambient), saved;
     bl_ambient_enter(&ambient, &saved);
     PyObject *wiring = PyObject_CallFunction(
-        bl_torch.wiring_class, "NONNN", PyList_GetSlice(recording->tape, 0, (Py_ssize_t)exit->tape_length),
-        escaping, PyCFunction_New(&locate_definition, capsule), PyCFunction_New(&reserve_definition, capsule),
+        bl_torch.wiring_class, "NO(NNNNN)",
+        PyList_GetSlice(recording->tape, 0, (Py_ssize_t)exit->tape_length), escaping,
+        PyCFunction_New(&examine_definition, capsule), PyCFunction_New(&locate_definition, capsule),
+        PyCFunction_New(&reserve_definition, capsule), PyCFunction_New(&versions_definition, NULL),
         bl_backward_compiler(recording->shapes, &ambient, recording->options.debug));
     bl_ambient_leave(&saved);
     (void)PyCapsule_SetContext(capsule, NULL);
@@ -160,7 +204,7 @@ bl_status bl_wire_gradients(bl_tensor_recording *recording, bl_tensor_exit *exit
     *wiring = NULL;
     if (exit->tape_length == 0)
         return BL_OK;
-    locator state = {.recording = recording};
+    locator state = {.recording = recording, .exit_recipe_count = (size_t)exit->recipe_count};
     PyObject *escaping = PyList_New(0);
     bool succeeded = escaping != NULL && survey(&state, exit, escaping);
     if (succeeded && PyList_GET_SIZE(escaping) > 0) {

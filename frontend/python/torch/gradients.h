@@ -11,8 +11,8 @@ bl_status bl_wire_gradients(bl_tensor_recording *recording, bl_tensor_exit *exit
 /* `tensors` has one for each recipe. False with an exception. */
 bool bl_connect_gradients(const bl_tensor_program *program, const int64_t *symbols, PyObject **tensors);
 
-/* backward.c: a Python callable that compiles functions of tensors under these shapes, as `Compiler` in
- * _nodes.py describes. */
+/* backward.c: a Python callable that compiles functions of tensors under these shapes, as `Services` in
+ * _saved.py describes. */
 PyObject *bl_backward_compiler(bl_shapes *shapes, const bl_ambient *ambient, bool verifies);
 
 #endif

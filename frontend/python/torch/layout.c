@@ -1,5 +1,7 @@
 #include "frontend/python/torch/layout.h"
 
+#include "runtime/workspace.h"
+
 #include "ir/views.h"
 
 bl_layout bl_layout_of(const bl_traced_tensor *tensor) {
@@ -55,6 +57,22 @@ bool bl_layout_flat(bl_shapes *shapes, const bl_node *node, bl_layout *layout) {
         return false;
     *layout = bl_layout_of(&flat);
     return true;
+}
+
+bl_tensor_handle bl_allocate_tensor(bl_dtype dtype, int rank, const bl_extents *extents) {
+    bl_tensor_handle handle;
+    if (bl_torch.empty_strided(rank, extents->sizes, extents->strides, bl_torch.dtype_codes[dtype],
+                               BL_DEVICE_CPU, 0, &handle) != 0)
+        return NULL;
+    const bl_storage_impl *storage = (*handle)->storage;
+    /* A large tensor is often fresh memory, whose small pages would each fault. */
+    bl_prefer_large_pages(storage->data, (size_t)storage->bytes);
+    return handle;
+}
+
+bl_tensor_handle bl_allocate_bytes(int64_t count) {
+    return count >= 0 ? bl_allocate_tensor(BL_UINT8, 1, &(bl_extents){.sizes = {count}, .strides = {1}})
+                      : NULL;
 }
 
 PyObject *bl_extents_tuple(const int64_t *values, int count) {

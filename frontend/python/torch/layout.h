@@ -26,6 +26,9 @@ bool bl_extents_describe(const bl_extents *extents, int rank, const bl_tensor_im
 bool bl_layout_describes(const bl_layout *layout, const int64_t *symbols, const bl_tensor_impl *impl);
 /* One axis over all of a node's elements. False when memory ran out. */
 bool bl_layout_flat(bl_shapes *shapes, const bl_node *node, bl_layout *layout);
+/* From torch's allocator, with no need of the GIL. NULL when memory ran out. */
+bl_tensor_handle bl_allocate_tensor(bl_dtype dtype, int rank, const bl_extents *extents);
+bl_tensor_handle bl_allocate_bytes(int64_t count);
 /* A tuple of ints. */
 PyObject *bl_extents_tuple(const int64_t *values, int count);
 /* States a real stride in terms of other axes: as that of `shape` and `strides` which is next in a dense

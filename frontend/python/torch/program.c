@@ -6,13 +6,8 @@
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/watch.h"
-#include "runtime/workspace.h"
 
-enum {
-    LOCAL_WORDS = 512,
-    /* A call with symbolic sizes may be far larger than the recorded one. An input this large shows it. */
-    LONG_ELEMENT_COUNT = 1 << 12,
-};
+enum { LOCAL_WORDS = 512 };
 
 typedef struct plan_run {
     const bl_tensor_program *program;
@@ -34,6 +29,17 @@ static void parallel_for(void *context, int64_t count, bl_task task, void *argum
     bl_torch.parallel_for(0, count, 1, task, argument);
 }
 
+static void *allocate_arena(void *context, size_t bytes) {
+    bl_tensor_handle *handle = (bl_tensor_handle *)context;
+    *handle = bl_allocate_bytes((int64_t)bytes);
+    return *handle != NULL ? (**handle)->storage->data : NULL;
+}
+
+static void release_arena(void *context, void *memory) {
+    (void)memory;
+    bl_torch.release(*(bl_tensor_handle *)context);
+}
+
 static bl_status call_host(void *context, int call, void *const *operands, void *const *results,
                            int result_count, bl_error *error) {
     plan_run *run = context;
@@ -48,8 +54,7 @@ static bl_status call_host(void *context, int call, void *const *operands, void 
                                call);
 }
 
-bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *symbols, void *const *inputs,
-                              void *const *outputs, bool is_long, bl_error *error) {
+bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, bl_error *error) {
     PyObject *random_state = NULL;
     if (program->host_step_count > 0 && (random_state = bl_random_state()) == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for the generator's state");
@@ -58,8 +63,16 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *s
         bl_torch.thread_count(&thread_count);
     bl_host host = {.parallel_for = thread_count > 1 ? parallel_for : NULL,
                     .thread_count = (int)thread_count};
-    plan_run context = {program, symbols, NULL};
-    bl_run run = {symbols, inputs, outputs, &host, call_host, &context, NULL, NULL};
+    bl_tensor_handle arena = NULL;
+    if (program->is_for_gradients) {
+        host.context = (void *)&arena;
+        host.allocate = allocate_arena;
+        host.release = release_arena;
+    }
+    plan_run context = {program, run.symbols, NULL};
+    run.host = &host;
+    run.host_call = call_host;
+    run.host_call_context = &context;
     bl_watch watch;
     if (bl_is_watched())
         bl_watch_begin(&watch, program->plan, &run);
@@ -81,7 +94,7 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *s
 static bool bind_input(program_run *run, const bl_binding *binding, const bl_tensor_impl *impl) {
     char *data = bl_impl_data(impl, binding->element_bytes);
     run->inputs[binding->slot] = data;
-    run->is_long |= run->program->symbol_count > 0 && bl_body(impl)->element_count >= LONG_ELEMENT_COUNT;
+    run->is_long |= bl_input_makes_long(run->program, impl);
     return (data != NULL || bl_body(impl)->element_count == 0) &&
 
            !(binding->is_written && impl->storage->checks_writes);
@@ -96,17 +109,11 @@ static PyObject *allocate(const program_run *run, const bl_recipe *recipe, const
     /* A new tensor asks this flag alone whether it is an inference tensor. */
     uint8_t *flags = &bl_torch_thread()->autograd->flags, before = *flags;
     *flags = recipe->is_inference ? before | BL_INFERENCE_MODE : before & ~BL_INFERENCE_MODE;
-    bl_tensor_handle handle;
-    int32_t status =
-        bl_torch.empty_strided(recipe->layout.shape.rank, extents->sizes, extents->strides,
-                               bl_torch.dtype_codes[recipe->layout.dtype], BL_DEVICE_CPU, 0, &handle);
+    bl_tensor_handle handle = bl_allocate_tensor(recipe->layout.dtype, recipe->layout.shape.rank, extents);
     *flags = before;
-    PyObject *tensor = status == 0 ? bl_torch_wrap(handle, recipe->type) : NULL;
+    PyObject *tensor = handle != NULL ? bl_torch_wrap(handle, recipe->type) : NULL;
     if (tensor != NULL) {
-        const bl_storage_impl *storage = bl_impl(tensor)->storage;
-        run->outputs[recipe->index] = storage->data;
-        /* A large result is often fresh memory, whose small pages would each fault. */
-        bl_prefer_large_pages(storage->data, (size_t)storage->bytes);
+        run->outputs[recipe->index] = bl_impl(tensor)->storage->data;
         set_version(tensor, recipe->version);
     }
     return tensor;
@@ -228,8 +235,10 @@ static bool run_program(program_run *run, const intptr_t *kept, PyObject **resul
         succeeded = run->objects[built] != NULL;
     }
     if (succeeded && program->plan != NULL)
-        succeeded = bl_program_run_plan(program, run->symbols, run->inputs, run->outputs, run->is_long,
-                                        NULL) == BL_OK;
+        succeeded =
+            bl_program_run_plan(
+                program, (bl_run){.symbols = run->symbols, .inputs = run->inputs, .outputs = run->outputs},
+                run->is_long, NULL) == BL_OK;
     if (!succeeded && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
         PyErr_Clear();
     if (succeeded && program->has_input_effects)

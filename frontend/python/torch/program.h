@@ -72,6 +72,8 @@ struct bl_tensor_program {
     int symbol_count;
     int recipe_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
     bool has_input_effects, has_wrappers, is_long;
+    bool is_for_gradients; /* Its arena goes back to torch after a run, for the rest of the training step. */
+    bool is_backward;
     bl_tensor_summary summary;
     bl_shapes *shapes;
     bl_arena arena;
@@ -80,9 +82,15 @@ struct bl_tensor_program {
 /* Compiles the recording's graph, which has its outputs. */
 bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,
                                   bl_error *error);
-/* Runs the plan on raw buffers, with its host calls. The generator is as before if it fails. */
-bl_status bl_program_run_plan(const bl_tensor_program *program, const int64_t *symbols, void *const *inputs,
-                              void *const *outputs, bool is_long, bl_error *error);
+/* Runs the plan on the run's symbols and buffers, with its host calls. The generator is as before if it
+ * fails. */
+bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, bl_error *error);
+
+/* A call with symbolic sizes may be far larger than the recorded one. A large input shows it. */
+static inline bool bl_input_makes_long(const bl_tensor_program *program, const bl_tensor_impl *input) {
+    enum { LONG_ELEMENT_COUNT = 1 << 12 };
+    return program->symbol_count > 0 && bl_body(input)->element_count >= LONG_ELEMENT_COUNT;
+}
 
 /* debug.c: runs the program on the recorded call's inputs, and compares with the real run. */
 typedef struct bl_comparison bl_comparison;

@@ -1,0 +1,198 @@
+#include "frontend/python/torch/piecemeal.h"
+
+#include "runtime/steps.h"
+
+enum { LOCAL_WORDS = 256, LEAST_EARLY_ELEMENTS = 1024 };
+
+/* The buffers are numbered: the inputs, then the outputs, then the slots. */
+typedef struct event {
+    size_t step; /* It happens before this one. */
+    int buffer;
+    bool is_end;
+} event;
+
+struct bl_timetable {
+    const bl_tensor_program *program;
+    int first_output, first_slot, buffer_count;
+    size_t *ends; /* By buffer: the step after the last that uses it, or zero. */
+    const bl_layout **output_layouts;
+    event *events;
+    size_t event_count;
+};
+
+typedef struct piecemeal_run {
+    const bl_timetable *timetable;
+    const int64_t *symbols;
+    void **addresses;          /* By buffer. */
+    bl_tensor_handle *handles; /* The same. They have no Python objects, so freeing one needs no GIL. */
+    size_t next_event;
+} piecemeal_run;
+
+static int buffer_of(const bl_timetable *timetable, const bl_argument *argument) {
+    switch (argument->place) {
+    case BL_PLACE_INPUT:
+        return argument->index;
+    case BL_PLACE_OUTPUT:
+        return timetable->first_output + argument->index;
+    case BL_PLACE_SLOT:
+        return timetable->program->plan->has_outside_slots ? timetable->first_slot + argument->index : -1;
+    default:
+        return -1;
+    }
+}
+
+static int compare_events(const void *left_item, const void *right_item) {
+    const event *left = left_item, *right = right_item;
+    if (left->step != right->step)
+        return left->step < right->step ? -1 : 1;
+    return left->is_end != right->is_end ? right->is_end - left->is_end : left->buffer - right->buffer;
+}
+
+static void list_events(bl_timetable *timetable) {
+    const bl_plan *plan = timetable->program->plan;
+    for (size_t index = 0; index < plan->steps.count; index++) {
+        const bl_step *step = &plan->steps.items[index];
+        for (int position = 0; position < step->argument_count; position++) {
+            int buffer = buffer_of(timetable, &step->arguments[position]);
+            if (buffer >= timetable->first_output && timetable->ends[buffer] == 0)
+                timetable->events[timetable->event_count++] = (event){index, buffer, false};
+            if (buffer >= 0)
+                timetable->ends[buffer] = index + 1;
+        }
+    }
+    for (int buffer = 0; buffer < timetable->buffer_count; buffer++) {
+        bool is_output = buffer >= timetable->first_output && buffer < timetable->first_slot;
+        if (!is_output || timetable->ends[buffer] == 0)
+            timetable->events[timetable->event_count++] =
+                (event){timetable->ends[buffer], buffer, !is_output};
+    }
+    qsort(timetable->events, timetable->event_count, sizeof *timetable->events, compare_events);
+}
+
+const bl_timetable *bl_timetable_create(bl_tensor_program *program) {
+    bl_arena *arena = &program->arena;
+    bl_timetable timetable = {.program = program, .first_output = program->binding_count};
+    timetable.first_slot = timetable.first_output + program->output_count;
+    timetable.buffer_count = timetable.first_slot + (int)program->plan->slots.count;
+    size_t room = (size_t)timetable.buffer_count + 1;
+    timetable.ends = bl_arena_allocate(arena, room * sizeof *timetable.ends);
+    timetable.events = bl_arena_allocate(arena, 2 * room * sizeof *timetable.events);
+    timetable.output_layouts = (const bl_layout **)bl_arena_allocate(arena, room * sizeof(bl_layout *));
+    if (timetable.ends == NULL || timetable.events == NULL || timetable.output_layouts == NULL)
+        return NULL;
+    for (int index = 0; index < program->recipe_count; index++) {
+        if (program->recipes[index].kind == BL_RECIPE_ALLOCATE)
+            timetable.output_layouts[program->recipes[index].index] = &program->recipes[index].layout;
+    }
+    list_events(&timetable);
+    return bl_arena_copy(arena, &timetable, sizeof timetable);
+}
+
+bool bl_timetable_reads(const bl_timetable *timetable, int input) {
+    return timetable->ends[input] > 0;
+}
+
+static bl_tensor_handle allocate(const piecemeal_run *run, int buffer) {
+    const bl_timetable *timetable = run->timetable;
+    if (buffer >= timetable->first_slot)
+        return bl_allocate_bytes(
+            bl_plan_slot_bytes(timetable->program->plan, buffer - timetable->first_slot, run->symbols));
+    const bl_layout *layout = timetable->output_layouts[buffer - timetable->first_output];
+    bl_extents scratch;
+    const bl_extents *extents = bl_layout_evaluate(layout, run->symbols, &scratch);
+    return extents != NULL ? bl_allocate_tensor(layout->dtype, layout->shape.rank, extents) : NULL;
+}
+
+static void release(piecemeal_run *run, int buffer) {
+    if (run->handles[buffer] != NULL)
+        bl_torch.release(run->handles[buffer]);
+    run->handles[buffer] = NULL;
+}
+
+static bl_status prepare_step(void *context, size_t step, bl_error *error) {
+    piecemeal_run *run = context;
+    const bl_timetable *timetable = run->timetable;
+    for (; run->next_event < timetable->event_count; run->next_event++) {
+        const event *next = &timetable->events[run->next_event];
+        if (next->step > step)
+            break;
+        if (next->is_end) {
+            release(run, next->buffer);
+            continue;
+        }
+        bl_tensor_handle handle = run->handles[next->buffer] = allocate(run, next->buffer);
+        if (handle == NULL)
+            return bl_fail(error, BL_OUT_OF_MEMORY, "can't allocate memory");
+        run->addresses[next->buffer] = (*handle)->storage->data;
+    }
+    return BL_OK;
+}
+
+/* Trades a tensor that only the list holds for a handle to its memory. */
+static void take_over(piecemeal_run *run, PyObject *inputs, int index) {
+    PyObject *tensor = PyList_GET_ITEM(inputs, index);
+    bl_tensor_impl *impl = bl_impl(tensor);
+    if (Py_REFCNT(tensor) == 1 && bl_body(impl)->element_count >= LEAST_EARLY_ELEMENTS &&
+        bl_torch.reinterpret(&impl, bl_body(impl)->rank, bl_impl_sizes(impl), bl_impl_strides(impl), 0,
+                             &run->handles[index]) == 0)
+        (void)PyList_SetItem(inputs, index, Py_NewRef(Py_None));
+}
+
+static PyObject *wrap_results(piecemeal_run *run) {
+    const bl_tensor_program *program = run->timetable->program;
+    PyObject *results = PyTuple_New(program->recipe_count);
+    for (int index = 0; results != NULL && index < program->recipe_count; index++) {
+        const bl_recipe *recipe = &program->recipes[index];
+        PyObject *result = Py_None;
+        if (recipe->kind == BL_RECIPE_ALLOCATE)
+            result = bl_torch.wrap(run->handles[run->timetable->first_output + recipe->index]);
+        else
+            Py_INCREF(result);
+        PyTuple_SET_ITEM(results, index, result);
+        if (result == NULL)
+            Py_CLEAR(results);
+    }
+    return results;
+}
+
+static PyObject *run_plan(piecemeal_run *run, PyObject *inputs) {
+    const bl_timetable *timetable = run->timetable;
+    const bl_tensor_program *program = timetable->program;
+    bool is_long = program->is_long;
+    for (int index = 0; index < program->binding_count; index++) {
+        if (PyList_GET_ITEM(inputs, index) == Py_None)
+            continue;
+        const bl_tensor_impl *impl = bl_impl(PyList_GET_ITEM(inputs, index));
+        run->addresses[index] = bl_impl_data(impl, program->bindings[index].element_bytes);
+        is_long |= bl_input_makes_long(program, impl);
+        take_over(run, inputs, index);
+    }
+    bl_run buffers = {.symbols = run->symbols,
+                      .inputs = run->addresses,
+                      .outputs = run->addresses + timetable->first_output,
+                      .slots = run->addresses + timetable->first_slot,
+                      .prepare_step = prepare_step,
+                      .preparer = run};
+    bl_error error = {0};
+    if (bl_program_run_plan(program, buffers, is_long, &error) == BL_OK &&
+        prepare_step(run, SIZE_MAX, &error) == BL_OK)
+        return wrap_results(run);
+    return PyErr_Occurred()
+               ? NULL
+               : PyErr_Format(PyExc_RuntimeError, "a compiled backward pass failed: %s", error.message);
+}
+
+PyObject *bl_run_piecemeal(const bl_timetable *timetable, const int64_t *symbols, PyObject *inputs) {
+    void *local[LOCAL_WORDS];
+    size_t bytes = 2 * (size_t)timetable->buffer_count * sizeof *local;
+    void **words = (void **)(bytes <= sizeof local ? memset((void *)local, 0, bytes) : bl_allocate(bytes));
+    if (words == NULL)
+        return PyErr_NoMemory();
+    piecemeal_run run = {timetable, symbols, words, (bl_tensor_handle *)(words + timetable->buffer_count), 0};
+    PyObject *results = run_plan(&run, inputs);
+    for (int buffer = 0; buffer < timetable->buffer_count; buffer++)
+        release(&run, buffer);
+    if (words != local)
+        bl_free((void *)words);
+    return results;
+}
