@@ -1,7 +1,7 @@
 # libbrushless.so, and what `cmake --install` gives a C program.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
-pkg_check_modules(FFI REQUIRED IMPORTED_TARGET libffi)
+require_library(FFI libffi libffi-dev)
 
 # The tests link the same objects statically, so that they can reach inside.
 file(GLOB embedding_sources CONFIGURE_DEPENDS frontend/c/*.c)
@@ -25,6 +25,7 @@ configure_file(cmake/brushless.pc.in brushless.pc @ONLY)
 write_basic_package_version_file(brushless-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(TARGETS brushless EXPORT brushless COMPONENT library)
 install(FILES include/brushless.h TYPE INCLUDE COMPONENT library)
+install(FILES LICENSE TYPE DOC COMPONENT library)
 install(FILES ${PROJECT_BINARY_DIR}/brushless.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT library)
 install(EXPORT brushless NAMESPACE brushless:: FILE brushless-config.cmake DESTINATION ${package_directory}
         COMPONENT library)

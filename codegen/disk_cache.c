@@ -154,6 +154,8 @@ void bl_disk_cache_write(const void *key, size_t key_bytes, const void *value, s
     char name[NAME_BYTES], draft[NAME_BYTES];
     name_entry(hash, name);
     (void)snprintf(draft, sizeof draft, "%016" PRIx64 ".draft%d" BL_DISK_CACHE_SUFFIX, hash, (int)gettid());
+    /* A killed process may have left one, and in a container each run has the same thread id. */
+    unlinkat(folder, draft, 0);
     int file = openat(folder, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (file >= 0) {
         header head = {key_bytes, value_bytes, bl_hash_bytes(value, value_bytes)};

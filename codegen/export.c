@@ -1,16 +1,13 @@
 #include "codegen/export.h"
 
-#include <errno.h>
-#include <limits.h>
 #include <llvm-c/Target.h>
 #include <pthread.h>
-#include <stdatomic.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "codegen/compile.h"
 #include "codegen/emit/emit.h"
 #include "codegen/export/exporter.h"
+#include "version.h"
 
 enum { LONGEST_NAME = 200 };
 /* Code reaches its weights through 32-bit offsets, and the program needs some of that range too. */
@@ -213,51 +210,21 @@ bl_status bl_exporter_add(bl_exporter *exporter, const bl_export_trace *trace, b
     return status;
 }
 
-typedef struct file {
-    const char *suffix, *bytes;
-    size_t size;
-    char path[PATH_MAX], draft[PATH_MAX];
-} file;
-
-static bl_status io_error(const file *output, bl_error *error) {
-    char text[sizeof error->message];
-    return bl_fail(error, BL_IO_ERROR, "%s: cannot write %s", strerror_r(errno, text, sizeof text),
-                   output->path);
-}
-
-static bl_status write_draft(const char *stem, file *output, bl_error *error) {
-    static atomic_uint draft_count;
-    (void)snprintf(output->path, sizeof output->path, "%s%s", stem, output->suffix);
-    if (snprintf(output->draft, sizeof output->draft, "%s%s.%d.%u", stem, output->suffix, (int)getpid(),
-                 draft_count++) >= PATH_MAX) {
-        output->draft[0] = '\0';
-        return bl_fail(error, BL_IO_ERROR, "the path is too long: %s", stem);
-    }
-    FILE *stream = fopen(output->draft, "wbxe");
-    if (stream == NULL) {
-        output->draft[0] = '\0';
-        return io_error(output, error);
-    }
-    bool is_written = fwrite(output->bytes, 1, output->size, stream) == output->size;
-    return fclose(stream) == 0 && is_written ? BL_OK : io_error(output, error);
-}
-
-static bl_status write_files(const char *stem, file *object, file *header, bl_error *error) {
-    BL_TRY(write_draft(stem, object, error));
-    BL_TRY(write_draft(stem, header, error));
-    if (rename(object->draft, object->path) != 0)
-        return io_error(object, error);
-    if (rename(header->draft, header->path) == 0)
-        return BL_OK;
-    bl_status status = io_error(header, error);
-    unlink(object->path);
-    return status;
+/* It ends up in the .comment section, of the object and of whatever that is linked into. */
+static void sign(const bl_module *module) {
+    char text[64];
+    int length = snprintf(text, sizeof text, "brushless %s, ABI %d", BL_VERSION, BL_ABI_VERSION);
+    LLVMMetadataRef string = LLVMMDStringInContext2(module->context, text, (size_t)length);
+    LLVMAddNamedMetadataOperand(
+        module->module, "llvm.ident",
+        LLVMMetadataAsValue(module->context, LLVMMDNodeInContext2(module->context, &string, 1)));
 }
 
 bl_status bl_exporter_write(bl_exporter *exporter, bl_error *error) {
     if (exporter->variants.count == 0)
         return bl_fail(error, BL_INVALID_ARGUMENT, "there is no trace to export");
     bl_export_emit_entries(exporter);
+    sign(&exporter->module);
     bl_export_text text = {0};
     if (!exporter->is_out_of_memory)
         bl_export_write_header(exporter, &text);
@@ -265,14 +232,8 @@ bl_status bl_exporter_write(bl_exporter *exporter, bl_error *error) {
     bl_status status = exporter->is_out_of_memory
                            ? no_memory(error)
                            : bl_module_compile(&exporter->module, BL_EFFORT_FULL, true, &code, error);
-    file object = {.suffix = ".o", .bytes = code.bytes, .size = code.size};
-    file header = {.suffix = ".h", .bytes = text.items, .size = text.count};
     if (status == BL_OK)
-        status = write_files(exporter->path, &object, &header, error);
-    if (status != BL_OK) {
-        unlink(object.draft);
-        unlink(header.draft);
-    }
+        status = bl_export_write_files(exporter->path, &code, &text, error);
     bl_free(code.bytes);
     bl_free(text.items);
     return status;

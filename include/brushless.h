@@ -22,6 +22,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* It would change if these types, or the three functions of an exported object, did. */
+#define BL_ABI_VERSION 1
+
 typedef enum bl_status {
     BL_OK = 0,
     BL_OUT_OF_MEMORY = 1,

@@ -95,4 +95,8 @@ void bl_export_append(bl_exporter *exporter, bl_export_text *text, const char *f
 bl_status bl_export_describe(bl_exporter *exporter, const bl_export_trace *trace, bl_error *error);
 void bl_export_write_header(bl_exporter *exporter, bl_export_text *header);
 
+/* files.c. `stem` is the path without ".o" or ".h". */
+bl_status bl_export_write_files(const char *stem, const bl_object *code, const bl_export_text *text,
+                                bl_error *error);
+
 #endif

@@ -1,5 +1,4 @@
 /* NAME.h, which stands alone. */
-#include <ctype.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -39,8 +38,7 @@ static void describe_tensor(bl_exporter *exporter, bl_shapes *shapes, const char
     DESCRIBE(exporter, "]%s", name != NULL ? "  " : "");
     /* A name must not end the comment that it is in. */
     for (; name != NULL && *name != '\0'; name++)
-        DESCRIBE(exporter, "%c",
-                 isprint((unsigned char)*name) && strchr("*?\\", *name) == NULL ? *name : '_');
+        DESCRIBE(exporter, "%c", (unsigned char)*name >= ' ' && strchr("*?\\", *name) == NULL ? *name : '_');
 }
 
 static bool is_written(const bl_export_trace *trace, const bl_export_input *input) {
@@ -101,6 +99,7 @@ void bl_export_write_header(bl_exporter *exporter, bl_export_text *header) {
         name, exporter->module.target->name, name, exporter->description.items, name, name, common_types);
     bl_export_append(
         exporter, header,
+        "#if BL_ABI_VERSION != %d\n#error \"%s.o is of another ABI version: export it again\"\n#endif\n\n"
         "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
         "enum { %s_INPUT_COUNT = %d, %s_OUTPUT_COUNT = %d };\n\n"
         "/* Tests the CPU and the inputs. It reads no data. */\n"
@@ -110,6 +109,6 @@ void bl_export_write_header(bl_exporter *exporter, bl_export_text *header) {
         "/* Checks, and then fills the outputs' data. A null host means malloc and one thread. */\n"
         "int %s_run(const bl_tensor *inputs, bl_tensor *outputs, const bl_host *host);\n\n"
         "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
-        name, exporter->input_count, name, (int)exporter->ports.count - exporter->input_count, name, name,
-        name);
+        BL_ABI_VERSION, name, name, exporter->input_count, name,
+        (int)exporter->ports.count - exporter->input_count, name, name, name);
 }

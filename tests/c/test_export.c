@@ -7,16 +7,16 @@
 #include "ir/memory.h"
 #include "ir/status.h"
 #include "tests/c/embedding.h"
+#include "tests/c/folder.h"
 
-static char directory[32];
 static float table[4][2] = {{1, 2}, {3, 4}, {5, 6}, {7, 8}};
 static int64_t picks[] = {3, 0, 1, 2, 2};
 static float total[2];
 static bl_handle *table_handle, *picks_handle, *total_handle;
 
 static void set_up(void) {
-    (void)snprintf(directory, sizeof directory, "/tmp/brushless-XXXXXX");
-    ck_assert(mkdtemp(directory) != NULL && chdir(directory) == 0);
+    make_test_folder();
+    ck_assert_int_eq(chdir(test_folder), 0);
     table_handle = WRAP(table, FLOAT32, 4, 2);
     picks_handle = WRAP(picks, INT64, 3);
     total_handle = WRAP(total, FLOAT32, 1, 2);
@@ -25,7 +25,7 @@ static void set_up(void) {
 
 static int remove_files(void) {
     int count = 0;
-    DIR *listing = opendir(directory);
+    DIR *listing = opendir(test_folder);
     for (struct dirent *entry; listing != NULL && (entry = readdir(listing)) != NULL;)
         count += unlink(entry->d_name) == 0;
     if (listing != NULL)
@@ -35,8 +35,7 @@ static int remove_files(void) {
 
 static void tear_down(void) {
     release_fixtures();
-    remove_files();
-    rmdir(directory);
+    remove_test_folder();
 }
 
 /* It writes an input before the step that can fail. */

@@ -1,36 +1,18 @@
-#include <ftw.h>
 #include <glob.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "codegen/disk_cache.h"
+#include "tests/c/folder.h"
 #include "tests/c/main.h"
 #include "tests/c/oracle.h"
-
-static char folder[PATH_MAX];
-
-static void make_folder(void) {
-    const char *parent = getenv("TMPDIR");
-    (void)snprintf(folder, sizeof folder, "%s/brushless-test-XXXXXX", parent != NULL ? parent : "/tmp");
-    ck_assert_ptr_nonnull(mkdtemp(folder));
-    setenv("BRUSHLESS_CACHE_DIR", folder, 1);
-}
-
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place) {
-    (void)status, (void)type, (void)place;
-    return remove(path);
-}
-
-static void remove_folder(void) {
-    nftw(folder, remove_one, 8, FTW_DEPTH | FTW_PHYS);
-}
 
 /* Returns their count, and gives the first one's path and the bytes of all. */
 static size_t list_entries(char *first, struct stat *total) {
     char pattern[PATH_MAX + 32];
     glob_t found = {0};
-    (void)snprintf(pattern, sizeof pattern, "%s/kernels/*/*", folder);
+    (void)snprintf(pattern, sizeof pattern, "%s/kernels/*/*", test_folder);
     size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
     off_t bytes = 0;
     for (size_t index = count; index-- > 0;) {
@@ -131,7 +113,7 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("kernel cache");
     TCase *cases = tcase_create("kernel cache");
-    tcase_add_checked_fixture(cases, make_folder, remove_folder);
+    tcase_add_checked_fixture(cases, make_test_folder, remove_test_folder);
     tcase_add_test(cases, any_damage_is_a_miss);
     tcase_add_test(cases, an_unwritable_cache_is_only_a_miss);
     tcase_add_test(cases, the_size_is_bounded);
