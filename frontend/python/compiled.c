@@ -177,7 +177,7 @@ static PyObject *get_options(PyObject *object, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *reduce(PyObject *object, PyObject *Py_UNUSED(nothing)) {
-    PyObject *function = bl_object_at("brushless._compile:reduce_wrapper");
+    PyObject *function = bl_object_at("brushless._pickling:reduce_wrapper");
     return function != NULL ? PyObject_CallOneArg(function, object) : NULL;
 }
 

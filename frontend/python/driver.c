@@ -309,15 +309,32 @@ static PyObject *run(driver *state, const bl_call *call) {
     return state->machine.result;
 }
 
+/* The program did not ask for our findings by setting the root logger's level. No Python runs to learn this.
+ */
+static bool has_own_log_level(void) {
+    PyObject *logger = bl_object_at("brushless._report:LOGGER");
+    PyObject *level = logger != NULL ? PyObject_GetAttrString(logger, "level") : NULL;
+    bool has_level = level != NULL && PyObject_IsTrue(level) > 0;
+    Py_XDECREF(level);
+    return has_level;
+}
+
 /* After the call, when no recording is under way that a log handler could disturb. */
-static void warn_of_fallback(bl_compiled *compiled) {
-    compiled->journal.has_warned = true;
+static void log_findings(bl_compiled *compiled) {
+    bl_journal *journal = &compiled->journal;
+    /* Code with no tensor work loses nothing. */
+    bool should_warn = journal->first_fallback != 0 && !journal->has_warned && compiled->has_had_tensor_work;
+    size_t first = journal->logged_count;
+    if (!should_warn && first == journal->entries.count)
+        return;
+    journal->logged_count = journal->entries.count;
+    journal->has_warned |= should_warn;
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    PyObject *warn = bl_object_at("brushless._report:warn_of_fallback");
-    Py_XDECREF(warn != NULL ? PyObject_CallFunction(warn, "On", compiled,
-                                                    (Py_ssize_t)compiled->journal.first_fallback - 1)
-                            : NULL);
+    PyObject *log =
+        should_warn || has_own_log_level() ? bl_object_at("brushless._report:log_findings") : NULL;
+    Py_ssize_t fallback = should_warn ? (Py_ssize_t)journal->first_fallback - 1 : -1;
+    Py_XDECREF(log != NULL ? PyObject_CallFunction(log, "Onn", compiled, (Py_ssize_t)first, fallback) : NULL);
     PyErr_Restore(type, value, traceback);
 }
 
@@ -352,9 +369,6 @@ PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call) {
     compiled->journal.counters.uncompiled_calls += state.is_uncompiled;
     compiled->has_had_tensor_work |= state.has_tensor_work;
     compiled->idle_calls++;
-    /* Code with no tensor work loses nothing. */
-    if (compiled->journal.first_fallback != 0 && !compiled->journal.has_warned &&
-        compiled->has_had_tensor_work)
-        warn_of_fallback(compiled);
+    log_findings(compiled);
     return result;
 }

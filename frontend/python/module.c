@@ -3,6 +3,7 @@
 #include "frontend/python/export.h"
 #include "frontend/python/intrinsics.h"
 #include "frontend/python/machine_probe.h"
+#include "version.h"
 
 static PyObject *is_compiling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     return PyBool_FromLong(bl_is_compiling());
@@ -57,7 +58,8 @@ PyMODINIT_FUNC PyInit__native(void) {
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
     if (module != NULL &&
-        (PyModule_AddFunctions(module, bl_intrinsics) < 0 ||
+        (PyModule_AddStringConstant(module, "version", BL_VERSION) < 0 ||
+         PyModule_AddFunctions(module, bl_intrinsics) < 0 ||
          PyModule_AddFunctions(module, bl_machine_probes) < 0 ||
          PyModule_AddType(module, &bl_compiled_type) < 0 || PyModule_AddType(module, &bl_disabled_type) < 0 ||
          PyModule_AddType(module, &bl_missing_type) < 0 || PyModule_AddType(module, &bl_exporter_type) < 0))

@@ -37,6 +37,7 @@ typedef struct bl_journal {
      * warning. */
     size_t first_fallback;
     bool has_warned;
+    size_t logged_count; /* Of the entries. */
 } bl_journal;
 
 /* Copies the text. True if the entry is new; a repeat is only counted. A full journal drops new entries. */

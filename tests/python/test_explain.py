@@ -81,7 +81,7 @@ def test_page_shows_what_is_fused_and_what_each_kernel_reads(tmp_path):
     first, second = Page(brushless.explain(compiled), tmp_path).steps.values()
     assert first[1].startswith("product") and "tanh" in first[1] and first[2] == "[5, 64] over [32]"
     assert any("linear" in text for text in first[3:]) and any("tanh" in text for text in first[3:])
-    assert any("weight" in text for text in first) and "#1" in second[1:]
+    assert "self.0.weight" in first and "#1" in second[1:]
     assert not re.search(r"\d [nµm]?s\b", " ".join(first))
 
 

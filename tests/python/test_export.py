@@ -2,6 +2,7 @@
 
 import math
 import platform
+import shutil
 import struct
 import subprocess
 import sys
@@ -52,11 +53,13 @@ def dynamic(tensor, *axes):
 class Program:
     """Two functions, exported and linked with export_driver.c, libc and libm alone."""
 
-    def __init__(self, directory, first, second, target=None):
+    def __init__(self, directory, first, second, target=None, first_header=None):
         self.path = directory / "driver"
         self.emulator = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"] if target == "aarch64" else []
         for name, (function, args) in {"first": first, "second": second}.items():
             brushless.export(function, args, directory / name, target=target)
+        if first_header is not None:
+            shutil.copyfile(first_header, directory / "first.h")
         compiler = "aarch64-linux-gnu-gcc" if target == "aarch64" else "cc"
         sources = [HERE / "export_driver.c", directory / "first.o", directory / "second.o"]
         flags = ["-std=c11", "-Wall", "-Wpedantic", "-Werror", "-Wl,--fatal-warnings", f"-I{directory}", "-pthread"]
@@ -176,6 +179,27 @@ def test_arguments_of_every_kind(tmp_path, target):
     torch.manual_seed(0)
     x, y, unused, flag = torch.rand(7, 3), torch.rand(7, 3), torch.ones(9), torch.tensor(False)
     torch.testing.assert_close(program(x, y, unused, flag), [*first((x, y), unused, 0.5, flag=flag), second()])
+
+
+def test_names_stay_inside_the_headers_comment(tmp_path):
+    names = ["*/ int oops; /*", "quote\"'<b>", "new\nline ??/", "back\\", "模型", "\u202eturned \udcff"]
+    directory = tmp_path / "模型 \"<i>' $x"
+    args = dict.fromkeys(names, torch.ones(2))
+    pair = (lambda **tensors: {name: tensors[name] * 2 for name in names[:2]}, args)
+    Program(directory, pair, pair)
+    header = (directory / "first.h").read_text(encoding="utf-8")
+    comment = header[: header.index("*/")]
+    assert all(text in comment for text in ("int oops;", names[1], "模型", "BL_BAD_DATA"))
+    assert header.count("oops") == comment.count("oops")
+
+
+def test_a_program_that_was_built_on_the_first_header_calls_todays_object(tmp_path):
+    pair = (lambda x, picks: x[picks] * 2, (dynamic(torch.ones(4, 3), 0), torch.tensor([0, 1])))
+    program = Program(tmp_path, pair, pair, first_header=HERE / "kept" / "header-1.txt")
+    x, picks = torch.randn(6, 3), torch.tensor([5, 2])
+    torch.testing.assert_close(program(x, picks, x, picks), [x[picks] * 2] * 2)
+    assert program.run(x, picks + 1, x, picks).returncode == BAD_DATA
+    assert f"brushless {brushless.__version__}, ABI 1".encode() in (tmp_path / "first.o").read_bytes()
 
 
 def test_each_obstacle_is_named_with_its_line(tmp_path):

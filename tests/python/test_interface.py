@@ -3,6 +3,7 @@
 import copy
 import inspect
 import io
+import pathlib
 import pickle
 import signal
 import sys
@@ -72,6 +73,32 @@ def test_copy_of_a_module_is_compiled_and_independent(duplicate):
     for _ in range(2):
         torch.testing.assert_close(twin(vector()), expected)
     assert_compiled(twin, traces=1)
+
+
+def test_module_that_the_first_release_saved_still_loads():
+    saved = torch.load(pathlib.Path(__file__).parent / "kept" / "module-1.pt", weights_only=False)
+    module, x = saved["module"], saved["input"]
+    for size in (5, 3, 4):
+        torch.testing.assert_close(module(x[:size]), saved["output"][:size])
+    # One trace serves all three sizes only if dynamic=True was restored.
+    assert_compiled(module, traces=1)
+    module.append(nn.Identity())[-1].forward = saved["disabled"]
+    with pytest.raises(brushless.Unsupported, match="disabled function"):
+        module(x)
+
+
+def test_pickle_from_a_later_release_is_refused_clearly(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("brushless._pickling.FORMAT", 99)
+        saved = pickle.dumps(brushless.compile(small_model()))
+    with pytest.raises(pickle.UnpicklingError, match="format 99.*upgrade brushless"):
+        pickle.loads(saved)
+
+
+def test_exported_names_are_those_of_the_first_release():
+    names = "compile declare_pure disable explain export graph_break interpret is_compiling mark_dynamic reset stats"
+    public = {name for name in vars(brushless) if not name.startswith("_")}
+    assert public == {"Unsupported", *names.split()} == set(brushless.__all__) - {"__version__"}
 
 
 @pytest.mark.parametrize(

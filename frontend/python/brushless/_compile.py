@@ -38,8 +38,15 @@ class CompiledModule:
         """Code such as `type(self)(...)` wants a module of the plain class."""
         return cls.__bases__[1](*args, **kwargs)
 
+    @property
+    def _orig_mod(self) -> Any:
+        """Code that was written for torch.compile unwraps a module by this name."""
+        return self.__call__._target
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        return restore, (self.__call__._target, self.__call__._options)
+        from brushless._pickling import reduce_to_target
+
+        return reduce_to_target(self.__call__)
 
 
 _module_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
@@ -73,25 +80,35 @@ class Options(TypedDict, total=False):
     freeze: bool
     disable: bool
     mode: str | None
-    backend: str
+    backend: str | None
     options: dict[str, Any] | None
+    name: str | None
+    recompile_limit: int | None
+    isolate_recompiles: bool
 
 
-_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_IGNORED = ("name", "recompile_limit", "isolate_recompiles")
 
 
-def _check_torch_options(mode: object, backend: object, options: object) -> None:
+def _check_torch_argument(name: str, value: object) -> None:
     """torch.compile's own arguments are accepted wherever ignoring them changes no result."""
-    if mode not in _MODES:
-        raise ValueError(f"compile() knows no mode {mode!r}. It accepts, and needs none of, {_MODES[1:]}")
-    if backend not in ("brushless", "inductor"):
-        raise ValueError(f"compile() cannot use the backend {backend!r}. Use torch.compile for it")
-    if options:
-        raise ValueError(f"compile() takes none of Inductor's options, and was given {options!r}")
+    if name not in ("mode", "backend", "options", "shapes_spec", *_IGNORED):
+        raise TypeError(f"compile() has no argument {name!r}")
+    if value is None:
+        return
+    if name == "mode" and value not in _MODES:
+        raise ValueError(f"compile() knows no mode {value!r}. It accepts, and needs none of, {_MODES}")
+    if name == "backend" and value not in ("brushless", "inductor"):
+        raise ValueError(f"compile() cannot use the backend {value!r}. Use torch.compile for it")
+    if name == "options" and value:
+        raise ValueError(f"compile() takes none of Inductor's options, and was given {value!r}")
+    if name == "shapes_spec":
+        raise ValueError(f"compile() takes no shapes_spec, and was given {value!r}. Use mark_dynamic or dynamic=True")
 
 
 @overload
-def compile(target: Target, /, **options: Unpack[Options]) -> Target: ...
+def compile(model: Target, **options: Unpack[Options]) -> Target: ...
 @overload
 def compile(**options: Unpack[Options]) -> Callable[[Target], Target]: ...
 def compile(
@@ -100,9 +117,7 @@ def compile(
     dynamic: bool | None = None,
     freeze: bool = False,
     disable: bool = False,
-    mode: str | None = None,
-    backend: str = "brushless",
-    options: dict[str, Any] | None = None,
+    **torch_arguments: Any,
 ) -> Any:
     """Compile a function or a module. With no target, return a decorator.
 
@@ -110,15 +125,19 @@ def compile(
     dynamic: True makes sizes symbolic at once, False never, and None once they change.
     freeze: parameters never change, so they may be folded and packed once.
     disable: return the target as it is.
-    mode, backend, options: accepted from code that was written for torch.compile.
+
+    torch.compile's other arguments, such as mode and backend, are ignored where that is safe, and otherwise refused.
     """
+    if "model" in torch_arguments:
+        targets += (torch_arguments.pop("model"),)
     if len(targets) > 1:
         raise TypeError(f"compile() takes one function or module, but {len(targets)} were given")
     flags: Options = {"fullgraph": fullgraph, "dynamic": dynamic, "freeze": freeze, "disable": disable}
     for name, value in flags.items():
         if value not in (False, True) and not (name == "dynamic" and value is None):
             raise TypeError(f"compile() needs True or False for {name}, not {value!r}")
-    _check_torch_options(mode, backend, options)
+    for argument in torch_arguments.items():
+        _check_torch_argument(*argument)
     if not targets:
         return functools.partial(compile, **flags)
     (target,) = targets
@@ -145,24 +164,6 @@ def disable(target: Target) -> Target:
         return cast(Target, type(target)(disable(target.__func__)))
     _require_callable(target, "disable")
     return cast(Target, _describe_as(_native.Disabled(target), target))
-
-
-def restore(target: Callable[..., Any], options: dict[str, Any]) -> Any:
-    """Pickles name this function, so it keeps its name, its module and its arguments."""
-    return compile(target, **options)
-
-
-def reduce_wrapper(wrapper: _native.Compiled | _native.Disabled) -> str | tuple[Any, ...]:
-    """A decorated function is pickled by name, as the plain one would be. Anything else is wrapped again."""
-    found: object = sys.modules.get(getattr(wrapper, "__module__", ""))
-    name: str = getattr(wrapper, "__qualname__", "")
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    if found is wrapper:
-        return name
-    if isinstance(wrapper, _native.Disabled):
-        return disable, (wrapper._target,)
-    return restore, (wrapper._target, wrapper._options)
 
 
 @disable

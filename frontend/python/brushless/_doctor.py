@@ -34,7 +34,8 @@ def describe_machine(*packages: str) -> dict[str, str]:
         "features": " ".join(feature for feature in _FEATURES if feature in flags),
         "target": _native.target_name(),
         "Python": platform.python_version(),
-        **{package: _version(package) for package in ("brushless", "torch", *packages)},
+        "brushless": brushless.__version__,
+        **{package: _version(package) for package in ("torch", *packages)},
     }
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from brushless import _native
 from brushless._compile import CompiledModule, Unsupported, disable, mark_dynamic
 from brushless._report import explain
+from brushless._text import printable
 
 if TYPE_CHECKING:
     import torch
@@ -30,7 +31,7 @@ def _name_outputs(result: object) -> tuple[tuple[str, torch.Tensor], ...]:
 
     def walk(name: str, value: object) -> Iterator[tuple[str, torch.Tensor]]:
         if isinstance(value, torch.Tensor):
-            yield name, value
+            yield printable(name), value
         elif isinstance(value, Mapping):
             for key, item in value.items():
                 yield from walk(f"{name}[{key!r}]", item)
@@ -98,7 +99,7 @@ class _Call:
         copy = copy.clone(memory_format=torch.contiguous_format)
         for axis in marked - ones:
             mark_dynamic(copy, axis)
-        self.inputs.append((name, copy, sum(1 << axis for axis in marked - ones)))
+        self.inputs.append((printable(name), copy, sum(1 << axis for axis in marked - ones)))
         return copy
 
 

@@ -12,6 +12,8 @@ Note = tuple[str, str, float, tuple[_Origin, ...], tuple[int, ...]]
 # By serial: the steps, and for each run the doubles of the times at which they began, and the last ended.
 Plans = dict[int, tuple[tuple[Note, ...], list[bytes]]]
 
+version: str
+
 class Compiled:
     _target: Callable[..., Any]
     _options: dict[str, Any]

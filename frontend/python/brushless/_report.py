@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from brushless import _native
 from brushless._compile import CompiledModule, disable
-from brushless._text import duration, printable
+from brushless._text import as_written, duration, printable
 
 if TYPE_CHECKING:
     from brushless._steps import Plan, Step
 
+LOGGER = logging.getLogger("brushless")
 _SLOWEST_SHOWN = 5
 
 
@@ -100,8 +101,17 @@ def _compiled_of(function: Callable[..., Any]) -> _native.Compiled:
     return found
 
 
-def warn_of_fallback(function: _native.Compiled, index: int) -> None:
-    logging.getLogger("brushless").warning("%s", Finding(*function._journal[index]))
+def _finding(kind: str, reason: str, detail: str, advice: str, file: str, line: int, count: int) -> Finding:
+    return Finding(kind, reason, as_written(detail), advice, file, line, count)
+
+
+def log_findings(function: _native.Compiled, first: int, fallback: int) -> None:
+    """Logs the findings from `first` on. `fallback` is the index of the one to warn of, or -1."""
+    for index, row in enumerate(function._journal):
+        if index == fallback:
+            LOGGER.warning("%s", _finding(*row))
+        elif index >= first and LOGGER.level != logging.NOTSET:
+            LOGGER.info("%s", _finding(*row))
 
 
 def stats(function: Callable[..., Any]) -> Stats:
@@ -122,4 +132,4 @@ def explain(function: Callable[..., Any], *, run: Callable[[], object] | None = 
         raise TypeError(f"explain() needs a function of no arguments for run, not {type(run).__name__}")
     plans = plans_of(compiled, run)
     name = getattr(compiled._target, "__qualname__", type(compiled._target).__qualname__)
-    return Explanation(stats(function), tuple(Finding(*row) for row in compiled._journal), str(name), plans)
+    return Explanation(stats(function), tuple(_finding(*row) for row in compiled._journal), str(name), plans)

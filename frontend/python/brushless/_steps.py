@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from brushless import _native
+from brushless._text import as_written
 
 _WARM_UP_CALLS = 2
 _FEWEST_CALLS, _MOST_CALLS, _BUDGET_SECONDS = 3, 100, 0.5
@@ -44,14 +45,14 @@ class Plan:
     runs_per_call: float
 
 
-def _text(name: bytes) -> str:
+def _decode(name: bytes) -> str:
     return name.decode(errors="replace")
 
 
 def _step(note: _native.Note, seconds: float | None) -> Step:
     name, loops, flops, origins, sources = note
-    calls = tuple(Call(_text(call), _text(file), line) for call, file, line in origins if file is not None)
-    inputs = tuple(_text(source) for source, file, _ in origins if file is None)
+    calls = tuple(Call(_decode(call), _decode(file), line) for call, file, line in origins if file is not None)
+    inputs = tuple(as_written(_decode(source)) for source, file, _ in origins if file is None)
     return Step(name, loops, flops, calls, inputs, sources, seconds)
 
 

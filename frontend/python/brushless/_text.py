@@ -1,6 +1,7 @@
 """Figures and names, as people read them."""
 
 import math
+import re
 
 ABSENT = "-"
 
@@ -19,6 +20,11 @@ def duration(seconds: float | None) -> str:
 
 def size(count: int | None) -> str:
     return f"{count} B" if count is not None and count < 1000 else _scaled(count, {"GB": 1e9, "MB": 1e6, "kB": 1e3})
+
+
+def as_written(source: str) -> str:
+    """`self.layer.weight`, where the recorder read `self._modules.layer._parameters.weight`."""
+    return re.sub(r"\._(modules|parameters|buffers)\.", ".", source)
 
 
 def printable(text: str) -> str:
