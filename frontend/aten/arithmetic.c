@@ -86,6 +86,14 @@ static bl_node *floored_remainder(bl_lowering *call, bl_node *const *x) {
     return choose(call, was_rounded_up(call, rest, x[1]), add(call, rest, x[1]), rest);
 }
 
+/* Eager rounds each step of a division of halves, unless the divisor is a single element. */
+static bl_node *division_step(bl_lowering *call, bl_node *x) {
+    const bl_traced_tensor *divisor = tensor_at(call, 1);
+    bool is_rounded = is_half(call->common_dtype) && divisor != NULL &&
+                      !size_is(call, element_count(call, &divisor->shape), 1);
+    return is_rounded ? round_to(call, x, call->common_dtype) : x;
+}
+
 static bl_node *floored_quotient(bl_lowering *call, bl_node *const *x) {
     bl_node *rest = truncated_remainder(call, x);
     bl_node *excess = cast(call, was_rounded_up(call, rest, x[1]), x[0]->dtype);
@@ -94,7 +102,9 @@ static bl_node *floored_quotient(bl_lowering *call, bl_node *const *x) {
         return subtract(call, plain, excess);
     /* As in Python: without its remainder the dividend is a near multiple, so the quotient is nearly whole.
      */
-    bl_node *near = subtract(call, divide(call, subtract(call, x[0], rest), x[1]), excess);
+    bl_node *multiple = division_step(call, subtract(call, x[0], rest));
+    bl_node *near =
+        division_step(call, subtract(call, division_step(call, divide(call, multiple, x[1])), excess));
     bl_node *whole = unary(call, BL_OP_FLOOR, near);
     whole = choose(call, above(call, subtract(call, near, whole), 0.5), shift(call, whole, 1), whole);
     bl_node *zero = binary(call, BL_OP_COPYSIGN, constant(call, plain, 0), plain);
@@ -105,13 +115,7 @@ static bl_node *rounded_quotient(bl_lowering *call, bl_node *const *x) {
     if (text_is(call, 2, "floor"))
         return floored_quotient(call, x);
     bl_node *quotient = divide(call, x[0], checked_divisor(call, x));
-    if (!is_float(x[0]->dtype))
-        return quotient;
-    bl_traced_tensor *divisor = tensor_at(call, 1);
-    if (is_half(call->common_dtype) && divisor != NULL &&
-        !size_is(call, element_count(call, &divisor->shape), 1))
-        quotient = round_to(call, quotient, call->common_dtype);
-    return unary(call, BL_OP_TRUNC, quotient);
+    return is_float(x[0]->dtype) ? unary(call, BL_OP_TRUNC, division_step(call, quotient)) : quotient;
 }
 
 static bl_node *whole_power(bl_lowering *call, bl_node *base, int64_t exponent) {
@@ -282,7 +286,8 @@ static bl_node *logit(bl_lowering *call, bl_node *const *x) {
             return bl_decline(call, "its bounds cross");
         chance = bl_clamp(call, chance, low, high);
     }
-    return logarithm(call, divide(call, chance, one_minus(call, chance)));
+    bl_node *rest = round_to(call, one_minus(call, chance), call->common_dtype);
+    return logarithm(call, round_to(call, divide(call, chance, rest), call->common_dtype));
 }
 
 static bl_node *sinc(bl_lowering *call, bl_node *const *x) {

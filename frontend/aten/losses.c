@@ -58,18 +58,31 @@ static void elementwise_loss_backward(bl_lowering *call) {
             NULL);
 }
 
+/* One step of a loss that eager computes in the dtype of its input. */
+static bl_node *rounded(bl_lowering *call, bl_node *x) {
+    return round_to(call, x, tensor_at(call, 0)->dtype);
+}
+
 static bl_node *squared_error(bl_lowering *call, bl_node *const *x) {
-    return square(call, round_to(call, subtract(call, x[0], x[1]), tensor_at(call, 0)->dtype));
+    return square(call, rounded(call, subtract(call, x[0], x[1])));
 }
 
 static bl_node *squared_error_slope(bl_lowering *call, bl_node *const *x) {
     return scale(call, subtract(call, x[0], x[1]), 2);
 }
 
+/* For a loss whose steps eager rounds in only one of the two half dtypes. */
+static bl_dtype steps_dtype(const bl_lowering *call, bl_dtype half) {
+    bl_dtype dtype = tensor_at(call, 0)->dtype;
+    return dtype == half ? dtype : widened(dtype);
+}
+
 static bl_node *smooth_l1(bl_lowering *call, bl_node *const *x) {
-    bl_node *beta = constant(call, x[0], bl_real_at(call, 3));
-    bl_node *gap = absolute(call, subtract(call, x[0], x[1]));
-    return choose(call, less(call, gap, beta), divide(call, scale(call, square(call, gap), 0.5), beta),
+    bl_dtype steps = steps_dtype(call, BL_FLOAT16);
+    bl_node *beta = round_to(call, constant(call, x[0], bl_real_at(call, 3)), steps);
+    bl_node *gap = absolute(call, round_to(call, subtract(call, x[0], x[1]), steps));
+    bl_node *curve = round_to(call, scale(call, square(call, gap), 0.5), steps);
+    return choose(call, less(call, gap, beta), divide(call, curve, beta),
                   subtract(call, gap, scale(call, beta, 0.5)));
 }
 
@@ -79,10 +92,11 @@ static bl_node *smooth_l1_slope(bl_lowering *call, bl_node *const *x) {
 }
 
 static bl_node *huber(bl_lowering *call, bl_node *const *x) {
-    bl_node *delta = constant(call, x[0], bl_real_at(call, 3));
-    bl_node *gap = absolute(call, subtract(call, x[0], x[1]));
+    bl_dtype steps = steps_dtype(call, BL_BFLOAT16);
+    bl_node *delta = round_to(call, constant(call, x[0], bl_real_at(call, 3)), steps);
+    bl_node *gap = absolute(call, round_to(call, subtract(call, x[0], x[1]), steps));
     return choose(call, less(call, gap, delta), scale(call, square(call, gap), 0.5),
-                  multiply(call, delta, subtract(call, gap, scale(call, delta, 0.5))));
+                  multiply(call, delta, round_to(call, subtract(call, gap, scale(call, delta, 0.5)), steps)));
 }
 
 static bl_node *huber_slope(bl_lowering *call, bl_node *const *x) {
@@ -90,7 +104,8 @@ static bl_node *huber_slope(bl_lowering *call, bl_node *const *x) {
 }
 
 static bl_node *soft_margin(bl_lowering *call, bl_node *const *x) {
-    return unary(call, BL_OP_LOG1P, exponential(call, negate(call, multiply(call, x[0], x[1]))));
+    bl_node *margin = rounded(call, multiply(call, x[0], x[1]));
+    return unary(call, BL_OP_LOG1P, rounded(call, exponential(call, negate(call, margin))));
 }
 
 static bl_node *weighted(bl_lowering *call, bl_node *x, bl_node *weight) {
@@ -105,11 +120,11 @@ static bl_node *binary_cross_entropy(bl_lowering *call, bl_node *const *x) {
             equal(call, x[place], bl_clamp(call, x[place], constant(call, x[0], 0), constant(call, x[0], 1))),
             "a probability is not between 0 and 1");
     bl_node *floor = constant(call, x[0], -100);
-    bl_node *if_false = maximum(call, unary(call, BL_OP_LOG1P, negate(call, x[0])), floor);
-    bl_node *if_true = maximum(call, logarithm(call, x[0]), floor);
-    return weighted(
-        call, subtract(call, multiply(call, shift(call, x[1], -1), if_false), multiply(call, x[1], if_true)),
-        x[2]);
+    bl_node *if_false = rounded(call, maximum(call, unary(call, BL_OP_LOG1P, negate(call, x[0])), floor));
+    bl_node *if_true = rounded(call, maximum(call, logarithm(call, x[0]), floor));
+    if_false = rounded(call, multiply(call, rounded(call, shift(call, x[1], -1)), if_false));
+    if_true = rounded(call, multiply(call, x[1], if_true));
+    return weighted(call, rounded(call, subtract(call, if_false, if_true)), x[2]);
 }
 
 static bl_node *binary_cross_entropy_slope(bl_lowering *call, bl_node *const *x) {
@@ -121,10 +136,13 @@ static bl_node *binary_cross_entropy_slope(bl_lowering *call, bl_node *const *x)
 static bl_node *cross_entropy_of_logits(bl_lowering *call, bl_node *const *x) {
     expect(call, bl_same_shape(call, &x[0]->shape, &x[1]->shape));
     bl_node *tail = unary(call, BL_OP_LOG1P, exponential(call, negate(call, absolute(call, x[0]))));
-    bl_node *log_chance = subtract(call, minimum(call, x[0], constant(call, x[0], 0)), tail);
-    if (x[3] != NULL)
-        log_chance = weighted(call, log_chance, shift(call, multiply(call, shift(call, x[3], -1), x[1]), 1));
-    return weighted(call, subtract(call, multiply(call, one_minus(call, x[1]), x[0]), log_chance), x[2]);
+    bl_node *log_chance = rounded(call, subtract(call, minimum(call, x[0], constant(call, x[0], 0)), tail));
+    if (x[3] != NULL) {
+        bl_node *excess = rounded(call, multiply(call, rounded(call, shift(call, x[3], -1)), x[1]));
+        log_chance = rounded(call, weighted(call, log_chance, rounded(call, shift(call, excess, 1))));
+    }
+    bl_node *if_false = rounded(call, multiply(call, rounded(call, one_minus(call, x[1])), x[0]));
+    return weighted(call, rounded(call, subtract(call, if_false, log_chance)), x[2]);
 }
 
 /* The targets of a likelihood loss, with the rank of its input and size 1 on the axis of classes. */

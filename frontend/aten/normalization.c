@@ -14,7 +14,10 @@ static void softmax(bl_lowering *call) {
     bl_node *lowered = subtract(call, x, peak);
     bl_node *weights = exponential(call, lowered);
     bl_node *total = sum(call, weights, axis);
-    bl_node *result = variant == LOGARITHMIC ? subtract(call, lowered, logarithm(call, total))
+    /* Along the last axis, eager keeps the total and its logarithm in the dtype of the result. */
+    bl_dtype kept = axis << 1 == 1U << self->shape.rank ? dtype : widened(dtype);
+    bl_node *log_total = round_to(call, logarithm(call, round_to(call, total, kept)), kept);
+    bl_node *result = variant == LOGARITHMIC ? subtract(call, lowered, log_total)
                                              : multiply(call, weights, reciprocal(call, total));
     if (variant == SAFE)
         result = replace(call, equals(call, peak, -INFINITY), 0, result);

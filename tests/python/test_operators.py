@@ -151,6 +151,26 @@ def test_halves_round_where_eager_does(dtype):
     assert_native(compiled, *arguments("a8 a8", 0, dtype=dtype))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_compound_operators_on_halves_round_each_step_that_eager_does(dtype):
+    def function(x, y, chance):
+        each = {"reduction": "none"}
+        return (
+            *(x.log_softmax(0), x.log_softmax(1), chance.logit(), x * 50 // y, F.soft_margin_loss(x, y, **each)),
+            *(F.huber_loss(x, y, delta=1.3, **each), F.smooth_l1_loss(x, y, beta=1.3, **each)),
+            F.binary_cross_entropy(chance, chance.flip(0), y, **each),
+            F.binary_cross_entropy_with_logits(x, chance, y, pos_weight=y, **each),
+        )
+
+    compiled = compile_afresh(function)
+    for _ in range(2):
+        inputs = [each.to(dtype) for each in (torch.randn(16, 64), torch.randn(16, 64), torch.rand(16, 64))]
+        # A transcendental's last bit can tip a rounding. A step that is not rounded changes one element in five.
+        for got, want in zip(compiled(*inputs), function(*inputs), strict=True):
+            assert (got != want).sum() <= 2
+    assert_native(compiled, *inputs)
+
+
 DTYPES = [torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float64]
 
 
