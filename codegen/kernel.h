@@ -69,6 +69,7 @@ typedef struct bl_nest {
     int32_t vector_loop, lanes; /* The last outer loop or the last inner one. With one lane, all is scalar. */
     int32_t has_tail;           /* Whether the lanes might not divide the vector loop. */
     int32_t has_long_sums;      /* Whether sums need a second level to stay exact. */
+    int32_t unrolled_count;     /* Of the last loops. Their extents are constants. */
     int32_t pass_count, record_bytes;
     int32_t value_count;
     /* A routine, if some streams are dense along the loop before the vector loop. Those go through square

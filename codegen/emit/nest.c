@@ -268,6 +268,16 @@ static void emit_innermost(walker *state) {
 static void emit_row(walker *state);
 static void emit_inner_loop(walker *state, int loop);
 
+static void emit_body(walker *state, int loop) {
+    if (loop < state->nest->outer_rank)
+        emit_row(state);
+    else if (loop < state->nest->rank - 1)
+        emit_inner_loop(state, loop + 1);
+    else
+        emit_innermost(state);
+    forget(state, loop);
+}
+
 static void emit_range(walker *state, int loop, LLVMValueRef begin, LLVMValueRef end) {
     const bl_nest *nest = state->nest;
     bool is_vector = loop == nest->vector_loop;
@@ -276,13 +286,7 @@ static void emit_range(walker *state, int loop, LLVMValueRef begin, LLVMValueRef
         state->indices[loop] = sweep.index;
         if (is_vector)
             state->lanes = sweep.lanes;
-        if (loop < nest->outer_rank)
-            emit_row(state);
-        else if (loop < nest->rank - 1)
-            emit_inner_loop(state, loop + 1);
-        else
-            emit_innermost(state);
-        forget(state, loop);
+        emit_body(state, loop);
     }
 }
 
@@ -292,6 +296,13 @@ static void emit_inner_loop(walker *state, int loop) {
     LLVMValueRef zero = bl_int(emitter, 0);
     LLVMValueRef extent = bl_term_value(emitter, nest->extents[loop]);
     hoist(state, loop);
+    if (loop >= nest->rank - nest->unrolled_count) {
+        for (int index = 0; index < nest->extents[loop].value; index++) {
+            state->indices[loop] = bl_int(emitter, index);
+            emit_body(state, loop);
+        }
+        return;
+    }
     bool has_long_sum = false;
     for (int index = 0; index < nest->value_count; index++)
         has_long_sum |= reduces_now(state, index) && is_long_sum(state, &nest->values[index]);

@@ -53,6 +53,22 @@ static bl_node *pad_image(bl_graph *graph, bl_node *image, const bl_window *wind
     return bl_graph_slice(graph, image, 1, before[1], channels, 1);
 }
 
+/* A copy that lies as [window..., filters, channels], so that the weights of neighbouring channels load as
+ * one vector. The spare line after each tap keeps reads from being forwarded to the original. */
+static bl_node *copy_window_first(bl_graph *graph, bl_node *filters, bl_access *access) {
+    bl_shapes *shapes = graph->shapes;
+    const bl_size *const *sizes = filters->shape.sizes;
+    const bl_size *spare = bl_size_constant(shapes, BL_LINE_BYTES / bl_dtype_table[filters->dtype].bytes);
+    const bl_size *count = bl_size_add(shapes, bl_size_multiply(shapes, sizes[0], sizes[1]), spare);
+    *access = (bl_access){bl_size_constant(shapes, 0), {sizes[1], bl_size_constant(shapes, 1)}};
+    for (int axis = filters->shape.rank - 1; axis > 1; axis--) {
+        access->strides[axis] = count;
+        count = bl_size_multiply(shapes, count, sizes[axis]);
+    }
+    return bl_graph_update(graph, bl_graph_undefined(graph, filters->dtype, &(bl_shape){1, {count}}), filters,
+                           access);
+}
+
 /* Over [batch, groups, filters of a group, spatial..., channels of a group, window...]. */
 static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_node *image, bl_node *filters) {
     bl_shapes *shapes = graph->shapes;
@@ -60,7 +76,8 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
     int spatial_rank = node->shape.rank - 2;
     int channel_axis = 3 + spatial_rank;
     bl_access pixels = bl_access_dense(shapes, &image->shape);
-    bl_access weights = bl_access_dense(shapes, &filters->shape);
+    bl_access weights;
+    bl_node *taps = copy_window_first(graph, filters, &weights);
     const bl_size *zero = pixels.offset;
     const bl_size *groups = bl_size_constant(shapes, window->groups);
     const bl_size *columns = bl_size_floor_divide(shapes, filters->shape.sizes[0], groups);
@@ -88,7 +105,7 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
         right.strides[tap] = weights.strides[axis + 2];
     }
     return sum_of_products(graph, bl_graph_view(graph, image, &shape, &left),
-                           bl_graph_view(graph, filters, &shape, &right), reduced, &node->shape);
+                           bl_graph_view(graph, taps, &shape, &right), reduced, &node->shape);
 }
 
 static bl_node *expand_convolution(bl_graph *graph, const bl_node *node, bl_node **operands) {

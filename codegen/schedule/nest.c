@@ -7,7 +7,8 @@
 
 enum {
     MOST_LANES = 32,
-    LONGEST_PLAIN_SUM = 32,
+    LONGEST_PLAIN_SUM = 64,
+    MOST_UNROLLED_COST = 160,
     LEAST_KEPT_COST = 8,
     MOST_KEPT_BYTES = 256 << 10,
     SMALLEST_SYMBOL = 8, /* A size that varies is assumed to reach this. */
@@ -279,6 +280,26 @@ static bool has_long_sums(const bl_program *program, const bl_nest *nest) {
     return has_sum && is_long;
 }
 
+/* Short inner loops, such as those over a window, would spend more on looping than on their work. */
+static int count_unrolled_loops(const bl_program *program, const bl_nest *nest) {
+    if (nest->has_long_sums || nest->vector_loop >= nest->outer_rank)
+        return 0;
+    int64_t cost = 1;
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        if (value->varies >> nest->outer_rank != 0 || value->op == BL_OP_REDUCE)
+            cost += (int64_t)bl_op_cost(value->op, value->dtype) * nest->pass_count;
+    }
+    int count = 0;
+    for (int loop = nest->rank - 1; loop >= nest->outer_rank; loop--, count++) {
+        const bl_size *extent = program->loops.sizes[loop];
+        if (!bl_size_is_constant(extent) || extent->value == 0 || extent->value > MOST_UNROLLED_COST / cost)
+            break;
+        cost *= extent->value;
+    }
+    return count;
+}
+
 /* Streams that step alike share an argument, and so a register. */
 static bl_term plan_stride(bl_planner *planner, const bl_program *program, const bl_nest *nest, int access,
                            int loop) {
@@ -315,7 +336,9 @@ static int describe(bl_planner *planner, const bl_program *program, bl_nest *nes
     const bl_size *extent = program->loops.sizes[nest->vector_loop];
     nest->has_tail = bl_exact_quotient(algebra, extent, bl_number(algebra, nest->lanes)) == NULL;
     for (int loop = 0; loop < nest->rank; loop++)
-        nest->extents[loop] = bl_plan_size(planner, program->loops.sizes[loop]);
+        nest->extents[loop] = loop < nest->rank - nest->unrolled_count
+                                  ? bl_plan_size(planner, program->loops.sizes[loop])
+                                  : (bl_term){.value = (int16_t)program->loops.sizes[loop]->value};
     for (int index = 0; index < program->access_count; index++) {
         const bl_layout *layout = &program->accesses[index];
         nest->streams[index].base = layout->buffer != NULL ? bl_plan_address(planner, layout)
@@ -351,6 +374,7 @@ void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest) {
     if (nest->pass_count > 1)
         keep_dear_values(planner, program, nest);
     nest->has_long_sums = has_long_sums(program, nest);
+    nest->unrolled_count = count_unrolled_loops(program, nest);
     int cost = describe(planner, program, nest);
     const bl_size *const *extents = program->loops.sizes;
     int last = nest->outer_rank - 1;

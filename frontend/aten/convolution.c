@@ -31,19 +31,9 @@ static bl_node *split_groups(bl_lowering *call, bl_node *x, int axis, int64_t gr
     return x != NULL ? reshape(call, x, &shape) : NULL;
 }
 
-/* A plain convolution of the image with zeros between its elements, by the filters reversed and with their
- * two channel axes exchanged. `sizes` are the result's spatial sizes. */
-static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
-                                    bl_node *filters, const bl_size *const *sizes) {
-    if (image == NULL || filters == NULL)
-        return NULL;
-    int64_t groups = sliding->window.groups;
-    bl_shape exchanged = filters->shape;
-    exchanged.sizes[0] = times(call, filters->shape.sizes[1], fixed(call, groups));
-    exchanged.sizes[1] = over(call, filters->shape.sizes[0], fixed(call, groups));
-    filters = reshape(call, bl_swap_axes(call, split_groups(call, filters, 0, groups), 1, 2), &exchanged);
-    filters = bl_flip(call, filters, ~3U);
-
+/* One plain convolution, of the image with zeros between its elements. */
+static bl_node *convolve_spaced(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
+                                bl_node *filters, const bl_size *const *sizes) {
     bl_window window = sliding->window;
     bl_shape spaced = image->shape;
     const bl_size *before[BL_MAX_RANK] = {0};
@@ -71,7 +61,80 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
         image = bl_graph_update(call->graph, filled(call, image->dtype, &spaced, 0), image, &access);
     }
     image = bl_pad(call, image, before, after, constant(call, image, 0));
-    return bl_graph_convolution(call->graph, image, filters, &window);
+    return bl_graph_convolution(call->graph, image, bl_flip(call, filters, ~3U), &window);
+}
+
+/* Zero unless the phases are worth taking apart. */
+static int64_t count_phases(const bl_sliding *sliding, const bl_shape *image, const bl_size *const *sizes) {
+    enum { MOST_PHASES = 256 };
+    int64_t count = 1;
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        if (sliding->window.dilations[axis] != 1 || sliding->window.strides[axis] > MOST_PHASES / count ||
+            !bl_size_is_constant(sizes[axis]) || !bl_size_is_constant(image->sizes[axis + 2]))
+            return 0;
+        count *= sliding->window.strides[axis];
+    }
+    return count > 1 ? count : 0;
+}
+
+/* The results that lie a stride apart all meet the same taps, which also lie a stride apart. `padded` has
+ * `margins` zeros before the image. */
+static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int64_t phase, bl_node *padded,
+                               const int64_t *margins, bl_node *filters, bl_node *result) {
+    bl_shape shape = shape_of(result);
+    bl_access places = bl_access_dense(call->shapes, &shape);
+    bl_window window = {.groups = sliding->window.groups};
+    for (int axis = 0; result != NULL && axis < sliding->rank; phase /= sliding->window.strides[axis++]) {
+        int64_t stride = sliding->window.strides[axis], first = phase % stride;
+        int64_t reached = first + sliding->window.padding[axis];
+        int64_t taps = (sliding->kernel[axis] - reached % stride + stride - 1) / stride;
+        int64_t count = (shape.sizes[axis + 2]->value - first + stride - 1) / stride;
+        if (taps == 0 || count == 0)
+            return result;
+        filters = bl_graph_slice(call->graph, filters, axis + 2, fixed(call, reached % stride),
+                                 fixed(call, taps), stride);
+        padded = narrow(call, padded, axis + 2, fixed(call, margins[axis] + reached / stride - (taps - 1)),
+                        fixed(call, count + taps - 1));
+        places.offset = plus(call, places.offset, times(call, places.strides[axis + 2], fixed(call, first)));
+        places.strides[axis + 2] = times(call, places.strides[axis + 2], fixed(call, stride));
+        window.strides[axis] = window.dilations[axis] = 1;
+    }
+    bl_node *part = bl_graph_convolution(call->graph, padded, bl_flip(call, filters, ~3U), &window);
+    return part != NULL ? bl_graph_update(call->graph, result, part, &places) : NULL;
+}
+
+/* Plain convolutions, by the filters reversed and with their two channel axes exchanged. `sizes` are the
+ * result's spatial sizes. */
+static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
+                                    bl_node *filters, const bl_size *const *sizes) {
+    if (image == NULL || filters == NULL)
+        return NULL;
+    int64_t groups = sliding->window.groups;
+    bl_shape exchanged = filters->shape;
+    exchanged.sizes[0] = times(call, filters->shape.sizes[1], fixed(call, groups));
+    exchanged.sizes[1] = over(call, filters->shape.sizes[0], fixed(call, groups));
+    filters = reshape(call, bl_swap_axes(call, split_groups(call, filters, 0, groups), 1, 2), &exchanged);
+    int64_t phases = bl_has_failed(call) ? 0 : count_phases(sliding, &image->shape, sizes);
+    if (phases == 0)
+        return convolve_spaced(call, sliding, image, filters, sizes);
+
+    bl_shape shape = {image->shape.rank, {image->shape.sizes[0], exchanged.sizes[0]}};
+    const bl_size *before[BL_MAX_RANK] = {0}, *after[BL_MAX_RANK] = {0};
+    int64_t margins[BL_MAX_SPATIAL_RANK];
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        int64_t stride = sliding->window.strides[axis];
+        int64_t beyond = (sizes[axis]->value - 1 + sliding->window.padding[axis]) / stride + 1 -
+                         image->shape.sizes[axis + 2]->value;
+        margins[axis] = (sliding->kernel[axis] - 1) / stride;
+        before[axis + 2] = fixed(call, margins[axis]);
+        after[axis + 2] = fixed(call, beyond > 0 ? beyond : 0);
+        shape.sizes[axis + 2] = sizes[axis];
+    }
+    bl_node *padded = bl_pad(call, image, before, after, constant(call, image, 0));
+    bl_node *result = filled(call, image->dtype, &shape, 0);
+    for (int64_t phase = 0; phase < phases; phase++)
+        result = convolve_phase(call, sliding, phase, padded, margins, filters, result);
+    return result;
 }
 
 /* Eager gives a small volume to a plain kernel, whose results are always contiguous. */

@@ -1,0 +1,51 @@
+"""Convolutions of random geometry against eager. Whole numbers keep every order of summing exact."""
+
+import random
+
+import brushless
+import pytest
+import torch
+
+
+def whole_numbers(*shape):
+    return torch.randint(-3, 4, shape).float()
+
+
+def assert_native_and_equal(function, make_arguments):
+    compiled = brushless.compile(function)
+    compiled(*make_arguments())
+    arguments = make_arguments()
+    torch.testing.assert_close(compiled(*arguments), function(*arguments), rtol=0, atol=0, check_stride=True)
+    stats = brushless.stats(compiled)
+    assert (stats.traces, stats.host_ops, stats.uncompiled_calls) == (1, 0, 0)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_transposed_strides_kernels_and_paddings(seed):
+    dice = random.Random(seed)
+    torch.manual_seed(seed)
+    rank, groups = dice.choice([1, 2, 2, 3]), dice.choice([1, 2])
+    strides, kernel, padding = ([dice.randint(*bounds) for _ in range(rank)] for bounds in [(1, 3), (1, 5), (0, 3)])
+    extra = [dice.randrange(stride) for stride in strides]
+    sizes = [dice.randint(1, 4) + 2 * amount for amount in padding]
+    columns = dice.choice([1, 5])
+
+    def transposed(image, filters):
+        return torch.convolution(image, filters, None, strides, padding, [1] * rank, True, extra, groups)
+
+    assert_native_and_equal(transposed, lambda: (whole_numbers(2, 4, *sizes), whole_numbers(4, columns, *kernel)))
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(("side", "stride", "groups"), [(3, 1, 40), (7, 2, 40), (1, 1, 40), (5, 1, 20)])
+def test_depthwise(side, stride, groups, memory_format):
+    torch.manual_seed(0)
+
+    def depthwise(image, filters):
+        return torch.conv2d(image, filters, None, stride, side // 2, 1, groups)
+
+    def make_arguments():
+        image = whole_numbers(2, 40, 11, 19).contiguous(memory_format=memory_format)
+        return image, whole_numbers(40, 40 // groups, side, side)
+
+    assert_native_and_equal(depthwise, make_arguments)
