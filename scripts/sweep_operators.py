@@ -167,7 +167,30 @@ def gradients(arguments, result):
     return [each.contiguous() if is_plain(each) else each for each in found]
 
 
-def check_sample(operator, operation, recorded, compared, options):
+def in_float64(leaf):
+    if not is_plain(leaf) or not leaf.is_floating_point():
+        return leaf
+    return leaf.detach().double().requires_grad_(leaf.requires_grad)
+
+
+def check_gradients(function, ours, theirs, slack):
+    """Returns whether eager's own gradients were too inexact to compare with, so that its float64 ones decided."""
+    got, want = attempt(gradients, *ours), attempt(gradients, *theirs)
+    failure = attempt(assert_same, got, want, slack)
+    if failure is None:
+        return False
+    assert_same(got, want, None)
+    wide = tree_map(in_float64, theirs[0])
+    exact = attempt(gradients, wide, attempt(function, *wide))
+    if isinstance(exact, Exception):
+        raise failure
+    exact = [each if each is None else each.to(like.dtype) for each, like in zip(exact, want, strict=True)]
+    if attempt(assert_same, got, exact, slack) is not None:
+        raise failure
+    return True
+
+
+def check_sample(operator, operation, recorded, compared, options, outcome):
     """Returns the compiled function, with the sample cached."""
     function = as_function(operation)
     compiled = brushless.compile(function, dynamic=options.dynamic or None)
@@ -178,7 +201,7 @@ def check_sample(operator, operation, recorded, compared, options):
         attempt(gradients, first, result)
     ours, theirs = assert_same_call(compiled, function, copier(compared), slack)
     if options.gradients:
-        assert_same(attempt(gradients, *ours), attempt(gradients, *theirs), slack)
+        outcome["by_float64"] += check_gradients(function, ours, theirs, slack)
     statistics = brushless.stats(compiled)
     if statistics.host_ops or statistics.graph_breaks or not statistics.native_ops or UNCHECKED.search(operator.name):
         return compiled
@@ -234,7 +257,7 @@ def forms_of(operator, index, pair, options):
 
 def new_outcome(*faults):
     """`by_kernels` counts the samples that were lowered and traced once. `computed` is None unless it was measured."""
-    return {"comparisons": 0, "by_kernels": 0, "faults": [*faults], "computed": None}
+    return {"comparisons": 0, "by_kernels": 0, "by_float64": 0, "faults": [*faults], "computed": None}
 
 
 def sweep(operator, name, options):
@@ -258,7 +281,9 @@ def sweep(operator, name, options):
     pairs = zip(draw(operator, dtype, 1, options), draw(operator, dtype, 2, options), strict=False)
     for index, pair in enumerate(pairs):
         for form, operation, recorded, compared in forms_of(operator, index, pair, options):
-            compiled = compare(form, pair[0], partial(check_sample, operator, operation, recorded, compared, options))
+            compiled = compare(
+                form, pair[0], partial(check_sample, operator, operation, recorded, compared, options, outcome)
+            )
             if compiled is None:
                 continue
             alive.append(compiled)
@@ -325,6 +350,8 @@ def report(rows, options):
     for row in rows:
         for fault in row["faults"][:2]:
             print(f"WRONG {row['operator']}, {row['dtype']} ({len(row['faults'])}): {fault}")
+        if row.get("by_float64"):
+            print(f"{row['operator']}, {row['dtype']}: {row['by_float64']} gradients match eager's only in float64")
         if row["computed"] and options.verbose:
             print(f"torch {row['operator']}: {' '.join(row['computed'][:6])}")
     comparisons = sum(row["comparisons"] for row in rows)

@@ -196,6 +196,9 @@ static void long_short_term_memory(bl_lowering *call) {
     const bl_size *batch = input->shape.sizes[1];
     const bl_size *width = tensor_at(call, STATE_WEIGHT)->shape.sizes[1];
     bl_shape state = {2, {batch, width}};
+    for (int place = INPUT_WEIGHT; place <= STATE_BIAS; place++)
+        expect(call,
+               same_size(call, tensor_at(call, place)->shape.sizes[0], times(call, width, fixed(call, 4))));
     if (!expect(call,
                 bl_same_shape(call, &hidden->shape, &state) && bl_same_shape(call, &cell->shape, &state)))
         return;
