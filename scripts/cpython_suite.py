@@ -1,11 +1,17 @@
 #!/usr/bin/env python3
 """Run CPython's installed tests under brushless.compile, three times each, and under brushless.interpret.
 
-A test counts if it passes three times in plain CPython and is not marked cpython_only.
+A test counts if it passes three times in plain CPython and is not about its internals: marked cpython_only, or
+calling _testinternalcapi.
+
+Some distributions leave the tests out, conda's among them. CPYTHON_TESTS can then name the `test` folder of
+another installation, best of the same minor version.
 """
 
 import argparse
-import importlib
+import gc
+import importlib.util
+import inspect
 import os
 import signal
 import sys
@@ -13,7 +19,14 @@ import tempfile
 import unittest
 import warnings
 
+import torch  # isort: skip (first, since it may need a newer libstdc++ than LLVM loads)
+
 import brushless
+import test
+
+if "CPYTHON_TESTS" in os.environ:
+    test.__path__.append(os.path.abspath(os.environ["CPYTHON_TESTS"]))
+
 import test.support
 
 MODULES = (
@@ -93,11 +106,19 @@ def outcomes(cases, options):
             done += 1
 
 
+def probes_internals(case):
+    method = getattr(type(case), case._testMethodName)
+    names = method.__code__.co_names if inspect.isfunction(method) else ()
+    used = [method.__globals__.get(name) for name in names]
+    return any(inspect.isbuiltin(value) and value.__module__ == "_testinternalcapi" for value in used)
+
+
 def load(module, pattern):
     with warnings.catch_warnings(action="ignore"):
         suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(f"test.test_{module}"))
     # A doctest has no method of its own to compile.
-    return [case for case in cases_in(suite) if case._testMethodName != "runTest" and pattern in case.id()]
+    cases = [case for case in cases_in(suite) if case._testMethodName != "runTest" and pattern in case.id()]
+    return [case for case in cases if not probes_internals(case)]
 
 
 def main():
@@ -107,14 +128,27 @@ def main():
     parser.add_argument("-v", "--verbose", action="store_true", help="show each failure")
     parser.add_argument("--timeout", type=int, default=30, help="seconds that CPython may take for a test")
     options = parser.parse_args()
+    for module in options.modules:
+        if importlib.util.find_spec(f"test.test_{module}") is None:
+            parser.error(f"there is no test_{module} in {test.__path__[-1]}; see --help")
     scratch = tempfile.TemporaryDirectory()
     os.chdir(scratch.name)
     test.support.cpython_only = unittest.skip("an implementation detail")
     test.support.use_resources = []
-    brushless.compile(lambda: None)()  # Loads torch once, before the forks.
+    # Uncompiled calls would pass every test. This also loads the compiler once, before the forks.
+    double = brushless.compile(lambda tensor: tensor * 2)
+    double(torch.ones(2))
+    if brushless.stats(double).kernels == 0:
+        sys.exit("brushless compiles nothing in this environment")
+    gc.freeze()  # Many tests collect, and would walk all of torch each time.
     counted = failed = crashed = 0
     for module in options.modules:
-        results = list(outcomes(load(module, options.k), options))
+        try:
+            cases = load(module, options.k)
+        except Exception as error:
+            print(f"test_{module}: left out, since this Python cannot load it: {error!r}")
+            continue
+        results = list(outcomes(cases, options))
         problems = [(case, outcome) for case, outcome in results if outcome]
         print(f"test_{module}: {len(results) - len(problems)} of {len(results)}")
         for case, outcome in problems:

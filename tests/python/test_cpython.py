@@ -1,6 +1,7 @@
 """A quick share of CPython's own tests. scripts/cpython_suite.py runs the rest."""
 
 import importlib.util
+import os
 import pathlib
 import subprocess
 import sys
@@ -8,9 +9,10 @@ import sys
 import pytest
 
 SCRIPT = pathlib.Path(__file__).parents[2] / "scripts" / "cpython_suite.py"
+HAS_TESTS = "CPYTHON_TESTS" in os.environ or importlib.util.find_spec("test.test_grammar") is not None
 
 
-@pytest.mark.skipif(importlib.util.find_spec("test.test_grammar") is None, reason="CPython's tests are not installed")
+@pytest.mark.skipif(not HAS_TESTS, reason="CPython's tests are not installed")
 def test_cpythons_tests_all_pass():
     modules = "grammar generators coroutines with class patma scope super yield_from raise operator".split()
     run = subprocess.run([sys.executable, SCRIPT, "--verbose", *modules], capture_output=True, text=True)

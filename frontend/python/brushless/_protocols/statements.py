@@ -39,7 +39,7 @@ def unpack(real: Any, count: int, source: Any) -> Any:
     while len(items) <= count and (item := advance(iterator)) is not Missing:
         items.append(item)
     # Of a list that is too long, the error of 3.14 would give the length.
-    return checked("p", real, iter(items))
+    return checked("c", real, items) if len(items) <= count else for_real(real, iter(items))
 
 
 def unpack_with_star(real: Any, counts: int, source: Any) -> Any:
