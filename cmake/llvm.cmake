@@ -1,6 +1,4 @@
 # Finds LLVM, and sets LLVM_includedir and LLVM_libfiles.
-option(BRUSHLESS_STATIC_LLVM "Link the parts of LLVM that are used statically, as the wheel does" OFF)
-
 function(ask_llvm result)
     execute_process(COMMAND ${LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE answer OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
     set(${result} "${answer}" PARENT_SCOPE)
@@ -10,8 +8,14 @@ endfunction()
 find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config)
 ask_llvm(LLVM_version --version)
 ask_llvm(LLVM_includedir --includedir)
+ask_llvm(LLVM_archives --link-static --libfiles orcjit passes x86 aarch64)
+# The whole shared LLVM takes longer to load than the rest of `import brushless`.
+if(SKBUILD AND LLVM_archives)
+    set(prefers_archives ON)
+endif()
+option(BRUSHLESS_STATIC_LLVM "Link the parts of LLVM that are used statically" ${prefers_archives})
 if(BRUSHLESS_STATIC_LLVM)
-    ask_llvm(LLVM_libfiles --link-static --libfiles orcjit passes x86 aarch64)
+    set(LLVM_libfiles "${LLVM_archives}")
 else()
     ask_llvm(LLVM_libfiles --libfiles)
 endif()
