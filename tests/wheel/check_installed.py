@@ -39,25 +39,28 @@ def check_contents():
     assert pathlib.Path(_native.__file__).is_relative_to(sys.prefix), f"{_native.__file__} is not the wheel's"
     assert "libLLVM" not in pathlib.Path("/proc/self/maps").read_text(), "the system's LLVM was loaded"
     assert not hasattr(ctypes.CDLL(_native.__file__), "LLVMContextCreate"), "LLVM's symbols are visible"
+    assert _native.version == importlib.metadata.version("brushless")
     files = importlib.metadata.files("brushless")
     licences = {file.stem for file in files if file.parent.name == "bundled"}
     libraries = {file.name.removeprefix("lib").partition("-")[0] for file in files if file.parent.suffix == ".libs"}
     assert licences >= {"LLVM", *libraries}, f"{libraries} are bundled, with the licences of {licences}"
-    assert {"py.typed", "_native.pyi"} <= {file.name for file in files}
+    assert {"py.typed", "_native.pyi", "LICENSE"} <= {file.name for file in files}
 
 
 def check_model():
     import brushless
     import torch
-    import transformers
+    from torch import nn
 
-    config = transformers.BertConfig(hidden_size=64, num_hidden_layers=2, num_attention_heads=4, intermediate_size=96)
-    model = transformers.BertModel(config).eval()
-    compiled = brushless.compile(model, fullgraph=True)
-    with torch.no_grad():
-        for _ in range(2):
-            tokens = torch.randint(1000, (3, 11))
-            torch.testing.assert_close(compiled(tokens)[0], model(tokens)[0], rtol=1e-4, atol=1e-4)
+    model = nn.Sequential(nn.Conv1d(4, 6, 3), nn.GELU(), nn.Linear(9, 32), nn.LayerNorm(32), nn.Softmax(-1))
+    compiled = brushless.compile(model.requires_grad_(False), fullgraph=True)
+    for batch in (2, 3, 4):
+        values = torch.randn(batch, 4, 11)
+        torch.testing.assert_close(compiled(values), model(values), rtol=1e-4, atol=1e-4)
+    brushless.explain(compiled, run=lambda: compiled(values)).write_html("page.html")
+    for target in ("x86-64-v2", "aarch64"):
+        brushless.export(model, (values,), "model", target=target)
+    assert all(os.path.getsize(name) > 0 for name in ("page.html", "model.o", "model.h"))
     stats = brushless.stats(compiled)
     assert stats.kernels > 0 and stats.host_ops == stats.uncompiled_calls == 0, stats
     assert "brushless" in torch.compiler.list_backends()
