@@ -23,6 +23,8 @@ add_compile_definitions(_GNU_SOURCE=1)
 if(BRUSHLESS_SANITIZE)
     add_compile_options(-fsanitize=${BRUSHLESS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${BRUSHLESS_SANITIZE})
+    # That check reads a signature from in front of each function, and generated code has none.
+    add_compile_options($<$<C_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endif()
 
 find_package(Threads REQUIRED)

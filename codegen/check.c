@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "codegen/emit_size.h"
+#include "codegen/jit.h"
 #include "ir/map.h"
 #include "runtime/check_program.h"
 

@@ -2,7 +2,7 @@
 #ifndef BL_CODEGEN_EMIT_SIZE_H
 #define BL_CODEGEN_EMIT_SIZE_H
 
-#include "codegen/jit.h"
+#include "codegen/module.h"
 #include "ir/size.h"
 
 /* The size's value as an i64, with no branches. `symbols` points to the symbols' values. Overflow and

@@ -9,6 +9,7 @@
 #include "codegen/dump.h"
 #include "codegen/emit/emit.h"
 #include "codegen/hash.h"
+#include "codegen/jit.h"
 #include "codegen/notes.h"
 #include "codegen/perf_map.h"
 

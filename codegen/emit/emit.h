@@ -2,8 +2,8 @@
 #ifndef BL_CODEGEN_EMIT_EMIT_H
 #define BL_CODEGEN_EMIT_EMIT_H
 
-#include "codegen/jit.h"
 #include "codegen/kernel.h"
+#include "codegen/module.h"
 
 /* Adds one function, which needs nothing from outside but libm.  */
 LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const char *name);

@@ -4,8 +4,8 @@
 #ifndef BL_CODEGEN_EMIT_EMITTER_H
 #define BL_CODEGEN_EMIT_EMITTER_H
 
-#include "codegen/jit.h"
 #include "codegen/kernel.h"
+#include "codegen/module.h"
 #include "runtime/steps.h"
 
 typedef struct bl_emitter {

@@ -6,8 +6,8 @@
 #define BL_CODEGEN_EXPORT_EXPORTER_H
 
 #include "codegen/export.h"
-#include "codegen/jit.h"
 #include "codegen/kernel.h"
+#include "codegen/module.h"
 #include "runtime/steps.h"
 
 /* What the caller's tensors must be, whichever trace runs. */

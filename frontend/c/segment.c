@@ -32,7 +32,8 @@ static bl_status guard_apart(bl_c_recording *recording, const bl_c_input *first,
     return BL_OK;
 }
 
-bl_status bl_c_guard_overlaps(bl_c_recording *recording, bl_error *error) {
+/* Gives up if the recording wrote memory that two of its inputs share. Otherwise it guards against that. */
+static bl_status guard_overlaps(bl_c_recording *recording, bl_error *error) {
     const bl_c_input *inputs = recording->inputs.items;
     for (size_t first = 0; first < recording->inputs.count; first++)
         for (size_t second = 0; second < first; second++)
@@ -69,7 +70,7 @@ static bl_status fill(bl_c_segment *segment, bl_c_recording *recording, bl_error
         if (!BL_APPEND(segment->pushed_modes, recording->pushed_modes.items[index]))
             return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a segment");
 
-    BL_TRY(bl_c_guard_overlaps(recording, error));
+    BL_TRY(guard_overlaps(recording, error));
     BL_TRY(bl_compile_graph(recording->trace.graph, &(bl_compile_options){0}, &segment->plan, error));
     BL_TRY(bl_shapes_verify(recording->shapes, error));
     bl_check *check = recording->check;

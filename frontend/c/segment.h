@@ -25,7 +25,4 @@ int32_t bl_c_segment_try(const bl_c_segment *segment, bl_c_frame *frame, const b
                          bl_error *error);
 int32_t bl_c_segment_check(const bl_c_segment *segment, bl_c_frame *frame);
 
-/* Gives up if the recording wrote memory that two of its inputs share. Otherwise it guards against that. */
-bl_status bl_c_guard_overlaps(bl_c_recording *recording, bl_error *error);
-
 #endif

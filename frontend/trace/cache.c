@@ -84,14 +84,14 @@ bool bl_position_begin_trace(bl_position *position) {
     return true;
 }
 
-void bl_position_prune(bl_position *position) {
+static void remove_stale_segments(bl_position *position) {
     for (int index = position->segment_count - 1; index >= 0; index--)
         if (index < position->segment_count && position->segments[index]->is_stale)
             remove_segment(position, index);
 }
 
 void bl_position_add(bl_position *position, bl_segment *segment) {
-    bl_position_prune(position);
+    remove_stale_segments(position);
     while (position->segment_count == BL_MAX_SEGMENTS_AT_POSITION)
         remove_segment(position, position->segment_count - 1);
     position->segments[position->segment_count++] = segment;

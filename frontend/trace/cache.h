@@ -48,7 +48,5 @@ static inline void bl_position_note_hit(bl_position *position, const bl_segment 
 bool bl_position_begin_trace(bl_position *position);
 /* Takes a reference over. Evicts stale segments, and the one hit longest ago if there is no room. */
 void bl_position_add(bl_position *position, bl_segment *segment);
-/* Releases the stale segments. */
-void bl_position_prune(bl_position *position);
 
 #endif
