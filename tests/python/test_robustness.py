@@ -276,6 +276,7 @@ def test_loop_of_a_million_trips_is_not_unrolled(period):
     x, total = compiled(torch.zeros(2))
     assert x.tolist() == [len(range(0, 1_000_000, period))] * 2 and total == sum(range(1_000_000))
     assert brushless.stats(compiled).native_ops < 2000
+    assert all(finding.line >= loop.__code__.co_firstlineno for finding in brushless.explain(compiled).findings)
 
 
 @pytest.mark.parametrize("work", [lambda x, size: x.new_ones(size) + 1, lambda x, size: x.repeat(size).cumsum(0)[-1:]])
@@ -287,6 +288,26 @@ def test_allocation_too_large_raises_and_the_next_call_works(work):
         compiled(vector(), torch.empty(2**24))
     torch.testing.assert_close(compiled(vector(), vector(5)), work(vector(), 25))
     assert_compiled(compiled)
+
+
+def test_recursion_past_the_depth_limit_goes_on_in_cpython():
+    def descend(x, depth):
+        return descend(x + 1, depth - 1) if depth else x
+
+    compiled = brushless.compile(descend)
+    for _ in range(2):
+        assert compiled(torch.zeros(1), 400).item() == 400
+    assert any("too deeply" in finding.reason for finding in brushless.explain(compiled).findings)
+    assert 0 < brushless.stats(compiled).native_ops < 400
+
+
+def test_compiled_module_serves_a_spawned_data_loader_worker():
+    compiled = brushless.compile(nn.Linear(4, 2).requires_grad_(False), fullgraph=True)
+    rows = torch.randn(3, 4)
+    loader = torch.utils.data.DataLoader(
+        rows, batch_size=None, collate_fn=compiled, num_workers=1, multiprocessing_context="spawn"
+    )
+    torch.testing.assert_close(torch.stack(list(loader)), compiled(rows))
 
 
 def test_guards_that_keep_failing_fall_back():

@@ -31,6 +31,9 @@ void bl_user_line(const bl_machine *machine, const char **file, int *line) {
         frame = machine->caller;
     *file = frame != NULL ? bl_text_of(bl_frame_code(frame)->co_filename) : "?";
     *line = frame != NULL ? bl_frame_line(frame) : 0;
+    /* Some jumps belong to no line. */
+    if (*line < 0)
+        *line = bl_frame_code(frame)->co_firstlineno;
 }
 
 void bl_note(bl_journal *journal, const bl_machine *machine, const bl_cause *cause) {
