@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
 from brushless._bench import records
@@ -92,8 +93,10 @@ def memory(results: Sequence[Result]) -> str:
 
 def limits(results: Sequence[Result]) -> str:
     rows = []
+    # A busy machine only ever slows the probe, so its best rate is the truest.
+    peak = max((result.floor.flops_per_second for result in results if result.floor), default=0)
     for result in results:
-        if floor := result.floor:
+        if floor := result.floor and dataclasses.replace(result.floor, flops_per_second=peak):
             is_arithmetic = floor.limit == "FMA"
             rate = floor.flops_per_second if is_arithmetic else floor.bytes_per_second
             limit = f"{floor.limit}, {rate / 1e9:.0f} {'GFLOP/s' if is_arithmetic else 'GB/s'}"
