@@ -20,6 +20,9 @@ enum {
     DOT_COLUMNS = 256,
     STREAMED_COLUMNS = 4096,
     MOST_DEPTH = 256,
+    FEW_ROWS = 64,
+    FEW_ROWS_COLUMNS = 64,
+    MANY_ROWS_COLUMNS = 128,
     FEW_SYMBOLIC_ROWS = 16, /* Prefetching is paced for these, when the rows may be any number. */
     DOT_PANEL_COLUMNS = 16,
 };
@@ -317,13 +320,11 @@ static int64_t plan_product(bl_planner *planner, problem *task, bl_product *prod
         return (runs_along_depth(task) ? DOT_COLUMNS : STREAMED_COLUMNS) / DOT_PANEL_COLUMNS;
 
     /* Few rows stream the weights in the order that they lie. Many rows reuse the left operand instead. */
-    if (is_prepacked && task->rows <= 64)
-        return 1;
-    int64_t panels = RESULT_BYTES / (task->rows * product->panel_columns * bytes);
-    int64_t most = task->rows <= 64 ? 1 : 2;
-    if (runs_along_depth(task) && panels > most)
-        panels = most;
-    return panels > 1 ? panels : 1;
+    int64_t columns = RESULT_BYTES / (task->rows * bytes);
+    int64_t most = task->rows <= FEW_ROWS ? FEW_ROWS_COLUMNS : MANY_ROWS_COLUMNS;
+    if ((runs_along_depth(task) || (is_prepacked && task->rows <= FEW_ROWS)) && columns > most)
+        columns = most;
+    return columns > product->panel_columns ? columns / product->panel_columns : 1;
 }
 
 static void plan_result(bl_planner *planner, const problem *task, bl_product *product,
