@@ -1,7 +1,8 @@
 """Compares the gradients of seeded random programs with eager's.
 
-The programs mix views, writes in place, `detach` and `no_grad`, and return several of their tensors. The caller then
-hooks some results, overwrites others, and runs backward from a few, to the first or the second order.
+The programs mix views, writes in place, `detach`, `no_grad` and `checkpoint`, and return several of their tensors. The
+caller then hooks some results, overwrites others, and runs backward from a few: to the first or the second order, or to
+one input at a time.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import sys
 
 import brushless
 import torch
+from torch.utils.checkpoint import checkpoint
 
 SIZE = 4
 # Each takes two square tensors, and gives one.
@@ -20,6 +22,8 @@ STEPS = [
     "{a}.sin()",
     "{a}.tanh()",
     "{a}.softmax(1)",
+    "torch.nn.functional.gelu({a} + 1) @ {b}",
+    "({made} - 1).cos().t() * ({b} + 1).sin()",
     "{a}.clone()",
     "{a} * {a}.shape[0] / 5",
     "torch.where({a} > 0.1, {a}, {b})",
@@ -53,10 +57,19 @@ def write_row(target, source):
     return target
 
 
+def checkpointed(dice):
+    """Three steps under `checkpoint`. Nothing writes what they save, since eager would not notice."""
+    body = "a"
+    for step in dice.choices([step for step in STEPS if "{made}" not in step], k=3):
+        body = f"(lambda a: {step.format(a='a', b='b')})({body})"
+    return f"checkpoint(lambda a, b: {body} + 0, {{a}} + 0, {{b}} + 0, use_reentrant=False)"
+
+
 def generate(dice):
     names, lines = ["x", "y", "z", "w"], ["def program(x, y, z):", "    w = x * 0.5"]
     for number in range(dice.randint(2, 9)):
-        step = dice.choice(STEPS).format(a=dice.choice(names[-4:]), b=dice.choice(names), made=dice.choice(names[3:]))
+        step = dice.choice(STEPS) if dice.random() < 0.9 else checkpointed(dice)
+        step = step.format(a=dice.choice(names[-4:]), b=dice.choice(names), made=dice.choice(names[3:]))
         names.append(f"t{number}")
         lines.append(f"    {names[-1]} = {step}")
     lines.append(f"    return [{', '.join([*dice.sample(names[3:-1], dice.randint(0, 2)), names[-1]])}]")
@@ -83,6 +96,9 @@ def observe(program, seed, size):
             first = torch.autograd.grad(loss, (x, y), create_graph=True, materialize_grads=True)
             (loss + sum(gradient.square().sum() for gradient in first)).backward()
             seen.append([*first, x.grad, y.grad])
+        elif live and dice.random() < 0.25:
+            for tensor in dice.sample((x, y), 2):
+                seen.append(torch.autograd.grad(loss, tensor, allow_unused=True))
         elif live:
             for result in live:
                 result.retain_grad()
@@ -97,7 +113,12 @@ def check(seed):
     """Returns whether any of the program ran natively."""
     dice = random.Random(seed)
     source, dynamic = generate(dice), dice.random() < 0.3
-    namespace = {"torch": torch, "without_gradients": without_gradients, "write_row": write_row}
+    namespace = {
+        "torch": torch,
+        "checkpoint": checkpoint,
+        "without_gradients": without_gradients,
+        "write_row": write_row,
+    }
     exec(source, namespace)
     program = namespace["program"]
     compiled = brushless.compile(program, dynamic=dynamic, fullgraph=True)

@@ -53,16 +53,17 @@ static PyObject *call_compiled(PyObject *object, PyObject *const *arguments, siz
 }
 
 static PyObject *create_compiled(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"target", "fullgraph", "dynamic", "freeze", "debug", NULL};
+    static char *names[] = {"target", "fullgraph", "dynamic", "freeze", "debug", "compiles_nothing", NULL};
     PyObject *target, *dynamic;
-    int fullgraph, freeze, debug;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpOpp", names, &target, &fullgraph, &dynamic,
-                                     &freeze, &debug))
+    int fullgraph, freeze, debug, compiles_nothing = false;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpOpp|$p", names, &target, &fullgraph, &dynamic,
+                                     &freeze, &debug, &compiles_nothing))
         return NULL;
     bl_compiled *compiled = (bl_compiled *)create_wrapper(type, target, call_compiled);
     if (compiled == NULL)
         return NULL;
     compiled->options.fullgraph = fullgraph;
+    compiled->options.compiles_nothing = compiles_nothing;
     compiled->options.dynamic = dynamic == Py_None   ? BL_DYNAMIC_ON_CHANGE
                                 : dynamic == Py_True ? BL_DYNAMIC_ALWAYS
                                                      : BL_DYNAMIC_NEVER;

@@ -217,6 +217,10 @@ static bl_sequel advance(driver *state, const bl_call *entry, bool is_one_trip) 
         note(state, BL_REASON_FOREIGN_TRANSFORM, "");
         return BL_THEN_LEAVE_CALL;
     }
+    if (state->compiled->options.compiles_nothing) {
+        state->idle_segments = 0;
+        return record(state, position, entry, is_one_trip, true);
+    }
     bool may_trace = bl_position_begin_trace(position);
     /* Another thread may have evicted it meanwhile. */
     bool can_name_guard = first_label != 0 && position->segments[0] == first;
@@ -325,7 +329,7 @@ static void log_findings(bl_compiled *compiled) {
     /* Code with no tensor work loses nothing. */
     bool should_warn = journal->first_fallback != 0 && !journal->has_warned && compiled->has_had_tensor_work;
     size_t first = journal->logged_count;
-    if (!should_warn && first == journal->entries.count)
+    if ((!should_warn && first == journal->entries.count) || compiled->options.compiles_nothing)
         return;
     journal->logged_count = journal->entries.count;
     journal->has_warned |= should_warn;

@@ -1,5 +1,7 @@
 """What the tests of the torch bridge share."""
 
+import itertools
+
 import brushless
 import torch
 
@@ -12,6 +14,15 @@ def computed_by_torch(function, *arguments):
         function(*arguments)
     names = {event.name for event in profile.function_events}
     return {name.removeprefix("aten::") for name in names if name.startswith("aten::")} - _BOOKKEEPING
+
+
+def peak_bytes(function):
+    brushless._native.release_arenas()
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        function()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return max(itertools.accumulate(changes)) + brushless._native.release_arenas()
 
 
 def tensors_of(result):

@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import itertools
 import logging
 import subprocess
 import sys
@@ -13,7 +12,7 @@ import brushless
 import pytest
 import torch
 import torch.nn.functional as F
-from bridge_helpers import compile_and_compare, computed_by_torch, randoms, tensors_of
+from bridge_helpers import compile_and_compare, computed_by_torch, peak_bytes, randoms, tensors_of
 from torch.utils.checkpoint import checkpoint
 
 
@@ -202,15 +201,6 @@ def test_a_write_to_a_leaf_raises():
         else:
             compiled(x)
         assert x.tolist() == [1 if requires_grad else 2] * 3
-
-
-def peak_bytes(function):
-    brushless._native.release_arenas()
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        function()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-    return max(itertools.accumulate(changes)) + brushless._native.release_arenas()
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -21,7 +21,14 @@ class Compiled:
     _counters: dict[str, int]
     _journal: list[tuple[str, str, str, str, str, int, int]]
     def __new__(
-        cls, target: Callable[..., Any], fullgraph: bool, dynamic: bool | None, freeze: bool, debug: bool
+        cls,
+        target: Callable[..., Any],
+        fullgraph: bool,
+        dynamic: bool | None,
+        freeze: bool,
+        debug: bool,
+        *,
+        compiles_nothing: bool = False,
     ) -> Compiled: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 

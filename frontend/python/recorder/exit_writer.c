@@ -210,7 +210,7 @@ static void write_frames(bl_exit_writer *writer) {
 }
 
 bl_exit *bl_write_exit(bl_recorder *recorder, bl_sequel sequel) {
-    if (recorder->handled_depth > 0 || recorder->is_abandoned)
+    if (recorder->handled_depth > 0 || recorder->recomputed_depth > 0 || recorder->is_abandoned)
         return NULL;
     bl_exit *exit = bl_allocate(sizeof *exit);
     if (exit == NULL)
@@ -235,4 +235,63 @@ bl_exit *bl_write_exit(bl_recorder *recorder, bl_sequel sequel) {
         return exit;
     bl_exit_free(exit);
     return NULL;
+}
+
+struct bl_world {
+    bl_exit_writer writer;
+};
+
+bl_world *bl_describe_world(bl_recorder *recorder, PyObject *root) {
+    bl_world *world = bl_allocate(sizeof *world);
+    if (world == NULL)
+        return NULL;
+    bl_exit_writer *writer = &world->writer;
+    *writer = (bl_exit_writer){
+        .recorder = recorder, .exit = bl_allocate(sizeof(bl_exit)), .temporaries = PyList_New(0)};
+    writer->has_failed = writer->exit == NULL || writer->temporaries == NULL ||
+                         (writer->exit->constants = PyList_New(0)) == NULL;
+    if (!writer->has_failed) {
+        write_effects(writer);
+        (void)bl_write_value(writer, root);
+        write_outside_frames(writer, true);
+    }
+    /* Tensors are compared by address, which must not be used again meanwhile. */
+    for (size_t index = 0; index < writer->tensors.count; index++)
+        (void)bl_writer_keep(writer, Py_NewRef(writer->tensors.items[index]));
+    PyErr_Clear();
+    if (!writer->has_failed)
+        return world;
+    bl_world_free(world);
+    return NULL;
+}
+
+static bool values_agree(const bl_exit_value *left, const bl_exit_value *right) {
+    return left->kind == right->kind && left->detail == right->detail && left->build == right->build &&
+           left->operand_count == right->operand_count &&
+           bl_is_same_constant(left->constant, right->constant);
+}
+
+bool bl_worlds_agree(const bl_world *left_world, const bl_world *right_world) {
+    const bl_exit_writer *left = &left_world->writer, *right = &right_world->writer;
+    bool agree = left->exit->values.count == right->exit->values.count &&
+                 left->exit->operands.count == right->exit->operands.count &&
+                 left->tensors.count == right->tensors.count &&
+                 memcmp(&left->exit->ambient, &right->exit->ambient, sizeof(bl_ambient)) == 0;
+    for (size_t index = 0; agree && index < left->exit->values.count; index++)
+        agree = values_agree(&left->exit->values.items[index], &right->exit->values.items[index]);
+    for (size_t index = 0; agree && index < left->exit->operands.count; index++)
+        agree = left->exit->operands.items[index] == right->exit->operands.items[index];
+    for (size_t index = 0; agree && index < left->tensors.count; index++)
+        agree = left->tensors.items[index] == right->tensors.items[index];
+    return agree;
+}
+
+void bl_world_free(bl_world *world) {
+    if (world == NULL)
+        return;
+    bl_exit_free(world->writer.exit);
+    Py_XDECREF(world->writer.temporaries);
+    bl_free((void *)world->writer.tensors.items);
+    bl_map_free(&world->writer.written);
+    bl_free(world);
 }

@@ -37,4 +37,11 @@ PyObject *bl_writer_keep(bl_exit_writer *writer, PyObject *object);
 /* Defined in rebuild.c, for an object made in the segment. */
 int32_t bl_write_made(bl_exit_writer *writer, PyObject *object);
 
+/* The effects so far, and the state of each made object that they or `root` lead to. NULL if an exit could
+ * not rebuild that. */
+typedef struct bl_world bl_world;
+bl_world *bl_describe_world(bl_recorder *recorder, PyObject *root);
+bool bl_worlds_agree(const bl_world *left, const bl_world *right);
+void bl_world_free(bl_world *world);
+
 #endif

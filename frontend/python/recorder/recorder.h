@@ -116,6 +116,7 @@ typedef enum bl_dynamic { BL_DYNAMIC_ON_CHANGE, BL_DYNAMIC_ALWAYS, BL_DYNAMIC_NE
 
 typedef struct bl_options {
     bool fullgraph;
+    bool compiles_nothing; /* The program still sees what it would while it is recorded. */
     bl_dynamic dynamic;
     bl_tensor_options tensors;
     struct bl_export_request *export; /* Not NULL while a call is recorded for an object file. */
@@ -151,6 +152,9 @@ typedef struct bl_recorder {
     int handled_depth;           /* Open except blocks. An exit cannot rebuild them. */
     int integer_fact_count;      /* Symbols and decisions that come from Python ints, not from sizes. */
     int call_depth;              /* Handlers that are calling handlers. */
+
+    int recomputed_depth; /* Open calls of torch's `checkpoint`. An exit cannot rebuild them either. */
+    struct bl_world *world_before; /* The outermost of them. */
 
     bl_exit *checkpoint; /* The last point at which the segment can end, if it cannot at its last. */
     bl_cause cause;

@@ -285,6 +285,7 @@ static void end(recording *state) {
     bl_mode_stack_restore(&recorder->modes, &bl_torch_modes);
     /* From here on finalizers may run, and they find the program's world whole. */
     bl_exit_free(recorder->checkpoint);
+    bl_world_free(recorder->world_before);
     if (recorder->tensors != NULL)
         bl_tensors_end(recorder->tensors);
     for (size_t index = 0; index < recorder->effects.count; index++)

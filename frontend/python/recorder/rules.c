@@ -4,6 +4,7 @@
 #include "frontend/python/recorder/builtins.h"
 #include "frontend/python/recorder/iterators.h"
 #include "frontend/python/recorder/logging.h"
+#include "frontend/python/recorder/recomputation.h"
 #include "frontend/python/recorder/torch_calls.h"
 #include "frontend/python/recorder/usage.h"
 
@@ -476,7 +477,9 @@ static const bl_rule python_rules[] = {
     RULE("torch._tensor:Tensor.backward", for_real, NULL),
     RULE("torch.autograd:backward", for_real, NULL),
     RULE("torch.autograd:grad", for_real, NULL),
-    PROTOCOL("torch.utils.checkpoint:checkpoint", ".modes:checkpoint"),
+    PROTOCOL("torch.utils.checkpoint:checkpoint", ".recomputation:checkpoint"),
+    RULE("brushless._protocols.recomputation:begin", begin_recomputed, ".recomputation:start_eagerly"),
+    RULE("brushless._protocols.recomputation:end", end_recomputed, NULL),
     RULE("torch.autograd.profiler:record_function.__init__", for_torch, ".modes:make_silent_range"),
     RULE("torch.autograd.profiler:record_function.__enter__", for_torch, ".modes:enter_silent_range"),
     /* These look an operator up once, and keep it as an attribute. */

@@ -127,6 +127,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(wiring_class, "brushless._nodes", "Wiring")                                                            \
     X(with_history, "brushless._nodes", "with_history")                                                      \
     X(can_compile_gradients, "brushless._nodes", "can_compile_gradients")                                    \
+    X(hide_saved_hooks, "torch", "_C._autograd._saved_tensors_hooks_set_tracing")                            \
     X(proxy_class, "brushless._proxy", "Proxy")
 
 /* Columns: field, symbol, result, parameters. None of these throws a C++ exception. */

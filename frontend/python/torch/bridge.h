@@ -123,6 +123,11 @@ bl_tensor_outcome bl_tensors_attribute(bl_tensor_recording *recording, PyObject 
  * original does. */
 bl_tensor_outcome bl_tensors_snapshot(bl_tensor_recording *recording, PyObject *tensor, PyObject **result,
                                       bl_cause *cause);
+/* Around a checkpointed function, in this order. The last is false, with the cause, if the function's work
+ * cannot simply be done again. */
+bool bl_tensors_can_recompute(bl_tensor_recording *recording);
+bool bl_tensors_begin_recomputed(bl_tensor_recording *recording);
+bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause);
 /* How many calls have added work, as opposed to reading metadata. */
 size_t bl_tensors_operation_count(const bl_tensor_recording *recording);
 

@@ -131,8 +131,11 @@ static bool guard_autograd(const bl_recorded_call *call, const bl_record *record
     if (call->treatment == BL_TREAT_REQUIRES_GRAD || call->treatment == BL_TREAT_HISTORY ||
         call->treatment == BL_TREAT_SET_REQUIRES_GRAD)
         bl_record_guard_requires_grad(record);
-    if (call->treatment == BL_TREAT_SET_REQUIRES_GRAD)
-        return !record->requires_grad && bl_call_argument(call, 1, "requires_grad") == Py_False;
+    if (call->treatment == BL_TREAT_SET_REQUIRES_GRAD) {
+        PyObject *wanted = bl_call_argument(call, 1, "requires_grad");
+        return wanted == NULL || wanted == Py_True ? record->history != NULL && record->input == NULL
+                                                   : wanted == Py_False && !record->requires_grad;
+    }
     return call->treatment != BL_TREAT_HISTORY || !record->requires_grad;
 }
 

@@ -41,6 +41,7 @@ void bl_tensors_end(bl_tensor_recording *recording) {
     Py_XDECREF(recording->random_state);
     Py_XDECREF(recording->tape);
     bl_free(recording->snapshots.items);
+    bl_free(recording->recomputation.older.items);
     bl_free((void *)recording->made.items);
     bl_free((void *)recording->held.items);
     bl_free((void *)recording->inputs.items);

@@ -69,6 +69,20 @@ typedef struct bl_object_guard {
     PyObject *test;
 } bl_object_guard;
 
+/* A tensor's contents at one moment, which a backward pass may need. */
+typedef struct bl_snapshot {
+    bl_storage *storage;
+    bl_node *contents;
+    int write_count;
+} bl_snapshot;
+
+/* The checkpointed function that is running, and the recording as it found it. */
+typedef struct bl_recomputation {
+    int number, count; /* The number is zero outside one. */
+    size_t input_count, host_step_count;
+    BL_ARRAY(bl_snapshot) older;
+} bl_recomputation;
+
 typedef struct bl_host_step bl_host_step;
 
 struct bl_tensor_recording {
@@ -89,7 +103,8 @@ struct bl_tensor_recording {
     PyObject *tape; /* A list, once a call has needed gradients. */
     bl_ambient tape_ambient;
     bool is_autograd_watched; /* The segment ends early for that reason, so it must not serve other calls. */
-    BL_ARRAY(struct bl_snapshot) snapshots;
+    BL_ARRAY(bl_snapshot) snapshots;
+    bl_recomputation recomputation;
     /* For the debug setting. */
     PyObject *random_state; /* From before the first host call. */
     bool is_incomparable;   /* The real tensors hold what the graph does not define. */

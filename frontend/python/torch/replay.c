@@ -97,6 +97,16 @@ static void blame_exception(const bl_recorded_call *call) {
     PyErr_Restore(type, value, traceback);
 }
 
+/* A checkpoint counts what is saved, and must not count the replay's proxies. Keeps any exception. */
+static void hide_saved_hooks(const bl_recorded_call *call, bool hides) {
+    if (call->recording->recomputation.number == 0)
+        return;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(PyObject_CallOneArg(bl_torch.hide_saved_hooks, hides ? Py_True : Py_False));
+    PyErr_Restore(type, value, traceback);
+}
+
 static PyObject *run_under_mode(bl_replay_state *state) {
     const bl_recorded_call *call = state->call;
     bl_ambient ambient = bl_ambient_for_replay(&call->ambient), saved;
@@ -105,7 +115,9 @@ static PyObject *run_under_mode(bl_replay_state *state) {
     if (pushed != NULL) {
         bl_warning_watch watch;
         bl_warnings_watch(&watch, true);
+        hide_saved_hooks(call, true);
         result = bl_call_mapped(call->callable, call->arguments, call->keywords, stand_in_for, state);
+        hide_saved_hooks(call, false);
         bl_warnings_unwatch(&watch);
         bl_dispatch_pop(pushed);
     }

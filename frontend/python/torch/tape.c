@@ -80,17 +80,21 @@ bool bl_tape_admit(bl_recorded_call *call) {
     if (why != NULL)
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, with %s", call->name,
                         why);
-    bl_tensor_recording *recording = call->recording;
+    return bl_tape_start(call->recording, &call->ambient) ||
+           bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
+                    "the gradient of %s, with saved-tensor hooks or anomaly detection", call->name);
+}
+
+bool bl_tape_start(bl_tensor_recording *recording, const bl_ambient *ambient) {
     if (recording->tape != NULL)
         return true;
     recording->is_autograd_watched = !bl_can_compile_gradients();
     if (recording->is_autograd_watched)
-        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
-                        "the gradient of %s, with saved-tensor hooks or anomaly detection", call->name);
+        return false;
     recording->tape = PyList_New(0);
-    recording->tape_ambient = call->ambient;
+    recording->tape_ambient = *ambient;
     PyErr_Clear();
-    return recording->tape != NULL || bl_blame_memory(call->cause);
+    return recording->tape != NULL;
 }
 
 size_t bl_tape_length(const bl_tensor_recording *recording) {
@@ -216,8 +220,9 @@ bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, Py
     const bl_history_entry *viewed = is_view ? bl_tape_history(writer, first) : NULL;
     result_mapper mapper = {writer, viewed != NULL ? viewed->base : NULL};
     PyObject *values = bl_map_leaves(result, to_result, &mapper);
-    PyObject *entry = values != NULL ? PyTuple_Pack(4, function, PyTuple_GET_ITEM(begun, 0),
-                                                    PyTuple_GET_ITEM(begun, 1), values)
+    PyObject *entry = values != NULL ? Py_BuildValue("OOOOi", function, PyTuple_GET_ITEM(begun, 0),
+                                                     PyTuple_GET_ITEM(begun, 1), values,
+                                                     writer->call->recording->recomputation.number)
                                      : NULL;
     bool is_added = entry != NULL && PyList_Append(writer->call->recording->tape, entry) == 0;
     Py_XDECREF(values);

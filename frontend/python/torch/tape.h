@@ -5,13 +5,6 @@
 
 #include "frontend/python/torch/call.h"
 
-/* A tensor's contents at one moment, which a backward pass may need. */
-typedef struct bl_snapshot {
-    bl_storage *storage;
-    bl_node *contents;
-    int write_count;
-} bl_snapshot;
-
 /* Where the gradient of a tensor flows to. */
 struct bl_history_entry {
     PyObject *value; /* The recording holds it. */
@@ -31,6 +24,8 @@ typedef struct bl_tape_writer {
 /* Decides after the real call whether the tape needs it. False, with the cause, if the tape cannot take it.
  */
 bool bl_tape_admit(bl_recorded_call *call);
+/* Makes the tape, if there is none yet. False if the program watches autograd, or memory ran out. */
+bool bl_tape_start(bl_tensor_recording *recording, const bl_ambient *ambient);
 /* Whether autograd may be shown nodes other than eager's own. */
 bool bl_can_compile_gradients(void);
 /* A proxy for an operand, with a history if the operand had one. */

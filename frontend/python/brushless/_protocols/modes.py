@@ -162,19 +162,6 @@ def _is_grouped_with(tensor: Any, first: torch.Tensor, may_be_counter: bool) -> 
     return tensor.dtype == first.dtype or (may_be_counter and tensor.dtype == torch.float32)
 
 
-_CHECKPOINT_OPTIONS = ("use_reentrant", "preserve_rng_state", "determinism_check", "early_stop")
-
-
-def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """With no gradients nothing is saved or run again, so only the function is left."""
-    is_plain = kwargs.get("use_reentrant") is False and "context_fn" not in kwargs and "debug" not in kwargs
-    if torch.is_grad_enabled() or not is_plain:
-        return for_real(real, function, *args, **kwargs)
-    for option in _CHECKPOINT_OPTIONS:
-        kwargs.pop(option, None)
-    return function(*args, **kwargs)
-
-
 class _Context(torch.autograd.function.FunctionCtx):
     """The `ctx` of a forward that no backward will follow."""
 

@@ -1,0 +1,164 @@
+"""Activation checkpointing inside a compiled function."""
+
+import copy
+import logging
+import warnings
+
+import brushless
+import pytest
+import torch
+import torch.nn.functional as F
+from bridge_helpers import computed_by_torch, peak_bytes, randoms
+from test_gradients import PROGRAMS, derivatives, leaves
+from torch.utils.checkpoint import checkpoint
+
+
+def checkpointed(function):
+    return lambda *inputs: checkpoint(function, *inputs, use_reentrant=False)
+
+
+def nested(x, weight):
+    return checkpointed(PROGRAMS["norms"])((x @ weight).cos(), weight)[0].exp()
+
+
+def write_unseen(x, weight):
+    y = x @ weight
+    with torch.no_grad():
+        y.clamp_(-1, 1)
+    mask = torch.ones(4, dtype=x.dtype)
+    z = (y + mask).sin()
+    mask.zero_()
+    return z * z.detach()
+
+
+FUNCTIONS = {**PROGRAMS, "nested": nested, "unseen writes": write_unseen}
+del FUNCTIONS["dropout"]
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_backward_pass_recomputes_natively(name, dynamic, caplog):
+    def function(x, weight):
+        return checkpointed(FUNCTIONS[name])(x.tanh(), weight)
+
+    compiled = brushless.compile(function, fullgraph=True, dynamic=dynamic)
+    with caplog.at_level(logging.INFO, "brushless"):
+        for rows, order in ((5, 1), (5, 1), (7 if dynamic else 5, 1), (5, 2)):
+            inputs = leaves((rows, 4), (4, 4))()
+            torch.testing.assert_close(derivatives(compiled, inputs, order), derivatives(function, inputs, order))
+    assert not caplog.records, "torch ran a backward pass"
+    assert computed_by_torch(compiled, *inputs) <= {"select", "t", "transpose", "unbind"}, brushless.explain(compiled)
+
+
+def test_it_saves_as_much_memory_as_in_eager():
+    def block(x, weight):
+        for _ in range(6):
+            x = (x @ weight / 8).tanh()
+        return x
+
+    def function(x, weight):
+        for _ in range(6):
+            x = checkpointed(block)(x, weight)
+        return x.sum()
+
+    inputs = randoms((4096, 64), (64, 64), requires_grad=True)()
+    compiled = brushless.compile(function)
+    theirs, first, _, cached = (
+        peak_bytes(lambda each=each: torch.autograd.grad(each(*inputs), inputs)) for each in (function, *[compiled] * 3)
+    )
+    assert cached <= theirs + 200_000 * torch.get_num_threads()
+    # The debug setting runs the new program too.
+    assert first <= 1.5 * theirs
+    assert not computed_by_torch(compiled, *inputs)
+
+
+class World:
+    def __init__(self):
+        self.calls, self.norm = 0, torch.nn.BatchNorm1d(4).double()
+
+    def count(self, x, notes):
+        self.calls += 1
+        return x.sin()
+
+    def note(self, x, notes):
+        notes.append(x.sum().detach())
+        return x.sin()
+
+    def normalize(self, x, notes):
+        return self.norm(x).sin()
+
+    def drop(self, x, notes):
+        return F.dropout(x).sin()
+
+    def branch(self, x, notes):
+        return x.exp().sin() if x.sum() > 0 else x.cos()
+
+
+@pytest.mark.parametrize("name", ["count", "note", "normalize", "drop", "branch"])
+def test_a_function_that_could_tell_runs_twice(name):
+    def function(world, x):
+        notes = []
+        return checkpointed(getattr(world, name))(x * 2, notes).cos().sum(), notes
+
+    def observe(each, world, seed):
+        torch.manual_seed(seed)
+        (x,) = leaves((5, 4))()
+        result, notes = each(world, x)
+        result.backward()
+        return result, x.grad, notes, world.calls, world.norm.state_dict(), torch.get_rng_state()
+
+    compiled, ours = brushless.compile(function), World()
+    theirs = copy.deepcopy(ours)
+    for seed in range(4):
+        torch.testing.assert_close(observe(compiled, ours, seed), observe(function, theirs, seed))
+
+
+def test_the_first_call_runs_again_down_the_same_branch():
+    compiled = brushless.compile(checkpointed(lambda x: x.exp() if torch.compiler.is_compiling() else x.cos()))
+    for _ in range(2):
+        (x,) = leaves(3)()
+        compiled(x).sum().backward()
+        torch.testing.assert_close(x.grad, x.exp())
+
+
+def test_an_error_leaves_no_hooks_behind():
+    compiled = brushless.compile(checkpointed(lambda x, index: x.sin()[index]))
+    for index in (9, 9, 0, 0, 9):
+        (x,) = leaves(3)()
+        try:
+            compiled(x, torch.tensor([index])).sum().backward()
+            assert x.grad.tolist() == pytest.approx([x[0].cos().item(), 0, 0])
+        except IndexError:
+            assert index == 9
+        assert torch._C._autograd._top_saved_tensors_default_hooks(True) is None
+
+
+def test_a_changed_argument_and_a_second_pass_raise():
+    compiled = brushless.compile(checkpointed(lambda x: (x + 1).sin().sum()))
+    for _ in range(2):
+        (x,) = leaves(3)()
+        result = compiled(x)
+        result.backward()
+        with pytest.raises(RuntimeError, match="second time"):
+            result.backward()
+        result = compiled(x)
+        x.detach().add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            result.backward()
+
+
+def test_a_hugging_face_model():
+    import transformers
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 24}
+    model = transformers.LlamaModel(transformers.LlamaConfig(vocab_size=50, use_cache=False, **sizes)).train()
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    compiled, tokens, seed = brushless.compile(model, fullgraph=True), torch.randint(50, (3, 5)), torch.randn(3, 5, 16)
+
+    def gradients(forward):
+        return torch.autograd.grad(forward(tokens).last_hidden_state, list(model.parameters()), seed)
+
+    for _ in range(2):
+        torch.testing.assert_close(gradients(compiled), gradients(model), rtol=1e-4, atol=1e-4)
+    assert not computed_by_torch(gradients, compiled), brushless.explain(compiled)
