@@ -59,9 +59,9 @@ bool bl_frontend_is_ready(void) {
         PyErr_Fetch(&type, &value, &traceback);
         PyErr_NormalizeException(&type, &value, &traceback);
         state = BROKEN;
-        (void)PyErr_WarnFormat(
-            PyExc_RuntimeWarning, 1,
-            "brushless cannot work with this Python and PyTorch, so calls run uncompiled: %S", value);
+        PyObject *logger = bl_object_at("brushless._report:LOGGER");
+        const char *text = "brushless cannot work with this Python and PyTorch, so calls run uncompiled: %s";
+        Py_XDECREF(logger != NULL ? PyObject_CallMethod(logger, "warning", "sO", text, value) : NULL);
         Py_XDECREF(type);
         Py_XDECREF(value);
         Py_XDECREF(traceback);
@@ -326,8 +326,11 @@ static bool has_own_log_level(void) {
 /* After the call, when no recording is under way that a log handler could disturb. */
 static void log_findings(bl_compiled *compiled) {
     bl_journal *journal = &compiled->journal;
-    /* Code with no tensor work loses nothing. */
-    bool should_warn = journal->first_fallback != 0 && !journal->has_warned && compiled->has_had_tensor_work;
+    /* Code with no tensor work loses nothing. Work on another device is never recorded. */
+    bool should_warn =
+        journal->first_fallback != 0 && !journal->has_warned &&
+        (compiled->has_had_tensor_work ||
+         journal->entries.items[journal->first_fallback - 1].reason == BL_REASON_FOREIGN_DEVICE);
     size_t first = journal->logged_count;
     if ((!should_warn && first == journal->entries.count) || compiled->options.compiles_nothing)
         return;

@@ -40,8 +40,9 @@ void bl_note(bl_journal *journal, const bl_machine *machine, const bl_cause *cau
     const char *file;
     int line;
     bl_user_line(machine, &file, &line);
-    bool is_for_good =
-        cause->reason == BL_REASON_KEEPS_MISSING || cause->reason == BL_REASON_COMPILER_FAILURE;
+    bool is_for_good = cause->reason == BL_REASON_KEEPS_MISSING ||
+                       cause->reason == BL_REASON_COMPILER_FAILURE ||
+                       cause->reason == BL_REASON_FOREIGN_DEVICE;
     if (bl_journal_note(journal, cause, file, line) && is_for_good && journal->first_fallback == 0)
         journal->first_fallback = journal->entries.count;
 }

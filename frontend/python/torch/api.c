@@ -117,6 +117,19 @@ static int report_missing(const char *what) {
     return -1;
 }
 
+static int find_names(void) {
+    static const char *const paths[] = {BL_TORCH_NAMES};
+    /* torch imports this one only when it needs it. */
+    PyObject *found = PyImport_ImportModule("torch.utils._device");
+    for (size_t index = 0; found != NULL && index < BL_COUNT_OF(paths); index++) {
+        Py_SETREF(found, bl_torch_find("torch", paths[index]));
+        if (found == NULL && PyErr_ExceptionMatches(PyExc_AttributeError))
+            return report_missing(paths[index]);
+    }
+    Py_XDECREF(found);
+    return found != NULL ? 0 : -1;
+}
+
 static int find_objects(void) {
 #define OBJECT_ROW(field, module, path) {&bl_torch.field, module, path},
     const struct {
@@ -289,8 +302,8 @@ int bl_torch_initialize(void) {
     static bool is_ready;
     if (is_ready)
         return 0;
-    if (find_objects() < 0 || find_symbols() < 0 || probe() < 0 || bl_ambient_initialize() < 0 ||
-        bl_callables_initialize() < 0 || bl_dispatch_initialize() < 0)
+    if (find_names() < 0 || find_objects() < 0 || find_symbols() < 0 || probe() < 0 ||
+        bl_ambient_initialize() < 0 || bl_callables_initialize() < 0 || bl_dispatch_initialize() < 0)
         return -1;
     is_ready = true;
     return 0;
