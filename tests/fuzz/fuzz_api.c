@@ -50,7 +50,8 @@ typedef struct outcome {
 
 static outcome current, plain;
 static byte_stream program;
-static bool is_plain, is_exact, is_too_large;
+static byte_stream step_ends[MOST_STEPS]; /* Only of the steps that are dropped. */
+static bool is_first_call, is_plain, is_exact, is_too_large;
 
 /* A size that is too large must be refused here, not kill the process. */
 __attribute__((visibility("default"))) const char *__asan_default_options(void) {
@@ -161,6 +162,15 @@ static bl_handle *pass_on(void *context, const bl_operation *operation) {
     return bl_apply(operation);
 }
 
+/* Where the step ends, if it fails. */
+static byte_stream try_step(byte_stream input, bl_handle *const *values, int value_count) {
+    bool was_exact = is_exact;
+    bl_begin();
+    operate(&input, values, value_count);
+    is_exact = was_exact;
+    return bl_end() == BL_OK ? (byte_stream){0} : input;
+}
+
 static bl_status function(bl_handle *first, bl_handle *second, bl_handle *third) {
     static const bl_mode mode = {pass_on, NULL};
     bl_handle *values[INPUTS + MOST_STEPS] = {third, second, first};
@@ -168,10 +178,18 @@ static bl_status function(bl_handle *first, bl_handle *second, bl_handle *third)
     int count = INPUTS, step_count = 1 + choose(&input, MOST_STEPS);
     bool has_mode = choose(&input, 8) == 1 && bl_push_mode(&mode) == BL_OK;
     bl_begin();
-    for (; count < INPUTS + step_count && input.left > 0 && !is_too_large; count++) {
+    for (int step = 0; step < step_count && input.left > 0 && !is_too_large; step++) {
+        /* Most random steps fail. All but the last of those are dropped, so that long programs are common. */
+        if (is_first_call && step < step_count - 1)
+            step_ends[step] = try_step(input, values, count);
+        if (step < step_count - 1 && step_ends[step].next != NULL) {
+            input = step_ends[step];
+            continue;
+        }
         bl_tensor tensor;
-        values[count] = operate(&input, values, count);
-        if (is_plain && bl_unwrap(values[count], &tensor) == BL_OK)
+        bl_handle *value = operate(&input, values, count);
+        values[count++] = value;
+        if (is_plain && bl_unwrap(value, &tensor) == BL_OK)
             is_too_large |= count_elements(&tensor) > MOST_ELEMENTS;
     }
     if (!is_too_large)
@@ -208,13 +226,13 @@ static void reset_memory(void) {
 static void call(__typeof__(&function) callee, bl_handle *const *inputs) {
     reset_memory();
     is_plain = callee == function;
+    is_too_large = false;
     current.status = callee(inputs[0], inputs[1], inputs[2]);
     REQUIRE(current.status != BL_INTERNAL_ERROR && current.status != BL_INVALID_GRAPH);
     REQUIRE(current.status == BL_OK || bl_last_error()[0] != '\0');
 }
 
 static void compare_engines(__typeof__(&function) compiled, bl_handle *const *inputs) {
-    is_too_large = false;
     call(function, inputs);
     plain = current;
     if (compiled == NULL || is_too_large || plain.status == BL_OUT_OF_MEMORY || plain.status == BL_OVERFLOW)
@@ -246,6 +264,7 @@ static void misuse_text(byte_stream input) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     setenv("BRUSHLESS_CACHE_DIR", "", 1);
+    memset(step_ends, 0, sizeof step_ends);
     byte_stream start = {data, size};
     int mode = choose(&start, 8);
     if (mode == 7) {
@@ -263,6 +282,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         is_exact = true;
         for (int index = 0; index < INPUTS; index++)
             inputs[index] = wrap(&program, growth);
+        is_first_call = growth == 0;
+        if (is_first_call)
+            call(function, inputs);
+        is_first_call = false;
         compare_engines((__typeof__(&function))compiled, inputs);
         for (int index = 0; index < INPUTS; index++)
             bl_release(inputs[index]);

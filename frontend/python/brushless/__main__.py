@@ -139,12 +139,14 @@ def _doctor_command(_options: argparse.Namespace) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="brushless", description=__doc__)
+    parser = argparse.ArgumentParser(prog="brushless", description=__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"brushless {brushless.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
     def add_command(name: str, run: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        description = f"{summary[0].upper()}{summary[1:]}."
+        # An abbreviation that works today would break when an option is added.
+        command = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
         command.set_defaults(run=run)
         return command
 

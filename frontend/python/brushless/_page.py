@@ -140,7 +140,9 @@ def _slowest(costs: Sequence[tuple[float, list[Step]]]) -> Iterator[_Markup]:
         rows.append(_tag("tr", *cells, share, *_time_cells(seconds, rate * seconds, costs[0][0])))
     yield _tag("h2", "Where the time goes")
     yield _tag("p.faint", f"One call spends {duration(total)} in kernels and host calls. Times are medians.")
-    yield _table("table.costs", ["Kernel", "Fused calls", "Steps", "Share", "Time", "GFLOP/s"], rows)
+    yield _table(
+        "table.costs", ["Kernel", "Calls fused into its first step", "Steps", "Share", "Time", "GFLOP/s"], rows
+    )
 
 
 def _body(report: Explanation) -> Iterator[_Markup]:
