@@ -145,6 +145,14 @@ static bl_status lower_convolve(call *self) {
     const int64_t *attributes = self->operation->attributes;
     if (attributes[0] < 1 || attributes[1] < 0 || attributes[2] < 1)
         return REFUSE(self, "the stride and groups must be positive, and the padding not negative");
+    if (attributes[0] > INT32_MAX || attributes[1] > INT32_MAX)
+        return REFUSE(self, "the stride is %lld and the padding %lld, and neither may pass %d",
+                      (long long)attributes[0], (long long)attributes[1], INT32_MAX);
+    int64_t channels = tensor_at(self, 0)->shape.sizes[1]->hint,
+            depth = tensor_at(self, 1)->shape.sizes[1]->hint;
+    if (channels % attributes[2] != 0 || channels / attributes[2] != depth)
+        return REFUSE(self, "%lld channels are not %lld groups of %lld", (long long)channels,
+                      (long long)attributes[2], (long long)depth);
     bl_aten_value windows[4][BL_MAX_SPATIAL_RANK];
     for (int axis = 0; axis < BL_MAX_SPATIAL_RANK; axis++) {
         windows[0][axis] = self->arguments[2];

@@ -152,6 +152,43 @@ START_TEST(scopes_own_results_and_hold_the_first_failure) {
     EXPECT_OK(bl_end());
 }
 
+#define EXTREMES(X)                                                                                          \
+    X(bl_slice(x, 2, a, b, c))                                                                               \
+    X(bl_slice(bl_slice(x, 1, 0, 2, a), 1, b, 2, c))                                                         \
+    X(bl_convolve(x, x, a, b, c))                                                                            \
+    X(bl_reshape(x, 3, (int64_t[]){a, b, c}))                                                                \
+    X(bl_reshape(bl_slice(x, 0, 0, 0, 1), 3, (int64_t[]){a, b, c}))                                          \
+    X(bl_full(bl_integer(a), INT64, 2, (int64_t[]){b, c}))                                                   \
+    X(bl_add(bl_arange(bl_integer(a)), bl_multiply(bl_integer(b), bl_integer(c))))                           \
+    X(bl_subtract(bl_power(bl_cast(x, INT64), bl_integer(a)), bl_add(bl_integer(b), bl_integer(c))))
+
+static bl_status use_extremes(bl_handle *x, int which, int64_t a, int64_t b, int64_t c) {
+    int index = 0;
+#define USE(expression)                                                                                      \
+    if (which == index++)                                                                                    \
+        (expression);
+    bl_begin();
+    EXTREMES(USE)
+    return bl_end();
+}
+
+/* Under the sanitizers this also shows that no arithmetic on them overflows. */
+START_TEST(extreme_numbers_work_or_are_refused) {
+    static const int64_t numbers[] = {INT64_MIN, -1, 0, 1, INT64_C(1) << 50, INT64_C(1) << 62, INT64_MAX};
+    enum { COUNT = BL_COUNT_OF(numbers) };
+    bl_handle *x = WRAP(elements, FLOAT32, 1, 2, 3);
+    int successes = 0;
+    for (int index = 0; index < COUNT * COUNT * COUNT; index++) {
+        bl_status status = use_extremes(x, _i, numbers[index % COUNT], numbers[index / COUNT % COUNT],
+                                        numbers[index / COUNT / COUNT]);
+        ck_assert_msg(status == BL_OK || status == BL_INVALID_ARGUMENT || status == BL_OVERFLOW ||
+                          status == BL_OUT_OF_MEMORY,
+                      "case %d: status %d: %s", index, status, bl_last_error());
+        successes += status == BL_OK;
+    }
+    ck_assert_int_gt(successes, 0);
+}
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("operators");
     TCase *tests = tcase_create("operators");
@@ -160,6 +197,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(tests, bad_operands_are_named_and_nothing_is_written, 0, BL_COUNT_OF(refusals));
     tcase_add_test(tests, bad_tensors_are_not_wrapped);
     tcase_add_test(tests, scopes_own_results_and_hold_the_first_failure);
+#define ONE(expression) 1,
+    tcase_add_loop_test(tests, extreme_numbers_work_or_are_refused, 0, sizeof(char[]){EXTREMES(ONE)});
     suite_add_tcase(suite, tests);
     return suite;
 }
