@@ -1,6 +1,7 @@
 """Compiled autograd nodes against eager's."""
 
 import copy
+import functools
 import gc
 import logging
 import subprocess
@@ -89,6 +90,19 @@ def test_what_the_tape_cannot_take_runs_between_segments(function):
     compiled = compile_and_compare(function, leaves((5, 4), (4, 4)))
     inputs = leaves((5, 4), (4, 4))()
     torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: functools.partial(checkpoint, f, use_reentrant=False)])
+def test_recurrent_cells_are_native(wrap):
+    @wrap
+    def function(x, weight):
+        hidden, cell = torch.lstm_cell(x, (x.sin(), x.cos()), weight.repeat(4, 1), weight.t().repeat(4, 1) / 2)
+        return torch.gru_cell(cell, hidden, torch.cat([weight, -weight, weight.t()]), weight.repeat(3, 1))
+
+    compiled, inputs = compile_and_compare(function, leaves((5, 4), (4, 4))), leaves((5, 4), (4, 4))()
+    for order in (1, 2):
+        torch.testing.assert_close(derivatives(compiled, inputs, order), derivatives(function, inputs, order))
+    assert not computed_by_torch(lambda: torch.autograd.grad(compiled(*inputs), inputs, inputs[0]))
 
 
 def test_torch_computes_nothing():
@@ -189,6 +203,31 @@ def test_each_part_of_a_graph_is_checked_and_freed_by_itself(function):
     compiled = compile_and_compare(function, leaves((3, 3), (3, 3)))
     for steps in (["0", "1", "0", "1", "01"], ["01", "01"], ["1", "0+", "0", "0+"], [0, "1", "0"], [1, "0+", "1+"]):
         assert outcomes_of(compiled, steps) == outcomes_of(function, steps), steps
+
+
+def test_new_data_reaches_the_backward_pass_only_where_it_does_in_eager():
+    def function(x, weight):
+        return (F.linear(x, weight) * weight).sum()
+
+    def observe(each):
+        torch.manual_seed(0)
+        x, weight = leaves((3, 3), (3, 3))()
+        result = each(x, weight)
+        weight.data = weight.data * 2
+        return torch.autograd.grad(result, (x, weight))
+
+    torch.testing.assert_close(observe(compile_and_compare(function, leaves((3, 3), (3, 3)))), observe(function))
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_a_backward_pass_in_another_mode(mode):
+    def observe(each):
+        result = each(*inputs).sum()
+        with mode():
+            return torch.autograd.grad(result, inputs)
+
+    function, inputs = PROGRAMS["layer"], leaves((5, 4), (4, 4))()
+    torch.testing.assert_close(observe(compile_and_compare(function, leaves((5, 4), (4, 4)))), observe(function))
 
 
 def test_a_write_to_a_leaf_raises():

@@ -164,7 +164,8 @@ class _Node:
         self.skeleton = Skeleton(region, None)
         self.savings = Savings(self.skeleton.shelf.saved, wiring.producers, wiring.services)
         # A tensor that is given a history by this node or a later one would keep the graph alive in a cycle.
-        self.detached = [index for index, position in enumerate(self.savings.positions) if position in wiring.attached]
+        attached = [index for index, position in enumerate(self.savings.positions) if position in wiring.attached]
+        self.detached = [*attached, *self.savings.views]
         saved_values = {saved.value for saved in self.savings.saved}
         self.saved_outputs = [
             number

@@ -20,8 +20,9 @@ class Services(NamedTuple):
     # From a snapshot: what stands for its storage and contents, whether the program can reach that storage after the
     # segment, and whether the segment has overwritten it since.
     examine: Callable[[int], tuple[Hashable, bool, bool]]
-    # From a snapshot and whether a copy is wanted: the position and layout of the tensor that it lies in.
-    locate: Callable[[int, bool], tuple[int, Layout]]
+    # From a snapshot and whether a copy is wanted: the position and layout of the tensor that it lies in, and whether
+    # it is a view of an input.
+    locate: Callable[[int, bool], tuple[int, Layout, bool]]
     reserve: Callable[[], int]  # Adds a gap to the list.
     read_versions: Callable[[list[Any]], tuple[int | None, ...]]
     # Takes a function of tensors and their layouts. Raises NotImplementedError if it has no native form.
@@ -55,7 +56,9 @@ class Savings:
         self.positions: list[int] = []
         self.layouts: list[Layout] = []
         self.spoiled: set[int] = set()  # The numbers that the segment itself overwrote.
-        self._indices: dict[int, int] = {}
+        # The memories that stand for views of inputs. They keep their data if the input's `data` is set.
+        self.views: set[int] = set()
+        self._indices: dict[tuple[int, bool], int] = {}
         self._contents: dict[Value, Hashable] = {}
         self._stored: dict[Hashable, int] = {}
         self._recomputed: dict[Hashable, Operation] = {}
@@ -78,12 +81,14 @@ class Savings:
         self.needs = self._list_needs(producers)  # The memories of each number.
 
     def _store(self, value: Value, is_copy: bool, services: Services) -> int:
-        position, layout = services.locate(value.snapshot, is_copy)
-        if position not in self._indices:
-            self._indices[position] = len(self.positions)
+        position, layout, is_view = services.locate(value.snapshot, is_copy)
+        index = self._indices.setdefault((position, is_view), len(self.positions))
+        if index == len(self.positions):
             self.positions.append(position)
             self.layouts.append(layout)
-        return self._indices[position]
+        if is_view:
+            self.views.add(index)
+        return index
 
     def _trace_back(
         self, pending: list[tuple[Value, int]], cheap: set[Hashable], producers: Producers, services: Services
@@ -176,10 +181,11 @@ def _as_recorded(operation: Operation, symbols: bytes | None) -> Callable[[Any],
 
     def lay_out(tensor: Any) -> Any:
         value = next(values)
-        if value is None or symbols is None:
+        if value is None:
             return tensor
         sizes, strides, _, _ = evaluate(tuple(value.layout), symbols)
-        return tensor if tensor.stride() == strides else tensor.new_empty_strided(sizes, strides).copy_(tensor)
+        is_same = tensor.stride() == strides and tensor.storage_offset() == 0
+        return tensor if is_same else tensor.new_empty_strided(sizes, strides).copy_(tensor)
 
     return lay_out
 

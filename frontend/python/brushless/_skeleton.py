@@ -121,7 +121,7 @@ class Skeleton:
 
     def __init__(self, region: Region, symbols: bytes | None, inputs: Sequence[torch.Tensor] | None = None) -> None:
         script, self.shelf = _Script(symbols), _Shelf()
-        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             if inputs is None:
                 self.inputs = [script.hollow(_Content(value, False)).requires_grad_() for value in region.inputs]
             else:

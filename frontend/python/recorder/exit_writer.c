@@ -185,9 +185,6 @@ static void write_effects(bl_exit_writer *writer) {
     bl_ambient_read(&writer->exit->ambient);
     writer->exit->changes_ambient =
         memcmp(&writer->exit->ambient, &recorder->entry_ambient, sizeof(bl_ambient)) != 0;
-    /* A generator that was dropped inside a try block is built only to be dropped again. */
-    for (size_t index = 0; index < recorder->watches.count; index++)
-        (void)bl_write_value(writer, recorder->watches.items[index].object);
 }
 
 static void write_frames(bl_exit_writer *writer) {
@@ -221,6 +218,9 @@ bl_exit *bl_write_exit(bl_recorder *recorder, bl_sequel sequel) {
     writer.has_failed = exit->constants == NULL || writer.temporaries == NULL;
     if (!writer.has_failed) {
         write_effects(&writer);
+        /* A generator that was dropped inside a try block is built only to be dropped again. */
+        for (size_t index = 0; index < recorder->watches.count; index++)
+            (void)bl_write_value(&writer, recorder->watches.items[index].object);
         write_frames(&writer);
     }
     if (!writer.has_failed) {

@@ -240,6 +240,17 @@ static bool convert_arguments(bl_replay_state *state, const schema *operator, Py
     return true;
 }
 
+/* The recurrent cells write each gate in place, and split them so that autograd takes them for separate
+ * tensors. */
+static bool separate_pieces(bl_tensor_trace *trace, bl_aten_value *pieces) {
+    for (int index = 0; index < pieces->list.count; index++) {
+        bl_aten_value *piece = &pieces->list.items[index];
+        if ((piece->tensor = bl_traced_new(trace, bl_traced_read(trace, piece->tensor), NULL)) == NULL)
+            return false;
+    }
+    return true;
+}
+
 static PyObject *lower(bl_replay_state *state, const schema *operator, const bl_aten_value * values) {
     int count = (int)PyTuple_GET_SIZE(operator->argument_names);
     bl_traced_tensor *before =
@@ -259,6 +270,9 @@ static PyObject *lower(bl_replay_state *state, const schema *operator, const bl_
     if (!bl_torch_dtype(bl_torch.default_dtype(), &call.default_dtype) ||
         bl_aten_lower(operator->rule, &call, &error) != BL_OK)
         return decline(state, operator, error.message);
+    if (call.is_differentiated && strcmp(operator->name, "unsafe_split") == 0 &&
+        !separate_pieces(state->trace, &call.result))
+        return PyErr_NoMemory();
     state->call->operator_count++;
     for (int index = 0; operator->is_mutable && index<count; index++) {
         if (values[index].kind != BL_ATEN_TENSOR || layouts_equal(values[index].tensor, &before[index]))

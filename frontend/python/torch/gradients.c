@@ -86,8 +86,9 @@ static PyObject *locate(PyObject *capsule, PyObject *arguments) {
                     : !add_memory(state, storage) || !remember(state, storage, (size_t)position))
             return PyErr_NoMemory();
     }
-    return Py_BuildValue("nN", position,
-                         bl_tape_layout(state->recording->shapes, &state->recipes.items[position].layout));
+    const bl_recipe *recipe = &state->recipes.items[position];
+    return Py_BuildValue("nNN", position, bl_tape_layout(state->recording->shapes, &recipe->layout),
+                         PyBool_FromLong(recipe->kind == BL_RECIPE_INPUT && snapshot->is_view));
 }
 
 static PyObject *reserve(PyObject *capsule, PyObject *unused) {

@@ -74,6 +74,7 @@ typedef struct bl_snapshot {
     bl_storage *storage;
     bl_node *contents;
     int write_count;
+    bool is_view; /* Not the tensor that the storage came with. */
 } bl_snapshot;
 
 /* The checkpointed function that is running, and the recording as it found it. */
