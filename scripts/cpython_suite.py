@@ -19,13 +19,12 @@ import tempfile
 import unittest
 import warnings
 
-import torch  # isort: skip (first, since it may need a newer libstdc++ than LLVM loads)
-
 import brushless
 import test
+import torch
 
 if "CPYTHON_TESTS" in os.environ:
-    test.__path__.append(os.path.abspath(os.environ["CPYTHON_TESTS"]))
+    test.__path__.insert(0, os.path.abspath(os.environ["CPYTHON_TESTS"]))
 
 import test.support
 
@@ -130,7 +129,7 @@ def main():
     options = parser.parse_args()
     for module in options.modules:
         if importlib.util.find_spec(f"test.test_{module}") is None:
-            parser.error(f"there is no test_{module} in {test.__path__[-1]}; see --help")
+            parser.error(f"there is no test_{module} in {test.__path__[0]}; see --help")
     scratch = tempfile.TemporaryDirectory()
     os.chdir(scratch.name)
     test.support.cpython_only = unittest.skip("an implementation detail")

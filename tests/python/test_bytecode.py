@@ -1,6 +1,7 @@
 """What CPython's versions compile differently, and frames that pass between CPython and the interpreter."""
 
 import contextlib
+import ctypes
 import gc
 import inspect
 import sys
@@ -278,3 +279,20 @@ def test_a_monitoring_tool_sees_each_line_unless_it_is_a_profiler(tool):
         monitoring.free_tool_id(number)
     compiled(vector())
     assert lines.count(double.__code__) == brushless.stats(compiled).uncompiled_calls == (0 if is_profiler else 1)
+
+
+@since(12)
+def test_a_function_whose_call_an_extension_has_replaced():
+    def number():
+        return 1
+
+    def scale(tensor):
+        return tensor * number()
+
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 4)
+    replacement = signature(lambda *call: 5)
+    ctypes.PYFUNCTYPE(None, ctypes.py_object, signature)(("PyFunction_SetVectorcall", ctypes.pythonapi))(
+        number, replacement
+    )
+    assert torch.equal(brushless.compile(scale)(vector()), vector() * 5)
+    assert torch.equal(brushless.interpret(scale, vector()), vector() * 5)

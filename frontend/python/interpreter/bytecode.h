@@ -112,9 +112,8 @@ typedef struct bl_bytecode {
 /* Cached on the code object. NULL, with no exception, if the interpreter cannot run this code. */
 bl_bytecode *bl_decode(PyCodeObject *code, PyObject *globals);
 
-static inline bl_bytecode *bl_decode_function(PyObject *function) {
-    return bl_decode((PyCodeObject *)PyFunction_GET_CODE(function), PyFunction_GET_GLOBALS(function));
-}
+/* The same, and NULL too if an extension has replaced what a call of this function does. */
+bl_bytecode *bl_decode_function(PyObject *function);
 
 /* Whatever is no Python function counts as the user's. */
 static inline bl_author bl_author_of(PyObject *callable) {

@@ -273,3 +273,13 @@ bl_bytecode *bl_decode(PyCodeObject *code, PyObject *globals) {
     }
     return bytecode != NULL && bytecode->is_supported ? bytecode : NULL;
 }
+
+bl_bytecode *bl_decode_function(PyObject *function) {
+    PyObject *plain = bl_object_at(".statements:poll");
+    if (plain == NULL)
+        PyErr_Clear();
+    if (plain == NULL ||
+        ((PyFunctionObject *)function)->vectorcall != ((PyFunctionObject *)plain)->vectorcall)
+        return NULL;
+    return bl_decode((PyCodeObject *)PyFunction_GET_CODE(function), PyFunction_GET_GLOBALS(function));
+}

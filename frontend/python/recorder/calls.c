@@ -146,10 +146,9 @@ static bl_step enter(bl_recorder *recorder, const bl_call *call, const bl_byteco
 }
 
 static bl_bytecode *read_bytecode(bl_recorder *recorder, PyObject *function) {
-    PyObject *code = bl_source_of(recorder, function) != NULL
-                         ? bl_read_field(recorder, function, offsetof(PyFunctionObject, func_code))
-                         : PyFunction_GET_CODE(function);
-    return bl_decode((PyCodeObject *)code, PyFunction_GET_GLOBALS(function));
+    if (bl_source_of(recorder, function) != NULL)
+        (void)bl_read_field(recorder, function, offsetof(PyFunctionObject, func_code));
+    return bl_decode_function(function);
 }
 
 bl_step bl_record_entry(bl_recorder *recorder, const bl_call *call) {
