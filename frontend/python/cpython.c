@@ -3,6 +3,7 @@
 #include "frontend/python/interpreter/objects.h"
 
 PyTypeObject *bl_bound_slot_type;
+PyObject *bl_zero_of_re;
 
 #if BL_PYTHON_FROM(14)
 
@@ -188,6 +189,10 @@ static int probe_versions(void) {
 
 int bl_cpython_initialize(void) {
     start_versions();
+    bl_zero_of_re = bl_object_at("re:_zero_sentinel");
+    if (bl_zero_of_re == NULL && !PyErr_ExceptionMatches(PyExc_AttributeError))
+        return -1;
+    PyErr_Clear();
     bl_bound_slot_type = (PyTypeObject *)bl_object_at("types:MethodWrapperType");
     return bl_bound_slot_type != NULL ? probe_versions() : -1;
 }

@@ -59,6 +59,9 @@ typedef struct bl_bound_slot {
 
 extern PyTypeObject *bl_bound_slot_type;
 
+/* From 3.13 on, the functions of `re` have a zero of a class of its own as a default. Otherwise NULL. */
+extern PyObject *bl_zero_of_re;
+
 typedef struct bl_super {
     PyObject_HEAD PyObject *class, *receiver, *receiver_class;
 } bl_super;

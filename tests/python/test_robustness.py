@@ -162,7 +162,8 @@ def test_fork_data_loader_and_exit_with_threads_running():
                 done.set()
                 raise SystemExit(f"a child ended with status {status}")
         loader = torch.utils.data.DataLoader(
-            [torch.ones(3)] * 4, num_workers=2, collate_fn=lambda batch: compiled(batch[0]), timeout=60
+            [torch.ones(3)] * 4, num_workers=2, collate_fn=lambda batch: compiled(batch[0]), timeout=60,
+            multiprocessing_context="fork"
         )
         print([item.item() for item in loader])
 

@@ -64,7 +64,9 @@ static bl_step get_by_c_getter(bl_recorder *recorder, PyObject *descriptor, PyOb
         bl_has_lazy_annotations(instance))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "annotations are evaluated");
     bool is_plain =
-        has_plain_getters(owner) || bl_torch_is_value(instance) ||
+        has_plain_getters(owner) ||
+        (bl_is_generator(instance) && (is_named(descriptor, "gi_code") || is_named(descriptor, "cr_code"))) ||
+        bl_torch_is_value(instance) ||
         (!is_outside && PyExceptionInstance_Check(instance) && bl_handles_no_outside_exception(recorder));
     if (!is_plain)
         return PyExceptionInstance_Check(instance)
@@ -368,6 +370,16 @@ static bl_step run_setter(bl_recorder *recorder, PyObject *setter, PyObject *con
                                bl_object_at(".objects:call_for_effect"), &setter, 1);
 }
 
+/* What functools.wraps sets. An exit copies all of these fields of a function. */
+static bool is_description(PyObject *descriptor) {
+    static const char *const names[] = {"__module__",      "__name__",     "__qualname__",   "__doc__",
+                                        "__annotations__", "__annotate__", "__type_params__"};
+    for (size_t index = 0; index < BL_COUNT_OF(names); index++)
+        if (is_named(descriptor, names[index]))
+            return true;
+    return false;
+}
+
 static bl_step set_by_slot(bl_recorder *recorder, PyTypeObject *kind, PyObject *descriptor, PyObject *object,
                            PyObject *value) {
     if (kind == &PyProperty_Type) {
@@ -387,12 +399,8 @@ static bl_step set_by_slot(bl_recorder *recorder, PyTypeObject *kind, PyObject *
     if (value != NULL && bl_torch_is_tensor(object) && PyDescr_TYPE(descriptor) != &PyBaseObject_Type &&
         !is_named(descriptor, "__dict__"))
         return bl_record_tensor_attribute(recorder, descriptor, object, value);
-    /* As functools.wraps does it. An exit copies all of these fields. */
     bool describes_new_function =
-        PyFunction_Check(object) && bl_source_outside(recorder, object) == NULL &&
-        (is_named(descriptor, "__name__") || is_named(descriptor, "__qualname__") ||
-         is_named(descriptor, "__annotations__") || is_named(descriptor, "__annotate__") ||
-         is_named(descriptor, "__type_params__"));
+        PyFunction_Check(object) && bl_source_outside(recorder, object) == NULL && is_description(descriptor);
     if (!describes_new_function || value == NULL)
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a write to %s", bl_text_of(PyDescr_NAME(descriptor)));
     (void)bl_type_of(recorder, value);

@@ -39,7 +39,7 @@ bool bl_is_atom(PyObject *value) {
     PyTypeObject *type = Py_TYPE(value);
     if (type == &PyLong_Type || type == &PyFloat_Type || type == &PyDict_Type || type == &PyList_Type)
         return false;
-    if (value == Py_None || value == Py_NotImplemented)
+    if (value == Py_None || value == Py_NotImplemented || value == bl_zero_of_re)
         return true;
     if (type == &PyUnicode_Type)
         return PyUnicode_GET_LENGTH(value) == 0;

@@ -135,15 +135,17 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
 #define BL_TORCH_NAMES                                                                                       \
     "_C.DisableTorchFunction", "_C.DisableTorchFunctionSubclass", "_C.DispatchKey",                          \
         "_C._DisableTorchDispatch", "_C._autograd._saved_tensors_hooks_is_enabled",                          \
-        "_C._autograd._top_saved_tensors_default_hooks", "_C._data_address",                                 \
-        "_C._disabled_torch_function_impl", "_C._dispatch_keys", "_C._get_function_stack_at",                \
-        "_C._get_torch_function_state", "_C._is_cow_tensor", "_C._is_torch_function_all_disabled",           \
-        "_C._is_torch_function_enabled", "_C._is_torch_function_mode_enabled",                               \
-        "_C._len_torch_dispatch_stack", "_C._len_torch_function_stack", "_C._pop_torch_function_stack",      \
-        "_C._push_on_torch_function_stack", "_C._set_torch_function_state", "Tensor._cdata",                 \
-        "Tensor._lazy_clone", "Tensor._version", "autograd.Variable._execution_engine.run_backward",         \
-        "autograd.forward_ad._current_level", "autograd.profiler._is_profiler_enabled",                      \
-        "ops.aten.add.Tensor._schema", "utils._device.DeviceContext"
+        "_C._autograd._top_saved_tensors_default_hooks", "_C.TensorType",                                    \
+        "_C._autograd._get_current_graph_task_keep_graph", "_C._will_engine_execute_node",                   \
+        "_C._data_address", "_C._disabled_torch_function_impl", "_C._dispatch_keys",                         \
+        "_C._get_function_stack_at", "_C._get_torch_function_state", "_C._is_cow_tensor",                    \
+        "_C._is_torch_function_all_disabled", "_C._is_torch_function_enabled",                               \
+        "_C._is_torch_function_mode_enabled", "_C._len_torch_dispatch_stack",                                \
+        "_C._len_torch_function_stack", "_C._pop_torch_function_stack", "_C._push_on_torch_function_stack",  \
+        "_C._set_torch_function_state", "Tensor._cdata", "Tensor._lazy_clone", "Tensor._version",            \
+        "autograd.Variable._execution_engine.run_backward", "autograd.forward_ad._current_level",            \
+        "autograd.profiler._is_profiler_enabled", "ops.aten.add.Tensor._schema",                             \
+        "utils._device.DeviceContext"
 
 /* Columns: field, symbol, result, parameters. None of these throws a C++ exception. */
 #define BL_TORCH_SYMBOLS(X)                                                                                  \
