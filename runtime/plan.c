@@ -20,7 +20,7 @@ typedef struct execution {
     const bl_run *run;
     const int64_t *values, *slot_offsets;
     char *arena, *scratch;
-    int64_t scratch_bytes;
+    int64_t scratch_bytes; /* From one worker's to the next. */
     int thread_count;
     intptr_t *words;
 } execution;
@@ -195,7 +195,7 @@ static bl_status run_steps(const execution *state, bl_error *error) {
 }
 
 /* After the slots come two more parts: the scratch, and the words of a step. */
-static bl_status run_fenced(execution state, bl_error *error) {
+static bl_status run_fenced(execution state, int64_t scratch_bytes, bl_error *error) {
     const bl_plan *plan = state.plan;
     size_t count = plan->slots.count, bytes;
     int64_t *parts = bl_allocate((count + 2) * sizeof *parts);
@@ -203,7 +203,7 @@ static bl_status run_fenced(execution state, bl_error *error) {
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
     for (size_t index = 0; index < count; index++)
         parts[index] = greatest_size(&plan->slots.items[index], state.values);
-    parts[count] = state.scratch_bytes * state.thread_count;
+    parts[count] = scratch_bytes;
     parts[count + 1] = plan->most_arguments * (int64_t)sizeof *state.words;
     state.arena = bl_fenced_arena_create(parts, count + 2, &bytes);
     if (state.arena == NULL) {
@@ -234,13 +234,16 @@ static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const i
     intptr_t stack_words[BL_MAX_KERNEL_ARGUMENTS];
     int64_t word_bytes = plan->most_arguments > BL_MAX_KERNEL_ARGUMENTS ? plan->most_arguments * 8 : 0;
     int64_t slot_bytes = plan->has_outside_slots ? 0 : state.slot_offsets[plan->slots.count];
+    int64_t gap = BL_SCRATCH_GAP_RATIO *
+                  (state.scratch_bytes < BL_MOST_GAPPED_BYTES ? state.scratch_bytes : BL_MOST_GAPPED_BYTES);
     int64_t bytes;
-    if (__builtin_mul_overflow(state.scratch_bytes, state.thread_count, &bytes) ||
-        __builtin_add_overflow(bytes, slot_bytes, &bytes) ||
+    if (__builtin_add_overflow(state.scratch_bytes, gap, &state.scratch_bytes) ||
+        __builtin_mul_overflow(state.scratch_bytes, state.thread_count, &bytes) ||
+        __builtin_add_overflow(bytes - gap, slot_bytes, &bytes) ||
         __builtin_add_overflow(bytes, word_bytes, &bytes))
         return bl_fail(error, BL_OVERFLOW, "the arena's size does not fit in 64 bits");
     if (plan->is_fenced)
-        return run_fenced(state, error);
+        return run_fenced(state, bytes - slot_bytes - word_bytes, error);
 
     alignas(BL_BUFFER_ALIGNMENT) char stack_arena[STACK_ARENA_BYTES];
     bool is_lent = host != NULL && host->allocate != NULL;

@@ -11,6 +11,10 @@ enum {
     BL_BUFFER_ALIGNMENT = 64,
     /* Less work than this, a few microseconds of it, does not pay for a thread. */
     BL_WORK_PER_THREAD = 300000,
+    /* A core's prefetchers run many strides past its scratch, and would take lines from the next core's. So
+     * the two lie this many times their size apart, up to a limit. */
+    BL_SCRATCH_GAP_RATIO = 3,
+    BL_MOST_GAPPED_BYTES = 32 << 10,
 };
 
 /* Every kernel. It does tasks [begin, end), which is never empty, and returns nonzero if the data fails a
@@ -65,7 +69,7 @@ typedef struct bl_constant {
     size_t bytes;
 } bl_constant;
 
-/* The arena holds the slots in order, each aligned, and then `scratch` for each thread. */
+/* The arena holds the slots in order, each aligned, and then `scratch` for each thread, with gaps between. */
 struct bl_plan {
     bl_shapes *shapes;
     bl_arena arena; /* Owns what the arrays point to. */

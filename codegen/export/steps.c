@@ -170,10 +170,15 @@ static LLVMValueRef lay_out(const run *state) {
     }
     bl_export_store_word(module, state->slot_offsets, plan->slots.count, offset);
     LLVMValueRef scratch = measure_slot(state, &plan->scratch, &failed);
+    LLVMValueRef gap = LLVMBuildMul(
+        module->builder, extreme(module, scratch, LLVMIntSLT, bl_export_word(module, BL_MOST_GAPPED_BYTES)),
+        bl_export_word(module, BL_SCRATCH_GAP_RATIO), "");
+    scratch = bl_export_checked(module, LLVMAdd, scratch, gap, &failed);
     bl_export_store_word(module, state->shared, SCRATCH_BYTES, scratch);
     scratch = bl_export_checked(module, LLVMMul, scratch,
                                 bl_export_load_word(module, state->shared, THREAD_COUNT), &failed);
-    LLVMValueRef bytes = bl_export_checked(module, LLVMAdd, offset, scratch, &failed);
+    LLVMValueRef bytes =
+        bl_export_checked(module, LLVMAdd, offset, LLVMBuildSub(module->builder, scratch, gap, ""), &failed);
     bl_export_return_if(module, failed, bl_export_status(module, BL_OVERFLOW));
     return extreme(module, bytes, LLVMIntSGT, bl_export_word(module, BL_BUFFER_ALIGNMENT));
 }

@@ -33,7 +33,7 @@ typedef struct problem {
     bl_layout right;
     const bl_shape *batch;
     bool is_paired;
-    const bl_size *depth, *columns;
+    const bl_size *all_rows, *depth, *columns;
     int64_t rows; /* Of a block, at most. */
     bool has_fixed_rows, has_dense_rows, may_use_dot;
     bool may_stop_early; /* Anywhere in the depth. */
@@ -337,7 +337,8 @@ static void plan_result(bl_planner *planner, const problem *task, bl_product *pr
     if (bl_size_is_constant(stride) && stride->value % BL_CONFLICTING_BYTES == 0)
         stride = bl_number(algebra, stride->value + BL_LINE_BYTES);
     product->result_stride = bl_plan_size(planner, stride);
-    product->result = bl_plan_scratch(planner, bl_scaled(algebra, stride, task->rows));
+    product->result =
+        bl_plan_scratch(planner, bl_times(algebra, stride, bl_at_most(algebra, task->all_rows, task->rows)));
 }
 
 static const bl_size *plan_walk(bl_planner *planner, const bl_loop_group *group, int bytes, bl_walk *walk) {
@@ -367,7 +368,8 @@ static const bl_size *plan_row_blocks(bl_algebra *algebra, const bl_size *rows, 
     return bl_number(algebra, blocks);
 }
 
-static const bl_size *at_most(bl_algebra *algebra, const bl_size *size, int64_t limit) {
+/* A constant, even if the size is not. */
+static const bl_size *bound_of(bl_algebra *algebra, const bl_size *size, int64_t limit) {
     return bl_size_is_constant(size) && size->value < limit ? size : bl_number(algebra, limit);
 }
 
@@ -380,7 +382,8 @@ static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, pr
     const bl_size *panels = bl_blocks_of(algebra, stage->columns, width);
     contraction->panels = bl_plan_size(planner, panels);
     contraction->block_panels = bl_plan_number(planner, block_panels);
-    plan_result(planner, task, &contraction->product, at_most(algebra, stage->columns, block_panels * width));
+    plan_result(planner, task, &contraction->product,
+                bound_of(algebra, stage->columns, block_panels * width));
     planner->task_count = bl_times(algebra, planner->task_count, panels);
     return bl_times(algebra, task->depth, stage->columns);
 }
@@ -393,7 +396,7 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
     plan_product(planner, scores, &contraction->product);
     /* Each block of keys starts at a panel. */
     const bl_size *key_block =
-        at_most(algebra, stage->keys, round_up(KEY_BLOCK, contraction->product.panel_columns));
+        bound_of(algebra, stage->keys, round_up(KEY_BLOCK, contraction->product.panel_columns));
     plan_result(planner, scores, &contraction->product, key_block);
     problem values = *scores;
     values.right = stage->operands[BL_VALUES];
@@ -446,6 +449,7 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
                     .batch = &stage->batch,
                     .is_paired = stage->is_paired,
                     .depth = plan_walk(planner, &stage->depth, bytes, &contraction->depth),
+                    .all_rows = rows,
                     .columns = stage->columns,
                     .may_use_dot = stage->depth.loops.rank == 1 && stage->depth.strides[0] == algebra->one};
     task.has_dense_rows = task.may_use_dot || (stage->is_paired && stage->depth.loops.rank == 1);
