@@ -144,6 +144,17 @@ static const bl_size *order_filter_axes(bl_algebra *algebra, const bl_shape *sha
     return joined.loops.rank == 1 ? joined.strides[0] : algebra->one;
 }
 
+/* A derivative's filters have their first two axes exchanged. Its copy reads them in the order that they lie.
+ */
+static bl_layout join_filter_axes(bl_schedule *schedule, bl_node *filters, const bl_access *access) {
+    if (filters->op != BL_OP_VIEW || access->strides[0]->hint >= access->strides[1]->hint)
+        return bl_place_densely(schedule, filters);
+    int order[BL_MAX_RANK];
+    for (int axis = 0; axis < filters->shape.rank; axis++)
+        order[axis] = (axis + 1) % filters->shape.rank;
+    return bl_copy_in_order(schedule, filters, order);
+}
+
 /* Its padding is explicit by now. The result has its channels last. */
 static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
@@ -152,7 +163,7 @@ static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node
     bl_layout filters = place_operand(schedule, node->operands[1], true);
     int order[BL_MAX_RANK] = {0};
     if (filters.buffer != NULL && order_filter_axes(algebra, filter_shape, &filters.access, order) == NULL)
-        filters = bl_place_densely(schedule, node->operands[1]);
+        filters = join_filter_axes(schedule, node->operands[1], &filters.access);
     if (bl_algebra_has_failed(algebra))
         return;
     const bl_size *depth_stride = order_filter_axes(algebra, filter_shape, &filters.access, order);

@@ -142,7 +142,7 @@ static void add_store(bl_program *program, bl_dtype dtype, int value, const bl_l
 }
 
 /* For an elementwise node, a view, a reduction, a scan, or a copy of a node that is in memory. */
-static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense) {
+static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order, const int *wanted_order) {
     bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
     if (stage == NULL)
         return;
@@ -162,11 +162,20 @@ static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense)
     }
     int order[BL_MAX_RANK];
     bl_inliner_choose_order(&inliner, order);
-    bl_layout layout = new_layout(schedule, node, must_be_dense ? NULL : order);
+    bl_layout layout = new_layout(schedule, node, has_order ? wanted_order : order);
     bl_layout written = {layout.buffer, bl_inliner_by_loop(&inliner, &layout.access)};
     add_store(stage->program, node->dtype, value, &written);
     bl_merge_or_append(schedule, stage);
     set_layout(schedule, node, layout);
+}
+
+static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense) {
+    store_in_order(schedule, node, must_be_dense, NULL);
+}
+
+bl_layout bl_copy_in_order(bl_schedule *schedule, bl_node *node, const int *order) {
+    store_in_order(schedule, node, true, order);
+    return state_of(schedule, node)->layout;
 }
 
 /* The nearest node under any views. */

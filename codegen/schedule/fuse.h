@@ -38,6 +38,8 @@ bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_
 /* These put a node in memory, if it is not there yet. After a failure the layout has no buffer. */
 bl_layout bl_place_node(bl_schedule *schedule, bl_node *node);
 bl_layout bl_place_densely(bl_schedule *schedule, bl_node *node);
+/* Stores anew a node that can be found in memory, with its axes in this order. */
+bl_layout bl_copy_in_order(bl_schedule *schedule, bl_node *node, const int *order);
 
 void bl_schedule_contraction(bl_schedule *schedule, bl_node *node);
 /* Runs the stage's program within an earlier stage, or else appends the stage. */

@@ -218,10 +218,32 @@ static bl_node *to_matrices(bl_lowering *call, bl_node *x, const bl_sliding *sli
     return reshape(call, bl_graph_permute(call->graph, x, order), &shape);
 }
 
+/* With channels and batch exchanged, the gradient is a filter as large as itself, so no window is copied. */
+static bl_node *correlate_in_place(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
+                                   bl_node *gradient) {
+    bl_window window = {.groups = 1};
+    const bl_size *before[BL_MAX_RANK] = {0}, *after[BL_MAX_RANK] = {0};
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        int64_t stride = sliding->window.strides[axis], padding = sliding->window.padding[axis];
+        const bl_size *steps = times(call, sliding->counts[axis], fixed(call, stride));
+        const bl_size *end =
+            plus(call, steps, fixed(call, bl_sliding_reach(sliding, axis) + 1 - stride - padding));
+        before[axis + 2] = fixed(call, padding);
+        after[axis + 2] = minus(call, end, shape_of(image).sizes[axis + 2]);
+        window.strides[axis] = sliding->window.dilations[axis];
+        window.dilations[axis] = stride;
+    }
+    image = bl_swap_axes(call, bl_pad(call, image, before, after, constant(call, image, 0)), 0, 1);
+    return bl_swap_axes(
+        call, bl_graph_convolution(call->graph, image, bl_swap_axes(call, gradient, 0, 1), &window), 0, 1);
+}
+
 /* The gradient of the filters that took `image` to something whose gradient is `gradient`. */
 static bl_node *correlate(bl_lowering *call, bl_sliding *sliding, bl_node *image, bl_node *gradient) {
     for (int axis = 0; axis < sliding->rank; axis++)
         sliding->counts[axis] = shape_of(gradient).sizes[axis + 2];
+    if (sliding->window.groups == 1)
+        return correlate_in_place(call, sliding, image, gradient);
     bl_node *windows = bl_unfold_windows(call, sliding, image, constant(call, image, 0));
     return bl_matrix_product(call, to_matrices(call, gradient, sliding),
                              bl_transpose_matrices(call, to_matrices(call, windows, sliding)));

@@ -105,6 +105,25 @@ def test_recurrent_cells_are_native(wrap):
     assert not computed_by_torch(lambda: torch.autograd.grad(compiled(*inputs), inputs, inputs[0]))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("convolve", "options"),
+    [
+        (F.conv2d, {"padding": 1}),
+        (F.conv2d, {"stride": (2, 3), "padding": (0, 4), "dilation": (2, 1)}),
+        (F.conv_transpose2d, {"stride": 2, "padding": 1, "output_padding": 1}),
+    ],
+)
+def test_gradients_of_convolutions(convolve, options, dynamic):
+    def function(image, filters):
+        return convolve(image, filters, **options)
+
+    compiled = compile_and_compare(function, leaves((2, 17, 9, 8), (17, 17, 3, 2)), dynamic=dynamic)
+    for shape in ((2, 17, 9, 8), (3, 17, 10, 12))[: 1 + dynamic]:
+        inputs = leaves(shape, (17, 17, 3, 2))()
+        torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1))
+
+
 def test_torch_computes_nothing():
     compiled = compile_and_compare(lambda x, w: (x @ w).tanh().sum(), leaves((5, 4), (4, 4)))
     inputs, seed = leaves((5, 4), (4, 4))(), torch.ones((), dtype=torch.float64)
