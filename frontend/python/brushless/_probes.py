@@ -72,13 +72,14 @@ def sample_tensors() -> list[tuple[object, ...]]:
     return [_facts(tensor) for tensor in tensors]
 
 
-def sample_kinds() -> tuple[torch.Tensor, ...]:
-    """A plain tensor, an inference tensor, a wrapper, and a wrapper that answers for its own sizes."""
+def sample_kinds() -> tuple[object, ...]:
+    """A plain tensor, an inference tensor, a wrapper, one that answers for its own sizes, and the key of names."""
     with torch.inference_mode():
         inference = torch.empty(1)
     wrapper = torch.Tensor._make_wrapper_subclass(Proxy, (1,))
     custom = torch.Tensor._make_wrapper_subclass(Proxy, (1,), dispatch_sizes_strides_policy="sizes")
-    return torch.empty(1), inference, wrapper, custom
+    names = _C._parse_dispatch_key("Named")
+    return torch.empty(1), inference, wrapper, custom, 0 if names is None else _C.DispatchKeySet(names).raw_repr()
 
 
 def sample_dtype(dtype: torch.dtype) -> torch.Tensor:

@@ -122,5 +122,6 @@ bl_ambient bl_ambient_for_autograd(const bl_ambient *ambient) {
 
 bool bl_ambient_is_plain(const bl_ambient *ambient) {
     state given = {.ambient = *ambient};
-    return given.keys.included == 0 && given.keys.excluded == 0 && !given.has_forward_level;
+    return given.keys.included == 0 && (given.keys.excluded & ~bl_torch.names_key) == 0 &&
+           !given.has_forward_level;
 }

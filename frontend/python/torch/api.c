@@ -217,8 +217,10 @@ static int probe_keys(void) {
     PyObject *samples = sample("sample_kinds"), *plain, *inference, *proxy, *custom;
     if (samples == NULL)
         return -1;
-    bool matches = PyArg_ParseTuple(samples, "OOOO", &plain, &inference, &proxy, &custom);
+    unsigned long long names_key;
+    bool matches = PyArg_ParseTuple(samples, "OOOOK", &plain, &inference, &proxy, &custom, &names_key);
     if (matches) {
+        bl_torch.names_key = names_key;
         bl_torch.plain_keys = bl_body(bl_impl(plain))->keys;
         bl_torch.inference_keys = bl_body(bl_impl(inference))->keys;
         bl_torch.python_keys = bl_body(bl_impl(proxy))->keys & ~bl_torch.plain_keys;

@@ -133,7 +133,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
 /* Paths from the torch module. The package and the recorder use these by name, and a test keeps the list
  * whole. */
 #define BL_TORCH_NAMES                                                                                       \
-    "_C.DisableTorchFunction", "_C.DisableTorchFunctionSubclass", "_C.DispatchKey",                          \
+    "_C.DisableTorchFunction", "_C.DisableTorchFunctionSubclass", "_C.DispatchKey", "_C.DispatchKeySet",     \
         "_C._DisableTorchDispatch", "_C._autograd._saved_tensors_hooks_is_enabled",                          \
         "_C._autograd._top_saved_tensors_default_hooks", "_C.TensorType",                                    \
         "_C._autograd._get_current_graph_task_keep_graph", "_C._will_engine_execute_node",                   \
@@ -141,11 +141,11 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "_C._get_function_stack_at", "_C._get_torch_function_state", "_C._is_cow_tensor",                    \
         "_C._is_torch_function_all_disabled", "_C._is_torch_function_enabled",                               \
         "_C._is_torch_function_mode_enabled", "_C._len_torch_dispatch_stack",                                \
-        "_C._len_torch_function_stack", "_C._pop_torch_function_stack", "_C._push_on_torch_function_stack",  \
-        "_C._set_torch_function_state", "Tensor._cdata", "Tensor._lazy_clone", "Tensor._version",            \
-        "autograd.Variable._execution_engine.run_backward", "autograd.forward_ad._current_level",            \
-        "autograd.profiler._is_profiler_enabled", "ops.aten.add.Tensor._schema",                             \
-        "utils._device.DeviceContext"
+        "_C._len_torch_function_stack", "_C._parse_dispatch_key", "_C._pop_torch_function_stack",            \
+        "_C._push_on_torch_function_stack", "_C._set_torch_function_state", "Tensor._cdata",                 \
+        "Tensor._lazy_clone", "Tensor._version", "autograd.Variable._execution_engine.run_backward",         \
+        "autograd.forward_ad._current_level", "autograd.profiler._is_profiler_enabled",                      \
+        "ops.aten.add.Tensor._schema", "utils._device.DeviceContext"
 
 /* Columns: field, symbol, result, parameters. None of these throws a C++ exception. */
 #define BL_TORCH_SYMBOLS(X)                                                                                  \
@@ -193,6 +193,7 @@ typedef struct bl_torch_api {
     int32_t dtype_codes[BL_DTYPE_COUNT];
     uint64_t plain_keys, inference_keys; /* Those of a dense CPU tensor. */
     uint64_t python_keys;                /* What a class with a __torch_dispatch__ adds to them. */
+    uint64_t names_key;                  /* Where named tensors still exist, the engine excludes it. */
     bl_local_keys inference_change;      /* What inference mode flips. */
 } bl_torch_api;
 
