@@ -394,3 +394,16 @@ def test_reversed_sequence_of_the_program(run):
 
     run(lambda: list(reversed(Digits())))
     run(lambda: type(reversed(Digits())))
+
+
+@like_eager
+def test_a_copy_keeps_the_slots_of_a_base_class(run):
+    class Base:
+        __slots__ = ("__dict__", "size")
+
+    class Derived(Base):
+        __slots__ = ()
+
+    original = Derived()
+    original.size = 3
+    run(lambda: copy.copy(original).size)

@@ -76,6 +76,15 @@ def is_subclass(real: Any, cls: Any, classes: Any, /) -> bool:
     return bool(for_real(real, cls, classes) if check is Missing else check(cls))
 
 
+def _has_slots(cls: type) -> bool:
+    for base in cls.__mro__:
+        if lookup(base, "__slots__") not in (Missing, ()):
+            return True
+    # copyreg keeps the names there, and trusts what it finds.
+    names = lookup(cls, "__slotnames__")
+    return names is not Missing and bool(names)
+
+
 def reduce(real: Any, instance: Any, protocol: int, /) -> Any:
     """Only for an object whose whole state is its __dict__, which is what copy.copy and deepcopy mostly meet."""
     cls = type(instance)
@@ -85,7 +94,7 @@ def reduce(real: Any, instance: Any, protocol: int, /) -> Any:
         and lookup(cls, "__new__") is object.__new__
         and lookup(cls, "__reduce__") is object.__reduce__
         and lookup(cls, "__dict__") is not Missing
-        and lookup(cls, "__slots__") in (Missing, ())
+        and not _has_slots(cls)
         and lookup(cls, "__getnewargs__") is Missing
         and lookup(cls, "__getnewargs_ex__") is Missing
     )
