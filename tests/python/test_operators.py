@@ -323,7 +323,8 @@ def test_a_quantile_out_of_range_raises(function):
     compiled = compile_afresh(function)
     for share in (0.5, 1.0):
         assert_same_call(compiled, function, lambda share=share: (torch.arange(5.0), torch.tensor([share])))
-    assert_native(compiled, torch.arange(5.0), torch.tensor([0.25]))
+    if torch.__version__ >= "2.13":  # Older ones read the share to test its range.
+        assert_native(compiled, torch.arange(5.0), torch.tensor([0.25]))
     for share in (1.01, -0.01):
         with pytest.raises(RuntimeError, match="must be in the range"):
             compiled(torch.arange(5.0), torch.tensor([share]))

@@ -282,6 +282,7 @@ static const bl_rule c_rules[] = {
     PROTOCOL("torch:Size.__add__", ".containers:concatenate_sizes"),
     PROTOCOL("torch:Size.__radd__", ".containers:concatenate_sizes"),
     USAGE("torch:Size.__mul__", "cv"),
+    USAGE("torch._C:_infer_size", "v"),
     PROTOCOL("torch:Size.__repr__", ".text:size_repr"),
     USAGE("collections:deque", "iv"),
     RULE("collections:deque.__iter__", iter_slot, NULL),
