@@ -5,6 +5,17 @@
 PyTypeObject *bl_bound_slot_type;
 PyObject *bl_zero_of_re;
 
+/* The start of the values of a dict whose keys are shared. */
+typedef struct dict_values {
+    uint8_t capacity, size, is_in_instance;
+} dict_values;
+
+/* From 3.13 on, an instance's dict can share its values with the instance. */
+static bool has_values_in_instance(PyObject *dict) {
+    const void *values = ((PyDictObject *)dict)->ma_values;
+    return values != NULL && BL_PYTHON_FROM(13) && ((const dict_values *)values)->is_in_instance;
+}
+
 #if BL_PYTHON_FROM(14)
 
 /* CPython no longer counts a dict's changes, but it leaves most of the word unused. A version is put there,
@@ -40,17 +51,7 @@ int64_t bl_dict_version(PyObject *dict) {
     return *bl_dict_version_word(dict);
 }
 
-#endif
-
-/* From 3.13 on, an instance's dict can share its values with the instance. */
-static bool has_values_in_instance(PyObject *dict) {
-    const struct {
-        uint8_t capacity, size, is_in_instance;
-    } *values = (const void *)((PyDictObject *)dict)->ma_values;
-    return BL_PYTHON_FROM(13) && values != NULL && values->is_in_instance;
-}
-
-#if !BL_PYTHON_FROM(14)
+#else
 
 static void start_versions(void) {
 }

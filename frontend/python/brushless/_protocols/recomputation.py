@@ -10,13 +10,15 @@ import torch
 from brushless._native import Compiled, for_real
 
 _OPTIONS = ("use_reentrant", "preserve_rng_state", "determinism_check", "early_stop")
+_RARE_OPTIONS = frozenset(("context_fn", "debug", "respect_saved_tensors_hooks"))
+_GENERATOR = "_checkpoint_without_reentrant_generator"
 _PARAMETERS = ["fn", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop", "args", "kwargs"]
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any], dict[str, Any]]
 
 
 def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if kwargs.get("use_reentrant") is not False or "context_fn" in kwargs or "debug" in kwargs:
+    if kwargs.get("use_reentrant") is not False or function is None or not _RARE_OPTIONS.isdisjoint(kwargs):
         return for_real(real, function, *args, **kwargs)
     options = {}
     for name in _OPTIONS:
@@ -51,17 +53,26 @@ def _abandon(generator: Generator[None, None, None]) -> None:
     generator.close()
 
 
+def _parameters(function: Any) -> list[str]:
+    return [] if function is None else list(inspect.signature(function).parameters)
+
+
 def start_eagerly(call: Call) -> Generator[None, None, None] | None:
     """Runs natively. Does what torch's `checkpoint` does before the function, if that is as we know it."""
     function, args, kwargs, options = call
     module = sys.modules["torch.utils.checkpoint"]
-    start = module._checkpoint_without_reentrant_generator
-    if list(inspect.signature(start).parameters) != _PARAMETERS:
-        return None
-    preserves, check = options.get("preserve_rng_state", True), options.get("determinism_check", "default")
-    settings = (preserves, module.noop_context_fn, check, False, options.get("early_stop", True))
     # When it runs again it must take the same branches, so `is_compiling` must say the same.
     again = Compiled(function, False, False, False, False, compiles_nothing=True)
-    generator: Generator[None, None, None] = start(again, *settings, *args, **kwargs)
+    generator: Generator[None, None, None]
+    start: Any
+    # The first is that of torch 2.14.
+    if _parameters(start := getattr(module, f"{_GENERATOR}_impl", None))[:3] == ["fn", "args", "kwargs"]:
+        generator = start(again, args, kwargs, **{name: options[name] for name in options if name != "use_reentrant"})
+    elif _parameters(start := getattr(module, _GENERATOR, None)) == _PARAMETERS:
+        preserves, check = options.get("preserve_rng_state", True), options.get("determinism_check", "default")
+        settings = (preserves, module.noop_context_fn, check, False, options.get("early_stop", True))
+        generator = start(again, *settings, *args, **kwargs)
+    else:
+        return None
     next(generator)
     return generator
