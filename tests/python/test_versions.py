@@ -212,6 +212,15 @@ def test_descriptors_bind_as_this_version_binds_them(run):
         run(lambda: Holder().method.__self__.value)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_compiled_partial_binds_if_the_plain_one_does():
+    class Holder:
+        plain = functools.partial(lambda *args: len(args))
+        compiled = brushless.compile(plain)
+
+    assert Holder().compiled() == Holder().plain()
+
+
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="placeholders are new in 3.14")
 @like_eager
 def test_partial_with_placeholders(run):
