@@ -16,10 +16,20 @@ def computed_by_torch(function, *arguments):
     return {name.removeprefix("aten::") for name in names if name.startswith("aten::")} - _BOOKKEEPING
 
 
+# What the scratch of a product may add to a peak. Eager's own lies outside torch's allocator.
+SCRATCH_BYTES = 400_000
+
+
 def peak_bytes(function):
+    """On one thread, since each has scratch of its own."""
+    thread_count = torch.get_num_threads()
+    torch.set_num_threads(1)
     brushless._native.release_arenas()
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        function()
+    try:
+        with torch.autograd.profiler.profile(profile_memory=True) as profile:
+            function()
+    finally:
+        torch.set_num_threads(thread_count)
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
     return max(itertools.accumulate(changes)) + brushless._native.release_arenas()

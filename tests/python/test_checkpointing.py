@@ -8,7 +8,7 @@ import brushless
 import pytest
 import torch
 import torch.nn.functional as F
-from bridge_helpers import computed_by_torch, peak_bytes, randoms
+from bridge_helpers import SCRATCH_BYTES, computed_by_torch, peak_bytes, randoms
 from test_gradients import PROGRAMS, derivatives, leaves
 from torch.utils.checkpoint import checkpoint
 
@@ -66,7 +66,7 @@ def test_it_saves_as_much_memory_as_in_eager():
     theirs, first, _, cached = (
         peak_bytes(lambda each=each: torch.autograd.grad(each(*inputs), inputs)) for each in (function, *[compiled] * 3)
     )
-    assert cached <= theirs + 200_000 * torch.get_num_threads()
+    assert cached <= theirs + SCRATCH_BYTES
     # The debug setting runs the new program too.
     assert first <= 1.5 * theirs
     assert not computed_by_torch(compiled, *inputs)

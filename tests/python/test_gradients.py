@@ -13,7 +13,7 @@ import brushless
 import pytest
 import torch
 import torch.nn.functional as F
-from bridge_helpers import compile_and_compare, computed_by_torch, peak_bytes, randoms, tensors_of
+from bridge_helpers import SCRATCH_BYTES, compile_and_compare, computed_by_torch, peak_bytes, randoms, tensors_of
 from torch.utils.checkpoint import checkpoint
 
 
@@ -274,8 +274,7 @@ def test_a_backward_pass_frees_as_it_goes(activation, share, dynamic):
     for _ in range(2):
         torch.autograd.grad(compiled(*inputs), inputs)
     ours, theirs = (peak_bytes(lambda f=f: torch.autograd.grad(f(*inputs), inputs)) for f in (compiled, function))
-    # The scratch memory of a product is counted, which in eager is not.
-    assert ours <= share * theirs + 200_000 * torch.get_num_threads()
+    assert ours <= share * theirs + SCRATCH_BYTES
 
 
 def test_a_saved_tensor_overwritten_inside_raises():
