@@ -411,3 +411,13 @@ def test_torch_computes_nothing_in_a_bert_step():
     for _ in range(2):
         torch.testing.assert_close(gradients(compiled), gradients(model), rtol=1e-4, atol=1e-4)
     assert not computed_by_torch(gradients, compiled)
+
+
+def test_an_input_that_was_viewed_with_gradients_off():
+    compiled = brushless.compile(lambda x, y: (x * y).sum())
+    for _ in range(3):
+        x, y = leaves(3, 3)()
+        with torch.no_grad():
+            view = y[:]
+        gradients = torch.autograd.grad(compiled(x, view), (x, y), allow_unused=True)
+        torch.testing.assert_close(gradients, (y, None))
