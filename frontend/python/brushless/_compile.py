@@ -89,11 +89,12 @@ class Options(TypedDict, total=False):
 
 _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _IGNORED = ("name", "recompile_limit", "isolate_recompiles")
+_SHAPE_SPECIFICATIONS = ("shapes_spec", "dynamic_shapes")  # As torch 2.13 and 2.14 call it.
 
 
 def _check_torch_argument(name: str, value: object) -> None:
     """torch.compile's own arguments are accepted wherever ignoring them changes no result."""
-    if name not in ("mode", "backend", "options", "shapes_spec", *_IGNORED):
+    if name not in ("mode", "backend", "options", *_SHAPE_SPECIFICATIONS, *_IGNORED):
         raise TypeError(f"compile() has no argument {name!r}")
     if value is None:
         return
@@ -103,8 +104,8 @@ def _check_torch_argument(name: str, value: object) -> None:
         raise ValueError(f"compile() cannot use the backend {value!r}. Use torch.compile for it")
     if name == "options" and value:
         raise ValueError(f"compile() takes none of Inductor's options, and was given {value!r}")
-    if name == "shapes_spec":
-        raise ValueError(f"compile() takes no shapes_spec, and was given {value!r}. Use mark_dynamic or dynamic=True")
+    if name in _SHAPE_SPECIFICATIONS:
+        raise ValueError(f"compile() takes no {name}, and was given {value!r}. Use mark_dynamic or dynamic=True")
 
 
 @overload
