@@ -53,22 +53,19 @@ def _abandon(generator: Generator[None, None, None]) -> None:
     generator.close()
 
 
-def _parameters(function: Any) -> list[str]:
-    return [] if function is None else list(inspect.signature(function).parameters)
-
-
 def start_eagerly(call: Call) -> Generator[None, None, None] | None:
     """Runs natively. Does what torch's `checkpoint` does before the function, if that is as we know it."""
     function, args, kwargs, options = call
     module = sys.modules["torch.utils.checkpoint"]
     # When it runs again it must take the same branches, so `is_compiling` must say the same.
     again = Compiled(function, False, False, False, False, compiles_nothing=True)
-    generator: Generator[None, None, None]
-    start: Any
     # The first is that of torch 2.14.
-    if _parameters(start := getattr(module, f"{_GENERATOR}_impl", None))[:3] == ["fn", "args", "kwargs"]:
-        generator = start(again, args, kwargs, **{name: options[name] for name in options if name != "use_reentrant"})
-    elif _parameters(start := getattr(module, _GENERATOR, None)) == _PARAMETERS:
+    start: Any = getattr(module, f"{_GENERATOR}_impl", None) or getattr(module, _GENERATOR, None)
+    parameters = [] if start is None else list(inspect.signature(start).parameters)
+    if parameters[:3] == ["fn", "args", "kwargs"]:
+        keywords = {name: options[name] for name in options if name != "use_reentrant"}
+        generator: Generator[None, None, None] = start(again, args, kwargs, **keywords)
+    elif parameters == _PARAMETERS:
         preserves, check = options.get("preserve_rng_state", True), options.get("determinism_check", "default")
         settings = (preserves, module.noop_context_fn, check, False, options.get("early_stop", True))
         generator = start(again, *settings, *args, **kwargs)
