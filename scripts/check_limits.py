@@ -10,8 +10,8 @@ import torch
 
 TRIPS = 1_000_000
 MOST_RATIO = 2
-# Where eager is quick, the first call may take this long to record, and the second is within the noise.
-SECONDS_ALLOWED = 10, 0.1
+# Beyond that, the first call may take this long to record, and the second is within the noise.
+SECONDS_ALLOWED = 1, 0.02
 
 
 def tensor_work_in_every_trip(x):
@@ -111,7 +111,7 @@ def main():
         (expected, eager), *runs = map(timed, (program, compiled, compiled))
         is_right = all(torch.equal(result, expected) for result, _ in runs)
         is_quick = all(
-            run[1] <= max(MOST_RATIO * eager, allowed) for run, allowed in zip(runs, SECONDS_ALLOWED, strict=True)
+            run[1] <= MOST_RATIO * eager + allowed for run, allowed in zip(runs, SECONDS_ALLOWED, strict=True)
         )
         has_failed |= not (is_right and is_quick)
         figures = " ".join(f"{seconds:7.3f}s" for seconds in (eager, *(seconds for _, seconds in runs)))

@@ -8,7 +8,7 @@
 
 enum {
     BL_MAX_SEGMENTS_AT_POSITION = 16,
-    BL_MAX_POSITIONS = 4096,
+    BL_MAX_POSITIONS = 512,
     /* A full position has kept missing. It may replace a segment only after this many hits. */
     BL_HITS_FOR_ANOTHER_TRACE = 200,
 };

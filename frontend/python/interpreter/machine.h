@@ -17,7 +17,7 @@ typedef struct bl_activation {
     bl_ending ending;
     /* The recorder's: where the frame came from if it is older than the segment, and its loops' trips. */
     struct bl_source *source;
-    int trip_count;
+    int trip_count, idle_trip_count;
     size_t operations_at_trip;
 } bl_activation;
 

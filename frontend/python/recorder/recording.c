@@ -13,6 +13,8 @@
 /* A segment ends when it passes one of these. */
 enum {
     MAX_TRIPS_WITH_TENSOR_WORK = 128, /* In one frame. */
+    /* Of a loop that mostly does something else. It would pass the limit above only after long recording. */
+    MAX_TRIPS_BETWEEN_TENSOR_WORK = 10000,
     MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK = 500000,
     MAX_SOURCES_WITHOUT_TENSOR_WORK = 8000,
     MAX_TENSOR_OPERATIONS = 20000,
@@ -85,7 +87,7 @@ static bool begin(recording *state) {
     recorder->entry_depth = recorder->surviving_depth = machine->stack.count;
     for (size_t depth = 0; depth < machine->stack.count; depth++) {
         machine->stack.items[depth].source = NULL;
-        machine->stack.items[depth].trip_count = 0;
+        machine->stack.items[depth].trip_count = machine->stack.items[depth].idle_trip_count = 0;
         recorder->entry_visible_count += machine->stack.items[depth].bytecode->author != BL_PROTOCOL;
     }
     recorder->hooks = bl_tensor_hooks(recorder);
@@ -144,14 +146,18 @@ static bool ends_at_back_edge(recording *state, bl_sequel *sequel) {
         recorder->machine->stack.count == recorder->entry_depth &&
         recorder->surviving_depth == recorder->entry_depth)
         return true;
+    bool has_worked = activation->operations_at_trip != state->operation_count;
+    activation->operations_at_trip = state->operation_count;
+    activation->trip_count += has_worked;
+    /* The first count may be for work before the loop. */
+    activation->idle_trip_count += !has_worked && activation->trip_count > 1;
     if (recorder->integer_fact_count > MAX_INTEGER_FACTS ||
+        (has_worked && activation->idle_trip_count > MAX_TRIPS_BETWEEN_TENSOR_WORK) ||
         state->idle_instructions > MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK ||
         recorder->sources.count - state->sources_at_last_operation > MAX_SOURCES_WITHOUT_TENSOR_WORK) {
         *sequel = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
         return true;
     }
-    activation->trip_count += activation->operations_at_trip != state->operation_count;
-    activation->operations_at_trip = state->operation_count;
     return activation->trip_count > MAX_TRIPS_WITH_TENSOR_WORK;
 }
 
