@@ -38,6 +38,8 @@ DTYPES = ["float32", "float64", "bfloat16", "int64", "bool"]
 UNSPECIFIED = re.compile("empty|_lowrank")
 # Given sizes that do not agree, eager reads out of bounds.
 UNCHECKED = re.compile("native_batch_norm")
+# Given a negative offset, eager reads out of bounds, and quotes what it found in its error.
+UNCHECKED_OFFSETS = "nn.functional.embedding_bag"
 # Given `out=` tensors in another layout, eager writes out of bounds.
 NEEDS_OWN_LAYOUT = {"lu_unpack", "linalg.lu"}
 NAN, INFINITY = float("nan"), float("inf")
@@ -47,7 +49,7 @@ NANS = [([NAN], 0.03), ([NAN, 0.0, -0.0, 1.0], 0.3)]
 INFINITIES = [([INFINITY], 0.03), ([INFINITY, -INFINITY], 0.05), ([NAN, INFINITY, -INFINITY, 0.0, -1.0], 0.3)]
 STRAY_INDICES = [-1, -2, -1000, 5, 10, 1000]
 # The differences that docs/operators.md lists.
-EITHER_ZERO = re.compile("max|min|clamp|mm|matmul|conv|(layer|group|batch|instance)_norm|linear|lerp|softshrink")
+EITHER_ZERO = re.compile("max|min|clamp|mm|matmul|conv|(layer|group|batch|instance)_norm|linear|grid_|lerp|softshrink")
 DIFFERS_ON_INFINITY = re.compile("(var|std)_mean|(layer|group|batch|instance)_norm|gelu")
 DIFFERS_ON_NAN = re.compile("conv|attention")
 # In place of a dtype, this names an operator's error inputs.
@@ -223,7 +225,7 @@ def check_awkward_values(name, compare, arguments, choose):
         ours, theirs = compare(copier(with_awkward_values(arguments, values, share)))
         if not EITHER_ZERO.search(name):
             assert_same_zeros(ours, theirs)
-    for _ in range(4 if integers_in(arguments) else 0):
+    for _ in range(4 if integers_in(arguments) and name != UNCHECKED_OFFSETS else 0):
         compare(copier(with_stray_index(arguments, choose)))
 
 

@@ -127,6 +127,9 @@ static void average_pool(bl_lowering *call) {
     bl_node *x = wide_at(call, 0);
     bl_node *totals = sum(call, bl_unfold_windows(call, &sliding, x, constant(call, x, 0)), axes);
     bl_node *result = divide(call, bl_squeeze(call, totals, axes), window_divisor(call, &sliding, 0));
+    /* Eager adds each quotient to zero, so a negative divisor gives no -0. */
+    if (is_given(call, 6) && integer_at(call, 6) < 0)
+        result = shift(call, result, 0);
     if (sliding.rank == 3)
         bl_give(call, result, image->dtype, NULL);
     else

@@ -292,6 +292,14 @@ def test_recurrent_layers_carry_their_state(kind, settings):
     assert_native(compiled, *arguments("a38", 0))
 
 
+def test_a_negative_divisor_gives_no_negative_zero():
+    compiled = compile_afresh(lambda x: F.avg_pool2d(x, 2, divisor_override=-2))
+    for _ in range(2):
+        assert not compiled(torch.zeros(1, 4, 4)).signbit().any()
+    assert not F.avg_pool2d(torch.zeros(1, 4, 4), 2, divisor_override=-2).signbit().any()
+    assert_native(compiled, torch.zeros(1, 4, 4))
+
+
 def test_a_long_sort_orders_ties_as_eager_does():
     compiled = compile_afresh(torch.sort)
     for seed in range(2):
