@@ -66,3 +66,14 @@ def test_gradients_are_eagers(backend):
 def test_an_unknown_option_is_named(backend):
     with pytest.raises(Exception, match="no option 'epilogue_fusion'"):
         torch.compile(network(), backend=backend, options={"epilogue_fusion": True})(torch.randn(2, 9))
+
+
+def test_making_a_module_still_compiles_after_dynamo_has_run(backend):
+    torch.compile(torch.sin, backend=backend)(torch.ones(2))
+    layers, values = network(), torch.randn(2, 9)
+    compiled = brushless.compile(lambda x: layers[:2](x), fullgraph=True)
+    others = []
+    for _ in range(4):
+        torch.testing.assert_close(compiled(values), layers[:2](values))
+        others.append(network())
+    assert brushless.stats(compiled).traces == 1, brushless.explain(compiled)

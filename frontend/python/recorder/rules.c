@@ -493,6 +493,7 @@ static const bl_rule python_rules[] = {
     RULE("torch._dynamo.external_utils:is_compiling", is_compiling, "torch"),
     RULE("torch._dynamo.decorators:graph_break", graph_break, "torch"),
     RULE("torch._dynamo.decorators:mark_dynamic", for_real, NULL),
+    PROTOCOL("torch._dynamo.mutation_guard:GenerationTracker.tag", ".modes:leave_untagged"),
     RULE("torch._compile:_disable_dynamo.<locals>.inner", torch_disable, NULL),
     RULE("torch._dynamo.eval_frame:DisableContext.__call__.<locals>._fn", torch_disable, NULL),
     RULE("torch._dynamo.eval_frame:_TorchDynamoContext.__call__.<locals>.compile_wrapper", unknown, NULL),

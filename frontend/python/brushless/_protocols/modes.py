@@ -138,6 +138,10 @@ def enter_silent_range(real: Any, marker: Any, /) -> Any:
     return marker
 
 
+def leave_untagged(real: Any, tracker: Any, module: Any, /) -> None:
+    """Once Dynamo has run, it notes each new module by its id, to know those made while it traces. This is none."""
+
+
 def group_tensors(real: Any, lists: Any, with_indices: bool, /) -> Any:
     """Gradient clipping and the optimizers ask for this. torch alone knows the order of several groups."""
     if type(lists) is not list or not lists or type(lists[0]) is not list or not lists[0]:
