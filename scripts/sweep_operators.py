@@ -196,7 +196,8 @@ def check_sample(operator, operation, recorded, compared, options, outcome):
     """Returns the compiled function, with the sample cached."""
     function = as_function(operation)
     compiled = brushless.compile(function, dynamic=options.dynamic or None)
-    slack = None if operator.has_nondeterministic_output or UNSPECIFIED.search(operator.name) else options.slack
+    is_random = getattr(operator, "has_nondeterministic_output", False)  # torch 2.10 does not say.
+    slack = None if is_random or UNSPECIFIED.search(operator.name) else options.slack
     first = copier(recorded)()
     result = attempt(compiled, *first)
     if options.gradients:
