@@ -18,9 +18,10 @@ from brushless._bench.records import Measurement, Result, Workload
 
 ROUNDS = 21
 PEERS = (records.TORCH_COMPILE, records.TORCH_COMPILE_FROZEN, records.ONNX_RUNTIME)
-# Times the import before anything else has paid for it.
+# Times the import before the harness has paid for it. Every engine's clock starts after torch's own.
 _BOOTSTRAP = """\
 import time
+import torch
 began = time.perf_counter()
 import brushless
 seconds = time.perf_counter() - began
