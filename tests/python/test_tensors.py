@@ -299,6 +299,18 @@ def test_freezing_follows_changes_that_show():
     assert brushless.stats(compiled).traces == 3
 
 
+def test_freezing_tells_a_parameter_from_a_dead_one_at_its_address():
+    compiled = brushless.compile(lambda x, weight: x @ weight.exp(), freeze=True)
+    memory, x = bytearray(64), torch.ones(2, 4)
+    for value in range(4):
+        torch.frombuffer(memory, dtype=torch.float32).fill_(value)
+        weight = torch.nn.Parameter(torch.frombuffer(memory, dtype=torch.float32).view(4, 4), requires_grad=False)
+        for _ in range(2):
+            torch.testing.assert_close(compiled(x, weight), x @ weight.exp())
+        del weight
+    assert brushless.stats(compiled).traces == 4
+
+
 def test_no_tensor_is_retained():
     compiled = brushless.compile(lambda x: torch.special.bessel_j0(x * 2)[1:])
     for _ in range(3):

@@ -110,6 +110,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(data_attribute, "torch", "_C.TensorBase.data")                                                         \
     X(is_view, "torch", "_C.TensorBase._is_view")                                                            \
     X(clone, "torch", "_C.TensorBase.clone")                                                                 \
+    X(untyped_storage, "torch", "_C.TensorBase.untyped_storage")                                             \
     X(as_strided, "torch", "_C.TensorBase.as_strided")                                                       \
     X(as_subclass, "torch", "_C.TensorBase.as_subclass")                                                     \
     X(push_dispatch_mode, "torch", "_C._push_on_torch_dispatch_stack")                                       \

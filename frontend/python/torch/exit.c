@@ -256,6 +256,17 @@ static bool copy_exit(bl_tensor_recording *recording, const bl_tensor_exit *exit
     return program->object_tests != NULL;
 }
 
+/* NULL with no exception. */
+static PyObject *refer_to_storage(PyObject *tensor) {
+    int32_t functions = bl_torch_disable_functions();
+    PyObject *storage = PyObject_CallOneArg(bl_torch.untyped_storage, tensor);
+    bl_torch_restore_functions(functions);
+    PyObject *reference = storage != NULL ? PyWeakref_NewRef(storage, NULL) : NULL;
+    Py_XDECREF(storage);
+    PyErr_Clear();
+    return reference;
+}
+
 /* Only now is it known which parameters the segment leaves alone. Optimization folds the nodes again. */
 static void freeze_parameters(const bl_tensor_recording *recording, bl_tensor_program *program) {
     for (int index = 0; index < program->binding_count; index++) {
@@ -270,9 +281,11 @@ static void freeze_parameters(const bl_tensor_recording *recording, bl_tensor_pr
         if (!bl_size_is_constant(node->shape.sizes[0]) ||
             bl_impl_data(impl, binding->element_bytes) != input->begin)
             continue;
+        binding->frozen_storage = refer_to_storage(input->object);
+        if (binding->frozen_storage == NULL)
+            continue;
         node->op = BL_OP_DATA;
         node->data = input->begin;
-        binding->is_frozen = true;
         binding->slot = -1;
     }
 }
@@ -280,7 +293,6 @@ static void freeze_parameters(const bl_tensor_recording *recording, bl_tensor_pr
 static bl_status close_graph(const bl_tensor_recording *recording, const bl_tensor_exit *exit,
                              bool *has_work) {
     bl_graph *graph = recording->trace.graph;
-
     for (int index = 0; index < exit->output_count; index++)
         BL_TRY(bl_graph_add_output(graph, exit->outputs[index].node));
     for (int index = 0; index < exit->binding_count; index++) {
@@ -359,6 +371,8 @@ void bl_tensor_program_destroy(bl_tensor_program *program) {
         Py_DECREF(program->recipes[index].type);
         Py_XDECREF(program->recipes[index].wrapping);
     }
+    for (int index = 0; index < program->binding_count; index++)
+        Py_XDECREF(program->bindings[index].frozen_storage);
     Py_XDECREF(program->object_tests);
     Py_XDECREF(program->wiring);
     for (int index = 0; index < program->host_step_count; index++)

@@ -13,6 +13,10 @@ typedef struct emitter {
 #define BODY_OFFSET(field) ((int64_t)(bl_torch.body_offset + offsetof(bl_tensor_body, field)))
 #define LOAD_BODY(check, impl, field) bl_check_load(check, impl, BODY_OFFSET(field), sizeof(int64_t))
 
+static bl_register load_pointer(bl_check *check, bl_register base, int64_t offset) {
+    return bl_check_load(check, base, offset, sizeof(void *));
+}
+
 static void guard_word(const emitter *out, bl_register word, int64_t expected, int32_t label) {
     bl_check_guard(out->check, word, BL_EQUAL, bl_check_constant(out->check, expected), label);
 }
@@ -62,7 +66,7 @@ static void emit_extents(const emitter *out, const bl_input *input, const char *
     int32_t stride_label = label_extents(out, name, "strides", input->strides, rank);
     guard_word(out, LOAD_BODY(check, impl, rank), rank, shape_label);
     bool is_inline = rank <= BL_INLINE_RANK;
-    bl_register base = is_inline ? impl : bl_check_load(check, impl, BODY_OFFSET(extents), sizeof(void *));
+    bl_register base = is_inline ? impl : load_pointer(check, impl, BODY_OFFSET(extents));
     int64_t word = sizeof(int64_t), sizes = is_inline ? BODY_OFFSET(extents) : 0;
     int64_t strides = sizes + word * (is_inline ? BL_INLINE_RANK : rank);
     for (int axis = 0; axis < rank; axis++)
@@ -89,20 +93,27 @@ static void emit_requires_grad(const emitter *out, const bl_input *input, const 
     bl_register arguments[] = {impl, bl_check_constant(check, input->requires_grad),
                                bl_check_constant(check, label)};
     /* A tensor with no autograd state requires none, and no state lies at address 1. */
-    bl_check_recheck(check, bl_check_load(check, impl, offsetof(bl_tensor_impl, autograd), sizeof(void *)),
-                     arguments[1], (bl_check_helper)test_requires_grad, arguments, BL_COUNT_OF(arguments));
+    bl_check_recheck(check, load_pointer(check, impl, offsetof(bl_tensor_impl, autograd)), arguments[1],
+                     (bl_check_helper)test_requires_grad, arguments, BL_COUNT_OF(arguments));
 }
 
 /* A frozen parameter may change unseen through `data`. Changes that do show cause a new trace. */
-static void emit_frozen(const emitter *out, const bl_input *input, const char *name, bl_register impl) {
+static void emit_frozen(const emitter *out, const bl_input *input, const bl_binding *binding,
+                        const char *name, bl_register impl) {
     bl_check *check = out->check;
     int32_t label = label_fact(out, name, "is the parameter that was frozen", "");
-    bl_register storage = bl_check_load(check, impl, offsetof(bl_tensor_impl, storage), sizeof(void *));
-    guard_word(out, bl_check_load(check, storage, offsetof(bl_storage_impl, data), sizeof(void *)),
-               (intptr_t)bl_impl(input->object)->storage->data, label);
+    /* Once the storage has died, another parameter may be given the same addresses. */
+    bl_register reference = bl_check_address(check, binding->frozen_storage);
+    bl_check_guard(check, load_pointer(check, reference, offsetof(PyWeakReference, wr_object)), BL_NOT_EQUAL,
+                   bl_check_address(check, Py_None), label);
+    const bl_storage_impl *frozen = bl_impl(input->object)->storage;
+    bl_register storage = load_pointer(check, impl, offsetof(bl_tensor_impl, storage));
+    guard_word(out, storage, (intptr_t)frozen, label);
+    guard_word(out, load_pointer(check, storage, offsetof(bl_storage_impl, data)), (intptr_t)frozen->data,
+               label);
     guard_word(out, LOAD_BODY(check, impl, offset), input->offset, label);
     if (input->keys == bl_torch.plain_keys) {
-        bl_register version = bl_check_load(check, impl, offsetof(bl_tensor_impl, version), sizeof(void *));
+        bl_register version = load_pointer(check, impl, offsetof(bl_tensor_impl, version));
         bl_check_guard(check, version, BL_NOT_EQUAL, bl_check_constant(check, 0), label);
         guard_word(out, LOAD_FIELD(check, version, bl_version_impl, value), input->version, label);
     }
@@ -113,7 +124,7 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     bl_check *check = out->check;
     bl_register object = hooks->source_register(hooks->context, input->source);
     const char *name = hooks->source_name(hooks->context, input->source);
-    bl_register impl = bl_check_load(check, object, offsetof(bl_tensor_object, impl), sizeof(void *));
+    bl_register impl = load_pointer(check, object, offsetof(bl_tensor_object, impl));
     bl_dtype dtype;
     bool is_known = bl_torch_dtype((int32_t)(input->traits & BL_TRAITS_DTYPE), &dtype);
     int32_t label = label_fact(out, name, "is the same kind of tensor, with dtype ",
@@ -129,8 +140,8 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     if (input->guards_offset)
         guard_word(out, LOAD_BODY(check, impl, offset), input->offset,
                    label_fact(out, name, "has the same storage offset", ""));
-    if (binding != NULL && binding->is_frozen)
-        emit_frozen(out, input, name, impl);
+    if (binding != NULL && binding->frozen_storage != NULL)
+        emit_frozen(out, input, binding, name, impl);
     if (binding != NULL)
         binding->kept = bl_check_keep(check, object);
 }

@@ -33,7 +33,8 @@ typedef struct bl_binding {
     int32_t kept;
     int slot; /* Among the graph's inputs, or -1 if the plan does not take it. */
     int element_bytes;
-    bool is_used, is_written, is_frozen;
+    bool is_used, is_written;
+    PyObject *frozen_storage; /* For a parameter that was read once: a weak reference to its storage. */
     uint32_t version_moves;
     int replacement; /* The recipe for its new `data`, or -1. */
 } bl_binding;
@@ -66,7 +67,7 @@ struct bl_tensor_program {
     bl_binding *bindings;
     bl_real_binding *reals;
     bl_host_step **host_steps;
-    PyObject *object_tests; /* A tuple, which the check points into.  */
+    PyObject *object_tests; /* A tuple, which the check points into. */
     PyObject *wiring;       /* NULL unless a result needs gradients. */
     bl_ambient wiring_ambient;
     int symbol_count;
