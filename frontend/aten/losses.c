@@ -87,6 +87,8 @@ static bl_node *smooth_l1(bl_lowering *call, bl_node *const *x) {
 }
 
 static bl_node *smooth_l1_slope(bl_lowering *call, bl_node *const *x) {
+    if (bl_real_at(call, 4) == 0)
+        return bl_decline(call, "its beta is zero");
     return bl_clamp(call, divide(call, subtract(call, x[0], x[1]), x[3]), constant(call, x[0], -1),
                     constant(call, x[0], 1));
 }

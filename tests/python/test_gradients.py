@@ -224,7 +224,8 @@ def test_each_part_of_a_graph_is_checked_and_freed_by_itself(function):
         assert outcomes_of(compiled, steps) == outcomes_of(function, steps), steps
 
 
-def test_new_data_reaches_the_backward_pass_only_where_it_does_in_eager():
+@pytest.mark.parametrize("change", [lambda data: data * 2, lambda data: data.t(), lambda data: data[:1].expand(3, 3)])
+def test_new_data_reaches_the_backward_pass_only_where_it_does_in_eager(change):
     def function(x, weight):
         return (F.linear(x, weight) * weight).sum()
 
@@ -232,10 +233,76 @@ def test_new_data_reaches_the_backward_pass_only_where_it_does_in_eager():
         torch.manual_seed(0)
         x, weight = leaves((3, 3), (3, 3))()
         result = each(x, weight)
-        weight.data = weight.data * 2
+        weight.data = change(weight.data)
         return torch.autograd.grad(result, (x, weight))
 
     torch.testing.assert_close(observe(compile_and_compare(function, leaves((3, 3), (3, 3)))), observe(function))
+
+
+def write_an_input_unseen(x, scale):
+    result = x * scale
+    scale.data[1:].mul_(2)
+    return result
+
+
+def write_a_saved_operand_unseen(x, scale):
+    hidden = x.exp()
+    result = hidden.sin().cos()
+    hidden.data.mul_(2)
+    return result
+
+
+def update_saved_statistics(x, scale):
+    variance = x.exp()
+    result = variance.sin().cos()
+    with torch.no_grad():
+        F.batch_norm(scale.outer(scale), scale * 0, variance, training=True)
+    return result
+
+
+def save_new_data(x, scale):
+    scale.data = scale * 2
+    return x * scale
+
+
+@pytest.mark.parametrize("writes_later", [False, True])
+@pytest.mark.parametrize(
+    "function",
+    [
+        write_an_input_unseen,
+        write_a_saved_operand_unseen,
+        update_saved_statistics,
+        save_new_data,
+        lambda x, scale: x.sin() * scale.data,
+        lambda x, scale: (x.sin() * scale.data[:], scale.add_(1))[0],
+    ],
+)
+def test_writes_that_autograd_cannot_see(function, writes_later):
+    def make_arguments():
+        return *leaves(3)(), torch.randn(3, dtype=torch.float64)
+
+    def observe(each):
+        torch.manual_seed(0)
+        x, scale = make_arguments()
+        result = each(x, scale).sum()
+        if writes_later:
+            scale.add_(1)
+        try:
+            return torch.autograd.grad(result, x)[0].round(decimals=9).tolist()
+        except RuntimeError as error:
+            return str(error)[:90]
+
+    compiled = compile_and_compare(function, make_arguments)
+    assert observe(compiled) == observe(function)
+    assert brushless.stats(compiled).kernels > 0
+
+
+def test_a_smooth_loss_with_no_smooth_part():
+    def function(x):
+        return torch.ops.aten.smooth_l1_loss(x, x.detach().relu(), 1, 0.0)
+
+    compiled, inputs = compile_and_compare(function, leaves(8)), leaves(8)()
+    torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1))
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])

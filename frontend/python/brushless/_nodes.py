@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from brushless._saved import Producers, Program, Savings, Services, raise_freed, raise_modified
+from brushless._saved import Producers, Program, Savings, Services, laid_out, raise_freed, raise_modified
 from brushless._skeleton import ENGINE, Skeleton, evaluate
 from brushless._tape import Layout, Operation, Region, Value, leaves, partition
 
@@ -256,7 +256,13 @@ class _Node:
     def _run_eagerly(self, ctx: Any, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...]:
         create_graph, run = torch.is_grad_enabled(), ctx.run
         memories = [memory if memory is None else memory.detach() for memory in run.memories]
-        read, freed, numbers = self.savings.reader(memories, run.symbols), run.freed, set()
+        # Setting a tensor's `data` can change its strides.
+        readable = [
+            memory if memory is None else laid_out(memory, layout, run.symbols)
+            for memory, layout in zip(memories, self.savings.layouts, strict=True)
+        ]
+        read = self.savings.reader(readable, run.symbols)
+        freed, numbers = run.freed, set()
         # The graph that is made here keeps `fetch`, and must not keep the anchors.
         checker = copy.copy(run)
         checker.anchors = checker.memories = []

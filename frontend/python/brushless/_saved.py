@@ -17,8 +17,8 @@ _ATTENTION: Any = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.def
 class Services(NamedTuple):
     """From gradients.c. A position is an index into a run's list of tensors. The first three end with the wiring."""
 
-    # From a snapshot: what stands for its storage and contents, whether the program can reach that storage after the
-    # segment, and whether the segment has overwritten it since.
+    # From a snapshot: what stands for its storage and contents, whether nothing has changed them or can reach them
+    # after the segment, and whether the segment has overwritten them in a way that autograd would notice.
     examine: Callable[[int], tuple[Hashable, bool, bool]]
     # From a snapshot and whether a copy is wanted: the position and layout of the tensor that it lies in, and whether
     # it is a view of an input.
@@ -175,17 +175,23 @@ class Savings:
                 found.setdefault(self._contents[value], tensor)
 
 
+def laid_out(tensor: torch.Tensor, layout: Layout, symbols: bytes | None) -> torch.Tensor:
+    """The tensor, or a copy with the layout's sizes and strides, by which `view_of` finds what lies in it."""
+    sizes, strides, _, _ = evaluate(tuple(layout), symbols)
+    # On proxies, `view_of` counts from the start of the storage.
+    is_placed = symbols is not None or tensor.storage_offset() == 0
+    if is_placed and (tensor.shape, tensor.stride()) == (sizes, strides):
+        return tensor
+    return tensor.new_empty_strided(sizes, strides).copy_(tensor)
+
+
 def _as_recorded(operation: Operation, symbols: bytes | None) -> Callable[[Any], Any]:
-    """Views are taken by strides, and torch may choose others under other settings."""
+    """Under other settings, torch may choose other strides."""
     values = leaves(operation.result)
 
     def lay_out(tensor: Any) -> Any:
         value = next(values)
-        if value is None:
-            return tensor
-        sizes, strides, _, _ = evaluate(tuple(value.layout), symbols)
-        is_same = tensor.stride() == strides and tensor.storage_offset() == 0
-        return tensor if is_same else tensor.new_empty_strided(sizes, strides).copy_(tensor)
+        return tensor if value is None else laid_out(tensor, value.layout, symbols)
 
     return lay_out
 
@@ -194,7 +200,7 @@ def _find_cheap(saved: list[Saved], producers: Producers) -> set[Hashable]:
     """The saved contents that cost little to compute from others, and that nothing else can see or change."""
     facts = [(each.saver, *producers.examine(each.value.snapshot)) for each in saved if each.value is not None]
     intact = {(id(saver), contents) for saver, contents, _, is_overwritten in facts if not is_overwritten}
-    private = {contents for _, contents, is_shared, is_overwritten in facts if not is_shared and not is_overwritten}
+    private = {contents for _, contents, is_stable, is_overwritten in facts if is_stable and not is_overwritten}
     cheap = set()
     for saver, contents, _, _ in facts:
         producer = producers.operations.get(contents)

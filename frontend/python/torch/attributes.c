@@ -11,6 +11,7 @@ static bl_record *replace_data(bl_tensor_recording *recording, const bl_record *
     record->input = NULL;
     record->memory = source->memory;
     record->link = BL_LINK_DATA;
+    record->hides_writes = true;
     record->parent = source;
     bl_ambient_read(&record->ambient);
     return record->traced != NULL ? record : NULL;

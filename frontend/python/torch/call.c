@@ -207,8 +207,7 @@ static bool trace_agrees(bl_recorded_call *call) {
     return true;
 }
 
-/* Views of one base share a real counter, but need not on a later call: the move belongs to the written one.
- */
+/* Views of one base may not share a counter on a later call, so a move belongs to the written one. */
 static bool owns_version_move(const bl_recorded_call *call, const bl_operand *operand) {
     for (const bl_operand *other = call->operands.items; other < call->operands.items + call->operands.count;
          other++) {
@@ -220,6 +219,31 @@ static bool owns_version_move(const bl_recorded_call *call, const bl_operand *op
             return false;
     }
     return true;
+}
+
+/* Whether autograd would notice that the call has written this storage. */
+static bool shows_write(const bl_recorded_call *call, const bl_storage *storage) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        if (operand->record->traced->storage == storage && !operand->record->hides_writes &&
+            moved_version(operand))
+            return true;
+    }
+    return false;
+}
+
+static void count_writes(const bl_recorded_call *call) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        if (moved_version(operand) && owns_version_move(call, operand))
+            operand->record->counter->moves += bl_impl_version(bl_impl(operand->object)) - operand->version;
+    }
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_operand *operand = &call->operands.items[index];
+        bl_storage *storage = operand->record->traced->storage;
+        if (storage->write_count != operand->write_count && !shows_write(call, storage))
+            storage->write_count = operand->write_count;
+    }
 }
 
 static bool add_product(bl_recorded_call *call, const bl_call_product *product) {
@@ -241,11 +265,7 @@ static bool commit(bl_recorded_call *call) {
         if (!add_product(call, &call->products.items[index]))
             return bl_blame_memory(call->cause);
     }
-    for (size_t index = 0; index < call->operands.count; index++) {
-        const bl_operand *operand = &call->operands.items[index];
-        if (moved_version(operand) && owns_version_move(call, operand))
-            operand->record->counter->moves += bl_impl_version(bl_impl(operand->object)) - operand->version;
-    }
+    count_writes(call);
     bl_tape_commit(call);
     return bl_commit_wrappers(call) || bl_blame_memory(call->cause);
 }

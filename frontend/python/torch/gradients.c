@@ -59,13 +59,14 @@ static PyObject *examine(PyObject *capsule, PyObject *arguments) {
         state != NULL && PyArg_ParseTuple(arguments, "n", &number) ? snapshot_at(state, number) : NULL;
     if (snapshot == NULL)
         return NULL;
-    uintptr_t storage = (uintptr_t)snapshot->storage,
-              position = (uintptr_t)bl_map_get(&state->positions, storage);
-    bool is_shared =
-        bl_map_get(&state->inputs, storage) != NULL || (position > 0 && position <= state->exit_recipe_count);
+    uintptr_t storage = (uintptr_t)snapshot->storage;
+    uintptr_t position = (uintptr_t)bl_map_get(&state->positions, storage);
+    bool escapes = position > 0 && position <= state->exit_recipe_count;
+    bool is_stable = !escapes && bl_map_get(&state->inputs, storage) == NULL &&
+                     snapshot->contents == snapshot->storage->contents;
     return Py_BuildValue("(NNi)NN", PyLong_FromVoidPtr(snapshot->storage),
                          PyLong_FromVoidPtr(snapshot->contents), snapshot->write_count,
-                         PyBool_FromLong(is_shared),
+                         PyBool_FromLong(is_stable),
                          PyBool_FromLong(snapshot->write_count != snapshot->storage->write_count));
 }
 

@@ -131,6 +131,7 @@ static bool link_record(bl_tensor_recording *recording, bl_record *record, PyObj
         record->counter->moves = bl_impl_version(impl);
     if (parent != NULL) {
         record->memory = parent->memory;
+        record->hides_writes = parent->hides_writes || !shares_counter;
         record->parent = parent->link == BL_LINK_VIEW ? parent->parent : parent;
         record->link = is_view(tensor) ? BL_LINK_VIEW : shares_counter ? BL_LINK_DETACHED : BL_LINK_DATA;
     } else if (record->traced->storage != NULL && is_view(tensor)) {

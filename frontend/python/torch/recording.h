@@ -49,7 +49,8 @@ typedef struct bl_record {
     bl_counter *counter;
     PyTypeObject *type;
     bool requires_grad, is_inference;
-    bl_ambient ambient;        /* The state in which it was made. */
+    bool hides_writes;  /* It came by way of `data`, so its version counter is not that of its memory. */
+    bl_ambient ambient; /* The state in which it was made. */
     bl_history_entry *history; /* If gradients flow from it. */
     PyObject *form;            /* Of a pure wrapper, once it is guarded. */
     PyObject *wrapper;         /* The object itself, if it is a wrapper made in the segment. Borrowed. */

@@ -55,6 +55,9 @@ static const char *obstacle(const bl_recorded_call *call) {
     bool has_source = false;
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_record *record = call->operands.items[index].record;
+        /* A node watches a saved tensor through the version counter of its memory. */
+        if (record->hides_writes)
+            return "a tensor that came from `data`";
         if (record->requires_grad && record->input == NULL && record->history == NULL)
             return "a view that was made with gradients off";
         has_source |= record->requires_grad;
