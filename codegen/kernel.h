@@ -16,6 +16,8 @@ enum {
     BL_TILE_ROWS = 6,     /* Of a register tile, at most. */
     BL_DOT_ROWS = 4,      /* Of a tile of dot products, at most. */
     BL_STREAMED_ROWS = 4, /* Of the right operand, at a time. */
+    BL_WINOGRAD_SIDE = 4, /* Of a tile of pixels. */
+    BL_WINOGRAD_POINTS = BL_WINOGRAD_SIDE * BL_WINOGRAD_SIDE,
     BL_LINE_BYTES = 64,
     BL_CONFLICTING_BYTES = 1024, /* Lines a multiple of this apart compete for the first cache. */
 };
@@ -108,6 +110,17 @@ typedef struct bl_walk {
     bl_term count, extents[BL_MAX_SPATIAL_RANK + 1], strides[BL_MAX_SPATIAL_RANK + 1];
 } bl_walk;
 
+/* The rows of a Winograd convolution are tiles, and it makes a product for each point of a tile. */
+typedef struct bl_winograd {
+    int32_t has_tail;                   /* Whether the lanes might not divide the channels. */
+    bl_term tiles[3], image_strides[3]; /* Along the batch, the height and the width. */
+    bl_term image_extents[2], result_extents[2], padding[2];
+    bl_term zeros; /* A pixel of them. */
+    /* In the scratch: each point's left operand, and two rows of finished pixels. */
+    bl_term points, pixels;
+    bl_term left_bytes, result_bytes; /* From one point to the next. */
+} bl_winograd;
+
 /* A matmul, a convolution or attention. The nest is its epilogue, whose last loop is over the columns. */
 typedef struct bl_contraction {
     int32_t batch_rank;
@@ -124,6 +137,8 @@ typedef struct bl_contraction {
     bl_term statistics; /* In the scratch: each row's greatest score and its sum of weights. */
     bl_stream mask;     /* Its strides are those of the batch, the rows and the keys. */
     bl_product values;
+
+    bl_winograd winograd;
 } bl_contraction;
 
 typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl_packing;
@@ -144,6 +159,7 @@ typedef enum bl_kernel_kind {
     BL_KERNEL_LOOPS,
     BL_KERNEL_PRODUCT,
     BL_KERNEL_ATTENTION,
+    BL_KERNEL_WINOGRAD,
     BL_ROUTINE_TILES,
     BL_ROUTINE_PACK,
     BL_ROUTINE_TRANSPOSE,

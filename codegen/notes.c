@@ -9,9 +9,11 @@ enum { MOST_ORIGINS = 64, MOST_SOURCES = 64 };
 
 static const char *kind_name(const bl_kernel *kernel) {
     static const char *const names[] = {
-        [BL_KERNEL_LOOPS] = "loops",  [BL_KERNEL_PRODUCT] = "product", [BL_KERNEL_ATTENTION] = "attention",
-        [BL_ROUTINE_TILES] = "tiles", [BL_ROUTINE_PACK] = "pack",      [BL_ROUTINE_TRANSPOSE] = "transpose",
-        [BL_ROUTINE_DOT] = "dot",     [BL_ROUTINE_STREAM] = "stream"};
+        [BL_KERNEL_LOOPS] = "loops",          [BL_KERNEL_PRODUCT] = "product",
+        [BL_KERNEL_ATTENTION] = "attention",  [BL_KERNEL_WINOGRAD] = "winograd",
+        [BL_ROUTINE_TILES] = "tiles",         [BL_ROUTINE_PACK] = "pack",
+        [BL_ROUTINE_TRANSPOSE] = "transpose", [BL_ROUTINE_DOT] = "dot",
+        [BL_ROUTINE_STREAM] = "stream"};
     bool is_named = (size_t)kernel->kind < BL_COUNT_OF(names) && names[kernel->kind] != NULL;
     return is_named ? names[kernel->kind] : "routine";
 }

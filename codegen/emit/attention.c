@@ -176,6 +176,7 @@ static void emit_key_block(const attention *state, const bl_kernel *kernel) {
                    bl_int_multiply(emitter, panel, bl_term_value(emitter, scores->panel_stride)));
     bl_factors factors = {.left = state->rows.left,
                           .right = keys,
+                          .result = bl_scratch_at(emitter, scores->result),
                           .rows = state->rows.count,
                           .depth = bl_term_value(emitter, contraction->depth.count),
                           .columns = state->key_count,
@@ -183,7 +184,8 @@ static void emit_key_block(const attention *state, const bl_kernel *kernel) {
                           .upcoming = keys};
     bl_emit_block_product(emitter, kernel, scores, &factors);
     emit_softmax(state);
-    factors.left = bl_scratch_at(emitter, scores->result);
+    factors.left = factors.result;
+    factors.result = bl_scratch_at(emitter, values->result);
     factors.right =
         bl_advance(emitter, bl_emit_right_matrix(emitter, contraction, values, &state->rows),
                    bl_int_multiply(emitter, state->first_key, bl_term_value(emitter, values->depth_stride)));

@@ -6,6 +6,7 @@
 
 void bl_emit_product_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel);
+void bl_emit_winograd_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 
 /* The rows that a task works on. */
 typedef struct bl_row_block {
@@ -25,13 +26,24 @@ void bl_emit_offsets(bl_emitter *emitter, const bl_walk *walk, LLVMValueRef firs
                      LLVMValueRef table);
 
 typedef struct bl_factors {
-    LLVMValueRef left, right;
+    LLVMValueRef left, right, result;
     LLVMValueRef rows, depth, columns;
     LLVMValueRef accumulates; /* An i1. */
     LLVMValueRef upcoming;    /* The right operand of the next block. */
 } bl_factors;
-/* Multiplies into the product's result. Its tables of offsets must be filled. */
+/* The product's tables of offsets must be filled. */
 void bl_emit_block_product(bl_emitter *emitter, const bl_kernel *kernel, const bl_product *product,
                            const bl_factors *factors);
+
+/* One trip of the loop over a kernel's tasks: some panels of columns, for one block of rows. */
+typedef struct bl_product_trip {
+    bl_loop loop;
+    LLVMValueRef panel_count;
+    bl_row_block rows;
+    bl_factors factors;
+    bl_block block; /* Where the factors put their product. */
+} bl_product_trip;
+bl_product_trip bl_begin_product_trips(bl_emitter *emitter, const bl_contraction *contraction);
+void bl_end_product_trips(bl_emitter *emitter, const bl_product_trip *trip);
 
 #endif

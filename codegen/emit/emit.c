@@ -11,6 +11,7 @@ LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const ch
         [BL_KERNEL_LOOPS] = {BL_KERNEL_SIGNATURE, NULL},
         [BL_KERNEL_PRODUCT] = {BL_KERNEL_SIGNATURE, bl_emit_product_kernel},
         [BL_KERNEL_ATTENTION] = {BL_KERNEL_SIGNATURE, bl_emit_attention_kernel},
+        [BL_KERNEL_WINOGRAD] = {BL_KERNEL_SIGNATURE, bl_emit_winograd_kernel},
         [BL_ROUTINE_TILES] = {BL_TILES_SIGNATURE, bl_emit_tiles},
         [BL_ROUTINE_PACK] = {BL_PACK_SIGNATURE, bl_emit_pack},
         [BL_ROUTINE_STREAM] = {BL_DOT_SIGNATURE, bl_emit_stream},

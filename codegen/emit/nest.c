@@ -1,6 +1,5 @@
 /* Each value is emitted in the outermost loop that it can be, and is a vector only if it varies along the
- * vector loop. A row makes a pass over the inner loops for each level of reductions, and stores in the last.
- */
+ * vector loop. A row makes one pass of the inner loops for each level of reductions. The last one stores. */
 #include "codegen/emit/nest.h"
 
 #include "codegen/emit/operations.h"

@@ -111,7 +111,7 @@ static void multiply_few_rows(bl_emitter *emitter, const bl_product *product, co
                                                                            : product->depth_stride),
         [BL_DOT_DEPTH] = factors->depth,
         [BL_DOT_COLUMNS] = factors->columns,
-        [BL_DOT_RESULT] = bl_scratch_at(emitter, product->result),
+        [BL_DOT_RESULT] = factors->result,
         [BL_DOT_RESULT_STRIDE] = bl_term_value(emitter, product->result_stride),
     };
     bl_call_routine(emitter, product->dot, BL_DOT_SIGNATURE, arguments);
@@ -150,8 +150,7 @@ static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, cons
         [BL_TILES_DEPTH_OFFSETS] =
             bl_element(emitter, BL_INT64, bl_scratch_at(emitter, product->depth_offsets), depth.index),
         [BL_TILES_DEPTH] = bl_least(emitter, remaining, depth_block),
-        [BL_TILES_RESULT] =
-            bl_element(emitter, kernel->dtype, bl_scratch_at(emitter, product->result), columns.index),
+        [BL_TILES_RESULT] = bl_element(emitter, kernel->dtype, factors->result, columns.index),
         [BL_TILES_RESULT_STRIDE] = bl_term_value(emitter, product->result_stride),
         [BL_TILES_ACCUMULATES] = LLVMBuildZExt(emitter->builder, accumulates, emitter->module->int64, ""),
         [BL_TILES_UPCOMING] = bl_choose(emitter, bl_int_less(emitter, width, columns_left), beside, below),
@@ -173,8 +172,7 @@ void bl_emit_block_product(bl_emitter *emitter, const bl_kernel *kernel, const b
         multiply_by_tiles(emitter, kernel, product, factors);
 }
 
-void bl_emit_product_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
-    const bl_contraction *contraction = &kernel->contraction;
+bl_product_trip bl_begin_product_trips(bl_emitter *emitter, const bl_contraction *contraction) {
     const bl_product *product = &contraction->product;
     LLVMValueRef depth = bl_term_value(emitter, contraction->depth.count);
     LLVMValueRef panels = bl_term_value(emitter, contraction->panels);
@@ -204,6 +202,7 @@ void bl_emit_product_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     LLVMValueRef matrix = bl_emit_right_matrix(emitter, contraction, product, &rows);
     bl_factors factors = {.left = rows.left,
                           .right = bl_advance(emitter, matrix, bl_int_multiply(emitter, panel, panel_stride)),
+                          .result = block.elements,
                           .rows = rows.count,
                           .depth = depth,
                           .columns = block.column_count,
@@ -211,7 +210,16 @@ void bl_emit_product_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     factors.upcoming =
         bl_choose(emitter, bl_int_less(emitter, taken, panels_left),
                   bl_advance(emitter, factors.right, bl_int_multiply(emitter, taken, panel_stride)), matrix);
-    bl_emit_block_product(emitter, kernel, product, &factors);
-    bl_emit_epilogue(emitter, &kernel->nest, &block);
-    bl_loop_end(emitter, &tasks, taken);
+    return (bl_product_trip){tasks, taken, rows, factors, block};
+}
+
+void bl_end_product_trips(bl_emitter *emitter, const bl_product_trip *trip) {
+    bl_loop_end(emitter, &trip->loop, trip->panel_count);
+}
+
+void bl_emit_product_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
+    bl_product_trip trip = bl_begin_product_trips(emitter, &kernel->contraction);
+    bl_emit_block_product(emitter, kernel, &kernel->contraction.product, &trip.factors);
+    bl_emit_epilogue(emitter, &kernel->nest, &trip.block);
+    bl_end_product_trips(emitter, &trip);
 }

@@ -48,6 +48,10 @@ const bl_size *bl_product_of(bl_algebra *algebra, const bl_size *const *factors,
     return product;
 }
 
+const bl_size *bl_count_of(bl_algebra *algebra, const bl_shape *shape) {
+    return bl_product_of(algebra, shape->sizes, shape->rank);
+}
+
 const bl_size *bl_blocks_of(bl_algebra *algebra, const bl_size *size, int64_t block) {
     const bl_size *padded = bl_plus(algebra, size, bl_number(algebra, block - 1));
     return checked(algebra, bl_size_floor_divide(algebra->shapes, padded, bl_number(algebra, block)));

@@ -3,7 +3,7 @@
 #ifndef BL_CODEGEN_SCHEDULE_ALGEBRA_H
 #define BL_CODEGEN_SCHEDULE_ALGEBRA_H
 
-#include "ir/shapes.h"
+#include "ir/graph.h"
 
 typedef struct bl_algebra {
     bl_shapes *shapes;
@@ -31,6 +31,7 @@ const bl_size *bl_plus(bl_algebra *algebra, const bl_size *left, const bl_size *
 const bl_size *bl_times(bl_algebra *algebra, const bl_size *left, const bl_size *right);
 const bl_size *bl_scaled(bl_algebra *algebra, const bl_size *size, int64_t factor);
 const bl_size *bl_product_of(bl_algebra *algebra, const bl_size *const *factors, int count);
+const bl_size *bl_count_of(bl_algebra *algebra, const bl_shape *shape);
 /* Rounded up. */
 const bl_size *bl_blocks_of(bl_algebra *algebra, const bl_size *size, int64_t block);
 const bl_size *bl_at_most(bl_algebra *algebra, const bl_size *size, int64_t limit);

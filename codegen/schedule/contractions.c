@@ -1,6 +1,7 @@
 /* Stages for matmul, convolution and attention. Operands are read where they lie, whatever their strides. A
  * convolution is a product whose rows are pixels, and whose depth is the channels and the window. */
 #include "codegen/schedule/fuse.h"
+#include "codegen/schedule/winograd.h"
 #include "ir/scalar.h"
 
 static bl_layout place_constant(bl_schedule *schedule, const bl_node *node) {
@@ -40,8 +41,7 @@ static void add_loop(bl_algebra *algebra, bl_loop_group *group, const bl_size *e
 static void finish(bl_schedule *schedule, bl_stage *stage, const bl_node *node, const bl_shape *loops,
                    const bl_access *written, const bl_access *by_axis) {
     bl_algebra *algebra = &schedule->algebra;
-    bl_buffer *buffer =
-        bl_schedule_new_buffer(schedule, node->dtype, bl_product_of(algebra, loops->sizes, loops->rank));
+    bl_buffer *buffer = bl_schedule_new_buffer(schedule, node->dtype, bl_count_of(algebra, loops));
     if (buffer == NULL)
         return;
     bl_program *program = stage->program;
@@ -144,8 +144,7 @@ static const bl_size *order_filter_axes(bl_algebra *algebra, const bl_shape *sha
     return joined.loops.rank == 1 ? joined.strides[0] : algebra->one;
 }
 
-/* A derivative's filters have their first two axes exchanged. Its copy reads them in the order that they lie.
- */
+/* A derivative's filters have their first two axes exchanged. The copy reads them as they lie. */
 static bl_layout join_filter_axes(bl_schedule *schedule, bl_node *filters, const bl_access *access) {
     if (filters->op != BL_OP_VIEW || access->strides[0]->hint >= access->strides[1]->hint)
         return bl_place_densely(schedule, filters);
@@ -155,7 +154,33 @@ static bl_layout join_filter_axes(bl_schedule *schedule, bl_node *filters, const
     return bl_copy_in_order(schedule, filters, order);
 }
 
-/* Its padding is explicit by now. The result has its channels last. */
+static void order_channels_last(int rank, int *order) {
+    order[0] = 0;
+    for (int axis = 2; axis < rank; axis++)
+        order[axis - 1] = axis;
+    order[rank - 1] = 1;
+}
+
+/* The loops are the groups, the pixels, and the filters of a group. The result has its channels last. */
+static void finish_convolution(bl_schedule *schedule, bl_stage *stage, const bl_node *node) {
+    bl_algebra *algebra = &schedule->algebra;
+    const bl_size *groups = bl_number(algebra, node->window.groups);
+    const bl_size *columns = bl_blocks_of(algebra, node->operands[1]->shape.sizes[0], node->window.groups);
+    int rank = node->shape.rank, order[BL_MAX_RANK];
+    order_channels_last(rank, order);
+    bl_access by_axis = bl_access_in_order(algebra, &node->shape, order);
+    bl_shape loops = {rank + 1, {groups}};
+    bl_access written = {algebra->zero, {groups == algebra->one ? algebra->zero : columns}};
+    for (int index = 0; index < rank; index++) {
+        int axis = order[index];
+        loops.sizes[index + 1] = axis == 1 ? columns : node->shape.sizes[axis];
+        written.strides[index + 1] =
+            loops.sizes[index + 1] == algebra->one ? algebra->zero : by_axis.strides[axis];
+    }
+    finish(schedule, stage, node, &loops, &written, &by_axis);
+}
+
+/* Its padding is explicit by now. */
 static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
     const bl_shape *filter_shape = &node->operands[1]->shape;
@@ -167,8 +192,8 @@ static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node
     if (bl_algebra_has_failed(algebra))
         return;
     const bl_size *depth_stride = order_filter_axes(algebra, filter_shape, &filters.access, order);
-    const bl_size *groups = bl_number(algebra, node->window.groups);
-    const bl_size *columns = bl_blocks_of(algebra, filter_shape->sizes[0], node->window.groups);
+    if (!bl_algebra_expect(algebra, depth_stride != NULL))
+        return;
     const bl_size *const *strides = image.access.strides;
     int rank = node->shape.rank;
     for (int index = 0; index < rank - 1; index++) {
@@ -176,41 +201,55 @@ static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node
         add_loop(algebra, &stage->depth, filter_shape->sizes[axis],
                  bl_scaled(algebra, strides[axis], axis > 1 ? node->window.dilations[axis - 2] : 1));
     }
-    int layout_order[BL_MAX_RANK] = {0};
+    add_loop(algebra, &stage->rows, node->shape.sizes[0], strides[0]);
     for (int axis = 2; axis < rank; axis++)
-        layout_order[axis - 1] = axis;
-    layout_order[rank - 1] = 1;
-    bl_access by_axis = bl_access_in_order(algebra, &node->shape, layout_order);
-
-    bl_shape loops = {rank + 1, {groups}};
-    bl_access written = {algebra->zero, {groups == algebra->one ? algebra->zero : columns}};
-    for (int index = 0; index < rank; index++) {
-        int axis = layout_order[index];
-        loops.sizes[index + 1] = axis == 1 ? columns : node->shape.sizes[axis];
-        written.strides[index + 1] =
-            loops.sizes[index + 1] == algebra->one ? algebra->zero : by_axis.strides[axis];
-        if (axis != 1)
-            add_loop(algebra, &stage->rows, node->shape.sizes[axis],
-                     bl_scaled(algebra, strides[axis], axis > 1 ? node->window.strides[axis - 2] : 1));
-    }
-    stage->batch = (bl_shape){1, {groups}};
+        add_loop(algebra, &stage->rows, node->shape.sizes[axis],
+                 bl_scaled(algebra, strides[axis], node->window.strides[axis - 2]));
+    stage->batch = (bl_shape){1, {bl_number(algebra, node->window.groups)}};
+    const bl_size *columns = bl_blocks_of(algebra, filter_shape->sizes[0], node->window.groups);
     const bl_size *filter_stride = filters.access.strides[0];
     stage->operands[BL_LEFT] = (bl_layout){
         image.buffer, {image.access.offset, {bl_times(algebra, strides[1], filter_shape->sizes[1])}}};
     stage->operands[BL_RIGHT] = (bl_layout){
         filters.buffer,
         {filters.access.offset, {bl_times(algebra, filter_stride, columns), depth_stride, filter_stride}}};
-    if (depth_stride != NULL)
-        finish(schedule, stage, node, &loops, &written, &by_axis);
-    else
-        bl_algebra_expect(algebra, false);
+    finish_convolution(schedule, stage, node);
+}
+
+/* The kernel loads whole vectors of channels. */
+static bl_layout place_channels_last(bl_schedule *schedule, bl_node *image) {
+    bl_layout layout = bl_place_node(schedule, image);
+    if (layout.buffer == NULL || layout.access.strides[1] == schedule->algebra.one)
+        return layout;
+    int order[BL_MAX_RANK];
+    order_channels_last(image->shape.rank, order);
+    return bl_copy_in_order(schedule, image, order);
+}
+
+static void schedule_winograd(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
+    const bl_size *const *filter_sizes = node->operands[1]->shape.sizes;
+    stage->operands[BL_LEFT] = place_channels_last(schedule, node->operands[0]);
+    stage->operands[BL_RIGHT] = bl_transform_filters(schedule, node->operands[1]);
+    stage->batch = (bl_shape){1, {bl_number(&schedule->algebra, BL_WINOGRAD_POINTS)}};
+    stage->depth.loops = (bl_shape){3, {filter_sizes[1], filter_sizes[2], filter_sizes[3]}};
+    if (!bl_algebra_has_failed(&schedule->algebra))
+        finish_convolution(schedule, stage, node);
+}
+
+static bl_stage_kind kind_of(const bl_node *node) {
+    if (node->op == BL_OP_CONVOLUTION && bl_suits_winograd(node, node->operands[1]))
+        return BL_STAGE_WINOGRAD;
+    return node->op == BL_OP_ATTENTION ? BL_STAGE_ATTENTION : BL_STAGE_PRODUCT;
 }
 
 void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {
-    bl_stage_kind kind = node->op == BL_OP_ATTENTION ? BL_STAGE_ATTENTION : BL_STAGE_PRODUCT;
-    bl_stage *stage = bl_schedule_new_stage(schedule, kind, node->operand_count);
-    if (stage != NULL && node->op == BL_OP_CONVOLUTION)
+    bl_stage *stage = bl_schedule_new_stage(schedule, kind_of(node), node->operand_count);
+    if (stage == NULL)
+        return;
+    if (stage->kind == BL_STAGE_WINOGRAD)
+        schedule_winograd(schedule, stage, node);
+    else if (node->op == BL_OP_CONVOLUTION)
         schedule_convolution(schedule, stage, node);
-    else if (stage != NULL)
+    else
         schedule_matrices(schedule, stage, node);
 }

@@ -2,7 +2,7 @@
  * narrow for a register tile becomes a sum of products, and a long sum gets a part for each thread. */
 #include <string.h>
 
-#include "codegen/schedule/schedule.h"
+#include "codegen/schedule/winograd.h"
 #include "ir/builder.h"
 #include "ir/views.h"
 
@@ -109,8 +109,9 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
 }
 
 static bl_node *expand_convolution(bl_graph *graph, const bl_node *node, bl_node **operands) {
+    /* That kernel pads as it reads. */
     if (bl_suits_winograd(node, operands[1]))
-        return bl_convolve_by_winograd(graph, node, operands[0], operands[1]);
+        return bl_graph_emit(graph, node, operands);
     operands[0] = pad_image(graph, operands[0], &node->window);
     if (operands[0] == NULL)
         return NULL;

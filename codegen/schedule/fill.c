@@ -51,7 +51,7 @@ static int64_t span_of(const box *stored, int first) {
 /* False unless the store is of long runs that never interleave, and covers most of the buffer. */
 static bool find_stored_box(const bl_program *program, const bl_value *store, box *stored) {
     const bl_layout *layout = &program->accesses[store->access];
-    if (store->op != BL_OP_UPDATE || program->inner != 0 || !bl_size_is_constant(layout->buffer->count) ||
+    if (store->op != BL_OP_UPDATE || !bl_size_is_constant(layout->buffer->count) ||
         !bl_size_is_constant(layout->access.offset))
         return false;
     int order[BL_MAX_RANK];

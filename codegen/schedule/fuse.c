@@ -47,10 +47,6 @@ static bl_node_state *state_of(const bl_schedule *schedule, const bl_node *node)
     return &schedule->nodes[node->id];
 }
 
-static const bl_size *count_of(bl_schedule *schedule, const bl_shape *shape) {
-    return bl_product_of(&schedule->algebra, shape->sizes, shape->rank);
-}
-
 static bool is_update(const bl_node *node) {
     return node->op == BL_OP_UPDATE || node->op == BL_OP_SCATTER;
 }
@@ -124,8 +120,9 @@ static void find_uses(bl_schedule *schedule) {
 }
 
 static bl_layout new_layout(bl_schedule *schedule, const bl_node *node, const int *order) {
-    return (bl_layout){bl_schedule_new_buffer(schedule, node->dtype, count_of(schedule, &node->shape)),
-                       bl_access_in_order(&schedule->algebra, &node->shape, order)};
+    return (bl_layout){
+        bl_schedule_new_buffer(schedule, node->dtype, bl_count_of(&schedule->algebra, &node->shape)),
+        bl_access_in_order(&schedule->algebra, &node->shape, order)};
 }
 
 static void set_layout(bl_schedule *schedule, const bl_node *node, bl_layout layout) {
@@ -191,7 +188,8 @@ static bool find_through_source(bl_schedule *schedule, bl_node *node, bl_layout 
         return true;
     bl_node *source = under_views(schedule, node);
     if (source == node || state_of(schedule, source)->layout.buffer != NULL ||
-        count_of(schedule, &source->shape)->hint > count_of(schedule, &node->shape)->hint)
+        bl_count_of(&schedule->algebra, &source->shape)->hint >
+            bl_count_of(&schedule->algebra, &node->shape)->hint)
         return false;
     store_node(schedule, source, state_of(schedule, source)->wants_dense);
     return bl_find_in_memory(schedule, node, false, layout);
@@ -219,7 +217,7 @@ bl_layout bl_place_densely(bl_schedule *schedule, bl_node *node) {
 
 static bool is_whole_buffer(bl_schedule *schedule, const bl_node *node, const bl_layout *layout) {
     return layout->buffer != NULL && layout->access.offset == schedule->algebra.zero &&
-           layout->buffer->count == count_of(schedule, &node->shape);
+           layout->buffer->count == bl_count_of(&schedule->algebra, &node->shape);
 }
 
 /* Gives the result of an update its strides and its first contents. `order` suits the value written. */
@@ -228,8 +226,8 @@ static bl_layout start_from_base(bl_schedule *schedule, bl_node *node, const int
     bl_node *value = node->operands[1];
     bl_layout result =
         new_layout(schedule, node, must_be_dense || value->shape.rank != node->shape.rank ? NULL : order);
-    bool covers =
-        node->op == BL_OP_UPDATE && count_of(schedule, &value->shape) == count_of(schedule, &node->shape);
+    bool covers = node->op == BL_OP_UPDATE && bl_count_of(&schedule->algebra, &value->shape) ==
+                                                  bl_count_of(&schedule->algebra, &node->shape);
     if (result.buffer == NULL || covers || base->op == BL_OP_UNDEFINED)
         return result;
     if (base->op == BL_OP_CONSTANT) {

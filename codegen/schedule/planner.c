@@ -107,6 +107,11 @@ bl_term bl_plan_table(bl_planner *planner, const int64_t *words, size_t count) {
                         (bl_argument){BL_PLACE_CONSTANT, number, amount_of(planner, planner->algebra->zero)});
 }
 
+bl_term bl_plan_zeros(bl_planner *planner, size_t bytes) {
+    const int64_t *zeros = bl_schedule_allocate(planner->schedule, bytes);
+    return zeros != NULL ? bl_plan_table(planner, zeros, bytes / sizeof *zeros) : (bl_term){0};
+}
+
 static int32_t number_kernel(bl_planner *planner, const bl_kernel *kernel) {
     uint64_t key = bl_hash_bytes(kernel, sizeof *kernel);
     int32_t number = find_number(&planner->kernel_numbers, key);
@@ -152,6 +157,8 @@ static bl_step plan_kernel(bl_planner *planner, const bl_stage *stage) {
     planner->scratch_bytes = planner->algebra->zero;
     if (stage->kind == BL_STAGE_LOOPS)
         bl_plan_loops(planner, stage->program, &kernel.nest);
+    else if (stage->kind == BL_STAGE_WINOGRAD)
+        bl_plan_winograd(planner, stage, &kernel);
     else
         bl_plan_contraction(planner, stage, &kernel);
     add_work(planner->plan, planner->work->hint);

@@ -23,9 +23,10 @@ bl_term bl_plan_size(bl_planner *planner, const bl_size *size);
 bl_term bl_plan_number(bl_planner *planner, int64_t number);
 /* The address of the layout's first element. */
 bl_term bl_plan_address(bl_planner *planner, const bl_layout *layout);
-/* The address of a routine, or of a copy of some words. */
+/* The address of a routine, of a copy of some words, or of zeros. */
 bl_term bl_plan_routine(bl_planner *planner, bl_kernel_kind kind, bl_dtype dtype, bl_routine routine);
 bl_term bl_plan_table(bl_planner *planner, const int64_t *words, size_t count);
+bl_term bl_plan_zeros(bl_planner *planner, size_t bytes);
 /* Sets aside more of the scratch, and returns its offset. */
 bl_term bl_plan_scratch(bl_planner *planner, const bl_size *bytes);
 /* Aligned memory that lives as long as the plan, and is described by the buffer from then on. */
@@ -36,5 +37,6 @@ void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest);
 /* Returns the work for one element. */
 int bl_plan_epilogue(bl_planner *planner, bl_program *program, bl_dtype dtype, bl_nest *nest);
 void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
+void bl_plan_winograd(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
 
 #endif

@@ -44,7 +44,9 @@ static void print_program(const bl_program *program, FILE *stream) {
 }
 
 static void print_stage(const bl_stage *stage, const char *label, FILE *stream) {
-    static const char *const kinds[] = {"loops", "product", "attention", "host", "copy"};
+    static const char *const kinds[] = {
+        [BL_STAGE_LOOPS] = "loops",       [BL_STAGE_PRODUCT] = "product", [BL_STAGE_ATTENTION] = "attention",
+        [BL_STAGE_WINOGRAD] = "winograd", [BL_STAGE_HOST] = "host",       [BL_STAGE_COPY] = "copy"};
     (void)fprintf(stream, "%s %d: %s ", label, stage->order, kinds[stage->kind]);
     const bl_program *program = stage->program;
     if (program != NULL)

@@ -30,8 +30,7 @@ int bl_program_add(bl_program *program, bl_value value, const bl_layout *layout)
 const bl_value *bl_program_store_to(const bl_program *program, const bl_buffer *buffer);
 bool bl_program_has(const bl_program *program, bl_op op);
 bool bl_program_same_access(const bl_program *program, const bl_access *left, const bl_access *right);
-/* The load that touches the most elements, and so should set the order of the loops. NULL if there is none.
- */
+/* The load that touches the most elements, and so should set the order of the loops, or NULL. */
 const bl_layout *bl_program_main_load(const bl_program *program);
 /* Whether `store` may write the memory of `buffer`: each element is read, if at all, where it is written. */
 bool bl_program_may_overwrite(const bl_program *program, const bl_value *store, const bl_buffer *buffer);

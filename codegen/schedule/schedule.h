@@ -51,6 +51,7 @@ typedef enum bl_stage_kind {
     BL_STAGE_LOOPS,
     BL_STAGE_PRODUCT,
     BL_STAGE_ATTENTION,
+    BL_STAGE_WINOGRAD, /* Its left operand is an image, by axis, and its batch is the points of a tile. */
     BL_STAGE_HOST,
     BL_STAGE_COPY, /* The count of its source buffer. */
 } bl_stage_kind;
@@ -67,8 +68,7 @@ struct bl_stage {
     bl_shape batch;
     bl_loop_group rows, depth;
     const bl_size *columns, *keys;
-    bool is_paired; /* A step of the depth is two bfloat16, and the right operand's strides count such pairs.
-                     */
+    bool is_paired; /* A step of the depth is two bfloat16. The right operand's strides count pairs. */
     const bl_size *copied_count; /* COPY */
     bl_stage *undone;            /* In the undo list. */
 };
@@ -104,10 +104,6 @@ typedef struct bl_schedule {
 
 /* Copies the graph into `expanded`, with contractions in the forms that the kernels are best at. */
 bl_status bl_expand_graph(const bl_graph *graph, bl_graph *expanded, bl_error *error);
-/* For bl_expand_graph. */
-bool bl_suits_winograd(const bl_node *node, const bl_node *filters);
-bl_node *bl_convolve_by_winograd(bl_graph *graph, const bl_node *node, bl_node *image,
-                                 const bl_node *filters);
 /* Makes the stages, fusing as it goes. */
 void bl_schedule_graph(bl_schedule *schedule);
 /* Gives each buffer a place, and adds the copies and the undo stages that this needs. */

@@ -69,10 +69,6 @@ static bool is_free_to_place(const bl_layout *result, const bl_size *count) {
     return owner->place == BL_PLACE_NONE && owner->count == count && bl_size_is(result->access.offset, 0);
 }
 
-static const bl_size *count_of(bl_schedule *schedule, const bl_node *node) {
-    return bl_product_of(&schedule->algebra, node->shape.sizes, node->shape.rank);
-}
-
 static void place_results(bl_schedule *schedule) {
     const bl_graph *graph = schedule->graph;
     for (size_t index = 0; index < graph->write_backs.count; index++) {
@@ -83,7 +79,7 @@ static void place_results(bl_schedule *schedule) {
         /* To undo a whole overwrite costs more than to delay it. */
         bool is_too_early =
             first->producer->order <= schedule->last_effect && (old == NULL || first->base != old);
-        if (is_free_to_place(result, count_of(schedule, input)) && !is_too_early &&
+        if (is_free_to_place(result, bl_count_of(&schedule->algebra, &input->shape)) && !is_too_early &&
             (old == NULL || can_replace(first, old))) {
             first->place = BL_PLACE_INPUT;
             first->index = input->index;
@@ -91,7 +87,7 @@ static void place_results(bl_schedule *schedule) {
     }
     for (size_t index = 0; index < graph->outputs.count && !schedule->is_fenced; index++) {
         const bl_layout *result = &schedule->results[index];
-        if (is_free_to_place(result, count_of(schedule, graph->outputs.items[index]))) {
+        if (is_free_to_place(result, bl_count_of(&schedule->algebra, &graph->outputs.items[index]->shape))) {
             result->buffer->owner->place = BL_PLACE_OUTPUT;
             result->buffer->owner->index = (int32_t)index;
         }
@@ -185,7 +181,8 @@ static void append_result_copies(bl_schedule *schedule) {
         bool is_output = index < graph->outputs.count;
         const bl_node *node = is_output ? graph->outputs.items[index]
                                         : graph->write_backs.items[index - graph->outputs.count].input;
-        bl_buffer *target = bl_schedule_new_buffer(schedule, node->dtype, count_of(schedule, node));
+        bl_buffer *target =
+            bl_schedule_new_buffer(schedule, node->dtype, bl_count_of(&schedule->algebra, &node->shape));
         if (target == NULL)
             return;
         target->place = is_output ? BL_PLACE_OUTPUT : BL_PLACE_INPUT;

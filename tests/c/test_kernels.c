@@ -1,5 +1,4 @@
-/* Shapes that random graphs are too small to reach, and what the scheduler promises about fusion and memory.
- */
+/* Shapes that random graphs are too small to reach, and the promises about fusion and memory. */
 #include <math.h>
 #include <pthread.h>
 
@@ -165,6 +164,23 @@ START_TEST(known_filters_give_the_same_pixels) {
 }
 END_TEST
 
+START_TEST(known_filters_take_one_kernel_at_any_image_size) {
+    for (int is_symbolic = 0; can_run(targets[_i]) && is_symbolic <= 1; is_symbolic++) {
+        bl_graph *graph = new_graph();
+        bl_window window = {{1, 1}, {1, 1}, {2, 3}, 1};
+        bl_shape shape = SHAPE(graph, 1, 13, 19, is_symbolic ? 32 : 300);
+        for (int axis = 1; is_symbolic && axis <= 2; axis++)
+            shape.sizes[axis] = symbol(graph);
+        bl_node *image = bl_graph_permute(graph, floats(graph, shape), (int[]){0, 3, 1, 2});
+        bl_node *filters =
+            known(graph, BL_FLOAT32, SHAPE(graph, is_symbolic ? 32 : 130, shape.sizes[3]->value, 3, 3));
+        image = bl_graph_convolution(graph, image, filters, &window);
+        image = add(graph, image, floats(graph, image->shape));
+        ck_assert_int_eq(check(graph, image, targets[_i], 0).summary.kernel_count, 1);
+    }
+}
+END_TEST
+
 START_TEST(padding_fills_only_its_border) {
     dice source = {_i};
     bl_graph *graph = new_graph();
@@ -173,8 +189,11 @@ START_TEST(padding_fills_only_its_border) {
         before[axis] = bl_size_constant(graph->shapes, roll(&source, 0, 2));
         after[axis] = bl_size_constant(graph->shapes, axis == 1 ? 1 : roll(&source, 0, 2));
     }
-    bl_node *padded =
-        bl_graph_pad(graph, floats(graph, SHAPE(graph, 15, 17, 35)), before, after, real(graph, 7));
+    bl_shape shape = SHAPE(graph, 15, 17, 35);
+    bl_node *inside = floats(graph, _i % 2 == 0 ? shape : SHAPE(graph, 3, 15, 17, 35));
+    if (_i % 2 != 0)
+        inside = bl_graph_reshape(graph, bl_graph_reduce(graph, inside, BL_OP_ADD, 1), &shape);
+    bl_node *padded = bl_graph_pad(graph, inside, before, after, real(graph, 7));
     /* The copy, and at least two parts of the border. */
     ck_assert_int_gt(check(graph, padded, NULL, 0).summary.kernel_count, 2);
 }
@@ -406,6 +425,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, attention_spans_blocks_of_keys, 0, target_count);
     tcase_add_loop_test(cases, a_convolution_takes_its_batch_norm_as_an_epilogue, 0, target_count);
     tcase_add_loop_test(cases, known_filters_give_the_same_pixels, 0, target_count);
+    tcase_add_loop_test(cases, known_filters_take_one_kernel_at_any_image_size, 0, target_count);
     tcase_add_loop_test(cases, padding_fills_only_its_border, 0, 8);
     tcase_add_loop_test(cases, pixels_a_power_of_two_apart_get_spare_channels, 0, 2);
     tcase_add_loop_test(cases, transposes_go_through_tiles, 0, target_count);

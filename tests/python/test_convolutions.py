@@ -5,19 +5,22 @@ import random
 import brushless
 import pytest
 import torch
+from brushless._report import _compiled_of
+from brushless._steps import plans_of
 
 
 def whole_numbers(*shape):
     return torch.randint(-3, 4, shape).float()
 
 
-def assert_native_and_equal(function, make_arguments):
-    compiled = brushless.compile(function)
+def assert_native_and_equal(function, make_arguments, **options):
+    compiled = brushless.compile(function, **options)
     compiled(*make_arguments())
     arguments = make_arguments()
     torch.testing.assert_close(compiled(*arguments), function(*arguments), rtol=0, atol=0, check_stride=True)
     stats = brushless.stats(compiled)
     assert (stats.traces, stats.host_ops, stats.uncompiled_calls) == (1, 0, 0)
+    return compiled
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -49,3 +52,30 @@ def test_depthwise(side, stride, groups, memory_format):
         return image, whole_numbers(40, 40 // groups, side, side)
 
     assert_native_and_equal(depthwise, make_arguments)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_frozen_residual_blocks(seed):
+    dice = random.Random(seed)
+    torch.manual_seed(seed)
+    channels, inner = dice.choice([32, 35, 64]), dice.choice([32, 50, 96])
+    shape = dice.randint(1, 3), channels, dice.randint(7, 24), dice.randint(7, 24)
+    memory_format = dice.choice([torch.contiguous_format, torch.channels_last])
+
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = torch.nn.Parameter(whole_numbers(inner, channels, 3, 3))
+            self.second = torch.nn.Parameter(whole_numbers(channels, inner, 3, 3))
+
+        def forward(self, image):
+            hidden = torch.conv2d(image, self.first, padding=1).clamp(0, 4)
+            return torch.conv2d(hidden, self.second, padding=1).add_(image)
+
+    def make_arguments():
+        return (whole_numbers(*shape).contiguous(memory_format=memory_format),)
+
+    with torch.no_grad():
+        compiled = assert_native_and_equal(Block(), make_arguments, freeze=True, dynamic=seed % 2 == 1)
+    (plan,) = plans_of(_compiled_of(compiled), None)
+    assert sum(step.name.startswith("winograd") for step in plan.steps) == 2
