@@ -1,6 +1,7 @@
 #include "frontend/python/export.h"
 
 #include "frontend/python/compiled.h"
+#include "frontend/python/export_guards.h"
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/torch/export.h"
 
@@ -33,15 +34,25 @@ static bool note_effect(const bl_export_request *request, const char *file, int 
     return is_noted;
 }
 
-static bool note_effects(const bl_export_request *request, bl_recorder *recorder) {
+/* It only keeps the statistics of a functools cache. */
+static bool counts_cache_hit(const bl_effect *effect) {
+    return effect->build == bl_build_call && (PyObject *)Py_TYPE(PyTuple_GET_ITEM(effect->operands, 0)) ==
+                                                 bl_object_at("functools:_lru_cache_wrapper");
+}
+
+static bool note_effects(const bl_export_request *request, const bl_recorder *recorder) {
     for (size_t index = 0; index < recorder->effects.count; index++) {
         const bl_effect *effect = &recorder->effects.items[index];
-        const char *kind = effect->build == bl_build_call
-                               ? "a call, such as print or a logger's, must be made"
-                               : "an object from outside is changed";
-        if (!effect->is_undone && !note_effect(request, effect->file, effect->line, kind))
+        const char *kind = effect->build == bl_build_call_from ? "something is printed, logged or warned of"
+                                                               : "an object from outside is changed";
+        if (!effect->is_undone && !counts_cache_hit(effect) &&
+            !note_effect(request, effect->file, effect->line, kind))
             return false;
     }
+    return true;
+}
+
+static bool note_changed_settings(const bl_export_request *request, bl_recorder *recorder) {
     bl_mode_effect modes = bl_mode_stack_effect(&recorder->modes);
     bl_ambient ambient;
     bl_ambient_read(&ambient);
@@ -59,20 +70,33 @@ static bool add_trace(bl_export_request *request, bl_recorder *recorder) {
     if (outputs == NULL)
         return false;
     bl_error error;
-    bl_status status = bl_tensors_export(recorder->tensors, request->exporter, request->inputs, outputs,
-                                         &request->size_ids, &error);
+    bl_status status = bl_export_guard_derived_values(recorder, &error);
+    if (status == BL_OK)
+        status = bl_tensors_export(recorder->tensors, request->exporter, request->inputs, outputs,
+                                   &request->size_ids, &error);
     Py_DECREF(outputs);
     if (status != BL_OK && !PyErr_Occurred())
         raise_error(&error);
     return status == BL_OK;
 }
 
-void bl_export_recording(bl_recorder *recorder, bl_sequel sequel) {
-    bl_export_request *request = recorder->options->export;
+/* False, with an exception set, on a failure. */
+static bool take_recording(bl_export_request *request, bl_recorder *recorder, bl_sequel sequel) {
     bool is_whole = request->recording_count++ == 0 && sequel == BL_THEN_RETURN && !recorder->is_abandoned &&
                     recorder->machine->result != NULL && recorder->journal->entries.count == 0;
-    if (note_effects(request, recorder) &&
-        (!is_whole || PyList_GET_SIZE(request->effects) > 0 || add_trace(request, recorder)))
+    if (!note_effects(request, recorder))
+        return false;
+    /* Part of a call may well end inside a `with` block. */
+    if (!is_whole)
+        return true;
+    if (!note_changed_settings(request, recorder))
+        return false;
+    return PyList_GET_SIZE(request->effects) > 0 || add_trace(request, recorder);
+}
+
+void bl_export_recording(bl_recorder *recorder, bl_sequel sequel) {
+    bl_export_request *request = recorder->options->export;
+    if (take_recording(request, recorder, sequel))
         return;
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);

@@ -1,5 +1,6 @@
 """Exported objects are linked into a C program, and compared with eager."""
 
+import functools
 import math
 import platform
 import shutil
@@ -181,6 +182,66 @@ def test_arguments_of_every_kind(tmp_path, target):
     torch.testing.assert_close(program(x, y, unused, flag), [*first((x, y), unused, 0.5, flag=flag), second()])
 
 
+def test_what_python_derives_from_a_size_is_computed_or_guarded(tmp_path):
+    def converts(x):
+        return x.flatten()[: int(len(x)) + 1] / torch.tensor(len(x)).sqrt()
+
+    def compares(x):
+        return x * 2 if x.shape == (5, 3) or len(x) in (7, 8) else x * 3
+
+    example = (dynamic(torch.ones(4, 3), 0),)
+    program = Program(tmp_path, (converts, example), (compares, example))
+    for size in (1, 2, 4, 9):
+        x = torch.randn(size, 3)
+        torch.testing.assert_close(program(x, x), [converts(x), compares(x)])
+    for size in (5, 7, 8):
+        assert program.run(x, torch.ones(size, 3)).returncode == GUARD_FAILED
+
+
+TABLE = {4: torch.ones(3), 5: torch.zeros(3)}
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        math.sqrt,
+        lambda size: 1 / size,
+        lambda size: size & 1,
+        lambda size: int(size * 0.5),
+        lambda size: 2 if size > 4.5 else 3,
+        lambda size: 2 if size in range(3, 6) else 3,
+        lambda size: len(str(size)),
+        lambda size: [1.0, 2.0, 3.0, 4.0, 5.0, 6.0][size],
+        lambda size: TABLE[size],
+    ],
+)
+def test_other_python_on_a_dynamic_size_is_refused(tmp_path, derive):
+    def function(x):
+        return x * derive(len(x))
+
+    with pytest.raises(brushless.Unsupported, match="dynamic"):
+        brushless.export(function, (dynamic(torch.ones(4, 3), 0),), tmp_path / "model")
+    brushless.export(function, (torch.ones(4, 3),), tmp_path / "model")
+
+
+def test_a_cached_function_and_a_default_device_are_no_effects(tmp_path):
+    table = functools.cache(lambda size: torch.arange(size) * 2.0)
+    pair = (lambda x: x + table(3), (torch.ones(3),))
+    with torch.device("cpu"):
+        program = Program(tmp_path, pair, pair)
+    x = torch.randn(3)
+    torch.testing.assert_close(program(x, x), [x + table(3)] * 2)
+
+
+def test_a_size_of_one_that_the_function_refuses_is_left_out(tmp_path):
+    x = torch.ones(3, 4)
+    x._dynamo_dynamic_indices = {-1}  # As torch._dynamo.mark_dynamic(x, -1) leaves it.
+    pair = (lambda x: x * (12 // (x.shape[1] - 1)), (x,))
+    program = Program(tmp_path, pair, pair)
+    torch.testing.assert_close(program(x, torch.ones(3, 7)), [x * 4, torch.full((3, 7), 2.0)])
+    assert program.run(x, torch.ones(3, 1)).returncode == GUARD_FAILED
+
+
 def test_names_stay_inside_the_headers_comment(tmp_path):
     names = ["*/ int oops; /*", "quote\"'<b>", "new\nline ??/", "back\\", "模型", "\u202eturned \udcff"]
     directory = tmp_path / "模型 \"<i>' $x"
@@ -215,7 +276,8 @@ def test_each_obstacle_is_named_with_its_line(tmp_path):
     with pytest.raises(brushless.Unsupported) as raised:
         brushless.export(function, (torch.ones(3),), tmp_path / "new" / "model")
     first_line = function.__code__.co_firstlineno
-    for offset, kind in enumerate(["Python effect", "host call", "graph break", "Python effect"], start=1):
+    kinds = ["Python effect: an object from", "host call", "graph break", "Python effect: something is printed"]
+    for offset, kind in enumerate(kinds, start=1):
         assert f"{__file__}:{first_line + offset}: {kind}" in str(raised.value)
     assert list(tmp_path.iterdir()) == []
 
@@ -229,6 +291,7 @@ WEIGHT = torch.ones(3)
         (torch.exp, (torch.ones(3),), "my-model", ValueError, "'my-model' is not a C identifier"),
         (3, (), "model", TypeError, "not int"),
         (torch.exp, torch.ones(3), "model", TypeError, "tuple or a dict"),
+        (torch.exp, {0: torch.ones(3)}, "model", TypeError, r"the keys \[0\]"),
         (lambda x: x, (object(),), "model", TypeError, "x is <object"),
         (lambda x: (x, 3), (torch.ones(3),), "model", brushless.Unsupported, r"result\[1\] is of type int"),
         (

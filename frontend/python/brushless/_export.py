@@ -88,7 +88,7 @@ class _Call:
 
         if tensor.device.type != "cpu" or tensor.layout != torch.strided:
             raise Unsupported(f"export(): {name} is not a plain, dense CPU tensor")
-        marked = {axis for mark in _MARKS for axis in getattr(tensor, mark, ())}
+        marked = {axis % tensor.dim() for mark in _MARKS for axis in getattr(tensor, mark, ())}
         ones = {axis for place, axis in self._ones if place == len(self.inputs)}
         copy = tensor.detach()
         for axis in marked:
@@ -125,6 +125,7 @@ def _trace(exporter: _native.Exporter, function: Callable[..., Any], call: _Call
 @disable
 def export(
     function: Callable[..., Any],
+    /,
     args: Sequence[Any] | Mapping[str, Any],
     path: str | os.PathLike[str],
     *,
@@ -143,8 +144,12 @@ def export(
         raise TypeError(f"export() needs a function or a module, not {type(function).__name__}")
     if not isinstance(args, (tuple, list, Mapping)):
         raise TypeError(f"export() needs a tuple or a dict of arguments, not {type(args).__name__}")
+    if isinstance(args, Mapping) and not all(isinstance(name, str) for name in args):
+        raise TypeError(f"export() passes a dict of arguments as keywords, and was given the keys {list(args)}")
+    if target is not None and not isinstance(target, str):
+        raise TypeError(f"export() needs the name of a CPU or None for target, not {target!r}")
     if isinstance(function, CompiledModule):
-        function = function.__call__._target
+        function = function._orig_mod
     exporter = _native.Exporter(os.fsencode(path), target)
     groups = _trace(exporter, function, _Call(function, args, set()))
     if isinstance(groups, str):
@@ -157,7 +162,7 @@ def export(
     for count in range(1, most_ones + 1):
         for chosen in itertools.combinations(groups, count):
             # If the function does not take such sizes, neither will the object, as its header says.
-            with contextlib.suppress(RuntimeError, ValueError, IndexError, AssertionError):
+            with contextlib.suppress(RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError):
                 _trace(exporter, function, _Call(function, args, set().union(*chosen)))
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     exporter.write()
