@@ -53,8 +53,16 @@ def test_doctor_passes(capsys):
     assert torch.__version__ in output and "self-check: passed" in output
 
 
-def test_explain_names_the_line_of_a_break(capsys):
-    assert main(["explain", "my_programs.py:broken"]) == 0
+def test_doctor_reports_a_target_that_does_not_exist(capsys, monkeypatch):
+    monkeypatch.setenv("BRUSHLESS_TARGET", "z80")
+    assert main(["doctor"]) == 1
+    output = capsys.readouterr().out
+    assert "unknown target 'z80'" in output and "self-check: FAILED" in output
+
+
+@pytest.mark.parametrize("file", ["my_programs.py", "./my_programs.py", "../{}/my_programs.py"])
+def test_explain_names_the_line_of_a_break(file, folder, capsys):
+    assert main(["explain", f"{file.format(folder.name)}:broken"]) == 0
     assert "my_programs.py:10: graph break" in capsys.readouterr().out
 
 
@@ -93,11 +101,18 @@ def test_cache_clears_its_entries_and_nothing_else(folder, monkeypatch, capsys):
     assert [path for path in (folder / "cache").rglob("*") if path.is_file()] == [stranger]
 
 
+def test_a_file_is_not_mistaken_for_a_module_of_its_name(folder, capsys):
+    (folder / "json.py").write_text(PROGRAMS)
+    assert main(["explain", "json.py:loads"]) == 2
+    assert "its name is taken by <module 'json'" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
         ("explain my_programs", "expected module:callable"),
         ("bench absent_module:build", "cannot import 'absent_module'"),
+        ("explain elsewhere/my_programs.py:broken", "no file 'elsewhere/my_programs.py'"),
         ("explain my_programs:absent", "has no 'absent'"),
         ("explain my_programs:number", "cannot be called"),
         ("explain my_programs:no_arguments", "must return (function or module"),

@@ -24,6 +24,13 @@ def _cpu_fields() -> dict[str, str]:
         return {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
 
 
+def _target() -> str:
+    try:
+        return _native.target_name()
+    except RuntimeError as error:
+        return f"none: {error}"
+
+
 def describe_machine(*packages: str) -> dict[str, str]:
     cpu = _cpu_fields()
     flags = cpu.get("flags", cpu.get("Features", "")).split()
@@ -32,7 +39,7 @@ def describe_machine(*packages: str) -> dict[str, str]:
         "CPU": f"{name} (family {cpu['cpu family']}, model {cpu['model']})" if "cpu family" in cpu else name,
         "cores": str(len(os.sched_getaffinity(0))),
         "features": " ".join(feature for feature in _FEATURES if feature in flags),
-        "target": _native.target_name(),
+        "target": _target(),
         "Python": platform.python_version(),
         "brushless": brushless.__version__,
         **{package: _version(package) for package in ("torch", *packages)},

@@ -8,6 +8,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 
@@ -33,24 +34,38 @@ class Program:
         return call
 
 
-def find_builder(spec: str) -> Callable[..., Any]:
-    module_name, _, path = spec.partition(":")
-    if not module_name or not path or module_name.startswith("."):
-        raise SpecError(f"expected module:callable, such as models:build, not {spec!r}")
-    if module_name.endswith(".py"):
-        folder, module_name = os.path.split(os.path.abspath(module_name.removesuffix(".py")))
-    else:
-        folder = os.getcwd()
+def _import_module(name: str, folder: str) -> ModuleType:
     if folder not in sys.path:
         sys.path.insert(0, folder)
     try:
-        module = importlib.import_module(module_name)
+        return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        raise SpecError(f"cannot import {module_name!r}: {error}") from error
+        raise SpecError(f"cannot import {name!r}: {error}") from error
+
+
+def _import_file(file: str) -> ModuleType:
+    if not os.path.isfile(file):
+        raise SpecError(f"there is no file {file!r}")
+    folder, name = os.path.split(os.path.abspath(file).removesuffix(".py"))
+    if "." in name or not name:
+        raise SpecError(f"cannot import {file!r}, since {name!r} is no name for a module")
+    module = _import_module(name, folder)
+    found = getattr(module, "__file__", None)
+    if found is None or not os.path.samefile(found, file):
+        raise SpecError(f"cannot import {file!r}, since its name is taken by {module!r}")
+    return module
+
+
+def find_builder(spec: str) -> Callable[..., Any]:
+    place, _, path = spec.rpartition(":")
+    is_file = place.endswith(".py")
+    if not place or not path or (place.startswith(".") and not is_file):
+        raise SpecError(f"expected module:callable, such as models:build, not {spec!r}")
+    module = _import_file(place) if is_file else _import_module(place, os.getcwd())
     try:
         builder: object = functools.reduce(getattr, path.split("."), module)
     except AttributeError as error:
-        raise SpecError(f"module {module_name!r} has no {path!r}") from error
+        raise SpecError(f"module {module.__name__!r} has no {path!r}") from error
     if not callable(builder):
         raise SpecError(f"{spec} is a {type(builder).__name__}, which cannot be called")
     return builder
