@@ -75,6 +75,42 @@ def test_copy_of_a_module_is_compiled_and_independent(duplicate):
     assert_compiled(twin, traces=1)
 
 
+@pytest.mark.parametrize(
+    "change", [lambda model: nn.utils.parametrizations.weight_norm(model[0]), torch.fx.symbolic_trace]
+)
+def test_module_whose_class_copies_itself_stays_compiled(change):
+    model = change(small_model())
+    twin = copy.deepcopy(brushless.compile(model))
+    for _ in range(2):
+        torch.testing.assert_close(twin(vector()), model(vector()))
+    assert_compiled(twin)
+
+
+def test_shallow_copy_of_a_module_shares_its_layers_but_not_its_attributes():
+    compiled = brushless.compile(small_model())
+    twin = copy.copy(compiled)
+    twin.training = False
+    assert compiled.training and twin[0] is compiled[0]
+    torch.testing.assert_close(twin(vector()), compiled(vector()))
+    assert_compiled(twin)
+
+
+def test_marking_a_copy_leaves_the_tensor_alone():
+    x = torch.ones(2, 3)
+    brushless.mark_dynamic(x, torch.tensor(-2))
+    brushless.mark_dynamic(copy.copy(x), 1)
+    compiled, traces = brushless.compile(torch.sin), []
+    for argument in (x, torch.ones(5, 3), torch.ones(5, 4)):
+        compiled(argument)
+        traces.append(brushless.stats(compiled).traces)
+    assert traces == [1, 1, 2]
+
+
+def test_declare_pure_refuses_an_instance():
+    with pytest.raises(TypeError, match="instance of Tensor"):
+        brushless.declare_pure(vector())
+
+
 def test_module_that_the_first_release_saved_still_loads():
     saved = torch.load(pathlib.Path(__file__).parent / "kept" / "module-1.pt", weights_only=False)
     module, x = saved["module"], saved["input"]

@@ -14,7 +14,14 @@ def double(x):
 
 @pytest.mark.parametrize(
     "options",
-    [{"mode": "max-autotune"}, {"backend": "inductor"}, {"options": {}}, {"backend": None, "recompile_limit": 3}],
+    [
+        {"mode": "max-autotune"},
+        {"mode": "lite"},
+        {"model": None},
+        {"backend": "inductor"},
+        {"options": {}},
+        {"backend": None, "recompile_limit": 3},
+    ],
 )
 def test_harmless_options_are_accepted(options):
     compiled, x = brushless.compile(**options)(double), torch.randn(4)

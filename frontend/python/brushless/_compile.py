@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 import os
@@ -48,6 +49,13 @@ class CompiledModule:
 
         return reduce_to_target(self.__call__)
 
+    # The plain class may have these two, and its own would not give a compiled module.
+    def __copy__(self) -> Any:
+        return compile(copy.copy(self._orig_mod), **self.__call__._options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return compile(copy.deepcopy(self._orig_mod, memo), **self.__call__._options)
+
 
 _module_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 
@@ -87,7 +95,7 @@ class Options(TypedDict, total=False):
     isolate_recompiles: bool
 
 
-_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _IGNORED = ("name", "recompile_limit", "isolate_recompiles")
 _SHAPE_SPECIFICATIONS = ("shapes_spec", "dynamic_shapes")  # As torch 2.13 and 2.14 call it.
 
@@ -111,44 +119,39 @@ def _check_torch_argument(name: str, value: object) -> None:
 @overload
 def compile(model: Target, **options: Unpack[Options]) -> Target: ...
 @overload
-def compile(**options: Unpack[Options]) -> Callable[[Target], Target]: ...
+def compile(model: None = None, **options: Unpack[Options]) -> Callable[[Target], Target]: ...
 def compile(
-    *targets: Any,
+    model: Any = None,
+    *,
     fullgraph: bool = False,
     dynamic: bool | None = None,
     freeze: bool = False,
     disable: bool = False,
     **torch_arguments: Any,
 ) -> Any:
-    """Compile a function or a module. With no target, return a decorator.
+    """Compile a function or a module. With neither, return a decorator.
 
     fullgraph: raise Unsupported where there would be a graph break.
     dynamic: True makes sizes symbolic at once, False never, and None once they change.
     freeze: parameters never change, so they may be folded and packed once.
-    disable: return the target as it is.
+    disable: return it as it is.
 
     torch.compile's other arguments, such as mode and backend, are ignored where that is safe, and otherwise refused.
     """
-    if "model" in torch_arguments:
-        targets += (torch_arguments.pop("model"),)
-    if len(targets) > 1:
-        raise TypeError(f"compile() takes one function or module, but {len(targets)} were given")
     flags: Options = {"fullgraph": fullgraph, "dynamic": dynamic, "freeze": freeze, "disable": disable}
     for name, value in flags.items():
         if value not in (False, True) and not (name == "dynamic" and value is None):
             raise TypeError(f"compile() needs True or False for {name}, not {value!r}")
     for argument in torch_arguments.items():
         _check_torch_argument(*argument)
-    if not targets:
+    if model is None:
         return functools.partial(compile, **flags)
-    (target,) = targets
-    if isinstance(target, (classmethod, staticmethod)):
-        return type(target)(compile(target.__func__, **flags))
-    _require_callable(target, "compile")
+    if isinstance(model, (classmethod, staticmethod)):
+        return type(model)(compile(model.__func__, **flags))
+    _require_callable(model, "compile")
     if disable:
-        return target
-    if isinstance(target, CompiledModule):
-        target = target.__call__._target
+        return model
+    target = model._orig_mod if isinstance(model, CompiledModule) else model
     debug = os.environ.get("BRUSHLESS_DEBUG", "0") not in ("", "0")
     compiled = _native.Compiled(target, fullgraph, None if dynamic is None else bool(dynamic), freeze, debug)
     return _wrap_module(target, compiled) if _is_module(target) else _describe_as(compiled, target)
@@ -159,7 +162,7 @@ def _describe_as(wrapper: Any, target: Callable[..., Any]) -> Any:
     return functools.update_wrapper(wrapper, target, updated=("__dict__",) if hasattr(target, "__code__") else ())
 
 
-def disable(target: Target) -> Target:
+def disable(target: Target, /) -> Target:
     """Mark a function as never compiled. It and all that it calls run as plain Python."""
     if isinstance(target, (classmethod, staticmethod)):
         return cast(Target, type(target)(disable(target.__func__)))
@@ -176,11 +179,15 @@ def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
         raise TypeError(f"mark_dynamic() needs a tensor, not {type(tensor).__name__}")
     with torch._C.DisableTorchFunction():
         rank = tensor.dim()
-    if not -rank <= operator.index(dim) < rank:
-        raise IndexError(f"mark_dynamic() was given dimension {dim} of a tensor of rank {rank}")
-    vars(tensor).setdefault("_brushless_dynamic_axes", set()).add(dim % rank)
+    axis = operator.index(dim)
+    if not -rank <= axis < rank:
+        raise IndexError(f"mark_dynamic() was given dimension {axis} of a tensor of rank {rank}")
+    # A new set, since a copy of the tensor shares the old one.
+    vars(tensor)["_brushless_dynamic_axes"] = {axis % rank, *vars(tensor).get("_brushless_dynamic_axes", ())}
 
 
-def declare_pure(wrapper_class: Class) -> Class:
+def declare_pure(wrapper_class: Class, /) -> Class:
     """Promise that this exact wrapper subclass's __torch_dispatch__ depends on its flattened parts alone."""
+    if not isinstance(wrapper_class, type):
+        raise TypeError(f"declare_pure() needs a class, not an instance of {type(wrapper_class).__name__}")
     return _native.declare_pure(wrapper_class)

@@ -114,13 +114,13 @@ def log_findings(function: _native.Compiled, first: int, fallback: int) -> None:
             LOGGER.info("%s", _finding(*row))
 
 
-def stats(function: Callable[..., Any]) -> Stats:
+def stats(function: Callable[..., Any], /) -> Stats:
     """The counters of a compiled function or module."""
     return Stats(**_compiled_of(function)._counters)
 
 
 @disable
-def explain(function: Callable[..., Any], *, run: Callable[[], object] | None = None) -> Explanation:
+def explain(function: Callable[..., Any], /, *, run: Callable[[], object] | None = None) -> Explanation:
     """Every graph break, split, host call, fallback and retrace so far, with its reason and the user's line.
 
     run: code that uses the function, such as `lambda: fast(x)`. It is called 5 to 102 times, to time each kernel.
