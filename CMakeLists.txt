@@ -68,7 +68,7 @@ if(BRUSHLESS_PYTHON)
     target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
     install(TARGETS _native DESTINATION brushless COMPONENT python)
 
-    # An importable copy of the package, for PYTHONPATH=build/package.
+    # An importable copy of the package, for PYTHONPATH.
     set(package ${PROJECT_BINARY_DIR}/package/brushless)
     set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
     add_custom_target(package_files ALL COMMAND ${CMAKE_COMMAND} -E copy_directory
@@ -81,10 +81,8 @@ if(BUILD_TESTING AND NOT SKBUILD)
     file(GLOB test_programs CONFIGURE_DEPENDS tests/c/test_*.c)
     file(GLOB test_support CONFIGURE_DEPENDS tests/c/*.c)
     list(FILTER test_support EXCLUDE REGEX "/test_[^/]*$")
-    if(test_support)
-        add_library(test_support STATIC ${test_support})
-        target_link_libraries(test_support PUBLIC brushless_embedding PkgConfig::CHECK)
-    endif()
+    add_library(test_support STATIC ${test_support})
+    target_link_libraries(test_support PUBLIC brushless_embedding PkgConfig::CHECK)
     add_custom_target(threaded_tests)
     foreach(source ${test_programs})
         get_filename_component(name ${source} NAME_WE)

@@ -4,8 +4,9 @@ static LLVMValueRef constant(const bl_module *module, int64_t value) {
     return LLVMConstInt(module->int64, (unsigned long long)value, true);
 }
 
-static LLVMValueRef checked(bl_module *module, const char *intrinsic, LLVMValueRef left, LLVMValueRef right,
-                            LLVMValueRef *failed) {
+LLVMValueRef bl_emit_checked(bl_module *module, LLVMOpcode opcode, LLVMValueRef left, LLVMValueRef right,
+                             LLVMValueRef *failed) {
+    const char *intrinsic = opcode == LLVMAdd ? "llvm.sadd.with.overflow" : "llvm.smul.with.overflow";
     LLVMValueRef arguments[] = {left, right};
     LLVMValueRef pair = bl_module_call_intrinsic(module, intrinsic, &module->int64, 1, arguments, 2);
     *failed = LLVMBuildOr(module->builder, LLVMBuildExtractValue(module->builder, pair, 1, ""), *failed, "");
@@ -49,11 +50,11 @@ LLVMValueRef bl_emit_size(bl_module *module, const bl_size *size, LLVMValueRef s
                               LLVMBuildGEP2(builder, module->int64, symbols, &result, 1, ""), "");
     if (size->kind == BL_SIZE_SUM || size->kind == BL_SIZE_PRODUCT) {
         bool is_sum = size->kind == BL_SIZE_SUM;
-        const char *intrinsic = is_sum ? "llvm.sadd.with.overflow" : "llvm.smul.with.overflow";
+        LLVMOpcode opcode = is_sum ? LLVMAdd : LLVMMul;
         for (int index = 0; index < size->operand_count; index++) {
             LLVMValueRef operand = bl_emit_size(module, size->operands[index], symbols, failed);
             bool is_first = index == 0 && size->value == (is_sum ? 0 : 1);
-            result = is_first ? operand : checked(module, intrinsic, result, operand, failed);
+            result = is_first ? operand : bl_emit_checked(module, opcode, result, operand, failed);
         }
         return result;
     }

@@ -20,8 +20,7 @@ static bl_status no_memory(bl_error *error) {
 static bool is_identifier(const char *name) {
     static const char allowed[] = "0123456789_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
     size_t length = strlen(name);
-    return length > 0 && length <= LONGEST_NAME && strspn(name, allowed) == length &&
-           (name[0] < '0' || name[0] > '9');
+    return length > 0 && strspn(name, allowed) == length && (name[0] < '0' || name[0] > '9');
 }
 
 /* The test of the CPU is inline assembly. */
@@ -34,6 +33,8 @@ bl_status bl_exporter_create(const char *path, const char *target_name, bl_expor
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     const char *slash = strrchr(path, '/');
     const char *name = slash != NULL ? slash + 1 : path;
+    if (strlen(name) > LONGEST_NAME)
+        return bl_fail(error, BL_INVALID_ARGUMENT, "the name is longer than %d bytes", LONGEST_NAME);
     if (!is_identifier(name))
         return bl_fail(error, BL_INVALID_ARGUMENT, "the name '%s' is not a C identifier", name);
     const bl_target *target;
@@ -169,15 +170,17 @@ static LLVMValueRef global_for(bl_exporter *exporter, const bl_constant *constan
 static bl_status emit_variant(bl_exporter *exporter, const bl_export_trace *trace, const bl_plan *plan,
                               const bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(check_dynamic_axes(trace, error));
-    size_t count = kernels->count + plan->constants.count;
-    LLVMValueRef *values = (LLVMValueRef *)bl_arena_allocate(&exporter->arena, count * sizeof *values);
-    for (size_t index = 0; index < count; index++) {
-        if (values == NULL)
+    LLVMValueRef *functions =
+        (LLVMValueRef *)bl_arena_allocate(&exporter->arena, kernels->count * sizeof *functions);
+    LLVMValueRef *constants =
+        (LLVMValueRef *)bl_arena_allocate(&exporter->arena, plan->constants.count * sizeof *constants);
+    if (functions == NULL || constants == NULL)
+        return no_memory(error);
+    for (size_t index = 0; index < kernels->count; index++)
+        if ((functions[index] = function_for(exporter, kernels->items[index])) == NULL)
             return no_memory(error);
-        values[index] = index < kernels->count
-                            ? function_for(exporter, kernels->items[index])
-                            : global_for(exporter, &plan->constants.items[index - kernels->count]);
-        if (values[index] == NULL)
+    for (size_t index = 0; index < plan->constants.count; index++) {
+        if ((constants[index] = global_for(exporter, &plan->constants.items[index])) == NULL)
             return no_memory(error);
         if (exporter->constant_bytes > MOST_CONSTANT_BYTES)
             return bl_fail(error, BL_UNSUPPORTED, "an object holds at most %zu MiB of weights",
@@ -186,12 +189,12 @@ static bl_status emit_variant(bl_exporter *exporter, const bl_export_trace *trac
     bl_export_variant variant;
     BL_TRY(bl_export_emit_bind(exporter, trace, &variant.bind, error));
     variant.measure = bl_export_emit_measure(exporter, trace->graph);
-    variant.run = bl_export_emit_run(exporter, trace, plan, values, values + kernels->count);
+    variant.run = bl_export_emit_run(exporter, trace, plan, functions, constants);
     BL_TRY(bl_export_describe(exporter, trace, error));
     int symbol_count = bl_shapes_symbol_count(trace->graph->shapes);
     if (symbol_count > exporter->most_symbols)
         exporter->most_symbols = symbol_count;
-    return values != NULL && BL_APPEND(exporter->variants, variant) ? BL_OK : no_memory(error);
+    return BL_APPEND(exporter->variants, variant) ? BL_OK : no_memory(error);
 }
 
 bl_status bl_exporter_add(bl_exporter *exporter, const bl_export_trace *trace, bl_error *error) {

@@ -27,6 +27,8 @@ const char *bl_shape_format(const bl_shape *shape, char buffer[BL_SHAPE_TEXT_BYT
 
 bool bl_op_has_access(bl_op op);
 bool bl_op_accepts(bl_op op, bl_dtype dtype);
+/* Whether a reduction, a scan or a scatter can combine elements of this dtype with the op. */
+bool bl_op_combines(bl_op op, bl_dtype dtype);
 /* The shape whose indices a node's access maps. */
 const bl_shape *bl_node_access_shape(const bl_node *node);
 /* Whether every position is within `source` in the recorded call. */

@@ -4,7 +4,7 @@
 #include "ir/views.h"
 
 static bool check_combiner(bl_graph *graph, bl_op combiner, bl_dtype dtype) {
-    if (bl_op_accepts(combiner, dtype) && (bl_op_table[combiner].flags & BL_COMBINER))
+    if (bl_op_combines(combiner, dtype))
         return true;
     bl_graph_fail(graph, BL_INVALID_GRAPH, "%s cannot combine elements of %s",
                   (unsigned)combiner < BL_OP_COUNT ? bl_op_table[combiner].text : "that op",

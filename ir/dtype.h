@@ -33,6 +33,10 @@ typedef struct bl_dtype_info {
 
 extern const bl_dtype_info bl_dtype_table[BL_DTYPE_COUNT];
 
+static inline bool bl_dtype_is_float(bl_dtype dtype) {
+    return bl_dtype_table[dtype].kind == BL_KIND_FLOAT;
+}
+
 /* To and from DLPack's description. False if it describes no dtype of ours. */
 bl_data_type bl_dtype_to_public(bl_dtype dtype);
 bool bl_dtype_from_public(bl_data_type type, bl_dtype *dtype);

@@ -123,6 +123,10 @@ bool bl_op_accepts(bl_op op, bl_dtype dtype) {
     return (bl_op_table[op].flags & needed) != 0;
 }
 
+bool bl_op_combines(bl_op op, bl_dtype dtype) {
+    return bl_op_accepts(op, dtype) && (bl_op_table[op].flags & BL_COMBINER);
+}
+
 const bl_shape *bl_node_access_shape(const bl_node *node) {
     return node->op == BL_OP_VIEW ? &node->shape : &node->operands[1]->shape;
 }

@@ -338,8 +338,7 @@ bl_node *bl_graph_scatter(bl_graph *graph, bl_node *base, bl_node *value, bl_nod
         !check_dtype(graph, BL_OP_SCATTER, displacement, BL_INT64) ||
         !take_region(graph, &value->shape, access, &written))
         return NULL;
-    if (combiner != BL_OVERWRITE &&
-        !(bl_op_accepts(combiner, base->dtype) && (bl_op_table[combiner].flags & BL_COMBINER)))
+    if (combiner != BL_OVERWRITE && !bl_op_combines(combiner, base->dtype))
         return bl_graph_fail(graph, BL_INVALID_GRAPH, "a scatter of %s cannot combine with op %d",
                              bl_dtype_table[base->dtype].text, (int)combiner);
     if (bl_shape_is_empty(&written.shape))

@@ -104,7 +104,7 @@ void bl_polynomial_expand(bl_polynomial *result, const bl_size *size) {
         result->terms[result->count++] = (bl_term){.coefficient = size->value};
 }
 
-bool bl_polynomial_add_term(bl_polynomial *sum, const bl_term *term) {
+static bool add_term(bl_polynomial *sum, const bl_term *term) {
     if (term->coefficient == 0)
         return true;
     int index = 0;
@@ -129,14 +129,13 @@ bool bl_polynomial_add_term(bl_polynomial *sum, const bl_term *term) {
 }
 
 bool bl_polynomial_add_constant(bl_polynomial *sum, int64_t value) {
-    return bl_polynomial_add_term(sum, &(bl_term){.coefficient = value});
+    return add_term(sum, &(bl_term){.coefficient = value});
 }
 
 static bool add_multiple(bl_polynomial *sum, const bl_polynomial *addend, const bl_term *factor) {
     for (int index = 0; index < addend->count; index++) {
         bl_term product;
-        if (!multiply_terms(&addend->terms[index], factor, &product) ||
-            !bl_polynomial_add_term(sum, &product))
+        if (!multiply_terms(&addend->terms[index], factor, &product) || !add_term(sum, &product))
             return false;
     }
     return true;
@@ -180,13 +179,13 @@ bool bl_polynomial_divide(bl_polynomial *dividend, const bl_polynomial *divisor,
             part.coefficient = bl_floor_divide(part.coefficient, leading->coefficient);
             dividend->count--;
             int64_t rest = bl_floor_modulo(dividend->terms[index].coefficient, leading->coefficient);
-            return bl_polynomial_add_term(quotient, &part) && bl_polynomial_add_constant(dividend, rest);
+            return add_term(quotient, &part) && bl_polynomial_add_constant(dividend, rest);
         }
         if (!divide_term(&part, leading) || part.coefficient == INT64_MIN) {
             index++;
             continue;
         }
-        if (!bl_polynomial_add_term(quotient, &part))
+        if (!add_term(quotient, &part))
             return false;
         part.coefficient = -part.coefficient;
         if (!add_multiple(dividend, divisor, &part))

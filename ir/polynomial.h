@@ -29,7 +29,6 @@ int64_t bl_floor_modulo(int64_t left, int64_t right);
 int bl_size_order(const bl_size *left, const bl_size *right);
 
 void bl_polynomial_expand(bl_polynomial *result, const bl_size *size);
-bool bl_polynomial_add_term(bl_polynomial *sum, const bl_term *term);
 bool bl_polynomial_add_constant(bl_polynomial *sum, int64_t value);
 /* sum += scale * addend */
 bool bl_polynomial_add(bl_polynomial *sum, const bl_polynomial *addend, int64_t scale);

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "ir/builder.h"
-#include "ir/scalar.h"
 
 enum { SIZE_TEXT_BYTES = 256 };
 

@@ -13,8 +13,4 @@ bl_scalar bl_scalar_apply(bl_op op, bl_dtype dtype, const bl_scalar operands[3])
 /* The result of an empty reduction. */
 bl_scalar bl_scalar_identity(bl_op combiner, bl_dtype dtype);
 
-static inline bool bl_dtype_is_float(bl_dtype dtype) {
-    return bl_dtype_table[dtype].kind == BL_KIND_FLOAT;
-}
-
 #endif

@@ -58,10 +58,6 @@ static const char *check_elementwise(bl_shapes *shapes, const bl_node *node) {
     return NULL;
 }
 
-static bool has_combiner(const bl_node *node) {
-    return bl_op_accepts(node->combiner, node->dtype) && (bl_op_table[node->combiner].flags & BL_COMBINER);
-}
-
 static const char *check_movement(bl_shapes *shapes, const bl_node *node) {
     const bl_shape *visited = bl_node_access_shape(node);
     bool is_whole = node->access.offset != NULL;
@@ -81,12 +77,13 @@ static const char *check_movement(bl_shapes *shapes, const bl_node *node) {
     if (displacement->dtype != BL_INT64 ||
         !same_shapes(shapes, displacement, writes ? node->operands[1] : node))
         return "its displacement has the wrong dtype or shape";
-    return writes && node->combiner != BL_OVERWRITE && !has_combiner(node) ? "it has no combiner" : NULL;
+    bool combines = writes && node->combiner != BL_OVERWRITE;
+    return combines && !bl_op_combines(node->combiner, node->dtype) ? "it has no combiner" : NULL;
 }
 
 static const char *check_reduction(bl_shapes *shapes, const bl_node *node) {
     const bl_node *operand = node->operands[0];
-    if (!has_combiner(node) || operand->dtype != node->dtype)
+    if (!bl_op_combines(node->combiner, node->dtype) || operand->dtype != node->dtype)
         return "its combiner or dtype is wrong";
     if (node->axes == 0 || node->axes >> node->shape.rank != 0 || operand->shape.rank != node->shape.rank ||
         (node->op == BL_OP_SCAN && __builtin_popcount(node->axes) != 1))

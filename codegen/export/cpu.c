@@ -5,8 +5,7 @@
 
 enum { EAX, EBX, ECX, EDX };
 
-/* What each x86-64 level adds, as bits of cpuid's answers. They are in an order in which it is safe to ask.
- */
+/* What each x86-64 level adds, as bits of cpuid's answers, in an order in which it is safe to ask. */
 static const struct {
     bl_vector_unit unit;
     uint32_t leaf, result, bits;

@@ -1,6 +1,7 @@
 /* The three functions that an object exports. They vet the caller's tensors, and pick a trace. */
 #include <string.h>
 
+#include "codegen/emit_size.h"
 #include "codegen/export/exporter.h"
 
 enum { NAME_BYTES = 320 };
@@ -106,7 +107,7 @@ static LLVMValueRef emit_vet(bl_module *module) {
                          LLVMBuildOr(builder, bl_export_load_word(module, is_scattered, 0), difference, ""));
     bl_export_end_if(module, after);
     LLVMValueRef overflows = LLVMConstNull(module->int1);
-    bl_export_store_word(module, count, 0, bl_export_checked(module, LLVMMul, inner, size, &overflows));
+    bl_export_store_word(module, count, 0, bl_emit_checked(module, LLVMMul, inner, size, &overflows));
     refuse_if(module, overflows, BL_OVERFLOW);
     end_loop(module, axes);
 
@@ -119,8 +120,7 @@ static LLVMValueRef emit_vet(bl_module *module) {
     return function;
 }
 
-/* (tensor, element bytes, span): the span starts with the number of elements, and ends up as two addresses.
- */
+/* (tensor, element bytes, span): turns the number of elements in the span into two addresses. */
 static LLVMValueRef emit_vet_data(bl_module *module) {
     LLVMBuilderRef builder = module->builder;
     LLVMValueRef function = bl_export_begin_function(module, "vet_data", "pip");
@@ -129,7 +129,7 @@ static LLVMValueRef emit_vet_data(bl_module *module) {
     LLVMValueRef span = bl_export_parameter(module, 2);
     LLVMValueRef overflows = LLVMConstNull(module->int1);
     LLVMValueRef bytes =
-        bl_export_checked(module, LLVMMul, bl_export_load_word(module, span, 0), element_bytes, &overflows);
+        bl_emit_checked(module, LLVMMul, bl_export_load_word(module, span, 0), element_bytes, &overflows);
     refuse_if(module, overflows, BL_OVERFLOW);
     LLVMValueRef data = bl_export_load(module, module->int64, tensor, offsetof(bl_tensor, data));
     LLVMValueRef begin = LLVMBuildAdd(

@@ -55,9 +55,6 @@ LLVMValueRef bl_export_word(const bl_module *module, int64_t value);
 LLVMValueRef bl_export_status(const bl_module *module, bl_status status);
 LLVMValueRef bl_export_compare(const bl_module *module, LLVMValueRef left, LLVMIntPredicate predicate,
                                LLVMValueRef right);
-/* Adds or multiplies, and ors overflow into the i1 at `failed`. */
-LLVMValueRef bl_export_checked(bl_module *module, LLVMOpcode opcode, LLVMValueRef left, LLVMValueRef right,
-                               LLVMValueRef *failed);
 LLVMValueRef bl_export_stack_words(const bl_module *module, size_t count);
 LLVMValueRef bl_export_field(const bl_module *module, LLVMValueRef base, size_t offset);
 LLVMValueRef bl_export_load(const bl_module *module, LLVMTypeRef type, LLVMValueRef base, size_t offset);
@@ -85,13 +82,10 @@ LLVMValueRef bl_export_emit_run(bl_exporter *exporter, const bl_export_trace *tr
 
 /* entry.c: NAME_check, NAME_shapes and NAME_run. */
 void bl_export_emit_entries(bl_exporter *exporter);
-/* cpu.c: a function of no parameters that returns BL_UNSUPPORTED on a CPU that lacks the target's features.
- */
+/* cpu.c: a function of no parameters. It returns BL_UNSUPPORTED if the CPU lacks the target's features. */
 LLVMValueRef bl_export_emit_cpu_test(bl_module *module);
 
 /* header.c */
-void bl_export_append(bl_exporter *exporter, bl_export_text *text, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
 bl_status bl_export_describe(bl_exporter *exporter, const bl_export_trace *trace, bl_error *error);
 void bl_export_write_header(bl_exporter *exporter, bl_export_text *header);
 

@@ -1,5 +1,4 @@
-/* Puts NAME.o and NAME.h on the disk. Wherever the process dies, each is whole, and a header is its object's.
- */
+/* Writes NAME.o and NAME.h. Wherever the process dies, each is whole, and a header is its object's. */
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>

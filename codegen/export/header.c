@@ -11,7 +11,8 @@ static const char common_types[] =
 #include "common_types.inc"
     ;
 
-void bl_export_append(bl_exporter *exporter, bl_export_text *text, const char *format, ...) {
+__attribute__((format(printf, 3, 4))) static void append(bl_exporter *exporter, bl_export_text *text,
+                                                         const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
@@ -25,7 +26,7 @@ void bl_export_append(bl_exporter *exporter, bl_export_text *text, const char *f
     va_end(arguments);
 }
 
-#define DESCRIBE(exporter, ...) bl_export_append(exporter, &(exporter)->description, __VA_ARGS__)
+#define DESCRIBE(exporter, ...) append(exporter, &(exporter)->description, __VA_ARGS__)
 
 static void describe_tensor(bl_exporter *exporter, bl_shapes *shapes, const char *array, size_t index,
                             const char *name, bl_dtype dtype, const bl_shape *shape) {
@@ -80,7 +81,7 @@ bl_status bl_export_describe(bl_exporter *exporter, const bl_export_trace *trace
 
 void bl_export_write_header(bl_exporter *exporter, bl_export_text *header) {
     const char *name = exporter->name;
-    bl_export_append(
+    append(
         exporter, header,
         "/* %s, compiled by brushless for %s. Link %s.o with libc and libm.\n"
         " *\n"
@@ -97,18 +98,17 @@ void bl_export_write_header(bl_exporter *exporter, bl_export_text *header) {
         " * to be used. */\n"
         "#ifndef BL_EXPORTED_%s_H\n#define BL_EXPORTED_%s_H\n\n%s\n\n",
         name, exporter->module.target->name, name, exporter->description.items, name, name, common_types);
-    bl_export_append(
-        exporter, header,
-        "#if BL_ABI_VERSION != %d\n#error \"%s.o is of another ABI version: export it again\"\n#endif\n\n"
-        "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
-        "enum { %s_INPUT_COUNT = %d, %s_OUTPUT_COUNT = %d };\n\n"
-        "/* Tests the CPU and the inputs. It reads no data. */\n"
-        "int %s_check(const bl_tensor *inputs);\n"
-        "/* Fills in all of each output but its data. Its `shape` must point to room for its rank. */\n"
-        "int %s_shapes(const bl_tensor *inputs, bl_tensor *outputs);\n"
-        "/* Checks, and then fills the outputs' data. A null host means malloc and one thread. */\n"
-        "int %s_run(const bl_tensor *inputs, bl_tensor *outputs, const bl_host *host);\n\n"
-        "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
-        BL_ABI_VERSION, name, name, exporter->input_count, name,
-        (int)exporter->ports.count - exporter->input_count, name, name, name);
+    append(exporter, header,
+           "#if BL_ABI_VERSION != %d\n#error \"%s.o is of another ABI version: export it again\"\n#endif\n\n"
+           "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
+           "enum { %s_INPUT_COUNT = %d, %s_OUTPUT_COUNT = %d };\n\n"
+           "/* Tests the CPU and the inputs. It reads no data. */\n"
+           "int %s_check(const bl_tensor *inputs);\n"
+           "/* Fills in all of each output but its data. Its `shape` must point to room for its rank. */\n"
+           "int %s_shapes(const bl_tensor *inputs, bl_tensor *outputs);\n"
+           "/* Checks, and then fills the outputs' data. A null host means malloc and one thread. */\n"
+           "int %s_run(const bl_tensor *inputs, bl_tensor *outputs, const bl_host *host);\n\n"
+           "#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
+           BL_ABI_VERSION, name, name, exporter->input_count, name,
+           (int)exporter->ports.count - exporter->input_count, name, name, name);
 }

@@ -124,8 +124,7 @@ static LLVMValueRef measure_slot(const run *state, const bl_slot *slot, LLVMValu
     LLVMValueRef bytes = bl_export_word(module, 0);
     for (int index = 0; index < slot->size_count; index++)
         bytes = extreme(module, amount_of(state, slot->sizes[index]), LLVMIntSGT, bytes);
-    bytes =
-        bl_export_checked(module, LLVMAdd, bytes, bl_export_word(module, BL_BUFFER_ALIGNMENT - 1), failed);
+    bytes = bl_emit_checked(module, LLVMAdd, bytes, bl_export_word(module, BL_BUFFER_ALIGNMENT - 1), failed);
     return LLVMBuildAnd(module->builder, bytes, bl_export_word(module, -BL_BUFFER_ALIGNMENT), "");
 }
 
@@ -165,20 +164,20 @@ static LLVMValueRef lay_out(const run *state) {
     LLVMValueRef offset = bl_export_word(module, 0);
     for (size_t index = 0; index < plan->slots.count; index++) {
         bl_export_store_word(module, state->slot_offsets, index, offset);
-        offset = bl_export_checked(module, LLVMAdd, offset,
-                                   measure_slot(state, &plan->slots.items[index], &failed), &failed);
+        offset = bl_emit_checked(module, LLVMAdd, offset,
+                                 measure_slot(state, &plan->slots.items[index], &failed), &failed);
     }
     bl_export_store_word(module, state->slot_offsets, plan->slots.count, offset);
     LLVMValueRef scratch = measure_slot(state, &plan->scratch, &failed);
     LLVMValueRef gap = LLVMBuildMul(
         module->builder, extreme(module, scratch, LLVMIntSLT, bl_export_word(module, BL_MOST_GAPPED_BYTES)),
         bl_export_word(module, BL_SCRATCH_GAP_RATIO), "");
-    scratch = bl_export_checked(module, LLVMAdd, scratch, gap, &failed);
+    scratch = bl_emit_checked(module, LLVMAdd, scratch, gap, &failed);
     bl_export_store_word(module, state->shared, SCRATCH_BYTES, scratch);
-    scratch = bl_export_checked(module, LLVMMul, scratch,
-                                bl_export_load_word(module, state->shared, THREAD_COUNT), &failed);
+    scratch = bl_emit_checked(module, LLVMMul, scratch,
+                              bl_export_load_word(module, state->shared, THREAD_COUNT), &failed);
     LLVMValueRef bytes =
-        bl_export_checked(module, LLVMAdd, offset, LLVMBuildSub(module->builder, scratch, gap, ""), &failed);
+        bl_emit_checked(module, LLVMAdd, offset, LLVMBuildSub(module->builder, scratch, gap, ""), &failed);
     bl_export_return_if(module, failed, bl_export_status(module, BL_OVERFLOW));
     return extreme(module, bytes, LLVMIntSGT, bl_export_word(module, BL_BUFFER_ALIGNMENT));
 }

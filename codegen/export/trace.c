@@ -1,5 +1,4 @@
-/* One trace's symbols: binding them from the inputs, guarding them, and the sizes that they give the outputs.
- */
+/* One trace's symbols: their values, their guards, and the sizes that they give the outputs. */
 #include "codegen/emit_size.h"
 #include "codegen/export/exporter.h"
 

@@ -47,15 +47,6 @@ LLVMValueRef bl_export_compare(const bl_module *module, LLVMValueRef left, LLVMI
     return LLVMBuildICmp(module->builder, predicate, left, right, "");
 }
 
-LLVMValueRef bl_export_checked(bl_module *module, LLVMOpcode opcode, LLVMValueRef left, LLVMValueRef right,
-                               LLVMValueRef *failed) {
-    const char *intrinsic = opcode == LLVMAdd ? "llvm.sadd.with.overflow" : "llvm.smul.with.overflow";
-    LLVMValueRef pair =
-        bl_module_call_intrinsic(module, intrinsic, &module->int64, 1, (LLVMValueRef[]){left, right}, 2);
-    *failed = LLVMBuildOr(module->builder, LLVMBuildExtractValue(module->builder, pair, 1, ""), *failed, "");
-    return LLVMBuildExtractValue(module->builder, pair, 0, "");
-}
-
 /* It must be called in the function's first block. */
 LLVMValueRef bl_export_stack_words(const bl_module *module, size_t count) {
     return LLVMBuildAlloca(module->builder, LLVMArrayType2(module->int64, count + 1), "");

@@ -209,7 +209,7 @@ void bl_release(bl_handle *handle) {
     bl_handle_drop(handle);
 }
 
-bl_tensor bl_handle_describe(bl_handle *handle) {
+static bl_tensor describe(bl_handle *handle) {
     return (bl_tensor){.data = handle->begin,
                        .device = {BL_CPU, 0},
                        .ndim = handle->form.rank,
@@ -227,7 +227,7 @@ bl_status bl_unwrap(bl_handle *handle, bl_tensor *tensor) {
         return bl_c_recording_give_up(this_thread.recording, BL_REASON_UNKNOWN_CALL, "bl_unwrap");
     if (handle->form.kind != BL_HANDLE_MEMORY)
         return bl_report_new(BL_INVALID_ARGUMENT, "bl_unwrap is given a number, which has no memory");
-    *tensor = bl_handle_describe(handle);
+    *tensor = describe(handle);
     return BL_OK;
 }
 

@@ -71,7 +71,6 @@ bl_handle *bl_handle_temporary(bl_handle_kind kind);
 bl_status bl_handle_place(bl_handle *handle, char *first, bl_error *error);
 bl_handle *bl_handle_retain(bl_handle *handle);
 void bl_handle_drop(bl_handle *handle);
-bl_tensor bl_handle_describe(bl_handle *handle);
 
 /* Whether a scope has not failed and the handle can be used in it. If not, the scope fails. */
 bool bl_handle_is_usable(const bl_handle *handle, const char *function);

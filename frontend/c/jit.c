@@ -129,11 +129,8 @@ static bl_status trace(bl_jit *jit, bl_c_recording *recording, void *const *addr
         bl_dump_redirect(jit->dump_stages, jit->dump_stream);
     bl_status status = bl_c_segment_compile(recording, segment, error);
     bl_dump_redirect(NULL, NULL);
-    if (status != BL_OK && !recording->has_given_up) {
-        recording->has_given_up = true;
-        recording->cause.reason = BL_REASON_COMPILER_FAILURE;
-        (void)snprintf(recording->cause.detail, sizeof recording->cause.detail, "%s", error->message);
-    }
+    if (status != BL_OK)
+        bl_c_recording_blame(recording, BL_REASON_COMPILER_FAILURE, error->message);
     if (dumps_events)
         bl_shapes_print_events(recording->shapes, jit->dump_stream);
     if (status == BL_OK && strstr(jit->dump_stages, "guards") != NULL)

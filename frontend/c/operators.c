@@ -5,7 +5,6 @@
 
 #include "frontend/c/recording.h"
 #include "ir/builder.h"
-#include "ir/scalar.h"
 #include "ir/views.h"
 
 enum { ONLY_FLOATS = 1 << 0, NO_BOOLS = 1 << 1, NOT_EMPTY = 1 << 2, ONE_DTYPE = 1 << 3 };

@@ -33,12 +33,16 @@ bl_status bl_c_recording_status(const bl_c_recording *recording, bl_error *error
     return bl_fail(error, status, "%s", failure->message);
 }
 
+void bl_c_recording_blame(bl_c_recording *recording, bl_reason reason, const char *detail) {
+    if (recording->has_given_up)
+        return;
+    recording->has_given_up = true;
+    recording->cause.reason = reason;
+    (void)snprintf(recording->cause.detail, sizeof recording->cause.detail, "%s", detail);
+}
+
 bl_status bl_c_recording_give_up(bl_c_recording *recording, bl_reason reason, const char *detail) {
-    if (!recording->has_given_up) {
-        recording->has_given_up = true;
-        recording->cause.reason = reason;
-        (void)snprintf(recording->cause.detail, sizeof recording->cause.detail, "%s", detail);
-    }
+    bl_c_recording_blame(recording, reason, detail);
     return bl_fail_scope_new(BL_UNSUPPORTED, "%s cannot be traced", detail);
 }
 

@@ -62,7 +62,9 @@ bl_status bl_c_recording_begin(bl_c_recording *recording, bool should_record_eve
 void bl_c_recording_end(bl_c_recording *recording);
 /* The first failure of its graph or its shapes. */
 bl_status bl_c_recording_status(const bl_c_recording *recording, bl_error *error);
-/* Fails the function, so that it is run plainly. */
+/* Notes why the call must run plainly. The first cause stands. */
+void bl_c_recording_blame(bl_c_recording *recording, bl_reason reason, const char *detail);
+/* The same, from inside the function, which it fails. */
 bl_status bl_c_recording_give_up(bl_c_recording *recording, bl_reason reason, const char *detail);
 
 bl_status bl_c_recording_value(bl_c_recording *recording, bl_handle *handle, bl_aten_value *value,

@@ -18,8 +18,7 @@ static bl_status guard_apart(bl_c_recording *recording, const bl_c_input *first,
     if (one->begin == one->end || other->begin == other->end)
         return BL_OK;
     if ((uintptr_t)one->begin < (uintptr_t)other->end && (uintptr_t)other->begin < (uintptr_t)one->end) {
-        recording->has_given_up = true;
-        recording->cause = (bl_cause){BL_REASON_OVERLAPPING_INPUTS, "the destination of bl_assign"};
+        bl_c_recording_blame(recording, BL_REASON_OVERLAPPING_INPUTS, "the destination of bl_assign");
         return bl_fail(error, BL_UNSUPPORTED, "the function writes memory that two of its handles share");
     }
     if (first->parameter == BL_CAPTURED && second->parameter == BL_CAPTURED)

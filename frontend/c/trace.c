@@ -35,8 +35,7 @@ static bl_status describe_handle(bl_c_recording *recording, int parameter, bl_ha
     bl_check *check = recording->check;
     if (handle == NULL || handle->form.kind == BL_HANDLE_TRACED) {
         /* The function may allow a null handle, so a plain call decides. */
-        recording->has_given_up = true;
-        recording->cause = (bl_cause){BL_REASON_UNKNOWN_OBJECT, "a null handle"};
+        bl_c_recording_blame(recording, BL_REASON_UNKNOWN_OBJECT, "a null handle");
         return bl_fail(error, BL_INVALID_ARGUMENT, "argument %d is a null handle", parameter);
     }
     bl_register place = argument_handle(check, parameter);

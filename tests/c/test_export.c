@@ -150,6 +150,9 @@ static bl_status assigns_nothing(bl_handle *x, bl_handle *out) {
 
 START_TEST(a_refused_export_leaves_no_file) {
     EXPECT_FAILURE(export_look_up("2fast", NULL), BL_INVALID_ARGUMENT, "'2fast' is not a C identifier");
+    char long_name[400] = "";
+    memset(long_name, 'a', sizeof long_name - 1);
+    EXPECT_FAILURE(export_look_up(long_name, NULL), BL_INVALID_ARGUMENT, "longer than 200");
     EXPECT_FAILURE(export_look_up("model", "riscv"), BL_INVALID_ARGUMENT, "riscv");
     EXPECT_FAILURE(export_look_up("missing/model", NULL), BL_IO_ERROR, "missing/model.o");
 #define EXPORT(function) bl_export((bl_c_function)(function), "model", NULL, "to", picks_handle)

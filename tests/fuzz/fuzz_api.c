@@ -1,6 +1,5 @@
 /* Reads the input as three tensors and a C function on them, with arguments that are often wrong. The
- * function runs plainly, and then perhaps compiled, on the same sizes and on others. Both must do the same.
- */
+ * function runs plainly, and then perhaps compiled, on the same sizes and on others. The two must agree. */
 #include <math.h>
 #include <string.h>
 
