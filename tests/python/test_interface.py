@@ -137,6 +137,22 @@ def test_exported_names_are_those_of_the_first_release():
     assert public == {"Unsupported", *names.split()} == set(brushless.__all__) - {"__version__"}
 
 
+def test_parameters_are_those_that_the_docs_promise():
+    page = (pathlib.Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
+    lines = page.partition("```python\n")[2].partition("```")[0].splitlines()
+    assert {line.partition("(")[0] for line in lines} == set(brushless.__all__) - {"Unsupported", "__version__"}
+
+    def describe(function):
+        parameters = inspect.signature(function).parameters.values()
+        named = [each for each in parameters if each.kind != each.VAR_KEYWORD]
+        return [(each.kind != each.POSITIONAL_ONLY and each.name, each.kind, each.default) for each in named]
+
+    for line in lines:
+        name, promised = line.partition("(")[0], {}
+        exec(f"def {line}: pass", promised)
+        assert describe(getattr(brushless, name)) == describe(promised[name]), name
+
+
 @pytest.mark.parametrize(
     "target, options, word", [(3, {}, "int"), (len, {"colour": 1}, "colour"), (len, {"dynamic": "yes"}, "dynamic")]
 )
