@@ -125,8 +125,8 @@ static bl_node *evenly_spaced(bl_lowering *call, bl_dtype dtype) {
     const bl_size *count = size_at(call, 2);
     if (!is_float(dtype) || is_half(dtype) || is_negative(call, count))
         return bl_decline(call, "it spaces integers or halves");
-    bl_node *start = operand_at(call, 0, dtype);
-    bl_node *end = operand_at(call, 1, dtype);
+    bl_node *start = bl_checked_operand(call, &call->arguments[0], dtype);
+    bl_node *end = bl_checked_operand(call, &call->arguments[1], dtype);
     bl_node *index = bl_graph_iota(call->graph, count);
     if (size_is(call, count, 1))
         return bl_along(call, start, 0, 1);

@@ -265,6 +265,19 @@ def save_new_data(x, scale):
     return x * scale
 
 
+def replace_what_a_saved_view_lies_in(x, scale):
+    result = x[1:] * scale[:2]
+    scale.data = scale * 2
+    return result
+
+
+def replace_a_saved_tensor(x, scale):
+    factor = scale + 1
+    result = x * factor
+    factor.data = scale * 2
+    return result
+
+
 @pytest.mark.parametrize("writes_later", [False, True])
 @pytest.mark.parametrize(
     "function",
@@ -273,6 +286,8 @@ def save_new_data(x, scale):
         write_a_saved_operand_unseen,
         update_saved_statistics,
         save_new_data,
+        replace_what_a_saved_view_lies_in,
+        replace_a_saved_tensor,
         lambda x, scale: x.sin() * scale.data,
         lambda x, scale: (x.sin() * scale.data[:], scale.add_(1))[0],
     ],

@@ -288,6 +288,34 @@ def test_ambient_state_at_each_line_decides_the_results():
     compile_and_compare(function, lambda: (torch.randn(4), torch.randn(4, 4, requires_grad=True)))
 
 
+def test_data_is_set_in_the_order_of_the_program():
+    def pass_along(first, second, third):
+        total = second.sum()
+        first.data = second
+        second.data = third
+        return total
+
+    compile_and_compare(pass_along, randoms(3, 3, 3))
+
+
+def test_a_view_of_new_data_has_the_tensor_as_its_base():
+    def function(x):
+        x.data = x * 2
+        return x[1:]
+
+    x = torch.ones(3)
+    assert compile_and_compare(function, randoms(3))(x)._base is x
+
+
+def test_a_changing_number_that_overflows_raises():
+    compiled = brushless.compile(lambda end: torch.linspace(0, end, 4))
+    for end in (1.5, 2.5, 3.5):
+        torch.testing.assert_close(compiled(end), torch.linspace(0, end, 4))
+    assert brushless.stats(compiled).traces == 2
+    with pytest.raises(RuntimeError, match="without overflow"):
+        compiled(1e39)
+
+
 def test_freezing_follows_changes_that_show():
     layer = torch.nn.Linear(4, 3)
     compiled = brushless.compile(layer, freeze=True)

@@ -1,5 +1,6 @@
 /* Reads and writes of Tensor's attributes, and the snapshots that log records take. */
 #include "frontend/python/torch/call.h"
+#include "frontend/python/torch/tape.h"
 
 /* After `target.data = source`, the same object stands for other memory. */
 static bl_record *replace_data(bl_tensor_recording *recording, const bl_record *target, bl_record *source) {
@@ -15,14 +16,6 @@ static bl_record *replace_data(bl_tensor_recording *recording, const bl_record *
     record->parent = source;
     bl_ambient_read(&record->ambient);
     return record->traced != NULL ? record : NULL;
-}
-
-static bl_input *fetched_as(const bl_tensor_recording *recording, PyObject *tensor) {
-    for (size_t index = 0; index < recording->inputs.count; index++) {
-        if (recording->inputs.items[index]->object == tensor)
-            return recording->inputs.items[index];
-    }
-    return NULL;
 }
 
 static bl_record *find_carried(bl_tensor_recording *recording, PyObject *tensor, bl_cause *cause) {
@@ -51,9 +44,9 @@ static bl_tensor_outcome set_data(bl_tensor_recording *recording, PyObject *tens
     bl_record *source = target != NULL ? find_carried(recording, value, cause) : NULL;
     if (source == NULL)
         return BL_TENSOR_REFUSED;
-    bl_input *input = fetched_as(recording, tensor);
-    if (target->history != NULL || target->is_inference != source->is_inference ||
-        (input == NULL && target->link == BL_LINK_VIEW)) {
+    bl_input *input = bl_input_find(recording, tensor);
+    if (bl_tape_mentions(recording, target->traced->storage) ||
+        target->is_inference != source->is_inference || (input == NULL && target->link == BL_LINK_VIEW)) {
         bl_blame(cause, BL_REASON_OPAQUE_OPERATOR,
                  "setting the data of a view, an inference tensor or one in autograd's graph");
         return BL_TENSOR_REFUSED;

@@ -185,6 +185,15 @@ static bool operand_agrees(const bl_recorded_call *call, const bl_operand *opera
     return !is_fetched || keeps_layout(call->recording->shapes, record->traced, &operand->layout);
 }
 
+/* A run makes its results before it sets the data of any input. */
+static bool views_new_data(const bl_recorded_call *call, const bl_call_product *product) {
+    const bl_operand *operand = aliased_operand(call, product);
+    if (operand == NULL || operand->record->link != BL_LINK_DATA ||
+        bl_impl(operand->object)->version != bl_impl(product->object)->version)
+        return false;
+    return bl_input_find(call->recording, operand->object) != NULL;
+}
+
 /* Compares the trace with what the real call did. */
 static bool trace_agrees(bl_recorded_call *call) {
     if (!bl_wrappers_are_intact(call))
@@ -201,8 +210,13 @@ static bool trace_agrees(bl_recorded_call *call) {
     }
     for (size_t index = 0; index < call->products.count; index++) {
         const bl_call_product *product = &call->products.items[index];
-        if (product->traced != NULL && !product_agrees(call, product))
+        if (product->traced == NULL)
+            continue;
+        if (!product_agrees(call, product))
             return bl_blame(call->cause, BL_REASON_REPLAY_MISMATCH, "%s", call->name);
+        if (views_new_data(call, product))
+            return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s of a tensor whose data was set",
+                            call->name);
     }
     return true;
 }

@@ -158,7 +158,10 @@ static bool bind_input(exit_builder *builder, const bl_input *input, bl_binding 
                                      copy_expected(builder, input->begin, input->end - input->begin)};
     if (input->replacement == NULL)
         return true;
-    binding->replacement = recipe_for(builder, input->replacement->parent, true);
+    /* A source whose own data is set may have changed by then, so an alias is made of it beforehand. */
+    const bl_record *source = input->replacement->parent;
+    bool source_changes = source->input != NULL && source->input->replacement != NULL;
+    binding->replacement = recipe_for(builder, source_changes ? input->replacement : source, true);
     return binding->replacement >= 0;
 }
 

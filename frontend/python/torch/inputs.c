@@ -101,6 +101,14 @@ bl_record *bl_input_add(bl_tensor_recording *recording, PyObject *tensor, bl_sou
     return NULL;
 }
 
+bl_input *bl_input_find(const bl_tensor_recording *recording, PyObject *tensor) {
+    for (size_t index = 0; index < recording->inputs.count; index++) {
+        if (recording->inputs.items[index]->object == tensor)
+            return recording->inputs.items[index];
+    }
+    return NULL;
+}
+
 static bool overlap(const bl_input *left, const bl_input *right) {
     return left != right && left->begin < left->end && right->begin < right->end &&
            left->begin < right->end && right->begin < left->end;

@@ -139,6 +139,8 @@ bool bl_record_agrees(bl_tensor_recording *recording, bl_traced_tensor *traced, 
 /* inputs.c */
 bl_record *bl_input_add(bl_tensor_recording *recording, PyObject *tensor, bl_source_id source,
                         bl_cause *cause);
+/* The input that is this object, even if its data has been set since. NULL if there is none. */
+bl_input *bl_input_find(const bl_tensor_recording *recording, PyObject *tensor);
 /* Notes that an operator reads the input. False if its memory is missing, or was written through another. */
 bool bl_input_use(bl_tensor_recording *recording, bl_input *input, bl_cause *cause);
 /* False if a write to the input would also reach another one, or one element twice. */

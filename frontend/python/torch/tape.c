@@ -100,6 +100,14 @@ bool bl_tape_start(bl_tensor_recording *recording, const bl_ambient *ambient) {
     return recording->tape != NULL;
 }
 
+bool bl_tape_mentions(const bl_tensor_recording *recording, const bl_storage *storage) {
+    for (size_t index = 0; index < recording->snapshots.count; index++) {
+        if (recording->snapshots.items[index].storage == storage)
+            return true;
+    }
+    return false;
+}
+
 size_t bl_tape_length(const bl_tensor_recording *recording) {
     return recording->tape != NULL ? (size_t)PyList_GET_SIZE(recording->tape) : 0;
 }

@@ -1,5 +1,4 @@
-/* The tape: the aten operators of a segment that autograd must know of, as brushless/_tape.py describes them.
- */
+/* The tape: the aten operators of a segment that autograd must know of. See brushless/_tape.py. */
 #ifndef BL_FRONTEND_PYTHON_TORCH_TAPE_H
 #define BL_FRONTEND_PYTHON_TORCH_TAPE_H
 
@@ -40,6 +39,8 @@ bl_history_entry *bl_tape_history(const bl_tape_writer *writer, PyObject *proxy)
 bool bl_tape_settle_operand(const bl_tape_writer *writer, bl_operand *operand, PyObject *proxy);
 /* Gives the records of the call's tensors their histories. */
 void bl_tape_commit(const bl_recorded_call *call);
+/* Whether a backward pass may come to read this storage. */
+bool bl_tape_mentions(const bl_tensor_recording *recording, const bl_storage *storage);
 size_t bl_tape_length(const bl_tensor_recording *recording);
 void bl_tape_truncate(bl_tensor_recording *recording, size_t length);
 /* A brushless._tape.Layout. */
