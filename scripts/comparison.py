@@ -72,10 +72,15 @@ def assert_same_tensor(got, want, slack):
         torch.testing.assert_close(got, want, **bounds)
 
 
+def message_of(error):
+    """Without the C++ traceback that some of torch's messages quote."""
+    return str(error).partition("\nException raised from")[0]
+
+
 def assert_same(got, want, slack=1):
     """Compares results or exceptions. `slack` scales the tolerances: 0 wants equal values, and None ignores them."""
     if isinstance(want, Exception) or isinstance(got, Exception):
-        assert (type(got), str(got)) == (type(want), str(want)), f"{got!r:.300}, not {want!r:.300}"
+        assert (type(got), message_of(got)) == (type(want), message_of(want)), f"{got!r:.300}, not {want!r:.300}"
         return
     if is_plain(want):
         assert_same_tensor(got, want, slack)

@@ -38,6 +38,8 @@ DTYPES = ["float32", "float64", "bfloat16", "int64", "bool"]
 UNSPECIFIED = re.compile("empty|_lowrank")
 # Given sizes that do not agree, eager reads out of bounds.
 UNCHECKED = re.compile("native_batch_norm")
+# Given a mode that it does not know, eager returns fresh memory.
+UNCHECKED_MODES = re.compile("grid_sampler")
 # Given a negative offset, eager reads out of bounds, and quotes what it found in its error.
 UNCHECKED_OFFSETS = "nn.functional.embedding_bag"
 # Given `out=` tensors in another layout, eager writes out of bounds.
@@ -47,6 +49,11 @@ NAN, INFINITY = float("nan"), float("inf")
 TIES = [([0.0, -0.0, -0.0, 1.0, -1.0], 0.9)]
 NANS = [([NAN], 0.03), ([NAN, 0.0, -0.0, 1.0], 0.3)]
 INFINITIES = [([INFINITY], 0.03), ([INFINITY, -INFINITY], 0.05), ([NAN, INFINITY, -INFINITY, 0.0, -1.0], 0.3)]
+# What a Python number among the arguments may change to.
+OTHER_NUMBERS = {
+    int: [0, 1, 2, 3, -1, -2, 7, 200, -200],
+    float: [0.0, 0.5, 1.0, 2.0, -0.5, -1.0, 0.1, 3.0, 1e5, 1e39, NAN, INFINITY, -INFINITY],
+}
 STRAY_INDICES = [-1, -2, -1000, 5, 10, 1000]
 # The differences that docs/operators.md lists.
 EITHER_ZERO = re.compile("max|min|clamp|mm|matmul|conv|(layer|group|batch|instance)_norm|linear|grid_|lerp|softshrink")
@@ -141,6 +148,20 @@ def resized(arguments, choose):
     return tree_map(resize, arguments)
 
 
+def with_other_number(arguments, choose):
+    """Yields the same call as one of its Python numbers changes: first a little, which makes it a symbol."""
+    leaves, structure = tree_flatten(arguments)
+    places = [place for place, leaf in enumerate(leaves) if type(leaf) in OTHER_NUMBERS]
+    if not places:
+        return
+    place = choose(places)
+    number = leaves[place]
+    nearby = number + 1 if type(number) is int else number * 0.75 + 0.125
+    for other in [number, nearby, number, *(choose(OTHER_NUMBERS[type(number)]) for _ in range(6))]:
+        leaves[place] = other
+        yield tree_unflatten(leaves, structure)
+
+
 def as_function(operation):
     def call(first, rest, keywords):
         return operation(first, *rest, **keywords)
@@ -211,6 +232,11 @@ def check_sample(operator, operation, recorded, compared, options, outcome):
     choose = random.Random(str([tensor.shape for tensor in tensors_in(recorded)])).choice
     for _ in range(4 if options.dynamic else 0):
         assert_same_call(compiled, function, copier(resized(compared, choose)), slack)
+    if options.numbers and not UNCHECKED_MODES.search(operator.name):
+        # A function of its own, since one that has raised may keep a split.
+        changing = brushless.compile(function)
+        for arguments in with_other_number(compared, choose):
+            assert_same_call(changing, function, copier(arguments), slack)
     if options.awkward and slack is not None:
         check_awkward_values(
             operator.full_name, partial(assert_same_call, compiled, function, slack=slack), compared, choose
@@ -302,7 +328,7 @@ class Journal:
 
     def __init__(self, path, options):
         self.path = path
-        names = ["samples", "dynamic", "gradients", "awkward", "writes", "slack"]
+        names = ["samples", "dynamic", "numbers", "gradients", "awkward", "writes", "slack"]
         self.settings = {name: getattr(options, name) for name in names}
         path.touch()
 
@@ -375,6 +401,7 @@ def parse_options():
     parser.add_argument("--dtypes", nargs="+", default=[*DTYPES, ERRORS], help=f"'{ERRORS}' is the error inputs")
     parser.add_argument("--writes", action="store_true", help="compare the in-place and out= forms too")
     parser.add_argument("--dynamic", action="store_true", help="make sizes symbolic, and compare at other sizes too")
+    parser.add_argument("--numbers", action="store_true", help="change the Python numbers among the arguments too")
     parser.add_argument(
         "--awkward", action="store_true", help="compare on NaN, infinities, zeros, ties and bad indices"
     )
