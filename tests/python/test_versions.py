@@ -7,17 +7,13 @@ import functools
 import itertools
 import logging
 import operator
-import pathlib
-import re
 import sys
 import warnings
 
 import brushless
 import pytest
 import torch
-from harness import like_eager, outcome, run_python, vector
-
-FRONTEND = pathlib.Path(__file__).parents[2] / "frontend" / "python"
+from harness import like_eager, outcome, vector
 
 
 class Plain:
@@ -250,33 +246,6 @@ def test_deprecated_arithmetic_warns_on_every_call():
         return [str(warning.message) for warning in caught]
 
     assert warnings_of(brushless.compile(compute)) == warnings_of(compute)
-
-
-def test_every_private_name_of_torch_is_probed():
-    listed = set(re.findall(r'"(_C\.[\w.]+)"', (FRONTEND / "torch" / "api.h").read_text()))
-    package = [*(FRONTEND / "brushless").glob("*.py"), *(FRONTEND / "brushless" / "_protocols").glob("*.py")]
-    used = {name for path in package for name in re.findall(r"\b_C\.[\w.]+", path.read_text())}
-    for path in FRONTEND.rglob("*.c"):
-        # The table of rules only recognizes its names, and finds them all at the start too.
-        if path.name != "rules.c":
-            used |= {f"_C.{name}" for name in re.findall(r'"torch\._C:(\w+)"', path.read_text())}
-    used.discard("_C._distributed")  # Only some builds have it.
-    assert used and used <= listed, used - listed
-
-
-def test_missing_private_name_warns_once_and_runs_uncompiled():
-    path = "_C._DisableTorchDispatch"
-    printed = run_python(f"""
-        import logging, sys, brushless, torch
-        logging.basicConfig(stream=sys.stdout, format="%(name)s: %(message)s")
-        del torch.{path}
-        for function in (torch.sum, torch.max):
-            compiled = brushless.compile(function)
-            print([compiled(torch.ones(3)).item() for _ in range(2)], brushless.stats(compiled).kernels)
-    """)
-    warning, *results = printed.splitlines()
-    assert warning.startswith("brushless: ") and path in warning
-    assert results == ["[3.0, 3.0] 0", "[1.0, 1.0] 0"]
 
 
 class Elsewhere(torch.Tensor):

@@ -22,7 +22,8 @@ const bl_thread_state *bl_torch_thread(void) {
     return &state;
 }
 
-PyObject *bl_torch_find(const char *module, const char *path) {
+/* The path is dotted, and may be empty. */
+static PyObject *find(const char *module, const char *path) {
     PyObject *object = PyImport_ImportModule(module);
     while (object != NULL && *path != '\0') {
         size_t length = strcspn(path, ".");
@@ -117,15 +118,25 @@ static int report_missing(const char *what) {
     return -1;
 }
 
+static PyObject *require(const char *module, const char *path) {
+    PyObject *found = find(module, path);
+    /* One of our own modules fails in its import, with the name that it missed. */
+    bool is_torch = strncmp(module, "torch", strlen("torch")) == 0;
+    if (found == NULL && is_torch && PyErr_ExceptionMatches(PyExc_AttributeError))
+        report_missing(path);
+    return found;
+}
+
+PyObject *bl_torch_require(const char *path) {
+    return require("torch", path);
+}
+
 static int find_names(void) {
-    static const char *const paths[] = {BL_TORCH_NAMES};
+    static const char *const paths[] = {BL_TORCH_NAMES, BL_TORCH_AMBIENT_CALLABLES};
     /* torch imports this one only when it needs it. */
     PyObject *found = PyImport_ImportModule("torch.utils._device");
-    for (size_t index = 0; found != NULL && index < BL_COUNT_OF(paths); index++) {
-        Py_SETREF(found, bl_torch_find("torch", paths[index]));
-        if (found == NULL && PyErr_ExceptionMatches(PyExc_AttributeError))
-            return report_missing(paths[index]);
-    }
+    for (size_t index = 0; found != NULL && index < BL_COUNT_OF(paths); index++)
+        Py_SETREF(found, bl_torch_require(paths[index]));
     Py_XDECREF(found);
     return found != NULL ? 0 : -1;
 }
@@ -137,9 +148,9 @@ static int find_objects(void) {
         const char *module, *path;
     } rows[] = {BL_TORCH_OBJECTS(OBJECT_ROW)};
     for (size_t index = 0; index < BL_COUNT_OF(rows); index++) {
-        Py_XSETREF(*rows[index].field, bl_torch_find(rows[index].module, rows[index].path));
+        Py_XSETREF(*rows[index].field, require(rows[index].module, rows[index].path));
         if (*rows[index].field == NULL)
-            return PyErr_ExceptionMatches(PyExc_AttributeError) ? report_missing(rows[index].path) : -1;
+            return -1;
     }
     return 0;
 }
@@ -233,7 +244,7 @@ static int probe_keys(void) {
 
 static int probe_dtypes(void) {
     for (int index = 0; index < BL_DTYPE_COUNT; index++) {
-        PyObject *dtype = bl_torch_find("torch", bl_dtype_table[index].text);
+        PyObject *dtype = bl_torch_require(bl_dtype_table[index].text);
         Py_XSETREF(bl_torch.dtypes[index], dtype);
         PyObject *tensor = dtype ? PyObject_CallMethod(bl_torch.probes, "sample_dtype", "O", dtype) : NULL;
         if (tensor == NULL)

@@ -131,22 +131,66 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(hide_saved_hooks, "torch", "_C._autograd._saved_tensors_hooks_set_tracing")                            \
     X(proxy_class, "brushless._proxy", "Proxy")
 
-/* Paths from the torch module. The package and the recorder use these by name, and a test keeps the list
- * whole. */
+/* The lists below hold paths from the torch module. The package and the recorder use these by name, and
+ * test_torch_api.py keeps the list whole. */
 #define BL_TORCH_NAMES                                                                                       \
-    "_C.DisableTorchFunction", "_C.DisableTorchFunctionSubclass", "_C.DispatchKey", "_C.DispatchKeySet",     \
-        "_C._DisableTorchDispatch", "_C._autograd._saved_tensors_hooks_is_enabled",                          \
-        "_C._autograd._top_saved_tensors_default_hooks", "_C.TensorType",                                    \
-        "_C._autograd._get_current_graph_task_keep_graph", "_C._will_engine_execute_node",                   \
+    "Tensor._cdata", "Tensor._lazy_clone", "Tensor._version", "UntypedStorage._cdata",                       \
+        "_C.Argument.default_value", "_C.Argument.is_out", "_C.Argument.name", "_C.Argument.real_type",      \
+        "_C.Argument.type", "_C.DispatchKey", "_C.DispatchKeySet.raw_repr", "_C.FunctionSchema.arguments",   \
+        "_C.FunctionSchema.is_mutable", "_C.FunctionSchema.name", "_C.FunctionSchema.overload_name",         \
+        "_C.TensorType", "_C._DisableTorchDispatch", "_C._FunctionBase.apply",                               \
+        "_C._accelerator_getAccelerator", "_C._autograd._get_current_graph_task_keep_graph",                 \
+        "_C._autograd._saved_tensors_hooks_is_enabled", "_C._autograd._top_saved_tensors_default_hooks",     \
         "_C._data_address", "_C._disabled_torch_function_impl", "_C._dispatch_keys",                         \
-        "_C._get_function_stack_at", "_C._get_torch_function_state", "_C._is_cow_tensor",                    \
-        "_C._is_torch_function_all_disabled", "_C._is_torch_function_enabled",                               \
-        "_C._is_torch_function_mode_enabled", "_C._len_torch_dispatch_stack",                                \
-        "_C._len_torch_function_stack", "_C._parse_dispatch_key", "_C._pop_torch_function_stack",            \
-        "_C._push_on_torch_function_stack", "_C._set_torch_function_state", "Tensor._cdata",                 \
-        "Tensor._lazy_clone", "Tensor._version", "autograd.Variable._execution_engine.run_backward",         \
-        "autograd.forward_ad._current_level", "autograd.profiler._is_profiler_enabled",                      \
-        "ops.aten.add.Tensor._schema", "utils._device.DeviceContext"
+        "_C._functorch.unwrap_if_dead", "_C._get_function_stack_at",                                         \
+        "_C._group_tensors_by_device_and_dtype", "_C._has_torch_function", "_C._has_torch_function_unary",   \
+        "_C._has_torch_function_variadic", "_C._infer_size", "_C._is_cow_tensor",                            \
+        "_C._is_torch_function_mode_enabled", "_C._len_torch_function_stack", "_C._parse_dispatch_key",      \
+        "_C._pop_torch_function_stack", "_C._push_on_torch_function_stack", "_C._will_engine_execute_node",  \
+        "autograd.Variable._execution_engine.is_checkpoint_valid",                                           \
+        "autograd.Variable._execution_engine.run_backward", "autograd.forward_ad._current_level",            \
+        "autograd.profiler._is_profiler_enabled",                                                            \
+        "ops.aten._scaled_dot_product_flash_attention_for_cpu.default", "ops.aten.add.Tensor._schema",       \
+        "ops.aten.add.Tensor.is_view", "utils._device.DeviceContext"
+
+/* Callables that a program may call, for bl_torch_classify. */
+#define BL_TORCH_OTHER_OPERATORS                                                                             \
+    "Size", "Size.numel", "Tensor._make_subclass", "Tensor._make_wrapper_subclass", "Tensor._dtensor__new__"
+
+#define BL_TORCH_AMBIENT_CALLABLES                                                                           \
+    "device", "finfo", "iinfo", "is_grad_enabled", "_C._set_grad_enabled", "is_inference_mode_enabled",      \
+        "get_default_dtype", "_C._set_default_dtype", "_C._get_default_device", "_C._is_fwd_grad_enabled",   \
+        "_C._set_fwd_grad_enabled", "_C._is_multithreading_enabled", "_C._set_multithreading_enabled",       \
+        "_C._is_view_replay_enabled", "_C._set_view_replay_enabled", "is_autocast_enabled",                  \
+        "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype", "is_autocast_cache_enabled",     \
+        "set_autocast_cache_enabled", "autocast_increment_nesting", "autocast_decrement_nesting",            \
+        "clear_autocast_cache", "_C._is_any_autocast_enabled", "_C._is_autocast_available",                  \
+        "_C._autocast_supported_devices", "_C._get_tracing_state", "_C._is_tracing",                         \
+        "_C._len_torch_dispatch_stack", "_C._are_functorch_transforms_active",                               \
+        "_C._functorch.peek_interpreter_stack", "_C._functorch.maybe_current_level",                         \
+        "_C._is_torch_function_enabled", "_C._is_torch_function_all_disabled",                               \
+        "_C._get_torch_function_state", "_C._set_torch_function_state", "_C._log_api_usage_once",            \
+        "_C.DisableTorchFunction", "_C.DisableTorchFunction.__enter__", "_C.DisableTorchFunction.__exit__",  \
+        "_C.DisableTorchFunctionSubclass", "_C.DisableTorchFunctionSubclass.__enter__",                      \
+        "_C.DisableTorchFunctionSubclass.__exit__", "_C._InferenceMode", "_C._InferenceMode.__enter__",      \
+        "_C._InferenceMode.__exit__"
+
+#define BL_TORCH_SETTINGS                                                                                    \
+    "get_num_threads", "get_num_interop_threads", "is_anomaly_enabled", "_C._get_cudnn_enabled",             \
+        "_C._get_mkldnn_enabled", "_C._get_deterministic_algorithms",                                        \
+        "_C._get_deterministic_algorithms_warn_only", "_C._get_cudnn_deterministic",                         \
+        "_C._get_cudnn_benchmark", "_C._get_float32_matmul_precision", "_C._get_flash_sdp_enabled",          \
+        "_C._get_math_sdp_enabled", "_C._get_mem_efficient_sdp_enabled", "_C._get_cudnn_sdp_enabled",        \
+        "_C._get_privateuse1_backend_name", "_C._get_warnAlways", "_C._autograd._profiler_enabled"
+
+/* Every C function in these is an operator. */
+#define BL_TORCH_OPERATOR_MODULES "torch._C._nn", "torch._C._linalg", "torch._C._fft", "torch._C._special"
+
+/* Only some releases or builds have these, so the code that uses each does without it:
+ *
+ *   "_C._is_grad_layout_enforcement_enabled"                    one more flag in bl_autograd_state
+ *   "_C._distributed"                                           DTensor's placements
+ *   "utils.checkpoint._checkpoint_without_reentrant_generator"  without it, a checkpoint is a split */
 
 /* Columns: field, symbol, result, parameters. None of these throws a C++ exception. */
 #define BL_TORCH_SYMBOLS(X)                                                                                  \
@@ -209,8 +253,8 @@ typedef struct bl_thread_state {
 } bl_thread_state;
 
 const bl_thread_state *bl_torch_thread(void);
-/* Follows a dotted path, which may be empty. A new reference. */
-PyObject *bl_torch_find(const char *module, const char *path);
+/* Follows a dotted path from the torch module. A new reference, or NULL with an exception that names it. */
+PyObject *bl_torch_require(const char *path);
 /* Gives up the handle. */
 PyObject *bl_torch_wrap(bl_tensor_handle handle, PyTypeObject *type);
 /* Reads `tensor.data`, or sets it. */

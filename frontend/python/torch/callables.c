@@ -48,39 +48,17 @@ static const struct {
     {BL_TREAT_IRREVERSIBLE, "_print"},
 };
 
-/* Paths from the torch module. */
+/* Each list ends with NULL. */
 static const struct {
     bl_torch_callable kind;
-    const char *paths;
+    const char *const *paths;
 } callable_rows[] = {
-    {BL_TORCH_OPERATOR, "Size Size.numel Tensor._make_subclass Tensor._make_wrapper_subclass "
-                        "Tensor._dtensor__new__"},
-    {BL_TORCH_AMBIENT,
-     "device finfo iinfo is_grad_enabled _C._set_grad_enabled is_inference_mode_enabled get_default_dtype "
-     "_C._set_default_dtype _C._get_default_device _C._is_fwd_grad_enabled _C._set_fwd_grad_enabled "
-     "_C._is_multithreading_enabled _C._set_multithreading_enabled _C._is_view_replay_enabled "
-     "_C._set_view_replay_enabled is_autocast_enabled set_autocast_enabled get_autocast_dtype "
-     "set_autocast_dtype is_autocast_cache_enabled set_autocast_cache_enabled autocast_increment_nesting "
-     "autocast_decrement_nesting clear_autocast_cache _C._is_any_autocast_enabled _C._is_autocast_available "
-     "_C._autocast_supported_devices _C._get_tracing_state _C._is_tracing _C._len_torch_dispatch_stack "
-     "_C._are_functorch_transforms_active _C._functorch.peek_interpreter_stack "
-     "_C._functorch.maybe_current_level _C._is_torch_function_enabled _C._is_torch_function_all_disabled "
-     "_C._get_torch_function_state _C._set_torch_function_state _C._log_api_usage_once "
-     "_C.DisableTorchFunction _C.DisableTorchFunction.__enter__ _C.DisableTorchFunction.__exit__ "
-     "_C.DisableTorchFunctionSubclass _C.DisableTorchFunctionSubclass.__enter__ "
-     "_C.DisableTorchFunctionSubclass.__exit__ _C._InferenceMode _C._InferenceMode.__enter__ "
-     "_C._InferenceMode.__exit__"},
-    {BL_TORCH_SETTING, "get_num_threads get_num_interop_threads is_anomaly_enabled _C._get_cudnn_enabled "
-                       "_C._get_mkldnn_enabled "
-                       "_C._get_deterministic_algorithms _C._get_deterministic_algorithms_warn_only "
-                       "_C._get_cudnn_deterministic "
-                       "_C._get_cudnn_benchmark _C._get_float32_matmul_precision _C._get_flash_sdp_enabled "
-                       "_C._get_math_sdp_enabled _C._get_mem_efficient_sdp_enabled _C._get_cudnn_sdp_enabled "
-                       "_C._get_privateuse1_backend_name _C._get_warnAlways _C._autograd._profiler_enabled"},
+    {BL_TORCH_OPERATOR, (const char *const[]){BL_TORCH_OTHER_OPERATORS, NULL}},
+    {BL_TORCH_AMBIENT, (const char *const[]){BL_TORCH_AMBIENT_CALLABLES, NULL}},
+    {BL_TORCH_SETTING, (const char *const[]){BL_TORCH_SETTINGS, NULL}},
 };
 
-static const char *const operator_modules[] = {"torch._C._nn", "torch._C._linalg", "torch._C._fft",
-                                               "torch._C._special"};
+static const char *const operator_modules[] = {BL_TORCH_OPERATOR_MODULES};
 static const char registered_prefix[] = "torch._ops.";
 
 static PyObject *treatments; /* By name. */
@@ -128,8 +106,8 @@ int bl_callables_initialize(void) {
         }
     }
     for (size_t row = 0; row < BL_COUNT_OF(callable_rows); row++) {
-        for (const char *rest = callable_rows[row].paths; (rest = next_name(rest, name, sizeof name));) {
-            PyObject *callable = bl_torch_find("torch", name);
+        for (const char *const *path = callable_rows[row].paths; *path != NULL; path++) {
+            PyObject *callable = bl_torch_require(*path);
             if (callable == NULL)
                 return -1;
             if (!bl_map_set(&kinds, (uintptr_t)without_binding(callable), (void *)&callable_rows[row].kind)) {
