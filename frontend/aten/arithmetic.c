@@ -100,8 +100,7 @@ static bl_node *floored_quotient(bl_lowering *call, bl_node *const *x) {
     bl_node *plain = divide(call, x[0], x[1]);
     if (!is_float(x[0]->dtype))
         return subtract(call, plain, excess);
-    /* As in Python: without its remainder the dividend is a near multiple, so the quotient is nearly whole.
-     */
+    /* As in Python: without its remainder the dividend gives a nearly whole quotient. */
     bl_node *multiple = division_step(call, subtract(call, x[0], rest));
     bl_node *near =
         division_step(call, subtract(call, division_step(call, divide(call, multiple, x[1])), excess));

@@ -2,8 +2,7 @@
 #include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
 
-/* Under grouped queries, the heads are split into [key heads, members], and keys broadcast over the members.
- */
+/* Grouped queries split the heads into [key heads, members], and keys broadcast over the members. */
 typedef struct attention {
     bl_shape batch;
     bl_node *query, *key, *value, *mask, *scale;

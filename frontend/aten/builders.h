@@ -1,5 +1,4 @@
-/* The vocabulary that rules are written in: arguments, sizes and nodes. All of it takes NULL after a failure.
- */
+/* The vocabulary of rules: arguments, sizes and nodes. All of it takes NULL after a failure. */
 #ifndef BL_FRONTEND_ATEN_BUILDERS_H
 #define BL_FRONTEND_ATEN_BUILDERS_H
 
@@ -84,8 +83,7 @@ static inline bool is_empty(bl_lowering *call, const bl_shape *shape) {
     return bl_traced_is_empty(call->shapes, shape);
 }
 
-/* For what eager demands of sizes. It held in the recorded call, and asking guards that it goes on holding.
- */
+/* For what eager demands of sizes. It held in the recorded call, and asking adds its guard. */
 static inline bool expect(bl_lowering *call, bool condition) {
     if (!condition)
         bl_decline(call, "its sizes are outside what the rule covers");

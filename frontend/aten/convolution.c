@@ -275,8 +275,7 @@ static void convolution_backward(bl_lowering *call) {
                       image->dtype, NULL);
 }
 
-/* The arguments from `place` on are kernel, dilation, padding and stride. Returns the shape of the columns.
- */
+/* The arguments from `place` on are kernel, dilation, padding and stride. Gives the columns' shape. */
 static bl_shape read_patches(bl_lowering *call, const bl_shape *image, int place, bl_sliding *sliding) {
     *sliding = (bl_sliding){.rank = 2};
     bl_integers_at(call, place, 2, sliding->kernel);

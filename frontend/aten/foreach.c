@@ -3,8 +3,7 @@
 
 enum { MOST_ARGUMENTS = 5 };
 
-/* The variant is how many arguments the plain operator takes. Any that the list form lacks is a factor of 1.
- */
+/* The variant counts the plain operator's arguments. Any that the list form lacks is a factor of 1. */
 static void for_each(bl_lowering *call) {
     const char *name = call->rule->name + strlen("_foreach_");
     int count = length_at(call, 0);

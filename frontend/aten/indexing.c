@@ -355,11 +355,11 @@ static void scatter_reduce(bl_lowering *call) {
         bl_decline(call, "it reduces halves or bools");
         return;
     }
-    selection chosen =
-        call->rule->variant == BY_SLICES
-            ? select_slices(call, dense, axis_at(call, 1, dense->shape.rank), value_at(call, 2), false)
-            : select_elements(call, dense);
-    if (call->rule->variant == BY_SLICES) {
+    selection chosen;
+    if (call->rule->variant == BY_ELEMENTS) {
+        chosen = select_elements(call, dense);
+    } else {
+        chosen = select_slices(call, dense, axis_at(call, 1, dense->shape.rank), value_at(call, 2), false);
         bl_shape given = select_all(call, tensor_at(call, 3)).shape;
         expect(call, bl_same_shape(call, &given, &chosen.shape));
     }

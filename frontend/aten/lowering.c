@@ -14,8 +14,7 @@ static const bl_aten_rule *next_named(const bl_aten_rule *rule, const char *name
     return NULL;
 }
 
-const bl_aten_rule *bl_aten_find_rule(const char *name, const char *overload) {
-    (void)overload; /* The arguments tell overloads apart. */
+const bl_aten_rule *bl_aten_find_rule(const char *name) {
     const bl_aten_rule *rule = NULL;
     for (size_t topic = 0; topic < BL_COUNT_OF(topics) && rule == NULL; topic++)
         rule = next_named(topics[topic], name);
@@ -249,7 +248,7 @@ bl_aten_value bl_delegate(bl_lowering *call, const char *name, const bl_aten_val
                           .default_dtype = call->default_dtype,
                           .arguments = arguments,
                           .argument_count = count};
-    if (bl_has_failed(call) || bl_aten_lower(bl_aten_find_rule(name, ""), &inner, &call->refusal) != BL_OK)
+    if (bl_has_failed(call) || bl_aten_lower(bl_aten_find_rule(name), &inner, &call->refusal) != BL_OK)
         return (bl_aten_value){.kind = BL_ATEN_NONE};
     return inner.result;
 }

@@ -53,8 +53,8 @@ typedef struct bl_aten_call {
 
 typedef struct bl_aten_rule bl_aten_rule;
 
-/* Takes names such as ("add_", "Tensor") or ("relu", ""). NULL if there is no rule. */
-const bl_aten_rule *bl_aten_find_rule(const char *name, const char *overload);
+/* Takes a name such as "add_". The arguments tell overloads apart. NULL if there is no rule. */
+const bl_aten_rule *bl_aten_find_rule(const char *name);
 /* BL_UNSUPPORTED when the rule declines. After any failure, the caller rewinds the trace. */
 bl_status bl_aten_lower(const bl_aten_rule *rule, bl_aten_call *call, bl_error *error);
 

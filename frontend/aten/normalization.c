@@ -63,8 +63,7 @@ static bl_node *affine(bl_lowering *call, bl_node *x, bl_node *weight, bl_node *
     return bias != NULL ? add(call, x, bias) : x;
 }
 
-/* Statistics have the dtype of the first parameter among these places, which may be wider than the input's.
- */
+/* Statistics have the dtype of the first parameter among these places, not that of the input. */
 static bl_dtype parameter_dtype(const bl_lowering *call, int first, int last, bl_dtype otherwise) {
     for (int place = first; place <= last; place++)
         if (tensor_at(call, place) != NULL)

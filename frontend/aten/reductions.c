@@ -169,15 +169,11 @@ static void norm(bl_lowering *call) {
 }
 
 static void distance(bl_lowering *call) {
-    bl_traced_tensor *difference =
-        bl_delegate(call, "sub",
-                    (bl_aten_value[]){call->arguments[0],
-                                      call->arguments[1],
-                                      {.kind = BL_ATEN_INTEGER, .integer = fixed(call, 1)}},
-                    3)
-            .tensor;
-    bl_give_value(
-        call, bl_delegate(call, "norm", (bl_aten_value[]){tensor_value(difference), call->arguments[2]}, 2));
+    bl_aten_value one = {.kind = BL_ATEN_INTEGER, .integer = fixed(call, 1)};
+    bl_aten_value operands[] = {call->arguments[0], call->arguments[1], one};
+    bl_aten_value difference = bl_delegate(call, "sub", operands, BL_COUNT_OF(operands));
+    bl_aten_value arguments[] = {difference, call->arguments[2]};
+    bl_give_value(call, bl_delegate(call, "norm", arguments, BL_COUNT_OF(arguments)));
 }
 
 static void pairwise_distances(bl_lowering *call) {

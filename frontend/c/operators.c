@@ -54,7 +54,7 @@ static bl_status lower_as(call *self, const char *name, const bl_aten_value *arg
                          .default_dtype = BL_FLOAT32,
                          .arguments = arguments,
                          .argument_count = (int)count};
-    bl_status status = bl_aten_lower(bl_aten_find_rule(name, ""), &aten, &self->error);
+    bl_status status = bl_aten_lower(bl_aten_find_rule(name), &aten, &self->error);
     self->result = aten.result.kind == BL_ATEN_LIST ? aten.result.list.items[0] : aten.result;
     if (status == BL_UNSUPPORTED)
         status = self->error.status = BL_INVALID_ARGUMENT;

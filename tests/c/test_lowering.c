@@ -47,7 +47,7 @@ static bl_aten_value matrix(void) {
 static bl_aten_value lower(const char *name, const bl_aten_value *arguments, int count) {
     bl_aten_call call = {
         .trace = &trace, .default_dtype = BL_FLOAT32, .arguments = arguments, .argument_count = count};
-    if (error.status != BL_OK || bl_aten_lower(bl_aten_find_rule(name, ""), &call, &error) != BL_OK)
+    if (error.status != BL_OK || bl_aten_lower(bl_aten_find_rule(name), &call, &error) != BL_OK)
         return (bl_aten_value){.kind = BL_ATEN_NONE};
     return call.result;
 }
@@ -110,7 +110,7 @@ START_TEST(only_overlapping_writes_are_declined) {
 END_TEST
 
 START_TEST(unknown_names_and_signatures_are_declined) {
-    ck_assert_ptr_null(bl_aten_find_rule("nonzero", ""));
+    ck_assert_ptr_null(bl_aten_find_rule("nonzero"));
     LOWER("relu", matrix(), integer(1));
     ck_assert_int_eq(error.status, BL_UNSUPPORTED);
 }

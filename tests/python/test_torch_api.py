@@ -19,13 +19,9 @@ def is_private(name):
 
 def test_the_package_uses_no_other_private_name():
     used, own = set(), set(re.findall(r'\{"(_\w+)"', (FRONTEND / "compiled.c").read_text()))
-    package = FRONTEND / "brushless"
-    for path in [
-        *package.glob("*.py"),
-        package / "_protocols" / "modes.py",
-        package / "_protocols" / "recomputation.py",
-    ]:
-        for node in ast.walk(ast.parse(path.read_text())):
+    sources = [path.read_text() for path in (FRONTEND / "brushless").rglob("*.py")]
+    for source in (each for each in sources if "torch" in each):
+        for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Attribute):
                 if ast.unparse(node.value) in ("_C", "torch._C", "ENGINE") or is_private(node.attr):
                     (own if isinstance(node.ctx, ast.Store) else used).add(node.attr)
@@ -36,7 +32,8 @@ def test_the_package_uses_no_other_private_name():
             elif isinstance(node, ast.AnnAssign):
                 own.add(ast.unparse(node.target))
     used -= own | {"_asdict", "_fields", "_replace", "_getframe"}
-    assert used and not used - {name for path in LISTED for name in path.split(".")}
+    unlisted = used - {name for path in LISTED for name in path.split(".")}
+    assert used and not unlisted, unlisted
 
 
 def test_the_recorder_uses_no_other_private_name():

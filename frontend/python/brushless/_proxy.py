@@ -26,7 +26,7 @@ class Proxy(torch.Tensor):
 
 
 class Schema(NamedTuple):
-    """What the replay needs to know of an operator. replay.c reads the fields by position."""
+    """What the replay needs to know of an operator. dispatch.c reads the fields by position."""
 
     namespace: str
     name: str

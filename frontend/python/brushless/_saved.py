@@ -112,14 +112,13 @@ class Savings:
         for contents, operation in producers.operations.items():
             if contents in self._recomputed and contents not in needs:
                 needs[contents] = frozenset().union(*[needs[self._contents[each]] for each in arguments_of(operation)])
-        return [
-            frozenset([self._memories[number]])
-            if number in self._memories
-            else frozenset()
-            if value is None
-            else needs[self._contents[value]]
-            for number, (value, _, _) in enumerate(self.saved)
-        ]
+
+        def needs_of(number: int, value: Value | None) -> frozenset[int]:
+            if number in self._memories:
+                return frozenset([self._memories[number]])
+            return frozenset() if value is None else needs[self._contents[value]]
+
+        return [needs_of(number, saved.value) for number, saved in enumerate(self.saved)]
 
     def memories_of(self, numbers: Iterable[int]) -> frozenset[int]:
         return frozenset().union(*[self.needs[number] for number in numbers])

@@ -8,7 +8,7 @@ import torch
 
 
 class Layout(NamedTuple):
-    """A tensor with no data. Each number may be a SymInt. gradients.c reads the fields by position."""
+    """A tensor with no data. Each number may be a SymInt. backward.c reads the fields by position."""
 
     sizes: tuple[int, ...]
     strides: tuple[int, ...]

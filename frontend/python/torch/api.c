@@ -99,6 +99,12 @@ int64_t bl_impl_span(const bl_tensor_impl *impl) {
     return span;
 }
 
+bool bl_impl_has_memory(const bl_tensor_impl *impl, int element_bytes) {
+    return bl_body(impl)->element_count == 0 ||
+           (impl->storage->data != NULL &&
+            (bl_body(impl)->offset + bl_impl_span(impl)) * element_bytes <= impl->storage->bytes);
+}
+
 bool bl_impl_may_overlap_itself(const bl_tensor_impl *impl) {
     const int64_t *sizes = bl_impl_sizes(impl), *strides = bl_impl_strides(impl);
     for (int axis = 0; axis < bl_body(impl)->rank && bl_body(impl)->element_count > 0; axis++) {

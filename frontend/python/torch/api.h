@@ -308,13 +308,17 @@ static inline int bl_impl_device(const bl_tensor_impl *impl) {
 
 /* True for a dense CPU tensor whose dtype and rank the graph has. */
 bool bl_impl_is_plain(const bl_tensor_impl *impl, bl_dtype *dtype);
+
 /* The address of the first element. NULL if there is no memory. */
 static inline char *bl_impl_data(const bl_tensor_impl *impl, int element_bytes) {
     char *data = impl->storage->data;
     return data != NULL ? data + bl_body(impl)->offset * element_bytes : NULL;
 }
+
 /* How many elements lie from the first to the last. */
 int64_t bl_impl_span(const bl_tensor_impl *impl);
+/* False if the storage is missing or too short. Sharded training frees parameters, and keeps their sizes. */
+bool bl_impl_has_memory(const bl_tensor_impl *impl, int element_bytes);
 /* True unless the strides show that all elements are distinct. */
 bool bl_impl_may_overlap_itself(const bl_tensor_impl *impl);
 

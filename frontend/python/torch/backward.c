@@ -55,8 +55,7 @@ static bl_traced_tensor *trace_input(bl_tensor_trace *trace, PyObject *layout) {
     return input != NULL ? bl_traced_over(trace, input->storage->input, &shape, &input->layout) : NULL;
 }
 
-/* A gradient keeps its strides where it can, since autograd copies one whose strides are not the parameter's.
- */
+/* A gradient keeps its strides where it can, since autograd copies one that lacks the parameter's. */
 static bool add_result(bl_tensor_trace *trace, bl_tensor_program *program, bl_traced_tensor *traced) {
     bl_recipe *recipe = &program->recipes[program->recipe_count++];
     *recipe = (bl_recipe){.kind = BL_RECIPE_WIRED, .type = (PyTypeObject *)Py_NewRef(bl_torch.tensor_class)};
@@ -79,10 +78,9 @@ static bool add_result(bl_tensor_trace *trace, bl_tensor_program *program, bl_tr
 static bool trace_function(bl_tensor_recording *recording, backward *made, PyObject *function,
                            PyObject *layouts, bl_cause *cause) {
     bl_tensor_program *program = made->program;
-    size_t count = (size_t)PyTuple_GET_SIZE(layouts), result_count;
-    bl_traced_tensor **inputs = (bl_traced_tensor **)bl_arena_allocate(&recording->arena,
-                                                                       (count + 1) * sizeof *inputs),
-                     **results;
+    size_t count = (size_t)PyTuple_GET_SIZE(layouts);
+    bl_traced_tensor **inputs =
+        (bl_traced_tensor **)bl_arena_allocate(&recording->arena, (count + 1) * sizeof *inputs);
     made->layouts = bl_arena_allocate(&program->arena, (count + 1) * sizeof *made->layouts);
     program->bindings = bl_arena_allocate(&program->arena, (count + 1) * sizeof *program->bindings);
     if (inputs == NULL || made->layouts == NULL || program->bindings == NULL ||
@@ -102,6 +100,8 @@ static bool trace_function(bl_tensor_recording *recording, backward *made, PyObj
                              .cause = cause,
                              .name = "backward",
                              .ambient = made->ambient};
+    bl_traced_tensor **results;
+    size_t result_count;
     if (!bl_replay_function(&call, inputs, count, &results, &result_count))
         return false;
     program->recipes = bl_arena_allocate(&program->arena, (result_count + 1) * sizeof *program->recipes);
@@ -145,13 +145,6 @@ static bool guards_hold(const backward *self, const int64_t *symbols) {
     return true;
 }
 
-/* Sharded training frees the memory of its parameters, and keeps their sizes. */
-static bool has_memory(const bl_tensor_impl *impl, int element_bytes) {
-    return bl_body(impl)->element_count == 0 ||
-           (impl->storage->data != NULL &&
-            (bl_body(impl)->offset + bl_impl_span(impl)) * element_bytes <= impl->storage->bytes);
-}
-
 static bool inputs_fit(const backward *self, const int64_t *symbols, PyObject *tensors) {
     bool fit = PyList_GET_SIZE(tensors) == self->program->binding_count;
     for (int index = 0; fit && index < self->program->binding_count; index++) {
@@ -160,7 +153,7 @@ static bool inputs_fit(const backward *self, const int64_t *symbols, PyObject *t
                   ? !bl_timetable_reads(self->timetable, index)
                   : bl_torch_is_tensor(tensor) &&
                         bl_layout_describes(&self->layouts[index], symbols, bl_impl(tensor)) &&
-                        has_memory(bl_impl(tensor), self->program->bindings[index].element_bytes);
+                        bl_impl_has_memory(bl_impl(tensor), self->program->bindings[index].element_bytes);
     }
     return fit;
 }

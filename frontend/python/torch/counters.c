@@ -10,8 +10,7 @@ static PyObject *count_ahead(PyObject *unused, PyObject *const *arguments, Py_ss
     bl_dtype dtype;
     if (impl == NULL || !PyFloat_CheckExact(arguments[1]) || !bl_impl_is_plain(impl, &dtype) ||
         (dtype != BL_FLOAT32 && dtype != BL_FLOAT64) || bl_body(impl)->element_count != 1 ||
-        impl->storage->data == NULL ||
-        (bl_body(impl)->offset + 1) * bl_dtype_table[dtype].bytes > impl->storage->bytes)
+        !bl_impl_has_memory(impl, bl_dtype_table[dtype].bytes))
         Py_RETURN_NONE;
     union {
         float narrow;
@@ -53,8 +52,7 @@ PyObject *bl_read_counter(const bl_recorded_call *call) {
         return NULL;
     if (function == NULL)
         function = PyCFunction_New(&definition, NULL);
-    /* The real tensor has been counted up already. Adding this zero changes no value, not even another zero.
-     */
+    /* The real tensor has been counted up already. Adding -0.0 changes no value, not even 0.0. */
     PyObject *value = function != NULL ? PyObject_CallFunction(function, "Od", tensor, -0.0) : NULL;
     PyObject *amount = PyFloat_FromDouble(increment->constant.real), *result = NULL;
     const bl_recorder_hooks *hooks = &call->recording->hooks;

@@ -104,8 +104,7 @@ static double element(const void *data, bl_dtype dtype, int64_t position) {
     }
 }
 
-/* Rounding can tip a comparison or a floor, so where floats are involved one element in a hundred may differ.
- */
+/* Rounding can tip a comparison or a floor, so with floats one element in a hundred may differ. */
 static bl_status compare(const bl_comparison *comparison, const compared_buffer *buffer, bl_error *error) {
     double largest = 0.1;
     for (int64_t position = 0; position < buffer->count; position++) {

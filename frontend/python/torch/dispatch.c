@@ -21,23 +21,23 @@ typedef struct mode {
 static bl_map schemas; /* By the address of the operator. */
 static PyObject *proxy_keywords;
 
-static const schema *schema_of(PyObject *operator) {
-    schema *found = bl_map_get(&schemas, (uintptr_t)operator);
+static const schema *schema_of(PyObject *function) {
+    schema *found = bl_map_get(&schemas, (uintptr_t)function);
     if (found != NULL)
         return found;
-    PyObject *fields = PyObject_CallOneArg(bl_torch.describe, operator);
+    PyObject *fields = PyObject_CallOneArg(bl_torch.describe, function);
     found = fields != NULL ? bl_allocate(sizeof *found) : NULL;
     if (found == NULL ||
         !PyArg_ParseTuple(fields, "sssOOipppp", &found->space, &found->name, &found->overload,
                           &found->argument_names, &found->defaults, &found->out_count, &found->is_mutable,
                           &found->is_view, &found->is_random, &found->depends_on_data) ||
-        !bl_map_set(&schemas, (uintptr_t)operator, found)) {
+        !bl_map_set(&schemas, (uintptr_t)function, found)) {
         bl_free(found);
         Py_XDECREF(fields);
         return NULL;
     }
-    Py_INCREF(operator);
-    found->rule = bl_aten_find_rule(found->name, found->overload);
+    Py_INCREF(function);
+    found->rule = bl_aten_find_rule(found->name);
     return found;
 }
 
@@ -160,7 +160,7 @@ static bool refresh_proxy(bl_replay_state *state, PyObject *proxy, const bl_trac
     return status == 0;
 }
 
-static PyObject *convert_result(bl_replay_state *state, const schema *operator, const bl_aten_value * value) {
+static PyObject *convert_result(bl_replay_state *state, const schema *callee, const bl_aten_value *value) {
     bl_shapes *shapes = state->trace->graph->shapes;
     switch (value->kind) {
     case BL_ATEN_NONE:
@@ -172,7 +172,7 @@ static PyObject *convert_result(bl_replay_state *state, const schema *operator, 
     case BL_ATEN_TENSOR: {
         bl_traced_tensor *traced = value->tensor;
         PyObject *proxy = bl_map_get(&state->proxies, (uintptr_t)traced);
-        if (proxy != NULL && operator->is_mutable)
+        if (proxy != NULL && callee->is_mutable)
             return Py_NewRef(proxy);
         /* Two objects never share a traced tensor, since the layout of one may change. */
         if (proxy != NULL)
@@ -183,7 +183,7 @@ static PyObject *convert_result(bl_replay_state *state, const schema *operator, 
     case BL_ATEN_LIST: {
         PyObject *items = PyTuple_New(value->list.count);
         for (int index = 0; items != NULL && index < value->list.count; index++) {
-            PyObject *item = convert_result(state, operator, & value->list.items[index]);
+            PyObject *item = convert_result(state, callee, &value->list.items[index]);
             if (item == NULL)
                 Py_CLEAR(items);
             else
@@ -192,17 +192,15 @@ static PyObject *convert_result(bl_replay_state *state, const schema *operator, 
         return items;
     }
     default:
-        return PyErr_Format(PyExc_TypeError, "%s gave a result that torch cannot be handed", operator->name);
+        return PyErr_Format(PyExc_TypeError, "%s gave a result that torch cannot be handed", callee->name);
     }
 }
 
 /* Unwinds torch's C++ frames with an exception that bl_replay swallows. */
-static PyObject *give_up(bl_replay_state *state, const schema *operator, bl_reason reason, const char *why) {
+static PyObject *give_up(bl_replay_state *state, const schema *callee, bl_reason reason, const char *why) {
     if (!state->has_failed) {
-        bl_blame(state->call->cause, reason,
-                 "%s.%s%s%s%s%s", operator->space, operator->name, operator->overload[0] != '\0' ? "." : "",
-                                                                   operator->overload,
-                 why[0] != '\0' ? ": " : "", why);
+        bl_blame(state->call->cause, reason, "%s.%s%s%s%s%s", callee->space, callee->name,
+                 callee->overload[0] != '\0' ? "." : "", callee->overload, why[0] != '\0' ? ": " : "", why);
     }
     state->has_failed = true;
     if (!PyErr_Occurred())
@@ -210,11 +208,11 @@ static PyObject *give_up(bl_replay_state *state, const schema *operator, bl_reas
     return NULL;
 }
 
-static PyObject *decline(bl_replay_state *state, const schema *operator, const char * why) {
-    bl_reason reason = operator->depends_on_data ? BL_REASON_DATA_DEPENDENT
-                       : operator->is_random     ? BL_REASON_RANDOM_OPERATOR
-                                                 : BL_REASON_NO_LOWERING;
-    return give_up(state, operator, reason, why);
+static PyObject *decline(bl_replay_state *state, const schema *callee, const char *why) {
+    bl_reason reason = callee->depends_on_data ? BL_REASON_DATA_DEPENDENT
+                       : callee->is_random     ? BL_REASON_RANDOM_OPERATOR
+                                               : BL_REASON_NO_LOWERING;
+    return give_up(state, callee, reason, why);
 }
 
 static bool layouts_equal(const bl_traced_tensor *left, const bl_traced_tensor *right) {
@@ -226,14 +224,14 @@ static bool layouts_equal(const bl_traced_tensor *left, const bl_traced_tensor *
     return is_equal;
 }
 
-static bool convert_arguments(bl_replay_state *state, const schema *operator, PyObject * arguments,
+static bool convert_arguments(bl_replay_state *state, const schema *callee, PyObject *arguments,
                               PyObject *keywords, bl_aten_value *values) {
-    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(operator->argument_names); index++) {
+    for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(callee->argument_names); index++) {
         PyObject *argument = index < PyTuple_GET_SIZE(arguments) ? PyTuple_GET_ITEM(arguments, index) : NULL;
         if (argument == NULL && keywords != NULL && PyDict_Check(keywords))
-            argument = PyDict_GetItem(keywords, PyTuple_GET_ITEM(operator->argument_names, index));
+            argument = PyDict_GetItem(keywords, PyTuple_GET_ITEM(callee->argument_names, index));
         if (!bl_dispatch_convert(state,
-                                 argument != NULL ? argument : PyTuple_GET_ITEM(operator->defaults, index),
+                                 argument != NULL ? argument : PyTuple_GET_ITEM(callee->defaults, index),
                                  &values[index]))
             return false;
     }
@@ -251,13 +249,13 @@ static bool separate_pieces(bl_tensor_trace *trace, bl_aten_value *pieces) {
     return true;
 }
 
-static PyObject *lower(bl_replay_state *state, const schema *operator, const bl_aten_value * values) {
-    int count = (int)PyTuple_GET_SIZE(operator->argument_names);
+static PyObject *lower(bl_replay_state *state, const schema *callee, const bl_aten_value *values) {
+    int count = (int)PyTuple_GET_SIZE(callee->argument_names);
     bl_traced_tensor *before =
-        bl_arena_allocate(&state->arena, operator->is_mutable ? count * sizeof *before : 1);
+        bl_arena_allocate(&state->arena, callee->is_mutable ? count * sizeof *before : 1);
     if (before == NULL)
         return PyErr_NoMemory();
-    for (int index = 0; operator->is_mutable && index<count; index++) {
+    for (int index = 0; callee->is_mutable && index < count; index++) {
         if (values[index].kind == BL_ATEN_TENSOR)
             before[index] = *values[index].tensor;
     }
@@ -265,47 +263,47 @@ static PyObject *lower(bl_replay_state *state, const schema *operator, const bl_
                          .is_differentiated = state->call->is_differentiable,
                          .arguments = values,
                          .argument_count = count,
-                         .out_count = operator->out_count };
+                         .out_count = callee->out_count};
     bl_error error = {0};
     if (!bl_torch_dtype(bl_torch.default_dtype(), &call.default_dtype) ||
-        bl_aten_lower(operator->rule, &call, &error) != BL_OK)
-        return decline(state, operator, error.message);
-    if (call.is_differentiated && strcmp(operator->name, "unsafe_split") == 0 &&
+        bl_aten_lower(callee->rule, &call, &error) != BL_OK)
+        return decline(state, callee, error.message);
+    if (call.is_differentiated && strcmp(callee->name, "unsafe_split") == 0 &&
         !separate_pieces(state->trace, &call.result))
         return PyErr_NoMemory();
     state->call->operator_count++;
-    for (int index = 0; operator->is_mutable && index<count; index++) {
+    for (int index = 0; callee->is_mutable && index < count; index++) {
         if (values[index].kind != BL_ATEN_TENSOR || layouts_equal(values[index].tensor, &before[index]))
             continue;
         PyObject *proxy = bl_map_get(&state->proxies, (uintptr_t)values[index].tensor);
         if (proxy == NULL || !refresh_proxy(state, proxy, values[index].tensor))
-            return decline(state, operator, "it changes a layout");
+            return decline(state, callee, "it changes a layout");
     }
-    return convert_result(state, operator, & call.result);
+    return convert_result(state, callee, &call.result);
 }
 
-static PyObject *record_operator(bl_replay_state *state, PyObject *function, const schema *operator,
-                                 PyObject * arguments, PyObject *keywords) {
+static PyObject *record_operator(bl_replay_state *state, PyObject *function, const schema *callee,
+                                 PyObject *arguments, PyObject *keywords) {
     bl_aten_value *values = bl_arena_allocate(
-        &state->arena, (size_t)(PyTuple_GET_SIZE(operator->argument_names) + 1) * sizeof *values);
-    if (values == NULL || !convert_arguments(state, operator, arguments, keywords, values))
-        return decline(state, operator, "an argument has no native form");
-    bool cuts_history = strcmp(operator->name, "detach") == 0;
+        &state->arena, (size_t)(PyTuple_GET_SIZE(callee->argument_names) + 1) * sizeof *values);
+    if (values == NULL || !convert_arguments(state, callee, arguments, keywords, values))
+        return decline(state, callee, "an argument has no native form");
+    bool cuts_history = strcmp(callee->name, "detach") == 0;
     PyObject *entry = cuts_history ? Py_NewRef(Py_None) : bl_tape_begin(&state->tape, arguments, keywords);
-    PyObject *result = entry != NULL ? lower(state, operator, values) : NULL;
+    PyObject *result = entry != NULL ? lower(state, callee, values) : NULL;
     if (result != NULL && entry != Py_None &&
-        !bl_tape_end(&state->tape, function, entry, result, operator->is_view, operator->is_mutable)) {
+        !bl_tape_end(&state->tape, function, entry, result, callee->is_view, callee->is_mutable)) {
         Py_DECREF(result);
-        result = decline(state, operator, "the gradient of a write to a tensor from outside");
+        result = decline(state, callee, "the gradient of a write to a tensor from outside");
     }
     Py_XDECREF(entry);
     return result;
 }
 
 /* Dropout leaves only the drawing of its mask to torch, so that the rest fuses and has a native gradient. */
-static bool draws_mask(const bl_replay_state *state, const schema *operator, PyObject * arguments,
+static bool draws_mask(const bl_replay_state *state, const schema *callee, PyObject *arguments,
                        PyObject *keywords) {
-    if (state->call->treatment != BL_TREAT_DROPOUT || strcmp(operator->name, "bernoulli_") != 0 ||
+    if (state->call->treatment != BL_TREAT_DROPOUT || strcmp(callee->name, "bernoulli_") != 0 ||
         (keywords != NULL && keywords != Py_None && PyDict_Size(keywords) != 0))
         return false;
     return bl_map_get(&state->traced, (uintptr_t)PyTuple_GET_ITEM(arguments, 0)) != NULL &&
@@ -317,24 +315,24 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     PyObject *function, *types, *arguments, *keywords = NULL;
     if (!PyArg_ParseTuple(parameters, "OOO!|O", &function, &types, &PyTuple_Type, &arguments, &keywords))
         return NULL;
-    const schema *operator= state != NULL ? schema_of(function) : NULL;
-    if (operator== NULL)
+    const schema *callee = state != NULL ? schema_of(function) : NULL;
+    if (callee == NULL)
         return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_RuntimeError, "no replay is under way");
     for (Py_ssize_t index = 0; PyTuple_Check(types) && index < PyTuple_GET_SIZE(types); index++) {
         if (PyTuple_GET_ITEM(types, index) != bl_torch.proxy_class)
             return Py_NewRef(Py_NotImplemented);
     }
-    if (strcmp(operator->space, "aten") != 0)
-        return give_up(state, operator, BL_REASON_IRREVERSIBLE_OPERATOR, "");
-    if (!state->has_failed && draws_mask(state, operator, arguments, keywords)) {
+    if (strcmp(callee->space, "aten") != 0)
+        return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "");
+    if (!state->has_failed && draws_mask(state, callee, arguments, keywords)) {
         PyObject *mask = PyTuple_GET_ITEM(arguments, 0);
         bool is_traced =
             bl_trace_host_fill(state->call, function, arguments, bl_map_get(&state->traced, (uintptr_t)mask));
-        return is_traced ? Py_NewRef(mask) : decline(state, operator, "");
+        return is_traced ? Py_NewRef(mask) : decline(state, callee, "");
     }
-    if (state->has_failed || operator->rule == NULL)
-        return decline(state, operator, "");
-    return record_operator(state, function, operator, arguments, keywords);
+    if (state->has_failed || callee->rule == NULL)
+        return decline(state, callee, "");
+    return record_operator(state, function, callee, arguments, keywords);
 }
 
 static PyMethodDef mode_methods[] = {{"__torch_dispatch__", dispatch, METH_VARARGS, NULL}, {0}};

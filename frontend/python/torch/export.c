@@ -42,8 +42,7 @@ static bl_status describe_input(bl_tensor_recording *recording, PyObject *row, b
     PyObject *tensor;
     if (!PyArg_ParseTuple(row, "sOI", &port->name, &tensor, &port->dynamic_axes))
         return bl_fail(error, BL_INVALID_ARGUMENT, "an input is not a name, a tensor and its dynamic axes");
-    if (!bl_torch_is_tensor(tensor) || !bl_impl_is_plain(bl_impl(tensor), &port->dtype) ||
-        bl_body(bl_impl(tensor))->rank > BL_MAX_RANK)
+    if (!bl_torch_is_tensor(tensor) || !bl_impl_is_plain(bl_impl(tensor), &port->dtype))
         return not_plain(port->name, error);
     const bl_record *record = bl_map_get(&recording->records, (uintptr_t)tensor);
     port->index = -1;

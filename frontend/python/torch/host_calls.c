@@ -63,8 +63,22 @@ void bl_host_step_destroy(bl_host_step *step) {
 
 /* Recording. */
 
-/* An inference tensor has no version counter to tell. Fused optimizers and _foreach write more than one list.
- */
+static bool starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static bool names_a_write(const char *name) {
+    if (!starts_with(name, "__"))
+        return name[strlen(name) - 1] == '_';
+    return strcmp(name, "__setitem__") == 0 || (starts_with(name, "__i") && strcmp(name, "__invert__") != 0);
+}
+
+/* A private operator, such as a fused optimizer, may write any of its arguments. */
+static bool may_write_all(const char *name) {
+    return name[0] == '_' && !starts_with(name, "__") && !starts_with(name, "_foreach_");
+}
+
+/* The name has a say too, since an inference tensor has no version counter. */
 static bool may_write(const bl_recorded_call *call, const bl_operand *operand) {
     PyObject *tensor = operand->object;
     if (bl_impl_version(bl_impl(tensor)) != operand->version ||
@@ -73,15 +87,8 @@ static bool may_write(const bl_recorded_call *call, const bl_operand *operand) {
     if (call->treatment == BL_TREAT_STATISTICS)
         return tensor == bl_call_argument(call, 3, "running_mean") ||
                tensor == bl_call_argument(call, 4, "running_var");
-    const char *name = call->name;
-    size_t length = strlen(name);
-    bool is_special = strncmp(name, "__", 2) == 0;
-    bool is_in_place =
-        is_special ? strcmp(name, "__setitem__") == 0 || (name[2] == 'i' && strcmp(name, "__invert__") != 0)
-                   : name[length - 1] == '_';
-    if (is_in_place && !is_special && name[0] == '_' && strncmp(name, "_foreach_", strlen("_foreach_")) != 0)
-        return true;
-    if (is_in_place && bl_tree_holds(bl_call_argument(call, 0, "input"), tensor))
+    if (names_a_write(call->name) &&
+        (may_write_all(call->name) || bl_tree_holds(bl_call_argument(call, 0, "input"), tensor)))
         return true;
     /* Operators of torch.ops give their `out` tensors many names, and all hand them back. */
     return operand->record->is_inference && bl_tree_holds(call->keywords, tensor) &&
@@ -185,8 +192,7 @@ static bool has_symbolic_sizes(const bl_recorded_call *call) {
     return false;
 }
 
-/* Under symbolic sizes, a result is expected to have a shape that the call was given. Every run tests that.
- */
+/* Under symbolic sizes, a result must have a shape that the call was given. Every run tests that. */
 static bool expect_shape(const bl_recorded_call *call, const bl_tensor_impl *impl, bl_shape *shape) {
     if (bl_body(impl)->rank == 0 || !has_symbolic_sizes(call)) {
         shape->rank = (int)bl_body(impl)->rank;

@@ -114,17 +114,11 @@ static bool overlap(const bl_input *left, const bl_input *right) {
            left->begin < right->end && right->begin < left->end;
 }
 
-static bool has_memory(const bl_input *input) {
-    const bl_tensor_impl *impl = bl_impl(input->object);
-
-    return bl_body(impl)->element_count == 0 ||
-           (input->begin != NULL && input->end <= impl->storage->data + impl->storage->bytes);
-}
-
 bool bl_input_use(bl_tensor_recording *recording, bl_input *input, bl_cause *cause) {
     if (input->is_used)
         return true;
-    if (input->storage == NULL || !has_memory(input))
+    if (input->storage == NULL ||
+        !bl_impl_has_memory(bl_impl(input->object), bl_dtype_table[input->storage->input->dtype].bytes))
         return bl_blame(cause, BL_REASON_OPAQUE_TENSOR, "%s", name_of(recording, input->source));
     for (size_t index = 0; index < recording->inputs.count; index++) {
         const bl_input *other = recording->inputs.items[index];

@@ -1,8 +1,7 @@
 #include "frontend/python/torch/layout.h"
 
-#include "runtime/workspace.h"
-
 #include "ir/views.h"
+#include "runtime/workspace.h"
 
 bl_layout bl_layout_of(const bl_traced_tensor *tensor) {
     bl_layout layout = {.dtype = tensor->dtype, .shape = tensor->shape, .access = tensor->layout};

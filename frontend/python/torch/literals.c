@@ -12,7 +12,7 @@ bl_traced_tensor *bl_trace_constant(bl_tensor_recording *recording, PyObject *te
     int element_bytes = bl_dtype_table[dtype].bytes;
     int64_t span = bl_impl_span(impl);
     char *data = bl_arena_allocate(&graph->arena, (size_t)(span + 1) * element_bytes);
-    if (data == NULL || (span > 0 && impl->storage->data == NULL))
+    if (data == NULL || !bl_impl_has_memory(impl, element_bytes))
         return NULL;
     if (span > 0)
         memcpy(data, bl_impl_data(impl, element_bytes), (size_t)span * element_bytes);

@@ -96,7 +96,6 @@ static bool bind_input(program_run *run, const bl_binding *binding, const bl_ten
     run->inputs[binding->slot] = data;
     run->is_long |= bl_input_makes_long(run->program, impl);
     return (data != NULL || bl_body(impl)->element_count == 0) &&
-
            !(binding->is_written && impl->storage->checks_writes);
 }
 
@@ -234,11 +233,10 @@ static bool run_program(program_run *run, const intptr_t *kept, PyObject **resul
         run->objects[built] = follow_recipe(run, &program->recipes[built]);
         succeeded = run->objects[built] != NULL;
     }
-    if (succeeded && program->plan != NULL)
-        succeeded =
-            bl_program_run_plan(
-                program, (bl_run){.symbols = run->symbols, .inputs = run->inputs, .outputs = run->outputs},
-                run->is_long, NULL) == BL_OK;
+    if (succeeded && program->plan != NULL) {
+        bl_run buffers = {.symbols = run->symbols, .inputs = run->inputs, .outputs = run->outputs};
+        succeeded = bl_program_run_plan(program, buffers, run->is_long, NULL) == BL_OK;
+    }
     if (!succeeded && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
         PyErr_Clear();
     if (succeeded && program->has_input_effects)
@@ -273,6 +271,5 @@ bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symb
     bool succeeded = run_program(&run, kept, results);
     if (words != local)
         bl_free((void *)words);
-
     return succeeded;
 }

@@ -20,8 +20,7 @@ typedef struct bl_tape_writer {
     bl_map writes;        /* By storage, the result of the last write. Older histories in it are stale. */
 } bl_tape_writer;
 
-/* Decides after the real call whether the tape needs it. False, with the cause, if the tape cannot take it.
- */
+/* Decides after the real call whether the tape needs it. False, with the cause, if it cannot take it. */
 bool bl_tape_admit(bl_recorded_call *call);
 /* Makes the tape, if there is none yet. False if the program watches autograd, or memory ran out. */
 bool bl_tape_start(bl_tensor_recording *recording, const bl_ambient *ambient);

@@ -1,6 +1,5 @@
 /* Wrapper subclasses that are known to be pure. A call on one is replayed on a wrapper of proxies, so what is
- * recorded are the operators that come out below it. brushless/_wrappers.py speaks the flattening protocol.
- */
+ * recorded are the operators that come out below it. brushless/_wrappers.py flattens them. */
 #ifndef BL_FRONTEND_PYTHON_TORCH_WRAPPERS_H
 #define BL_FRONTEND_PYTHON_TORCH_WRAPPERS_H
 
