@@ -9,6 +9,7 @@ from harness import run_python
 
 FRONTEND = Path(__file__).parents[2] / "frontend" / "python"
 HEADER = (FRONTEND / "torch" / "api.h").read_text()
+OF_PYTHON = {"_IOBase", "_asdict", "_fields", "_getframe", "_replace"}
 OPTIONAL = re.findall(r'^ \*   "([\w.]+)"', HEADER, re.MULTILINE)
 LISTED = {path for path in re.findall(r'"([\w.]+)"', HEADER) if re.search(r"(^_C\.|\._[a-zA-Z])", path)}
 
@@ -31,7 +32,7 @@ def test_the_package_uses_no_other_private_name():
                 own.add(node.name)
             elif isinstance(node, ast.AnnAssign):
                 own.add(ast.unparse(node.target))
-    used -= own | {"_asdict", "_fields", "_replace", "_getframe"}
+    used -= own | OF_PYTHON
     unlisted = used - {name for path in LISTED for name in path.split(".")}
     assert used and not unlisted, unlisted
 
