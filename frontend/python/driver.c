@@ -261,8 +261,8 @@ static void run_frames(driver *state, bl_sequel sequel) {
             leave_frame(machine);
             state->idle_segments /= 2;
             sequel = BL_THEN_CONTINUE;
-        } else if (!bl_machine_poll(machine)) {
-            /* A loop's back edge may lie inside a segment, where nothing polls. */
+        } else if (PyErr_CheckSignals() < 0 || !bl_machine_poll(machine)) {
+            /* Nothing polls inside a segment, and a check would take a handler's error for a miss. */
             bl_machine_complete(machine, bl_step_of(NULL));
             sequel = BL_THEN_CONTINUE;
         } else {

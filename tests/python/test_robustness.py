@@ -4,6 +4,7 @@ import concurrent.futures
 import ctypes
 import gc
 import logging
+import signal
 import sys
 import threading
 import weakref
@@ -174,6 +175,43 @@ def test_fork_data_loader_and_exit_with_threads_running():
         threading.Thread(target=keep_calling, args=[large], daemon=True).start()
     """
     assert run_python(script) == "[6.0, 6.0, 6.0, 6.0]\n"
+
+
+@pytest.mark.parametrize("error", [SystemExit, TimeoutError])
+def test_error_of_a_signal_handler_is_not_lost_in_a_check(error):
+    def handle(*_):
+        raise error
+
+    @brushless.compile
+    def compiled(x, number):
+        y = x * 2
+        # Unlike os.kill, it returns before Python has run the handler.
+        send(number)
+        return y, logger.isEnabledFor(logging.INFO)
+
+    logger, send = logging.Logger("signals"), ctypes.CDLL(None)["raise"]
+    previous = signal.signal(signal.SIGUSR1, handle)
+    try:
+        for _ in range(3):
+            compiled(vector(), 0)
+        with pytest.raises(error):
+            compiled(vector(), signal.SIGUSR1.value)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert_compiled(compiled)
+
+
+def test_exit_during_a_check_is_not_taken_for_a_miss():
+    class Leaving(logging.Logger):
+        disabled = property(lambda self: next(schedule) and sys.exit(3), lambda self, value: None)
+
+    logger, schedule = Leaving("leaving"), iter([False, False, True, False, False])
+    compiled = brushless.compile(lambda x: (x * 2, logger.isEnabledFor(logging.INFO)))
+    for _ in range(2):
+        compiled(vector())
+    with pytest.raises(SystemExit, match="3"):
+        compiled(vector())
+    assert_compiled(compiled, traces=1)
 
 
 class Holder:

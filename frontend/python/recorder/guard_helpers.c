@@ -79,9 +79,8 @@ static PyObject *own(bl_roots *roots, PyObject *object) {
         roots->owned[roots->owned_count++] = object;
         return object;
     }
-    if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
-        PyErr_SetInterrupt();
-    PyErr_Clear();
+    if (PyErr_ExceptionMatches(PyExc_Exception))
+        PyErr_Clear();
     return NULL;
 }
 

@@ -1,4 +1,4 @@
-/* What checks call for anything that takes more than loads and comparisons. None leaves an exception set. */
+/* What checks call for anything that takes more than loads and comparisons. */
 #ifndef BL_RECORDER_GUARD_HELPERS_H
 #define BL_RECORDER_GUARD_HELPERS_H
 
@@ -43,7 +43,8 @@ intptr_t bl_has_attributes(PyObject *object);
 /* Whether each of the first `leading` kept words that `indices` names differs from all the others. */
 intptr_t bl_are_distinct(const intptr_t *kept, const int32_t *indices, intptr_t leading, intptr_t count);
 
-/* These return NULL on failure. */
+/* These return NULL on failure, which fails the check. Only an exception that ends the program, such as a
+ * signal handler's KeyboardInterrupt or SystemExit, is left set. */
 PyObject *bl_fetch_instance_dict(PyObject *object);
 PyObject *bl_fetch_call(bl_roots *roots, PyObject *function, PyObject *const *arguments, intptr_t count);
 PyObject *bl_fetch_integer(bl_roots *roots, intptr_t value);

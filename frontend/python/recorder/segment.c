@@ -104,9 +104,11 @@ bl_attempt bl_segment_attempt(bl_python_segment *segment, const bl_call *entry, 
         roots.arguments = entry->arguments;
     }
     *label = bl_segment_check(&segment->base, &roots, symbols, kept);
-    bl_attempt attempt = *label != 0    ? BL_MISSED
-                         : exit != NULL ? run(segment, machine, symbols, kept, owned + segment->owned_count)
-                                        : BL_RAN;
+    bl_attempt attempt = BL_RAN;
+    if (*label != 0)
+        attempt = PyErr_Occurred() ? BL_RAISED : BL_MISSED;
+    else if (exit != NULL)
+        attempt = run(segment, machine, symbols, kept, owned + segment->owned_count);
     while (roots.owned_count > 0)
         Py_DECREF(owned[--roots.owned_count]);
     if (words != on_stack)

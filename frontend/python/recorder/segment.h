@@ -30,7 +30,7 @@ typedef enum bl_attempt {
     BL_MISSED,
     BL_FAILED, /* A step failed on its data. Nothing has changed. */
     BL_RAN,
-    BL_RAISED, /* An effect raised. */
+    BL_RAISED, /* An effect or a signal handler raised. */
 } bl_attempt;
 
 /* `entry` is the call if the machine has no frames yet. After a miss, `*label` is the guard that failed. */
