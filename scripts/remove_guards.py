@@ -34,7 +34,7 @@ REMOVALS = {
     "number of modes": ("guard_helpers.c", "bl_torch_mode_count() == mode_count", "true"),
     "no attributes": ("guard_helpers.c", "PyDict_GET_SIZE(*dict) > 0", "false"),
     "no other name": ("guard_helpers.c", "return !has_repeat;", "return true;"),
-    "type": ("guards.c", "if (is_scalar ? ", "if (true ? false : is_scalar ? "),
+    "type": ("guards.c", "if (needs_type_guard(source))", "if (false)"),
     "length": ("guards.c", "source->guarded_length >= 0 || source->is_not_empty", "source->is_not_empty"),
     "not empty": ("guards.c", "source->guarded_length >= 0 || source->is_not_empty", "source->guarded_length >= 0"),
     "same object": (

@@ -130,17 +130,47 @@ PyObject *bl_warning_filters(void) {
                               : PyObject_GetAttr(module, bl_name("filters"));
 }
 
+static bool holds_member(const setentry *entry) {
+    /* No hash is -1, which marks where a member was removed. */
+    return entry->key != NULL && entry->hash != -1;
+}
+
 bool bl_set_next(PyObject *set, Py_ssize_t *cursor, PyObject **member) {
     const PySetObject *object = (PySetObject *)set;
     while (*cursor <= object->mask) {
         const setentry *entry = &object->table[(*cursor)++];
-        /* No hash is -1, which marks where a member was removed. */
-        if (entry->key != NULL && entry->hash != -1) {
+        if (holds_member(entry)) {
             *member = entry->key;
             return true;
         }
     }
     return false;
+}
+
+/* The table as it is. The addresses of its members are only ever compared with NULL. */
+PyObject *bl_set_layout(PyObject *set) {
+    const PySetObject *object = (PySetObject *)set;
+    return PyBytes_FromStringAndSize((const char *)object->table,
+                                     (object->mask + 1) * (Py_ssize_t)sizeof(setentry));
+}
+
+int bl_set_fill(PyObject *set, PyObject *layout, PyObject *const *members) {
+    PySetObject *object = (PySetObject *)set;
+    size_t bytes = (size_t)PyBytes_GET_SIZE(layout);
+    setentry *table = bytes > sizeof object->smalltable ? PyMem_Malloc(bytes) : object->smalltable;
+    if (table == NULL) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    memcpy(table, PyBytes_AS_STRING(layout), bytes);
+    object->table = table;
+    object->mask = (Py_ssize_t)(bytes / sizeof *table) - 1;
+    for (setentry *entry = table; entry <= table + object->mask; entry++) {
+        object->fill += entry->key != NULL;
+        if (holds_member(entry))
+            entry->key = Py_NewRef(members[object->used++]);
+    }
+    return 0;
 }
 
 const size_t bl_function_fields[] = {

@@ -51,6 +51,10 @@ static inline bool bl_is_text(PyObject *string, const char *text) {
 
 /* Like PyDict_Next, and it runs no Python. */
 bool bl_set_next(PyObject *set, Py_ssize_t *cursor, PyObject **member);
+/* New bytes that say where in its table a set holds each member, and under which hash. */
+PyObject *bl_set_layout(PyObject *set);
+/* Gives a new set that table. The members are equal to the first set's, and in its order. */
+int bl_set_fill(PyObject *set, PyObject *layout, PyObject *const *members);
 
 /* A bound slot, such as `x.__add__`. */
 typedef struct bl_bound_slot {

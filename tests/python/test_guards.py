@@ -1,12 +1,16 @@
 """Whatever a segment reads may be different in the next call."""
 
 import abc
+import bisect
 import collections
 import contextvars
 import enum
 import functools
 import logging
 import math
+import os
+import pathlib
+import tempfile
 import threading
 import types
 
@@ -229,6 +233,65 @@ def test_objects_as_keys_start_to_alias(run):
 
 
 @like_eager(fullgraph=True)
+def test_id_is_looked_up_among_ints_from_outside(run):
+    known, others = Thing(), (Thing(), Thing())
+    members, table, frozen = {id(known)}, {id(known): 1}, frozenset([(id(known), 0)])
+    for look_up in (
+        lambda thing: id(thing) in members,
+        lambda thing: id(thing) in set(members),
+        lambda thing: dict(table).get(id(thing)),
+        lambda thing: (id(thing), 0) in frozen,
+        lambda thing: frozenset([id(thing)]),
+    ):
+        for thing in (*others, known, *others, known):
+            assert run.once(look_up, thing) == look_up(thing)
+            # Addresses differ between the two trials.
+            run.notes.pop()
+    names = {id: "name"}
+    run(lambda: {names[id]: 1})
+
+
+@like_eager(fullgraph=True, traces=1)
+def test_id_in_a_set_needs_no_trace_for_each_object(run):
+    members = {id(run)}
+
+    def is_new(thing):
+        return id(thing) not in members, id(thing) not in set(members)
+
+    for thing in [Thing() for _ in range(4)]:
+        run.once(is_new, thing)
+
+
+@like_eager(fullgraph=True)
+def test_slices_are_compared_by_value(run):
+    def compare(index, stop):
+        return index == slice(None), slice(stop) != slice(2), index == [stop]
+
+    for arguments in ((slice(None), 2), (slice(1, 2), 2), (slice(1, 2), 3)):
+        run(compare, *arguments)
+
+
+@like_eager
+def test_key_function_written_in_c_is_called_again(run):
+    calls = run.watch([])
+
+    class Key:
+        def __new__(cls, value):
+            calls.append(value)
+            return value
+
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+
+        def is_second_fuller():
+            return max(first, second, key=os.listdir) == second
+
+        run(is_second_fuller)
+        pathlib.Path(second, "file").touch()
+        run(is_second_fuller)
+    run(lambda: bisect.bisect_left([1, 2, 3], 2, key=Key))
+
+
+@like_eager(fullgraph=True)
 def test_item_that_is_never_used_goes_away(run):
     def holds(table, key):
         return key in table
@@ -293,6 +356,51 @@ def test_format_string_reads_an_attribute_of_a_class(run):
 
 
 @like_eager
+def test_format_string_reads_an_attribute_of_data(run):
+    class Settings:
+        pass
+
+    def describe(template, value):
+        return template.format(value)
+
+    for template, holder, value in (
+        ("{0.scale}", x := vector(), x),
+        ("{.scale:>3}", table := collections.OrderedDict(), table),
+        ("{0[0].scale}", Settings, [Settings]),
+    ):
+        for holder.scale in (1, 2):
+            run(describe, template, value)
+
+
+@like_eager
+def test_method_and_module_are_read_through(run):
+    class Documented:
+        def method(self):
+            """Old."""
+
+    class Computed(types.ModuleType):
+        size = property(lambda self: 2)
+
+    module = types.ModuleType("module")
+    module.size = 1
+
+    def read():
+        return Documented().method.__doc__, module.size
+
+    def annotate(number):
+        vars(module)["__annotations__"] = {"size": number}
+        return module.__annotations__["size"]
+
+    run(read)
+    Documented.method.__doc__ = "New."
+    run(read)
+    module.__class__ = Computed
+    run(read)
+    for number in range(3):
+        run(annotate, number)
+
+
+@like_eager
 def test_renamed_class(run):
     class Named:
         pass
@@ -327,13 +435,17 @@ def test_thread_locals_and_context_variables(run):
 def test_level_of_a_logger_is_read_after_it_is_written(run):
     logger = logging.Logger("levels", 10)
 
-    def raise_level():
+    child = logging.Logger("levels.child")
+    child.parent = logger
+
+    def raise_level(reader):
         before, logger.level = logger.level, 40
-        inside = logger.getEffectiveLevel()
+        inside = reader.getEffectiveLevel()
         logger.level = before
         return inside
 
-    run(raise_level)
+    run(raise_level, logger)
+    run(raise_level, child)
 
 
 @like_eager

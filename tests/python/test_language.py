@@ -12,6 +12,8 @@ import operator
 import random
 import sys
 import time
+import types
+import warnings
 import weakref
 
 import brushless
@@ -407,3 +409,134 @@ def test_a_copy_keeps_the_slots_of_a_base_class(run):
     original = Derived()
     original.size = 3
     run(lambda: copy.copy(original).size)
+
+
+@like_eager(fullgraph=True)
+def test_entry_is_put_back_after_its_dict_was_emptied(run):
+    def fill_in_defaults(settings):
+        given = dict(settings)
+        settings.clear()
+        settings.update(size=0)
+        settings.update(given)
+
+    for _ in range(3):
+        run.once(fill_in_defaults, {"size": 5})
+
+
+@like_eager
+def test_iterator_is_stored_before_its_container_is_complete(run):
+    def of_dict(holder, table):
+        brushless.graph_break()
+        holder.items = None
+        table["new"] = 1
+        holder.items = iter(table)
+
+    def of_list(holder, items):
+        brushless.graph_break()
+        holder.items = iter(items)
+        items += [1, 2]
+        next(holder.items)
+
+    for function, container in ((of_dict, dict), (of_list, list)):
+        for _ in range(3):
+            run.once(function, holder := types.SimpleNamespace(), container())
+            run.notes.append(list(holder.items))
+
+
+@like_eager
+def test_iterator_lies_inside_its_container_or_past_its_end(run):
+    def inside(make):
+        brushless.graph_break()
+        holder = types.SimpleNamespace()
+        container = make(first=1, holder=holder)
+        holder.items = iter(container)
+        next(holder.items)
+        return container, holder.items
+
+    def past_the_end(items):
+        brushless.graph_break()
+        backwards = reversed(items)
+        items.pop()
+        return items, backwards
+
+    for _ in range(3):
+        for make in (dict, lambda **items: [*items.values()], lambda **items: collections.deque(items.values())):
+            run.notes.append(len(list(run.once(inside, make)[1])))
+        run.notes.append(list(run.once(past_the_end, [1, 2, 3])[1]))
+
+
+@like_eager(fullgraph=True)
+def test_new_deque_keeps_its_cycle(run):
+    def make():
+        queue = collections.deque()
+        queue.append([queue])
+        return queue
+
+    run(make)
+
+
+@like_eager
+def test_warnings_are_caught_and_counted_inside(run):
+    def count(times):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for _ in range(times):
+                warnings.warn("again", stacklevel=1)
+            return len(caught)
+
+    for times in (1, 2, 3):
+        run(count, times)
+
+
+@like_eager(fullgraph=True)
+def test_new_set_keeps_its_order(run):
+    def make():
+        thinned = set(range(0, 800, 8))
+        thinned -= set(range(0, 760, 8))
+        return {8, 0, 16, 24} | {32}, {7, 15, 23}, thinned
+
+    for _ in range(3):
+        for members in run.once(make):
+            run.notes.append(list(members))
+            members.update(range(100))
+            run.notes.append(list(members))
+
+
+@like_eager
+def test_text_of_a_tensor_follows_the_print_options_of_its_line(run):
+    def describe(x):
+        before = str(x / 3)
+        with torch._tensor_str.printoptions(precision=1):
+            return before, str(x / 3)
+
+    run(describe, vector())
+
+
+@like_eager
+def test_formatting_that_fails_on_its_data_reaches_the_handler(run):
+    def describe(x):
+        try:
+            return "%d" % x.sum()  # noqa: UP031
+        except ValueError:
+            return "not a number"
+
+    run(describe, vector())
+    run(describe, vector() * torch.nan)
+
+
+@like_eager
+def test_print_is_redirected_to_an_object_of_the_call(run):
+    class Lines:
+        def __init__(self):
+            self.parts = []
+
+        def write(self, text):
+            self.parts.append(text)
+
+    def capture(number):
+        with contextlib.redirect_stdout(Lines()) as lines:
+            print(number)
+        return lines.parts
+
+    for number in range(3):
+        run(capture, number)

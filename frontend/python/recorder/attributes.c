@@ -26,7 +26,6 @@ static bool has_plain_getters(const PyTypeObject *type) {
         "types:CodeType",
         "types:MethodType",
         "types:BuiltinFunctionType",
-        "types:ModuleType",
         "types:MethodWrapperType",
         "types:MethodDescriptorType",
         "types:WrapperDescriptorType",
@@ -72,7 +71,7 @@ static bl_step get_by_c_getter(bl_recorder *recorder, PyObject *descriptor, PyOb
         return PyExceptionInstance_Check(instance)
                    ? bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "")
                    : stop_at_attribute(recorder, instance, PyDescr_NAME(descriptor));
-    if (is_outside || PyType_Check(instance) || PyModule_Check(instance))
+    if (is_outside || PyType_Check(instance))
         return bl_read_call(recorder, read, operands, 2);
     return bl_step_of(PyObject_Vectorcall(read, operands, 2, NULL));
 }
@@ -288,7 +287,8 @@ BL_HANDLER(method_getattribute) {
     if (name == NULL)
         return bl_stop_for_real(recorder, call);
     PyObject *method = call->arguments[0], *descriptor = _PyType_Lookup(&PyMethod_Type, name);
-    if (descriptor != NULL)
+    /* The getter of __doc__ asks the function too. */
+    if (descriptor != NULL && !bl_is_text(name, "__doc__"))
         return bl_get_through(recorder, descriptor, method, &PyMethod_Type);
     PyObject *function = bl_read_field(recorder, method, offsetof(PyMethodObject, im_func));
     return bl_record_function(recorder, bl_object_at("builtins:getattr"), (PyObject *[]){function, name}, 2);

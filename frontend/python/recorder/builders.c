@@ -70,6 +70,11 @@ BL_BUILDER(entry) {
     Py_RETURN_NONE;
 }
 
+BL_BUILDER(members) {
+    (void)count, (void)detail;
+    return bl_set_fill(operands[0], operands[1], operands + 2) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 BL_BUILDER(field) {
     PyObject **field = (PyObject **)((char *)operands[0] + detail);
     Py_XSETREF(*field, count > 1 ? Py_XNewRef(operands[1]) : NULL);

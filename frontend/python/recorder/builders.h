@@ -14,6 +14,7 @@ BL_BUILDER(tuple);
 BL_BUILDER(instance);   /* class, builtin base: an empty instance, with no __init__ run. */
 BL_BUILDER(append);     /* list, items... */
 BL_BUILDER(entry);      /* dict, then key and value pairs, or one key to delete. Detail: it is ordered. */
+BL_BUILDER(members);    /* An empty set, the result of bl_set_layout, members... */
 BL_BUILDER(field);      /* object, and a value unless it is emptied. Detail: the offset. */
 BL_BUILDER(attributes); /* object, its __dict__ */
 BL_BUILDER(function);   /* code, globals */

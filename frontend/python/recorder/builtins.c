@@ -16,10 +16,13 @@ static bool is_simple(PyObject *value) {
 }
 
 BL_HANDLER(scalars) {
-    for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
-        if (!is_simple(call->arguments[index]))
+    for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
+        PyObject *argument = call->arguments[index];
+        bool may_be_called = index >= call->count && PyCallable_Check(argument);
+        if (!is_simple(argument) || may_be_called)
             return detail != NULL ? bl_handle_protocol(recorder, call, detail)
                                   : bl_stop_at_unknown(recorder, call);
+    }
     return bl_call_pure(recorder, call);
 }
 
@@ -57,8 +60,10 @@ static bool is_operator_slot(PyObject *callable) {
 BL_HANDLER(scalar_method) {
     (void)detail;
     bool is_operator = is_operator_slot(call->callable), has_member = false;
+    /* For an operand of an unrelated type, the answer is NotImplemented whatever the values. */
     if (is_operator && bl_call_takes(call, 2, 2) && !is_simple(call->arguments[1]) &&
-        !derives_from_scalar(call->arguments[1]) && !PyAnySet_Check(call->arguments[0])) {
+        !derives_from_scalar(call->arguments[1]) &&
+        !PyObject_TypeCheck(call->arguments[1], PyDescr_TYPE(call->callable))) {
         (void)bl_type_of(recorder, call->arguments[1]);
         return bl_step_of(bl_call_run(call));
     }

@@ -194,8 +194,7 @@ bool bl_key_stays_lazy(bl_recorder *recorder, PyObject *dict, PyObject *key) {
     bl_source *key_source =
         PyLong_CheckExact(key) || PyUnicode_CheckExact(key) ? bl_source_of(recorder, key) : NULL;
     return source != NULL && !source->is_open && key_source != NULL &&
-           key_source->fetch != BL_FETCH_DEFERRED && key_source->key != bl_object_at("builtins:id") &&
-           bl_varies(recorder, key_source);
+           key_source->fetch != BL_FETCH_DEFERRED && !bl_is_id(key_source) && bl_varies(recorder, key_source);
 }
 
 static bl_source *entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key) {
@@ -269,7 +268,6 @@ static bool are_names(PyObject *keys) {
     return true;
 }
 
-/* Where an original cannot be exchanged for its stand-in, it must be as good as a constant of the code. */
 static bool do_without_stand_in(bl_recorder *recorder, PyObject *face, int depth) {
     if (!PyTuple_CheckExact(face))
         return !bl_is_scalar(face) || bl_pin(recorder, face);
@@ -277,6 +275,10 @@ static bool do_without_stand_in(bl_recorder *recorder, PyObject *face, int depth
     for (Py_ssize_t index = 0; is_known && index < PyTuple_GET_SIZE(face); index++)
         is_known = do_without_stand_in(recorder, PyTuple_GET_ITEM(face, index), depth + 1);
     return is_known;
+}
+
+bool bl_do_without_stand_in(bl_recorder *recorder, PyObject *face) {
+    return do_without_stand_in(recorder, face, 0);
 }
 
 static bool open_dict(bl_recorder *recorder, bl_source *source) {
@@ -297,7 +299,7 @@ static bool open_dict(bl_recorder *recorder, bl_source *source) {
         PyObject *face = bl_read_entry(recorder, dict, key);
         if (face == NULL || face == PyDict_GetItem(dict, key))
             continue;
-        if (source->is_behind_proxy ? !do_without_stand_in(recorder, face, 0)
+        if (source->is_behind_proxy ? !bl_do_without_stand_in(recorder, face)
                                     : PyDict_SetItem(dict, key, face) < 0)
             faces = NULL;
     }
@@ -316,7 +318,7 @@ static bool open_by_contents(bl_recorder *recorder, bl_source *source) {
     bl_step limit = bl_read_call(recorder, bl_object_at("brushless._native:read_descriptor"),
                                  (PyObject *[]){bl_object_at("collections:deque.maxlen"), source->face}, 2);
     bool is_known =
-        limit.value != NULL && bl_pin(recorder, limit.value) && do_without_stand_in(recorder, faces, 0);
+        limit.value != NULL && bl_pin(recorder, limit.value) && bl_do_without_stand_in(recorder, faces);
     Py_XDECREF(limit.value);
     return is_known;
 }
@@ -395,7 +397,8 @@ static void add_write(bl_recorder *recorder, bl_source *place, bl_effect write, 
                           : NULL;
     bool last_set = last != NULL && last->build == write.build && last->detail == write.detail &&
                     !last->is_undone && PyTuple_GET_SIZE(last->operands) == count + (value == NULL);
-    bool restores = place->write_count == 1 && place->is_fetched && place->face == value;
+    bool restores =
+        place->write_count == 1 && !place->parent->is_rewritten && place->is_fetched && place->face == value;
     if (last_set && restores) {
         last->is_undone = true;
         place->write_count++;

@@ -19,6 +19,8 @@ PyObject *bl_viewed_mapping(bl_recorder *recorder, PyObject *value);
 
 /* Makes every element known, so that C code may move them. False if that cannot be done. */
 bool bl_open(bl_recorder *recorder, PyObject *container);
+/* Pins a scalar, or those in a tuple, for a place where no stand-in can keep its origin. */
+bool bl_do_without_stand_in(bl_recorder *recorder, PyObject *face);
 /* A new tuple of the elements, as the C type holds them. For a dict, keys and values alternate. */
 PyObject *bl_contents_of(PyObject *container);
 /* A new tuple of a dict's keys, in its order. */

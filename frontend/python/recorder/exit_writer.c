@@ -20,7 +20,14 @@ PyObject *bl_writer_keep(bl_exit_writer *writer, PyObject *object) {
     return is_kept ? object : NULL;
 }
 
+/* -1 if it has not been written. */
+static int32_t index_of(const bl_exit_writer *writer, PyObject *object) {
+    return (int32_t)(intptr_t)bl_map_get(&writer->written, (uintptr_t)object) - 1;
+}
+
 int32_t bl_write_name(bl_exit_writer *writer, PyObject *object, int32_t value) {
+    if (index_of(writer, object) >= 0)
+        return index_of(writer, object);
     writer->has_failed |= !bl_map_set(&writer->written, (uintptr_t)object, (void *)((intptr_t)value + 1));
     return value;
 }
@@ -106,19 +113,19 @@ int32_t bl_write_value(bl_exit_writer *writer, PyObject *object) {
         return 0;
     if (object == NULL)
         return bl_write_constant(writer, NULL);
-    intptr_t known = (intptr_t)bl_map_get(&writer->written, (uintptr_t)object);
-    if (known != 0)
-        return (int32_t)known - 1;
+    int32_t value = index_of(writer, object);
+    if (value >= 0)
+        return value;
     const bl_source *source = bl_source_of(writer->recorder, object);
     writer->has_failed |= ++writer->depth > MAX_NESTING;
-    int32_t value = source != NULL ? write_source(writer, source)
-                    : object == BL_UNCHANGED || is_literal(writer->recorder, object)
-                        ? bl_write_constant(writer, object)
-                        : bl_write_made(writer, object);
+    if (source != NULL)
+        value = write_source(writer, source);
+    else if (object == BL_UNCHANGED || is_literal(writer->recorder, object))
+        value = bl_write_constant(writer, object);
+    else
+        value = bl_write_made(writer, object);
     writer->depth--;
-    /* A tuple that lies on a cycle has been written on the way round. */
-    known = (intptr_t)bl_map_get(&writer->written, (uintptr_t)object);
-    return known != 0 ? (int32_t)known - 1 : bl_write_name(writer, object, value);
+    return bl_write_name(writer, object, value);
 }
 
 static bl_generator_state state_to_restore(const bl_exit_writer *writer, PyObject *owner) {
@@ -173,8 +180,8 @@ static void write_outside_frames(bl_exit_writer *writer, bool only_values) {
 
 static void write_effects(bl_exit_writer *writer) {
     bl_recorder *recorder = writer->recorder;
-    for (size_t index = 0; index < recorder->effects.count; index++) {
-        const bl_effect *effect = &recorder->effects.items[index];
+    for (; writer->written_effects < recorder->effects.count; writer->written_effects++) {
+        const bl_effect *effect = &recorder->effects.items[writer->written_effects];
         if (!effect->is_undone)
             (void)bl_write_step_on(writer, effect->build, effect->detail, NULL, 0, effect->operands);
     }
@@ -231,6 +238,7 @@ bl_exit *bl_write_exit(bl_recorder *recorder, bl_sequel sequel) {
     Py_XDECREF(writer.temporaries);
     bl_free((void *)writer.tensors.items);
     bl_map_free(&writer.written);
+    bl_map_free(&writer.unfilled);
     if (exit->tensors != NULL)
         return exit;
     bl_exit_free(exit);
@@ -293,5 +301,6 @@ void bl_world_free(bl_world *world) {
     Py_XDECREF(world->writer.temporaries);
     bl_free((void *)world->writer.tensors.items);
     bl_map_free(&world->writer.written);
+    bl_map_free(&world->writer.unfilled);
     bl_free(world);
 }

@@ -16,7 +16,9 @@ typedef struct bl_exit_writer {
     bl_exit *exit;
     bl_map written; /* Indices plus one, by object. */
     BL_ARRAY(PyObject *) tensors;
-    PyObject *temporaries; /* A list, since an address in `written` must not be reused. */
+    PyObject *temporaries;  /* A list, since an address in `written` must not be reused. */
+    bl_map unfilled;        /* The containers whose contents are being written. */
+    size_t written_effects; /* What is written now is built before the others have happened. */
     int depth;
     bool has_failed;
 } bl_exit_writer;
@@ -30,7 +32,8 @@ int32_t bl_write_step_on(bl_exit_writer *writer, bl_builder build, intptr_t deta
                          Py_ssize_t first_count, PyObject *rest);
 int32_t bl_write_tensor(bl_exit_writer *writer, PyObject *tensor);
 void bl_write_slots(bl_exit_writer *writer, PyObject *owner);
-/* From now on the object is this value, so its own contents may refer to it. */
+/* From now on the object is this value, so its own contents may refer to it. One that lies on a cycle may
+ * have been written on the way round. It then keeps that value, which is returned. */
 int32_t bl_write_name(bl_exit_writer *writer, PyObject *object, int32_t value);
 /* Takes a new reference or NULL over, and keeps it for as long as the writer. NULL fails the writer. */
 PyObject *bl_writer_keep(bl_exit_writer *writer, PyObject *object);

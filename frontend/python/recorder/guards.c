@@ -189,14 +189,21 @@ static void guard_value(bl_guard_writer *writer, bl_source *source) {
     }
 }
 
+static bool needs_type_guard(const bl_source *source) {
+    /* A lazy scalar is only ever used as its type. */
+    if (bl_is_scalar(source->object))
+        return !source->is_pinned && source->fetch != BL_FETCH_SIZE;
+    /* A module keeps its identity when it is given another class. */
+    if (PyModule_Check(source->object))
+        return source->is_read;
+    return source->has_type_guard && !bl_is_atom(source->object);
+}
+
 static void guard_contents(bl_guard_writer *writer, bl_source *source) {
     bl_check *check = writer->check;
     PyObject *object = source->object;
     bl_register value = source->location;
-    /* A lazy scalar is only ever used as its type. */
-    bool is_scalar = bl_is_scalar(object);
-    if (is_scalar ? !source->is_pinned && source->fetch != BL_FETCH_SIZE
-                  : source->has_type_guard && !bl_is_atom(object))
+    if (needs_type_guard(source))
         bl_check_guard(check, load(writer, value, offsetof(PyObject, ob_type)), BL_EQUAL,
                        constant(writer, (PyObject *)Py_TYPE(object)),
                        bl_check_label(check, "%s is a %s", bl_source_name(writer->recorder, source),

@@ -84,8 +84,7 @@ bool bl_is_builtin_iterable(bl_recorder *recorder, PyObject *value) {
            type == &PyUnicode_Type || type == &PyRange_Type || type == &PyBytes_Type;
 }
 
-/* A set of objects that hash by address has another order in every call. */
-static bool has_steady_order(bl_recorder *recorder, PyObject *set) {
+bool bl_has_steady_order(bl_recorder *recorder, PyObject *set) {
     PyObject *member;
     for (Py_ssize_t cursor = 0; PySet_GET_SIZE(set) > 1 && bl_set_next(set, &cursor, &member);)
         if (bl_use_as_key(recorder, member) != BL_KEY_CONSTANT)
@@ -96,7 +95,8 @@ static bool has_steady_order(bl_recorder *recorder, PyObject *set) {
 bool bl_prepare_iteration(bl_recorder *recorder, PyObject *iterable) {
     if (PyUnicode_Check(iterable) || PyBytes_Check(iterable) || PyRange_Check(iterable))
         return bl_pin(recorder, iterable);
-    return bl_open(recorder, iterable) && (!PyAnySet_Check(iterable) || has_steady_order(recorder, iterable));
+    return bl_open(recorder, iterable) &&
+           (!PyAnySet_Check(iterable) || bl_has_steady_order(recorder, iterable));
 }
 
 bool bl_is_closed_iterator(const bl_recorder *recorder, PyObject *value) {

@@ -7,6 +7,8 @@
 
 /* An exact builtin whose iteration runs no Python. Guards the type. */
 bool bl_is_builtin_iterable(bl_recorder *recorder, PyObject *value);
+/* False for a set of objects that hash by address, which has another order in every call. */
+bool bl_has_steady_order(bl_recorder *recorder, PyObject *set);
 /* Makes its items known. False if they, or their order, cannot be. */
 bool bl_prepare_iteration(bl_recorder *recorder, PyObject *iterable);
 /* An iterator made here that only moves known objects, so that C code may advance it. */

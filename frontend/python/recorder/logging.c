@@ -141,13 +141,20 @@ static bool reads_as(bl_recorder *recorder, const char *function, PyObject *cons
     return answer.value == expected;
 }
 
+/* The segment may have sent the output to an object that it made, or that it goes on to read. */
+static bool has_written_to(const bl_recorder *recorder, const char *module) {
+    const bl_source *namespace = bl_source_of(recorder, PyModule_GetDict(bl_object_at(module)));
+    return namespace != NULL && namespace->is_written;
+}
+
 BL_HANDLER(print) {
     (void)detail;
     PyObject *file = Py_None;
     for (Py_ssize_t index = call->count; index < bl_call_total(call); index++)
         if (is_keyword(call, index, "file"))
             file = call->arguments[index];
-    if (!reads_as(recorder, ".modes:can_print", &file, 1, Py_True))
+    if ((file == Py_None && has_written_to(recorder, "sys:")) ||
+        !reads_as(recorder, ".modes:can_print", &file, 1, Py_True))
         return bl_stop_for_real(recorder, call);
     return record_output(recorder, call, 0, false, false);
 }
@@ -159,10 +166,20 @@ BL_HANDLER(log) {
     return record_output(recorder, call, 1, true, bl_call_keyword_count(call) > 0);
 }
 
+/* The list of catch_warnings(record=True), or NULL. */
+static PyObject *warning_log(void) {
+    PyObject *show = PyDict_GetItemString(PyModule_GetDict(bl_object_at("warnings:")), "_showwarnmsg_impl");
+    PyObject *log;
+    return show != NULL && bl_unbind(show, &log) == bl_object_at("builtins:list.append") ? log : NULL;
+}
+
 BL_HANDLER(warn) {
     (void)detail;
+    if (has_written_to(recorder, "warnings:"))
+        return bl_stop_for_real(recorder, call);
     if (!reads_as(recorder, ".modes:warnings_may_raise", NULL, 0, Py_False))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a filter may turn a warning into an error");
+    recorder->warning_log = warning_log();
     return record_output(recorder, call, 0, true, bl_call_total(call) > 2 || bl_call_keyword_count(call) > 0);
 }
 
@@ -191,18 +208,47 @@ static bool shows_tensor(const bl_recorder *recorder, PyObject *const *values, P
     return false;
 }
 
-BL_HANDLER(interpolate) {
-    /* A format field can read a class's attributes. */
-    for (Py_ssize_t index = 1; index < bl_call_total(call); index++)
+/* Whether a field, such as {0.name}, reads an attribute. */
+static bool has_attribute_field(PyObject *template) {
+    for (const char *field = strchr(bl_text_of(template), '{'); field != NULL; field = strchr(field + 1, '{'))
+        if (field[1 + strcspn(field + 1, ".!:{}")] == '.')
+            return true;
+    return false;
+}
+
+/* Whether the text could depend on more of an argument than its guards or its snapshot hold. */
+static bool reads_unguarded(bl_recorder *recorder, const bl_call *call) {
+    bool has_object = false;
+    for (Py_ssize_t index = 1; index < bl_call_total(call); index++) {
+        /* It can be renamed. */
         if (PyType_Check(call->arguments[index]))
-            return bl_stop_for_real(recorder, call);
+            return true;
+        has_object |= !bl_is_scalar(call->arguments[index]);
+    }
+    return has_object && call->callable == bl_object_at("builtins:str.format") &&
+           (bl_pin_name(recorder, call->arguments[0]) == NULL || has_attribute_field(call->arguments[0]));
+}
+
+/* An exit that raised would find the program past its handler. */
+static bool fails_on_some_data(const bl_call *call) {
+    if (call->callable == bl_object_at("builtins:str.format"))
+        return false;
+    PyObject *answer =
+        PyObject_Vectorcall(bl_object_at(".modes:fails_on_nan"), call->arguments, (size_t)call->count, NULL);
+    Py_XDECREF(answer);
+    return answer != Py_False;
+}
+
+BL_HANDLER(interpolate) {
+    if (reads_unguarded(recorder, call))
+        return bl_stop_for_real(recorder, call);
     if (bl_call_keyword_count(call) > 0 || !shows_tensor(recorder, call->arguments + 1, call->count - 1, 0))
         return bl_handle_scalar_method(recorder, call, detail);
     bl_owned_call copy;
     if (bl_call_prepend(call, call->callable, NULL, 0, &copy) < 0)
         return bl_step_of(NULL);
-    bool can_defer =
-        bl_pin_name(recorder, call->arguments[0]) != NULL && snapshot_arguments(recorder, &copy, 1);
+    bool can_defer = bl_pin_name(recorder, call->arguments[0]) != NULL &&
+                     snapshot_arguments(recorder, &copy, 1) && !fails_on_some_data(call);
     PyErr_Clear();
     bl_step step =
         can_defer ? bl_defer(recorder, call->callable, copy.call.arguments, call->count, bl_call_run(call))

@@ -63,10 +63,32 @@ static int32_t rebuild_frozen(bl_exit_writer *writer, PyObject *object) {
     if (writer->has_failed)
         return 0;
     int32_t value = write_call(writer, make, (PyObject *[]){(PyObject *)Py_TYPE(object), items}, 2);
-    if (bl_map_get(&writer->written, (uintptr_t)object) == NULL)
-        (void)bl_write_name(writer, object, value);
+    (void)bl_write_name(writer, object, value);
     write_attributes(writer, object);
     return value;
+}
+
+/* A set's order depends on how it grew. Where the hashes are the same in every call, so is its table. */
+static void write_members(bl_exit_writer *writer, PyObject *set, PyObject *members) {
+    if (bl_has_steady_order(writer->recorder, set) && PySet_GET_SIZE(set) > 1) {
+        PyObject *first[] = {set, bl_writer_keep(writer, bl_set_layout(set))};
+        (void)bl_write_step_on(writer, bl_build_members, 0, first, 2, members);
+    } else {
+        (void)write_call(writer, bl_object_at("builtins:set.update"), (PyObject *[]){set, members}, 2);
+    }
+}
+
+static void write_contents(bl_exit_writer *writer, PyObject *container) {
+    PyObject *contents = bl_writer_keep(writer, bl_contents_of(container));
+    if (contents == NULL || PyTuple_GET_SIZE(contents) == 0)
+        return;
+    writer->has_failed |= !bl_map_set(&writer->unfilled, (uintptr_t)container, container);
+    if (PySet_Check(container))
+        write_members(writer, container, contents);
+    else
+        (void)bl_write_step_on(writer, PyList_Check(container) ? bl_build_append : bl_build_entry,
+                               PyODict_Check(container), &container, 1, contents);
+    bl_map_remove(&writer->unfilled, (uintptr_t)container);
 }
 
 static int32_t rebuild_instance(bl_exit_writer *writer, PyObject *object) {
@@ -74,16 +96,8 @@ static int32_t rebuild_instance(bl_exit_writer *writer, PyObject *object) {
     int32_t value =
         bl_write_step(writer, bl_build_instance, 0, (PyObject *[]){(PyObject *)Py_TYPE(object), base}, 2);
     (void)bl_write_name(writer, object, value);
-    bool has_items = PyList_Check(object) || PyDict_Check(object) || PySet_Check(object);
-    PyObject *contents = has_items ? bl_writer_keep(writer, bl_contents_of(object)) : NULL;
-    if (contents != NULL && PyTuple_GET_SIZE(contents) > 0) {
-        if (PySet_Check(object))
-            (void)write_call(writer, bl_object_at("builtins:set.update"), (PyObject *[]){object, contents},
-                             2);
-        else
-            (void)bl_write_step_on(writer, PyList_Check(object) ? bl_build_append : bl_build_entry,
-                                   PyODict_Check(object), &object, 1, contents);
-    }
+    if (PyList_Check(object) || PyDict_Check(object) || PySet_Check(object))
+        write_contents(writer, object);
     /* default_factory follows the dict. */
     if (base == bl_object_at("collections:defaultdict"))
         write_field(writer, object, sizeof(PyDictObject));
@@ -112,10 +126,8 @@ static int32_t rebuild_frame(bl_exit_writer *writer, PyObject *owner) {
                           (PyFrame_Check(owner) && bl_frame_of(owner)->frame_obj == NULL);
     int32_t value = bl_write_step(writer, bl_build_frame, 0, &function, 1);
     /* The function's closure can lead back to this generator. */
-    if (bl_map_get(&writer->written, (uintptr_t)owner) == NULL) {
-        (void)bl_write_name(writer, owner, value);
+    if (bl_write_name(writer, owner, value) == value)
         bl_write_slots(writer, owner);
-    }
     return value;
 }
 
@@ -147,15 +159,46 @@ static int32_t rebuild_view(bl_exit_writer *writer, PyObject *view) {
                       (PyObject *[]){(PyObject *)Py_TYPE(view), mapping}, 2);
 }
 
+/* Whether it is an outside container that an effect has yet to change. */
+static bool has_writes_to_come(const bl_exit_writer *writer, PyObject *container) {
+    const bl_recorder *recorder = writer->recorder;
+    const bl_source *source = bl_source_of(recorder, container);
+    if (source == NULL || !source->is_written)
+        return false;
+    for (size_t index = writer->written_effects; index < recorder->effects.count; index++) {
+        const bl_effect *effect = &recorder->effects.items[index];
+        /* A call has its function and its keyword names before its receiver. */
+        Py_ssize_t target = effect->build == bl_build_call ? 2 : 0;
+        if (!effect->is_undone && target < PyTuple_GET_SIZE(effect->operands) &&
+            PyTuple_GET_ITEM(effect->operands, target) == container)
+            return true;
+    }
+    return false;
+}
+
+/* An iterator takes its place from the container as it is when the iterator is built. */
+static bool can_take_place(const bl_exit_writer *writer, PyObject *iterator, PyObject *function,
+                           PyObject *state) {
+    PyObject *container = bl_container_of(iterator);
+    if (bl_map_get(&writer->unfilled, (uintptr_t)container) != NULL || has_writes_to_come(writer, container))
+        return false;
+    if (!PyList_Check(container) || !PyLong_Check(state))
+        return true;
+    /* __setstate__ would move it back into a list that has shrunk. */
+    bool is_reversed = function == (PyObject *)&PyReversed_Type;
+    return PyNumber_AsSsize_t(state, NULL) <= PyList_GET_SIZE(container) - is_reversed;
+}
+
 static int32_t rebuild_by_reduction(bl_exit_writer *writer, PyObject *object) {
     PyObject *parts = bl_writer_keep(writer, bl_reduce(object));
     if (parts == NULL)
         return 0;
-    int32_t value =
-        bl_write_step_on(writer, bl_build_call, 0, (PyObject *[]){PyTuple_GET_ITEM(parts, 0), Py_None}, 2,
-                         PyTuple_GET_ITEM(parts, 1));
-    (void)bl_write_name(writer, object, value);
+    PyObject *function = PyTuple_GET_ITEM(parts, 0);
     PyObject *state = PyTuple_GET_SIZE(parts) > 2 ? PyTuple_GET_ITEM(parts, 2) : Py_None;
+    writer->has_failed |= PyIter_Check(object) && !can_take_place(writer, object, function, state);
+    int32_t value = bl_write_step_on(writer, bl_build_call, 0, (PyObject *[]){function, Py_None}, 2,
+                                     PyTuple_GET_ITEM(parts, 1));
+    (void)bl_write_name(writer, object, value);
     if (state != Py_None)
         (void)write_call(writer, _PyType_Lookup(Py_TYPE(object), bl_name("__setstate__")),
                          (PyObject *[]){object, state}, 2);

@@ -76,6 +76,7 @@ typedef struct bl_source {
 
     /* As a container. */
     bool is_read, is_written;
+    bool is_rewritten;    /* By a call, so its places do not know whether they have changed. */
     bool is_behind_proxy; /* It may be a class's dict, whose values CPython caches without a reference. */
     bool is_open;         /* Each element has a source, and the container holds their faces. */
     PyObject *entries;    /* Source ids by key. */
@@ -135,6 +136,8 @@ typedef struct bl_recorder {
     BL_ARRAY(bl_distinct_pair) distinct;
     BL_ARRAY(bl_effect) effects;
     size_t observed_effects; /* Those before this count may have been seen by a log handler. */
+    /* The list that catch_warnings has put a warning of this segment in. Only its address is used. */
+    PyObject *warning_log;
     BL_ARRAY(bl_watch) watches;
 
     bl_mode_stack modes;

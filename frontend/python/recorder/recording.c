@@ -199,6 +199,11 @@ static bl_sequel run(recording *state) {
             bl_note_entered_frame(recorder);
         if (has_dropped_object(recorder))
             return end_for(recorder, BL_REASON_FINALIZER, BL_THEN_CONTINUE);
+        /* On a cached call the check would read it before the warning is in it. */
+        if (bl_source_of(recorder, recorder->warning_log) != NULL) {
+            (void)bl_stop(recorder, BL_REASON_FOR_REAL, "the list of caught warnings is used");
+            return BL_THEN_CONTINUE;
+        }
         bl_sequel sequel;
         if (step.kind == BL_STEP_VALUE && machine->stack.count == depth &&
             bl_machine_top(machine)->offset <= offset && ends_at_back_edge(state, &sequel))
@@ -277,10 +282,13 @@ static void finish(recording *state, bl_sequel sequel) {
             bl_reason_table[recorder->cause.reason].consequence == BL_HOST_SPLIT;
         bl_note(recorder->journal, recorder->machine, &recorder->cause);
     }
-    if (recorder->options->export != NULL)
+    if (recorder->options->export != NULL) {
         bl_export_recording(recorder, sequel);
-    else if (!result->is_refused && !state->request->is_discarded && !recorder->is_abandoned &&
-             bl_containers_are_intact(recorder))
+        return;
+    }
+    bl_guard_ids(recorder);
+    if (!result->is_refused && !state->request->is_discarded && !recorder->is_abandoned &&
+        bl_containers_are_intact(recorder))
         result->segment = make_segment(state, sequel);
 }
 

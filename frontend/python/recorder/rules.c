@@ -469,7 +469,6 @@ static const bl_rule python_rules[] = {
     LOG_METHOD("log"),
     RULE("logging:Logger.exception", for_real, NULL),
     RULE("logging:Logger.isEnabledFor", read, NULL),
-    RULE("logging:Logger.getEffectiveLevel", read, NULL),
     RULE("logging:getLogger", read, NULL),
     RULE("re:_compile", read, NULL),
     RULE("functools:singledispatch.<locals>.dispatch", read, NULL),
@@ -486,6 +485,8 @@ static const bl_rule python_rules[] = {
     /* These look an operator up once, and keep it as an attribute. */
     RULE("torch._ops:_OpNamespace.__getattr__", for_real, NULL),
     RULE("torch._ops:OpOverloadPacket.__getattr__", for_real, NULL),
+    /* Text that is deferred must be made before the options change. */
+    RULE("torch._tensor_str:set_printoptions", for_real, NULL),
     RULE("torch._tensor:Tensor.__format__", tensor_text, NULL),
     RULE("torch._tensor:Tensor.__repr__", tensor_text, NULL),
     RULE("torch.compiler:is_compiling", is_compiling, "torch"),

@@ -118,11 +118,11 @@ BL_HANDLER(set_contains) {
     (void)detail;
     if (bl_call_takes(call, 2, 2) && bl_is_atom(call->arguments[0]) && PyLong_CheckExact(call->arguments[1]))
         return bl_call_pure(recorder, call);
-    const bl_source *source = bl_source_of(recorder, call->arguments[0]);
+    bl_source *source = bl_source_of(recorder, call->arguments[0]);
     if (source == NULL || source->is_open || !bl_call_takes(call, 2, 2) ||
-        bl_use_as_key(recorder, call->arguments[1]) != BL_KEY_CONSTANT)
+        bl_use_as_key(recorder, call->arguments[1]) > BL_KEY_OUTSIDE)
         return bl_handle_usage(recorder, call, "ck");
-    bl_source_of(recorder, call->arguments[0])->is_read = true;
+    source->is_read = true;
     return bl_read_call(recorder, call->callable, call->arguments, 2);
 }
 

@@ -39,7 +39,8 @@ static bool use(bl_recorder *recorder, PyObject *argument, char letter) {
     case 't':
         return bl_type_of(recorder, argument) != NULL;
     case 'v':
-        return bl_pin(recorder, argument);
+        /* A class or a builtin is a constant, but calling it need not be pure. */
+        return bl_pin(recorder, argument) && !PyCallable_Check(argument);
     case 'a':
         return pin_annotation(recorder, argument, 0);
     case 'k':
@@ -97,7 +98,7 @@ static bl_step write_outside(bl_recorder *recorder, const bl_call *call, const c
         return bl_step_of(NULL);
     bl_step step = bl_step_of(copy_consumed(recorder, &repeat, usage) ? bl_call_run(call) : NULL);
     if (step.kind == BL_STEP_VALUE) {
-        target->is_written = true;
+        target->is_written = target->is_rewritten = true;
         bl_add_call_effect(recorder, &repeat.call);
         bl_note_change(recorder, target->face);
     }
@@ -130,6 +131,15 @@ static PyObject *run_with_original_keys(bl_recorder *recorder, const bl_call *ca
     return result;
 }
 
+/* A frozenset of scalars is an atom, so an id in it cannot stay lazy. */
+static bool pin_members(bl_recorder *recorder, PyObject *frozen) {
+    PyObject *members = bl_contents_of(frozen);
+    bool is_pinned = members != NULL && bl_do_without_stand_in(recorder, members);
+    Py_XDECREF(members);
+    PyErr_Clear();
+    return is_pinned;
+}
+
 BL_HANDLER(usage) {
     for (Py_ssize_t index = 0; index < call->count; index++)
         if (is_consumed(letter_for(call, detail, index)) &&
@@ -150,8 +160,13 @@ BL_HANDLER(usage) {
         return write_outside(recorder, call, detail, target);
     bl_step step = bl_step_of(strchr(detail, 'k') != NULL ? run_with_original_keys(recorder, call, detail)
                                                           : bl_call_run(call));
-    if (step.kind == BL_STEP_VALUE && detail[0] != 'w' && bl_source_of(recorder, step.value) == NULL &&
-        !bl_can_rebuild(step.value))
+    if (step.kind != BL_STEP_VALUE || detail[0] == 'w' || bl_source_of(recorder, step.value) != NULL)
+        return step;
+    if (PyFrozenSet_CheckExact(step.value) && bl_is_atom(step.value) && !pin_members(recorder, step.value)) {
+        Py_DECREF(step.value);
+        return bl_stop_for_real(recorder, call);
+    }
+    if (!bl_can_rebuild(step.value))
         bl_checkpoint(recorder);
     return step;
 }

@@ -242,13 +242,17 @@ static bl_key_kind use_object_as_key(bl_recorder *recorder, PyObject *key) {
     return BL_KEY_OUTSIDE;
 }
 
+bool bl_is_id(const bl_source *source) {
+    return source != NULL && (source->fetch == BL_FETCH_CALL || source->fetch == BL_FETCH_DEFERRED) &&
+           source->key == bl_object_at("builtins:id");
+}
+
 static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
     bl_source *source = bl_source_of(recorder, key);
-    /* An id is as distinct as its object. */
-    if (source != NULL && source->key == bl_object_at("builtins:id") &&
-        (source->fetch == BL_FETCH_DEFERRED || !bl_needs_stand_in(source->operands[0]->object))) {
-        if (source->fetch == BL_FETCH_DEFERRED)
-            return BL_KEY_MADE;
+    if (bl_is_id(source) && source->fetch == BL_FETCH_DEFERRED)
+        return BL_KEY_MADE;
+    /* An id is as distinct as its object. bl_guard_ids tells it from the other ints. */
+    if (bl_is_id(source) && !bl_needs_stand_in(source->operands[0]->object)) {
         source->operands[0]->is_key = true;
         return BL_KEY_OUTSIDE;
     }
@@ -276,6 +280,59 @@ static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
 
 bl_key_kind bl_use_as_key(bl_recorder *recorder, PyObject *key) {
     return use_as_key(recorder, key, 0);
+}
+
+static bool is_lazy_id_key(const bl_source *source) {
+    return bl_is_id(source) && source->fetch == BL_FETCH_CALL && source->is_fetched && !source->is_pinned &&
+           source->operands[0]->is_key;
+}
+
+/* Adds each int in a constant that could be an object's address. False with an exception. */
+static bool add_addresses(PyObject *addresses, PyObject *constant) {
+    enum { LOWEST_ADDRESS = 4096 };
+    if (PyLong_CheckExact(constant))
+        return PyNumber_AsSsize_t(constant, NULL) < LOWEST_ADDRESS || PySet_Add(addresses, constant) == 0;
+    if (!PyTuple_CheckExact(constant) && !PyFrozenSet_CheckExact(constant))
+        return true;
+    PyObject *items = PySequence_Tuple(constant);
+    bool is_added = items != NULL;
+    for (Py_ssize_t index = 0; is_added && index < PyTuple_GET_SIZE(items); index++)
+        is_added = add_addresses(addresses, PyTuple_GET_ITEM(items, index));
+    Py_XDECREF(items);
+    return is_added;
+}
+
+/* A new frozenset of the ints from outside that an id may have been compared with. */
+static PyObject *guarded_addresses(const bl_recorder *recorder) {
+    PyObject *addresses = PyFrozenSet_New(NULL);
+    for (size_t index = 0; addresses != NULL && index < recorder->sources.count; index++) {
+        const bl_source *source = recorder->sources.items[index];
+        PyObject *constant = source->is_pinned && !bl_is_id(source) ? source->object : NULL;
+        if ((constant != NULL && is_frozen_constant(constant, 0) && !add_addresses(addresses, constant)) ||
+            (source->guarded_keys != NULL && !add_addresses(addresses, source->guarded_keys)))
+            Py_CLEAR(addresses);
+    }
+    return addresses;
+}
+
+void bl_guard_ids(bl_recorder *recorder) {
+    PyObject *addresses = NULL, *contains = bl_object_at("builtins:frozenset.__contains__");
+    for (size_t index = 0; index < recorder->sources.count; index++) {
+        bl_source *id = recorder->sources.items[index];
+        if (!is_lazy_id_key(id))
+            continue;
+        if (addresses == NULL && (addresses = guarded_addresses(recorder)) == NULL) {
+            bl_abandon(recorder);
+            return;
+        }
+        if (PySet_Contains(addresses, id->object) == 1) {
+            bl_pin_source(recorder, id);
+        } else if (PySet_GET_SIZE(addresses) > 0) {
+            bl_source *operands[] = {bl_source_constant(recorder, addresses), id};
+            (void)bl_source_fetch(recorder, bl_source_call(recorder, contains, operands, 2), Py_False);
+        }
+    }
+    Py_XDECREF(addresses);
 }
 
 bl_step bl_record_identity(bl_recorder *recorder, PyObject *left, PyObject *right) {

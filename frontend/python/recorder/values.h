@@ -27,6 +27,10 @@ typedef enum bl_key_kind {
 
 /* Declares that C code will hash the value and compare it with other keys. */
 bl_key_kind bl_use_as_key(bl_recorder *recorder, PyObject *key);
+/* Whether it is a result of id(). The source may be NULL. */
+bool bl_is_id(const bl_source *source);
+/* An id that is a key stays lazy. When the segment ends, this guards which of the pinned ints it equals. */
+void bl_guard_ids(bl_recorder *recorder);
 
 /* Whether the value of a scalar has differed between traces. */
 bool bl_varies(bl_recorder *recorder, bl_source *source);

@@ -1,6 +1,7 @@
 """Torch function modes, __torch_function__ overrides, and the rest of torch's C code that calls Python."""
 
 import _io
+import math
 import sys
 import warnings
 from typing import Any
@@ -118,6 +119,20 @@ def can_print(file: Any) -> bool:
     """Runs natively, in a check. An effect that raised would find the program past its handler."""
     stream = sys.stdout if file is None else file
     return not (derives(_io._IOBase, type(stream)) and stream.closed)
+
+
+def _nan_if_real(value: Any) -> Any:
+    is_real = value.is_floating_point() if isinstance(value, torch.Tensor) else type(value) is float
+    return math.nan if is_real else value
+
+
+def fails_on_nan(template: str, values: Any) -> bool:
+    """Runs natively. `%d` takes any real number but a NaN or an infinity."""
+    try:
+        template % tuple(map(_nan_if_real, values if type(values) is tuple else (values,)))
+    except ValueError:
+        return True
+    return False
 
 
 def warnings_may_raise() -> bool:
