@@ -9,6 +9,7 @@
 #include "ir/views.h"
 #include "runtime/reference.h"
 #include "runtime/steps.h"
+#include "tests/c/guards.h"
 
 typedef struct buffer {
     bl_dtype dtype;
@@ -151,25 +152,6 @@ static bl_status run_both(const trial *test, const bl_plan *plan, const buffer *
             munmap(sides[which].mappings[index].pages, sides[which].mappings[index].bytes);
     }
     return status;
-}
-
-static bool guards_hold(bl_shapes *shapes, const int64_t *symbols) {
-    const bl_shape_guard *guards;
-    size_t count;
-    ck_assert_int_eq(bl_shapes_guards(shapes, &guards, &count, NULL), BL_OK);
-    for (size_t index = 0; index < count; index++) {
-        int64_t left, right;
-        if (!bl_size_evaluate(guards[index].left, symbols, &left) ||
-            !bl_size_evaluate(guards[index].right, symbols, &right))
-            return false;
-        bool outcomes[] = {[BL_EQUAL] = left == right,
-                           [BL_NOT_EQUAL] = left != right,
-                           [BL_LESS] = left < right,
-                           [BL_LESS_EQUAL] = left <= right};
-        if (!outcomes[guards[index].relation])
-            return false;
-    }
-    return true;
 }
 
 static int describe_buffers(const trial *test, buffer *buffers) {

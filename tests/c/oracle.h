@@ -16,8 +16,8 @@ typedef struct trial {
     double relative_tolerance;
     /* Makes an input's element. By default they are whole numbers from -3 to 3. */
     bl_scalar (*element)(dice *source, bl_dtype dtype);
-    int64_t
-        hints[ORACLE_MOST_SYMBOLS]; /* Of the symbols. Other values that the guards allow are tried too. */
+    /* Of the symbols. Other values that the guards allow are tried too. */
+    int64_t hints[ORACLE_MOST_SYMBOLS];
     bl_host_call host_call;
 
     bl_status status; /* Of the run on the hints. */

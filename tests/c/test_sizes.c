@@ -1,5 +1,6 @@
 #include "ir/events.h"
 #include "tests/c/dice.h"
+#include "tests/c/guards.h"
 #include "tests/c/main.h"
 
 static bl_shapes *shapes;
@@ -208,17 +209,6 @@ static void add_decision(experiment *state) {
             bl_relation_holds(left->values[point], relation, right->values[point]) == answer;
 }
 
-static bool guards_hold(const bl_shape_guard *guards, size_t count, const int64_t *symbols) {
-    for (size_t index = 0; index < count; index++) {
-        int64_t left, right;
-        if (!bl_size_evaluate(guards[index].left, symbols, &left) ||
-            !bl_size_evaluate(guards[index].right, symbols, &right) ||
-            !bl_relation_holds(left, guards[index].relation, right))
-            return false;
-    }
-    return true;
-}
-
 static bool keeps_value(const expression *built, bl_range range, const int64_t *symbols, int point) {
     int64_t value, simplified;
     return bl_size_evaluate(built->size, symbols, &value) && value == built->values[point] &&
@@ -247,7 +237,7 @@ static void run_experiment(int seed) {
         int64_t symbols[SYMBOLS];
         for (int index = 0; index < SYMBOLS; index++)
             symbols[index] = state.expressions[index].values[point];
-        if (guards_hold(guards, count, symbols) != state.agrees[point])
+        if (all_hold(guards, count, symbols) != state.agrees[point])
             ck_abort_msg("seed %d: the guards are not the decisions at point %d: %s", seed, point,
                          guards_text());
         for (int index = 0; index < EXPRESSIONS && state.agrees[point]; index++)

@@ -5,6 +5,7 @@
 #include "ir/views.h"
 #include "runtime/reference.h"
 #include "tests/c/dice.h"
+#include "tests/c/guards.h"
 #include "tests/c/main.h"
 
 enum { RANK = 3, STEPS = 12, MAX_ELEMENTS = 4096, SIDE = 4, POINTS = SIDE * SIDE };
@@ -191,16 +192,6 @@ static void perform(const step *next, const bl_shape *shape, const int64_t *symb
     }
 }
 
-static bool guards_admit(bl_shapes *shapes, const int64_t *symbols) {
-    const bl_shape_guard *guards;
-    size_t count;
-    bool holds = bl_shapes_guards(shapes, &guards, &count, NULL) == BL_OK;
-    for (size_t index = 0; holds && index < count; index++)
-        holds = bl_relation_holds(value_of(guards[index].left, symbols), guards[index].relation,
-                                  value_of(guards[index].right, symbols));
-    return holds;
-}
-
 static void compare(const program *state, const int64_t *symbols, int seed) {
     static array expected[STEPS];
     static int32_t actual[STEPS][MAX_ELEMENTS];
@@ -240,7 +231,7 @@ START_TEST(folded_views_keep_their_elements) {
                       "seed %d: %s", seed, error.message);
         for (int point = 0; point < (_i == 1 ? POINTS : 1); point++) {
             int64_t symbols[] = {1 + point / SIDE, 1 + point % SIDE};
-            if (guards_admit(state.shapes, symbols)) {
+            if (guards_hold(state.shapes, symbols)) {
                 compare(&state, symbols, seed);
                 admitted++;
             }
