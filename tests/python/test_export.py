@@ -242,6 +242,17 @@ def test_a_size_of_one_that_the_function_refuses_is_left_out(tmp_path):
     assert program.run(x, torch.ones(3, 1)).returncode == GUARD_FAILED
 
 
+def test_sizes_that_only_a_reshape_relates_can_be_one_together(tmp_path):
+    def function(x, mask):
+        return x * mask.view(len(x), -1)
+
+    pair = (function, (dynamic(torch.ones(2, 5), 0, 1), dynamic(torch.ones(2, 5), 0, 1)))
+    program = Program(tmp_path, pair, pair)
+    for shape in ((3, 4), (1, 4), (3, 1), (1, 1)):
+        x, mask = torch.randn(shape), torch.randn(shape)
+        torch.testing.assert_close(program(x, mask, x, mask), [x * mask] * 2)
+
+
 def test_names_stay_inside_the_headers_comment(tmp_path):
     names = ["*/ int oops; /*", "quote\"'<b>", "new\nline ??/", "back\\", "模型", "\u202eturned \udcff"]
     directory = tmp_path / "模型 \"<i>' $x"

@@ -60,6 +60,7 @@ class _Call:
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any] | Mapping[str, Any], ones: set[Dimension]):
         self.inputs: list[tuple[str, torch.Tensor, int]] = []
+        self.shapes: list[tuple[int, ...]] = []  # As they were before any call.
         self._ones = ones
         self.args: tuple[Any, ...] = ()
         self.kwargs: dict[str, Any] = {}
@@ -100,6 +101,7 @@ class _Call:
         for axis in marked - ones:
             mark_dynamic(copy, axis)
         self.inputs.append((printable(name), copy, sum(1 << axis for axis in marked - ones)))
+        self.shapes.append(tuple(copy.shape))
         return copy
 
 
@@ -120,6 +122,21 @@ def _trace(exporter: _native.Exporter, function: Callable[..., Any], call: _Call
             if dynamic_axes >> axis & 1:
                 groups.setdefault(size_id, set()).add((place, axis))
     return list(groups.values())
+
+
+def _unions(groups: list[set[Dimension]]) -> list[set[Dimension]]:
+    most = len(groups) if len(groups) <= _MOST_SIZES_FOR_ALL_SUBSETS else 1
+    return [set().union(*chosen) for count in range(1, most + 1) for chosen in itertools.combinations(groups, count)]
+
+
+def _choices_of_ones(groups: list[set[Dimension]], example: _Call) -> list[set[Dimension]]:
+    """The dimensions that are 1 in each further trace."""
+    # A mask that is only reshaped never shows that its batch is the tokens', so equal sizes are tried together too.
+    by_size: dict[int, set[Dimension]] = {}
+    for place, axis in sorted(set().union(*groups)):
+        by_size.setdefault(example.shapes[place][axis], set()).add((place, axis))
+    choices = _unions(groups)
+    return choices + [choice for choice in _unions(list(by_size.values())) if choice not in choices]
 
 
 @disable
@@ -151,18 +168,17 @@ def export(
     if isinstance(function, CompiledModule):
         function = function._orig_mod
     exporter = _native.Exporter(os.fsencode(path), target)
-    groups = _trace(exporter, function, _Call(function, args, set()))
+    example = _Call(function, args, set())
+    groups = _trace(exporter, function, example)
     if isinstance(groups, str):
         # A first call often imports modules and fills caches.
         groups = _trace(exporter, function, _Call(function, args, set()))
     if isinstance(groups, str):
         raise Unsupported(f"export() needs one graph of native operators, with no Python effect:\n{groups}")
     # A size of 1 broadcasts, and code branches on it, so a trace on other sizes does not vouch for it.
-    most_ones = len(groups) if len(groups) <= _MOST_SIZES_FOR_ALL_SUBSETS else 1
-    for count in range(1, most_ones + 1):
-        for chosen in itertools.combinations(groups, count):
-            # If the function does not take such sizes, neither will the object, as its header says.
-            with contextlib.suppress(RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError):
-                _trace(exporter, function, _Call(function, args, set().union(*chosen)))
+    for ones in _choices_of_ones(groups, example):
+        # If the function does not take such sizes, neither will the object, as its header says.
+        with contextlib.suppress(RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError):
+            _trace(exporter, function, _Call(function, args, ones))
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     exporter.write()
