@@ -1,10 +1,10 @@
 #include "codegen/jit.h"
 
 #include <llvm-c/LLJIT.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "codegen/locks.h"
 #include "codegen/perf_map.h"
 #include "ir/memory.h"
 
@@ -15,25 +15,11 @@ struct bl_code {
 };
 
 static struct {
-    pthread_once_t once;
-    pthread_mutex_t lock;
     LLVMOrcLLJITRef jit;
     bl_code *idle_code;
     unsigned library_count;
     bl_error link_error;
-} shared = {.once = PTHREAD_ONCE_INIT, .lock = PTHREAD_MUTEX_INITIALIZER};
-
-static void lock(void) {
-    pthread_mutex_lock(&shared.lock);
-}
-
-static void unlock(void) {
-    pthread_mutex_unlock(&shared.lock);
-}
-
-static void install_fork_handlers(void) {
-    pthread_atfork(lock, unlock, unlock);
-}
+} shared;
 
 /* The session reports the cause of a failed link here, and only its consequence to the lookup. */
 static void record_link_error(void *error, LLVMErrorRef failure) {
@@ -109,9 +95,9 @@ static bl_status link_object(bl_code *code, const bl_object *object, const char 
 bl_status bl_code_load(const bl_object *object, const char *name, bl_code **code, bl_function *function,
                        bl_error *error) {
     *code = NULL;
-    if (!bl_llvm_initialize() || pthread_once(&shared.once, install_fork_handlers) != 0)
+    if (!bl_llvm_initialize())
         return bl_fail(error, BL_INTERNAL_ERROR, "LLVM could not be initialized");
-    lock();
+    bl_lock(BL_LOCK_JIT);
     bl_status status = take_library(code, error);
     if (status == BL_OK)
         status = link_object(*code, object, name, function, error);
@@ -119,16 +105,16 @@ bl_status bl_code_load(const bl_object *object, const char *name, bl_code **code
         return_library(*code);
         *code = NULL;
     }
-    unlock();
+    bl_unlock(BL_LOCK_JIT);
     return status;
 }
 
 void bl_code_release(bl_code *code) {
     if (code == NULL)
         return;
-    lock();
+    bl_lock(BL_LOCK_JIT);
     return_library(code);
-    unlock();
+    bl_unlock(BL_LOCK_JIT);
 }
 
 bl_status bl_module_load(bl_module *module, bl_effort effort, bool verify, const char *name, bl_code **code,

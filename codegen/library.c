@@ -10,6 +10,7 @@
 #include "codegen/emit/emit.h"
 #include "codegen/hash.h"
 #include "codegen/jit.h"
+#include "codegen/locks.h"
 #include "codegen/notes.h"
 #include "codegen/perf_map.h"
 
@@ -26,8 +27,6 @@ typedef struct entry {
     bl_kernel kernel;
 } entry;
 
-static pthread_mutex_t library_lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t fork_handlers = PTHREAD_ONCE_INIT;
 static bl_map library;
 
 /* What one plan holds. */
@@ -36,26 +35,14 @@ typedef struct holding {
     entry *entries[];
 } holding;
 
-static void lock(void) {
-    pthread_mutex_lock(&library_lock);
-}
-
-static void unlock(void) {
-    pthread_mutex_unlock(&library_lock);
-}
-
-static void install_fork_handlers(void) {
-    pthread_atfork(lock, unlock, unlock);
-}
-
 static void release_entry(entry *held) {
-    lock();
+    bl_lock(BL_LOCK_LIBRARY);
     bool is_last = --held->users == 0;
     if (is_last && bl_map_get(&library, held->key) == held)
         bl_map_remove(&library, held->key);
     if (library.count == 0)
         bl_map_free(&library);
-    unlock();
+    bl_unlock(BL_LOCK_LIBRARY);
     if (is_last) {
         bl_code_release(held->code);
         bl_free(held);
@@ -72,12 +59,12 @@ static void release_holding(void *code) {
 /* A loaded entry, or a new one that only the caller knows. NULL when memory ran out. */
 static entry *take_entry(const bl_kernel *kernel, const bl_target *target) {
     uint64_t key = bl_hash_combine(bl_hash_bytes(kernel, sizeof *kernel), target->unit);
-    lock();
+    bl_lock(BL_LOCK_LIBRARY);
     entry *found = bl_dump_wants_code() ? NULL : bl_map_get(&library, key);
     bool is_equal = found != NULL && found->target == target && bl_kernel_equal(&found->kernel, kernel);
     if (is_equal)
         found->users++;
-    unlock();
+    bl_unlock(BL_LOCK_LIBRARY);
     if (is_equal)
         return found;
     entry *created = bl_allocate(sizeof *created);
@@ -112,10 +99,10 @@ static bl_status compile_entry(entry *pending, bool verify, bl_error *error) {
     if (status != BL_OK)
         return status;
     /* If it cannot be listed, it is just not shared. */
-    lock();
+    bl_lock(BL_LOCK_LIBRARY);
     if (bl_map_get(&library, pending->key) == NULL)
         bl_map_set(&library, pending->key, pending);
-    unlock();
+    bl_unlock(BL_LOCK_LIBRARY);
     return BL_OK;
 }
 
@@ -183,7 +170,6 @@ static int compare_efforts(const void *left, const void *right) {
 
 bl_status bl_library_load(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target,
                           bool verify, bl_error *error) {
-    pthread_once(&fork_handlers, install_fork_handlers);
     plan->functions = (bl_function *)bl_arena_allocate(&plan->arena, count * sizeof *plan->functions);
     /* The second half lists those still to compile. */
     holding *held = plan->functions != NULL ? bl_allocate(sizeof *held + 2 * count * sizeof(entry *)) : NULL;

@@ -13,6 +13,7 @@
 
 #include "codegen/disk_cache.h"
 #include "codegen/dump.h"
+#include "codegen/locks.h"
 #include "ir/memory.h"
 
 /* The emitters keep loop state in stack slots and repeat address arithmetic. These passes undo just that. */
@@ -26,11 +27,7 @@ typedef struct machine {
     LLVMTargetMachineRef llvm;
 } machine;
 
-static struct {
-    pthread_once_t once;
-    pthread_mutex_t lock;
-    machine *idle_machines;
-} shared = {.once = PTHREAD_ONCE_INIT, .lock = PTHREAD_MUTEX_INITIALIZER};
+static machine *idle_machines;
 
 /* Where a fatal error of LLVM's goes while this thread compiles. */
 typedef struct escape {
@@ -46,14 +43,6 @@ static void escape_fatal_error(const char *reason) {
     longjmp(current_escape->jump, 1);
 }
 
-static void lock(void) {
-    pthread_mutex_lock(&shared.lock);
-}
-
-static void unlock(void) {
-    pthread_mutex_unlock(&shared.lock);
-}
-
 static void initialize(void) {
     LLVMInitializeX86TargetInfo();
     LLVMInitializeX86Target();
@@ -64,11 +53,11 @@ static void initialize(void) {
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
     LLVMInstallFatalErrorHandler(escape_fatal_error);
-    pthread_atfork(lock, unlock, unlock);
 }
 
 bool bl_llvm_initialize(void) {
-    return pthread_once(&shared.once, initialize) == 0;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    return pthread_once(&once, initialize) == 0;
 }
 
 bl_status bl_llvm_take_error(LLVMErrorRef failure, const char *doing, bl_error *error) {
@@ -133,14 +122,14 @@ LLVMValueRef bl_module_call_intrinsic(bl_module *module, const char *name, LLVMT
 }
 
 static bl_status take_machine(const bl_target *target, bl_effort effort, machine **result, bl_error *error) {
-    lock();
-    machine **link = &shared.idle_machines;
+    bl_lock(BL_LOCK_MACHINES);
+    machine **link = &idle_machines;
     while (*link != NULL && ((*link)->target != target || (*link)->effort != effort))
         link = &(*link)->next;
     *result = *link;
     if (*link != NULL)
         *link = (*link)->next;
-    unlock();
+    bl_unlock(BL_LOCK_MACHINES);
     if (*result != NULL)
         return BL_OK;
 
@@ -161,10 +150,10 @@ static bl_status take_machine(const bl_target *target, bl_effort effort, machine
 }
 
 static void return_machine(machine *idle) {
-    lock();
-    idle->next = shared.idle_machines;
-    shared.idle_machines = idle;
-    unlock();
+    bl_lock(BL_LOCK_MACHINES);
+    idle->next = idle_machines;
+    idle_machines = idle;
+    bl_unlock(BL_LOCK_MACHINES);
 }
 
 /* Without a handler LLVM exits on an error. */
@@ -259,8 +248,7 @@ bl_status bl_module_compile(bl_module *module, bl_effort effort, bool verify, bl
     return bl_fail(error, failure.status, "%s", failure.message);
 }
 
-/* The key is the bitcode, which names LLVM's version, with all else that shapes the code as its source's
- * name. */
+/* The key is the bitcode, which names LLVM's version, and has the other settings as its source's name. */
 bl_status bl_module_compile_cached(bl_module *module, bl_effort effort, bl_object *object, bl_error *error) {
     char settings[256];
     (void)snprintf(settings, sizeof settings, "%s %s %d %s", module->target->cpu, module->target->features,
