@@ -18,6 +18,7 @@ enum {
     BL_STREAMED_ROWS = 4, /* Of the right operand, at a time. */
     BL_WINOGRAD_SIDE = 4, /* Of a tile of pixels. */
     BL_WINOGRAD_POINTS = BL_WINOGRAD_SIDE * BL_WINOGRAD_SIDE,
+    BL_WIDEST_SHUFFLED_STRIDE = 4, /* A wider one takes a gather or a scatter. */
     BL_LINE_BYTES = 64,
     BL_CONFLICTING_BYTES = 1024, /* Lines a multiple of this apart compete for the first cache. */
 };

@@ -8,11 +8,11 @@
 /* Widest first. */
 static const bl_target targets[] = {
     {"x86-64-v4", "avx512", X86_TRIPLE, "x86-64-v4", "-prefer-256-bit", BL_UNIT_AVX512, 64, 32, true,
-     32 << 10, 1 << 20},
-    {"x86-64-v3", "avx2", X86_TRIPLE, "x86-64-v3", "", BL_UNIT_AVX2, 32, 16, true, 32 << 10, 512 << 10},
-    {"x86-64-v2", "sse4", X86_TRIPLE, "x86-64-v2", "", BL_UNIT_SSE4, 16, 16, false, 32 << 10, 256 << 10},
-    {"aarch64", "neon", "aarch64-unknown-linux-gnu", "generic", "+neon", BL_UNIT_NEON, 16, 32, true, 32 << 10,
-     512 << 10},
+     32 << 10},
+    {"x86-64-v3", "avx2", X86_TRIPLE, "x86-64-v3", "", BL_UNIT_AVX2, 32, 16, true, 32 << 10},
+    {"x86-64-v2", "sse4", X86_TRIPLE, "x86-64-v2", "", BL_UNIT_SSE4, 16, 16, false, 32 << 10},
+    {"aarch64", "neon", "aarch64-unknown-linux-gnu", "generic", "+neon", BL_UNIT_NEON, 16, 32, true,
+     32 << 10},
 };
 
 bool bl_target_runs_here(const bl_target *target) {
@@ -29,6 +29,10 @@ bool bl_target_runs_here(const bl_target *target) {
 #else
     return false;
 #endif
+}
+
+bool bl_target_has_masked_moves(const bl_target *target, int element_bytes) {
+    return target->unit == BL_UNIT_AVX512 || (target->unit == BL_UNIT_AVX2 && element_bytes >= 4);
 }
 
 bool bl_target_has_paired_products(const bl_target *target) {

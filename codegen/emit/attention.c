@@ -122,8 +122,8 @@ static void emit_softmax(const attention *state) {
     bl_lanes whole = {state->lanes, NULL};
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
     bl_loop rows = bl_loop_enter(emitter, zero, state->rows.count);
-    LLVMValueRef peak_address = statistic(state, rows.index, PEAK),
-                 total_address = statistic(state, rows.index, TOTAL);
+    LLVMValueRef peak_address = statistic(state, rows.index, PEAK);
+    LLVMValueRef total_address = statistic(state, rows.index, TOTAL);
     LLVMValueRef peak = finish_scores(state, rows.index);
     LLVMBasicBlockRef pending = bl_if(emitter, bl_int_less(emitter, zero, state->first_key));
     LLVMValueRef old_peak = bl_load(emitter, dtype, peak_address, SCALAR);

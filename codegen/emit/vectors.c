@@ -2,7 +2,7 @@
 #include "codegen/emit/emitter.h"
 #include "ir/scalar.h"
 
-enum { MOST_LANES = 128, WIDEST_SHUFFLED_STRIDE = 4 };
+enum { MOST_LANES = 128 };
 
 static LLVMTypeRef widen(LLVMTypeRef element, int lanes) {
     return lanes == 1 ? element : LLVMVectorType(element, lanes);
@@ -116,7 +116,6 @@ static LLVMValueRef masked_load(const bl_emitter *emitter, bl_dtype dtype, LLVMV
     LLVMTypeRef types[] = {memory_type(emitter, dtype, bl_lane_count(mask)), LLVMTypeOf(address)};
     LLVMValueRef arguments[] = {address, LLVMConstInt(emitter->module->int32, 1, false), mask,
                                 LLVMConstNull(types[0])};
-
     const char *name = bl_lane_count(address) > 1 ? "llvm.masked.gather" : "llvm.masked.load";
     return from_memory(emitter, dtype,
                        bl_module_call_intrinsic(emitter->module, name, types, 2, arguments, 4));
@@ -160,9 +159,18 @@ static LLVMValueRef reverse(const bl_emitter *emitter, LLVMValueRef value) {
     return bl_pick(emitter, value, NULL, bl_lane_count(value) - 1, -1, bl_lane_count(value));
 }
 
-static bool has_masked_moves(const bl_emitter *emitter, bl_dtype dtype) {
-    bl_vector_unit unit = emitter->module->target->unit;
-    return unit == BL_UNIT_AVX512 || (unit == BL_UNIT_AVX2 && bl_dtype_table[dtype].bytes >= 4);
+/* A short stride is better taken by a masked move of all the lanes that it spans, and a shuffle. */
+static bool is_shuffled(const bl_emitter *emitter, bl_dtype dtype, int step) {
+    return step > 1 && step <= BL_WIDEST_SHUFFLED_STRIDE &&
+           bl_target_has_masked_moves(emitter->module->target, bl_dtype_table[dtype].bytes);
+}
+
+/* From the first element to the last. */
+static bl_lanes span_of(bl_emitter *emitter, bl_lanes lanes, int step) {
+    LLVMValueRef active = lanes.active != NULL ? lanes.active : bl_int(emitter, lanes.count);
+    return (bl_lanes){lanes.count * (step == 2 ? 2 : 4),
+                      bl_int_add(emitter, bl_int_multiply(emitter, active, bl_int(emitter, step)),
+                                 bl_int(emitter, 1 - step))};
 }
 
 LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
@@ -177,23 +185,35 @@ LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef a
         return reverse(emitter,
                        masked_load(emitter, dtype, address, reverse(emitter, bl_lane_mask(emitter, lanes))));
     }
-    /* Loading all from the first element to the last, and then shuffling, beats a gather. */
-    if (step > 0 && step <= WIDEST_SHUFFLED_STRIDE && has_masked_moves(emitter, dtype)) {
-        LLVMValueRef active = lanes.active != NULL ? lanes.active : bl_int(emitter, lanes.count);
-        bl_lanes span = {lanes.count * (step == 2 ? 2 : 4),
-                         bl_int_add(emitter, bl_int_multiply(emitter, active, bl_int(emitter, step)),
-                                    bl_int(emitter, 1 - step))};
-        return bl_pick(emitter, bl_load(emitter, dtype, address, span), NULL, 0, step, lanes.count);
-    }
+    if (is_shuffled(emitter, dtype, step))
+        return bl_pick(emitter, bl_load(emitter, dtype, address, span_of(emitter, lanes, step)), NULL, 0,
+                       step, lanes.count);
     return masked_load(emitter, dtype,
                        lane_addresses(emitter, dtype, address, stride, displacement, lanes.count),
                        bl_lane_mask(emitter, lanes));
+}
+
+static void store_spread(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, int step,
+                         LLVMValueRef value, bl_lanes lanes) {
+    bl_lanes span = span_of(emitter, lanes, step);
+    int picks[MOST_LANES] = {0};
+    LLVMValueRef is_stored[MOST_LANES];
+    for (int lane = 0; lane < span.count; lane++) {
+        picks[lane] = lane / step % lanes.count;
+        is_stored[lane] = LLVMConstInt(emitter->module->int1, lane % step == 0, false);
+    }
+    LLVMValueRef mask = LLVMBuildAnd(emitter->builder, bl_lane_mask(emitter, span),
+                                     LLVMConstVector(is_stored, span.count), "");
+    masked_store(emitter, dtype, address,
+                 bl_shuffle(emitter, bl_splat(emitter, value, lanes.count), NULL, picks, span.count), mask);
 }
 
 void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
                       LLVMValueRef value, bl_lanes lanes) {
     if (lanes.count == 1 || bl_term_is(stride, 1))
         bl_store(emitter, dtype, address, value, lanes);
+    else if (!stride.is_argument && is_shuffled(emitter, dtype, stride.value))
+        store_spread(emitter, dtype, address, stride.value, value, lanes);
     else
         masked_store(emitter, dtype, lane_addresses(emitter, dtype, address, stride, NULL, lanes.count),
                      value, bl_lane_mask(emitter, lanes));

@@ -45,7 +45,4 @@ void bl_schedule_contraction(bl_schedule *schedule, bl_node *node);
 /* Runs the stage's program within an earlier stage, or else appends the stage. */
 void bl_merge_or_append(bl_schedule *schedule, bl_stage *stage);
 
-/* Roughly the instructions that it takes for one vector. */
-int bl_op_cost(bl_op op, bl_dtype dtype);
-
 #endif

@@ -225,8 +225,9 @@ void bl_merge_or_append(bl_schedule *schedule, bl_stage *stage) {
     if (bl_algebra_has_failed(&schedule->algebra))
         return;
     bl_program_join_loops(&schedule->algebra, program);
-    if (!program->is_ordered && schedule->stages.count > 0) {
+    if (!program->is_ordered)
         sort_loops(&schedule->algebra, program);
+    if (!program->is_ordered && schedule->stages.count > 0) {
         bl_stage *needed = NULL;
         for (int index = 0; index < program->access_count; index++) {
             const bl_buffer *buffer = program->accesses[index].buffer;

@@ -1,7 +1,6 @@
 /* From a program to a nest: which loop is vectorised, the order of the rest, and the passes over a row. */
 #include <stdlib.h>
 
-#include "codegen/schedule/fuse.h"
 #include "codegen/schedule/planner.h"
 #include "ir/scalar.h"
 
@@ -64,7 +63,8 @@ static bool suits_tiles(const bl_program *program, const bl_value *value, int lo
         return false;
     const bl_size *const *strides = program->accesses[value->access].access.strides;
     return bl_dtype_table[value->dtype].bytes >= 4 && lanes >= 4 && bl_size_is(strides[dense_loop], 1) &&
-           llabs(strides[loop]->hint) > 4 && 2 * typical(program->loops.sizes[dense_loop]) >= lanes;
+           llabs(strides[loop]->hint) > BL_WIDEST_SHUFFLED_STRIDE &&
+           2 * typical(program->loops.sizes[dense_loop]) >= lanes;
 }
 
 /* The loop that should come just before `loop` for the sake of tiles, or BL_NO_VALUE. */
@@ -84,8 +84,8 @@ static double access_cost(const bl_program *program, const bl_value *value, int 
     if (!is_displaced && bl_size_is_constant(stride)) {
         if (llabs(stride->value) <= 1)
             return 1;
-        if (stride->value > 0 && stride->value <= 4 && bl_value_is_load(value))
-            return (double)stride->value * 1.5;
+        if (stride->value > 0 && stride->value <= BL_WIDEST_SHUFFLED_STRIDE)
+            return (double)stride->value * (bl_value_is_load(value) ? 1.5 : 2.5);
     }
     return lanes * (bl_value_is_load(value) ? 2.0 : 4.0);
 }

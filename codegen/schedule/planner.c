@@ -7,7 +7,7 @@
 #include "codegen/hash.h"
 #include "runtime/workspace.h"
 
-enum { LARGEST_INLINE_CONSTANT = 4, MOST_SLIGHT_WORK = 1024 };
+enum { MOST_SLIGHT_WORK = 1024 };
 
 /* -1 if absent. */
 static int32_t find_number(const bl_map *map, uint64_t key) {
@@ -43,7 +43,7 @@ static bl_term add_argument(bl_planner *planner, bl_argument argument) {
 }
 
 bl_term bl_plan_size(bl_planner *planner, const bl_size *size) {
-    if (bl_size_is_constant(size) && size->value >= -1 && size->value <= LARGEST_INLINE_CONSTANT)
+    if (bl_size_is_constant(size) && size->value >= -1 && size->value <= BL_WIDEST_SHUFFLED_STRIDE)
         return (bl_term){.value = (int16_t)size->value};
     return add_argument(planner, (bl_argument){.amount = amount_of(planner, size)});
 }

@@ -18,7 +18,7 @@ typedef struct bl_planner {
     const bl_size *task_count, *work, *scratch_bytes;
 } bl_planner;
 
-/* A constant if it is tiny, or else an argument. */
+/* A constant if it is so small that a stride of it changes the code, or else an argument. */
 bl_term bl_plan_size(bl_planner *planner, const bl_size *size);
 bl_term bl_plan_number(bl_planner *planner, int64_t number);
 /* The address of the layout's first element. */

@@ -229,3 +229,33 @@ void bl_order_by_stride(const bl_size *const *strides, int rank, int *order) {
         }
     }
 }
+
+int bl_op_cost(bl_op op, bl_dtype dtype) {
+    switch (op) {
+    case BL_OP_CONSTANT:
+    case BL_OP_UNDEFINED:
+    case BL_OP_SIZE:
+    case BL_OP_VIEW:
+    case BL_OP_BITCAST:
+        return 0;
+    case BL_OP_DIVIDE:
+        return bl_dtype_is_float(dtype) ? 8 : 100;
+    case BL_OP_SQRT:
+    case BL_OP_GATHER:
+        return 8;
+    case BL_OP_REMAINDER:
+        return 100;
+    case BL_OP_EXP2:
+    case BL_OP_EXP:
+    case BL_OP_LOG:
+    case BL_OP_TANH:
+    case BL_OP_ERF:
+    case BL_OP_SIN:
+    case BL_OP_COS:
+    case BL_OP_EXPM1:
+    case BL_OP_LOG1P:
+        return 20;
+    default:
+        return bl_op_table[op].flags & BL_FROM_LIBM ? 150 : 1;
+    }
+}

@@ -47,4 +47,7 @@ void bl_program_remove_dead_values(bl_program *program);
 /* Sorts 0 to rank - 1 by falling stride. Those with no stride stay where they are. */
 void bl_order_by_stride(const bl_size *const *strides, int rank, int *order);
 
+/* Roughly the instructions that it takes for one vector. */
+int bl_op_cost(bl_op op, bl_dtype dtype);
+
 #endif

@@ -181,6 +181,20 @@ START_TEST(known_filters_take_one_kernel_at_any_image_size) {
 }
 END_TEST
 
+START_TEST(short_strides_store_only_their_own_elements) {
+    static const bl_dtype dtypes[] = {BL_FLOAT32, BL_FLOAT64, BL_BFLOAT16, BL_BOOL};
+    for (int index = 0; can_run(targets[_i]) && index < 12; index++) {
+        bl_graph *graph = new_graph();
+        int step = 2 + index % 3, count = index % 2 == 0 ? 64 : 77;
+        bl_node *values = input_of(graph, dtypes[index / 3], SHAPE(graph, count));
+        /* The last store is to the last element. */
+        bl_node *base = input_of(graph, values->dtype, SHAPE(graph, (count - 1) * step + 2));
+        bl_access access = {bl_size_constant(graph->shapes, 1), {bl_size_constant(graph->shapes, step)}};
+        check(graph, bl_graph_update(graph, base, values, &access), targets[_i], 0);
+    }
+}
+END_TEST
+
 START_TEST(padding_fills_only_its_border) {
     dice source = {_i};
     bl_graph *graph = new_graph();
@@ -424,6 +438,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, products_cross_every_block, 0, target_count);
     tcase_add_loop_test(cases, attention_spans_blocks_of_keys, 0, target_count);
     tcase_add_loop_test(cases, a_convolution_takes_its_batch_norm_as_an_epilogue, 0, target_count);
+    tcase_add_loop_test(cases, short_strides_store_only_their_own_elements, 0, target_count);
     tcase_add_loop_test(cases, known_filters_give_the_same_pixels, 0, target_count);
     tcase_add_loop_test(cases, known_filters_take_one_kernel_at_any_image_size, 0, target_count);
     tcase_add_loop_test(cases, padding_fills_only_its_border, 0, 8);
