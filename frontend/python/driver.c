@@ -352,7 +352,7 @@ static void *begin_range(PyObject *target) {
                               : Py_TYPE(function)->tp_name);
 }
 
-PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call) {
+static PyObject *run_compiled(bl_compiled *compiled, const bl_call *call) {
     thread_state *thread = &this_thread;
     if (!has_stack_room(thread)) {
         PyErr_SetString(PyExc_RecursionError, "maximum recursion depth exceeded in a compiled function");
@@ -378,4 +378,28 @@ PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call) {
     compiled->idle_calls++;
     log_findings(compiled);
     return result;
+}
+
+/* Inside torch.compile, Dynamo would take the frames of our own Python for the program's. */
+static PyObject *run_without_dynamo(bl_compiled *compiled, const bl_call *call) {
+    PyObject *set_hook = bl_object_at("torch:_C._dynamo.eval_frame.set_eval_frame");
+    PyObject *hook = set_hook != NULL ? PyObject_CallOneArg(set_hook, Py_None) : NULL;
+    if (hook == NULL) {
+        /* The probe names what is missing. */
+        PyErr_Clear();
+        return run_compiled(compiled, call);
+    }
+    PyObject *result = run_compiled(compiled, call);
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(PyObject_CallOneArg(set_hook, hook));
+    Py_DECREF(hook);
+    PyErr_Restore(type, value, traceback);
+    return result;
+}
+
+PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call) {
+    bool are_frames_hooked =
+        _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) != _PyEval_EvalFrameDefault;
+    return are_frames_hooked ? run_without_dynamo(compiled, call) : run_compiled(compiled, call);
 }

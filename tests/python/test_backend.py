@@ -77,3 +77,16 @@ def test_making_a_module_still_compiles_after_dynamo_has_run(backend):
         torch.testing.assert_close(compiled(values), layers[:2](values))
         others.append(network())
     assert brushless.stats(compiled).traces == 1, brushless.explain(compiled)
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_torch_compile_can_call_a_function_that_is_not_recorded_yet():
+    torch.compiler.reset()
+    model, values, graphs = network(), torch.randn(2, 9), []
+    inner = brushless.compile(model)
+    outer = torch.compile(lambda x: inner(x * 2) + 1, backend=lambda graph, _: graphs.append(graph) or graph)
+    for _ in range(3):
+        torch.testing.assert_close(outer(values), model(values * 2) + 1)
+    stats = brushless.stats(inner)
+    assert stats.traces == 1 and stats.kernels > 0 and stats.uncompiled_calls == 0
+    assert len(graphs) == 2

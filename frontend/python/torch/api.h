@@ -142,7 +142,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "_C._accelerator_getAccelerator", "_C._autograd._get_current_graph_task_keep_graph",                 \
         "_C._autograd._saved_tensors_hooks_is_enabled", "_C._autograd._top_saved_tensors_default_hooks",     \
         "_C._data_address", "_C._disabled_torch_function_impl", "_C._dispatch_keys",                         \
-        "_C._functorch.unwrap_if_dead", "_C._get_function_stack_at",                                         \
+        "_C._dynamo.eval_frame.set_eval_frame", "_C._functorch.unwrap_if_dead", "_C._get_function_stack_at", \
         "_C._group_tensors_by_device_and_dtype", "_C._has_torch_function", "_C._has_torch_function_unary",   \
         "_C._has_torch_function_variadic", "_C._infer_size", "_C._is_cow_tensor",                            \
         "_C._is_torch_function_mode_enabled", "_C._len_torch_function_stack", "_C._parse_dispatch_key",      \
