@@ -1,8 +1,8 @@
 """Compares the gradients of seeded random programs with eager's.
 
-The programs mix views, writes in place, `detach`, `no_grad` and `checkpoint`, and return several of their tensors. The
-caller then hooks some results, overwrites others, and runs backward from a few: to the first or the second order, or to
-one input at a time.
+The programs mix views, writes in place, `detach`, `data`, `no_grad` and `checkpoint`, and return several of their
+tensors. The caller then hooks some results, overwrites others, and runs backward from a few: to the first or the second
+order, or to one input at a time.
 """
 
 import argparse
@@ -44,6 +44,9 @@ STEPS = [
     "{made}.add_({b}.cos())",
     "{made}.sigmoid_()",
     "write_row({made}, {b})",
+    "{a}.data * {b}",
+    "({made}.data.mul_(0.5), {b})[1]",
+    "set_data(w, {made}.detach().cos())",
 ]
 
 
@@ -55,6 +58,11 @@ def without_gradients(a, b):
 def write_row(target, source):
     target[1] = source[0].sin()
     return target
+
+
+def set_data(target, source):
+    target.data = source
+    return target * 1
 
 
 def checkpointed(dice):
@@ -118,6 +126,7 @@ def check(seed):
         "checkpoint": checkpoint,
         "without_gradients": without_gradients,
         "write_row": write_row,
+        "set_data": set_data,
     }
     exec(source, namespace)
     program = namespace["program"]

@@ -239,6 +239,20 @@ def test_new_data_reaches_the_backward_pass_only_where_it_does_in_eager(change):
     torch.testing.assert_close(observe(compile_and_compare(function, leaves((3, 3), (3, 3)))), observe(function))
 
 
+def test_new_data_for_a_result_reaches_the_backward_pass_only_where_it_does_in_eager():
+    def function(x):
+        hidden, mask = x.exp(), x.detach().cos()
+        return hidden, mask, (hidden.sin() * mask + hidden.t().cos() * mask.t()).sum()
+
+    def observe(each):
+        hidden, mask, loss = each(x)
+        hidden.data, mask.data = hidden.data * 2, mask.data * 3
+        return torch.autograd.grad(loss, x)
+
+    (x,) = leaves((3, 3))()
+    torch.testing.assert_close(observe(compile_and_compare(function, leaves((3, 3)))), observe(function))
+
+
 def write_an_input_unseen(x, scale):
     result = x * scale
     scale.data[1:].mul_(2)

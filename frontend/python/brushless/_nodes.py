@@ -164,13 +164,13 @@ class _Node:
         self.skeleton = Skeleton(region, None)
         self.savings = Savings(self.skeleton.shelf.saved, wiring.producers, wiring.services)
         # A tensor that is given a history by this node or a later one would keep the graph alive in a cycle.
-        attached = [index for index, position in enumerate(self.savings.positions) if position in wiring.attached]
-        self.detached = [*attached, *self.savings.views]
+        waiting = {index for index, position in enumerate(self.savings.positions) if position in wiring.unattached}
+        self.detached = list(waiting | self.savings.views)
         saved_values = {saved.value for saved in self.savings.saved}
         self.saved_outputs = [
             number
             for number, value in enumerate(region.outputs)
-            if value in saved_values and self.outputs[number][0] in wiring.attached
+            if value in saved_values and self.outputs[number][0] in wiring.unattached
         ]
         self.all_inputs = (True,) * len(self.inputs)
         self.passes: dict[tuple[Any, ...], _Pass | None] = {}
@@ -314,10 +314,14 @@ class Wiring:
         operations = [Operation(*fields) for fields in tape]
         self.producers = Producers(operations, self.services)
         self._made = {leaf for operation in operations for leaf in leaves(operation.result)}
-        self.attached = {position for value, position, _ in escaping if value in self._made}
+        # The positions of the results that no step so far gives a history.
+        self.unattached = {position for value, position, _ in escaping if value in self._made}
         views = {value for value, _, is_view in escaping if is_view}
         regions = partition(operations, set(self._positions) - views, views)
-        self._steps = [_View(region, self) if region.is_view else _Node(region, self) for region in regions]
+        self._steps: list[_View | _Node] = []
+        for region in regions:
+            self._steps.append(_View(region, self) if region.is_view else _Node(region, self))
+            self.unattached -= {self.position_of(value) for value in region.outputs}
 
     def position_of(self, value: Value) -> int:
         if value not in self._positions:

@@ -21,7 +21,7 @@ class Services(NamedTuple):
     # after the segment, and whether the segment has overwritten them in a way that autograd would notice.
     examine: Callable[[int], tuple[Hashable, bool, bool]]
     # From a snapshot and whether a copy is wanted: the position and layout of the tensor that it lies in, and whether
-    # it is a view of an input.
+    # it is a view of a tensor that the program can reach.
     locate: Callable[[int, bool], tuple[int, Layout, bool]]
     reserve: Callable[[], int]  # Adds a gap to the list.
     read_versions: Callable[[list[Any]], tuple[int | None, ...]]
@@ -56,7 +56,7 @@ class Savings:
         self.positions: list[int] = []
         self.layouts: list[Layout] = []
         self.spoiled: set[int] = set()  # The numbers that the segment itself overwrote.
-        # The memories that stand for views of inputs. They keep their data if the input's `data` is set.
+        # The memories that stand for views. They keep their data if the viewed tensor's `data` is set.
         self.views: set[int] = set()
         self._indices: dict[tuple[int, bool], int] = {}
         self._contents: dict[Value, Hashable] = {}

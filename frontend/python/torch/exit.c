@@ -108,7 +108,7 @@ static int recipe_for(exit_builder *builder, const bl_record *record, bool needs
                         .layout = bl_layout_of(record->traced),
                         .type = record->type,
                         .requires_grad = record->requires_grad && record->history == NULL,
-                        .storage = record->traced->storage,
+                        .traced = record->traced,
                         .history = needs_history ? record->history : NULL,
                         .is_inference = record->is_inference,
                         .version = record->counter->moves,

@@ -41,6 +41,7 @@ static bool add_memory(locator *state, const bl_storage *storage) {
     bl_recipe recipe = {.kind = BL_RECIPE_INPUT,
                         .index = input->index,
                         .layout = bl_layout_of(storage->origin),
+                        .traced = storage->origin,
                         .type = (PyTypeObject *)bl_torch.tensor_class};
     return BL_APPEND(state->recipes, recipe);
 }
@@ -88,8 +89,9 @@ static PyObject *locate(PyObject *capsule, PyObject *arguments) {
             return PyErr_NoMemory();
     }
     const bl_recipe *recipe = &state->recipes.items[position];
+    bool is_view = recipe->traced != NULL && recipe->traced != snapshot->tensor;
     return Py_BuildValue("nNN", position, bl_tape_layout(state->recording->shapes, &recipe->layout),
-                         PyBool_FromLong(recipe->kind == BL_RECIPE_INPUT && snapshot->is_view));
+                         PyBool_FromLong(is_view));
 }
 
 static PyObject *reserve(PyObject *capsule, PyObject *unused) {
@@ -139,7 +141,7 @@ static bool survey(locator *state, const bl_tensor_exit *exit, PyObject *escapin
     for (int index = 0; index < exit->recipe_count; index++) {
         const bl_recipe *recipe = &exit->recipes[index];
         if (!BL_APPEND(state->recipes, *recipe) ||
-            (recipe->kind == BL_RECIPE_ALLOCATE && !remember(state, recipe->storage, (size_t)index)))
+            (recipe->kind == BL_RECIPE_ALLOCATE && !remember(state, recipe->traced->storage, (size_t)index)))
             return false;
         if (recipe->history == NULL || recipe->kind == BL_RECIPE_INPUT)
             continue;

@@ -24,7 +24,7 @@ typedef struct bl_recipe {
     bl_ambient ambient;
     PyObject *wrapping; /* For a wrapper: its form, and a tuple of the recipes for its tensors. */
     /* Only while the recording lives. */
-    const bl_storage *storage;
+    const bl_traced_tensor *traced;
     const bl_history_entry *history;
 } bl_recipe;
 

@@ -12,7 +12,7 @@ bool bl_tensors_can_recompute(bl_tensor_recording *recording) {
 
 static bool note_storage(bl_recomputation *state, bl_storage *storage) {
     return storage == NULL ||
-           BL_APPEND(state->older, (bl_snapshot){storage, storage->contents, storage->write_count, false});
+           BL_APPEND(state->older, (bl_snapshot){storage, storage->contents, storage->write_count, NULL});
 }
 
 bool bl_tensors_begin_recomputed(bl_tensor_recording *recording) {

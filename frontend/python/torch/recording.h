@@ -75,7 +75,7 @@ typedef struct bl_snapshot {
     bl_storage *storage;
     bl_node *contents;
     int write_count;
-    bool is_view; /* Not the tensor that the storage came with. */
+    const bl_traced_tensor *tensor;
 } bl_snapshot;
 
 /* The checkpointed function that is running, and the recording as it found it. */

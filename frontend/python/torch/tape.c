@@ -128,8 +128,8 @@ PyObject *bl_tape_layout(bl_shapes *shapes, const bl_layout *layout) {
 static PyObject *make_value(bl_tensor_recording *recording, const bl_traced_tensor *traced,
                             const bl_history_entry *history) {
     bl_storage *storage = traced->storage;
-    if (!BL_APPEND(recording->snapshots, (bl_snapshot){storage, storage->contents, storage->write_count,
-                                                       traced != storage->origin}))
+    if (!BL_APPEND(recording->snapshots,
+                   (bl_snapshot){storage, storage->contents, storage->write_count, traced}))
         return PyErr_NoMemory();
     bl_layout layout = bl_layout_of(traced);
     return PyObject_CallFunction(bl_torch.tape_value_class, "nNO", (Py_ssize_t)recording->snapshots.count - 1,
