@@ -179,22 +179,58 @@ static void constant_pad(bl_lowering *call) {
 
 enum { REPLICATE, REFLECT };
 
+static bool can_pad_edges(bl_lowering *call, const bl_shape *shape, int axis, const bl_size *before,
+                          const bl_size *after) {
+    const bl_size *size = shape->sizes[axis];
+    bl_shape one = bl_without_axes(shape, axis > 1 ? 1 : 0);
+    return expect(call, !is_empty(call, &one) &&
+                            below(call, fixed(call, 0), plus(call, size, plus(call, before, after))) &&
+                            (call->rule->variant != REFLECT ||
+                             (below(call, before, size) && below(call, after, size))));
+}
+
 /* For each position on the padded axis, the one that it copies. */
 static bl_node *edge_sources(bl_lowering *call, const bl_shape *shape, int axis, const bl_size *before,
                              const bl_size *after) {
+    if (!can_pad_edges(call, shape, axis, before, after))
+        return NULL;
     const bl_size *size = shape->sizes[axis];
     const bl_size *padded = plus(call, size, plus(call, before, after));
-    bool reflects = call->rule->variant == REFLECT;
-    bl_shape one = bl_without_axes(shape, axis > 1 ? 1 : 0);
-    if (!expect(call, !is_empty(call, &one) && below(call, fixed(call, 0), padded) &&
-                          (!reflects || (below(call, before, size) && below(call, after, size)))))
-        return NULL;
     bl_node *last = size_node(call, minus(call, size, fixed(call, 1)), BL_INT64);
     bl_node *index =
         subtract(call, bl_positions(call, padded, axis, shape->rank), size_node(call, before, BL_INT64));
-    if (reflects)
+    if (call->rule->variant == REFLECT)
         return subtract(call, last, absolute(call, subtract(call, last, absolute(call, index))));
     return bl_clamp(call, index, constant(call, index, 0), last);
+}
+
+/* What lies beyond one end of the axis. */
+static bl_node *margin(bl_lowering *call, bl_node *x, int axis, const bl_size *width, bool is_after) {
+    bl_shape shape = shape_of(x);
+    const bl_size *one = fixed(call, 1), *last = minus(call, shape.sizes[axis], one);
+    if (call->rule->variant == REFLECT)
+        return bl_flip(call, narrow(call, x, axis, is_after ? minus(call, last, width) : one, width),
+                       1U << axis);
+    shape.sizes[axis] = width;
+    return broadcast(call, narrow(call, x, axis, is_after ? last : fixed(call, 0), one), &shape);
+}
+
+/* Copies are far quicker than a gather, which is left for negative padding. */
+static bl_node *pad_edges(bl_lowering *call, bl_node *x, int axis, const bl_size *before,
+                          const bl_size *after) {
+    const bl_shape *shape = &tensor_at(call, 0)->shape;
+    if (is_negative(call, before) || is_negative(call, after))
+        return bl_take_along(call, x, axis, edge_sources(call, shape, axis, before, after));
+    if (x == NULL || !can_pad_edges(call, shape, axis, before, after))
+        return NULL;
+    bl_node *parts[3];
+    int count = 0;
+    if (!size_is(call, before, 0))
+        parts[count++] = margin(call, x, axis, before, false);
+    parts[count++] = x;
+    if (!size_is(call, after, 0))
+        parts[count++] = margin(call, x, axis, after, true);
+    return bl_graph_concatenate(call->graph, parts, count, axis);
 }
 
 static void edge_pad(bl_lowering *call) {
@@ -205,8 +241,7 @@ static void edge_pad(bl_lowering *call) {
     bl_node *x = value_at(call, 0);
     for (int axis = 0; axis < self->shape.rank; axis++)
         if (before[axis] != NULL)
-            x = bl_take_along(call, x, axis,
-                              edge_sources(call, &self->shape, axis, before[axis], after[axis]));
+            x = pad_edges(call, x, axis, before[axis], after[axis]);
     if (self->shape.rank == length_at(call, 1) / 2 + 2)
         give_like_image(call, x, self);
     else
