@@ -36,6 +36,23 @@ static bool read_sliding(bl_lowering *call, int place, bl_sliding *sliding) {
            bl_count_windows(call, sliding, image, flag_at(call, place + 4 + is_dilated));
 }
 
+/* A window far larger than the image, as in global pooling, loses the taps that fall in the padding every
+ * time. */
+static bl_sliding without_idle_taps(bl_lowering *call, bl_sliding sliding, const bl_shape *image) {
+    for (int axis = 0; axis < sliding.rank; axis++) {
+        const bl_size *size = image->sizes[image->rank - sliding.rank + axis];
+        if (!below(call, size, fixed(call, bl_sliding_reach(&sliding, axis) / 2)))
+            continue;
+        int64_t dilation = sliding.window.dilations[axis], *padding = &sliding.window.padding[axis];
+        int64_t last_start = (specialize(call, sliding.counts[axis]) - 1) * sliding.window.strides[axis];
+        int64_t idle = *padding > last_start ? (*padding - last_start) / dilation : 0;
+        int64_t reaching = (specialize(call, size) + *padding - 1) / dilation + 1;
+        sliding.kernel[axis] = (reaching < sliding.kernel[axis] ? reaching : sliding.kernel[axis]) - idle;
+        *padding -= idle * dilation;
+    }
+    return sliding;
+}
+
 /* Each element's position within its plane, with the image's rank. */
 static bl_node *plane_positions(bl_lowering *call, const bl_shape *image) {
     bl_shape plane = *image;
@@ -67,6 +84,7 @@ static void max_pool(bl_lowering *call) {
         if (below(call, image->sizes[image->rank - sliding.rank + axis],
                   fixed(call, sliding.window.dilations[axis])))
             bl_decline(call, "a window could step over the whole image");
+    sliding = without_idle_taps(call, sliding, image);
     bl_node *x = wide_at(call, 0);
     bl_node *positions = plane_positions(call, image);
     give_maxima(call, bl_unfold_windows(call, &sliding, x, bl_lowest(call, dtype_of(x))),
@@ -125,7 +143,8 @@ static void average_pool(bl_lowering *call) {
                             fixed(call, sliding.kernel[axis])));
     unsigned axes = spatial_axes(call, &image->shape);
     bl_node *x = wide_at(call, 0);
-    bl_node *totals = sum(call, bl_unfold_windows(call, &sliding, x, constant(call, x, 0)), axes);
+    bl_sliding taps = without_idle_taps(call, sliding, &image->shape);
+    bl_node *totals = sum(call, bl_unfold_windows(call, &taps, x, constant(call, x, 0)), axes);
     bl_node *result = divide(call, bl_squeeze(call, totals, axes), window_divisor(call, &sliding, 0));
     /* Eager adds each quotient to zero, so a negative divisor gives no -0. */
     if (is_given(call, 6) && integer_at(call, 6) < 0)
@@ -144,7 +163,8 @@ static void average_pool_backward(bl_lowering *call) {
     bl_node *shares = divide(call, wide_at(call, 0), window_divisor(call, &sliding, 1));
     for (int axis = 0; axis < sliding.rank; axis++)
         shares = bl_unsqueeze(call, shares, image->shape.rank - sliding.rank);
-    give_pooled(call, image, bl_fold_windows(call, &sliding, shares, &image->shape), image->dtype);
+    bl_sliding taps = without_idle_taps(call, sliding, &image->shape);
+    give_pooled(call, image, bl_fold_windows(call, &taps, shares, &image->shape), image->dtype);
 }
 
 /* Adaptive windows along one axis, as [places, longest]. A shorter window repeats its last element. */

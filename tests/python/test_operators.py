@@ -404,3 +404,28 @@ def test_positions_past_two_to_the_31():
         large[-8:] = torch.arange(8) + value
         torch.testing.assert_close(compiled(large, index), function(large, index))
     assert_native(compiled, large, index)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: F.avg_pool2d(x, 30000, ceil_mode=True),
+        lambda x: F.avg_pool2d(x, (30001, 3), (2, 1), (15000, 1)),
+        lambda x: F.avg_pool2d(x, 30000, 4, 14998, ceil_mode=True, count_include_pad=False),
+        lambda x: F.max_pool2d(x, 30000, ceil_mode=True),
+        lambda x: F.max_pool2d(x, (3, 30001), (1, 3), (1, 15000)),
+        lambda x: F.max_pool2d(x, 10000, 30000, 4999, 2, ceil_mode=True),
+    ],
+)
+def test_a_window_far_larger_than_the_image_costs_no_more_than_the_image(pool):
+    def with_gradient(x):
+        x = x.detach().requires_grad_()
+        pooled = pool(x)
+        return pooled.detach(), *torch.autograd.grad(pooled.square().sum(), x)
+
+    compiled = compile_afresh(with_gradient)
+    for seed in range(2):
+        assert_same_call(compiled, with_gradient, lambda seed=seed: arguments("2ab9", seed))
+    forward = compile_afresh(pool)
+    forward(*arguments("2ab9", 0))
+    assert_native(forward, *arguments("2ab9", 1))
