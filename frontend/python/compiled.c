@@ -116,7 +116,7 @@ void bl_reset_compiled(void) {
         bl_cache_reset(&compiled->cache);
         bl_journal_free(&compiled->journal);
         compiled->has_had_tensor_work = false;
-        compiled->idle_calls = 0;
+        compiled->call_count = 0;
         Py_SETREF(compiled, (bl_compiled *)Py_XNewRef((PyObject *)compiled->next));
     }
 }
@@ -200,6 +200,11 @@ static PyGetSetDef compiled_attributes[] = {
     {NULL, NULL, NULL, NULL, NULL},
 };
 
+static PyGetSetDef disabled_attributes[] = {
+    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL},
+    {NULL, NULL, NULL, NULL, NULL},
+};
+
 #define WRAPPER_SLOTS                                                                                        \
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},                                                                 \
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,                        \
@@ -239,6 +244,5 @@ PyTypeObject bl_disabled_type = {
     .tp_new = create_disabled,
     .tp_dealloc = destroy_wrapper,
     .tp_traverse = traverse_wrapper,
-    /* The last two rows: __dict__ and the end. */
-    .tp_getset = compiled_attributes + BL_COUNT_OF(compiled_attributes) - 2,
+    .tp_getset = disabled_attributes,
 };

@@ -22,7 +22,7 @@ typedef struct bl_compiled {
     Py_ssize_t last_count;
     PyObject *last_keyword_names;
     bool has_had_tensor_work;
-    uint64_t idle_calls;
+    uint64_t call_count;
     struct bl_compiled *previous, *next; /* All of them, for reset(). */
 } bl_compiled;
 

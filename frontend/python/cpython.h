@@ -70,6 +70,16 @@ typedef struct bl_super {
     PyObject_HEAD PyObject *class, *receiver, *receiver_class;
 } bl_super;
 
+/* The start of a range. */
+typedef struct bl_range_object {
+    PyObject_HEAD PyObject *start, *stop, *step;
+} bl_range_object;
+
+/* The getter of a named tuple's field begins like this. */
+typedef struct bl_tuple_getter {
+    PyObject_HEAD Py_ssize_t index;
+} bl_tuple_getter;
+
 /* The start of a dict's view, and of a mapping proxy. */
 typedef struct bl_mapping_view {
     PyObject_HEAD PyObject *mapping;

@@ -7,8 +7,7 @@
 #include "frontend/python/recorder/recording.h"
 
 enum {
-    /* A function that has never had tensor work is looked at in this many calls, and then ever more rarely.
-     */
+    /* A function that never has tensor work is looked at in this many calls, then ever more rarely. */
     IDLE_CALLS_ALLOWED = 8,
     /* After this many segments in a row with no tensor work, CPython gets the frame. */
     IDLE_SEGMENTS_ALLOWED = 300,
@@ -152,8 +151,16 @@ static void refuse(driver *state, const bl_cause *cause) {
 static bl_sequel record(driver *state, bl_position *position, const bl_call *entry, bool is_one_trip,
                         bool is_discarded) {
     bl_compiled *compiled = state->compiled;
-    bl_recording_request request = {&state->machine,    entry,       &compiled->options,  &position->history,
-                                    &compiled->journal, is_one_trip, state->follows_data, is_discarded};
+    bl_recording_request request = {
+        .machine = &state->machine,
+        .entry = entry,
+        .options = &compiled->options,
+        .history = &position->history,
+        .journal = &compiled->journal,
+        .is_one_trip = is_one_trip,
+        .follows_data = state->follows_data,
+        .is_discarded = is_discarded,
+    };
     bl_recording_result result = bl_record(&request);
     state->has_traced |= !is_discarded;
     state->follows_data = result.segment != NULL && result.segment->ends_for_data;
@@ -285,11 +292,12 @@ static bool is_worth_compiling(driver *state, const bl_call *call) {
         note(state, BL_REASON_TRACE_FUNCTION, "");
         return false;
     }
-    uint64_t idle = compiled->idle_calls;
-    if (compiled->has_had_tensor_work || idle < IDLE_CALLS_ALLOWED || (idle & (idle - 1)) == 0 ||
+    uint64_t count = compiled->call_count;
+    bool is_power_of_two = (count & (count - 1)) == 0;
+    if (compiled->has_had_tensor_work || count < IDLE_CALLS_ALLOWED || is_power_of_two ||
         has_tensor_argument(call))
         return true;
-    if (idle == IDLE_CALLS_ALLOWED + 1)
+    if (count == IDLE_CALLS_ALLOWED + 1)
         note(state, BL_REASON_NO_TENSOR_WORK, "");
     return false;
 }
@@ -313,8 +321,7 @@ static PyObject *run(driver *state, const bl_call *call) {
     return state->machine.result;
 }
 
-/* The program did not ask for our findings by setting the root logger's level. No Python runs to learn this.
- */
+/* The root logger's level is no request for our findings. No Python runs to learn this. */
 static bool has_own_log_level(void) {
     PyObject *logger = bl_object_at("brushless._report:LOGGER");
     PyObject *level = logger != NULL ? PyObject_GetAttrString(logger, "level") : NULL;
@@ -375,7 +382,7 @@ static PyObject *run_compiled(bl_compiled *compiled, const bl_call *call) {
     compiled->journal.counters.traces += state.has_traced;
     compiled->journal.counters.uncompiled_calls += state.is_uncompiled;
     compiled->has_had_tensor_work |= state.has_tensor_work;
-    compiled->idle_calls++;
+    compiled->call_count++;
     log_findings(compiled);
     return result;
 }

@@ -27,7 +27,9 @@ OF_ONE(advance) {
 }
 
 OF_MANY(lacks) {
-    int is_inside = count == 2 ? PySequence_Contains(arguments[0], arguments[1]) : (misuse(), -1);
+    if (count != 2)
+        return misuse();
+    int is_inside = PySequence_Contains(arguments[0], arguments[1]);
     return is_inside < 0 ? NULL : PyBool_FromLong(!is_inside);
 }
 
@@ -41,8 +43,10 @@ OF_MANY(exit_with_error) {
     if (count != 2 && count != 3)
         return misuse();
     PyObject *exception = arguments[count - 1], *traceback = traceback_of(NULL, exception);
-    PyObject *all[] = {arguments[1], (PyObject *)Py_TYPE(exception), exception, traceback};
-    PyObject *result = PyObject_Vectorcall(arguments[0], all + (count == 2), (size_t)count + 1, NULL);
+    PyObject *method = arguments[0], *type = (PyObject *)Py_TYPE(exception);
+    PyObject *result =
+        count == 3 ? PyObject_CallFunctionObjArgs(method, arguments[1], type, exception, traceback, NULL)
+                   : PyObject_CallFunctionObjArgs(method, type, exception, traceback, NULL);
     Py_DECREF(traceback);
     return result;
 }

@@ -43,14 +43,13 @@ static bool holds_object(const PyTypeObject *type, Py_ssize_t index) {
     return index < (Py_ssize_t)strlen(letters) && letters[index] == 'o';
 }
 
-static int refuse(const PyTypeObject *type) {
-    PyErr_Format(PyExc_TypeError, "a %s has no such fields", type->tp_name);
-    return -1;
+static PyObject *refuse(const PyTypeObject *type) {
+    return PyErr_Format(PyExc_TypeError, "a %s has no such fields", type->tp_name);
 }
 
 PyObject *bl_read_fields(PyObject *iterator) {
     const PyTypeObject *type = Py_TYPE(iterator);
-    PyObject *fields = bl_has_fields(type) ? PyTuple_New(field_count(type)) : (refuse(type), NULL);
+    PyObject *fields = bl_has_fields(type) ? PyTuple_New(field_count(type)) : refuse(type);
     for (Py_ssize_t index = 0; fields != NULL && index < field_count(type); index++) {
         PyObject *word = ((PyObject **)(iterator + 1))[index];
         PyObject *field = holds_object(type, index) ? Py_NewRef(word != NULL ? word : BL_MISSING)
@@ -65,8 +64,10 @@ PyObject *bl_read_fields(PyObject *iterator) {
 
 int bl_write_iterator_field(PyObject *iterator, Py_ssize_t index, PyObject *value) {
     const PyTypeObject *type = Py_TYPE(iterator);
-    if (!bl_has_fields(type) || index < 0 || index >= field_count(type))
-        return refuse(type);
+    if (!bl_has_fields(type) || index < 0 || index >= field_count(type)) {
+        (void)refuse(type);
+        return -1;
+    }
     PyObject **word = (PyObject **)(iterator + 1) + index;
     if (holds_object(type, index)) {
         Py_XSETREF(*word, value != BL_MISSING ? Py_NewRef(value) : NULL);
@@ -81,7 +82,7 @@ int bl_write_iterator_field(PyObject *iterator, Py_ssize_t index, PyObject *valu
 
 PyObject *bl_iterator_from_fields(PyTypeObject *type, PyObject *const *fields, Py_ssize_t count) {
     bool is_whole = bl_has_fields(type) && count == field_count(type);
-    PyObject *iterator = is_whole ? type->tp_alloc(type, 0) : (refuse(type), NULL);
+    PyObject *iterator = is_whole ? type->tp_alloc(type, 0) : refuse(type);
     for (Py_ssize_t index = 0; iterator != NULL && index < count; index++)
         if (bl_write_iterator_field(iterator, index, fields[index]) < 0)
             Py_CLEAR(iterator);

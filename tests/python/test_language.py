@@ -500,6 +500,7 @@ def test_new_set_keeps_its_order(run):
             run.notes.append(list(members))
             members.update(range(100))
             run.notes.append(list(members))
+    run(lambda items: operator.setitem(items, slice(None), make()[2]), [])
 
 
 @like_eager

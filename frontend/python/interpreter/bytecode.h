@@ -35,8 +35,7 @@ typedef enum bl_operation {
     /* Replaces its inputs with the tuple that `function` makes of them. That function is the one native
      * instruction, so the rare cases and their messages are CPython's own. */
     BL_DO_BORROWED,
-    BL_DO_LOAD_SPECIAL, /* The method named `object`, bound. If there is none, the borrowed `function` raises.
-                         */
+    BL_DO_LOAD_SPECIAL, /* Binds the method named `object`, or lets the borrowed `function` raise. */
     BL_DO_CALL,         /* `object` holds the keyword names. */
     BL_DO_CALL_UNPACKED,
     BL_DO_SEND,

@@ -42,6 +42,10 @@ int bl_call_prepend(const bl_call *call, PyObject *callable, PyObject *const *fi
     return 0;
 }
 
+int bl_call_copy(const bl_call *call, bl_owned_call *result) {
+    return bl_call_prepend(call, call->callable, NULL, 0, result);
+}
+
 int bl_call_unpack(PyObject *callable, PyObject *arguments, PyObject *keywords, bl_owned_call *result) {
     Py_ssize_t count = PySequence_Fast_GET_SIZE(arguments);
     Py_ssize_t keyword_count = keywords != NULL ? PyDict_GET_SIZE(keywords) : 0;

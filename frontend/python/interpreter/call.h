@@ -43,6 +43,7 @@ typedef struct bl_owned_call {
 /* Each returns -1 with an exception, or 0 and a call to release. */
 int bl_call_prepend(const bl_call *call, PyObject *callable, PyObject *const *first, Py_ssize_t first_count,
                     bl_owned_call *result);
+int bl_call_copy(const bl_call *call, bl_owned_call *result);
 /* `arguments` is a tuple or a list. `keywords` is NULL or a dict whose keys are str. */
 int bl_call_unpack(PyObject *callable, PyObject *arguments, PyObject *keywords, bl_owned_call *result);
 void bl_owned_call_release(bl_owned_call *call);

@@ -71,10 +71,14 @@ static void pop_into_local(bl_frame *frame, int slot) {
 }
 
 static bl_step move_two(bl_frame *frame, const bl_instruction *instruction) {
-    (instruction->operation == BL_DO_LOAD_TWO ? push_local : pop_into_local)(frame,
-                                                                             bl_first_slot(instruction));
-    (instruction->operation == BL_DO_STORE_TWO ? pop_into_local : push_local)(frame,
-                                                                              bl_second_slot(instruction));
+    if (instruction->operation == BL_DO_LOAD_TWO)
+        push_local(frame, bl_first_slot(instruction));
+    else
+        pop_into_local(frame, bl_first_slot(instruction));
+    if (instruction->operation == BL_DO_STORE_TWO)
+        pop_into_local(frame, bl_second_slot(instruction));
+    else
+        push_local(frame, bl_second_slot(instruction));
     return nothing;
 }
 

@@ -3,6 +3,7 @@
 #include <structmember.h>
 
 #include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/effects.h"
 #include "frontend/python/recorder/instructions.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/torch_calls.h"
@@ -101,8 +102,7 @@ static PyObject *read_member(bl_recorder *recorder, PyObject *object, PyTypeObje
 
 static bl_step get_tuple_field(bl_recorder *recorder, PyObject *descriptor, PyObject *instance) {
     bl_pin_identity(recorder, descriptor);
-    /* The index is the first field of the descriptor. */
-    Py_ssize_t index = *(Py_ssize_t *)(descriptor + 1);
+    Py_ssize_t index = ((bl_tuple_getter *)descriptor)->index;
     if (!PyTuple_Check(instance) || index < 0 || index >= bl_pin_length(recorder, instance))
         return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
     return bl_step_borrowing(bl_read_item(recorder, instance, index));
@@ -136,7 +136,8 @@ static bl_step get_by_slot(bl_recorder *recorder, PyObject *getter, PyObject *de
     if (kind == &PyMemberDescr_Type || kind == &PyGetSetDescr_Type) {
         if (!PyObject_TypeCheck(instance, PyDescr_TYPE(descriptor)))
             return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
-        return (kind == &PyMemberDescr_Type ? get_member : get_by_c_getter)(recorder, descriptor, instance);
+        return kind == &PyMemberDescr_Type ? get_member(recorder, descriptor, instance)
+                                           : get_by_c_getter(recorder, descriptor, instance);
     }
     if ((PyObject *)kind == bl_object_at("_collections:_tuplegetter") && instance != NULL)
         return get_tuple_field(recorder, descriptor, instance);
@@ -170,7 +171,6 @@ BL_HANDLER(descriptor_get) {
     if ((owner == NULL && instance == Py_None) || (owner != NULL && !PyType_Check(owner)))
         return bl_stop_for_real(recorder, call);
     PyTypeObject *type = bl_type_of(recorder, instance);
-    /* With a detail, this is the intrinsic, and the callable is no slot. */
     if (detail != NULL)
         return bl_get_through(recorder, descriptor, instance, type);
     return get_by_slot(recorder, call->callable, descriptor, instance != Py_None ? instance : NULL,
@@ -408,14 +408,15 @@ static bl_step set_by_slot(bl_recorder *recorder, PyTypeObject *kind, PyObject *
 }
 
 BL_HANDLER(descriptor_set) {
-    if (!bl_call_takes(call, detail != NULL ? 2 : 3, detail != NULL ? 2 : 3))
+    Py_ssize_t count = detail != NULL ? 2 : 3;
+    if (!bl_call_takes(call, count, count))
         return bl_stop_for_real(recorder, call);
     (void)bl_type_of(recorder, call->arguments[1]);
     return set_by_slot(recorder, PyDescr_TYPE(call->callable), call->arguments[0], call->arguments[1],
                        detail != NULL ? NULL : call->arguments[2]);
 }
 
-static bl_step call_setter(bl_recorder *recorder, PyObject *method, PyObject *receiver, const bl_call *call) {
+bl_step bl_call_setter(bl_recorder *recorder, PyObject *method, PyObject *receiver, const bl_call *call) {
     if (Py_IS_TYPE(method, &PyWrapperDescr_Type))
         return bl_call_special(recorder, method, receiver, call);
     return bl_record_prepended(recorder, call, bl_object_at(".objects:call_for_effect"),
@@ -424,7 +425,8 @@ static bl_step call_setter(bl_recorder *recorder, PyObject *method, PyObject *re
 
 BL_HANDLER(object_setattr) {
     bool deletes = detail != NULL;
-    PyObject *name = call->count == 3 - deletes ? name_in(recorder, call, 1) : NULL;
+    Py_ssize_t count = deletes ? 2 : 3;
+    PyObject *name = call->count == count ? name_in(recorder, call, 1) : NULL;
     PyObject *object = call->arguments[0], *value = call->count > 2 ? call->arguments[2] : NULL;
     /* CPython refuses to skip a C base's own __setattr__. */
     PyTypeObject *base = Py_TYPE(object);
@@ -436,8 +438,8 @@ BL_HANDLER(object_setattr) {
     if (descriptor != NULL && is_data_descriptor(recorder, descriptor)) {
         PyObject *setter = bl_lookup(recorder, Py_TYPE(descriptor), deletes ? "__delete__" : "__set__");
         return setter != NULL
-                   ? call_setter(recorder, setter, descriptor,
-                                 &(bl_call){NULL, (PyObject *[]){object, value}, 2 - deletes, NULL})
+                   ? bl_call_setter(recorder, setter, descriptor,
+                                    &(bl_call){NULL, (PyObject *[]){object, value}, count - 1, NULL})
                    : bl_stop_for_real(recorder, call);
     }
     PyObject *dict = bl_read_instance_dict(recorder, object, true);
@@ -454,7 +456,7 @@ BL_HANDLER(setattr) {
     if (method == NULL)
         return bl_stop_for_real(recorder, call);
     PyObject *arguments[] = {name, count == 3 ? call->arguments[2] : NULL};
-    return call_setter(recorder, method, call->arguments[0], &(bl_call){NULL, arguments, count - 1, NULL});
+    return bl_call_setter(recorder, method, call->arguments[0], &(bl_call){NULL, arguments, count - 1, NULL});
 }
 
 BL_HANDLER(super) {

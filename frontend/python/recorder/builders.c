@@ -61,13 +61,15 @@ BL_BUILDER(append) {
 }
 
 BL_BUILDER(entry) {
-    if (count == 2 && (detail ? PyODict_DelItem : PyDict_DelItem)(operands[0], operands[1]) < 0)
-        return NULL;
-    for (size_t index = 1; index + 1 < count; index += 2)
-        if ((detail ? PyODict_SetItem : PyDict_SetItem)(operands[0], operands[index], operands[index + 1]) <
-            0)
-            return NULL;
-    Py_RETURN_NONE;
+    PyObject *dict = operands[0];
+    int status = 0;
+    if (count == 2)
+        status = detail ? PyODict_DelItem(dict, operands[1]) : PyDict_DelItem(dict, operands[1]);
+    for (size_t index = 1; status == 0 && index + 1 < count; index += 2) {
+        PyObject *key = operands[index], *value = operands[index + 1];
+        status = detail ? PyODict_SetItem(dict, key, value) : PyDict_SetItem(dict, key, value);
+    }
+    return status == 0 ? Py_NewRef(Py_None) : NULL;
 }
 
 BL_BUILDER(members) {
@@ -76,7 +78,7 @@ BL_BUILDER(members) {
 }
 
 BL_BUILDER(field) {
-    PyObject **field = (PyObject **)((char *)operands[0] + detail);
+    PyObject **field = bl_field_at(operands[0], (size_t)detail);
     Py_XSETREF(*field, count > 1 ? Py_XNewRef(operands[1]) : NULL);
     Py_RETURN_NONE;
 }
@@ -113,9 +115,15 @@ BL_BUILDER(finished_generator) {
     return generator;
 }
 
+enum { STATE_COUNT = BL_GENERATOR_FINISHED + 1 };
+
+intptr_t bl_frame_state(int unit, bl_generator_state state) {
+    return (intptr_t)(unit + 1) * STATE_COUNT + state;
+}
+
 BL_BUILDER(slots) {
     PyObject *owner = operands[0];
-    bl_generator_state state = (bl_generator_state)(detail % 4);
+    bl_generator_state state = (bl_generator_state)(detail % STATE_COUNT);
     bl_frame *frame = bl_frame_of(owner);
     int slot_count = (int)count - 1;
     if (state != BL_GENERATOR_FINISHED) {
@@ -125,7 +133,7 @@ BL_BUILDER(slots) {
         for (int slot = 0; slot < slot_count; slot++)
             if (operands[slot + 1] != BL_UNCHANGED)
                 bl_frame_set(frame, slot, Py_XNewRef(operands[slot + 1]));
-        bl_frame_set_unit(frame, (int)(detail / 4) - 1);
+        bl_frame_set_unit(frame, (int)(detail / STATE_COUNT) - 1);
     }
     if (bl_is_generator(owner))
         bl_generator_set_state(owner, state);

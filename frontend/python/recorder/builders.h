@@ -30,9 +30,8 @@ BL_BUILDER(modes);    /* The modes to push. Detail: how many to pop first. */
 /* No program can get hold of this object. */
 #define BL_UNCHANGED ((PyObject *)bl_missing_type.tp_dict)
 
-static inline intptr_t bl_frame_state(int unit, bl_generator_state state) {
-    return (intptr_t)(unit + 1) * 4 + state;
-}
+/* Packs where a frame stands, which is -1 at the least, with the state of its generator. */
+intptr_t bl_frame_state(int unit, bl_generator_state state);
 
 /* torch's stack of function modes. */
 extern const bl_real_modes bl_torch_modes;

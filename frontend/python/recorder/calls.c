@@ -89,12 +89,6 @@ bl_step bl_record_prepended(bl_recorder *recorder, const bl_call *call, PyObject
     return step;
 }
 
-static bool are_keywords(PyObject *dict) {
-    bool are_strings = PyArg_ValidateKeywordArguments(dict);
-    PyErr_Clear();
-    return are_strings;
-}
-
 bl_step bl_record_unpacked(bl_recorder *recorder, PyObject *callable, PyObject *arguments,
                            PyObject *keywords) {
     PyTypeObject *type = bl_type_of(recorder, arguments);
@@ -106,7 +100,7 @@ bl_step bl_record_unpacked(bl_recorder *recorder, PyObject *callable, PyObject *
                                   3);
     }
     if (!bl_open(recorder, arguments) ||
-        (keywords != NULL && (!bl_open(recorder, keywords) || !are_keywords(keywords))))
+        (keywords != NULL && (!bl_open(recorder, keywords) || !bl_has_only_text_keys(keywords))))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a call with unusual * or ** arguments");
     bl_owned_call call;
     if (bl_call_unpack(callable, arguments, keywords, &call) < 0)

@@ -1,7 +1,7 @@
 #include "frontend/python/recorder/containers.h"
 
 #include "frontend/python/recorder/arithmetic.h"
-#include "frontend/python/recorder/builders.h"
+#include "frontend/python/recorder/keys.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 
@@ -140,19 +140,23 @@ static bl_step read_changing_length(bl_recorder *recorder, bl_source *source) {
     return step;
 }
 
+/* Whether a write added a key depends on which keys there were. */
+static bool can_count(bl_recorder *recorder, const bl_source *source) {
+    return source == NULL || source->keys_at_entry == NULL || bl_open(recorder, source->face);
+}
+
 bl_step bl_read_length(bl_recorder *recorder, PyObject *container) {
     bl_source *source = bl_source_of(recorder, container);
     if (bl_length_varies(recorder, container))
         return read_changing_length(recorder, source);
-    /* Whether a write added a key depends on which keys there were. */
-    if (source != NULL && source->keys_at_entry != NULL && !bl_open(recorder, container))
+    if (!can_count(recorder, source))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "the length of a dict that was written");
     return bl_step_of(PyLong_FromSsize_t(bl_pin_length(recorder, container)));
 }
 
 bl_step bl_read_truth(bl_recorder *recorder, PyObject *container) {
     bl_source *source = bl_source_of(recorder, container);
-    if (source != NULL && source->keys_at_entry != NULL && !bl_open(recorder, container))
+    if (!can_count(recorder, source))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "the length of a dict that was written");
     if (source == NULL || source->is_open || source->grown_by > 0)
         return bl_step_of_bool(length_of(container) > 0);
@@ -173,15 +177,13 @@ PyObject *bl_read_item(bl_recorder *recorder, PyObject *sequence, Py_ssize_t ind
     return bl_source_read(recorder, bl_source_place(recorder, BL_FETCH_LIST_ITEM, source, index), current);
 }
 
-static bl_source *entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key);
-
 /* Any other key might be one of these, so from here on their values matter. */
 static void pin_lazy_keys(bl_recorder *recorder, bl_source *dict) {
     PyObject *keys = dict->lazy_keys;
     dict->lazy_keys = NULL;
     for (Py_ssize_t index = 0; keys != NULL && index < PyList_GET_SIZE(keys); index++) {
         (void)bl_pin(recorder, PyList_GET_ITEM(keys, index));
-        bl_source *place = entry_place(recorder, dict, PyList_GET_ITEM(keys, index));
+        bl_source *place = bl_entry_place(recorder, dict, PyList_GET_ITEM(keys, index));
         /* Counted twice, so that no later write can cancel it. */
         if (place != NULL)
             place->write_count += 2;
@@ -197,7 +199,7 @@ bool bl_key_stays_lazy(bl_recorder *recorder, PyObject *dict, PyObject *key) {
            key_source->fetch != BL_FETCH_DEFERRED && !bl_is_id(key_source) && bl_varies(recorder, key_source);
 }
 
-static bl_source *entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key) {
+bl_source *bl_entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key) {
     pin_lazy_keys(recorder, dict);
     if (dict->entries == NULL && (dict->entries = PyDict_New()) == NULL) {
         bl_abandon(recorder);
@@ -233,7 +235,7 @@ PyObject *bl_read_entry(bl_recorder *recorder, PyObject *dict, PyObject *key) {
     bl_source *source = bl_source_of(recorder, dict);
     if (source == NULL || source->is_open)
         return current;
-    bl_source *place = entry_place(recorder, source, key);
+    bl_source *place = bl_entry_place(recorder, source, key);
     if (place == NULL || place->fetch == BL_FETCH_ENTRY || place->write_count > 0)
         return bl_source_read(recorder, place, current);
     PyObject *face = bl_source_read(recorder, place, current != NULL ? current : BL_MISSING);
@@ -338,7 +340,7 @@ static bool open_source(bl_recorder *recorder, bl_source *source) {
     if (PySlice_Check(container)) {
         for (size_t offset = offsetof(PySliceObject, start); offset < sizeof(PySliceObject);
              offset += sizeof(PyObject *))
-            put_face((PyObject **)((char *)container + offset), bl_read_field(recorder, container, offset));
+            put_face(bl_field_at(container, offset), bl_read_field(recorder, container, offset));
         return true;
     }
     if (PyDict_Check(container))
@@ -361,120 +363,4 @@ bool bl_open(bl_recorder *recorder, PyObject *container) {
     PyErr_Clear();
     bl_note_change(recorder, container);
     return source->is_open;
-}
-
-void bl_add_effect(bl_recorder *recorder, bl_builder build, intptr_t detail, PyObject *const *operands,
-                   Py_ssize_t count) {
-    bl_effect effect = {.build = build, .detail = detail, .operands = bl_tuple_of(operands, count)};
-    if (recorder->options->export != NULL)
-        bl_user_line(recorder->machine, &effect.file, &effect.line);
-    if (effect.operands == NULL || !BL_APPEND(recorder->effects, effect)) {
-        Py_XDECREF(effect.operands);
-        bl_abandon(recorder);
-    }
-}
-
-void bl_add_call_effect(bl_recorder *recorder, const bl_call *call) {
-    PyObject *first[] = {call->callable, call->keyword_names != NULL ? call->keyword_names : Py_None};
-    bl_owned_call operands;
-    if (bl_call_prepend(call, NULL, first, 2, &operands) < 0) {
-        bl_abandon(recorder);
-        return;
-    }
-    bl_add_effect(recorder, bl_build_call, 0, operands.call.arguments, bl_call_total(&operands.call));
-    bl_owned_call_release(&operands);
-    recorder->observed_effects = recorder->effects.count;
-}
-
-/* The operands end with the value, unless it is NULL. A write that nothing could see is replaced by the next
- * one, and the two cancel if the place is back as the segment found it. */
-static void add_write(bl_recorder *recorder, bl_source *place, bl_effect write, PyObject *const *operands,
-                      Py_ssize_t count, PyObject *value) {
-    if (place == NULL || recorder->is_abandoned)
-        return;
-    bl_effect *last = place->write_count > 0 && place->last_write >= recorder->observed_effects
-                          ? &recorder->effects.items[place->last_write]
-                          : NULL;
-    bool last_set = last != NULL && last->build == write.build && last->detail == write.detail &&
-                    !last->is_undone && PyTuple_GET_SIZE(last->operands) == count + (value == NULL);
-    bool restores =
-        place->write_count == 1 && !place->parent->is_rewritten && place->is_fetched && place->face == value;
-    if (last_set && restores) {
-        last->is_undone = true;
-        place->write_count++;
-    } else if (last_set && value != NULL) {
-        Py_SETREF(PySequence_Fast_ITEMS(last->operands)[count - 1], Py_NewRef(value));
-    } else {
-        /* After a pair that cancelled, this is again the only write. */
-        place->write_count = last != NULL && last->is_undone ? 1 : place->write_count + 1;
-        place->last_write = recorder->effects.count;
-        bl_add_effect(recorder, write.build, write.detail, operands, count);
-    }
-}
-
-static bl_step write_under_lazy_key(bl_recorder *recorder, bl_source *dict, PyObject *const *operands,
-                                    bool is_ordered) {
-    if ((dict->lazy_keys == NULL && (dict->lazy_keys = PyList_New(0)) == NULL) ||
-        PyList_Append(dict->lazy_keys, operands[1]) < 0)
-        bl_abandon(recorder);
-    bl_add_effect(recorder, bl_build_entry, is_ordered, operands, 3);
-    recorder->observed_effects = recorder->effects.count;
-    PyObject *originals[] = {operands[0], bl_original(recorder, operands[1]), operands[2]};
-    return bl_step_of(bl_build_entry(originals, 3, is_ordered));
-}
-
-bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyObject *value,
-                       bool is_ordered) {
-    bl_source *source = bl_source_of(recorder, dict);
-    bool stays_lazy = bl_source_of(recorder, key) != NULL && !bl_is_constant(recorder, key);
-    PyObject *operands[] = {dict, stays_lazy ? key : bl_original(recorder, key), value};
-    Py_ssize_t count = value != NULL ? 3 : 2;
-    bl_source *place = NULL;
-    if (source != NULL) {
-        /* A read costs an export nothing, and lets a later write that restores the old value cancel. */
-        if (recorder->options->export != NULL)
-            (void)bl_read_entry(recorder, dict, key);
-        if (!source->is_open && source->keys_at_entry == NULL &&
-            (source->keys_at_entry = bl_keys_of(dict)) == NULL)
-            bl_abandon(recorder);
-        source->is_written = true;
-        if (value != NULL && bl_key_stays_lazy(recorder, dict, key))
-            return write_under_lazy_key(recorder, source, operands, is_ordered);
-        place = entry_place(recorder, source, key);
-    }
-    bl_step step = bl_step_of(bl_build_entry(operands, (size_t)count, is_ordered));
-    if (step.value != NULL && source != NULL) {
-        add_write(recorder, place, (bl_effect){.build = bl_build_entry, .detail = is_ordered}, operands,
-                  count, value);
-        bl_note_change(recorder, dict);
-    }
-    return step;
-}
-
-bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, PyObject *value) {
-    PyObject *operands[] = {object, value};
-    Py_ssize_t count = value != NULL ? 2 : 1;
-    bl_source *source = bl_source_of(recorder, object);
-    if (source != NULL) {
-        if (recorder->options->export != NULL)
-            (void)bl_read_field(recorder, object, offset);
-        source->has_type_guard = source->is_written = true;
-        add_write(recorder, bl_source_place(recorder, BL_FETCH_FIELD, source, (intptr_t)offset),
-                  (bl_effect){.build = bl_build_field, .detail = (intptr_t)offset}, operands, count, value);
-    }
-    return bl_step_of(bl_build_field(operands, (size_t)count, (intptr_t)offset));
-}
-
-bl_step bl_append(bl_recorder *recorder, PyObject *list, PyObject *item) {
-    PyObject *operands[] = {list, item};
-    bl_step step = bl_step_of(bl_build_append(operands, 2, 0));
-    bl_source *source = bl_source_of(recorder, list);
-    if (step.value == NULL || source == NULL)
-        return step;
-    source->has_type_guard = source->is_written = true;
-    source->grown_by += !source->is_open;
-    if (source->is_open)
-        source->fingerprint = bl_hash_combine(source->fingerprint, (uintptr_t)item);
-    bl_add_effect(recorder, bl_build_append, 0, operands, 2);
-    return step;
 }

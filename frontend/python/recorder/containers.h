@@ -1,4 +1,4 @@
-/* Reads and writes of dicts, lists, tuples, sets and fields. Each guards as little as it can. */
+/* Reads of dicts, lists, tuples and sets. Each guards as little as it can. */
 #ifndef BL_RECORDER_CONTAINERS_H
 #define BL_RECORDER_CONTAINERS_H
 
@@ -42,22 +42,13 @@ PyObject *bl_read_item(bl_recorder *recorder, PyObject *sequence, Py_ssize_t ind
 
 /* False if the key cannot be used with this dict. */
 bool bl_prepare_key(bl_recorder *recorder, PyObject *dict, PyObject *key);
+/* The one source for a key's place in an outside dict. NULL when the recording is abandoned. */
+bl_source *bl_entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key);
 /* The key must be prepared, or a constant. Borrowed, or NULL if it is absent. */
 PyObject *bl_read_entry(bl_recorder *recorder, PyObject *dict, PyObject *key);
 
 /* True for a scalar key that has changed between calls, and an outside dict that is not open. Such a key can
  * be written under, or read under before any write, without being prepared. */
 bool bl_key_stays_lazy(bl_recorder *recorder, PyObject *dict, PyObject *key);
-
-/* These write for real, and give None. A NULL value deletes what has been read as present. */
-bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyObject *value,
-                       bool is_ordered);
-bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, PyObject *value);
-bl_step bl_append(bl_recorder *recorder, PyObject *list, PyObject *item);
-
-void bl_add_effect(bl_recorder *recorder, bl_builder build, intptr_t detail, PyObject *const *operands,
-                   Py_ssize_t count);
-/* An effect that repeats a call. Earlier writes must have happened by then. */
-void bl_add_call_effect(bl_recorder *recorder, const bl_call *call);
 
 #endif

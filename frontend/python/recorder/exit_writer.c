@@ -155,11 +155,9 @@ static void write_slots(bl_exit_writer *writer, PyObject *owner, bool only_value
     for (int index = 0; only_values && index <= count; index++)
         if (operands[index] != NULL)
             (void)bl_write_value(writer, operands[index]);
+    int unit = state != BL_GENERATOR_FINISHED ? bl_frame_unit(frame) : 0;
     if (!only_values)
-        (void)bl_write_step(
-            writer, bl_build_slots,
-            bl_frame_state(count > 0 || state != BL_GENERATOR_FINISHED ? bl_frame_unit(frame) : 0, state),
-            operands, count + 1);
+        (void)bl_write_step(writer, bl_build_slots, bl_frame_state(unit, state), operands, count + 1);
     bl_free((void *)operands);
 }
 
@@ -213,17 +211,30 @@ static void write_frames(bl_exit_writer *writer) {
     write_outside_frames(writer, false);
 }
 
+static bl_exit_writer begin_writing(bl_recorder *recorder) {
+    bl_exit_writer writer = {
+        .recorder = recorder, .exit = bl_allocate(sizeof(bl_exit)), .temporaries = PyList_New(0)};
+    if (writer.exit != NULL)
+        writer.exit->constants = PyList_New(0);
+    writer.has_failed = writer.exit == NULL || writer.exit->constants == NULL || writer.temporaries == NULL;
+    return writer;
+}
+
+/* Frees all but the exit. */
+static void end_writing(bl_exit_writer *writer) {
+    Py_XDECREF(writer->temporaries);
+    bl_free((void *)writer->tensors.items);
+    bl_map_free(&writer->written);
+    bl_map_free(&writer->unfilled);
+}
+
 bl_exit *bl_write_exit(bl_recorder *recorder, bl_sequel sequel) {
     if (recorder->handled_depth > 0 || recorder->recomputed_depth > 0 || recorder->is_abandoned)
         return NULL;
-    bl_exit *exit = bl_allocate(sizeof *exit);
-    if (exit == NULL)
-        return NULL;
-    exit->sequel = sequel;
-    exit->constants = PyList_New(0);
-    bl_exit_writer writer = {.recorder = recorder, .exit = exit, .temporaries = PyList_New(0)};
-    writer.has_failed = exit->constants == NULL || writer.temporaries == NULL;
+    bl_exit_writer writer = begin_writing(recorder);
+    bl_exit *exit = writer.exit;
     if (!writer.has_failed) {
+        exit->sequel = sequel;
         write_effects(&writer);
         /* A generator that was dropped inside a try block is built only to be dropped again. */
         for (size_t index = 0; index < recorder->watches.count; index++)
@@ -235,11 +246,8 @@ bl_exit *bl_write_exit(bl_recorder *recorder, bl_sequel sequel) {
         exit->tensors = bl_tensors_mark_exit(recorder->tensors, writer.tensors.items, writer.tensors.count);
     }
     PyErr_Clear();
-    Py_XDECREF(writer.temporaries);
-    bl_free((void *)writer.tensors.items);
-    bl_map_free(&writer.written);
-    bl_map_free(&writer.unfilled);
-    if (exit->tensors != NULL)
+    end_writing(&writer);
+    if (exit != NULL && exit->tensors != NULL)
         return exit;
     bl_exit_free(exit);
     return NULL;
@@ -253,11 +261,8 @@ bl_world *bl_describe_world(bl_recorder *recorder, PyObject *root) {
     bl_world *world = bl_allocate(sizeof *world);
     if (world == NULL)
         return NULL;
+    world->writer = begin_writing(recorder);
     bl_exit_writer *writer = &world->writer;
-    *writer = (bl_exit_writer){
-        .recorder = recorder, .exit = bl_allocate(sizeof(bl_exit)), .temporaries = PyList_New(0)};
-    writer->has_failed = writer->exit == NULL || writer->temporaries == NULL ||
-                         (writer->exit->constants = PyList_New(0)) == NULL;
     if (!writer->has_failed) {
         write_effects(writer);
         (void)bl_write_value(writer, root);
@@ -298,9 +303,6 @@ void bl_world_free(bl_world *world) {
     if (world == NULL)
         return;
     bl_exit_free(world->writer.exit);
-    Py_XDECREF(world->writer.temporaries);
-    bl_free((void *)world->writer.tensors.items);
-    bl_map_free(&world->writer.written);
-    bl_map_free(&world->writer.unfilled);
+    end_writing(&world->writer);
     bl_free(world);
 }

@@ -52,9 +52,10 @@ static bl_register fetch_call(bl_guard_writer *writer, bl_source *source) {
     bl_check *check = writer->check;
     for (int index = 0; index < source->operand_count; index++)
         (void)bl_source_register(writer->recorder, source->operands[index]);
-    int32_t first = 0;
-    for (int index = 0; index < source->operand_count; index++)
-        first = bl_check_keep(check, source->operands[index]->location) - index;
+    /* Kept one after another, the operands are the call's array of arguments. */
+    int32_t first = source->operand_count > 0 ? bl_check_keep(check, source->operands[0]->location) : 0;
+    for (int index = 1; index < source->operand_count; index++)
+        (void)bl_check_keep(check, source->operands[index]->location);
     writer->segment->owned_count++;
     return bl_check_call(check, HELPER(bl_fetch_call),
                          (bl_register[]){BL_CHECK_ARGUMENT, constant(writer, source->key),

@@ -3,6 +3,7 @@
 #include "frontend/python/recorder/attributes.h"
 #include "frontend/python/recorder/calls.h"
 #include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/effects.h"
 #include "frontend/python/recorder/sources.h"
 
 /* A slot of an outside frame is fetched when it is first read, so that most are never guarded. */

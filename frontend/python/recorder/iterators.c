@@ -3,9 +3,10 @@
 #include "frontend/python/recorder/attributes.h"
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/effects.h"
 #include "frontend/python/recorder/instructions.h"
+#include "frontend/python/recorder/keys.h"
 #include "frontend/python/recorder/sources.h"
-#include "frontend/python/recorder/usage.h"
 
 typedef enum iterator_kind {
     OPAQUE,
@@ -293,10 +294,4 @@ BL_HANDLER(take_count) {
         bl_add_call_effect(recorder, call);
     }
     return step;
-}
-
-BL_HANDLER(made_only) {
-    if (call->count == 0 || bl_source_of(recorder, call->arguments[0]) != NULL)
-        return bl_stop_for_real(recorder, call);
-    return bl_handle_usage(recorder, call, detail);
 }

@@ -29,6 +29,5 @@ BL_HANDLER(advance);
 BL_HANDLER(send);
 BL_HANDLER(parts);
 BL_HANDLER(take_count);
-BL_HANDLER(made_only); /* As bl_handle_usage, for a receiver that was made in the segment. */
 
 #endif

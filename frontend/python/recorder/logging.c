@@ -4,6 +4,7 @@
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/recorder/builtins.h"
 #include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/effects.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 #include "frontend/python/recorder/torch_calls.h"
@@ -12,20 +13,36 @@ enum { MAX_DEPTH = 8 };
 
 static PyObject *snapshot(bl_recorder *recorder, PyObject *value, int depth);
 
-static PyObject *snapshot_items(bl_recorder *recorder, PyObject *container, int depth) {
-    PyObject *items = bl_open(recorder, container) ? bl_contents_of(container) : NULL;
-    PyObject *copy = items == NULL ? NULL : PyDict_Check(container) ? PyDict_New() : PyList_New(0);
-    for (Py_ssize_t index = PyDict_Check(container); copy != NULL && index < PyTuple_GET_SIZE(items);
-         index += 1 + PyDict_Check(container)) {
-        PyObject *item = snapshot(recorder, PyTuple_GET_ITEM(items, index), depth + 1);
-        PyObject *key = PyDict_Check(container) ? PyTuple_GET_ITEM(items, index - 1) : NULL;
-        if (item == NULL ||
-            (key != NULL ? !bl_is_constant(recorder, key) || PyDict_SetItem(copy, key, item) < 0
-                         : PyList_Append(copy, item) < 0))
+static PyObject *snapshot_entries(bl_recorder *recorder, PyObject *contents, int depth) {
+    PyObject *copy = PyDict_New();
+    for (Py_ssize_t index = 0; copy != NULL && index < PyTuple_GET_SIZE(contents); index += 2) {
+        PyObject *key = PyTuple_GET_ITEM(contents, index);
+        PyObject *value = snapshot(recorder, PyTuple_GET_ITEM(contents, index + 1), depth + 1);
+        if (value == NULL || !bl_is_constant(recorder, key) || PyDict_SetItem(copy, key, value) < 0)
+            Py_CLEAR(copy);
+        Py_XDECREF(value);
+    }
+    return copy;
+}
+
+static PyObject *snapshot_items(bl_recorder *recorder, PyObject *contents, int depth) {
+    PyObject *copy = PyList_New(0);
+    for (Py_ssize_t index = 0; copy != NULL && index < PyTuple_GET_SIZE(contents); index++) {
+        PyObject *item = snapshot(recorder, PyTuple_GET_ITEM(contents, index), depth + 1);
+        if (item == NULL || PyList_Append(copy, item) < 0)
             Py_CLEAR(copy);
         Py_XDECREF(item);
     }
-    Py_XDECREF(items);
+    return copy;
+}
+
+static PyObject *snapshot_container(bl_recorder *recorder, PyObject *container, int depth) {
+    PyObject *contents = bl_open(recorder, container) ? bl_contents_of(container) : NULL;
+    if (contents == NULL)
+        return NULL;
+    PyObject *copy = PyDict_Check(container) ? snapshot_entries(recorder, contents, depth)
+                                             : snapshot_items(recorder, contents, depth);
+    Py_DECREF(contents);
     if (copy != NULL && PyTuple_Check(container))
         Py_SETREF(copy, PyObject_CallOneArg((PyObject *)Py_TYPE(container), copy));
     return copy;
@@ -44,7 +61,7 @@ static PyObject *snapshot(bl_recorder *recorder, PyObject *value, int depth) {
                    : bl_record_snapshot(recorder, value).value;
     bool is_container = PyTuple_CheckExact(value) || PyList_CheckExact(value) || PyDict_CheckExact(value) ||
                         type == bl_object_at("torch:Size");
-    return is_container && depth < MAX_DEPTH ? snapshot_items(recorder, value, depth) : NULL;
+    return is_container && depth < MAX_DEPTH ? snapshot_container(recorder, value, depth) : NULL;
 }
 
 static bool is_keyword(const bl_call *call, Py_ssize_t index, const char *name) {
@@ -93,7 +110,7 @@ static PyObject *describe_callers(bl_recorder *recorder, bool may_skip) {
 
 static bl_step run_with_originals(const bl_recorder *recorder, const bl_call *call) {
     bl_owned_call real;
-    if (bl_call_prepend(call, call->callable, NULL, 0, &real) < 0)
+    if (bl_call_copy(call, &real) < 0)
         return bl_step_of(NULL);
     PyObject **values = PySequence_Fast_ITEMS(real.values);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
@@ -148,13 +165,12 @@ static bool has_written_to(const bl_recorder *recorder, const char *module) {
 }
 
 BL_HANDLER(print) {
-    (void)detail;
     PyObject *file = Py_None;
     for (Py_ssize_t index = call->count; index < bl_call_total(call); index++)
         if (is_keyword(call, index, "file"))
             file = call->arguments[index];
     if ((file == Py_None && has_written_to(recorder, "sys:")) ||
-        !reads_as(recorder, ".modes:can_print", &file, 1, Py_True))
+        !reads_as(recorder, detail, &file, 1, Py_True))
         return bl_stop_for_real(recorder, call);
     return record_output(recorder, call, 0, false, false);
 }
@@ -174,10 +190,9 @@ static PyObject *warning_log(void) {
 }
 
 BL_HANDLER(warn) {
-    (void)detail;
     if (has_written_to(recorder, "warnings:"))
         return bl_stop_for_real(recorder, call);
-    if (!reads_as(recorder, ".modes:warnings_may_raise", NULL, 0, Py_False))
+    if (!reads_as(recorder, detail, NULL, 0, Py_False))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a filter may turn a warning into an error");
     recorder->warning_log = warning_log();
     return record_output(recorder, call, 0, true, bl_call_total(call) > 2 || bl_call_keyword_count(call) > 0);
@@ -229,12 +244,11 @@ static bool reads_unguarded(bl_recorder *recorder, const bl_call *call) {
            (bl_pin_name(recorder, call->arguments[0]) == NULL || has_attribute_field(call->arguments[0]));
 }
 
-/* An exit that raised would find the program past its handler. */
 static bool fails_on_some_data(const bl_call *call) {
     if (call->callable == bl_object_at("builtins:str.format"))
         return false;
     PyObject *answer =
-        PyObject_Vectorcall(bl_object_at(".modes:fails_on_nan"), call->arguments, (size_t)call->count, NULL);
+        PyObject_Vectorcall(bl_object_at(".output:fails_on_nan"), call->arguments, (size_t)call->count, NULL);
     Py_XDECREF(answer);
     return answer != Py_False;
 }
@@ -245,7 +259,7 @@ BL_HANDLER(interpolate) {
     if (bl_call_keyword_count(call) > 0 || !shows_tensor(recorder, call->arguments + 1, call->count - 1, 0))
         return bl_handle_scalar_method(recorder, call, detail);
     bl_owned_call copy;
-    if (bl_call_prepend(call, call->callable, NULL, 0, &copy) < 0)
+    if (bl_call_copy(call, &copy) < 0)
         return bl_step_of(NULL);
     bool can_defer = bl_pin_name(recorder, call->arguments[0]) != NULL &&
                      snapshot_arguments(recorder, &copy, 1) && !fails_on_some_data(call);

@@ -5,8 +5,9 @@
 
 #include "frontend/python/recorder/calls.h"
 
-BL_HANDLER(print);
 BL_HANDLER(log);
+/* For these two, `detail` names the function that a check asks whether they could raise. */
+BL_HANDLER(print);
 BL_HANDLER(warn);
 /* Tensor.__format__ and __repr__. The text is deferred until the kernels have run. */
 BL_HANDLER(tensor_text);

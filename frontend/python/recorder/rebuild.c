@@ -19,7 +19,7 @@ static int32_t write_call(bl_exit_writer *writer, PyObject *function, PyObject *
 }
 
 static void write_field(bl_exit_writer *writer, PyObject *object, size_t offset) {
-    PyObject *value = *(PyObject **)((char *)object + offset);
+    PyObject *value = *bl_field_at(object, offset);
     if (value != NULL)
         (void)bl_write_step(writer, bl_build_field, (intptr_t)offset, (PyObject *[]){object, value}, 2);
 }

@@ -8,8 +8,8 @@
  * an equal object with an identity of its own. Origins thus survive any C code that only moves references.
  * The originals are put back when the segment ends. The object that the program sees is the source's *face*.
  *
- * Handlers keep one contract. Before C code sees a value, its use is declared (see values.h, containers.h).
- * A handler that returns BL_STEP_STOP has changed nothing that the program can see. */
+ * Handlers keep one contract. Before C code sees a value, its use is declared (values.h, keys.h,
+ * containers.h). A handler that returns BL_STEP_STOP has changed nothing that the program can see. */
 #ifndef BL_RECORDER_RECORDER_H
 #define BL_RECORDER_RECORDER_H
 
@@ -43,7 +43,7 @@ typedef struct bl_source {
     bl_source_id id;
     bl_fetch fetch;
     struct bl_source *parent;
-    intptr_t word;
+    intptr_t word; /* As `fetch` says. For arithmetic, how long the chain of it is. */
     PyObject *key, *base_class, *deferred;
     struct bl_source **operands;
     int operand_count;
@@ -84,9 +84,12 @@ typedef struct bl_source {
     PyObject *lazy_keys;  /* A list of those written under, and pinned only if the dict is used again. */
     uint64_t fingerprint; /* Of an open container, to notice a change by other code. */
     Py_ssize_t grown_by;  /* Items appended to a list, or taken from an iterator. */
-    size_t frame_depth;
-    bool *touched_slots; /* Of a frame. */
 
+    /* As a frame. */
+    size_t frame_depth;
+    bool *touched_slots;
+
+    /* While the check is written. */
     bool needs_symbols, is_emitted;
     bool must_be_kept; /* At once, so that its register need not live to the end of the check. */
     int32_t kept;

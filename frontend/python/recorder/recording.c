@@ -6,6 +6,7 @@
 #include "frontend/python/recorder/exit_writer.h"
 #include "frontend/python/recorder/guards.h"
 #include "frontend/python/recorder/instructions.h"
+#include "frontend/python/recorder/keys.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 #include "frontend/python/recorder/tensor_hooks.h"
@@ -91,10 +92,11 @@ static bool begin(recording *state) {
         recorder->entry_visible_count += machine->stack.items[depth].bytecode->author != BL_PROTOCOL;
     }
     recorder->hooks = bl_tensor_hooks(recorder);
-    if ((recorder->shapes = bl_shapes_create(recorder->options->tensors.debug)) == NULL ||
-        (recorder->tensors =
-             bl_tensors_begin(recorder->shapes, &recorder->hooks, &recorder->options->tensors)) == NULL ||
-        !bl_mode_stack_capture(&recorder->modes, &bl_torch_modes))
+    recorder->shapes = bl_shapes_create(recorder->options->tensors.debug);
+    if (recorder->shapes == NULL)
+        return false;
+    recorder->tensors = bl_tensors_begin(recorder->shapes, &recorder->hooks, &recorder->options->tensors);
+    if (recorder->tensors == NULL || !bl_mode_stack_capture(&recorder->modes, &bl_torch_modes))
         return false;
     adopt_modes(recorder);
     machine->on_expose = expose_frame;

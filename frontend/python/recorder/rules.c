@@ -14,9 +14,8 @@
 #define PROTOCOL(path, protocol_path) RULE(path, protocol, protocol_path)
 /* Pure on numbers and strings, and a protocol on anything else. */
 #define SCALARS(path, protocol_path) RULE(path, scalars, protocol_path)
-#define BINARY(name, in_place_name)                                                                          \
-    SCALARS("operator:" name, ".operators:binary"), SCALARS("operator:" in_place_name, ".operators:in_"      \
-                                                                                       "place")
+#define IN_PLACE(name) SCALARS("operator:" name, ".operators:in_place")
+#define BINARY(name, in_place_name) SCALARS("operator:" name, ".operators:binary"), IN_PLACE(in_place_name)
 #define COMPARISONS(owner, handler, detail)                                                                  \
     RULE(owner ".__eq__", handler, detail), RULE(owner ".__ne__", handler, detail),                          \
         RULE(owner ".__lt__", handler, detail), RULE(owner ".__le__", handler, detail),                      \
@@ -64,8 +63,7 @@
         PROTOCOL(owner ".__ne__", ".mappings:compare"), PROTOCOL(owner ".__repr__", ".text:mapping_repr")
 #define LOG_METHOD(name) RULE("logging:Logger." name, log, NULL)
 
-/* The first rule for a callable holds. A path that ends in * covers every C callable of a module or a type.
- */
+/* The first rule for a callable holds. A path that ends in * covers the C callables of a module or type. */
 static const bl_rule c_rules[] = {
     /* Operators. */
     BINARY("add", "iadd"),
@@ -390,8 +388,8 @@ static const bl_rule c_rules[] = {
     USAGE("itertools:combinations_with_replacement", "iv"),
 
     /* The process. */
-    RULE("builtins:print", print, NULL),
-    RULE("_warnings:warn", warn, NULL),
+    RULE("builtins:print", print, ".output:can_print"),
+    RULE("_warnings:warn", warn, ".output:warnings_may_raise"),
     RULE("sys:getrecursionlimit", read, NULL),
     RULE("contextvars:ContextVar.get", read, NULL),
     RULE("contextvars:ContextVar.set", for_real, NULL),

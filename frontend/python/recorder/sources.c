@@ -205,7 +205,7 @@ void bl_pin_identity(bl_recorder *recorder, PyObject *value) {
 }
 
 PyObject *bl_read_field(bl_recorder *recorder, PyObject *object, size_t offset) {
-    PyObject *current = *(PyObject **)((char *)object + offset);
+    PyObject *current = *bl_field_at(object, offset);
     bl_source *source = bl_source_outside(recorder, object);
     if (source == NULL)
         return current;

@@ -20,8 +20,7 @@ PyObject *bl_stand_in_create(PyObject *original) {
     return bl_copy_integer(original);
 }
 
-/* A stand-in that is missed only differs from its original in identity, so running out of memory is harmless.
- */
+/* A stand-in that is missed differs only in its identity, so running out of memory here is harmless. */
 typedef struct walk {
     bl_recorder *recorder;
     bl_map seen;
@@ -53,15 +52,18 @@ static void restore_slots(walk *state, PyObject **slots, Py_ssize_t count) {
     }
 }
 
+static void restore_entry(walk *state, PyObject *dict, PyObject *key, PyObject *value) {
+    PyObject *original = bl_original(state->recorder, value);
+    if (original == value)
+        visit(value, state);
+    else if (PyDict_SetItem(dict, key, original) < 0)
+        PyErr_Clear();
+}
+
 static void restore_values(walk *state, PyObject *dict) {
     PyObject *key, *value;
-    for (Py_ssize_t cursor = 0; PyDict_Next(dict, &cursor, &key, &value);) {
-        PyObject *original = bl_original(state->recorder, value);
-        if (original == value)
-            visit(value, state);
-        else if (PyDict_SetItem(dict, key, original) < 0)
-            PyErr_Clear();
-    }
+    for (Py_ssize_t cursor = 0; PyDict_Next(dict, &cursor, &key, &value);)
+        restore_entry(state, dict, key, value);
 }
 
 /* An equal key has the same hash, so it can take the place of its stand-in. */
@@ -137,16 +139,11 @@ static void restore_source(walk *state, const bl_source *source) {
     if (source->write_count == 0 || parent == NULL)
         return;
     if (source->fetch == BL_FETCH_FIELD) {
-        restore_slots(state, (PyObject **)((char *)parent + source->word), 1);
+        restore_slots(state, bl_field_at(parent, (size_t)source->word), 1);
         return;
     }
     PyObject *key = source->operand_count > 0 ? source->operands[1]->object : source->key;
-    PyObject *value = PyDict_GetItem(parent, key);
-    PyObject *original = bl_original(state->recorder, value);
-    if (original == value)
-        visit(value, state);
-    else if (PyDict_SetItem(parent, key, original) < 0)
-        PyErr_Clear();
+    restore_entry(state, parent, key, PyDict_GetItem(parent, key));
 }
 
 void bl_restore_originals(bl_recorder *recorder, PyObject **result) {

@@ -4,6 +4,8 @@
 #include "frontend/python/recorder/arithmetic.h"
 #include "frontend/python/recorder/attributes.h"
 #include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/effects.h"
+#include "frontend/python/recorder/keys.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 #include "frontend/python/recorder/usage.h"
@@ -28,10 +30,8 @@ BL_HANDLER(subscript) {
     if (method == NULL)
         return reads && PyType_Check(container) ? bl_handle_protocol(recorder, call, ".objects:class_item")
                                                 : bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
-    if (reads || is_written_in_c(method))
-        return bl_call_special(recorder, method, container, &rest);
-    return bl_record_prepended(recorder, &rest, bl_object_at(".objects:call_for_effect"),
-                               (PyObject *[]){bl_object_at(".objects:call_through"), method, container}, 3);
+    return reads ? bl_call_special(recorder, method, container, &rest)
+                 : bl_call_setter(recorder, method, container, &rest);
 }
 
 BL_HANDLER(length) {

@@ -1,6 +1,7 @@
 #include "frontend/python/recorder/torch_calls.h"
 
 #include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/effects.h"
 #include "frontend/python/recorder/exit_writer.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"

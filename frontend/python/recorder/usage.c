@@ -1,8 +1,10 @@
 #include "frontend/python/recorder/usage.h"
 
 #include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/effects.h"
 #include "frontend/python/recorder/exit_writer.h"
 #include "frontend/python/recorder/iterators.h"
+#include "frontend/python/recorder/keys.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 
@@ -79,11 +81,12 @@ static bool is_consumed(char letter) {
 static bool copy_consumed(bl_recorder *recorder, bl_owned_call *repeat, const char *usage) {
     PyObject **arguments = PySequence_Fast_ITEMS(repeat->values);
     for (Py_ssize_t index = 1; index < repeat->call.count; index++) {
-        if (!is_consumed(letter_for(&repeat->call, usage, index)) ||
-            bl_source_outside(recorder, arguments[index]) != NULL)
+        char letter = letter_for(&repeat->call, usage, index);
+        if (!is_consumed(letter) || bl_source_outside(recorder, arguments[index]) != NULL)
             continue;
-        PyObject *copy =
-            (PyAnySet_Check(arguments[index]) ? PyFrozenSet_New : PySequence_Tuple)(arguments[index]);
+        /* The operators of a set take only sets. Elsewhere the order matters, which only a tuple keeps. */
+        bool stays_set = PyAnySet_Check(arguments[index]) && (letter == 'h' || letter == 'H');
+        PyObject *copy = stays_set ? PyFrozenSet_New(arguments[index]) : PySequence_Tuple(arguments[index]);
         if (copy == NULL)
             return false;
         Py_SETREF(arguments[index], copy);
@@ -94,7 +97,7 @@ static bool copy_consumed(bl_recorder *recorder, bl_owned_call *repeat, const ch
 static bl_step write_outside(bl_recorder *recorder, const bl_call *call, const char *usage,
                              bl_source *target) {
     bl_owned_call repeat;
-    if (bl_call_prepend(call, call->callable, NULL, 0, &repeat) < 0)
+    if (bl_call_copy(call, &repeat) < 0)
         return bl_step_of(NULL);
     bl_step step = bl_step_of(copy_consumed(recorder, &repeat, usage) ? bl_call_run(call) : NULL);
     if (step.kind == BL_STEP_VALUE) {
@@ -120,7 +123,7 @@ static bl_step drain(bl_recorder *recorder, const bl_call *call, const char *usa
 /* A dict's keys cannot be exchanged later, and a key that is pinned needs no stand-in. */
 static PyObject *run_with_original_keys(bl_recorder *recorder, const bl_call *call, const char *usage) {
     bl_owned_call copy;
-    if (bl_call_prepend(call, call->callable, NULL, 0, &copy) < 0)
+    if (bl_call_copy(call, &copy) < 0)
         return NULL;
     PyObject **arguments = PySequence_Fast_ITEMS(copy.values);
     for (Py_ssize_t index = 0; index < call->count; index++)
@@ -169,6 +172,12 @@ BL_HANDLER(usage) {
     if (!bl_can_rebuild(step.value))
         bl_checkpoint(recorder);
     return step;
+}
+
+BL_HANDLER(made_only) {
+    if (call->count == 0 || bl_source_of(recorder, call->arguments[0]) != NULL)
+        return bl_stop_for_real(recorder, call);
+    return bl_handle_usage(recorder, call, detail);
 }
 
 BL_HANDLER(checked) {

@@ -19,8 +19,8 @@
  *   l  a builtin iterable that is kept, and read lazily
  *   n  an object that was made in this segment */
 BL_HANDLER(usage);
-/* The intrinsic `checked(usage, function, *arguments)`. */
-BL_HANDLER(checked);
-BL_HANDLER(allows);
+BL_HANDLER(made_only); /* The same, for a receiver that was made in the segment. */
+BL_HANDLER(checked);   /* The intrinsic `checked(usage, function, *arguments)`. */
+BL_HANDLER(allows);    /* The intrinsic `allows(letter, argument)`, which declares the use if it can. */
 
 #endif

@@ -8,6 +8,8 @@
 #include "frontend/python/recorder/recorder.h"
 
 bool bl_is_atom(PyObject *value);
+/* A scalar, an atom, or tuples and frozensets of those, whatever their origin. */
+bool bl_is_frozen_constant(PyObject *value);
 /* True if a value that was guarded as `expected` may be replaced by `actual`. Runs no Python. */
 bool bl_is_same_constant(PyObject *actual, PyObject *expected);
 /* An atom, a pinned or literal scalar, or a tuple of such. Adds no guard. */
@@ -17,20 +19,6 @@ bool bl_is_constant(const bl_recorder *recorder, PyObject *value);
 bool bl_pin(bl_recorder *recorder, PyObject *value);
 /* Pins a str and returns its original, or returns NULL if the value is no exact str. */
 PyObject *bl_pin_name(bl_recorder *recorder, PyObject *value);
-
-typedef enum bl_key_kind {
-    BL_KEY_CONSTANT,
-    BL_KEY_OUTSIDE, /* Hashed by identity, and it has a source. */
-    BL_KEY_MADE,    /* Fit only for containers made in this segment. */
-    BL_KEY_OPAQUE,  /* Hashing or comparing it would run unknown code. */
-} bl_key_kind;
-
-/* Declares that C code will hash the value and compare it with other keys. */
-bl_key_kind bl_use_as_key(bl_recorder *recorder, PyObject *key);
-/* Whether it is a result of id(). The source may be NULL. */
-bool bl_is_id(const bl_source *source);
-/* An id that is a key stays lazy. When the segment ends, this guards which of the pinned ints it equals. */
-void bl_guard_ids(bl_recorder *recorder);
 
 /* Whether the value of a scalar has differed between traces. */
 bool bl_varies(bl_recorder *recorder, bl_source *source);

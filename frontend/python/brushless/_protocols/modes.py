@@ -1,16 +1,12 @@
 """Torch function modes, __torch_function__ overrides, and the rest of torch's C code that calls Python."""
 
-import _io
-import math
-import sys
-import warnings
 from typing import Any
 
 import torch
 import torch.utils._device
 from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
 
-from brushless._native import for_real, lookup, warning_filters
+from brushless._native import for_real, lookup
 from brushless._protocols.classes import derives
 
 # The table of rules finds pybind11's metaclass here.
@@ -113,34 +109,6 @@ def enter_device(real: Any, device: torch.device, /) -> torch.device:
 
 def exit_device(real: Any, device: torch.device, /, *exception: Any) -> None:
     _pop_torch_function_stack()
-
-
-def can_print(file: Any) -> bool:
-    """Runs natively, in a check. An effect that raised would find the program past its handler."""
-    stream = sys.stdout if file is None else file
-    return not (derives(_io._IOBase, type(stream)) and stream.closed)
-
-
-def _nan_if_real(value: Any) -> Any:
-    is_real = value.is_floating_point() if isinstance(value, torch.Tensor) else type(value) is float
-    return math.nan if is_real else value
-
-
-def fails_on_nan(template: str, values: Any) -> bool:
-    """Runs natively. `%d` takes any real number but a NaN or an infinity."""
-    try:
-        template % tuple(map(_nan_if_real, values if type(values) is tuple else (values,)))
-    except ValueError:
-        return True
-    return False
-
-
-def warnings_may_raise() -> bool:
-    """Runs natively, in a check."""
-    for action, *_ in warning_filters():
-        if action == "error":
-            return True
-    return getattr(warnings, "defaultaction", None) == "error"
 
 
 def make_silent_range(real: Any, marker: Any, name: str, args: str | None = None) -> None:
