@@ -12,10 +12,12 @@ import os
 import pathlib
 import tempfile
 import threading
+import tracemalloc
 import types
 
+import brushless
 import torch
-from harness import like_eager, vector
+from harness import assert_compiled, like_eager, vector
 from torch import nn
 
 
@@ -106,6 +108,18 @@ def test_arithmetic_that_changes_type_or_raises(run):
 
     for pair in ((2, 2), (3, 3), (4, 2), (4, -1), (4, 0), (-4, 0.5), (2**31, 2), (-(2**63), -1)):
         run(power, *pair)
+
+
+def test_check_computes_nothing_from_a_branch_that_is_not_taken():
+    compiled = brushless.compile(lambda x, count: (x * 2, "-" * count if count < 80 else ""), fullgraph=True)
+    assert [compiled(vector(), count)[1] for count in (1, 2, 3)] == ["-", "--", "---"]
+    tracemalloc.start()
+    try:
+        assert compiled(vector(), 10**8)[1] == ""
+        assert tracemalloc.get_traced_memory()[1] < 10**7
+    finally:
+        tracemalloc.stop()
+    assert_compiled(compiled, traces=3)
 
 
 @like_eager

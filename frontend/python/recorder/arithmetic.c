@@ -208,6 +208,36 @@ static void pin_operands(bl_recorder *recorder, const operands *inputs) {
         bl_pin_source(recorder, inputs->sources[index]);
 }
 
+static void note_decision(bl_recorder *recorder, PyObject *function, const operands *inputs, bool answer) {
+    bl_decision decision = {bl_source_call(recorder, function, inputs->sources, inputs->count), answer};
+    if (decision.source == NULL || !BL_APPEND(recorder->decisions, decision))
+        bl_abandon(recorder);
+}
+
+/* Whether a large operand would make the call take long, or fill the memory. */
+static bool can_explode(PyObject *function, PyObject *result) {
+    static const char *const paths[] = {"operator:pow",    "operator:ipow",    "builtins:pow",
+                                        "operator:lshift", "operator:ilshift", "math:factorial",
+                                        "math:comb",       "math:perm"};
+    if (PyUnicode_CheckExact(result))
+        return size_builder_of(function) == bl_size_multiply;
+    for (size_t index = 0; PyLong_CheckExact(result) && index < BL_COUNT_OF(paths); index++)
+        if (function == bl_object_at(paths[index]))
+            return true;
+    return false;
+}
+
+/* A check tests the shape environment last, so it would compute the power in `2**n if n < 9 else 0` for any
+ * `n`. As sources, the comparisons so far are tested where the program made them. */
+static void guard_decisions_in_order(bl_recorder *recorder) {
+    for (size_t index = 0; index < recorder->decisions.count; index++) {
+        bl_decision decision = recorder->decisions.items[index];
+        if (!decision.source->is_fetched)
+            (void)bl_source_fetch(recorder, decision.source, decision.answer ? Py_True : Py_False);
+    }
+    recorder->decisions.count = 0;
+}
+
 /* Takes `result` over, and returns its face. */
 static PyObject *derive(bl_recorder *recorder, PyObject *function, const operands *inputs, PyObject *result) {
     if (PyBool_Check(result)) {
@@ -215,14 +245,21 @@ static PyObject *derive(bl_recorder *recorder, PyObject *function, const operand
         for (int index = 0; index < inputs->count; index++)
             varies |= bl_varies(recorder, inputs->sources[index]);
         recorder->integer_fact_count += varies && !inputs->has_size;
-        if (!varies)
+        if (!varies) {
             pin_operands(recorder, inputs);
-        if (!varies || decide(recorder, function, inputs->sources, inputs->count))
             return result;
+        }
+        if (decide(recorder, function, inputs->sources, inputs->count)) {
+            if (!inputs->has_size)
+                note_decision(recorder, function, inputs, result == Py_True);
+            return result;
+        }
     } else if (!bl_is_scalar(result)) {
         pin_operands(recorder, inputs);
         return result;
     }
+    if (can_explode(function, result))
+        guard_decisions_in_order(recorder);
     const bl_size *size =
         inputs->has_size ? compose(recorder, function, inputs->sources, inputs->count) : NULL;
     bl_source *source =

@@ -116,6 +116,12 @@ typedef struct bl_distinct_pair {
     bl_source *left, *right;
 } bl_distinct_pair;
 
+/* A comparison that the shape environment guards, and the source that could guard it too. */
+typedef struct bl_decision {
+    bl_source *source;
+    bool answer;
+} bl_decision;
+
 typedef enum bl_dynamic { BL_DYNAMIC_ON_CHANGE, BL_DYNAMIC_ALWAYS, BL_DYNAMIC_NEVER } bl_dynamic;
 
 typedef struct bl_options {
@@ -137,6 +143,7 @@ typedef struct bl_recorder {
     BL_ARRAY(bl_source *) sources;
     bl_map by_face, by_constant, by_place;
     BL_ARRAY(bl_distinct_pair) distinct;
+    BL_ARRAY(bl_decision) decisions;
     BL_ARRAY(bl_effect) effects;
     size_t observed_effects; /* Those before this count may have been seen by a log handler. */
     /* The list that catch_warnings has put a warning of this segment in. Only its address is used. */

@@ -312,6 +312,7 @@ static void end(recording *state) {
     bl_free(recorder->effects.items);
     bl_free(recorder->watches.items);
     bl_free(recorder->distinct.items);
+    bl_free(recorder->decisions.items);
     if (recorder->shapes != NULL)
         bl_shapes_release(recorder->shapes);
     bl_arena_free(&recorder->arena);
