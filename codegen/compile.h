@@ -12,8 +12,7 @@ typedef struct bl_compile_options {
     bool verify;             /* Verifies the graph after each pass, and the LLVM IR. */
     const bl_target *target; /* NULL for the host's. */
     bool stays_here; /* The code may use what this machine has beyond the target. Loading implies it. */
-    bool has_outside_slots; /* A run will hold each slot only while it is in use, so large buffers share none.
-                             */
+    bool has_outside_slots; /* A run holds each slot only while it is in use, so large buffers share none. */
 } bl_compile_options;
 
 /* Optimizes the graph in place, and may add shape guards, so compile the check afterwards. The plan does not

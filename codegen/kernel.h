@@ -156,17 +156,20 @@ typedef struct bl_routine {
     int32_t packing, source_dtype;
 } bl_routine;
 
-typedef enum bl_kernel_kind {
-    BL_KERNEL_LOOPS,
-    BL_KERNEL_PRODUCT,
-    BL_KERNEL_ATTENTION,
-    BL_KERNEL_WINOGRAD,
-    BL_ROUTINE_TILES,
-    BL_ROUTINE_PACK,
-    BL_ROUTINE_TRANSPOSE,
-    BL_ROUTINE_DOT,
-    BL_ROUTINE_STREAM,
-} bl_kernel_kind;
+/* Columns: name, text, and roughly how long it takes to compile, in values of a loop body. */
+#define BL_KERNEL_KINDS(X)                                                                                   \
+    X(KERNEL_LOOPS, "loops", 0)                                                                              \
+    X(KERNEL_PRODUCT, "product", 20)                                                                         \
+    X(KERNEL_ATTENTION, "attention", 100)                                                                    \
+    X(KERNEL_WINOGRAD, "winograd", 100)                                                                      \
+    X(ROUTINE_TILES, "tiles", 80)                                                                            \
+    X(ROUTINE_PACK, "pack", 30)                                                                              \
+    X(ROUTINE_TRANSPOSE, "transpose", 30)                                                                    \
+    X(ROUTINE_DOT, "dot", 30)                                                                                \
+    X(ROUTINE_STREAM, "stream", 20)
+
+#define BL_KERNEL_KIND_ENUM(name, text, effort) BL_##name,
+typedef enum bl_kernel_kind { BL_KERNEL_KINDS(BL_KERNEL_KIND_ENUM) } bl_kernel_kind;
 
 typedef struct bl_kernel {
     int32_t kind, dtype;
@@ -181,5 +184,12 @@ typedef BL_ARRAY(bl_kernel *) bl_kernel_list;
 static inline bool bl_kernel_equal(const bl_kernel *left, const bl_kernel *right) {
     return memcmp((const char *)left, (const char *)right, sizeof *left) == 0;
 }
+
+enum { BL_KERNEL_NAME_BYTES = 96 };
+
+/* An identifier made of the kernel's kind and its arithmetic, such as "product_add_erf". */
+const char *bl_kernel_name(const bl_kernel *kernel, char name[BL_KERNEL_NAME_BYTES]);
+/* Ranks kernels by how long they take to compile. */
+int bl_kernel_effort(const bl_kernel *kernel);
 
 #endif

@@ -11,7 +11,6 @@
 #include "codegen/hash.h"
 #include "codegen/jit.h"
 #include "codegen/locks.h"
-#include "codegen/notes.h"
 #include "codegen/perf_map.h"
 
 enum { MOST_THREADS = 8, THREAD_STACK_BYTES = 8 << 20 };
@@ -155,17 +154,10 @@ static void compile_in_parallel(batch *work) {
         pthread_join(helpers[--started], NULL);
 }
 
-static int effort_of(const entry *pending) {
-    static const int efforts[] = {
-        [BL_KERNEL_PRODUCT] = 20, [BL_KERNEL_ATTENTION] = 100, [BL_ROUTINE_TILES] = 80,
-        [BL_ROUTINE_PACK] = 30,   [BL_ROUTINE_TRANSPOSE] = 30, [BL_ROUTINE_DOT] = 30,
-        [BL_ROUTINE_STREAM] = 20};
-    return efforts[pending->kernel.kind] + pending->kernel.nest.value_count;
-}
-
 /* Longest first, so that the threads finish together. */
 static int compare_efforts(const void *left, const void *right) {
-    return effort_of(*(entry *const *)right) - effort_of(*(entry *const *)left);
+    return bl_kernel_effort(&(*(entry *const *)right)->kernel) -
+           bl_kernel_effort(&(*(entry *const *)left)->kernel);
 }
 
 bl_status bl_library_load(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target,

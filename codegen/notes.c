@@ -7,31 +7,6 @@
 
 enum { MOST_ORIGINS = 64, MOST_SOURCES = 64 };
 
-static const char *kind_name(const bl_kernel *kernel) {
-    static const char *const names[] = {
-        [BL_KERNEL_LOOPS] = "loops",          [BL_KERNEL_PRODUCT] = "product",
-        [BL_KERNEL_ATTENTION] = "attention",  [BL_KERNEL_WINOGRAD] = "winograd",
-        [BL_ROUTINE_TILES] = "tiles",         [BL_ROUTINE_PACK] = "pack",
-        [BL_ROUTINE_TRANSPOSE] = "transpose", [BL_ROUTINE_DOT] = "dot",
-        [BL_ROUTINE_STREAM] = "stream"};
-    bool is_named = (size_t)kernel->kind < BL_COUNT_OF(names) && names[kernel->kind] != NULL;
-    return is_named ? names[kernel->kind] : "routine";
-}
-
-const char *bl_kernel_name(const bl_kernel *kernel, char name[BL_KERNEL_NAME_BYTES]) {
-    bool is_left_out[BL_OP_COUNT] = {
-        [BL_OP_INPUT] = true, [BL_OP_CONSTANT] = true, [BL_OP_UPDATE] = true, [BL_OP_MATMUL] = true};
-    size_t length = (size_t)snprintf(name, BL_KERNEL_NAME_BYTES, "%s", kind_name(kernel));
-    for (int index = 0; index < kernel->nest.value_count; index++) {
-        bl_op op = kernel->nest.values[index].op;
-        if (!is_left_out[op] && length + 1 + strlen(bl_op_table[op].text) < BL_KERNEL_NAME_BYTES)
-            length +=
-                (size_t)snprintf(name + length, BL_KERNEL_NAME_BYTES - length, "_%s", bl_op_table[op].text);
-        is_left_out[op] = true;
-    }
-    return name;
-}
-
 typedef struct node_links {
     const bl_node *next_stored; /* By the same step. */
     const bl_node *next_pending;

@@ -22,8 +22,7 @@ typedef struct bl_run {
     /* May be NULL. A plan calls it before each step, and with the number of steps after the last. */
     void (*reach_step)(void *watcher, size_t index);
     void *watcher;
-    /* For a plan with outside slots. The function may fill in an address that the step is the first to use.
-     */
+    /* For a plan with outside slots. The function may fill in those that the step is the first to use. */
     void *const *slots;
     bl_status (*prepare_step)(void *preparer, size_t index, bl_error *error);
     void *preparer;

@@ -1,6 +1,5 @@
 /* Winograd's convolution (codegen/schedule/winograd.h). A block of tiles goes from the image to points,
- * through the products and back to pixels within one thread's scratch, so it never leaves that core's cache.
- */
+ * through the products and back to pixels within one thread's scratch, and so within one core's cache. */
 #include "codegen/emit/contraction.h"
 #include "codegen/emit/routines.h"
 

@@ -49,8 +49,7 @@ static void finish(bl_schedule *schedule, bl_stage *stage, const bl_node *node, 
     program->is_epilogue = true;
     int product = bl_program_add(
         program, bl_value_make(BL_OP_MATMUL, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE), NULL);
-    bl_program_add(program, bl_value_make(BL_OP_UPDATE, node->dtype, product, BL_NO_VALUE, BL_NO_VALUE),
-                   &(bl_layout){buffer, *written});
+    bl_program_store(program, &(bl_layout){buffer, *written}, product, BL_NO_VALUE);
     bl_program_join_loops(algebra, program);
     stage->node = node;
     stage->columns = loops->sizes[loops->rank - 1];

@@ -18,9 +18,7 @@ static void fill(bl_schedule *schedule, bl_buffer *buffer, const bl_shape *loops
     constant.constant = buffer->fill->constant;
     stage->program->loops = *loops;
     int value = bl_program_add(stage->program, constant, NULL);
-    bl_program_add(stage->program,
-                   bl_value_make(BL_OP_UPDATE, buffer->dtype, value, BL_NO_VALUE, BL_NO_VALUE),
-                   &(bl_layout){buffer, *access});
+    bl_program_store(stage->program, &(bl_layout){buffer, *access}, value, BL_NO_VALUE);
     bl_schedule_append_quietly(schedule, stage);
 }
 
@@ -32,9 +30,8 @@ static void fill_runs(bl_schedule *schedule, bl_buffer *buffer, const box *start
     for (int loop = 0; loop < loops.rank; loop++) {
         int64_t extent = loop < starts->rank ? starts->extents[loop] : length;
         loops.sizes[loop] = bl_number(algebra, extent);
-        access.strides[loop] = bl_number(algebra, extent == 1           ? 0
-                                                  : loop < starts->rank ? starts->strides[loop]
-                                                                        : 1);
+        int64_t stride = loop < starts->rank ? starts->strides[loop] : 1;
+        access.strides[loop] = bl_number(algebra, extent == 1 ? 0 : stride);
     }
     if (length > 0)
         fill(schedule, buffer, &loops, &access);
@@ -59,8 +56,8 @@ static bool find_stored_box(const bl_program *program, const bl_value *store, bo
     *stored = (box){.offset = layout->access.offset->value};
     int64_t count = 1;
     for (int index = 0; index < program->loops.rank; index++) {
-        const bl_size *size = program->loops.sizes[order[index]],
-                      *stride = layout->access.strides[order[index]];
+        const bl_size *size = program->loops.sizes[order[index]];
+        const bl_size *stride = layout->access.strides[order[index]];
         if (!bl_size_is_constant(size) || !bl_size_is_constant(stride) || size->value == 0)
             return false;
         if (size->value == 1 || stride->value == 0)

@@ -104,10 +104,6 @@ static void set_layout(bl_schedule *schedule, const bl_node *node, bl_layout lay
     state->layout = layout;
 }
 
-static void add_store(bl_program *program, bl_dtype dtype, int value, const bl_layout *layout) {
-    bl_program_add(program, bl_value_make(BL_OP_UPDATE, dtype, value, BL_NO_VALUE, BL_NO_VALUE), layout);
-}
-
 /* For an elementwise node, a view, a reduction, a scan, or a copy of a node that is in memory. */
 static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order, const int *wanted_order) {
     bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
@@ -130,8 +126,10 @@ static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order,
     int order[BL_MAX_RANK];
     bl_inliner_choose_order(&inliner, order);
     bl_layout layout = new_layout(schedule, node, has_order ? wanted_order : order);
+    if (layout.buffer == NULL)
+        return;
     bl_layout written = {layout.buffer, bl_inliner_by_loop(&inliner, &layout.access)};
-    add_store(stage->program, node->dtype, value, &written);
+    bl_program_store(stage->program, &written, value, BL_NO_VALUE);
     bl_merge_or_append(schedule, stage);
     set_layout(schedule, node, layout);
 }

@@ -76,6 +76,19 @@ void bl_schedule_append_quietly(bl_schedule *schedule, bl_stage *stage) {
         stage->order = (int)schedule->stages.count;
 }
 
+int bl_program_load(bl_program *program, const bl_layout *layout, int displacement) {
+    bl_op op = displacement == BL_NO_VALUE ? BL_OP_INPUT : BL_OP_GATHER;
+    return bl_program_add(
+        program, bl_value_make(op, layout->buffer->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE), layout);
+}
+
+void bl_program_store(bl_program *program, const bl_layout *layout, int value, int displacement) {
+    bl_op op = displacement == BL_NO_VALUE ? BL_OP_UPDATE : BL_OP_SCATTER;
+    bl_value store = bl_value_make(op, layout->buffer->dtype, value, displacement, BL_NO_VALUE);
+    store.combiner = op == BL_OP_SCATTER ? BL_OVERWRITE : 0;
+    bl_program_add(program, store, layout);
+}
+
 bl_access bl_access_in_order(bl_algebra *algebra, const bl_shape *shape, const int *order) {
     bl_access access = {.offset = algebra->zero};
     const bl_size *stride = algebra->one;

@@ -131,6 +131,9 @@ int bl_stage_buffer_count(const bl_stage *stage);
 bl_buffer *bl_stage_buffer(const bl_stage *stage, int index);
 /* Makes the stage the producer of what it writes, and a reader of what it reads. */
 void bl_stage_note_buffers(bl_stage *stage);
+/* With a displacement that is not BL_NO_VALUE, these gather and scatter. */
+int bl_program_load(bl_program *program, const bl_layout *layout, int displacement);
+void bl_program_store(bl_program *program, const bl_layout *layout, int value, int displacement);
 /* The strides of a value of this shape whose axes lie in this order, or in their own if it is NULL. */
 bl_access bl_access_in_order(bl_algebra *algebra, const bl_shape *shape, const int *order);
 

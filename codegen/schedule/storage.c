@@ -108,19 +108,6 @@ static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout sour
     bl_schedule_append_quietly(schedule, stage);
 }
 
-static int add_load(bl_program *program, const bl_layout *layout, int displacement) {
-    bl_op op = displacement == BL_NO_VALUE ? BL_OP_INPUT : BL_OP_GATHER;
-    return bl_program_add(
-        program, bl_value_make(op, layout->buffer->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE), layout);
-}
-
-static void add_store(bl_program *program, const bl_layout *layout, int value, int displacement) {
-    bl_op op = displacement == BL_NO_VALUE ? BL_OP_UPDATE : BL_OP_SCATTER;
-    bl_value store = bl_value_make(op, layout->buffer->dtype, value, displacement, BL_NO_VALUE);
-    store.combiner = op == BL_OP_SCATTER ? BL_OVERWRITE : 0;
-    bl_program_add(program, store, layout);
-}
-
 /* Saves the elements that a store is about to overwrite, and makes the stage that puts them back. */
 static void append_undo_log(bl_schedule *schedule, bl_stage *stage, const bl_value *store) {
     bl_algebra *algebra = &schedule->algebra;
@@ -144,13 +131,14 @@ static void append_undo_log(bl_schedule *schedule, bl_stage *stage, const bl_val
         *save->program = *stage->program;
         save->program->values[store - stage->program->values].op = BL_OP_UNDEFINED;
         saved = store->operands[1];
-        add_store(save->program, &displacements, saved, BL_NO_VALUE);
-        restored = add_load(restore->program, &displacements, BL_NO_VALUE);
+        bl_program_store(save->program, &displacements, saved, BL_NO_VALUE);
+        restored = bl_program_load(restore->program, &displacements, BL_NO_VALUE);
     }
     save->program->loops = loops;
-    add_store(save->program, &log, add_load(save->program, target, saved), BL_NO_VALUE);
+    bl_program_store(save->program, &log, bl_program_load(save->program, target, saved), BL_NO_VALUE);
     bl_program_remove_dead_values(save->program);
-    add_store(restore->program, target, add_load(restore->program, &log, BL_NO_VALUE), restored);
+    bl_program_store(restore->program, target, bl_program_load(restore->program, &log, BL_NO_VALUE),
+                     restored);
     restore->program->is_ordered = is_scatter;
     restore->undone = stage;
     bl_schedule_append_quietly(schedule, save);

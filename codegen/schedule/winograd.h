@@ -1,7 +1,7 @@
-/* Winograd's F(2x2, 3x3), for filters known at compile time. Each tile of 4x4 pixels becomes 16 points, which
- * are sums and differences. 16 products take the place of 36, and sums of their results give 2x2 pixels. It
- * is about as exact as the direct sum and a NaN reaches the same pixels, but an infinite pixel may give NaN.
- */
+/* Winograd's F(2x2, 3x3), for filters known at compile time. Each tile of 4x4 pixels becomes 16 points,
+ * which are sums and differences. 16 products take the place of 36, and sums of those give 2x2 pixels.
+ *
+ * It is about as exact as the direct sum, but an infinite pixel may give NaN. */
 #ifndef BL_CODEGEN_SCHEDULE_WINOGRAD_H
 #define BL_CODEGEN_SCHEDULE_WINOGRAD_H
 
