@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import operator
 import os
-import sys
-import weakref
+import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypedDict, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, overload
 
 from brushless import _native
+from brushless._modules import is_module, without_compilation, wrap_module
 
 if TYPE_CHECKING:
     import torch
@@ -24,57 +23,6 @@ class Unsupported(RuntimeError):
     """Raised under fullgraph=True for code that needs a graph break."""
 
     __module__ = "brushless"
-
-
-class CompiledModule:
-    """Mixed into a subclass of a module's own class. An instance shares the module's __dict__."""
-
-    __slots__ = ()
-    __call__: _native.Compiled
-
-    def __init_subclass__(cls) -> None:
-        """Keeps the module's class from registering this subclass anywhere."""
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        """Code such as `type(self)(...)` wants a module of the plain class."""
-        return cls.__bases__[1](*args, **kwargs)
-
-    @property
-    def _orig_mod(self) -> Any:
-        """Code that was written for torch.compile unwraps a module by this name."""
-        return self.__call__._target
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        from brushless._pickling import reduce_to_target
-
-        return reduce_to_target(self.__call__)
-
-    # The plain class may have these two, and its own would not give a compiled module.
-    def __copy__(self) -> Any:
-        return compile(copy.copy(self._orig_mod), **self.__call__._options)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return compile(copy.deepcopy(self._orig_mod, memo), **self.__call__._options)
-
-
-_module_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
-
-
-def _wrap_module(module: torch.nn.Module, compiled: _native.Compiled) -> CompiledModule:
-    plain: Any = type(module)
-    subclass = _module_classes.get(id(plain))
-    if subclass is None:
-        # As a slot, __call__ is each instance's own, and a call reaches it with no Python frame between.
-        namespace = {"__slots__": ("__call__",), "__module__": plain.__module__, "__doc__": plain.__doc__}
-        subclass = _module_classes[id(plain)] = type(plain)(plain.__name__, (CompiledModule, plain), namespace)
-    wrapper: CompiledModule = object.__new__(subclass)
-    object.__setattr__(wrapper, "__dict__", module.__dict__)
-    object.__setattr__(wrapper, "__call__", compiled)
-    return wrapper
-
-
-def _is_module(target: object) -> bool:
-    return "torch" in sys.modules and isinstance(target, sys.modules["torch"].nn.Module)
 
 
 def _require_callable(target: object, function_name: str) -> None:
@@ -129,7 +77,7 @@ def compile(
     disable: bool = False,
     **torch_arguments: Any,
 ) -> Any:
-    """Compile a function or a module. With neither, return a decorator.
+    """Compile a function, a module, or the calls of a class's instances. With none, return a decorator.
 
     fullgraph: raise Unsupported where there would be a graph break.
     dynamic: True makes sizes symbolic at once, False never, and None once they change.
@@ -144,30 +92,52 @@ def compile(
             raise TypeError(f"compile() needs True or False for {name}, not {value!r}")
     for argument in torch_arguments.items():
         _check_torch_argument(*argument)
+    compile_alike = functools.partial(compile, **flags)
     if model is None:
-        return functools.partial(compile, **flags)
+        return compile_alike
     if isinstance(model, (classmethod, staticmethod)):
-        return type(model)(compile(model.__func__, **flags))
+        return type(model)(compile_alike(model.__func__))
     _require_callable(model, "compile")
     if disable:
         return model
-    target = model._orig_mod if isinstance(model, CompiledModule) else model
+    if _wrap_methods(model, ("__call__",), compile_alike):
+        return model
+    target = without_compilation(model)
     debug = os.environ.get("BRUSHLESS_DEBUG", "0") not in ("", "0")
     compiled = _native.Compiled(target, fullgraph, None if dynamic is None else bool(dynamic), freeze, debug)
-    return _wrap_module(target, compiled) if _is_module(target) else _describe_as(compiled, target)
+    return wrap_module(compiled, compile_alike) if is_module(target) else _describe_as(compiled, target)
+
+
+def _wrap_methods(target: object, names: tuple[str, ...], wrap: Callable[[Any], Any]) -> bool:
+    """As in torch, a class is changed in place, and stays a class. False unless it has one of the methods."""
+    if not isinstance(target, type):
+        return False
+    kinds = (types.FunctionType, _native.Compiled, _native.Disabled)
+    found = [name for name in names if isinstance(getattr(target, name), kinds)]
+    for name in found:
+        setattr(target, name, wrap(getattr(target, name)))
+    return bool(found)
+
+
+# With these, `inspect` takes a wrapper for a function even where it does not follow __wrapped__.
+_FUNCTION_ATTRIBUTES = ("__code__", "__defaults__", "__kwdefaults__")
 
 
 def _describe_as(wrapper: Any, target: Callable[..., Any]) -> Any:
     # Another object's attributes are its state, not its description.
-    return functools.update_wrapper(wrapper, target, updated=("__dict__",) if hasattr(target, "__code__") else ())
+    updated = ("__dict__",) if hasattr(target, "__code__") else ()
+    return functools.update_wrapper(wrapper, target, functools.WRAPPER_ASSIGNMENTS + _FUNCTION_ATTRIBUTES, updated)
 
 
 def disable(target: Target, /) -> Target:
-    """Mark a function as never compiled. It and all that it calls run as plain Python."""
+    """Mark a function, a module or a class as never compiled. It and all that it calls run as plain Python."""
     if isinstance(target, (classmethod, staticmethod)):
         return cast(Target, type(target)(disable(target.__func__)))
     _require_callable(target, "disable")
-    return cast(Target, _describe_as(_native.Disabled(target), target))
+    if _wrap_methods(target, ("__init__", "__call__"), disable):
+        return target
+    disabled = _native.Disabled(target)
+    return cast(Target, wrap_module(disabled, disable) if is_module(target) else _describe_as(disabled, target))
 
 
 @disable

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from brushless import _native
-from brushless._compile import CompiledModule, Unsupported, disable, mark_dynamic
+from brushless._compile import Unsupported, disable, mark_dynamic
+from brushless._modules import without_compilation
 from brushless._report import explain
 from brushless._text import printable
 
@@ -165,8 +166,7 @@ def export(
         raise TypeError(f"export() passes a dict of arguments as keywords, and was given the keys {list(args)}")
     if target is not None and not isinstance(target, str):
         raise TypeError(f"export() needs the name of a CPU or None for target, not {target!r}")
-    if isinstance(function, CompiledModule):
-        function = function._orig_mod
+    function = without_compilation(function)
     exporter = _native.Exporter(os.fsencode(path), target)
     example = _Call(function, args, set())
     groups = _trace(exporter, function, example)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from brushless import _native
-from brushless._compile import CompiledModule, disable
+from brushless._compile import disable
 from brushless._text import as_written, duration, printable
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class Explanation:
 
 def _compiled_of(function: Callable[..., Any]) -> _native.Compiled:
     found: object = function
-    if isinstance(found, CompiledModule):
+    if callable(found) and not isinstance(found, (_native.Compiled, types.MethodType)):
         found = found.__call__
     if isinstance(found, types.MethodType):
         found = found.__func__
