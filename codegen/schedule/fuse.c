@@ -118,6 +118,11 @@ static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order,
     int value;
     if (!bl_inline_nodes(&inliner, &source, 1, &value))
         return;
+    if (bl_program_reduces_across_layouts(stage->program)) {
+        store_in_order(schedule, source, false, NULL);
+        if (!bl_inline_nodes(&inliner, &source, 1, &value))
+            return;
+    }
     if (combines) {
         bl_value combined = bl_value_make(node->op, node->dtype, value, BL_NO_VALUE, BL_NO_VALUE);
         combined.combiner = (uint8_t)node->combiner;

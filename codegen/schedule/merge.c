@@ -194,7 +194,7 @@ static bool try_merge(bl_schedule *schedule, bl_stage *host, const bl_program *g
         return false;
     merge state = {schedule,       host,   must_sink ? (int)schedule->stages.count + 1 : host->order,
                    *host->program, *guest, {0}};
-    if (!align_loops(&state) || !move_values(&state))
+    if (!align_loops(&state) || !move_values(&state) || bl_program_reduces_across_layouts(&state.host))
         return false;
     *host->program = state.host;
     if (must_sink)

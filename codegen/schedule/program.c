@@ -84,6 +84,35 @@ const bl_layout *bl_program_main_load(const bl_program *program) {
     return best;
 }
 
+/* BL_NO_VALUE unless the value moves along every loop, and densely along a long one. */
+static int find_dense_loop(const bl_program *program, const bl_value *value) {
+    enum { SHORTEST_RUN = 8 };
+    if ((value->op != BL_OP_INPUT && value->op != BL_OP_UPDATE) || bl_dtype_table[value->dtype].bytes < 4)
+        return BL_NO_VALUE;
+    const bl_size *const *strides = program->accesses[value->access].access.strides;
+    int dense_loop = BL_NO_VALUE;
+    for (int loop = 0; loop < program->loops.rank; loop++) {
+        int64_t extent = program->loops.sizes[loop]->hint;
+        if (extent > 1 && strides[loop]->hint == 0)
+            return BL_NO_VALUE;
+        if (extent >= SHORTEST_RUN && bl_size_is(strides[loop], 1))
+            dense_loop = loop;
+    }
+    return dense_loop;
+}
+
+bool bl_program_reduces_across_layouts(const bl_program *program) {
+    int first = BL_NO_VALUE;
+    for (int index = 0; program->inner != 0 && index < program->value_count; index++) {
+        int loop = find_dense_loop(program, &program->values[index]);
+        if (first == BL_NO_VALUE)
+            first = loop;
+        else if (loop != BL_NO_VALUE && loop != first)
+            return true;
+    }
+    return false;
+}
+
 bool bl_program_may_overwrite(const bl_program *program, const bl_value *store, const bl_buffer *buffer) {
     const bl_access *written = &program->accesses[store->access].access;
     for (int index = 0; index < program->value_count; index++) {

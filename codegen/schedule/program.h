@@ -32,6 +32,9 @@ bool bl_program_has(const bl_program *program, bl_op op);
 bool bl_program_same_access(const bl_program *program, const bl_access *left, const bl_access *right);
 /* The load that touches the most elements, and so should set the order of the loops, or NULL. */
 const bl_layout *bl_program_main_load(const bl_program *program);
+/* Whether it reduces, and yet reads or writes whole tensors whose layouts cross. That takes a gather, where a
+ * program with no inner loops would transpose tiles. */
+bool bl_program_reduces_across_layouts(const bl_program *program);
 /* Whether `store` may write the memory of `buffer`: each element is read, if at all, where it is written. */
 bool bl_program_may_overwrite(const bl_program *program, const bl_value *store, const bl_buffer *buffer);
 

@@ -195,6 +195,17 @@ START_TEST(short_strides_store_only_their_own_elements) {
 }
 END_TEST
 
+START_TEST(crossed_layouts_are_transposed_before_they_are_reduced) {
+    bl_graph *graph = new_graph();
+    bl_node *crossed = multiply(graph, floats(graph, SHAPE(graph, 37, 50)),
+                                transposed(graph, floats(graph, SHAPE(graph, 50, 37))));
+    if (_i == 1)
+        bl_graph_add_output(graph, crossed);
+    bl_node *sums = bl_graph_reduce(graph, crossed, BL_OP_ADD, 1);
+    ck_assert_int_eq(check(graph, sums, NULL, 0).summary.kernel_count, 2);
+}
+END_TEST
+
 START_TEST(padding_fills_only_its_border) {
     dice source = {_i};
     bl_graph *graph = new_graph();
@@ -439,6 +450,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, attention_spans_blocks_of_keys, 0, target_count);
     tcase_add_loop_test(cases, a_convolution_takes_its_batch_norm_as_an_epilogue, 0, target_count);
     tcase_add_loop_test(cases, short_strides_store_only_their_own_elements, 0, target_count);
+    tcase_add_loop_test(cases, crossed_layouts_are_transposed_before_they_are_reduced, 0, 2);
     tcase_add_loop_test(cases, known_filters_give_the_same_pixels, 0, target_count);
     tcase_add_loop_test(cases, known_filters_take_one_kernel_at_any_image_size, 0, target_count);
     tcase_add_loop_test(cases, padding_fills_only_its_border, 0, 8);
