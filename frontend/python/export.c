@@ -52,6 +52,20 @@ static bool note_effects(const bl_export_request *request, const bl_recorder *re
     return true;
 }
 
+/* Resuming a generator from outside changes it, but its frame is written back with no effect. */
+static bool note_resumed_generators(const bl_export_request *request, const bl_recorder *recorder) {
+    for (size_t index = 0; index < recorder->sources.count; index++) {
+        const bl_source *source = recorder->sources.items[index];
+        if (source->touched_slots == NULL || !bl_is_generator(source->object))
+            continue;
+        const PyCodeObject *code = (PyCodeObject *)*bl_field_at(source->object, BL_GENERATOR_CODE_OFFSET);
+        if (!note_effect(request, bl_text_of(code->co_filename), code->co_firstlineno,
+                         "a generator from outside is advanced"))
+            return false;
+    }
+    return true;
+}
+
 static bool note_changed_settings(const bl_export_request *request, bl_recorder *recorder) {
     bl_mode_effect modes = bl_mode_stack_effect(&recorder->modes);
     bl_ambient ambient;
@@ -84,7 +98,7 @@ static bool add_trace(bl_export_request *request, bl_recorder *recorder) {
 static bool take_recording(bl_export_request *request, bl_recorder *recorder, bl_sequel sequel) {
     bool is_whole = request->recording_count++ == 0 && sequel == BL_THEN_RETURN && !recorder->is_abandoned &&
                     recorder->machine->result != NULL && recorder->journal->entries.count == 0;
-    if (!note_effects(request, recorder))
+    if (!note_effects(request, recorder) || !note_resumed_generators(request, recorder))
         return false;
     /* Part of a call may well end inside a `with` block. */
     if (!is_whole)

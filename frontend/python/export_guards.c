@@ -12,18 +12,40 @@ static bool follows_dynamic_size(bl_shapes *shapes, const bl_source *source) {
     return false;
 }
 
-/* Arithmetic is lazy, so an int or a str that decided nothing and reached no operator has no use. */
-static bool is_used(const bl_source *source) {
-    return !source->is_arithmetic || source->is_pinned || source->is_bound || PyFloat_Check(source->object);
+static bool calls_one_of(const bl_source *source, const char *const *paths, size_t count) {
+    for (size_t index = 0; index < count; index++)
+        if (source->key == bl_object_at(paths[index]))
+            return true;
+    return false;
 }
 
 static bool returns_its_operand(const bl_source *source) {
     static const char *const paths[] = {"builtins:int", "builtins:int.__index__", "builtins:int.__int__",
                                         "operator:index"};
-    for (size_t index = 0; index < BL_COUNT_OF(paths) && source->operand_count == 1; index++)
-        if (source->key == bl_object_at(paths[index]))
-            return true;
-    return false;
+    return source->operand_count == 1 && PyLong_CheckExact(source->operands[0]->object) &&
+           calls_one_of(source, paths, BL_COUNT_OF(paths));
+}
+
+/* Whether it returns, and with one type, for every size. `1 << (n - 4)` and `max(n, 0.5)` do not. */
+static bool is_total(const bl_source *source) {
+    static const char *const paths[] = {
+        "operator:add",           "operator:iadd",         "operator:sub",    "operator:isub",
+        "operator:mul",           "operator:imul",         "operator:neg",    "builtins:abs",
+        "builtins:str",           "builtins:repr",         "builtins:format", "builtins:str.format",
+        "brushless._native:join", "brushless._native:pack"};
+    static const char *const divisions[] = {"operator:floordiv", "operator:ifloordiv", "operator:mod",
+                                            "operator:imod", "builtins:str.__mod__"};
+    if (source->operand_count == 2 && calls_one_of(source, divisions, BL_COUNT_OF(divisions)))
+        return PyUnicode_Check(source->object) || !source->operands[1]->needs_symbols;
+    return returns_its_operand(source) || calls_one_of(source, paths, BL_COUNT_OF(paths));
+}
+
+/* Arithmetic is lazy, so an int or a str that decided nothing and reached no operator has no use. One that
+ * was composed into a size has its guards among the shapes'. */
+static bool matters(const bl_source *source) {
+    if (!source->is_arithmetic || source->is_pinned || source->is_bound || PyFloat_Check(source->object))
+        return true;
+    return source->size == NULL && !is_total(source);
 }
 
 /* NULL unless it is an int that has a form as a size. */
@@ -56,7 +78,7 @@ static bool guard_conversion(bl_shapes *shapes, const bl_source *source) {
 
 /* False if no shape guard can stand for the source. */
 static bool guard_source(bl_shapes *shapes, const bl_source *source) {
-    if (source->fetch == BL_FETCH_SIZE || !is_used(source))
+    if (source->fetch == BL_FETCH_SIZE || !matters(source))
         return true;
     if (source->key == bl_object_at("operator:is_") && source->operand_count == 2)
         return guard_identity(shapes, source);

@@ -213,6 +213,10 @@ TABLE = {4: torch.ones(3), 5: torch.zeros(3)}
         lambda size: len(str(size)),
         lambda size: [1.0, 2.0, 3.0, 4.0, 5.0, 6.0][size],
         lambda size: TABLE[size],
+        lambda size: isinstance(2 ** (size - 4), int),
+        lambda size: isinstance(max(size, 3.5), int),
+        lambda size: (1 << (size - 4), 2)[1],
+        lambda size: (12 // (int(size) - 3), 2)[1],
     ],
 )
 def test_other_python_on_a_dynamic_size_is_refused(tmp_path, derive):
@@ -222,6 +226,64 @@ def test_other_python_on_a_dynamic_size_is_refused(tmp_path, derive):
     with pytest.raises(brushless.Unsupported, match="dynamic"):
         brushless.export(function, (dynamic(torch.ones(4, 3), 0),), tmp_path / "model")
     brushless.export(function, (torch.ones(4, 3),), tmp_path / "model")
+
+
+def test_a_size_in_a_message_that_is_never_shown_stays_dynamic(tmp_path):
+    def function(x):
+        size = len(x)
+        message = f"{size:3} rows, {int(size) // 2} pairs" + " of %d" % size + " in {}".format(size)  # noqa: UP031, UP032
+        torch._assert(size < 100, message)
+        return x * 2
+
+    pair = (function, (dynamic(torch.ones(4, 3), 0),))
+    x = torch.randn(7, 3)
+    torch.testing.assert_close(Program(tmp_path, pair, pair)(x, x), [x * 2] * 2)
+
+
+def test_a_generator_from_outside_is_an_effect(tmp_path):
+    def schedule():
+        yield from (1.0, 0.5, 0.25, 0.125)
+
+    def steps():
+        step = 0
+        while True:
+            step += 1
+            yield step
+
+    for generator in (schedule(), steps()):
+        with pytest.raises(brushless.Unsupported, match=f":{generator.gi_code.co_firstlineno}: .* generator"):
+            brushless.export(lambda x, scales=generator: x * next(scales), (torch.ones(3),), tmp_path / "model")
+    brushless.export(lambda x: x * sum(schedule()), (torch.ones(3),), tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: {"low": x - 1, "high": x + 1} if len(x) > 1 else {"high": x + 1, "low": x - 1},
+        lambda x: (x - 1, None) if len(x) > 1 else (None, x + 1),
+    ],
+)
+def test_an_output_means_the_same_for_every_size(tmp_path, function):
+    pair = (function, (dynamic(torch.ones(4), 0),))
+    program, x = Program(tmp_path, pair, pair), torch.randn(3)
+    torch.testing.assert_close(program(x, x)[0], x - 1)
+    assert program.run(x, torch.ones(1)).returncode == GUARD_FAILED
+
+
+def test_attributes_of_an_argument_are_arguments(tmp_path):
+    def function(x):
+        return x * getattr(x, "scale", 1) + getattr(x, "shift", 0)
+
+    example = torch.ones(4)
+    torch._dynamo.mark_dynamic(example, 0, min=2, max=9)
+    example.scale, example.shift = 3, torch.zeros(1)
+    program = Program(tmp_path, (function, (example,)), (function, (example,)))
+    assert "inputs[1]  float32[1]  x.shift" in (tmp_path / "first.h").read_text()
+    x, shift = torch.randn(5), torch.randn(1)
+    torch.testing.assert_close(program(x, shift, x, shift), [x * 3 + shift] * 2)
+    example.owner = object()
+    with pytest.raises(TypeError, match="x.owner is <object"):
+        brushless.export(function, (example,), tmp_path / "model")
 
 
 def test_a_cached_function_and_a_default_device_are_no_effects(tmp_path):

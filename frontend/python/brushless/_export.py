@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Dimension = tuple[int, int]
 
 _MARKS = ("_brushless_dynamic_axes", "_dynamo_dynamic_indices")
+_MARK_PREFIXES = ("_brushless_", "_dynamo_")
 # Each subset of the dynamic sizes that can be 1 takes a trace. With more sizes, only one at a time can be 1.
 _MOST_SIZES_FOR_ALL_SUBSETS = 3
 
@@ -103,26 +104,48 @@ class _Call:
             mark_dynamic(copy, axis)
         self.inputs.append((printable(name), copy, sum(1 << axis for axis in marked - ones)))
         self.shapes.append(tuple(copy.shape))
+        for key, value in vars(tensor).items():
+            if key not in vars(copy) and not key.startswith(_MARK_PREFIXES):
+                vars(copy)[key] = self._copy(f"{name}.{key}", value)
         return copy
 
 
-def _trace(exporter: _native.Exporter, function: Callable[..., Any], call: _Call) -> list[set[Dimension]] | str:
-    """Adds a trace and returns its dynamic dimensions, the equal ones together. Or else returns what is in the way."""
-    import torch
+class _Tracer:
+    """Adds traces of one function to an object."""
 
-    compiled = _native.Compiled(function, False, False, False, False)
-    with torch.no_grad():
-        effects, size_ids = exporter.add(compiled, call.args, call.kwargs, tuple(call.inputs), _name_outputs)
-    if size_ids is None:
-        obstacles = [str(finding) for finding in explain(compiled).findings]
-        obstacles += [f"{file}:{line}: Python effect: {kind}" for file, line, kind in dict.fromkeys(effects)]
-        return "\n".join(obstacles) or "the call could not be recorded"
-    groups: dict[int, set[Dimension]] = {}
-    for place, (_, _, dynamic_axes) in enumerate(call.inputs):
-        for axis, size_id in enumerate(size_ids[place]):
-            if dynamic_axes >> axis & 1:
-                groups.setdefault(size_id, set()).add((place, axis))
-    return list(groups.values())
+    def __init__(self, exporter: _native.Exporter, function: Callable[..., Any]):
+        self._exporter = exporter
+        self._function = function
+        self._output_names: list[str] | None = None
+
+    def _match_outputs(self, result: object) -> tuple[tuple[str, torch.Tensor], ...]:
+        """The caller knows an output by its place, so that must mean the same in every trace."""
+        outputs = _name_outputs(result)
+        names = [name for name, _ in outputs]
+        if self._output_names is None:
+            self._output_names = names
+        if names != self._output_names:
+            raise Unsupported(f"export(): one call returns {self._output_names}, and another {names}")
+        return outputs
+
+    def trace(self, call: _Call) -> list[set[Dimension]] | str:
+        """Returns the trace's dynamic dimensions, the equal ones together. Or else returns what is in the way."""
+        import torch
+
+        compiled = _native.Compiled(self._function, False, False, False, False)
+        with torch.no_grad():
+            inputs = tuple(call.inputs)
+            effects, size_ids = self._exporter.add(compiled, call.args, call.kwargs, inputs, self._match_outputs)
+        if size_ids is None:
+            obstacles = [str(finding) for finding in explain(compiled).findings]
+            obstacles += [f"{file}:{line}: Python effect: {kind}" for file, line, kind in dict.fromkeys(effects)]
+            return "\n".join(obstacles) or "the call could not be recorded"
+        groups: dict[int, set[Dimension]] = {}
+        for place, (_, _, dynamic_axes) in enumerate(call.inputs):
+            for axis, size_id in enumerate(size_ids[place]):
+                if dynamic_axes >> axis & 1:
+                    groups.setdefault(size_id, set()).add((place, axis))
+        return list(groups.values())
 
 
 def _unions(groups: list[set[Dimension]]) -> list[set[Dimension]]:
@@ -168,17 +191,18 @@ def export(
         raise TypeError(f"export() needs the name of a CPU or None for target, not {target!r}")
     function = without_compilation(function)
     exporter = _native.Exporter(os.fsencode(path), target)
+    tracer = _Tracer(exporter, function)
     example = _Call(function, args, set())
-    groups = _trace(exporter, function, example)
+    groups = tracer.trace(example)
     if isinstance(groups, str):
         # A first call often imports modules and fills caches.
-        groups = _trace(exporter, function, _Call(function, args, set()))
+        groups = tracer.trace(_Call(function, args, set()))
     if isinstance(groups, str):
         raise Unsupported(f"export() needs one graph of native operators, with no Python effect:\n{groups}")
     # A size of 1 broadcasts, and code branches on it, so a trace on other sizes does not vouch for it.
     for ones in _choices_of_ones(groups, example):
         # If the function does not take such sizes, neither will the object, as its header says.
         with contextlib.suppress(RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError):
-            _trace(exporter, function, _Call(function, args, ones))
+            tracer.trace(_Call(function, args, ones))
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     exporter.write()
