@@ -101,6 +101,19 @@ def test_forward_can_be_replaced_and_restored(x, patch):
     assert_close([fast(x), fast.forward(x)], [expected] * 2)
 
 
+def test_patching_forward_on_every_step_adds_no_layers(x):
+    fast = brushless.compile(Net().eval())
+    first = fast.forward
+    for _ in range(30):
+        original = fast.forward
+        fast.forward = torch.neg
+        assert_close(fast.forward(x), -x)
+        fast.forward = original
+        assert_close(fast(x), fast.forward(x))
+    assert fast.forward == first
+    assert_compiled(fast, traces=2)
+
+
 def test_compiled_module_inside_compiled_code_is_no_break(x):
     model = Net().eval()
 

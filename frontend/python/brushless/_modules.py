@@ -26,6 +26,8 @@ class _Forward:
         # A method stays one, since libraries take it apart and bind it again.
         is_method = isinstance(forward, types.MethodType)
         function = forward.__func__ if is_method else forward
+        if type(function) is type(wrapper.__call__):  # Code that patches `forward` puts back what it read.
+            return forward
         known, wrapped = wrapper._brushless_forward
         if known is not function:
             wrapped = wrapper._brushless_wrap(function)
