@@ -253,6 +253,11 @@ def test_data_parallel_can_replicate():
     assert fast._replicate_for_data_parallel().out_features == 2
 
 
+def test_framework_may_still_apply_torch_compile(x):
+    model = Net().eval()
+    assert_close(torch.compile(brushless.compile(model), backend="eager")(x), model(x))
+
+
 def test_orig_mod_does_not_become_a_child():
     fast = brushless.compile(Net())
     fast._orig_mod = fast._orig_mod

@@ -119,8 +119,8 @@ def _wrap_methods(target: object, names: tuple[str, ...], wrap: Callable[[Any], 
     return bool(found)
 
 
-# With these, `inspect` takes a wrapper for a function even where it does not follow __wrapped__.
-_FUNCTION_ATTRIBUTES = ("__code__", "__defaults__", "__kwdefaults__")
+# Libraries take functions and methods apart by these, and `inspect` does not always follow __wrapped__.
+_FUNCTION_ATTRIBUTES = ("__code__", "__defaults__", "__kwdefaults__", "__func__", "__self__")
 
 
 def _describe_as(wrapper: Any, target: Callable[..., Any]) -> Any:

@@ -6,7 +6,6 @@ import contextlib
 import copy
 import inspect
 import sys
-import types
 import weakref
 from collections.abc import Callable
 from typing import Any, SupportsIndex
@@ -23,16 +22,13 @@ class _Forward:
         forward = wrapper._orig_mod.forward
         if _native.is_compiling() and isinstance(wrapper.__call__, _native.Compiled):
             return forward
-        # A method stays one, since libraries take it apart and bind it again.
-        is_method = isinstance(forward, types.MethodType)
-        function = forward.__func__ if is_method else forward
-        if type(function) is type(wrapper.__call__):  # Code that patches `forward` puts back what it read.
+        if type(forward) is type(wrapper.__call__):  # Code that patches `forward` puts back what it read.
             return forward
         known, wrapped = wrapper._brushless_forward
-        if known is not function:
-            wrapped = wrapper._brushless_wrap(function)
-            object.__setattr__(wrapper, "_brushless_forward", (function, wrapped))
-        return types.MethodType(wrapped, forward.__self__) if is_method else wrapped
+        if known != forward:
+            wrapped = wrapper._brushless_wrap(forward)
+            object.__setattr__(wrapper, "_brushless_forward", (forward, wrapped))
+        return wrapped
 
     def __set__(self, wrapper: WrappedModule, forward: object) -> None:
         """Having this puts the descriptor before a `forward` in the instance's __dict__."""
@@ -48,7 +44,7 @@ class WrappedModule:
 
     __call__: _native.Compiled | _native.Disabled
     _brushless_wrap: Callable[[Any], Any]  # disable, or compile with this module's options.
-    _brushless_forward: tuple[Any, Any]  # The last function that was `forward`, and its wrapper.
+    _brushless_forward: tuple[Any, Any]  # The last `forward` that was read, and its wrapper.
 
     forward = _Forward()
     # These write into type(self), make an empty instance of it, or keep a weak reference to self.
