@@ -270,6 +270,20 @@ def test_an_output_means_the_same_for_every_size(tmp_path, function):
     assert program.run(x, torch.ones(1)).returncode == GUARD_FAILED
 
 
+@pytest.mark.parametrize("change", [lambda state: state["scale"].add_(1), lambda state: state.update(scale=3)])
+def test_state_that_only_a_size_of_one_changes_is_refused(tmp_path, change):
+    state = {"scale": torch.ones(1)}
+
+    def function(x):
+        if len(x) == 1:
+            change(state)
+        return x * state["scale"]
+
+    with pytest.raises(brushless.Unsupported, match="changed after .* size is 1"):
+        brushless.export(function, (dynamic(torch.ones(4, 3), 0, 1),), tmp_path / "model")
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_attributes_of_an_argument_are_arguments(tmp_path):
     def function(x):
         return x * getattr(x, "scale", 1) + getattr(x, "shift", 0)

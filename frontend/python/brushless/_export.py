@@ -147,6 +147,21 @@ class _Tracer:
                     groups.setdefault(size_id, set()).add((place, axis))
         return list(groups.values())
 
+    def answer(self, call: _Call) -> list[torch.Tensor]:
+        """The outputs and the inputs after a call that is not added."""
+        import torch
+
+        recorded = _native.Compiled(self._function, False, False, False, False, compiles_nothing=True)
+        with torch.no_grad():
+            outputs = _name_outputs(recorded(*call.args, **call.kwargs))
+            return [tensor.clone() for _, tensor in outputs] + [tensor for _, tensor, _ in call.inputs]
+
+
+def _are_close(first: list[torch.Tensor], second: list[torch.Tensor]) -> bool:
+    if [(each.shape, each.dtype) for each in first] != [(each.shape, each.dtype) for each in second]:
+        return False
+    return all(left.allclose(right, equal_nan=True) for left, right in zip(first, second, strict=True))
+
 
 def _unions(groups: list[set[Dimension]]) -> list[set[Dimension]]:
     most = len(groups) if len(groups) <= _MOST_SIZES_FOR_ALL_SUBSETS else 1
@@ -200,9 +215,14 @@ def export(
     if isinstance(groups, str):
         raise Unsupported(f"export() needs one graph of native operators, with no Python effect:\n{groups}")
     # A size of 1 broadcasts, and code branches on it, so a trace on other sizes does not vouch for it.
-    for ones in _choices_of_ones(groups, example):
-        # If the function does not take such sizes, neither will the object, as its header says.
-        with contextlib.suppress(RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError):
-            tracer.trace(_Call(function, args, ones))
+    if choices := _choices_of_ones(groups, example):
+        before = tracer.answer(_Call(function, args, set()))
+        for ones in choices:
+            # If the function does not take such sizes, neither will the object, as its header says.
+            with contextlib.suppress(RuntimeError, ValueError, TypeError, LookupError, ArithmeticError, AssertionError):
+                tracer.trace(_Call(function, args, ones))
+        # A trace that was left out has still run, and the object would mix the states before and after it.
+        if not _are_close(before, tracer.answer(_Call(function, args, set()))):
+            raise Unsupported("export(): the result for the example changed after a call in which a dynamic size is 1")
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     exporter.write()
