@@ -100,10 +100,22 @@ static void give_gradient(bl_lowering *call, const attention *plan, bl_node *gra
     bl_give(call, reshape(call, gradient, &operand->shape), operand->dtype, &layout);
 }
 
+/* The derivative holds all the scores at once, where eager's holds a block of them. */
+static bool scores_are_too_many(bl_lowering *call, const bl_shape *query, const bl_size *key_count) {
+    enum { MOST_KEYS_PER_FEATURE = 16, MOST_SCORES = 1 << 24 };
+    const bl_size *scores = times(call, bl_count_over(call, query, axes_below(3)), key_count);
+    return below(call, times(call, query->sizes[3], fixed(call, MOST_KEYS_PER_FEATURE)), key_count) &&
+           below(call, fixed(call, MOST_SCORES), scores);
+}
+
 static void backward(bl_lowering *call) {
     attention plan;
     if (!read_attention(call, 1, &plan))
         return;
+    if (scores_are_too_many(call, &tensor_at(call, 1)->shape, tensor_at(call, 2)->shape.sizes[2])) {
+        bl_decline(call, "its scores would take far more memory than eager's");
+        return;
+    }
     unsigned keys = 1U << (plan.batch.rank + 1);
     bl_node *scores = scores_of(call, &plan);
     bl_node *weights = exponential(call, subtract(call, scores, bl_finite_peak(call, scores, keys)));

@@ -3,6 +3,20 @@
 #include "frontend/aten/layout.h"
 #include "frontend/aten/windows.h"
 
+/* Padding takes memory here. Eager only skips it, which is far cheaper where windows leave most of it unread.
+ */
+static void expect_modest_padding(bl_lowering *call, const bl_sliding *sliding, const bl_shape *image) {
+    enum { ALWAYS_MODEST = 64, MOST_IMAGES = 2 };
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        int64_t padding = sliding->window.padding[axis];
+        bool skips =
+            sliding->window.strides[axis] > sliding->kernel[axis] || sliding->window.dilations[axis] > 1;
+        const bl_size *size = image->sizes[image->rank - sliding->rank + axis];
+        if (skips && padding > ALWAYS_MODEST && below(call, size, fixed(call, padding / MOST_IMAGES)))
+            bl_decline(call, "its padding is far larger than the image");
+    }
+}
+
 /* The arguments from `place` on are stride, padding, dilation, transposed, output padding and groups. */
 static bool read_sliding(bl_lowering *call, const bl_shape *image, const bl_shape *filters, int place,
                          bl_sliding *sliding) {
@@ -16,6 +30,7 @@ static bool read_sliding(bl_lowering *call, const bl_shape *image, const bl_shap
     bl_integers_at(call, place + 2, rank, sliding->window.dilations);
     for (int axis = 0; axis < rank; axis++)
         sliding->kernel[axis] = specialize(call, filters->sizes[axis + 2]);
+    expect_modest_padding(call, sliding, image);
     int64_t count = specialize(call, filters->sizes[0]);
     int64_t depth = specialize(call, filters->sizes[1]);
     return expect(call, size_is(call, image->sizes[1],
@@ -103,18 +118,49 @@ static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int
     return part != NULL ? bl_graph_update(call->graph, result, part, &places) : NULL;
 }
 
-/* Plain convolutions, by the filters reversed and with their two channel axes exchanged. `sizes` are the
- * result's spatial sizes. */
+/* Whether a convolution of the spaced image would spend nearly all of its time on zeros. */
+static bool is_mostly_gaps(const bl_sliding *sliding) {
+    enum { MOST_WASTE = 8 };
+    double waste = 1;
+    for (int axis = 0; axis < sliding->rank; axis++)
+        waste *= (double)sliding->window.strides[axis];
+    return waste > MOST_WASTE;
+}
+
+/* One product gives the window that each element of the image adds to the result. */
+static bl_node *convolve_by_folding(bl_lowering *call, bl_sliding sliding, bl_node *image, bl_node *filters,
+                                    const bl_size *const *sizes) {
+    const bl_size *batch = image->shape.sizes[0], *groups = fixed(call, sliding.window.groups);
+    const bl_size *members = over(call, filters->shape.sizes[0], groups);
+    bl_shape result = {image->shape.rank, {batch, times(call, groups, filters->shape.sizes[1])}};
+    bl_shape windows = {image->shape.rank + sliding.rank, {batch, result.sizes[1]}};
+    for (int axis = 0; axis < sliding.rank; axis++) {
+        sliding.counts[axis] = image->shape.sizes[axis + 2];
+        result.sizes[axis + 2] = sizes[axis];
+        windows.sizes[axis + 2] = filters->shape.sizes[axis + 2];
+        windows.sizes[axis + 2 + sliding.rank] = sliding.counts[axis];
+    }
+    bl_shape taps = {4, {fixed(call, 1), groups, members, bl_count_over(call, &filters->shape, ~1U)}};
+    bl_shape places = {4, {batch, groups, members, bl_count_over(call, &image->shape, ~3U)}};
+    bl_node *shares = bl_matrix_product(call, bl_transpose_matrices(call, reshape(call, filters, &taps)),
+                                        reshape(call, image, &places));
+    return bl_fold_windows(call, &sliding, reshape(call, shares, &windows), &result);
+}
+
+/* Plain convolutions, where they serve, by the filters reversed and with their two channel axes exchanged.
+ * `sizes` are the result's spatial sizes. */
 static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
                                     bl_node *filters, const bl_size *const *sizes) {
-    if (image == NULL || filters == NULL)
+    if (image == NULL || filters == NULL || bl_has_failed(call))
         return NULL;
+    int64_t phases = count_phases(sliding, &image->shape, sizes);
+    if (phases == 0 && is_mostly_gaps(sliding))
+        return convolve_by_folding(call, *sliding, image, filters, sizes);
     int64_t groups = sliding->window.groups;
     bl_shape exchanged = filters->shape;
     exchanged.sizes[0] = times(call, filters->shape.sizes[1], fixed(call, groups));
     exchanged.sizes[1] = over(call, filters->shape.sizes[0], fixed(call, groups));
     filters = reshape(call, bl_swap_axes(call, split_groups(call, filters, 0, groups), 1, 2), &exchanged);
-    int64_t phases = bl_has_failed(call) ? 0 : count_phases(sliding, &image->shape, sizes);
     if (phases == 0)
         return convolve_spaced(call, sliding, image, filters, sizes);
 
@@ -201,27 +247,20 @@ static void convolution(bl_lowering *call) {
     bl_give(call, result, image->dtype, &layout);
 }
 
-/* From [batch, channels, middle..., places...] to one matrix for each group: [groups, the channels in a group
- * and the middle, the batch and the places]. */
-static bl_node *to_matrices(bl_lowering *call, bl_node *x, const bl_sliding *sliding) {
-    x = split_groups(call, x, 1, sliding->window.groups);
-    if (x == NULL)
-        return NULL;
-    int first_place = x->shape.rank - sliding->rank;
-    int order[BL_MAX_RANK];
-    for (int axis = 0; axis < x->shape.rank; axis++)
-        order[axis] = axis < first_place ? (axis + 1) % first_place : axis;
-    unsigned rows = axes_below(first_place) & ~3U;
-    bl_shape shape = {3,
-                      {x->shape.sizes[1], bl_count_over(call, &x->shape, rows),
-                       bl_count_over(call, &x->shape, ~rows & ~2U)}};
-    return reshape(call, bl_graph_permute(call->graph, x, order), &shape);
+/* From [batch, groups * members, ...] to [members, groups * batch, ...]. */
+static bl_node *exchange_within_groups(bl_lowering *call, bl_node *x, int64_t groups) {
+    if (groups == 1)
+        return bl_swap_axes(call, x, 0, 1);
+    bl_shape shape = shape_of(x), exchanged = shape;
+    exchanged.sizes[0] = over(call, shape.sizes[1], fixed(call, groups));
+    exchanged.sizes[1] = times(call, shape.sizes[0], fixed(call, groups));
+    return reshape(call, bl_swap_axes(call, split_groups(call, x, 1, groups), 0, 2), &exchanged);
 }
 
 /* With channels and batch exchanged, the gradient is a filter as large as itself, so no window is copied. */
 static bl_node *correlate_in_place(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
                                    bl_node *gradient) {
-    bl_window window = {.groups = 1};
+    bl_window window = {.groups = sliding->window.groups};
     const bl_size *before[BL_MAX_RANK] = {0}, *after[BL_MAX_RANK] = {0};
     for (int axis = 0; axis < sliding->rank; axis++) {
         int64_t stride = sliding->window.strides[axis], padding = sliding->window.padding[axis];
@@ -233,20 +272,31 @@ static bl_node *correlate_in_place(bl_lowering *call, const bl_sliding *sliding,
         window.strides[axis] = sliding->window.dilations[axis];
         window.dilations[axis] = stride;
     }
-    image = bl_swap_axes(call, bl_pad(call, image, before, after, constant(call, image, 0)), 0, 1);
+    image = bl_pad(call, image, before, after, constant(call, image, 0));
+    image = exchange_within_groups(call, image, window.groups);
     return bl_swap_axes(
         call, bl_graph_convolution(call->graph, image, bl_swap_axes(call, gradient, 0, 1), &window), 0, 1);
+}
+
+/* With one channel of the image in each group, a tap's gradient is a plain sum over a view. */
+static bl_node *correlate_depthwise(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
+                                    bl_node *gradient) {
+    bl_node *windows = bl_unfold_windows(call, sliding, image, constant(call, image, 0));
+    gradient = split_groups(call, gradient, 1, sliding->window.groups);
+    for (int axis = 0; axis < sliding->rank; axis++)
+        gradient = bl_unsqueeze(call, gradient, 3);
+    unsigned places = axes_below(sliding->rank) << (3 + sliding->rank);
+    return sum(call, multiply(call, bl_unsqueeze(call, windows, 2), gradient), places | 1U);
 }
 
 /* The gradient of the filters that took `image` to something whose gradient is `gradient`. */
 static bl_node *correlate(bl_lowering *call, bl_sliding *sliding, bl_node *image, bl_node *gradient) {
     for (int axis = 0; axis < sliding->rank; axis++)
         sliding->counts[axis] = shape_of(gradient).sizes[axis + 2];
-    if (sliding->window.groups == 1)
-        return correlate_in_place(call, sliding, image, gradient);
-    bl_node *windows = bl_unfold_windows(call, sliding, image, constant(call, image, 0));
-    return bl_matrix_product(call, to_matrices(call, gradient, sliding),
-                             bl_transpose_matrices(call, to_matrices(call, windows, sliding)));
+    int64_t groups = sliding->window.groups;
+    if (groups > 1 && size_is(call, shape_of(image).sizes[1], groups))
+        return correlate_depthwise(call, sliding, image, gradient);
+    return correlate_in_place(call, sliding, image, gradient);
 }
 
 static void convolution_backward(bl_lowering *call) {
@@ -286,6 +336,7 @@ static bl_shape read_patches(bl_lowering *call, const bl_shape *image, int place
     if (!expect(call, image->rank >= 3 && !size_is(call, image->sizes[image->rank - 3], 0)) ||
         !bl_count_windows(call, sliding, image, false))
         return columns;
+    expect_modest_padding(call, sliding, image);
     columns.rank--;
     columns.sizes[columns.rank - 2] =
         times(call, columns.sizes[columns.rank - 2], fixed(call, sliding->kernel[0] * sliding->kernel[1]));

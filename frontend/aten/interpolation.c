@@ -128,8 +128,17 @@ static void forward(bl_lowering *call) {
                           !is_empty(call, &sizes)))
         return;
     bl_node *x = wide_at(call, 0);
+    /* Any order is right. Outer axes that shrink go first, so that no row is resampled only to be dropped. */
+    unsigned finished = 0;
+    for (int axis = 2; axis < image->shape.rank - 1 && !bl_has_failed(call); axis++) {
+        if (sizes.sizes[axis - 2]->hint < image->shape.sizes[axis]->hint) {
+            x = resample(call, x, axis, sizes.sizes[axis - 2]);
+            finished |= 1U << axis;
+        }
+    }
     for (int axis = image->shape.rank - 1; axis >= 2 && !bl_has_failed(call); axis--)
-        x = resample(call, x, axis, sizes.sizes[axis - 2]);
+        if (!has_axis(finished, axis))
+            x = resample(call, x, axis, sizes.sizes[axis - 2]);
     give_resampled(call, x);
 }
 

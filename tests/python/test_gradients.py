@@ -124,6 +124,64 @@ def test_gradients_of_convolutions(convolve, options, dynamic):
         torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("convolve", "image", "filters", "options"),
+    [
+        (F.conv2d, (3, 6, 9, 8), (6, 1, 3, 2), {"groups": 6, "padding": 1}),
+        (F.conv2d, (3, 6, 9, 8), (12, 1, 3, 2), {"groups": 6, "stride": (2, 3), "dilation": (2, 1)}),
+        (F.conv2d, (3, 6, 9, 8), (4, 3, 3, 2), {"groups": 2, "stride": (1, 2), "padding": (2, 0)}),
+        (F.conv2d, (2, 4, 45, 39), (6, 2, 20, 17), {"groups": 2, "stride": (20, 18), "padding": 1}),
+        (F.conv3d, (2, 3, 7, 8, 9), (3, 1, 2, 3, 2), {"groups": 3, "stride": 3, "dilation": 2}),
+        (F.conv_transpose1d, (2, 4, 5), (4, 3, 700), {"groups": 2, "stride": 300, "padding": 9, "output_padding": 40}),
+        (
+            F.conv_transpose2d,
+            (2, 4, 5, 3),
+            (4, 1, 3, 2),
+            {"groups": 4, "stride": 4, "dilation": 5, "output_padding": 4},
+        ),
+    ],
+)
+def test_groups_and_long_strides_of_convolutions(convolve, image, filters, options, dynamic, caplog):
+    def function(image, filters):
+        return convolve(image, filters, **options)
+
+    caplog.set_level(logging.INFO, "brushless")
+    compiled = compile_and_compare(function, leaves(image, filters), dynamic=dynamic)
+    for shape in (image, (5, image[1], *(size + 3 for size in image[2:])))[: 1 + dynamic]:
+        inputs = leaves(shape, filters)()
+        torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1))
+    assert "torch runs" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (lambda x, w: F.conv2d(x, w, padding=7, groups=8), [(2, 8, 64, 64), (8, 1, 15, 15)]),
+        (lambda x, w: F.conv2d(x, w, padding=7, groups=2), [(2, 8, 64, 64), (8, 4, 15, 15)]),
+        (lambda x, w: F.conv2d(x, w, stride=32), [(2, 3, 224, 224), (96, 3, 32, 32)]),
+        (lambda x, w: F.conv2d(x, w, padding=500, dilation=500), [(1, 8, 16, 16), (8, 8, 3, 3)]),
+        (lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True), [(1, 2, 3000, 16)] * 2),
+    ],
+)
+def test_no_pass_takes_many_times_the_memory_of_its_tensors(function, shapes):
+    compiled = brushless.compile(function)
+    inputs = randoms(*shapes, requires_grad=True)()
+    expected = derivatives(function, inputs, 1)
+    for _ in range(2):
+        torch.testing.assert_close(derivatives(compiled, inputs, 1), expected, rtol=1e-3, atol=1e-2)
+    bound = 8 * sum(tensor.nbytes for tensor in inputs) + 4 * SCRATCH_BYTES
+    assert peak_bytes(lambda: derivatives(compiled, inputs, 1)) < bound
+
+
+def test_attention_holds_no_scores_in_its_forward_pass():
+    compiled = compile_and_compare(
+        lambda *inputs: F.scaled_dot_product_attention(*inputs), leaves(*[(1, 2, 1000, 8)] * 3)
+    )
+    inputs = leaves(*[(1, 2, 1000, 8)] * 3)()
+    assert peak_bytes(lambda: compiled(*inputs)) < 2 * inputs[0].nbytes + 2 * SCRATCH_BYTES
+
+
 def test_torch_computes_nothing():
     compiled = compile_and_compare(lambda x, w: (x @ w).tanh().sum(), leaves((5, 4), (4, 4)))
     inputs, seed = leaves((5, 4), (4, 4))(), torch.ones((), dtype=torch.float64)

@@ -37,7 +37,9 @@ class Producers:
         self.operations: dict[Hashable, Operation] = {}
         unfit = {torch.Tag.nondeterministic_seeded, torch.Tag.inplace_view}
         for operation in tape:
-            if operation.operator.is_view or not unfit.isdisjoint(operation.operator.tags):
+            # Attention is tagged as random, but reaches the tape only without dropout.
+            is_unfit = not unfit.isdisjoint(operation.operator.tags) and operation.operator is not _ATTENTION
+            if operation.operator.is_view or is_unfit:
                 continue
             given = [self.contents_of(value) for value in arguments_of(operation)]
             made = [self.contents_of(value) for value in results_of(operation)]
