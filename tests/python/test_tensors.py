@@ -360,3 +360,27 @@ for rows in (3, 4, 5):
 assert brushless.stats(f).kernels and not {"sympy", "torch._dynamo"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_view_of_an_inference_tensor_cannot_be_written(is_inside):
+    compiled = brushless.compile(lambda x: x[0])
+    with torch.inference_mode():
+        x = torch.ones(3, 2)
+    for _ in range(3):
+        with torch.inference_mode(is_inside):
+            row = compiled(x)
+        with pytest.raises(RuntimeError, match="Inplace update to inference tensor"):
+            row.zero_()
+
+
+def test_one_call_writes_two_views_of_one_base():
+    def function(x, y):
+        torch._foreach_mul_([x, y], 2.0)
+
+    def halves():
+        return torch.randn(8).chunk(2)
+
+    compiled = brushless.compile(function)
+    for make_arguments in [halves, halves, randoms(4, 4), halves]:
+        assert_call_matches(compiled, function, make_arguments)

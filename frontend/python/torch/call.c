@@ -194,6 +194,18 @@ static bool views_new_data(const bl_recorded_call *call, const bl_call_product *
     return bl_input_find(call->recording, operand->object) != NULL;
 }
 
+/* Nothing tells how far each write moved the counter, and the two may not share one on a later call. */
+static bool shares_version_move(const bl_recorded_call *call, const bl_operand *operand) {
+    if (!moved_version(operand) || !bl_operand_is_written(operand))
+        return false;
+    for (const bl_operand *other = call->operands.items; other < operand; other++) {
+        if (bl_impl(other->object)->version == bl_impl(operand->object)->version &&
+            other->record->counter != operand->record->counter && bl_operand_is_written(other))
+            return true;
+    }
+    return false;
+}
+
 /* Compares the trace with what the real call did. */
 static bool trace_agrees(bl_recorded_call *call) {
     if (!bl_wrappers_are_intact(call))
@@ -203,6 +215,9 @@ static bool trace_agrees(bl_recorded_call *call) {
         const bl_input *memory = operand->record->memory;
         if (!operand_agrees(call, operand))
             return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s changes a tensor's layout",
+                            call->name);
+        if (shares_version_move(call, operand))
+            return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s writes two views of one base",
                             call->name);
         if (memory != NULL && bl_operand_is_written(operand) &&
             !bl_input_may_be_written(call->recording, memory, call->cause))

@@ -143,9 +143,11 @@ static PyObject *make_alias(const program_run *run, const bl_recipe *recipe, con
         if (alias != NULL)
             set_version(alias, recipe->version);
     }
+    /* Detaching a view of an inference tensor would give it a version counter, and so let it be written. */
+    bool is_finished = is_plain && recipe->is_inference && !recipe->requires_grad;
     if (alias != NULL && recipe->link == BL_LINK_VIEW && !is_plain) {
         Py_SETREF(alias, PyObject_CallFunctionObjArgs(bl_torch.as_subclass, alias, recipe->type, NULL));
-    } else if (alias != NULL && recipe->link != BL_LINK_VIEW) {
+    } else if (alias != NULL && recipe->link != BL_LINK_VIEW && !is_finished) {
         PyObject *requires_grad = recipe->requires_grad ? Py_True : Py_False;
         Py_SETREF(alias, PyObject_CallFunctionObjArgs(bl_torch.make_subclass, recipe->type, alias,
                                                       requires_grad, NULL));
