@@ -3,6 +3,7 @@
 import brushless
 import pytest
 import torch
+from bridge_helpers import assert_call_matches
 from harness import assert_compiled, like_eager, outcome, torch_work, vector
 
 
@@ -107,3 +108,43 @@ def test_marked_dimension_needs_one_trace():
 def test_marking_a_missing_dimension_names_it_and_the_rank():
     error = outcome(brushless.mark_dynamic, matrix(2, 2), 5)
     assert isinstance(error, IndexError) and "dimension 5" in str(error) and "rank 2" in str(error)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda i: i,
+        lambda i: (slice(1, None, 2), i),
+        lambda i: (None, i, None, 3),
+        lambda i: (2, ..., i, None),
+        lambda i: (i, ..., i, i),
+    ],
+)
+def test_an_index_that_changes_is_a_symbol(key, sign):
+    def function(x, index):
+        x[key(index)] = x[key(index)] * 2
+        x[key(index)] += 1
+        return x[key(index)]
+
+    compiled = brushless.compile(function, fullgraph=True)
+    for index in range(2, 8):
+        assert_call_matches(compiled, function, lambda index=index: (torch.randn(9, 9, 9), sign * index))
+    statistics = brushless.stats(compiled)
+    assert (statistics.traces, statistics.host_ops) == (2, 0), brushless.explain(compiled)
+    with pytest.raises(IndexError):
+        compiled(torch.randn(9, 9, 9), sign * 10)
+
+
+def test_the_gradient_of_an_index_that_changes():
+    def function(x, index):
+        result = x * 2
+        result[:, index] = x[index].sin()
+        return result[..., index]
+
+    compiled = brushless.compile(function)
+    x = torch.randn(9, 9, requires_grad=True)
+    for index in range(-9, 9):
+        ours, theirs = (torch.autograd.grad(each(x, index).square().sum(), x) for each in (compiled, function))
+        torch.testing.assert_close(ours, theirs)
+    assert brushless.stats(compiled).traces <= 6, brushless.explain(compiled)

@@ -1,5 +1,6 @@
 """The parts of the torch bridge that are simpler in Python. Imported with torch, on the first compiled call."""
 
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +24,25 @@ class Proxy(torch.Tensor):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         # The mode has passed this operator on to a wrapper among the arguments.
         return NotImplemented
+
+
+def subscript(method: Any, tensor: torch.Tensor, key: Any, *value: Any) -> Any:
+    """Call `__getitem__` or `__setitem__`, which would make a constant of a symbolic index. `select` does not."""
+    items = list(key) if type(key) is tuple else [key]
+    kinds = [type(item) for item in items]
+    is_basic = set(kinds) <= {int, torch.SymInt, slice, NoneType, EllipsisType} and kinds.count(EllipsisType) <= 1
+    if torch.SymInt not in kinds or not is_basic:
+        return method(tensor, key, *value)
+    if EllipsisType in kinds:
+        place = kinds.index(EllipsisType)
+        given_count = len(kinds) - kinds.count(NoneType) - 1
+        items[place : place + 1] = [slice(None)] * (tensor.dim() - given_count)
+    view = tensor[tuple(slice(None) if type(item) is torch.SymInt else item for item in items)]
+    axes = [item for item in items if type(item) is not int]
+    for axis, item in reversed(list(enumerate(axes))):
+        if type(item) is torch.SymInt:
+            view = view.select(axis, item)
+    return method(view, ..., *value) if value else view
 
 
 class Schema(NamedTuple):

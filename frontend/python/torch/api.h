@@ -121,6 +121,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(profiler_globals, "torch.autograd.profiler", "__dict__")                                               \
     X(probes, "brushless._probes", "")                                                                       \
     X(describe, "brushless._proxy", "describe")                                                              \
+    X(subscript, "brushless._proxy", "subscript")                                                            \
     X(wrappers, "brushless._wrappers", "")                                                                   \
     X(pure_classes, "brushless._wrappers", "pure_classes")                                                   \
     X(tape_value_class, "brushless._tape", "Value")                                                          \

@@ -25,6 +25,7 @@ static const struct {
     {BL_TREAT_HISTORY, "grad_fn is_leaf retains_grad output_nr"},
     {BL_TREAT_ALIAS, "data as_subclass _make_subclass"},
     {BL_TREAT_LITERAL, "tensor as_tensor asarray new_tensor"},
+    {BL_TREAT_SUBSCRIPT, "__getitem__ __setitem__"},
     {BL_TREAT_ONE_HOT, "one_hot"},
     {BL_TREAT_QUANTILE, "quantile nanquantile"},
     {BL_TREAT_STRIDED, "as_strided as_strided_ as_strided_copy as_strided_scatter"},

@@ -23,6 +23,7 @@ typedef enum bl_treatment {
     BL_TREAT_ONE_HOT,
     BL_TREAT_QUANTILE,
     BL_TREAT_DROPOUT,
+    BL_TREAT_SUBSCRIPT,
     BL_TREAT_STRIDED,    /* Addresses the storage itself, so it cannot run on a copy. */
     BL_TREAT_CONSTRUCT,  /* The class of a pure wrapper, or a Python function that makes one. */
     BL_TREAT_STATISTICS, /* Writes its fourth and fifth arguments, and moves no version counter. */

@@ -107,6 +107,18 @@ static void hide_saved_hooks(const bl_recorded_call *call, bool hides) {
     PyErr_Restore(type, value, traceback);
 }
 
+static PyObject *call_on_stand_ins(bl_replay_state *state) {
+    const bl_recorded_call *call = state->call;
+    PyObject *callable = call->treatment == BL_TREAT_SUBSCRIPT && call->varyings.count > 0
+                             ? PyMethod_New(bl_torch.subscript, call->callable)
+                             : Py_NewRef(call->callable);
+    if (callable == NULL)
+        return NULL;
+    PyObject *result = bl_call_mapped(callable, call->arguments, call->keywords, stand_in_for, state);
+    Py_DECREF(callable);
+    return result;
+}
+
 static PyObject *run_under_mode(bl_replay_state *state) {
     const bl_recorded_call *call = state->call;
     bl_ambient ambient = bl_ambient_for_replay(&call->ambient), saved;
@@ -116,7 +128,7 @@ static PyObject *run_under_mode(bl_replay_state *state) {
         bl_warning_watch watch;
         bl_warnings_watch(&watch, true);
         hide_saved_hooks(call, true);
-        result = bl_call_mapped(call->callable, call->arguments, call->keywords, stand_in_for, state);
+        result = call_on_stand_ins(state);
         hide_saved_hooks(call, false);
         bl_warnings_unwatch(&watch);
         bl_dispatch_pop(pushed);
