@@ -44,11 +44,25 @@ static bl_node *second_factor(bl_lowering *call) {
     return widen(call, bl_checked_operand(call, &call->arguments[2], call->common_dtype));
 }
 
+/* A loop over x[i] gives a gradient of x for each i, all zeros but for one part. Adding only the part keeps
+ * the sum linear in time and memory. It would keep a -0 elsewhere, so other tensors are not treated so. */
+static bl_node *add_unscaled(bl_lowering *call, bl_node *total, bl_node *term) {
+    const bl_traced_tensor *tensor = tensor_at(call, 1);
+    bool is_one_part = tensor != NULL && tensor->storage->is_view_gradient && term->op == BL_OP_UPDATE &&
+                       term->operands[0]->op == BL_OP_CONSTANT && is_float(term->dtype) &&
+                       term->operands[0]->constant.real == 0;
+    if (!is_one_part || !bl_same_shape(call, &total->shape, &term->shape))
+        return add(call, total, term);
+    bl_node *part = term->operands[1];
+    bl_node *before = bl_graph_view(call->graph, total, &part->shape, &term->access);
+    return bl_graph_update(call->graph, total, add(call, before, part), &term->access);
+}
+
 static bl_node *add_scaled(bl_lowering *call, bl_node *const *x) {
     if (x[0]->dtype == BL_BOOL)
         return either(call, x[0], both(call, x[1], x[2]));
     if (bl_always_is(call, 2, 1))
-        return add(call, x[0], x[1]);
+        return add_unscaled(call, x[0], x[1]);
     return multiply_add(call, x[1], second_factor(call), x[0]);
 }
 

@@ -118,12 +118,15 @@ static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int
     return part != NULL ? bl_graph_update(call->graph, result, part, &places) : NULL;
 }
 
-/* Whether a convolution of the spaced image would spend nearly all of its time on zeros. */
-static bool is_mostly_gaps(const bl_sliding *sliding) {
+/* Whether a convolution of the spaced and padded image would spend nearly all of its time on zeros. Either
+ * way is right, so it adds no guard. */
+static bool is_mostly_zeros(const bl_sliding *sliding, const bl_shape *image, const bl_size *const *sizes) {
     enum { MOST_WASTE = 8 };
     double waste = 1;
-    for (int axis = 0; axis < sliding->rank; axis++)
-        waste *= (double)sliding->window.strides[axis];
+    for (int axis = 0; axis < sliding->rank; axis++) {
+        double growth = (double)sizes[axis]->hint / (double)image->sizes[axis + 2]->hint;
+        waste *= fmax(growth, (double)sliding->window.strides[axis]);
+    }
     return waste > MOST_WASTE;
 }
 
@@ -154,7 +157,7 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
     if (image == NULL || filters == NULL || bl_has_failed(call))
         return NULL;
     int64_t phases = count_phases(sliding, &image->shape, sizes);
-    if (phases == 0 && is_mostly_gaps(sliding))
+    if (phases == 0 && is_mostly_zeros(sliding, &image->shape, sizes))
         return convolve_by_folding(call, *sliding, image, filters, sizes);
     int64_t groups = sliding->window.groups;
     bl_shape exchanged = filters->shape;

@@ -133,6 +133,7 @@ def test_gradients_of_convolutions(convolve, options, dynamic):
         (F.conv2d, (3, 6, 9, 8), (4, 3, 3, 2), {"groups": 2, "stride": (1, 2), "padding": (2, 0)}),
         (F.conv2d, (2, 4, 45, 39), (6, 2, 20, 17), {"groups": 2, "stride": (20, 18), "padding": 1}),
         (F.conv3d, (2, 3, 7, 8, 9), (3, 1, 2, 3, 2), {"groups": 3, "stride": 3, "dilation": 2}),
+        (F.conv_transpose2d, (2, 4, 2, 2), (4, 3, 9, 8), {"padding": 1}),
         (F.conv_transpose1d, (2, 4, 5), (4, 3, 700), {"groups": 2, "stride": 300, "padding": 9, "output_padding": 40}),
         (
             F.conv_transpose2d,
@@ -161,6 +162,8 @@ def test_groups_and_long_strides_of_convolutions(convolve, image, filters, optio
         (lambda x, w: F.conv2d(x, w, padding=7, groups=2), [(2, 8, 64, 64), (8, 4, 15, 15)]),
         (lambda x, w: F.conv2d(x, w, stride=32), [(2, 3, 224, 224), (96, 3, 32, 32)]),
         (lambda x, w: F.conv2d(x, w, padding=500, dilation=500), [(1, 8, 16, 16), (8, 8, 3, 3)]),
+        (lambda x: torch.stack([x[:, step].sin() for step in range(100)]), [(16, 100, 128)]),
+        (lambda x: sum(x[step : step + 3].sin() for step in range(60)), [(64, 4096)]),
         (lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True), [(1, 2, 3000, 16)] * 2),
     ],
 )
