@@ -73,6 +73,21 @@ def test_eight_threads_trace_and_call_one_function():
     assert settings == {"factors": [2, 3], "offset": 1}
 
 
+def test_first_call_runs_under_globals_with_no_builtins():
+    script = """
+        import types, warnings, brushless, torch
+
+        def template(x, warn):
+            warn("careful")
+            return x + 1
+
+        for namespace in ({}, {"__builtins__": {}}):
+            compiled = brushless.compile(types.FunctionType(template.__code__, namespace), fullgraph=True)
+            print([compiled(torch.ones(()), warnings.warn).item() for _ in range(2)])
+    """
+    assert run_python(script) == "[2.0, 2.0]\n" * 2
+
+
 def test_threads_decode_the_same_instruction_at_once():
     script = """
         import concurrent.futures, time, brushless

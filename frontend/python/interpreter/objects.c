@@ -2,12 +2,21 @@
 
 #include "ir/map.h"
 
+/* PyImport_Import would go through the builtins of the program's frame, which may have no __import__. */
+static PyObject *import_module(PyObject *name) {
+    PyObject *package = PyImport_ImportModuleLevelObject(name, NULL, NULL, NULL, 0);
+    if (package == NULL)
+        return NULL;
+    Py_DECREF(package);
+    return PyImport_GetModule(name);
+}
+
 PyObject *bl_find_object(const char *path) {
     const char *name = strchr(path, ':');
     PyObject *module_name = PyUnicode_FromStringAndSize(path, name - path);
     if (module_name != NULL && path[0] == '.')
         Py_SETREF(module_name, PyUnicode_FromFormat("brushless._protocols%U", module_name));
-    PyObject *object = module_name != NULL ? PyImport_Import(module_name) : NULL;
+    PyObject *object = module_name != NULL ? import_module(module_name) : NULL;
     Py_XDECREF(module_name);
     while (object != NULL && *name != '\0' && name[1] != '\0') {
         size_t length = strcspn(++name, ".");
