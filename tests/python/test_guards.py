@@ -2,6 +2,7 @@
 
 import abc
 import bisect
+import builtins
 import collections
 import contextvars
 import enum
@@ -14,6 +15,8 @@ import tempfile
 import threading
 import tracemalloc
 import types
+import unittest.mock
+import warnings
 
 import brushless
 import torch
@@ -43,6 +46,29 @@ def test_globals_and_builtins(run):
 
 
 @like_eager(fullgraph=True)
+def test_replaced_builtin_is_called_only_by_the_program(run):
+    calls = run.watch([])
+    marked = [2, 1]
+
+    def counting_iter(iterable, real=iter):
+        if iterable is marked:
+            calls.append("iter")
+        return real(iterable)
+
+    with unittest.mock.patch.object(builtins, "iter", counting_iter):
+        run(lambda: (list(zip(marked, marked, strict=True)), next(iter(marked))))
+
+
+@like_eager(fullgraph=True)
+def test_new_function_takes_its_module_from_the_globals(run):
+    namespace = {}
+    function = function_in(namespace, "def function(): return lambda: None")
+    for change in ({}, {"__name__": "first"}, {"__name__": "second"}):
+        namespace.update(change)
+        run.notes.append(run(function).__module__)
+
+
+@like_eager(fullgraph=True)
 def test_one_code_with_other_globals_defaults_and_cells(run):
     def make(cell):
         return lambda first=1, *, second=2: (cell, first, second, math.pi)
@@ -58,6 +84,21 @@ def test_one_code_with_other_globals_defaults_and_cells(run):
     run(call, other)
     function.__defaults__ = None
     run(call, function)
+
+
+@like_eager(fullgraph=True)
+def test_one_code_warns_once_under_each_of_its_globals(run):
+    def template(warn):
+        warn("careful")
+
+    def call(function):
+        function(warnings.warn)
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.resetwarnings()
+        for name in ("first", "second"):
+            run(call, types.FunctionType(template.__code__, {"__name__": name}))
+            run.notes.append(len(caught))
 
 
 @like_eager(fullgraph=True)
@@ -141,6 +182,15 @@ def test_nan_in_two_places_is_one_object_or_two(run):
         run(holds, nan, items)
 
 
+@like_eager
+def test_nan_keeps_its_identity_when_its_value_is_guarded(run):
+    def holds(first, second):
+        return math.isnan(first), math.isnan(second), [first] == [second], (first,) in ((second,),)
+
+    run(holds, math.nan, math.nan)
+    run(holds, math.nan, float("nan"))
+
+
 @like_eager(fullgraph=True)
 def test_values_that_pass_through_keep_their_identity(run):
     def carry(value, holder):
@@ -163,6 +213,22 @@ def test_values_keep_their_identity_in_any_container(run):
     for value in (7, "name", (1, 2)):
         members, table, queue, partial, error = run.once(carry, value)
         run.notes.append([item is value for item in (*members, *table, *queue, *partial.args, *error.args)])
+
+
+@like_eager
+def test_values_keep_their_identity_in_a_slot_and_through_a_builtin(run):
+    class Slotted:
+        __slots__ = ("value",)
+
+    def carry(value):
+        holder = Slotted()
+        holder.value = value
+        return holder, types.MethodType(print, value), max(value, value)
+
+    for value in (1000, 0.5, "name"):
+        holder, method, largest = run.once(carry, value)
+        run.notes.append([item is value for item in (holder.value, method.__self__, largest)])
+    run(lambda text: str(text) is text, "name")
 
 
 @like_eager(fullgraph=True)
@@ -344,6 +410,15 @@ def test_order_of_keys(run):
 
 
 @like_eager
+def test_order_of_the_dict_under_an_ordered_dict(run):
+    plain, moved = collections.OrderedDict(a=1, b=2), collections.OrderedDict(b=2, a=1)
+    moved.move_to_end("b")
+    for read in (lambda table: list(dict.items(table)), lambda table: list(dict.__iter__(table)), dict.__repr__):
+        run(read, plain)
+        run(read, moved)
+
+
+@like_eager
 def test_class_registered_with_an_abc_later(run):
     class Shape(abc.ABC):  # noqa: B024
         pass
@@ -490,6 +565,20 @@ def test_members_of_enums(run):
 
     for kind in Kind:
         run(use, kind)
+
+
+@like_eager(fullgraph=True)
+def test_member_of_an_enum_is_formatted_by_its_own_str(run):
+    names = {}
+
+    class Level(enum.IntEnum):
+        LOW = 1
+
+        def __str__(self):
+            return names[self.value]
+
+    for names[1] in ("low", "quiet"):
+        run(lambda level: f"{level} {level:02}", Level.LOW)
 
 
 @like_eager(fullgraph=True)

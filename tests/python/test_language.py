@@ -541,3 +541,40 @@ def test_print_is_redirected_to_an_object_of_the_call(run):
 
     for number in range(3):
         run(capture, number)
+
+
+@like_eager(fullgraph=True)
+def test_finalizer_runs_when_an_unread_value_is_overwritten(run):
+    state = types.SimpleNamespace(is_open=False)
+
+    class Resource:
+        def __del__(self):
+            state.is_open = not state.is_open
+
+    class Slotted:
+        __slots__ = ("resource",)
+
+    def release(holder):
+        holder.resource = None
+        return state.is_open
+
+    for holder in (types.SimpleNamespace(), Slotted()):
+        for make in (Resource, lambda: {"nested": [Resource()]}):
+            for _ in range(4):
+                holder.resource = make()
+                run.once(release, holder)
+
+
+@like_eager(fullgraph=True)
+def test_a_copy_may_adopt_the_state_that_it_is_given(run):
+    class Shared:
+        def __setstate__(self, state):
+            self.__dict__ = state
+
+    def count(original):
+        copy.copy(original).count += 1
+        return original.count
+
+    original = Shared()
+    original.count = 0
+    run(count, original)

@@ -262,8 +262,10 @@ static PyObject *derive(bl_recorder *recorder, PyObject *function, const operand
         guard_decisions_in_order(recorder);
     const bl_size *size =
         inputs->has_size ? compose(recorder, function, inputs->sources, inputs->count) : NULL;
+    /* A call such as `str(text)` gives back the stand-in that it was given. */
+    PyObject *original = bl_original(recorder, result);
     bl_source *source =
-        size == NULL ? add_arithmetic(recorder, function, inputs->sources, inputs->count, result) : NULL;
+        size == NULL ? add_arithmetic(recorder, function, inputs->sources, inputs->count, original) : NULL;
     if (size != NULL)
         Py_SETREF(result, bl_integer_of(recorder, size));
     else if (source != NULL)

@@ -28,6 +28,15 @@ BL_HANDLER(scalars) {
     return bl_call_pure(recorder, call);
 }
 
+/* A sequence finds a NaN by its identity, which a stand-in does not share. */
+static bool holds_nan(PyObject *constant) {
+    bool is_sequence = PyTuple_CheckExact(constant) || PyList_CheckExact(constant);
+    for (Py_ssize_t index = 0; is_sequence && index < Py_SIZE(constant); index++)
+        if (holds_nan(PySequence_Fast_GET_ITEM(constant, index)))
+            return true;
+    return bl_is_nan(constant);
+}
+
 static bool is_plain_constant(bl_recorder *recorder, PyObject *value) {
     if (!PyList_CheckExact(value) || bl_source_of(recorder, value) != NULL)
         return bl_is_constant(recorder, value) && bl_pin(recorder, value);
@@ -39,7 +48,7 @@ static bool is_plain_constant(bl_recorder *recorder, PyObject *value) {
 
 BL_HANDLER(constants) {
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
-        if (!is_plain_constant(recorder, call->arguments[index]))
+        if (!is_plain_constant(recorder, call->arguments[index]) || holds_nan(call->arguments[index]))
             return bl_handle_protocol(recorder, call, detail);
     return bl_call_pure(recorder, call);
 }
@@ -57,6 +66,14 @@ static bool is_operator_slot(PyObject *callable) {
     size_t offset = (size_t)((PyWrapperDescrObject *)callable)->d_base->offset;
     return offset == offsetof(PyTypeObject, tp_richcompare) || type == &PyLong_Type || type == &PyBool_Type ||
            type == &PyFloat_Type || type == &PyComplex_Type;
+}
+
+/* With no specification, a scalar's __format__ asks a subclass for its __str__. */
+static bool may_call_own_str(bl_recorder *recorder, const bl_call *call) {
+    if (strcmp(bl_callable_name(call->callable), "__format__") != 0)
+        return false;
+    PyObject *method = bl_lookup(recorder, Py_TYPE(call->arguments[0]), "__str__");
+    return method == NULL || !bl_is_atom(method);
 }
 
 BL_HANDLER(scalar_method) {
@@ -80,6 +97,8 @@ BL_HANDLER(scalar_method) {
     }
     if (!has_member)
         return bl_call_pure(recorder, call);
+    if (may_call_own_str(recorder, call))
+        return bl_handle_protocol(recorder, call, ".text:object_format");
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
         if (!bl_pin(recorder, call->arguments[index]) &&
             !(derives_from_scalar(call->arguments[index]) && (index == 0 || is_operator)))

@@ -348,10 +348,17 @@ static bool open_source(bl_recorder *recorder, bl_source *source) {
     return open_by_contents(recorder, source);
 }
 
+/* `dict.items(ordered)` follows the dict underneath, whose order is not guarded. */
+static bool shows_hidden_order(PyObject *view, PyObject *mapping) {
+    return PyODict_Check(mapping) &&
+           (Py_IS_TYPE(view, &PyDictKeys_Type) || Py_IS_TYPE(view, &PyDictValues_Type) ||
+            Py_IS_TYPE(view, &PyDictItems_Type));
+}
+
 bool bl_open(bl_recorder *recorder, PyObject *container) {
     PyObject *mapping = bl_viewed_mapping(recorder, container);
     if (mapping != NULL)
-        return PyDict_Check(mapping) && bl_open(recorder, mapping);
+        return PyDict_Check(mapping) && !shows_hidden_order(container, mapping) && bl_open(recorder, mapping);
     if (!PyList_Check(container) && !PyTuple_Check(container) && !PyDict_Check(container) &&
         !PyAnySet_Check(container) && !PySlice_Check(container) && !is_deque(container))
         return false;

@@ -2,7 +2,10 @@
 
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/instructions.h"
 #include "frontend/python/recorder/sources.h"
+
+enum { MAX_OWNER_DEPTH = 16 };
 
 void bl_add_effect(bl_recorder *recorder, bl_builder build, intptr_t detail, PyObject *const *operands,
                    Py_ssize_t count) {
@@ -54,6 +57,23 @@ static void add_write(bl_recorder *recorder, bl_source *place, bl_effect write, 
     }
 }
 
+/* Whether a finalizer runs when one reference to the object goes. It has the form of a `visitproc`. */
+static int finalizes(PyObject *object, void *depth) {
+    if (object == NULL || Py_REFCNT(object) > 1 || bl_torch_is_tensor(object))
+        return false;
+    if (bl_has_finalizer(object) && bl_finalizer_matters(object))
+        return true;
+    int deeper = *(int *)depth + 1;
+    return deeper < MAX_OWNER_DEPTH && PyObject_IS_GC(object) &&
+           Py_TYPE(object)->tp_traverse(object, finalizes, &deeper);
+}
+
+/* Nothing watches a value that was never read, and its finalizer may change what the segment reads next. */
+static bool must_be_dropped_for_real(PyObject *old_value) {
+    int depth = 0;
+    return finalizes(old_value, &depth);
+}
+
 static bl_step write_under_lazy_key(bl_recorder *recorder, bl_source *dict, PyObject *const *operands,
                                     bool is_ordered) {
     if ((dict->lazy_keys == NULL && (dict->lazy_keys = PyList_New(0)) == NULL) ||
@@ -73,6 +93,8 @@ bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyO
     Py_ssize_t count = value != NULL ? 3 : 2;
     bl_source *place = NULL;
     if (source != NULL) {
+        if (must_be_dropped_for_real(PyDict_GetItem(dict, key)))
+            return bl_stop(recorder, BL_REASON_FINALIZER, "%s", "");
         /* A read costs an export nothing, and lets a later write that restores the old value cancel. */
         if (recorder->options->export != NULL)
             (void)bl_read_entry(recorder, dict, key);
@@ -98,6 +120,8 @@ bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, P
     Py_ssize_t count = value != NULL ? 2 : 1;
     bl_source *source = bl_source_of(recorder, object);
     if (source != NULL) {
+        if (must_be_dropped_for_real(*bl_field_at(object, offset)))
+            return bl_stop(recorder, BL_REASON_FINALIZER, "%s", "");
         if (recorder->options->export != NULL)
             (void)bl_read_field(recorder, object, offset);
         source->has_type_guard = source->is_written = true;

@@ -203,6 +203,16 @@ static bl_step record_global(bl_recorder *recorder, const bl_frame *frame, const
     return value != NULL ? bl_step_borrowing(value) : bl_execute(recorder->machine);
 }
 
+static bl_step record_new_function(bl_recorder *recorder, const bl_frame *frame) {
+    PyObject *globals = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
+    (void)namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
+    PyObject *module_name = globals != NULL ? bl_read_entry(recorder, globals, bl_name("__name__")) : NULL;
+    bl_step step = bl_execute(recorder->machine);
+    if (step.kind == BL_STEP_VALUE && module_name != NULL)
+        Py_XSETREF(((PyFunctionObject *)step.value)->func_module, Py_NewRef(module_name));
+    return step;
+}
+
 static bl_step record_import(bl_recorder *recorder, const bl_frame *frame, PyObject *name) {
     PyObject *globals = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
     PyObject *builtins = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
@@ -321,11 +331,9 @@ bl_step bl_record_instruction(bl_recorder *recorder) {
             break;
         return record_global(recorder, frame, instruction, input);
     case BL_DO_MAKE_FUNCTION:
-        if (!is_protocol) {
-            (void)namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
-            (void)namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
-        }
-        break;
+        if (is_protocol)
+            break;
+        return record_new_function(recorder, frame);
     case BL_DO_IMPORT:
         return record_import(recorder, frame, instruction->object);
     case BL_DO_APPLY:

@@ -256,7 +256,9 @@ BL_HANDLER(iter_slot) {
     PyObject *mapping = bl_viewed_mapping(recorder, iterable);
     if (Py_IS_TYPE(iterable, &PyDictProxy_Type))
         return bl_record_function(recorder, bl_object_at("builtins:iter"), &mapping, 1);
-    if (!bl_prepare_iteration(recorder, iterable))
+    /* Of an OrderedDict, only its own order is guarded. */
+    bool skips_order = PyODict_Check(iterable) && PyDescr_TYPE(call->callable) == &PyDict_Type;
+    if (skips_order || !bl_prepare_iteration(recorder, iterable))
         return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "a %s is iterated", Py_TYPE(iterable)->tp_name);
     return bl_step_of(bl_call_run(call));
 }

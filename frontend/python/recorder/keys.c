@@ -49,7 +49,7 @@ static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
         return BL_KEY_OUTSIDE;
     }
     /* A NaN is found by its identity alone. */
-    if (PyFloat_CheckExact(key) && isnan(PyFloat_AS_DOUBLE(key)))
+    if (bl_is_nan(key))
         return BL_KEY_OPAQUE;
     if (bl_is_scalar(key) || (bl_is_atom(key) && !PyType_Check(key) && !PyModule_Check(key)))
         return bl_pin(recorder, key) ? BL_KEY_CONSTANT : BL_KEY_OPAQUE;

@@ -97,7 +97,12 @@ static PyObject *describe_callers(bl_recorder *recorder, bool may_skip) {
         if (activation->bytecode->author == BL_PROTOCOL || (activation != top && !may_skip))
             continue;
         const bl_frame *frame = activation->frame;
-        (void)bl_source_constant(recorder, frame->f_globals);
+        PyObject *function = (PyObject *)bl_frame_function(frame);
+        /* One code object can run under many globals, and each has its own registry of warnings. */
+        if (bl_source_of(recorder, function) != NULL)
+            (void)bl_read_field(recorder, function, offsetof(PyFunctionObject, func_globals));
+        else
+            (void)bl_source_constant(recorder, frame->f_globals);
         PyObject *place = Py_BuildValue("OOi", bl_frame_code(frame), frame->f_globals, bl_frame_unit(frame));
         if (place == NULL || PyList_Append(callers, place) < 0)
             Py_CLEAR(callers);

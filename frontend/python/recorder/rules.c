@@ -555,7 +555,10 @@ int bl_rules_initialize(void) {
         if (rule->detail != NULL && rule->detail[0] == '.' && bl_object_at(rule->detail) == NULL)
             return -1;
     }
-    return 0;
+    PyObject *keep_builtins = bl_object_at("brushless._protocols:keep_builtins");
+    PyObject *result = keep_builtins != NULL ? PyObject_CallNoArgs(keep_builtins) : NULL;
+    Py_XDECREF(result);
+    return result != NULL ? 0 : -1;
 }
 
 const bl_rule *bl_rule_of(PyObject *callable) {

@@ -2,6 +2,8 @@
 
 #include "frontend/python/recorder/sources.h"
 
+#include <structmember.h>
+
 static PyObject *copy_text(PyObject *text) {
     Py_ssize_t length = PyUnicode_GetLength(text);
     PyObject *copy = length >= 0 ? PyUnicode_New(length, PyUnicode_MAX_CHAR_VALUE(text)) : NULL;
@@ -83,6 +85,14 @@ static void restore_queue(walk *state, PyObject *queue) {
     }
 }
 
+/* __slots__, and the like in C types, such as a method's receiver. */
+static void restore_fields(walk *state, PyObject *object) {
+    for (const PyTypeObject *type = Py_TYPE(object); type != NULL; type = type->tp_base)
+        for (const PyMemberDef *member = type->tp_members; member != NULL && member->name != NULL; member++)
+            if (member->type == T_OBJECT || member->type == T_OBJECT_EX)
+                restore_slots(state, bl_field_at(object, (size_t)member->offset), 1);
+}
+
 static void restore_frame(walk *state, PyObject *owner) {
     if (bl_is_generator(owner) && bl_generator_state_of(owner) == BL_GENERATOR_FINISHED)
         return;
@@ -103,11 +113,8 @@ static void restore_in(walk *state, PyObject *object) {
     if (PyFrame_Check(object) || bl_is_generator(object)) {
         restore_frame(state, object);
     } else if (PyFunction_Check(object)) {
-        PyFunctionObject *function = (PyFunctionObject *)object;
-        PyObject *parts[] = {function->func_defaults, function->func_kwdefaults, function->func_closure,
-                             function->func_dict};
-        for (size_t index = 0; index < BL_COUNT_OF(parts); index++)
-            visit(parts[index], state);
+        for (const size_t *offset = bl_function_fields; *offset != 0; offset++)
+            restore_slots(state, bl_field_at(object, *offset), 1);
     } else if (PyCell_Check(object)) {
         restore_slots(state, &((PyCellObject *)object)->ob_ref, 1);
     } else if (PySlice_Check(object)) {
@@ -121,8 +128,10 @@ static void restore_in(walk *state, PyObject *object) {
             restore_members(state, (PySetObject *)object);
         else if (PyObject_TypeCheck(object, (PyTypeObject *)bl_object_at("collections:deque")))
             restore_queue(state, object);
-        if (PyObject_IS_GC(object) && bl_source_of(state->recorder, object) == NULL)
+        if (PyObject_IS_GC(object) && bl_source_of(state->recorder, object) == NULL) {
+            restore_fields(state, object);
             (void)Py_TYPE(object)->tp_traverse(object, visit, state);
+        }
     }
 }
 

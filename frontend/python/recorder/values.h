@@ -7,6 +7,10 @@
 
 #include "frontend/python/recorder/recorder.h"
 
+static inline bool bl_is_nan(PyObject *value) {
+    return PyFloat_CheckExact(value) && isnan(PyFloat_AS_DOUBLE(value));
+}
+
 bool bl_is_atom(PyObject *value);
 /* A scalar, an atom, or tuples and frozensets of those, whatever their origin. */
 bool bl_is_frozen_constant(PyObject *value);

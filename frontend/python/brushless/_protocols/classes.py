@@ -4,7 +4,7 @@ import copyreg
 import types
 from typing import Any
 
-from brushless._native import Missing, checked, for_real, lookup, special, type_name
+from brushless._native import Missing, for_real, lookup, special, type_name
 
 derives = type.__subclasscheck__
 
@@ -101,7 +101,7 @@ def reduce(real: Any, instance: Any, protocol: int, /) -> Any:
     if not is_plain:
         return for_real(real, instance, protocol)
     if lookup(cls, "__getstate__") is object.__getstate__:
-        state = checked("c", dict.copy, instance.__dict__) or None
+        state = instance.__dict__ or None
     else:
         state = instance.__getstate__()
     return copyreg.__newobj__, (cls,), state, None, None  # type: ignore[attr-defined]

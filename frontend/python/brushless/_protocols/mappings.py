@@ -150,7 +150,7 @@ def compare(real: Any, left: Any, right: Any, /) -> Any:
     if not allows("c", left):
         return for_real(real, left, right)
     is_equal = dict.__len__(left) == dict.__len__(right)
-    for key, value in list(dict.items(left)) if is_equal else ():
+    for key, value in list(real.__objclass__.items(left)) if is_equal else ():
         other = dict.get(right, key, Missing)
         if other is Missing or not (value is other or value == other):
             is_equal = False

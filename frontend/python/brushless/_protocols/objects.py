@@ -103,5 +103,8 @@ def call_method_caller(real: Any, caller: Any, instance: Any, /) -> Any:
 def call_attribute_getter(real: Any, getter: Any, instance: Any, /) -> Any:
     values = []
     for path in parts(getter)[1]:
-        values.append(functools.reduce(getattr, path.split("."), instance))
+        value = instance
+        for name in path.split("."):
+            value = getattr(value, name)
+        values.append(value)
     return values[0] if len(values) == 1 else tuple(values)

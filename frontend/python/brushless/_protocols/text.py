@@ -83,6 +83,8 @@ def size_repr(real: Any, size: Any, /) -> Any:
 
 
 def mapping_repr(real: Any, mapping: Any, /) -> Any:
+    if real.__objclass__ is not type(mapping):
+        return for_real(real, mapping)
     if type(mapping) is not dict or not allows("c", mapping) or not _is_shallow([*mapping, *mapping.values()], 1):
         return checked("v", real, mapping) if allows("v", mapping) else for_real(real, mapping)
     entries = []
