@@ -44,16 +44,22 @@ static bl_node *second_factor(bl_lowering *call) {
     return widen(call, bl_checked_operand(call, &call->arguments[2], call->common_dtype));
 }
 
-/* A loop over x[i] gives a gradient of x for each i, all zeros but for one part. Adding only the part keeps
- * the sum linear in time and memory. It would keep a -0 elsewhere, so other tensors are not treated so. */
+static bool is_part_among_zeros(const bl_node *x) {
+    if (x->op != BL_OP_UPDATE && (x->op != BL_OP_SCATTER || x->combiner != BL_OP_ADD))
+        return false;
+    const bl_node *base = x->operands[0];
+    return is_float(base->dtype) && base->op == BL_OP_CONSTANT && base->constant.real == 0;
+}
+
+/* A loop over x[i] gives a gradient of all of x for each i. Adding only the parts keeps their sum linear in
+ * time and memory. That can change the sign of a zero, so a forward pass does not do it. */
 static bl_node *add_unscaled(bl_lowering *call, bl_node *total, bl_node *term) {
-    const bl_traced_tensor *tensor = tensor_at(call, 1);
-    bool is_one_part = tensor != NULL && tensor->storage->is_view_gradient && term->op == BL_OP_UPDATE &&
-                       term->operands[0]->op == BL_OP_CONSTANT && is_float(term->dtype) &&
-                       term->operands[0]->constant.real == 0;
-    if (!is_one_part || !bl_same_shape(call, &total->shape, &term->shape))
+    if (!call->trace->is_backward || !is_part_among_zeros(term) ||
+        !bl_same_shape(call, &total->shape, &term->shape))
         return add(call, total, term);
     bl_node *part = term->operands[1];
+    if (term->op == BL_OP_SCATTER)
+        return bl_graph_scatter(call->graph, total, part, term->operands[2], &term->access, BL_OP_ADD);
     bl_node *before = bl_graph_view(call->graph, total, &part->shape, &term->access);
     return bl_graph_update(call->graph, total, add(call, before, part), &term->access);
 }

@@ -62,10 +62,7 @@ static void scatter_into_view(bl_lowering *call) {
 static void view_backward(bl_lowering *call) {
     bl_shape shape = bl_shape_at(call, 1);
     bl_node *zeros = filled(call, tensor_at(call, 0)->dtype, &shape, 0);
-    bl_traced_tensor *whole = bl_traced_new(call->trace, zeros, NULL);
-    if (whole != NULL)
-        whole->storage->is_view_gradient = true;
-    give_with_part(call, whole, value_at(call, 0));
+    give_with_part(call, bl_traced_new(call->trace, zeros, NULL), value_at(call, 0));
 }
 
 static void narrow_copy(bl_lowering *call) {

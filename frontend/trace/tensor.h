@@ -13,7 +13,6 @@ typedef struct bl_storage {
     bl_node *input;                  /* The INPUT node, if the memory belongs to the caller. */
     struct bl_traced_tensor *origin; /* The tensor that it was made for. */
     int write_count;                 /* How far eager moved the version counter. */
-    bool is_view_gradient;           /* It was made as zeros around the gradient of a view. */
 } bl_storage;
 
 typedef struct bl_traced_tensor {
@@ -32,6 +31,7 @@ typedef struct bl_tensor_change bl_tensor_change;
 typedef struct bl_tensor_trace {
     bl_graph *graph;
     bl_tensor_change *changes; /* Newest first. */
+    bool is_backward;          /* It traces a backward pass. */
 } bl_tensor_trace;
 
 typedef struct bl_tensor_mark {

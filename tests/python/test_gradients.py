@@ -163,6 +163,8 @@ def test_groups_and_long_strides_of_convolutions(convolve, image, filters, optio
         (lambda x, w: F.conv2d(x, w, stride=32), [(2, 3, 224, 224), (96, 3, 32, 32)]),
         (lambda x, w: F.conv2d(x, w, padding=500, dilation=500), [(1, 8, 16, 16), (8, 8, 3, 3)]),
         (lambda x: torch.stack([x[:, step].sin() for step in range(100)]), [(16, 100, 128)]),
+        (lambda x: sum(F.embedding(torch.arange(9) // 2 + step, x).sin() for step in range(40)), [(2000, 128)]),
+        (lambda x: sum(x[torch.arange(9) // 2 + step].sin() for step in range(40)), [(2000, 128)]),
         (lambda x: sum(x[step : step + 3].sin() for step in range(60)), [(64, 4096)]),
         (lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True), [(1, 2, 3000, 16)] * 2),
     ],

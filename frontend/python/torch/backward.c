@@ -86,6 +86,7 @@ static bool trace_function(bl_tensor_recording *recording, backward *made, PyObj
     if (inputs == NULL || made->layouts == NULL || program->bindings == NULL ||
         !bl_recording_prepare(recording))
         return false;
+    recording->trace.is_backward = true;
     for (int index = 0; (size_t)index < count; index++) {
         inputs[index] = trace_input(&recording->trace, PyTuple_GET_ITEM(layouts, index));
         if (inputs[index] == NULL)
