@@ -79,3 +79,21 @@ def test_frozen_residual_blocks(seed):
         compiled = assert_native_and_equal(Block(), make_arguments, freeze=True, dynamic=seed % 2 == 1)
     (plan,) = plans_of(_compiled_of(compiled), None)
     assert sum(step.name.startswith("winograd") for step in plan.steps) == 2
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_depthwise_gradients(seed):
+    dice = random.Random(seed)
+    torch.manual_seed(seed)
+    rank, is_transposed, multiplier = dice.choice([1, 2, 2]), seed % 4 == 3, 2 if seed == 0 else 1
+    geometry = [[dice.randint(*bounds) for _ in range(rank)] for bounds in [(1, 2), (0, 2), (1, 2)]]
+
+    def gradients(image, filters):
+        result = torch.convolution(image, filters, None, *geometry, is_transposed, [0] * rank, 20)
+        return torch.autograd.grad(result.clamp(-4, 4).square().sum(), (image, filters))
+
+    def make_arguments():
+        shapes = (3, 20, *[9, 12][:rank]), (20 * multiplier, 1, *[3, 2][:rank])
+        return [whole_numbers(*shape).requires_grad_() for shape in shapes]
+
+    assert_native_and_equal(gradients, make_arguments)
