@@ -69,6 +69,15 @@ def test_new_function_takes_its_module_from_the_globals(run):
 
 
 @like_eager(fullgraph=True)
+def test_new_function_takes_its_builtins_from_the_globals(run):
+    namespace = {"__builtins__": {"size": 1}}
+    function = function_in(namespace, "def function(): return (lambda: size)()")
+    run(function)
+    namespace["__builtins__"] = {"size": 2}
+    run(function)
+
+
+@like_eager(fullgraph=True)
 def test_one_code_with_other_globals_defaults_and_cells(run):
     def make(cell):
         return lambda first=1, *, second=2: (cell, first, second, math.pi)
@@ -170,6 +179,11 @@ def test_nan_is_found_by_identity(run):
     run(lambda key, table: table.get(key), nan, {nan: 1})
     run(lambda key, members: key in members, nan, {nan})
     run(lambda table: list(table.items()), {nan: 1})
+
+
+@like_eager
+def test_constant_with_no_hash_is_refused_as_a_key(run):
+    run(lambda key, table: key in table, torch.finfo(torch.float32), {1: 2})
 
 
 @like_eager

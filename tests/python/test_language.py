@@ -1,5 +1,6 @@
 """Python means the same in a compiled function, on the call that records and on cached calls."""
 
+import array
 import asyncio
 import collections
 import contextlib
@@ -578,3 +579,30 @@ def test_a_copy_may_adopt_the_state_that_it_is_given(run):
     original = Shared()
     original.count = 0
     run(count, original)
+
+
+@like_eager(fullgraph=True)
+def test_text_of_a_result_with_named_fields(run):
+    def describe(x):
+        result = x.max(0)
+        return repr(result), f"{result}"
+
+    run(describe, vector())
+
+
+@like_eager
+def test_reflected_operator_comes_before_that_of_any_builtin_sequence(run):
+    class Scale:
+        def __radd__(self, other):
+            return "added"
+
+        def __rmul__(self, other):
+            return "multiplied"
+
+    class Queue(collections.deque):
+        pass
+
+    for sequence in (collections.deque([1]), bytearray(b"a"), array.array("i", [1]), torch.Size([2]), Queue()):
+        for apply in (operator.add, operator.mul, operator.iadd):
+            run(apply, sequence, Scale())
+    run(operator.mul, torch.Size([2, 3]), torch.tensor(2))

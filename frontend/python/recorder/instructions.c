@@ -206,7 +206,11 @@ static bl_step record_global(bl_recorder *recorder, const bl_frame *frame, const
 static bl_step record_new_function(bl_recorder *recorder, const bl_frame *frame) {
     PyObject *globals = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
     (void)namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
-    PyObject *module_name = globals != NULL ? bl_read_entry(recorder, globals, bl_name("__name__")) : NULL;
+    if (globals == NULL)
+        return bl_execute(recorder->machine);
+    /* The new function takes both from the globals as they are now. */
+    (void)bl_read_entry(recorder, globals, bl_name("__builtins__"));
+    PyObject *module_name = bl_read_entry(recorder, globals, bl_name("__name__"));
     bl_step step = bl_execute(recorder->machine);
     if (step.kind == BL_STEP_VALUE && module_name != NULL)
         Py_XSETREF(((PyFunctionObject *)step.value)->func_module, Py_NewRef(module_name));

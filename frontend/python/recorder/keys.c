@@ -48,8 +48,8 @@ static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
         source->operands[0]->is_key = true;
         return BL_KEY_OUTSIDE;
     }
-    /* A NaN is found by its identity alone. */
-    if (bl_is_nan(key))
+    /* A NaN is found by its identity alone, and some atoms have no hash. */
+    if (bl_is_nan(key) || (bl_is_atom(key) && Py_TYPE(key)->tp_hash == PyObject_HashNotImplemented))
         return BL_KEY_OPAQUE;
     if (bl_is_scalar(key) || (bl_is_atom(key) && !PyType_Check(key) && !PyModule_Check(key)))
         return bl_pin(recorder, key) ? BL_KEY_CONSTANT : BL_KEY_OPAQUE;

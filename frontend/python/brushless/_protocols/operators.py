@@ -1,9 +1,13 @@
 """Operators and conversions on anything other than numbers and strings."""
 
+import array
+import collections
 import math
 import operator
 import types
 from typing import Any
+
+import torch
 
 from brushless._native import Missing, checked, for_real, lookup, read_descriptor, special, type_name
 from brushless._protocols.classes import derives
@@ -38,10 +42,10 @@ _CONVERSIONS: dict[Any, tuple[str, type]] = {
 # These are tried only after the number methods of both operands.
 _SEQUENCE_METHODS = frozenset(
     vars(cls)[name]
-    for cls in (list, tuple, str, bytes)
+    for cls in (list, tuple, str, bytes, bytearray, collections.deque, array.array)
     for name in ("__add__", "__mul__", "__rmul__", "__iadd__", "__imul__")
     if name in vars(cls)
-)
+) | {torch.Size.__mul__, torch.Size.__rmul__}
 
 
 def _is_sequence_method(method: Any) -> bool:
@@ -104,8 +108,8 @@ def divide_with_remainder(real: Any, left: Any, right: Any, /) -> Any:
 def in_place(real: Any, left: Any, right: Any, /) -> Any:
     in_place_name, name, reflected_name, symbol = _IN_PLACE[real]
     method = lookup(type(left), in_place_name)
-    # A subclass of list gets this one as a number method too.
-    if method is list.__iadd__ and type(left) is not list:
+    # A subclass of a sequence gets this one as a number method too.
+    if real is operator.iadd and _is_sequence_method(method) and type(left) is not method.__objclass__:
         return method(left, right)
     result = _try(method, left, right)
     if result is NotImplemented:

@@ -18,7 +18,14 @@ def to_str(real: Any, value: Any, /) -> Any:
     return _text(special(value, "__str__")(), "__str__")
 
 
+def _hides_its_repr(value: Any) -> bool:
+    """torch gives its structure sequences a new slot, and leaves their __repr__ as it was."""
+    return derives(tuple, type(value)) and lookup(type(value), "n_sequence_fields") is not Missing
+
+
 def to_repr(real: Any, value: Any, /) -> Any:
+    if _hides_its_repr(value):
+        return for_real(real, value)
     return _text(special(value, "__repr__")(), "__repr__")
 
 
@@ -32,7 +39,7 @@ def to_format(real: Any, value: Any, specification: Any = "", /) -> Any:
 
 
 def object_str(real: Any, value: Any, /) -> Any:
-    return special(value, "__repr__")()
+    return for_real(real, value) if _hides_its_repr(value) else special(value, "__repr__")()
 
 
 def object_format(real: Any, value: Any, specification: Any, /) -> Any:
