@@ -487,8 +487,9 @@ def test_method_and_module_are_read_through(run):
     module = types.ModuleType("module")
     module.size = 1
 
-    def read():
-        return Documented().method.__doc__, module.size
+    # CPython 3.14 specializes `module.size`, and then misses the property itself.
+    def read(name="size"):
+        return Documented().method.__doc__, getattr(module, name)
 
     def annotate(number):
         vars(module)["__annotations__"] = {"size": number}
