@@ -162,9 +162,9 @@ def test_fork_data_loader_and_exit_with_threads_running():
                 if done.is_set():
                     return
 
-        def keep_calling(x):
+        def keep_calling(function, x):
             while True:
-                compiled(x)
+                function(x)
 
         done, compiler = threading.Event(), threading.Thread(target=keep_compiling)
         compiler.start()
@@ -183,11 +183,13 @@ def test_fork_data_loader_and_exit_with_threads_running():
         )
         print([item.item() for item in loader])
 
-        # torch itself aborts if Python exits while a thread is in an eager operator, so this one only runs kernels.
+        # torch itself aborts if Python exits while a thread is in an eager operator, or is freeing a tensor.
+        # So this one only runs a kernel, in place.
         done.set()
         compiler.join()
-        compiled(large := torch.ones(200, 200))
-        threading.Thread(target=keep_calling, args=[large], daemon=True).start()
+        in_place = brushless.compile(lambda x: x.tanh_())
+        in_place(large := torch.ones(400, 400))
+        threading.Thread(target=keep_calling, args=[in_place, large], daemon=True).start()
     """
     assert run_python(script) == "[6.0, 6.0, 6.0, 6.0]\n"
 
