@@ -73,6 +73,7 @@ def test_eight_threads_trace_and_call_one_function():
     assert settings == {"factors": [2, 3], "offset": 1}
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="warnings.warn itself fails without the builtins")
 def test_first_call_runs_under_globals_with_no_builtins():
     script = """
         import types, warnings, brushless, torch
