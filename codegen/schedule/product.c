@@ -16,6 +16,7 @@ enum {
     DOT_COLUMNS = 256,
     DOT_PANEL_COLUMNS = 16,
     STREAMED_COLUMNS = 4096,
+    MOST_UNPACKED_ROWS = 2,
     FEW_ROWS = 64,
     FEW_ROWS_COLUMNS = 64,
     MANY_ROWS_COLUMNS = 128,
@@ -90,9 +91,19 @@ static bool may_have_tail(bl_planner *planner, bl_dtype dtype, const bl_size *si
     return bl_exact_quotient(planner->algebra, size, bl_number(planner->algebra, lanes)) == NULL;
 }
 
+static bool has_few_rows(const bl_problem *task) {
+    return task->may_use_dot && task->has_fixed_rows && task->rows <= BL_DOT_ROWS;
+}
+
+/* A tile of one or two rows has too few sums in flight, so that dot products beat even panels that are ready.
+ */
+static bool gains_from_panels(const bl_problem *task) {
+    return !has_few_rows(task) || task->rows > MOST_UNPACKED_ROWS || !runs_along_depth(task);
+}
+
 /* A few rows use each weight so little that all that matters is to read them in the order that they lie. */
 static void plan_few_rows(bl_planner *planner, const bl_problem *task, bl_product *product) {
-    if (!task->may_use_dot || !task->has_fixed_rows || task->rows > BL_DOT_ROWS)
+    if (!has_few_rows(task))
         return;
     bl_routine routine = {.rows = (int32_t)task->rows, .source_dtype = source_dtype_of(task)};
     if (runs_along_depth(task)) {
@@ -199,7 +210,8 @@ int64_t bl_plan_product(bl_planner *planner, bl_problem *task, bl_product *produ
     int bytes = bl_dtype_table[task->dtype].bytes;
     int lanes = target->vector_bytes / bytes;
     product->panel_columns = choose_vectors(target, task->columns, lanes) * lanes;
-    bool is_prepacked = bl_pack_known_weights(planner, task, product->panel_columns);
+    bool is_prepacked =
+        gains_from_panels(task) && bl_pack_known_weights(planner, task, product->panel_columns);
     product->row_offsets = bl_plan_scratch(planner, bl_number(planner->algebra, task->rows * 8));
     if (!is_prepacked)
         plan_few_rows(planner, task, product);

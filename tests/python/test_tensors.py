@@ -327,6 +327,22 @@ def test_freezing_follows_changes_that_show():
     assert brushless.stats(compiled).traces == 3
 
 
+@pytest.mark.parametrize("rows", range(1, 6))
+@pytest.mark.parametrize("width", [37, 300])
+def test_one_frozen_weight_meets_few_rows_and_many(rows, width):
+    layer = torch.nn.Linear(width, width + 3)
+
+    def both(few, many):
+        return layer(few), layer(many), layer(few + 1)
+
+    compiled = brushless.compile(both, freeze=True)
+    with torch.no_grad():
+        for seed in range(2):
+            assert_call_matches(compiled, both, randoms((rows, width), (9, width)), seed)
+    stats = brushless.stats(compiled)
+    assert (stats.traces, stats.host_ops, stats.uncompiled_calls) == (1, 0, 0)
+
+
 def test_freezing_tells_a_parameter_from_a_dead_one_at_its_address():
     compiled = brushless.compile(lambda x, weight: x @ weight.exp(), freeze=True)
     memory, x = bytearray(64), torch.ones(2, 4)
