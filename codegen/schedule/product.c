@@ -95,8 +95,7 @@ static bool has_few_rows(const bl_problem *task) {
     return task->may_use_dot && task->has_fixed_rows && task->rows <= BL_DOT_ROWS;
 }
 
-/* A tile of one or two rows has too few sums in flight, so that dot products beat even panels that are ready.
- */
+/* A tile of one or two rows has too few sums in flight, so dot products beat even ready panels. */
 static bool gains_from_panels(const bl_problem *task) {
     return !has_few_rows(task) || task->rows > MOST_UNPACKED_ROWS || !runs_along_depth(task);
 }
