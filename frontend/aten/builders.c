@@ -90,6 +90,22 @@ bl_node *bl_average(bl_lowering *call, bl_node *x, unsigned axes) {
     return divide(call, sum(call, x, axes), size_node(call, bl_count_over(call, &x->shape, axes), x->dtype));
 }
 
+bl_node *bl_estimate_average(bl_lowering *call, bl_node *x, unsigned axes) {
+    if (x == NULL)
+        return NULL;
+    bl_node *count = size_node(call, bl_count_over(call, &x->shape, axes), x->dtype);
+    return sum(call, multiply(call, x, reciprocal(call, count)), axes);
+}
+
+bl_node *bl_precise_average(bl_lowering *call, bl_node *x, unsigned axes) {
+    if (dtype_of(x) != BL_FLOAT64)
+        return bl_average(call, cast(call, x, BL_FLOAT64), axes);
+    /* There is no wider type, so a second pass measures the error of the first. */
+    bl_node *estimate = bl_estimate_average(call, x, axes);
+    bl_node *error = bl_average(call, subtract(call, x, estimate), axes);
+    return add(call, estimate, finite_or_zero(call, error));
+}
+
 bl_node *bl_norm(bl_lowering *call, bl_node *x, double order, unsigned axes) {
     if (order == 2 && axes != 0)
         return square_root(call, sum(call, square(call, x), axes));

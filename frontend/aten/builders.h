@@ -326,6 +326,10 @@ static inline bl_node *is_nan(bl_lowering *call, bl_node *x) {
     return is_float(dtype_of(x)) ? unequal(call, x, x) : bl_graph_integer(call->graph, BL_BOOL, 0);
 }
 
+static inline bl_node *finite_or_zero(bl_lowering *call, bl_node *x) {
+    return keep(call, under(call, absolute(call, x), INFINITY), x);
+}
+
 /* -1, 0 or 1. NaN gives 0. */
 static inline bl_node *sign_of(bl_lowering *call, bl_node *x) {
     return subtract(call, cast(call, above(call, x, 0), dtype_of(x)),
@@ -369,6 +373,11 @@ static inline bl_node *sum(bl_lowering *call, bl_node *x, unsigned axes) {
 }
 
 bl_node *bl_average(bl_lowering *call, bl_node *x, unsigned axes);
+/* Scales each term before adding it. That is less accurate, but the sum does not overflow. */
+bl_node *bl_estimate_average(bl_lowering *call, bl_node *x, unsigned axes);
+/* In float64, and exact when all the elements are equal. A mean that is subtracted needs this, since a
+ * division by a small deviation magnifies its last bit. */
+bl_node *bl_precise_average(bl_lowering *call, bl_node *x, unsigned axes);
 bl_node *bl_norm(bl_lowering *call, bl_node *x, double order, unsigned axes);
 /* Drops axes of size 1. */
 bl_node *bl_squeeze(bl_lowering *call, bl_node *x, unsigned axes);

@@ -45,11 +45,17 @@ static bl_node *inverse_deviation(bl_lowering *call, bl_node *variance, int epsi
                       square_root(call, add(call, variance, operand_at(call, epsilon, dtype_of(variance)))));
 }
 
-/* In two passes, so that a large mean costs no accuracy. */
+/* The corrected two-pass algorithm. The second pass also averages the residuals, which is the rounding error
+ * of the first pass's mean. Left in, it would be multiplied by 1 / sqrt(eps) in a row of equal elements. */
 static moments measure(bl_lowering *call, bl_node *x, unsigned axes, int epsilon) {
-    moments result = {.mean = bl_average(call, x, axes)};
+    bl_node *estimate = bl_estimate_average(call, x, axes);
+    bl_node *residuals = subtract(call, x, estimate);
+    bl_node *error = finite_or_zero(call, bl_average(call, residuals, axes));
+    moments result = {.mean = add(call, estimate, error)};
     result.centred = subtract(call, x, result.mean);
-    result.variance = bl_average(call, square(call, result.centred), axes);
+    bl_node *variance = subtract(call, bl_average(call, square(call, residuals), axes),
+                                 finite_or_zero(call, square(call, error)));
+    result.variance = replace(call, under(call, variance, 0), 0, variance);
     result.inverse_deviation = inverse_deviation(call, result.variance, epsilon);
     return result;
 }
@@ -227,18 +233,24 @@ static void batch_norm(bl_lowering *call) {
     bl_dtype dtype = parameter_dtype(call, 1, has_running ? 4 : 2, input->dtype);
     moments batch = {0};
     if (training) {
-        batch = measure(call, x, axes, epsilon);
-        batch.mean = round_to(call, batch.mean, dtype);
-        batch.inverse_deviation = round_to(call, batch.inverse_deviation, dtype);
+        /* Eager's batch norm sums in float64, so it has a mean where a float32 sum would overflow. */
+        bl_node *mean = cast(call, bl_precise_average(call, x, axes), dtype_of(x));
+        batch.variance = bl_average(call, square(call, subtract(call, x, mean)), axes);
+        batch.mean = round_to(call, mean, dtype);
+        batch.inverse_deviation = round_to(call, inverse_deviation(call, batch.variance, epsilon), dtype);
     } else {
         batch.mean = per_channel(call, 3, shape);
         batch.inverse_deviation = inverse_deviation(call, per_channel(call, 4, shape), epsilon);
     }
-    /* One multiplication and one addition for each element, as in eager. */
     bl_node *gain = affine(call, batch.inverse_deviation, per_channel(call, 1, shape), NULL);
-    bl_node *level = affine(call, negate(call, batch.mean), gain, per_channel(call, 2, shape));
+    bl_node *bias = per_channel(call, 2, shape);
+    /* Folding the mean into the bias saves a subtraction, and loses accuracy when the mean is large. Eager
+     * folds it for dense inputs, and we follow only in inference. */
+    bool folds_mean = !training && (bl_is_contiguous(call, input) || bl_is_channels_last(call, input));
+    bl_node *result = folds_mean ? affine(call, x, gain, affine(call, negate(call, batch.mean), gain, bias))
+                                 : affine(call, subtract(call, x, batch.mean), gain, bias);
     bl_access layout = batch_norm_layout(call, input);
-    bl_give(call, multiply_add(call, x, gain, level), input->dtype, &layout);
+    bl_give(call, result, input->dtype, &layout);
 
     bl_node *nothing = filled(call, dtype, &(bl_shape){1, {fixed(call, 0)}}, 0);
     bl_give(call, training ? bl_along(call, batch.mean, 0, 1) : nothing, dtype, NULL);

@@ -130,18 +130,11 @@ static void count_nonzero(bl_lowering *call) {
                  BL_INT64);
 }
 
-static bl_node *first_along(bl_lowering *call, bl_node *x, unsigned axes) {
-    for (int axis = 0; axis < shape_of(x).rank; axis++)
-        if (has_axis(axes, axis))
-            x = narrow(call, x, axis, fixed(call, 0), fixed(call, 1));
-    return x;
-}
-
 enum { TAKES_ROOT = 1, GIVES_MEAN = 2 };
 
 static void variance(bl_lowering *call) {
     reduction plan = read_reduction(call);
-    /* As in eager, squares cannot overflow a float32, and equal elements have no variance at all. */
+    /* In float64, as in eager, so that the squares of float32 values cannot overflow. */
     bl_node *x = operand_at(call, 0, BL_FLOAT64);
     const bl_size *count = bl_count_over(call, &plan.self->shape, plan.axes);
     double correction = is_given(call, 2) ? bl_real_at(call, 2) : 1;
@@ -150,14 +143,14 @@ static void variance(bl_lowering *call) {
         bl_decline(call, "eager warns that it has no degrees of freedom");
         return;
     }
-    bl_node *moved = plan.dtype == BL_FLOAT64 ? subtract(call, x, first_along(call, x, plan.axes)) : x;
-    bl_node *centred = subtract(call, moved, bl_average(call, moved, plan.axes));
+    bl_node *centre = bl_precise_average(call, value_at(call, 0), plan.axes);
+    bl_node *centred = subtract(call, x, centre);
     bl_node *freedom = shift(call, size_node(call, count, BL_FLOAT64), -correction);
     bl_node *spread = divide(call, sum(call, square(call, centred), plan.axes), freedom);
     give_reduced(call, &plan, call->rule->variant & TAKES_ROOT ? square_root(call, spread) : spread,
                  plan.dtype);
     if (call->rule->variant & GIVES_MEAN)
-        give_reduced(call, &plan, bl_average(call, x, plan.axes), plan.dtype);
+        give_reduced(call, &plan, centre, plan.dtype);
 }
 
 static void norm(bl_lowering *call) {
