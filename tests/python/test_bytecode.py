@@ -111,7 +111,7 @@ def test_newer_instructions_need_no_break(run):
     run(tour, vector(), [], lambda: None)
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_a_break_can_fall_inside_any_construct(run):
     run(tour, vector(), [], brushless.graph_break)
 

@@ -172,7 +172,7 @@ def test_check_computes_nothing_from_a_branch_that_is_not_taken():
     assert_compiled(compiled, traces=3)
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_nan_is_found_by_identity(run):
     nan = float("nan")
     run(lambda key, items: key in items, nan, [nan])
@@ -365,7 +365,7 @@ def test_slices_are_compared_by_value(run):
         run(compare, *arguments)
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_key_function_written_in_c_is_called_again(run):
     calls = run.watch([])
 
@@ -423,7 +423,7 @@ def test_order_of_keys(run):
         run(rotate, table)
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_order_of_the_dict_under_an_ordered_dict(run):
     plain, moved = collections.OrderedDict(a=1, b=2), collections.OrderedDict(b=2, a=1)
     moved.move_to_end("b")
@@ -475,7 +475,7 @@ def test_format_string_reads_an_attribute_of_data(run):
             run(describe, template, value)
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_method_and_module_are_read_through(run):
     class Documented:
         def method(self):

@@ -48,7 +48,7 @@ def test_library_code_needs_no_break(run):
         run(use, number, ["ab", "c", "ab"])
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_break_at_any_depth_runs_nothing_twice(run):
     steps = run.watch([])
 
@@ -67,7 +67,7 @@ def test_break_at_any_depth_runs_nothing_twice(run):
     run(descend, vector(), 10)
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_break_in_a_generator_and_in_a_handler(run):
     steps = run.watch([])
 
@@ -87,7 +87,7 @@ def test_break_in_a_generator_and_in_a_handler(run):
     run(consume, vector())
 
 
-@like_eager(traces=2)
+@like_eager(traces=2, expect=["graph break"])
 def test_branch_on_data_has_a_segment_for_each_way(run):
     def choose(x):
         y = x - 3
@@ -112,7 +112,7 @@ def test_generator_is_returned_and_finished_outside(run):
         run.notes.append([item.tolist() for item in run.once(start, vector())])
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_coroutines(run):
     async def double(x):
         await asyncio.sleep(0)
@@ -124,7 +124,7 @@ def test_coroutines(run):
     run(lambda x: asyncio.run(both(x)), vector())
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_exception_groups_and_context(run):
     def fail(number):
         try:
@@ -136,7 +136,7 @@ def test_exception_groups_and_context(run):
     run(fail, 2)
 
 
-@like_eager
+@like_eager(expect=["host call"])
 def test_failed_step_keeps_the_earlier_effects_only(run):
     steps = run.watch([])
 
@@ -167,7 +167,7 @@ def test_tensors_start_to_share_memory(run):
         run(update, memory[:4], memory[second])
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_random_numbers_and_numpy_are_not_baked_in(run):
     def draw(x, array):
         array += 1
@@ -183,7 +183,7 @@ def test_the_clock_is_not_baked_in():
     assert len({compiled(vector())[1] for _ in range(4)}) == 4
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_code_that_looks_at_its_frame(run):
     def look(x, number):
         y = x + 1
@@ -285,7 +285,7 @@ def test_container_keeps_what_it_took_before_an_error(run):
     run(fill, run.watch(collections.deque()).extend)
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_stop_iteration_from_a_callback(run):
     def stop(item):
         raise StopIteration(item)
@@ -306,7 +306,7 @@ def test_stop_iteration_from_a_callback(run):
     run(lambda: sorted([1, 2], key=stop))
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_container_changes_while_it_is_iterated(run):
     def grow(items):
         for item in items:
@@ -368,7 +368,7 @@ def test_counter_and_growing_list_do_not_keep_tracing(run):
         run(step, vector(start=start))
 
 
-@like_eager
+@like_eager(expect=["graph break", "never cached"])
 def test_classes_and_imports_inside(run):
     def make(x, number):
         import os.path
@@ -424,7 +424,7 @@ def test_entry_is_put_back_after_its_dict_was_emptied(run):
         run.once(fill_in_defaults, {"size": 5})
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_iterator_is_stored_before_its_container_is_complete(run):
     def of_dict(holder, table):
         brushless.graph_break()
@@ -444,7 +444,7 @@ def test_iterator_is_stored_before_its_container_is_complete(run):
             run.notes.append(list(holder.items))
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_iterator_lies_inside_its_container_or_past_its_end(run):
     def inside(make):
         brushless.graph_break()
@@ -590,7 +590,7 @@ def test_text_of_a_result_with_named_fields(run):
     run(describe, vector())
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_reflected_operator_comes_before_that_of_any_builtin_sequence(run):
     class Scale:
         def __radd__(self, other):

@@ -84,20 +84,20 @@ def test_records_from_wrappers_adapters_and_handlers(run):
     def work(items):
         note("from the caller")
         adapter.warning("items: %s", items)
-        items.append(1)
+        items[0] += 1
         try:
             items[9]
         except IndexError:
             logger.exception("failed")
 
-    run(work, [])
+    run(work, [0])
 
 
 @like_eager(fullgraph=True)
 def test_print_follows_the_stream(run):
     def work(x, items):
         print(x + 1, items, sep="|", end="!")
-        items.append(0)
+        items[0] += 1
 
     for start in (1, 2):
         with contextlib.redirect_stdout(io.StringIO()) as stream:

@@ -98,7 +98,7 @@ def test_modes_entered_inside(run):
         run(work, vector())
 
 
-@like_eager(fullgraph=True)
+@like_eager(fullgraph=True, traces=4)
 def test_pushes_and_pops_outlive_the_call(run):
     def push(x, amount):
         _push_on_torch_function_stack(Bias(amount))
@@ -108,9 +108,9 @@ def test_pushes_and_pops_outlive_the_call(run):
         return _pop_torch_function_stack(), negate(x), _len_torch_function_stack()
 
     x = vector()
-    for amount in (1, 2):
-        run(push, x, amount)
-        run(pop, x)
+    for amount in range(1, 6):
+        for function, args in [(push, (x, amount)), (push, (x, -amount)), (pop, (x,)), (pop, (x,))]:
+            run.once(function, *args)
 
 
 @like_eager
@@ -123,7 +123,7 @@ def test_popping_an_empty_stack(run):
     assert isinstance(run(pop_twice), RuntimeError)
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_handler_raises_refuses_or_breaks(run):
     def inside(x, action):
         with Bias(1), Awkward(action):
@@ -136,7 +136,7 @@ def test_handler_raises_refuses_or_breaks(run):
             run(negate, x)
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_break_in_a_block_enters_and_exits_once(run):
     steps = run.watch([])
 

@@ -170,7 +170,7 @@ def test_iterator_leaves_a_segment_in_any_state(name):
         assert brushless.stats(compiled).kernels > 0
 
 
-@like_eager
+@like_eager(expect=["graph break"])
 def test_iterator_from_outside(run):
     def step(iterator):
         return next(iterator, None)
