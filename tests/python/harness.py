@@ -1,6 +1,7 @@
 """Ways to hold a compiled function against eager."""
 
 import contextlib
+import dis
 import inspect
 import os
 import subprocess
@@ -53,7 +54,13 @@ def run_python(source, **environment):
 @contextlib.contextmanager
 def code_run_by_cpython(seen):
     """Adds to `seen` the code of each frame that CPython runs. A profiler is not told of compiled frames."""
-    sys.setprofile(lambda frame, event, _: event in ("call", "return") and seen.add(frame.f_code))
+
+    def note(frame, event, _):
+        # A frame that CPython took over half way only returns. From 3.12 on, a compiled `raise` also reports a return.
+        if event == "call" or event == "return" and "RETURN" in dis.opname[frame.f_code.co_code[frame.f_lasti]]:
+            seen.add(frame.f_code)
+
+    sys.setprofile(note)
     try:
         yield
     finally:

@@ -235,7 +235,7 @@ def test_annotations_of_an_inner_function(run):
 
 
 @since(12)
-@like_eager
+@like_eager(expect=["graph break", "never cached"])
 def test_type_parameters(run):
     use = defined("""
         def use(value):

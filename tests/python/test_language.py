@@ -121,7 +121,12 @@ def test_coroutines(run):
     async def both(x):
         return await asyncio.gather(double(x), double(x + 1))
 
-    run(lambda x: asyncio.run(both(x)), vector())
+    def main(x):
+        return asyncio.run(both(x))
+
+    # An event loop is a little different each time, so on some versions every call records.
+    for _ in range(3):
+        run.once(main, vector())
 
 
 @like_eager(expect=["graph break"])
