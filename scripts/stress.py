@@ -24,8 +24,6 @@ from comparison import isolated
 from stress_actions import ACTIONS, PRELUDE, WORK
 
 TURNS = 48
-# Threads wait for each other this often. Otherwise some would finish while one is still recording.
-TURNS_BETWEEN_BARRIERS = 6
 SECONDS_UNTIL_HUNG = 120
 
 
@@ -36,6 +34,8 @@ class Program:
     source: str
     threads: int
     warm_turns: int  # Taken one thread at a time.
+    # Threads wait for each other this often. Otherwise some would finish while one is still recording.
+    turns_between_barriers: int
     interruption: type[BaseException] | None
 
     def __str__(self):
@@ -46,7 +46,7 @@ class Program:
 
 @dataclasses.dataclass
 class Call:
-    turn: int
+    turn: object
     ticket: int
     x: torch.Tensor
     seen: object
@@ -72,7 +72,7 @@ def generate(seed, pattern):
     if not all(ACTIONS[name].is_interruptible for name in names):
         interruption = None
     threads = dice.choice([1, 2, 3] if interruption else [2, 3, 4])
-    return Program(seed, names, source, threads, dice.choice([0, 0, 4]), interruption)
+    return Program(seed, names, source, threads, dice.choice([0, 0, 4]), dice.choice([1, 1, 8]), interruption)
 
 
 class Alarm:
@@ -119,8 +119,7 @@ class Run:
 
     def __init__(self, program, wrap):
         self.program = program
-        total = TURNS * program.threads
-        self.world = {"__name__": "program", "THREADS": program.threads, "CALLS": total, "TICKETS": range(total)}
+        self.world = {"__name__": "program", "thread_count": program.threads, "turn_count": TURNS}
         exec(PRELUDE, self.world)
         exec(compile(program.source, "<program>", "exec"), self.world)
         self.step = wrap(self.world["step"])
@@ -132,20 +131,20 @@ class Run:
     def take_turn(self, me, turn):
         ticket = turn * self.program.threads + me
         x = torch.full([8], float(ticket))
-        if self.alarm and me == 0:
-            result = self.alarm.call(self.step, me, turn, ticket, x)
-        else:
-            result = self.step(me, turn, ticket, x)
+        args = self.world["THREADS"][me], self.world["TURNS"][turn], ticket, x
+        result = self.alarm.call(self.step, *args) if self.alarm and me == 0 else self.step(*args)
         assert torch.is_grad_enabled() and not brushless.is_compiling(), "a call left the thread's state changed"
         if result is None:
             self.interrupted += 1
         else:
-            self.calls.append(Call(turn, ticket, x, result[1]))
+            # A gradient graph would keep alive the tensors that a race could otherwise free.
+            seen = [each.detach() if torch.is_tensor(each) else each for each in result[1]]
+            self.calls.append(Call(args[1], ticket, x, seen))
 
     def serve(self, me, turns):
         try:
             for turn in turns:
-                if turn % TURNS_BETWEEN_BARRIERS == 0 and turn >= self.program.warm_turns:
+                if turn % self.program.turns_between_barriers == 0 and turn >= self.program.warm_turns:
                     self.barrier.wait()
                 self.take_turn(me, turn)
         except threading.BrokenBarrierError:

@@ -1,8 +1,11 @@
 """The statements that scripts/stress.py makes programs of, each with what eager guarantees about it.
 
-A program is a function of `me` (the thread), `turn` (how many calls that thread has made), `ticket` (different in
-every call), and `x` (a tensor full of the ticket). An action's names end in `_N`, where N becomes its place in the
-program. It may assign `seen_N`, which the call returns.
+A program is a function of `me` (an object for each thread), `turn` (an object that the n-th calls of all threads
+share), `ticket` (a number that differs in every call) and `x` (a tensor full of the ticket). An action's names end in
+`_N`, where N becomes its place in the program. It may assign `seen_N`, which the call returns.
+
+A container's length is guarded, so one that kept growing would use up the traces and run uncompiled. That is why most
+containers belong to a turn.
 """
 
 import dataclasses
@@ -34,7 +37,7 @@ def each_ticket_is_stored_once(calls, evaluate):
 
 
 def all_see_the_stored_value(calls, evaluate):
-    return all(call.seen == evaluate("items_N")[call.turn] for call in calls)
+    return all(call.seen is evaluate("turn.items_N['first']", turn=call.turn) for call in calls)
 
 
 def a_whole_tensor_is_seen(calls, evaluate):
@@ -48,7 +51,12 @@ def one_of_two_sees_the_other(calls, evaluate):
     turns = {}
     for call in calls:
         turns.setdefault(call.turn, []).append(call.seen)
-    return all(any(seen) for seen in turns.values() if len(seen) == evaluate("THREADS"))
+    return all(any(seen) for seen in turns.values() if len(seen) == evaluate("len(THREADS)"))
+
+
+def the_flag_is_seen_after_the_tensor(calls, evaluate):
+    """The flag is set before the tensor is written, and read after the tensor is read."""
+    return all(is_set or not posted for posted, is_set in (call.seen for call in calls))
 
 
 def sees(expression):
@@ -72,10 +80,16 @@ def numbering(place, setup):
     return Action(f"{place} = seen_N = {place} + 1", setup, place, nothing_is_seen_twice)
 
 
-def taking(expression, make):
-    return Action(
-        f"seen_N = {expression}", f"items_N = {make}(range(CALLS))", "CALLS - len(items_N)", nothing_is_seen_twice
-    )
+IN_ALL_TURNS = "sum(len(turn.items_N) for turn in TURNS)"
+
+
+def taking(method, make):
+    setup = f"for turn in TURNS: turn.items_N = {make}(object() for _ in THREADS)"
+    return Action(f"seen_N = turn.items_N.{method}()", setup, f"len(TICKETS) - {IN_ALL_TURNS}", nothing_is_seen_twice)
+
+
+def adding(method, make):
+    return Action(f"turn.items_N.{method}(me)", f"for turn in TURNS: turn.items_N = {make}()", IN_ALL_TURNS)
 
 
 def storing(statement, empty):
@@ -83,14 +97,13 @@ def storing(statement, empty):
 
 
 def writing_own_elements(statement):
-    """Each thread owns every THREADS-th element, and reads back what it has written there."""
+    """The threads' elements alternate in one tensor. Each thread reads back what it has written."""
     setup = """
-        shared_N = torch.zeros(THREADS << 14)
-        masks_N = [torch.arange(len(shared_N)) % THREADS == me for me in range(THREADS)]
-        indices_N = [mask.nonzero().flatten() for mask in masks_N]
+        shared_N = torch.zeros(len(THREADS) << 15)
+        for me in THREADS: me.mask_N = torch.arange(len(shared_N)) % len(THREADS) == me.number
+        for me in THREADS: me.indices_N, me.view_N = me.mask_N.nonzero()[:, 0], shared_N[me.number :: len(THREADS)]
     """
-    statements = f"{statement}\nWORK\nseen_N = (shared_N * masks_N[me]).amax() + shared_N[indices_N[me]].amin()"
-    return Action(statements, setup, invariant=sees("x[0] * 2"))
+    return Action(f"{statement}\nWORK\nseen_N = read_back(me.view_N)", setup, invariant=sees("x[0]"))
 
 
 def computing(expression, setup=""):
@@ -107,20 +120,24 @@ ACTIONS = {
     "cell": Action("count_N()", "count_N = make_counter()", "count_N.__closure__[0].cell_contents"),
     "attribute_number": numbering("state.last_N", "state.last_N = 0"),
     "dict_number": numbering("table_N['last']", "table_N = {'last': 0}"),
-    "deque_pop": taking("items_N.popleft()", "collections.deque"),
-    "list_pop": taking("items_N.pop()", "list"),
-    "set_pop": taking("items_N.pop()", "set"),
-    "dict_pop": taking("items_N.popitem()", "dict.fromkeys"),
+    "deque_pop": taking("popleft", "collections.deque"),
+    "list_pop": taking("pop", "list"),
+    "set_pop": taking("pop", "set"),
+    "dict_pop": taking("popitem", "dict.fromkeys"),
     "list_append": storing("items_N.append(ticket)", "[]"),
-    "deque_append": storing("items_N.appendleft(ticket)", "collections.deque()"),
-    "set_add": storing("items_N.add(ticket)", "set()"),
-    "dict_store": storing("items_N[ticket] = me", "{}"),
-    "setdefault": Action("seen_N = items_N.setdefault(turn, ticket)", "items_N = {}", None, all_see_the_stored_value),
+    "deque_append": adding("appendleft", "collections.deque"),
+    "set_add": adding("add", "set"),
+    "dict_store": storing("items_N[ticket] = None", "{}"),
+    "setdefault": Action(
+        "seen_N = turn.items_N.setdefault('first', me)",
+        "for turn in TURNS: turn.items_N = {}",
+        invariant=all_see_the_stored_value,
+    ),
     "count": Action("seen_N = next(ids_N)", "ids_N = itertools.count()", "next(ids_N)", nothing_is_seen_twice),
     "iterator": Action(
         "seen_N = next(jobs_N)",
-        "jobs_N = iter(list(range(CALLS)))",
-        "CALLS - operator.length_hint(jobs_N)",
+        "jobs_N = iter(list(TICKETS))",
+        "len(TICKETS) - operator.length_hint(jobs_N)",
         nothing_is_seen_twice,
     ),
     "rebind_tensor": Action(
@@ -129,13 +146,13 @@ ACTIONS = {
         invariant=a_whole_tensor_is_seen,
     ),
     "rebind_with_gradient": Action(
-        "seen_N = holder_N.last * holder_N.weight\nholder_N.last = x * holder_N.weight",
+        "seen_N = holder_N.last * holder_N.weight\nholder_N.last = x + 0",
         "holder_N = Scale(1)\nholder_N.last = torch.zeros(8)",
         invariant=a_whole_tensor_is_seen,
     ),
     "rebind_module": Action(
-        "seen_N = state.layer_N(torch.ones(8))\nstate.layer_N = layers_N[me]",
-        "layers_N = [Scale(me) for me in range(THREADS)]\nstate.layer_N = layers_N[0]",
+        "seen_N = state.layer_N(torch.ones(8))\nstate.layer_N = me.layer_N",
+        "for me in THREADS: state.layer_N = me.layer_N = Scale(me.number)",
         invariant=a_whole_tensor_is_seen,
     ),
     "lock": Action(
@@ -145,29 +162,41 @@ ACTIONS = {
         is_interruptible=False,
     ),
     "event": Action(
-        "flags_N[turn][me].set()\nWORK\nseen_N = flags_N[turn][me - 1].is_set()",
-        "flags_N = [[threading.Event() for _ in range(THREADS)] for _ in range(CALLS)]",
+        "me.flags_N[0].set()\nWORK\nseen_N = me.flags_N[1].is_set()\nme.flags_N = next(me.later_N)",
+        """
+        flags_N = [[threading.Event() for _ in THREADS] for _ in range(turn_count + 1)]
+        for me in THREADS: me.later_N = iter([(row[me.number], row[me.number - 1]) for row in flags_N])
+        for me in THREADS: me.flags_N = next(me.later_N)
+        """,
         invariant=one_of_two_sees_the_other,
         is_interruptible=False,
     ),
+    "event_order": Action(
+        "WORK\nseen_N = turn.posted_N + 0, turn.flag_N.is_set()\npost(turn.flag_N, turn.posted_N)",
+        "for turn in TURNS: turn.flag_N, turn.posted_N = threading.Event(), torch.zeros(())",
+        invariant=the_flag_is_seen_after_the_tensor,
+        is_interruptible=False,
+    ),
     "queue": Action(
-        "queue_N.put(ticket)\nWORK\nseen_N = queue_N.get_nowait()",
+        "queue_N.put(x)\nWORK\nseen_N = queue_N.get_nowait()",
         "queue_N = queue.Queue()",
         "queue_N.unfinished_tasks",
         nothing_is_seen_twice,
         is_interruptible=False,
     ),
     "simple_queue": Action(
-        "queue_N.put(ticket)\nWORK\nseen_N = queue_N.get_nowait()",
+        "queue_N.put(x)\nWORK\nseen_N = queue_N.get_nowait()",
         "queue_N = queue.SimpleQueue()",
         invariant=nothing_is_seen_twice,
     ),
-    "masked_fill": writing_own_elements("shared_N.masked_fill_(masks_N[me], x[0])"),
-    "mask_assignment": writing_own_elements("shared_N[masks_N[me]] = ticket"),
-    "index_fill": writing_own_elements("shared_N.index_fill_(0, indices_N[me], ticket)"),
-    "strided_fill": writing_own_elements("shared_N[me::THREADS] = x[0]"),
+    "masked_fill": writing_own_elements("shared_N.masked_fill_(me.mask_N, x[0])"),
+    "mask_assignment": writing_own_elements("shared_N[me.mask_N] = ticket"),
+    "index_fill": writing_own_elements("shared_N.index_fill_(0, me.indices_N, ticket)"),
+    "strided_fill": writing_own_elements("me.view_N.copy_(x[0])"),
     "tensor_counter": Action(
-        "totals_N[me].add_(1)", "totals_N = list(torch.zeros(THREADS))", "int(sum(totals_N).item())"
+        "me.total_N.add_(1)",
+        "for me in THREADS: me.total_N = torch.zeros(())",
+        "sum(me.total_N.item() for me in THREADS)",
     ),
     "random": Action("seen_N = torch.rand(4)", invariant=nothing_is_seen_twice),
     "failing_step": Action(
@@ -198,7 +227,7 @@ WORK = [
 
 PRELUDE = """
 import collections, itertools, operator, queue, threading
-import torch
+import brushless, torch
 
 class Slotted:
     __slots__ = ["calls"]
@@ -223,9 +252,21 @@ def make_counter():
 
     return count
 
+@brushless.disable
+def read_back(view):
+    return torch.stack(view.aminmax())
+
+@brushless.disable
+def post(flag, tensor):
+    flag.set()
+    tensor.fill_(1)
+
 class State:
-    pass
+    def __init__(self, number=0):
+        self.number = number
 
 state = State()
+THREADS, TURNS = [State(number) for number in range(thread_count)], [State() for _ in range(turn_count)]
+TICKETS = range(thread_count * turn_count)
 matrix = torch.rand(192, 192)
 """
