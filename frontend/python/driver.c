@@ -48,12 +48,11 @@ bool bl_frontend_is_ready(void) {
     static enum { UNKNOWN, READY, BROKEN } state;
     if (state != UNKNOWN)
         return state == READY;
+    bool were_held = bl_signals_hold();
     if (bl_cpython_initialize() == 0 && bl_torch_initialize() == 0 && bl_rules_initialize() == 0) {
         state = READY;
-        return true;
-    }
-    /* Anything else, such as Ctrl-C during the import, may not happen again. */
-    if (PyErr_ExceptionMatches(PyExc_Exception) && !PyErr_ExceptionMatches(PyExc_RecursionError)) {
+    } else if (bl_is_own_error() && !PyErr_ExceptionMatches(PyExc_RecursionError)) {
+        /* Any other error may not happen again. */
         PyObject *type, *value, *traceback;
         PyErr_Fetch(&type, &value, &traceback);
         PyErr_NormalizeException(&type, &value, &traceback);
@@ -65,7 +64,7 @@ bool bl_frontend_is_ready(void) {
         Py_XDECREF(value);
         Py_XDECREF(traceback);
     }
-    return false;
+    return bl_signals_release(were_held) && state == READY;
 }
 
 /* Python calls use no C stack, so a raised recursion limit is safe for them. Ours do use it. */
@@ -133,7 +132,7 @@ static void refuse(driver *state, const bl_cause *cause) {
     const char *file;
     int line;
     bl_user_line(&state->machine, &file, &line);
-    PyErr_Clear();
+    bl_clear_own_error();
     Py_CLEAR(state->machine.result);
     PyObject *message =
         PyUnicode_FromFormat("%s:%d: %s%s%s (to compile it whole: %s)", file, line, reason->text,
@@ -237,43 +236,57 @@ static bl_sequel advance(driver *state, const bl_call *entry, bool is_one_trip) 
     return may_trace ? record(state, position, entry, is_one_trip, false) : BL_THEN_LEAVE_FRAME;
 }
 
+/* Signals are delivered where CPython would deliver them: after a call, and never between a context manager's
+ * `__enter__` and its block. A protocol may be in the midst of that, so there they come before the step. */
 static void step_for_real(driver *state) {
-    this_thread.is_compiling = false;
-    bl_step step = bl_execute(&state->machine);
-    this_thread.is_compiling = true;
+    bl_machine *machine = &state->machine;
+    bool is_protocol = bl_machine_top(machine)->bytecode->author == BL_PROTOCOL;
+    bl_step step = bl_step_of(NULL);
+    if (!is_protocol || bl_machine_poll(machine)) {
+        this_thread.is_compiling = false;
+        bl_signals_allow();
+        step = bl_execute(machine);
+        (void)bl_signals_hold();
+        this_thread.is_compiling = true;
+    }
     if (state->expecting_error != NULL) {
         state->expecting_error->is_stale |= step.kind != BL_STEP_RAISED;
         bl_segment_release(state->expecting_error);
         state->expecting_error = NULL;
     }
-    bl_machine_complete(&state->machine, step);
+    bl_machine_complete(machine, is_protocol ? step : bl_machine_poll_after(machine, step));
 }
 
 static void leave_frame(bl_machine *machine) {
     size_t depth = machine->stack.count;
+    bl_signals_allow();
     while (machine->stack.count == depth && !bl_machine_hand_over(machine))
         bl_machine_complete(machine, bl_execute(machine));
+    (void)bl_signals_hold();
 }
 
 static void run_frames(driver *state, bl_sequel sequel) {
     bl_machine *machine = &state->machine;
     state->is_uncompiled = sequel == BL_THEN_LEAVE_CALL;
+    bool has_polled = false;
     while (machine->stack.count > 0) {
         if (sequel == BL_THEN_STEP) {
             step_for_real(state);
+            has_polled = true;
             sequel = BL_THEN_CONTINUE;
         } else if (sequel == BL_THEN_LEAVE_CALL || state->refusal != NULL || bl_is_traced(machine->thread)) {
             leave_frame(machine);
         } else if (sequel == BL_THEN_LEAVE_FRAME || state->idle_segments > IDLE_SEGMENTS_ALLOWED) {
             leave_frame(machine);
             state->idle_segments /= 2;
+            has_polled = true;
             sequel = BL_THEN_CONTINUE;
-        } else if (PyErr_CheckSignals() < 0 || !bl_machine_poll(machine)) {
-            /* Nothing polls inside a segment, and a check would take a handler's error for a miss. */
+        } else if (!has_polled && !bl_machine_poll(machine)) {
             bl_machine_complete(machine, bl_step_of(NULL));
             sequel = BL_THEN_CONTINUE;
         } else {
             sequel = advance(state, NULL, sequel == BL_THEN_NEXT_TRIP);
+            has_polled = false;
             state->is_uncompiled |= sequel == BL_THEN_LEAVE_CALL;
         }
     }
@@ -309,11 +322,15 @@ static PyObject *run(driver *state, const bl_call *call) {
     bool has_started = state->machine.stack.count > 0 || state->machine.result != NULL || PyErr_Occurred();
     if (!has_started) {
         state->is_uncompiled = true;
-        return bl_call_run(call);
+        bl_signals_allow();
+        PyObject *result = bl_call_run(call);
+        (void)bl_signals_hold();
+        return result;
     }
     run_frames(state, sequel);
     if (state->refusal != NULL &&
-        (state->machine.result != NULL || !PyErr_ExceptionMatches((PyObject *)Py_TYPE(state->refusal)))) {
+        (state->machine.result != NULL ||
+         (bl_is_own_error() && !PyErr_ExceptionMatches((PyObject *)Py_TYPE(state->refusal))))) {
         Py_CLEAR(state->machine.result);
         PyErr_SetObject((PyObject *)Py_TYPE(state->refusal), state->refusal);
     }
@@ -349,6 +366,7 @@ static void log_findings(bl_compiled *compiled) {
         should_warn || has_own_log_level() ? bl_object_at("brushless._report:log_findings") : NULL;
     Py_ssize_t fallback = should_warn ? (Py_ssize_t)journal->first_fallback - 1 : -1;
     Py_XDECREF(log != NULL ? PyObject_CallFunction(log, "Onn", compiled, (Py_ssize_t)first, fallback) : NULL);
+    bl_clear_own_error();
     PyErr_Restore(type, value, traceback);
 }
 
@@ -371,6 +389,7 @@ static PyObject *run_compiled(bl_compiled *compiled, const bl_call *call) {
     }
     bool was_compiling = thread->is_compiling;
     thread->is_compiling = true;
+    bool were_held = bl_signals_hold();
     driver state = {.compiled = compiled};
     void *range = bl_is_profiling() ? begin_range(call->callable) : NULL;
     bl_machine_start(&state.machine);
@@ -384,6 +403,8 @@ static PyObject *run_compiled(bl_compiled *compiled, const bl_call *call) {
     compiled->has_had_tensor_work |= state.has_tensor_work;
     compiled->call_count++;
     log_findings(compiled);
+    if (!bl_signals_release(were_held))
+        Py_CLEAR(result);
     return result;
 }
 
@@ -393,7 +414,7 @@ static PyObject *run_without_dynamo(bl_compiled *compiled, const bl_call *call) 
     PyObject *hook = set_hook != NULL ? PyObject_CallOneArg(set_hook, Py_None) : NULL;
     if (hook == NULL) {
         /* The probe names what is missing. */
-        PyErr_Clear();
+        bl_clear_own_error();
         return run_compiled(compiled, call);
     }
     PyObject *result = run_compiled(compiled, call);

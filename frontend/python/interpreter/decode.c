@@ -2,6 +2,7 @@
 #include "frontend/python/interpreter/frame.h"
 #include "frontend/python/interpreter/objects.h"
 #include "frontend/python/interpreter/opcodes.h"
+#include "frontend/python/signals.h"
 #include "ir/memory.h"
 #include "ir/status.h"
 
@@ -261,14 +262,15 @@ bl_bytecode *bl_decode(PyCodeObject *code, PyObject *globals) {
         PyThreadState *thread = PyThreadState_Get();
         enum { HEADROOM = 50 };
         *bl_calls_remaining(thread) += HEADROOM;
+        bool were_held = bl_signals_hold();
         bl_bytecode *decoded = decode(code, globals);
         *bl_calls_remaining(thread) -= HEADROOM;
         if (decoded != NULL && (cached(code, extra_index) != NULL ||
                                 PyUnstable_Code_SetExtra((PyObject *)code, extra_index, decoded) < 0))
             bl_free(decoded);
-        if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
-            PyErr_SetInterrupt();
-        PyErr_Clear();
+        bl_clear_own_error();
+        if (!were_held)
+            bl_signals_allow();
         bytecode = cached(code, extra_index);
     }
     return bytecode != NULL && bytecode->is_supported ? bytecode : NULL;
@@ -277,7 +279,7 @@ bl_bytecode *bl_decode(PyCodeObject *code, PyObject *globals) {
 bl_bytecode *bl_decode_function(PyObject *function) {
     PyObject *plain = bl_object_at(".statements:poll");
     if (plain == NULL)
-        PyErr_Clear();
+        bl_clear_own_error();
     if (plain == NULL ||
         ((PyFunctionObject *)function)->vectorcall != ((PyFunctionObject *)plain)->vectorcall)
         return NULL;

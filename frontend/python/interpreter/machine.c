@@ -4,7 +4,7 @@
 
 #include "frontend/python/interpreter/objects.h"
 
-enum { TICKS_BETWEEN_POLLS = 64 };
+enum { TICKS_BETWEEN_SWITCHES = 64 };
 
 PyTypeObject bl_missing_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
@@ -193,14 +193,26 @@ static void unwind(bl_machine *machine, bool needs_traceback) {
     }
 }
 
-bool bl_machine_poll(bl_machine *machine) {
-    if (++machine->ticks % TICKS_BETWEEN_POLLS != 0 || *bl_calls_remaining(machine->thread) < 2)
+static bool let_threads_in(bl_machine *machine) {
+    if (++machine->ticks % TICKS_BETWEEN_SWITCHES != 0 || *bl_calls_remaining(machine->thread) < 2)
         return true;
-    PyObject *function = PyErr_CheckSignals() == 0 ? bl_object_at(".statements:poll") : NULL;
+    PyObject *function = bl_object_at(".statements:poll");
     PyObject *result = function != NULL ? PyObject_CallNoArgs(function) : NULL;
     Py_XDECREF(result);
-    machine->was_interrupted |= result == NULL;
     return result != NULL;
+}
+
+bool bl_machine_poll(bl_machine *machine) {
+    bool is_quiet = let_threads_in(machine) && bl_signals_deliver();
+    machine->was_interrupted |= !is_quiet;
+    return is_quiet;
+}
+
+bl_step bl_machine_poll_after(bl_machine *machine, bl_step step) {
+    if (step.kind != BL_STEP_VALUE || bl_machine_poll(machine))
+        return step;
+    Py_XDECREF(step.value);
+    return bl_step_of(NULL);
 }
 
 static bool deliver_value(bl_frame *frame, bl_delivery delivery, PyObject *value) {
@@ -249,7 +261,9 @@ static void deliver(bl_machine *machine, PyObject *value) {
     if (instruction->pushes_null && BL_NULL_IS_ABOVE)
         bl_frame_push(activation->frame, NULL);
     Py_XDECREF(value);
-    if (jumps && instruction->target <= activation->offset && !bl_machine_poll(machine))
+    /* A protocol stands for C code, whose loops no thread and no signal interrupts. */
+    bool closes_loop = jumps && instruction->target <= activation->offset && is_visible(activation);
+    if (closes_loop && !bl_machine_poll(machine))
         unwind(machine, true);
     else
         activation->offset = jumps ? instruction->target : instruction->next;

@@ -4,6 +4,7 @@
 #define BL_INTERPRETER_MACHINE_H
 
 #include "frontend/python/interpreter/call.h"
+#include "frontend/python/signals.h"
 #include "ir/memory.h"
 
 /* What the resumer of a generator gets when it returns. */
@@ -101,8 +102,11 @@ void bl_machine_pop(bl_machine *machine);
 
 /* Applies the outcome of the current instruction: pops its inputs, then delivers, enters or unwinds. */
 void bl_machine_complete(bl_machine *machine, bl_step step);
-/* Now and then runs signal handlers, and lets other threads in. False with an exception. */
+/* Delivers signals, and now and then lets other threads in. False with an exception. */
 bool bl_machine_poll(bl_machine *machine);
+/* The same, once an instruction has its outcome. An exception takes the place of a value, so it goes to the
+ * instruction's own handler. */
+bl_step bl_machine_poll_after(bl_machine *machine, bl_step step);
 /* Lets CPython run the top frame until it leaves. False, with nothing done, if the frame is a protocol's,
  * which would then show in tracebacks, or if it stands inside an opcode. */
 bool bl_machine_hand_over(bl_machine *machine);

@@ -333,7 +333,7 @@ bl_step bl_defer(bl_recorder *recorder, PyObject *function, PyObject *const *val
                  PyObject *result) {
     if (result == NULL || !bl_is_scalar(result) || bl_is_atom(result)) {
         Py_XDECREF(result);
-        PyErr_Clear();
+        bl_clear_own_error();
         return bl_stop(recorder, BL_REASON_DATA_DEPENDENT, "a tensor is formatted");
     }
     bl_source *source = bl_source_add(recorder, BL_FETCH_DEFERRED, NULL, 0, function);

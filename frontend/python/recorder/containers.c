@@ -76,7 +76,7 @@ static uint64_t fingerprint_of(PyObject *container) {
     for (Py_ssize_t index = 0; contents != NULL && index < PyTuple_GET_SIZE(contents); index++)
         hash = bl_hash_combine(hash, (uintptr_t)PyTuple_GET_ITEM(contents, index));
     Py_XDECREF(contents);
-    PyErr_Clear();
+    bl_clear_own_error();
     return hash;
 }
 
@@ -367,7 +367,7 @@ bool bl_open(bl_recorder *recorder, PyObject *container) {
         return true;
     source->has_type_guard = source->is_read = true;
     source->is_open = open_source(recorder, source);
-    PyErr_Clear();
+    bl_clear_own_error();
     bl_note_change(recorder, container);
     return source->is_open;
 }

@@ -15,7 +15,7 @@ static int32_t append(bl_exit_writer *writer, bl_exit_value value) {
 PyObject *bl_writer_keep(bl_exit_writer *writer, PyObject *object) {
     bool is_kept = object != NULL && PyList_Append(writer->temporaries, object) == 0;
     Py_XDECREF(object);
-    PyErr_Clear();
+    bl_clear_own_error();
     writer->has_failed |= !is_kept;
     return is_kept ? object : NULL;
 }
@@ -245,7 +245,7 @@ bl_exit *bl_write_exit(bl_recorder *recorder, bl_sequel sequel) {
         exit->tensor_count = writer.tensors.count;
         exit->tensors = bl_tensors_mark_exit(recorder->tensors, writer.tensors.items, writer.tensors.count);
     }
-    PyErr_Clear();
+    bl_clear_own_error();
     end_writing(&writer);
     if (exit != NULL && exit->tensors != NULL)
         return exit;
@@ -271,7 +271,7 @@ bl_world *bl_describe_world(bl_recorder *recorder, PyObject *root) {
     /* Tensors are compared by address, which must not be used again meanwhile. */
     for (size_t index = 0; index < writer->tensors.count; index++)
         (void)bl_writer_keep(writer, Py_NewRef(writer->tensors.items[index]));
-    PyErr_Clear();
+    bl_clear_own_error();
     if (!writer->has_failed)
         return world;
     bl_world_free(world);

@@ -27,7 +27,7 @@ intptr_t bl_recheck_dict(bl_group *group, PyObject *dict) {
     for (bl_group_entry *entry = group->entries; entry < group->entries + group->entry_count; entry++) {
         PyObject *value = PyDict_GetItemWithError(dict, entry->key);
         if ((value == NULL && PyErr_Occurred()) || !accept(entry, value)) {
-            PyErr_Clear();
+            bl_clear_own_error();
             return entry->label;
         }
     }
@@ -70,7 +70,7 @@ intptr_t bl_are_distinct(const intptr_t *kept, const int32_t *indices, intptr_t 
 PyObject *bl_fetch_instance_dict(PyObject *object) {
     PyObject *dict = bl_instance_dict(object);
     if (dict == NULL)
-        PyErr_Clear();
+        bl_clear_own_error();
     return dict;
 }
 
@@ -79,7 +79,7 @@ static PyObject *own(bl_roots *roots, PyObject *object) {
         roots->owned[roots->owned_count++] = object;
         return object;
     }
-    if (PyErr_ExceptionMatches(PyExc_Exception))
+    if (bl_is_own_error())
         PyErr_Clear();
     return NULL;
 }

@@ -165,7 +165,7 @@ static bl_step read_ahead(bl_recorder *recorder, bl_source *iterator, const char
     /* The real iterator has already moved that far. */
     PyObject *item = PyObject_CallFunction(bl_object_at(reader), "Oi", iterator->object, 0);
     if (item == NULL) {
-        PyErr_Clear();
+        bl_clear_own_error();
         return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
     }
     bl_step step = bl_step_borrowing(

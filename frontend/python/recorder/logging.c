@@ -142,7 +142,7 @@ static bl_step record_output(bl_recorder *recorder, const bl_call *call, Py_ssiz
         recorder->ran_outside = step.kind == BL_STEP_RAISED;
         recorder->cause = (bl_cause){.reason = BL_REASON_EXCEPTION};
     } else {
-        PyErr_Clear();
+        bl_clear_own_error();
         step = bl_stop(recorder, BL_REASON_FOR_REAL, "%s is given an object that may change",
                        bl_callable_name(call->callable));
     }
@@ -209,7 +209,7 @@ BL_HANDLER(tensor_text) {
         return bl_stop_for_real(recorder, call);
     PyObject *operands[] = {snapshot(recorder, call->arguments[0], 0), call->arguments[call->count - 1]};
     if (operands[0] == NULL) {
-        PyErr_Clear();
+        bl_clear_own_error();
         return bl_stop(recorder, BL_REASON_DATA_DEPENDENT, "a tensor is formatted");
     }
     bl_step step = bl_defer(recorder, call->callable, operands, call->count, bl_call_run(call));
@@ -268,7 +268,7 @@ BL_HANDLER(interpolate) {
         return bl_step_of(NULL);
     bool can_defer = bl_pin_name(recorder, call->arguments[0]) != NULL &&
                      snapshot_arguments(recorder, &copy, 1) && !fails_on_some_data(call);
-    PyErr_Clear();
+    bl_clear_own_error();
     bl_step step =
         can_defer ? bl_defer(recorder, call->callable, copy.call.arguments, call->count, bl_call_run(call))
                   : bl_stop_for_real(recorder, call);

@@ -4,7 +4,7 @@
 
 void bl_abandon(bl_recorder *recorder) {
     recorder->is_abandoned = true;
-    PyErr_Clear();
+    bl_clear_own_error();
 }
 
 bl_step bl_stop(bl_recorder *recorder, bl_reason reason, const char *format, ...) {

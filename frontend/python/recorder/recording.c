@@ -136,7 +136,7 @@ static bl_sequel sequel_of(bl_reason reason) {
 /* These depend on the thread or the machine, not on anything that a check could test. */
 static bool is_accident(void) {
     return PyErr_ExceptionMatches(PyExc_RecursionError) || PyErr_ExceptionMatches(PyExc_MemoryError) ||
-           PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+           PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) || PyErr_ExceptionMatches(PyExc_TimeoutError);
 }
 
 /* Whether the loop that has just jumped back ends the segment. */
@@ -179,6 +179,9 @@ static bl_sequel run(recording *state) {
         bl_step step = bl_record_instruction(recorder);
         if (step.kind == BL_STEP_STOP)
             return sequel_of(recorder->cause.reason);
+        size_t operation_count = bl_tensors_operation_count(recorder->tensors);
+        if (operation_count != state->operation_count)
+            step = bl_machine_poll_after(machine, step);
         bool raises = step.kind == BL_STEP_RAISED || step.kind == BL_STEP_RERAISED;
         recorder->is_abandoned |= raises && is_accident();
         if (recorder->ran_outside) {
@@ -189,7 +192,6 @@ static bl_sequel run(recording *state) {
             bl_checkpoint(recorder);
         bl_machine_complete(machine, step);
         recorder->is_abandoned |= machine->was_interrupted;
-        size_t operation_count = bl_tensors_operation_count(recorder->tensors);
         state->idle_instructions =
             operation_count == state->operation_count ? state->idle_instructions + 1 : 0;
         if (state->idle_instructions == 0)
@@ -334,7 +336,7 @@ bl_recording_result bl_record(const bl_recording_request *request) {
         PyErr_Fetch(&type, &value, &traceback);
         finish(&state, sequel);
     }
-    PyErr_Clear();
+    bl_clear_own_error();
     end(&state);
     PyErr_Restore(type, value, traceback);
     if (state.recorder.ran_outside) {

@@ -39,7 +39,7 @@ bl_python_segment *bl_python_segment_create(void) {
     Py_XDECREF(capsule);
     if (segment->on_death != NULL && (segment->held = PyDict_New()) != NULL)
         return segment;
-    PyErr_Clear();
+    bl_clear_own_error();
     destroy(&segment->base);
     return NULL;
 }
@@ -59,7 +59,7 @@ bool bl_segment_hold(bl_python_segment *segment, PyObject *object) {
     }
     Py_XDECREF(address);
     Py_XDECREF(reference);
-    PyErr_Clear();
+    bl_clear_own_error();
     return is_held == 1;
 }
 

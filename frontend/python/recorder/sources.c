@@ -267,7 +267,7 @@ bl_step bl_read_call(bl_recorder *recorder, PyObject *function, PyObject *const 
     bl_source *sources[MAX_CALL_OPERANDS];
     PyObject *originals[MAX_CALL_OPERANDS];
     if (function == NULL || count > MAX_CALL_OPERANDS) {
-        PyErr_Clear();
+        bl_clear_own_error();
         return bl_stop(recorder, BL_REASON_FOR_REAL, "a read with many arguments");
     }
     for (int index = 0; index < count; index++) {
@@ -283,7 +283,7 @@ bl_step bl_read_call(bl_recorder *recorder, PyObject *function, PyObject *const 
         return bl_step_borrowing(source->face);
     PyObject *result = PyObject_Vectorcall(function, originals, (size_t)count, NULL);
     if (result == NULL) {
-        PyErr_Clear();
+        bl_clear_own_error();
         return bl_stop(recorder, BL_REASON_EXCEPTION, "a read raised");
     }
     bl_step step = bl_step_borrowing(bl_source_fetch(recorder, source, result));

@@ -59,7 +59,7 @@ static void restore_entry(walk *state, PyObject *dict, PyObject *key, PyObject *
     if (original == value)
         visit(value, state);
     else if (PyDict_SetItem(dict, key, original) < 0)
-        PyErr_Clear();
+        bl_clear_own_error();
 }
 
 static void restore_values(walk *state, PyObject *dict) {

@@ -26,7 +26,7 @@ static bool is_marked_dynamic(PyObject *tensor, int axis) {
         is_marked |= axes != NULL && PyAnySet_CheckExact(axes) && PySet_Contains(axes, number) == 1;
     }
     Py_XDECREF(number);
-    PyErr_Clear();
+    bl_clear_own_error();
     return is_marked;
 }
 

@@ -16,7 +16,7 @@ static bool use_items(bl_recorder *recorder, PyObject *iterable, char letter) {
         is_usable = letter == 'e' ? bl_pin(recorder, item) : bl_use_as_key(recorder, item) != BL_KEY_OPAQUE;
     }
     Py_XDECREF(items);
-    PyErr_Clear();
+    bl_clear_own_error();
     return is_usable;
 }
 
@@ -139,7 +139,7 @@ static bool pin_members(bl_recorder *recorder, PyObject *frozen) {
     PyObject *members = bl_contents_of(frozen);
     bool is_pinned = members != NULL && bl_do_without_stand_in(recorder, members);
     Py_XDECREF(members);
-    PyErr_Clear();
+    bl_clear_own_error();
     return is_pinned;
 }
 

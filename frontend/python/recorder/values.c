@@ -112,7 +112,7 @@ bool bl_is_same_constant(PyObject *actual, PyObject *expected) {
                Py_IS_TYPE(actual, bl_bound_slot_type) || bl_torch_is_value(actual)) {
         is_equal = PyObject_RichCompareBool(actual, expected, Py_EQ);
     }
-    PyErr_Clear();
+    bl_clear_own_error();
     return is_equal == 1;
 }
 
@@ -209,7 +209,7 @@ static bool pin(bl_recorder *recorder, PyObject *value, int depth) {
     for (Py_ssize_t index = 0; is_plain && index < PyTuple_GET_SIZE(contents); index++)
         is_plain = pin(recorder, PyTuple_GET_ITEM(contents, index), depth + 1);
     Py_XDECREF(contents);
-    PyErr_Clear();
+    bl_clear_own_error();
     return is_plain;
 }
 
