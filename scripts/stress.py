@@ -21,9 +21,8 @@ import traceback
 import brushless
 import torch
 from comparison import isolated
-from stress_actions import ACTIONS, PRELUDE, WORK
+from stress_actions import ACTIONS, LONG_WORK, PRELUDE, SHORT_WORK
 
-TURNS = 48
 SECONDS_UNTIL_HUNG = 120
 
 
@@ -33,6 +32,7 @@ class Program:
     names: list[str]
     source: str
     threads: int
+    turns: int
     warm_turns: int  # Taken one thread at a time.
     # Threads wait for each other this often. Otherwise some would finish while one is still recording.
     turns_between_barriers: int
@@ -40,7 +40,7 @@ class Program:
 
     def __str__(self):
         interruption = f", signals raise {self.interruption.__name__}" if self.interruption else ""
-        settings = f"{self.threads} threads, {self.warm_turns} warm turns{interruption}"
+        settings = f"{self.threads} threads, {self.turns} turns of which {self.warm_turns} warm{interruption}"
         return f"seed {self.seed} ({settings})\n{self.source}"
 
 
@@ -67,12 +67,16 @@ def generate(seed, pattern):
     seen = [each if any(each in line for line in body) else "None" for each in seen]
     body.append(f"return work, [{', '.join(seen)}]")
     source = "\n".join([*setup, "def step(me, turn, ticket, x):", *(f"    {line}" for line in body)])
-    source = re.sub("WORK", lambda _: dice.choice(WORK), source)
+    # Some races fit in a few instructions, and take many short calls to hit.
+    turns, work, barriers = (
+        (1000, SHORT_WORK, [500]) if dice.random() < 0.25 else (48, SHORT_WORK + LONG_WORK, [1, 1, 8])
+    )
+    source = re.sub("WORK", lambda _: dice.choice(work), source)
     interruption = dice.choice([None, None, None, KeyboardInterrupt, SystemExit, TimeoutError])
     if not all(ACTIONS[name].is_interruptible for name in names):
         interruption = None
     threads = dice.choice([1, 2, 3] if interruption else [2, 3, 4])
-    return Program(seed, names, source, threads, dice.choice([0, 0, 4]), dice.choice([1, 1, 8]), interruption)
+    return Program(seed, names, source, threads, turns, dice.choice([0, 0, 4]), dice.choice(barriers), interruption)
 
 
 class Alarm:
@@ -119,7 +123,7 @@ class Run:
 
     def __init__(self, program, wrap):
         self.program = program
-        self.world = {"__name__": "program", "thread_count": program.threads, "turn_count": TURNS}
+        self.world = {"__name__": "program", "thread_count": program.threads, "turn_count": program.turns}
         exec(PRELUDE, self.world)
         exec(compile(program.source, "<program>", "exec"), self.world)
         self.step = wrap(self.world["step"])
@@ -157,7 +161,7 @@ class Run:
         for turn in range(self.program.warm_turns):
             for me in range(self.program.threads):
                 self.serve(me, [turn])
-        turns = range(self.program.warm_turns, TURNS)
+        turns = range(self.program.warm_turns, self.program.turns)
         others = [threading.Thread(target=self.serve, args=(me, turns)) for me in range(1, self.program.threads)]
         for thread in others:
             thread.start()
@@ -194,7 +198,7 @@ def judge(program, is_compiled):
     run = Run(program, brushless.compile if is_compiled else lambda function: function)
     run.execute()
     stats = brushless.stats(run.step) if is_compiled else None
-    ran_natively = is_compiled and stats.kernels > 0 and 2 * stats.uncompiled_calls < TURNS * program.threads
+    ran_natively = is_compiled and stats.kernels > 0 and 2 * stats.uncompiled_calls < program.turns * program.threads
     return run.faults or list(run.broken_invariants()), ran_natively
 
 

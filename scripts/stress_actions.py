@@ -217,9 +217,8 @@ ACTIONS = {
 }
 
 # What stands for WORK, and between the actions. The long ones give up the GIL.
-WORK = [
-    "pass",
-    "work = work + 1",
+SHORT_WORK = ["pass", "work = work + 1"]
+LONG_WORK = [
     "work = work + (matrix @ matrix).amax()",
     "work = work + (matrix * work[0]).tanh().sum()",
     "work = work + torch.dropout(matrix, 0.5, True).amax()",
