@@ -29,7 +29,8 @@ enum {
  *   INPUT     a load through its access                   GATHER   a load displaced by operand 0
  *   UPDATE    a store of operand 0                        SCATTER  a store displaced by operand 1
  *   REDUCE    operand 0, combined over the inner loops    SCAN     the same, so far
- *   REQUIRE   fails the kernel unless operand 0 holds */
+ *   REQUIRE   fails the kernel unless operand 0 holds
+ *   MASKED_UPDATE  a store of operand 0 in the lanes where operand 1 holds */
 typedef struct bl_value {
     bl_scalar constant;
     int16_t operands[3];
@@ -45,7 +46,7 @@ static inline bool bl_value_is_load(const bl_value *value) {
 }
 
 static inline bool bl_value_is_store(const bl_value *value) {
-    return value->op == BL_OP_UPDATE || value->op == BL_OP_SCATTER;
+    return bl_op_writes(value->op);
 }
 
 static inline bool bl_value_has_effect(const bl_value *value) {

@@ -111,7 +111,7 @@ bool bl_shape_is_empty(const bl_shape *shape) {
 }
 
 bool bl_op_has_access(bl_op op) {
-    return op == BL_OP_VIEW || op == BL_OP_GATHER || op == BL_OP_UPDATE || op == BL_OP_SCATTER;
+    return op == BL_OP_VIEW || op == BL_OP_GATHER || bl_op_writes(op);
 }
 
 bool bl_op_accepts(bl_op op, bl_dtype dtype) {
@@ -132,7 +132,7 @@ const bl_shape *bl_node_access_shape(const bl_node *node) {
 }
 
 const bl_node *bl_node_chain_root(const bl_node *node) {
-    while (node->op == BL_OP_UPDATE || node->op == BL_OP_SCATTER)
+    while (bl_op_writes(node->op))
         node = node->operands[0];
     return node;
 }

@@ -63,7 +63,7 @@ typedef struct bl_node {
         bl_scalar constant;  /* CONSTANT */
         const void *data;    /* DATA */
         const bl_size *size; /* SIZE */
-        bl_access access;    /* VIEW, GATHER, UPDATE, SCATTER */
+        bl_access access;    /* VIEW, GATHER and the writes */
         unsigned axes;       /* REDUCE, SCAN: one bit for each axis. */
         bl_window window;    /* CONVOLUTION */
         bool causal;         /* ATTENTION */
@@ -128,6 +128,9 @@ bl_node *bl_graph_view(bl_graph *graph, bl_node *source, const bl_shape *shape, 
 bl_node *bl_graph_gather(bl_graph *graph, bl_node *source, bl_node *displacement, const bl_access *access);
 /* `base`, with value[i] at access(i). No two indices map to one position. */
 bl_node *bl_graph_update(bl_graph *graph, bl_node *base, bl_node *value, const bl_access *access);
+/* The same, but only where mask[i] is true. The mask has the value's shape. */
+bl_node *bl_graph_masked_update(bl_graph *graph, bl_node *base, bl_node *value, bl_node *mask,
+                                const bl_access *access);
 /* `base`, with value[i] combined into access(i) + displacement[i], in row-major order of i. */
 bl_node *bl_graph_scatter(bl_graph *graph, bl_node *base, bl_node *value, bl_node *displacement,
                           const bl_access *access, bl_op combiner);
@@ -157,7 +160,8 @@ bl_node *bl_graph_host_result(bl_graph *graph, bl_node *host, int index, bl_dtyp
 
 /* A run writes each output densely into a buffer of its own. */
 bl_status bl_graph_add_output(bl_graph *graph, bl_node *value);
-/* `value` is `input` after a chain of updates and scatters, which a run makes in place. */
+/* `value` is `input` after a chain of updates and scatters. A run stores only the elements that those write,
+ * since another thread may be writing the rest. */
 bl_status bl_graph_add_write_back(bl_graph *graph, bl_node *input, bl_node *value);
 
 /* Applies the shape environment's equalities, folds again, and removes dead nodes. Afterwards equal sizes are

@@ -207,7 +207,7 @@ static bool read_through_updates(bl_graph *graph, bl_node *source, const region 
             return false;
         source = source->operands[0];
     }
-    if (source->op == BL_OP_INPUT || source->op == BL_OP_SCATTER)
+    if (source->op == BL_OP_INPUT || bl_op_writes(source->op))
         return false;
     *result = bl_graph_view(graph, source, &read->shape, &read->access);
     return true;
@@ -329,6 +329,27 @@ bl_node *bl_graph_update(bl_graph *graph, bl_node *base, bl_node *value, const b
                       .access = written.access,
                       .operand_count = 2};
     return bl_graph_emit(graph, &header, (bl_node *[]){base, value});
+}
+
+bl_node *bl_graph_masked_update(bl_graph *graph, bl_node *base, bl_node *value, bl_node *mask,
+                                const bl_access *access) {
+    region written;
+    if (base == NULL || !check_dtype(graph, BL_OP_MASKED_UPDATE, value, base->dtype) ||
+        !check_dtype(graph, BL_OP_MASKED_UPDATE, mask, BL_BOOL) ||
+        !take_region(graph, &value->shape, access, &written) ||
+        !check_bounds(graph, BL_OP_MASKED_UPDATE, &written, &base->shape))
+        return NULL;
+    if (bl_shape_is_empty(&written.shape))
+        return base;
+    if (mask->op == BL_OP_CONSTANT)
+        return mask->constant.integer ? bl_graph_update(graph, base, value, access) : base;
+    bl_node header = {.op = BL_OP_MASKED_UPDATE,
+                      .dtype = base->dtype,
+                      .shape = base->shape,
+                      .access = written.access,
+                      .operand_count = 3};
+    return bl_graph_emit(graph, &header,
+                         (bl_node *[]){base, value, bl_graph_broadcast(graph, mask, &written.shape)});
 }
 
 bl_node *bl_graph_scatter(bl_graph *graph, bl_node *base, bl_node *value, bl_node *displacement,

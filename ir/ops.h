@@ -6,6 +6,8 @@
 #ifndef BL_IR_OPS_H
 #define BL_IR_OPS_H
 
+#include <stdbool.h>
+
 enum {
     BL_ELEMENTWISE = 1 << 0, /* Every operand has the result's shape. */
     BL_COMMUTATIVE = 1 << 1,
@@ -98,6 +100,7 @@ enum { BL_VARIADIC = -1 };
     X(VIEW, "view", 1, BL_ON_ALL)                                                                            \
     X(GATHER, "gather", 2, BL_ON_ALL)                                                                        \
     X(UPDATE, "update", 2, BL_ON_ALL)                                                                        \
+    X(MASKED_UPDATE, "masked_update", 3, BL_ON_ALL)                                                          \
     X(SCATTER, "scatter", 3, BL_ON_ALL)                                                                      \
     X(REDUCE, "reduce", 1, BL_ON_ORDERED)                                                                    \
     X(SCAN, "scan", 1, BL_ON_ORDERED)                                                                        \
@@ -118,5 +121,10 @@ typedef struct bl_op_info {
 } bl_op_info;
 
 extern const bl_op_info bl_op_table[BL_OP_COUNT];
+
+/* Whether the op gives its first operand with some elements replaced. */
+static inline bool bl_op_writes(bl_op op) {
+    return op == BL_OP_UPDATE || op == BL_OP_MASKED_UPDATE || op == BL_OP_SCATTER;
+}
 
 #endif

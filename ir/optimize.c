@@ -50,6 +50,8 @@ static bl_node *rebuild_node(bl_graph *graph, const bl_node *node, bl_node **ope
         return bl_graph_gather(graph, operands[0], operands[1], &node->access);
     case BL_OP_UPDATE:
         return bl_graph_update(graph, operands[0], operands[1], &node->access);
+    case BL_OP_MASKED_UPDATE:
+        return bl_graph_masked_update(graph, operands[0], operands[1], operands[2], &node->access);
     case BL_OP_SCATTER:
         return bl_graph_scatter(graph, operands[0], operands[1], operands[2], &node->access, node->combiner);
     case BL_OP_REDUCE:

@@ -65,12 +65,15 @@ static const char *check_movement(bl_shapes *shapes, const bl_node *node) {
         is_whole &= node->access.strides[axis] != NULL;
     if (!is_whole)
         return "its access lacks a size";
-    bool writes = node->op == BL_OP_UPDATE || node->op == BL_OP_SCATTER;
+    bool writes = bl_op_writes(node->op);
     if (node->operands[0]->dtype != node->dtype || (writes && node->operands[1]->dtype != node->dtype))
         return "it changes the dtype";
     if (writes && !same_shapes(shapes, node, node->operands[0]))
         return "its base has another shape";
-    if (node->op == BL_OP_VIEW || node->op == BL_OP_UPDATE)
+    if (node->op == BL_OP_MASKED_UPDATE &&
+        (node->operands[2]->dtype != BL_BOOL || !same_shapes(shapes, node->operands[2], node->operands[1])))
+        return "its mask has the wrong dtype or shape";
+    if (node->op != BL_OP_GATHER && node->op != BL_OP_SCATTER)
         return bl_access_fits(visited, &node->access, &node->operands[0]->shape) ? NULL
                                                                                  : "it is out of bounds";
     const bl_node *displacement = node->operands[node->operand_count - 1];

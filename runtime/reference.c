@@ -10,6 +10,8 @@ typedef struct slot {
     bl_dense value;
     int readers; /* Those still to come. Outputs and write-backs never finish reading. */
     bool is_owned;
+    struct slot *written_input; /* For each link of a write-back's chain. */
+    bool *written_elements;     /* For such an input: which of them the chain has stored so far. */
 } slot;
 
 typedef struct evaluation {
@@ -28,6 +30,13 @@ static void copy_out(void *destination, const bl_dense *value) {
         memmove(destination, value->elements, bytes_of(value));
 }
 
+static void copy_written(char *destination, const bl_dense *value) {
+    size_t bytes = (size_t)bl_dtype_table[value->dtype].bytes;
+    for (size_t position = 0; value->is_written != NULL && position < (size_t)value->count; position++)
+        if (value->is_written[position])
+            memcpy(destination + position * bytes, (const char *)value->elements + position * bytes, bytes);
+}
+
 static bool is_live(const evaluation *state, const bl_node *node) {
     return state->slots[node->id].readers > 0 || (bl_op_table[node->op].flags & BL_HAS_EFFECT);
 }
@@ -36,8 +45,12 @@ static void count_readers(const evaluation *state) {
     const bl_graph *graph = state->graph;
     for (size_t index = 0; index < graph->outputs.count; index++)
         state->slots[graph->outputs.items[index]->id].readers++;
-    for (size_t index = 0; index < graph->write_backs.count; index++)
-        state->slots[graph->write_backs.items[index].value->id].readers++;
+    for (size_t index = 0; index < graph->write_backs.count; index++) {
+        bl_write_back write = graph->write_backs.items[index];
+        state->slots[write.value->id].readers++;
+        for (const bl_node *link = write.value; link != write.input; link = link->operands[0])
+            state->slots[link->id].written_input = &state->slots[write.input->id];
+    }
     for (size_t index = graph->nodes.count; index-- > 0;) {
         const bl_node *node = graph->nodes.items[index];
         for (int operand = 0; operand < node->operand_count && is_live(state, node); operand++)
@@ -112,8 +125,16 @@ static bl_status call_host(const evaluation *state, const bl_node *host) {
 /* A write takes over the memory of a base that nothing else will read. */
 static bl_status prepare_result(const evaluation *state, const bl_node *node) {
     slot *result = &state->slots[node->id];
-    if (node->op != BL_OP_UPDATE && node->op != BL_OP_SCATTER)
+    if (!bl_op_writes(node->op))
         return allocate(state, result);
+    slot *input = result->written_input;
+    if (input != NULL) {
+        if (input->written_elements == NULL)
+            input->written_elements = bl_allocate((size_t)result->value.count);
+        if (input->written_elements == NULL)
+            return bl_fail(state->error, BL_OUT_OF_MEMORY, "no memory to track the writes to an input");
+        result->value.is_written = input->written_elements;
+    }
     slot *base = &state->slots[node->operands[0]->id];
     if (base->is_owned && base->readers == 1) {
         result->value.elements = base->value.elements;
@@ -167,7 +188,7 @@ static bl_status evaluate_graph(const evaluation *state) {
         copy_out(state->run->outputs[index], &state->slots[graph->outputs.items[index]->id].value);
     for (size_t index = 0; index < graph->write_backs.count; index++) {
         bl_write_back write = graph->write_backs.items[index];
-        copy_out(state->run->inputs[write.input->index], &state->slots[write.value->id].value);
+        copy_written(state->run->inputs[write.input->index], &state->slots[write.value->id].value);
     }
     return BL_OK;
 }
@@ -179,8 +200,10 @@ bl_status bl_reference_run(const bl_graph *graph, const bl_run *run, bl_error *e
     if (state.slots == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to evaluate the graph");
     bl_status status = evaluate_graph(&state);
-    for (size_t index = 0; index < graph->nodes.count; index++)
+    for (size_t index = 0; index < graph->nodes.count; index++) {
         release(&state.slots[index]);
+        bl_free(state.slots[index].written_elements);
+    }
     bl_free(state.slots);
     return status;
 }

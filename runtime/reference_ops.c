@@ -75,7 +75,7 @@ static void compute_elementwise(const bl_node *node, const bl_dense *const *oper
 
 static bl_status compute_movement(const bl_node *node, const bl_dense *const *operands,
                                   const int64_t *symbols, const bl_dense *result, bl_error *error) {
-    bool writes = node->op == BL_OP_UPDATE || node->op == BL_OP_SCATTER;
+    bool writes = bl_op_writes(node->op);
     bool is_displaced = node->op == BL_OP_GATHER || node->op == BL_OP_SCATTER;
     const bl_dense *visited = writes ? operands[1] : result;
     cursor at = {.position = 0};
@@ -89,9 +89,13 @@ static bl_status compute_movement(const bl_node *node, const bl_dense *const *op
         if (position < 0 || position >= operands[0]->count)
             return bl_fail(error, BL_INVALID_GRAPH, "node %d (%s) reaches position %lld of %lld", node->id,
                            bl_op_table[node->op].text, (long long)position, (long long)operands[0]->count);
+        if (node->op == BL_OP_MASKED_UPDATE && !load(operands[2], index).integer)
+            continue;
+        if (result->is_written != NULL)
+            result->is_written[position] = true;
         if (!writes)
             move(result, index, operands[0], position);
-        else if (node->op == BL_OP_UPDATE || node->combiner == BL_OVERWRITE)
+        else if (node->op != BL_OP_SCATTER || node->combiner == BL_OVERWRITE)
             move(result, position, visited, index);
         else
             store(result, position,

@@ -11,6 +11,7 @@ typedef struct bl_dense {
     int64_t sizes[BL_MAX_RANK];
     int64_t count;
     void *elements;
+    bool *is_written; /* If it is not NULL, a write marks each element that it stores. */
 } bl_dense;
 
 /* Fills `result`, which is zeroed, or for a write holds the base. Not for leaves that borrow memory, nor for

@@ -115,6 +115,9 @@ LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef a
                              LLVMValueRef displacement, bl_lanes lanes);
 void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
                       LLVMValueRef value, bl_lanes lanes);
+/* Stores only the active lanes in which `mask` holds. */
+void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+                     LLVMValueRef value, LLVMValueRef mask, bl_lanes lanes);
 LLVMValueRef bl_load_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index);
 void bl_store_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index, LLVMValueRef word);
 /* Into the second cache. Any address will do. */

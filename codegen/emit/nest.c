@@ -110,6 +110,11 @@ static void emit_store(walker *state, const bl_value *value, LLVMValueRef stored
     bl_store_strided(emitter, value->dtype, address, stride_of(state, value), stored, lanes);
 }
 
+static void emit_masked_store(walker *state, const bl_value *value, LLVMValueRef stored, LLVMValueRef mask) {
+    bl_store_masked(state->emitter, value->dtype, address_of(state, value), stride_of(state, value), stored,
+                    mask, lanes_of(state, value));
+}
+
 static void emit_requirement(walker *state, LLVMValueRef holds) {
     bl_emitter *emitter = state->emitter;
     LLVMBuilderRef builder = emitter->builder;
@@ -235,12 +240,14 @@ static void emit_effects(walker *state, bool inner) {
         if (!bl_value_has_effect(value) || is_inner(state, value) != inner)
             continue;
         operands[index][0] = evaluate(state, value->operands[0]);
-        if (value->op == BL_OP_SCATTER)
+        if (value->operands[1] != BL_NO_VALUE)
             operands[index][1] = evaluate(state, value->operands[1]);
     }
     for (int index = 0; index < nest->value_count; index++) {
         if (operands[index][0] != NULL && nest->values[index].op == BL_OP_REQUIRE)
             emit_requirement(state, operands[index][0]);
+        else if (operands[index][0] != NULL && nest->values[index].op == BL_OP_MASKED_UPDATE)
+            emit_masked_store(state, &nest->values[index], operands[index][0], operands[index][1]);
         else if (operands[index][0] != NULL)
             emit_store(state, &nest->values[index], operands[index][0], operands[index][1]);
     }

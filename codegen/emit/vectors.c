@@ -219,6 +219,21 @@ void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
                      value, bl_lane_mask(emitter, lanes));
 }
 
+void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+                     LLVMValueRef value, LLVMValueRef mask, bl_lanes lanes) {
+    if (lanes.count == 1) {
+        LLVMBasicBlockRef after = bl_if(emitter, mask);
+        bl_store(emitter, dtype, address, value, lanes);
+        bl_end_if(emitter, after);
+        return;
+    }
+    mask = LLVMBuildAnd(emitter->builder, bl_splat(emitter, mask, lanes.count), bl_lane_mask(emitter, lanes),
+                        "");
+    if (!bl_term_is(stride, 1))
+        address = lane_addresses(emitter, dtype, address, stride, NULL, lanes.count);
+    masked_store(emitter, dtype, address, value, mask);
+}
+
 LLVMValueRef bl_load_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index) {
     return bl_load(emitter, BL_INT64, bl_element(emitter, BL_INT64, table, index), (bl_lanes){1, NULL});
 }

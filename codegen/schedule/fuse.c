@@ -17,10 +17,6 @@ static bl_node_state *state_of(const bl_schedule *schedule, const bl_node *node)
     return &schedule->nodes[node->id];
 }
 
-static bool is_update(const bl_node *node) {
-    return node->op == BL_OP_UPDATE || node->op == BL_OP_SCATTER;
-}
-
 static bool is_row_major(bl_algebra *algebra, const bl_shape *shape, const bl_access *access) {
     bl_access dense = bl_access_in_order(algebra, shape, NULL);
     for (int axis = 0; axis < shape->rank; axis++)
@@ -54,9 +50,9 @@ static void note_user(bl_schedule *schedule, const bl_node *node, int index) {
     state->wants_dense |=
         node->op == BL_OP_HOST || (index == 0 && node->op == BL_OP_GATHER) ||
         (index == 0 && node->op == BL_OP_SCATTER) ||
-        (index == 0 && node->op == BL_OP_UPDATE && user->wants_dense) ||
+        (index == 0 && bl_op_writes(node->op) && user->wants_dense) ||
         (is_view && user->wants_dense && is_row_major(&schedule->algebra, &node->shape, &node->access));
-    if (index == 0 && is_update(node))
+    if (index == 0 && bl_op_writes(node->op))
         state->expiry = node->id;
 }
 
@@ -211,7 +207,9 @@ static bl_layout start_from_base(bl_schedule *schedule, bl_node *node, const int
     const bl_node_state *state = state_of(schedule, base);
     bl_layout old =
         must_be_dense || state->layout.buffer == NULL ? bl_place_densely(schedule, base) : state->layout;
-    if (!is_whole_buffer(schedule, base, &old)) {
+    if (state->in_place != NULL) {
+        old = (bl_layout){state->in_place, bl_access_in_order(&schedule->algebra, &base->shape, NULL)};
+    } else if (!is_whole_buffer(schedule, base, &old)) {
         store_node(schedule, base, true);
         old = state->dense;
     }
@@ -263,6 +261,9 @@ static void schedule_update(bl_schedule *schedule, bl_node *node) {
             bl_program_may_overwrite(program, bl_program_store_to(program, result.buffer), base)) {
             bl_merge_or_append(schedule, stage);
             set_layout(schedule, node, result);
+            if (state_of(schedule, node->operands[0])->in_place != NULL &&
+                is_row_major(&schedule->algebra, &node->shape, &result.access))
+                state_of(schedule, node)->in_place = result.buffer;
             return;
         }
         /* The value reads what it overwrites. Copying the value is cheaper than copying the base. */
@@ -315,7 +316,7 @@ static void schedule_leaf(bl_schedule *schedule, const bl_node *node) {
     if (node->op == BL_OP_INPUT) {
         layout.buffer->place = BL_PLACE_INPUT;
         layout.buffer->index = node->index;
-        state_of(schedule, node)->input = layout.buffer;
+        state_of(schedule, node)->in_place = layout.buffer;
     } else {
         layout.buffer->place = BL_PLACE_CONSTANT;
         layout.buffer->data = node->data;
@@ -366,6 +367,7 @@ static void visit(bl_schedule *schedule, bl_node *node) {
         store_node(schedule, node, state->wants_dense);
         break;
     case BL_OP_UPDATE:
+    case BL_OP_MASKED_UPDATE:
     case BL_OP_SCATTER:
         schedule_update(schedule, node);
         break;
@@ -391,7 +393,7 @@ static void visit(bl_schedule *schedule, bl_node *node) {
 static bool is_hoistable(const bl_schedule *schedule, const bl_node *node, int *budget) {
     if (state_of(schedule, node)->is_visited)
         return true;
-    if (--*budget < 0 || is_update(node) || node->op == BL_OP_HOST)
+    if (--*budget < 0 || bl_op_writes(node->op) || node->op == BL_OP_HOST)
         return false;
     for (int index = 0; index < node->operand_count; index++)
         if (!is_hoistable(schedule, node->operands[index], budget))
@@ -420,12 +422,15 @@ static void hoist_requirements(bl_schedule *schedule) {
     }
 }
 
-static bl_layout place_result(bl_schedule *schedule, bl_node *node, bool must_be_new) {
+static bl_layout place_write_back(bl_schedule *schedule, bl_node *node) {
+    const bl_node_state *state = state_of(schedule, node);
+    if (state->in_place != NULL && state->in_place->producer != NULL)
+        return (bl_layout){state->in_place, bl_access_in_order(&schedule->algebra, &node->shape, NULL)};
     bl_layout layout = bl_place_densely(schedule, node);
-    if (layout.buffer == NULL || !must_be_new || layout.buffer->producer != NULL)
+    if (layout.buffer == NULL || layout.buffer->producer != NULL)
         return layout;
     store_node(schedule, node, true);
-    return state_of(schedule, node)->dense;
+    return state->dense;
 }
 
 void bl_schedule_graph(bl_schedule *schedule) {
@@ -448,8 +453,8 @@ void bl_schedule_graph(bl_schedule *schedule) {
             bl_place_densely(schedule, node);
     }
     for (size_t index = 0; index < output_count; index++)
-        schedule->results[index] = place_result(schedule, graph->outputs.items[index], false);
+        schedule->results[index] = bl_place_densely(schedule, graph->outputs.items[index]);
     for (size_t index = 0; index < graph->write_backs.count; index++)
         schedule->results[output_count + index] =
-            place_result(schedule, graph->write_backs.items[index].value, true);
+            place_write_back(schedule, graph->write_backs.items[index].value);
 }

@@ -186,8 +186,13 @@ static void sink(bl_schedule *schedule, bl_stage *stage) {
     bl_schedule_append(schedule, stage);
 }
 
+/* The undo log of a scatter or a masked store repeats its program, which must therefore do nothing else. */
+static bool stays_alone(const bl_program *program) {
+    return program->is_ordered || bl_program_has(program, BL_OP_MASKED_UPDATE);
+}
+
 static bool try_merge(bl_schedule *schedule, bl_stage *host, const bl_program *guest, bool must_sink) {
-    if (host == NULL || host->program == NULL || host->program->is_ordered ||
+    if (host == NULL || host->program == NULL || stays_alone(host->program) ||
         bl_program_has(host->program, BL_OP_REQUIRE))
         return false;
     if (must_sink && !can_sink(host))
@@ -227,7 +232,7 @@ void bl_merge_or_append(bl_schedule *schedule, bl_stage *stage) {
     bl_program_join_loops(&schedule->algebra, program);
     if (!program->is_ordered)
         sort_loops(&schedule->algebra, program);
-    if (!program->is_ordered && schedule->stages.count > 0) {
+    if (!stays_alone(program) && schedule->stages.count > 0) {
         bl_stage *needed = NULL;
         for (int index = 0; index < program->access_count; index++) {
             const bl_buffer *buffer = program->accesses[index].buffer;

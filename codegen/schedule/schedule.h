@@ -22,7 +22,8 @@ struct bl_buffer {
     /* What it holds before a producer that writes only a part: a copy of a buffer, a constant, or neither. */
     bl_buffer *base;
     const bl_node *fill;
-    const void *data; /* BL_PLACE_CONSTANT: borrowed, until it has an index in the plan. */
+    bl_buffer *saved_base; /* A copy of the base that is made before the producer, for later readers. */
+    const void *data;      /* BL_PLACE_CONSTANT: borrowed, until it has an index in the plan. */
     bool is_in_plan;
     bl_buffer *packed; /* The last copy of the data in panels. Its own `data` says of which part. */
     bool is_base;      /* Of some other buffer. */
@@ -80,9 +81,9 @@ typedef struct bl_node_state {
     int expiry; /* The id of the first update that may overwrite memory that it reads. */
     bool is_result, is_repeated, wants_dense, is_visited;
     int value_count, access_count, cost; /* Of computing it in line. */
-    bl_buffer *input;                    /* The caller's memory, even if the layout moves to a copy. */
-    bl_node *next_result;                /* Links a HOST to its results. */
-    bl_layout layout, dense;             /* Once it is in memory: anyhow, and in row-major order. */
+    bl_buffer *in_place;  /* Of an input or a write to one: its buffer, even if the layout moves to a copy. */
+    bl_node *next_result; /* Links a HOST to its results. */
+    bl_layout layout, dense; /* Once it is in memory: anyhow, and in row-major order. */
 } bl_node_state;
 
 typedef struct bl_schedule {

@@ -51,6 +51,49 @@ static bool can_replace(const bl_buffer *buffer, const bl_buffer *old) {
     return bl_program_may_overwrite(program, bl_program_store_to(program, buffer), old);
 }
 
+static void redirect_readers(bl_stage *stage, const bl_buffer *old, bl_buffer *copy) {
+    for (int index = 0; index < stage->operand_count; index++)
+        if (stage->operands[index].buffer == old)
+            stage->operands[index].buffer = copy;
+    for (int index = 0; stage->program != NULL && index < stage->program->access_count; index++) {
+        bl_buffer **buffer = &stage->program->accesses[index].buffer;
+        if (*buffer == old)
+            *buffer = copy;
+        else if (*buffer != NULL && (*buffer)->producer == stage && (*buffer)->base == old &&
+                 (*buffer)->saved_base != copy)
+            (*buffer)->base = copy;
+    }
+}
+
+/* Lets `buffer` be written over its base, by giving all who read the base from then on a copy of it. */
+static void save_base(bl_schedule *schedule, bl_buffer *buffer) {
+    bl_buffer *old = buffer->base;
+    bl_buffer *copy = buffer->saved_base = bl_schedule_new_buffer(schedule, old->dtype, old->count);
+    if (copy == NULL)
+        return;
+    for (size_t index = (size_t)buffer->producer->order - 1; index < schedule->stages.count; index++)
+        redirect_readers(schedule->stages.items[index], old, copy);
+    for (size_t index = 0; index < result_count(schedule); index++)
+        if (schedule->results[index].buffer == old)
+            schedule->results[index].buffer = copy;
+    copy->last_read = old->last_read;
+    old->last_read = buffer->producer->order;
+}
+
+/* Writes to a part of an input are always made in the input. To make them elsewhere and copy the whole back
+ * would undo what other threads have written to the rest meanwhile. */
+static void keep_partial_writes_in_place(bl_schedule *schedule) {
+    for (size_t index = schedule->graph->outputs.count; index < result_count(schedule); index++) {
+        bl_buffer *last = schedule->results[index].buffer;
+        const bl_buffer *first = last;
+        while (first->base != NULL)
+            first = first->base;
+        for (bl_buffer *link = last; first->place == BL_PLACE_INPUT && link != first; link = link->base)
+            if (!can_replace(link, link->base))
+                save_base(schedule, link);
+    }
+}
+
 static void update_in_place(bl_schedule *schedule) {
     for (size_t order = 0; order < schedule->stages.count; order++) {
         const bl_program *program = schedule->stages.items[order]->program;
@@ -74,7 +117,7 @@ static void place_results(bl_schedule *schedule) {
     for (size_t index = 0; index < graph->write_backs.count; index++) {
         const bl_layout *result = &schedule->results[graph->outputs.count + index];
         const bl_node *input = graph->write_backs.items[index].input;
-        const bl_buffer *old = schedule->nodes[input->id].input;
+        const bl_buffer *old = schedule->nodes[input->id].in_place;
         bl_buffer *first = result->buffer->owner;
         /* To undo a whole overwrite costs more than to delay it. */
         bool is_too_early =
@@ -122,27 +165,42 @@ static void append_undo_log(bl_schedule *schedule, bl_stage *stage, const bl_val
     const bl_size *count = bl_product_of(algebra, loops.sizes, loops.rank);
     bl_layout log = {bl_schedule_new_buffer(schedule, store->dtype, count),
                      bl_access_in_order(algebra, &loops, NULL)};
-    bl_layout displacements = {bl_schedule_new_buffer(schedule, BL_INT64, count), log.access};
+    /* A scatter's displacements, or a masked store's mask. */
+    bl_layout selectors = {bl_schedule_new_buffer(schedule, is_scatter ? BL_INT64 : BL_BOOL, count),
+                           log.access};
     if (bl_algebra_has_failed(algebra))
         return;
     int saved = BL_NO_VALUE, restored = BL_NO_VALUE;
     restore->program->loops = loops;
-    if (is_scatter) {
+    if (store->op != BL_OP_UPDATE) {
         *save->program = *stage->program;
         save->program->values[store - stage->program->values].op = BL_OP_UNDEFINED;
         saved = store->operands[1];
-        bl_program_store(save->program, &displacements, saved, BL_NO_VALUE);
-        restored = bl_program_load(restore->program, &displacements, BL_NO_VALUE);
+        bl_program_store(save->program, &selectors, saved, BL_NO_VALUE);
+        restored = bl_program_load(restore->program, &selectors, BL_NO_VALUE);
     }
     save->program->loops = loops;
-    bl_program_store(save->program, &log, bl_program_load(save->program, target, saved), BL_NO_VALUE);
+    int old = bl_program_load(save->program, target, is_scatter ? saved : BL_NO_VALUE);
+    bl_program_store(save->program, &log, old, BL_NO_VALUE);
     bl_program_remove_dead_values(save->program);
-    bl_program_store(restore->program, target, bl_program_load(restore->program, &log, BL_NO_VALUE),
-                     restored);
+    old = bl_program_load(restore->program, &log, BL_NO_VALUE);
+    bl_value put_back = bl_value_make(store->op, store->dtype, old, restored, BL_NO_VALUE);
+    put_back.combiner = is_scatter ? BL_OVERWRITE : 0;
+    bl_program_add(restore->program, put_back, target);
     restore->program->is_ordered = is_scatter;
     restore->undone = stage;
     bl_schedule_append_quietly(schedule, save);
     bl_algebra_expect(algebra, BL_APPEND(schedule->undo, restore));
+}
+
+static void append_saved_bases(bl_schedule *schedule, const bl_program *program) {
+    for (int index = 0; program != NULL && index < program->value_count; index++) {
+        if (!bl_value_is_store(&program->values[index]))
+            continue;
+        const bl_buffer *buffer = program->accesses[program->values[index].access].buffer;
+        append_copy(schedule, buffer->saved_base,
+                    (bl_layout){buffer->base, {.offset = schedule->algebra.zero}}, buffer->count);
+    }
 }
 
 static void prepare_stores(bl_schedule *schedule, bl_stage *stage) {
@@ -184,6 +242,7 @@ static void add_copies(bl_schedule *schedule) {
     schedule->stages = (__typeof__(old)){0};
     for (size_t index = 0; index < old.count; index++) {
         bl_stage *stage = old.items[index];
+        append_saved_bases(schedule, stage->program);
         prepare_stores(schedule, stage);
         if (can_fail(stage) || stage->program->value_count > 0)
             bl_schedule_append_quietly(schedule, stage);
@@ -194,6 +253,7 @@ static void add_copies(bl_schedule *schedule) {
 
 void bl_assign_storage(bl_schedule *schedule) {
     remove_dead_stores(schedule);
+    keep_partial_writes_in_place(schedule);
     update_in_place(schedule);
     place_results(schedule);
     add_copies(schedule);

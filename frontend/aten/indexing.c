@@ -346,6 +346,16 @@ static bl_node *combine_into(bl_lowering *call, bl_node *base, const selection *
                             bl_combiner_for(combiner, dtype_of(base)));
 }
 
+/* `result` is the first argument with the chosen elements changed. In place, only those may be stored. */
+static bl_node *only_where_chosen(bl_lowering *call, const selection *chosen, bl_node *result) {
+    const bl_traced_tensor *self = tensor_at(call, 0);
+    if (!call->rule->in_place || self->storage->input == NULL)
+        return result;
+    bl_node *none = filled(call, BL_BOOL, &self->shape, 0);
+    bl_node *is_chosen = combine_into(call, none, chosen, constant(call, none, 1), BL_OVERWRITE);
+    return choose(call, is_chosen, result, value_at(call, 0));
+}
+
 enum { BY_ELEMENTS, BY_SLICES };
 
 /* The arguments: self, axis, index, source, the reduction's name, and whether self takes part. */
@@ -384,6 +394,8 @@ static void scatter_reduce(bl_lowering *call) {
         bl_node *counts = filled(call, dense->dtype, &dense->shape, includes_self);
         result =
             divide(call, result, maximum(call, combine_into(call, counts, &chosen, one, BL_OP_ADD), one));
+    } else {
+        result = only_where_chosen(call, &chosen, result);
     }
     bl_give(call, result, dense->dtype, NULL);
 }
@@ -411,7 +423,7 @@ static void put(bl_lowering *call) {
     bl_node *result = combine_into(call, value_at(call, 0), &chosen, bl_along(call, value_at(call, 2), 0, 1),
                                    flag_at(call, 3) ? BL_OP_ADD : BL_OVERWRITE);
     bl_access layout = bl_layout_preserved(call, self);
-    bl_give(call, result, self->dtype, &layout);
+    bl_give(call, only_where_chosen(call, &chosen, result), self->dtype, &layout);
 }
 
 const bl_aten_rule bl_indexing_rules[] = {

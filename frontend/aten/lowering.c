@@ -158,6 +158,13 @@ static void check_writable(bl_lowering *call, const bl_aten_value *target) {
             bl_decline(call, "it writes to memory that an operand shares");
 }
 
+/* Eager's arithmetic stores every element. Its masked and indexed operators leave the others alone. */
+static bl_status write_result(bl_lowering *call, bl_traced_tensor *target, bl_node *value) {
+    bool is_arithmetic = (call->rule->flags & BL_RULE_ELEMENTWISE) && !(call->rule->flags & BL_RULE_MOVES);
+    return is_arithmetic ? bl_traced_write(call->trace, target, value)
+                         : bl_traced_write_selected(call->trace, target, value);
+}
+
 static void store(bl_lowering *call, bl_traced_tensor *target, bl_traced_tensor *result) {
     if (result == target)
         return;
@@ -165,8 +172,7 @@ static void store(bl_lowering *call, bl_traced_tensor *target, bl_traced_tensor 
         bl_decline(call, "it resizes its destination");
     else if (target->dtype != result->dtype && !(call->rule->flags & BL_RULE_ELEMENTWISE))
         bl_decline(call, "its destination has another dtype");
-    else if (bl_traced_write(call->trace, target, cast(call, read_tensor(call, result), target->dtype)) !=
-             BL_OK)
+    else if (write_result(call, target, cast(call, read_tensor(call, result), target->dtype)) != BL_OK)
         bl_decline(call, "its write could not be built");
 }
 

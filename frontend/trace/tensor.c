@@ -324,6 +324,24 @@ bl_status bl_traced_write(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_n
     return BL_OK;
 }
 
+bl_status bl_traced_write_selected(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value) {
+    if (tensor == NULL || value == NULL || tensor->storage->input == NULL)
+        return bl_traced_write(trace, tensor, value);
+    bl_graph *graph = trace->graph;
+    const bl_node *old = bl_traced_read(trace, tensor);
+    bl_node *contents = tensor->storage->contents;
+    if (value->op == BL_OP_SELECT && value->operands[2] == old)
+        contents =
+            bl_graph_masked_update(graph, contents, value->operands[1], value->operands[0], &tensor->layout);
+    else if (value->op == BL_OP_SELECT && value->operands[1] == old)
+        contents =
+            bl_graph_masked_update(graph, contents, value->operands[2],
+                                   bl_graph_unary(graph, BL_OP_NOT, value->operands[0]), &tensor->layout);
+    else if (value != old)
+        return bl_traced_write(trace, tensor, value);
+    return replace_contents(trace, tensor, contents);
+}
+
 bl_status bl_traced_scatter(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value,
                             bl_node *displacement, const bl_access *access, bl_op combiner) {
     if (tensor == NULL)

@@ -58,6 +58,9 @@ bl_traced_tensor *bl_traced_view(bl_tensor_trace *trace, bl_traced_tensor *base,
 bl_node *bl_traced_read(bl_tensor_trace *trace, bl_traced_tensor *tensor);
 /* `value` has the tensor's dtype and shape. */
 bl_status bl_traced_write(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value);
+/* The same, but if the value selects between new elements and the tensor's own, the caller's memory is
+ * written only where they are new. */
+bl_status bl_traced_write_selected(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value);
 /* Combines value[i] into the storage's element access(i) + displacement[i]. */
 bl_status bl_traced_scatter(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value,
                             bl_node *displacement, const bl_access *access, bl_op combiner);

@@ -175,6 +175,26 @@ static int describe_buffers(const trial *test, buffer *buffers) {
     return count;
 }
 
+/* Another thread may be writing the elements that a chain of partial writes leaves out. */
+static void expect_no_copy_over_partial_writes(const trial *test, const bl_plan *plan) {
+    const bl_graph *graph = test->graph;
+    for (size_t index = 0; index < graph->write_backs.count; index++) {
+        bl_write_back write = graph->write_backs.items[index];
+        const bl_size *count = bl_shape_element_count(graph->shapes, &write.input->shape);
+        bool is_partial = true;
+        for (const bl_node *link = write.value; link != write.input; link = link->operands[0])
+            is_partial &=
+                link->op != BL_OP_UPDATE ||
+                bl_shape_element_count(graph->shapes, &link->operands[1]->shape)->hint < count->hint;
+        for (const bl_step *step = plan->steps.items;
+             is_partial && step < plan->steps.items + plan->steps.count; step++)
+            ck_assert_msg(step->kind != BL_STEP_COPY || step->arguments[0].place != BL_PLACE_INPUT ||
+                              step->arguments[0].index != write.input->index,
+                          "seed %llu: input %d is overwritten whole", (unsigned long long)test->seed,
+                          write.input->index);
+    }
+}
+
 static void summarize(trial *test, const bl_plan *plan) {
     test->summary = bl_plan_summarize(plan);
     test->undo_count = (int)plan->undo.count;
@@ -199,6 +219,7 @@ void compare_with_reference(trial *test) {
     bl_status status = bl_compile_graph(graph, &options, &plan, &error);
     ck_assert_msg(status == BL_OK, "seed %llu: %s", seed, error.message);
     summarize(test, plan);
+    expect_no_copy_over_partial_writes(test, plan);
     dice source = {test->seed};
     test->status = run_both(test, plan, buffers, count, test->hints, &source);
     int symbol_count = bl_shapes_symbol_count(graph->shapes);

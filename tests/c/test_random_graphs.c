@@ -330,8 +330,11 @@ static value update_part(generator *state, value base) {
         part.node = bl_graph_binary(state->graph, BL_OP_ADD,
                                     bl_graph_view(state->graph, base.node, &shape, &read), part.node);
     }
-    return rounded((value){bl_graph_update(state->graph, base.node, part.node, &access),
-                           base.bound + part.bound, base.error + part.error});
+    bl_node *written = pick(state, 0, 2) == 0
+                           ? bl_graph_masked_update(state->graph, base.node, part.node,
+                                                    value_like(state, BL_BOOL, &shape).node, &access)
+                           : bl_graph_update(state->graph, base.node, part.node, &access);
+    return rounded((value){written, base.bound + part.bound, base.error + part.error});
 }
 
 static value make_update(generator *state) {
