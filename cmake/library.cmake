@@ -7,6 +7,9 @@ require_library(FFI libffi libffi-dev)
 file(GLOB embedding_sources CONFIGURE_DEPENDS frontend/c/*.c)
 add_library(brushless_embedding STATIC ${embedding_sources})
 target_link_libraries(brushless_embedding PUBLIC brushless_core PkgConfig::FFI)
+# The program's exceptions pass through these, and must run their cleanups.
+target_compile_options(brushless_core PRIVATE -fexceptions)
+target_compile_options(brushless_embedding PRIVATE -fexceptions)
 
 add_library(brushless SHARED $<TARGET_OBJECTS:brushless_embedding>)
 add_library(brushless::brushless ALIAS brushless)

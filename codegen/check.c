@@ -13,6 +13,8 @@
 #include "runtime/check_program.h"
 
 enum { LONGEST_PLAIN_CHECK = 768, LONGEST_PIECE = 24 };
+/* What one instruction of a check becomes, generously. */
+enum { LLVM_INSTRUCTIONS_EACH = 8, TABLE_BYTES_EACH = 64 };
 
 /* What is known of one slot of the frame. */
 typedef struct slot {
@@ -354,11 +356,12 @@ static bl_status emit_check(emitter *state, bl_error *error) {
     BL_TRY(bl_target_host(&target, error));
     bl_module *module = &state->module;
     BL_TRY(bl_module_create(module, target, error));
+    size_t count = state->check->instructions.count;
+    BL_TRY(bl_module_make_room(module, count * LLVM_INSTRUCTIONS_EACH, count * TABLE_BYTES_EACH, error));
     LLVMTypeRef parameters[BL_CHECK_PARAMETER_COUNT] = {module->pointer, module->pointer, module->pointer};
     LLVMTypeRef type = LLVMFunctionType(module->int32, parameters, BL_CHECK_PARAMETER_COUNT, false);
     state->function = bl_module_add_function(module, "check", type);
     state->slots = bl_arena_allocate(&state->arena, (size_t)state->check->slot_count * sizeof(slot));
-    size_t count = state->check->instructions.count;
     if (state->slots == NULL || (count > LONGEST_PLAIN_CHECK && !emit_long_check(state)))
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to compile a check");
     if (count <= LONGEST_PLAIN_CHECK) {

@@ -7,6 +7,7 @@
 #include "codegen/dump.h"
 #include "codegen/library.h"
 #include "codegen/notes.h"
+#include "ir/float_mode.h"
 
 void bl_kernel_list_free(bl_kernel_list *kernels) {
     for (size_t index = 0; index < kernels->count; index++)
@@ -30,12 +31,30 @@ static bl_status check_pass(const bl_schedule *schedule, bl_error *error) {
     return failure->status == BL_OK ? BL_OK : bl_fail(error, failure->status, "%s", failure->message);
 }
 
+/* A tensor that is too large to allocate must fail the run, even if it is fused away or never read. One of a
+ * constant size has been allocated already, while the program was recorded. */
+static void list_tensor_sizes(const bl_graph *graph, bl_schedule *schedule) {
+    bl_algebra *algebra = &schedule->algebra;
+    for (size_t index = 0; index < graph->nodes.count; index++) {
+        const bl_node *node = graph->nodes.items[index];
+        if (!node->is_allocated)
+            continue;
+        const bl_size *bytes =
+            bl_scaled(algebra, bl_count_of(algebra, &node->shape), bl_dtype_table[node->dtype].bytes);
+        if (!bl_size_is_constant(bytes))
+            bl_algebra_expect(algebra, BL_APPEND(schedule->tensor_bytes, bytes));
+    }
+}
+
 static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, bl_graph *expanded,
                             bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(choose_target(options, &schedule->target, error));
     schedule->has_paired_products = options->stays_here && bl_target_has_paired_products(schedule->target);
     schedule->is_fenced = plan->is_fenced = options->stays_here && wants_fences();
     schedule->has_outside_slots = plan->has_outside_slots = options->has_outside_slots && !plan->is_fenced;
+    BL_TRY(bl_algebra_start(&schedule->algebra, graph->shapes, error));
+    if (options->stays_here)
+        list_tensor_sizes(graph, schedule);
     BL_TRY(bl_graph_optimize(graph, error));
     if (bl_dump_requested("graph"))
         bl_graph_print(graph, bl_dump_stream());
@@ -44,7 +63,6 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
     BL_TRY(bl_expand_graph(graph, expanded, error));
     if (options->verify)
         BL_TRY(bl_graph_verify(expanded, "expand", error));
-    BL_TRY(bl_algebra_start(&schedule->algebra, graph->shapes, error));
     bl_schedule_graph(schedule);
     BL_TRY(check_pass(schedule, error));
     bl_assign_storage(schedule);
@@ -59,6 +77,7 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
 
 bl_status bl_plan_graph(bl_graph *graph, const bl_compile_options *options, bl_plan **plan,
                         bl_kernel_list *kernels, bl_error *error) {
+    BL_USE_IEEE_FLOAT_MODE();
     *kernels = (bl_kernel_list){0};
     *plan = bl_plan_create(graph->shapes);
     bl_graph *expanded = bl_graph_create(graph->shapes);

@@ -167,6 +167,15 @@ static LLVMValueRef global_for(bl_exporter *exporter, const bl_constant *constan
     return bl_map_set(&exporter->constants, (uintptr_t)contents, global) ? global : NULL;
 }
 
+/* Of the code that evaluates the plan's sizes and calls its steps. */
+static size_t estimate_instructions(const bl_plan *plan) {
+    enum { FOR_EACH_WORD = 16 };
+    size_t words = 0;
+    for (size_t index = 0; index < plan->sizes.count; index++)
+        words += (size_t)plan->sizes.items[index]->weight;
+    return (words + (plan->steps.count + plan->undo.count) * (size_t)plan->most_arguments) * FOR_EACH_WORD;
+}
+
 static bl_status emit_variant(bl_exporter *exporter, const bl_export_trace *trace, const bl_plan *plan,
                               const bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(check_dynamic_axes(trace, error));
@@ -176,16 +185,20 @@ static bl_status emit_variant(bl_exporter *exporter, const bl_export_trace *trac
         (LLVMValueRef *)bl_arena_allocate(&exporter->arena, plan->constants.count * sizeof *constants);
     if (functions == NULL || constants == NULL)
         return no_memory(error);
-    for (size_t index = 0; index < kernels->count; index++)
+    for (size_t index = 0; index < kernels->count; index++) {
+        BL_TRY(bl_module_make_room(&exporter->module, 0, 0, error));
         if ((functions[index] = function_for(exporter, kernels->items[index])) == NULL)
             return no_memory(error);
+    }
     for (size_t index = 0; index < plan->constants.count; index++) {
+        BL_TRY(bl_module_make_room(&exporter->module, 0, plan->constants.items[index].bytes, error));
         if ((constants[index] = global_for(exporter, &plan->constants.items[index])) == NULL)
             return no_memory(error);
         if (exporter->constant_bytes > MOST_CONSTANT_BYTES)
             return bl_fail(error, BL_UNSUPPORTED, "an object holds at most %zu MiB of weights",
                            MOST_CONSTANT_BYTES >> 20);
     }
+    BL_TRY(bl_module_make_room(&exporter->module, estimate_instructions(plan), 0, error));
     bl_export_variant variant;
     BL_TRY(bl_export_emit_bind(exporter, trace, &variant.bind, error));
     variant.measure = bl_export_emit_measure(exporter, trace->graph);
@@ -226,6 +239,7 @@ static void sign(const bl_module *module) {
 bl_status bl_exporter_write(bl_exporter *exporter, bl_error *error) {
     if (exporter->variants.count == 0)
         return bl_fail(error, BL_INVALID_ARGUMENT, "there is no trace to export");
+    BL_TRY(bl_module_make_room(&exporter->module, 0, 0, error));
     bl_export_emit_entries(exporter);
     sign(&exporter->module);
     bl_export_text text = {0};

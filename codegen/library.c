@@ -131,7 +131,10 @@ static size_t count_helpers(size_t kernel_count) {
     if (kernel_count < 2 || bl_dump_wants_code() || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
         return 0;
     size_t count = CPU_COUNT(&allowed) < MOST_THREADS ? CPU_COUNT(&allowed) : MOST_THREADS;
-    return (count < kernel_count ? count : kernel_count) - 1;
+    count = (count < kernel_count ? count : kernel_count) - 1;
+    while (count > 0 && !bl_headroom_allows_threads(count, THREAD_STACK_BYTES))
+        count /= 2;
+    return count;
 }
 
 /* The helpers block every signal, which must go on reaching the program's own threads. */

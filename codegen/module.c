@@ -14,10 +14,14 @@
 #include "codegen/disk_cache.h"
 #include "codegen/dump.h"
 #include "codegen/locks.h"
+#include "ir/float_mode.h"
 #include "ir/memory.h"
 
 /* The emitters keep loop state in stack slots and repeat address arithmetic. These passes undo just that. */
 static const char FULL_PASSES[] = "function(mem2reg,early-cse,loop-mssa(licm),simplifycfg)";
+
+/* Generous bounds on LLVM's memory. Data passes through several buffers, which grow by doubling. */
+enum { BUILT_INSTRUCTION_BYTES = 512, COMPILED_INSTRUCTION_BYTES = 8 << 10, COPIES_OF_DATA = 6 };
 
 /* A target machine serves one thread at a time and takes a millisecond to make, so idle ones are kept. */
 typedef struct machine {
@@ -77,6 +81,7 @@ static bl_status take_message(char *message, const char *doing, bl_error *error)
 
 bl_status bl_module_create(bl_module *module, const bl_target *target, bl_error *error) {
     *module = (bl_module){.target = target};
+    BL_TRY(bl_headroom_claim(&module->headroom, 0, error));
     if (!bl_llvm_initialize())
         return bl_fail(error, BL_INTERNAL_ERROR, "LLVM could not be initialized");
     module->context = LLVMContextCreate();
@@ -97,7 +102,28 @@ void bl_module_destroy(bl_module *module) {
         LLVMDisposeModule(module->module);
         LLVMContextDispose(module->context);
     }
+    bl_headroom_release(&module->headroom);
     *module = (bl_module){0};
+}
+
+bl_status bl_module_make_room(bl_module *module, size_t instruction_count, size_t data_bytes,
+                              bl_error *error) {
+    module->data_bytes += data_bytes;
+    return bl_headroom_claim(&module->headroom, instruction_count * BUILT_INSTRUCTION_BYTES + data_bytes,
+                             error);
+}
+
+static bl_status make_room_to_compile(bl_module *module, bl_error *error) {
+    size_t count = 0;
+    for (LLVMValueRef function = LLVMGetFirstFunction(module->module); function != NULL;
+         function = LLVMGetNextFunction(function))
+        for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block != NULL;
+             block = LLVMGetNextBasicBlock(block))
+            for (LLVMValueRef instruction = LLVMGetFirstInstruction(block); instruction != NULL;
+                 instruction = LLVMGetNextInstruction(instruction))
+                count++;
+    return bl_headroom_claim(&module->headroom,
+                             count * COMPILED_INSTRUCTION_BYTES + module->data_bytes * COPIES_OF_DATA, error);
 }
 
 void bl_module_add_attribute(bl_module *module, LLVMValueRef function, LLVMAttributeIndex index,
@@ -225,7 +251,9 @@ static bool generate_or_escape(bl_module *module, const machine *generator, bl_o
 
 bl_status bl_module_compile(bl_module *module, bl_effort effort, bool verify, bl_object *object,
                             bl_error *error) {
+    BL_USE_IEEE_FLOAT_MODE();
     *object = (bl_object){0};
+    BL_TRY(make_room_to_compile(module, error));
     if (verify) {
         char *message = NULL;
         if (LLVMVerifyModule(module->module, LLVMReturnStatusAction, &message))

@@ -7,6 +7,7 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/Error.h>
 
+#include "codegen/headroom.h"
 #include "codegen/target.h"
 
 /* Registers the back ends, once. bl_module_create calls it. */
@@ -16,15 +17,20 @@ bl_status bl_llvm_take_error(LLVMErrorRef failure, const char *doing, bl_error *
 
 typedef struct bl_module {
     const bl_target *target;
+    bl_headroom headroom; /* Enough for one kernel. Claim more before building more. */
     LLVMContextRef context;
     LLVMModuleRef module;
     LLVMBuilderRef builder;
+    size_t data_bytes; /* The sum of those that room was made for. */
     LLVMTypeRef int1, int8, int32, int64, pointer;
 } bl_module;
 
 /* An empty module in a context of its own. Destroy it even after a failure. */
 bl_status bl_module_create(bl_module *module, const bl_target *target, bl_error *error);
 void bl_module_destroy(bl_module *module);
+/* Fails unless LLVM has the memory for so many more instructions, and bytes of constant data. */
+bl_status bl_module_make_room(bl_module *module, size_t instruction_count, size_t data_bytes,
+                              bl_error *error);
 /* Adds an external function, and leaves the builder in its entry block. */
 LLVMValueRef bl_module_add_function(bl_module *module, const char *name, LLVMTypeRef type);
 /* Gives a function, or at index 1 and up one of its parameters, an attribute such as "noinline". */

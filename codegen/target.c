@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "codegen/x86_features.h"
+
 #define X86_TRIPLE "x86_64-unknown-linux-gnu"
 
 /* Widest first. */
@@ -16,18 +18,10 @@ static const bl_target targets[] = {
 };
 
 bool bl_target_runs_here(const bl_target *target) {
-#if defined(__x86_64__)
-    bool has_sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
-    bool has_avx2 = has_sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                    __builtin_cpu_supports("bmi2");
-    bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512cd");
-    return (target->unit == BL_UNIT_SSE4 && has_sse4) || (target->unit == BL_UNIT_AVX2 && has_avx2) ||
-           (target->unit == BL_UNIT_AVX512 && has_avx512);
-#elif defined(__aarch64__)
+#if defined(__aarch64__)
     return target->unit == BL_UNIT_NEON;
 #else
-    return false;
+    return target->unit != BL_UNIT_NEON && bl_x86_supports(target->unit);
 #endif
 }
 
@@ -36,11 +30,7 @@ bool bl_target_has_masked_moves(const bl_target *target, int element_bytes) {
 }
 
 bool bl_target_has_paired_products(const bl_target *target) {
-#if defined(__x86_64__)
-    return target->unit == BL_UNIT_AVX512 && __builtin_cpu_supports("avx512bf16");
-#else
-    return false;
-#endif
+    return target->unit == BL_UNIT_AVX512 && bl_x86_supports_bfloat16();
 }
 
 bl_status bl_target_find(const char *name, const bl_target **target, bl_error *error) {

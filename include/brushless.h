@@ -10,7 +10,8 @@
  *     }
  *
  * Failure. A function fails with a status other than BL_OK, or with NULL, and bl_last_error names the cause.
- * A call that fails writes nothing.
+ * A call that fails writes nothing. A traced function, a mode, a host call or an effect may also leave by a
+ * C++ exception, longjmp or the end of its thread. The functions of a bl_host must return.
  *
  * Threads. Scopes, modes and the last error belong to the thread. Any number of threads may use one handle or
  * call one JIT at once, as long as no memory is written while another thread uses it. */

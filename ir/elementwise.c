@@ -5,8 +5,14 @@
 #include <math.h>
 
 #include "ir/builder.h"
+#include "ir/float_mode.h"
 #include "ir/scalar.h"
 #include "ir/views.h"
+
+/* A subnormal constant is zero to a run that flushes subnormals, so only the run can compute with it. */
+static bool is_foldable(const bl_node *node) {
+    return node->op == BL_OP_CONSTANT && !bl_scalar_is_subnormal(node->constant, node->dtype);
+}
 
 /* Compares bits, so 0.0 is not -0.0. */
 static bool holds_scalar(const bl_node *node, bl_scalar value) {
@@ -84,13 +90,14 @@ static bool has_exact_reciprocal(const bl_node *node) {
 
 /* The operands already have the result's shape. */
 static bl_node *build(bl_graph *graph, bl_op op, bl_node **operands, int count) {
+    BL_USE_IEEE_FLOAT_MODE();
     const bl_node *last = operands[count - 1];
     bl_dtype dtype = bl_op_table[op].flags & BL_COMPARISON ? BL_BOOL : last->dtype;
     bl_node header = {.op = op, .dtype = dtype, .shape = last->shape, .operand_count = count};
     bl_scalar values[3] = {{0}};
     int constant_count = 0;
     for (int index = 0; index < count; index++)
-        if (operands[index]->op == BL_OP_CONSTANT)
+        if (is_foldable(operands[index]))
             values[constant_count++] = operands[index]->constant;
     if (constant_count == count && op != BL_OP_SELECT)
         return bl_graph_constant(graph, dtype, &header.shape, bl_scalar_apply(op, last->dtype, values));
@@ -177,11 +184,12 @@ static bool is_exact_cast(bl_dtype from, bl_dtype to) {
 }
 
 bl_node *bl_graph_cast(bl_graph *graph, bl_node *operand, bl_dtype dtype) {
+    BL_USE_IEEE_FLOAT_MODE();
     if (operand == NULL || operand->dtype == dtype)
         return operand;
     if (!bl_op_accepts(BL_OP_CAST, dtype))
         return bl_graph_fail(graph, BL_INVALID_GRAPH, "%d is no dtype", (int)dtype);
-    if (operand->op == BL_OP_CONSTANT)
+    if (is_foldable(operand))
         return bl_graph_constant(graph, dtype, &operand->shape,
                                  bl_scalar_cast(operand->constant, operand->dtype, dtype));
     if (operand->op == BL_OP_CAST && is_exact_cast(operand->operands[0]->dtype, operand->dtype))
@@ -191,6 +199,7 @@ bl_node *bl_graph_cast(bl_graph *graph, bl_node *operand, bl_dtype dtype) {
 }
 
 bl_node *bl_graph_bitcast(bl_graph *graph, bl_node *operand, bl_dtype dtype) {
+    BL_USE_IEEE_FLOAT_MODE();
     if (operand == NULL || operand->dtype == dtype)
         return operand;
     if (!bl_op_accepts(BL_OP_BITCAST, dtype) || !bl_op_accepts(BL_OP_BITCAST, operand->dtype) ||
@@ -199,12 +208,12 @@ bl_node *bl_graph_bitcast(bl_graph *graph, bl_node *operand, bl_dtype dtype) {
                              bl_dtype_table[operand->dtype].text);
     if (operand->op == BL_OP_BITCAST)
         return bl_graph_bitcast(graph, operand->operands[0], dtype);
-    if (operand->op == BL_OP_CONSTANT) {
+    if (is_foldable(operand)) {
         _Alignas(int64_t) char bits[sizeof(int64_t)];
         bl_scalar_store(operand->dtype, bits, 0, operand->constant);
         bl_scalar value = bl_scalar_load(dtype, bits, 0);
-        /* A constant does not keep the bits of a NaN. */
-        if (!bl_dtype_is_float(dtype) || !isnan(value.real))
+        /* A constant does not keep the bits of a NaN, or for certain those of a subnormal. */
+        if (!bl_dtype_is_float(dtype) || !(isnan(value.real) || bl_scalar_is_subnormal(value, dtype)))
             return bl_graph_constant(graph, dtype, &operand->shape, value);
     }
     bl_node header = {.op = BL_OP_BITCAST, .dtype = dtype, .shape = operand->shape, .operand_count = 1};

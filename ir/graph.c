@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ir/builder.h"
+#include "ir/float_mode.h"
 #include "ir/scalar.h"
 
 bl_graph *bl_graph_create(bl_shapes *shapes) {
@@ -242,11 +243,13 @@ bl_node *bl_graph_constant(bl_graph *graph, bl_dtype dtype, const bl_shape *shap
 }
 
 bl_node *bl_graph_real(bl_graph *graph, bl_dtype dtype, double value) {
+    BL_USE_IEEE_FLOAT_MODE();
     bl_scalar converted = bl_scalar_cast((bl_scalar){.real = value}, BL_FLOAT64, dtype);
     return bl_graph_constant(graph, dtype, &(bl_shape){0}, converted);
 }
 
 bl_node *bl_graph_integer(bl_graph *graph, bl_dtype dtype, int64_t value) {
+    BL_USE_IEEE_FLOAT_MODE();
     bl_scalar converted = bl_scalar_cast((bl_scalar){.integer = value}, BL_INT64, dtype);
     return bl_graph_constant(graph, dtype, &(bl_shape){0}, converted);
 }

@@ -56,6 +56,7 @@ typedef struct bl_node {
     bl_dtype dtype;
     int32_t id; /* Its index in graph->nodes. */
     bl_shape shape;
+    bool is_allocated;       /* The program gives it memory, so a run fails if it could not have that much. */
     const bl_origin *origin; /* May be NULL. */
     bl_op combiner;          /* REDUCE, SCAN, SCATTER */
     union {

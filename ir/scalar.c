@@ -1,5 +1,6 @@
 #include "ir/scalar.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -249,6 +250,11 @@ bl_scalar bl_scalar_apply(bl_op op, bl_dtype dtype, const bl_scalar operands[3])
         result.integer =
             (int64_t)apply_integer(op, 8 * bl_dtype_table[dtype].bytes, left.integer, right.integer);
     return narrow(dtype, result);
+}
+
+bool bl_scalar_is_subnormal(bl_scalar value, bl_dtype dtype) {
+    return bl_dtype_is_float(dtype) && value.real != 0 &&
+           fabs(value.real) < (dtype == BL_FLOAT64 ? DBL_MIN : FLT_MIN);
 }
 
 bl_scalar bl_scalar_identity(bl_op combiner, bl_dtype dtype) {

@@ -12,5 +12,7 @@ bl_scalar bl_scalar_cast(bl_scalar value, bl_dtype from, bl_dtype to);
 bl_scalar bl_scalar_apply(bl_op op, bl_dtype dtype, const bl_scalar operands[3]);
 /* The result of an empty reduction. */
 bl_scalar bl_scalar_identity(bl_op combiner, bl_dtype dtype);
+/* Whether a thread that flushes subnormals would take it for zero. No float16 is that small. */
+bool bl_scalar_is_subnormal(bl_scalar value, bl_dtype dtype);
 
 #endif

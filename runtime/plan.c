@@ -3,12 +3,18 @@
 #include <stdalign.h>
 #include <string.h>
 
+#include "ir/address_space.h"
+#include "ir/unwind.h"
 #include "runtime/fence.h"
 #include "runtime/sharing.h"
 #include "runtime/steps.h"
 #include "runtime/workspace.h"
 
-enum { STACK_ARENA_BYTES = 16 << 10, STACK_LAYOUT_WORDS = 512 };
+enum {
+    STACK_ARENA_BYTES = 16 << 10,
+    STACK_LAYOUT_WORDS = 512,
+    LEAST_PROBED_BYTES = 64 << 20, /* Beside the work on such a tensor, two system calls cost nothing. */
+};
 
 /* A layout is the value of each size, the offset of each slot, the offset of the scratch, and its size. */
 static size_t layout_words(const bl_plan *plan) {
@@ -23,6 +29,12 @@ typedef struct execution {
     int64_t scratch_bytes; /* From one worker's to the next. */
     int thread_count;
     intptr_t *words;
+    size_t step_index;
+
+    /* What it must free. */
+    int64_t *heap_layout, *fenced_offsets;
+    size_t fenced_bytes;
+    bool owns_arena;
 } execution;
 
 bl_plan *bl_plan_create(bl_shapes *shapes) {
@@ -94,6 +106,9 @@ static bl_status lay_out(const bl_plan *plan, const int64_t *symbols, int64_t *l
         fits = measure_slot(&plan->slots.items[index], layout, &bytes) &&
                !__builtin_add_overflow(offsets[index], bytes, &offsets[index + 1]);
     }
+    int64_t largest = fits ? greatest_size(&plan->largest_tensor, layout) : 0;
+    if (largest >= LEAST_PROBED_BYTES && !bl_could_allocate((size_t)largest))
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a tensor of %lld bytes", (long long)largest);
     if (fits && measure_slot(&plan->scratch, layout, &offsets[plan->slots.count + 1]))
         return BL_OK;
     return bl_fail(error, BL_OVERFLOW, "a size does not fit in 64 bits");
@@ -173,21 +188,22 @@ static bl_status run_step(const execution *state, const bl_step *step, bl_error 
                           step->argument_count - step->operand_count, error);
 }
 
-static bl_status run_steps(const execution *state, bl_error *error) {
+static void undo_earlier_steps(const execution *state) {
+    const bl_plan *plan = state->plan;
+    for (size_t undo = plan->undo.count; undo-- > 0;)
+        if ((size_t)plan->undo.items[undo].undone_step < state->step_index)
+            run_step(state, &plan->undo.items[undo], NULL);
+}
+
+static bl_status run_steps(execution *state, bl_error *error) {
     const bl_plan *plan = state->plan;
     const bl_run *run = state->run;
-    for (size_t index = 0; index < plan->steps.count; index++) {
+    for (size_t index = 0; index < plan->steps.count; index = ++state->step_index) {
         if (run->reach_step != NULL)
             run->reach_step(run->watcher, index);
-        bl_status status = run->prepare_step != NULL ? run->prepare_step(run->preparer, index, error) : BL_OK;
-        if (status == BL_OK)
-            status = run_step(state, &plan->steps.items[index], error);
-        if (status == BL_OK)
-            continue;
-        for (size_t undo = plan->undo.count; undo-- > 0;)
-            if ((size_t)plan->undo.items[undo].undone_step < index)
-                run_step(state, &plan->undo.items[undo], NULL);
-        return status;
+        if (run->prepare_step != NULL)
+            BL_TRY(run->prepare_step(run->preparer, index, error));
+        BL_TRY(run_step(state, &plan->steps.items[index], error));
     }
     if (run->reach_step != NULL)
         run->reach_step(run->watcher, plan->steps.count);
@@ -195,88 +211,115 @@ static bl_status run_steps(const execution *state, bl_error *error) {
 }
 
 /* After the slots come two more parts: the scratch, and the words of a step. */
-static bl_status run_fenced(execution state, int64_t scratch_bytes, bl_error *error) {
-    const bl_plan *plan = state.plan;
-    size_t count = plan->slots.count, bytes;
-    int64_t *parts = bl_allocate((count + 2) * sizeof *parts);
+static bl_status run_fenced(execution *state, int64_t scratch_bytes, bl_error *error) {
+    const bl_plan *plan = state->plan;
+    size_t count = plan->slots.count;
+    int64_t *parts = state->fenced_offsets = bl_allocate((count + 2) * sizeof *parts);
     if (parts == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
     for (size_t index = 0; index < count; index++)
-        parts[index] = greatest_size(&plan->slots.items[index], state.values);
+        parts[index] = greatest_size(&plan->slots.items[index], state->values);
     parts[count] = scratch_bytes;
-    parts[count + 1] = plan->most_arguments * (int64_t)sizeof *state.words;
-    state.arena = bl_fenced_arena_create(parts, count + 2, &bytes);
-    if (state.arena == NULL) {
-        bl_free(parts);
+    parts[count + 1] = plan->most_arguments * (int64_t)sizeof *state->words;
+    state->arena = bl_fenced_arena_create(parts, count + 2, &state->fenced_bytes);
+    if (state->arena == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a fenced arena");
-    }
-    state.slot_offsets = parts;
-    state.scratch = state.arena + parts[count];
-    state.words = (intptr_t *)(state.arena + parts[count + 1]);
-    bl_status status = run_steps(&state, error);
-    bl_fenced_arena_destroy(state.arena, bytes);
-    bl_free(parts);
-    return status;
+    state->owns_arena = true;
+    state->slot_offsets = parts;
+    state->scratch = state->arena + parts[count];
+    state->words = (intptr_t *)(state->arena + parts[count + 1]);
+    return run_steps(state, error);
 }
 
-static bl_status run_with_layout(const bl_plan *plan, const bl_run *run, const int64_t *layout,
+/* Enough for a small run, which then allocates nothing. */
+typedef struct stack_memory {
+    alignas(BL_BUFFER_ALIGNMENT) char arena[STACK_ARENA_BYTES];
+    intptr_t words[BL_MAX_KERNEL_ARGUMENTS];
+    int64_t layout[STACK_LAYOUT_WORDS];
+} stack_memory;
+
+static void *take_arena(const bl_host *host, size_t bytes) {
+    return host != NULL && host->allocate != NULL ? host->allocate(host->context, bytes)
+                                                  : bl_workspace_take(bytes);
+}
+
+static bl_status run_with_layout(execution *state, const int64_t *layout, stack_memory *stack,
                                  bl_error *error) {
-    const bl_host *host = run->host;
+    const bl_plan *plan = state->plan;
+    const bl_host *host = state->run->host;
     bool has_threads =
         plan->may_use_threads && host != NULL && host->parallel_for != NULL && host->thread_count > 1;
-    execution state = {.plan = plan,
-                       .run = run,
-                       .values = layout,
-                       .slot_offsets = layout + plan->sizes.count,
-                       .scratch_bytes = layout[layout_words(plan) - 1],
-                       .thread_count = has_threads ? host->thread_count : 1};
+    state->values = layout;
+    state->slot_offsets = layout + plan->sizes.count;
+    state->scratch_bytes = layout[layout_words(plan) - 1];
+    state->thread_count = has_threads ? host->thread_count : 1;
     /* Only a host call can have more arguments than the stack holds. They go at the end of the arena. */
-    intptr_t stack_words[BL_MAX_KERNEL_ARGUMENTS];
     int64_t word_bytes = plan->most_arguments > BL_MAX_KERNEL_ARGUMENTS ? plan->most_arguments * 8 : 0;
-    int64_t slot_bytes = plan->has_outside_slots ? 0 : state.slot_offsets[plan->slots.count];
+    int64_t slot_bytes = plan->has_outside_slots ? 0 : state->slot_offsets[plan->slots.count];
     int64_t gap = BL_SCRATCH_GAP_RATIO *
-                  (state.scratch_bytes < BL_MOST_GAPPED_BYTES ? state.scratch_bytes : BL_MOST_GAPPED_BYTES);
+                  (state->scratch_bytes < BL_MOST_GAPPED_BYTES ? state->scratch_bytes : BL_MOST_GAPPED_BYTES);
     int64_t bytes;
-    if (__builtin_add_overflow(state.scratch_bytes, gap, &state.scratch_bytes) ||
-        __builtin_mul_overflow(state.scratch_bytes, state.thread_count, &bytes) ||
+    if (__builtin_add_overflow(state->scratch_bytes, gap, &state->scratch_bytes) ||
+        __builtin_mul_overflow(state->scratch_bytes, state->thread_count, &bytes) ||
         __builtin_add_overflow(bytes - gap, slot_bytes, &bytes) ||
         __builtin_add_overflow(bytes, word_bytes, &bytes))
         return bl_fail(error, BL_OVERFLOW, "the arena's size does not fit in 64 bits");
     if (plan->is_fenced)
         return run_fenced(state, bytes - slot_bytes - word_bytes, error);
 
-    alignas(BL_BUFFER_ALIGNMENT) char stack_arena[STACK_ARENA_BYTES];
-    bool is_lent = host != NULL && host->allocate != NULL;
-    if (bytes <= STACK_ARENA_BYTES)
-        state.arena = stack_arena;
-    else
-        state.arena =
-            is_lent ? host->allocate(host->context, (size_t)bytes) : bl_workspace_take((size_t)bytes);
-    if (state.arena == NULL)
+    state->arena = bytes <= STACK_ARENA_BYTES ? stack->arena : take_arena(host, (size_t)bytes);
+    if (state->arena == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for an arena of %lld bytes", (long long)bytes);
-    state.scratch = state.arena + slot_bytes;
-    state.words = word_bytes > 0 ? (intptr_t *)(state.arena + bytes - word_bytes) : stack_words;
+    state->owns_arena = bytes > STACK_ARENA_BYTES;
+    state->scratch = state->arena + slot_bytes;
+    state->words = word_bytes > 0 ? (intptr_t *)(state->arena + bytes - word_bytes) : stack->words;
+    return run_steps(state, error);
+}
 
-    bl_status status = run_steps(&state, error);
-    if (bytes > STACK_ARENA_BYTES && !is_lent)
-        bl_workspace_return(state.arena);
-    else if (bytes > STACK_ARENA_BYTES && host->release != NULL)
-        host->release(host->context, state.arena);
-    return status;
+static bl_status execute(execution *state, stack_memory *stack, bl_error *error) {
+    const bl_plan *plan = state->plan;
+    if (plan->fixed_layout != NULL)
+        return run_with_layout(state, plan->fixed_layout, stack, error);
+    int64_t *layout = stack->layout;
+    if (layout_words(plan) > STACK_LAYOUT_WORDS)
+        layout = state->heap_layout = bl_allocate(layout_words(plan) * sizeof *layout);
+    if (layout == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
+    BL_TRY(lay_out(plan, state->run->symbols, layout, error));
+    return run_with_layout(state, layout, stack, error);
+}
+
+static void release_arena(const execution *state) {
+    const bl_host *host = state->run->host;
+    if (state->plan->is_fenced)
+        bl_fenced_arena_destroy(state->arena, state->fenced_bytes);
+    else if (host == NULL || host->allocate == NULL)
+        bl_workspace_return(state->arena);
+    else if (host->release != NULL)
+        host->release(host->context, state->arena);
+}
+
+/* Ends a run, however far it got. */
+static void finish(void *argument) {
+    const execution *state = argument;
+    if (state->step_index < state->plan->steps.count)
+        undo_earlier_steps(state);
+    if (state->owns_arena)
+        release_arena(state);
+    if (state->plan->is_fenced)
+        bl_free(state->fenced_offsets);
+    if (state->heap_layout != NULL)
+        bl_free(state->heap_layout);
 }
 
 bl_status bl_plan_run(const bl_plan *plan, const bl_run *run, bl_error *error) {
-    if (plan->fixed_layout != NULL)
-        return run_with_layout(plan, run, plan->fixed_layout, error);
-    int64_t stack_layout[STACK_LAYOUT_WORDS];
-    size_t words = layout_words(plan);
-    int64_t *layout = words <= STACK_LAYOUT_WORDS ? stack_layout : bl_allocate(words * sizeof *layout);
-    if (layout == NULL)
-        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
-    bl_status status = lay_out(plan, run->symbols, layout, error);
-    if (status == BL_OK)
-        status = run_with_layout(plan, run, layout, error);
-    if (layout != stack_layout)
-        bl_free(layout);
+    stack_memory stack;
+    execution state = {.plan = plan, .run = run};
+    if (run->host_call_may_unwind) {
+        BL_FINALLY(finish, &state);
+        return execute(&state, &stack, error);
+    }
+    bl_status status = execute(&state, &stack, error);
+    finish(&state);
     return status;
 }

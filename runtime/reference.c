@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ir/unwind.h"
 #include "runtime/reference_ops.h"
 
 enum { MAX_FIXED_OPERANDS = 5 };
@@ -117,9 +118,8 @@ static bl_status call_host(const evaluation *state, const bl_node *host) {
     void **pointers = (void **)bl_allocate((size_t)(host->operand_count + result_count) * sizeof *pointers);
     if (pointers == NULL)
         return bl_fail(state->error, BL_OUT_OF_MEMORY, "no memory for a host call");
-    bl_status status = call_with(state, host, pointers, result_count);
-    bl_free((void *)pointers);
-    return status;
+    BL_FINALLY(bl_free, (void *)pointers);
+    return call_with(state, host, pointers, result_count);
 }
 
 /* A write takes over the memory of a base that nothing else will read. */
@@ -193,17 +193,21 @@ static bl_status evaluate_graph(const evaluation *state) {
     return BL_OK;
 }
 
+static void free_slots(void *argument) {
+    const evaluation *state = argument;
+    for (size_t index = 0; index < state->graph->nodes.count; index++) {
+        release(&state->slots[index]);
+        bl_free(state->slots[index].written_elements);
+    }
+    bl_free(state->slots);
+}
+
 bl_status bl_reference_run(const bl_graph *graph, const bl_run *run, bl_error *error) {
     if (graph->error.status != BL_OK)
         return bl_fail(error, graph->error.status, "%s", graph->error.message);
     evaluation state = {graph, run, bl_allocate(graph->nodes.count * sizeof(slot)), error};
     if (state.slots == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to evaluate the graph");
-    bl_status status = evaluate_graph(&state);
-    for (size_t index = 0; index < graph->nodes.count; index++) {
-        release(&state.slots[index]);
-        bl_free(state.slots[index].written_elements);
-    }
-    bl_free(state.slots);
-    return status;
+    BL_FINALLY(free_slots, &state);
+    return evaluate_graph(&state);
 }

@@ -2,6 +2,7 @@
 #ifndef BL_RUNTIME_RUN_H
 #define BL_RUNTIME_RUN_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,6 +20,7 @@ typedef struct bl_run {
     const bl_host *host; /* May be NULL. */
     bl_host_call host_call;
     void *host_call_context;
+    bool host_call_may_unwind; /* By an exception or a jump. The run then cleans up as after a failure. */
     /* May be NULL. A plan calls it before each step, and with the number of steps after the last. */
     void (*reach_step)(void *watcher, size_t index);
     void *watcher;

@@ -6,6 +6,8 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
+#include "ir/float_mode.h"
+
 enum {
     MOST_BALANCED_WORKERS = 64,
     GRAIN_WORK = 4 * BL_WORK_PER_THREAD, /* Less is not worth moving to another core. */
@@ -26,9 +28,11 @@ typedef struct team {
     int64_t grain_count;
     share *shares;
     atomic_bool has_failed;
+    bl_float_mode float_mode; /* The caller's. All work in it, so no result depends on who took its task. */
 } team;
 
 static void run_grains(team *workers, int64_t worker, int64_t begin, int64_t end) {
+    BL_USE_FLOAT_MODE(&workers->float_mode);
     const bl_launch *launch = workers->launch;
     int64_t first = launch->task_count * begin / workers->grain_count;
     int64_t last = launch->task_count * end / workers->grain_count;
@@ -78,7 +82,7 @@ bool bl_share_tasks(const bl_host *host, const bl_launch *launch) {
     for (int64_t worker = 0; is_balanced && worker < count; worker++)
         atomic_init(&shares[worker].grains,
                     ((span){(int32_t)(worker * grains), (int32_t)((worker + 1) * grains)}));
-    team workers = {launch, is_balanced ? count * grains : count, shares, false};
+    team workers = {launch, is_balanced ? count * grains : count, shares, false, bl_current_float_mode()};
     host->parallel_for(host->context, count, is_balanced ? run_balanced_shares : run_fixed_shares, &workers);
     return !atomic_load(&workers.has_failed);
 }

@@ -79,6 +79,7 @@ struct bl_plan {
     BL_ARRAY(bl_slot) slots;
     BL_ARRAY(bl_constant) constants;
     bl_slot scratch;
+    bl_slot largest_tensor; /* Of those that the program allocates, though the plan may never store them. */
     bl_plan_summary summary;
     bool is_fenced;         /* In a run, each slot ends at a protected page. */
     bool has_outside_slots; /* Each run is given them, and its arena holds only the scratch. */

@@ -2,8 +2,10 @@
 
 #include "codegen/emit/contraction.h"
 #include "codegen/emit/routines.h"
+#include "ir/float_mode.h"
 
 LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const char *name) {
+    BL_USE_IEEE_FLOAT_MODE();
     static const struct {
         const char *signature;
         void (*emit)(bl_emitter *emitter, const bl_kernel *kernel);

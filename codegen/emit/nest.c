@@ -159,6 +159,18 @@ static LLVMValueRef emit_elementwise(walker *state, const bl_value *value, LLVMV
     return bl_emit_operation(emitter, value->op, dtype, operands);
 }
 
+/* Eager converts a subnormal constant at run time, which gives zero if the thread flushes subnormals. So does
+ * a multiplication by one, where LLVM cannot see that it is by one. */
+static LLVMValueRef emit_constant(bl_emitter *emitter, bl_dtype dtype, bl_scalar value) {
+    if (!bl_scalar_is_subnormal(value, dtype))
+        return bl_constant_of(emitter, dtype, value, 1);
+    bl_dtype wide = dtype == BL_FLOAT64 ? BL_FLOAT64 : BL_FLOAT32;
+    LLVMValueRef constant = bl_constant_of(emitter, wide, value, 1);
+    LLVMValueRef one = bl_get(emitter, bl_variable(emitter, bl_real_like(constant, 1)));
+    LLVMSetVolatile(one, true);
+    return bl_emit_cast(emitter, LLVMBuildFMul(emitter->builder, constant, one, ""), wide, dtype);
+}
+
 static LLVMValueRef evaluate(walker *state, int index);
 
 static LLVMValueRef compute(walker *state, int index) {
@@ -169,7 +181,7 @@ static LLVMValueRef compute(walker *state, int index) {
         operands[position] = evaluate(state, value->operands[position]);
     switch (value->op) {
     case BL_OP_CONSTANT:
-        return bl_constant_of(emitter, value->dtype, value->constant, 1);
+        return emit_constant(emitter, value->dtype, value->constant);
     case BL_OP_IOTA:
         return emit_position(state, value);
     case BL_OP_INPUT:

@@ -2,36 +2,20 @@
 #include <string.h>
 
 #include "codegen/export/exporter.h"
+#include "codegen/x86_features.h"
 
-enum { EAX, EBX, ECX, EDX };
-
-/* What each x86-64 level adds, as bits of cpuid's answers, in an order in which it is safe to ask. */
-static const struct {
-    bl_vector_unit unit;
-    uint32_t leaf, result, bits;
-} features[] = {
-    {BL_UNIT_SSE4, 1, ECX, 0x00982201},          /* SSE3, SSSE3, CX16, SSE4.1, SSE4.2, POPCNT */
-    {BL_UNIT_SSE4, 0x80000001, ECX, 0x00000001}, /* LAHF */
-    {BL_UNIT_AVX2, 1, ECX, 0x38401000},          /* FMA, MOVBE, OSXSAVE, AVX, F16C */
-    {BL_UNIT_AVX2, 0x80000001, ECX, 0x00000020}, /* LZCNT */
-    {BL_UNIT_AVX2, 7, EBX, 0x00000128},          /* BMI1, AVX2, BMI2 */
-    {BL_UNIT_AVX512, 7, EBX, 0xd0030000},        /* F, DQ, CD, BW, VL */
-};
-
-/* The registers that the operating system must save. */
-enum { AVX2_STATE = 0x06, AVX512_STATE = 0xe6 };
-
-static LLVMValueRef run_instruction(const bl_module *module, const char *instruction, uint32_t eax,
-                                    unsigned result) {
+static LLVMValueRef ask(const bl_module *module, const bl_x86_requirement *row) {
+    const char *instruction = row->query == BL_X86_CPUID ? "cpuid" : "xgetbv";
     static const char constraints[] = "={ax},={bx},={cx},={dx},{ax},{cx}";
     LLVMTypeRef words[] = {module->int32, module->int32, module->int32, module->int32};
     LLVMTypeRef type =
         LLVMFunctionType(LLVMStructTypeInContext(module->context, words, 4, false), words, 2, false);
     LLVMValueRef code = LLVMGetInlineAsm(type, instruction, strlen(instruction), constraints,
                                          strlen(constraints), true, false, LLVMInlineAsmDialectATT, false);
-    LLVMValueRef arguments[] = {LLVMConstInt(module->int32, eax, false), LLVMConstNull(module->int32)};
-    return LLVMBuildExtractValue(module->builder,
-                                 LLVMBuildCall2(module->builder, type, code, arguments, 2, ""), result, "");
+    LLVMValueRef arguments[] = {LLVMConstInt(module->int32, row->leaf, false),
+                                LLVMConstInt(module->int32, row->subleaf, false)};
+    return LLVMBuildExtractValue(
+        module->builder, LLVMBuildCall2(module->builder, type, code, arguments, 2, ""), row->answer, "");
 }
 
 static void require_bits(const bl_module *module, LLVMValueRef word, uint32_t bits) {
@@ -51,14 +35,8 @@ static void emit_x86_test(const bl_module *module) {
     LLVMSetOrdering(remembered, LLVMAtomicOrderingMonotonic);
     bl_export_return_if(module, LLVMBuildIsNotNull(module->builder, remembered, ""),
                         bl_export_status(module, BL_OK));
-    for (size_t index = 0; index < BL_COUNT_OF(features); index++)
-        if (features[index].unit <= unit)
-            require_bits(module,
-                         run_instruction(module, "cpuid", features[index].leaf, features[index].result),
-                         features[index].bits);
-    if (unit != BL_UNIT_SSE4)
-        require_bits(module, run_instruction(module, "xgetbv", 0, EAX),
-                     unit == BL_UNIT_AVX2 ? AVX2_STATE : AVX512_STATE);
+    for (const bl_x86_requirement *row = bl_x86_requirements; row->bits != 0 && row->unit <= unit; row++)
+        require_bits(module, ask(module, row), row->bits);
     LLVMSetOrdering(LLVMBuildStore(module->builder, LLVMConstInt(module->int8, 1, false), has_passed),
                     LLVMAtomicOrderingMonotonic);
 }

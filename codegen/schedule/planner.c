@@ -240,6 +240,16 @@ static void plan_slots(bl_planner *planner) {
     planner->plan->scratch = make_slot(planner, planner->scratch_sizes.items, planner->scratch_sizes.count);
 }
 
+static void plan_largest_tensor(bl_planner *planner) {
+    bl_schedule *schedule = planner->schedule;
+    bl_amount *sizes = bl_schedule_allocate(schedule, schedule->tensor_bytes.count * sizeof *sizes);
+    if (sizes == NULL)
+        return;
+    for (size_t index = 0; index < schedule->tensor_bytes.count; index++)
+        sizes[index] = amount_of(planner, schedule->tensor_bytes.items[index]);
+    planner->plan->largest_tensor = make_slot(planner, sizes, schedule->tensor_bytes.count);
+}
+
 void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels) {
     bl_algebra *algebra = &schedule->algebra;
     bl_planner planner = {.schedule = schedule, .algebra = algebra, .plan = plan, .kernels = kernels};
@@ -257,6 +267,7 @@ void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels
         bl_algebra_expect(algebra, BL_APPEND(plan->undo, step));
     }
     plan_slots(&planner);
+    plan_largest_tensor(&planner);
     bl_map_free(&planner.amounts);
     bl_map_free(&planner.kernel_numbers);
     bl_map_free(&planner.table_numbers);

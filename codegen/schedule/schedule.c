@@ -105,4 +105,5 @@ void bl_schedule_free(bl_schedule *schedule) {
     bl_free((void *)schedule->buffers.items);
     bl_free((void *)schedule->stages.items);
     bl_free((void *)schedule->undo.items);
+    bl_free((void *)schedule->tensor_bytes.items);
 }

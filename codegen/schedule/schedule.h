@@ -99,7 +99,9 @@ typedef struct bl_schedule {
     BL_ARRAY(bl_stage *) stages;
     BL_ARRAY(bl_stage *) undo;
     bl_layout *results; /* Dense: the outputs, then the values of the write-backs. */
-    int last_effect;    /* The order of the last stage that can fail. */
+    BL_ARRAY(const bl_size *)
+    tensor_bytes;    /* Of each tensor of a symbolic size that the program allocates. */
+    int last_effect; /* The order of the last stage that can fail. */
     int slot_count;
 } bl_schedule;
 

@@ -1,6 +1,7 @@
 /* Finds a rule, runs it, and derives its in-place and `out=` forms. */
 #include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
+#include "ir/float_mode.h"
 
 #include <ctype.h>
 
@@ -219,6 +220,7 @@ static bl_aten_value collect_results(bl_lowering *call) {
 }
 
 bl_status bl_aten_lower(const bl_aten_rule *rule, bl_aten_call *call, bl_error *error) {
+    BL_USE_IEEE_FLOAT_MODE();
     int count = call->argument_count - call->out_count;
     while (rule != NULL && !accepts(rule, call->arguments, count))
         rule = next_named(rule + 1, rule->name);

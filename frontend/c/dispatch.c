@@ -1,6 +1,7 @@
 /* The public operators. Each describes itself as an operation, which goes to the innermost mode first. */
 #include "frontend/c/modes.h"
 #include "frontend/c/operators.h"
+#include "ir/unwind.h"
 
 static bool is_well_formed(const bl_operation *operation) {
     if (operation == NULL || operation->name == NULL || operation->operand_count < 1 ||
@@ -15,6 +16,15 @@ static bool is_well_formed(const bl_operation *operation) {
     return true;
 }
 
+static void put_back(void *mode) {
+    bl_push_mode(mode);
+}
+
+static bl_handle *intercept(const bl_mode *mode, const bl_operation *operation) {
+    BL_FINALLY(put_back, (void *)mode);
+    return mode->intercept(mode->context, operation);
+}
+
 bl_handle *bl_apply(const bl_operation *operation) {
     if (!is_well_formed(operation))
         return NULL;
@@ -22,8 +32,7 @@ bl_handle *bl_apply(const bl_operation *operation) {
     if (mode == NULL)
         return bl_operate(operation);
     const bl_thread *thread = bl_this_thread();
-    bl_handle *result = mode->intercept(mode->context, operation);
-    bl_push_mode(mode);
+    bl_handle *result = intercept(mode, operation);
     if (result == NULL)
         bl_fail_scope_new(BL_INVALID_ARGUMENT, "a mode refuses bl_%s", operation->name);
     return thread->scope_status == BL_OK ? result : NULL;
@@ -147,6 +156,7 @@ bl_status bl_assign(bl_handle *destination, bl_handle *source) {
     /* It needs no scope, but a mode that it reaches may. */
     if (depth == 0)
         bl_begin();
+    BL_FINALLY(bl_return_to_scope, &depth);
     APPLY("assign", OPERANDS(destination, source));
-    return depth == 0 ? bl_end_scopes(0) : thread->scope_status;
+    return thread->scope_status;
 }

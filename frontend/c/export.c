@@ -1,6 +1,7 @@
 /* Ahead of time, from a C function. */
 #include "codegen/export.h"
 #include "frontend/c/recording.h"
+#include "ir/unwind.h"
 
 enum { NAME_BYTES = 24 };
 
@@ -60,6 +61,7 @@ static bl_status export_call(request *state, bl_error *error) {
     bl_node *outputs[BL_MAX_PARAMETERS] = {NULL};
     BL_TRY(bl_c_recording_begin(recording, false, error));
     BL_TRY(bl_c_trace(recording, state->function, &state->signature, state->arguments, outputs, error));
+    BL_DEFER_CANCELLATION();
     BL_TRY(refuse_calls(recording, error));
     for (int index = 0; index < BL_MAX_PARAMETERS && outputs[index] != NULL; index++)
         bl_graph_add_output(recording->trace.graph, outputs[index]);
@@ -69,6 +71,13 @@ static bl_status export_call(request *state, bl_error *error) {
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to export");
     BL_TRY(add_trace(state, error));
     return bl_exporter_write(state->exporter, error);
+}
+
+static void free_request(void *argument) {
+    request *state = argument;
+    bl_free((void *)state->weights);
+    bl_c_recording_end(&state->recording);
+    bl_exporter_destroy(state->exporter);
 }
 
 bl_status bl_export(bl_c_function function, const char *path, const char *target, const char *signature,
@@ -89,9 +98,6 @@ bl_status bl_export(bl_c_function function, const char *path, const char *target
     va_start(list, signature);
     bl_signature_read(&state.signature, list, state.arguments);
     va_end(list);
-    bl_status status = export_call(&state, &error);
-    bl_free((void *)state.weights);
-    bl_c_recording_end(&state.recording);
-    bl_exporter_destroy(state.exporter);
-    return status == BL_OK ? BL_OK : bl_report(&error);
+    BL_FINALLY(free_request, &state);
+    return export_call(&state, &error) == BL_OK ? BL_OK : bl_report(&error);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "frontend/c/recording.h"
+#include "ir/unwind.h"
 
 /* The run has evaluated each of these sizes, or is about to fail on it. */
 static int64_t measure(const bl_foreign_tensor *tensor, const int64_t *symbols, int64_t *sizes) {
@@ -14,18 +15,25 @@ static int64_t measure(const bl_foreign_tensor *tensor, const int64_t *symbols, 
     return bytes;
 }
 
+typedef struct caller {
+    int scope_depth, mode_count, mode_floor;
+} caller;
+
+static void return_to_caller(void *argument) {
+    const caller *saved = argument;
+    bl_thread *thread = bl_this_thread();
+    bl_end_scopes(saved->scope_depth);
+    thread->mode_count = saved->mode_count;
+    thread->mode_floor = saved->mode_floor;
+}
+
 /* The function starts as a new thread would, with no scope or mode of ours in sight. */
 static int call_apart(const bl_foreign_call *call, bl_c_argument *arguments) {
     bl_thread *thread = bl_this_thread();
-    int mode_count = thread->mode_count;
-    int mode_floor = thread->mode_floor;
-    int depth = thread->scope_depth++;
-    thread->mode_floor = mode_count;
-    int result = bl_signature_call(&call->signature, call->function, arguments);
-    bl_end_scopes(depth);
-    thread->mode_count = mode_count;
-    thread->mode_floor = mode_floor;
-    return result;
+    caller saved = {thread->scope_depth++, thread->mode_count, thread->mode_floor};
+    BL_FINALLY(return_to_caller, &saved);
+    thread->mode_floor = thread->mode_count;
+    return bl_signature_call(&call->signature, call->function, arguments);
 }
 
 static int invoke(const bl_foreign_call *call, const int64_t *symbols, void *const *operands, void *result) {
@@ -72,8 +80,8 @@ static bl_status make_host_call(void *context, int number, void *const *operands
         if (unread == NULL)
             return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a host call's result");
     }
+    BL_FINALLY(bl_free, unread);
     int result = invoke(call, host->symbols, operands, unread != NULL ? unread : results[0]);
-    bl_free(unread);
     return result == 0 ? BL_OK : bl_fail(error, BL_HOST_CALL_FAILED, "a host call returned %d", result);
 }
 
@@ -88,28 +96,33 @@ static bool allocate_snapshots(const bl_foreign_calls *foreign, const int64_t *s
     return true;
 }
 
+/* The list ends with NULL. */
+static void free_snapshots(void *list) {
+    for (void **snapshot = (void **)list; snapshot != NULL && *snapshot != NULL; snapshot++)
+        bl_free(*snapshot);
+    bl_free(list);
+}
+
 bl_status bl_foreign_run(const bl_foreign_calls *foreign, bl_engine engine, const void *program, bl_run run,
                          bl_error *error) {
     run.host_call = make_host_call;
     run.host_call_context = &(host_context){foreign, run.symbols};
+    run.host_call_may_unwind = true;
     void **snapshots = NULL;
-    bl_status status = BL_OK;
-    if (foreign->output_count > 0) {
-        run.outputs = snapshots = (void **)bl_allocate((size_t)foreign->output_count * sizeof *snapshots);
-        if (snapshots == NULL || !allocate_snapshots(foreign, run.symbols, snapshots))
-            status = bl_fail(error, BL_OUT_OF_MEMORY, "no memory for the tensors of an effect");
-    }
-    if (status == BL_OK)
-        status = engine(program, &run, error);
-    for (size_t number = 0; status == BL_OK && number < foreign->calls.count; number++) {
+    if (foreign->output_count > 0)
+        run.outputs = snapshots =
+            (void **)bl_allocate(((size_t)foreign->output_count + 1) * sizeof *snapshots);
+    BL_FINALLY(free_snapshots, (void *)snapshots);
+    if (foreign->output_count > 0 &&
+        (snapshots == NULL || !allocate_snapshots(foreign, run.symbols, snapshots)))
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for the tensors of an effect");
+    BL_TRY(engine(program, &run, error));
+    for (size_t number = 0; number < foreign->calls.count; number++) {
         const bl_foreign_call *call = foreign->calls.items[number];
         if (call->is_effect)
             invoke(call, run.symbols, snapshots != NULL ? snapshots + call->first_output : NULL, NULL);
     }
-    for (int index = 0; snapshots != NULL && index < foreign->output_count; index++)
-        bl_free(snapshots[index]);
-    bl_free((void *)snapshots);
-    return status;
+    return BL_OK;
 }
 
 void bl_foreign_free(bl_foreign_calls *foreign) {

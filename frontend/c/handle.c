@@ -72,6 +72,10 @@ bl_status bl_end_scopes(int depth) {
     return status;
 }
 
+void bl_return_to_scope(void *depth) {
+    bl_end_scopes(*(const int *)depth);
+}
+
 bl_status bl_end(void) {
     const bl_c_recording *recording = this_thread.recording;
     if (this_thread.scope_depth <= (recording != NULL ? recording->scope : 0))

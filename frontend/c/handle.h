@@ -64,6 +64,8 @@ bl_status bl_report_new(bl_status status, const char *format, ...) __attribute__
 bl_status bl_fail_scope_new(bl_status status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* Ends scopes until `depth` are left, and returns the first failure among them. */
 bl_status bl_end_scopes(int depth);
+/* The same as an action for BL_FINALLY. `depth` points to an int. */
+void bl_return_to_scope(void *depth);
 
 /* A handle of the innermost scope. NULL, with the scope failed, if there is none or memory ran out. */
 bl_handle *bl_handle_temporary(bl_handle_kind kind);

@@ -10,6 +10,7 @@
 #include "frontend/trace/cache.h"
 #include "frontend/trace/journal.h"
 #include "ir/events.h"
+#include "ir/unwind.h"
 
 enum { DUMP_TEXT_BYTES = 64 };
 
@@ -41,9 +42,9 @@ static bl_status call_plainly(const bl_jit *jit, void *const *addresses) {
     read_arguments(jit, addresses, arguments);
     int depth = bl_this_thread()->scope_depth;
     bl_begin();
+    BL_FINALLY(bl_return_to_scope, &depth);
     bl_status status = (bl_status)bl_signature_call(&jit->signature, jit->function, arguments);
-    bl_status scope_status = bl_end_scopes(depth);
-    return status != BL_OK ? status : scope_status;
+    return status != BL_OK ? status : bl_this_thread()->scope_status;
 }
 
 static void note(bl_jit *jit, bl_reason reason, const char *detail) {
@@ -125,6 +126,7 @@ static bl_status trace(bl_jit *jit, bl_c_recording *recording, void *const *addr
     bool dumps_events = strstr(jit->dump_stages, "events") != NULL;
     BL_TRY(bl_c_recording_begin(recording, dumps_events, error));
     BL_TRY(bl_c_trace(recording, jit->function, &jit->signature, arguments, NULL, error));
+    BL_DEFER_CANCELLATION();
     if (jit->dump_stream != NULL)
         bl_dump_redirect(jit->dump_stages, jit->dump_stream);
     bl_status status = bl_c_segment_compile(recording, segment, error);
@@ -154,26 +156,44 @@ static void add_segment(bl_jit *jit, const bl_c_recording *recording, bl_c_segme
     free_evicted_segments(jit);
 }
 
-static bl_status trace_and_run(bl_jit *jit, bl_c_frame *frame) {
-    bl_c_recording recording = {.varies = has_varied, .history = jit};
-    bl_c_segment *segment = NULL;
-    bl_error error;
-    bl_status status = trace(jit, &recording, frame->arguments, &segment, &error);
+typedef struct attempt {
+    bl_jit *jit;
+    bl_c_recording recording;
+    bl_c_segment *segment; /* NULL unless it has succeeded. */
+    bl_status status;
+} attempt;
+
+static void end_attempt(void *argument) {
+    attempt *ended = argument;
+    bl_jit *jit = ended->jit;
+    bl_c_recording *recording = &ended->recording;
+    BL_DEFER_CANCELLATION();
     pthread_mutex_lock(&jit->lock);
-    if (status == BL_OK) {
-        add_segment(jit, &recording, segment);
-    } else if (recording.has_given_up && status != BL_OUT_OF_MEMORY) {
-        note(jit, recording.cause.reason, recording.cause.detail);
-    } else {
-        /* Bad calls must not use up the traces that good ones will need. */
+    if (ended->segment != NULL)
+        add_segment(jit, recording, ended->segment);
+    else if (recording->has_given_up)
+        note(jit, recording->cause.reason, recording->cause.detail);
+    /* Bad calls, and a lack of memory that may pass, must not use up the traces that good calls will need. */
+    if (ended->segment == NULL && (!recording->has_given_up || ended->status == BL_OUT_OF_MEMORY))
         jit->position->traces_left++;
-    }
     pthread_mutex_unlock(&jit->lock);
-    bl_c_recording_end(&recording);
-    if (status == BL_OUT_OF_MEMORY)
-        return bl_report(&error);
+    bl_c_recording_end(recording);
+}
+
+/* NULL if the call must run plainly. */
+static const bl_c_segment *try_to_trace(bl_jit *jit, const bl_c_frame *frame) {
+    attempt made = {.jit = jit, .recording = {.varies = has_varied, .history = jit}};
+    BL_FINALLY(end_attempt, &made);
+    bl_error error;
+    made.status = trace(jit, &made.recording, frame->arguments, &made.segment, &error);
+    return made.segment;
+}
+
+static bl_status trace_and_run(bl_jit *jit, bl_c_frame *frame) {
+    const bl_c_segment *segment = try_to_trace(jit, frame);
+    bl_error error;
     /* A function that changes a variable that it watches can fail its own check. */
-    if (status != BL_OK || bl_c_segment_try(segment, frame, &jit->host, &error) != 0)
+    if (segment == NULL || bl_c_segment_try(segment, frame, &jit->host, &error) != 0)
         return call_uncompiled(jit, frame->arguments);
     return finish_run(jit, frame->arguments, &error);
 }
@@ -200,6 +220,10 @@ static bl_status call(bl_jit *jit, bl_c_frame *frame) {
     return finish_run(jit, frame->arguments, &error);
 }
 
+static void leave(void *jit) {
+    ((bl_jit *)jit)->calls_under_way--;
+}
+
 static void enter(ffi_cif *interface, void *result, void **addresses, void *context) {
     (void)interface;
     bl_jit *jit = context;
@@ -212,8 +236,8 @@ static void enter(ffi_cif *interface, void *result, void **addresses, void *cont
     bl_c_frame frame = {addresses, thread->modes + thread->mode_floor,
                         thread->mode_count - thread->mode_floor};
     jit->calls_under_way++;
+    BL_FINALLY(leave, jit);
     *(ffi_sarg *)result = call(jit, &frame);
-    jit->calls_under_way--;
 }
 
 static bl_status initialize(bl_jit *jit, const char *signature, bl_c_function *compiled, bl_error *error) {
@@ -251,6 +275,7 @@ bl_status bl_jit_create(bl_c_function function, const char *signature, bl_jit **
 void bl_jit_destroy(bl_jit *jit) {
     if (jit == NULL)
         return;
+    BL_DEFER_CANCELLATION();
     bl_cache_free(&jit->cache);
     free_evicted_segments(jit);
     bl_journal_free(&jit->journal);
@@ -312,6 +337,7 @@ bl_status bl_jit_counter(bl_jit *jit, const char *name, int64_t *value) {
 bl_status bl_jit_explain(bl_jit *jit, FILE *stream) {
     if (jit == NULL || stream == NULL)
         return bl_report_new(BL_INVALID_ARGUMENT, "bl_jit_explain is given a null pointer");
+    BL_DEFER_CANCELLATION();
     pthread_mutex_lock(&jit->lock);
     for (size_t index = 0; index < jit->journal.entries.count; index++) {
         const bl_journal_entry *entry = &jit->journal.entries.items[index];

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ir/unwind.h"
 #include "ir/views.h"
 #include "runtime/reference.h"
 
@@ -213,6 +214,10 @@ static bl_status run_step(bl_c_recording *recording, bl_c_step step, const void 
     return bl_foreign_run(&recording->foreign, evaluate, recording->trace.graph, run, error);
 }
 
+static void end_recording(void *recording) {
+    bl_c_recording_end(recording);
+}
+
 bl_status bl_perform(bl_c_step step, const void *context, bl_handle **result) {
     bl_thread *thread = bl_this_thread();
     bl_c_recording *recording = thread->recording;
@@ -232,8 +237,8 @@ bl_status bl_perform(bl_c_step step, const void *context, bl_handle **result) {
         status = step(recording, context, handle != NULL ? &handle->traced : NULL, &error);
     } else {
         bl_c_recording single = {0};
+        BL_FINALLY(end_recording, &single);
         status = run_step(&single, step, context, handle, &error);
-        bl_c_recording_end(&single);
     }
     if (status != BL_OK)
         return bl_fail_scope(&error);

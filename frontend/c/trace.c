@@ -1,6 +1,7 @@
 /* Calling a function on stand-ins, and the questions that it can ask meanwhile. */
 #include "frontend/c/modes.h"
 #include "frontend/c/recording.h"
+#include "ir/unwind.h"
 
 static bl_register load_pointer(bl_check *check, bl_register base, size_t offset) {
     return bl_check_load(check, base, (int64_t)offset, sizeof(void *));
@@ -111,19 +112,25 @@ static bl_status read_outputs(bl_c_recording *recording, const bl_signature *sig
     return BL_OK;
 }
 
-/* Keeps the net effect on the modes, and puts back those that the call started with. */
-static bool restore_modes(bl_c_recording *recording) {
-    bl_mode_stack *stack = &recording->modes;
-    bl_mode_effect effect = bl_mode_stack_effect(stack);
-    bool is_kept = true;
+static bl_status keep_mode_effect(bl_c_recording *recording, bl_error *error) {
+    bl_mode_effect effect = bl_mode_stack_effect(&recording->modes);
     recording->popped_mode_count = effect.pop_count;
     for (size_t index = 0; index < effect.push_count; index++)
-        is_kept = is_kept && BL_APPEND(recording->pushed_modes, effect.pushed[index]);
+        if (!BL_APPEND(recording->pushed_modes, effect.pushed[index]))
+            return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a change of modes");
+    return BL_OK;
+}
+
+/* Leaves the thread as the call found it. */
+static void stop_tracing(void *argument) {
+    bl_c_recording *recording = argument;
+    bl_this_thread()->recording = NULL;
+    bl_end_scopes(recording->scope - 1);
+    bl_mode_stack *stack = &recording->modes;
     stack->modes.count = stack->entry.count;
     for (size_t index = 0; index < stack->entry.count; index++)
         stack->modes.items[index] = stack->entry.items[index];
     bl_mode_stack_restore(stack, &bl_c_real_modes);
-    return is_kept;
 }
 
 bl_status bl_c_trace(bl_c_recording *recording, bl_c_function function, const bl_signature *signature,
@@ -135,14 +142,12 @@ bl_status bl_c_trace(bl_c_recording *recording, bl_c_function function, const bl
     recording->has_free_outputs = outputs != NULL;
     recording->scope = ++thread->scope_depth;
     thread->recording = recording;
-    bl_status status = call_on_stand_ins(recording, function, signature, arguments, error);
-    if (status == BL_OK && outputs != NULL)
-        status = read_outputs(recording, signature, outputs, error);
-    thread->recording = NULL;
-    bl_end_scopes(recording->scope - 1);
-    if (!restore_modes(recording) && status == BL_OK)
-        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a change of modes");
-    return status == BL_OK ? bl_c_recording_add_write_backs(recording, error) : status;
+    BL_FINALLY(stop_tracing, recording);
+    BL_TRY(call_on_stand_ins(recording, function, signature, arguments, error));
+    if (outputs != NULL)
+        BL_TRY(read_outputs(recording, signature, outputs, error));
+    BL_TRY(keep_mode_effect(recording, error));
+    return bl_c_recording_add_write_backs(recording, error);
 }
 
 bl_status bl_watch(const void *address, size_t bytes) {

@@ -209,6 +209,7 @@ bl_traced_tensor *bl_traced_over(bl_tensor_trace *trace, bl_node *contents, cons
     bl_storage *storage = contents != NULL ? allocate(trace, sizeof *storage) : NULL;
     if (storage == NULL)
         return NULL;
+    contents->is_allocated = contents->op != BL_OP_INPUT;
     storage->contents = contents;
     storage->origin = new_tensor(trace, storage, shape, layout);
     return storage->origin;

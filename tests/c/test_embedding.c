@@ -351,7 +351,8 @@ START_TEST(each_allocation_can_fail) {
                           ? out[0] == 2
                           : status == BL_OUT_OF_MEMORY && strstr(bl_last_error(), "memory") != NULL,
                       "allocation %ld: status %d: %s", successes, status, bl_last_error());
-        failures += status != BL_OK;
+        /* What cannot be compiled for lack of memory runs plainly. */
+        failures += status != BL_OK || (current_jit != NULL && counter("uncompiled_calls") > 0);
         release_fixtures();
         for (int index = 0; index < 3; index++)
             bl_release(handles[index]);
