@@ -50,6 +50,7 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
                             bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(choose_target(options, &schedule->target, error));
     schedule->has_paired_products = options->stays_here && bl_target_has_paired_products(schedule->target);
+    schedule->is_interruptible = options->is_interruptible;
     schedule->is_fenced = plan->is_fenced = options->stays_here && wants_fences();
     schedule->has_outside_slots = plan->has_outside_slots = options->has_outside_slots && !plan->is_fenced;
     BL_TRY(bl_algebra_start(&schedule->algebra, graph->shapes, error));

@@ -266,6 +266,8 @@ void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels
         step.undone_step = schedule->undo.items[index]->undone->order - 1;
         bl_algebra_expect(algebra, BL_APPEND(plan->undo, step));
     }
+    plan->summary.undoable_step_count =
+        schedule->first_lasting_write > 0 ? (size_t)schedule->first_lasting_write - 1 : plan->steps.count;
     plan_slots(&planner);
     plan_largest_tensor(&planner);
     bl_map_free(&planner.amounts);

@@ -90,7 +90,7 @@ typedef struct bl_schedule {
     bl_algebra algebra;
     const bl_target *target;
     bool has_paired_products;
-    bool has_outside_slots;
+    bool has_outside_slots, is_interruptible;
     bool is_fenced; /* Every result and temporary is computed in a slot of its own. */
     const bl_graph *graph;
     bl_arena arena;
@@ -100,8 +100,9 @@ typedef struct bl_schedule {
     BL_ARRAY(bl_stage *) undo;
     bl_layout *results; /* Dense: the outputs, then the values of the write-backs. */
     BL_ARRAY(const bl_size *)
-    tensor_bytes;    /* Of each tensor of a symbolic size that the program allocates. */
-    int last_effect; /* The order of the last stage that can fail. */
+    tensor_bytes;            /* Of each tensor of a symbolic size that the program allocates. */
+    int last_effect;         /* The order of the last stage that can fail. */
+    int first_lasting_write; /* The order of the first that writes an input with no undo log, or 0. */
     int slot_count;
 } bl_schedule;
 

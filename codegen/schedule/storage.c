@@ -137,6 +137,12 @@ static void place_results(bl_schedule *schedule) {
     }
 }
 
+/* Of the stage that is appended next. */
+static void note_lasting_write(bl_schedule *schedule) {
+    if (schedule->first_lasting_write == 0)
+        schedule->first_lasting_write = (int)schedule->stages.count + 1;
+}
+
 static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout source, const bl_size *count) {
     if (target == NULL || target->owner == source.buffer->owner ||
         (target->owner->place != BL_PLACE_NONE && target->owner->place == source.buffer->owner->place &&
@@ -148,6 +154,8 @@ static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout sour
     stage->operands[BL_TARGET] = (bl_layout){target, {.offset = schedule->algebra.zero}};
     stage->operands[BL_SOURCE] = source;
     stage->copied_count = count;
+    if (target->owner->place == BL_PLACE_INPUT)
+        note_lasting_write(schedule);
     bl_schedule_append_quietly(schedule, stage);
 }
 
@@ -203,8 +211,32 @@ static void append_saved_bases(bl_schedule *schedule, const bl_program *program)
     }
 }
 
-static void prepare_stores(bl_schedule *schedule, bl_stage *stage) {
+static double element_count(const bl_shape *shape) {
+    double count = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        count *= (double)shape->sizes[axis]->hint;
+    return count;
+}
+
+/* Roughly, in elements or multiply-adds. */
+static double work_of(const bl_stage *stage) {
+    if (stage->program == NULL)
+        return 0;
+    return element_count(&stage->program->loops) * element_count(&stage->depth.loops) *
+           (stage->keys != NULL ? (double)stage->keys->hint : 1);
+}
+
+/* The program may want to stop a run that has milliseconds to go. The log must cost little beside those. */
+static bool is_worth_undoing(const bl_schedule *schedule, const bl_stage *stage, double later_work) {
+    enum { LEAST_LATER_WORK = 1 << 26, LEAST_WORK_RATIO = 4096 };
+    return schedule->is_interruptible && schedule->first_lasting_write == 0 &&
+           later_work >= LEAST_LATER_WORK &&
+           later_work >= LEAST_WORK_RATIO * element_count(&stage->program->loops);
+}
+
+static void prepare_stores(bl_schedule *schedule, bl_stage *stage, double later_work) {
     const bl_program *program = stage->program;
+    bool has_lasting_write = false;
     for (int index = 0; program != NULL && index < program->value_count; index++) {
         const bl_value *store = &program->values[index];
         if (!bl_value_is_store(store))
@@ -215,9 +247,15 @@ static void prepare_stores(bl_schedule *schedule, bl_stage *stage) {
         if (buffer->base != NULL)
             append_copy(schedule, buffer, (bl_layout){buffer->base, {.offset = schedule->algebra.zero}},
                         buffer->count);
-        if (buffer->owner->place == BL_PLACE_INPUT && stage->order < schedule->last_effect)
+        if (buffer->owner->place != BL_PLACE_INPUT)
+            continue;
+        if (stage->order < schedule->last_effect || is_worth_undoing(schedule, stage, later_work))
             append_undo_log(schedule, stage, store);
+        else
+            has_lasting_write = true;
     }
+    if (has_lasting_write)
+        note_lasting_write(schedule);
 }
 
 /* Outputs come first, since one may be the old contents of a written input. */
@@ -240,10 +278,14 @@ static void append_result_copies(bl_schedule *schedule) {
 static void add_copies(bl_schedule *schedule) {
     __typeof__(schedule->stages) old = schedule->stages;
     schedule->stages = (__typeof__(old)){0};
+    double later_work = 0;
+    for (size_t index = 0; index < old.count; index++)
+        later_work += work_of(old.items[index]);
     for (size_t index = 0; index < old.count; index++) {
         bl_stage *stage = old.items[index];
         append_saved_bases(schedule, stage->program);
-        prepare_stores(schedule, stage);
+        later_work -= work_of(stage);
+        prepare_stores(schedule, stage, later_work);
         if (can_fail(stage) || stage->program->value_count > 0)
             bl_schedule_append_quietly(schedule, stage);
     }
