@@ -39,6 +39,8 @@ typedef enum bl_consequence {
     X(TRACE_FUNCTION, BL_FALLBACK, "a debugger or another trace function is active", "nothing")              \
     X(NO_TENSOR_WORK, BL_FALLBACK, "the code holds no tensor work", "compile the part that does")            \
     X(KEEPS_MISSING, BL_FALLBACK, "the guards keep failing", "see the retraces for what changes")            \
+    X(DETERMINISTIC, BL_FALLBACK, "deterministic mode needs the first call's bits, and they were eager's",   \
+      "call graph_break() before this line")                                                                 \
     X(TOO_DEEP, BL_FALLBACK, "calls are nested too deeply", "compile an inner function")                     \
     X(COMPILER_FAILURE, BL_FALLBACK, "the compiler failed", "report it")                                     \
     X(GUARD_FAILED, BL_RETRACE, "a guard failed", "keep it the same between calls, or mark_dynamic")

@@ -47,6 +47,8 @@ class WrappedModule:
     _brushless_forward: tuple[Any, Any]  # The last `forward` that was read, and its wrapper.
 
     forward = _Forward()
+    # Hooks are given the plain module, so that is the one to be listed.
+    named_modules = _of_plain_module("named_modules")
     # These write into type(self), make an empty instance of it, or keep a weak reference to self.
     recompile = _of_plain_module("recompile")
     _replicate_for_data_parallel = _of_plain_module("_replicate_for_data_parallel")

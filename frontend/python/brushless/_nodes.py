@@ -1,9 +1,10 @@
 """Joins the results of a compiled segment to torch's autograd, with one node for each region of its tape."""
 
+import contextlib
 import copy
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from brushless._skeleton import ENGINE, Skeleton, evaluate
 from brushless._tape import Layout, Operation, Region, Value, leaves, partition
 
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+_is_transformed = torch._C._are_functorch_transforms_active
 _logger = logging.getLogger("brushless")
 
 
@@ -57,8 +59,8 @@ class Compiled(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> Any:
-        with torch._C.DisableTorchFunction():
-            return None, *ctx.run.node.backward(ctx, gradients)
+        node = ctx.run.node
+        return None, *node.call_privately(node.backward, ctx, gradients)
 
 
 # Function.apply adds only what functorch needs, and no segment runs under functorch.
@@ -73,10 +75,17 @@ def with_history(proxy: torch.Tensor) -> torch.Tensor:
     return result
 
 
-def can_compile_gradients() -> bool:
-    """Saved-tensor hooks and anomaly detection are promised each of eager's own nodes."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
-    return hooks is None and torch._C._autograd._saved_tensors_hooks_is_enabled() and not torch.is_anomaly_enabled()
+@contextlib.contextmanager
+def _outside_functorch() -> Iterator[None]:
+    functorch: Any = torch._C._functorch
+    levels = []
+    try:
+        while functorch.peek_interpreter_stack() is not None:
+            levels.append(functorch.pop_dynamic_layer_stack())
+        yield
+    finally:
+        for level in reversed(levels):
+            functorch.push_dynamic_layer_stack(level)
 
 
 def _placeholder(sizes: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -159,6 +168,7 @@ class _Node:
     def __init__(self, region: Region, wiring: "Wiring") -> None:
         self.region, self.lock = region, wiring.lock
         self.compile, self.read_versions = wiring.services.compile, wiring.services.read_versions
+        self.call_privately, self.call_unobserved = wiring.services.call_privately, wiring.services.call_unobserved
         self.inputs = [wiring.position_of(value) for value in region.inputs]
         self.outputs = [(wiring.position_of(value), value.layout) for value in region.outputs]
         self.skeleton = Skeleton(region, None)
@@ -204,7 +214,7 @@ class _Node:
 
     def _run_natively(self, run: _Run, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...] | None:
         defined = [gradient for gradient in gradients if gradient is not None]
-        if any(type(gradient) is not torch.Tensor or gradient.layout != torch.strided for gradient in defined):
+        if _is_transformed() or any(type(each) is not torch.Tensor or each.layout != torch.strided for each in defined):
             return None
         # The gradient of a sum is one number, repeated.
         kinds = tuple([None if gradient is None else not any(gradient.stride()) for gradient in gradients])
@@ -275,8 +285,14 @@ class _Node:
         # A higher derivative that flows into a saved result must pass the real node, where the user's hooks are.
         outputs = ctx.saved_tensors if create_graph and self.saved_outputs else ()
         aside = [None] * len(outputs)
-        anchors = [_detour(aside, run.anchors[0], *outputs), *run.anchors[1:]] if outputs else run.anchors
-        skeleton = Skeleton(self.region, run.symbols, anchors if create_graph else None)
+
+        def build() -> Skeleton:
+            with _outside_functorch():
+                anchors = [_detour(aside, run.anchors[0], *outputs), *run.anchors[1:]] if outputs else run.anchors
+                return Skeleton(self.region, run.symbols, anchors if create_graph else None)
+
+        # These nodes stand for those of the forward pass, which nothing that is active now has seen.
+        skeleton: Skeleton = self.call_unobserved(build)
         if [each.value for each in skeleton.shelf.saved] != [each.value for each in self.savings.saved]:
             raise RuntimeError("a tensor stopped requiring a gradient between a compiled call and its backward pass")
         skeleton.shelf.fetch = fetch

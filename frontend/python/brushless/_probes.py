@@ -43,6 +43,14 @@ def sample_states() -> Iterator[tuple[int, int, int]]:
         _C._set_torch_function_state(before)
 
 
+def sample_hooks() -> Iterator[bool]:
+    """Yield whether there are saved-tensor hooks, in the caller's state and then with some."""
+    yield _C._autograd._top_saved_tensors_default_hooks(True) is not None
+    if _C._autograd._saved_tensors_hooks_is_enabled():
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+            yield True
+
+
 def _facts(tensor: Any) -> tuple[object, ...]:
     storage = tensor.untyped_storage()
     return (

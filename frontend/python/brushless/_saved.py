@@ -27,6 +27,10 @@ class Services(NamedTuple):
     read_versions: Callable[[list[Any]], tuple[int | None, ...]]
     # Takes a function of tensors and their layouts. Raises NotImplementedError if it has no native form.
     compile: Callable[[Callable[..., tuple[Any, ...]], Sequence[Layout]], Program]
+    # Calls a function on arguments, with signals held and torch function handling off.
+    call_privately: Callable[..., Any]
+    # Calls a function out of reach of the thread's transforms, no_dispatch() and node creation hooks.
+    call_unobserved: Callable[[Callable[[], Any]], Any]
 
 
 class Producers:

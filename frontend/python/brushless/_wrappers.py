@@ -91,7 +91,10 @@ def extents(wrapper: torch.Tensor) -> tuple[Sequence[int], Sequence[int], int]:
 
 
 def form_test(form: Form) -> Callable[[torch.Tensor], bool]:
-    return lambda wrapper: is_same(_take_apart(wrapper)[0], form)
+    # This setting decides whether a plain tensor beside a DTensor is an error.
+    setting = getattr(torch._C, "_get_dtensor_allow_implicit_replication", bool)
+    expected = setting()
+    return lambda wrapper: setting() == expected and is_same(_take_apart(wrapper)[0], form)
 
 
 def value_test(value: object) -> Callable[[object], bool] | None:

@@ -1,6 +1,7 @@
 #include "frontend/python/recorder/recomputation.h"
 
 #include "frontend/python/recorder/exit_writer.h"
+#include "frontend/python/signals.h"
 
 BL_HANDLER(begin_recomputed) {
     if (recorder->recomputed_depth == 0) {
@@ -20,9 +21,7 @@ BL_HANDLER(begin_recomputed) {
     if (generator == NULL || generator == Py_None) {
         bl_world_free(world);
         Py_XDECREF(generator);
-        if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
-            return bl_step_of(NULL);
-        PyErr_Clear();
+        bl_clear_own_error();
         return bl_stop_for_real(recorder, call);
     }
     if (recorder->recomputed_depth++ == 0) {

@@ -64,13 +64,13 @@ bool bl_segment_hold(bl_python_segment *segment, PyObject *object) {
 }
 
 static bl_attempt run(const bl_python_segment *segment, bl_machine *machine, const int64_t *symbols,
-                      const intptr_t *kept, PyObject **tensors) {
+                      const intptr_t *kept, PyObject **tensors, int32_t *label) {
     const bl_exit *exit = segment->exit;
     PyObject **values = tensors + exit->tensor_count;
     bl_exit_hold(exit, kept, values);
     bl_attempt attempt = BL_RAISED;
-    if (segment->program != NULL && !bl_tensor_program_run(segment->program, symbols, kept, tensors))
-        attempt = PyErr_Occurred() ? BL_RAISED : BL_FAILED;
+    if (segment->program != NULL && !bl_tensor_program_run(segment->program, symbols, kept, tensors, label))
+        attempt = PyErr_Occurred() ? BL_RAISED : *label != 0 ? BL_MISSED : BL_FAILED;
     else if (bl_exit_run(exit, values, tensors, machine) &&
              (!exit->changes_ambient || bl_ambient_change(&segment->ambient, &exit->ambient) == 0))
         attempt = BL_RAN;
@@ -108,7 +108,7 @@ bl_attempt bl_segment_attempt(bl_python_segment *segment, const bl_call *entry, 
     if (*label != 0)
         attempt = PyErr_Occurred() ? BL_RAISED : BL_MISSED;
     else if (exit != NULL)
-        attempt = run(segment, machine, symbols, kept, owned + segment->owned_count);
+        attempt = run(segment, machine, symbols, kept, owned + segment->owned_count, label);
     while (roots.owned_count > 0)
         Py_DECREF(owned[--roots.owned_count]);
     if (words != on_stack)

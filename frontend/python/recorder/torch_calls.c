@@ -5,14 +5,19 @@
 #include "frontend/python/recorder/exit_writer.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
+#include "frontend/python/signals.h"
 
 enum { MAX_ARGUMENT_DEPTH = 16 };
 
 static bool ask_torch(const char *path) {
     PyObject *answer = PyObject_CallNoArgs(bl_object_at(path));
     Py_XDECREF(answer);
-    PyErr_Clear();
+    bl_clear_own_error();
     return answer == Py_True;
+}
+
+static bool is_known_release(void) {
+    return bl_object_at(".modes:IS_KNOWN_RELEASE") == Py_True;
 }
 
 static bool modes_are_enabled(const bl_recorder *recorder) {
@@ -76,7 +81,10 @@ static void survey_argument(bl_recorder *recorder, PyObject *value, survey *resu
 static bl_step step_of(bl_recorder *recorder, bl_tensor_outcome outcome, PyObject *result) {
     if (outcome == BL_TENSOR_REFUSED)
         return (bl_step){.kind = BL_STEP_STOP};
-    recorder->ran_outside |= outcome == BL_TENSOR_RAN_OUTSIDE;
+    if (outcome == BL_TENSOR_RAN_OUTSIDE) {
+        recorder->ran_outside = true;
+        bl_tensors_note_outside_call(recorder->tensors);
+    }
     return bl_step_of(result);
 }
 
@@ -93,6 +101,8 @@ static void prepare_tensors(bl_recorder *recorder) {
 /* torch alone knows what it shows a handler for this call, so a mode of our own takes it down. */
 static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders,
                                     bool is_ambient) {
+    if (!is_known_release())
+        return bl_stop_for_real(recorder, call);
     bl_owned_call capture;
     if (bl_call_prepend(call, bl_object_at(".modes:capture"), &call->callable, 1, &capture) < 0)
         return bl_step_of(NULL);
@@ -132,7 +142,7 @@ static bl_step intercept(bl_recorder *recorder, const bl_call *call) {
         return bl_step_of(NULL);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
         survey_argument(recorder, call->arguments[index], &found, 0);
-    PyErr_Clear();
+    bl_clear_own_error();
     bl_step step = {.kind = BL_STEP_VALUE};
     if (found.obstacle != NULL && !PyType_Check(call->callable))
         step = bl_stop(recorder, BL_REASON_OPAQUE_OPERATOR, "%s on a %s", bl_callable_name(call->callable),
@@ -208,8 +218,20 @@ bl_step bl_record_snapshot(bl_recorder *recorder, PyObject *tensor) {
     if (outcome == BL_TENSOR_RECORDED)
         return bl_step_of(result);
     Py_XDECREF(result);
-    PyErr_Clear();
+    bl_clear_own_error();
     return (bl_step){.kind = BL_STEP_STOP};
+}
+
+static bool is_called_by_torch(const bl_recorder *recorder) {
+    const bl_activation *caller = bl_machine_visible_top(recorder->machine);
+    return caller != NULL && caller->bytecode->author == BL_TORCH;
+}
+
+/* A cached call puts no cast into autocast's cache, so an outermost block that lies inside it has none to
+ * drop. */
+static bool drops_older_casts(const bl_recorder *recorder, const bl_call *call) {
+    return call->callable == bl_object_at("torch:clear_autocast_cache") &&
+           (bl_ambient_is_in_autocast_block(&recorder->entry_ambient) || !is_called_by_torch(recorder));
 }
 
 /* The whole ambient state is guarded at entry, and an exit sets what has changed. */
@@ -222,6 +244,8 @@ static bl_step call_ambient(bl_recorder *recorder, const bl_call *call) {
         if (!is_own_guard && !is_exception && !bl_pin(recorder, argument))
             return bl_stop_for_real(recorder, call);
     }
+    if (drops_older_casts(recorder, call))
+        return bl_stop_for_real(recorder, call);
     if (PyType_Check(call->callable))
         bl_checkpoint(recorder);
     if (!modes_are_enabled(recorder))
@@ -235,11 +259,15 @@ static bl_step call_ambient(bl_recorder *recorder, const bl_call *call) {
 
 bl_step bl_record_torch_call(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind) {
     bl_pin_identity(recorder, call->callable);
-    if (kind == BL_TORCH_OPERATOR)
-        return call_operator(recorder, call);
+    if (kind == BL_TORCH_SETTER)
+        return bl_stop_for_real(recorder, call);
     if (kind == BL_TORCH_SETTING)
         return bl_handle_read(recorder, call, NULL);
-    return call_ambient(recorder, call);
+    /* What is recorded after another thread has changed a setting does not hold under the guarded ones. */
+    bool had_settings = bl_ambient_has_current_settings(&recorder->entry_ambient);
+    bl_step step = kind == BL_TORCH_OPERATOR ? call_operator(recorder, call) : call_ambient(recorder, call);
+    recorder->is_abandoned |= !had_settings || !bl_ambient_has_current_settings(&recorder->entry_ambient);
+    return step;
 }
 
 BL_HANDLER(has_torch_function) {
@@ -292,11 +320,6 @@ BL_HANDLER(modes_are_enabled) {
     return bl_step_of_bool(modes_are_enabled(recorder));
 }
 
-static bool is_called_by_torch(const bl_recorder *recorder) {
-    const bl_activation *caller = bl_machine_visible_top(recorder->machine);
-    return caller != NULL && caller->bytecode->author == BL_TORCH;
-}
-
 BL_HANDLER(is_compiling) {
     if (!bl_call_takes(call, 0, 0))
         return bl_stop_for_real(recorder, call);
@@ -310,9 +333,13 @@ BL_HANDLER(graph_break) {
     return bl_stop(recorder, BL_REASON_REQUESTED, "%s", "");
 }
 
+BL_HANDLER(restated) {
+    return is_known_release() ? bl_handle_protocol(recorder, call, detail) : bl_stop_for_real(recorder, call);
+}
+
 BL_HANDLER(for_torch) {
-    return is_called_by_torch(recorder) ? bl_handle_protocol(recorder, call, detail)
-                                        : bl_record_entry(recorder, call);
+    return is_called_by_torch(recorder) && is_known_release() ? bl_handle_protocol(recorder, call, detail)
+                                                              : bl_record_entry(recorder, call);
 }
 
 BL_HANDLER(torch_disable) {

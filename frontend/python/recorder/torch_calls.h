@@ -26,5 +26,7 @@ BL_HANDLER(is_compiling); /* With a detail, it is torch's spelling. */
 BL_HANDLER(graph_break);  /* Likewise. */
 BL_HANDLER(torch_disable);
 BL_HANDLER(for_torch); /* A protocol if torch itself calls the function, which is otherwise entered. */
+/* A protocol that stands for a function of torch's. On an unknown release, that function runs for real. */
+BL_HANDLER(restated);
 
 #endif

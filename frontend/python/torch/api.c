@@ -6,6 +6,7 @@
 #include "frontend/python/torch/callables.h"
 #include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/distributed.h"
+#include "frontend/python/torch/settings.h"
 
 bl_torch_api bl_torch;
 
@@ -119,7 +120,7 @@ bool bl_impl_may_overlap_itself(const bl_tensor_impl *impl) {
     return false;
 }
 
-static int report_missing(const char *what) {
+int bl_torch_report_missing(const char *what) {
     PyErr_Format(PyExc_ImportError, "this torch differs from those that brushless knows in %s", what);
     return -1;
 }
@@ -129,8 +130,12 @@ static PyObject *require(const char *module, const char *path) {
     /* One of our own modules fails in its import, with the name that it missed. */
     bool is_torch = strncmp(module, "torch", strlen("torch")) == 0;
     if (found == NULL && is_torch && PyErr_ExceptionMatches(PyExc_AttributeError))
-        report_missing(path);
+        bl_torch_report_missing(path);
     return found;
+}
+
+PyObject *bl_torch_find(const char *path) {
+    return find("torch", path);
 }
 
 PyObject *bl_torch_require(const char *path) {
@@ -172,11 +177,11 @@ static int find_symbols(void) {
     if (dladdr(bl_torch.tensor_base, &info) != 0)
         bl_torch.library = dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
     if (bl_torch.library == NULL || dlsym(bl_torch.library, local_keys_symbol) == NULL)
-        return report_missing(local_keys_symbol);
+        return bl_torch_report_missing(local_keys_symbol);
     for (size_t index = 0; index < BL_COUNT_OF(rows); index++) {
         *rows[index].field = dlsym(bl_torch.library, rows[index].symbol);
         if (*rows[index].field == NULL)
-            return report_missing(rows[index].symbol);
+            return bl_torch_report_missing(rows[index].symbol);
     }
     return 0;
 }
@@ -227,7 +232,7 @@ static int probe_tensors(void) {
     for (Py_ssize_t index = 0; matches && index < PyList_GET_SIZE(samples); index++)
         matches = tensor_matches(PyList_GET_ITEM(samples, index));
     Py_DECREF(samples);
-    return matches ? 0 : report_missing("the layout of a tensor");
+    return matches ? 0 : bl_torch_report_missing("the layout of a tensor");
 }
 
 static int probe_keys(void) {
@@ -245,7 +250,7 @@ static int probe_keys(void) {
             bl_impl(inference)->version == NULL && (bl_body(bl_impl(custom))->traits & BL_TRAITS_CUSTOM) != 0;
     }
     Py_DECREF(samples);
-    return matches ? 0 : report_missing("the flags of a tensor");
+    return matches ? 0 : bl_torch_report_missing("the flags of a tensor");
 }
 
 static int probe_dtypes(void) {
@@ -260,13 +265,13 @@ static int probe_dtypes(void) {
         bl_tensor_handle handle;
         if (bl_torch.empty_strided(0, NULL, NULL, bl_torch.dtype_codes[index], BL_DEVICE_CPU, 0, &handle) !=
             0)
-            return report_missing("how a tensor is allocated");
+            return bl_torch_report_missing("how a tensor is allocated");
         tensor = bl_torch_wrap(handle, NULL);
         PyObject *found = tensor != NULL ? PyObject_GetAttrString(tensor, "dtype") : NULL;
         Py_XDECREF(tensor);
         Py_XDECREF(found);
         if (found != dtype)
-            return report_missing("the numbers of its dtypes");
+            return bl_torch_report_missing("the numbers of its dtypes");
     }
     return 0;
 }
@@ -292,7 +297,9 @@ static int probe_thread_state(void) {
     Py_DECREF(states);
     if (PyErr_Occurred())
         return -1;
-    return matches && bl_torch.inference_change.excluded != 0 ? 0 : report_missing("its thread-local state");
+    return matches && bl_torch.inference_change.excluded != 0
+               ? 0
+               : bl_torch_report_missing("its thread-local state");
 }
 
 /* The first compiled call may come under any mode, so the probes run in a state of their own. */
@@ -322,7 +329,8 @@ int bl_torch_initialize(void) {
     if (is_ready)
         return 0;
     if (find_names() < 0 || find_objects() < 0 || find_symbols() < 0 || probe() < 0 ||
-        bl_ambient_initialize() < 0 || bl_callables_initialize() < 0 || bl_dispatch_initialize() < 0)
+        bl_ambient_initialize() < 0 || bl_settings_initialize() < 0 || bl_callables_initialize() < 0 ||
+        bl_dispatch_initialize() < 0)
         return -1;
     is_ready = true;
     return 0;

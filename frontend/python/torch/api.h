@@ -106,6 +106,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(packet_class, "torch", "_ops.OpOverloadPacket")                                                        \
     X(functions, "torch", "_C._VariableFunctions")                                                           \
     X(make_wrapper, "torch", "Tensor._make_wrapper_subclass")                                                \
+    X(swap_impl, "torch", "_C._swap_tensor_impl")                                                            \
     X(make_subclass, "torch", "Tensor._make_subclass")                                                       \
     X(data_attribute, "torch", "_C.TensorBase.data")                                                         \
     X(is_view, "torch", "_C.TensorBase._is_view")                                                            \
@@ -116,19 +117,19 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(push_dispatch_mode, "torch", "_C._push_on_torch_dispatch_stack")                                       \
     X(pop_dispatch_mode, "torch", "_C._pop_torch_dispatch_stack")                                            \
     X(get_random_state, "torch", "default_generator.get_state")                                              \
-    X(set_random_state, "torch", "default_generator.set_state")                                              \
     X(forward_ad_globals, "torch.autograd.forward_ad", "__dict__")                                           \
     X(profiler_globals, "torch.autograd.profiler", "__dict__")                                               \
     X(probes, "brushless._probes", "")                                                                       \
     X(describe, "brushless._proxy", "describe")                                                              \
     X(subscript, "brushless._proxy", "subscript")                                                            \
+    X(redrawing_class, "brushless._random", "Redrawing")                                                     \
     X(wrappers, "brushless._wrappers", "")                                                                   \
     X(pure_classes, "brushless._wrappers", "pure_classes")                                                   \
     X(tape_value_class, "brushless._tape", "Value")                                                          \
     X(tape_layout_class, "brushless._tape", "Layout")                                                        \
     X(wiring_class, "brushless._nodes", "Wiring")                                                            \
     X(with_history, "brushless._nodes", "with_history")                                                      \
-    X(can_compile_gradients, "brushless._nodes", "can_compile_gradients")                                    \
+    X(library_kernels, "torch", "library._impls")                                                            \
     X(hide_saved_hooks, "torch", "_C._autograd._saved_tensors_hooks_set_tracing")                            \
     X(proxy_class, "brushless._proxy", "Proxy")
 
@@ -141,9 +142,11 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "_C.FunctionSchema.is_mutable", "_C.FunctionSchema.name", "_C.FunctionSchema.overload_name",         \
         "_C.TensorType", "_C._DisableTorchDispatch", "_C._FunctionBase.apply",                               \
         "_C._accelerator_getAccelerator", "_C._autograd._get_current_graph_task_keep_graph",                 \
-        "_C._autograd._saved_tensors_hooks_is_enabled", "_C._autograd._top_saved_tensors_default_hooks",     \
-        "_C._data_address", "_C._disabled_torch_function_impl", "_C._dispatch_keys",                         \
-        "_C._dynamo.eval_frame.set_eval_frame", "_C._functorch.unwrap_if_dead", "_C._get_function_stack_at", \
+        "_C._set_torch_function_state", "_C._autograd._saved_tensors_hooks_is_enabled",                      \
+        "_C._autograd._top_saved_tensors_default_hooks", "_C._data_address",                                 \
+        "_C._disabled_torch_function_impl", "_C._dispatch_keys", "_C._dynamo.eval_frame.set_eval_frame",     \
+        "_C._functorch.pop_dynamic_layer_stack", "_C._functorch.push_dynamic_layer_stack",                   \
+        "_C._functorch.unwrap_if_dead", "_C._get_function_stack_at",                                         \
         "_C._group_tensors_by_device_and_dtype", "_C._has_torch_function", "_C._has_torch_function_unary",   \
         "_C._has_torch_function_variadic", "_C._infer_size", "_C._is_cow_tensor",                            \
         "_C._is_torch_function_mode_enabled", "_C._len_torch_function_stack", "_C._parse_dispatch_key",      \
@@ -152,25 +155,23 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "autograd.Variable._execution_engine.run_backward", "autograd.forward_ad._current_level",            \
         "autograd.profiler._is_profiler_enabled",                                                            \
         "ops.aten._scaled_dot_product_flash_attention_for_cpu.default", "ops.aten.add.Tensor._schema",       \
-        "ops.aten.add.Tensor.is_view", "utils._device.DeviceContext"
+        "ops.aten.add.Tensor.is_view", "ops.aten.add.Tensor.redispatch", "utils._device.DeviceContext"
 
 /* Callables that a program may call, for bl_torch_classify. */
 #define BL_TORCH_OTHER_OPERATORS                                                                             \
     "Size", "Size.numel", "Tensor._make_subclass", "Tensor._make_wrapper_subclass", "Tensor._dtensor__new__"
 
+/* Beside the setters that settings.c says are replayed. */
 #define BL_TORCH_AMBIENT_CALLABLES                                                                           \
-    "device", "finfo", "iinfo", "is_grad_enabled", "_C._set_grad_enabled", "is_inference_mode_enabled",      \
-        "get_default_dtype", "_C._set_default_dtype", "_C._get_default_device", "_C._is_fwd_grad_enabled",   \
-        "_C._set_fwd_grad_enabled", "_C._is_multithreading_enabled", "_C._set_multithreading_enabled",       \
-        "_C._is_view_replay_enabled", "_C._set_view_replay_enabled", "is_autocast_enabled",                  \
-        "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype", "is_autocast_cache_enabled",     \
-        "set_autocast_cache_enabled", "autocast_increment_nesting", "autocast_decrement_nesting",            \
-        "clear_autocast_cache", "_C._is_any_autocast_enabled", "_C._is_autocast_available",                  \
-        "_C._autocast_supported_devices", "_C._get_tracing_state", "_C._is_tracing",                         \
-        "_C._len_torch_dispatch_stack", "_C._are_functorch_transforms_active",                               \
-        "_C._functorch.peek_interpreter_stack", "_C._functorch.maybe_current_level",                         \
-        "_C._is_torch_function_enabled", "_C._is_torch_function_all_disabled",                               \
-        "_C._get_torch_function_state", "_C._set_torch_function_state", "_C._log_api_usage_once",            \
+    "device", "finfo", "iinfo", "is_grad_enabled", "is_inference_mode_enabled", "get_default_dtype",         \
+        "_C._get_default_device", "_C._is_fwd_grad_enabled", "_C._is_multithreading_enabled",                \
+        "_C._is_view_replay_enabled", "is_autocast_enabled", "get_autocast_dtype",                           \
+        "is_autocast_cache_enabled", "autocast_increment_nesting", "autocast_decrement_nesting",             \
+        "_C._is_any_autocast_enabled", "_C._is_autocast_available", "_C._autocast_supported_devices",        \
+        "_C._get_tracing_state", "_C._is_tracing", "_C._len_torch_dispatch_stack",                           \
+        "_C._are_functorch_transforms_active", "_C._functorch.peek_interpreter_stack",                       \
+        "_C._functorch.maybe_current_level", "_C._is_torch_function_enabled",                                \
+        "_C._is_torch_function_all_disabled", "_C._get_torch_function_state", "_C._log_api_usage_once",      \
         "_C.DisableTorchFunction", "_C.DisableTorchFunction.__enter__", "_C.DisableTorchFunction.__exit__",  \
         "_C.DisableTorchFunctionSubclass", "_C.DisableTorchFunctionSubclass.__enter__",                      \
         "_C.DisableTorchFunctionSubclass.__exit__", "_C._InferenceMode", "_C._InferenceMode.__enter__",      \
@@ -190,7 +191,9 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
 /* Only some releases or builds have these, so the code that uses each does without it:
  *
  *   "_C._is_grad_layout_enforcement_enabled"                    one more flag in bl_autograd_state
+ *   "_C._get_dtensor_allow_implicit_replication"                guarded with a DTensor's form
  *   "_C._distributed"                                           DTensor's placements
+ *   "autograd.function._bind_default_args"                      with it, Function.apply is all in C
  *   "utils.checkpoint._checkpoint_without_reentrant_generator"  without it, a checkpoint is a split */
 
 /* Columns: field, symbol, result, parameters. None of these throws a C++ exception. */
@@ -198,7 +201,9 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(autograd_state, "_ZN3c1013AutogradState13get_tls_stateEv", bl_autograd_state *, (void))                \
     X(function_state, "_ZN2at4impl22PythonTorchFunctionTLS9get_stateEv", bl_function_state *, (void))        \
     X(default_dtype, "_ZN3c1031get_default_dtype_as_scalartypeEv", int8_t, (void))                           \
-    X(set_default_dtype, "_ZN3c1017set_default_dtypeEN6caffe28TypeMetaE", void, (uint16_t))                  \
+    X(context, "_ZN2at13globalContextEv", const void *, (void))                                              \
+    X(saved_tensor_hooks, "_ZN2at23SavedTensorDefaultHooks13get_tls_stateEv", const void *, (void))          \
+    X(allows_saved_tensor_hooks, "_ZN2at23SavedTensorDefaultHooks10is_enabledEv", bool, (void))              \
     X(autocast_dtype, "_ZN2at8autocast18get_autocast_dtypeEN3c1010DeviceTypeE", int8_t, (int8_t))            \
     X(set_autocast_dtype, "_ZN2at8autocast18set_autocast_dtypeEN3c1010DeviceTypeENS1_10ScalarTypeE", void,   \
       (int8_t, int8_t))                                                                                      \
@@ -206,7 +211,6 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(set_autocast_caches, "_ZN2at8autocast26set_autocast_cache_enabledEb", void, (bool))                    \
     X(enter_autocast, "_ZN2at8autocast17increment_nestingEv", int, (void))                                   \
     X(leave_autocast, "_ZN2at8autocast17decrement_nestingEv", int, (void))                                   \
-    X(clear_autocast_cache, "_ZN2at8autocast11clear_cacheEv", void, (void))                                  \
     X(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv", bool, (const bl_tensor_impl *))                \
     X(wrap, "_Z16THPVariable_WrapRKN2at10TensorBaseE", PyObject *, (bl_tensor_handle))                       \
     X(wrap_as, "_Z16THPVariable_WrapRKN2at10TensorBaseEP11_typeobject", PyObject *,                          \
@@ -254,8 +258,12 @@ typedef struct bl_thread_state {
 } bl_thread_state;
 
 const bl_thread_state *bl_torch_thread(void);
-/* Follows a dotted path from the torch module. A new reference, or NULL with an exception that names it. */
+/* Follows a dotted path from the torch module. A new reference, or NULL with an exception. */
+PyObject *bl_torch_find(const char *path);
+/* The same, with the exception of bl_torch_report_missing. */
 PyObject *bl_torch_require(const char *path);
+/* Raises an ImportError that names what differs in this torch, and returns -1. */
+int bl_torch_report_missing(const char *what);
 /* Gives up the handle. */
 PyObject *bl_torch_wrap(bl_tensor_handle handle, PyTypeObject *type);
 /* Reads `tensor.data`, or sets it. */

@@ -1,4 +1,5 @@
 /* Reads and writes of Tensor's attributes, and the snapshots that log records take. */
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/call.h"
 #include "frontend/python/torch/tape.h"
 
@@ -34,12 +35,17 @@ static bool hold_data(bl_tensor_recording *recording, PyObject *tensor) {
     PyObject *data = bl_torch_get_data(tensor);
     bool is_held = data != NULL && bl_recording_hold(recording, data);
     Py_XDECREF(data);
-    PyErr_Clear();
+    bl_clear_own_error();
     return is_held;
 }
 
 static bl_tensor_outcome set_data(bl_tensor_recording *recording, PyObject *tensor, PyObject *value,
                                   bl_cause *cause) {
+    /* The segment must be able to run again on its inputs. */
+    if (recording->is_deterministic) {
+        bl_blame(cause, BL_REASON_OPAQUE_OPERATOR, "setting data in deterministic mode");
+        return BL_TENSOR_REFUSED;
+    }
     bl_record *target = find_carried(recording, tensor, cause);
     bl_record *source = target != NULL ? find_carried(recording, value, cause) : NULL;
     if (source == NULL)
@@ -106,7 +112,7 @@ static PyObject *record_pure_call(bl_tensor_recording *recording, PyObject *call
         bl_blame_memory(cause);
     else if (bl_tensors_call(recording, callable, arguments, NULL, &result, cause) != BL_TENSOR_RECORDED)
         Py_CLEAR(result);
-    PyErr_Clear();
+    bl_clear_own_error();
     Py_XDECREF(arguments);
     return result;
 }

@@ -21,6 +21,7 @@ typedef struct backward {
     bl_shape_guard *guards;
     size_t guard_count;
     bl_ambient ambient;
+    bl_settings settings; /* Those under which it was compiled. */
 } backward;
 
 static bool read_sizes(bl_graph *graph, PyObject *tuple, const bl_size **sizes) {
@@ -168,7 +169,8 @@ static PyObject *run(PyObject *capsule, PyObject *arguments) {
     bl_ambient ambient;
     bl_ambient_read(&ambient);
     if ((size_t)PyBytes_GET_SIZE(bytes) != self->program->symbol_count * sizeof *symbols ||
-        !bl_ambient_is_plain(&ambient) || !guards_hold(self, symbols) || !inputs_fit(self, symbols, tensors))
+        !bl_ambient_is_plain(&ambient) || !bl_settings_equal(bl_ambient_settings(&ambient), self->settings) ||
+        !guards_hold(self, symbols) || !inputs_fit(self, symbols, tensors))
         return Py_NewRef(Py_None);
     return bl_run_piecemeal(self->timetable, symbols, tensors);
 }
@@ -200,8 +202,9 @@ static PyObject *compile(PyObject *capsule, PyObject *arguments) {
     bl_cause cause = {.detail = "its tensors have no native form"};
     if (made != NULL && (made->program = bl_allocate(sizeof *made->program)) != NULL) {
         made->program->shapes = bl_shapes_retain(owner->shapes);
-        made->program->is_backward = true;
+        made->program->is_backward = made->program->takes_signals = true;
         made->ambient = owner->ambient;
+        made->settings = bl_settings_read();
         PyObject *holder = build(owner, made, function, layouts, &cause)
                                ? PyCapsule_New(made, NULL, release_backward)
                                : NULL;

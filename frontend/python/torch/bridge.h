@@ -31,23 +31,32 @@ typedef enum bl_torch_callable {
     BL_TORCH_AMBIENT,
     /* Given constants, it reads a setting that is not ambient state. A check calls it again to compare. */
     BL_TORCH_SETTING,
+    /* It changes a setting that no exit may set, so it runs in its place. */
+    BL_TORCH_SETTER,
 } bl_torch_callable;
 
 /* Takes any callable, types included. A Python function is an operator if it is not to be inlined. */
 bl_torch_callable bl_torch_classify(PyObject *callable);
 
-/* The thread's state that changes what operators do: grad mode, inference mode, autocast, the default dtype,
- * what is disabled of torch function handling, and whether a foreign transform is active. The stack of
- * torch function modes is not part of it. Equal states have equal bytes. */
+/* All state that changes what operators do, as settings.c lists it: the thread's own, such as grad mode and
+ * autocast, and settings such as the default dtype. The stack of torch function modes is not part of it.
+ * Equal states have equal bytes. */
 typedef struct bl_ambient {
-    uint64_t words[4];
+    uint64_t words[5];
 } bl_ambient;
 
+/* It runs no Python. */
 void bl_ambient_read(bl_ambient *ambient);
-/* Moves the thread from one state to another, as the calls that were recorded between them did. */
+/* Moves the thread from one state to another, as the calls that were recorded between them did. Settings stay
+ * as they are. */
 int bl_ambient_change(const bl_ambient *from, const bl_ambient *to);
+/* False once a setting has changed, as another thread may make it at any time. */
+bool bl_ambient_has_current_settings(const bl_ambient *ambient);
 /* True under a dispatch mode, a functorch or forward-AD level, or a JIT trace. */
 bool bl_ambient_is_foreign(const bl_ambient *ambient);
+/* Whether equal calls must give equal bits. */
+bool bl_ambient_is_deterministic(const bl_ambient *ambient);
+bool bl_ambient_is_in_autocast_block(const bl_ambient *ambient);
 /* The length of the real stack of torch function modes, in a few nanoseconds. */
 intptr_t bl_torch_mode_count(void);
 
@@ -116,6 +125,8 @@ typedef enum bl_tensor_outcome {
  * other than tensors and numbers from the hooks, is constant under the guards. */
 bl_tensor_outcome bl_tensors_call(bl_tensor_recording *recording, PyObject *callable, PyObject *arguments,
                                   PyObject *keywords, PyObject **result, bl_cause *cause);
+/* Call it when any torch call has run outside. */
+void bl_tensors_note_outside_call(bl_tensor_recording *recording);
 /* Reads one of Tensor's C attributes (`shape`, `T`, `data`), or sets it if `value` is not NULL. */
 bl_tensor_outcome bl_tensors_attribute(bl_tensor_recording *recording, PyObject *descriptor, PyObject *tensor,
                                        PyObject *value, PyObject **result, bl_cause *cause);
@@ -146,15 +157,18 @@ void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *pr
 
 typedef struct bl_tensor_summary {
     int guards, kernels, native_ops, host_ops;
+    bool is_repeatable; /* It neither writes an input nor draws random numbers. */
 } bl_tensor_summary;
 
 bl_tensor_summary bl_tensor_program_summarize(const bl_tensor_program *program);
-/* Call it straight after its check passed. It keeps the inputs alive while it runs, and may release the GIL.
- * On success, `results` holds a new reference for each tensor of the exit, of the recorded type; Python
- * attributes are the recorder's to set. On failure everything is undone, and no exception is set, unless it
- * is one that must not be swallowed, such as KeyboardInterrupt. */
+/* Call it straight after its check passed. It takes references to what the check kept, and only then runs
+ * Python or releases the GIL. On success, `results` holds a new reference for each tensor of the exit, of the
+ * recorded type; Python attributes are the recorder's to set. On failure everything is undone, and either
+ * - `*label` is set, for a guard that needs Python and has failed, so that the segment has missed; or
+ * - an exception is set, which is the program's, such as that of a signal handler; or
+ * - a step has failed, and the next recording on this thread must run the same stretch. */
 bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
-                           PyObject **results);
+                           PyObject **results, int32_t *label);
 void bl_tensor_program_destroy(bl_tensor_program *program);
 
 /* Adds the program's plan, if it has one, to a dict of the form that _native.pyi calls Plans. */

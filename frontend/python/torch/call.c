@@ -2,8 +2,12 @@
  * call, or not at all. */
 #include "frontend/python/torch/call.h"
 
+#include "frontend/python/signals.h"
+#include "frontend/python/torch/determinism.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
+#include "frontend/python/torch/overrides.h"
+#include "frontend/python/torch/random.h"
 #include "frontend/python/torch/replay.h"
 #include "frontend/python/torch/tape.h"
 #include "frontend/python/torch/warnings.h"
@@ -331,6 +335,10 @@ static bool trace_natively(bl_recorded_call *call) {
     return call->treatment == BL_TREAT_LITERAL ? bl_trace_literal(call) : bl_replay(call);
 }
 
+static bool leaves_memory_unwritten(const bl_recorded_call *call) {
+    return strstr(call->name, "empty") != NULL || strstr(call->name, "resize") != NULL;
+}
+
 static bool record_effects(bl_recorded_call *call, bool warned) {
     bl_tensor_recording *recording = call->recording;
     if (!bl_visit_leaves(call->result, gather_product, call) || !bl_tape_admit(call))
@@ -339,6 +347,8 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
     size_t step_count = recording->host_steps.count;
     if (warned) {
         bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which warns", call->name);
+    } else if (recording->is_deterministic && leaves_memory_unwritten(call)) {
+        bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which deterministic mode fills", call->name);
     } else if (attempt(call, trace_natively)) {
         recording->operation_count += call->operator_count > 0;
         recording->native_count += call->operator_count;
@@ -366,25 +376,54 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
     return true;
 }
 
+/* Returns whether the call has reached a kernel from torch.library. */
+static bool run_for_real(bl_recorded_call *call) {
+    PyObject *drawn = bl_draws_find(call->recording->draws, ++call->recording->call_count);
+    call->random_state = drawn != NULL ? Py_NewRef(drawn) : bl_random_state();
+    PyObject *callable = bl_random_redrawing(call->callable, drawn);
+    bool is_overridden = bl_is_overridden(call->name);
+    if (callable != NULL && bl_overrides_fingerprint() != 0)
+        call->result = bl_call_noting_python(callable, call->arguments, call->keywords, &is_overridden);
+    else if (callable != NULL)
+        call->result = PyObject_Call(callable, call->arguments, call->keywords);
+    Py_XDECREF(callable);
+    return is_overridden;
+}
+
+/* Whether the real call has done nothing but make its result. */
+static bool has_left_no_trace(const bl_recorded_call *call) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        if (bl_may_have_written(call, &call->operands.items[index]))
+            return false;
+    }
+    return call->cause->reason != BL_REASON_IRREVERSIBLE_OPERATOR && !bl_random_has_moved(call->random_state);
+}
+
 static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     bl_tensor_recording *recording = call->recording;
     if (!gather_arguments(call))
         return BL_TENSOR_REFUSED;
-    if (recording->options.debug && recording->host_steps.count == 0)
-        Py_XSETREF(recording->random_state, bl_random_state());
+    if (recording->is_deterministic)
+        bl_keep_originals(call);
     bl_warning_watch watch;
     bl_warnings_watch(&watch, false);
-    call->result = PyObject_Call(call->callable, call->arguments, call->keywords);
+    bool is_overridden = run_for_real(call);
     bool warned = bl_warnings_unwatch(&watch);
     if (call->result == NULL) {
         bl_blame(call->cause, BL_REASON_EXCEPTION, "%s", call->name);
+    } else if (is_overridden) {
+        bl_blame(call->cause, BL_REASON_IRREVERSIBLE_OPERATOR, "%s, with a kernel from torch.library",
+                 call->name);
     } else if (record_effects(call, warned)) {
-        /* Memory that is handed out unwritten holds anything. */
-        recording->is_incomparable |=
-            strstr(call->name, "empty") != NULL || strstr(call->name, "resize") != NULL;
+        recording->is_incomparable |= leaves_memory_unwritten(call);
         return BL_TENSOR_RECORDED;
     } else if (PyErr_Occurred()) {
         Py_CLEAR(call->result);
+    } else if (recording->is_deterministic && !warned && has_left_no_trace(call)) {
+        /* It runs again after the segment, on the results of the kernels. */
+        Py_CLEAR(call->result);
+        recording->call_count--;
+        return BL_TENSOR_REFUSED;
     }
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_operand *operand = &call->operands.items[index];
@@ -431,6 +470,7 @@ static bl_tensor_outcome record_call(bl_recorded_call *call, PyObject *named, Py
     bl_free(call->operands.items);
     bl_free(call->varyings.items);
     bl_free(call->products.items);
+    Py_XDECREF(call->random_state);
     bl_release_wrappers(call);
     *result = call->result;
     return outcome;
@@ -455,7 +495,7 @@ bl_tensor_outcome bl_read_attribute(bl_tensor_recording *recording, PyObject *de
     if (call.arguments != NULL) {
         outcome = record_call(&call, descriptor, result);
     } else {
-        PyErr_Clear();
+        bl_clear_own_error();
         bl_blame_memory(cause);
     }
     Py_XDECREF(call.callable);

@@ -47,6 +47,7 @@ typedef struct bl_recorded_call {
     char name[96];
     bl_treatment treatment;
     bl_ambient ambient;
+    PyObject *random_state; /* The one that the real call drew from. May be NULL. */
     bool is_differentiable;
     BL_ARRAY(bl_operand) operands;
     BL_ARRAY(bl_varying) varyings;

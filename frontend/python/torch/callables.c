@@ -1,5 +1,6 @@
 #include "frontend/python/torch/callables.h"
 
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/distributed.h"
 #include "frontend/python/torch/wrappers.h"
 
@@ -63,10 +64,9 @@ static const char *const operator_modules[] = {BL_TORCH_OPERATOR_MODULES};
 static const char registered_prefix[] = "torch._ops.";
 
 static PyObject *treatments; /* By name. */
-static bl_map kinds;         /* By address. The values point into callable_rows, and the keys are immortal. */
+static bl_map kinds;         /* By address. The keys are immortal. */
 
-/* Copies the next name, and returns the text after it. NULL at the end. */
-static const char *next_name(const char *text, char *name, size_t capacity) {
+const char *bl_next_name(const char *text, char *name, size_t capacity) {
     int length = (int)strcspn(text, " ");
     if (length == 0)
         return NULL;
@@ -78,16 +78,19 @@ static PyObject *without_binding(PyObject *callable) {
     return PyInstanceMethod_Check(callable) ? PyInstanceMethod_GET_FUNCTION(callable) : callable;
 }
 
+int bl_callables_add(PyObject *callable, bl_torch_callable kind) {
+    if (bl_map_set(&kinds, (uintptr_t)without_binding(callable), (void *)(intptr_t)kind))
+        return 0;
+    PyErr_NoMemory();
+    return -1;
+}
+
 /* The list is never released, which keeps the addresses valid. */
 static int add_placement_functions(void) {
-    static const bl_torch_callable kind = BL_TORCH_AMBIENT;
     PyObject *functions = PyObject_CallMethod(bl_torch.wrappers, "placement_functions", NULL);
     for (Py_ssize_t index = 0; functions != NULL && index < PyList_GET_SIZE(functions); index++) {
-        if (!bl_map_set(&kinds, (uintptr_t)without_binding(PyList_GET_ITEM(functions, index)),
-                        (void *)&kind)) {
-            PyErr_NoMemory();
+        if (bl_callables_add(PyList_GET_ITEM(functions, index), BL_TORCH_AMBIENT) < 0)
             return -1;
-        }
     }
     return functions != NULL ? 0 : -1;
 }
@@ -98,7 +101,7 @@ int bl_callables_initialize(void) {
     if (treatments == NULL)
         return -1;
     for (size_t row = 0; row < BL_COUNT_OF(treatment_rows); row++) {
-        for (const char *rest = treatment_rows[row].names; (rest = next_name(rest, name, sizeof name));) {
+        for (const char *rest = treatment_rows[row].names; (rest = bl_next_name(rest, name, sizeof name));) {
             PyObject *number = PyLong_FromLong(treatment_rows[row].treatment);
             int status = number != NULL ? PyDict_SetItemString(treatments, name, number) : -1;
             Py_XDECREF(number);
@@ -109,12 +112,8 @@ int bl_callables_initialize(void) {
     for (size_t row = 0; row < BL_COUNT_OF(callable_rows); row++) {
         for (const char *const *path = callable_rows[row].paths; *path != NULL; path++) {
             PyObject *callable = bl_torch_require(*path);
-            if (callable == NULL)
+            if (callable == NULL || bl_callables_add(callable, callable_rows[row].kind) < 0)
                 return -1;
-            if (!bl_map_set(&kinds, (uintptr_t)without_binding(callable), (void *)&callable_rows[row].kind)) {
-                PyErr_NoMemory();
-                return -1;
-            }
         }
     }
     return add_placement_functions();
@@ -124,7 +123,7 @@ static const char *module_of(PyObject *function) {
     PyObject *module = ((PyCFunctionObject *)function)->m_module;
     const char *text = module != NULL && PyUnicode_CheckExact(module) ? PyUnicode_AsUTF8(module) : "";
     if (text == NULL)
-        PyErr_Clear();
+        bl_clear_own_error();
     return text != NULL ? text : "";
 }
 
@@ -159,9 +158,10 @@ static bool is_descriptor(PyObject *callable) {
 }
 
 bl_torch_callable bl_torch_classify(PyObject *callable) {
-    const bl_torch_callable *kind = bl_map_get(&kinds, (uintptr_t)without_binding(callable));
-    if (kind != NULL)
-        return *kind;
+    bl_torch_callable kind =
+        (bl_torch_callable)(intptr_t)bl_map_get(&kinds, (uintptr_t)without_binding(callable));
+    if (kind != BL_TORCH_UNKNOWN)
+        return kind;
     if (PyFunction_Check(callable))
         return bl_is_dtensor_function(callable) ? BL_TORCH_OPERATOR : BL_TORCH_UNKNOWN;
     if (PyType_Check(callable))
@@ -186,7 +186,7 @@ static void name_registered(PyObject *callable, char *name, size_t capacity) {
         (void)snprintf(name, capacity, "%s", text != NULL ? text : "");
         Py_XDECREF(whole);
     }
-    PyErr_Clear();
+    bl_clear_own_error();
 }
 
 bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capacity) {

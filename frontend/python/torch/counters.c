@@ -1,5 +1,6 @@
 /* `item()` of a tensor that the segment has only counted up, as Adam does its steps. The check can work that
  * number out before any kernel runs, so the segment need not end there. */
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/call.h"
 
 /* What the counter will hold. A check calls this before it has guarded the tensor. */
@@ -60,6 +61,6 @@ PyObject *bl_read_counter(const bl_recorded_call *call) {
         result = hooks->new_real(hooks->context, value, function, input->source, amount);
     Py_XDECREF(value);
     Py_XDECREF(amount);
-    PyErr_Clear();
+    bl_clear_own_error();
     return result;
 }

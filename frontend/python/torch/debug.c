@@ -1,9 +1,7 @@
 /* The debug setting: a new program runs on copies of the recorded call's inputs, and must give what eager
  * gave. */
-#include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/program.h"
 #include "frontend/python/torch/warnings.h"
-#include "ir/environment.h"
 #include "ir/views.h"
 
 typedef struct compared_buffer {
@@ -129,26 +127,17 @@ static bl_status compare(const bl_comparison *comparison, const compared_buffer 
 
 bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording *recording,
                             const bl_tensor_program *program, bl_error *error) {
-    int symbol_count = bl_shapes_symbol_count(recording->shapes);
-    int64_t *symbols = bl_arena_allocate(&recording->arena, (size_t)(symbol_count + 1) * sizeof *symbols);
-    PyObject *random_state = symbols != NULL ? bl_random_state() : NULL;
-    if (random_state == NULL)
+    const int64_t *symbols = bl_recorded_symbols(recording);
+    if (symbols == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to compare a segment with eager");
-    for (int index = 0; index < symbol_count; index++)
-        symbols[index] = recording->shapes->symbols.items[index].size->hint;
-    if (recording->random_state != NULL)
-        bl_random_restore(recording->random_state);
     /* A host call would issue its warning a second time. */
     bl_warning_watch watch;
     bl_warnings_watch(&watch, true);
     bl_error failure = {0};
     bl_status status = bl_program_run_plan(
         program, (bl_run){.symbols = symbols, .inputs = comparison->inputs, .outputs = comparison->outputs},
-        false, &failure);
+        false, NULL, &failure);
     bl_warnings_unwatch(&watch);
-    PyErr_Clear();
-    bl_random_restore(random_state);
-    Py_DECREF(random_state);
     if (status != BL_OK)
         return bl_fail(error, BL_INTERNAL_ERROR, "the program failed where eager did not: %s",
                        failure.message);

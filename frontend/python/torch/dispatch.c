@@ -1,6 +1,7 @@
 #include "frontend/python/torch/dispatch.h"
 
 #include "frontend/python/torch/host_calls.h"
+#include "frontend/python/torch/overrides.h"
 #include "frontend/python/torch/symbolic.h"
 #include "frontend/python/torch/warnings.h"
 
@@ -324,6 +325,8 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     }
     if (strcmp(callee->space, "aten") != 0)
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "");
+    if (bl_is_overridden(callee->name))
+        return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "its kernel is from torch.library");
     if (!state->has_failed && draws_mask(state, callee, arguments, keywords)) {
         PyObject *mask = PyTuple_GET_ITEM(arguments, 0);
         bool is_traced =

@@ -1,6 +1,8 @@
 /* Works out how to rebuild the tensors that outlive a segment, and compiles the graph that fills them. */
 #include "codegen/compile.h"
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/ambient.h"
+#include "frontend/python/torch/determinism.h"
 #include "frontend/python/torch/gradients.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
@@ -8,6 +10,7 @@
 #include "frontend/python/torch/tape.h"
 #include "frontend/python/torch/wrappers.h"
 #include "ir/views.h"
+#include "runtime/steps.h"
 
 /* Below this much work, handing the GIL over and waking threads cost more than they give. */
 enum { LONG_WORK = 1 << 15 };
@@ -67,6 +70,7 @@ static int add_allocation(exit_builder *builder, bl_recipe recipe, const bl_trac
     if (!bl_layout_flat(shapes, contents, &whole.layout))
         return -1;
     whole.history = NULL;
+    whole.record = NULL;
     whole.type = (PyTypeObject *)bl_torch.tensor_class;
     recipe.kind = BL_RECIPE_ALIAS;
     recipe.link = BL_LINK_DETACHED;
@@ -92,7 +96,7 @@ static int add_wrapping(exit_builder *builder, bl_recipe recipe, const bl_record
     Py_XDECREF(recipe.wrapping);
     Py_XDECREF(numbers);
     Py_XDECREF(flattened);
-    PyErr_Clear();
+    bl_clear_own_error();
     return is_held ? add_recipe(builder, &recipe) : -1;
 }
 
@@ -108,6 +112,7 @@ static int recipe_for(exit_builder *builder, const bl_record *record, bool needs
                         .layout = bl_layout_of(record->traced),
                         .type = record->type,
                         .requires_grad = record->requires_grad && record->history == NULL,
+                        .record = record,
                         .traced = record->traced,
                         .history = needs_history ? record->history : NULL,
                         .is_inference = record->is_inference,
@@ -192,6 +197,7 @@ static bool fill_exit(exit_builder *builder, bl_tensor_exit *exit, PyObject *con
     }
     if (recording->trace.graph != NULL)
         exit->mark = bl_tensor_trace_mark(&recording->trace);
+    exit->call_count = recording->call_count;
     exit->tape_length = bl_tape_length(recording);
     exit->host_step_count = recording->host_steps.count;
     exit->native_count = recording->native_count;
@@ -229,8 +235,9 @@ static bool copy_exit(bl_tensor_recording *recording, const bl_tensor_exit *exit
     program->reals = allocate_array(arena, NULL, recording->reals.count, sizeof *program->reals);
     program->host_steps = (bl_host_step **)allocate_array(arena, (const void *)recording->host_steps.items,
                                                           exit->host_step_count, sizeof *program->host_steps);
-    if (program->recipes == NULL || program->results == NULL || program->bindings == NULL ||
-        program->reals == NULL || program->host_steps == NULL)
+    program->tests = allocate_array(arena, NULL, recording->object_guards.count, sizeof *program->tests);
+    if (program->tests == NULL || program->recipes == NULL || program->results == NULL ||
+        program->bindings == NULL || program->reals == NULL || program->host_steps == NULL)
         return false;
     program->result_count = exit->result_count;
     program->binding_count = exit->binding_count;
@@ -249,14 +256,17 @@ static bool copy_exit(bl_tensor_recording *recording, const bl_tensor_exit *exit
     for (int index = 0; index < program->binding_count; index++)
         program->has_input_effects |=
             program->bindings[index].version_moves > 0 || program->bindings[index].replacement >= 0;
+    program->summary.is_repeatable = !program->has_input_effects;
+    for (int index = 0; index < program->binding_count; index++)
+        program->summary.is_repeatable &= !program->bindings[index].is_written;
+    for (int index = 0; index < program->host_step_count; index++)
+        program->summary.is_repeatable &= !bl_host_step_is_random(program->host_steps[index]);
     program->summary.native_ops = (int)exit->native_count;
     program->summary.host_ops = (int)exit->host_step_count;
-    size_t test_count = recording->object_guards.count;
-    program->object_tests = PyTuple_New((Py_ssize_t)test_count);
-    for (size_t index = 0; program->object_tests != NULL && index < test_count; index++)
-        PyTuple_SET_ITEM(program->object_tests, index, Py_NewRef(recording->object_guards.items[index].test));
-    PyErr_Clear();
-    return program->object_tests != NULL;
+    for (; (size_t)program->test_count < recording->object_guards.count; program->test_count++)
+        program->tests[program->test_count].function =
+            Py_NewRef(recording->object_guards.items[program->test_count].test);
+    return true;
 }
 
 /* NULL with no exception. */
@@ -266,7 +276,7 @@ static PyObject *refer_to_storage(PyObject *tensor) {
     bl_torch_restore_functions(functions);
     PyObject *reference = storage != NULL ? PyWeakref_NewRef(storage, NULL) : NULL;
     Py_XDECREF(storage);
-    PyErr_Clear();
+    bl_clear_own_error();
     return reference;
 }
 
@@ -309,6 +319,30 @@ static bl_status close_graph(const bl_tensor_recording *recording, const bl_tens
     return BL_OK;
 }
 
+/* A plan can undo its writes only up to its last step that can fail. */
+static size_t count_undoable_steps(bl_tensor_program *program) {
+    const bl_plan *plan = program->plan;
+    bool *is_written = bl_arena_allocate(&program->arena, (size_t)program->slot_count + 1);
+    if (is_written == NULL)
+        return 0;
+    for (int index = 0; index < program->binding_count; index++) {
+        if (program->bindings[index].is_written)
+            is_written[program->bindings[index].slot] = true;
+    }
+    size_t count = plan->steps.count;
+    for (size_t index = plan->steps.count; index-- > 0;) {
+        const bl_step *step = &plan->steps.items[index];
+        for (const bl_argument *each = step->arguments; each < step->arguments + step->argument_count;
+             each++) {
+            if (each->place == BL_PLACE_INPUT && is_written[each->index])
+                count = index;
+        }
+        if (step->kind == BL_STEP_HOST || step->message != NULL)
+            break;
+    }
+    return count;
+}
+
 bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,
                                   bl_error *error) {
     bl_compile_options options = {.verify = recording->options.debug,
@@ -317,6 +351,7 @@ bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_prog
     BL_TRY(bl_compile_graph(recording->trace.graph, &options, &program->plan, error));
     bl_plan_summary summary = bl_plan_summarize(program->plan);
     program->summary.kernels = summary.kernel_count;
+    program->undoable_step_count = count_undoable_steps(program);
     program->is_long = summary.work >= LONG_WORK;
     program->symbol_count = bl_shapes_symbol_count(recording->shapes);
     return BL_OK;
@@ -343,7 +378,12 @@ static bl_status compile_program(bl_tensor_recording *recording, bl_tensor_exit 
     if (recording->options.freeze && program->wiring == NULL)
         freeze_parameters(recording, program);
     BL_TRY(bl_program_compile_plan(recording, program, error));
-    return comparison != NULL ? bl_comparison_run(comparison, recording, program, error) : BL_OK;
+    if (comparison != NULL)
+        BL_TRY(bl_comparison_run(comparison, recording, program, error));
+    program->always_fails = recording->is_deterministic && !bl_adopt_results(recording, exit, program);
+    if (program->always_fails)
+        recording->hooks.note(recording->hooks.context, &(bl_cause){.reason = BL_REASON_DETERMINISTIC});
+    return BL_OK;
 }
 
 bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exit *exit,
@@ -354,6 +394,9 @@ bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exi
     (*program)->shapes = bl_shapes_retain(recording->shapes);
     bl_tensor_exit extended = *exit;
     bl_status status = compile_program(recording, &extended, *program, error);
+    (*program)->takes_signals = true;
+    for (int index = 0; index < (*program)->host_step_count; index++)
+        bl_host_step_forget_draws((*program)->host_steps[index]);
     if (status != BL_OK) {
         bl_tensor_program_destroy(*program);
         *program = NULL;
@@ -376,7 +419,8 @@ void bl_tensor_program_destroy(bl_tensor_program *program) {
     }
     for (int index = 0; index < program->binding_count; index++)
         Py_XDECREF(program->bindings[index].frozen_storage);
-    Py_XDECREF(program->object_tests);
+    for (int index = 0; index < program->test_count; index++)
+        Py_DECREF(program->tests[index].function);
     Py_XDECREF(program->wiring);
     for (int index = 0; index < program->host_step_count; index++)
         bl_host_step_destroy(program->host_steps[index]);

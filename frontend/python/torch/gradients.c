@@ -1,5 +1,6 @@
 #include "frontend/python/torch/gradients.h"
 
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/tape.h"
 #include "ir/views.h"
@@ -122,6 +123,32 @@ static PyObject *read_versions(PyObject *unused, PyObject *tensors) {
     return versions;
 }
 
+/* The engine calls a node's Python, where a signal handler's exception could be taken for one of ours. */
+static PyObject *call_privately(PyObject *unused, PyObject *const *arguments, Py_ssize_t count) {
+    (void)unused;
+    if (count == 0)
+        return PyErr_Format(PyExc_TypeError, "expected a function");
+    bool were_held = bl_signals_hold();
+    int32_t functions = bl_torch_disable_functions();
+    PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
+    bl_torch_restore_functions(functions);
+    if (!bl_signals_release(were_held))
+        Py_CLEAR(result);
+    return result;
+}
+
+static PyObject *call_unobserved(PyObject *unused, PyObject *function) {
+    (void)unused;
+    bl_local_keys *keys = bl_torch_thread()->keys, before = *keys;
+    *keys = (bl_local_keys){0};
+    PyObject *result = bl_call_without_node_hooks(function);
+    *keys = before;
+    return result;
+}
+
+static PyMethodDef privately_definition = {"call_privately", (PyCFunction)(void (*)(void))call_privately,
+                                           METH_FASTCALL, NULL};
+static PyMethodDef unobserved_definition = {"call_unobserved", call_unobserved, METH_O, NULL};
 static PyMethodDef examine_definition = {"examine", examine, METH_VARARGS, NULL};
 static PyMethodDef versions_definition = {"read_versions", read_versions, METH_O, NULL};
 static PyMethodDef locate_definition = {"locate", locate, METH_VARARGS, NULL};
@@ -164,11 +191,12 @@ static PyObject *make_wiring(locator *state, const bl_tensor_exit *exit, PyObjec
     bl_ambient ambient = bl_ambient_for_autograd(&recording->tape_ambient), saved;
     bl_ambient_enter(&ambient, &saved);
     PyObject *wiring = PyObject_CallFunction(
-        bl_torch.wiring_class, "NO(NNNNN)",
+        bl_torch.wiring_class, "NO(NNNNNNN)",
         PyList_GetSlice(recording->tape, 0, (Py_ssize_t)exit->tape_length), escaping,
         PyCFunction_New(&examine_definition, capsule), PyCFunction_New(&locate_definition, capsule),
         PyCFunction_New(&reserve_definition, capsule), PyCFunction_New(&versions_definition, NULL),
-        bl_backward_compiler(recording->shapes, &ambient, recording->options.debug));
+        bl_backward_compiler(recording->shapes, &ambient, recording->options.debug),
+        PyCFunction_New(&privately_definition, NULL), PyCFunction_New(&unobserved_definition, NULL));
     bl_ambient_leave(&saved);
     (void)PyCapsule_SetContext(capsule, NULL);
     Py_DECREF(capsule);
@@ -189,17 +217,13 @@ static bool extend_exit(const locator *state, bl_tensor_exit *exit) {
 static bl_status report_exception(bl_error *error) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    if (PyErr_GivenExceptionMatches(type, PyExc_KeyboardInterrupt))
-        PyErr_SetInterrupt();
     PyObject *message = value != NULL ? PyObject_Str(value) : NULL;
     const char *text = message != NULL ? PyUnicode_AsUTF8(message) : NULL;
     bl_fail(error, BL_UNSUPPORTED, "the segment cannot join autograd: %s",
             text != NULL ? text : "out of memory");
     Py_XDECREF(message);
-    Py_XDECREF(type);
-    Py_XDECREF(value);
-    Py_XDECREF(traceback);
-    PyErr_Clear();
+    PyErr_Restore(type, value, traceback);
+    bl_clear_own_error();
     return BL_UNSUPPORTED;
 }
 

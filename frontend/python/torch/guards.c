@@ -1,6 +1,6 @@
 /* The tensors' part of a segment's check: plain loads from torch's own structures. */
 #include "frontend/python/torch/program.h"
-#include "frontend/python/torch/tape.h"
+#include "frontend/python/torch/settings.h"
 
 typedef struct emitter {
     bl_tensor_recording *recording;
@@ -134,6 +134,11 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     guard_word(out, bl_check_compute(check, BL_WORD_AND, traits, bl_check_constant(check, (int64_t)mask)),
                (int64_t)(input->traits & mask), label);
     guard_word(out, LOAD_BODY(check, impl, keys), (int64_t)input->keys, label);
+    /* Detaching an inference tensor keeps its keys, and gives it a version counter that lets it be written.
+     */
+    if (input->keys != bl_torch.plain_keys)
+        bl_check_guard(check, load_pointer(check, impl, offsetof(bl_tensor_impl, version)),
+                       input->is_inference ? BL_EQUAL : BL_NOT_EQUAL, bl_check_constant(check, 0), label);
     emit_extents(out, input, name, impl);
     if (input->guards_requires_grad)
         emit_requires_grad(out, input, name, impl);
@@ -209,24 +214,12 @@ static intptr_t inputs_interfere(const bl_tensor_program *program, const intptr_
     return interfere;
 }
 
-static intptr_t passes_test(PyObject *test, PyObject *object) {
-    int32_t functions = bl_torch_disable_functions();
-    PyObject *answer = PyObject_CallOneArg(test, object);
-    bl_torch_restore_functions(functions);
-    if (answer == NULL && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt))
-        PyErr_SetInterrupt();
-    PyErr_Clear();
-    Py_XDECREF(answer);
-    return answer == Py_True;
-}
-
-static void emit_object_guard(const emitter *out, const bl_object_guard *guard) {
+/* The test needs Python, so the check only keeps the object for it. */
+static void keep_tested_object(const emitter *out, const bl_object_guard *guard, bl_object_test *test) {
     const bl_recorder_hooks *hooks = &out->recording->hooks;
-    bl_register arguments[] = {bl_check_address(out->check, guard->test),
-                               hooks->source_register(hooks->context, guard->source)};
-    guard_word(
-        out, bl_check_call(out->check, (bl_check_helper)passes_test, arguments, BL_COUNT_OF(arguments)), true,
-        label_fact(out, hooks->source_name(hooks->context, guard->source), "has the same metadata", ""));
+    test->kept = bl_check_keep(out->check, hooks->source_register(hooks->context, guard->source));
+    test->label =
+        label_fact(out, hooks->source_name(hooks->context, guard->source), "has the same metadata", "");
 }
 
 static intptr_t can_compile_gradients(void) {
@@ -242,12 +235,11 @@ void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *pr
         changes_inputs |= binding != NULL && (binding->is_written || binding->replacement >= 0);
     }
     for (size_t index = 0; index < recording->object_guards.count; index++)
-        emit_object_guard(&out, &recording->object_guards.items[index]);
+        keep_tested_object(&out, &recording->object_guards.items[index], &program->tests[index]);
     if (recording->tape != NULL || recording->is_autograd_watched)
-        guard_word(
-            &out, bl_check_call(check, (bl_check_helper)can_compile_gradients, NULL, 0),
-            !recording->is_autograd_watched,
-            label_fact(&out, "autograd", "is as before in its saved-tensor hooks and anomaly detection", ""));
+        guard_word(&out, bl_check_call(check, (bl_check_helper)can_compile_gradients, NULL, 0),
+                   !recording->is_autograd_watched,
+                   label_fact(&out, "autograd", "is as before in its hooks and anomaly detection", ""));
     if (changes_inputs) {
         bl_register arguments[] = {bl_check_address(check, program), BL_CHECK_KEPT};
         guard_word(&out,

@@ -1,7 +1,9 @@
 #include "frontend/python/torch/host_calls.h"
 
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/leaves.h"
+#include "frontend/python/torch/random.h"
 #include "ir/views.h"
 
 /* An operand of the HOST node: the whole of one storage, so that views of it keep eager's strides and
@@ -27,26 +29,21 @@ typedef struct expected_product {
 struct bl_host_step {
     PyObject *callable, *arguments, *keywords;
     bl_ambient ambient;
+    size_t call_number;
+    bool is_random;
+    PyObject *recorded_state; /* The generator's, before the recorded call. */
     buffer *buffers;
     slot *slots; /* The call's operands, then its varying numbers. */
     expected_product *products;
     int buffer_count, slot_count, product_count, result_count;
 };
 
-PyObject *bl_random_state(void) {
-    PyObject *state = PyObject_CallNoArgs(bl_torch.get_random_state);
-    if (state == NULL)
-        PyErr_Clear();
-    return state;
+bool bl_host_step_is_random(const bl_host_step *step) {
+    return step->is_random;
 }
 
-void bl_random_restore(PyObject *state) {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    int32_t functions = bl_torch_disable_functions();
-    Py_XDECREF(PyObject_CallOneArg(bl_torch.set_random_state, state));
-    bl_torch_restore_functions(functions);
-    PyErr_Restore(type, value, traceback);
+void bl_host_step_forget_draws(bl_host_step *step) {
+    Py_CLEAR(step->recorded_state);
 }
 
 void bl_host_step_destroy(bl_host_step *step) {
@@ -55,6 +52,7 @@ void bl_host_step_destroy(bl_host_step *step) {
     Py_XDECREF(step->callable);
     Py_XDECREF(step->arguments);
     Py_XDECREF(step->keywords);
+    Py_XDECREF(step->recorded_state);
     bl_free(step->buffers);
     bl_free(step->slots);
     bl_free(step->products);
@@ -78,17 +76,21 @@ static bool may_write_all(const char *name) {
     return name[0] == '_' && !starts_with(name, "__") && !starts_with(name, "_foreach_");
 }
 
-/* The name has a say too, since an inference tensor has no version counter. */
-static bool may_write(const bl_recorded_call *call, const bl_operand *operand) {
+bool bl_is_named_as_written(const bl_recorded_call *call, const bl_operand *operand) {
     PyObject *tensor = operand->object;
-    if (bl_impl_version(bl_impl(tensor)) != operand->version ||
-        bl_tree_holds(bl_call_argument(call, PY_SSIZE_T_MAX, "out"), tensor))
+    if (bl_tree_holds(bl_call_argument(call, PY_SSIZE_T_MAX, "out"), tensor))
         return true;
     if (call->treatment == BL_TREAT_STATISTICS)
         return tensor == bl_call_argument(call, 3, "running_mean") ||
                tensor == bl_call_argument(call, 4, "running_var");
-    if (names_a_write(call->name) &&
-        (may_write_all(call->name) || bl_tree_holds(bl_call_argument(call, 0, "input"), tensor)))
+    return names_a_write(call->name) && (may_write_all(call->name) || call->wrappers.count > 0 ||
+                                         bl_tree_holds(bl_call_argument(call, 0, "input"), tensor));
+}
+
+/* The name has a say too, since an inference tensor has no version counter. */
+bool bl_may_have_written(const bl_recorded_call *call, const bl_operand *operand) {
+    PyObject *tensor = operand->object;
+    if (bl_impl_version(bl_impl(tensor)) != operand->version || bl_is_named_as_written(call, operand))
         return true;
     /* Operators of torch.ops give their `out` tensors many names, and all hand them back. */
     return operand->record->is_inference && bl_tree_holds(call->keywords, tensor) &&
@@ -286,11 +288,11 @@ static bool trace_step(bl_recorded_call *call, bl_host_step *step, bl_node **nod
     if (step->arguments != NULL && call->keywords != NULL)
         step->keywords = bl_map_leaves(call->keywords, to_template, &builder);
     bool is_complete = !PyErr_Occurred();
-    PyErr_Clear();
+    bl_clear_own_error();
     return is_complete;
 }
 
-static bool add_step(bl_recorded_call *call) {
+static bool add_step(bl_recorded_call *call, bool is_random) {
     bl_host_step *step = bl_allocate(sizeof *step);
     if (step == NULL || !BL_APPEND(call->recording->host_steps, step)) {
         bl_free(step);
@@ -299,6 +301,9 @@ static bool add_step(bl_recorded_call *call) {
     size_t count = call->operands.count + call->varyings.count + 1;
     step->callable = Py_NewRef(call->callable);
     step->ambient = call->ambient;
+    step->call_number = call->recording->call_count;
+    step->is_random = is_random;
+    step->recorded_state = is_random ? Py_XNewRef(call->random_state) : NULL;
     step->buffers = bl_allocate(count * sizeof *step->buffers);
     step->slots = bl_allocate(count * sizeof *step->slots);
     step->products = bl_allocate((call->products.count + 1) * sizeof *step->products);
@@ -309,18 +314,43 @@ static bool add_step(bl_recorded_call *call) {
     return is_traced;
 }
 
+/* A host call writes a copy of the whole storage, so that a later failure can undo it. That may cost no more
+ * than the split which would write in place, unless the call fills the storage anyway. */
+static bool can_afford_copy(const bl_recorded_call *call, const bl_operand *target, bool is_filled) {
+    enum { MOST_COPIED_BYTES = 32 << 10 };
+    bl_shapes *shapes = call->recording->shapes;
+    const bl_size *count = bl_shape_element_count(shapes, &target->layout.shape);
+    const bl_size *bytes = byte_count(shapes, target->contents),
+                  *limit = bl_size_constant(shapes, MOST_COPIED_BYTES);
+    if (count == NULL || bytes == NULL || limit == NULL)
+        return false;
+    return (is_filled && bl_shapes_decide(shapes, count, BL_EQUAL,
+                                          bl_shape_element_count(shapes, &target->contents->shape))) ||
+           bl_shapes_decide(shapes, bytes, BL_LESS_EQUAL, limit);
+}
+
 bool bl_trace_host_call(bl_recorded_call *call) {
+    bool fills_targets = call->cause->reason == BL_REASON_RANDOM_OPERATOR;
+    /* The replay may have stopped before it reached a random operator. */
+    bool is_random = fills_targets || bl_random_has_moved(call->random_state);
     /* On failure, the detail still names the operator that had no native form. */
     call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
     if (call->treatment == BL_TREAT_STRIDED)
         return false;
     for (size_t index = 0; index < call->operands.count; index++) {
         bl_operand *operand = &call->operands.items[index];
-        operand->is_target = may_write(call, operand);
-        if (operand->is_target && bl_impl_may_overlap_itself(bl_impl(operand->object)))
+        operand->is_target = bl_may_have_written(call, operand);
+        if (!operand->is_target)
+            continue;
+        /* All of a target is stored back, which would undo another thread's write to what the call leaves
+         * alone. */
+        bool may_lose_writes =
+            operand->record->memory != NULL && !fills_targets && call->treatment != BL_TREAT_STATISTICS;
+        if (may_lose_writes || bl_impl_may_overlap_itself(bl_impl(operand->object)) ||
+            !can_afford_copy(call, operand, fills_targets))
             return false;
     }
-    return add_step(call);
+    return add_step(call, is_random);
 }
 
 bool bl_trace_host_fill(const bl_recorded_call *outer, PyObject *function, PyObject *arguments,
@@ -337,9 +367,10 @@ bool bl_trace_host_fill(const bl_recorded_call *outer, PyObject *function, PyObj
                              .callable = function,
                              .arguments = arguments,
                              .ambient = outer->ambient,
+                             .random_state = outer->random_state,
                              .operands = {&operand, 1, 1},
                              .products = {&product, 1, 1}};
-    return add_step(&call);
+    return add_step(&call, true);
 }
 
 /* Running. */
@@ -431,18 +462,22 @@ static bool take_product(void *context, PyObject *leaf) {
 }
 
 bool bl_host_step_run(const bl_host_step *step, const int64_t *symbols, void *const *operands,
-                      void *const *results, int result_count) {
+                      void *const *results, int result_count, PyObject **draws) {
     host_run run = {.step = step, .symbols = symbols, .results = results, .result_count = result_count};
     run.memory =
         (void **)bl_arena_allocate(&run.arena, (size_t)(step->buffer_count + 1) * sizeof *run.memory);
     run.objects =
         (PyObject **)bl_arena_allocate(&run.arena, (size_t)(step->slot_count + 1) * sizeof *run.objects);
     bool succeeded = false;
-    if (run.memory != NULL && run.objects != NULL && prepare_memory(&run, operands)) {
+    if (run.memory != NULL && run.objects != NULL && prepare_memory(&run, operands) &&
+        (!step->is_random || step->recorded_state != NULL || bl_draws_note(draws, step->call_number))) {
         bl_ambient saved;
         bl_ambient_enter(&step->ambient, &saved);
+        PyObject *callable = bl_random_redrawing(step->callable, step->recorded_state);
         PyObject *result =
-            bl_call_mapped(step->callable, step->arguments, step->keywords, from_template, &run);
+            callable != NULL ? bl_call_mapped(callable, step->arguments, step->keywords, from_template, &run)
+                             : NULL;
+        Py_XDECREF(callable);
         bl_ambient_leave(&saved);
         succeeded = result != NULL && bl_visit_leaves(result, take_product, &run) &&
                     run.product_count == step->product_count;
@@ -451,5 +486,7 @@ bool bl_host_step_run(const bl_host_step *step, const int64_t *symbols, void *co
             Py_XDECREF(run.objects[index]);
     }
     bl_arena_free(&run.arena);
+    if (!succeeded)
+        bl_clear_own_error();
     return succeeded;
 }

@@ -85,13 +85,14 @@ bl_record *bl_input_add(bl_tensor_recording *recording, PyObject *tensor, bl_sou
                             .traits = bl_body(impl)->traits,
                             .offset = bl_body(impl)->offset,
                             .version = bl_impl_version(impl),
-                            .requires_grad = bl_torch.requires_grad(impl)};
+                            .requires_grad = bl_torch.requires_grad(impl),
+                            .is_inference = impl->version == NULL};
         *record = (bl_record){.input = input,
                               .memory = input,
                               .counter = &input->counter,
                               .type = Py_TYPE(tensor),
                               .requires_grad = input->requires_grad,
-                              .is_inference = impl->version == NULL};
+                              .is_inference = input->is_inference};
         if (describe_extents(recording, input, impl) && BL_APPEND(recording->inputs, input) &&
             (record->traced = trace_input(recording, input, impl)) != NULL &&
             bl_map_set(&recording->records, (uintptr_t)tensor, record))

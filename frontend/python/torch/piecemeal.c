@@ -174,7 +174,7 @@ static PyObject *run_plan(piecemeal_run *run, PyObject *inputs) {
                       .prepare_step = prepare_step,
                       .preparer = run};
     bl_error error = {0};
-    if (bl_program_run_plan(program, buffers, is_long, &error) == BL_OK &&
+    if (bl_program_run_plan(program, buffers, is_long, NULL, &error) == BL_OK &&
         prepare_step(run, SIZE_MAX, &error) == BL_OK)
         return wrap_results(run);
     return PyErr_Occurred()

@@ -1,25 +1,35 @@
 /* The cached call: makes the result tensors, runs the plan, and applies the effects on inputs. */
 #include "frontend/python/torch/program.h"
 
+#include <time.h>
+
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/gradients.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
+#include "frontend/python/torch/random.h"
 #include "frontend/python/torch/watch.h"
 
-enum { LOCAL_WORDS = 512 };
+enum { LOCAL_WORDS = 512, MILLISECONDS_BETWEEN_POLLS = 20 };
 
 typedef struct plan_run {
     const bl_tensor_program *program;
     const int64_t *symbols;
     PyThreadState *suspended; /* While the GIL is released. */
+    PyObject **draws;
+    int64_t last_poll;
+    /* The caller's own, which comes after the poll. */
+    bl_status (*prepare_step)(void *preparer, size_t index, bl_error *error);
+    void *preparer;
 } plan_run;
 
 typedef struct program_run {
     const bl_tensor_program *program;
     const int64_t *symbols;
-    PyObject **fetched; /* By binding. */
-    PyObject **objects; /* By recipe. */
+    PyObject **fetched;        /* By binding, and then by test. */
+    PyObject **objects;        /* By recipe. */
+    PyObject *const *adopters; /* NULL, but for bl_program_run_again. */
     void **inputs, **outputs;
     bool is_long;
 } program_run;
@@ -40,24 +50,51 @@ static void release_arena(void *context, void *memory) {
     bl_torch.release(*(bl_tensor_handle *)context);
 }
 
+static void take_gil(plan_run *run) {
+    if (run->suspended != NULL)
+        PyEval_RestoreThread(run->suspended);
+}
+
+static void return_gil(plan_run *run) {
+    if (run->suspended != NULL)
+        run->suspended = PyEval_SaveThread();
+}
+
 static bl_status call_host(void *context, int call, void *const *operands, void *const *results,
                            int result_count, bl_error *error) {
     plan_run *run = context;
-    if (run->suspended != NULL)
-        PyEval_RestoreThread(run->suspended);
-    bool succeeded =
-        bl_host_step_run(run->program->host_steps[call], run->symbols, operands, results, result_count);
-    if (run->suspended != NULL)
-        run->suspended = PyEval_SaveThread();
+    take_gil(run);
+    bool succeeded = bl_host_step_run(run->program->host_steps[call], run->symbols, operands, results,
+                                      result_count, run->draws);
+    return_gil(run);
     return succeeded ? BL_OK
                      : bl_fail(error, BL_HOST_CALL_FAILED, "host call %d failed, or its result changed shape",
                                call);
 }
 
-bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, bl_error *error) {
-    PyObject *random_state = NULL;
-    if (program->host_step_count > 0 && (random_state = bl_random_state()) == NULL)
-        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for the generator's state");
+static int64_t read_milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* Once an input has been written for good, the plan must finish, so handlers wait for its end. */
+static bl_status poll_signals(void *context, size_t step, bl_error *error) {
+    plan_run *run = context;
+    if (read_milliseconds() - run->last_poll >= MILLISECONDS_BETWEEN_POLLS &&
+        step <= run->program->undoable_step_count) {
+        take_gil(run);
+        bool has_raised = !bl_signals_deliver();
+        return_gil(run);
+        if (has_raised)
+            return bl_fail(error, BL_HOST_CALL_FAILED, "a signal handler raised");
+        run->last_poll = read_milliseconds();
+    }
+    return run->prepare_step != NULL ? run->prepare_step(run->preparer, step, error) : BL_OK;
+}
+
+bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, PyObject **draws,
+                              bl_error *error) {
     uint32_t thread_count = 1;
     if (is_long || program->symbol_count > 0)
         bl_torch.thread_count(&thread_count);
@@ -69,7 +106,14 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool
         host.allocate = allocate_arena;
         host.release = release_arena;
     }
-    plan_run context = {program, run.symbols, NULL};
+    plan_run context = {program, run.symbols, NULL, draws, 0, run.prepare_step, run.preparer};
+    bool polls =
+        (is_long || program->host_step_count > 0) && program->takes_signals && bl_thread_takes_signals();
+    if (polls) {
+        context.last_poll = read_milliseconds();
+        run.prepare_step = poll_signals;
+        run.preparer = &context;
+    }
     run.host = &host;
     run.host_call = call_host;
     run.host_call_context = &context;
@@ -79,13 +123,11 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool
     if (is_long)
         context.suspended = PyEval_SaveThread();
     bl_status status = bl_plan_run(program->plan, &run, error);
-    if (context.suspended != NULL)
-        PyEval_RestoreThread(context.suspended);
+    take_gil(&context);
+    if (status == BL_OK && polls && program->summary.is_repeatable && !bl_signals_deliver())
+        status = bl_fail(error, BL_HOST_CALL_FAILED, "a signal handler raised");
     if (run.watcher != NULL)
         bl_watch_end(&watch, status == BL_OK);
-    if (status != BL_OK && random_state != NULL)
-        bl_random_restore(random_state);
-    Py_XDECREF(random_state);
     return status;
 }
 
@@ -218,13 +260,74 @@ static void apply_input_effects(const program_run *run) {
     bl_torch_restore_functions(functions);
 }
 
+/* Zero, or the label of the first test that fails. */
+static int32_t test_objects(const program_run *run) {
+    const bl_tensor_program *program = run->program;
+    int32_t functions = bl_torch_disable_functions(), label = 0;
+    for (int index = 0; label == 0 && index < program->test_count; index++) {
+        PyObject *answer =
+            PyObject_CallOneArg(program->tests[index].function, run->fetched[program->binding_count + index]);
+        if (answer != Py_True)
+            label = program->tests[index].label;
+        Py_XDECREF(answer);
+    }
+    bl_torch_restore_functions(functions);
+    bl_clear_own_error();
+    return label;
+}
+
+static bool run_plan(const program_run *run) {
+    bl_run buffers = {.symbols = run->symbols, .inputs = run->inputs, .outputs = run->outputs};
+    PyObject *draws = NULL;
+    bool succeeded = bl_program_run_plan(run->program, buffers, run->is_long, &draws, NULL) == BL_OK;
+    if (succeeded || PyErr_Occurred())
+        Py_XDECREF(draws);
+    else
+        bl_draws_hand_over(draws);
+    return succeeded;
+}
+
+/* Gives each adopter the new tensor's data and history, and the new tensor's place in the run. */
+static bool adopt(program_run *run, bool is_wired) {
+    for (int index = 0; index < run->program->recipe_count; index++) {
+        PyObject *adopter = run->adopters[index];
+        if (adopter == NULL || (run->program->recipes[index].kind == BL_RECIPE_WIRED) != is_wired)
+            continue;
+        PyObject *result =
+            PyObject_CallFunctionObjArgs(bl_torch.swap_impl, adopter, run->objects[index], NULL);
+        if (result == NULL)
+            return false;
+        Py_DECREF(result);
+        Py_SETREF(run->objects[index], Py_NewRef(adopter));
+    }
+    return true;
+}
+
+/* The recorded call has moved the version counters and made the wrappers. */
+static bool finish_again(program_run *run) {
+    return adopt(run, false) &&
+           (run->program->wiring == NULL || bl_connect_gradients(run->program, run->symbols, run->objects)) &&
+           adopt(run, true);
+}
+
+static bool finish(program_run *run, PyObject **results) {
+    const bl_tensor_program *program = run->program;
+    if (program->has_input_effects)
+        apply_input_effects(run);
+    if ((program->wiring != NULL && !bl_connect_gradients(program, run->symbols, run->objects)) ||
+        (program->has_wrappers && !make_wrappers(run)))
+        return false;
+    for (int index = 0; index < program->result_count; index++)
+        results[index] = Py_NewRef(run->objects[program->results[index]]);
+    return true;
+}
+
 /* All that can fail comes before the plan, which undoes its own writes. */
 static bool run_program(program_run *run, const intptr_t *kept, PyObject **results) {
     const bl_tensor_program *program = run->program;
     bool succeeded = true;
     for (int index = 0; index < program->binding_count; index++) {
         const bl_binding *binding = &program->bindings[index];
-        run->fetched[index] = Py_NewRef((PyObject *)kept[binding->kept]);
         if (binding->slot >= 0)
             succeeded &= bind_input(run, binding, bl_impl(run->fetched[index]));
     }
@@ -235,43 +338,59 @@ static bool run_program(program_run *run, const intptr_t *kept, PyObject **resul
         run->objects[built] = follow_recipe(run, &program->recipes[built]);
         succeeded = run->objects[built] != NULL;
     }
-    if (succeeded && program->plan != NULL) {
-        bl_run buffers = {.symbols = run->symbols, .inputs = run->inputs, .outputs = run->outputs};
-        succeeded = bl_program_run_plan(program, buffers, run->is_long, NULL) == BL_OK;
-    }
-    if (!succeeded && PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
-        PyErr_Clear();
-    if (succeeded && program->has_input_effects)
-        apply_input_effects(run);
-    if (succeeded && program->wiring != NULL)
-        succeeded = bl_connect_gradients(program, run->symbols, run->objects);
-    if (succeeded && program->has_wrappers)
-        succeeded = make_wrappers(run);
-    for (int index = 0; succeeded && index < program->result_count; index++)
-        results[index] = Py_NewRef(run->objects[program->results[index]]);
+    if (!succeeded)
+        bl_clear_own_error();
+    else if (program->plan != NULL)
+        succeeded = run_plan(run);
+    succeeded = succeeded && (run->adopters != NULL ? finish_again(run) : finish(run, results));
     for (int index = 0; index < built; index++)
         Py_XDECREF(run->objects[index]);
-    for (int index = 0; index < program->binding_count; index++)
-        Py_DECREF(run->fetched[index]);
     return succeeded;
 }
 
-bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
-                           PyObject **results) {
+static inline bool fetch_and_run(const bl_tensor_program *program, const int64_t *symbols,
+                                 const intptr_t *kept, PyObject *const *adopters, PyObject **results,
+                                 int32_t *label) {
     void *local[LOCAL_WORDS];
+    int test_count = adopters == NULL ? program->test_count : 0,
+        fetched_count = program->binding_count + test_count;
     size_t count =
-        (size_t)program->slot_count + program->output_count + program->binding_count + program->recipe_count;
+        (size_t)program->slot_count + program->output_count + fetched_count + program->recipe_count;
     void **words = count <= LOCAL_WORDS ? local : (void **)bl_allocate(count * sizeof *words);
     if (words == NULL)
         return false;
     for (int slot = 0; slot < program->slot_count; slot++)
         words[slot] = NULL;
-    program_run run = {.program = program, .symbols = symbols, .inputs = words, .is_long = program->is_long};
+    program_run run = {.program = program,
+                       .symbols = symbols,
+                       .adopters = adopters,
+                       .inputs = words,
+                       .is_long = program->is_long};
     run.outputs = run.inputs + program->slot_count;
     run.fetched = (PyObject **)(run.outputs + program->output_count);
-    run.objects = run.fetched + program->binding_count;
-    bool succeeded = run_program(&run, kept, results);
+    run.objects = run.fetched + fetched_count;
+    for (int index = 0; index < program->binding_count; index++)
+        run.fetched[index] = Py_NewRef((PyObject *)kept[program->bindings[index].kept]);
+    for (int index = 0; index < test_count; index++)
+        run.fetched[program->binding_count + index] = Py_NewRef((PyObject *)kept[program->tests[index].kept]);
+    *label = test_count > 0 ? test_objects(&run) : 0;
+    bool succeeded = *label == 0 && !program->always_fails && run_program(&run, kept, results);
+    for (int index = 0; index < fetched_count; index++)
+        Py_DECREF(run.fetched[index]);
     if (words != local)
         bl_free((void *)words);
+    return succeeded;
+}
+
+bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
+                           PyObject **results, int32_t *label) {
+    return fetch_and_run(program, symbols, kept, NULL, results, label);
+}
+
+bool bl_program_run_again(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
+                          PyObject *const *adopters) {
+    int32_t label;
+    bool succeeded = fetch_and_run(program, symbols, kept, adopters, NULL, &label);
+    bl_clear_own_error();
     return succeeded;
 }

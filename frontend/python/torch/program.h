@@ -24,6 +24,7 @@ typedef struct bl_recipe {
     bl_ambient ambient;
     PyObject *wrapping; /* For a wrapper: its form, and a tuple of the recipes for its tensors. */
     /* Only while the recording lives. */
+    const bl_record *record;
     const bl_traced_tensor *traced;
     const bl_history_entry *history;
 } bl_recipe;
@@ -44,6 +45,12 @@ typedef struct bl_real_binding {
     int slot;
 } bl_real_binding;
 
+/* A bl_object_guard. A run tests it before anything else, on a reference of its own. */
+typedef struct bl_object_test {
+    PyObject *function;
+    int32_t kept, label;
+} bl_object_test;
+
 /* A buffer that a run fills, and under the debug setting what the real run left in it. */
 typedef struct bl_final_contents {
     bl_node *node;
@@ -52,7 +59,7 @@ typedef struct bl_final_contents {
 
 struct bl_tensor_exit {
     bl_tensor_mark mark;
-    size_t tape_length, host_step_count, native_count;
+    size_t call_count, tape_length, host_step_count, native_count;
     bl_recipe *recipes;
     int *results; /* Recipes. */
     bl_binding *bindings;
@@ -67,14 +74,17 @@ struct bl_tensor_program {
     bl_binding *bindings;
     bl_real_binding *reals;
     bl_host_step **host_steps;
-    PyObject *object_tests; /* A tuple, which the check points into. */
-    PyObject *wiring;       /* NULL unless a result needs gradients. */
+    bl_object_test *tests;
+    PyObject *wiring; /* NULL unless a result needs gradients. */
     bl_ambient wiring_ambient;
-    int symbol_count;
+    size_t undoable_step_count; /* The plan may still be stopped after this many steps. */
+    int symbol_count, test_count;
     int recipe_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
     bool has_input_effects, has_wrappers, is_long;
     bool is_for_gradients; /* Its arena goes back to torch after a run, for the rest of the training step. */
     bool is_backward;
+    bool always_fails;  /* The recorded call kept eager's bits, and deterministic mode wants them again. */
+    bool takes_signals; /* False while the recorder runs it, since that cannot take an exception. */
     bl_tensor_summary summary;
     bl_shapes *shapes;
     bl_arena arena;
@@ -83,9 +93,15 @@ struct bl_tensor_program {
 /* Compiles the recording's graph, which has its outputs. */
 bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,
                                   bl_error *error);
-/* Runs the plan on the run's symbols and buffers, with its host calls. The generator is as before if it
- * fails. */
-bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, bl_error *error);
+/* Runs the plan on the run's symbols and buffers, with its host calls. A long run lets signal handlers run
+ * between its steps, and fails with the exception of one that raises. No other failure sets an exception.
+ * `draws` gets the log of random.h. It may be NULL if no host call draws from the default generator. */
+bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, PyObject **draws,
+                              bl_error *error);
+
+/* For determinism.c. `adopters` has, by recipe, NULL or a tensor that takes the new one's place. */
+bool bl_program_run_again(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
+                          PyObject *const *adopters);
 
 /* A call with symbolic sizes may be far larger than the recorded one. A large input shows it. */
 static inline bool bl_input_makes_long(const bl_tensor_program *program, const bl_tensor_impl *input) {

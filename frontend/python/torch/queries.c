@@ -1,4 +1,5 @@
 /* Questions about a tensor's metadata. They run for real, and sizes in the answer become symbolic. */
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/call.h"
 #include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/leaves.h"
@@ -190,7 +191,7 @@ bl_tensor_outcome bl_record_query(bl_recorded_call *call) {
         return BL_TENSOR_RECORDED;
     }
     Py_XDECREF(symbolic);
-    PyErr_Clear();
+    bl_clear_own_error();
     bl_shapes_clear_error(call->recording->shapes);
     return BL_TENSOR_RAN_OUTSIDE;
 }

@@ -1,6 +1,10 @@
 #include "frontend/python/torch/recording.h"
 
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/host_calls.h"
+#include "frontend/python/torch/random.h"
+#include "frontend/python/torch/settings.h"
+#include "ir/environment.h"
 
 /* A sweep visits every live tensor, so with more than this many it is not made after every call. */
 enum { SWEEP_BUDGET = 64 };
@@ -26,6 +30,8 @@ bl_tensor_recording *bl_tensors_begin(bl_shapes *shapes, const bl_recorder_hooks
     recording->shapes = bl_shapes_retain(shapes);
     recording->hooks = *hooks;
     recording->options = *options;
+    recording->is_deterministic = bl_settings_are_deterministic(bl_settings_read());
+    recording->draws = bl_draws_take_over();
     return recording;
 }
 
@@ -38,7 +44,7 @@ void bl_tensors_end(bl_tensor_recording *recording) {
         Py_DECREF(recording->held.items[index]);
     for (size_t index = 0; index < recording->host_steps.count; index++)
         bl_host_step_destroy(recording->host_steps.items[index]);
-    Py_XDECREF(recording->random_state);
+    Py_XDECREF(recording->draws);
     Py_XDECREF(recording->tape);
     bl_free(recording->snapshots.items);
     bl_free(recording->recomputation.older.items);
@@ -54,6 +60,10 @@ void bl_tensors_end(bl_tensor_recording *recording) {
         bl_graph_destroy(recording->trace.graph);
     bl_shapes_release(recording->shapes);
     bl_free(recording);
+}
+
+void bl_tensors_note_outside_call(bl_tensor_recording *recording) {
+    recording->has_outside_call = true;
 }
 
 size_t bl_tensors_operation_count(const bl_tensor_recording *recording) {
@@ -88,6 +98,14 @@ void bl_recording_sweep(bl_tensor_recording *recording) {
     }
 }
 
+const int64_t *bl_recorded_symbols(bl_tensor_recording *recording) {
+    int count = bl_shapes_symbol_count(recording->shapes);
+    int64_t *symbols = bl_arena_allocate(&recording->arena, (size_t)(count + 1) * sizeof *symbols);
+    for (int index = 0; symbols != NULL && index < count; index++)
+        symbols[index] = recording->shapes->symbols.items[index].size->hint;
+    return symbols;
+}
+
 bl_record *bl_record_find(bl_tensor_recording *recording, PyObject *tensor, bl_cause *cause) {
     bl_record *record = bl_map_get(&recording->records, (uintptr_t)tensor);
     if (record != NULL)
@@ -104,7 +122,7 @@ static bool is_view(PyObject *tensor) {
         return false;
     PyObject *answer = PyObject_CallOneArg(bl_torch.is_view, tensor);
     if (answer == NULL)
-        PyErr_Clear();
+        bl_clear_own_error();
     Py_XDECREF(answer);
     return answer == Py_True;
 }

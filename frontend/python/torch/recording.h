@@ -19,10 +19,11 @@ typedef struct bl_input {
     const bl_size *strides[BL_MAX_RANK];
     int64_t offset;
     uint32_t version;
-    bool requires_grad, overlaps_itself;
+    bool requires_grad, is_inference, overlaps_itself;
     bl_storage *storage; /* NULL if only its metadata can be used. */
     char *begin, *end;   /* The bytes that it spans. */
     void *saved_bytes;   /* Under the debug setting, a copy of them. */
+    char *original;      /* In deterministic mode, a copy from before the first write. */
     bl_counter counter;
     bool is_used; /* An operator was given it. */
     bool guards_requires_grad, guards_offset;
@@ -64,7 +65,7 @@ typedef struct bl_real_input {
     double value;
 } bl_real_input;
 
-/* A guard that calls Python: `test(source)` must be True. */
+/* A guard that needs Python: `test(source)` must be True. */
 typedef struct bl_object_guard {
     bl_source_id source;
     PyObject *test;
@@ -101,15 +102,16 @@ struct bl_tensor_recording {
     BL_ARRAY(bl_real_input) reals;
     BL_ARRAY(bl_object_guard) object_guards;
     BL_ARRAY(bl_host_step *) host_steps;
+    bool is_deterministic, has_outside_call;
+    size_t call_count; /* Of the operators that have run for real. */
     size_t operation_count, native_count;
-    PyObject *tape; /* A list, once a call has needed gradients. */
+    PyObject *draws; /* The log of the failed run that this recording repeats, if any. */
+    PyObject *tape;  /* A list, once a call has needed gradients. */
     bl_ambient tape_ambient;
     bool is_autograd_watched; /* The segment ends early for that reason, so it must not serve other calls. */
     BL_ARRAY(bl_snapshot) snapshots;
     bl_recomputation recomputation;
-    /* For the debug setting. */
-    PyObject *random_state; /* From before the first host call. */
-    bool is_incomparable;   /* The real tensors hold what the graph does not define. */
+    bool is_incomparable; /* For the debug setting: the real tensors hold what the graph does not define. */
 };
 
 /* Always false, for `return bl_blame(...)`. */
@@ -123,6 +125,9 @@ bool bl_recording_prepare(bl_tensor_recording *recording);
 bool bl_recording_hold(bl_tensor_recording *recording, PyObject *object);
 /* Lets go of tensors that nothing else uses, so that the first call needs no more memory than eager. */
 void bl_recording_sweep(bl_tensor_recording *recording);
+
+/* The value of each symbol in the recorded call. NULL when memory ran out. */
+const int64_t *bl_recorded_symbols(bl_tensor_recording *recording);
 
 /* The record of a tensor that was made in the segment, or fetched by it. NULL with the cause if it is
  * neither. */

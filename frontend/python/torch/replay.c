@@ -1,5 +1,6 @@
 #include "frontend/python/torch/replay.h"
 
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/leaves.h"
@@ -270,8 +271,7 @@ static bool begin(bl_replay_state *state, bl_recorded_call *call) {
 }
 
 static void end(bl_replay_state *state) {
-    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
-        PyErr_Clear();
+    bl_clear_own_error();
     Py_XDECREF(state->alive);
     bl_map_free(&state->traced);
     bl_map_free(&state->stand_ins);

@@ -1,5 +1,7 @@
 #include "frontend/python/torch/symbolic.h"
 
+#include "frontend/python/signals.h"
+
 typedef enum symbol_kind { INTEGER, REAL, COMPARISON, ALL_OF, ANY_OF } symbol_kind;
 
 /* What torch calls a SymNode. A truth value stays undecided until torch asks for it. */
@@ -341,7 +343,7 @@ static symbol *symbol_in(PyObject *wrapper) {
         return NULL;
     PyObject *node = PyObject_GetAttrString(wrapper, "node");
     if (node == NULL) {
-        PyErr_Clear();
+        bl_clear_own_error();
         return NULL;
     }
     Py_DECREF(node);

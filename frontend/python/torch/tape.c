@@ -1,7 +1,9 @@
 #include "frontend/python/torch/tape.h"
 
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/leaves.h"
+#include "frontend/python/torch/settings.h"
 #include "frontend/python/torch/symbolic.h"
 
 static bool requires_grad(PyObject *tensor) {
@@ -10,14 +12,6 @@ static bool requires_grad(PyObject *tensor) {
 
 static bool was_written(PyObject *tensor, uint32_t version) {
     return bl_impl_version(bl_impl(tensor)) != version;
-}
-
-bool bl_can_compile_gradients(void) {
-    PyObject *answer = PyObject_CallNoArgs(bl_torch.can_compile_gradients);
-    if (answer == NULL)
-        PyErr_Clear();
-    Py_XDECREF(answer);
-    return answer == Py_True;
 }
 
 static bool wrappers_need_gradients(const bl_recorded_call *call) {
@@ -85,7 +79,7 @@ bool bl_tape_admit(bl_recorded_call *call) {
                         why);
     return bl_tape_start(call->recording, &call->ambient) ||
            bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
-                    "the gradient of %s, with saved-tensor hooks or anomaly detection", call->name);
+                    "the gradient of %s, with autograd hooks or anomaly detection", call->name);
 }
 
 bool bl_tape_start(bl_tensor_recording *recording, const bl_ambient *ambient) {
@@ -96,7 +90,7 @@ bool bl_tape_start(bl_tensor_recording *recording, const bl_ambient *ambient) {
         return false;
     recording->tape = PyList_New(0);
     recording->tape_ambient = *ambient;
-    PyErr_Clear();
+    bl_clear_own_error();
     return recording->tape != NULL;
 }
 

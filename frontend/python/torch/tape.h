@@ -24,8 +24,6 @@ typedef struct bl_tape_writer {
 bool bl_tape_admit(bl_recorded_call *call);
 /* Makes the tape, if there is none yet. False if the program watches autograd, or memory ran out. */
 bool bl_tape_start(bl_tensor_recording *recording, const bl_ambient *ambient);
-/* Whether autograd may be shown nodes other than eager's own. */
-bool bl_can_compile_gradients(void);
 /* A proxy for an operand, with a history if the operand had one. */
 PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_operand *operand);
 /* Before an operator is lowered: its arguments for the tape, None if it needs no entry, or NULL. */

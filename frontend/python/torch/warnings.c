@@ -1,6 +1,7 @@
 #include "frontend/python/torch/warnings.h"
 
 #include "frontend/python/cpython.h"
+#include "frontend/python/signals.h"
 
 /* Stands where a filter has its compiled pattern. */
 typedef struct matcher {
@@ -46,7 +47,7 @@ void bl_warnings_watch(bl_warning_watch *watch, bool silences) {
     } else {
         Py_XDECREF(filters);
         Py_CLEAR(watch->filter);
-        PyErr_Clear();
+        bl_clear_own_error();
     }
 }
 

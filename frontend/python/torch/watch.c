@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "frontend/python/signals.h"
 #include "frontend/python/torch/program.h"
 
 enum { LONGEST_RANGE_NAME = 200 };
@@ -99,7 +100,7 @@ PyObject *bl_time_plans(PyObject *function) {
 bool bl_is_profiling(void) {
     static PyObject *flag_name;
     if (flag_name == NULL && (flag_name = PyUnicode_InternFromString("_is_profiler_enabled")) == NULL) {
-        PyErr_Clear();
+        bl_clear_own_error();
         return false;
     }
     bl_current_watchers.is_profiling =
@@ -156,7 +157,7 @@ void bl_watch_end(bl_watch *watch, bool has_succeeded) {
         Py_ssize_t bytes = (Py_ssize_t)((watch->notes->step_count + 1) * sizeof *watch->starts);
         PyObject *run = runs != NULL ? PyBytes_FromStringAndSize((const char *)watch->starts, bytes) : NULL;
         if (run == NULL || PyList_Append(runs, run) < 0)
-            PyErr_Clear();
+            bl_clear_own_error();
         Py_XDECREF(run);
     }
     bl_free(watch->starts);

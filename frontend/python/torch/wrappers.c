@@ -1,5 +1,7 @@
 #include "frontend/python/torch/wrappers.h"
 
+#include "frontend/python/signals.h"
+
 enum { MAX_OBJECT_DEPTH = 8 };
 
 int bl_torch_declare_pure(PyObject *wrapper_class) {
@@ -19,8 +21,8 @@ PyObject *bl_wrappers_call(const char *function, const char *format, ...) {
     bl_torch_restore_functions(functions);
     Py_XDECREF(callable);
     Py_XDECREF(arguments);
-    if (result == NULL && PyErr_ExceptionMatches(PyExc_Exception))
-        PyErr_Clear();
+    if (result == NULL)
+        bl_clear_own_error();
     return result;
 }
 
@@ -64,7 +66,7 @@ static bool fetch_parts(const bl_recorder_hooks *hooks, PyObject *wrapper, PyObj
         PyObject *part = hooks->read_attribute(hooks->context, wrapper, PyTuple_GET_ITEM(names, index));
         Py_XDECREF(part);
         if (part != PyTuple_GET_ITEM(bl_flattened_tensors(flattened), index)) {
-            PyErr_Clear();
+            bl_clear_own_error();
             return false;
         }
     }

@@ -5,7 +5,7 @@
 
 #include "frontend/python/torch/call.h"
 
-/* Calls a function of brushless._wrappers. Clears any exception that may be swallowed. */
+/* Calls a function of brushless._wrappers. NULL, with no exception, if it raised. */
 PyObject *bl_wrappers_call(const char *function, const char *format, ...);
 bool bl_is_pure_wrapper(PyTypeObject *type);
 /* A pair of the wrapper's form and a tuple of its tensors, or NULL. */

@@ -18,7 +18,8 @@ Call = tuple[Any, tuple[Any, ...], dict[str, Any], dict[str, Any]]
 
 
 def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if kwargs.get("use_reentrant") is not False or function is None or not _RARE_OPTIONS.isdisjoint(kwargs):
+    is_usual = kwargs.get("use_reentrant") is False and kwargs.get("determinism_check", "none") in ("default", "none")
+    if not is_usual or function is None or not _RARE_OPTIONS.isdisjoint(kwargs):
         return for_real(real, function, *args, **kwargs)
     options = {}
     for name in _OPTIONS:

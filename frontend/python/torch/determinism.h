@@ -1,0 +1,18 @@
+/* Under torch.use_deterministic_algorithms, equal calls must give equal bits. Kernels round otherwise than
+ * eager, which runs the call that records. So when a segment has been compiled, it runs once more on the
+ * recorded call's inputs, and the tensor objects that the program holds take over its results and their place
+ * in autograd's graph. */
+#ifndef BL_FRONTEND_PYTHON_TORCH_DETERMINISM_H
+#define BL_FRONTEND_PYTHON_TORCH_DETERMINISM_H
+
+#include "frontend/python/torch/call.h"
+#include "frontend/python/torch/program.h"
+
+/* Before the real call: copies the inputs that it may write. */
+void bl_keep_originals(const bl_recorded_call *call);
+/* False if the recorded call has gone on from eager's results, or the run has failed. Nothing has changed
+ * then.
+ */
+bool bl_adopt_results(bl_tensor_recording *recording, const bl_tensor_exit *exit, bl_tensor_program *program);
+
+#endif
