@@ -408,6 +408,37 @@ def test_a_backward_pass_in_another_mode(mode):
     torch.testing.assert_close(observe(compile_and_compare(function, leaves((5, 4), (4, 4)))), observe(function))
 
 
+def test_gradients_can_be_vmapped():
+    def function(x):
+        return (x @ x).tanh().sum(0)
+
+    def derivatives(each, create_graph):
+        result = each(x)
+
+        def row_of(seed):
+            return torch.autograd.grad(result, x, seed, retain_graph=True, create_graph=create_graph)[0]
+
+        jacobian = torch.vmap(row_of)(torch.eye(3, dtype=x.dtype))
+        return jacobian, torch.autograd.grad(jacobian.sin().sum(), x) if create_graph else ()
+
+    compiled, (x,) = compile_and_compare(function, leaves((3, 3))), leaves((3, 3))()
+    for create_graph in (False, True):
+        torch.testing.assert_close(derivatives(compiled, create_graph), derivatives(function, create_graph))
+
+
+def test_a_gradient_is_summed_in_its_grad_dtype():
+    def function(weight):
+        return (weight * 256 + weight).sum()
+
+    compiled = brushless.compile(function)
+    for dtype in (torch.bfloat16, torch.float32, torch.bfloat16, torch.float32):
+        weight = torch.ones(3, dtype=torch.bfloat16, requires_grad=True)
+        weight.grad_dtype = dtype
+        compiled(weight).backward()
+        torch.testing.assert_close(weight.grad, torch.full((3,), 257, dtype=dtype), rtol=0, atol=0)
+    assert brushless.stats(compiled).traces == 1
+
+
 def test_a_write_to_a_leaf_raises():
     compiled = brushless.compile(lambda x: x.mul_(2).sin())
     for requires_grad in (False, False, True, True):

@@ -10,7 +10,7 @@ import brushless
 import pytest
 import torch
 import torch.nn.functional as F
-from bridge_helpers import assert_call_matches, compile_and_compare, computed_by_torch, randoms
+from bridge_helpers import assert_call_matches, compile_and_compare, computed_by_torch, peak_bytes, randoms
 
 
 class Marked(torch.Tensor):
@@ -204,7 +204,7 @@ def test_running_statistics_are_written():
     compile_and_compare(batch_statistics, randoms((5, 4)))
 
 
-def test_a_failure_undoes_writes_and_random_numbers():
+def test_a_failure_leaves_eagers_writes_and_random_numbers():
     def function(x, index):
         x.add_(torch.rand(4))
         return x[index]
@@ -218,6 +218,23 @@ def test_a_failure_undoes_writes_and_random_numbers():
 
     compiled = compile_and_compare(function, lambda: (torch.randn(4), torch.tensor([1])))
     torch.testing.assert_close(outcome(compiled), outcome(function))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda table, rows: F.embedding(rows, table, max_norm=0.5) * 2,
+        lambda table, rows: table[5].normal_() + rows[0],
+        lambda table, rows: table[5].erfinv_() + rows[0],
+    ],
+)
+def test_a_write_by_torch_copies_nothing(function):
+    def make_arguments():
+        return torch.rand(4096, 64), torch.tensor([3, 7])
+
+    compiled, arguments = compile_and_compare(function, make_arguments), make_arguments()
+    assert peak_bytes(lambda: compiled(*arguments)) < arguments[0].nbytes / 10
+    assert brushless.stats(compiled).kernels > 0
 
 
 def test_one_hot_checks_its_classes():

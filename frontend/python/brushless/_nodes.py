@@ -1,5 +1,6 @@
 """Joins the results of a compiled segment to torch's autograd, with one node for each region of its tape."""
 
+import collections
 import contextlib
 import copy
 import logging
@@ -11,7 +12,7 @@ import torch
 
 from brushless._saved import Producers, Program, Savings, Services, laid_out, raise_freed, raise_modified
 from brushless._skeleton import ENGINE, Skeleton, evaluate
-from brushless._tape import Layout, Operation, Region, Value, leaves, partition
+from brushless._tape import Layout, Operation, Region, Value, leaves, partition, sources_of
 
 _keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 _is_transformed = torch._C._are_functorch_transforms_active
@@ -183,6 +184,8 @@ class _Node:
             if value in saved_values and self.outputs[number][0] in wiring.unattached
         ]
         self.all_inputs = (True,) * len(self.inputs)
+        uses = collections.Counter(value for operation in region.operations for value in sources_of(operation))
+        self.summed_inputs = [index for index, value in enumerate(region.inputs) if uses[value] > 1]
         self.passes: dict[tuple[Any, ...], _Pass | None] = {}
 
     def connect(self, tensors: list[Any], symbols: bytes) -> None:
@@ -209,8 +212,18 @@ class _Node:
             wanted = tuple([_is_wanted(node) for node, _ in ctx.next_functions])
         if all(gradient is None for gradient in gradients) or not any(wanted):
             return (None,) * len(wanted)
-        results = None if torch.is_grad_enabled() else self._run_natively(ctx.run, gradients, wanted)
+        needs_torch = torch.is_grad_enabled() or (self.summed_inputs and self._other_dtypes(ctx.run))
+        results = None if needs_torch else self._run_natively(ctx.run, gradients, wanted)
         return results if results is not None else self._run_eagerly(ctx, gradients, wanted)
+
+    def _other_dtypes(self, run: _Run) -> list[tuple[int, torch.dtype]]:
+        """The inputs whose gradient is a sum in a `grad_dtype` that is not their own dtype."""
+        anchors: list[Any] = run.anchors
+        return [
+            (index, anchor.grad_dtype)
+            for index in self.summed_inputs
+            if (anchor := anchors[index]).is_leaf and anchor.grad_dtype not in (anchor.dtype, None)
+        ]
 
     def _run_natively(self, run: _Run, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...] | None:
         defined = [gradient for gradient in gradients if gradient is not None]
@@ -289,7 +302,7 @@ class _Node:
         def build() -> Skeleton:
             with _outside_functorch():
                 anchors = [_detour(aside, run.anchors[0], *outputs), *run.anchors[1:]] if outputs else run.anchors
-                return Skeleton(self.region, run.symbols, anchors if create_graph else None)
+                return Skeleton(self.region, run.symbols, anchors if create_graph else None, self._other_dtypes(run))
 
         # These nodes stand for those of the forward pass, which nothing that is active now has seen.
         skeleton: Skeleton = self.call_unobserved(build)

@@ -119,11 +119,19 @@ class _Shelf:
 class Skeleton:
     """Set `shelf.fetch` to say what the saved tensors are, and call `differentiate`."""
 
-    def __init__(self, region: Region, symbols: bytes | None, inputs: Sequence[torch.Tensor] | None = None) -> None:
+    def __init__(
+        self,
+        region: Region,
+        symbols: bytes | None,
+        inputs: Sequence[torch.Tensor] | None = None,
+        gradient_dtypes: Sequence[tuple[int, torch.dtype]] = (),
+    ) -> None:
         script, self.shelf = _Script(symbols), _Shelf()
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             if inputs is None:
                 self.inputs = [script.hollow(_Content(value, False)).requires_grad_() for value in region.inputs]
+                for index, dtype in gradient_dtypes:
+                    self.inputs[index].grad_dtype = dtype
             else:
                 # Through views, so that a gradient does not flow on from one input into another.
                 self.inputs = [tensor.view_as(tensor) for tensor in inputs]

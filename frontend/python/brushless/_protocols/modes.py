@@ -13,8 +13,8 @@ from brushless._protocols.classes import derives
 PybindClass: type = type(torch._C.DispatchKey)
 # What is restated of torch here and in recomputation.py is used only on the releases that the tests compare it with.
 IS_KNOWN_RELEASE = (2, 10) <= tuple(map(int, str(torch.__version__).split(".")[:2])) <= (2, 14)
-# Where there is none, the Python part of Function.apply has bound them.
-_bind_default_args = getattr(torch.autograd.function, "_bind_default_args", None)
+# Otherwise the Python part of Function.apply has bound them.
+_APPLY_BINDS_DEFAULTS = hasattr(torch.autograd.function, "_bind_default_args")
 
 
 class _Captured(BaseException):
@@ -198,8 +198,9 @@ def _as_output(output: Any, inputs: tuple[Any, ...]) -> Any:
 def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
     """autograd.Function.apply, where no gradient is needed."""
     has_setup = lookup(cls, "setup_context") is not lookup(torch.autograd.Function, "setup_context")
-    if has_setup and _bind_default_args is not None:
-        inputs, kwargs = _bind_default_args(cls.forward, inputs, kwargs)
+    if has_setup and _APPLY_BINDS_DEFAULTS:
+        module: Any = torch.autograd.function
+        inputs, kwargs = module._bind_default_args(cls.forward, inputs, kwargs)
     with torch._C.DisableTorchFunction():
         context = _Context(cls, tuple(map(_requires_grad, inputs)))
     if kwargs or (any(context.needs_input_grad) and torch.is_grad_enabled()):
