@@ -16,7 +16,7 @@ def listing():
         table = re.search(r"^const bl_aten_rule bl_\w+_rules\[\] = \{$(.*?)^\};", source.read_text(), re.M | re.S)
         if table is None:
             continue
-        names = sorted(set(re.findall(r'(?:^|,) +(?:\w+\(|\{(?:\.name = )?)"(\w+)"', table[1], re.M)))
+        names = sorted(set(re.findall(r'(?:^|,) +(?:\w+\(\s*|\{(?:\.name = )?)"(\w+)"', table[1], re.M)))
         rows.append(f"| {source.stem} | {', '.join(f'`{name}`' for name in names)} |\n")
         total += len(names)
     return f"\nThere are rules for {total} operators.\n\n| topic | operators |\n|---|---|\n{''.join(rows)}\n"

@@ -1,63 +1,15 @@
-/* Reading a rule's arguments, and eager's type promotion. */
+#include "frontend/aten/arguments.h"
+
 #include "frontend/aten/builders.h"
 
-#include <float.h>
-
-/* Bools, integers, floats. */
-static int category(bl_dtype dtype) {
-    if (dtype == BL_BOOL)
-        return 0;
-    return is_float(dtype) ? 2 : 1;
-}
-
-bl_dtype bl_promote(bl_dtype left, bl_dtype right) {
-    if (left == right)
-        return left;
-    if (category(left) != category(right))
-        return category(left) > category(right) ? left : right;
-    if (bl_dtype_table[left].bytes == bl_dtype_table[right].bytes)
-        return is_float(left) ? BL_FLOAT32 : BL_INT16;
-    return bl_dtype_table[left].bytes > bl_dtype_table[right].bytes ? left : right;
-}
-
-static bl_dtype own_dtype(const bl_lowering *call, const bl_aten_value *value) {
-    if (value->kind == BL_ATEN_TENSOR)
-        return value->tensor->dtype;
-    if (value->kind == BL_ATEN_REAL)
-        return call->default_dtype;
-    return value->kind == BL_ATEN_INTEGER ? BL_INT64 : BL_BOOL;
-}
-
-bl_dtype bl_result_type(const bl_lowering *call, const bl_aten_value *values, int count) {
-    /* A weaker operand counts only if it is of a higher category. Bool never changes a promotion. */
-    enum { WITH_AXES, WITHOUT_AXES, NUMBER, STRENGTHS };
-    bl_dtype promoted[STRENGTHS] = {BL_BOOL, BL_BOOL, BL_BOOL};
-    for (int index = 0; index < count; index++) {
-        int strength = NUMBER;
-        if (values[index].kind == BL_ATEN_TENSOR)
-            strength = values[index].tensor->shape.rank > 0 ? WITH_AXES : WITHOUT_AXES;
-        promoted[strength] = bl_promote(promoted[strength], own_dtype(call, &values[index]));
-    }
-    bl_dtype result = BL_BOOL;
-    for (int strength = 0; strength < STRENGTHS; strength++)
-        if (category(promoted[strength]) > category(result))
-            result = promoted[strength];
-    return result;
-}
-
-double bl_largest_finite(bl_dtype dtype) {
-    switch (dtype) {
-    case BL_FLOAT16:
-        return 0x1.ffcp15;
-    case BL_BFLOAT16:
-        return 0x1.fep127;
-    case BL_FLOAT32:
-        return FLT_MAX;
-    case BL_FLOAT64:
-        return DBL_MAX;
-    default:
-        return ldexp(1, 8 * bl_dtype_table[dtype].bytes - (bl_dtype_table[dtype].kind == BL_KIND_SIGNED)) - 1;
-    }
+const bl_aten_value *bl_argument_at(const bl_lowering *call, const char *name) {
+    static const bl_aten_value none = {.kind = BL_ATEN_NONE};
+    size_t length = strlen(name);
+    for (int index = 0; index < call->argument_count; index++)
+        if (call->parameters[index].name_length == length &&
+            memcmp(call->parameters[index].name, name, length) == 0)
+            return &call->arguments[index];
+    return &none;
 }
 
 int bl_wrap_axis(bl_lowering *call, const bl_size *axis, int rank) {
@@ -68,38 +20,38 @@ int bl_wrap_axis(bl_lowering *call, const bl_size *axis, int rank) {
     return (int)(value < 0 ? value + limit : value);
 }
 
-unsigned bl_axes_at(bl_lowering *call, int place, int rank) {
+unsigned bl_axes_at(bl_lowering *call, const char *name, int rank) {
     unsigned axes = 0;
-    if (is_given(call, place) && call->arguments[place].kind == BL_ATEN_INTEGER)
-        axes = 1U << axis_at(call, place, rank);
+    if (is_given(call, name) && bl_argument_at(call, name)->kind == BL_ATEN_INTEGER)
+        axes = 1U << axis_at(call, name, rank);
     else
-        for (int index = 0; index < length_at(call, place); index++)
-            axes |= 1U << bl_wrap_axis(call, item_at(call, place, index)->integer, rank);
+        for (int index = 0; index < length_at(call, name); index++)
+            axes |= 1U << bl_wrap_axis(call, item_at(call, name, index)->integer, rank);
     return axes & axes_below(rank);
 }
 
-bl_shape bl_sizes_at(bl_lowering *call, int place) {
+bl_shape bl_sizes_at(bl_lowering *call, const char *name) {
     bl_shape shape = {0};
-    for (int axis = 0; axis < length_at(call, place); axis++)
-        bl_insert_axis(call, &shape, NULL, shape.rank, item_at(call, place, axis)->integer, NULL);
+    for (int axis = 0; axis < length_at(call, name); axis++)
+        bl_insert_axis(call, &shape, NULL, shape.rank, item_at(call, name, axis)->integer, NULL);
     return shape;
 }
 
-bl_shape bl_shape_at(bl_lowering *call, int place) {
-    bl_shape shape = bl_sizes_at(call, place);
+bl_shape bl_shape_at(bl_lowering *call, const char *name) {
+    bl_shape shape = bl_sizes_at(call, name);
     for (int axis = 0; axis < shape.rank; axis++)
         expect(call, !is_negative(call, shape.sizes[axis]));
     return shape;
 }
 
-void bl_integers_at(bl_lowering *call, int place, int count, int64_t *values) {
-    int length = length_at(call, place);
+void bl_integers_at(bl_lowering *call, const char *name, int count, int64_t *values) {
+    int length = length_at(call, name);
     bool fits = expect(call, length == 1 || length == count);
     for (int axis = 0; axis < count; axis++)
-        values[axis] = fits ? specialize(call, item_at(call, place, length == 1 ? 0 : axis)->integer) : 1;
+        values[axis] = fits ? specialize(call, item_at(call, name, length == 1 ? 0 : axis)->integer) : 1;
 }
 
-static double pinned(bl_lowering *call, const bl_aten_value *value) {
+static double specialize_number(bl_lowering *call, const bl_aten_value *value) {
     if (value->kind == BL_ATEN_BOOL)
         return value->boolean;
     if (value->kind == BL_ATEN_INTEGER)
@@ -109,12 +61,12 @@ static double pinned(bl_lowering *call, const bl_aten_value *value) {
     return value->real.hint;
 }
 
-double bl_real_at(bl_lowering *call, int place) {
-    return pinned(call, &call->arguments[place]);
+double bl_real_at(bl_lowering *call, const char *name) {
+    return specialize_number(call, bl_argument_at(call, name));
 }
 
-bool bl_always_is(const bl_lowering *call, int place, double value) {
-    const bl_aten_value *number = &call->arguments[place];
+bool bl_is_constant_at(const bl_lowering *call, const char *name, double value) {
+    const bl_aten_value *number = bl_argument_at(call, name);
     if (number->kind == BL_ATEN_BOOL)
         return number->boolean == value;
     if (number->kind == BL_ATEN_INTEGER)
@@ -143,22 +95,23 @@ bl_node *bl_checked_operand(bl_lowering *call, const bl_aten_value *value, bl_dt
     double largest = bl_largest_finite(dtype);
     if (value->kind == BL_ATEN_INTEGER && dtype != BL_BOOL && largest < 0x1p62) {
         const bl_size *number = value->integer;
-        if (below(call, fixed(call, (int64_t)largest), number) ||
-            below(call, number, fixed(call, -(int64_t)largest)))
+        if (size_less(call, constant_size(call, (int64_t)largest), number) ||
+            size_less(call, number, constant_size(call, -(int64_t)largest)))
             specialize(call, number);
     } else if (value->kind == BL_ATEN_REAL && value->real.pinned != NULL && dtype != BL_FLOAT64) {
         if (!is_float(dtype) || (isfinite(value->real.hint) && fabs(value->real.hint) > largest))
-            return bl_graph_real(call->graph, dtype, pinned(call, value));
+            return bl_graph_real(call->graph, dtype, specialize_number(call, value));
         bl_node *magnitude = absolute(call, value->real.node);
-        bl_node *overflows = both(call, above(call, magnitude, largest), under(call, magnitude, INFINITY));
-        bl_require(call, invert(call, overflows), "a number does not fit the tensor's dtype");
+        bl_node *overflows =
+            bitwise_and(call, greater_than(call, magnitude, largest), less_than(call, magnitude, INFINITY));
+        bl_require(call, bitwise_not(call, overflows), "a number does not fit the tensor's dtype");
     }
     return bl_operand(call, value, dtype);
 }
 
-bl_dtype bl_options_at(bl_lowering *call, int place, bl_dtype otherwise) {
-    if ((is_given(call, place + 1) && !text_is(call, place + 1, "strided")) ||
-        (is_given(call, place + 2) && !text_is(call, place + 2, "cpu")) || flag_at(call, place + 3))
+bl_dtype bl_dtype_of_options(bl_lowering *call, bl_dtype otherwise) {
+    if ((is_given(call, "layout") && !text_is(call, "layout", "strided")) ||
+        (is_given(call, "device") && !text_is(call, "device", "cpu")) || flag_at(call, "pin_memory"))
         bl_decline(call, "its result is not an ordinary CPU tensor");
-    return dtype_at(call, place, otherwise);
+    return dtype_at(call, "dtype", otherwise);
 }

@@ -1,73 +1,9 @@
 #include "frontend/aten/builders.h"
 
-bool bl_same_shape(bl_lowering *call, const bl_shape *left, const bl_shape *right) {
-    if (left->rank != right->rank)
-        return false;
-    for (int axis = 0; axis < left->rank; axis++)
-        if (!same_size(call, left->sizes[axis], right->sizes[axis]))
-            return false;
-    return true;
-}
-
-void bl_broadcast_shape(bl_lowering *call, bl_shape *shape, const bl_shape *other) {
-    while (shape->rank < other->rank)
-        bl_insert_axis(call, shape, NULL, 0, fixed(call, 1), NULL);
-    for (int axis = 0; axis < other->rank; axis++) {
-        const bl_size **size = &shape->sizes[shape->rank - other->rank + axis];
-        const bl_size *wanted = other->sizes[axis];
-        if (*size == wanted || bl_size_is(wanted, 1))
-            continue;
-        if (size_is(call, *size, 1))
-            *size = wanted;
-        else if (!size_is(call, wanted, 1))
-            expect(call, same_size(call, *size, wanted));
-    }
-}
-
-void bl_insert_axis(bl_lowering *call, bl_shape *shape, bl_access *layout, int axis, const bl_size *size,
-                    const bl_size *stride) {
-    if (shape->rank == BL_MAX_RANK) {
-        bl_decline(call, "it needs too many axes");
-        return;
-    }
-    for (int moved = shape->rank++; moved > axis; moved--) {
-        shape->sizes[moved] = shape->sizes[moved - 1];
-        if (layout != NULL)
-            layout->strides[moved] = layout->strides[moved - 1];
-    }
-    shape->sizes[axis] = size;
-    if (layout != NULL)
-        layout->strides[axis] = stride;
-}
-
-void bl_remove_axis(bl_shape *shape, bl_access *layout, int axis) {
-    if (axis >= shape->rank)
-        return;
-    shape->rank--;
-    for (int moved = axis; moved < shape->rank; moved++) {
-        shape->sizes[moved] = shape->sizes[moved + 1];
-        if (layout != NULL)
-            layout->strides[moved] = layout->strides[moved + 1];
-    }
-}
-
-bl_shape bl_without_axes(const bl_shape *shape, unsigned axes) {
-    bl_shape kept = {0};
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (!has_axis(axes, axis))
-            kept.sizes[kept.rank++] = shape->sizes[axis];
-    return kept;
-}
-
-const bl_size *bl_count_over(bl_lowering *call, const bl_shape *shape, unsigned axes) {
-    bl_shape chosen = bl_without_axes(shape, ~axes);
-    return element_count(call, &chosen);
-}
-
 void bl_require(bl_lowering *call, bl_node *condition, const char *message) {
     if (condition == NULL)
         return;
-    /* The graph never shares an effect, but one index often serves every layer of a model. */
+    /* The graph does not deduplicate effects, and every layer of a model may check the same index. */
     for (size_t id = (size_t)condition->id; id < call->graph->nodes.count; id++) {
         const bl_node *node = call->graph->nodes.items[id];
         if (node->op == BL_OP_REQUIRE && node->operands[0] == condition)
@@ -84,25 +20,25 @@ bl_op bl_combiner_for(bl_op combiner, bl_dtype dtype) {
     return combiner == BL_OP_MULTIPLY || combiner == BL_OP_MINIMUM ? BL_OP_AND : combiner;
 }
 
-bl_node *bl_average(bl_lowering *call, bl_node *x, unsigned axes) {
+bl_node *bl_mean_over(bl_lowering *call, bl_node *x, unsigned axes) {
     if (x == NULL)
         return NULL;
     return divide(call, sum(call, x, axes), size_node(call, bl_count_over(call, &x->shape, axes), x->dtype));
 }
 
-bl_node *bl_estimate_average(bl_lowering *call, bl_node *x, unsigned axes) {
+bl_node *bl_estimate_mean(bl_lowering *call, bl_node *x, unsigned axes) {
     if (x == NULL)
         return NULL;
     bl_node *count = size_node(call, bl_count_over(call, &x->shape, axes), x->dtype);
     return sum(call, multiply(call, x, reciprocal(call, count)), axes);
 }
 
-bl_node *bl_precise_average(bl_lowering *call, bl_node *x, unsigned axes) {
+bl_node *bl_precise_mean(bl_lowering *call, bl_node *x, unsigned axes) {
     if (dtype_of(x) != BL_FLOAT64)
-        return bl_average(call, cast(call, x, BL_FLOAT64), axes);
+        return bl_mean_over(call, cast(call, x, BL_FLOAT64), axes);
     /* There is no wider type, so a second pass measures the error of the first. */
-    bl_node *estimate = bl_estimate_average(call, x, axes);
-    bl_node *error = bl_average(call, subtract(call, x, estimate), axes);
+    bl_node *estimate = bl_estimate_mean(call, x, axes);
+    bl_node *error = bl_mean_over(call, subtract(call, x, estimate), axes);
     return add(call, estimate, finite_or_zero(call, error));
 }
 
@@ -131,7 +67,7 @@ bl_node *bl_unsqueeze(bl_lowering *call, bl_node *x, int axis) {
     if (x == NULL)
         return NULL;
     bl_shape shape = x->shape;
-    bl_insert_axis(call, &shape, NULL, axis, fixed(call, 1), NULL);
+    bl_insert_axis(call, &shape, NULL, axis, constant_size(call, 1), NULL);
     return reshape(call, x, &shape);
 }
 
@@ -154,7 +90,7 @@ static bl_node *with_batch(bl_lowering *call, bl_node *matrices, bl_shape batch)
     return broadcast(call, matrices, &batch);
 }
 
-bl_node *bl_matrix_product(bl_lowering *call, bl_node *left, bl_node *right) {
+bl_node *bl_batched_matmul(bl_lowering *call, bl_node *left, bl_node *right) {
     if (left == NULL || right == NULL)
         return NULL;
     int rank = left->shape.rank;
@@ -172,9 +108,9 @@ bl_node *bl_matrix_product(bl_lowering *call, bl_node *left, bl_node *right) {
     return bl_graph_matmul(call->graph, with_batch(call, left, batch), with_batch(call, right, batch));
 }
 
-bl_node *bl_finite_peak(bl_lowering *call, bl_node *x, unsigned axes) {
-    bl_node *peak = reduce(call, x, BL_OP_MAXIMUM, axes);
-    return replace(call, equals(call, absolute(call, peak), INFINITY), 0, peak);
+bl_node *bl_finite_max(bl_lowering *call, bl_node *x, unsigned axes) {
+    bl_node *largest = reduce(call, x, BL_OP_MAXIMUM, axes);
+    return fill_where(call, equals(call, absolute(call, largest), INFINITY), 0, largest);
 }
 
 bl_node *bl_flip(bl_lowering *call, bl_node *x, unsigned axes) {
@@ -184,29 +120,29 @@ bl_node *bl_flip(bl_lowering *call, bl_node *x, unsigned axes) {
     for (int axis = 0; axis < x->shape.rank; axis++) {
         if (!has_axis(axes, axis))
             continue;
-        const bl_size *last = minus(call, x->shape.sizes[axis], fixed(call, 1));
+        const bl_size *last = minus(call, x->shape.sizes[axis], constant_size(call, 1));
         access.offset = plus(call, access.offset, times(call, last, access.strides[axis]));
-        access.strides[axis] = minus(call, fixed(call, 0), access.strides[axis]);
+        access.strides[axis] = minus(call, constant_size(call, 0), access.strides[axis]);
     }
     return bl_graph_view(call->graph, x, &x->shape, &access);
 }
 
-bl_node *bl_along(bl_lowering *call, bl_node *x, int axis, int rank) {
+bl_node *bl_along_axis(bl_lowering *call, bl_node *x, int axis, int rank) {
     if (x == NULL)
         return NULL;
     bl_shape shape = {.rank = rank};
     for (int other = 0; other < rank; other++)
-        shape.sizes[other] = other == axis ? element_count(call, &x->shape) : fixed(call, 1);
+        shape.sizes[other] = other == axis ? element_count(call, &x->shape) : constant_size(call, 1);
     return reshape(call, x, &shape);
 }
 
-bl_node *bl_positions(bl_lowering *call, const bl_size *count, int axis, int rank) {
-    return bl_along(call, bl_graph_iota(call->graph, count), axis, rank);
+bl_node *bl_iota_along(bl_lowering *call, const bl_size *count, int axis, int rank) {
+    return bl_along_axis(call, bl_graph_iota(call->graph, count), axis, rank);
 }
 
 bl_node *bl_pad(bl_lowering *call, bl_node *x, const bl_size *const *before, const bl_size *const *after,
                 bl_node *fill) {
-    const bl_size *zero = fixed(call, 0);
+    const bl_size *zero = constant_size(call, 0);
     const bl_size *added_before[BL_MAX_RANK];
     const bl_size *added_after[BL_MAX_RANK];
     bl_shape shape = shape_of(x);
@@ -231,14 +167,14 @@ bl_node *bl_pad(bl_lowering *call, bl_node *x, const bl_size *const *before, con
 static bl_node *or_nan(bl_lowering *call, bl_node *exceeded, bl_node *bound) {
     if (!is_float(bound->dtype) || (bound->op == BL_OP_CONSTANT && !isnan(bound->constant.real)))
         return exceeded;
-    return either(call, exceeded, is_nan(call, bound));
+    return bitwise_or(call, exceeded, is_nan(call, bound));
 }
 
 bl_node *bl_clamp(bl_lowering *call, bl_node *x, bl_node *low, bl_node *high) {
     if (low != NULL)
-        x = choose(call, or_nan(call, less(call, x, low), low), low, x);
+        x = where(call, or_nan(call, less(call, x, low), low), low, x);
     if (high != NULL)
-        x = choose(call, or_nan(call, less(call, high, x), high), high, x);
+        x = where(call, or_nan(call, less(call, high, x), high), high, x);
     return x;
 }
 
@@ -250,7 +186,7 @@ bl_node *bl_lowest(bl_lowering *call, bl_dtype dtype) {
     return bl_graph_integer(call->graph, dtype, -(INT64_MAX >> (64 - 8 * bl_dtype_table[dtype].bytes)) - 1);
 }
 
-/* Bounds an index that was built from positions and sizes alone. */
+/* Finds the least and greatest value of an index that is built only from iotas and sizes. */
 static bool find_bounds(bl_lowering *call, const bl_node *index, int depth, const bl_size **bounds) {
     enum { DEPTH_LIMIT = 6, MAGNITUDE_LIMIT = INT32_MAX };
     if (depth > DEPTH_LIMIT || index->dtype != BL_INT64)
@@ -259,12 +195,12 @@ static bool find_bounds(bl_lowering *call, const bl_node *index, int depth, cons
     switch (index->op) {
     case BL_OP_CONSTANT:
     case BL_OP_SIZE:
-        bounds[0] = index->op == BL_OP_SIZE ? index->size : fixed(call, index->constant.integer);
+        bounds[0] = index->op == BL_OP_SIZE ? index->size : constant_size(call, index->constant.integer);
         bounds[1] = bounds[0];
         return bounds[0] != NULL && bounds[0]->hint > -MAGNITUDE_LIMIT && bounds[0]->hint < MAGNITUDE_LIMIT;
     case BL_OP_IOTA:
-        bounds[0] = fixed(call, 0);
-        bounds[1] = minus(call, element_count(call, &index->shape), fixed(call, 1));
+        bounds[0] = constant_size(call, 0);
+        bounds[1] = minus(call, element_count(call, &index->shape), constant_size(call, 1));
         return true;
     case BL_OP_VIEW:
         return find_bounds(call, index->operands[0], depth + 1, bounds);
@@ -289,23 +225,25 @@ bl_node *bl_checked_index(bl_lowering *call, bl_node *index, const bl_size *size
     /* A guard on sizes is cheaper than a test of each element, and cannot fail a run half way. */
     const bl_size *bounds[2];
     if (index != NULL && find_bounds(call, index, 0, bounds) && !is_negative(call, bounds[0]) &&
-        below(call, bounds[1], size))
+        size_less(call, bounds[1], size))
         return index;
     bl_node *count = size_node(call, size, BL_INT64);
     if (from_end)
-        index = choose(call, under(call, index, 0), add(call, index, count), index);
-    bl_node *in_range = both(call, at_most(call, constant(call, index, 0), index), less(call, index, count));
+        index = where(call, less_than(call, index, 0), add(call, index, count), index);
+    bl_node *in_range =
+        bitwise_and(call, less_equal(call, constant(call, index, 0), index), less(call, index, count));
     bl_require(call, in_range, "an index is out of range");
-    return keep(call, in_range, index);
+    return zero_unless(call, in_range, index);
 }
 
-/* The access onto a dense value of shape `whole` that leaves `axis` to a displacement. */
+/* The access to a dense value of shape `whole`, with stride zero on `axis`. Scales `index` into the
+ * displacement along that axis. */
 static bl_access access_beside(bl_lowering *call, const bl_shape *whole, int axis, bl_node **index) {
     bl_access access = bl_access_dense(call->shapes, whole);
     *index = multiply(call, *index, size_node(call, access.strides[axis], BL_INT64));
     for (int other = 0; other < whole->rank; other++)
         if (other == axis || size_is(call, whole->sizes[other], 1))
-            access.strides[other] = fixed(call, 0);
+            access.strides[other] = constant_size(call, 0);
     return access;
 }
 
@@ -313,13 +251,13 @@ bl_node *bl_take_along(bl_lowering *call, bl_node *x, int axis, bl_node *index) 
     if (x == NULL || index == NULL)
         return NULL;
     bl_shape shape = x->shape;
-    shape.sizes[axis] = fixed(call, 1);
+    shape.sizes[axis] = constant_size(call, 1);
     bl_broadcast_shape(call, &shape, &index->shape);
     bl_access access = access_beside(call, &x->shape, axis, &index);
     return bl_graph_gather(call->graph, x, broadcast(call, index, &shape), &access);
 }
 
-bl_node *bl_add_along(bl_lowering *call, bl_node *x, int axis, bl_node *index, const bl_size *size) {
+bl_node *bl_scatter_add_along(bl_lowering *call, bl_node *x, int axis, bl_node *index, const bl_size *size) {
     if (x == NULL)
         return NULL;
     bl_shape whole = x->shape;

@@ -1,54 +1,54 @@
 /* Convolution, its transpose and its derivatives, and the operators that expose its windows. */
 #include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
-#include "frontend/aten/windows.h"
+#include "frontend/aten/sliding_windows.h"
 
-/* Padding takes memory here. Eager only skips it, which is far cheaper where windows leave most of it unread.
+/* We materialize padding and eager does not, so eager is far cheaper where the windows skip most of it.
  */
 static void expect_modest_padding(bl_lowering *call, const bl_sliding *sliding, const bl_shape *image) {
-    enum { ALWAYS_MODEST = 64, MOST_IMAGES = 2 };
+    enum { ALWAYS_MODEST = 64, MAX_IMAGES = 2 };
     for (int axis = 0; axis < sliding->rank; axis++) {
         int64_t padding = sliding->window.padding[axis];
         bool skips =
             sliding->window.strides[axis] > sliding->kernel[axis] || sliding->window.dilations[axis] > 1;
         const bl_size *size = image->sizes[image->rank - sliding->rank + axis];
-        if (skips && padding > ALWAYS_MODEST && below(call, size, fixed(call, padding / MOST_IMAGES)))
+        if (skips && padding > ALWAYS_MODEST &&
+            size_less(call, size, constant_size(call, padding / MAX_IMAGES)))
             bl_decline(call, "its padding is far larger than the image");
     }
 }
 
-/* The arguments from `place` on are stride, padding, dilation, transposed, output padding and groups. */
-static bool read_sliding(bl_lowering *call, const bl_shape *image, const bl_shape *filters, int place,
+static bool read_sliding(bl_lowering *call, const bl_shape *image, const bl_shape *filters,
                          bl_sliding *sliding) {
     int rank = filters->rank - 2;
     if (!expect(call, rank >= 1 && rank <= BL_MAX_SPATIAL_RANK && image->rank == filters->rank &&
                           !is_empty(call, image) && !is_empty(call, filters)))
         return false;
-    *sliding = (bl_sliding){.rank = rank, .window.groups = integer_at(call, place + 5)};
-    bl_integers_at(call, place, rank, sliding->window.strides);
-    bl_integers_at(call, place + 1, rank, sliding->window.padding);
-    bl_integers_at(call, place + 2, rank, sliding->window.dilations);
+    *sliding = (bl_sliding){.rank = rank, .window.groups = integer_at(call, "groups")};
+    bl_integers_at(call, "stride", rank, sliding->window.strides);
+    bl_integers_at(call, "padding", rank, sliding->window.padding);
+    bl_integers_at(call, "dilation", rank, sliding->window.dilations);
     for (int axis = 0; axis < rank; axis++)
         sliding->kernel[axis] = specialize(call, filters->sizes[axis + 2]);
     expect_modest_padding(call, sliding, image);
     int64_t count = specialize(call, filters->sizes[0]);
     int64_t depth = specialize(call, filters->sizes[1]);
     return expect(call, size_is(call, image->sizes[1],
-                                flag_at(call, place + 3) ? count : depth * sliding->window.groups)) &&
+                                flag_at(call, "transposed") ? count : depth * sliding->window.groups)) &&
            !bl_has_failed(call);
 }
 
-/* Splits an axis into [groups, members]. */
+/* Splits an axis into [groups, group_size]. */
 static bl_node *split_groups(bl_lowering *call, bl_node *x, int axis, int64_t groups) {
     bl_shape shape = shape_of(x);
-    shape.sizes[axis] = over(call, shape.sizes[axis], fixed(call, groups));
-    bl_insert_axis(call, &shape, NULL, axis, fixed(call, groups), NULL);
+    shape.sizes[axis] = floor_quotient(call, shape.sizes[axis], constant_size(call, groups));
+    bl_insert_axis(call, &shape, NULL, axis, constant_size(call, groups), NULL);
     return x != NULL ? reshape(call, x, &shape) : NULL;
 }
 
-/* One plain convolution, of the image with zeros between its elements. */
-static bl_node *convolve_spaced(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
-                                bl_node *filters, const bl_size *const *sizes) {
+/* A transposed convolution as a plain one, over the image with stride - 1 zeros between its elements. */
+static bl_node *convolve_zero_inserted(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
+                                       bl_node *filters, const bl_size *const *sizes) {
     bl_window window = sliding->window;
     bl_shape spaced = image->shape;
     const bl_size *before[BL_MAX_RANK] = {0};
@@ -57,34 +57,34 @@ static bl_node *convolve_spaced(bl_lowering *call, const bl_sliding *sliding, bl
     for (int axis = 0; axis < sliding->rank; axis++) {
         int64_t reach = bl_sliding_reach(sliding, axis);
         int64_t margin = reach - window.padding[axis];
-        const bl_size *last = minus(call, spaced.sizes[axis + 2], fixed(call, 1));
+        const bl_size *last = minus(call, spaced.sizes[axis + 2], constant_size(call, 1));
         spaced.sizes[axis + 2] =
-            plus(call, times(call, last, fixed(call, window.strides[axis])), fixed(call, 1));
+            plus(call, times(call, last, constant_size(call, window.strides[axis])), constant_size(call, 1));
         has_gaps = has_gaps || window.strides[axis] > 1;
         window.strides[axis] = 1;
         window.padding[axis] = margin > 0 ? margin : 0;
-        before[axis + 2] = fixed(call, margin - window.padding[axis]);
+        before[axis + 2] = constant_size(call, margin - window.padding[axis]);
         after[axis + 2] =
-            minus(call, plus(call, sizes[axis], fixed(call, reach - margin - window.padding[axis])),
+            minus(call, plus(call, sizes[axis], constant_size(call, reach - margin - window.padding[axis])),
                   spaced.sizes[axis + 2]);
     }
     if (has_gaps) {
         bl_access access = bl_access_dense(call->shapes, &spaced);
         for (int axis = 0; axis < sliding->rank; axis++)
             access.strides[axis + 2] =
-                times(call, access.strides[axis + 2], fixed(call, sliding->window.strides[axis]));
+                times(call, access.strides[axis + 2], constant_size(call, sliding->window.strides[axis]));
         image = bl_graph_update(call->graph, filled(call, image->dtype, &spaced, 0), image, &access);
     }
     image = bl_pad(call, image, before, after, constant(call, image, 0));
     return bl_graph_convolution(call->graph, image, bl_flip(call, filters, ~3U), &window);
 }
 
-/* Zero unless the phases are worth taking apart. */
+/* The number of sub-convolutions in a polyphase decomposition, or zero if that would not pay. */
 static int64_t count_phases(const bl_sliding *sliding, const bl_shape *image, const bl_size *const *sizes) {
-    enum { MOST_PHASES = 256 };
+    enum { MAX_PHASES = 256 };
     int64_t count = 1;
     for (int axis = 0; axis < sliding->rank; axis++) {
-        if (sliding->window.dilations[axis] != 1 || sliding->window.strides[axis] > MOST_PHASES / count ||
+        if (sliding->window.dilations[axis] != 1 || sliding->window.strides[axis] > MAX_PHASES / count ||
             !bl_size_is_constant(sizes[axis]) || !bl_size_is_constant(image->sizes[axis + 2]))
             return 0;
         count *= sliding->window.strides[axis];
@@ -92,8 +92,8 @@ static int64_t count_phases(const bl_sliding *sliding, const bl_shape *image, co
     return count > 1 ? count : 0;
 }
 
-/* The results that lie a stride apart all meet the same taps, which also lie a stride apart. `padded` has
- * `margins` zeros before the image. */
+/* One phase: the outputs that are a stride apart use the same filter taps, also a stride apart, and so form a
+ * plain convolution. `padded` is the image with `margins` zeros in front. */
 static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int64_t phase, bl_node *padded,
                                const int64_t *margins, bl_node *filters, bl_node *result) {
     bl_shape shape = shape_of(result);
@@ -106,12 +106,14 @@ static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int
         int64_t count = (shape.sizes[axis + 2]->value - first + stride - 1) / stride;
         if (taps == 0 || count == 0)
             return result;
-        filters = bl_graph_slice(call->graph, filters, axis + 2, fixed(call, reached % stride),
-                                 fixed(call, taps), stride);
-        padded = narrow(call, padded, axis + 2, fixed(call, margins[axis] + reached / stride - (taps - 1)),
-                        fixed(call, count + taps - 1));
-        places.offset = plus(call, places.offset, times(call, places.strides[axis + 2], fixed(call, first)));
-        places.strides[axis + 2] = times(call, places.strides[axis + 2], fixed(call, stride));
+        filters = bl_graph_slice(call->graph, filters, axis + 2, constant_size(call, reached % stride),
+                                 constant_size(call, taps), stride);
+        padded =
+            narrow(call, padded, axis + 2, constant_size(call, margins[axis] + reached / stride - (taps - 1)),
+                   constant_size(call, count + taps - 1));
+        places.offset =
+            plus(call, places.offset, times(call, places.strides[axis + 2], constant_size(call, first)));
+        places.strides[axis + 2] = times(call, places.strides[axis + 2], constant_size(call, stride));
         window.strides[axis] = window.dilations[axis] = 1;
     }
     bl_node *part = bl_graph_convolution(call->graph, padded, bl_flip(call, filters, ~3U), &window);
@@ -121,20 +123,20 @@ static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int
 /* Whether a convolution of the spaced and padded image would spend nearly all of its time on zeros. Either
  * way is right, so it adds no guard. */
 static bool is_mostly_zeros(const bl_sliding *sliding, const bl_shape *image, const bl_size *const *sizes) {
-    enum { MOST_WASTE = 8 };
+    enum { MAX_WASTE = 8 };
     double waste = 1;
     for (int axis = 0; axis < sliding->rank; axis++) {
         double growth = (double)sizes[axis]->hint / (double)image->sizes[axis + 2]->hint;
         waste *= fmax(growth, (double)sliding->window.strides[axis]);
     }
-    return waste > MOST_WASTE;
+    return waste > MAX_WASTE;
 }
 
-/* One product gives the window that each element of the image adds to the result. */
+/* A matmul gives the window that each pixel contributes, and col2im sums the windows. */
 static bl_node *convolve_by_folding(bl_lowering *call, bl_sliding sliding, bl_node *image, bl_node *filters,
                                     const bl_size *const *sizes) {
-    const bl_size *batch = image->shape.sizes[0], *groups = fixed(call, sliding.window.groups);
-    const bl_size *members = over(call, filters->shape.sizes[0], groups);
+    const bl_size *batch = image->shape.sizes[0], *groups = constant_size(call, sliding.window.groups);
+    const bl_size *group_size = floor_quotient(call, filters->shape.sizes[0], groups);
     bl_shape result = {image->shape.rank, {batch, times(call, groups, filters->shape.sizes[1])}};
     bl_shape windows = {image->shape.rank + sliding.rank, {batch, result.sizes[1]}};
     for (int axis = 0; axis < sliding.rank; axis++) {
@@ -143,14 +145,15 @@ static bl_node *convolve_by_folding(bl_lowering *call, bl_sliding sliding, bl_no
         windows.sizes[axis + 2] = filters->shape.sizes[axis + 2];
         windows.sizes[axis + 2 + sliding.rank] = sliding.counts[axis];
     }
-    bl_shape taps = {4, {fixed(call, 1), groups, members, bl_count_over(call, &filters->shape, ~1U)}};
-    bl_shape places = {4, {batch, groups, members, bl_count_over(call, &image->shape, ~3U)}};
-    bl_node *shares = bl_matrix_product(call, bl_transpose_matrices(call, reshape(call, filters, &taps)),
+    bl_shape taps = {4,
+                     {constant_size(call, 1), groups, group_size, bl_count_over(call, &filters->shape, ~1U)}};
+    bl_shape places = {4, {batch, groups, group_size, bl_count_over(call, &image->shape, ~3U)}};
+    bl_node *shares = bl_batched_matmul(call, bl_transpose_matrices(call, reshape(call, filters, &taps)),
                                         reshape(call, image, &places));
     return bl_fold_windows(call, &sliding, reshape(call, shares, &windows), &result);
 }
 
-/* Plain convolutions, where they serve, by the filters reversed and with their two channel axes exchanged.
+/* Uses plain convolutions where that is efficient, with the filters flipped and their channel axes swapped.
  * `sizes` are the result's spatial sizes. */
 static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
                                     bl_node *filters, const bl_size *const *sizes) {
@@ -161,11 +164,11 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
         return convolve_by_folding(call, *sliding, image, filters, sizes);
     int64_t groups = sliding->window.groups;
     bl_shape exchanged = filters->shape;
-    exchanged.sizes[0] = times(call, filters->shape.sizes[1], fixed(call, groups));
-    exchanged.sizes[1] = over(call, filters->shape.sizes[0], fixed(call, groups));
+    exchanged.sizes[0] = times(call, filters->shape.sizes[1], constant_size(call, groups));
+    exchanged.sizes[1] = floor_quotient(call, filters->shape.sizes[0], constant_size(call, groups));
     filters = reshape(call, bl_swap_axes(call, split_groups(call, filters, 0, groups), 1, 2), &exchanged);
     if (phases == 0)
-        return convolve_spaced(call, sliding, image, filters, sizes);
+        return convolve_zero_inserted(call, sliding, image, filters, sizes);
 
     bl_shape shape = {image->shape.rank, {image->shape.sizes[0], exchanged.sizes[0]}};
     const bl_size *before[BL_MAX_RANK] = {0}, *after[BL_MAX_RANK] = {0};
@@ -175,8 +178,8 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
         int64_t beyond = (sizes[axis]->value - 1 + sliding->window.padding[axis]) / stride + 1 -
                          image->shape.sizes[axis + 2]->value;
         margins[axis] = (sliding->kernel[axis] - 1) / stride;
-        before[axis + 2] = fixed(call, margins[axis]);
-        after[axis + 2] = fixed(call, beyond > 0 ? beyond : 0);
+        before[axis + 2] = constant_size(call, margins[axis]);
+        after[axis + 2] = constant_size(call, beyond > 0 ? beyond : 0);
         shape.sizes[axis + 2] = sizes[axis];
     }
     bl_node *padded = bl_pad(call, image, before, after, constant(call, image, 0));
@@ -186,16 +189,17 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
     return result;
 }
 
-/* Eager gives a small volume to a plain kernel, whose results are always contiguous. */
+/* For a small 3-D input eager uses its native kernel, whose results are always contiguous. */
 static bool has_channels_last_volume_kernel(bl_lowering *call, const bl_traced_tensor *image,
                                             const bl_traced_tensor *filters) {
     enum { SMALL_KERNEL = 3, SMALL_IMAGE = 20480 };
     const bl_size *const *kernel = filters->shape.sizes;
-    const bl_size *small = fixed(call, SMALL_KERNEL);
+    const bl_size *small = constant_size(call, SMALL_KERNEL);
     return image->dtype != BL_FLOAT64 &&
            (!same_size(call, image->shape.sizes[1], kernel[1]) || !size_is(call, image->shape.sizes[0], 1) ||
-            (below(call, small, kernel[3]) && below(call, small, kernel[4])) ||
-            below(call, fixed(call, SMALL_IMAGE), bl_count_over(call, &image->shape, axes_below(4))));
+            (size_less(call, small, kernel[3]) && size_less(call, small, kernel[4])) ||
+            size_less(call, constant_size(call, SMALL_IMAGE),
+                      bl_count_over(call, &image->shape, axes_below(4))));
 }
 
 static bl_access image_layout(bl_lowering *call, const bl_shape *shape, const bl_traced_tensor *image,
@@ -207,7 +211,7 @@ static bl_access image_layout(bl_lowering *call, const bl_shape *shape, const bl
             call, shape, bl_suggests_channels_last(call, image) || bl_suggests_channels_last(call, filters));
     /* Eager makes a signal contiguous, and convolves it as an image of one row. */
     bl_traced_tensor row = *filters;
-    bl_insert_axis(call, &row.shape, &row.layout, 2, fixed(call, 1),
+    bl_insert_axis(call, &row.shape, &row.layout, 2, constant_size(call, 1),
                    times(call, row.shape.sizes[2], row.layout.strides[2]));
     return bl_layout_ordered(call, shape,
                              bl_suggests_channels_last(call, &row) ? (int[]){0, 2, 1} : (int[]){0, 1, 2});
@@ -215,62 +219,65 @@ static bl_access image_layout(bl_lowering *call, const bl_shape *shape, const bl
 
 static bl_node *transposed_convolution(bl_lowering *call, const bl_sliding *sliding) {
     int64_t extra[BL_MAX_SPATIAL_RANK];
-    bl_integers_at(call, 7, sliding->rank, extra);
+    bl_integers_at(call, "output_padding", sliding->rank, extra);
     const bl_size *sizes[BL_MAX_SPATIAL_RANK];
     for (int axis = 0; axis < sliding->rank; axis++) {
         int64_t stride = sliding->window.strides[axis];
         int64_t rest =
             bl_sliding_reach(sliding, axis) + 1 + extra[axis] - 2 * sliding->window.padding[axis] - stride;
-        sizes[axis] = plus(call, times(call, tensor_at(call, 0)->shape.sizes[axis + 2], fixed(call, stride)),
-                           fixed(call, rest));
-        if (!expect(call, below(call, fixed(call, 0), sizes[axis])))
+        sizes[axis] = plus(
+            call, times(call, tensor_at(call, "input")->shape.sizes[axis + 2], constant_size(call, stride)),
+            constant_size(call, rest));
+        if (!expect(call, size_less(call, constant_size(call, 0), sizes[axis])))
             return NULL;
     }
-    return convolve_transposed(call, sliding, wide_at(call, 0), wide_at(call, 1), sizes);
+    return convolve_transposed(call, sliding, widened_at(call, "input"), widened_at(call, "weight"), sizes);
 }
 
 static void convolution(bl_lowering *call) {
-    const bl_traced_tensor *image = tensor_at(call, 0);
-    const bl_traced_tensor *filters = tensor_at(call, 1);
+    const bl_traced_tensor *image = tensor_at(call, "input");
+    const bl_traced_tensor *filters = tensor_at(call, "weight");
     bl_sliding sliding;
     if (!is_float(image->dtype))
         bl_decline(call, "it convolves integers");
-    if (!read_sliding(call, &image->shape, &filters->shape, 3, &sliding))
+    if (!read_sliding(call, &image->shape, &filters->shape, &sliding))
         return;
     bl_node *result = NULL;
-    if (flag_at(call, 6))
+    if (flag_at(call, "transposed"))
         result = transposed_convolution(call, &sliding);
     else if (bl_count_windows(call, &sliding, &image->shape, false))
-        result = bl_graph_convolution(call->graph, wide_at(call, 0), wide_at(call, 1), &sliding.window);
+        result = bl_graph_convolution(call->graph, widened_at(call, "input"), widened_at(call, "weight"),
+                                      &sliding.window);
     bl_shape shape = shape_of(result);
-    if (is_given(call, 2) &&
-        expect(call, same_size(call, element_count(call, &tensor_at(call, 2)->shape), shape.sizes[1])))
-        result = add(call, result, bl_along(call, wide_at(call, 2), 1, shape.rank));
+    if (is_given(call, "bias") &&
+        expect(call, same_size(call, element_count(call, &tensor_at(call, "bias")->shape), shape.sizes[1])))
+        result = add(call, result, bl_along_axis(call, widened_at(call, "bias"), 1, shape.rank));
     bl_access layout = image_layout(call, &shape, image, filters);
-    bl_give(call, result, image->dtype, &layout);
+    bl_output(call, result, image->dtype, &layout);
 }
 
-/* From [batch, groups * members, ...] to [members, groups * batch, ...]. */
+/* From [batch, groups * group_size, ...] to [group_size, groups * batch, ...]. */
 static bl_node *exchange_within_groups(bl_lowering *call, bl_node *x, int64_t groups) {
     if (groups == 1)
         return bl_swap_axes(call, x, 0, 1);
     bl_shape shape = shape_of(x), exchanged = shape;
-    exchanged.sizes[0] = over(call, shape.sizes[1], fixed(call, groups));
-    exchanged.sizes[1] = times(call, shape.sizes[0], fixed(call, groups));
+    exchanged.sizes[0] = floor_quotient(call, shape.sizes[1], constant_size(call, groups));
+    exchanged.sizes[1] = times(call, shape.sizes[0], constant_size(call, groups));
     return reshape(call, bl_swap_axes(call, split_groups(call, x, 1, groups), 0, 2), &exchanged);
 }
 
-/* With channels and batch exchanged, the gradient is a filter as large as itself, so no window is copied. */
+/* The filter gradient as a convolution: swap the batch and channel axes, and use the output gradient as the
+ * filter. That needs no im2col copy. */
 static bl_node *correlate_in_place(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
                                    bl_node *gradient) {
     bl_window window = {.groups = sliding->window.groups};
     const bl_size *before[BL_MAX_RANK] = {0}, *after[BL_MAX_RANK] = {0};
     for (int axis = 0; axis < sliding->rank; axis++) {
         int64_t stride = sliding->window.strides[axis], padding = sliding->window.padding[axis];
-        const bl_size *steps = times(call, sliding->counts[axis], fixed(call, stride));
+        const bl_size *steps = times(call, sliding->counts[axis], constant_size(call, stride));
         const bl_size *end =
-            plus(call, steps, fixed(call, bl_sliding_reach(sliding, axis) + 1 - stride - padding));
-        before[axis + 2] = fixed(call, padding);
+            plus(call, steps, constant_size(call, bl_sliding_reach(sliding, axis) + 1 - stride - padding));
+        before[axis + 2] = constant_size(call, padding);
         after[axis + 2] = minus(call, end, shape_of(image).sizes[axis + 2]);
         window.strides[axis] = sliding->window.dilations[axis];
         window.dilations[axis] = stride;
@@ -292,7 +299,7 @@ static bl_node *correlate_depthwise(bl_lowering *call, const bl_sliding *sliding
     return sum(call, multiply(call, bl_unsqueeze(call, windows, 2), gradient), places | 1U);
 }
 
-/* The gradient of the filters that took `image` to something whose gradient is `gradient`. */
+/* The gradient of the filters, from the convolution's input and the gradient of its output. */
 static bl_node *correlate(bl_lowering *call, bl_sliding *sliding, bl_node *image, bl_node *gradient) {
     for (int axis = 0; axis < sliding->rank; axis++)
         sliding->counts[axis] = shape_of(gradient).sizes[axis + 2];
@@ -303,90 +310,104 @@ static bl_node *correlate(bl_lowering *call, bl_sliding *sliding, bl_node *image
 }
 
 static void convolution_backward(bl_lowering *call) {
-    const bl_traced_tensor *image = tensor_at(call, 1);
-    const bl_traced_tensor *filters = tensor_at(call, 2);
+    const bl_traced_tensor *image = tensor_at(call, "input");
+    const bl_traced_tensor *filters = tensor_at(call, "weight");
     bl_sliding sliding;
-    if (!read_sliding(call, &image->shape, &filters->shape, 4, &sliding))
+    if (!read_sliding(call, &image->shape, &filters->shape, &sliding))
         return;
-    bl_node *gradient = wide_at(call, 0);
+    bl_node *gradient = widened_at(call, "grad_output");
     bl_node *of_image;
     bl_node *of_filters;
-    if (flag_at(call, 7)) {
-        of_image = bl_graph_convolution(call->graph, gradient, wide_at(call, 2), &sliding.window);
+    if (flag_at(call, "transposed")) {
+        of_image = bl_graph_convolution(call->graph, gradient, widened_at(call, "weight"), &sliding.window);
         for (int axis = 2; axis < image->shape.rank; axis++)
-            of_image = narrow(call, of_image, axis, fixed(call, 0), image->shape.sizes[axis]);
-        of_filters = correlate(call, &sliding, gradient, wide_at(call, 1));
+            of_image = narrow(call, of_image, axis, constant_size(call, 0), image->shape.sizes[axis]);
+        of_filters = correlate(call, &sliding, gradient, widened_at(call, "input"));
     } else {
-        of_image = convolve_transposed(call, &sliding, gradient, wide_at(call, 2), image->shape.sizes + 2);
-        of_filters = correlate(call, &sliding, wide_at(call, 1), gradient);
+        of_image =
+            convolve_transposed(call, &sliding, gradient, widened_at(call, "weight"), image->shape.sizes + 2);
+        of_filters = correlate(call, &sliding, widened_at(call, "input"), gradient);
     }
     bl_access layout = image_layout(call, &image->shape, image, filters);
-    bl_give_if_wanted(call, of_image, image->dtype, &layout);
+    bl_output_if_requested(call, of_image, image->dtype, &layout);
     layout = image_layout(call, &filters->shape, image, filters);
-    bl_give_if_wanted(call, reshape(call, of_filters, &filters->shape), image->dtype, &layout);
-    bl_give_if_wanted(call, bl_along(call, sum(call, gradient, axes_below(image->shape.rank) & ~2U), 0, 1),
-                      image->dtype, NULL);
+    bl_output_if_requested(call, reshape(call, of_filters, &filters->shape), image->dtype, &layout);
+    bl_output_if_requested(
+        call, bl_along_axis(call, sum(call, gradient, axes_below(image->shape.rank) & ~2U), 0, 1),
+        image->dtype, NULL);
 }
 
-/* The arguments from `place` on are kernel, dilation, padding and stride. Gives the columns' shape. */
-static bl_shape read_patches(bl_lowering *call, const bl_shape *image, int place, bl_sliding *sliding) {
+/* Reads the window of im2col or col2im, and returns the shape of the columns. */
+static bl_shape read_patches(bl_lowering *call, const bl_shape *image, bl_sliding *sliding) {
     *sliding = (bl_sliding){.rank = 2};
-    bl_integers_at(call, place, 2, sliding->kernel);
-    bl_integers_at(call, place + 1, 2, sliding->window.dilations);
-    bl_integers_at(call, place + 2, 2, sliding->window.padding);
-    bl_integers_at(call, place + 3, 2, sliding->window.strides);
+    bl_integers_at(call, "kernel_size", 2, sliding->kernel);
+    bl_integers_at(call, "dilation", 2, sliding->window.dilations);
+    bl_integers_at(call, "padding", 2, sliding->window.padding);
+    bl_integers_at(call, "stride", 2, sliding->window.strides);
     bl_shape columns = *image;
     if (!expect(call, image->rank >= 3 && !size_is(call, image->sizes[image->rank - 3], 0)) ||
         !bl_count_windows(call, sliding, image, false))
         return columns;
     expect_modest_padding(call, sliding, image);
     columns.rank--;
-    columns.sizes[columns.rank - 2] =
-        times(call, columns.sizes[columns.rank - 2], fixed(call, sliding->kernel[0] * sliding->kernel[1]));
+    columns.sizes[columns.rank - 2] = times(call, columns.sizes[columns.rank - 2],
+                                            constant_size(call, sliding->kernel[0] * sliding->kernel[1]));
     columns.sizes[columns.rank - 1] = times(call, sliding->counts[0], sliding->counts[1]);
     return columns;
 }
 
 static void image_to_columns(bl_lowering *call) {
     bl_sliding sliding;
-    bl_shape columns = read_patches(call, &tensor_at(call, 0)->shape, 1, &sliding);
+    bl_shape columns = read_patches(call, &tensor_at(call, "self")->shape, &sliding);
     if (bl_has_failed(call))
         return;
-    bl_node *image = value_at(call, 0);
+    bl_node *image = value_at(call, "self");
     bl_node *windows = bl_unfold_windows(call, &sliding, image, constant(call, image, 0));
-    bl_give(call, reshape(call, windows, &columns), tensor_at(call, 0)->dtype, NULL);
+    bl_output(call, reshape(call, windows, &columns), tensor_at(call, "self")->dtype, NULL);
 }
 
 static void columns_to_image(bl_lowering *call) {
-    const bl_traced_tensor *self = tensor_at(call, 0);
+    const bl_traced_tensor *self = tensor_at(call, "self");
     int64_t kernel[2];
-    bl_integers_at(call, 2, 2, kernel);
-    bl_shape sizes = bl_shape_at(call, 1);
+    bl_integers_at(call, "kernel_size", 2, kernel);
+    bl_shape sizes = bl_shape_at(call, "output_size");
     int channels = self->shape.rank - 2;
     if (!expect(call, sizes.rank == 2 && channels >= 0 && channels <= 1 && is_float(self->dtype)))
         return;
     bl_shape image = self->shape;
-    image.sizes[channels] = over(call, image.sizes[channels], fixed(call, kernel[0] * kernel[1]));
+    image.sizes[channels] =
+        floor_quotient(call, image.sizes[channels], constant_size(call, kernel[0] * kernel[1]));
     image.sizes[channels + 1] = sizes.sizes[0];
     image.sizes[image.rank++] = sizes.sizes[1];
     bl_sliding sliding;
-    bl_shape columns = read_patches(call, &image, 2, &sliding);
+    bl_shape columns = read_patches(call, &image, &sliding);
     if (bl_has_failed(call) || !expect(call, bl_same_shape(call, &columns, &self->shape)))
         return;
     bl_shape windows = image;
     windows.rank += 2;
     for (int axis = 0; axis < 2; axis++) {
-        windows.sizes[channels + 1 + axis] = fixed(call, kernel[axis]);
+        windows.sizes[channels + 1 + axis] = constant_size(call, kernel[axis]);
         windows.sizes[channels + 3 + axis] = sliding.counts[axis];
     }
-    bl_give(call, bl_fold_windows(call, &sliding, reshape(call, wide_at(call, 0), &windows), &image),
-            self->dtype, NULL);
+    bl_output(call,
+              bl_fold_windows(call, &sliding, reshape(call, widened_at(call, "self"), &windows), &image),
+              self->dtype, NULL);
 }
 
 const bl_aten_rule bl_convolution_rules[] = {
-    BL_RULE("convolution", "TTtLLLBLI", convolution),
-    BL_RULE("convolution_backward", "TTTlLLLBLI*", convolution_backward),
-    BL_RULE("im2col", "TLLLL", image_to_columns),
-    BL_RULE("col2im", "TLLLLL", columns_to_image),
+    BL_RULE("convolution",
+            "Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
+            "bool transposed, int[] output_padding, int groups",
+            convolution),
+    BL_RULE("convolution_backward",
+            "Tensor grad_output, Tensor input, Tensor weight, int[]? bias_sizes, int[] stride, "
+            "int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, "
+            "bool[] output_mask",
+            convolution_backward),
+    BL_RULE("im2col", "Tensor self, int[] kernel_size, int[] dilation, int[] padding, int[] stride",
+            image_to_columns),
+    BL_RULE("col2im",
+            "Tensor self, int[] output_size, int[] kernel_size, int[] dilation, int[] padding, int[] stride",
+            columns_to_image),
     {0},
 };

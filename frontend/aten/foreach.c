@@ -1,49 +1,65 @@
 /* The _foreach_ operators that optimizers use. On the CPU, each is a loop over the plain operator. */
 #include "frontend/aten/builders.h"
 
-enum { MOST_ARGUMENTS = 5 };
+/* The plain operator takes an `alpha` that this overload lacks. */
+enum { OMITS_ALPHA = 1 };
 
-/* The variant counts the plain operator's arguments. Any that the list form lacks is a factor of 1. */
 static void for_each(bl_lowering *call) {
     const char *name = call->rule->name + strlen("_foreach_");
-    int count = length_at(call, 0);
+    int argument_count = call->argument_count + (call->rule->variant == OMITS_ALPHA);
+    int count = length_at(call, "self");
     call->returns_list = !call->rule->in_place;
     for (int index = 0; index < count && !bl_has_failed(call); index++) {
-        bl_aten_value arguments[MOST_ARGUMENTS];
-        for (int place = 0; place < call->rule->variant; place++) {
-            if (place >= call->argument_count)
-                arguments[place] = (bl_aten_value){.kind = BL_ATEN_INTEGER, .integer = fixed(call, 1)};
-            else if (call->arguments[place].kind != BL_ATEN_LIST)
-                arguments[place] = call->arguments[place];
-            else if (expect(call, length_at(call, place) == count))
-                arguments[place] = *item_at(call, place, index);
+        bl_aten_value arguments[BL_MAX_SCHEMA_LENGTH];
+        for (int position = 0; position < argument_count; position++) {
+            if (position >= call->argument_count)
+                arguments[position] =
+                    (bl_aten_value){.kind = BL_ATEN_INTEGER, .integer = constant_size(call, 1)};
+            else if (call->arguments[position].kind != BL_ATEN_LIST)
+                arguments[position] = call->arguments[position];
+            else if (expect(call, call->arguments[position].list.count == count))
+                arguments[position] = call->arguments[position].list.items[index];
         }
-        bl_aten_value result = bl_delegate(call, name, arguments, call->rule->variant);
+        bl_aten_value result = bl_delegate(call, name, arguments, argument_count);
         if (call->returns_list)
-            bl_give_value(call, result);
+            bl_output_value(call, result);
     }
 }
 
 static void each_norm(bl_lowering *call) {
     call->returns_list = true;
-    for (int index = 0; index < length_at(call, 0); index++) {
-        bl_aten_value arguments[] = {*item_at(call, 0, index), call->arguments[1], call->arguments[2]};
-        bl_give_value(call, bl_delegate(call, "norm", arguments, BL_COUNT_OF(arguments)));
+    for (int index = 0; index < length_at(call, "self"); index++) {
+        bl_aten_value arguments[] = {*item_at(call, "self", index), *bl_argument_at(call, "ord"),
+                                     *bl_argument_at(call, "dtype")};
+        bl_output_value(call, bl_delegate(call, "norm", arguments, BL_COUNT_OF(arguments)));
     }
 }
 
 const bl_aten_rule bl_foreach_rules[] = {
-    BL_RULE("_foreach_add", "V*", for_each, 3),       BL_RULE("_foreach_add", "V*N", for_each, 3),
-    BL_RULE("_foreach_sub", "V*", for_each, 3),       BL_RULE("_foreach_sub", "V*N", for_each, 3),
-    BL_RULE("_foreach_mul", "V*", for_each, 2),       BL_RULE("_foreach_div", "V*", for_each, 2),
-    BL_RULE("_foreach_pow", "V*", for_each, 2),       BL_RULE("_foreach_maximum", "VV", for_each, 2),
-    BL_RULE("_foreach_minimum", "VV", for_each, 2),   BL_RULE("_foreach_clamp_min", "V*", for_each, 2),
-    BL_RULE("_foreach_clamp_max", "V*", for_each, 2), BL_RULE("_foreach_addcmul", "VVV*", for_each, 4),
-    BL_RULE("_foreach_addcdiv", "VVV*", for_each, 4), BL_RULE("_foreach_lerp", "VV*", for_each, 3),
-    BL_RULE("_foreach_copy", "VVB", for_each, 3),     BL_RULE("_foreach_zero", "V", for_each, 1),
-    BL_RULE("_foreach_neg", "V", for_each, 1),        BL_RULE("_foreach_abs", "V", for_each, 1),
-    BL_RULE("_foreach_sign", "V", for_each, 1),       BL_RULE("_foreach_sqrt", "V", for_each, 1),
-    BL_RULE("_foreach_rsqrt", "V", for_each, 1),      BL_RULE("_foreach_reciprocal", "V", for_each, 1),
-    BL_RULE("_foreach_exp", "V", for_each, 1),        BL_RULE("_foreach_log", "V", for_each, 1),
-    BL_RULE("_foreach_norm", "VNd", each_norm),       {0},
+    BL_RULE("_foreach_add", "Tensor[] self, Any other", for_each, .variant = OMITS_ALPHA),
+    BL_RULE("_foreach_add", "Tensor[] self, Any other, Scalar alpha", for_each),
+    BL_RULE("_foreach_sub", "Tensor[] self, Any other", for_each, .variant = OMITS_ALPHA),
+    BL_RULE("_foreach_sub", "Tensor[] self, Any other, Scalar alpha", for_each),
+    BL_RULE("_foreach_mul", "Tensor[] self, Any other", for_each),
+    BL_RULE("_foreach_div", "Tensor[] self, Any other", for_each),
+    BL_RULE("_foreach_pow", "Tensor[] self, Any exponent", for_each),
+    BL_RULE("_foreach_maximum", "Tensor[] self, Tensor[] other", for_each),
+    BL_RULE("_foreach_minimum", "Tensor[] self, Tensor[] other", for_each),
+    BL_RULE("_foreach_clamp_min", "Tensor[] self, Any other", for_each),
+    BL_RULE("_foreach_clamp_max", "Tensor[] self, Any other", for_each),
+    BL_RULE("_foreach_addcmul", "Tensor[] self, Tensor[] tensor1, Tensor[] tensor2, Any value", for_each),
+    BL_RULE("_foreach_addcdiv", "Tensor[] self, Tensor[] tensor1, Tensor[] tensor2, Any value", for_each),
+    BL_RULE("_foreach_lerp", "Tensor[] self, Tensor[] tensors1, Any weight", for_each),
+    BL_RULE("_foreach_copy", "Tensor[] self, Tensor[] src, bool non_blocking", for_each),
+    BL_RULE("_foreach_zero", "Tensor[] self", for_each),
+    BL_RULE("_foreach_neg", "Tensor[] self", for_each),
+    BL_RULE("_foreach_abs", "Tensor[] self", for_each),
+    BL_RULE("_foreach_sign", "Tensor[] self", for_each),
+    BL_RULE("_foreach_sqrt", "Tensor[] self", for_each),
+    BL_RULE("_foreach_rsqrt", "Tensor[] self", for_each),
+    BL_RULE("_foreach_reciprocal", "Tensor[] self", for_each),
+    BL_RULE("_foreach_exp", "Tensor[] self", for_each),
+    BL_RULE("_foreach_log", "Tensor[] self", for_each),
+    BL_RULE("_foreach_norm", "Tensor[] self, Scalar ord, ScalarType? dtype", each_norm),
+    {0},
 };

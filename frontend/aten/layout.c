@@ -7,17 +7,17 @@ static bool has_channels(const bl_shape *shape) {
 }
 
 static void image_order(int rank, bool channels_last, int *order) {
-    for (int place = 0; place < rank; place++)
-        order[place] = channels_last && place > 0 ? place % (rank - 1) + 1 : place;
+    for (int position = 0; position < rank; position++)
+        order[position] = channels_last && position > 0 ? position % (rank - 1) + 1 : position;
 }
 
 static bl_access lay_out(bl_lowering *call, const bl_shape *shape, const int *order, bool skip_empty_axes) {
-    bl_access layout = {.offset = fixed(call, 0)};
-    const bl_size *stride = fixed(call, 1);
-    for (int place = shape->rank - 1; place >= 0; place--) {
-        const bl_size *size = shape->sizes[order[place]];
-        layout.strides[order[place]] = stride;
-        if (place > 0 && !(skip_empty_axes && size_is(call, size, 0)))
+    bl_access layout = {.offset = constant_size(call, 0)};
+    const bl_size *stride = constant_size(call, 1);
+    for (int position = shape->rank - 1; position >= 0; position--) {
+        const bl_size *size = shape->sizes[order[position]];
+        layout.strides[order[position]] = stride;
+        if (position > 0 && !(skip_empty_axes && size_is(call, size, 0)))
             stride = times(call, stride, size);
     }
     return layout;
@@ -67,18 +67,18 @@ bool bl_suggests_channels_last(bl_lowering *call, const bl_traced_tensor *tensor
         return false;
     int order[BL_MAX_RANK];
     image_order(shape->rank, true, order);
-    const bl_size *least = fixed(call, 0);
-    for (int place = shape->rank - 1; place >= 0; place--) {
-        int axis = order[place];
+    const bl_size *least = constant_size(call, 0);
+    for (int position = shape->rank - 1; position >= 0; position--) {
+        int axis = order[position];
         /* A batch of single elements could be either, and counts as contiguous. */
-        if (below(call, strides[axis], least) || (axis == 0 && same_size(call, least, strides[1])))
+        if (size_less(call, strides[axis], least) || (axis == 0 && same_size(call, least, strides[1])))
             return false;
         least = times(call, strides[axis], shape->sizes[axis]);
     }
     return true;
 }
 
-/* NULL where the operand is broadcast, and so has no say. */
+/* NULL where the operand is broadcast, and so does not affect the order. */
 static const bl_size *stride_on(bl_lowering *call, const bl_traced_tensor *operand, const bl_shape *shape,
                                 int axis) {
     int own = axis - (shape->rank - operand->shape.rank);
@@ -96,15 +96,16 @@ static int compare_axes(bl_lowering *call, const bl_shape *shape, const bl_trace
         const bl_size *outer_stride = stride_on(call, &operands[index], shape, outer);
         if (inner_stride == NULL || outer_stride == NULL)
             continue;
-        if (below(call, inner_stride, outer_stride))
+        if (size_less(call, inner_stride, outer_stride))
             return -1;
-        if (below(call, outer_stride, inner_stride) || below(call, shape->sizes[outer], shape->sizes[inner]))
+        if (size_less(call, outer_stride, inner_stride) ||
+            size_less(call, shape->sizes[outer], shape->sizes[inner]))
             return 1;
     }
     return 0;
 }
 
-/* The comparison is no total order, so the result depends on this being eager's insertion sort. Returns
+/* The comparison is not a total order, so the result depends on this being eager's insertion sort. Returns
  * whether any axis moved. */
 static bool sort_by_strides(bl_lowering *call, const bl_shape *shape, const bl_traced_tensor *operands,
                             int count, int *order) {
@@ -136,7 +137,7 @@ static bool is_dense(bl_lowering *call, const bl_traced_tensor *tensor) {
 bl_access bl_layout_preserved(bl_lowering *call, const bl_traced_tensor *tensor) {
     if (is_dense(call, tensor)) {
         bl_access layout = tensor->layout;
-        layout.offset = fixed(call, 0);
+        layout.offset = constant_size(call, 0);
         return layout;
     }
     int order[BL_MAX_RANK];
@@ -144,11 +145,16 @@ bl_access bl_layout_preserved(bl_lowering *call, const bl_traced_tensor *tensor)
     return bl_layout_ordered(call, &tensor->shape, order);
 }
 
-bl_access bl_layout_formatted(bl_lowering *call, const bl_traced_tensor *tensor, int place) {
-    if (!is_given(call, place) || strncmp(call->arguments[place].text, "preserve", strlen("preserve")) == 0)
+bool bl_asks_for_channels_last(const bl_lowering *call) {
+    return text_is(call, "memory_format", "channels_last") ||
+           text_is(call, "memory_format", "channels_last_3d");
+}
+
+bl_access bl_layout_formatted(bl_lowering *call, const bl_traced_tensor *tensor) {
+    if (!is_given(call, "memory_format") ||
+        strncmp(bl_argument_at(call, "memory_format")->text, "preserve", strlen("preserve")) == 0)
         return bl_layout_preserved(call, tensor);
-    return bl_layout_image(call, &tensor->shape,
-                           text_is(call, place, "channels_last") || text_is(call, place, "channels_last_3d"));
+    return bl_layout_image(call, &tensor->shape, bl_asks_for_channels_last(call));
 }
 
 static bool has_strides(bl_lowering *call, const bl_traced_tensor *tensor, const bl_access *layout) {
@@ -181,10 +187,10 @@ static bool find_shared_layout(bl_lowering *call, const bl_shape *shape, const b
     return alike && is_dense(call, &operands[0]);
 }
 
-/* The usual case, which needs no question about sizes. */
+/* The usual case, which needs no guard on sizes. */
 static bool are_plainly_row_major(bl_lowering *call, const bl_traced_tensor *operands, int count) {
     for (int index = 0; index < count; index++) {
-        const bl_size *stride = fixed(call, 1);
+        const bl_size *stride = constant_size(call, 1);
         for (int axis = operands[index].shape.rank - 1; axis >= 0; axis--) {
             if (operands[index].layout.strides[axis] != stride)
                 return false;

@@ -3,8 +3,6 @@
 #include "frontend/aten/layout.h"
 #include "ir/float_mode.h"
 
-#include <ctype.h>
-
 #define BL_LIST_RULES(topic) bl_##topic##_rules,
 static const bl_aten_rule *const topics[] = {BL_RULE_TOPICS(BL_LIST_RULES)};
 
@@ -20,54 +18,6 @@ const bl_aten_rule *bl_aten_find_rule(const char *name) {
     for (size_t topic = 0; topic < BL_COUNT_OF(topics) && rule == NULL; topic++)
         rule = next_named(topics[topic], name);
     return rule;
-}
-
-static bool matches(const bl_aten_value *value, char letter);
-
-static bool all_match(const bl_aten_value *list, char letter) {
-    if (list->kind != BL_ATEN_LIST)
-        return false;
-    for (int index = 0; index < list->list.count; index++)
-        if (!matches(&list->list.items[index], letter))
-            return false;
-    return true;
-}
-
-static bool matches(const bl_aten_value *value, char letter) {
-    if (value->kind == BL_ATEN_NONE)
-        return letter == '*' || islower((unsigned char)letter);
-    switch (toupper((unsigned char)letter)) {
-    case 'T':
-        return value->kind == BL_ATEN_TENSOR;
-    case 'N':
-    case 'P':
-        return is_number(value);
-    case 'O':
-        return value->kind == BL_ATEN_TENSOR || is_number(value);
-    case 'I':
-        return value->kind == BL_ATEN_INTEGER;
-    case 'B':
-        return value->kind == BL_ATEN_BOOL;
-    case 'D':
-        return value->kind == BL_ATEN_DTYPE;
-    case 'S':
-        return value->kind == BL_ATEN_TEXT;
-    case 'L':
-        return all_match(value, 'I');
-    case 'V':
-        return all_match(value, 't');
-    default:
-        return true;
-    }
-}
-
-static bool accepts(const bl_aten_rule *rule, const bl_aten_value *arguments, int count) {
-    if (strlen(rule->signature) != (size_t)count)
-        return false;
-    for (int index = 0; index < count; index++)
-        if (!matches(&arguments[index], rule->signature[index]))
-            return false;
-    return true;
 }
 
 static void *refuse(bl_lowering *call, bl_status status, const char *reason) {
@@ -95,38 +45,42 @@ void *bl_scratch(bl_lowering *call, size_t count, size_t item_bytes) {
     return memory != NULL ? memory : refuse(call, BL_OUT_OF_MEMORY, "no memory to lower an operator");
 }
 
-void bl_give_value(bl_lowering *call, bl_aten_value value) {
+void bl_output_value(bl_lowering *call, bl_aten_value value) {
     if (!BL_APPEND(call->results, value))
         refuse(call, BL_OUT_OF_MEMORY, "no memory for an operator's results");
 }
 
-void bl_give_tensor(bl_lowering *call, bl_traced_tensor *tensor) {
+void bl_output_tensor(bl_lowering *call, bl_traced_tensor *tensor) {
     if (tensor == NULL)
         bl_decline(call, "a result could not be built");
     else
-        bl_give_value(call, tensor_value(tensor));
+        bl_output_value(call, tensor_value(tensor));
 }
 
-void bl_give(bl_lowering *call, bl_node *value, bl_dtype dtype, const bl_access *layout) {
+void bl_output(bl_lowering *call, bl_node *value, bl_dtype dtype, const bl_access *layout) {
     const bl_size *const *strides = layout != NULL ? layout->strides : NULL;
-    bl_give_tensor(call, bl_traced_new(call->trace, cast(call, value, dtype), strides));
+    bl_output_tensor(call, bl_traced_new(call->trace, cast(call, value, dtype), strides));
 }
 
-void bl_give_if_wanted(bl_lowering *call, bl_node *value, bl_dtype dtype, const bl_access *layout) {
-    if (item_at(call, call->argument_count - 1, (int)call->results.count)->boolean)
-        bl_give(call, value, dtype, layout);
+void bl_output_if_requested(bl_lowering *call, bl_node *value, bl_dtype dtype, const bl_access *layout) {
+    if (item_at(call, "output_mask", (int)call->results.count)->boolean)
+        bl_output(call, value, dtype, layout);
     else
-        bl_give_value(call, tensor_value(NULL));
+        bl_output_value(call, tensor_value(NULL));
 }
 
 bl_traced_tensor *bl_destination(bl_lowering *call, const bl_access *layout) {
     if (call->rule->in_place)
-        return tensor_at(call, 0);
+        return tensor_at(call, "self");
     bl_traced_tensor *copy =
-        bl_traced_new(call->trace, value_at(call, 0), layout != NULL ? layout->strides : NULL);
+        bl_traced_new(call->trace, value_at(call, "self"), layout != NULL ? layout->strides : NULL);
     if (copy != NULL)
-        copy->storage->write_count = -1; /* The rule's write is a part of making it. */
+        copy->storage->write_count = -1; /* The rule's one write must leave the version at zero. */
     return copy;
+}
+
+static bool is_elementwise(const bl_aten_rule *rule) {
+    return rule->lower == bl_lower_pointwise || (rule->flags & BL_RULE_ELEMENTWISE);
 }
 
 /* Whether writing to `target` could change elements of the argument that eager has yet to read. */
@@ -139,8 +93,7 @@ static bool clobbers(bl_lowering *call, const bl_traced_tensor *target, const bl
     }
     if (argument->kind != BL_ATEN_TENSOR)
         return false;
-    if ((call->rule->flags & BL_RULE_ELEMENTWISE) &&
-        bl_traced_coincide(call->shapes, target, argument->tensor))
+    if (is_elementwise(call->rule) && bl_traced_coincide(call->shapes, target, argument->tensor))
         return false;
     return bl_traced_overlap(call->shapes, target, argument->tensor);
 }
@@ -161,7 +114,7 @@ static void check_writable(bl_lowering *call, const bl_aten_value *target) {
 
 /* Eager's arithmetic stores every element. Its masked and indexed operators leave the others alone. */
 static bl_status write_result(bl_lowering *call, bl_traced_tensor *target, bl_node *value) {
-    bool is_arithmetic = (call->rule->flags & BL_RULE_ELEMENTWISE) && !(call->rule->flags & BL_RULE_MOVES);
+    bool is_arithmetic = is_elementwise(call->rule) && !(call->rule->flags & BL_RULE_NO_ARITHMETIC);
     return is_arithmetic ? bl_traced_write(call->trace, target, value)
                          : bl_traced_write_selected(call->trace, target, value);
 }
@@ -171,7 +124,7 @@ static void store(bl_lowering *call, bl_traced_tensor *target, bl_traced_tensor 
         return;
     if (!bl_same_shape(call, &target->shape, &result->shape))
         bl_decline(call, "it resizes its destination");
-    else if (target->dtype != result->dtype && !(call->rule->flags & BL_RULE_ELEMENTWISE))
+    else if (target->dtype != result->dtype && !is_elementwise(call->rule))
         bl_decline(call, "its destination has another dtype");
     else if (write_result(call, target, cast(call, read_tensor(call, result), target->dtype)) != BL_OK)
         bl_decline(call, "its write could not be built");
@@ -198,7 +151,7 @@ static void lower_into(bl_lowering *call, const bl_aten_value *targets, int coun
 }
 
 static void lower_view_in_place(bl_lowering *call) {
-    bl_traced_tensor *self = tensor_at(call, 0);
+    bl_traced_tensor *self = tensor_at(call, "self");
     if (self->storage->input != NULL && self->storage->origin == self)
         bl_decline(call, "it changes the sizes of a tensor from outside");
     call->rule->lower(call);
@@ -222,18 +175,18 @@ static bl_aten_value collect_results(bl_lowering *call) {
 bl_status bl_aten_lower(const bl_aten_rule *rule, bl_aten_call *call, bl_error *error) {
     BL_USE_IEEE_FLOAT_MODE();
     int count = call->argument_count - call->out_count;
-    while (rule != NULL && !accepts(rule, call->arguments, count))
-        rule = next_named(rule + 1, rule->name);
-    if (rule == NULL)
-        return bl_fail(error, BL_UNSUPPORTED, "no rule takes arguments of these kinds");
-    bl_lowering lowering = {.rule = rule,
-                            .trace = call->trace,
+    bl_lowering lowering = {.trace = call->trace,
                             .graph = call->trace->graph,
                             .shapes = call->trace->graph->shapes,
                             .default_dtype = call->default_dtype,
                             .is_differentiated = call->is_differentiated,
                             .arguments = call->arguments,
                             .argument_count = count};
+    while (rule != NULL && !bl_schema_match(rule->schema, call->arguments, count, lowering.parameters))
+        rule = next_named(rule + 1, rule->name);
+    if (rule == NULL)
+        return bl_fail(error, BL_UNSUPPORTED, "no rule takes arguments of these kinds");
+    lowering.rule = rule;
     if (call->out_count > 0)
         lower_into(&lowering, call->arguments + count, call->out_count);
     else if (!rule->in_place || call->arguments[0].kind != BL_ATEN_TENSOR)

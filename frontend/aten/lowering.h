@@ -1,8 +1,8 @@
 /* From aten operators to the graph. No Python is involved, so every frontend can share it.
  *
- * A rule gives eager's values, dtypes, sizes, strides and aliasing, or declines. The caller has seen eager
- * accept the same call on the hints. A rule adds the shape guards under which eager would accept other sizes,
- * and a REQUIRE wherever eager can fail on data. */
+ * A rule gives eager's values, dtypes, sizes, strides and aliasing, or declines. Eager has already accepted
+ * the call with the recorded sizes. A rule adds the shape guards under which eager would accept other sizes,
+ * and a REQUIRE node wherever eager can fail on data. */
 #ifndef BL_FRONTEND_ATEN_LOWERING_H
 #define BL_FRONTEND_ATEN_LOWERING_H
 
@@ -29,7 +29,7 @@ typedef struct bl_aten_value {
         struct {
             double hint;
             bl_node *node; /* float64 of rank 0: a CONSTANT, unless the number changes between calls. */
-            bool *pinned;  /* NULL for a constant. A rule that relies on the hint sets it. */
+            bool *pinned;  /* NULL for a constant. Set by a rule that specializes on the hint. */
         } real;
         bl_dtype dtype;
         const char *text;
@@ -43,7 +43,7 @@ typedef struct bl_aten_value {
 typedef struct bl_aten_call {
     bl_tensor_trace *trace;
     bl_dtype default_dtype;
-    bool is_differentiated;         /* Eager's derivative may be given the results. */
+    bool is_differentiated;         /* The results may be passed to eager's backward operator. */
     const bl_aten_value *arguments; /* All of the schema's, in its order, with defaults filled in. */
     int argument_count;
     int out_count; /* How many of the last arguments are `out=` tensors. */

@@ -15,39 +15,41 @@ static bl_node *polynomial(bl_lowering *call, bl_node *x, const double *coeffici
     return total;
 }
 
-static bl_node *fitted_operand(bl_lowering *call, bl_node *x) {
+static bl_node *as_float64(bl_lowering *call, bl_node *x) {
     if (call->common_dtype == BL_FLOAT64)
         return bl_decline(call, "the rule is not exact enough for float64");
     return cast(call, x, BL_FLOAT64);
 }
 
-static bl_node *digamma(bl_lowering *call, bl_node *const *operands) {
+static bl_node *digamma(bl_lowering *call, bl_node *self) {
     enum { STEPS = 10 };
     /* The Bernoulli numbers B(2k) / 2k, from k = 7 down. */
     static const double SERIES[] = {1.0 / 12,  -691.0 / 32760, 1.0 / 132, -1.0 / 240,
                                     1.0 / 252, -1.0 / 120,     1.0 / 12,  0};
-    bl_node *x = cast(call, operands[0], BL_FLOAT64);
-    bl_node *is_reflected = under(call, x, 0);
-    bl_node *near = choose(call, is_reflected, one_minus(call, x), x);
-    bl_node *far = shift(call, near, STEPS);
-    bl_node *inverse = reciprocal(call, far);
-    bl_node *result = subtract(call, subtract(call, logarithm(call, far), scale(call, inverse, 0.5)),
-                               POLYNOMIAL(call, square(call, inverse), SERIES));
-    /* The steps back from `far` sum 1 / (near + i), here as one fraction. Past the bound they add nothing. */
-    bl_node *bounded = minimum(call, near, constant(call, x, 1e20));
+    bl_node *x = cast(call, self, BL_FLOAT64);
+    bl_node *is_reflected = less_than(call, x, 0);
+    bl_node *positive = where(call, is_reflected, one_minus(call, x), x);
+    bl_node *shifted = add_constant(call, positive, STEPS);
+    bl_node *inverse = reciprocal(call, shifted);
+    bl_node *result =
+        subtract(call, subtract(call, logarithm(call, shifted), multiply_constant(call, inverse, 0.5)),
+                 POLYNOMIAL(call, square(call, inverse), SERIES));
+    /* The recurrence subtracts the sum of 1 / (positive + i), computed as one fraction. The bound keeps its
+     * denominator finite, and beyond it the sum is negligible. */
+    bl_node *bounded = minimum(call, positive, constant(call, x, 1e20));
     bl_node *numerator = constant(call, x, 1);
     bl_node *denominator = bounded;
     for (int step = 1; step < STEPS; step++) {
-        bl_node *term = shift(call, bounded, step);
+        bl_node *term = add_constant(call, bounded, step);
         numerator = multiply_add(call, numerator, term, denominator);
         denominator = multiply(call, denominator, term);
     }
     result = subtract(call, result, divide(call, numerator, denominator));
     bl_node *part = subtract(call, x, unary(call, BL_OP_ROUND, x));
-    bl_node *angle = scale(call, part, M_PI);
+    bl_node *angle = multiply_constant(call, part, M_PI);
     bl_node *cotangent = divide(call, unary(call, BL_OP_COS, angle), unary(call, BL_OP_SIN, angle));
-    bl_node *reflected = subtract(call, result, scale(call, cotangent, M_PI));
-    return choose(call, is_reflected, replace(call, equals(call, part, 0), NAN, reflected), result);
+    bl_node *reflected = subtract(call, result, multiply_constant(call, cotangent, M_PI));
+    return where(call, is_reflected, fill_where(call, equals(call, part, 0), NAN, reflected), result);
 }
 
 /* erfinv(x), given also 1 - x^2 without cancellation. With w = -log(1 - x^2), the first table is erfinv(x) /
@@ -64,18 +66,22 @@ static bl_node *inverse_erf_of(bl_lowering *call, bl_node *x, bl_node *complemen
     bl_node *w = negate(call, logarithm(call, complement));
     bl_node *root = square_root(call, w);
     bl_node *tail = multiply(call, root, POLYNOMIAL(call, reciprocal(call, root), TAIL));
-    return multiply(call, x, choose(call, under(call, w, 5), POLYNOMIAL(call, w, CENTRE), tail));
+    return multiply(call, x, where(call, less_than(call, w, 5), POLYNOMIAL(call, w, CENTRE), tail));
 }
 
-static bl_node *inverse_erf(bl_lowering *call, bl_node *const *operands) {
-    bl_node *x = fitted_operand(call, operands[0]);
+static bl_node *inverse_erf(bl_lowering *call, bl_node *self) {
+    bl_node *x = as_float64(call, self);
     return inverse_erf_of(call, x, one_minus(call, square(call, x)));
 }
 
-static bl_node *normal_quantile(bl_lowering *call, bl_node *const *operands) {
-    bl_node *chance = fitted_operand(call, operands[0]);
-    bl_node *complement = scale(call, multiply(call, chance, one_minus(call, chance)), 4);
-    return scale(call, inverse_erf_of(call, shift(call, scale(call, chance, 2), -1), complement), M_SQRT2);
+static bl_node *normal_quantile(bl_lowering *call, bl_node *self) {
+    bl_node *probability = as_float64(call, self);
+    bl_node *complement =
+        multiply_constant(call, multiply(call, probability, one_minus(call, probability)), 4);
+    return multiply_constant(
+        call,
+        inverse_erf_of(call, add_constant(call, multiply_constant(call, probability, 2), -1), complement),
+        M_SQRT2);
 }
 
 /* Maps [0, infinity] onto [-1, 1], given 1 / (x + middle). */
@@ -89,30 +95,31 @@ static bl_node *scaled_erfc_of_magnitude(bl_lowering *call, bl_node *x) {
         -1.0686319096e-05, 1.9630951484e-05, 9.989217217e-05, -0.0002649144623, -0.00054392588531,
         0.0030273550902,   -0.0012136620901, -0.026825339533, 0.11952791479,    -0.31046749483,
         0.59022835165,     -0.88339444491,   1.0740069071};
-    bl_node *inverse = reciprocal(call, shift(call, absolute(call, x), 3));
+    bl_node *inverse = reciprocal(call, add_constant(call, absolute(call, x), 3));
     return multiply(call, inverse, POLYNOMIAL(call, compressed(call, inverse, 3), SCALED_ERFC));
 }
 
-static bl_node *scaled_erfc(bl_lowering *call, bl_node *const *operands) {
-    bl_node *x = fitted_operand(call, operands[0]);
+static bl_node *scaled_erfc(bl_lowering *call, bl_node *self) {
+    bl_node *x = as_float64(call, self);
     bl_node *right = scaled_erfc_of_magnitude(call, x);
-    bl_node *left = subtract(call, scale(call, exponential(call, square(call, x)), 2), right);
-    return choose(call, under(call, x, 0), left, right);
+    bl_node *left = subtract(call, multiply_constant(call, exponential(call, square(call, x)), 2), right);
+    return where(call, less_than(call, x, 0), left, right);
 }
 
-static bl_node *log_normal_distribution(bl_lowering *call, bl_node *const *operands) {
-    bl_node *x = fitted_operand(call, operands[0]);
-    bl_node *factor = scale(call, scaled_erfc_of_magnitude(call, scale(call, x, M_SQRT1_2)), 0.5);
-    bl_node *exponent = scale(call, square(call, x), -0.5);
+static bl_node *log_normal_cdf(bl_lowering *call, bl_node *self) {
+    bl_node *x = as_float64(call, self);
+    bl_node *factor =
+        multiply_constant(call, scaled_erfc_of_magnitude(call, multiply_constant(call, x, M_SQRT1_2)), 0.5);
+    bl_node *exponent = multiply_constant(call, square(call, x), -0.5);
     bl_node *tail = multiply(call, factor, exponential(call, exponent));
-    return choose(call, under(call, x, 0), add(call, logarithm(call, factor), exponent),
-                  unary(call, BL_OP_LOG1P, negate(call, tail)));
+    return where(call, less_than(call, x, 0), add(call, logarithm(call, factor), exponent),
+                 unary(call, BL_OP_LOG1P, negate(call, tail)));
 }
 
 enum { FIRST_ORDER = 1, SCALED = 2 };
 
 /* The tables are sqrt(x + 4) i0e(x), and (x + 4)^1.5 i1e(x) / x. */
-static bl_node *modified_bessel(bl_lowering *call, bl_node *const *operands) {
+static bl_node *modified_bessel(bl_lowering *call, bl_node *self) {
     static const double BESSEL_0[] = {
         0.0031908404461, 0.0010278649137, -0.018682714275, -0.0075273945472, 0.048358404015,  0.025511498137,
         -0.072899103538, -0.054202427994, 0.070596932681,  0.084391113924,   -0.045618703648, -0.11142783683,
@@ -124,34 +131,35 @@ static bl_node *modified_bessel(bl_lowering *call, bl_node *const *operands) {
                                       0.11631680688,    0.10677834452,    -0.12887630278,   -0.16588698766,
                                       0.24861076981,    0.14564230027,    -0.72720132472,   1.140379864,
                                       -1.2494205999,    1.0111674479};
-    bl_node *x = fitted_operand(call, operands[0]);
-    bl_node *inverse = reciprocal(call, shift(call, absolute(call, x), 4));
-    bl_node *place = compressed(call, inverse, 4);
+    bl_node *x = as_float64(call, self);
+    bl_node *inverse = reciprocal(call, add_constant(call, absolute(call, x), 4));
+    bl_node *position = compressed(call, inverse, 4);
     bl_node *result = square_root(call, inverse);
     if (call->rule->variant & FIRST_ORDER) {
         bl_node *share = bl_clamp(call, x, constant(call, x, -DBL_MAX), constant(call, x, DBL_MAX));
         result = multiply(call, multiply(call, result, multiply(call, share, inverse)),
-                          POLYNOMIAL(call, place, BESSEL_1));
+                          POLYNOMIAL(call, position, BESSEL_1));
     } else {
-        result = multiply(call, result, POLYNOMIAL(call, place, BESSEL_0));
+        result = multiply(call, result, POLYNOMIAL(call, position, BESSEL_0));
     }
     if (call->rule->variant & SCALED)
         return result;
     /* Eager overflows where the exponential does in float32, a little before the product would. */
-    return multiply(call, result, cast(call, exponential(call, absolute(call, operands[0])), BL_FLOAT64));
+    return multiply(call, result, cast(call, exponential(call, absolute(call, self)), BL_FLOAT64));
 }
 
-#define SPECIAL(name, formula, variant) BL_POINTWISE(name, "O", formula, variant, BL_RULE_TO_FLOAT)
+#define SPECIAL(name, formula, ...)                                                                          \
+    BL_POINTWISE(name, "Operand self", formula, .flags = BL_RULE_TO_FLOAT, __VA_ARGS__)
 
-const bl_aten_rule bl_special_rules[] = {
-    SPECIAL("digamma", digamma, 0),
-    SPECIAL("erfinv", inverse_erf, 0),
-    SPECIAL("special_ndtri", normal_quantile, 0),
-    SPECIAL("special_erfcx", scaled_erfc, 0),
-    SPECIAL("special_log_ndtr", log_normal_distribution, 0),
-    SPECIAL("i0", modified_bessel, 0),
-    SPECIAL("special_i0e", modified_bessel, SCALED),
-    SPECIAL("special_i1", modified_bessel, FIRST_ORDER),
-    SPECIAL("special_i1e", modified_bessel, FIRST_ORDER | SCALED),
+const bl_aten_rule bl_special_function_rules[] = {
+    SPECIAL("digamma", digamma),
+    SPECIAL("erfinv", inverse_erf),
+    SPECIAL("special_ndtri", normal_quantile),
+    SPECIAL("special_erfcx", scaled_erfc),
+    SPECIAL("special_log_ndtr", log_normal_cdf),
+    SPECIAL("i0", modified_bessel),
+    SPECIAL("special_i0e", modified_bessel, .variant = SCALED),
+    SPECIAL("special_i1", modified_bessel, .variant = FIRST_ORDER),
+    SPECIAL("special_i1e", modified_bessel, .variant = FIRST_ORDER | SCALED),
     {0},
 };

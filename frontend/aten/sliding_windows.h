@@ -1,6 +1,6 @@
 /* Windows that slide over the last axes of a value, for convolution and pooling. */
-#ifndef BL_FRONTEND_ATEN_WINDOWS_H
-#define BL_FRONTEND_ATEN_WINDOWS_H
+#ifndef BL_FRONTEND_ATEN_SLIDING_WINDOWS_H
+#define BL_FRONTEND_ATEN_SLIDING_WINDOWS_H
 
 #include "frontend/aten/rule.h"
 
@@ -8,7 +8,7 @@ typedef struct bl_sliding {
     int rank; /* How many axes it slides over. */
     int64_t kernel[BL_MAX_SPATIAL_RANK];
     bl_window window;
-    const bl_size *counts[BL_MAX_SPATIAL_RANK]; /* How many places it takes on each. */
+    const bl_size *counts[BL_MAX_SPATIAL_RANK]; /* The number of window positions along each. */
 } bl_sliding;
 
 /* How far the last element of a window lies from the first. */
