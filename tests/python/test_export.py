@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import platform
 import shutil
 import struct
@@ -68,7 +69,9 @@ class Program:
 
     def run(self, *tensors, emulator=None):
         command = [*(emulator or self.emulator), self.path]
-        return subprocess.run(command, input=b"".join(map(encode, tensors)), capture_output=True)
+        # Without the environment: a preloaded sanitizer's shadow memory would make QEMU take all the machine has.
+        environment = {"PATH": os.environ["PATH"]}
+        return subprocess.run(command, input=b"".join(map(encode, tensors)), capture_output=True, env=environment)
 
     def __call__(self, *tensors, emulator=None):
         finished = self.run(*tensors, emulator=emulator)
