@@ -34,6 +34,12 @@ def writes(x):
     return smooth(x)
 
 
+def writes_a_row(x):
+    y = smooth(x) + 1
+    y[0] = y[1] * 2
+    return smooth(y)
+
+
 def with_a_break(x):
     y = smooth(x)
     brushless.graph_break()
@@ -44,6 +50,7 @@ PROGRAMS = {
     "plain": smooth,
     "views": views,
     "writes": writes,
+    "a row is written": writes_a_row,
     "a break": with_a_break,
     "a mask": lambda x: (y := smooth(x))[y > 0].exp(),
     "a host call": lambda x: smooth(torch.linalg.svdvals(smooth(x)) * x),
@@ -81,9 +88,7 @@ def test_every_call_gives_the_same_bits(name, requires_grad):
 
 def test_a_stretch_that_cannot_run_again_keeps_eagers_bits():
     def function(x):
-        y = smooth(x) + 1
-        y[0] = y[1] * 2
-        return y
+        return torch.normal(smooth(x), 1.0)
 
     compiled = brushless.compile(function)
     for _ in range(3):

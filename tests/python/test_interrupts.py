@@ -4,6 +4,9 @@ import contextlib
 import os
 import signal
 import sys
+import warnings
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import brushless
 import pytest
@@ -64,6 +67,48 @@ def test_a_long_plan_runs_handlers_between_its_steps(is_backward, on_signal):
     on_signal(time_out)
     assert 0 < count_steps() < all_steps - 10
     assert (total.item() - before, total._version - version, x.grad) == (is_backward, is_backward, None)
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_a_plan_that_has_written_a_cache_is_undone(on_signal):
+    def function(x, cache):
+        cache[3] = x[0]
+        return products(x + cache.sum(0), torch.zeros(()))
+
+    compiled, x, cache = brushless.compile(function), torch.eye(512) * 9, torch.zeros(9, 512)
+    compiled(x, cache.clone())
+    on_signal(time_out)
+    with pytest.raises(RuntimeError, match="time is up"):
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.005)
+        compiled(x, cache)
+    assert not cache.any() and cache._version == 0
+
+
+@pytest.mark.usefixtures("one_thread")
+@pytest.mark.parametrize("is_in_thread", [False, True])
+def test_new_data_for_an_input_does_not_free_what_a_plan_reads(is_in_thread, on_signal):
+    def function(x, weight):
+        # The warning is where the other thread acts.
+        x = x + x[0, :1].std().isnan() if is_in_thread else x
+        return products(x, torch.zeros(())) + weight.sum()
+
+    def replace():
+        storage = weakref.ref(weight.untyped_storage())
+        weight.data = torch.zeros(64)
+        was_kept.append(storage() is not None)
+
+    compiled, x, weight, was_kept = brushless.compile(function), torch.eye(512) * 9, torch.ones(64), []
+    with warnings.catch_warnings(action="ignore"):
+        expected = compiled(x, weight)
+    with warnings.catch_warnings(action="always"), ThreadPoolExecutor(1) as pool:
+        if is_in_thread:
+            pool.submit(int).result()
+            warnings.showwarning = lambda *_: pool.submit(replace).result()
+        else:
+            on_signal(replace)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.005)
+        assert_close(compiled(x, weight), expected)
+    assert was_kept == [True]
 
 
 def test_a_handlers_exception_leaves_the_compilation_of_a_backward_pass(on_signal):

@@ -401,10 +401,8 @@ static bool has_left_no_trace(const bl_recorded_call *call) {
 
 static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     bl_tensor_recording *recording = call->recording;
-    if (!gather_arguments(call))
+    if (!gather_arguments(call) || (recording->is_deterministic && !bl_prepare_writes(call)))
         return BL_TENSOR_REFUSED;
-    if (recording->is_deterministic)
-        bl_keep_originals(call);
     bl_warning_watch watch;
     bl_warnings_watch(&watch, false);
     bool is_overridden = run_for_real(call);

@@ -136,7 +136,7 @@ bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording
     bl_error failure = {0};
     bl_status status = bl_program_run_plan(
         program, (bl_run){.symbols = symbols, .inputs = comparison->inputs, .outputs = comparison->outputs},
-        false, NULL, &failure);
+        false, NULL, NULL, &failure);
     bl_warnings_unwatch(&watch);
     if (status != BL_OK)
         return bl_fail(error, BL_INTERNAL_ERROR, "the program failed where eager did not: %s",

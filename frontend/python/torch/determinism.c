@@ -3,15 +3,26 @@
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/warnings.h"
 
-void bl_keep_originals(const bl_recorded_call *call) {
+bool bl_prepare_writes(const bl_recorded_call *call) {
+    bool is_differentiable = false;
+    for (size_t index = 0; index < call->operands.count; index++)
+        is_differentiable |= bl_is_grad_enabled() && call->operands.items[index].record->requires_grad;
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_operand *operand = &call->operands.items[index];
         bl_input *input = operand->record->memory;
+        if (!bl_is_named_as_written(call, operand))
+            continue;
+        bool has_other_views =
+            input != NULL || operand->record->link != BL_LINK_NONE || call->treatment == BL_TREAT_SUBSCRIPT;
+        if (is_differentiable && has_other_views && call->treatment != BL_TREAT_STATISTICS)
+            return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
+                            "the gradient of %s, which writes a tensor that has views", call->name);
         if (input != NULL && input->original == NULL && input->begin != input->end &&
-            !bl_input_is_written(input) && bl_is_named_as_written(call, operand))
+            !bl_input_is_written(input))
             input->original =
                 bl_arena_copy(&call->recording->arena, input->begin, (size_t)(input->end - input->begin));
     }
+    return true;
 }
 
 /* Trades the contents of each written input for those of its copy. */
@@ -34,7 +45,11 @@ static const intptr_t *keep_inputs(bl_tensor_recording *recording, bl_tensor_pro
     int32_t count = 0;
     for (int index = 0; kept != NULL && index < program->binding_count; index++) {
         const bl_input *input = recording->inputs.items[index];
-        if (program->bindings[index].is_written && input->original == NULL && input->begin != input->end)
+        const bl_binding *binding = &program->bindings[index];
+        /* Another thread may have set its data. */
+        if ((binding->is_used &&
+             bl_impl_data(bl_impl(input->object), binding->element_bytes) != input->begin) ||
+            (binding->is_written && input->original == NULL && input->begin != input->end))
             return NULL;
         program->bindings[index].kept = count;
         kept[count++] = (intptr_t)input->object;

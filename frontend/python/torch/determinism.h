@@ -8,8 +8,9 @@
 #include "frontend/python/torch/call.h"
 #include "frontend/python/torch/program.h"
 
-/* Before the real call: copies the inputs that it may write. */
-void bl_keep_originals(const bl_recorded_call *call);
+/* Before the real call: copies the inputs that it may write. False, with the cause, for a write that would
+ * likely be found to be a split only when it has happened. */
+bool bl_prepare_writes(const bl_recorded_call *call);
 /* False if the recorded call has gone on from eager's results, or the run has failed. Nothing has changed
  * then.
  */

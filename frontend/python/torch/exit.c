@@ -10,7 +10,6 @@
 #include "frontend/python/torch/tape.h"
 #include "frontend/python/torch/wrappers.h"
 #include "ir/views.h"
-#include "runtime/steps.h"
 
 /* Below this much work, handing the GIL over and waking threads cost more than they give. */
 enum { LONG_WORK = 1 << 15 };
@@ -247,6 +246,7 @@ static bool copy_exit(bl_tensor_recording *recording, const bl_tensor_exit *exit
         const bl_recipe *recipe = &program->recipes[program->recipe_count];
         Py_INCREF(recipe->type);
         Py_XINCREF(recipe->wrapping);
+        program->may_yield |= recipe->kind == BL_RECIPE_ALIAS;
         program->has_wrappers |= recipe->wrapping != NULL;
     }
     for (; (size_t)program->host_step_count < exit->host_step_count; program->host_step_count++)
@@ -256,6 +256,7 @@ static bool copy_exit(bl_tensor_recording *recording, const bl_tensor_exit *exit
     for (int index = 0; index < program->binding_count; index++)
         program->has_input_effects |=
             program->bindings[index].version_moves > 0 || program->bindings[index].replacement >= 0;
+    program->may_yield |= exit->host_step_count > 0 || recording->object_guards.count > 0;
     program->summary.is_repeatable = !program->has_input_effects;
     for (int index = 0; index < program->binding_count; index++)
         program->summary.is_repeatable &= !program->bindings[index].is_written;
@@ -319,39 +320,15 @@ static bl_status close_graph(const bl_tensor_recording *recording, const bl_tens
     return BL_OK;
 }
 
-/* A plan can undo its writes only up to its last step that can fail. */
-static size_t count_undoable_steps(bl_tensor_program *program) {
-    const bl_plan *plan = program->plan;
-    bool *is_written = bl_arena_allocate(&program->arena, (size_t)program->slot_count + 1);
-    if (is_written == NULL)
-        return 0;
-    for (int index = 0; index < program->binding_count; index++) {
-        if (program->bindings[index].is_written)
-            is_written[program->bindings[index].slot] = true;
-    }
-    size_t count = plan->steps.count;
-    for (size_t index = plan->steps.count; index-- > 0;) {
-        const bl_step *step = &plan->steps.items[index];
-        for (const bl_argument *each = step->arguments; each < step->arguments + step->argument_count;
-             each++) {
-            if (each->place == BL_PLACE_INPUT && is_written[each->index])
-                count = index;
-        }
-        if (step->kind == BL_STEP_HOST || step->message != NULL)
-            break;
-    }
-    return count;
-}
-
 bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,
                                   bl_error *error) {
     bl_compile_options options = {.verify = recording->options.debug,
+                                  .is_interruptible = true,
                                   .has_outside_slots = program->is_backward};
     program->is_for_gradients = program->is_backward || program->wiring != NULL;
     BL_TRY(bl_compile_graph(recording->trace.graph, &options, &program->plan, error));
     bl_plan_summary summary = bl_plan_summarize(program->plan);
     program->summary.kernels = summary.kernel_count;
-    program->undoable_step_count = count_undoable_steps(program);
     program->is_long = summary.work >= LONG_WORK;
     program->symbol_count = bl_shapes_symbol_count(recording->shapes);
     return BL_OK;

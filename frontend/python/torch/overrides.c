@@ -36,7 +36,8 @@ static const char *next_override(Py_ssize_t *cursor, Py_hash_t *hash) {
     return NULL;
 }
 
-/* A set has no version. Adding to it or removing from it changes `used`, and doing both changes `fill`. */
+/* A set has no version. Adding to it or removing from it changes `used`. Doing both changes `fill`, unless
+ * the new entry happens to take the slot, among thousands, that the old one has left. */
 uint32_t bl_overrides_fingerprint(void) {
     static Py_ssize_t used = -1, fill;
     static uint32_t fingerprint;

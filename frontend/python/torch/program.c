@@ -17,6 +17,7 @@ typedef struct plan_run {
     const bl_tensor_program *program;
     const int64_t *symbols;
     PyThreadState *suspended; /* While the GIL is released. */
+    bl_pins *pins;
     PyObject **draws;
     int64_t last_poll;
     /* The caller's own, which comes after the poll. */
@@ -31,6 +32,7 @@ typedef struct program_run {
     PyObject **objects;        /* By recipe. */
     PyObject *const *adopters; /* NULL, but for bl_program_run_again. */
     void **inputs, **outputs;
+    bl_pins pins;
     bool is_long;
 } program_run;
 
@@ -82,9 +84,9 @@ static int64_t read_milliseconds(void) {
 static bl_status poll_signals(void *context, size_t step, bl_error *error) {
     plan_run *run = context;
     if (read_milliseconds() - run->last_poll >= MILLISECONDS_BETWEEN_POLLS &&
-        step <= run->program->undoable_step_count) {
+        step <= bl_plan_summarize(run->program->plan).undoable_step_count) {
         take_gil(run);
-        bool has_raised = !bl_signals_deliver();
+        bool has_raised = bl_pins_take(run->pins) && !bl_signals_deliver();
         return_gil(run);
         if (has_raised)
             return bl_fail(error, BL_HOST_CALL_FAILED, "a signal handler raised");
@@ -93,8 +95,8 @@ static bl_status poll_signals(void *context, size_t step, bl_error *error) {
     return run->prepare_step != NULL ? run->prepare_step(run->preparer, step, error) : BL_OK;
 }
 
-bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, PyObject **draws,
-                              bl_error *error) {
+bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, bl_pins *pins,
+                              PyObject **draws, bl_error *error) {
     uint32_t thread_count = 1;
     if (is_long || program->symbol_count > 0)
         bl_torch.thread_count(&thread_count);
@@ -106,7 +108,7 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool
         host.allocate = allocate_arena;
         host.release = release_arena;
     }
-    plan_run context = {program, run.symbols, NULL, draws, 0, run.prepare_step, run.preparer};
+    plan_run context = {program, run.symbols, NULL, pins, draws, 0, run.prepare_step, run.preparer};
     bool polls =
         (is_long || program->host_step_count > 0) && program->takes_signals && bl_thread_takes_signals();
     if (polls) {
@@ -276,10 +278,11 @@ static int32_t test_objects(const program_run *run) {
     return label;
 }
 
-static bool run_plan(const program_run *run) {
+static bool run_plan(program_run *run) {
     bl_run buffers = {.symbols = run->symbols, .inputs = run->inputs, .outputs = run->outputs};
     PyObject *draws = NULL;
-    bool succeeded = bl_program_run_plan(run->program, buffers, run->is_long, &draws, NULL) == BL_OK;
+    bool succeeded =
+        bl_program_run_plan(run->program, buffers, run->is_long, &run->pins, &draws, NULL) == BL_OK;
     if (succeeded || PyErr_Occurred())
         Py_XDECREF(draws);
     else
@@ -322,8 +325,7 @@ static bool finish(program_run *run, PyObject **results) {
     return true;
 }
 
-/* All that can fail comes before the plan, which undoes its own writes. */
-static bool run_program(program_run *run, const intptr_t *kept, PyObject **results) {
+static bool bind_inputs(program_run *run, const intptr_t *kept) {
     const bl_tensor_program *program = run->program;
     bool succeeded = true;
     for (int index = 0; index < program->binding_count; index++) {
@@ -333,6 +335,14 @@ static bool run_program(program_run *run, const intptr_t *kept, PyObject **resul
     }
     for (int index = 0; index < program->real_count; index++)
         run->inputs[program->reals[index].slot] = (void *)&kept[program->reals[index].kept];
+    run->pins = (bl_pins){run->fetched, program->binding_count, NULL};
+    return succeeded && (!(run->is_long || program->may_yield) || bl_pins_take_among_threads(&run->pins));
+}
+
+/* All that can fail comes before the plan, which undoes its own writes. */
+static bool run_program(program_run *run, PyObject **results) {
+    const bl_tensor_program *program = run->program;
+    bool succeeded = true;
     int built = 0;
     for (; succeeded && built < program->recipe_count; built++) {
         run->objects[built] = follow_recipe(run, &program->recipes[built]);
@@ -373,8 +383,11 @@ static inline bool fetch_and_run(const bl_tensor_program *program, const int64_t
         run.fetched[index] = Py_NewRef((PyObject *)kept[program->bindings[index].kept]);
     for (int index = 0; index < test_count; index++)
         run.fetched[program->binding_count + index] = Py_NewRef((PyObject *)kept[program->tests[index].kept]);
+    bool succeeded = bind_inputs(&run, kept);
     *label = test_count > 0 ? test_objects(&run) : 0;
-    bool succeeded = *label == 0 && !program->always_fails && run_program(&run, kept, results);
+    succeeded = succeeded && *label == 0 && !program->always_fails && run_program(&run, results);
+    if (run.pins.handles != NULL)
+        bl_pins_release(&run.pins);
     for (int index = 0; index < fetched_count; index++)
         Py_DECREF(run.fetched[index]);
     if (words != local)

@@ -2,6 +2,7 @@
 #ifndef BL_FRONTEND_PYTHON_TORCH_PROGRAM_H
 #define BL_FRONTEND_PYTHON_TORCH_PROGRAM_H
 
+#include "frontend/python/torch/pins.h"
 #include "frontend/python/torch/recording.h"
 #include "runtime/plan.h"
 
@@ -77,12 +78,12 @@ struct bl_tensor_program {
     bl_object_test *tests;
     PyObject *wiring; /* NULL unless a result needs gradients. */
     bl_ambient wiring_ambient;
-    size_t undoable_step_count; /* The plan may still be stopped after this many steps. */
     int symbol_count, test_count;
     int recipe_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
     bool has_input_effects, has_wrappers, is_long;
     bool is_for_gradients; /* Its arena goes back to torch after a run, for the rest of the training step. */
     bool is_backward;
+    bool may_yield;     /* Even a short run calls what may give up the GIL before its plan ends. */
     bool always_fails;  /* The recorded call kept eager's bits, and deterministic mode wants them again. */
     bool takes_signals; /* False while the recorder runs it, since that cannot take an exception. */
     bl_tensor_summary summary;
@@ -95,9 +96,10 @@ bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_prog
                                   bl_error *error);
 /* Runs the plan on the run's symbols and buffers, with its host calls. A long run lets signal handlers run
  * between its steps, and fails with the exception of one that raises. No other failure sets an exception.
+ * `pins` are taken before a handler runs, and may be NULL if the program takes no signals.
  * `draws` gets the log of random.h. It may be NULL if no host call draws from the default generator. */
-bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, PyObject **draws,
-                              bl_error *error);
+bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, bl_pins *pins,
+                              PyObject **draws, bl_error *error);
 
 /* For determinism.c. `adopters` has, by recipe, NULL or a tensor that takes the new one's place. */
 bool bl_program_run_again(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
