@@ -96,6 +96,19 @@ def test_a_stretch_that_cannot_run_again_keeps_eagers_bits():
     assert "deterministic mode" in str(brushless.explain(compiled))
 
 
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_a_split_shows_its_saved_tensors_to_a_checkpoint_once(is_inside):
+    def part(x):
+        return (x.exp() * x.data).sin()
+
+    def outside(each):
+        return lambda x: checkpoint(each, x + 1, use_reentrant=False)
+
+    compiled = brushless.compile(outside(part)) if is_inside else outside(brushless.compile(part))
+    for _ in range(2):
+        assert_close(outcome(compiled, True)[0], outcome(outside(part), True)[0])
+
+
 def test_training_is_the_same_whether_or_not_it_records():
     model = nn.Sequential(nn.Linear(32, 32), nn.BatchNorm1d(32), nn.GELU(), nn.Dropout(), nn.Linear(32, 1))
 

@@ -396,12 +396,14 @@ static bool has_left_no_trace(const bl_recorded_call *call) {
         if (bl_may_have_written(call, &call->operands.items[index]))
             return false;
     }
-    return call->cause->reason != BL_REASON_IRREVERSIBLE_OPERATOR && !bl_random_has_moved(call->random_state);
+    /* A checkpoint's hooks have counted what it saved. */
+    return call->recording->recomputation.number == 0 &&
+           call->cause->reason != BL_REASON_IRREVERSIBLE_OPERATOR && !bl_random_has_moved(call->random_state);
 }
 
 static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     bl_tensor_recording *recording = call->recording;
-    if (!gather_arguments(call) || (recording->is_deterministic && !bl_prepare_writes(call)))
+    if (!gather_arguments(call) || (recording->is_deterministic && !bl_prepare_to_run_again(call)))
         return BL_TENSOR_REFUSED;
     bl_warning_watch watch;
     bl_warnings_watch(&watch, false);

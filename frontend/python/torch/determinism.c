@@ -1,12 +1,16 @@
 #include "frontend/python/torch/determinism.h"
 
 #include "frontend/python/torch/host_calls.h"
+#include "frontend/python/torch/tape.h"
 #include "frontend/python/torch/warnings.h"
 
-bool bl_prepare_writes(const bl_recorded_call *call) {
+bool bl_prepare_to_run_again(const bl_recorded_call *call) {
     bool is_differentiable = false;
     for (size_t index = 0; index < call->operands.count; index++)
         is_differentiable |= bl_is_grad_enabled() && call->operands.items[index].record->requires_grad;
+    if (is_differentiable && !bl_tape_start(call->recording, &call->ambient))
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
+                        "the gradient of %s, with autograd hooks or anomaly detection", call->name);
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_operand *operand = &call->operands.items[index];
         bl_input *input = operand->record->memory;

@@ -8,9 +8,9 @@
 #include "frontend/python/torch/call.h"
 #include "frontend/python/torch/program.h"
 
-/* Before the real call: copies the inputs that it may write. False, with the cause, for a write that would
- * likely be found to be a split only when it has happened. */
-bool bl_prepare_writes(const bl_recorded_call *call);
+/* Before the real call: copies the inputs that it may write. False, with the cause, for a call with effects
+ * that would likely be found to be a split only when they have happened. */
+bool bl_prepare_to_run_again(const bl_recorded_call *call);
 /* False if the recorded call has gone on from eager's results, or the run has failed. Nothing has changed
  * then.
  */
