@@ -39,6 +39,15 @@ def tensor_work_in_few_trips(x):
     return x
 
 
+def tensor_work_now_and_then(x):
+    total = 0
+    for trip in range(TRIPS):
+        total = (total * 31 + trip) % 1009
+        if trip % 20 == 0:
+            x = x + 1
+    return x + total
+
+
 def no_tensor_work_in_any_trip(x):
     total = 0
     for trip in range(TRIPS):
@@ -79,6 +88,7 @@ PROGRAMS = [
     changing_number_in_every_trip,
     branch_on_data_in_every_trip,
     tensor_work_in_few_trips,
+    tensor_work_now_and_then,
     no_tensor_work_in_any_trip,
     nested_loops,
     deep_recursion,

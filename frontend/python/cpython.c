@@ -147,6 +147,17 @@ bool bl_set_next(PyObject *set, Py_ssize_t *cursor, PyObject **member) {
     return false;
 }
 
+bool bl_set_holds(PyObject *set, PyObject *member, Py_hash_t hash) {
+    const PySetObject *object = (PySetObject *)set;
+    /* From the place that CPython tries first, since the member is most often there. */
+    for (size_t step = 0; step <= (size_t)object->mask; step++) {
+        const setentry *entry = &object->table[((size_t)hash + step) & (size_t)object->mask];
+        if (entry->key == member || (entry->key == NULL && step == 0))
+            return entry->key == member;
+    }
+    return false;
+}
+
 /* The table as it is. The addresses of its members are only ever compared with NULL. */
 PyObject *bl_set_layout(PyObject *set) {
     const PySetObject *object = (PySetObject *)set;

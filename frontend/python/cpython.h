@@ -45,12 +45,18 @@ static inline bool bl_has_weak_references(PyObject *object) {
     return offset != 0 && *(PyObject **)((char *)object + offset) != NULL;
 }
 
+static inline bool bl_has_other_threads(const PyThreadState *thread) {
+    return thread->prev != NULL || thread->next != NULL;
+}
+
 static inline bool bl_is_text(PyObject *string, const char *text) {
     return PyUnicode_CompareWithASCIIString(string, text) == 0;
 }
 
 /* Like PyDict_Next, and it runs no Python. */
 bool bl_set_next(PyObject *set, Py_ssize_t *cursor, PyObject **member);
+/* Whether the set holds this very object, which has this hash. It runs no Python. */
+bool bl_set_holds(PyObject *set, PyObject *member, Py_hash_t hash);
 /* New bytes that say where in its table a set holds each member, and under which hash. */
 PyObject *bl_set_layout(PyObject *set);
 /* Gives a new set that table. The members are equal to the first set's, and in its order. */

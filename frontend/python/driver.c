@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "frontend/python/claims.h"
 #include "frontend/python/interpreter/tracing.h"
 #include "frontend/python/recorder/calls.h"
 #include "frontend/python/recorder/recording.h"
@@ -11,6 +12,8 @@ enum {
     IDLE_CALLS_ALLOWED = 8,
     /* After this many segments in a row with no tensor work, CPython gets the frame. */
     IDLE_SEGMENTS_ALLOWED = 300,
+    /* Of trying the segments at a position, while other threads keep changing them. */
+    MAX_ROUNDS = 2 * BL_MAX_SEGMENTS_AT_POSITION,
     MAX_POSITION_WORDS = 256,
     STACK_MARGIN_BYTES = 256 * 1024,
 };
@@ -146,47 +149,96 @@ static void refuse(driver *state, const bl_cause *cause) {
         bl_machine_complete(&state->machine, bl_step_of(NULL));
 }
 
-/* After a step has failed on its data, the stretch runs for real, and its segment is not replaced. */
-static bl_sequel record(driver *state, bl_position *position, const bl_call *entry, bool is_one_trip,
-                        bool is_discarded) {
-    bl_compiled *compiled = state->compiled;
-    bl_recording_request request = {
+/* Where a segment starts. */
+typedef struct start {
+    bl_position *position;
+    const bl_call *entry; /* The call, if the machine has no frames yet. */
+    bool is_one_trip;
+} start;
+
+static bl_recording_request request_for(driver *state, const start *here) {
+    return (bl_recording_request){
         .machine = &state->machine,
-        .entry = entry,
-        .options = &compiled->options,
-        .history = &position->history,
-        .journal = &compiled->journal,
-        .is_one_trip = is_one_trip,
+        .entry = here->entry,
+        .options = &state->compiled->options,
+        .history = &here->position->history,
+        .journal = &state->compiled->journal,
+        .is_one_trip = here->is_one_trip,
         .follows_data = state->follows_data,
-        .is_discarded = is_discarded,
     };
-    bl_recording_result result = bl_record(&request);
-    state->has_traced |= !is_discarded;
-    state->follows_data = result.segment != NULL && result.segment->ends_for_data;
-    count_work(state, result.has_tensor_work);
-    if (result.segment != NULL) {
-        PyObject *type, *value, *traceback;
-        PyErr_Fetch(&type, &value, &traceback);
-        bl_position_add(position, &result.segment->base);
-        PyErr_Restore(type, value, traceback);
-    }
-    if (!result.is_refused)
-        return result.sequel;
+}
+
+static bl_sequel after_recording(driver *state, bl_position *position, const bl_recording_result *result) {
+    state->follows_data = result->segment != NULL && result->segment->ends_for_data;
+    count_work(state, result->has_tensor_work);
+    if (!result->is_refused)
+        return result->sequel;
     position->traces_left++;
-    refuse(state, &result.cause);
+    refuse(state, &result->cause);
     return BL_THEN_LEAVE_FRAME;
 }
 
-static bl_sequel after_run(driver *state, bl_position *position, bl_python_segment *segment,
-                           bl_attempt attempt) {
-    bl_position_note_hit(position, &segment->base);
+static bl_sequel record(driver *state, const start *here) {
+    bl_recording_request request = request_for(state, here);
+    uint64_t previous = bl_claim(here->position);
+    bl_recording_result result = bl_record(&request);
+    bl_unclaim(here->position, previous);
+    state->has_traced = true;
+    here->position->was_disturbed = result.was_disturbed;
+    if (result.segment == NULL)
+        return after_recording(state, here->position, &result);
+    here->position->keeps_order |= bl_ambient_is_deterministic(&result.segment->ambient);
+    /* Adding it can evict others, whose finalizers can do anything. */
+    result.segment->base.references++;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    bl_position_add(here->position, &result.segment->base);
+    PyErr_Restore(type, value, traceback);
+    bl_sequel sequel = after_recording(state, here->position, &result);
+    bl_segment_release(&result.segment->base);
+    return sequel;
+}
+
+/* Runs a segment's stretch for real, as the recorder would, and keeps nothing. */
+static bl_sequel rerun(driver *state, const start *here, size_t last_instruction) {
+    bl_recording_request request = request_for(state, here);
+    request.is_discarded = true;
+    request.last_instruction = last_instruction;
+    bl_recording_result result = bl_record(&request);
+    return after_recording(state, here->position, &result);
+}
+
+static bl_sequel raise_here(driver *state) {
+    Py_CLEAR(state->machine.result);
+    if (state->machine.stack.count > 0) {
+        (void)bl_begin_instruction(bl_machine_top(&state->machine));
+        bl_machine_complete(&state->machine, bl_step_of(NULL));
+    }
+    return BL_THEN_CONTINUE;
+}
+
+/* The program stands at the segment's start, and its `except` clause may lie ahead. */
+static bl_sequel raise_interrupt(driver *state, const start *here, const bl_python_segment *segment) {
+    bl_interrupt_point point = segment->interrupt_point;
+    if (point.instruction != 0 &&
+        (!point.follows_tensor_work || bl_tensor_program_summarize(segment->program).is_repeatable)) {
+        PyObject *type, *value, *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        (void)rerun(state, here, point.instruction);
+        PyErr_Restore(type, value, traceback);
+    }
+    return raise_here(state);
+}
+
+static bl_sequel after_attempt(driver *state, const start *here, bl_python_segment *segment,
+                               bl_attempt attempt) {
+    if (attempt == BL_FAILED)
+        return rerun(state, here, 0);
+    bl_position_note_hit(here->position, &segment->base);
     count_work(state, segment->has_tensor_work);
     state->follows_data = segment->ends_for_data;
-    if (attempt == BL_RAISED) {
-        if (state->machine.stack.count > 0)
-            bl_machine_complete(&state->machine, bl_step_of(NULL));
-        return BL_THEN_CONTINUE;
-    }
+    if (attempt != BL_RAN)
+        return attempt == BL_INTERRUPTED ? raise_interrupt(state, here, segment) : raise_here(state);
     if (segment->expects_error && segment->exit->sequel == BL_THEN_STEP) {
         state->expecting_error = &segment->base;
         segment->base.references++;
@@ -194,29 +246,28 @@ static bl_sequel after_run(driver *state, bl_position *position, bl_python_segme
     return segment->exit != NULL ? segment->exit->sequel : BL_THEN_LEAVE_FRAME;
 }
 
-/* Runs one segment from the machine's position, or from the start of `entry`. */
-static bl_sequel advance(driver *state, const bl_call *entry, bool is_one_trip) {
-    bl_position *position = entry != NULL ? entry_position(state->compiled, entry) : current_position(state);
-    if (position == NULL)
-        return BL_THEN_LEAVE_FRAME;
-    int32_t first_label = 0;
-    const bl_segment *first = position->segments[0];
-    for (int index = 0; index < position->segment_count; index++) {
-        bl_python_segment *segment = (bl_python_segment *)position->segments[index];
+/* False if every segment misses. `failed_guard` is then the label that the first one gave. */
+static bool run_cached(driver *state, const start *here, bl_sequel *sequel, int32_t *failed_guard) {
+    *failed_guard = 0;
+    for (int index = 0; index < here->position->segment_count; index++) {
+        bl_python_segment *segment = (bl_python_segment *)here->position->segments[index];
         if (segment->base.is_stale)
             continue;
         segment->base.references++;
         int32_t label;
-        bl_attempt attempt = bl_segment_attempt(segment, entry, &state->machine, &label);
-        bl_sequel sequel = attempt == BL_RAN || attempt == BL_RAISED
-                               ? after_run(state, position, segment, attempt)
-                               : BL_THEN_CONTINUE;
-        if (&segment->base == first)
-            first_label = label;
+        bl_attempt attempt = bl_segment_attempt(segment, here->entry, &state->machine, &label);
+        if (attempt != BL_MISSED)
+            *sequel = after_attempt(state, here, segment, attempt);
+        else if (index == 0)
+            *failed_guard = label;
         bl_segment_release(&segment->base);
         if (attempt != BL_MISSED)
-            return attempt == BL_FAILED ? record(state, position, entry, is_one_trip, true) : sequel;
+            return true;
     }
+    return false;
+}
+
+static bl_sequel after_miss(driver *state, const start *here, int32_t failed_guard) {
     bl_ambient ambient;
     bl_ambient_read(&ambient);
     if (bl_ambient_is_foreign(&ambient)) {
@@ -225,15 +276,35 @@ static bl_sequel advance(driver *state, const bl_call *entry, bool is_one_trip) 
     }
     if (state->compiled->options.compiles_nothing) {
         state->idle_segments = 0;
-        return record(state, position, entry, is_one_trip, true);
+        return rerun(state, here, 0);
     }
-    bool may_trace = bl_position_begin_trace(position);
-    /* Another thread may have evicted it meanwhile. */
-    bool can_name_guard = first_label != 0 && position->segments[0] == first;
-    if (can_name_guard || !may_trace)
+    bool may_trace = bl_position_begin_trace(here->position);
+    if (failed_guard != 0 || !may_trace)
         note(state, may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING,
-             can_name_guard ? bl_check_label_text(first->check, first_label) : "");
-    return may_trace ? record(state, position, entry, is_one_trip, false) : BL_THEN_LEAVE_FRAME;
+             failed_guard != 0 ? bl_check_label_text(here->position->segments[0]->check, failed_guard) : "");
+    return may_trace ? record(state, here) : BL_THEN_LEAVE_FRAME;
+}
+
+/* Runs one segment from the machine's position, or from the start of `entry`. */
+static bl_sequel advance(driver *state, const bl_call *entry, bool is_one_trip) {
+    start here = {entry != NULL ? entry_position(state->compiled, entry) : current_position(state), entry,
+                  is_one_trip};
+    for (int round = 0; here.position != NULL && round < MAX_ROUNDS; round++) {
+        uint64_t version = here.position->version;
+        bl_sequel sequel;
+        int32_t failed_guard;
+        if (run_cached(state, &here, &sequel, &failed_guard))
+            return sequel;
+        bl_turn turn = bl_wait_for_turn(here.position);
+        if (turn == BL_TURN_INTERRUPTED)
+            return raise_here(state);
+        if (turn == BL_TURN_TIMED_OUT)
+            break;
+        /* Otherwise another thread has changed the segments, and one may fit now. */
+        if (turn == BL_TURN_OURS && here.position->version == version)
+            return after_miss(state, &here, failed_guard);
+    }
+    return BL_THEN_LEAVE_FRAME;
 }
 
 /* Signals are delivered where CPython would deliver them: after a call, and never between a context manager's

@@ -5,6 +5,7 @@
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/instructions.h"
 #include "frontend/python/recorder/iterators.h"
+#include "frontend/python/recorder/python_reads.h"
 
 #define OF_ONE(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *object)
 #define OF_MANY(name)                                                                                        \
@@ -63,13 +64,28 @@ OF_MANY(join) {
 }
 
 OF_MANY(entry) {
-    return count == 2 && PyDict_Check(arguments[0])
-               ? or_missing(PyDict_GetItemWithError(arguments[0], arguments[1]))
-               : misuse();
+    if (count != 2 || !PyDict_Check(arguments[0]))
+        return misuse();
+    PyObject *dict = arguments[0], *key = arguments[1];
+    return or_missing(bl_hashes_as_tensor(Py_TYPE(key)) ? _PyDict_GetItem_KnownHash(dict, key, (Py_hash_t)key)
+                                                        : PyDict_GetItemWithError(dict, key));
+}
+
+OF_MANY(has_member) {
+    if (count != 2 || !PyAnySet_Check(arguments[0]))
+        return misuse();
+    PyObject *set = arguments[0], *key = arguments[1];
+    int is_held =
+        bl_hashes_as_tensor(Py_TYPE(key)) ? bl_set_holds(set, key, (Py_hash_t)key) : PySet_Contains(set, key);
+    return is_held < 0 ? NULL : PyBool_FromLong(is_held);
+}
+
+OF_ONE(ordered_keys_of) {
+    return PyDict_Check(object) ? bl_keys_of(object) : misuse();
 }
 
 OF_ONE(keys_of) {
-    return PyDict_Check(object) ? bl_keys_of(object) : misuse();
+    return bl_iterates_natively(object) ? ordered_keys_of(NULL, object) : misuse();
 }
 
 OF_ONE(contents_of) {
@@ -131,8 +147,9 @@ OF_ONE(container_of) {
 }
 
 OF_MANY(peek) {
-    return count == 2 && PyLong_Check(arguments[1]) ? bl_peek(arguments[0], PyLong_AsSsize_t(arguments[1]))
-                                                    : misuse();
+    return count == 2 && PyLong_Check(arguments[1]) && bl_iterates_natively(bl_container_of(arguments[0]))
+               ? bl_peek(arguments[0], PyLong_AsSsize_t(arguments[1]))
+               : misuse();
 }
 
 OF_MANY(peek_count) {
@@ -251,12 +268,14 @@ PyMethodDef bl_intrinsics[] = {
     ROW(fields, METH_O),
     ROW(for_real, METH_FASTCALL | METH_KEYWORDS),
     ROW(generator_position, METH_O),
+    ROW(has_member, METH_FASTCALL),
     ROW(is_handling, METH_NOARGS),
     ROW(join, METH_FASTCALL),
     ROW(keys_of, METH_O),
     ROW(lacks, METH_FASTCALL),
     ROW(lookup, METH_FASTCALL),
     ROW(mapping_of, METH_O),
+    ROW(ordered_keys_of, METH_O),
     ROW(pack, METH_FASTCALL),
     ROW(parts, METH_O),
     ROW(peek, METH_FASTCALL),

@@ -1,6 +1,7 @@
 #define Py_BUILD_CORE_MODULE
 #include "frontend/python/signals.h"
 
+#include <internal/pycore_ceval.h>
 #include <internal/pycore_runtime.h>
 
 static _Thread_local PyObject *put_aside;
@@ -23,6 +24,11 @@ bool bl_signals_hold(void) {
     if (*main_thread != thread)
         return *main_thread == ~thread;
     *main_thread = ~thread;
+#if PY_MINOR_VERSION == 11
+    /* This works out anew whether the evaluation loop has something to attend to. Under a profiler, the loop
+     * would come back for ever to a signal that it may no longer handle. */
+    _PyEval_SignalReceived(PyInterpreterState_Get());
+#endif
     return false;
 }
 

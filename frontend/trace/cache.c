@@ -30,6 +30,7 @@ bl_position *bl_cache_position(bl_cache *cache, const uint64_t *words, size_t wo
 /* The position is whole before the segment is released, since releasing can run the user's code. */
 static void remove_segment(bl_position *position, int index) {
     bl_segment *segment = position->segments[index];
+    position->version++;
     position->segment_count--;
     for (; index < position->segment_count; index++)
         position->segments[index] = position->segments[index + 1];
@@ -67,8 +68,9 @@ void bl_position_move_to_front(bl_position *position, const bl_segment *segment)
     int index = 0;
     while (index < position->segment_count && position->segments[index] != segment)
         index++;
-    if (index == position->segment_count)
+    if (index == position->segment_count || position->keeps_order)
         return;
+    position->version++;
     bl_segment *found = position->segments[index];
     for (; index > 0; index--)
         position->segments[index] = position->segments[index - 1];
@@ -76,6 +78,8 @@ void bl_position_move_to_front(bl_position *position, const bl_segment *segment)
 }
 
 bool bl_position_begin_trace(bl_position *position) {
+    /* Bad luck must not leave a position uncompiled for good. */
+    position->hits += position->was_disturbed;
     if (position->traces_left > 0)
         position->traces_left--;
     else if (position->hits < BL_HITS_FOR_ANOTHER_TRACE)

@@ -17,8 +17,13 @@ typedef struct bl_position {
     struct bl_position *next;                          /* With the same hash. */
     bl_segment *segments[BL_MAX_SEGMENTS_AT_POSITION]; /* Last hit first. */
     int segment_count;
-    int traces_left; /* Segments that were evicted or never finished count too. */
-    int hits;        /* Since the last trace. */
+    int traces_left;    /* Segments that were evicted or never finished count too. */
+    int hits;           /* Since the last trace. */
+    bool was_disturbed; /* The last trace was cut short by another thread or a signal. */
+    /* Oldest first, for good. Two segments may fit one call, and round differently. */
+    bool keeps_order;
+    uint64_t version; /* Changes with `segments`. */
+    uint64_t claim;   /* The frontend's mark of the thread that is recording here, or 0. */
     bl_history history;
     size_t word_count;
     uint64_t words[];

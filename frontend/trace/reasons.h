@@ -24,6 +24,9 @@ typedef enum bl_consequence {
     X(OVERLAPPING_INPUTS, BL_HOST_SPLIT, "a written tensor shares memory with another", "clone one of them") \
     X(EXCEPTION, BL_SPLIT, "an exception leaves the segment", "nothing")                                     \
     X(FOR_REAL, BL_SPLIT, "a step must see the program's real state", "nothing")                             \
+    X(SHARED_CALL, BL_SPLIT, "a container that other threads can reach is changed", "nothing")               \
+    X(SHARED_STATE, BL_SPLIT, "state that other threads can change is read or updated", "nothing")           \
+    X(OUTPUT, BL_SPLIT, "something is printed, logged or warned of", "move it outside if it is hot")         \
     X(FINALIZER, BL_SPLIT, "an object with a finalizer is dropped", "nothing")                               \
     X(LONG_LOOP, BL_SPLIT, "a loop passed the unroll budget", "work on whole tensors")                       \
     X(UNKNOWN_CALL, BL_GRAPH_BREAK, "a C function with unknown effects is called", "move it outside")        \

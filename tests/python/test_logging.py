@@ -40,8 +40,11 @@ def test_levels_and_logged_values_need_no_trace(run):
         run(work, vector(start=step), step, f"run {step}")
 
 
-def test_log_lines_add_no_guard():
-    logger = logger_into([])
+@pytest.mark.parametrize("level", [logging.DEBUG, logging.ERROR])
+def test_plain_log_lines_and_warnings_add_no_guard_and_no_split(level, monkeypatch):
+    logger, stream = logging.Logger("plain", level), io.StringIO()
+    logger.addHandler(logging.StreamHandler(stream))
+    monkeypatch.setattr("sys.stderr", stream)
 
     def quiet(x, step):
         return x * 2
@@ -50,14 +53,66 @@ def test_log_lines_add_no_guard():
         logger.info("step %s: %s", step, x)
         logger.debug(f"next is {step + 1}")
         logger.warning(f"{tuple(x.shape)} of {x.dtype} at {step:03d}, sum {x.sum():.1f}")
-        logging.getLogger("quiet").debug("%d", step)
-        print("step", step, x.shape)
+        warnings.warn("careful", stacklevel=1)
         return x * 2
 
+    def output_of(function):
+        stream.seek(0)
+        stream.truncate()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for step in range(3):
+                function(vector(start=step), step)
+        return stream.getvalue(), [(str(item.message), item.lineno) for item in caught]
+
     compiled = [brushless.compile(function, fullgraph=True) for function in (quiet, talkative)]
-    for function in compiled:
-        function(vector(), 3)
+    compiled[0](vector(), 3)
+    assert output_of(compiled[1]) == output_of(talkative)
     assert brushless.stats(compiled[0]).guards == brushless.stats(compiled[1]).guards > 0
+    assert not brushless.explain(compiled[1]).findings
+
+
+@like_eager(fullgraph=True)
+def test_filter_that_is_added_later_sees_the_state_of_its_line(run):
+    logger, seen, state = logging.Logger("scoped"), run.watch([]), {}
+    logger.addHandler(logging.NullHandler())
+
+    def work(x):
+        state["scope"] = scope = []
+        for name in ("encoder", "decoder"):
+            scope.append(name)
+            with torch.no_grad():
+                logger.info("done")
+            x.add_(1)
+        return state.pop("answer", None)
+
+    def look(record):
+        seen.append((list(state["scope"]), torch.is_grad_enabled(), x.tolist()))
+        state["answer"] = len(seen)
+
+    x = vector()
+    run(work, x)
+    logger.addFilter(look)
+    run(work, x)
+
+
+@like_eager(fullgraph=True)
+def test_print_that_fails_is_caught_where_it_stands(run):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+
+    def show(x, word):
+        print("token", word, file=stream)
+        x.add_(1)
+
+    def work(x, word, words):
+        try:
+            show(x, word)
+        except UnicodeEncodeError:
+            words.append("?")
+        words.append(word)
+
+    for word in ("a", "b", "caf\xe9"):
+        run(work, vector(), word, [])
 
 
 @like_eager(fullgraph=True, traces=2)

@@ -12,7 +12,7 @@ import weakref
 import brushless
 import pytest
 import torch
-from harness import assert_compiled, outcome, run_python, vector
+from harness import assert_compiled, like_eager, outcome, run_python, vector
 from torch import nn
 
 
@@ -378,3 +378,43 @@ def test_code_with_no_tensor_work_is_left_to_cpython():
     compiled = brushless.compile(lambda number: number + 1)
     assert [compiled(number) for number in range(100)] == list(range(1, 101))
     assert brushless.stats(compiled).uncompiled_calls > 50
+
+
+def test_loop_of_mostly_idle_trips_is_left_to_cpython():
+    def sparse(x):
+        for trip in range(10_000):
+            if trip % 20 == 0:
+                x = x + 1
+        return x
+
+    compiled = brushless.compile(sparse)
+    for _ in range(2):
+        torch.testing.assert_close(compiled(vector()), sparse(vector()))
+    assert [finding.kind for finding in brushless.explain(compiled).findings] == ["fallback"]
+
+
+@pytest.mark.parametrize("period", [1, 50])
+def test_long_arithmetic_on_a_changing_number_settles(period):
+    def decay(x, scale):
+        for trip in range(500):
+            scale = scale * scale * 0.5 + 0.25
+            if trip % period == 0:
+                x = x * 0.5 + scale
+        return x
+
+    compiled = brushless.compile(decay)
+    for call in range(10):
+        torch.testing.assert_close(compiled(vector(), call / 10), decay(vector(), call / 10))
+    assert_compiled(compiled, traces=4)
+
+
+@like_eager
+def test_attribute_error_has_its_object_and_name(run):
+    def missing(owner):
+        try:
+            return owner.absent
+        except AttributeError as error:
+            return error.name, error.obj is owner
+
+    run(missing, torch.special)
+    run(missing, Holder())

@@ -61,6 +61,16 @@ typedef enum bl_delivery {
     BL_DELEGATE, /* Pushes what the receiver yielded, or swaps it for what it returned and jumps. */
 } bl_delivery;
 
+/* What a load or a store reaches, other than a local variable. */
+typedef enum bl_place_kind { BL_NO_PLACE, BL_GLOBAL, BL_CELL, BL_ATTRIBUTE, BL_ITEM } bl_place_kind;
+
+/* How a store closely follows a load of the same name. */
+typedef enum bl_update_kind {
+    BL_NO_UPDATE,
+    BL_COMPUTED_UPDATE, /* self.calls += len(x) */
+    BL_EXCHANGE,        /* batch, self.pending = self.pending, [] */
+} bl_update_kind;
+
 enum { BL_MAX_PATTERN = 5, BL_NO_HANDLER = -1 };
 
 /* Offsets count CPython's code units. */
@@ -72,7 +82,10 @@ typedef struct bl_instruction {
     bool pushes_null;    /* Beside its result, which is to be called. */
     bool is_second_half; /* Of an opcode, so CPython cannot go on from here. */
     bool handler_wants_offset;
-    int unit; /* Where CPython would stand while running it. */
+    bl_place_kind loaded, stored;
+    bl_update_kind update; /* That this load starts. */
+    int unit;              /* Where CPython would stand while running it. */
+    int line;              /* Of the unit at this offset, whether or not an instruction starts there. */
     int next, target, handler, handler_depth;
     PyObject *object; /* Borrowed from the code object. */
     PyObject *function;
@@ -102,6 +115,7 @@ typedef struct bl_bytecode {
     uint64_t id; /* Never reused, unlike an address. */
     bl_author author;
     bool is_supported;
+    int unit_count;
     int start; /* Past the instructions that make cells and generators. */
     bool has_rule;
     const struct bl_rule *rule;    /* The recorder's, looked up once. */

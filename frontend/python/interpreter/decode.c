@@ -1,4 +1,5 @@
 /* Turns a code object into instructions, by the rows of opcodes.h. */
+#include "frontend/python/interpreter/flow.h"
 #include "frontend/python/interpreter/frame.h"
 #include "frontend/python/interpreter/objects.h"
 #include "frontend/python/interpreter/opcodes.h"
@@ -171,6 +172,21 @@ static void decode_handlers(PyCodeObject *code, bl_bytecode *bytecode, int unit_
     }
 }
 
+/* CPython walks its table from the start for each line that is asked for. */
+static bool decode_lines(PyCodeObject *code, bl_bytecode *bytecode) {
+    PyObject *ranges = PyObject_CallMethodNoArgs((PyObject *)code, bl_name("co_lines")), *range, *line;
+    int start, end;
+    while (ranges != NULL && !PyErr_Occurred() && (range = PyIter_Next(ranges)) != NULL) {
+        if (PyArg_ParseTuple(range, "iiO", &start, &end, &line))
+            for (int unit = start / 2; unit < end / 2 && unit < bytecode->unit_count; unit++)
+                bytecode->instructions[unit].line =
+                    line != Py_None ? (int)PyLong_AsLong(line) : code->co_firstlineno;
+        Py_DECREF(range);
+    }
+    Py_XDECREF(ranges);
+    return !PyErr_Occurred();
+}
+
 static void share_handler(bl_instruction *instruction, const bl_instruction *other) {
     instruction->handler = other->handler;
     instruction->handler_depth = other->handler_depth;
@@ -209,9 +225,10 @@ static bool decode_units(PyCodeObject *code, const unsigned char *units, bl_byte
     for (int offset = 0; offset < unit_count; offset++)
         bytecode->instructions[offset].handler = BL_NO_HANDLER;
     decode_handlers(code, bytecode, unit_count);
-    if (!decode_instructions(code, units, bytecode, unit_count))
+    if (!decode_lines(code, bytecode) || !decode_instructions(code, units, bytecode, unit_count))
         return false;
     simplify(bytecode->instructions, unit_count);
+    bl_find_updates(bytecode);
     return true;
 }
 
@@ -233,6 +250,7 @@ static bl_bytecode *decode(PyCodeObject *code, PyObject *globals) {
     bl_bytecode *bytecode = bl_allocate(sizeof *bytecode + (size_t)unit_count * sizeof(bl_instruction));
     if (bytecode != NULL) {
         bytecode->id = ++last_id;
+        bytecode->unit_count = unit_count;
         bytecode->author = author_of(globals);
         bytecode->is_supported =
             code->co_flags & CO_OPTIMIZED && !(code->co_flags & CO_ASYNC_GENERATOR) && index_opcodes() &&

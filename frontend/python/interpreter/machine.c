@@ -124,26 +124,31 @@ static void enter_handler(bl_activation *activation, const bl_instruction *instr
     activation->offset = instruction->handler;
 }
 
-/* As getattr does when a getter raises, so that the traceback can suggest a similar name. */
-static void describe_attribute_error(const bl_machine *machine) {
-    const bl_frame *getter = bl_machine_top(machine)->frame;
-    if (machine->stack.count < 2 || bl_frame_code(getter)->co_argcount == 0 || bl_frame_height(getter) == 0 ||
-        !PyErr_ExceptionMatches(PyExc_AttributeError))
+void bl_describe_attribute_error(PyObject *receiver, PyObject *name) {
+    if (!PyErr_ExceptionMatches(PyExc_AttributeError))
         return;
-    const bl_instruction *load = bl_current_instruction(bl_machine_top(machine) - 1);
-    PyObject *type, *value, *traceback, *receiver = bl_frame_get(getter, 0);
+    PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
     PyErr_NormalizeException(&type, &value, &traceback);
     PyAttributeErrorObject *error = (PyAttributeErrorObject *)value;
-    if (load->function == bl_object_at("builtins:getattr") &&
-        PyObject_TypeCheck(value, (PyTypeObject *)PyExc_AttributeError) && error->name == NULL &&
-        error->obj == NULL && receiver != NULL) {
-        error->name = Py_NewRef(load->object);
-        error->obj = Py_XNewRef(bl_slot_is_cell(bl_frame_code(getter), 0) && PyCell_Check(receiver)
-                                    ? PyCell_GET(receiver)
-                                    : receiver);
+    if (PyObject_TypeCheck(value, (PyTypeObject *)PyExc_AttributeError) && error->name == NULL &&
+        error->obj == NULL) {
+        error->name = Py_NewRef(name);
+        error->obj = Py_XNewRef(receiver);
     }
     PyErr_Restore(type, value, traceback);
+}
+
+static void describe_error_of_getter(const bl_machine *machine) {
+    const bl_frame *getter = bl_machine_top(machine)->frame;
+    if (machine->stack.count < 2 || bl_frame_code(getter)->co_argcount == 0 || bl_frame_height(getter) == 0)
+        return;
+    const bl_instruction *load = bl_current_instruction(bl_machine_top(machine) - 1);
+    PyObject *receiver = bl_frame_get(getter, 0);
+    if (load->loaded != BL_ATTRIBUTE || receiver == NULL)
+        return;
+    bool is_in_cell = bl_slot_is_cell(bl_frame_code(getter), 0) && PyCell_Check(receiver);
+    bl_describe_attribute_error(is_in_cell ? PyCell_GET(receiver) : receiver, load->object);
 }
 
 static void replace_stop_iteration(const char *kind) {
@@ -167,7 +172,7 @@ static void replace_stop_iteration(const char *kind) {
 static void leave_with_exception(bl_machine *machine) {
     bl_activation *activation = bl_machine_top(machine);
     bl_frame *frame = activation->frame;
-    describe_attribute_error(machine);
+    describe_error_of_getter(machine);
     bl_frame_drop_to(frame, 0);
     const char *kind = !bl_is_generator(activation->owner)   ? NULL
                        : PyGen_CheckExact(activation->owner) ? "generator"

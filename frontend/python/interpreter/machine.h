@@ -79,6 +79,9 @@ static inline bl_step bl_step_entering(PyObject *owner) {
 bool bl_can_resume(PyObject *generator, PyObject *value);
 bl_step bl_step_resuming(PyObject *generator, PyObject *value, bl_ending ending);
 
+/* Gives an AttributeError that is set its `obj` and `name`, as getattr does. */
+void bl_describe_attribute_error(PyObject *receiver, PyObject *name);
+
 /* The result that stands for the end of an iterator, or for something that is absent. */
 extern PyTypeObject bl_missing_type;
 #define BL_MISSING ((PyObject *)&bl_missing_type)

@@ -8,7 +8,7 @@
 
 /* A product of two still fits. Larger ints stay constants. */
 static const int64_t symbol_limit = INT64_C(1) << 31;
-/* A longer chain is pinned, so that nothing recurses without bound. */
+/* A longer chain is pinned, so that nothing recurses without bound. A loop ends its segment well before. */
 enum { MAX_CHAIN = 200, MAX_OPERANDS = 64 };
 
 typedef const bl_size *(*size_builder)(bl_shapes *shapes, const bl_size *left, const bl_size *right);
@@ -159,6 +159,7 @@ static bl_source *add_arithmetic(bl_recorder *recorder, PyObject *function, bl_s
         if (operands[index]->is_arithmetic)
             source->word = Py_MAX(source->word, operands[index]->word + 1);
     (void)bl_source_fetch(recorder, source, result);
+    recorder->has_long_chain |= source->word > MAX_CHAIN / 2 && bl_varies(recorder, source);
     /* An atom has no stand-in to keep it lazy. */
     if (source->is_pinned || source->word > MAX_CHAIN) {
         source->is_pinned = false;

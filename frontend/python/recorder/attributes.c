@@ -347,8 +347,11 @@ BL_HANDLER(getattr) {
     if (name == NULL)
         return bl_stop_for_real(recorder, call);
     bl_step step = get_attribute(recorder, call->arguments[0], name);
-    if (!is_test && call->count == 2)
+    if (!is_test && call->count == 2) {
+        if (step.kind == BL_STEP_RAISED)
+            bl_describe_attribute_error(call->arguments[0], name);
         return step;
+    }
     if (step.kind == BL_STEP_ENTER) {
         Py_DECREF(step.value);
         return bl_handle_protocol(recorder, call,

@@ -4,6 +4,7 @@
 #include "frontend/python/recorder/arithmetic.h"
 #include "frontend/python/recorder/attributes.h"
 #include "frontend/python/recorder/containers.h"
+#include "frontend/python/recorder/sharing.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/torch_calls.h"
 
@@ -150,6 +151,12 @@ bl_step bl_record_entry(bl_recorder *recorder, const bl_call *call) {
     return bytecode != NULL ? enter(recorder, call, bytecode) : bl_stop_at_unknown(recorder, call);
 }
 
+static bl_step call_torch(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind) {
+    return kind == BL_TORCH_OPERATOR && bl_must_publish_update(recorder)
+               ? bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", "")
+               : bl_record_torch_call(recorder, call, kind);
+}
+
 static bl_step call_python_function(bl_recorder *recorder, const bl_call *call) {
     bl_bytecode *bytecode = read_bytecode(recorder, call->callable);
     if (bytecode == NULL)
@@ -157,7 +164,7 @@ static bl_step call_python_function(bl_recorder *recorder, const bl_call *call) 
     const bl_rule *rule = bl_rule_of_function(call->callable, bytecode);
     if (rule == NULL && recorder->modes.modes.count == 0 &&
         bl_torch_classify(call->callable) == BL_TORCH_OPERATOR)
-        return bl_record_torch_call(recorder, call, BL_TORCH_OPERATOR);
+        return call_torch(recorder, call, BL_TORCH_OPERATOR);
     return rule != NULL ? rule->handle(recorder, call, rule->detail) : enter(recorder, call, bytecode);
 }
 
@@ -253,8 +260,7 @@ static bl_step dispatch(bl_recorder *recorder, const bl_call *call) {
     if (rule != NULL)
         return rule->handle(recorder, call, rule->detail);
     bl_torch_callable kind = bl_classify_torch_callable(recorder, callable);
-    return kind != BL_TORCH_UNKNOWN ? bl_record_torch_call(recorder, call, kind)
-                                    : call_object(recorder, call);
+    return kind != BL_TORCH_UNKNOWN ? call_torch(recorder, call, kind) : call_object(recorder, call);
 }
 
 bl_step bl_record_call(bl_recorder *recorder, const bl_call *call) {

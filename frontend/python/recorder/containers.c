@@ -2,6 +2,7 @@
 
 #include "frontend/python/recorder/arithmetic.h"
 #include "frontend/python/recorder/keys.h"
+#include "frontend/python/recorder/python_reads.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 
@@ -217,6 +218,9 @@ bl_source *bl_entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key)
                                (bl_source *[]){dict, key_source}, 2);
         if (place != NULL)
             place->parent = dict;
+        if (place != NULL && !bl_is_native_read(place->key, (PyObject *[]){dict->object, key}, 2) &&
+            !bl_make_python_read(recorder, place))
+            bl_abandon(recorder);
     }
     id = place != NULL ? PyLong_FromLong(place->id) : NULL;
     if (id == NULL || PyDict_SetItem(dict->entries, key, id) < 0)
@@ -250,7 +254,11 @@ static void put_face(PyObject **slot, PyObject *face) {
 /* Gives `items`, which `function(container)` returns at entry, a source, and returns their faces. */
 static PyObject *fetch_items(bl_recorder *recorder, bl_source *container, const char *function,
                              PyObject *items) {
-    bl_source *source = bl_source_call(recorder, bl_object_at(function), &container, 1);
+    bool is_native = bl_iterates_natively(container->object);
+    bl_source *source = bl_source_call(
+        recorder, bl_object_at(is_native ? function : "brushless._native:ordered_keys_of"), &container, 1);
+    if (source != NULL && !is_native && !bl_make_python_read(recorder, source))
+        return NULL;
     PyObject *faces =
         source != NULL && source->is_fetched ? source->face : bl_source_fetch(recorder, source, items);
     return bl_open(recorder, faces) ? faces : NULL;

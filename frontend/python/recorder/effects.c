@@ -3,6 +3,7 @@
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/instructions.h"
+#include "frontend/python/recorder/sharing.h"
 #include "frontend/python/recorder/sources.h"
 
 enum { MAX_OWNER_DEPTH = 16 };
@@ -102,6 +103,7 @@ bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyO
             (source->keys_at_entry = bl_keys_of(dict)) == NULL)
             bl_abandon(recorder);
         source->is_written = true;
+        bl_note_shared_write(recorder);
         if (value != NULL && bl_key_stays_lazy(recorder, dict, key))
             return write_under_lazy_key(recorder, source, operands, is_ordered);
         place = bl_entry_place(recorder, source, key);
@@ -125,6 +127,7 @@ bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, P
         if (recorder->options->export != NULL)
             (void)bl_read_field(recorder, object, offset);
         source->has_type_guard = source->is_written = true;
+        bl_note_shared_write(recorder);
         add_write(recorder, bl_source_place(recorder, BL_FETCH_FIELD, source, (intptr_t)offset),
                   (bl_effect){.build = bl_build_field, .detail = (intptr_t)offset}, operands, count, value);
     }

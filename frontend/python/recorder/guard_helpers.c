@@ -25,7 +25,7 @@ intptr_t bl_recheck_dict(bl_group *group, PyObject *dict) {
     if (group->keys != NULL && !has_keys(dict, group->keys))
         return group->keys_label;
     for (bl_group_entry *entry = group->entries; entry < group->entries + group->entry_count; entry++) {
-        PyObject *value = PyDict_GetItemWithError(dict, entry->key);
+        PyObject *value = _PyDict_GetItem_KnownHash(dict, entry->key, entry->hash);
         if ((value == NULL && PyErr_Occurred()) || !accept(entry, value)) {
             bl_clear_own_error();
             return entry->label;
@@ -54,6 +54,10 @@ intptr_t bl_has_ambient(const bl_ambient *expected, intptr_t mode_count) {
     return memcmp(&ambient, expected, sizeof ambient) == 0 && bl_torch_mode_count() == mode_count;
 }
 
+intptr_t bl_is_only_thread(void) {
+    return !bl_has_other_threads(PyThreadState_Get());
+}
+
 intptr_t bl_has_attributes(PyObject *object) {
     PyObject **dict = _PyObject_GetDictPtr(object);
     return dict != NULL && *dict != NULL && PyDict_GET_SIZE(*dict) > 0;
@@ -79,8 +83,7 @@ static PyObject *own(bl_roots *roots, PyObject *object) {
         roots->owned[roots->owned_count++] = object;
         return object;
     }
-    if (bl_is_own_error())
-        PyErr_Clear();
+    bl_clear_own_error();
     return NULL;
 }
 

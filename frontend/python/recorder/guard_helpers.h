@@ -1,4 +1,5 @@
-/* What checks call for anything that takes more than loads and comparisons. */
+/* What checks call for anything that takes more than loads and comparisons. None of it runs Python or gives
+ * up the GIL. */
 #ifndef BL_RECORDER_GUARD_HELPERS_H
 #define BL_RECORDER_GUARD_HELPERS_H
 
@@ -10,6 +11,7 @@ typedef struct bl_roots {
     PyObject *callable;
     PyObject *const *arguments;
     const bl_activation *activations;
+    PyObject **python_results;
     PyObject **owned; /* What the check has computed, for its caller to release. */
     size_t owned_count;
 } bl_roots;
@@ -18,6 +20,7 @@ typedef enum bl_expectation { BL_EXPECT_ABSENT, BL_EXPECT_PRESENT, BL_EXPECT_CON
 
 typedef struct bl_group_entry {
     PyObject *key, *base_class;
+    Py_hash_t hash; /* Of the key, whose __hash__ may be Python. */
     bl_expectation expectation;
     int32_t label;
     PyObject *value; /* The constant, or else borrowed from the owner for as long as its version stands. */
@@ -39,12 +42,12 @@ intptr_t bl_recheck_constant(PyObject *actual, PyObject *expected, intptr_t labe
 
 /* These return 0 or 1. */
 intptr_t bl_has_ambient(const bl_ambient *expected, intptr_t mode_count);
+intptr_t bl_is_only_thread(void);
 intptr_t bl_has_attributes(PyObject *object);
 /* Whether each of the first `leading` kept words that `indices` names differs from all the others. */
 intptr_t bl_are_distinct(const intptr_t *kept, const int32_t *indices, intptr_t leading, intptr_t count);
 
-/* These return NULL on failure, which fails the check. Only an exception that ends the program, such as a
- * signal handler's KeyboardInterrupt or SystemExit, is left set. */
+/* These return NULL on failure, which fails the check. */
 PyObject *bl_fetch_instance_dict(PyObject *object);
 PyObject *bl_fetch_call(bl_roots *roots, PyObject *function, PyObject *const *arguments, intptr_t count);
 PyObject *bl_fetch_integer(bl_roots *roots, intptr_t value);

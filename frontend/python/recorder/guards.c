@@ -48,10 +48,26 @@ static bl_register kept_address(bl_guard_writer *writer, int32_t first) {
                             bl_check_constant(writer->check, (int64_t)first * (int64_t)sizeof(intptr_t)));
 }
 
+/* The guards on the operands make sure that the read was given what the program would give it. */
+static bl_register load_python_result(bl_guard_writer *writer, const bl_source *source) {
+    bl_python_segment *segment = writer->segment;
+    bl_python_read read = {.function = hold(writer, source->key), .count = source->operand_count};
+    read.operands =
+        (PyObject **)bl_arena_allocate(&segment->arena, (size_t)(read.count + 1) * sizeof(PyObject *));
+    for (int index = 0; read.operands != NULL && index < read.count; index++)
+        read.operands[index] = hold(writer, source->operands[index]->object);
+    size_t number = segment->python_reads.count;
+    writer->has_failed |= read.operands == NULL || !BL_APPEND(segment->python_reads, read);
+    return load(writer, load(writer, BL_CHECK_ARGUMENT, offsetof(bl_roots, python_results)),
+                number * sizeof(PyObject *));
+}
+
 static bl_register fetch_call(bl_guard_writer *writer, bl_source *source) {
     bl_check *check = writer->check;
     for (int index = 0; index < source->operand_count; index++)
         (void)bl_source_register(writer->recorder, source->operands[index]);
+    if (source->runs_python)
+        return load_python_result(writer, source);
     /* Kept one after another, the operands are the call's array of arguments. */
     int32_t first = source->operand_count > 0 ? bl_check_keep(check, source->operands[0]->location) : 0;
     for (int index = 1; index < source->operand_count; index++)
@@ -122,6 +138,8 @@ static bl_group *describe_group(bl_guard_writer *writer, bl_source *source) {
             continue;
         bl_group_entry *row = &group->entries[group->entry_count++];
         row->key = hold(writer, entry->key);
+        row->hash = entry->fetch == BL_FETCH_ENTRY ? PyObject_Hash(entry->key) : 0;
+        writer->has_failed |= row->hash == -1;
         row->base_class = hold(writer, entry->base_class);
         row->expectation = entry->object == NULL ? BL_EXPECT_ABSENT
                            : entry->is_pinned    ? BL_EXPECT_CONSTANT
@@ -150,7 +168,6 @@ static void write_group(bl_guard_writer *writer, bl_source *source) {
     bl_check_recheck(check, version, load(writer, base, offsetof(bl_group, version)),
                      is_type ? HELPER(bl_recheck_type) : HELPER(bl_recheck_dict),
                      (bl_register[]){base, source->location}, 2);
-    /* Loaded at once: a later helper may let another thread in, which would refresh the group. */
     const bl_group_entry *row = group->entries;
     for (bl_source *entry = source->first_entry; entry != NULL; entry = entry->next_entry) {
         if (!entry->is_fetched)
@@ -218,6 +235,10 @@ static void guard_contents(bl_guard_writer *writer, bl_source *source) {
                        is_exact ? bl_check_constant(check, source->guarded_length) : writer->zero,
                        label(writer, source, is_exact ? "has the same length" : "is not empty"));
     }
+    if (source->is_assumed_private)
+        bl_check_guard(check, bl_check_load(check, value, offsetof(PyObject, ob_refcnt), sizeof(int32_t)),
+                       BL_LESS_EQUAL, bl_check_constant(check, source->private_references),
+                       label(writer, source, "belongs to this call alone"));
     if (source->has_no_attributes)
         bl_check_guard(check, bl_check_call(check, HELPER(bl_has_attributes), &value, 1), BL_EQUAL,
                        writer->zero, label(writer, source, "has no attributes of its own"));
@@ -391,6 +412,10 @@ bl_status bl_write_check(bl_recorder *recorder, bl_python_segment *segment, bl_e
     writer.zero = bl_check_constant(writer.check, 0);
     choose_kept(recorder, segment->exit);
     guard_ambient(&writer);
+    if (recorder->has_update && !recorder->has_other_threads && segment->has_tensor_work)
+        bl_check_guard(writer.check, bl_check_call(writer.check, HELPER(bl_is_only_thread), NULL, 0),
+                       BL_NOT_EQUAL, writer.zero,
+                       bl_check_label(writer.check, "the process has no other thread"));
     for (size_t index = 0; index < recorder->sources.count; index++) {
         bl_source *source = recorder->sources.items[index];
         source->needs_symbols = source->fetch == BL_FETCH_SIZE;

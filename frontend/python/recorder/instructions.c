@@ -4,6 +4,7 @@
 #include "frontend/python/recorder/calls.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/effects.h"
+#include "frontend/python/recorder/sharing.h"
 #include "frontend/python/recorder/sources.h"
 
 /* A slot of an outside frame is fetched when it is first read, so that most are never guarded. */
@@ -14,6 +15,9 @@ static void touch_slot(bl_recorder *recorder, bl_source *source, int slot) {
     bl_frame *frame = bl_frame_of(source->object);
     bl_source *place =
         bl_source_place(recorder, BL_FETCH_SLOT, source, (intptr_t)bl_slot_offset(source->object, slot));
+    if (place != NULL)
+        place->private_references =
+            bl_count_private_references(recorder, source->object, bl_frame_get(frame, slot));
     if (place != NULL)
         place->name = slot < bl_frame_code(frame)->co_nlocalsplus
                           ? bl_text_of(PyTuple_GET_ITEM(bl_frame_code(frame)->co_localsplusnames, slot))
@@ -123,6 +127,8 @@ bool bl_finalizer_matters(PyObject *object) {
 
 bl_step bl_record_resume(bl_recorder *recorder, PyObject *generator, PyObject *value, bl_ending ending) {
     bl_source *source = bl_source_of(recorder, generator);
+    if (bl_must_update_for_real(recorder, generator))
+        return bl_stop_for_update(recorder);
     if (source != NULL && source->touched_slots == NULL) {
         (void)bl_type_of(recorder, generator);
         (void)bl_read_field(recorder, generator, BL_GENERATOR_CODE_OFFSET);

@@ -6,6 +6,7 @@
 #include "frontend/python/recorder/effects.h"
 #include "frontend/python/recorder/instructions.h"
 #include "frontend/python/recorder/keys.h"
+#include "frontend/python/recorder/sharing.h"
 #include "frontend/python/recorder/sources.h"
 
 typedef enum iterator_kind {
@@ -205,6 +206,8 @@ BL_HANDLER(advance) {
     const char *protocol = NULL;
     iterator_kind kind = kind_of(iterator, &protocol);
     bl_source *source = bl_source_of(recorder, iterator);
+    if (kind != OPAQUE && bl_must_update_for_real(recorder, iterator))
+        return bl_stop_for_update(recorder);
     if (kind == COMPOSITE || (kind == STATEFUL && source == NULL))
         return bl_record_function(recorder, bl_object_at(protocol), &iterator, 1);
     if (kind != OPAQUE && source == NULL) {

@@ -74,10 +74,6 @@ static bool snapshot_arguments(bl_recorder *recorder, bl_owned_call *copy, Py_ss
     for (Py_ssize_t index = first; index < bl_call_total(&copy->call); index++) {
         if (is_keyword(&copy->call, index, "exc_info") || is_keyword(&copy->call, index, "stack_info"))
             return false;
-        /* A file written in Python could change what the segment goes on to read. */
-        if (is_keyword(&copy->call, index, "file") &&
-            PyType_HasFeature(bl_type_of(recorder, values[index]), Py_TPFLAGS_IMMUTABLETYPE))
-            continue;
         PyObject *value = snapshot(recorder, values[index], 0);
         if (value == NULL)
             return false;
@@ -126,9 +122,8 @@ static bl_step run_with_originals(const bl_recorder *recorder, const bl_call *ca
 }
 
 /* The arguments before `first` are passed as they are. */
-static bl_step record_output(bl_recorder *recorder, const bl_call *call, Py_ssize_t first,
-                             bool looks_at_caller, bool may_skip) {
-    PyObject *callers = looks_at_caller ? describe_callers(recorder, may_skip) : PyTuple_New(0);
+static bl_step record_output(bl_recorder *recorder, const bl_call *call, Py_ssize_t first, bool may_skip) {
+    PyObject *callers = describe_callers(recorder, may_skip);
     PyObject *prefix[] = {callers, call->callable,
                           call->keyword_names != NULL ? call->keyword_names : Py_None};
     bl_owned_call effect;
@@ -156,11 +151,20 @@ static bl_step record_output(bl_recorder *recorder, const bl_call *call, Py_ssiz
     return step;
 }
 
-static bool reads_as(bl_recorder *recorder, const char *function, PyObject *const *operands, int count,
-                     PyObject *expected) {
-    bl_step answer = bl_read_call(recorder, bl_object_at(function), operands, count);
-    Py_XDECREF(answer.value);
-    return answer.value == expected;
+static bl_step stop_for_output(bl_recorder *recorder, const bl_call *call) {
+    return bl_stop(recorder, BL_REASON_OUTPUT, "%s", bl_callable_name(call->callable));
+}
+
+/* Guards the answer that the function gives at entry. The segment's own writes may have changed it since. */
+static bool is_plain(bl_recorder *recorder, const char *path, PyObject *const *operands, int count) {
+    bl_step at_entry = bl_read_call(recorder, bl_object_at(path), operands, count);
+    PyObject *now = at_entry.value == Py_True
+                        ? PyObject_Vectorcall(bl_object_at(path), operands, (size_t)count, NULL)
+                        : NULL;
+    bl_clear_own_error();
+    Py_XDECREF(at_entry.value);
+    Py_XDECREF(now);
+    return now == Py_True;
 }
 
 /* The segment may have sent the output to an object that it made, or that it goes on to read. */
@@ -170,21 +174,15 @@ static bool has_written_to(const bl_recorder *recorder, const char *module) {
 }
 
 BL_HANDLER(print) {
-    PyObject *file = Py_None;
-    for (Py_ssize_t index = call->count; index < bl_call_total(call); index++)
-        if (is_keyword(call, index, "file"))
-            file = call->arguments[index];
-    if ((file == Py_None && has_written_to(recorder, "sys:")) ||
-        !reads_as(recorder, detail, &file, 1, Py_True))
-        return bl_stop_for_real(recorder, call);
-    return record_output(recorder, call, 0, false, false);
+    (void)detail;
+    return stop_for_output(recorder, call);
 }
 
 BL_HANDLER(log) {
-    (void)detail;
-    if (call->count == 0 || bl_source_of(recorder, call->arguments[0]) == NULL)
-        return bl_stop_for_real(recorder, call);
-    return record_output(recorder, call, 1, true, bl_call_keyword_count(call) > 0);
+    if (call->count == 0 || bl_source_of(recorder, call->arguments[0]) == NULL ||
+        has_written_to(recorder, "sys:") || !is_plain(recorder, detail, call->arguments, 1))
+        return stop_for_output(recorder, call);
+    return record_output(recorder, call, 1, bl_call_keyword_count(call) > 0);
 }
 
 /* The list of catch_warnings(record=True), or NULL. */
@@ -195,12 +193,11 @@ static PyObject *warning_log(void) {
 }
 
 BL_HANDLER(warn) {
-    if (has_written_to(recorder, "warnings:"))
-        return bl_stop_for_real(recorder, call);
-    if (!reads_as(recorder, detail, NULL, 0, Py_False))
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a filter may turn a warning into an error");
+    if (has_written_to(recorder, "warnings:") || has_written_to(recorder, "sys:") ||
+        !is_plain(recorder, detail, NULL, 0))
+        return stop_for_output(recorder, call);
     recorder->warning_log = warning_log();
-    return record_output(recorder, call, 0, true, bl_call_total(call) > 2 || bl_call_keyword_count(call) > 0);
+    return record_output(recorder, call, 0, bl_call_total(call) > 2 || bl_call_keyword_count(call) > 0);
 }
 
 BL_HANDLER(tensor_text) {

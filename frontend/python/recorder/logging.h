@@ -1,13 +1,14 @@
-/* Logger calls, print and warnings.warn are effects. What they are given is neither guarded nor formatted
- * until the effect runs. */
+/* Output. It runs in its place, between two segments, if it can fail or can run the program's code. A log
+ * record or a warning that only the standard library handles can do neither, and is an effect. What it is
+ * given is neither guarded nor formatted until the effect runs. */
 #ifndef BL_RECORDER_LOGGING_H
 #define BL_RECORDER_LOGGING_H
 
 #include "frontend/python/recorder/calls.h"
 
-BL_HANDLER(log);
-/* For these two, `detail` names the function that a check asks whether they could raise. */
 BL_HANDLER(print);
+/* For these two, `detail` names the function that tells whether they may be effects. */
+BL_HANDLER(log);
 BL_HANDLER(warn);
 /* Tensor.__format__ and __repr__. The text is deferred until the kernels have run. */
 BL_HANDLER(tensor_text);

@@ -17,23 +17,22 @@ bl_step bl_stop(bl_recorder *recorder, bl_reason reason, const char *format, ...
 }
 
 void bl_user_line(const bl_machine *machine, const char **file, int *line) {
-    const bl_frame *frame = NULL;
+    const bl_activation *found = NULL;
     for (size_t depth = machine->stack.count; depth > 0; depth--) {
         const bl_activation *activation = &machine->stack.items[depth - 1];
         if (activation->bytecode->author == BL_USER) {
-            frame = activation->frame;
+            found = activation;
             break;
         }
-        if (frame == NULL && activation->bytecode->author == BL_TORCH)
-            frame = activation->frame;
+        if (found == NULL && activation->bytecode->author == BL_TORCH)
+            found = activation;
     }
-    if (frame == NULL)
-        frame = machine->caller;
+    const bl_frame *frame = found != NULL ? found->frame : machine->caller;
     *file = frame != NULL ? bl_text_of(bl_frame_code(frame)->co_filename) : "?";
-    *line = frame != NULL ? bl_frame_line(frame) : 0;
-    /* Some jumps belong to no line. */
-    if (*line < 0)
-        *line = bl_frame_code(frame)->co_firstlineno;
+    if (found != NULL)
+        *line = found->bytecode->instructions[Py_MAX(bl_frame_unit(frame), 0)].line;
+    else
+        *line = frame != NULL ? Py_MAX(bl_frame_line(frame), bl_frame_code(frame)->co_firstlineno) : 0;
 }
 
 void bl_note(bl_journal *journal, const bl_machine *machine, const bl_cause *cause) {

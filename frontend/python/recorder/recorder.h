@@ -60,7 +60,9 @@ typedef struct bl_source {
     bool is_pinned;
     bool is_folded; /* Computed from pinned values alone. */
     bool is_arithmetic;
+    bool runs_python; /* See python_reads.h. */
     bool is_changing; /* Known to differ on the next call. */
+    bool is_steady;   /* Arithmetic on values that no trace has seen change. */
     bool is_bound;    /* `size` is a symbol that takes its value from here. */
     bool has_type_guard;
     bool has_no_attributes;
@@ -72,7 +74,8 @@ typedef struct bl_source {
 
     /* As a place in its parent. */
     int write_count;
-    size_t last_write; /* An index into the effects. */
+    size_t last_write;      /* An index into the effects. */
+    uint64_t exchange_site; /* Names the load that began an exchange of it, or is 0. */
 
     /* As a container. */
     bool is_read, is_written;
@@ -84,6 +87,9 @@ typedef struct bl_source {
     PyObject *lazy_keys;  /* A list of those written under, and pinned only if the dict is used again. */
     uint64_t fingerprint; /* Of an open container, to notice a change by other code. */
     Py_ssize_t grown_by;  /* Items appended to a list, or taken from an iterator. */
+
+    Py_ssize_t private_references; /* Zero unless this call's frames have them all. */
+    bool is_assumed_private;
 
     /* As a frame. */
     size_t frame_depth;
@@ -150,6 +156,13 @@ typedef struct bl_recorder {
     PyObject *warning_log;
     BL_ARRAY(bl_watch) watches;
 
+    /* See sharing.h. */
+    bool has_other_threads;
+    bl_source *last_place; /* That the current instruction has read. */
+    bool is_updating,
+        has_update;       /* An update has been read since the last tensor work, or has been written. */
+    bool has_loaded_flag; /* Since the last operator. */
+
     bl_mode_stack modes;
     size_t entry_mode_count;
     bl_ambient entry_ambient;
@@ -164,6 +177,7 @@ typedef struct bl_recorder {
     size_t surviving_depth;      /* How many of the frames at entry have never been popped. */
     int handled_depth;           /* Open except blocks. An exit cannot rebuild them. */
     int integer_fact_count;      /* Symbols and decisions that come from Python ints, not from sizes. */
+    bool has_long_chain;         /* Of arithmetic on numbers that change. */
     int call_depth;              /* Handlers that are calling handlers. */
 
     int recomputed_depth; /* Open calls of torch's `checkpoint`. An exit cannot rebuild them either. */

@@ -1,12 +1,14 @@
 #include "frontend/python/recorder/recording.h"
 
 #include "frontend/python/export.h"
+#include "frontend/python/interpreter/flow.h"
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/exit_writer.h"
 #include "frontend/python/recorder/guards.h"
 #include "frontend/python/recorder/instructions.h"
 #include "frontend/python/recorder/keys.h"
+#include "frontend/python/recorder/sharing.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 #include "frontend/python/recorder/tensor_hooks.h"
@@ -25,11 +27,20 @@ enum {
     MAX_DEPTH = 250,
 };
 
+/* Tensor calls in a row that have the same `except` clause around them. */
+typedef struct stretch {
+    uint64_t clause; /* Zero for none. */
+    size_t length;
+    bl_interrupt_point start;
+} stretch;
+
 typedef struct recording {
     bl_recorder recorder;
     const bl_recording_request *request;
     int entry_offset;
     size_t operation_count, idle_instructions, sources_at_last_operation;
+    size_t instruction_count; /* Of the program's own. */
+    stretch last_stretch, longest_stretch;
     bl_step pending; /* The outcome of an instruction that ran outside the segment. */
     bl_recording_result result;
 } recording;
@@ -91,6 +102,7 @@ static bool begin(recording *state) {
         machine->stack.items[depth].trip_count = machine->stack.items[depth].idle_trip_count = 0;
         recorder->entry_visible_count += machine->stack.items[depth].bytecode->author != BL_PROTOCOL;
     }
+    recorder->has_other_threads = recorder->options->export == NULL && bl_has_other_threads(machine->thread);
     recorder->hooks = bl_tensor_hooks(recorder);
     recorder->shapes = bl_shapes_create(recorder->options->tensors.debug);
     if (recorder->shapes == NULL)
@@ -130,6 +142,8 @@ static bl_sequel end_for(bl_recorder *recorder, bl_reason reason, bl_sequel sequ
 }
 
 static bl_sequel sequel_of(bl_reason reason) {
+    if (reason == BL_REASON_SHARED_STATE)
+        return BL_THEN_CONTINUE;
     return bl_reason_table[reason].consequence == BL_FALLBACK ? BL_THEN_LEAVE_CALL : BL_THEN_STEP;
 }
 
@@ -160,7 +174,56 @@ static bool ends_at_back_edge(recording *state, bl_sequel *sequel) {
         *sequel = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
         return true;
     }
-    return activation->trip_count > MAX_TRIPS_WITH_TENSOR_WORK;
+    if (activation->trip_count <= MAX_TRIPS_WITH_TENSOR_WORK && !recorder->has_long_chain)
+        return false;
+    /* A segment for an idle trip costs about what a native operator saves. */
+    if ((size_t)activation->idle_trip_count > state->operation_count || activation->trip_count <= 1)
+        *sequel = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
+    return true;
+}
+
+static uint64_t innermost_except_clause(const bl_machine *machine) {
+    for (size_t depth = machine->stack.count; depth > 0; depth--) {
+        const bl_activation *activation = &machine->stack.items[depth - 1];
+        int clause = activation->bytecode->author == BL_USER
+                         ? bl_except_clause_of(activation->bytecode, activation->offset)
+                         : BL_NO_HANDLER;
+        if (clause != BL_NO_HANDLER)
+            return bl_hash_combine(activation->bytecode->id, (uint64_t)clause) | 1;
+    }
+    return 0;
+}
+
+/* Kernels do not know which line they are at. So a signal that stops them is taken to have come in the
+ * longest stretch, and the `except` clause of that gets its exception. */
+static void note_tensor_work(recording *state) {
+    uint64_t clause = innermost_except_clause(state->recorder.machine);
+    if (state->last_stretch.length == 0 || clause != state->last_stretch.clause)
+        state->last_stretch =
+            (stretch){.clause = clause,
+                      .start = {clause != 0 ? state->instruction_count : 0, state->operation_count > 0}};
+    if (++state->last_stretch.length > state->longest_stretch.length)
+        state->longest_stretch = state->last_stretch;
+    state->recorder.is_updating = false;
+}
+
+/* Whether a limit ends the segment before the next instruction. */
+static bool ends_at_limit(recording *state, bl_sequel *sequel) {
+    bl_recorder *recorder = &state->recorder;
+    state->instruction_count += bl_machine_top(recorder->machine)->bytecode->author != BL_PROTOCOL;
+    size_t last = state->request->last_instruction;
+    recorder->is_abandoned |= last != 0 && state->instruction_count >= last;
+    if (recorder->is_abandoned)
+        *sequel = BL_THEN_STEP;
+    else if (recorder->machine->stack.count > MAX_DEPTH)
+        *sequel = end_for(recorder, BL_REASON_TOO_DEEP, BL_THEN_LEAVE_FRAME);
+    else if (state->idle_instructions > 2 * (size_t)MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK)
+        *sequel = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
+    else if (state->operation_count > MAX_TENSOR_OPERATIONS || recorder->sources.count > MAX_SOURCES)
+        *sequel = end_for(recorder, BL_REASON_LONG_LOOP, BL_THEN_CONTINUE);
+    else
+        return false;
+    return true;
 }
 
 static bl_sequel run(recording *state) {
@@ -169,19 +232,17 @@ static bl_sequel run(recording *state) {
     while (machine->stack.count > 0) {
         size_t depth = machine->stack.count;
         int offset = bl_machine_top(machine)->offset;
-        if (recorder->is_abandoned)
-            return BL_THEN_STEP;
-        if (depth > MAX_DEPTH || state->idle_instructions > 2 * (size_t)MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK)
-            return end_for(recorder, depth > MAX_DEPTH ? BL_REASON_TOO_DEEP : BL_REASON_NO_TENSOR_WORK,
-                           BL_THEN_LEAVE_FRAME);
-        if (state->operation_count > MAX_TENSOR_OPERATIONS || recorder->sources.count > MAX_SOURCES)
-            return end_for(recorder, BL_REASON_LONG_LOOP, BL_THEN_CONTINUE);
-        bl_step step = bl_record_instruction(recorder);
+        bl_sequel sequel;
+        if (ends_at_limit(state, &sequel))
+            return sequel;
+        bl_step step = bl_review_load(recorder, bl_record_instruction(recorder));
         if (step.kind == BL_STEP_STOP)
             return sequel_of(recorder->cause.reason);
         size_t operation_count = bl_tensors_operation_count(recorder->tensors);
-        if (operation_count != state->operation_count)
+        if (operation_count != state->operation_count) {
+            note_tensor_work(state);
             step = bl_machine_poll_after(machine, step);
+        }
         bool raises = step.kind == BL_STEP_RAISED || step.kind == BL_STEP_RERAISED;
         recorder->is_abandoned |= raises && is_accident();
         if (recorder->ran_outside) {
@@ -190,6 +251,7 @@ static bl_sequel run(recording *state) {
         }
         if (raises)
             bl_checkpoint(recorder);
+        bool tests_loop_flag = bl_tests_loop_flag(recorder, step);
         bl_machine_complete(machine, step);
         recorder->is_abandoned |= machine->was_interrupted;
         state->idle_instructions =
@@ -208,7 +270,8 @@ static bl_sequel run(recording *state) {
             (void)bl_stop(recorder, BL_REASON_FOR_REAL, "the list of caught warnings is used");
             return BL_THEN_CONTINUE;
         }
-        bl_sequel sequel;
+        if (tests_loop_flag)
+            return end_for(recorder, BL_REASON_SHARED_STATE, BL_THEN_CONTINUE);
         if (step.kind == BL_STEP_VALUE && machine->stack.count == depth &&
             bl_machine_top(machine)->offset <= offset && ends_at_back_edge(state, &sequel))
             return sequel;
@@ -254,11 +317,14 @@ static bl_python_segment *make_segment(recording *state, bl_sequel sequel) {
         segment->exit != NULL && recorder->ran_outside && state->pending.kind == BL_STEP_RAISED;
     segment->ends_for_data =
         segment->exit != NULL && sequel == BL_THEN_STEP && recorder->cause.reason == BL_REASON_DATA_DEPENDENT;
-    if (segment->exit == NULL) {
+    bool is_at_checkpoint = segment->exit == NULL;
+    if (is_at_checkpoint) {
         segment->exit = recorder->checkpoint;
         recorder->checkpoint = NULL;
     }
     segment->has_tensor_work = state->result.has_tensor_work && segment->exit != NULL;
+    if (segment->exit != NULL && !is_at_checkpoint)
+        segment->interrupt_point = state->longest_stretch.start;
     bl_error error = {0};
     if (compile(recorder, segment, &error) == BL_OK) {
         count(&recorder->journal->counters, segment);
@@ -291,8 +357,9 @@ static void finish(recording *state, bl_sequel sequel) {
         return;
     }
     bl_guard_ids(recorder);
-    if (!result->is_refused && !state->request->is_discarded && !recorder->is_abandoned &&
-        bl_containers_are_intact(recorder))
+    result->was_disturbed = recorder->is_abandoned || !bl_containers_are_intact(recorder);
+    if (!result->is_refused && !state->request->is_discarded && !result->was_disturbed &&
+        bl_settle_exchanges(recorder))
         result->segment = make_segment(state, sequel);
 }
 

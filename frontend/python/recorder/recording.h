@@ -13,13 +13,16 @@ typedef struct bl_recording_request {
     bool is_one_trip;  /* End on coming back to this position. */
     bool follows_data; /* The value on top of the stack has just come from a tensor. */
     bool is_discarded; /* Only the real run is wanted. */
+    /* If it is not zero, the recording ends before the instruction that a bl_interrupt_point counts so. */
+    size_t last_instruction;
 } bl_recording_request;
 
 typedef struct bl_recording_result {
     bl_python_segment *segment; /* May be NULL. */
     bl_sequel sequel;           /* For the real run, which may have gone further than the segment. */
     bool has_tensor_work;
-    bool is_refused; /* A graph break under fullgraph. */
+    bool was_disturbed; /* There is no segment, and another try may well give one. */
+    bool is_refused;    /* A graph break under fullgraph. */
     bl_cause cause;
 } bl_recording_result;
 

@@ -5,6 +5,7 @@
 #include "frontend/python/recorder/iterators.h"
 #include "frontend/python/recorder/logging.h"
 #include "frontend/python/recorder/recomputation.h"
+#include "frontend/python/recorder/sharing.h"
 #include "frontend/python/recorder/torch_calls.h"
 #include "frontend/python/recorder/usage.h"
 
@@ -12,6 +13,8 @@
 #define PURE(path) RULE(path, pure, NULL)
 #define USAGE(path, letters) RULE(path, usage, letters)
 #define PROTOCOL(path, protocol_path) RULE(path, protocol, protocol_path)
+/* A protocol for a method that CPython runs in one step, whatever other threads do. */
+#define UPDATE(path, protocol_path) RULE(path, update, protocol_path)
 /* Pure on numbers and strings, and a protocol on anything else. */
 #define SCALARS(path, protocol_path) RULE(path, scalars, protocol_path)
 #define IN_PLACE(name) SCALARS("operator:" name, ".operators:in_place")
@@ -57,11 +60,11 @@
         PROTOCOL(owner ".update", ".mappings:update"),                                                       \
         PROTOCOL(owner ".__ior__", ".mappings:merge_in_place"),                                              \
         PROTOCOL(owner ".__or__", ".mappings:merge"), PROTOCOL(owner ".copy", ".mappings:copy"),             \
-        PROTOCOL(owner ".pop", ".mappings:pop"), PROTOCOL(owner ".setdefault", ".mappings:set_default"),     \
+        UPDATE(owner ".pop", ".mappings:pop"), UPDATE(owner ".setdefault", ".mappings:set_default"),         \
         PROTOCOL(owner ".popitem", ".mappings:pop_item"),                                                    \
         PROTOCOL(owner ".fromkeys", ".mappings:from_keys"), PROTOCOL(owner ".__eq__", ".mappings:compare"),  \
         PROTOCOL(owner ".__ne__", ".mappings:compare"), PROTOCOL(owner ".__repr__", ".text:mapping_repr")
-#define LOG_METHOD(name) RULE("logging:Logger." name, log, NULL)
+#define LOG_METHOD(name) RULE("logging:Logger." name, log, ".output:logs_plainly")
 
 /* The first rule for a callable holds. A path that ends in * covers the C callables of a module or type. */
 static const bl_rule c_rules[] = {
@@ -273,8 +276,8 @@ static const bl_rule c_rules[] = {
     USAGE("builtins:list.clear", "w"),
     USAGE("builtins:list.reverse", "w"),
     USAGE("builtins:list.copy", "c"),
-    PROTOCOL("builtins:list.remove", ".containers:remove"),
-    PROTOCOL("builtins:list.sort", ".containers:sort"),
+    UPDATE("builtins:list.remove", ".containers:remove"),
+    UPDATE("builtins:list.sort", ".containers:sort"),
     PROTOCOL("builtins:sorted", ".containers:sorted_list"),
     RULE("torch:Size.__getitem__", sequence_item, ".containers:item_by_index"),
     PROTOCOL("torch:Size.__add__", ".containers:concatenate_sizes"),
@@ -307,7 +310,7 @@ static const bl_rule c_rules[] = {
     USAGE("builtins:set.remove", "wk"),
     USAGE("builtins:set.discard", "wk"),
     USAGE("builtins:set.clear", "w"),
-    PROTOCOL("builtins:set.pop", ".containers:pop_member"),
+    UPDATE("builtins:set.pop", ".containers:pop_member"),
     PROTOCOL("builtins:set.update", ".containers:update_set"),
     USAGE("builtins:set.difference_update", "wH"),
     USAGE("builtins:set.intersection_update", "wH"),
@@ -330,8 +333,8 @@ static const bl_rule c_rules[] = {
     RULE("builtins:dict.__len__", length_slot, NULL),
     USAGE("collections:OrderedDict.move_to_end", "wkv"),
     PROTOCOL("collections:defaultdict.__init__", ".mappings:initialize_default"),
-    PROTOCOL("collections:defaultdict.__missing__", ".mappings:fill_missing"),
-    PROTOCOL("_collections:_count_elements", ".mappings:count_elements"),
+    RULE("collections:defaultdict.__missing__", begin_update, ".mappings:fill_missing"),
+    UPDATE("_collections:_count_elements", ".mappings:count_elements"),
     VIEW(".mappings:Keys"),
     VIEW(".mappings:Values"),
     VIEW(".mappings:Items"),
@@ -388,8 +391,8 @@ static const bl_rule c_rules[] = {
     USAGE("itertools:combinations_with_replacement", "iv"),
 
     /* The process. */
-    RULE("builtins:print", print, ".output:can_print"),
-    RULE("_warnings:warn", warn, ".output:warnings_may_raise"),
+    RULE("builtins:print", print, NULL),
+    RULE("_warnings:warn", warn, ".output:warns_plainly"),
     RULE("sys:getrecursionlimit", read, NULL),
     RULE("contextvars:ContextVar.get", read, NULL),
     RULE("contextvars:ContextVar.set", for_real, NULL),
@@ -468,6 +471,7 @@ static const bl_rule python_rules[] = {
     RULE("logging:Logger.exception", for_real, NULL),
     RULE("logging:Logger.isEnabledFor", read, NULL),
     RULE("logging:getLogger", read, NULL),
+    RULE("threading:Event.is_set", synchronize, NULL),
     RULE("re:_compile", read, NULL),
     RULE("functools:singledispatch.<locals>.dispatch", read, NULL),
     RULE("copy:deepcopy", copy, NULL),

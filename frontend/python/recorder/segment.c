@@ -10,6 +10,7 @@ static void destroy(bl_segment *base) {
     if (segment->program != NULL)
         bl_tensor_program_destroy(segment->program);
     bl_exit_free(segment->exit);
+    bl_free(segment->python_reads.items);
     bl_arena_free(&segment->arena);
     /* weakref.getweakrefs() can keep a callback alive for longer than the segment. */
     if (segment->on_death != NULL)
@@ -70,7 +71,7 @@ static bl_attempt run(const bl_python_segment *segment, bl_machine *machine, con
     bl_exit_hold(exit, kept, values);
     bl_attempt attempt = BL_RAISED;
     if (segment->program != NULL && !bl_tensor_program_run(segment->program, symbols, kept, tensors, label))
-        attempt = PyErr_Occurred() ? BL_RAISED : *label != 0 ? BL_MISSED : BL_FAILED;
+        attempt = PyErr_Occurred() ? BL_INTERRUPTED : *label != 0 ? BL_MISSED : BL_FAILED;
     else if (bl_exit_run(exit, values, tensors, machine) &&
              (!exit->changes_ambient || bl_ambient_change(&segment->ambient, &exit->ambient) == 0))
         attempt = BL_RAN;
@@ -78,11 +79,45 @@ static bl_attempt run(const bl_python_segment *segment, bl_machine *machine, con
     return attempt;
 }
 
+static PyObject *make_python_read(const bl_python_read *read) {
+    Py_INCREF(read->function);
+    for (int index = 0; index < read->count; index++)
+        Py_INCREF(read->operands[index]);
+    PyObject *result = PyObject_Vectorcall(read->function, read->operands, (size_t)read->count, NULL);
+    for (int index = 0; index < read->count; index++)
+        Py_DECREF(read->operands[index]);
+    Py_DECREF(read->function);
+    if (result == NULL && bl_is_own_error())
+        PyErr_Clear();
+    return result;
+}
+
+/* False if the check must not run: something that the segment holds weakly has died, or a read was stopped
+ * by an exception of the program's. */
+static bool make_python_reads(const bl_python_segment *segment, PyObject **results) {
+    bool can_go_on = true;
+    for (size_t index = 0; index < segment->python_reads.count; index++) {
+        results[index] = can_go_on ? make_python_read(&segment->python_reads.items[index]) : NULL;
+        can_go_on = !segment->base.is_stale && !PyErr_Occurred();
+    }
+    return can_go_on;
+}
+
+/* A collection would run finalizers. No other thread can see that it was off. */
+static int32_t check(const bl_python_segment *segment, bl_roots *roots, int64_t *symbols, intptr_t *kept) {
+    bool was_collecting = PyGC_Disable();
+    int32_t label = bl_segment_check(&segment->base, roots, symbols, kept);
+    if (was_collecting)
+        (void)PyGC_Enable();
+    return label;
+}
+
 bl_attempt bl_segment_attempt(bl_python_segment *segment, const bl_call *entry, bl_machine *machine,
                               int32_t *label) {
     const bl_exit *exit = segment->exit;
-    size_t word_count =
-        (size_t)segment->base.symbol_count + (size_t)segment->base.kept_count + segment->owned_count;
+    size_t read_count = segment->python_reads.count;
+    size_t word_count = (size_t)segment->base.symbol_count + (size_t)segment->base.kept_count + read_count +
+                        segment->owned_count;
     if (exit != NULL)
         word_count += exit->tensor_count + exit->values.count + exit->widest_operands;
     union word {
@@ -97,18 +132,20 @@ bl_attempt bl_segment_attempt(bl_python_segment *segment, const bl_call *entry, 
         return BL_MISSED;
     int64_t *symbols = &words->symbol;
     intptr_t *kept = &words[segment->base.symbol_count].kept;
-    PyObject **owned = &words[segment->base.symbol_count + segment->base.kept_count].object;
-    bl_roots roots = {.activations = machine->stack.items, .owned = owned};
+    PyObject **results = &words[segment->base.symbol_count + segment->base.kept_count].object;
+    PyObject **owned = results + read_count;
+    bl_roots roots = {.activations = machine->stack.items, .python_results = results, .owned = owned};
     if (entry != NULL) {
         roots.callable = entry->callable;
         roots.arguments = entry->arguments;
     }
-    *label = bl_segment_check(&segment->base, &roots, symbols, kept);
-    bl_attempt attempt = BL_RAN;
-    if (*label != 0)
+    bl_attempt attempt = BL_MISSED;
+    if (!make_python_reads(segment, results))
         attempt = PyErr_Occurred() ? BL_RAISED : BL_MISSED;
-    else if (exit != NULL)
-        attempt = run(segment, machine, symbols, kept, owned + segment->owned_count, label);
+    else if ((*label = check(segment, &roots, symbols, kept)) == 0)
+        attempt = exit != NULL ? run(segment, machine, symbols, kept, owned + segment->owned_count, label) : BL_RAN;
+    for (size_t index = 0; index < read_count; index++)
+        Py_XDECREF(results[index]);
     while (roots.owned_count > 0)
         Py_DECREF(owned[--roots.owned_count]);
     if (words != on_stack)

@@ -5,12 +5,26 @@
 #include "frontend/python/recorder/recorder.h"
 #include "frontend/trace/segment.h"
 
+/* See python_reads.h. The segment holds these objects, some of them weakly. */
+typedef struct bl_python_read {
+    PyObject *function, **operands;
+    int count;
+} bl_python_read;
+
+/* Where a cached call raises the exception of a signal that stopped its kernels. */
+typedef struct bl_interrupt_point {
+    size_t instruction; /* Counts the program's own, from 1. Zero if no `except` clause is there to reach. */
+    bool follows_tensor_work;
+} bl_interrupt_point;
+
 typedef struct bl_python_segment {
     bl_segment base;
     bl_ambient ambient;         /* At entry. */
     bl_tensor_program *program; /* NULL if no tensor was looked at. */
     bl_exit *exit;              /* NULL if the segment is empty, and CPython must take over. */
+    BL_ARRAY(bl_python_read) python_reads;
     size_t owned_count;
+    bl_interrupt_point interrupt_point;
     bool has_tensor_work;
     bool expects_error; /* It ends before a torch call that raised. It is dropped if that call succeeds. */
     bool ends_for_data; /* The step after it takes a number from a tensor. */
@@ -30,7 +44,8 @@ typedef enum bl_attempt {
     BL_MISSED,
     BL_FAILED, /* A step failed on its data. Nothing has changed. */
     BL_RAN,
-    BL_RAISED, /* An effect or a signal handler raised. */
+    BL_INTERRUPTED, /* A signal handler raised before the exit. */
+    BL_RAISED,
 } bl_attempt;
 
 /* `entry` is the call if the machine has no frames yet. After a miss, `*label` is the guard that failed. */

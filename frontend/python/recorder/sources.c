@@ -1,5 +1,6 @@
 #include "frontend/python/recorder/sources.h"
 
+#include "frontend/python/recorder/python_reads.h"
 #include "frontend/python/recorder/stand_ins.h"
 #include "frontend/python/recorder/values.h"
 
@@ -83,6 +84,8 @@ PyObject *bl_source_fetch(bl_recorder *recorder, bl_source *source, PyObject *ob
 }
 
 PyObject *bl_source_read(bl_recorder *recorder, bl_source *place, PyObject *current) {
+    if (place != NULL && place->fetch != BL_FETCH_TYPE_ENTRY)
+        recorder->last_place = place;
     if (place == NULL || place->write_count > 0)
         return current;
     if (!place->is_fetched)
@@ -263,6 +266,17 @@ bl_source *bl_source_call(bl_recorder *recorder, PyObject *function, bl_source *
     return source;
 }
 
+bool bl_make_python_read(bl_recorder *recorder, bl_source *call) {
+    for (int index = 0; index < call->operand_count; index++) {
+        bl_source *operand = call->operands[index];
+        if (!bl_needs_stand_in(operand->object))
+            operand->is_pinned = true;
+        else if (operand->fetch != BL_FETCH_CONSTANT && !bl_pin(recorder, operand->face))
+            return false;
+    }
+    return call->runs_python = true;
+}
+
 bl_step bl_read_call(bl_recorder *recorder, PyObject *function, PyObject *const *operands, int count) {
     bl_source *sources[MAX_CALL_OPERANDS];
     PyObject *originals[MAX_CALL_OPERANDS];
@@ -281,6 +295,9 @@ bl_step bl_read_call(bl_recorder *recorder, PyObject *function, PyObject *const 
     bl_source *source = bl_source_call(recorder, function, sources, count);
     if (source != NULL && source->is_fetched)
         return bl_step_borrowing(source->face);
+    if (source != NULL && !bl_is_native_read(function, originals, count) &&
+        !bl_make_python_read(recorder, source))
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "a read through a tuple of objects");
     PyObject *result = PyObject_Vectorcall(function, originals, (size_t)count, NULL);
     if (result == NULL) {
         bl_clear_own_error();

@@ -37,8 +37,10 @@ PyObject *bl_read_field(bl_recorder *recorder, PyObject *object, size_t offset);
 PyObject *bl_read_instance_dict(bl_recorder *recorder, PyObject *object, bool is_needed);
 
 /* A source for `function(*operands)` on the state at the segment's entry. Each operand is a face or a
- * constant. A new source is not yet fetched. */
+ * constant. A new source is not yet fetched. The check makes the call, so it must run no Python. */
 bl_source *bl_source_call(bl_recorder *recorder, PyObject *function, bl_source *const *operands, int count);
+/* Moves the call before the check, and pins its operands. False if that cannot be done. */
+bool bl_make_python_read(bl_recorder *recorder, bl_source *call);
 /* Makes the call and returns a new reference to the result's face. Nothing that it reads may have been
  * written in this segment. If it raises, the step is left to run for real. */
 bl_step bl_read_call(bl_recorder *recorder, PyObject *function, PyObject *const *operands, int count);

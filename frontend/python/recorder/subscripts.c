@@ -6,6 +6,7 @@
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/effects.h"
 #include "frontend/python/recorder/keys.h"
+#include "frontend/python/recorder/sharing.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 #include "frontend/python/recorder/usage.h"
@@ -123,7 +124,7 @@ BL_HANDLER(set_contains) {
         bl_use_as_key(recorder, call->arguments[1]) > BL_KEY_OUTSIDE)
         return bl_handle_usage(recorder, call, "ck");
     source->is_read = true;
-    return bl_read_call(recorder, call->callable, call->arguments, 2);
+    return bl_read_call(recorder, bl_object_at("brushless._native:has_member"), call->arguments, 2);
 }
 
 static bool can_use_key(bl_recorder *recorder, const bl_call *call) {
@@ -185,6 +186,8 @@ BL_HANDLER(dict_write) {
     if (!bl_call_takes(call, count, count))
         return bl_stop_for_real(recorder, call);
     PyObject *dict = call->arguments[0], *key = call->arguments[1];
+    if (detail != NULL && bl_must_update_for_real(recorder, dict))
+        return bl_stop_for_update(recorder);
     if ((detail != NULL || !bl_key_stays_lazy(recorder, dict, key)) && !can_use_key(recorder, call))
         return stop_at_key(recorder, call);
     if (detail != NULL && bl_read_entry(recorder, dict, key) == NULL)

@@ -5,6 +5,7 @@
 #include "frontend/python/recorder/exit_writer.h"
 #include "frontend/python/recorder/iterators.h"
 #include "frontend/python/recorder/keys.h"
+#include "frontend/python/recorder/sharing.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
 
@@ -150,6 +151,8 @@ BL_HANDLER(usage) {
             return strchr("IH", letter_for(call, detail, index)) != NULL
                        ? bl_stop_for_real(recorder, call)
                        : drain(recorder, call, detail, index);
+    if (detail[0] == 'w' && call->count > 0 && bl_must_update_for_real(recorder, call->arguments[0]))
+        return bl_stop_for_update(recorder);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
         char letter = letter_for(call, detail, index);
         if (!use(recorder, call->arguments[index], letter))

@@ -92,6 +92,11 @@ static bool have_same_bounds(const bl_range_object *actual, const bl_range_objec
            bl_is_same_constant(actual->step, expected->step);
 }
 
+static bool compares_natively(PyObject *value) {
+    PyObject *method = _PyType_Lookup(Py_TYPE(value), bl_name("__eq__"));
+    return method != NULL && !PyFunction_Check(method);
+}
+
 bool bl_is_same_constant(PyObject *actual, PyObject *expected) {
     if (actual == expected)
         return true;
@@ -109,7 +114,8 @@ bool bl_is_same_constant(PyObject *actual, PyObject *expected) {
     } else if (PyRange_Check(actual)) {
         is_equal = have_same_bounds((bl_range_object *)actual, (bl_range_object *)expected);
     } else if (bl_is_scalar(actual) || PyBytes_CheckExact(actual) || PyCFunction_Check(actual) ||
-               Py_IS_TYPE(actual, bl_bound_slot_type) || bl_torch_is_value(actual)) {
+               Py_IS_TYPE(actual, bl_bound_slot_type) ||
+               (bl_torch_is_value(actual) && compares_natively(actual))) {
         is_equal = PyObject_RichCompareBool(actual, expected, Py_EQ);
     }
     bl_clear_own_error();
@@ -146,16 +152,16 @@ static bool is_learning_rate(const bl_source *source) {
 }
 
 bool bl_varies(bl_recorder *recorder, bl_source *source) {
-    if (source->is_pinned)
+    if (source->is_pinned || source->is_steady)
         return false;
     if (source->fetch == BL_FETCH_SIZE || source->is_changing || is_learning_rate(source))
         return true;
     if (source->is_arithmetic) {
-        bool varies = false;
-        /* Ask each, so that each enters the history. */
+        /* Ask each, so that each enters the history. The answer is kept, since chains share their links. */
         for (int index = 0; index < source->operand_count; index++)
-            varies |= bl_varies(recorder, source->operands[index]);
-        return varies;
+            source->is_changing |= bl_varies(recorder, source->operands[index]);
+        source->is_steady = !source->is_changing;
+        return source->is_changing;
     }
     PyObject *value = source->object;
     uint64_t fingerprint = PyFloat_CheckExact(value)  ? bits_of(PyFloat_AS_DOUBLE(value))

@@ -1,0 +1,309 @@
+"""Python state that threads share. Every outcome must be one that eager can give."""
+
+import collections
+import contextlib
+import enum
+import itertools
+import logging
+import re
+import sys
+import threading
+import types
+
+import brushless
+import pytest
+import torch
+from harness import assert_compiled, like_eager, run_python, vector
+from torch import nn
+
+THREAD_COUNT, CALL_COUNT = 3, 40
+# Large enough that the kernels give up the GIL.
+WEIGHT = torch.eye(192)
+total = 0
+
+
+@pytest.fixture(autouse=True)
+def eager_switching():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)
+
+
+def work():
+    return (WEIGHT @ WEIGHT).sum()
+
+
+def call_in_threads(function, thread_count=THREAD_COUNT, call_count=CALL_COUNT):
+    """The results of all calls. An exception stands for its call's result."""
+    results, barrier = [], threading.Barrier(thread_count)
+
+    def serve():
+        barrier.wait()
+        for _ in range(call_count):
+            try:
+                results.append(function())
+            except Exception as error:
+                results.append(error)
+
+    threads = [threading.Thread(target=serve) for _ in range(thread_count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return results
+
+
+def counters():
+    """Pairs of an update and a way to read its count."""
+    state, module, items = types.SimpleNamespace(count=0), nn.Module(), [0]
+    entries, missing, cell, module.count = {"count": 0}, collections.defaultdict(int), 0, 0
+
+    def attribute():
+        state.count += 1
+
+    def spelled_out():
+        module.count = module.count + len(items)
+
+    def entry():
+        entries["count"] += 1
+
+    def absent_entry():
+        missing[len(missing) // 2] += 1
+
+    def item():
+        items[0] += 1
+
+    def closure():
+        nonlocal cell
+        cell += 1
+
+    def module_global():
+        global total
+        total += 1
+
+    before = total
+    return {
+        "attribute": (attribute, lambda: state.count),
+        "spelled out": (spelled_out, lambda: module.count),
+        "entry": (entry, lambda: entries["count"]),
+        "absent entry": (absent_entry, lambda: sum(missing.values())),
+        "item": (item, lambda: items[0]),
+        "closure": (closure, lambda: cell),
+        "global": (module_global, lambda: total - before),
+    }
+
+
+@pytest.mark.parametrize("kind", counters())
+def test_no_increment_is_lost(kind):
+    update, read = counters()[kind]
+    compiled = brushless.compile(lambda: (update(), work(), update(), work(), update()), fullgraph=True)
+    call_in_threads(compiled)
+    assert read() == 3 * THREAD_COUNT * CALL_COUNT
+    assert_compiled(compiled)
+
+
+JOBS = range(THREAD_COUNT * CALL_COUNT)
+TAKERS = {
+    "popleft": (collections.deque, lambda jobs: jobs.popleft()),
+    "list": (list, lambda jobs: jobs.pop()),
+    "set": (set, lambda jobs: jobs.pop()),
+    "popitem": (dict.fromkeys, lambda jobs: jobs.popitem()[0]),
+    "iterator": (lambda jobs: iter(list(jobs)), next),
+    "enumerate": (lambda jobs: enumerate(list(jobs)), lambda jobs: next(jobs)[0]),
+    "count": (lambda jobs: itertools.count(), next),
+}
+
+
+@pytest.mark.parametrize("kind", TAKERS)
+def test_each_job_is_taken_once(kind):
+    make, take = TAKERS[kind]
+    jobs = make(JOBS)
+    compiled = brushless.compile(lambda: work() * 0 + take(jobs) + work() * 0, fullgraph=True)
+    assert sorted(map(int, call_in_threads(compiled))) == list(JOBS)
+    assert_compiled(compiled)
+
+
+def test_one_thread_wins_a_default():
+    table, keys = {}, itertools.count()
+
+    def claim(key, name):
+        return key, work(), table.setdefault(key, name), work()
+
+    compiled = brushless.compile(claim, fullgraph=True)
+    for key, _, winner, _ in call_in_threads(lambda: compiled(next(keys) // THREAD_COUNT, object())):
+        assert winner is table[key]
+    assert_compiled(compiled)
+
+
+def test_each_batch_is_swapped_out_once():
+    state = types.SimpleNamespace(pending=[])
+
+    def flush():
+        batch, state.pending = state.pending, []
+        return batch, work()
+
+    compiled = brushless.compile(flush, fullgraph=True)
+    batches = [batch for batch, _ in call_in_threads(compiled)]
+    assert len(set(map(id, batches))) == len(batches)
+    assert_compiled(compiled, traces=6)
+
+
+def test_setting_that_is_put_back_does_not_split():
+    state = types.SimpleNamespace(scale=1)
+
+    def scaled():
+        previous, state.scale = state.scale, 2
+        result = work() * state.scale
+        state.scale = previous
+        return result
+
+    compiled = brushless.compile(scaled)
+    call_in_threads(compiled, thread_count=1, call_count=3)
+    assert not brushless.explain(compiled).findings
+    assert_compiled(compiled, traces=1)
+
+
+def test_own_containers_and_iterators_do_not_split():
+    def loop(x, **options):
+        for index, (first, second) in enumerate(zip([1, 2, 3], (4, 5, 6), strict=True)):
+            if index == 0:
+                brushless.graph_break()
+            x = x * first + second + options.pop("offset", 0)
+        return x
+
+    compiled = brushless.compile(loop)
+    for result in call_in_threads(lambda: compiled(vector(), offset=2), thread_count=1, call_count=3):
+        torch.testing.assert_close(result, loop(vector(), offset=2))
+    assert [finding.kind for finding in brushless.explain(compiled).findings] == ["graph break"]
+
+
+def test_segment_of_a_lone_thread_is_whole_and_is_not_used_beside_others():
+    script = """
+        import threading, types, brushless, torch
+        state, weight = types.SimpleNamespace(calls=0), torch.eye(192)
+
+        @brushless.compile
+        def counted():
+            state.calls += 1
+            return weight @ weight
+
+        for _ in range(3):
+            counted()
+        print(len(brushless.explain(counted).findings))
+        threads = [threading.Thread(target=lambda: [counted() for _ in range(100)]) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        print(state.calls, brushless.stats(counted).uncompiled_calls)
+    """
+    assert run_python(script) == "0\n303 0\n"
+
+
+@pytest.mark.parametrize("kind", ["event", "attribute", "while"])
+def test_cancel_flag_ends_a_loop(kind):
+    event, state, started = threading.Event(), types.SimpleNamespace(is_cancelled=False), threading.Event()
+
+    def on_event(x):
+        for trip in range(100):
+            if event.is_set():
+                return trip
+            x = (x @ x).tanh()
+        return x
+
+    def on_attribute(x):
+        for trip in range(100):
+            if state.is_cancelled:
+                return trip
+            x = (x @ x).tanh()
+        return x
+
+    def on_while(x):
+        trip = 0
+        while trip < 100 and not state.is_cancelled:
+            x, trip = (x @ x).tanh(), trip + 1
+        return x if trip == 100 else trip
+
+    compiled = brushless.compile({"event": on_event, "attribute": on_attribute, "while": on_while}[kind])
+    x = torch.eye(256)
+    assert torch.is_tensor(compiled(x)) and torch.is_tensor(compiled(x))
+
+    def cancel():
+        started.wait()
+        event.set()
+        state.is_cancelled = True
+
+    # The other thread cannot run until the first kernel gives up the GIL.
+    sys.setswitchinterval(100)
+    thread = threading.Thread(target=cancel)
+    thread.start()
+    started.set()
+    assert compiled(x) in range(1, 100)
+    thread.join()
+    assert_compiled(compiled)
+
+
+def test_equal_first_requests_record_once():
+    model = nn.Sequential(*(nn.Linear(32, 32) for _ in range(40))).requires_grad_(False)
+    compiled, x = brushless.compile(model), torch.ones(2, 32)
+    for result in call_in_threads(lambda: compiled(x), thread_count=16, call_count=1):
+        torch.testing.assert_close(result, model(x))
+    assert_compiled(compiled, traces=1)
+
+
+def test_tensor_may_be_rebound_while_other_threads_check():
+    class Cached(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.cache, self.logger = nn.Parameter(torch.ones(8)), torch.ones(8), logging.getLogger("t")
+
+        def forward(self, x):
+            y = x * self.cache * self.weight * (not self.logger.isEnabledFor(logging.NOTSET))
+            self.cache = torch.ones(8)
+            return y
+
+    compiled = brushless.compile(Cached())
+    results = call_in_threads(lambda: compiled(torch.full((8,), 3.0)), call_count=1000)
+    assert all(result.eq(3).all() for result in results)
+    assert_compiled(compiled)
+
+
+class Color(enum.Enum):
+    RED = 1
+    GREEN = 2
+
+
+@contextlib.contextmanager
+def python_calls(names):
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+def test_check_hashes_keys_without_python():
+    key, other = torch.ones(1), torch.ones(1)
+    by_tensor, by_member, members = {key: 2}, {Color.RED: 3}, {key}
+    compiled = brushless.compile(
+        lambda x: x * by_tensor[key] * by_member[Color.RED] * (key in members != (other in members))
+    )
+    expected, names = compiled(vector()), []
+    by_member[Color.GREEN] = 4
+    with python_calls(names):
+        result = compiled(vector())
+    assert "__hash__" not in names and torch.equal(result, expected)
+    assert_compiled(compiled, traces=1)
+
+
+@like_eager(fullgraph=True)
+def test_reads_that_run_python_follow_their_operands(run):
+    ordered, pairs = collections.OrderedDict({Color.RED: 1, Color.GREEN: 2}), {(Color.RED, 1): "red"}
+
+    def read(pattern, name, key):
+        return re.fullmatch(pattern, "ab") is None, logging.getLogger(name).name, list(ordered.values()), pairs.get(key)
+
+    run(read, "a.", "first", (Color.RED, 1))
+    ordered.move_to_end(Color.RED)
+    run(read, "b.", "second", (Color.GREEN, 1))
