@@ -1,5 +1,7 @@
 #include "frontend/python/torch/pins.h"
 
+#include "frontend/python/cpython.h"
+
 bool bl_pins_take(bl_pins *pins) {
     if (pins->handles != NULL)
         return true;
@@ -15,8 +17,7 @@ bool bl_pins_take(bl_pins *pins) {
 }
 
 bool bl_pins_take_among_threads(bl_pins *pins) {
-    return PyThreadState_Next(PyInterpreterState_ThreadHead(PyInterpreterState_Get())) == NULL ||
-           bl_pins_take(pins);
+    return !bl_has_other_threads(PyThreadState_Get()) || bl_pins_take(pins);
 }
 
 void bl_pins_release(bl_pins *pins) {
