@@ -23,7 +23,7 @@ import torch
 from comparison import isolated
 from stress_actions import ACTIONS, LONG_WORK, PRELUDE, SHORT_WORK
 
-SECONDS_UNTIL_HUNG = 120
+SECONDS_UNTIL_HUNG = 60
 
 
 @dataclasses.dataclass
