@@ -32,7 +32,7 @@ include(cmake/llvm.cmake)
 
 # Everything that needs no Python.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-     ir/*.c runtime/*.c codegen/*.c frontend/trace/*.c frontend/aten/*.c)
+     support/*.c ir/*.c runtime/*.c codegen/*.c frontend/trace/*.c frontend/aten/*.c)
 add_library(brushless_core STATIC ${core_sources})
 target_include_directories(brushless_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(brushless_core SYSTEM PRIVATE ${LLVM_includedir})
@@ -77,10 +77,9 @@ endif()
 
 if(BUILD_TESTING AND NOT SKBUILD)
     require_library(CHECK check check "To build without the tests, pass -DBUILD_TESTING=OFF.")
-    # Each tests/c/test_*.c is a program. The other files there are shared by all of them.
-    file(GLOB test_programs CONFIGURE_DEPENDS tests/c/test_*.c)
-    file(GLOB test_support CONFIGURE_DEPENDS tests/c/*.c)
-    list(FILTER test_support EXCLUDE REGEX "/test_[^/]*$")
+    # Each test_*.c under tests/c is a program, and all of them share the helpers.
+    file(GLOB_RECURSE test_programs CONFIGURE_DEPENDS tests/c/test_*.c)
+    file(GLOB test_support CONFIGURE_DEPENDS tests/c/helpers/*.c)
     add_library(test_support STATIC ${test_support})
     target_link_libraries(test_support PUBLIC brushless_embedding PkgConfig::CHECK)
     add_custom_target(threaded_tests)

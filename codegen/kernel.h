@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 enum {
     BL_MAX_VALUES = 256,
@@ -145,7 +145,7 @@ typedef struct bl_contraction {
 
 typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl_packing;
 
-/* codegen/emit/routines.h has their signatures. */
+/* codegen/gemm/microkernels.h has their signatures. */
 typedef struct bl_routine {
     int32_t vectors;    /* Across a panel. */
     int32_t rows;       /* For tiles, zero means any number. */

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "ir/status.h"
+#include "support/status.h"
 
 typedef enum bl_vector_unit { BL_UNIT_SSE4, BL_UNIT_AVX2, BL_UNIT_AVX512, BL_UNIT_NEON } bl_vector_unit;
 

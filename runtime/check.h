@@ -1,7 +1,7 @@
 /* A check: the straight-line program that decides whether a segment may run, and binds what it runs on.
  *
  * It knows nothing of Python or torch. It loads words, calls helpers, compares, binds symbols and keeps
- * words for its caller. codegen/check.h turns it into one native function.
+ * words for its caller. codegen/guards/check.h turns it into one native function.
  *
  * A builder that runs out of memory marks the check, and bl_check_finish reports it. */
 #ifndef BL_RUNTIME_CHECK_H
@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-#include "ir/shapes.h"
+#include "ir/shapes/shapes.h"
 
 typedef struct bl_check bl_check;
 /* Names a 64-bit word that an earlier instruction produced. */

@@ -2,7 +2,7 @@
 #ifndef BL_RUNTIME_CHECK_PROGRAM_H
 #define BL_RUNTIME_CHECK_PROGRAM_H
 
-#include "ir/memory.h"
+#include "support/memory.h"
 #include "runtime/check.h"
 
 typedef enum bl_check_op {

@@ -2,7 +2,7 @@
 #ifndef BL_RUNTIME_NOTES_H
 #define BL_RUNTIME_NOTES_H
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 typedef struct bl_step_note {
     const char *name;  /* Its kernel's, as perf shows it. */

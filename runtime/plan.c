@@ -3,10 +3,10 @@
 #include <stdalign.h>
 #include <string.h>
 
-#include "ir/address_space.h"
-#include "ir/unwind.h"
-#include "runtime/fence.h"
-#include "runtime/sharing.h"
+#include "support/os/address_space.h"
+#include "support/os/unwind.h"
+#include "support/os/fence.h"
+#include "runtime/work_stealing.h"
 #include "runtime/steps.h"
 #include "runtime/workspace.h"
 

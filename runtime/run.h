@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "ir/status.h"
+#include "support/status.h"
 
 /* Makes the HOST call with this number, on the thread that started the run. It copies each result into the
  * buffer in `results`, which ends after the last result that is read, and holds NULL for the unread. */

@@ -2,8 +2,8 @@
 #ifndef BL_RUNTIME_STEPS_H
 #define BL_RUNTIME_STEPS_H
 
-#include "ir/memory.h"
-#include "ir/shapes.h"
+#include "support/memory.h"
+#include "ir/shapes/shapes.h"
 #include "runtime/plan.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <sys/mman.h>
 
-#include "ir/memory.h"
+#include "support/memory.h"
 
 enum { ALIGNMENT = 64, KEPT_BLOCKS = 4, LARGE_PAGE_BYTES = 2 << 20, MOST_KEPT_BYTES = 512 << 20 };
 

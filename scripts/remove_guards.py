@@ -13,7 +13,7 @@ import sys
 import tempfile
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
-SOURCES = ("cmake", "include", "ir", "runtime", "codegen", "frontend", "bench", "examples")
+SOURCES = ("cmake", "include", "support", "ir", "runtime", "codegen", "frontend", "bench", "examples")
 
 # Columns: the file in the recorder, text that occurs once in it, and what replaces that text.
 REMOVALS = {

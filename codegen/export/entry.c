@@ -1,7 +1,7 @@
 /* The three functions that an object exports. They vet the caller's tensors, and pick a trace. */
 #include <string.h>
 
-#include "codegen/emit_size.h"
+#include "codegen/llvm/sizes.h"
 #include "codegen/export/exporter.h"
 
 enum { NAME_BYTES = 320 };

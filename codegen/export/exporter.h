@@ -5,9 +5,9 @@
 #ifndef BL_CODEGEN_EXPORT_EXPORTER_H
 #define BL_CODEGEN_EXPORT_EXPORTER_H
 
-#include "codegen/export.h"
+#include "codegen/export/export.h"
 #include "codegen/kernel.h"
-#include "codegen/module.h"
+#include "codegen/llvm/module.h"
 #include "runtime/steps.h"
 
 /* What the caller's tensors must be, whichever trace runs. */

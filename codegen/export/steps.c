@@ -1,5 +1,5 @@
 /* A plan as code. It does what runtime/plan.c does with the same plan. */
-#include "codegen/emit_size.h"
+#include "codegen/llvm/sizes.h"
 #include "codegen/export/exporter.h"
 
 /* The words that a run shares with `launch` and its workers. The last four belong to one launch. */

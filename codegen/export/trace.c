@@ -1,5 +1,5 @@
 /* One trace's symbols: their values, their guards, and the sizes that they give the outputs. */
-#include "codegen/emit_size.h"
+#include "codegen/llvm/sizes.h"
 #include "codegen/export/exporter.h"
 
 typedef struct source {

@@ -1,7 +1,7 @@
 /* The public operators. Each describes itself as an operation, which goes to the innermost mode first. */
 #include "frontend/c/modes.h"
 #include "frontend/c/operators.h"
-#include "ir/unwind.h"
+#include "support/os/unwind.h"
 
 static bool is_well_formed(const bl_operation *operation) {
     if (operation == NULL || operation->name == NULL || operation->operand_count < 1 ||

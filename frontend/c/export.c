@@ -1,7 +1,7 @@
 /* Ahead of time, from a C function. */
-#include "codegen/export.h"
+#include "codegen/export/export.h"
 #include "frontend/c/recording.h"
-#include "ir/unwind.h"
+#include "support/os/unwind.h"
 
 enum { NAME_BYTES = 24 };
 

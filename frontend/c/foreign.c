@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "frontend/c/recording.h"
-#include "ir/unwind.h"
+#include "support/os/unwind.h"
 
 /* The run has evaluated each of these sizes, or is about to fail on it. */
 static int64_t measure(const bl_foreign_tensor *tensor, const int64_t *symbols, int64_t *sizes) {

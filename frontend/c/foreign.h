@@ -3,7 +3,7 @@
 #define BL_FRONTEND_C_FOREIGN_H
 
 #include "frontend/c/signature.h"
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 #include "runtime/run.h"
 
 typedef struct bl_foreign_tensor {

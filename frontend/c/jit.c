@@ -9,8 +9,8 @@
 #include "frontend/c/segment.h"
 #include "frontend/trace/cache.h"
 #include "frontend/trace/journal.h"
-#include "ir/events.h"
-#include "ir/unwind.h"
+#include "ir/shapes/events.h"
+#include "support/os/unwind.h"
 
 enum { DUMP_TEXT_BYTES = 64 };
 

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "frontend/c/recording.h"
-#include "ir/builder.h"
-#include "ir/views.h"
+#include "ir/graph/builder.h"
+#include "ir/graph/views.h"
 
 enum { ONLY_FLOATS = 1 << 0, NO_BOOLS = 1 << 1, NOT_EMPTY = 1 << 2, ONE_DTYPE = 1 << 3 };
 enum { MAX_ARGUMENTS = 10 };

@@ -1,6 +1,6 @@
 #include "frontend/c/segment.h"
 
-#include "codegen/compile.h"
+#include "codegen/pipeline/compile.h"
 #include "frontend/c/modes.h"
 
 /* Negative if the first handle begins before the second ends. */

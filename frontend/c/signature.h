@@ -6,7 +6,7 @@
 #include <stdarg.h>
 
 #include "include/brushless.h"
-#include "ir/status.h"
+#include "support/status.h"
 
 enum { BL_MAX_PARAMETERS = 32 };
 

@@ -1,7 +1,7 @@
 /* Calling a function on stand-ins, and the questions that it can ask meanwhile. */
 #include "frontend/c/modes.h"
 #include "frontend/c/recording.h"
-#include "ir/unwind.h"
+#include "support/os/unwind.h"
 
 static bl_register load_pointer(bl_check *check, bl_register base, size_t offset) {
     return bl_check_load(check, base, (int64_t)offset, sizeof(void *));

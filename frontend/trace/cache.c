@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ir/memory.h"
+#include "support/memory.h"
 
 bl_position *bl_cache_position(bl_cache *cache, const uint64_t *words, size_t word_count) {
     uint64_t hash = bl_hash_combine(0, word_count);

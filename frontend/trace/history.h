@@ -2,7 +2,7 @@
 #ifndef BL_FRONTEND_TRACE_HISTORY_H
 #define BL_FRONTEND_TRACE_HISTORY_H
 
-#include "ir/map.h"
+#include "support/map.h"
 
 /* A zeroed struct is empty. It holds hashes alone, since a collision only costs a trace or a symbol. */
 typedef struct bl_history {

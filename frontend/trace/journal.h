@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "frontend/trace/reasons.h"
-#include "ir/memory.h"
+#include "support/memory.h"
 
 #define BL_COUNTERS(X)                                                                                       \
     X(traces)                                                                                                \

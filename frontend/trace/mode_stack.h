@@ -3,7 +3,7 @@
 #ifndef BL_FRONTEND_TRACE_MODE_STACK_H
 #define BL_FRONTEND_TRACE_MODE_STACK_H
 
-#include "ir/memory.h"
+#include "support/memory.h"
 
 /* The frontend's real stack. `pop` gives up the stack's reference, and `push` takes one over. */
 typedef struct bl_real_modes {

@@ -3,7 +3,7 @@
 #ifndef BL_FRONTEND_TRACE_SEGMENT_H
 #define BL_FRONTEND_TRACE_SEGMENT_H
 
-#include "codegen/check.h"
+#include "codegen/guards/check.h"
 
 typedef struct bl_segment {
     void (*destroy)(struct bl_segment *segment); /* Frees the frontend's part, and the struct. */

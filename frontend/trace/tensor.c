@@ -1,6 +1,6 @@
 #include "frontend/trace/tensor.h"
 
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 struct bl_tensor_change {
     bl_tensor_change *older;

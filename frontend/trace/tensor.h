@@ -6,7 +6,7 @@
 #ifndef BL_FRONTEND_TRACE_TENSOR_H
 #define BL_FRONTEND_TRACE_TENSOR_H
 
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 typedef struct bl_storage {
     bl_node *contents;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "frontend/c/operators.h"
-#include "ir/status.h"
+#include "support/status.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { ELEMENTS = 256, MOST_ELEMENTS = 4096, INPUTS = 3, MOST_STEPS = 10, ANY_RANK = -1, TOO_HIGH_RANK = 14 };

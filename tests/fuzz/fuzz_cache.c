@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "codegen/disk_cache.h"
-#include "ir/memory.h"
+#include "codegen/llvm/disk_cache.h"
+#include "support/memory.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_BYTES = 8192 };

@@ -1,5 +1,5 @@
 /* Stands in for libFuzzer, so that every build runs a share of each fuzzer. */
-#include "tests/c/dice.h"
+#include "tests/c/helpers/dice.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { INPUT_COUNT = 1500, LONGEST_INPUT = 96 };

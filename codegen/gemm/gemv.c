@@ -1,0 +1,155 @@
+/* Products of a few rows, which read each weight once, in the order that they lie. */
+#include "codegen/loops/operations.h"
+#include "codegen/gemm/microkernels.h"
+
+/* Lane i of the result is the sum of vector i. There are at most as many as lanes, and a power of two. */
+static LLVMValueRef sum_each(const bl_emitter *emitter, LLVMValueRef *vectors, int count) {
+    int lanes = bl_lane_count(vectors[0]);
+    for (int partials = lanes; partials > 1; partials /= 2) {
+        for (ptrdiff_t index = 0; index < (count + 1) / 2; index++) {
+            LLVMValueRef left = vectors[2 * index], right = vectors[count > 1 ? 2 * index + 1 : 0];
+            vectors[index] = LLVMBuildFAdd(emitter->builder, bl_pick(emitter, left, right, 0, 2, lanes),
+                                           bl_pick(emitter, left, right, 1, 2, lanes), "");
+        }
+        count = (count + 1) / 2;
+    }
+    return vectors[0];
+}
+
+/* Some rows by some columns of dot products. */
+typedef struct dot_tile {
+    int rows, columns;
+    LLVMValueRef first_column;
+    LLVMValueRef sources[BL_MOST_LANES], upcoming[BL_MOST_LANES];
+    LLVMValueRef sums[BL_DOT_ROWS * BL_MOST_LANES];
+} dot_tile;
+
+static void store_dots(bl_emitter *emitter, const bl_kernel *kernel, const dot_tile *tile) {
+    int lanes = bl_whole_vector(emitter, kernel->dtype).count;
+    int group = tile->columns;
+    for (int first_row = 0; first_row < tile->rows; first_row += lanes / group) {
+        int count = group;
+        while (count < lanes && count < (tile->rows - first_row) * group)
+            count *= 2;
+        LLVMValueRef vectors[BL_MOST_LANES];
+        for (int index = 0; index < count; index++)
+            vectors[index] = bl_get(emitter, tile->sums[(first_row * group + index) % (tile->rows * group)]);
+        LLVMValueRef totals = sum_each(emitter, vectors, count);
+        for (int row = first_row; row < tile->rows && row < first_row + lanes / group; row++) {
+            LLVMValueRef start =
+                bl_step_by(emitter, bl_parameter(emitter, BL_DOT_RESULT), bl_int(emitter, row),
+                           bl_parameter(emitter, BL_DOT_RESULT_STRIDE));
+            bl_store(emitter, kernel->dtype, bl_element(emitter, kernel->dtype, start, tile->first_column),
+                     bl_pick(emitter, totals, NULL, (row - first_row) * group, 1, group),
+                     (bl_lanes){group, NULL});
+        }
+    }
+}
+
+static void emit_dot_tile(bl_emitter *emitter, const bl_kernel *kernel, dot_tile *tile) {
+    bl_dtype dtype = kernel->dtype, source_dtype = kernel->routine.source_dtype;
+    int lanes = bl_whole_vector(emitter, dtype).count;
+    LLVMValueRef starts[BL_DOT_ROWS], left[BL_DOT_ROWS];
+    for (int row = 0; row < tile->rows; row++)
+        starts[row] = bl_advance(
+            emitter, bl_parameter(emitter, BL_DOT_LEFT),
+            bl_load_word(emitter, bl_parameter(emitter, BL_DOT_ROW_OFFSETS), bl_int(emitter, row)));
+    for (int index = 0; index < tile->rows * tile->columns; index++)
+        tile->sums[index] = bl_variable(emitter, LLVMConstNull(bl_type(emitter, dtype, lanes)));
+    for (bl_sweep sweep = bl_sweep_of(bl_int(emitter, 0), bl_parameter(emitter, BL_DOT_DEPTH), lanes,
+                                      kernel->routine.has_tail);
+         bl_sweep_next(emitter, &sweep);) {
+        for (int row = 0; row < tile->rows; row++)
+            left[row] =
+                bl_load(emitter, dtype, bl_element(emitter, dtype, starts[row], sweep.index), sweep.lanes);
+        for (int column = 0; column < tile->columns; column++) {
+            LLVMValueRef right = bl_load_source(
+                emitter, kernel, bl_element(emitter, source_dtype, tile->sources[column], sweep.index),
+                sweep.lanes);
+            if (kernel->routine.prefetches)
+                bl_prefetch(emitter, bl_element(emitter, source_dtype, tile->upcoming[column], sweep.index));
+            for (int row = 0; row < tile->rows; row++) {
+                LLVMValueRef sum = tile->sums[row * tile->columns + column];
+                bl_set(emitter, sum, bl_emit_multiply_add(emitter, left[row], right, bl_get(emitter, sum)));
+            }
+        }
+    }
+    store_dots(emitter, kernel, tile);
+}
+
+void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel) {
+    int lanes = bl_whole_vector(emitter, kernel->dtype).count;
+    dot_tile tile = {.rows = kernel->routine.rows, .columns = lanes < 4 ? lanes : 4};
+    if (tile.rows == 1 && lanes >= 8 && !kernel->routine.prefetches)
+        tile.columns = 8;
+    while (tile.rows * (tile.columns + 1) >= emitter->module->target->vector_registers)
+        tile.columns /= 2;
+    LLVMValueRef stride = bl_parameter(emitter, BL_DOT_STRIDE);
+    bl_loop columns = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_DOT_COLUMNS));
+    tile.first_column = columns.index;
+    for (int column = 0; column < tile.columns; column++) {
+        tile.sources[column] =
+            bl_column_at(emitter, bl_parameter(emitter, BL_DOT_RIGHT),
+                         bl_int_add(emitter, columns.index, bl_int(emitter, column)), columns.end, stride);
+        tile.upcoming[column] =
+            bl_step_by(emitter, tile.sources[column], bl_int(emitter, tile.columns), stride);
+    }
+    emit_dot_tile(emitter, kernel, &tile);
+    bl_loop_end(emitter, &columns, bl_int(emitter, tile.columns));
+}
+
+void bl_emit_stream(bl_emitter *emitter, const bl_kernel *kernel) {
+    bl_dtype dtype = kernel->dtype, source_dtype = kernel->routine.source_dtype;
+    bl_lanes whole = bl_whole_vector(emitter, dtype);
+    int rows = kernel->routine.rows;
+    LLVMValueRef zero = bl_int(emitter, 0), group = bl_int(emitter, BL_STREAMED_ROWS);
+    LLVMValueRef stride = bl_parameter(emitter, BL_DOT_STRIDE),
+                 columns = bl_parameter(emitter, BL_DOT_COLUMNS);
+    LLVMValueRef results[BL_DOT_ROWS], starts[BL_DOT_ROWS], left[BL_DOT_ROWS][BL_STREAMED_ROWS],
+        right[BL_STREAMED_ROWS];
+    for (int row = 0; row < rows; row++) {
+        results[row] = bl_step_by(emitter, bl_parameter(emitter, BL_DOT_RESULT), bl_int(emitter, row),
+                                  bl_parameter(emitter, BL_DOT_RESULT_STRIDE));
+        starts[row] = bl_advance(
+            emitter, bl_parameter(emitter, BL_DOT_LEFT),
+            bl_load_word(emitter, bl_parameter(emitter, BL_DOT_ROW_OFFSETS), bl_int(emitter, row)));
+    }
+    bl_loop clearing = bl_loop_enter(emitter, zero, columns);
+    for (int row = 0; row < rows; row++)
+        bl_store(emitter, dtype, bl_element(emitter, dtype, results[row], clearing.index),
+                 LLVMConstNull(bl_type(emitter, dtype, whole.count)), whole);
+    bl_loop_end(emitter, &clearing, bl_int(emitter, whole.count));
+
+    bl_loop depth = bl_loop_begin(emitter, zero, bl_parameter(emitter, BL_DOT_DEPTH));
+    LLVMValueRef sources[BL_STREAMED_ROWS];
+    for (int step = 0; step < BL_STREAMED_ROWS; step++) {
+        LLVMValueRef index = bl_int_add(emitter, depth.index, bl_int(emitter, step));
+        sources[step] = bl_step_by(emitter, bl_parameter(emitter, BL_DOT_RIGHT), index, stride);
+        for (int row = 0; row < rows; row++)
+            left[row][step] = bl_splat(
+                emitter,
+                bl_load(emitter, dtype, bl_element(emitter, dtype, starts[row], index), (bl_lanes){1, NULL}),
+                whole.count);
+    }
+    for (bl_sweep sweep = bl_sweep_of(zero, columns, whole.count, kernel->routine.has_tail);
+         bl_sweep_next(emitter, &sweep);) {
+        for (int step = 0; step < BL_STREAMED_ROWS; step++) {
+            right[step] = bl_load_source(
+                emitter, kernel, bl_element(emitter, source_dtype, sources[step], sweep.index), sweep.lanes);
+            if (kernel->routine.prefetches)
+                bl_prefetch(emitter,
+                            bl_element(emitter, source_dtype,
+                                       bl_step_by(emitter, sources[step], group, stride), sweep.index));
+        }
+        for (int row = 0; row < rows; row++) {
+            LLVMValueRef address = bl_element(emitter, dtype, results[row], sweep.index);
+            LLVMValueRef sum = LLVMBuildFMul(emitter->builder, left[row][0], right[0], "");
+            for (int step = 1; step < BL_STREAMED_ROWS; step++)
+                sum = bl_emit_multiply_add(emitter, left[row][step], right[step], sum);
+            bl_store(emitter, dtype, address,
+                     LLVMBuildFAdd(emitter->builder, bl_load(emitter, dtype, address, whole), sum, ""),
+                     whole);
+        }
+    }
+    bl_loop_end(emitter, &depth, group);
+}

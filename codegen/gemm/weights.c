@@ -1,0 +1,85 @@
+/* Weights that are known at compile time are copied into panels once. */
+#include "codegen/gemm/blocking.h"
+
+/* Some matrices of known weights, and the width of their panels. Strides count elements. */
+typedef struct packing {
+    int64_t offset, count, depth, columns, matrix_stride, depth_stride, column_stride, width;
+} packing;
+
+/* A few columns at a time, since the lines of many could all fall in one set of the cache. */
+static void pack_panel(const packing *part, const char *source, char *target, int64_t columns,
+                       int64_t bytes) {
+    int64_t run = part->column_stride == 1 ? columns : 8;
+    for (int64_t first = 0; first < columns; first += run) {
+        int64_t count = columns - first < run ? columns - first : run;
+        for (int64_t step = 0; step < part->depth; step++) {
+            char *to = target + (step * part->width + first) * bytes;
+            const char *from = source + (step * part->depth_stride + first * part->column_stride) * bytes;
+            int64_t stride = part->column_stride * bytes;
+            for (int64_t column = 0; bytes == sizeof(float) && column < count; column++)
+                memcpy(to + column * bytes, from + column * stride, sizeof(float));
+            for (int64_t column = 0; bytes == sizeof(double) && column < count; column++)
+                memcpy(to + column * bytes, from + column * stride, sizeof(double));
+        }
+    }
+}
+
+/* As [matrix][panel][depth][column]. NULL when memory ran out. */
+static bl_buffer *pack_matrices(bl_planner *planner, bl_buffer *source, const packing *part) {
+    if (source->packed != NULL && memcmp(source->packed->data, part, sizeof *part) == 0)
+        return source->packed;
+    int64_t bytes = bl_dtype_table[source->dtype].bytes;
+    int64_t count = part->count * bl_round_up(part->columns, part->width) * part->depth;
+    bl_buffer *packed =
+        bl_schedule_new_buffer(planner->schedule, source->dtype, bl_number(planner->algebra, count));
+    char *target = packed != NULL ? bl_plan_constant(planner, packed, count * bytes) : NULL;
+    packing *kept = bl_schedule_allocate(planner->schedule, sizeof *kept);
+    if (target == NULL || kept == NULL)
+        return NULL;
+    *kept = *part;
+    packed->data = kept;
+    for (int64_t matrix = 0; matrix < part->count; matrix++) {
+        for (int64_t first = 0; first < part->columns; first += part->width) {
+            int64_t start = part->offset + matrix * part->matrix_stride + first * part->column_stride;
+            int64_t columns = part->columns - first < part->width ? part->columns - first : part->width;
+            pack_panel(part, (const char *)source->data + start * bytes, target, columns, bytes);
+            target += part->depth * part->width * bytes;
+        }
+    }
+    return source->packed = packed;
+}
+
+/* They may vary along at most the last axis of the batch. */
+bool bl_pack_known_weights(bl_planner *planner, bl_problem *task, int64_t width) {
+    bl_algebra *algebra = planner->algebra;
+    bl_buffer *source = task->right.buffer;
+    const bl_size **strides = task->right.access.strides;
+    int rank = task->batch->rank;
+    bool is_batched = rank > 0 && strides[rank - 1] != algebra->zero;
+    const bl_size *count = is_batched ? task->batch->sizes[rank - 1] : algebra->one;
+    bool is_known = source->data != NULL && source->dtype == task->dtype &&
+                    bl_size_is_constant(task->right.access.offset) && bl_size_is_constant(task->depth) &&
+                    bl_size_is_constant(task->columns) && bl_size_is_constant(count);
+    for (int axis = 0; axis < rank + 2; axis++)
+        is_known &= axis < rank - 1 ? strides[axis] == algebra->zero : bl_size_is_constant(strides[axis]);
+    if (!is_known)
+        return false;
+    packing part = {task->right.access.offset->value,
+                    count->value,
+                    task->depth->value,
+                    task->columns->value,
+                    is_batched ? strides[rank - 1]->value : 0,
+                    strides[rank]->value,
+                    strides[rank + 1]->value,
+                    width};
+    bl_buffer *packed = pack_matrices(planner, source, &part);
+    if (packed == NULL)
+        return false;
+    task->right.buffer = packed;
+    task->right.access.offset = algebra->zero;
+    if (is_batched)
+        strides[rank - 1] = bl_number(algebra, packed->count->value / part.count);
+    strides[rank] = bl_number(algebra, width);
+    strides[rank + 1] = algebra->one;
+    return true;
+}

@@ -1,0 +1,392 @@
+/* A short check is emitted as it stands, with its constants in the code.
+ *
+ * A model's check has thousands of instructions, on which LLVM would spend longer than on its kernels. But it
+ * tests the same few things of each module. So a long check is cut into pieces, pieces of the same form share
+ * their code, and a table gives each piece its constants and names the code of the next. */
+#include "codegen/guards/check.h"
+
+#include <string.h>
+
+#include "codegen/llvm/sizes.h"
+#include "codegen/llvm/jit.h"
+#include "support/map.h"
+#include "runtime/check_program.h"
+
+enum { LONGEST_PLAIN_CHECK = 768, LONGEST_PIECE = 24 };
+/* What one instruction of a check becomes, generously. */
+enum { LLVM_INSTRUCTIONS_EACH = 8, TABLE_BYTES_EACH = 64 };
+
+/* What is known of one slot of the frame. */
+typedef struct slot {
+    LLVMValueRef value;
+    size_t writer; /* The instruction of the current piece whose result it holds, or 0. */
+} slot;
+
+typedef struct piece {
+    size_t begin, end;
+} piece;
+
+/* The code that pieces of one form share. */
+typedef struct form {
+    size_t number, length;
+    const int64_t *words;
+} form;
+
+typedef struct emitter {
+    const bl_check *check;
+    bl_module module;
+    LLVMValueRef function;
+    slot *slots;
+    piece current;
+    /* For a long check only. */
+    LLVMValueRef frame;
+    LLVMValueRef row;      /* Points to the current piece's words: the number of its form, then the rest. */
+    LLVMValueRef dispatch; /* The switch on that number. */
+    int64_t words_taken;
+    BL_ARRAY(int64_t) table;
+    BL_ARRAY(int64_t) signature;
+    size_t form_count;
+    bl_map forms_by_hash;
+    bl_arena arena;
+    bool is_out_of_memory;
+} emitter;
+
+static LLVMValueRef constant(const emitter *state, int64_t value) {
+    return LLVMConstInt(state->module.int64, (unsigned long long)value, true);
+}
+
+static LLVMValueRef word_address(const emitter *state, LLVMValueRef words, LLVMValueRef index) {
+    return LLVMBuildGEP2(state->module.builder, state->module.int64, words, &index, 1, "");
+}
+
+static LLVMValueRef load_word(const emitter *state, LLVMValueRef words, LLVMValueRef index) {
+    return LLVMBuildLoad2(state->module.builder, state->module.int64, word_address(state, words, index), "");
+}
+
+static LLVMBasicBlockRef new_block(const emitter *state) {
+    return LLVMAppendBasicBlockInContext(state->module.context, state->function, "");
+}
+
+/* A number that may differ between pieces of one form. describe_piece lists them in the same order. */
+static LLVMValueRef take_word(emitter *state, int64_t value) {
+    return state->row != NULL ? load_word(state, state->row, constant(state, state->words_taken++))
+                              : constant(state, value);
+}
+
+static bool comes_from_frame(const emitter *state, bl_register number) {
+    return number >= BL_CHECK_PARAMETER_COUNT && state->slots[number].writer == 0;
+}
+
+static bool goes_to_frame(const emitter *state, const bl_check_instruction *instruction) {
+    return (size_t)instruction->last_use >= state->current.end;
+}
+
+static bool has_label(bl_check_op op) {
+    return op == BL_CHECK_SIZE || op == BL_CHECK_GUARD;
+}
+
+static void note_result(const emitter *state, size_t index, LLVMValueRef value) {
+    const bl_check_instruction *instruction = &state->check->instructions.items[index];
+    if (instruction->last_use != 0)
+        state->slots[instruction->slot] = (slot){value, index};
+}
+
+static LLVMValueRef read_slot(emitter *state, bl_register number) {
+    if (number < BL_CHECK_PARAMETER_COUNT)
+        return LLVMBuildPtrToInt(state->module.builder, LLVMGetParam(state->function, (unsigned)number),
+                                 state->module.int64, "");
+    if (comes_from_frame(state, number))
+        return load_word(state, state->frame, take_word(state, number));
+    return state->slots[number].value;
+}
+
+static LLVMValueRef address_of(const emitter *state, LLVMValueRef base, LLVMValueRef offset) {
+    LLVMValueRef pointer = LLVMBuildIntToPtr(state->module.builder, base, state->module.pointer, "");
+    return LLVMBuildGEP2(state->module.builder, state->module.int8, pointer, &offset, 1, "");
+}
+
+static LLVMValueRef emit_load(const emitter *state, LLVMValueRef address, int bytes) {
+    LLVMTypeRef type = LLVMIntTypeInContext(state->module.context, 8 * (unsigned)bytes);
+    LLVMValueRef word = LLVMBuildLoad2(state->module.builder, type, address, "");
+    LLVMSetAlignment(word, 1);
+    return LLVMBuildZExtOrBitCast(state->module.builder, word, state->module.int64, "");
+}
+
+static LLVMValueRef emit_call(const emitter *state, LLVMValueRef helper, LLVMValueRef *arguments, int count) {
+    const bl_module *module = &state->module;
+    LLVMTypeRef types[BL_CHECK_MAX_ARGUMENTS];
+    for (int index = 0; index < count; index++)
+        types[index] = module->int64;
+    LLVMTypeRef type = LLVMFunctionType(module->int64, types, (unsigned)count, false);
+    return LLVMBuildCall2(module->builder, type,
+                          LLVMBuildIntToPtr(module->builder, helper, module->pointer, ""), arguments,
+                          (unsigned)count, "");
+}
+
+/* Leaves the builder where the check fails, and returns where it goes on. */
+static LLVMBasicBlockRef branch_unless(const emitter *state, LLVMValueRef holds) {
+    LLVMBasicBlockRef next = new_block(state);
+    LLVMMoveBasicBlockAfter(next, LLVMGetInsertBlock(state->module.builder));
+    LLVMBasicBlockRef failure = new_block(state);
+    LLVMBuildCondBr(state->module.builder, holds, next, failure);
+    LLVMPositionBuilderAtEnd(state->module.builder, failure);
+    return next;
+}
+
+static LLVMValueRef as_label(const emitter *state, LLVMValueRef word) {
+    return LLVMBuildTrunc(state->module.builder, word, state->module.int32, "");
+}
+
+static void emit_guard(emitter *state, LLVMValueRef holds, int32_t label) {
+    LLVMBasicBlockRef next = branch_unless(state, holds);
+    LLVMBuildRet(state->module.builder, as_label(state, take_word(state, label)));
+    LLVMPositionBuilderAtEnd(state->module.builder, next);
+}
+
+static void emit_recheck(emitter *state, const bl_check_instruction *recheck, LLVMValueRef *operands) {
+    LLVMBuilderRef builder = state->module.builder;
+    LLVMBasicBlockRef next =
+        branch_unless(state, LLVMBuildICmp(builder, LLVMIntEQ, operands[0], operands[1], ""));
+    LLVMValueRef helper = take_word(state, recheck->value);
+    LLVMValueRef label = as_label(state, emit_call(state, helper, operands + 2, recheck->operand_count - 2));
+    LLVMBasicBlockRef failure = new_block(state);
+    LLVMBuildCondBr(builder, LLVMBuildIsNull(builder, label, ""), next, failure);
+    LLVMPositionBuilderAtEnd(builder, failure);
+    LLVMBuildRet(builder, label);
+    LLVMPositionBuilderAtEnd(builder, next);
+}
+
+static LLVMValueRef emit_checked_size(emitter *state, const bl_check_instruction *instruction) {
+    LLVMValueRef failed = LLVMConstNull(state->module.int1);
+    LLVMValueRef symbols = LLVMGetParam(state->function, BL_CHECK_SYMBOLS);
+    LLVMValueRef value = bl_emit_size(&state->module, instruction->size, symbols, &failed);
+    emit_guard(state, LLVMBuildNot(state->module.builder, failed, ""), instruction->label);
+    return value;
+}
+
+static LLVMValueRef emit_instruction(emitter *state, const bl_check_instruction *instruction) {
+    static const LLVMOpcode opcodes[] = {[BL_WORD_ADD] = LLVMAdd,
+                                         [BL_WORD_SUBTRACT] = LLVMSub,
+                                         [BL_WORD_MULTIPLY] = LLVMMul,
+                                         [BL_WORD_AND] = LLVMAnd};
+    static const LLVMIntPredicate predicates[] = {[BL_EQUAL] = LLVMIntEQ,
+                                                  [BL_NOT_EQUAL] = LLVMIntNE,
+                                                  [BL_LESS] = LLVMIntSLT,
+                                                  [BL_LESS_EQUAL] = LLVMIntSLE};
+    LLVMBuilderRef builder = state->module.builder;
+    LLVMValueRef operands[BL_COUNT_OF(instruction->operands)] = {NULL};
+    for (int index = 0; index < instruction->operand_count; index++)
+        operands[index] = read_slot(state, instruction->operands[index]);
+    switch (instruction->op) {
+    case BL_CHECK_CONSTANT:
+        return take_word(state, instruction->value);
+    case BL_CHECK_LOAD:
+        return emit_load(state, address_of(state, operands[0], take_word(state, instruction->value)),
+                         instruction->variant);
+    case BL_CHECK_COMPUTE:
+        return LLVMBuildBinOp(builder, opcodes[instruction->variant], operands[0], operands[1], "");
+    case BL_CHECK_SIZE:
+        return emit_checked_size(state, instruction);
+    case BL_CHECK_CALL:
+        return emit_call(state, take_word(state, instruction->value), operands, instruction->operand_count);
+    case BL_CHECK_GUARD:
+        emit_guard(state,
+                   LLVMBuildICmp(builder, predicates[instruction->variant], operands[0], operands[1], ""),
+                   instruction->label);
+        return NULL;
+    case BL_CHECK_RECHECK:
+        emit_recheck(state, instruction, operands);
+        return NULL;
+    default:
+        LLVMBuildStore(builder, operands[1],
+                       address_of(state, operands[0], take_word(state, instruction->value)));
+        return NULL;
+    }
+}
+
+static void emit_piece(emitter *state) {
+    for (size_t index = state->current.begin; index < state->current.end; index++) {
+        const bl_check_instruction *instruction = &state->check->instructions.items[index];
+        LLVMValueRef value = emit_instruction(state, instruction);
+        note_result(state, index, value);
+        if (goes_to_frame(state, instruction))
+            LLVMBuildStore(state->module.builder, value,
+                           word_address(state, state->frame, take_word(state, instruction->slot)));
+    }
+}
+
+static void put_word(emitter *state, int64_t word) {
+    state->is_out_of_memory |= !BL_APPEND(state->table, word);
+}
+
+static void put_signature(emitter *state, int64_t word) {
+    state->is_out_of_memory |= !BL_APPEND(state->signature, word);
+}
+
+/* Appends the piece's words to the table, and leaves in `signature` all else that its code depends on. */
+static void describe_piece(emitter *state) {
+    state->signature.count = 0;
+    for (size_t index = state->current.begin; index < state->current.end; index++) {
+        const bl_check_instruction *instruction = &state->check->instructions.items[index];
+        put_signature(state, instruction->op | instruction->variant << 8 | instruction->operand_count << 16 |
+                                 goes_to_frame(state, instruction) << 24);
+        for (int operand = 0; operand < instruction->operand_count; operand++) {
+            bl_register number = instruction->operands[operand];
+            if (comes_from_frame(state, number)) {
+                put_signature(state, 0);
+                put_word(state, number);
+            } else {
+                bool is_parameter = number < BL_CHECK_PARAMETER_COUNT;
+                put_signature(state,
+                              is_parameter ? -1 - number : (int64_t)(index - state->slots[number].writer));
+            }
+        }
+        if (instruction->op == BL_CHECK_SIZE)
+            put_signature(state, instruction->size->id);
+        if (has_label(instruction->op))
+            put_word(state, instruction->label);
+        else if (instruction->op != BL_CHECK_COMPUTE)
+            put_word(state, instruction->value);
+        if (goes_to_frame(state, instruction))
+            put_word(state, instruction->slot);
+        note_result(state, index, NULL);
+    }
+}
+
+/* A piece ends at a test or a store, whatever came before, so a repeated run is always cut the same way. */
+static size_t end_of_piece(const bl_check *check, size_t begin) {
+    size_t end = begin;
+    while (end < check->instructions.count && end - begin < LONGEST_PIECE) {
+        bl_check_op op = check->instructions.items[end++].op;
+        if (op == BL_CHECK_GUARD || op == BL_CHECK_RECHECK || op == BL_CHECK_STORE)
+            break;
+    }
+    return end;
+}
+
+static void forget_results(const emitter *state) {
+    for (size_t index = state->current.begin; index < state->current.end; index++)
+        state->slots[state->check->instructions.items[index].slot].writer = 0;
+}
+
+static void emit_form(emitter *state, size_t number) {
+    LLVMBuilderRef builder = state->module.builder;
+    LLVMBasicBlockRef block = new_block(state);
+    LLVMAddCase(state->dispatch, constant(state, (int64_t)number), block);
+    LLVMPositionBuilderAtEnd(builder, block);
+    state->words_taken = 1;
+    emit_piece(state);
+    forget_results(state);
+    LLVMValueRef next_row = word_address(state, state->row, constant(state, state->words_taken));
+    LLVMBasicBlockRef last = LLVMGetInsertBlock(builder);
+    LLVMAddIncoming(state->row, &next_row, &last, 1);
+    LLVMBuildBr(builder, LLVMGetInstructionParent(state->dispatch));
+}
+
+/* The form with the current signature, which is emitted if it is new. NULL when memory ran out. */
+static const form *find_form(emitter *state) {
+    size_t bytes = state->signature.count * sizeof(int64_t);
+    uint64_t hash = 0;
+    for (size_t index = 0; index < state->signature.count; index++)
+        hash = bl_hash_combine(hash, (uint64_t)state->signature.items[index]);
+    form *found = bl_map_get(&state->forms_by_hash, hash);
+    if (found != NULL && found->length == state->signature.count &&
+        memcmp(found->words, state->signature.items, bytes) == 0)
+        return found;
+    form fresh = {++state->form_count, state->signature.count,
+                  bl_arena_copy(&state->arena, state->signature.items, bytes)};
+    found = bl_arena_copy(&state->arena, &fresh, sizeof fresh);
+    if (fresh.words == NULL || found == NULL || !bl_map_set(&state->forms_by_hash, hash, found))
+        return NULL;
+    emit_form(state, fresh.number);
+    return found;
+}
+
+static void emit_success(const emitter *state) {
+    LLVMBuildRet(state->module.builder, LLVMConstNull(state->module.int32));
+}
+
+static LLVMValueRef emit_table(const emitter *state) {
+    LLVMValueRef bytes = LLVMConstStringInContext2(state->module.context, (const char *)state->table.items,
+                                                   state->table.count * sizeof(int64_t), true);
+    LLVMValueRef table = LLVMAddGlobal(state->module.module, LLVMTypeOf(bytes), "table");
+    LLVMSetInitializer(table, bytes);
+    LLVMSetGlobalConstant(table, true);
+    LLVMSetLinkage(table, LLVMPrivateLinkage);
+    LLVMSetAlignment(table, sizeof(int64_t));
+    return table;
+}
+
+/* False when memory ran out. Form 0 ends the table. */
+static bool emit_long_check(emitter *state) {
+    LLVMBuilderRef builder = state->module.builder;
+    LLVMBasicBlockRef entry = LLVMGetInsertBlock(builder);
+    LLVMBasicBlockRef loop = new_block(state);
+    LLVMBasicBlockRef success = new_block(state);
+    LLVMTypeRef frame_type = LLVMArrayType2(state->module.int64, (uint64_t)state->check->slot_count);
+    state->frame = LLVMBuildAlloca(builder, frame_type, "");
+    LLVMBuildBr(builder, loop);
+    LLVMPositionBuilderAtEnd(builder, loop);
+    state->row = LLVMBuildPhi(builder, state->module.pointer, "");
+    state->dispatch = LLVMBuildSwitch(builder, load_word(state, state->row, constant(state, 0)), success, 0);
+    LLVMPositionBuilderAtEnd(builder, success);
+    emit_success(state);
+
+    size_t count = state->check->instructions.count;
+    for (size_t begin = BL_CHECK_PARAMETER_COUNT; begin < count; begin = state->current.end) {
+        state->current = (piece){begin, end_of_piece(state->check, begin)};
+        size_t row = state->table.count;
+        put_word(state, 0);
+        describe_piece(state);
+        forget_results(state);
+        const form *shared = state->is_out_of_memory ? NULL : find_form(state);
+        if (shared == NULL)
+            return false;
+        state->table.items[row] = (int64_t)shared->number;
+    }
+    if (!BL_APPEND(state->table, 0))
+        return false;
+    LLVMValueRef table = emit_table(state);
+    LLVMAddIncoming(state->row, &table, &entry, 1);
+    return true;
+}
+
+static bl_status emit_check(emitter *state, bl_error *error) {
+    const bl_target *target;
+    BL_TRY(bl_target_host(&target, error));
+    bl_module *module = &state->module;
+    BL_TRY(bl_module_create(module, target, error));
+    size_t count = state->check->instructions.count;
+    BL_TRY(bl_module_make_room(module, count * LLVM_INSTRUCTIONS_EACH, count * TABLE_BYTES_EACH, error));
+    LLVMTypeRef parameters[BL_CHECK_PARAMETER_COUNT] = {module->pointer, module->pointer, module->pointer};
+    LLVMTypeRef type = LLVMFunctionType(module->int32, parameters, BL_CHECK_PARAMETER_COUNT, false);
+    state->function = bl_module_add_function(module, "check", type);
+    state->slots = bl_arena_allocate(&state->arena, (size_t)state->check->slot_count * sizeof(slot));
+    if (state->slots == NULL || (count > LONGEST_PLAIN_CHECK && !emit_long_check(state)))
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to compile a check");
+    if (count <= LONGEST_PLAIN_CHECK) {
+        state->current = (piece){BL_CHECK_PARAMETER_COUNT, count};
+        emit_piece(state);
+        emit_success(state);
+    }
+    return BL_OK;
+}
+
+bl_status bl_compile_check(const bl_check *check, bl_code **code, bl_check_function *function,
+                           bl_error *error) {
+    *code = NULL;
+    if (!check->is_finished)
+        return bl_fail(error, BL_INVALID_ARGUMENT, "a check must be finished before it is compiled");
+    emitter state = {.check = check};
+    bl_function address = NULL;
+    bl_status status = emit_check(&state, error);
+    if (status == BL_OK)
+        status = bl_module_load(&state.module, BL_EFFORT_QUICK, false, "check", code, &address, error);
+    *function = (bl_check_function)address;
+    bl_module_destroy(&state.module);
+    bl_free(state.table.items);
+    bl_free(state.signature.items);
+    bl_map_free(&state.forms_by_hash);
+    bl_arena_free(&state.arena);
+    return status;
+}

@@ -1,0 +1,267 @@
+#include "codegen/llvm/emitter.h"
+
+enum { MOST_PARAMETERS = 16 };
+
+LLVMTypeRef bl_function_type(const bl_module *module, const char *signature) {
+    LLVMTypeRef parameters[MOST_PARAMETERS];
+    unsigned count = 0;
+    for (; signature[count] != '\0'; count++)
+        parameters[count] = signature[count] == 'p' ? module->pointer : module->int64;
+    return LLVMFunctionType(module->int32, parameters, count, false);
+}
+
+LLVMBasicBlockRef bl_new_block(const bl_emitter *emitter) {
+    return LLVMAppendBasicBlockInContext(emitter->module->context, emitter->function, "");
+}
+
+static void continue_in(const bl_emitter *emitter, LLVMBasicBlockRef block) {
+    LLVMMoveBasicBlockAfter(block, LLVMGetInsertBlock(emitter->builder));
+    LLVMPositionBuilderAtEnd(emitter->builder, block);
+}
+
+void bl_emitter_start(bl_emitter *emitter, bl_module *module, const char *name, const char *signature) {
+    *emitter = (bl_emitter){.module = module, .builder = module->builder};
+    emitter->function = bl_module_add_function(module, name, bl_function_type(module, signature));
+    emitter->entry = LLVMGetInsertBlock(module->builder);
+    LLVMBasicBlockRef body = bl_new_block(emitter);
+    LLVMBuildBr(module->builder, body);
+    continue_in(emitter, body);
+}
+
+void bl_emitter_finish(bl_emitter *emitter, LLVMValueRef result) {
+    LLVMTypeRef type = emitter->module->int32;
+    LLVMBuildRet(emitter->builder,
+                 result != NULL ? LLVMBuildZExt(emitter->builder, result, type, "") : LLVMConstNull(type));
+}
+
+/* Returns the block to come back to. */
+static LLVMBasicBlockRef go_to_entry(const bl_emitter *emitter) {
+    LLVMBasicBlockRef current = LLVMGetInsertBlock(emitter->builder);
+    LLVMPositionBuilderBefore(emitter->builder, LLVMGetBasicBlockTerminator(emitter->entry));
+    return current;
+}
+
+static LLVMValueRef load_argument(bl_emitter *emitter, int index, LLVMTypeRef type) {
+    if (emitter->arguments[index] == NULL) {
+        LLVMBasicBlockRef current = go_to_entry(emitter);
+        LLVMValueRef address =
+            bl_element(emitter, BL_INT64, LLVMGetParam(emitter->function, 0), bl_int(emitter, index));
+        emitter->arguments[index] = LLVMBuildLoad2(emitter->builder, type, address, "");
+        LLVMPositionBuilderAtEnd(emitter->builder, current);
+    }
+    return emitter->arguments[index];
+}
+
+LLVMValueRef bl_term_value(bl_emitter *emitter, bl_term term) {
+    return term.is_argument ? load_argument(emitter, term.value, emitter->module->int64)
+                            : bl_int(emitter, term.value);
+}
+
+LLVMValueRef bl_term_address(bl_emitter *emitter, bl_term term) {
+    LLVMTypeRef pointer = emitter->module->pointer;
+    return term.is_argument ? load_argument(emitter, term.value, pointer) : LLVMConstNull(pointer);
+}
+
+LLVMValueRef bl_int(const bl_emitter *emitter, int64_t value) {
+    return LLVMConstInt(emitter->module->int64, (unsigned long long)value, true);
+}
+
+static bool is_constant(LLVMValueRef value, int64_t number) {
+    return LLVMIsAConstantInt(value) != NULL && LLVMConstIntGetSExtValue(value) == number;
+}
+
+LLVMValueRef bl_int_add(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    if (is_constant(left, 0) || is_constant(right, 0))
+        return is_constant(left, 0) ? right : left;
+    return LLVMBuildAdd(emitter->builder, left, right, "");
+}
+
+LLVMValueRef bl_int_subtract(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    return is_constant(right, 0) ? left : LLVMBuildSub(emitter->builder, left, right, "");
+}
+
+LLVMValueRef bl_int_multiply(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    if (is_constant(left, 0) || is_constant(right, 1))
+        return left;
+    if (is_constant(right, 0) || is_constant(left, 1))
+        return right;
+    return LLVMBuildMul(emitter->builder, left, right, "");
+}
+
+LLVMValueRef bl_int_divide(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    return is_constant(right, 1) ? left : LLVMBuildUDiv(emitter->builder, left, right, "");
+}
+
+LLVMValueRef bl_int_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    return LLVMBuildICmp(emitter->builder, LLVMIntSLT, left, right, "");
+}
+
+LLVMValueRef bl_choose(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no) {
+    return LLVMBuildSelect(emitter->builder, condition, yes, no, "");
+}
+
+LLVMValueRef bl_least(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    return bl_choose(emitter, bl_int_less(emitter, left, right), left, right);
+}
+
+LLVMValueRef bl_greatest(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    return bl_choose(emitter, bl_int_less(emitter, left, right), right, left);
+}
+
+void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *extents, int rank,
+                    LLVMValueRef *indices) {
+    for (int loop = rank - 1; loop > 0; loop--) {
+        LLVMValueRef extent = bl_term_value(emitter, extents[loop]);
+        LLVMValueRef rest = bl_int_divide(emitter, flat, extent);
+        indices[loop] = bl_int_subtract(emitter, flat, bl_int_multiply(emitter, rest, extent));
+        flat = rest;
+    }
+    indices[0] = flat;
+}
+
+LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const bl_term *strides, int rank) {
+    LLVMValueRef sum = bl_int(emitter, 0);
+    for (int loop = 0; loop < rank; loop++)
+        if (!bl_term_is(strides[loop], 0))
+            sum = bl_int_add(emitter, sum,
+                             bl_int_multiply(emitter, indices[loop], bl_term_value(emitter, strides[loop])));
+    return sum;
+}
+
+LLVMValueRef bl_advance(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef bytes) {
+    return bl_element(emitter, BL_UINT8, address, bytes);
+}
+
+LLVMValueRef bl_element(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef index) {
+    if (is_constant(index, 0))
+        return address;
+    LLVMTypeRef type = LLVMIntTypeInContext(emitter->module->context, 8 * bl_dtype_table[dtype].bytes);
+    return LLVMBuildGEP2(emitter->builder, type, address, &index, 1, "");
+}
+
+LLVMValueRef bl_stack_slot(bl_emitter *emitter, LLVMTypeRef type) {
+    LLVMBasicBlockRef current = go_to_entry(emitter);
+    LLVMValueRef slot = LLVMBuildAlloca(emitter->builder, type, "");
+    LLVMPositionBuilderAtEnd(emitter->builder, current);
+    return slot;
+}
+
+LLVMValueRef bl_variable(bl_emitter *emitter, LLVMValueRef initial) {
+    LLVMValueRef variable = bl_stack_slot(emitter, LLVMTypeOf(initial));
+    bl_set(emitter, variable, initial);
+    return variable;
+}
+
+LLVMValueRef bl_get(const bl_emitter *emitter, LLVMValueRef variable) {
+    return LLVMBuildLoad2(emitter->builder, LLVMGetAllocatedType(variable), variable, "");
+}
+
+void bl_set(const bl_emitter *emitter, LLVMValueRef variable, LLVMValueRef value) {
+    LLVMBuildStore(emitter->builder, value, variable);
+}
+
+static bl_loop open_loop(bl_emitter *emitter, LLVMValueRef begin, LLVMValueRef end, bool may_be_empty) {
+    bl_loop loop = {.end = end, .body = bl_new_block(emitter), .exit = bl_new_block(emitter)};
+    LLVMBasicBlockRef before = LLVMGetInsertBlock(emitter->builder);
+    if (may_be_empty)
+        LLVMBuildCondBr(emitter->builder, bl_int_less(emitter, begin, end), loop.body, loop.exit);
+    else
+        LLVMBuildBr(emitter->builder, loop.body);
+    continue_in(emitter, loop.body);
+    loop.index = LLVMBuildPhi(emitter->builder, emitter->module->int64, "");
+    LLVMAddIncoming(loop.index, &begin, &before, 1);
+    return loop;
+}
+
+bl_loop bl_loop_begin(bl_emitter *emitter, LLVMValueRef begin, LLVMValueRef end) {
+    return open_loop(emitter, begin, end, true);
+}
+
+bl_loop bl_loop_enter(bl_emitter *emitter, LLVMValueRef begin, LLVMValueRef end) {
+    return open_loop(emitter, begin, end, false);
+}
+
+void bl_loop_end(bl_emitter *emitter, const bl_loop *loop, LLVMValueRef step) {
+    LLVMValueRef next = LLVMBuildNSWAdd(emitter->builder, loop->index, step, "");
+    LLVMBasicBlockRef last = LLVMGetInsertBlock(emitter->builder);
+    LLVMAddIncoming(loop->index, &next, &last, 1);
+    LLVMBuildCondBr(emitter->builder, bl_int_less(emitter, next, loop->end), loop->body, loop->exit);
+    continue_in(emitter, loop->exit);
+}
+
+LLVMBasicBlockRef bl_if(bl_emitter *emitter, LLVMValueRef condition) {
+    LLVMBasicBlockRef taken = bl_new_block(emitter);
+    LLVMBasicBlockRef skipped = bl_new_block(emitter);
+    LLVMBuildCondBr(emitter->builder, condition, taken, skipped);
+    continue_in(emitter, taken);
+    return skipped;
+}
+
+LLVMBasicBlockRef bl_else(bl_emitter *emitter, LLVMBasicBlockRef pending) {
+    LLVMBasicBlockRef after = bl_new_block(emitter);
+    LLVMBuildBr(emitter->builder, after);
+    continue_in(emitter, pending);
+    return after;
+}
+
+void bl_end_if(bl_emitter *emitter, LLVMBasicBlockRef pending) {
+    LLVMBuildBr(emitter->builder, pending);
+    continue_in(emitter, pending);
+}
+
+bl_lanes bl_first_lanes(bl_emitter *emitter, int count, LLVMValueRef remaining) {
+    return (bl_lanes){count, bl_greatest(emitter, bl_least(emitter, remaining, bl_int(emitter, count)),
+                                         bl_int(emitter, 0))};
+}
+
+LLVMValueRef bl_lane_mask(bl_emitter *emitter, bl_lanes lanes) {
+    if (lanes.active == NULL)
+        return bl_constant_of(emitter, BL_BOOL, (bl_scalar){.integer = 1}, lanes.count);
+    LLVMTypeRef type = emitter->module->int32;
+    LLVMValueRef active =
+        bl_splat(emitter, LLVMBuildTrunc(emitter->builder, lanes.active, type, ""), lanes.count);
+    return bl_int_less(emitter, bl_lane_numbers(type, lanes.count), active);
+}
+
+enum { BEFORE, IN_ONLY_LOOP, IN_WHOLE_VECTORS, IN_TAIL };
+
+bl_sweep bl_sweep_of(LLVMValueRef begin, LLVMValueRef end, int lanes, bool has_tail) {
+    return (bl_sweep){.lanes = {lanes, NULL}, .begin = begin, .end = end, .has_tail = has_tail && lanes > 1};
+}
+
+static void start_sweep(bl_emitter *emitter, bl_sweep *sweep) {
+    int count = sweep->lanes.count;
+    bool peels = sweep->has_tail && emitter->module->target->unit != BL_UNIT_AVX512;
+    sweep->whole_end = sweep->end;
+    if (peels) {
+        LLVMValueRef length =
+            bl_greatest(emitter, bl_int_subtract(emitter, sweep->end, sweep->begin), bl_int(emitter, 0));
+        sweep->whole_end = bl_int_add(emitter, sweep->begin,
+                                      LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -count), ""));
+    }
+    sweep->loop = bl_loop_begin(emitter, sweep->begin, sweep->whole_end);
+    sweep->index = sweep->loop.index;
+    sweep->phase = peels ? IN_WHOLE_VECTORS : IN_ONLY_LOOP;
+    if (sweep->has_tail && !peels)
+        sweep->lanes.active =
+            bl_least(emitter, bl_int_subtract(emitter, sweep->end, sweep->index), bl_int(emitter, count));
+}
+
+bool bl_sweep_next(bl_emitter *emitter, bl_sweep *sweep) {
+    if (sweep->phase == BEFORE) {
+        start_sweep(emitter, sweep);
+        return true;
+    }
+    if (sweep->phase == IN_TAIL) {
+        bl_end_if(emitter, sweep->pending);
+        return false;
+    }
+    bl_loop_end(emitter, &sweep->loop, bl_int(emitter, sweep->lanes.count));
+    if (sweep->phase == IN_ONLY_LOOP)
+        return false;
+    sweep->pending = bl_if(emitter, bl_int_less(emitter, sweep->whole_end, sweep->end));
+    sweep->index = sweep->whole_end;
+    sweep->lanes.active = bl_int_subtract(emitter, sweep->end, sweep->whole_end);
+    sweep->phase = IN_TAIL;
+    return true;
+}

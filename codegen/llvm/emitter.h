@@ -1,0 +1,126 @@
+/* What every emitter uses: control flow, integers, and loads and stores of vectors.
+ *
+ * A value with one lane is a scalar. Bools are i1 in registers, and halves are their 16 bits. */
+#ifndef BL_CODEGEN_LLVM_EMITTER_H
+#define BL_CODEGEN_LLVM_EMITTER_H
+
+#include "codegen/kernel.h"
+#include "codegen/llvm/module.h"
+#include "runtime/steps.h"
+
+typedef struct bl_emitter {
+    bl_module *module;
+    LLVMBuilderRef builder;
+    LLVMValueRef function;
+    LLVMBasicBlockRef entry;
+    LLVMValueRef arguments[BL_MAX_KERNEL_ARGUMENTS]; /* Those that have been loaded. */
+} bl_emitter;
+
+/* `signature` has a letter for each parameter: p for a pointer, i for an i64. The result is an i32. */
+LLVMTypeRef bl_function_type(const bl_module *module, const char *signature);
+void bl_emitter_start(bl_emitter *emitter, bl_module *module, const char *name, const char *signature);
+void bl_emitter_finish(bl_emitter *emitter, LLVMValueRef result);
+
+/* For kernels, whose first parameter holds their arguments. */
+LLVMValueRef bl_term_value(bl_emitter *emitter, bl_term term);
+LLVMValueRef bl_term_address(bl_emitter *emitter, bl_term term);
+
+/* On i64. Division is for values that are not negative. */
+LLVMValueRef bl_int(const bl_emitter *emitter, int64_t value);
+LLVMValueRef bl_int_add(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_subtract(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_multiply(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_divide(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_least(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_greatest(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_choose(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no);
+/* The digits of `flat` in the mixed radix of the extents. The first is unbounded. */
+void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *extents, int rank,
+                    LLVMValueRef *indices);
+/* The sum of the indices times the strides. */
+LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const bl_term *strides, int rank);
+LLVMValueRef bl_advance(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef bytes);
+LLVMValueRef bl_element(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef index);
+
+/* A variable lives on the stack until LLVM promotes it. */
+LLVMValueRef bl_stack_slot(bl_emitter *emitter, LLVMTypeRef type);
+LLVMValueRef bl_variable(bl_emitter *emitter, LLVMValueRef initial);
+LLVMValueRef bl_get(const bl_emitter *emitter, LLVMValueRef variable);
+void bl_set(const bl_emitter *emitter, LLVMValueRef variable, LLVMValueRef value);
+
+/* for (index = begin; index < end; index += step), with the step given at the end. */
+typedef struct bl_loop {
+    LLVMValueRef index, end;
+    LLVMBasicBlockRef body, exit;
+} bl_loop;
+bl_loop bl_loop_begin(bl_emitter *emitter, LLVMValueRef begin, LLVMValueRef end);
+/* For a loop that runs at least once. */
+bl_loop bl_loop_enter(bl_emitter *emitter, LLVMValueRef begin, LLVMValueRef end);
+void bl_loop_end(bl_emitter *emitter, const bl_loop *loop, LLVMValueRef step);
+
+LLVMBasicBlockRef bl_new_block(const bl_emitter *emitter);
+/* Each returns the block to hand to the next. bl_else is optional. */
+LLVMBasicBlockRef bl_if(bl_emitter *emitter, LLVMValueRef condition);
+LLVMBasicBlockRef bl_else(bl_emitter *emitter, LLVMBasicBlockRef pending);
+void bl_end_if(bl_emitter *emitter, LLVMBasicBlockRef pending);
+
+typedef struct bl_lanes {
+    int count;
+    LLVMValueRef active; /* How many are, from 0 to count. NULL if all are. */
+} bl_lanes;
+/* The first `remaining`, which may be any number. */
+bl_lanes bl_first_lanes(bl_emitter *emitter, int count, LLVMValueRef remaining);
+LLVMValueRef bl_lane_mask(bl_emitter *emitter, bl_lanes lanes);
+
+/* A vector loop: for (bl_sweep sweep = bl_sweep_of(...); bl_sweep_next(emitter, &sweep);) emits its body once
+ * where masks are free, and otherwise a second time for the tail. */
+typedef struct bl_sweep {
+    LLVMValueRef index;
+    bl_lanes lanes;
+    LLVMValueRef begin, end, whole_end;
+    bool has_tail;
+    int phase;
+    bl_loop loop;
+    LLVMBasicBlockRef pending;
+} bl_sweep;
+bl_sweep bl_sweep_of(LLVMValueRef begin, LLVMValueRef end, int lanes, bool has_tail);
+bool bl_sweep_next(bl_emitter *emitter, bl_sweep *sweep);
+
+/* codegen/llvm/vectors.c */
+
+LLVMTypeRef bl_type(const bl_emitter *emitter, bl_dtype dtype, int lanes);
+int bl_lane_count(LLVMValueRef value);
+LLVMValueRef bl_constant_of(const bl_emitter *emitter, bl_dtype dtype, bl_scalar value, int lanes);
+/* Constants with the type of `model`. */
+LLVMValueRef bl_real_like(LLVMValueRef model, double value);
+LLVMValueRef bl_integer_like(LLVMValueRef model, int64_t value);
+/* 0, 1, 2, ... */
+LLVMValueRef bl_lane_numbers(LLVMTypeRef element, int lanes);
+/* A vector is returned as it is. */
+LLVMValueRef bl_splat(const bl_emitter *emitter, LLVMValueRef value, int lanes);
+LLVMValueRef bl_shuffle(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, const int *picks,
+                        int count);
+/* Lanes first, first + step, ... of the two together. `right` may be NULL. */
+LLVMValueRef bl_pick(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int first, int step,
+                     int count);
+/* An intrinsic whose name is completed by the type of its first argument. */
+LLVMValueRef bl_intrinsic(const bl_emitter *emitter, const char *name, LLVMValueRef *arguments, int count);
+
+/* None touches the memory of an inactive lane, which loads as zero. */
+LLVMValueRef bl_load(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_lanes lanes);
+void bl_store(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef value, bl_lanes lanes);
+/* `displacement` is NULL or a vector of i64. */
+LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+                             LLVMValueRef displacement, bl_lanes lanes);
+void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+                      LLVMValueRef value, bl_lanes lanes);
+/* Stores only the active lanes in which `mask` holds. */
+void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+                     LLVMValueRef value, LLVMValueRef mask, bl_lanes lanes);
+LLVMValueRef bl_load_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index);
+void bl_store_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index, LLVMValueRef word);
+/* Into the second cache. Any address will do. */
+void bl_prefetch(const bl_emitter *emitter, LLVMValueRef address);
+
+#endif

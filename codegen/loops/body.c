@@ -1,0 +1,290 @@
+#include "codegen/loops/body.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bl_value bl_value_make(bl_op op, bl_dtype dtype, int first, int second, int third) {
+    return (bl_value){.op = (uint8_t)op,
+                      .dtype = (uint8_t)dtype,
+                      .operands = {(int16_t)first, (int16_t)second, (int16_t)third},
+                      .access = BL_NO_VALUE};
+}
+
+bool bl_program_same_access(const bl_program *program, const bl_access *left, const bl_access *right) {
+    return left->offset == right->offset && memcmp((const void *)left->strides, (const void *)right->strides,
+                                                   program->loops.rank * sizeof(const bl_size *)) == 0;
+}
+
+static int add_access(bl_program *program, const bl_layout *layout) {
+    for (int index = 0; index < program->access_count; index++) {
+        const bl_layout *other = &program->accesses[index];
+        if (other->buffer == layout->buffer &&
+            bl_program_same_access(program, &other->access, &layout->access))
+            return index;
+    }
+    if (program->access_count == BL_MAX_ACCESSES)
+        return BL_NO_VALUE;
+    program->accesses[program->access_count] = *layout;
+    return program->access_count++;
+}
+
+static bool same_value(const bl_value *left, const bl_value *right) {
+    return left->op == right->op && left->dtype == right->dtype && left->combiner == right->combiner &&
+           left->access == right->access && left->constant.integer == right->constant.integer &&
+           memcmp(left->operands, right->operands, sizeof left->operands) == 0;
+}
+
+int bl_program_add(bl_program *program, bl_value value, const bl_layout *layout) {
+    if (layout != NULL) {
+        value.access = (int16_t)add_access(program, layout);
+        if (value.access == BL_NO_VALUE)
+            return BL_NO_VALUE;
+    }
+    for (int index = program->value_count - 1; index >= 0; index--)
+        if (same_value(&program->values[index], &value))
+            return index;
+    if (program->value_count == BL_MAX_VALUES)
+        return BL_NO_VALUE;
+    program->values[program->value_count] = value;
+    return program->value_count++;
+}
+
+const bl_value *bl_program_store_to(const bl_program *program, const bl_buffer *buffer) {
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        if (bl_value_is_store(value) && program->accesses[value->access].buffer == buffer)
+            return value;
+    }
+    return NULL;
+}
+
+bool bl_program_has(const bl_program *program, bl_op op) {
+    for (int index = 0; index < program->value_count; index++)
+        if (program->values[index].op == op)
+            return true;
+    return false;
+}
+
+const bl_layout *bl_program_main_load(const bl_program *program) {
+    const bl_layout *best = NULL;
+    double most = 0;
+    for (int index = 0; index < program->value_count; index++) {
+        if (program->values[index].op != BL_OP_INPUT)
+            continue;
+        const bl_layout *load = &program->accesses[program->values[index].access];
+        double count = 1;
+        for (int loop = 0; loop < program->loops.rank; loop++)
+            if (!bl_size_is(load->access.strides[loop], 0))
+                count *= (double)program->loops.sizes[loop]->hint + 1;
+        if (count > most) {
+            most = count;
+            best = load;
+        }
+    }
+    return best;
+}
+
+/* BL_NO_VALUE unless the value moves along every loop, and densely along a long one. */
+static int find_dense_loop(const bl_program *program, const bl_value *value) {
+    enum { SHORTEST_RUN = 8 };
+    if ((value->op != BL_OP_INPUT && value->op != BL_OP_UPDATE) || bl_dtype_table[value->dtype].bytes < 4)
+        return BL_NO_VALUE;
+    const bl_size *const *strides = program->accesses[value->access].access.strides;
+    int dense_loop = BL_NO_VALUE;
+    for (int loop = 0; loop < program->loops.rank; loop++) {
+        int64_t extent = program->loops.sizes[loop]->hint;
+        if (extent > 1 && strides[loop]->hint == 0)
+            return BL_NO_VALUE;
+        if (extent >= SHORTEST_RUN && bl_size_is(strides[loop], 1))
+            dense_loop = loop;
+    }
+    return dense_loop;
+}
+
+bool bl_program_reduces_across_layouts(const bl_program *program) {
+    int first = BL_NO_VALUE;
+    for (int index = 0; program->inner != 0 && index < program->value_count; index++) {
+        int loop = find_dense_loop(program, &program->values[index]);
+        if (first == BL_NO_VALUE)
+            first = loop;
+        else if (loop != BL_NO_VALUE && loop != first)
+            return true;
+    }
+    return false;
+}
+
+bool bl_program_may_overwrite(const bl_program *program, const bl_value *store, const bl_buffer *buffer) {
+    const bl_access *written = &program->accesses[store->access].access;
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        if (!bl_value_is_load(value) || program->accesses[value->access].buffer != buffer)
+            continue;
+        if (value->op == BL_OP_GATHER || store->op == BL_OP_SCATTER ||
+            !bl_program_same_access(program, &program->accesses[value->access].access, written))
+            return false;
+    }
+    return true;
+}
+
+static void permute_sizes(const bl_size **sizes, const int *order, int rank, const bl_size *absent) {
+    const bl_size *old[BL_MAX_RANK];
+    memcpy((void *)old, (const void *)sizes, sizeof old);
+    for (int loop = 0; loop < rank; loop++)
+        sizes[loop] = order[loop] == BL_NO_VALUE ? absent : old[order[loop]];
+}
+
+void bl_program_permute(bl_algebra *algebra, bl_program *program, const int *order, int rank) {
+    unsigned inner = 0;
+    for (int loop = 0; loop < rank; loop++)
+        if (order[loop] != BL_NO_VALUE)
+            inner |= (program->inner >> order[loop] & 1) << loop;
+    program->inner = inner;
+    program->loops.rank = rank;
+    permute_sizes(program->loops.sizes, order, rank, algebra->one);
+    for (int index = 0; index < program->access_count; index++)
+        permute_sizes(program->accesses[index].access.strides, order, rank, algebra->zero);
+}
+
+bool bl_program_split(bl_algebra *algebra, bl_program *program, int loop, const bl_size *extent) {
+    int rank = program->loops.rank;
+    const bl_size *quotient = bl_exact_quotient(algebra, program->loops.sizes[loop], extent);
+    if (quotient == NULL || rank == BL_MAX_RANK || (program->is_epilogue && loop == rank - 1))
+        return false;
+    int order[BL_MAX_RANK];
+    for (int index = 0; index <= rank; index++)
+        order[index] = index <= loop ? index : index - 1;
+    bl_program_permute(algebra, program, order, rank + 1);
+    program->loops.sizes[loop] = quotient;
+    program->loops.sizes[loop + 1] = extent;
+    for (int index = 0; index < program->access_count; index++) {
+        const bl_size **stride = &program->accesses[index].access.strides[loop];
+        *stride = bl_times(algebra, *stride, extent);
+    }
+    return true;
+}
+
+static bool can_join(bl_algebra *algebra, const bl_program *program, int outer, int inner) {
+    bool keeps_order = program->is_ordered || program->is_epilogue;
+    if (outer == inner || (keeps_order && inner != outer + 1) ||
+        (program->is_epilogue && inner == program->loops.rank - 1) ||
+        (program->inner >> outer & 1) != (program->inner >> inner & 1))
+        return false;
+    const bl_size *extent = program->loops.sizes[inner];
+    for (int index = 0; index < program->access_count; index++) {
+        const bl_size *const *strides = program->accesses[index].access.strides;
+        int64_t hint;
+        if (__builtin_mul_overflow(strides[inner]->hint, extent->hint, &hint) ||
+            hint != strides[outer]->hint || strides[outer] != bl_times(algebra, strides[inner], extent))
+            return false;
+    }
+    return true;
+}
+
+static void remove_loop(bl_algebra *algebra, bl_program *program, int loop) {
+    int order[BL_MAX_RANK];
+    for (int index = 0; index < program->loops.rank - 1; index++)
+        order[index] = index < loop ? index : index + 1;
+    bl_program_permute(algebra, program, order, program->loops.rank - 1);
+}
+
+static bool join_one_pair(bl_algebra *algebra, bl_program *program) {
+    const bl_size **extents = program->loops.sizes;
+    for (int outer = 0; outer < program->loops.rank; outer++) {
+        for (int inner = 0; inner < program->loops.rank; inner++) {
+            if (can_join(algebra, program, outer, inner)) {
+                extents[inner] = bl_times(algebra, extents[inner], extents[outer]);
+                remove_loop(algebra, program, outer);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+void bl_program_join_loops(bl_algebra *algebra, bl_program *program) {
+    for (int loop = program->loops.rank - 1 - program->is_epilogue; loop >= 0; loop--)
+        if (program->loops.sizes[loop] == algebra->one && program->inner != 1U << loop)
+            remove_loop(algebra, program, loop);
+    while (join_one_pair(algebra, program))
+        continue;
+}
+
+void bl_program_remove_dead_values(bl_program *program) {
+    bool is_live[BL_MAX_VALUES] = {false};
+    bool is_used[BL_MAX_ACCESSES] = {false};
+    for (int index = program->value_count - 1; index >= 0; index--) {
+        const bl_value *value = &program->values[index];
+        is_live[index] |= bl_value_has_effect(value);
+        for (int operand = 0; is_live[index] && operand < 3; operand++)
+            if (value->operands[operand] != BL_NO_VALUE)
+                is_live[value->operands[operand]] = true;
+        if (is_live[index] && value->access != BL_NO_VALUE)
+            is_used[value->access] = true;
+    }
+    int16_t new_access[BL_MAX_ACCESSES], new_value[BL_MAX_VALUES];
+    int kept = 0;
+    for (int index = 0; index < program->access_count; index++) {
+        new_access[index] = (int16_t)kept;
+        if (is_used[index])
+            program->accesses[kept++] = program->accesses[index];
+    }
+    program->access_count = kept;
+    kept = 0;
+    for (int index = 0; index < program->value_count; index++) {
+        if (!is_live[index])
+            continue;
+        bl_value value = program->values[index];
+        for (int operand = 0; operand < 3; operand++)
+            if (value.operands[operand] != BL_NO_VALUE)
+                value.operands[operand] = new_value[value.operands[operand]];
+        if (value.access != BL_NO_VALUE)
+            value.access = new_access[value.access];
+        new_value[index] = (int16_t)kept;
+        program->values[kept++] = value;
+    }
+    program->value_count = kept;
+}
+
+void bl_order_by_stride(const bl_size *const *strides, int rank, int *order) {
+    for (int index = 0; index < rank; index++)
+        order[index] = index;
+    for (int first = 0; first < rank; first++) {
+        for (int second = first + 1; strides[first]->hint != 0 && second < rank; second++) {
+            if (llabs(strides[order[second]]->hint) > llabs(strides[order[first]]->hint)) {
+                int swapped = order[first];
+                order[first] = order[second];
+                order[second] = swapped;
+            }
+        }
+    }
+}
+
+int bl_op_cost(bl_op op, bl_dtype dtype) {
+    switch (op) {
+    case BL_OP_CONSTANT:
+    case BL_OP_UNDEFINED:
+    case BL_OP_SIZE:
+    case BL_OP_VIEW:
+    case BL_OP_BITCAST:
+        return 0;
+    case BL_OP_DIVIDE:
+        return bl_dtype_is_float(dtype) ? 8 : 100;
+    case BL_OP_SQRT:
+    case BL_OP_GATHER:
+        return 8;
+    case BL_OP_REMAINDER:
+        return 100;
+    case BL_OP_EXP2:
+    case BL_OP_EXP:
+    case BL_OP_LOG:
+    case BL_OP_TANH:
+    case BL_OP_ERF:
+    case BL_OP_SIN:
+    case BL_OP_COS:
+    case BL_OP_EXPM1:
+    case BL_OP_LOG1P:
+        return 20;
+    default:
+        return bl_op_table[op].flags & BL_FROM_LIBM ? 150 : 1;
+    }
+}

@@ -1,0 +1,21 @@
+/* Loop nests, as kernels of their own and as epilogues. */
+#ifndef BL_CODEGEN_LOOPS_EMIT_NEST_H
+#define BL_CODEGEN_LOOPS_EMIT_NEST_H
+
+#include "codegen/llvm/emitter.h"
+
+/* The parameters of a bl_kernel_function. */
+#define BL_KERNEL_SIGNATURE "piip"
+enum { BL_PARAMETER_BEGIN = 1, BL_PARAMETER_END, BL_PARAMETER_SCRATCH };
+
+/* Returns whether a requirement failed. */
+LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest);
+
+/* A block of a product. Rows are counted through every loop but the last. It is never empty. */
+typedef struct bl_block {
+    LLVMValueRef first_row, row_count, first_column, column_count;
+    LLVMValueRef elements, row_bytes; /* Padded to whole vectors. */
+} bl_block;
+void bl_emit_epilogue(bl_emitter *emitter, const bl_nest *nest, const bl_block *block);
+
+#endif

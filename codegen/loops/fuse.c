@@ -1,0 +1,460 @@
+/* Deciding which nodes go to memory, and making their stages. */
+#include <limits.h>
+
+#include "codegen/loops/fuse.h"
+#include "ir/graph/scalar.h"
+
+enum {
+    /* A node has up to three operands, and all of them must fit in one program. */
+    MOST_INLINE_VALUES = BL_MAX_VALUES / 4,
+    MOST_INLINE_ACCESSES = BL_MAX_ACCESSES / 4,
+    MOST_REPEATED_COST = 3,
+    MOST_REPEATED_INDEX_COST = 16,
+    MOST_HOISTED_NODES = 64,
+};
+
+static bl_node_state *state_of(const bl_schedule *schedule, const bl_node *node) {
+    return &schedule->nodes[node->id];
+}
+
+static bool is_row_major(bl_algebra *algebra, const bl_shape *shape, const bl_access *access) {
+    bl_access dense = bl_access_in_order(algebra, shape, NULL);
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->sizes[axis] != algebra->one && access->strides[axis] != dense.strides[axis])
+            return false;
+    return true;
+}
+
+static bool repeats_elements(const bl_node *view) {
+    double ratio = 1;
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        ratio *= (double)view->shape.sizes[axis]->hint;
+        if (bl_size_is(view->access.strides[axis], 0) && !bl_size_is(view->shape.sizes[axis], 1))
+            return true;
+    }
+    const bl_shape *source = &view->operands[0]->shape;
+    for (int axis = 0; axis < source->rank; axis++)
+        ratio /= (double)source->sizes[axis]->hint;
+    return ratio > 1.25;
+}
+
+static void note_user(bl_schedule *schedule, const bl_node *node, int index) {
+    const bl_node_state *user = state_of(schedule, node);
+    bl_node_state *state = state_of(schedule, node->operands[index]);
+    bool is_view = node->op == BL_OP_VIEW;
+    if (index == 0 || node->operands[index] != node->operands[index - 1])
+        state->uses += is_view ? user->uses : 1;
+    if (state->last_user < node->id)
+        state->last_user = node->id;
+    state->is_repeated |= is_view && (user->is_repeated || repeats_elements(node));
+    state->wants_dense |=
+        node->op == BL_OP_HOST || (index == 0 && node->op == BL_OP_GATHER) ||
+        (index == 0 && node->op == BL_OP_SCATTER) ||
+        (index == 0 && bl_op_writes(node->op) && user->wants_dense) ||
+        (is_view && user->wants_dense && is_row_major(&schedule->algebra, &node->shape, &node->access));
+    if (index == 0 && bl_op_writes(node->op))
+        state->expiry = node->id;
+}
+
+static void note_result(bl_schedule *schedule, const bl_node *node) {
+    bl_node_state *state = state_of(schedule, node);
+    state->uses++;
+    state->is_result = true;
+    state->wants_dense = true;
+}
+
+static void find_uses(bl_schedule *schedule) {
+    const bl_graph *graph = schedule->graph;
+    for (size_t index = 0; index < graph->nodes.count; index++)
+        schedule->nodes[index].expiry = INT_MAX;
+    for (size_t index = 0; index < graph->outputs.count; index++)
+        note_result(schedule, graph->outputs.items[index]);
+    for (size_t index = 0; index < graph->write_backs.count; index++)
+        note_result(schedule, graph->write_backs.items[index].value);
+    for (size_t index = graph->nodes.count; index-- > 0;) {
+        bl_node *node = graph->nodes.items[index];
+        if (schedule->nodes[index].uses == 0 && !(bl_op_table[node->op].flags & BL_HAS_EFFECT))
+            continue;
+        for (int operand = 0; operand < node->operand_count; operand++)
+            note_user(schedule, node, operand);
+        if (node->op == BL_OP_HOST_RESULT) {
+            bl_node_state *host = state_of(schedule, node->operands[0]);
+            schedule->nodes[index].next_result = host->next_result;
+            host->next_result = node;
+        }
+    }
+}
+
+static bl_layout new_layout(bl_schedule *schedule, const bl_node *node, const int *order) {
+    return (bl_layout){
+        bl_schedule_new_buffer(schedule, node->dtype, bl_count_of(&schedule->algebra, &node->shape)),
+        bl_access_in_order(&schedule->algebra, &node->shape, order)};
+}
+
+static void set_layout(bl_schedule *schedule, const bl_node *node, bl_layout layout) {
+    bl_node_state *state = state_of(schedule, node);
+    if (bl_algebra_has_failed(&schedule->algebra))
+        return;
+    if (is_row_major(&schedule->algebra, &node->shape, &layout.access))
+        state->dense = layout;
+    state->layout = layout;
+}
+
+/* For an elementwise node, a view, a reduction, a scan, or a copy of a node that is in memory. */
+static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order, const int *wanted_order) {
+    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    if (stage == NULL)
+        return;
+    bool combines = (node->op == BL_OP_REDUCE || node->op == BL_OP_SCAN) &&
+                    state_of(schedule, node)->layout.buffer == NULL;
+    bl_node *source = combines ? node->operands[0] : node;
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, stage->program, &source->shape, combines ? node->axes : 0);
+    stage->program->is_ordered = combines && node->op == BL_OP_SCAN;
+    int value;
+    if (!bl_inline_nodes(&inliner, &source, 1, &value))
+        return;
+    if (bl_program_reduces_across_layouts(stage->program)) {
+        store_in_order(schedule, source, false, NULL);
+        if (!bl_inline_nodes(&inliner, &source, 1, &value))
+            return;
+    }
+    if (combines) {
+        bl_value combined = bl_value_make(node->op, node->dtype, value, BL_NO_VALUE, BL_NO_VALUE);
+        combined.combiner = (uint8_t)node->combiner;
+        value = bl_program_add(stage->program, combined, NULL);
+    }
+    int order[BL_MAX_RANK];
+    bl_inliner_choose_order(&inliner, order);
+    bl_layout layout = new_layout(schedule, node, has_order ? wanted_order : order);
+    if (layout.buffer == NULL)
+        return;
+    bl_layout written = {layout.buffer, bl_inliner_by_loop(&inliner, &layout.access)};
+    bl_program_store(stage->program, &written, value, BL_NO_VALUE);
+    bl_merge_or_append(schedule, stage);
+    set_layout(schedule, node, layout);
+}
+
+static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense) {
+    store_in_order(schedule, node, must_be_dense, NULL);
+}
+
+bl_layout bl_copy_in_order(bl_schedule *schedule, bl_node *node, const int *order) {
+    store_in_order(schedule, node, true, order);
+    return state_of(schedule, node)->layout;
+}
+
+/* The nearest node under any views. */
+static bl_node *under_views(const bl_schedule *schedule, bl_node *node) {
+    while (node->op == BL_OP_VIEW && state_of(schedule, node)->layout.buffer == NULL)
+        node = node->operands[0];
+    return node;
+}
+
+/* Storing what a view reads keeps the loops of its producer, so it merges more often than the view would. */
+static bool find_through_source(bl_schedule *schedule, bl_node *node, bl_layout *layout) {
+    if (bl_find_in_memory(schedule, node, false, layout))
+        return true;
+    bl_node *source = under_views(schedule, node);
+    if (source == node || state_of(schedule, source)->layout.buffer != NULL ||
+        bl_count_of(&schedule->algebra, &source->shape)->hint >
+            bl_count_of(&schedule->algebra, &node->shape)->hint)
+        return false;
+    store_node(schedule, source, state_of(schedule, source)->wants_dense);
+    return bl_find_in_memory(schedule, node, false, layout);
+}
+
+bl_layout bl_place_node(bl_schedule *schedule, bl_node *node) {
+    bl_layout layout;
+    if (find_through_source(schedule, node, &layout))
+        return layout;
+    store_node(schedule, node, state_of(schedule, node)->wants_dense);
+    return state_of(schedule, node)->layout;
+}
+
+bl_layout bl_place_densely(bl_schedule *schedule, bl_node *node) {
+    const bl_node_state *state = state_of(schedule, node);
+    bl_layout layout;
+    if (state->dense.buffer != NULL)
+        return state->dense;
+    if (bl_find_in_memory(schedule, node, false, &layout) &&
+        is_row_major(&schedule->algebra, &node->shape, &layout.access))
+        return layout;
+    store_node(schedule, node, true);
+    return state->dense;
+}
+
+static bool is_whole_buffer(bl_schedule *schedule, const bl_node *node, const bl_layout *layout) {
+    return layout->buffer != NULL && layout->access.offset == schedule->algebra.zero &&
+           layout->buffer->count == bl_count_of(&schedule->algebra, &node->shape);
+}
+
+/* Gives the result of an update its strides and its first contents. `order` suits the value written. */
+static bl_layout start_from_base(bl_schedule *schedule, bl_node *node, const int *order, bool must_be_dense) {
+    bl_node *base = node->operands[0];
+    bl_node *value = node->operands[1];
+    bl_layout result =
+        new_layout(schedule, node, must_be_dense || value->shape.rank != node->shape.rank ? NULL : order);
+    bool covers = node->op == BL_OP_UPDATE && bl_count_of(&schedule->algebra, &value->shape) ==
+                                                  bl_count_of(&schedule->algebra, &node->shape);
+    if (result.buffer == NULL || covers || base->op == BL_OP_UNDEFINED)
+        return result;
+    if (base->op == BL_OP_CONSTANT) {
+        result.buffer->fill = base;
+        return result;
+    }
+    /* Only a node's own layout is known to visit each element of its buffer once. */
+    const bl_node_state *state = state_of(schedule, base);
+    bl_layout old =
+        must_be_dense || state->layout.buffer == NULL ? bl_place_densely(schedule, base) : state->layout;
+    if (state->in_place != NULL) {
+        old = (bl_layout){state->in_place, bl_access_in_order(&schedule->algebra, &base->shape, NULL)};
+    } else if (!is_whole_buffer(schedule, base, &old)) {
+        store_node(schedule, base, true);
+        old = state->dense;
+    }
+    result.buffer->base = old.buffer;
+    if (old.buffer != NULL) {
+        old.buffer->is_base = true;
+        result.access = old.access;
+    }
+    return result;
+}
+
+/* False if the operands must be lowered again. */
+static bool add_update(bl_inliner *inliner, bl_node *node, const int *values, bool *must_be_dense,
+                       bl_layout *result) {
+    bl_schedule *schedule = inliner->schedule;
+    int order[BL_MAX_RANK];
+    bl_inliner_choose_order(inliner, order);
+    *result = start_from_base(schedule, node, order, *must_be_dense);
+    bl_access position = bl_inliner_by_loop(inliner, &node->access);
+    bl_layout written = {.buffer = result->buffer};
+    if (!bl_inliner_compose(inliner, &position, &node->shape, &result->access, &written.access)) {
+        *must_be_dense |= !inliner->must_restart;
+        return false;
+    }
+    bl_value store = bl_value_make(node->op, node->dtype, values[0], values[1], BL_NO_VALUE);
+    store.combiner = node->op == BL_OP_SCATTER ? (uint8_t)node->combiner : 0;
+    bl_program_add(inliner->program, store, &written);
+    return true;
+}
+
+static void schedule_update(bl_schedule *schedule, bl_node *node) {
+    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    if (stage == NULL)
+        return;
+    bl_program *program = stage->program;
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, program, &node->operands[1]->shape, 0);
+    program->is_ordered = node->op == BL_OP_SCATTER;
+    bool must_be_dense = node->op == BL_OP_SCATTER || state_of(schedule, node)->wants_dense;
+    bool is_detached = false;
+    int values[] = {BL_NO_VALUE, BL_NO_VALUE};
+    while (bl_inline_nodes(&inliner, &node->operands[1], node->operand_count - 1, values)) {
+        bl_layout result;
+        if (!add_update(&inliner, node, values, &must_be_dense, &result) ||
+            bl_algebra_has_failed(&schedule->algebra))
+            continue;
+        const bl_buffer *base = result.buffer->base;
+        if (is_detached || base == NULL ||
+            bl_program_may_overwrite(program, bl_program_store_to(program, result.buffer), base)) {
+            bl_merge_or_append(schedule, stage);
+            set_layout(schedule, node, result);
+            if (state_of(schedule, node->operands[0])->in_place != NULL &&
+                is_row_major(&schedule->algebra, &node->shape, &result.access))
+                state_of(schedule, node)->in_place = result.buffer;
+            return;
+        }
+        /* The value reads what it overwrites. Copying the value is cheaper than copying the base. */
+        for (int index = 1; index < node->operand_count; index++)
+            store_node(schedule, node->operands[index], false);
+        is_detached = true;
+    }
+}
+
+static void schedule_require(bl_schedule *schedule, bl_node *node) {
+    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    if (stage == NULL)
+        return;
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, stage->program, &node->operands[0]->shape, 0);
+    int value;
+    if (!bl_inline_nodes(&inliner, node->operands, 1, &value))
+        return;
+    bl_program_add(stage->program, bl_value_make(BL_OP_REQUIRE, BL_BOOL, value, BL_NO_VALUE, BL_NO_VALUE),
+                   NULL);
+    stage->node = node;
+    bl_schedule_append(schedule, stage);
+}
+
+static void schedule_host(bl_schedule *schedule, bl_node *node) {
+    int result_count = 0;
+    for (bl_node *result = node; (result = state_of(schedule, result)->next_result) != NULL;)
+        if (result->index >= result_count)
+            result_count = result->index + 1;
+    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_HOST, node->operand_count + result_count);
+    if (stage == NULL)
+        return;
+    stage->node = node;
+    for (int index = 0; index < node->operand_count; index++)
+        stage->operands[index] = bl_place_densely(schedule, node->operands[index]);
+    for (bl_node *result = node; (result = state_of(schedule, result)->next_result) != NULL;) {
+        bl_layout *shared = &stage->operands[node->operand_count + result->index];
+        if (shared->buffer == NULL)
+            *shared = new_layout(schedule, result, NULL);
+        set_layout(schedule, result,
+                   (bl_layout){shared->buffer, bl_access_in_order(&schedule->algebra, &result->shape, NULL)});
+    }
+    bl_schedule_append(schedule, stage);
+}
+
+static void schedule_leaf(bl_schedule *schedule, const bl_node *node) {
+    bl_layout layout = new_layout(schedule, node, NULL);
+    if (layout.buffer == NULL)
+        return;
+    if (node->op == BL_OP_INPUT) {
+        layout.buffer->place = BL_PLACE_INPUT;
+        layout.buffer->index = node->index;
+        state_of(schedule, node)->in_place = layout.buffer;
+    } else {
+        layout.buffer->place = BL_PLACE_CONSTANT;
+        layout.buffer->data = node->data;
+    }
+    set_layout(schedule, node, layout);
+}
+
+/* Leaves the node to be computed in line, unless that would repeat work or read overwritten memory. */
+static void consider_inlining(bl_schedule *schedule, bl_node *node) {
+    bl_node_state *state = state_of(schedule, node);
+    state->value_count = 1;
+    state->access_count = node->op == BL_OP_GATHER || node->op == BL_OP_IOTA || node->op == BL_OP_SIZE;
+    state->cost = bl_op_cost(node->op, node->dtype);
+    int expiry = INT_MAX;
+    for (int index = 0; index < node->operand_count; index++) {
+        const bl_node_state *operand = state_of(schedule, node->operands[index]);
+        bool is_stored = operand->layout.buffer != NULL;
+        state->value_count += is_stored ? 1 : operand->value_count;
+        state->access_count += is_stored ? 1 : operand->access_count;
+        state->cost += is_stored ? 1 : operand->cost;
+        if (operand->expiry < expiry && operand->expiry > node->id)
+            expiry = operand->expiry;
+    }
+    bool is_shared = node->op != BL_OP_VIEW && (state->uses > 1 || state->is_repeated);
+    bool is_too_large = state->value_count > MOST_INLINE_VALUES || state->access_count > MOST_INLINE_ACCESSES;
+    bool is_dear = state->cost > MOST_REPEATED_COST || (state->access_count > 1 && !state->is_repeated);
+    /* Checking and scaling indices is slight beside what they index, and not worth a kernel. */
+    if (node->dtype == BL_INT64 || (node->dtype == BL_BOOL && !state->is_repeated))
+        is_dear &= state->cost > MOST_REPEATED_INDEX_COST;
+    if (is_too_large || (is_shared && is_dear) || state->last_user > expiry)
+        store_node(schedule, node, state->wants_dense);
+    else if (expiry < state->expiry)
+        state->expiry = expiry;
+}
+
+static void visit(bl_schedule *schedule, bl_node *node) {
+    bl_node_state *state = state_of(schedule, node);
+    if (state->is_visited || (state->uses == 0 && !(bl_op_table[node->op].flags & BL_HAS_EFFECT)))
+        return;
+    state->is_visited = true;
+    switch (node->op) {
+    case BL_OP_INPUT:
+    case BL_OP_DATA:
+        schedule_leaf(schedule, node);
+        break;
+    case BL_OP_REDUCE:
+    case BL_OP_SCAN:
+        store_node(schedule, node, state->wants_dense);
+        break;
+    case BL_OP_UPDATE:
+    case BL_OP_MASKED_UPDATE:
+    case BL_OP_SCATTER:
+        schedule_update(schedule, node);
+        break;
+    case BL_OP_MATMUL:
+    case BL_OP_CONVOLUTION:
+    case BL_OP_ATTENTION:
+        bl_schedule_contraction(schedule, node);
+        break;
+    case BL_OP_REQUIRE:
+        schedule_require(schedule, node);
+        break;
+    case BL_OP_HOST:
+        schedule_host(schedule, node);
+        break;
+    case BL_OP_HOST_RESULT:
+        break;
+    default:
+        consider_inlining(schedule, node);
+    }
+}
+
+/* Whether all that the node needs is a little work that overwrites nothing. */
+static bool is_hoistable(const bl_schedule *schedule, const bl_node *node, int *budget) {
+    if (state_of(schedule, node)->is_visited)
+        return true;
+    if (--*budget < 0 || bl_op_writes(node->op) || node->op == BL_OP_HOST)
+        return false;
+    for (int index = 0; index < node->operand_count; index++)
+        if (!is_hoistable(schedule, node->operands[index], budget))
+            return false;
+    return true;
+}
+
+static void visit_with_operands(bl_schedule *schedule, bl_node *node) {
+    for (int index = 0; !state_of(schedule, node)->is_visited && index < node->operand_count; index++)
+        visit_with_operands(schedule, node->operands[index]);
+    if (!bl_algebra_has_failed(&schedule->algebra))
+        visit(schedule, node);
+}
+
+/* A requirement that is tested before any input is written needs no undo log. Effects keep their order. */
+static void hoist_requirements(bl_schedule *schedule) {
+    const bl_graph *graph = schedule->graph;
+    for (size_t index = 0; index < graph->nodes.count; index++) {
+        bl_node *node = graph->nodes.items[index];
+        int budget = MOST_HOISTED_NODES;
+        if (!(bl_op_table[node->op].flags & BL_HAS_EFFECT))
+            continue;
+        if (!is_hoistable(schedule, node, &budget))
+            return;
+        visit_with_operands(schedule, node);
+    }
+}
+
+static bl_layout place_write_back(bl_schedule *schedule, bl_node *node) {
+    const bl_node_state *state = state_of(schedule, node);
+    if (state->in_place != NULL && state->in_place->producer != NULL)
+        return (bl_layout){state->in_place, bl_access_in_order(&schedule->algebra, &node->shape, NULL)};
+    bl_layout layout = bl_place_densely(schedule, node);
+    if (layout.buffer == NULL || layout.buffer->producer != NULL)
+        return layout;
+    store_node(schedule, node, true);
+    return state->dense;
+}
+
+void bl_schedule_graph(bl_schedule *schedule) {
+    const bl_graph *graph = schedule->graph;
+    size_t output_count = graph->outputs.count;
+    schedule->nodes = bl_schedule_allocate(schedule, graph->nodes.count * sizeof *schedule->nodes);
+    schedule->results =
+        bl_schedule_allocate(schedule, (output_count + graph->write_backs.count) * sizeof(bl_layout));
+    if (bl_algebra_has_failed(&schedule->algebra))
+        return;
+    find_uses(schedule);
+    if (graph->write_backs.count > 0)
+        hoist_requirements(schedule);
+    for (size_t index = 0; index < graph->nodes.count && !bl_algebra_has_failed(&schedule->algebra);
+         index++) {
+        bl_node *node = graph->nodes.items[index];
+        visit(schedule, node);
+        /* A result is stored at once, while what it reads is still in the cache and not yet overwritten. */
+        if (schedule->nodes[index].is_result)
+            bl_place_densely(schedule, node);
+    }
+    for (size_t index = 0; index < output_count; index++)
+        schedule->results[index] = bl_place_densely(schedule, graph->outputs.items[index]);
+    for (size_t index = 0; index < graph->write_backs.count; index++)
+        schedule->results[output_count + index] =
+            place_write_back(schedule, graph->write_backs.items[index].value);
+}

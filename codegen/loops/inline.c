@@ -1,0 +1,247 @@
+/* Computing nodes in line. A node is asked for at a position that is affine in the loops. Elementwise nodes
+ * pass the position on, and a view or a buffer composes it with its own strides. */
+#include "codegen/loops/fuse.h"
+#include "ir/graph/views.h"
+
+void bl_inliner_start(bl_inliner *inliner, bl_schedule *schedule, bl_program *program, const bl_shape *shape,
+                      unsigned inner_axes) {
+    *inliner = (bl_inliner){.schedule = schedule, .program = program, .shape = shape};
+    program->loops = *shape;
+    program->inner = inner_axes;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        inliner->axes[axis] = axis;
+        inliner->steps[axis] = schedule->algebra.one;
+    }
+}
+
+bl_access bl_inliner_by_loop(const bl_inliner *inliner, const bl_access *access) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    const bl_shape *loops = &inliner->program->loops;
+    bl_access result = {.offset = access->offset};
+    for (int loop = 0; loop < loops->rank; loop++) {
+        const bl_size *stride = access->strides[inliner->axes[loop]];
+        result.strides[loop] = loops->sizes[loop] == algebra->one
+                                   ? algebra->zero
+                                   : bl_times(algebra, stride, inliner->steps[loop]);
+    }
+    return result;
+}
+
+static bool split_loop(bl_inliner *inliner, int loop, const bl_size *extent) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    bl_program *program = inliner->program;
+    bool is_scanned = program->is_ordered && (program->inner >> loop & 1);
+    if (extent == NULL || is_scanned || !bl_program_split(algebra, program, loop, extent))
+        return false;
+    for (int index = program->loops.rank - 1; index > loop; index--) {
+        inliner->axes[index] = inliner->axes[index - 1];
+        inliner->steps[index] = inliner->steps[index - 1];
+    }
+    inliner->steps[loop] = bl_times(algebra, inliner->steps[loop], extent);
+    inliner->must_restart = true;
+    return true;
+}
+
+/* Splits a loop that runs across several axes of the source, as one over a reshape does. */
+static bool split_crossing_loop(bl_inliner *inliner, const bl_access *position, const bl_shape *source) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    const bl_shape *loops = &inliner->program->loops;
+    const bl_size *period = algebra->one;
+    for (int axis = source->rank - 1; axis > 0; axis--) {
+        period = bl_times(algebra, period, source->sizes[axis]);
+        for (int loop = 0; loop < loops->rank; loop++) {
+            const bl_size *stride = position->strides[loop];
+            if (stride->hint < 0)
+                stride = bl_scaled(algebra, stride, -1);
+            if (stride->hint == 0 || stride == period)
+                continue;
+            const bl_size *extent = bl_exact_quotient(algebra, period, stride);
+            if (extent != loops->sizes[loop] && extent != algebra->one && split_loop(inliner, loop, extent))
+                return true;
+        }
+    }
+    return false;
+}
+
+static const bl_size *dot(bl_algebra *algebra, const bl_size *const *left, const bl_size *const *right,
+                          int count) {
+    const bl_size *sum = algebra->zero;
+    for (int index = 0; index < count; index++)
+        sum = bl_plus(algebra, sum, bl_times(algebra, left[index], right[index]));
+    return sum;
+}
+
+bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl_shape *shape,
+                        const bl_access *strides, bl_access *result) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    const bl_shape *loops = &inliner->program->loops;
+    if (position == &inliner->identity) {
+        *result = bl_inliner_by_loop(inliner, strides);
+        return true;
+    }
+    /* A position may run freely across axes that lie as one. */
+    bl_shape joined = {0};
+    const bl_size *joined_strides[BL_MAX_RANK] = {algebra->zero};
+    for (int axis = 0; axis < shape->rank; axis++) {
+        const bl_size *size = shape->sizes[axis];
+        if (size == algebra->one)
+            continue;
+        if (joined.rank > 0 &&
+            joined_strides[joined.rank - 1] == bl_times(algebra, size, strides->strides[axis]))
+            size = bl_times(algebra, size, joined.sizes[--joined.rank]);
+        joined.sizes[joined.rank] = size;
+        joined_strides[joined.rank++] = strides->strides[axis];
+    }
+    if (joined.rank <= 1) {
+        result->offset =
+            bl_plus(algebra, strides->offset, bl_times(algebra, position->offset, joined_strides[0]));
+        for (int loop = 0; loop < loops->rank; loop++)
+            result->strides[loop] = bl_times(algebra, position->strides[loop], joined_strides[0]);
+        return true;
+    }
+    bl_axis_map map;
+    if (split_crossing_loop(inliner, position, &joined) ||
+        !bl_access_by_axis(algebra->shapes, loops, position, &joined, &map))
+        return false;
+    result->offset = bl_plus(algebra, strides->offset, dot(algebra, map.origin, joined_strides, joined.rank));
+    for (int loop = 0; loop < loops->rank; loop++)
+        result->strides[loop] = dot(algebra, map.steps[loop], joined_strides, joined.rank);
+    return true;
+}
+
+static int lower(bl_inliner *inliner, bl_node *node, const bl_access *position);
+
+static int lower_read(bl_inliner *inliner, bl_value value, const bl_shape *shape, const bl_layout *layout,
+                      const bl_access *position) {
+    bl_layout read = {.buffer = layout->buffer};
+    if (!bl_inliner_compose(inliner, position, shape, &layout->access, &read.access))
+        return BL_NO_VALUE;
+    return bl_program_add(inliner->program, value, &read);
+}
+
+static int lower_load(bl_inliner *inliner, const bl_node *node, const bl_layout *layout,
+                      const bl_access *position) {
+    if (layout->buffer == NULL)
+        return BL_NO_VALUE;
+    bl_value load = bl_value_make(BL_OP_INPUT, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE);
+    return lower_read(inliner, load, &node->shape, layout, position);
+}
+
+static int lower_view(bl_inliner *inliner, bl_node *node, const bl_access *position) {
+    bl_program *program = inliner->program;
+    bl_access source_position;
+    if (!bl_inliner_compose(inliner, position, &node->shape, &node->access, &source_position))
+        return BL_NO_VALUE;
+    int value_count = program->value_count;
+    int access_count = program->access_count;
+    int value = lower(inliner, node->operands[0], &source_position);
+    if (value != BL_NO_VALUE || inliner->must_restart)
+        return value;
+    /* Any position at all is affine in a dense copy. */
+    program->value_count = value_count;
+    program->access_count = access_count;
+    bl_layout dense = bl_place_densely(inliner->schedule, node->operands[0]);
+    return lower_load(inliner, node->operands[0], &dense, &source_position);
+}
+
+static int lower_gather(bl_inliner *inliner, bl_node *node, const bl_access *position) {
+    int displacement = lower(inliner, node->operands[1], position);
+    if (displacement == BL_NO_VALUE)
+        return BL_NO_VALUE;
+    bl_layout source = bl_place_densely(inliner->schedule, node->operands[0]);
+    if (source.buffer == NULL)
+        return BL_NO_VALUE;
+    bl_layout read = {source.buffer, node->access};
+    read.access.offset = bl_plus(&inliner->schedule->algebra, read.access.offset, source.access.offset);
+    bl_value gather = bl_value_make(BL_OP_GATHER, node->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE);
+    return lower_read(inliner, gather, &node->shape, &read, position);
+}
+
+/* BL_NO_VALUE if some position is not affine. */
+static int lower(bl_inliner *inliner, bl_node *node, const bl_access *position) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    const bl_node_state *state = &inliner->schedule->nodes[node->id];
+    bl_value value = bl_value_make(node->op, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE);
+    if (node->op == BL_OP_CONSTANT || node->op == BL_OP_UNDEFINED) {
+        value.op = BL_OP_CONSTANT;
+        value.constant = node->op == BL_OP_CONSTANT ? node->constant : (bl_scalar){0};
+        return bl_program_add(inliner->program, value, NULL);
+    }
+    if (node->op == BL_OP_SIZE || node->op == BL_OP_IOTA) {
+        bl_layout count = {.access = {node->op == BL_OP_SIZE ? node->size : algebra->zero, {algebra->one}}};
+        value.op = BL_OP_IOTA;
+        return lower_read(inliner, value, &node->shape, &count, position);
+    }
+    if (state->layout.buffer != NULL)
+        return lower_load(inliner, node, &state->layout, position);
+    if (bl_algebra_has_failed(algebra))
+        return BL_NO_VALUE;
+    if (node->op == BL_OP_VIEW)
+        return lower_view(inliner, node, position);
+    if (node->op == BL_OP_GATHER)
+        return lower_gather(inliner, node, position);
+    for (int index = 0; index < node->operand_count; index++) {
+        value.operands[index] = (int16_t)lower(inliner, node->operands[index], position);
+        if (value.operands[index] == BL_NO_VALUE)
+            return BL_NO_VALUE;
+    }
+    return bl_program_add(inliner->program, value, NULL);
+}
+
+bool bl_inline_nodes(bl_inliner *inliner, bl_node *const *nodes, int count, int *values) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    bool is_whole;
+    do {
+        inliner->must_restart = false;
+        inliner->program->value_count = 0;
+        inliner->program->access_count = 0;
+        is_whole = true;
+        for (int index = 0; is_whole && index < count; index++) {
+            values[index] = lower(inliner, nodes[index], &inliner->identity);
+            is_whole = values[index] != BL_NO_VALUE;
+        }
+    } while (inliner->must_restart);
+    if (!is_whole && !bl_algebra_has_failed(algebra))
+        bl_fail(&algebra->error, BL_INTERNAL_ERROR, "node %d does not fit in a kernel", nodes[0]->id);
+    return !bl_algebra_has_failed(algebra);
+}
+
+void bl_inliner_choose_order(const bl_inliner *inliner, int *order) {
+    const bl_program *program = inliner->program;
+    const bl_layout *load = bl_program_main_load(program);
+    const bl_size *strides[BL_MAX_RANK];
+    for (int loop = 0; loop < program->loops.rank; loop++)
+        strides[inliner->axes[loop]] =
+            load != NULL ? load->access.strides[loop] : inliner->schedule->algebra.zero;
+    bl_order_by_stride(strides, inliner->shape->rank, order);
+}
+
+static bool is_widening(const bl_node *node) {
+    return node->op == BL_OP_CAST && node->dtype == BL_FLOAT32 &&
+           (node->operands[0]->dtype == BL_FLOAT16 || node->operands[0]->dtype == BL_BFLOAT16);
+}
+
+bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_layout *layout) {
+    /* Loops that are scanned are never split, so these stay the axes. */
+    bl_shape loops = node->shape;
+    bl_program program = {.is_ordered = true};
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, &program, &loops, ~0U);
+    const bl_access *position = &inliner.identity;
+    bl_access viewed;
+    while (schedule->nodes[node->id].layout.buffer == NULL) {
+        if (node->op == BL_OP_VIEW) {
+            bl_access composed;
+            if (!bl_inliner_compose(&inliner, position, &node->shape, &node->access, &composed))
+                return false;
+            viewed = composed;
+            position = &viewed;
+        } else if (!may_widen || !is_widening(node)) {
+            return false;
+        }
+        node = node->operands[0];
+    }
+    const bl_layout *stored = &schedule->nodes[node->id].layout;
+    layout->buffer = stored->buffer;
+    return bl_inliner_compose(&inliner, position, &node->shape, &stored->access, &layout->access);
+}

@@ -1,0 +1,42 @@
+/* What the parts of bl_build_plan share: turning one stage into a kernel and its arguments. */
+#ifndef BL_CODEGEN_LOOPS_PLANNER_H
+#define BL_CODEGEN_LOOPS_PLANNER_H
+
+#include "codegen/loops/schedule.h"
+
+typedef struct bl_planner {
+    bl_schedule *schedule;
+    bl_algebra *algebra;
+    bl_plan *plan;
+    bl_kernel_list *kernels;
+    bl_map amounts, kernel_numbers, table_numbers; /* Each value is an index, plus one. */
+    BL_ARRAY(bl_amount) scratch_sizes;
+
+    /* Of the step being built. */
+    bl_argument arguments[BL_MAX_KERNEL_ARGUMENTS];
+    int argument_count;
+    const bl_size *task_count, *work, *scratch_bytes;
+} bl_planner;
+
+/* A constant if it is so small that a stride of it changes the code, or else an argument. */
+bl_term bl_plan_size(bl_planner *planner, const bl_size *size);
+bl_term bl_plan_number(bl_planner *planner, int64_t number);
+/* The address of the layout's first element. */
+bl_term bl_plan_address(bl_planner *planner, const bl_layout *layout);
+/* The address of a routine, of a copy of some words, or of zeros. */
+bl_term bl_plan_routine(bl_planner *planner, bl_kernel_kind kind, bl_dtype dtype, bl_routine routine);
+bl_term bl_plan_table(bl_planner *planner, const int64_t *words, size_t count);
+bl_term bl_plan_zeros(bl_planner *planner, size_t bytes);
+/* Sets aside more of the scratch, and returns its offset. */
+bl_term bl_plan_scratch(bl_planner *planner, const bl_size *bytes);
+/* Aligned memory that lives as long as the plan, and is described by the buffer from then on. */
+void *bl_plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes);
+
+/* Orders and vectorises the loops, and sets the step's tasks and work. */
+void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest);
+/* Returns the work for one element. */
+int bl_plan_epilogue(bl_planner *planner, bl_program *program, bl_dtype dtype, bl_nest *nest);
+void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
+void bl_plan_winograd(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
+
+#endif

@@ -1,0 +1,109 @@
+#include "codegen/loops/schedule.h"
+
+void *bl_schedule_allocate(bl_schedule *schedule, size_t bytes) {
+    void *memory = bl_arena_allocate(&schedule->arena, bytes);
+    bl_algebra_expect(&schedule->algebra, memory != NULL);
+    return memory;
+}
+
+bl_buffer *bl_schedule_new_buffer(bl_schedule *schedule, bl_dtype dtype, const bl_size *count) {
+    bl_buffer *buffer = bl_schedule_allocate(schedule, sizeof *buffer);
+    if (buffer == NULL)
+        return NULL;
+    *buffer =
+        (bl_buffer){.id = (int)schedule->buffers.count, .dtype = dtype, .count = count, .owner = buffer};
+    return bl_algebra_expect(&schedule->algebra, BL_APPEND(schedule->buffers, buffer)) ? buffer : NULL;
+}
+
+bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int operand_count) {
+    bl_stage *stage = bl_schedule_allocate(schedule, sizeof *stage);
+    if (stage == NULL)
+        return NULL;
+    stage->kind = kind;
+    stage->operand_count = operand_count;
+    stage->operands = bl_schedule_allocate(schedule, operand_count * sizeof *stage->operands);
+    if (kind != BL_STAGE_HOST && kind != BL_STAGE_COPY)
+        stage->program = bl_schedule_allocate(schedule, sizeof *stage->program);
+    return bl_algebra_has_failed(&schedule->algebra) ? NULL : stage;
+}
+
+int bl_stage_buffer_count(const bl_stage *stage) {
+    return stage->operand_count + (stage->program != NULL ? stage->program->access_count : 0);
+}
+
+bl_buffer *bl_stage_buffer(const bl_stage *stage, int index) {
+    return index < stage->operand_count ? stage->operands[index].buffer
+                                        : stage->program->accesses[index - stage->operand_count].buffer;
+}
+
+static void note_read(bl_buffer *buffer, const bl_stage *stage) {
+    if (buffer != NULL && buffer->last_read < stage->order)
+        buffer->last_read = stage->order;
+}
+
+void bl_stage_note_buffers(bl_stage *stage) {
+    for (int index = 0; index < stage->operand_count; index++) {
+        bl_buffer *buffer = stage->operands[index].buffer;
+        if (buffer != NULL && stage->kind == BL_STAGE_HOST && index >= stage->node->operand_count)
+            buffer->producer = stage;
+        else
+            note_read(buffer, stage);
+    }
+    const bl_program *program = stage->program;
+    for (int index = 0; program != NULL && index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        if (bl_value_is_load(value))
+            note_read(program->accesses[value->access].buffer, stage);
+        if (bl_value_is_store(value)) {
+            program->accesses[value->access].buffer->producer = stage;
+            note_read(program->accesses[value->access].buffer->base, stage);
+        }
+    }
+}
+
+void bl_schedule_append(bl_schedule *schedule, bl_stage *stage) {
+    if (bl_algebra_has_failed(&schedule->algebra) ||
+        !bl_algebra_expect(&schedule->algebra, BL_APPEND(schedule->stages, stage)))
+        return;
+    stage->order = (int)schedule->stages.count;
+    bl_stage_note_buffers(stage);
+    if (stage->node != NULL && (bl_op_table[stage->node->op].flags & BL_HAS_EFFECT))
+        schedule->last_effect = stage->order;
+}
+
+void bl_schedule_append_quietly(bl_schedule *schedule, bl_stage *stage) {
+    if (stage != NULL && bl_algebra_expect(&schedule->algebra, BL_APPEND(schedule->stages, stage)))
+        stage->order = (int)schedule->stages.count;
+}
+
+int bl_program_load(bl_program *program, const bl_layout *layout, int displacement) {
+    bl_op op = displacement == BL_NO_VALUE ? BL_OP_INPUT : BL_OP_GATHER;
+    return bl_program_add(
+        program, bl_value_make(op, layout->buffer->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE), layout);
+}
+
+void bl_program_store(bl_program *program, const bl_layout *layout, int value, int displacement) {
+    bl_op op = displacement == BL_NO_VALUE ? BL_OP_UPDATE : BL_OP_SCATTER;
+    bl_value store = bl_value_make(op, layout->buffer->dtype, value, displacement, BL_NO_VALUE);
+    store.combiner = op == BL_OP_SCATTER ? BL_OVERWRITE : 0;
+    bl_program_add(program, store, layout);
+}
+
+bl_access bl_access_in_order(bl_algebra *algebra, const bl_shape *shape, const int *order) {
+    bl_access access = {.offset = algebra->zero};
+    const bl_size *stride = algebra->one;
+    for (int index = shape->rank - 1; index >= 0; index--) {
+        int axis = order != NULL ? order[index] : index;
+        access.strides[axis] = shape->sizes[axis] == algebra->one ? algebra->zero : stride;
+        stride = bl_times(algebra, stride, shape->sizes[axis]);
+    }
+    return access;
+}
+
+void bl_schedule_free(bl_schedule *schedule) {
+    bl_arena_free(&schedule->arena);
+    bl_free((void *)schedule->buffers.items);
+    bl_free((void *)schedule->stages.items);
+    bl_free((void *)schedule->undo.items);
+    bl_free((void *)schedule->tensor_bytes.items);
+}

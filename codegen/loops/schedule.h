@@ -1,0 +1,144 @@
+/* The schedule: stages that read and write buffers, in order. Each buffer is written by one stage.
+ *
+ * The passes run in the order of their declarations here. All report failure through the algebra. */
+#ifndef BL_CODEGEN_LOOPS_SCHEDULE_H
+#define BL_CODEGEN_LOOPS_SCHEDULE_H
+
+#include <limits.h>
+
+#include "codegen/loops/body.h"
+#include "codegen/target.h"
+#include "runtime/steps.h"
+
+typedef struct bl_stage bl_stage;
+
+enum { BL_FOREVER = INT_MAX }; /* An order after that of every stage. */
+
+struct bl_buffer {
+    int id;
+    bl_dtype dtype;
+    const bl_size *count;
+    bl_stage *producer; /* NULL for an input, constant data, or undefined contents. */
+    /* What it holds before a producer that writes only a part: a copy of a buffer, a constant, or neither. */
+    bl_buffer *base;
+    const bl_node *fill;
+    bl_buffer *saved_base; /* A copy of the base that is made before the producer, for later readers. */
+    const void *data;      /* BL_PLACE_CONSTANT: borrowed, until it has an index in the plan. */
+    bool is_in_plan;
+    bl_buffer *packed; /* The last copy of the data in panels. Its own `data` says of which part. */
+    bool is_base;      /* Of some other buffer. */
+    int last_read;     /* The order of a stage. */
+
+    /* Buffers that follow one another in the same memory have one owner, the first, and it has the place. */
+    bl_buffer *owner;
+    bl_place place;
+    int32_t index;
+    int64_t displacement; /* In bytes, from the start of the place. */
+    int first_use;
+    bool is_seen_by_host;
+};
+
+/* The operands of a stage that is not just loops. */
+enum { BL_LEFT, BL_RIGHT, BL_VALUES, BL_SCALE, BL_MASK };
+enum { BL_TARGET, BL_SOURCE };
+
+/* Loops that a contraction flattens into one, with the strides of its left operand. */
+typedef struct bl_loop_group {
+    bl_shape loops;
+    const bl_size *strides[BL_MAX_SPATIAL_RANK + 1];
+} bl_loop_group;
+
+typedef enum bl_stage_kind {
+    BL_STAGE_LOOPS,
+    BL_STAGE_PRODUCT,
+    BL_STAGE_ATTENTION,
+    BL_STAGE_WINOGRAD, /* Its left operand is an image, by axis, and its batch is the points of a tile. */
+    BL_STAGE_HOST,
+    BL_STAGE_COPY, /* The count of its source buffer. */
+} bl_stage_kind;
+
+struct bl_stage {
+    bl_stage_kind kind;
+    int order;           /* From 1. */
+    const bl_node *node; /* The contraction, HOST or REQUIRE. */
+    bl_program *program;
+    /* A matrix has the strides of the batch, then of its rows and columns. The right operand's rows are the
+     * depth. A host call's results follow its operands, and an unread one has no buffer. */
+    bl_layout *operands;
+    int operand_count;
+    bl_shape batch;
+    bl_loop_group rows, depth;
+    const bl_size *columns, *keys;
+    bool is_paired; /* A step of the depth is two bfloat16. The right operand's strides count pairs. */
+    const bl_size *copied_count; /* COPY */
+    bl_stage *undone;            /* In the undo list. */
+};
+
+/* What the scheduler knows of a node. */
+typedef struct bl_node_state {
+    int uses; /* Counted through views. */
+    int last_user;
+    int expiry; /* The id of the first update that may overwrite memory that it reads. */
+    bool is_result, is_repeated, wants_dense, is_visited;
+    int value_count, access_count, cost; /* Of computing it in line. */
+    bl_buffer *in_place;  /* Of an input or a write to one: its buffer, even if the layout moves to a copy. */
+    bl_node *next_result; /* Links a HOST to its results. */
+    bl_layout layout, dense; /* Once it is in memory: anyhow, and in row-major order. */
+} bl_node_state;
+
+typedef struct bl_schedule {
+    bl_algebra algebra;
+    const bl_target *target;
+    bool has_paired_products;
+    bool has_outside_slots, is_interruptible;
+    bool is_fenced; /* Every result and temporary is computed in a slot of its own. */
+    const bl_graph *graph;
+    bl_arena arena;
+    bl_node_state *nodes;
+    BL_ARRAY(bl_buffer *) buffers;
+    BL_ARRAY(bl_stage *) stages;
+    BL_ARRAY(bl_stage *) undo;
+    bl_layout *results; /* Dense: the outputs, then the values of the write-backs. */
+    BL_ARRAY(const bl_size *)
+    tensor_bytes;            /* Of each tensor of a symbolic size that the program allocates. */
+    int last_effect;         /* The order of the last stage that can fail. */
+    int first_lasting_write; /* The order of the first that writes an input with no undo log, or 0. */
+    int slot_count;
+} bl_schedule;
+
+/* Copies the graph into `expanded`, with contractions in the forms that the kernels are best at. */
+bl_status bl_expand_graph(const bl_graph *graph, bl_graph *expanded, bl_error *error);
+/* Makes the stages, fusing as it goes. */
+void bl_schedule_graph(bl_schedule *schedule);
+/* Gives each buffer a place, and adds the copies and the undo stages that this needs. */
+void bl_assign_storage(bl_schedule *schedule);
+/* For bl_assign_storage. */
+void bl_append_fill(bl_schedule *schedule, const bl_program *program, const bl_value *store);
+void bl_place_temporaries(bl_schedule *schedule);
+
+/* Fills the plan but for its code. Its function i is kernels->items[i], which the caller frees. */
+void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels);
+
+void bl_schedule_print(const bl_schedule *schedule, FILE *stream);
+void bl_schedule_free(bl_schedule *schedule);
+
+/* These return NULL when memory ran out. A new stage is in no list. */
+void *bl_schedule_allocate(bl_schedule *schedule, size_t bytes);
+bl_buffer *bl_schedule_new_buffer(bl_schedule *schedule, bl_dtype dtype, const bl_size *count);
+bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int operand_count);
+/* Puts the stage last. */
+void bl_schedule_append(bl_schedule *schedule, bl_stage *stage);
+/* The same, but it becomes no buffer's producer or reader. */
+void bl_schedule_append_quietly(bl_schedule *schedule, bl_stage *stage);
+/* Its operands, then the accesses of its program. Some have no buffer. */
+int bl_stage_buffer_count(const bl_stage *stage);
+bl_buffer *bl_stage_buffer(const bl_stage *stage, int index);
+/* Makes the stage the producer of what it writes, and a reader of what it reads. */
+void bl_stage_note_buffers(bl_stage *stage);
+/* With a displacement that is not BL_NO_VALUE, these gather and scatter. */
+int bl_program_load(bl_program *program, const bl_layout *layout, int displacement);
+void bl_program_store(bl_program *program, const bl_layout *layout, int value, int displacement);
+/* The strides of a value of this shape whose axes lie in this order, or in their own if it is NULL. */
+bl_access bl_access_in_order(bl_algebra *algebra, const bl_shape *shape, const int *order);
+
+#endif

@@ -1,0 +1,396 @@
+/* From a program to a nest: which loop is vectorised, the order of the rest, and the passes over a row. */
+#include <stdlib.h>
+
+#include "codegen/loops/planner.h"
+#include "ir/graph/scalar.h"
+
+enum {
+    MOST_LANES = 32,
+    LONGEST_PLAIN_SUM = 64,
+    MOST_UNROLLED_COST = 160,
+    LEAST_KEPT_COST = 8,
+    MOST_KEPT_BYTES = 256 << 10,
+    SMALLEST_SYMBOL = 8, /* A size that varies is assumed to reach this. */
+    MEMORY_COST = 3,
+};
+
+static unsigned loops_of(const bl_program *program, const bl_access *access) {
+    unsigned loops = 0;
+    for (int loop = 0; loop < program->loops.rank; loop++)
+        loops |= (unsigned)!bl_size_is(access->strides[loop], 0) << loop;
+    return loops;
+}
+
+static void find_dependences(bl_program *program) {
+    unsigned all = (1U << program->loops.rank) - 1;
+    for (int index = 0; index < program->value_count; index++) {
+        bl_value *value = &program->values[index];
+        unsigned varies =
+            value->access != BL_NO_VALUE ? loops_of(program, &program->accesses[value->access].access) : 0;
+        value->pass = 0;
+        for (int position = 0; position < 3 && value->operands[position] != BL_NO_VALUE; position++) {
+            const bl_value *operand = &program->values[value->operands[position]];
+            varies |= operand->varies;
+            if (operand->pass > value->pass)
+                value->pass = operand->pass;
+        }
+        value->pass += value->op == BL_OP_REDUCE;
+        if (value->op == BL_OP_REDUCE || (value->op == BL_OP_UPDATE && !(varies & program->inner)))
+            varies = all & ~program->inner;
+        else if (value->op == BL_OP_SCAN || value->op == BL_OP_MATMUL || bl_value_has_effect(value))
+            varies = all;
+        value->varies = (uint16_t)varies;
+    }
+}
+
+static double typical(const bl_size *size) {
+    return bl_size_is_constant(size) || size->hint > SMALLEST_SYMBOL ? (double)size->hint : SMALLEST_SYMBOL;
+}
+
+static double inner_count(const bl_program *program) {
+    double count = 1;
+    for (int loop = 0; loop < program->loops.rank; loop++)
+        if (program->inner >> loop & 1)
+            count *= typical(program->loops.sizes[loop]);
+    return count;
+}
+
+/* Whether the access is better made in tiles, which are transposed in registers, than along `loop`. */
+static bool suits_tiles(const bl_program *program, const bl_value *value, int loop, int dense_loop,
+                        int lanes) {
+    if ((value->op != BL_OP_INPUT && value->op != BL_OP_UPDATE) || program->inner != 0 ||
+        program->is_ordered || dense_loop == loop || dense_loop < 0)
+        return false;
+    const bl_size *const *strides = program->accesses[value->access].access.strides;
+    return bl_dtype_table[value->dtype].bytes >= 4 && lanes >= 4 && bl_size_is(strides[dense_loop], 1) &&
+           llabs(strides[loop]->hint) > BL_WIDEST_SHUFFLED_STRIDE &&
+           2 * typical(program->loops.sizes[dense_loop]) >= lanes;
+}
+
+/* The loop that should come just before `loop` for the sake of tiles, or BL_NO_VALUE. */
+static int find_tiled_loop(const bl_program *program, int loop, int lanes) {
+    for (int index = 0; index < program->value_count; index++)
+        for (int other = 0; other < program->loops.rank; other++)
+            if (suits_tiles(program, &program->values[index], loop, other, lanes))
+                return other;
+    return BL_NO_VALUE;
+}
+
+static double access_cost(const bl_program *program, const bl_value *value, int loop, int lanes) {
+    if (suits_tiles(program, value, loop, find_tiled_loop(program, loop, lanes), lanes))
+        return bl_value_is_load(value) ? 8 : 10;
+    const bl_size *stride = program->accesses[value->access].access.strides[loop];
+    bool is_displaced = value->op == BL_OP_GATHER && (program->values[value->operands[0]].varies >> loop & 1);
+    if (!is_displaced && bl_size_is_constant(stride)) {
+        if (llabs(stride->value) <= 1)
+            return 1;
+        if (stride->value > 0 && stride->value <= BL_WIDEST_SHUFFLED_STRIDE)
+            return (double)stride->value * (bl_value_is_load(value) ? 1.5 : 2.5);
+    }
+    return lanes * (bl_value_is_load(value) ? 2.0 : 4.0);
+}
+
+/* The instructions for one element, if `loop` has these lanes. */
+static double element_cost(const bl_program *program, int loop, int lanes) {
+    double extent = typical(program->loops.sizes[loop]);
+    double filled = extent / (double)(int64_t)((extent + lanes - 1) / lanes);
+    double row = inner_count(program);
+    bool is_inner = program->inner >> loop & 1;
+    double cost = 2 / filled + 4 / extent;
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        double each = bl_op_cost(value->op, value->dtype);
+        if (lanes > 1 && (bl_value_is_load(value) || bl_value_is_store(value)))
+            each = access_cost(program, value, loop, lanes);
+        if (value->op == BL_OP_REDUCE)
+            cost += 2 / filled + (is_inner && lanes > 1 ? 12 / row : 0);
+        else if (value->varies & program->inner || program->inner == 0)
+            cost += each / filled;
+        else
+            cost += each / row / (is_inner ? 1 : filled);
+    }
+    return cost;
+}
+
+static bool may_vectorise(const bl_program *program, int loop) {
+    if (!program->is_ordered || program->inner != 0)
+        return !program->is_ordered || !(program->inner >> loop & 1);
+    /* The lanes of a scatter must be next in order, and never meet. */
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        if (value->op == BL_OP_SCATTER &&
+            ((program->values[value->operands[1]].varies >> loop & 1) ||
+             !bl_size_is(program->accesses[value->access].access.strides[loop], 1)))
+            return false;
+    }
+    return loop == program->loops.rank - 1;
+}
+
+static int native_lanes(const bl_target *target, const bl_program *program) {
+    int widest = 1;
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        int bytes = bl_dtype_table[value->dtype].bytes;
+        if (value->varies != 0 && bytes > widest)
+            widest = bytes;
+    }
+    bool has_floats = false;
+    for (int index = 0; index < program->value_count; index++)
+        has_floats |= program->values[index].dtype == BL_FLOAT32;
+    int lanes = target->vector_bytes / (has_floats && widest > 4 ? 4 : widest);
+    return lanes < MOST_LANES ? lanes : MOST_LANES;
+}
+
+/* A reduction waits on its accumulator, so it takes two registers at a time where it can fill them. */
+static int fit_lanes(const bl_program *program, const bl_size *extent, int lanes) {
+    bool fills_two = bl_size_is_constant(extent)
+                         ? extent->value % (2 * (int64_t)lanes) == 0 || extent->value > 8 * (int64_t)lanes
+                         : extent->hint > 8 * (int64_t)lanes;
+    if (program->inner != 0 && fills_two && lanes < MOST_LANES)
+        return 2 * lanes;
+    while (bl_size_is_constant(extent) && lanes > 1 && lanes / 2 >= extent->value)
+        lanes /= 2;
+    return lanes;
+}
+
+static const bl_access *leading_access(const bl_program *program, bool is_inner) {
+    const bl_layout *load = bl_program_main_load(program);
+    for (int index = 0; index < program->value_count && (load == NULL || !is_inner); index++)
+        if (bl_value_is_store(&program->values[index]))
+            return &program->accesses[program->values[index].access].access;
+    return load != NULL ? &load->access : NULL;
+}
+
+/* Appends the outer or the inner loops to `order`, by falling stride but with the vector loop last. */
+static int append_loops(const bl_program *program, bool is_inner, int vector_loop, int *order, int count) {
+    int sorted[BL_MAX_RANK];
+    const bl_access *access = program->is_ordered ? NULL : leading_access(program, is_inner);
+    for (int loop = 0; loop < program->loops.rank; loop++)
+        sorted[loop] = loop;
+    if (access != NULL)
+        bl_order_by_stride(access->strides, program->loops.rank, sorted);
+    for (int index = 0; index < program->loops.rank; index++)
+        if ((program->inner >> sorted[index] & 1) == is_inner && sorted[index] != vector_loop)
+            order[count++] = sorted[index];
+    if (vector_loop != BL_NO_VALUE && (program->inner >> vector_loop & 1) == is_inner)
+        order[count++] = vector_loop;
+    return count;
+}
+
+static void arrange_loops(bl_planner *planner, bl_program *program, bl_nest *nest) {
+    int lanes = native_lanes(planner->schedule->target, program);
+    int vector_loop = BL_NO_VALUE;
+    double least = program->loops.rank > 0 ? element_cost(program, program->loops.rank - 1, 1) : 0;
+    for (int loop = 0; loop < program->loops.rank; loop++) {
+        double cost = element_cost(program, loop, lanes);
+        if (cost <= least && may_vectorise(program, loop)) {
+            least = cost;
+            vector_loop = loop;
+        }
+    }
+    int order[BL_MAX_RANK + 1] = {BL_NO_VALUE};
+    nest->outer_rank = append_loops(program, false, vector_loop, order, 0);
+    int tiled_loop = vector_loop == BL_NO_VALUE ? BL_NO_VALUE : find_tiled_loop(program, vector_loop, lanes);
+    for (int index = 0; index < nest->outer_rank - 2; index++) {
+        if (order[index] == tiled_loop) {
+            order[index] = order[index + 1];
+            order[index + 1] = tiled_loop;
+        }
+    }
+    nest->outer_rank += nest->outer_rank == 0;
+    nest->rank = append_loops(program, true, vector_loop, order, nest->outer_rank);
+    bool is_inner = vector_loop != BL_NO_VALUE && (program->inner >> vector_loop & 1);
+    nest->vector_loop = is_inner ? nest->rank - 1 : nest->outer_rank - 1;
+    nest->lanes =
+        vector_loop == BL_NO_VALUE ? 1 : fit_lanes(program, program->loops.sizes[vector_loop], lanes);
+    if (nest->rank <= BL_MAX_RANK)
+        bl_program_permute(planner->algebra, program, order, nest->rank);
+    else
+        bl_fail(&planner->algebra->error, BL_UNSUPPORTED, "a reduction over %d axes has too many loops",
+                BL_MAX_RANK);
+}
+
+static void count_passes(const bl_program *program, bl_nest *nest) {
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        int needed = value->op == BL_OP_REDUCE ? value->pass : value->pass + 1;
+        if ((value->op == BL_OP_REDUCE || (value->varies & program->inner)) && needed > nest->pass_count)
+            nest->pass_count = needed;
+    }
+}
+
+/* Marks what a pass computes, and keeps what is dear and was computed by an earlier one. */
+static void mark_pass(bl_program *program, bl_nest *nest, int pass, int *first_pass, const int *costs) {
+    bool is_needed[BL_MAX_VALUES] = {false};
+    for (int index = program->value_count - 1; index >= 0; index--) {
+        bl_value *value = &program->values[index];
+        bool is_root = value->op == BL_OP_REDUCE ? value->pass == pass + 1
+                                                 : bl_value_has_effect(value) && pass == nest->pass_count - 1;
+        if (!is_root && !(is_needed[index] && (value->varies >> (nest->rank - 1) & 1)))
+            continue;
+        if (first_pass[index] == 0)
+            first_pass[index] = pass + 1;
+        if (!is_root && first_pass[index] <= pass && costs[index] >= LEAST_KEPT_COST &&
+            value->dtype != BL_BOOL) {
+            if (value->kept == 0) {
+                value->kept = (uint16_t)(nest->record_bytes + 1);
+                nest->record_bytes += bl_dtype_table[value->dtype].bytes;
+            }
+            continue;
+        }
+        for (int position = 0; position < 3 && value->operands[position] != BL_NO_VALUE; position++)
+            is_needed[value->operands[position]] = true;
+    }
+}
+
+static void keep_dear_values(bl_planner *planner, bl_program *program, bl_nest *nest) {
+    if (inner_count(program) * 4 * (nest->vector_loop < nest->outer_rank ? nest->lanes : 1) > MOST_KEPT_BYTES)
+        return;
+    int costs[BL_MAX_VALUES], first_pass[BL_MAX_VALUES] = {0};
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        costs[index] = bl_op_cost(value->op, value->dtype);
+        for (int position = 0; position < 3 && value->operands[position] != BL_NO_VALUE; position++)
+            costs[index] += costs[value->operands[position]];
+        if (costs[index] > LEAST_KEPT_COST || !(value->varies >> (nest->rank - 1) & 1))
+            costs[index] = value->varies >> (nest->rank - 1) & 1 ? LEAST_KEPT_COST : 0;
+    }
+    for (int pass = 0; pass < nest->pass_count; pass++)
+        mark_pass(program, nest, pass, first_pass, costs);
+    const bl_size *bytes = bl_number(planner->algebra, (int64_t)nest->record_bytes * nest->lanes);
+    for (int loop = nest->outer_rank; loop < nest->rank; loop++) {
+        int lanes = loop == nest->vector_loop ? nest->lanes : 1;
+        bytes = bl_times(planner->algebra, bytes,
+                         bl_blocks_of(planner->algebra, program->loops.sizes[loop], lanes));
+    }
+    planner->scratch_bytes = bytes;
+}
+
+static bool has_long_sums(const bl_program *program, const bl_nest *nest) {
+    bool has_sum = false;
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        has_sum |=
+            value->op == BL_OP_REDUCE && value->combiner == BL_OP_ADD && bl_dtype_is_float(value->dtype);
+    }
+    bool is_long =
+        inner_count(program) > LONGEST_PLAIN_SUM * (nest->vector_loop < nest->outer_rank ? 1 : nest->lanes);
+    for (int loop = nest->outer_rank; loop < nest->rank; loop++)
+        is_long |= !bl_size_is_constant(program->loops.sizes[loop]);
+    return has_sum && is_long;
+}
+
+/* Short inner loops, such as those over a window, would spend more on looping than on their work. */
+static int count_unrolled_loops(const bl_program *program, const bl_nest *nest) {
+    if (nest->has_long_sums || nest->vector_loop >= nest->outer_rank)
+        return 0;
+    int64_t cost = 1;
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        if (value->varies >> nest->outer_rank != 0 || value->op == BL_OP_REDUCE)
+            cost += (int64_t)bl_op_cost(value->op, value->dtype) * nest->pass_count;
+    }
+    int count = 0;
+    for (int loop = nest->rank - 1; loop >= nest->outer_rank; loop--, count++) {
+        const bl_size *extent = program->loops.sizes[loop];
+        if (!bl_size_is_constant(extent) || extent->value == 0 || extent->value > MOST_UNROLLED_COST / cost)
+            break;
+        cost *= extent->value;
+    }
+    return count;
+}
+
+/* Streams that step alike share an argument, and so a register. */
+static bl_term plan_stride(bl_planner *planner, const bl_program *program, const bl_nest *nest, int access,
+                           int loop) {
+    const bl_size *stride = program->accesses[access].access.strides[loop];
+    for (int earlier = 0; earlier < access; earlier++)
+        if (program->accesses[earlier].access.strides[loop] == stride)
+            return nest->streams[earlier].strides[loop];
+    return bl_plan_size(planner, stride);
+}
+
+static void plan_transposes(bl_planner *planner, const bl_program *program, bl_nest *nest) {
+    int bytes = planner->schedule->target->vector_bytes / nest->lanes;
+    bool has_tiles = false;
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        if (bl_dtype_table[value->dtype].bytes == bytes &&
+            suits_tiles(program, value, nest->vector_loop, nest->vector_loop - 1, nest->lanes)) {
+            nest->is_transposed[value->access] = true;
+            has_tiles = true;
+        }
+    }
+    /* A gather may share its stream with a load, and cannot have a tile. */
+    for (int index = 0; index < program->value_count; index++)
+        if (program->values[index].op == BL_OP_GATHER)
+            nest->is_transposed[program->values[index].access] = false;
+    if (has_tiles)
+        nest->transpose = bl_plan_routine(planner, BL_ROUTINE_TRANSPOSE, bytes == 4 ? BL_FLOAT32 : BL_FLOAT64,
+                                          (bl_routine){0});
+}
+
+/* Returns the work for one element. */
+static int describe(bl_planner *planner, const bl_program *program, bl_nest *nest) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_size *extent = program->loops.sizes[nest->vector_loop];
+    nest->has_tail = bl_exact_quotient(algebra, extent, bl_number(algebra, nest->lanes)) == NULL;
+    for (int loop = 0; loop < nest->rank; loop++)
+        nest->extents[loop] = loop < nest->rank - nest->unrolled_count
+                                  ? bl_plan_size(planner, program->loops.sizes[loop])
+                                  : (bl_term){.value = (int16_t)program->loops.sizes[loop]->value};
+    for (int index = 0; index < program->access_count; index++) {
+        const bl_layout *layout = &program->accesses[index];
+        nest->streams[index].base = layout->buffer != NULL ? bl_plan_address(planner, layout)
+                                                           : bl_plan_size(planner, layout->access.offset);
+        for (int loop = 0; loop < nest->rank; loop++)
+            nest->streams[index].strides[loop] = plan_stride(planner, program, nest, index, loop);
+    }
+    plan_transposes(planner, program, nest);
+    nest->value_count = program->value_count;
+    double cost = 0;
+    for (int index = 0; index < program->value_count; index++) {
+        const bl_value *value = &program->values[index];
+        nest->values[index] = *value;
+        if (!(value->varies >> (nest->rank - 1) & 1) && value->op != BL_OP_REDUCE)
+            continue;
+        bool moves = bl_value_is_load(value) || bl_value_is_store(value);
+        cost += moves ? MEMORY_COST + access_cost(program, value, nest->vector_loop, nest->lanes) / 2
+                      : bl_op_cost(value->op, value->dtype) / 2.0;
+    }
+    return 1 + (int)(cost * (nest->lanes < 16 ? 16.0 / nest->lanes : 1));
+}
+
+void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest) {
+    bl_algebra *algebra = planner->algebra;
+    planner->task_count = planner->work = algebra->zero;
+    bl_program_join_loops(algebra, program);
+    find_dependences(program);
+    arrange_loops(planner, program, nest);
+    if (bl_algebra_has_failed(algebra))
+        return;
+    find_dependences(program);
+    count_passes(program, nest);
+    if (nest->pass_count > 1)
+        keep_dear_values(planner, program, nest);
+    nest->has_long_sums = has_long_sums(program, nest);
+    nest->unrolled_count = count_unrolled_loops(program, nest);
+    int cost = describe(planner, program, nest);
+    const bl_size *const *extents = program->loops.sizes;
+    int last = nest->outer_rank - 1;
+    planner->task_count = bl_product_of(algebra, extents, last);
+    if (!nest->transpose.is_argument)
+        planner->task_count =
+            bl_times(algebra, planner->task_count,
+                     bl_blocks_of(algebra, extents[last], last == nest->vector_loop ? nest->lanes : 1));
+    planner->work = bl_scaled(algebra, bl_product_of(algebra, extents, nest->rank), cost);
+}
+
+int bl_plan_epilogue(bl_planner *planner, bl_program *program, bl_dtype dtype, bl_nest *nest) {
+    bl_program_join_loops(planner->algebra, program);
+    find_dependences(program);
+    nest->rank = nest->outer_rank = program->loops.rank;
+    nest->vector_loop = nest->rank - 1;
+    nest->lanes = planner->schedule->target->vector_bytes / bl_dtype_table[dtype].bytes;
+    return describe(planner, program, nest);
+}

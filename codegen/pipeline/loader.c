@@ -1,0 +1,191 @@
+#include "codegen/pipeline/loader.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "codegen/dump.h"
+#include "codegen/pipeline/emit.h"
+#include "support/hash.h"
+#include "codegen/llvm/jit.h"
+#include "codegen/llvm/locks.h"
+#include "support/os/perf_map.h"
+
+enum { MOST_THREADS = 8, THREAD_STACK_BYTES = 8 << 20 };
+
+static const char FUNCTION_NAME[] = "brushless_kernel";
+
+typedef struct entry {
+    uint64_t key;
+    const bl_target *target;
+    size_t users;
+    bl_code *code;
+    bl_function function;
+    bl_kernel kernel;
+} entry;
+
+static bl_map library;
+
+/* What one plan holds. */
+typedef struct holding {
+    size_t count;
+    entry *entries[];
+} holding;
+
+static void release_entry(entry *held) {
+    bl_lock(BL_LOCK_LIBRARY);
+    bool is_last = --held->users == 0;
+    if (is_last && bl_map_get(&library, held->key) == held)
+        bl_map_remove(&library, held->key);
+    if (library.count == 0)
+        bl_map_free(&library);
+    bl_unlock(BL_LOCK_LIBRARY);
+    if (is_last) {
+        bl_code_release(held->code);
+        bl_free(held);
+    }
+}
+
+static void release_holding(void *code) {
+    holding *held = code;
+    for (size_t index = 0; index < held->count; index++)
+        release_entry(held->entries[index]);
+    bl_free(held);
+}
+
+/* A loaded entry, or a new one that only the caller knows. NULL when memory ran out. */
+static entry *take_entry(const bl_kernel *kernel, const bl_target *target) {
+    uint64_t key = bl_hash_combine(bl_hash_bytes(kernel, sizeof *kernel), target->unit);
+    bl_lock(BL_LOCK_LIBRARY);
+    entry *found = bl_dump_wants_code() ? NULL : bl_map_get(&library, key);
+    bool is_equal = found != NULL && found->target == target && bl_kernel_equal(&found->kernel, kernel);
+    if (is_equal)
+        found->users++;
+    bl_unlock(BL_LOCK_LIBRARY);
+    if (is_equal)
+        return found;
+    entry *created = bl_allocate(sizeof *created);
+    if (created != NULL) {
+        *created = (entry){.key = key, .target = target, .users = 1};
+        memcpy(&created->kernel, kernel, sizeof *kernel);
+    }
+    return created;
+}
+
+static bl_status make_object(const entry *pending, bool verify, bl_object *object, bl_error *error) {
+    bl_module module;
+    bl_status status = bl_module_create(&module, pending->target, error);
+    if (status == BL_OK) {
+        bl_emit_kernel(&module, &pending->kernel, FUNCTION_NAME);
+        bl_effort effort = pending->kernel.is_slight ? BL_EFFORT_QUICK : BL_EFFORT_FULL;
+        status = verify || bl_dump_wants_code() ? bl_module_compile(&module, effort, verify, object, error)
+                                                : bl_module_compile_cached(&module, effort, object, error);
+    }
+    bl_module_destroy(&module);
+    return status;
+}
+
+static bl_status compile_entry(entry *pending, bool verify, bl_error *error) {
+    bl_object object;
+    BL_TRY(make_object(pending, verify, &object, error));
+    bl_status status = bl_code_load(&object, FUNCTION_NAME, &pending->code, &pending->function, error);
+    char name[BL_KERNEL_NAME_BYTES];
+    if (status == BL_OK)
+        bl_perf_map_add(&object, pending->function, bl_kernel_name(&pending->kernel, name));
+    bl_free(object.bytes);
+    if (status != BL_OK)
+        return status;
+    /* If it cannot be listed, it is just not shared. */
+    bl_lock(BL_LOCK_LIBRARY);
+    if (bl_map_get(&library, pending->key) == NULL)
+        bl_map_set(&library, pending->key, pending);
+    bl_unlock(BL_LOCK_LIBRARY);
+    return BL_OK;
+}
+
+typedef struct batch {
+    entry **pending;
+    size_t count;
+    bool verify;
+    atomic_size_t next;
+    atomic_bool has_failed;
+    bl_error error; /* Written by the first to fail. */
+} batch;
+
+static void *compile_batch(void *argument) {
+    batch *work = argument;
+    for (size_t index;
+         !atomic_load(&work->has_failed) && (index = atomic_fetch_add(&work->next, 1)) < work->count;) {
+        bl_error error;
+        if (compile_entry(work->pending[index], work->verify, &error) != BL_OK &&
+            !atomic_exchange(&work->has_failed, true))
+            work->error = error;
+    }
+    return NULL;
+}
+
+static size_t count_helpers(size_t kernel_count) {
+    cpu_set_t allowed;
+    if (kernel_count < 2 || bl_dump_wants_code() || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return 0;
+    size_t count = CPU_COUNT(&allowed) < MOST_THREADS ? CPU_COUNT(&allowed) : MOST_THREADS;
+    count = (count < kernel_count ? count : kernel_count) - 1;
+    while (count > 0 && !bl_headroom_allows_threads(count, THREAD_STACK_BYTES))
+        count /= 2;
+    return count;
+}
+
+/* The helpers block every signal, which must go on reaching the program's own threads. */
+static void compile_in_parallel(batch *work) {
+    pthread_t helpers[MOST_THREADS];
+    size_t wanted = count_helpers(work->count), started = 0;
+    pthread_attr_t attributes;
+    if (wanted > 0 && pthread_attr_init(&attributes) == 0) {
+        sigset_t all, old;
+        sigfillset(&all);
+        pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+        pthread_sigmask(SIG_SETMASK, &all, &old);
+        while (started < wanted && pthread_create(&helpers[started], &attributes, compile_batch, work) == 0)
+            started++;
+        pthread_sigmask(SIG_SETMASK, &old, NULL);
+        pthread_attr_destroy(&attributes);
+    }
+    compile_batch(work);
+    while (started > 0)
+        pthread_join(helpers[--started], NULL);
+}
+
+/* Longest first, so that the threads finish together. */
+static int compare_efforts(const void *left, const void *right) {
+    return bl_kernel_effort(&(*(entry *const *)right)->kernel) -
+           bl_kernel_effort(&(*(entry *const *)left)->kernel);
+}
+
+bl_status bl_library_load(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target,
+                          bool verify, bl_error *error) {
+    plan->functions = (bl_function *)bl_arena_allocate(&plan->arena, count * sizeof *plan->functions);
+    /* The second half lists those still to compile. */
+    holding *held = plan->functions != NULL ? bl_allocate(sizeof *held + 2 * count * sizeof(entry *)) : NULL;
+    if (held == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to load kernels");
+    plan->code = held;
+    plan->release_code = release_holding;
+    batch work = {.pending = held->entries + count, .verify = verify};
+    for (; held->count < count; held->count++) {
+        entry *taken = take_entry(kernels[held->count], target);
+        if (taken == NULL)
+            return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to load a kernel");
+        held->entries[held->count] = taken;
+        if (taken->code == NULL)
+            work.pending[work.count++] = taken;
+    }
+    qsort((void *)work.pending, work.count, sizeof(entry *), compare_efforts);
+    compile_in_parallel(&work);
+    if (atomic_load(&work.has_failed))
+        return bl_fail(error, work.error.status, "%s", work.error.message);
+    for (size_t index = 0; index < count; index++)
+        plan->functions[index] = held->entries[index]->function;
+    return BL_OK;
+}

@@ -1,0 +1,200 @@
+#include "codegen/pipeline/notes.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "ir/graph/builder.h"
+
+enum { MOST_ORIGINS = 64, MOST_SOURCES = 64 };
+
+typedef struct node_links {
+    const bl_node *next_stored; /* By the same step. */
+    const bl_node *next_pending;
+    size_t last_visit; /* One more than the index of a step. */
+} node_links;
+
+typedef struct note_writer {
+    const bl_schedule *schedule;
+    bl_plan *plan;
+    node_links *links;            /* By node. */
+    const bl_node **first_stored; /* By step. */
+    const char *last_file;
+    bool has_failed;
+} note_writer;
+
+static void *keep(note_writer *writer, const void *source, size_t bytes) {
+    void *copy = bl_arena_copy(&writer->plan->arena, source, bytes);
+    writer->has_failed |= copy == NULL;
+    return copy;
+}
+
+static const char *keep_text(note_writer *writer, const char *text) {
+    return keep(writer, text, strlen(text) + 1);
+}
+
+/* -1 if no step writes the buffer. */
+static int32_t step_that_writes(const bl_schedule *schedule, const bl_buffer *buffer) {
+    const bl_stage *stage = buffer != NULL ? buffer->producer : NULL;
+    bool is_listed = stage != NULL && (size_t)stage->order - 1 < schedule->stages.count &&
+                     schedule->stages.items[stage->order - 1] == stage;
+    return is_listed ? stage->order - 1 : -1;
+}
+
+/* -1 for a node that is computed in line, wherever it is used. */
+static int32_t step_that_stores(const bl_schedule *schedule, const bl_node *node) {
+    return node->op != BL_OP_VIEW ? step_that_writes(schedule, schedule->nodes[node->id].layout.buffer) : -1;
+}
+
+static void find_stored_nodes(note_writer *writer) {
+    const bl_graph *graph = writer->schedule->graph;
+    for (size_t index = 0; index < graph->nodes.count; index++) {
+        const bl_node *node = graph->nodes.items[index];
+        int32_t step = step_that_stores(writer->schedule, node);
+        if (step >= 0) {
+            writer->links[index].next_stored = writer->first_stored[step];
+            writer->first_stored[step] = node;
+        }
+    }
+}
+
+static void visit(note_writer *writer, size_t step, const bl_node *node, const bl_node **pending) {
+    node_links *links = &writer->links[node->id];
+    if (links->last_visit == step + 1)
+        return;
+    links->last_visit = step + 1;
+    links->next_pending = *pending;
+    *pending = node;
+}
+
+/* Views and constants are no work, and a shared one may come from a call far away. */
+static bool tells_origin(const bl_node *node) {
+    bool is_input = node->op == BL_OP_INPUT || node->op == BL_OP_DATA;
+    return node->origin != NULL && is_input == (node->origin->file == NULL) && node->op != BL_OP_VIEW &&
+           node->op != BL_OP_CONSTANT && node->op != BL_OP_SIZE;
+}
+
+/* One node for each origin. It walks back from what the step stores, as far as what other steps stored. */
+static int find_origins(note_writer *writer, size_t step, const bl_node *found[MOST_ORIGINS]) {
+    const bl_node *pending = NULL, *own = writer->schedule->stages.items[step]->node;
+    if (own != NULL)
+        visit(writer, step, own, &pending);
+    for (const bl_node *node = writer->first_stored[step]; node != NULL;
+         node = writer->links[node->id].next_stored)
+        visit(writer, step, node, &pending);
+    int count = 0;
+    while (pending != NULL && count < MOST_ORIGINS) {
+        const bl_node *node = pending;
+        pending = writer->links[node->id].next_pending;
+        bool is_new = tells_origin(node);
+        for (int index = 0; is_new && index < count; index++)
+            is_new = found[index]->origin != node->origin;
+        if (is_new)
+            found[count++] = node;
+        for (int index = 0; index < node->operand_count; index++)
+            if (step_that_stores(writer->schedule, node->operands[index]) < 0)
+                visit(writer, step, node->operands[index], &pending);
+    }
+    return count;
+}
+
+static int compare_nodes(const void *left, const void *right) {
+    return (*(const bl_node *const *)left)->id - (*(const bl_node *const *)right)->id;
+}
+
+static void note_origins(note_writer *writer, size_t step, bl_step_note *note) {
+    const bl_node *nodes[MOST_ORIGINS];
+    bl_origin origins[MOST_ORIGINS];
+    note->origin_count = find_origins(writer, step, nodes);
+    qsort((void *)nodes, (size_t)note->origin_count, sizeof *nodes, compare_nodes);
+    for (int index = 0; index < note->origin_count; index++) {
+        const bl_origin *origin = nodes[index]->origin;
+        if (origin->file != NULL &&
+            (writer->last_file == NULL || strcmp(writer->last_file, origin->file) != 0))
+            writer->last_file = keep_text(writer, origin->file);
+        origins[index] = (bl_origin){keep_text(writer, origin->name),
+                                     origin->file != NULL ? writer->last_file : NULL, origin->line};
+    }
+    note->origins = keep(writer, origins, (size_t)note->origin_count * sizeof *origins);
+}
+
+static void note_sources(note_writer *writer, size_t step, bl_step_note *note) {
+    const bl_stage *stage = writer->schedule->stages.items[step];
+    int32_t sources[MOST_SOURCES] = {0};
+    for (int index = 0; index < bl_stage_buffer_count(stage) && note->source_count < MOST_SOURCES; index++) {
+        const bl_buffer *buffer = bl_stage_buffer(stage, index);
+        bool is_written_here = buffer != NULL && buffer->producer == stage;
+        int32_t source = step_that_writes(writer->schedule, is_written_here ? buffer->base : buffer);
+        bool is_new = source >= 0 && (size_t)source < step;
+        for (int other = 0; is_new && other < note->source_count; other++)
+            is_new = sources[other] != source;
+        if (is_new)
+            sources[note->source_count++] = source;
+    }
+    note->sources = keep(writer, sources, (size_t)note->source_count * sizeof *sources);
+}
+
+static double constant_or_zero(const bl_size *size) {
+    return bl_size_is_constant(size) ? (double)size->value : 0;
+}
+
+static double element_count(const bl_shape *shape) {
+    double count = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        count *= constant_or_zero(shape->sizes[axis]);
+    return count;
+}
+
+static void note_loops(note_writer *writer, const bl_stage *stage, bl_step_note *note) {
+    char outer[BL_SHAPE_TEXT_BYTES], inner[BL_SHAPE_TEXT_BYTES], text[3 * BL_SHAPE_TEXT_BYTES] = "";
+    const bl_program *program = stage->program;
+    if (program != NULL) {
+        bl_shape kept = {0}, reduced = program->is_epilogue ? stage->depth.loops : (bl_shape){0};
+        for (int loop = 0; loop < program->loops.rank; loop++) {
+            bl_shape *group = !program->is_epilogue && (program->inner >> loop & 1) ? &reduced : &kept;
+            group->sizes[group->rank++] = program->loops.sizes[loop];
+        }
+        if (stage->kind == BL_STAGE_ATTENTION)
+            reduced = (bl_shape){1, {stage->keys}};
+        (void)snprintf(text, sizeof text, "%s%s%s", bl_shape_format(&kept, outer),
+                       reduced.rank > 0 ? " over " : "",
+                       reduced.rank > 0 ? bl_shape_format(&reduced, inner) : "");
+        if (program->is_epilogue)
+            note->flops = (stage->is_paired ? 4 : 2) * element_count(&kept) * element_count(&reduced);
+        /* That counts the product with the values. The scores are a second one. */
+        if (stage->kind == BL_STAGE_ATTENTION && note->flops > 0)
+            note->flops *= 1 + element_count(&stage->depth.loops) / constant_or_zero(stage->columns);
+    }
+    note->loops = keep_text(writer, text);
+}
+
+static void write_note(note_writer *writer, const bl_kernel_list *kernels, size_t index, bl_step_note *note) {
+    const bl_step *step = &writer->plan->steps.items[index];
+    char name[BL_KERNEL_NAME_BYTES];
+    if (step->kind == BL_STEP_KERNEL)
+        note->name = keep_text(writer, bl_kernel_name(kernels->items[step->function], name));
+    else
+        note->name = step->kind == BL_STEP_HOST ? "host" : "copy";
+    note_loops(writer, writer->schedule->stages.items[index], note);
+    note_origins(writer, index, note);
+    note_sources(writer, index, note);
+}
+
+bl_status bl_write_notes(const bl_schedule *schedule, const bl_kernel_list *kernels, bl_plan *plan,
+                         bl_error *error) {
+    static _Atomic uint64_t plan_count;
+    size_t count = plan->steps.count;
+    note_writer writer = {.schedule = schedule,
+                          .plan = plan,
+                          .links = bl_allocate(schedule->graph->nodes.count * sizeof *writer.links),
+                          .first_stored = (const bl_node **)bl_allocate(count * sizeof *writer.first_stored)};
+    bl_step_note *notes = bl_arena_allocate(&plan->arena, count * sizeof *notes);
+    writer.has_failed = writer.links == NULL || writer.first_stored == NULL || notes == NULL;
+    if (!writer.has_failed)
+        find_stored_nodes(&writer);
+    for (size_t index = 0; index < count && !writer.has_failed; index++)
+        write_note(&writer, kernels, index, &notes[index]);
+    bl_free(writer.links);
+    bl_free((void *)writer.first_stored);
+    plan->notes = (bl_plan_notes){atomic_fetch_add(&plan_count, 1), count, notes};
+    return writer.has_failed ? bl_fail(error, BL_OUT_OF_MEMORY, "no memory to describe a plan") : BL_OK;
+}

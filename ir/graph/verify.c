@@ -1,0 +1,183 @@
+/* The rules that every graph keeps. Each function returns the rule that is broken, or NULL. */
+#include "ir/graph/builder.h"
+
+static bool contains(const bl_graph *graph, const bl_node *node, size_t before) {
+    return node != NULL && (size_t)node->id < before && graph->nodes.items[node->id] == node;
+}
+
+static bool same_sizes(bl_shapes *shapes, const bl_size *left, const bl_size *right) {
+    return bl_shapes_prove(shapes, left, BL_EQUAL, right);
+}
+
+static bool same_leading_sizes(bl_shapes *shapes, const bl_shape *left, const bl_shape *right, int count) {
+    bool same = left->rank == right->rank;
+    for (int axis = 0; same && axis < count; axis++)
+        same = same_sizes(shapes, left->sizes[axis], right->sizes[axis]);
+    return same;
+}
+
+static bool same_shapes(bl_shapes *shapes, const bl_node *left, const bl_node *right) {
+    return same_leading_sizes(shapes, &left->shape, &right->shape, left->shape.rank);
+}
+
+static const char *check_structure(const bl_graph *graph, const bl_node *node, size_t index) {
+    if ((size_t)node->id != index)
+        return "its id is not its place";
+    if ((unsigned)node->dtype >= BL_DTYPE_COUNT || node->shape.rank < 0 || node->shape.rank > BL_MAX_RANK)
+        return "its dtype or rank is out of range";
+    int expected = bl_op_table[node->op].operand_count;
+    if (expected != BL_VARIADIC && expected != node->operand_count)
+        return "it has the wrong number of operands";
+    for (int operand = 0; operand < node->operand_count; operand++) {
+        if (!contains(graph, node->operands[operand], index))
+            return "an operand is not an earlier node";
+        if ((node->operands[operand]->op == BL_OP_HOST) != (node->op == BL_OP_HOST_RESULT))
+            return "only a host result reads a host call";
+    }
+    for (int axis = 0; axis < node->shape.rank; axis++)
+        if (node->shape.sizes[axis] == NULL || node->shape.sizes[axis]->hint < 0)
+            return "a size is missing or negative";
+    return NULL;
+}
+
+static const char *check_elementwise(bl_shapes *shapes, const bl_node *node) {
+    bl_dtype dtype = node->operands[node->operand_count - 1]->dtype;
+    if (!bl_op_accepts(node->op, dtype))
+        return "it does not take that dtype";
+    bool converts = node->op == BL_OP_CAST || node->op == BL_OP_BITCAST;
+    if (!converts && node->dtype != (bl_op_table[node->op].flags & BL_COMPARISON ? BL_BOOL : dtype))
+        return "its result has the wrong dtype";
+    if (node->op == BL_OP_BITCAST && bl_dtype_table[dtype].bytes != bl_dtype_table[node->dtype].bytes)
+        return "it changes the element size";
+    for (int index = 0; index < node->operand_count; index++) {
+        if (node->operands[index]->dtype != (node->op == BL_OP_SELECT && index == 0 ? BL_BOOL : dtype))
+            return "its operands differ in dtype";
+        if (!same_shapes(shapes, node, node->operands[index]))
+            return "an operand has another shape";
+    }
+    return NULL;
+}
+
+static const char *check_movement(bl_shapes *shapes, const bl_node *node) {
+    const bl_shape *visited = bl_node_access_shape(node);
+    bool is_whole = node->access.offset != NULL;
+    for (int axis = 0; axis < visited->rank; axis++)
+        is_whole &= node->access.strides[axis] != NULL;
+    if (!is_whole)
+        return "its access lacks a size";
+    bool writes = bl_op_writes(node->op);
+    if (node->operands[0]->dtype != node->dtype || (writes && node->operands[1]->dtype != node->dtype))
+        return "it changes the dtype";
+    if (writes && !same_shapes(shapes, node, node->operands[0]))
+        return "its base has another shape";
+    if (node->op == BL_OP_MASKED_UPDATE &&
+        (node->operands[2]->dtype != BL_BOOL || !same_shapes(shapes, node->operands[2], node->operands[1])))
+        return "its mask has the wrong dtype or shape";
+    if (node->op != BL_OP_GATHER && node->op != BL_OP_SCATTER)
+        return bl_access_fits(visited, &node->access, &node->operands[0]->shape) ? NULL
+                                                                                 : "it is out of bounds";
+    const bl_node *displacement = node->operands[node->operand_count - 1];
+    if (displacement->dtype != BL_INT64 ||
+        !same_shapes(shapes, displacement, writes ? node->operands[1] : node))
+        return "its displacement has the wrong dtype or shape";
+    bool combines = writes && node->combiner != BL_OVERWRITE;
+    return combines && !bl_op_combines(node->combiner, node->dtype) ? "it has no combiner" : NULL;
+}
+
+static const char *check_reduction(bl_shapes *shapes, const bl_node *node) {
+    const bl_node *operand = node->operands[0];
+    if (!bl_op_combines(node->combiner, node->dtype) || operand->dtype != node->dtype)
+        return "its combiner or dtype is wrong";
+    if (node->axes == 0 || node->axes >> node->shape.rank != 0 || operand->shape.rank != node->shape.rank ||
+        (node->op == BL_OP_SCAN && __builtin_popcount(node->axes) != 1))
+        return "its axes are wrong";
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+        const bl_size *size = node->shape.sizes[axis];
+        bool is_reduced = node->op == BL_OP_REDUCE && (node->axes >> axis & 1);
+        if (is_reduced ? !bl_size_is(size, 1) : !same_sizes(shapes, size, operand->shape.sizes[axis]))
+            return "its shape does not follow from its operand's";
+    }
+    return NULL;
+}
+
+static bool has_matrices(bl_shapes *shapes, const bl_node *operand, const bl_node *node, const bl_size *rows,
+                         const bl_size *columns) {
+    int rank = node->shape.rank;
+    return same_leading_sizes(shapes, &operand->shape, &node->shape, rank - 2) &&
+           same_sizes(shapes, operand->shape.sizes[rank - 2], rows) &&
+           same_sizes(shapes, operand->shape.sizes[rank - 1], columns);
+}
+
+static const char *check_product(bl_shapes *shapes, const bl_node *node) {
+    bl_node *const *operands = node->operands;
+    int rank = node->shape.rank;
+    if (node->op == BL_OP_ATTENTION && node->operand_count != 4 && node->operand_count != 5)
+        return "it has the wrong number of operands";
+    for (int index = 0; index < node->operand_count; index++)
+        if (!bl_op_accepts(node->op, node->dtype) || operands[index]->dtype != node->dtype || rank < 2 ||
+            operands[index]->shape.rank != (index == 3 ? 0 : rank))
+            return "an operand has the wrong dtype or rank";
+    const bl_size *rows = node->shape.sizes[rank - 2];
+    const bl_size *columns = node->shape.sizes[rank - 1];
+    const bl_size *depth = operands[0]->shape.sizes[rank - 1];
+    const bl_size *keys = operands[1]->shape.sizes[rank - 2];
+    bool agrees;
+    if (node->op == BL_OP_CONVOLUTION)
+        agrees = same_sizes(shapes, node->shape.sizes[0], operands[0]->shape.sizes[0]) &&
+                 same_sizes(shapes, node->shape.sizes[1], operands[1]->shape.sizes[0]);
+    else if (node->op == BL_OP_MATMUL)
+        agrees = has_matrices(shapes, operands[0], node, rows, depth) &&
+                 has_matrices(shapes, operands[1], node, depth, columns);
+    else
+        agrees = has_matrices(shapes, operands[0], node, rows, depth) &&
+                 has_matrices(shapes, operands[1], node, keys, depth) &&
+                 has_matrices(shapes, operands[2], node, keys, columns) &&
+                 (node->operand_count == 4 || has_matrices(shapes, operands[4], node, rows, keys));
+    return agrees ? NULL : "its shapes do not agree";
+}
+
+static const char *check_node(const bl_graph *graph, const bl_node *node, size_t index) {
+    const char *broken = check_structure(graph, node, index);
+    if (broken != NULL)
+        return broken;
+    if (bl_op_table[node->op].flags & BL_ELEMENTWISE)
+        return check_elementwise(graph->shapes, node);
+    if (bl_op_has_access(node->op))
+        return check_movement(graph->shapes, node);
+    switch (node->op) {
+    case BL_OP_INPUT:
+        return node->index >= 0 && node->index < graph->input_count ? NULL : "its number is out of range";
+    case BL_OP_REDUCE:
+    case BL_OP_SCAN:
+        return check_reduction(graph->shapes, node);
+    case BL_OP_MATMUL:
+    case BL_OP_CONVOLUTION:
+    case BL_OP_ATTENTION:
+        return check_product(graph->shapes, node);
+    case BL_OP_REQUIRE:
+        return node->operands[0]->dtype == BL_BOOL ? NULL : "its condition is not bool";
+    default:
+        return NULL;
+    }
+}
+
+bl_status bl_graph_verify(const bl_graph *graph, const char *stage, bl_error *error) {
+    size_t count = graph->nodes.count;
+    for (size_t index = 0; index < count; index++) {
+        const bl_node *node = graph->nodes.items[index];
+        const char *broken = check_node(graph, node, index);
+        if (broken != NULL)
+            return bl_fail(error, BL_INVALID_GRAPH, "after %s, node %zu (%s) is invalid: %s", stage, index,
+                           bl_op_table[node->op].text, broken);
+    }
+    for (size_t index = 0; index < graph->outputs.count; index++)
+        if (!contains(graph, graph->outputs.items[index], count))
+            return bl_fail(error, BL_INVALID_GRAPH, "after %s, output %zu is not in the graph", stage, index);
+    for (size_t index = 0; index < graph->write_backs.count; index++) {
+        bl_write_back write = graph->write_backs.items[index];
+        if (!contains(graph, write.value, count) || bl_node_chain_root(write.value) != write.input)
+            return bl_fail(error, BL_INVALID_GRAPH, "after %s, write-back %zu does not start at its input",
+                           stage, index);
+    }
+    return BL_OK;
+}

@@ -1,0 +1,23 @@
+/* A hash of memory, for caches that compare the contents as well. */
+#ifndef BL_SUPPORT_HASH_H
+#define BL_SUPPORT_HASH_H
+
+#include <string.h>
+
+#include "support/map.h"
+
+/* Never zero. Runs of zeros, of which a kernel has many, are cheap. */
+static inline uint64_t bl_hash_bytes(const void *memory, size_t bytes) {
+    uint64_t hash = bytes;
+    size_t offset = 0;
+    for (uint64_t word; offset + sizeof word <= bytes; offset += sizeof word) {
+        memcpy(&word, (const char *)memory + offset, sizeof word);
+        hash = word == 0 ? hash + 1 : bl_hash_combine(hash, word);
+    }
+    uint64_t rest = 0;
+    if (offset < bytes)
+        memcpy(&rest, (const char *)memory + offset, bytes - offset);
+    return bl_hash_combine(hash, rest);
+}
+
+#endif
