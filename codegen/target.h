@@ -1,4 +1,5 @@
-/* The machines that code is generated for. Every width, register count and cache size comes from here. */
+/* What the code generator knows of a kind of CPU. codegen/target/ has the rows, one file an instruction set.
+ */
 #ifndef BL_CODEGEN_TARGET_H
 #define BL_CODEGEN_TARGET_H
 
@@ -6,25 +7,23 @@
 
 #include "support/status.h"
 
-typedef enum bl_vector_unit { BL_UNIT_SSE4, BL_UNIT_AVX2, BL_UNIT_AVX512, BL_UNIT_NEON } bl_vector_unit;
-
 typedef struct bl_target {
     const char *name, *alias;
     const char *triple, *cpu, *features; /* As LLVM spells them. */
-    bl_vector_unit unit;
+    const struct bl_instruction_set *instructions;
+    int level; /* Among the targets of its instruction set. Each has all that the lower ones have. */
+
     int vector_bytes, vector_registers;
-    bool has_fma;
-    int level1_bytes; /* The first data cache, as far as it can be counted on. */
+    int level1_bytes;        /* The first data cache, as far as it can be counted on. */
+    int least_masked_bytes;  /* The narrowest element that has masked loads and stores, or 0 if none has. */
+    bool has_mask_registers; /* A masked operation costs what a plain one does. */
+    bool has_fma, has_float16_conversions;
+    int scaled_lanes; /* Of float32, in the instruction that multiplies by a power of two. 0 if there is none.
+                       */
 } bl_target;
 
-/* The widest target that this machine runs, or the narrower one that BRUSHLESS_TARGET names. */
-bl_status bl_target_host(const bl_target **target, bl_error *error);
-/* By name or alias: x86-64-v2 (sse4), x86-64-v3 (avx2), x86-64-v4 (avx512), aarch64 (neon). */
-bl_status bl_target_find(const char *name, const bl_target **target, bl_error *error);
-bool bl_target_runs_here(const bl_target *target);
-bool bl_target_has_masked_moves(const bl_target *target, int element_bytes);
-
-/* Whether this machine also has the dot product of pairs of bfloat16, which no target promises. */
-bool bl_target_has_paired_products(const bl_target *target);
+static inline bool bl_target_has_masked_moves(const bl_target *target, int element_bytes) {
+    return target->least_masked_bytes > 0 && element_bytes >= target->least_masked_bytes;
+}
 
 #endif

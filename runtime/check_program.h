@@ -2,8 +2,8 @@
 #ifndef BL_RUNTIME_CHECK_PROGRAM_H
 #define BL_RUNTIME_CHECK_PROGRAM_H
 
-#include "support/memory.h"
 #include "runtime/check.h"
+#include "support/memory.h"
 
 typedef enum bl_check_op {
     BL_CHECK_PARAMETER, /* The function's parameter number `variant`. */
@@ -43,5 +43,8 @@ struct bl_check {
     bool is_finished;
     bl_error error;
 };
+
+/* Every check has this label, for a size that overflows or divides by zero. */
+enum { BL_CHECK_SIZE_LABEL = 1 };
 
 #endif

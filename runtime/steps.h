@@ -2,9 +2,9 @@
 #ifndef BL_RUNTIME_STEPS_H
 #define BL_RUNTIME_STEPS_H
 
-#include "support/memory.h"
 #include "ir/shapes/shapes.h"
 #include "runtime/plan.h"
+#include "support/memory.h"
 
 enum {
     BL_MAX_KERNEL_ARGUMENTS = 768,
@@ -40,14 +40,14 @@ typedef struct bl_argument {
     bl_amount amount;
 } bl_argument;
 
-typedef enum bl_step_kind {
-    BL_STEP_KERNEL,
-    BL_STEP_COPY, /* memcpy of its three arguments, unless the last is zero. */
-    BL_STEP_HOST, /* The arguments are its operands, then its results. */
-} bl_step_kind;
+typedef enum bl_plan_step_kind {
+    BL_PLAN_STEP_KERNEL,
+    BL_PLAN_STEP_COPY, /* memcpy of its three arguments, unless the last is zero. */
+    BL_PLAN_STEP_HOST, /* The arguments are its operands, then its results. */
+} bl_plan_step_kind;
 
-typedef struct bl_step {
-    bl_step_kind kind;
+typedef struct bl_plan_step {
+    bl_plan_step_kind kind;
     int32_t argument_count;
     const bl_argument *arguments;
     int32_t function; /* KERNEL: an index into the plan's functions. HOST: the host's number for the call. */
@@ -56,13 +56,13 @@ typedef struct bl_step {
     bl_amount work;      /* Of all its tasks. Zero if they must run in order. */
     const char *message; /* If the kernel can fail. */
     int32_t undone_step; /* In the undo list: the step whose writes it takes back. */
-} bl_step;
+} bl_plan_step;
 
 /* A part of the arena, which buffers share. Its size is the greatest of their ends. */
-typedef struct bl_slot {
+typedef struct bl_arena_slot {
     int32_t size_count;
     const bl_amount *sizes;
-} bl_slot;
+} bl_arena_slot;
 
 typedef struct bl_constant {
     const void *data; /* Aligned to BL_BUFFER_ALIGNMENT. */
@@ -74,12 +74,13 @@ struct bl_plan {
     bl_shapes *shapes;
     bl_arena arena; /* Owns what the arrays point to. */
     BL_ARRAY(const bl_size *) sizes;
-    BL_ARRAY(bl_step) steps;
-    BL_ARRAY(bl_step) undo; /* After a failure: last first, those whose step has run. */
-    BL_ARRAY(bl_slot) slots;
+    BL_ARRAY(bl_plan_step) steps;
+    BL_ARRAY(bl_plan_step) undo; /* After a failure: last first, those whose step has run. */
+    BL_ARRAY(bl_arena_slot) slots;
     BL_ARRAY(bl_constant) constants;
-    bl_slot scratch;
-    bl_slot largest_tensor; /* Of those that the program allocates, though the plan may never store them. */
+    bl_arena_slot scratch;
+    bl_arena_slot
+        largest_tensor; /* Of those that the program allocates, though the plan may never store them. */
     bl_plan_summary summary;
     bool is_fenced;         /* In a run, each slot ends at a protected page. */
     bool has_outside_slots; /* Each run is given them, and its arena holds only the scratch. */
@@ -100,5 +101,14 @@ struct bl_plan {
 bl_plan *bl_plan_create(bl_shapes *shapes);
 /* Works out once what does not change between runs. */
 bl_status bl_plan_finish(bl_plan *plan, bl_error *error);
+
+/* A layout is the value of each size, the offset of each slot, the offset of the scratch, and its size. */
+static inline size_t bl_plan_layout_words(const bl_plan *plan) {
+    return plan->sizes.count + plan->slots.count + 2;
+}
+
+bl_status bl_plan_lay_out(const bl_plan *plan, const int64_t *symbols, int64_t *layout, bl_error *error);
+/* The slot's bytes, before they are aligned, given the value of each size. */
+int64_t bl_arena_slot_bytes(const bl_arena_slot *slot, const int64_t *values);
 
 #endif

@@ -1,11 +1,10 @@
 /* The default host: one pool of threads for the process. It serves one loop at a time, and a caller that
  * finds it busy runs its own loop. */
 #include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 #include "include/brushless.h"
+#include "support/os/threads.h"
 
 /* Kernels follow each other within microseconds, and waking a thread takes tens. */
 enum { SPINS_BEFORE_SLEEP = 4000, SPINS_BETWEEN_YIELDS = 64, MAX_THREADS = 256 };
@@ -30,7 +29,7 @@ static struct {
 
 static void relax(int spins) {
     if (spins % SPINS_BETWEEN_YIELDS == SPINS_BETWEEN_YIELDS - 1)
-        sched_yield();
+        bl_yield_cpu();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #endif
@@ -80,15 +79,11 @@ static void *serve(void *unused) {
     return NULL;
 }
 
-/* The program's signals are not ours to take. A thread that cannot start only leaves more to the others. */
+/* A thread that cannot start only leaves more to the others. */
 static void start_workers(int wanted) {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    pthread_t thread;
-    for (; pool.worker_count < wanted && pthread_create(&thread, NULL, serve, NULL) == 0; pool.worker_count++)
+    for (pthread_t thread; pool.worker_count < wanted && bl_start_thread(&thread, 0, serve, NULL);
+         pool.worker_count++)
         pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }
 
 static void parallel_for(void *context, int64_t count, bl_task task, void *argument) {
@@ -128,8 +123,7 @@ static void forget_workers(void) {
 }
 
 static void initialize(void) {
-    cpu_set_t allowed;
-    int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    int count = bl_usable_cpu_count();
     pool.host =
         (bl_host){.parallel_for = parallel_for, .thread_count = count < MAX_THREADS ? count : MAX_THREADS};
     pthread_atfork(NULL, NULL, forget_workers);

@@ -2,11 +2,11 @@
 
 #include <stdatomic.h>
 #include <stdint.h>
-#include <sys/mman.h>
 
 #include "support/memory.h"
+#include "support/os/address_space.h"
 
-enum { ALIGNMENT = 64, KEPT_BLOCKS = 4, LARGE_PAGE_BYTES = 2 << 20, MOST_KEPT_BYTES = 512 << 20 };
+enum { ALIGNMENT = 64, KEPT_BLOCKS = 4, MOST_KEPT_BYTES = 512 << 20 };
 
 /* Lies just before the memory that it describes. */
 typedef struct block {
@@ -15,13 +15,6 @@ typedef struct block {
 } block;
 
 static _Atomic(block *) idle[KEPT_BLOCKS];
-
-void bl_prefer_large_pages(void *memory, size_t bytes) {
-    size_t skipped = -(uintptr_t)memory % LARGE_PAGE_BYTES;
-    if (bytes >= skipped + LARGE_PAGE_BYTES)
-        madvise((char *)memory + skipped, (bytes - skipped) / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES,
-                MADV_HUGEPAGE);
-}
 
 void *bl_workspace_take(size_t bytes) {
     block *found = NULL;

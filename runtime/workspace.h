@@ -10,7 +10,4 @@ void bl_workspace_return(void *memory);
 /* Frees the blocks that no run is using. Returns the sum of the most that was asked of each. */
 size_t bl_workspace_trim(void);
 
-/* Asks for large pages within a range that has not been touched yet. They spare the TLB. */
-void bl_prefer_large_pages(void *memory, size_t bytes);
-
 #endif

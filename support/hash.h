@@ -1,10 +1,16 @@
-/* A hash of memory, for caches that compare the contents as well. */
+/* Hashes for tables that compare the contents as well. */
 #ifndef BL_SUPPORT_HASH_H
 #define BL_SUPPORT_HASH_H
 
+#include <stdint.h>
 #include <string.h>
 
-#include "support/map.h"
+/* Folds one more word into a hash. Never returns zero, so the result can be a key. */
+static inline uint64_t bl_hash_combine(uint64_t hash, uint64_t word) {
+    uint64_t mixed = (hash * UINT64_C(0xd6e8feb86659fd93) + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    mixed ^= mixed >> 32;
+    return mixed != 0 ? mixed : 1;
+}
 
 /* Never zero. Runs of zeros, of which a kernel has many, are cheap. */
 static inline uint64_t bl_hash_bytes(const void *memory, size_t bytes) {

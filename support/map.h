@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "support/hash.h"
+
 typedef struct bl_map_entry {
     uint64_t key; /* Zero in an unused entry. */
     void *value;
@@ -23,12 +25,5 @@ void *bl_map_get(const bl_map *map, uint64_t key);
 bool bl_map_set(bl_map *map, uint64_t key, void *value);
 void bl_map_remove(bl_map *map, uint64_t key);
 void bl_map_free(bl_map *map);
-
-/* Folds one more word into a hash. Never returns zero, so the result can be a key. */
-static inline uint64_t bl_hash_combine(uint64_t hash, uint64_t word) {
-    uint64_t mixed = (hash * UINT64_C(0xd6e8feb86659fd93) + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
-    mixed ^= mixed >> 32;
-    return mixed != 0 ? mixed : 1;
-}
 
 #endif

@@ -1,12 +1,15 @@
 #include "codegen/export/export.h"
 
-#include <llvm-c/Target.h>
-#include <pthread.h>
 #include <string.h>
 
+#include "codegen/export/exporter.h"
+#include "codegen/llvm/instruction_set.h"
+#include "codegen/llvm/object.h"
 #include "codegen/pipeline/compile.h"
 #include "codegen/pipeline/emit.h"
-#include "codegen/export/exporter.h"
+#include "codegen/target/targets.h"
+#include "ir/passes/passes.h"
+#include "support/os/publish.h"
 #include "version.h"
 
 enum { LONGEST_NAME = 200 };
@@ -23,14 +26,8 @@ static bool is_identifier(const char *name) {
     return length > 0 && strspn(name, allowed) == length && (name[0] < '0' || name[0] > '9');
 }
 
-/* The test of the CPU is inline assembly. */
-static void initialize_assembler(void) {
-    LLVMInitializeX86AsmParser();
-}
-
 bl_status bl_exporter_create(const char *path, const char *target_name, bl_exporter **exporter,
                              bl_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     const char *slash = strrchr(path, '/');
     const char *name = slash != NULL ? slash + 1 : path;
     if (strlen(name) > LONGEST_NAME)
@@ -49,7 +46,7 @@ bl_status bl_exporter_create(const char *path, const char *target_name, bl_expor
         bl_exporter_destroy(made);
         return status;
     }
-    pthread_once(&once, initialize_assembler);
+    made->emitter.module = &made->module;
     made->name = made->path + (name - path);
     *exporter = made;
     return BL_OK;
@@ -138,6 +135,18 @@ static bl_status check_dynamic_axes(const bl_export_trace *trace, bl_error *erro
         }
     }
     return BL_OK;
+}
+
+LLVMValueRef bl_export_begin_function(bl_emitter *emitter, const char *name, const bl_prototype *prototype) {
+    bl_emitter_start(emitter, emitter->module, name, prototype);
+    LLVMSetLinkage(emitter->function, LLVMInternalLinkage);
+    const bl_instruction_set *instructions = emitter->module->target->instructions;
+    if (instructions->baseline_cpu != NULL) {
+        LLVMAddTargetDependentFunctionAttr(emitter->function, "target-cpu", instructions->baseline_cpu);
+        LLVMAddTargetDependentFunctionAttr(emitter->function, "target-features",
+                                           instructions->baseline_features);
+    }
+    return emitter->function;
 }
 
 /* Traces share their kernels. NULL when memory ran out. */
@@ -250,7 +259,8 @@ bl_status bl_exporter_write(bl_exporter *exporter, bl_error *error) {
                            ? no_memory(error)
                            : bl_module_compile(&exporter->module, BL_EFFORT_FULL, true, &code, error);
     if (status == BL_OK)
-        status = bl_export_write_files(exporter->path, &code, &text, error);
+        status = bl_publish_files(exporter->path, (bl_file_contents){".o", code.bytes, code.size},
+                                  (bl_file_contents){".h", text.items, text.count}, error);
     bl_free(code.bytes);
     bl_free(text.items);
     return status;

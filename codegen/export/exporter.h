@@ -1,4 +1,4 @@
-/* An object while it is built, and the small vocabulary in which its own functions are emitted.
+/* An object while it is built: its kernels, and the functions that check the arguments and call them.
  *
  * Those functions take 64-bit integers and pointers, and return a 32-bit status. They are compiled for the
  * baseline CPU, so that the object can refuse a CPU that cannot run its kernels. */
@@ -7,7 +7,7 @@
 
 #include "codegen/export/export.h"
 #include "codegen/kernel.h"
-#include "codegen/llvm/module.h"
+#include "codegen/llvm/emitter.h"
 #include "runtime/steps.h"
 
 /* What the caller's tensors must be, whichever trace runs. */
@@ -17,11 +17,28 @@ typedef struct bl_export_port {
     bool is_written;
 } bl_export_port;
 
-/* One trace's functions. */
+/* Binds the symbols and tests the guards. */
+#define BL_BIND_PARAMETERS(X)                                                                                \
+    X(BL_BIND_INPUTS, POINTER)                                                                               \
+    X(BL_BIND_SYMBOLS, POINTER)
+BL_DECLARE_PROTOTYPE(bl_bind_prototype, BL_BIND_PARAMETERS);
+
+/* Stores the sizes of all the outputs, in a row. */
+#define BL_MEASURE_PARAMETERS(X)                                                                             \
+    X(BL_MEASURE_SYMBOLS, POINTER)                                                                           \
+    X(BL_MEASURE_SIZES, POINTER)
+BL_DECLARE_PROTOTYPE(bl_measure_prototype, BL_MEASURE_PARAMETERS);
+
+/* Runs the plan. */
+#define BL_RUN_STEPS_PARAMETERS(X)                                                                           \
+    X(BL_RUN_STEPS_SYMBOLS, POINTER)                                                                         \
+    X(BL_RUN_STEPS_SPANS, POINTER) /* For each tensor its first address and its end. */                      \
+    X(BL_RUN_STEPS_HOST, POINTER)
+BL_DECLARE_PROTOTYPE(bl_run_steps_prototype, BL_RUN_STEPS_PARAMETERS);
+
+/* One trace's functions, with the prototypes above. */
 typedef struct bl_export_variant {
-    LLVMValueRef bind;    /* (inputs, symbols): binds the symbols and tests the guards. */
-    LLVMValueRef measure; /* (symbols, sizes): stores the sizes of all the outputs, in a row. */
-    LLVMValueRef run;     /* (symbols, spans, host): each port has a span, its first and last address. */
+    LLVMValueRef bind, measure, run;
 } bl_export_variant;
 
 typedef struct bl_emitted_kernel {
@@ -34,6 +51,7 @@ typedef BL_ARRAY(char) bl_export_text;
 struct bl_exporter {
     const char *path, *name;
     bl_module module;
+    bl_emitter emitter; /* For one function after another. */
     bl_arena arena;
     BL_ARRAY(bl_export_port) ports; /* The inputs, then the outputs. */
     int input_count, most_symbols;
@@ -46,28 +64,8 @@ struct bl_exporter {
     bool is_out_of_memory;
 };
 
-/* vocabulary.c. `parameters` has p for each pointer and i for each integer. */
-LLVMTypeRef bl_export_type(const bl_module *module, LLVMTypeRef result, const char *parameters);
-LLVMValueRef bl_export_begin_function(bl_module *module, const char *name, const char *parameters);
-LLVMValueRef bl_export_parameter(const bl_module *module, unsigned index);
-LLVMValueRef bl_export_call(const bl_module *module, LLVMValueRef function, LLVMValueRef *arguments);
-LLVMValueRef bl_export_word(const bl_module *module, int64_t value);
-LLVMValueRef bl_export_status(const bl_module *module, bl_status status);
-LLVMValueRef bl_export_compare(const bl_module *module, LLVMValueRef left, LLVMIntPredicate predicate,
-                               LLVMValueRef right);
-LLVMValueRef bl_export_stack_words(const bl_module *module, size_t count);
-LLVMValueRef bl_export_field(const bl_module *module, LLVMValueRef base, size_t offset);
-LLVMValueRef bl_export_load(const bl_module *module, LLVMTypeRef type, LLVMValueRef base, size_t offset);
-LLVMValueRef bl_export_load_word(const bl_module *module, LLVMValueRef words, size_t index);
-void bl_export_store(const bl_module *module, LLVMValueRef base, size_t offset, LLVMValueRef value);
-void bl_export_store_word(const bl_module *module, LLVMValueRef words, size_t index, LLVMValueRef value);
-LLVMBasicBlockRef bl_export_block(const bl_module *module);
-/* Goes on in a block that runs only if the condition holds, and returns the block that follows it. */
-LLVMBasicBlockRef bl_export_if(const bl_module *module, LLVMValueRef condition);
-void bl_export_end_if(const bl_module *module, LLVMBasicBlockRef after);
-void bl_export_return_if(const bl_module *module, LLVMValueRef condition, LLVMValueRef status);
-/* Returns a status other than BL_OK. */
-void bl_export_try(const bl_module *module, LLVMValueRef status);
+/* export.c: starts an internal function for the baseline CPU, and returns it. */
+LLVMValueRef bl_export_begin_function(bl_emitter *emitter, const char *name, const bl_prototype *prototype);
 
 /* trace.c. `functions` and `constants` are the plan's. */
 bl_status bl_export_emit_bind(bl_exporter *exporter, const bl_export_trace *trace, LLVMValueRef *function,
@@ -82,15 +80,9 @@ LLVMValueRef bl_export_emit_run(bl_exporter *exporter, const bl_export_trace *tr
 
 /* entry.c: NAME_check, NAME_shapes and NAME_run. */
 void bl_export_emit_entries(bl_exporter *exporter);
-/* cpu.c: a function of no parameters. It returns BL_UNSUPPORTED if the CPU lacks the target's features. */
-LLVMValueRef bl_export_emit_cpu_test(bl_module *module);
 
 /* header.c */
 bl_status bl_export_describe(bl_exporter *exporter, const bl_export_trace *trace, bl_error *error);
 void bl_export_write_header(bl_exporter *exporter, bl_export_text *header);
-
-/* files.c. `stem` is the path without ".o" or ".h". */
-bl_status bl_export_write_files(const char *stem, const bl_object *code, const bl_export_text *text,
-                                bl_error *error);
 
 #endif

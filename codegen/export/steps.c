@@ -1,6 +1,6 @@
-/* A plan as code. It does what runtime/plan.c does with the same plan. */
-#include "codegen/llvm/sizes.h"
+/* A plan as code. It does what runtime/executor.c does with the same plan. */
 #include "codegen/export/exporter.h"
+#include "codegen/llvm/sizes.h"
 
 /* The words that a run shares with `launch` and its workers. The last four belong to one launch. */
 enum {
@@ -16,95 +16,93 @@ enum {
     SHARED_WORDS
 };
 
-static LLVMValueRef load_pointer(const bl_module *module, LLVMValueRef words, size_t index) {
-    return bl_export_load(module, module->pointer, words, index * sizeof(int64_t));
+static LLVMValueRef call_libc(bl_emitter *emitter, const char *name, LLVMTypeRef result,
+                              LLVMValueRef *arguments, int count) {
+    return bl_call_function(emitter, bl_library_function(emitter, name, result, arguments, count), arguments);
 }
 
-static LLVMValueRef call_pointer(const bl_module *module, LLVMValueRef function, LLVMTypeRef result,
-                                 const char *parameters, LLVMValueRef *arguments) {
-    LLVMTypeRef type = bl_export_type(module, result, parameters);
-    return LLVMBuildCall2(module->builder, type, function, arguments, LLVMCountParamTypes(type), "");
+static LLVMValueRef load_pointer(bl_emitter *emitter, LLVMValueRef words, size_t index) {
+    return bl_load_field(emitter, emitter->module->pointer, words, index * sizeof(int64_t));
 }
 
-static LLVMValueRef call_libc(const bl_module *module, const char *name, LLVMTypeRef result,
-                              const char *parameters, LLVMValueRef *arguments) {
-    LLVMValueRef function = LLVMGetNamedFunction(module->module, name);
-    if (function == NULL)
-        function = LLVMAddFunction(module->module, name, bl_export_type(module, result, parameters));
-    return bl_export_call(module, function, arguments);
-}
+/* A bl_task over the workers' numbers. Its caller ignores the status. */
+#define WORKERS_PARAMETERS(X)                                                                                \
+    X(WORKERS_BEGIN, INTEGER)                                                                                \
+    X(WORKERS_END, INTEGER)                                                                                  \
+    X(WORKERS_SHARED, POINTER)
+BL_DECLARE_PROTOTYPE(workers_prototype, WORKERS_PARAMETERS);
 
-static LLVMValueRef extreme(const bl_module *module, LLVMValueRef left, LLVMIntPredicate picks_left,
-                            LLVMValueRef right) {
-    return LLVMBuildSelect(module->builder, bl_export_compare(module, left, picks_left, right), left, right,
-                           "");
-}
-
-/* (begin, end, shared): a bl_task. Its caller ignores the status. */
-static LLVMValueRef emit_workers(bl_module *module) {
-    LLVMBuilderRef builder = module->builder;
-    LLVMValueRef function = bl_export_begin_function(module, "run_workers", "iip");
-    LLVMValueRef shared = bl_export_parameter(module, 2);
+static LLVMValueRef emit_workers(bl_emitter *emitter) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef function = bl_export_begin_function(emitter, "run_workers", &workers_prototype);
+    LLVMValueRef shared = bl_parameter(emitter, WORKERS_SHARED);
     LLVMValueRef tasks[2];
-    for (unsigned side = 0; side < 2; side++) {
-        LLVMValueRef scaled = LLVMBuildMul(builder, bl_export_load_word(module, shared, TASK_COUNT),
-                                           bl_export_parameter(module, side), "");
-        tasks[side] = LLVMBuildSDiv(builder, scaled, bl_export_load_word(module, shared, WORKER_COUNT), "");
+    for (int side = WORKERS_BEGIN; side <= WORKERS_END; side++) {
+        LLVMValueRef scaled = LLVMBuildMul(builder, bl_load_nth_word(emitter, shared, TASK_COUNT),
+                                           bl_parameter(emitter, side), "");
+        tasks[side] = LLVMBuildSDiv(builder, scaled, bl_load_nth_word(emitter, shared, WORKER_COUNT), "");
     }
-    LLVMValueRef done = bl_export_status(module, BL_OK);
-    bl_export_return_if(module, bl_export_compare(module, tasks[0], LLVMIntSGE, tasks[1]), done);
-    LLVMValueRef offset = LLVMBuildMul(builder, bl_export_parameter(module, 0),
-                                       bl_export_load_word(module, shared, SCRATCH_BYTES), "");
+    LLVMValueRef done = bl_int32(emitter, BL_OK);
+    bl_return_if(emitter, bl_compare(emitter, tasks[0], LLVMIntSGE, tasks[1]), done);
+    LLVMValueRef offset = LLVMBuildMul(builder, bl_parameter(emitter, WORKERS_BEGIN),
+                                       bl_load_nth_word(emitter, shared, SCRATCH_BYTES), "");
     LLVMValueRef scratch =
-        LLVMBuildGEP2(builder, module->int8, load_pointer(module, shared, SCRATCH), &offset, 1, "");
+        LLVMBuildGEP2(builder, emitter->module->int8, load_pointer(emitter, shared, SCRATCH), &offset, 1, "");
     LLVMValueRef result =
-        call_pointer(module, load_pointer(module, shared, KERNEL), module->int32, "piip",
-                     (LLVMValueRef[]){load_pointer(module, shared, WORDS), tasks[0], tasks[1], scratch});
-    bl_export_return_if(module, LLVMBuildIsNull(builder, result, ""), done);
-    LLVMValueRef flag = bl_export_field(module, shared, HAS_FAILED * sizeof(int64_t));
-    LLVMValueRef store = LLVMBuildStore(builder, bl_export_word(module, 1), flag);
+        BL_CALL_ADDRESS(emitter, emitter->module->int32, load_pointer(emitter, shared, KERNEL),
+                        load_pointer(emitter, shared, WORDS), tasks[0], tasks[1], scratch);
+    bl_return_if(emitter, LLVMBuildIsNull(builder, result, ""), done);
+    LLVMValueRef flag = bl_field_address(emitter, shared, HAS_FAILED * sizeof(int64_t));
+    LLVMValueRef store = LLVMBuildStore(builder, bl_int(emitter, 1), flag);
     LLVMSetAlignment(store, sizeof(int64_t));
     LLVMSetOrdering(store, LLVMAtomicOrderingMonotonic);
     LLVMBuildRet(builder, done);
     return function;
 }
 
-/* (shared, kernel, task count, work): nonzero if the kernel fails. */
-static LLVMValueRef emit_launch(bl_module *module) {
-    LLVMBuilderRef builder = module->builder;
-    LLVMValueRef workers = emit_workers(module);
-    LLVMValueRef function = bl_export_begin_function(module, "launch", "ppii");
-    LLVMValueRef shared = bl_export_parameter(module, 0);
-    LLVMValueRef task_count = bl_export_parameter(module, 2);
-    LLVMValueRef zero = bl_export_word(module, 0);
-    LLVMValueRef one = bl_export_word(module, 1);
-    LLVMValueRef count = LLVMBuildSDiv(builder, bl_export_parameter(module, 3),
-                                       bl_export_word(module, BL_WORK_PER_THREAD), "");
-    count = extreme(module, count, LLVMIntSLT, bl_export_load_word(module, shared, THREAD_COUNT));
-    count = extreme(module, extreme(module, count, LLVMIntSLT, task_count), LLVMIntSGT, one);
-    bl_export_store_word(module, shared, KERNEL, bl_export_parameter(module, 1));
-    bl_export_store_word(module, shared, TASK_COUNT, task_count);
-    bl_export_store_word(module, shared, WORKER_COUNT, count);
-    bl_export_store_word(module, shared, HAS_FAILED, zero);
+/* Runs one kernel, and returns nonzero if it fails. */
+#define LAUNCH_PARAMETERS(X)                                                                                 \
+    X(LAUNCH_SHARED, POINTER)                                                                                \
+    X(LAUNCH_KERNEL, POINTER)                                                                                \
+    X(LAUNCH_TASK_COUNT, INTEGER)                                                                            \
+    X(LAUNCH_WORK, INTEGER)
+BL_DECLARE_PROTOTYPE(launch_prototype, LAUNCH_PARAMETERS);
 
-    LLVMBasicBlockRef after = bl_export_if(module, bl_export_compare(module, count, LLVMIntEQ, one));
-    bl_export_call(module, workers, (LLVMValueRef[]){zero, one, shared});
-    bl_export_end_if(module, after);
-    after = bl_export_if(module, bl_export_compare(module, count, LLVMIntSGT, one));
-    LLVMValueRef host = load_pointer(module, shared, HOST);
-    LLVMValueRef context = bl_export_load(module, module->pointer, host, offsetof(bl_host, context));
-    call_pointer(module, bl_export_load(module, module->pointer, host, offsetof(bl_host, parallel_for)),
-                 LLVMVoidTypeInContext(module->context), "pipp",
-                 (LLVMValueRef[]){context, count, workers, shared});
-    bl_export_end_if(module, after);
-    LLVMBuildRet(builder,
-                 LLVMBuildTrunc(builder, bl_export_load_word(module, shared, HAS_FAILED), module->int32, ""));
+static LLVMValueRef emit_launch(bl_emitter *emitter) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef workers = emit_workers(emitter);
+    LLVMValueRef function = bl_export_begin_function(emitter, "launch", &launch_prototype);
+    LLVMValueRef shared = bl_parameter(emitter, LAUNCH_SHARED);
+    LLVMValueRef task_count = bl_parameter(emitter, LAUNCH_TASK_COUNT);
+    LLVMValueRef zero = bl_int(emitter, 0);
+    LLVMValueRef one = bl_int(emitter, 1);
+    LLVMValueRef count =
+        LLVMBuildSDiv(builder, bl_parameter(emitter, LAUNCH_WORK), bl_int(emitter, BL_WORK_PER_THREAD), "");
+    count = bl_least(emitter, count, bl_load_nth_word(emitter, shared, THREAD_COUNT));
+    count = bl_greatest(emitter, bl_least(emitter, count, task_count), one);
+    bl_store_nth_word(emitter, shared, KERNEL, bl_parameter(emitter, LAUNCH_KERNEL));
+    bl_store_nth_word(emitter, shared, TASK_COUNT, task_count);
+    bl_store_nth_word(emitter, shared, WORKER_COUNT, count);
+    bl_store_nth_word(emitter, shared, HAS_FAILED, zero);
+
+    LLVMBasicBlockRef after = bl_if(emitter, bl_compare(emitter, count, LLVMIntEQ, one));
+    bl_call_function(emitter, workers, (LLVMValueRef[]){zero, one, shared});
+    bl_end_if(emitter, after);
+    after = bl_if(emitter, bl_compare(emitter, count, LLVMIntSGT, one));
+    LLVMValueRef host = load_pointer(emitter, shared, HOST);
+    LLVMValueRef context = bl_load_field(emitter, emitter->module->pointer, host, offsetof(bl_host, context));
+    BL_CALL_ADDRESS(emitter, LLVMVoidTypeInContext(emitter->module->context),
+                    bl_load_field(emitter, emitter->module->pointer, host, offsetof(bl_host, parallel_for)),
+                    context, count, workers, shared);
+    bl_end_if(emitter, after);
+    LLVMBuildRet(builder, LLVMBuildTrunc(builder, bl_load_nth_word(emitter, shared, HAS_FAILED),
+                                         emitter->module->int32, ""));
     return function;
 }
 
 typedef struct run {
     bl_exporter *exporter;
-    bl_module *module;
+    bl_emitter *emitter;
     const bl_export_trace *trace;
     const bl_plan *plan;
     const LLVMValueRef *functions, *constants;
@@ -115,118 +113,118 @@ typedef struct run {
 
 static LLVMValueRef amount_of(const run *state, bl_amount amount) {
     const bl_size *size = state->plan->sizes.items[amount];
-    return bl_size_is_constant(size) ? bl_export_word(state->module, size->value)
-                                     : bl_export_load_word(state->module, state->values, (size_t)amount);
+    return bl_size_is_constant(size) ? bl_int(state->emitter, size->value)
+                                     : bl_load_nth_word(state->emitter, state->values, (size_t)amount);
 }
 
-static LLVMValueRef measure_slot(const run *state, const bl_slot *slot, LLVMValueRef *failed) {
-    bl_module *module = state->module;
-    LLVMValueRef bytes = bl_export_word(module, 0);
+static LLVMValueRef measure_slot(const run *state, const bl_arena_slot *slot, LLVMValueRef *failed) {
+    bl_emitter *emitter = state->emitter;
+    LLVMValueRef bytes = bl_int(emitter, 0);
     for (int index = 0; index < slot->size_count; index++)
-        bytes = extreme(module, amount_of(state, slot->sizes[index]), LLVMIntSGT, bytes);
-    bytes = bl_emit_checked(module, LLVMAdd, bytes, bl_export_word(module, BL_BUFFER_ALIGNMENT - 1), failed);
-    return LLVMBuildAnd(module->builder, bytes, bl_export_word(module, -BL_BUFFER_ALIGNMENT), "");
+        bytes = bl_greatest(emitter, amount_of(state, slot->sizes[index]), bytes);
+    bytes = bl_emit_checked(emitter, LLVMAdd, bytes, bl_int(emitter, BL_BUFFER_ALIGNMENT - 1), failed);
+    return LLVMBuildAnd(emitter->builder, bytes, bl_int(emitter, -BL_BUFFER_ALIGNMENT), "");
 }
 
 static LLVMValueRef host_field(const run *state, size_t offset) {
-    return bl_export_load(state->module, state->module->pointer, state->host, offset);
+    return bl_load_field(state->emitter, state->emitter->module->pointer, state->host, offset);
 }
 
 /* A host of zeros stands in for none. */
 static void read_host(run *state) {
-    const bl_module *module = state->module;
-    LLVMBuilderRef builder = module->builder;
-    LLVMValueRef absent = bl_export_stack_words(module, sizeof(bl_host) / sizeof(int64_t));
+    bl_emitter *emitter = state->emitter;
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef absent = bl_stack_words(emitter, sizeof(bl_host) / sizeof(int64_t));
     for (size_t index = 0; index < sizeof(bl_host) / sizeof(int64_t); index++)
-        bl_export_store_word(module, absent, index, bl_export_word(module, 0));
-    LLVMValueRef given = bl_export_parameter(module, 2);
+        bl_store_nth_word(emitter, absent, index, bl_int(emitter, 0));
+    LLVMValueRef given = bl_parameter(emitter, BL_RUN_STEPS_HOST);
     state->host = LLVMBuildSelect(builder, LLVMBuildIsNull(builder, given, ""), absent, given, "");
-    LLVMValueRef one = bl_export_word(module, 1);
-    LLVMValueRef count = bl_export_load(module, module->int32, state->host, offsetof(bl_host, thread_count));
-    count = extreme(module, LLVMBuildSExt(builder, count, module->int64, ""), LLVMIntSGT, one);
+    LLVMValueRef one = bl_int(emitter, 1);
+    LLVMValueRef count =
+        bl_load_field(emitter, emitter->module->int32, state->host, offsetof(bl_host, thread_count));
+    count = bl_greatest(emitter, LLVMBuildSExt(builder, count, emitter->module->int64, ""), one);
     LLVMValueRef is_serial = LLVMBuildIsNull(builder, host_field(state, offsetof(bl_host, parallel_for)), "");
-    bl_export_store_word(module, state->shared, THREAD_COUNT,
-                         LLVMBuildSelect(builder, is_serial, one, count, ""));
-    bl_export_store_word(module, state->shared, HOST, state->host);
-    bl_export_store_word(module, state->shared, WORDS, state->words);
+    bl_store_nth_word(emitter, state->shared, THREAD_COUNT,
+                      LLVMBuildSelect(builder, is_serial, one, count, ""));
+    bl_store_nth_word(emitter, state->shared, HOST, state->host);
+    bl_store_nth_word(emitter, state->shared, WORDS, state->words);
 }
 
 /* Returns the arena's size. The last slot offset is that of the scratch. */
 static LLVMValueRef lay_out(const run *state) {
-    bl_module *module = state->module;
+    bl_emitter *emitter = state->emitter;
     const bl_plan *plan = state->plan;
-    LLVMValueRef failed = LLVMConstNull(module->int1);
+    LLVMValueRef failed = LLVMConstNull(emitter->module->int1);
     for (size_t index = 0; index < plan->sizes.count; index++)
         if (!bl_size_is_constant(plan->sizes.items[index]))
-            bl_export_store_word(
-                module, state->values, index,
-                bl_emit_size(module, plan->sizes.items[index], bl_export_parameter(module, 0), &failed));
-    LLVMValueRef offset = bl_export_word(module, 0);
+            bl_store_nth_word(emitter, state->values, index,
+                              bl_emit_size(emitter, plan->sizes.items[index],
+                                           bl_parameter(emitter, BL_RUN_STEPS_SYMBOLS), &failed));
+    LLVMValueRef offset = bl_int(emitter, 0);
     for (size_t index = 0; index < plan->slots.count; index++) {
-        bl_export_store_word(module, state->slot_offsets, index, offset);
-        offset = bl_emit_checked(module, LLVMAdd, offset,
+        bl_store_nth_word(emitter, state->slot_offsets, index, offset);
+        offset = bl_emit_checked(emitter, LLVMAdd, offset,
                                  measure_slot(state, &plan->slots.items[index], &failed), &failed);
     }
-    bl_export_store_word(module, state->slot_offsets, plan->slots.count, offset);
+    bl_store_nth_word(emitter, state->slot_offsets, plan->slots.count, offset);
     LLVMValueRef scratch = measure_slot(state, &plan->scratch, &failed);
-    LLVMValueRef gap = LLVMBuildMul(
-        module->builder, extreme(module, scratch, LLVMIntSLT, bl_export_word(module, BL_MOST_GAPPED_BYTES)),
-        bl_export_word(module, BL_SCRATCH_GAP_RATIO), "");
-    scratch = bl_emit_checked(module, LLVMAdd, scratch, gap, &failed);
-    bl_export_store_word(module, state->shared, SCRATCH_BYTES, scratch);
-    scratch = bl_emit_checked(module, LLVMMul, scratch,
-                              bl_export_load_word(module, state->shared, THREAD_COUNT), &failed);
+    LLVMValueRef gap =
+        LLVMBuildMul(emitter->builder, bl_least(emitter, scratch, bl_int(emitter, BL_MOST_GAPPED_BYTES)),
+                     bl_int(emitter, BL_SCRATCH_GAP_RATIO), "");
+    scratch = bl_emit_checked(emitter, LLVMAdd, scratch, gap, &failed);
+    bl_store_nth_word(emitter, state->shared, SCRATCH_BYTES, scratch);
+    scratch = bl_emit_checked(emitter, LLVMMul, scratch,
+                              bl_load_nth_word(emitter, state->shared, THREAD_COUNT), &failed);
     LLVMValueRef bytes =
-        bl_emit_checked(module, LLVMAdd, offset, LLVMBuildSub(module->builder, scratch, gap, ""), &failed);
-    bl_export_return_if(module, failed, bl_export_status(module, BL_OVERFLOW));
-    return extreme(module, bytes, LLVMIntSGT, bl_export_word(module, BL_BUFFER_ALIGNMENT));
+        bl_emit_checked(emitter, LLVMAdd, offset, LLVMBuildSub(emitter->builder, scratch, gap, ""), &failed);
+    bl_return_if(emitter, failed, bl_int32(emitter, BL_OVERFLOW));
+    return bl_greatest(emitter, bytes, bl_int(emitter, BL_BUFFER_ALIGNMENT));
 }
 
 static LLVMValueRef is_lent(const run *state) {
-    return LLVMBuildIsNotNull(state->module->builder, host_field(state, offsetof(bl_host, allocate)), "");
+    return LLVMBuildIsNotNull(state->emitter->builder, host_field(state, offsetof(bl_host, allocate)), "");
 }
 
 static LLVMValueRef slot_address(const run *state, size_t slot) {
-    return LLVMBuildAdd(state->module->builder, bl_export_load_word(state->module, state->arena, 0),
-                        bl_export_load_word(state->module, state->slot_offsets, slot), "");
+    return LLVMBuildAdd(state->emitter->builder, bl_load_nth_word(state->emitter, state->arena, 0),
+                        bl_load_nth_word(state->emitter, state->slot_offsets, slot), "");
 }
 
 static void allocate_arena(const run *state, LLVMValueRef bytes) {
-    const bl_module *module = state->module;
-    LLVMBasicBlockRef after = bl_export_if(module, is_lent(state));
-    bl_export_store_word(
-        module, state->arena, 0,
-        call_pointer(module, host_field(state, offsetof(bl_host, allocate)), module->pointer, "pi",
-                     (LLVMValueRef[]){host_field(state, offsetof(bl_host, context)), bytes}));
-    bl_export_end_if(module, after);
-    after = bl_export_if(module, LLVMBuildNot(module->builder, is_lent(state), ""));
-    bl_export_store_word(module, state->arena, 0,
-                         call_libc(module, "aligned_alloc", module->pointer, "ii",
-                                   (LLVMValueRef[]){bl_export_word(module, BL_BUFFER_ALIGNMENT), bytes}));
-    bl_export_end_if(module, after);
-    bl_export_return_if(module, LLVMBuildIsNull(module->builder, load_pointer(module, state->arena, 0), ""),
-                        bl_export_status(module, BL_OUT_OF_MEMORY));
-    bl_export_store_word(module, state->shared, SCRATCH, slot_address(state, state->plan->slots.count));
+    bl_emitter *emitter = state->emitter;
+    LLVMBasicBlockRef after = bl_if(emitter, is_lent(state));
+    bl_store_nth_word(emitter, state->arena, 0,
+                      BL_CALL_ADDRESS(emitter, emitter->module->pointer,
+                                      host_field(state, offsetof(bl_host, allocate)),
+                                      host_field(state, offsetof(bl_host, context)), bytes));
+    bl_end_if(emitter, after);
+    after = bl_if(emitter, LLVMBuildNot(emitter->builder, is_lent(state), ""));
+    bl_store_nth_word(emitter, state->arena, 0,
+                      call_libc(emitter, "aligned_alloc", emitter->module->pointer,
+                                (LLVMValueRef[]){bl_int(emitter, BL_BUFFER_ALIGNMENT), bytes}, 2));
+    bl_end_if(emitter, after);
+    bl_return_if(emitter, LLVMBuildIsNull(emitter->builder, load_pointer(emitter, state->arena, 0), ""),
+                 bl_int32(emitter, BL_OUT_OF_MEMORY));
+    bl_store_nth_word(emitter, state->shared, SCRATCH, slot_address(state, state->plan->slots.count));
 }
 
 static void release_arena(const run *state) {
-    const bl_module *module = state->module;
-    LLVMTypeRef nothing = LLVMVoidTypeInContext(module->context);
-    LLVMValueRef arena = load_pointer(module, state->arena, 0);
+    bl_emitter *emitter = state->emitter;
+    LLVMTypeRef nothing = LLVMVoidTypeInContext(emitter->module->context);
+    LLVMValueRef arena = load_pointer(emitter, state->arena, 0);
     LLVMValueRef release = host_field(state, offsetof(bl_host, release));
-    LLVMValueRef can_release = LLVMBuildIsNotNull(module->builder, release, "");
+    LLVMValueRef can_release = LLVMBuildIsNotNull(emitter->builder, release, "");
     LLVMValueRef was_lent = is_lent(state);
-    LLVMBasicBlockRef after = bl_export_if(module, LLVMBuildAnd(module->builder, was_lent, can_release, ""));
-    call_pointer(module, release, nothing, "pp",
-                 (LLVMValueRef[]){host_field(state, offsetof(bl_host, context)), arena});
-    bl_export_end_if(module, after);
-    after = bl_export_if(module, LLVMBuildNot(module->builder, was_lent, ""));
-    call_libc(module, "free", nothing, "p", &arena);
-    bl_export_end_if(module, after);
+    LLVMBasicBlockRef after = bl_if(emitter, LLVMBuildAnd(emitter->builder, was_lent, can_release, ""));
+    BL_CALL_ADDRESS(emitter, nothing, release, host_field(state, offsetof(bl_host, context)), arena);
+    bl_end_if(emitter, after);
+    after = bl_if(emitter, LLVMBuildNot(emitter->builder, was_lent, ""));
+    call_libc(emitter, "free", nothing, &arena, 1);
+    bl_end_if(emitter, after);
 }
 
 static LLVMValueRef address_of(const run *state, const bl_argument *argument) {
-    const bl_module *module = state->module;
+    bl_emitter *emitter = state->emitter;
     int port = 0;
     switch (argument->place) {
     case BL_PLACE_INPUT:
@@ -239,86 +237,86 @@ static LLVMValueRef address_of(const run *state, const bl_argument *argument) {
     case BL_PLACE_SLOT:
         return slot_address(state, (size_t)argument->index);
     case BL_PLACE_CONSTANT:
-        return LLVMBuildPtrToInt(module->builder, state->constants[argument->index], module->int64, "");
+        return LLVMBuildPtrToInt(emitter->builder, state->constants[argument->index], emitter->module->int64,
+                                 "");
     case BL_PLACE_FUNCTION:
-        return LLVMBuildPtrToInt(module->builder, state->functions[argument->index], module->int64, "");
+        return LLVMBuildPtrToInt(emitter->builder, state->functions[argument->index], emitter->module->int64,
+                                 "");
     default:
-        return bl_export_word(module, 0);
+        return bl_int(emitter, 0);
     }
-    return bl_export_load_word(module, bl_export_parameter(module, 1), 2 * (size_t)port);
+    return bl_load_nth_word(emitter, bl_parameter(emitter, BL_RUN_STEPS_SPANS), 2 * (size_t)port);
 }
 
 /* Returns whether it failed, or NULL if it cannot. */
-static LLVMValueRef emit_step(const run *state, const bl_step *step) {
-    const bl_module *module = state->module;
+static LLVMValueRef emit_step(const run *state, const bl_plan_step *step) {
+    bl_emitter *emitter = state->emitter;
     for (int index = 0; index < step->argument_count; index++) {
         const bl_argument *argument = &step->arguments[index];
-        LLVMValueRef word = LLVMBuildAdd(module->builder, address_of(state, argument),
+        LLVMValueRef word = LLVMBuildAdd(emitter->builder, address_of(state, argument),
                                          amount_of(state, argument->amount), "");
-        bl_export_store_word(module, state->words, (size_t)index, word);
+        bl_store_nth_word(emitter, state->words, (size_t)index, word);
     }
-    if (step->kind == BL_STEP_KERNEL) {
+    if (step->kind == BL_PLAN_STEP_KERNEL) {
         LLVMValueRef arguments[] = {state->shared, state->functions[step->function],
                                     amount_of(state, step->task_count), amount_of(state, step->work)};
-        LLVMValueRef result = bl_export_call(module, state->exporter->launch, arguments);
-        return step->message != NULL ? LLVMBuildIsNotNull(module->builder, result, "") : NULL;
+        LLVMValueRef result = bl_call_function(emitter, state->exporter->launch, arguments);
+        return step->message != NULL ? LLVMBuildIsNotNull(emitter->builder, result, "") : NULL;
     }
-    LLVMValueRef bytes = bl_export_load_word(module, state->words, 2);
-    LLVMBasicBlockRef after =
-        bl_export_if(module, bl_export_compare(module, bytes, LLVMIntSGT, bl_export_word(module, 0)));
-    LLVMBuildMemCpy(module->builder, load_pointer(module, state->words, 0), 1,
-                    load_pointer(module, state->words, 1), 1, bytes);
-    bl_export_end_if(module, after);
+    LLVMValueRef bytes = bl_load_nth_word(emitter, state->words, 2);
+    LLVMBasicBlockRef after = bl_if(emitter, bl_compare(emitter, bytes, LLVMIntSGT, bl_int(emitter, 0)));
+    LLVMBuildMemCpy(emitter->builder, load_pointer(emitter, state->words, 0), 1,
+                    load_pointer(emitter, state->words, 1), 1, bytes);
+    bl_end_if(emitter, after);
     return NULL;
 }
 
 static void emit_steps(const run *state) {
-    const bl_module *module = state->module;
+    bl_emitter *emitter = state->emitter;
     const bl_plan *plan = state->plan;
-    LLVMBasicBlockRef failure = bl_export_block(module);
+    LLVMBasicBlockRef failure = bl_new_block(emitter);
     for (size_t index = 0; index < plan->steps.count; index++) {
         LLVMValueRef has_failed = emit_step(state, &plan->steps.items[index]);
         if (has_failed == NULL)
             continue;
-        LLVMBasicBlockRef after = bl_export_if(module, has_failed);
-        bl_export_store_word(module, state->failed_step, 0, bl_export_word(module, (int64_t)index));
-        LLVMBuildBr(module->builder, failure);
-        bl_export_end_if(module, after);
+        LLVMBasicBlockRef after = bl_if(emitter, has_failed);
+        bl_store_nth_word(emitter, state->failed_step, 0, bl_int(emitter, (int64_t)index));
+        LLVMBuildBr(emitter->builder, failure);
+        bl_end_if(emitter, after);
     }
     release_arena(state);
-    LLVMBuildRet(module->builder, bl_export_status(module, BL_OK));
+    LLVMBuildRet(emitter->builder, bl_int32(emitter, BL_OK));
 
-    LLVMPositionBuilderAtEnd(module->builder, failure);
+    LLVMPositionBuilderAtEnd(emitter->builder, failure);
     for (size_t index = plan->undo.count; index-- > 0;) {
-        LLVMValueRef undone = bl_export_word(module, plan->undo.items[index].undone_step);
-        LLVMValueRef failed_step = bl_export_load_word(module, state->failed_step, 0);
-        LLVMBasicBlockRef after =
-            bl_export_if(module, bl_export_compare(module, undone, LLVMIntSLT, failed_step));
+        LLVMValueRef undone = bl_int(emitter, plan->undo.items[index].undone_step);
+        LLVMValueRef failed_step = bl_load_nth_word(emitter, state->failed_step, 0);
+        LLVMBasicBlockRef after = bl_if(emitter, bl_compare(emitter, undone, LLVMIntSLT, failed_step));
         emit_step(state, &plan->undo.items[index]);
-        bl_export_end_if(module, after);
+        bl_end_if(emitter, after);
     }
     release_arena(state);
-    LLVMBuildRet(module->builder, bl_export_status(module, BL_BAD_DATA));
+    LLVMBuildRet(emitter->builder, bl_int32(emitter, BL_BAD_DATA));
 }
 
 LLVMValueRef bl_export_emit_run(bl_exporter *exporter, const bl_export_trace *trace, const bl_plan *plan,
                                 const LLVMValueRef *functions, const LLVMValueRef *constants) {
-    bl_module *module = &exporter->module;
+    bl_emitter *emitter = &exporter->emitter;
     if (exporter->launch == NULL)
-        exporter->launch = emit_launch(module);
-    LLVMValueRef function = bl_export_begin_function(module, "run_steps", "ppp");
+        exporter->launch = emit_launch(emitter);
+    LLVMValueRef function = bl_export_begin_function(emitter, "run_steps", &bl_run_steps_prototype);
     run state = {.exporter = exporter,
-                 .module = module,
+                 .emitter = emitter,
                  .trace = trace,
                  .plan = plan,
                  .functions = functions,
                  .constants = constants};
-    state.values = bl_export_stack_words(module, plan->sizes.count);
-    state.slot_offsets = bl_export_stack_words(module, plan->slots.count + 1);
-    state.words = bl_export_stack_words(module, BL_MAX_KERNEL_ARGUMENTS);
-    state.shared = bl_export_stack_words(module, SHARED_WORDS);
-    state.arena = bl_export_stack_words(module, 1);
-    state.failed_step = bl_export_stack_words(module, 1);
+    state.values = bl_stack_words(emitter, plan->sizes.count);
+    state.slot_offsets = bl_stack_words(emitter, plan->slots.count + 1);
+    state.words = bl_stack_words(emitter, BL_MAX_KERNEL_ARGUMENTS);
+    state.shared = bl_stack_words(emitter, SHARED_WORDS);
+    state.arena = bl_stack_words(emitter, 1);
+    state.failed_step = bl_stack_words(emitter, 1);
     read_host(&state);
     allocate_arena(&state, lay_out(&state));
     emit_steps(&state);

@@ -1,6 +1,6 @@
 /* One trace's symbols: their values, their guards, and the sizes that they give the outputs. */
-#include "codegen/llvm/sizes.h"
 #include "codegen/export/exporter.h"
+#include "codegen/llvm/sizes.h"
 
 typedef struct source {
     int input, axis; /* -1 if no size is this symbol. */
@@ -26,26 +26,27 @@ void bl_export_fix_loose_symbols(const bl_export_trace *trace) {
     }
 }
 
-static LLVMValueRef load_size(const bl_module *module, source from) {
+static LLVMValueRef load_size(bl_emitter *emitter, source from) {
     size_t offset = (size_t)from.input * sizeof(bl_tensor) + offsetof(bl_tensor, shape);
-    LLVMValueRef shape = bl_export_load(module, module->pointer, bl_export_parameter(module, 0), offset);
-    return bl_export_load_word(module, shape, (size_t)from.axis);
+    LLVMValueRef shape =
+        bl_load_field(emitter, emitter->module->pointer, bl_parameter(emitter, BL_BIND_INPUTS), offset);
+    return bl_load_nth_word(emitter, shape, (size_t)from.axis);
 }
 
 /* Those that are sizes come first, since the others are expressions in them. */
-static void bind_symbols(bl_module *module, const bl_export_trace *trace, LLVMValueRef *failed) {
+static void bind_symbols(bl_emitter *emitter, const bl_export_trace *trace, LLVMValueRef *failed) {
     bl_shapes *shapes = trace->graph->shapes;
-    LLVMValueRef symbols = bl_export_parameter(module, 1);
+    LLVMValueRef symbols = bl_parameter(emitter, BL_BIND_SYMBOLS);
     for (int is_derived = 0; is_derived <= 1; is_derived++) {
         for (int number = 0; number < bl_shapes_symbol_count(shapes); number++) {
             const bl_size *symbol = bl_shapes_symbol(shapes, number);
             source from = source_of(trace, symbol);
             if ((from.input < 0) != is_derived)
                 continue;
-            LLVMValueRef value = is_derived
-                                     ? bl_emit_size(module, bl_size_simplify(shapes, symbol), symbols, failed)
-                                     : load_size(module, from);
-            bl_export_store_word(module, symbols, (size_t)number, value);
+            LLVMValueRef value =
+                is_derived ? bl_emit_size(emitter, bl_size_simplify(shapes, symbol), symbols, failed)
+                           : load_size(emitter, from);
+            bl_store_nth_word(emitter, symbols, (size_t)number, value);
         }
     }
 }
@@ -56,48 +57,48 @@ bl_status bl_export_emit_bind(bl_exporter *exporter, const bl_export_trace *trac
                                                   [BL_NOT_EQUAL] = LLVMIntEQ,
                                                   [BL_LESS] = LLVMIntSGE,
                                                   [BL_LESS_EQUAL] = LLVMIntSGT};
-    bl_module *module = &exporter->module;
+    bl_emitter *emitter = &exporter->emitter;
     const bl_shape_guard *guards;
     size_t guard_count;
     BL_TRY(bl_shapes_guards(trace->graph->shapes, &guards, &guard_count, error));
-    *function = bl_export_begin_function(module, "bind", "pp");
-    LLVMValueRef symbols = bl_export_parameter(module, 1);
-    LLVMValueRef failed = LLVMConstNull(module->int1);
-    bind_symbols(module, trace, &failed);
+    *function = bl_export_begin_function(emitter, "bind", &bl_bind_prototype);
+    LLVMValueRef symbols = bl_parameter(emitter, BL_BIND_SYMBOLS);
+    LLVMValueRef failed = LLVMConstNull(emitter->module->int1);
+    bind_symbols(emitter, trace, &failed);
     for (int input = 0; input < trace->input_count; input++) {
         const bl_shape *shape = &trace->inputs[input].shape;
         for (int axis = 0; axis < shape->rank; axis++) {
-            LLVMValueRef expected = bl_emit_size(module, shape->sizes[axis], symbols, &failed);
+            LLVMValueRef expected = bl_emit_size(emitter, shape->sizes[axis], symbols, &failed);
             LLVMValueRef differs =
-                bl_export_compare(module, load_size(module, (source){input, axis}), LLVMIntNE, expected);
-            failed = LLVMBuildOr(module->builder, differs, failed, "");
+                bl_compare(emitter, load_size(emitter, (source){input, axis}), LLVMIntNE, expected);
+            failed = LLVMBuildOr(emitter->builder, differs, failed, "");
         }
     }
     for (size_t index = 0; index < guard_count; index++) {
-        LLVMValueRef left = bl_emit_size(module, guards[index].left, symbols, &failed);
-        LLVMValueRef right = bl_emit_size(module, guards[index].right, symbols, &failed);
-        LLVMValueRef is_violated = bl_export_compare(module, left, violations[guards[index].relation], right);
-        failed = LLVMBuildOr(module->builder, is_violated, failed, "");
+        LLVMValueRef left = bl_emit_size(emitter, guards[index].left, symbols, &failed);
+        LLVMValueRef right = bl_emit_size(emitter, guards[index].right, symbols, &failed);
+        LLVMValueRef is_violated = bl_compare(emitter, left, violations[guards[index].relation], right);
+        failed = LLVMBuildOr(emitter->builder, is_violated, failed, "");
     }
-    bl_export_return_if(module, failed, bl_export_status(module, BL_GUARD_FAILED));
-    LLVMBuildRet(module->builder, bl_export_status(module, BL_OK));
+    bl_return_if(emitter, failed, bl_int32(emitter, BL_GUARD_FAILED));
+    LLVMBuildRet(emitter->builder, bl_int32(emitter, BL_OK));
     return BL_OK;
 }
 
 LLVMValueRef bl_export_emit_measure(bl_exporter *exporter, const bl_graph *graph) {
-    bl_module *module = &exporter->module;
-    LLVMValueRef function = bl_export_begin_function(module, "measure", "pp");
-    LLVMValueRef failed = LLVMConstNull(module->int1);
+    bl_emitter *emitter = &exporter->emitter;
+    LLVMValueRef function = bl_export_begin_function(emitter, "measure", &bl_measure_prototype);
+    LLVMValueRef failed = LLVMConstNull(emitter->module->int1);
     size_t count = 0;
     for (size_t index = 0; index < graph->outputs.count; index++) {
         const bl_shape *shape = &graph->outputs.items[index]->shape;
         for (int axis = 0; axis < shape->rank; axis++) {
             LLVMValueRef size =
-                bl_emit_size(module, shape->sizes[axis], bl_export_parameter(module, 0), &failed);
-            bl_export_store_word(module, bl_export_parameter(module, 1), count++, size);
+                bl_emit_size(emitter, shape->sizes[axis], bl_parameter(emitter, BL_MEASURE_SYMBOLS), &failed);
+            bl_store_nth_word(emitter, bl_parameter(emitter, BL_MEASURE_SIZES), count++, size);
         }
     }
-    bl_export_return_if(module, failed, bl_export_status(module, BL_OVERFLOW));
-    LLVMBuildRet(module->builder, bl_export_status(module, BL_OK));
+    bl_return_if(emitter, failed, bl_int32(emitter, BL_OVERFLOW));
+    LLVMBuildRet(emitter->builder, bl_int32(emitter, BL_OK));
     return function;
 }

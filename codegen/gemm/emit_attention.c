@@ -208,8 +208,8 @@ void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
         bl_emit_offsets(emitter, &contraction->depth, zero, bl_term_value(emitter, contraction->depth.count),
                         bl_scratch_at(emitter, scores->depth_offsets));
 
-    bl_loop tasks = bl_loop_enter(emitter, LLVMGetParam(emitter->function, BL_PARAMETER_BEGIN),
-                                  LLVMGetParam(emitter->function, BL_PARAMETER_END));
+    bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
+                                  bl_parameter(emitter, BL_PARAMETER_END));
     state.rows = bl_emit_row_block(emitter, contraction, tasks.index);
     bl_emit_offsets(emitter, &(bl_walk){.rank = 1, .strides = {scores->result_stride}}, zero,
                     state.rows.count, bl_scratch_at(emitter, values->row_offsets));

@@ -5,8 +5,7 @@
 enum { TABLE_LANES = 8 }; /* Tables are padded to a cache line. */
 
 LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_term offset) {
-    return bl_advance(emitter, LLVMGetParam(emitter->function, BL_PARAMETER_SCRATCH),
-                      bl_term_value(emitter, offset));
+    return bl_advance(emitter, bl_parameter(emitter, BL_PARAMETER_SCRATCH), bl_term_value(emitter, offset));
 }
 
 static void emit_even_offsets(bl_emitter *emitter, LLVMValueRef origin, LLVMValueRef stride,
@@ -86,7 +85,7 @@ static void choose_panel(bl_emitter *emitter, const bl_product *product, int64_t
     LLVMValueRef width = bl_int(emitter, product->panel_columns);
     LLVMValueRef packs = product->method == BL_METHOD_PACKED ? LLVMConstAllOnes(emitter->module->int1)
                                                              : bl_int_less(emitter, columns, width);
-    LLVMValueRef arguments[BL_PACK_PARAMETER_COUNT] = {
+    LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
         [BL_PACK_SOURCE] = source,
         [BL_PACK_DEPTH_STRIDE] = tiles[BL_TILES_PANEL_STRIDE],
         [BL_PACK_COLUMN_STRIDE] = bl_term_value(emitter, product->column_stride),
@@ -95,7 +94,7 @@ static void choose_panel(bl_emitter *emitter, const bl_product *product, int64_t
         [BL_PACK_PANEL] = bl_scratch_at(emitter, product->panel),
     };
     LLVMBasicBlockRef pending = bl_if(emitter, packs);
-    bl_call_routine(emitter, product->pack, BL_PACK_SIGNATURE, arguments);
+    bl_call_routine(emitter, product->pack, &bl_pack_prototype, arguments);
     bl_end_if(emitter, pending);
     tiles[BL_TILES_PANEL] = bl_choose(emitter, packs, arguments[BL_PACK_PANEL], source);
     tiles[BL_TILES_PANEL_STRIDE] =
@@ -103,7 +102,7 @@ static void choose_panel(bl_emitter *emitter, const bl_product *product, int64_t
 }
 
 static void multiply_few_rows(bl_emitter *emitter, const bl_product *product, const bl_factors *factors) {
-    LLVMValueRef arguments[BL_DOT_PARAMETER_COUNT] = {
+    LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
         [BL_DOT_LEFT] = factors->left,
         [BL_DOT_ROW_OFFSETS] = bl_scratch_at(emitter, product->row_offsets),
         [BL_DOT_RIGHT] = factors->right,
@@ -114,7 +113,7 @@ static void multiply_few_rows(bl_emitter *emitter, const bl_product *product, co
         [BL_DOT_RESULT] = factors->result,
         [BL_DOT_RESULT_STRIDE] = bl_term_value(emitter, product->result_stride),
     };
-    bl_call_routine(emitter, product->dot, BL_DOT_SIGNATURE, arguments);
+    bl_call_routine(emitter, product->dot, &bl_dot_prototype, arguments);
 }
 
 static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_product *product,
@@ -141,7 +140,7 @@ static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, cons
     LLVMValueRef beside = bl_advance(emitter, source, bl_term_value(emitter, product->panel_stride));
     LLVMValueRef columns_left = bl_int_subtract(emitter, columns.end, columns.index);
     bl_set(emitter, cursor, beside);
-    LLVMValueRef tiles[BL_TILES_PARAMETER_COUNT] = {
+    LLVMValueRef tiles[BL_MOST_PARAMETERS] = {
         [BL_TILES_LEFT] = product->has_depth_offsets
                               ? factors->left
                               : bl_element(emitter, kernel->dtype, factors->left, depth.index),
@@ -159,7 +158,7 @@ static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, cons
     };
     choose_panel(emitter, product, (int64_t)product->panel_columns * bl_dtype_table[kernel->dtype].bytes,
                  source, columns_left, tiles);
-    bl_call_routine(emitter, product->tiles, BL_TILES_SIGNATURE, tiles);
+    bl_call_routine(emitter, product->tiles, &bl_tiles_prototype, tiles);
     bl_loop_end(emitter, &columns, width);
     bl_loop_end(emitter, &depth, depth_block);
 }
@@ -182,8 +181,8 @@ bl_product_trip bl_begin_product_trips(bl_emitter *emitter, const bl_contraction
         bl_emit_offsets(emitter, &contraction->depth, bl_int(emitter, 0), depth,
                         bl_scratch_at(emitter, product->depth_offsets));
 
-    bl_loop tasks = bl_loop_enter(emitter, LLVMGetParam(emitter->function, BL_PARAMETER_BEGIN),
-                                  LLVMGetParam(emitter->function, BL_PARAMETER_END));
+    bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
+                                  bl_parameter(emitter, BL_PARAMETER_END));
     LLVMValueRef number = bl_int_divide(emitter, tasks.index, panels);
     LLVMValueRef panel = bl_int_subtract(emitter, tasks.index, bl_int_multiply(emitter, number, panels));
     LLVMValueRef panels_left = bl_int_subtract(emitter, panels, panel);

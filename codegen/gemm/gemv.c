@@ -1,6 +1,6 @@
 /* Products of a few rows, which read each weight once, in the order that they lie. */
-#include "codegen/loops/operations.h"
 #include "codegen/gemm/microkernels.h"
+#include "codegen/loops/operations.h"
 
 /* Lane i of the result is the sum of vector i. There are at most as many as lanes, and a power of two. */
 static LLVMValueRef sum_each(const bl_emitter *emitter, LLVMValueRef *vectors, int count) {
@@ -88,9 +88,9 @@ void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_loop columns = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_DOT_COLUMNS));
     tile.first_column = columns.index;
     for (int column = 0; column < tile.columns; column++) {
-        tile.sources[column] =
-            bl_column_at(emitter, bl_parameter(emitter, BL_DOT_RIGHT),
-                         bl_int_add(emitter, columns.index, bl_int(emitter, column)), columns.end, stride);
+        tile.sources[column] = bl_step_by_clamped(emitter, bl_parameter(emitter, BL_DOT_RIGHT),
+                                                  bl_int_add(emitter, columns.index, bl_int(emitter, column)),
+                                                  columns.end, stride);
         tile.upcoming[column] =
             bl_step_by(emitter, tile.sources[column], bl_int(emitter, tile.columns), stride);
     }

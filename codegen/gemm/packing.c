@@ -1,7 +1,5 @@
-/* Copying the right operand into panels, and transposing squares in registers. */
+/* Copying the right operand into panels. */
 #include "codegen/gemm/microkernels.h"
-
-enum { LANE_GROUP_BYTES = 16 };
 
 static LLVMValueRef panel_row(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef row) {
     int64_t bytes = (int64_t)kernel->routine.vectors * emitter->module->target->vector_bytes;
@@ -39,8 +37,9 @@ static void pack_rows(bl_emitter *emitter, const bl_kernel *kernel) {
 }
 
 static LLVMValueRef source_column(const bl_emitter *emitter, LLVMValueRef column) {
-    return bl_column_at(emitter, bl_parameter(emitter, BL_PACK_SOURCE), column,
-                        bl_parameter(emitter, BL_PACK_COLUMNS), bl_parameter(emitter, BL_PACK_COLUMN_STRIDE));
+    return bl_step_by_clamped(emitter, bl_parameter(emitter, BL_PACK_SOURCE), column,
+                              bl_parameter(emitter, BL_PACK_COLUMNS),
+                              bl_parameter(emitter, BL_PACK_COLUMN_STRIDE));
 }
 
 static void pack_strided(bl_emitter *emitter, const bl_kernel *kernel) {
@@ -57,63 +56,6 @@ static void pack_strided(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_loop_end(emitter, &depth, bl_int(emitter, 1));
 }
 
-/* Interleaves the low or the high halves of each `span` lanes of two vectors, in runs of `run` lanes. */
-static LLVMValueRef interleave(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int run,
-                               int span, bool is_high) {
-    int lanes = bl_lane_count(left);
-    int picks[BL_MOST_LANES];
-    for (int lane = 0; lane < lanes; lane++) {
-        int within = lane % span;
-        picks[lane] = lane - within + is_high * span / 2 + within / (2 * run) * run + within % run +
-                      within / run % 2 * lanes;
-    }
-    return bl_shuffle(emitter, left, right, picks, lanes);
-}
-
-/* Transposes `count` vectors `distance` apart, as a matrix of runs within each span. */
-static void transpose_runs(const bl_emitter *emitter, LLVMValueRef *vectors, int count, int distance,
-                           int run) {
-    for (int round = 1; round < count; round *= 2) {
-        LLVMValueRef mixed[BL_MOST_LANES];
-        for (int index = 0; index < count; index++)
-            mixed[index] = interleave(emitter, vectors[(ptrdiff_t)(index / 2) * distance],
-                                      vectors[(ptrdiff_t)(index / 2 + count / 2) * distance], run,
-                                      run * count, index % 2);
-        for (int index = 0; index < count; index++)
-            vectors[(ptrdiff_t)index * distance] = mixed[index];
-    }
-}
-
-/* First within groups of 16 bytes, where shuffles are cheapest, and then the groups. */
-static void transpose(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef *vectors, int lanes) {
-    int group = LANE_GROUP_BYTES / bl_dtype_table[dtype].bytes;
-    for (int first = 0; first < lanes; first += group)
-        transpose_runs(emitter, vectors + first, group, 1, 1);
-    for (int first = 0; first < group; first++)
-        transpose_runs(emitter, vectors + first, lanes / group, group, group);
-}
-
-void bl_emit_transpose(bl_emitter *emitter, const bl_kernel *kernel) {
-    int lanes = bl_whole_vector(emitter, kernel->dtype).count;
-    LLVMValueRef rows = bl_parameter(emitter, BL_TRANSPOSE_ROWS),
-                 columns = bl_parameter(emitter, BL_TRANSPOSE_COLUMNS);
-    LLVMValueRef vectors[BL_MOST_LANES];
-    for (int lane = 0; lane < lanes; lane++) {
-        LLVMValueRef source =
-            bl_column_at(emitter, bl_parameter(emitter, BL_TRANSPOSE_SOURCE), bl_int(emitter, lane), rows,
-                         bl_parameter(emitter, BL_TRANSPOSE_SOURCE_STRIDE));
-        vectors[lane] = bl_load(emitter, kernel->dtype, source, (bl_lanes){lanes, columns});
-    }
-    transpose(emitter, kernel->dtype, vectors, lanes);
-    /* Backwards, so that the last column overwrites those that were stored in its place. */
-    for (int lane = lanes - 1; lane >= 0; lane--) {
-        LLVMValueRef target =
-            bl_column_at(emitter, bl_parameter(emitter, BL_TRANSPOSE_TARGET), bl_int(emitter, lane), columns,
-                         bl_parameter(emitter, BL_TRANSPOSE_TARGET_STRIDE));
-        bl_store(emitter, kernel->dtype, target, vectors[lane], (bl_lanes){lanes, rows});
-    }
-}
-
 static void pack_transposed(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_lanes whole = bl_whole_vector(emitter, kernel->dtype);
     bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0),
@@ -128,7 +70,7 @@ static void pack_transposed(bl_emitter *emitter, const bl_kernel *kernel) {
             vectors[lane] = bl_load_source(
                 emitter, kernel,
                 bl_element(emitter, kernel->routine.source_dtype, sources[lane], sweep.index), sweep.lanes);
-        transpose(emitter, kernel->dtype, vectors, whole.count);
+        bl_transpose_vectors(emitter, kernel->dtype, vectors, whole.count);
         LLVMValueRef target =
             bl_element(emitter, kernel->dtype, panel_row(emitter, kernel, sweep.index), columns.index);
         for (int lane = 0; lane < whole.count; lane++)

@@ -1,7 +1,8 @@
 /* Stages for matmul, convolution and attention. Operands are read where they lie, whatever their strides. A
  * convolution is a product whose rows are pixels, and whose depth is the channels and the window. */
-#include "codegen/loops/fuse.h"
+#include "codegen/gemm/gemm.h"
 #include "codegen/gemm/winograd_filters.h"
+#include "codegen/loops/fuse.h"
 #include "ir/graph/scalar.h"
 
 static bl_layout place_constant(bl_schedule *schedule, const bl_node *node) {

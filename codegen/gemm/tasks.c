@@ -1,5 +1,6 @@
 /* How a contraction is cut into tasks, each a block of rows. */
 #include "codegen/gemm/blocking.h"
+#include "codegen/gemm/gemm.h"
 #include "ir/graph/scalar.h"
 
 enum {

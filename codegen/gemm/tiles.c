@@ -1,6 +1,7 @@
 /* Register tiles: a few rows of the left operand, times one panel of the right. */
-#include "codegen/loops/operations.h"
 #include "codegen/gemm/microkernels.h"
+#include "codegen/llvm/instruction_set.h"
+#include "codegen/loops/operations.h"
 
 enum { MOST_VECTORS = 4 };
 
@@ -34,12 +35,7 @@ static LLVMValueRef multiply_add(bl_emitter *emitter, const bl_kernel *kernel, L
                                  LLVMValueRef right, LLVMValueRef sum) {
     if (!kernel->routine.is_paired)
         return bl_emit_multiply_add(emitter, left, right, sum);
-    LLVMTypeRef pairs =
-        LLVMVectorType(LLVMBFloatTypeInContext(emitter->module->context), 2 * bl_lane_count(sum));
-    LLVMValueRef arguments[] = {sum, LLVMBuildBitCast(emitter->builder, left, pairs, ""),
-                                LLVMBuildBitCast(emitter->builder, right, pairs, "")};
-    return bl_module_call_intrinsic(emitter->module, "llvm.x86.avx512bf16.dpbf16ps.512", NULL, 0, arguments,
-                                    3);
+    return emitter->module->target->instructions->emit_bfloat16_dot(emitter, left, right, sum);
 }
 
 typedef struct tile {
@@ -153,7 +149,7 @@ static void emit_any_rows(bl_emitter *emitter, const bl_kernel *kernel) {
 void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
     if (kernel->routine.is_paired)
         LLVMAddTargetDependentFunctionAttr(emitter->function, "target-features",
-                                           "+avx512bf16,+evex512,-prefer-256-bit");
+                                           emitter->module->target->instructions->bfloat16_dot_features);
     if (kernel->routine.rows == 0)
         emit_any_rows(emitter, kernel);
     else

@@ -1,6 +1,6 @@
 #include "codegen/gemm/winograd_filters.h"
 
-#include "runtime/workspace.h"
+#include "support/os/address_space.h"
 
 enum {
     FLOAT_BYTES = sizeof(float),

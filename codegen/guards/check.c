@@ -7,10 +7,11 @@
 
 #include <string.h>
 
-#include "codegen/llvm/sizes.h"
 #include "codegen/llvm/jit.h"
-#include "support/map.h"
+#include "codegen/llvm/sizes.h"
+#include "codegen/target/targets.h"
 #include "runtime/check_program.h"
+#include "support/map.h"
 
 enum { LONGEST_PLAIN_CHECK = 768, LONGEST_PIECE = 24 };
 /* What one instruction of a check becomes, generously. */
@@ -32,10 +33,14 @@ typedef struct form {
     const int64_t *words;
 } form;
 
-typedef struct emitter {
+static const bl_prototype prototype = {{[BL_CHECK_ARGUMENT] = BL_POINTER_PARAMETER,
+                                        [BL_CHECK_SYMBOLS] = BL_POINTER_PARAMETER,
+                                        [BL_CHECK_KEPT] = BL_POINTER_PARAMETER}};
+
+typedef struct check_compiler {
     const bl_check *check;
     bl_module module;
-    LLVMValueRef function;
+    bl_emitter *emitter;
     slot *slots;
     piece current;
     /* For a long check only. */
@@ -49,35 +54,20 @@ typedef struct emitter {
     bl_map forms_by_hash;
     bl_arena arena;
     bool is_out_of_memory;
-} emitter;
-
-static LLVMValueRef constant(const emitter *state, int64_t value) {
-    return LLVMConstInt(state->module.int64, (unsigned long long)value, true);
-}
-
-static LLVMValueRef word_address(const emitter *state, LLVMValueRef words, LLVMValueRef index) {
-    return LLVMBuildGEP2(state->module.builder, state->module.int64, words, &index, 1, "");
-}
-
-static LLVMValueRef load_word(const emitter *state, LLVMValueRef words, LLVMValueRef index) {
-    return LLVMBuildLoad2(state->module.builder, state->module.int64, word_address(state, words, index), "");
-}
-
-static LLVMBasicBlockRef new_block(const emitter *state) {
-    return LLVMAppendBasicBlockInContext(state->module.context, state->function, "");
-}
+} check_compiler;
 
 /* A number that may differ between pieces of one form. describe_piece lists them in the same order. */
-static LLVMValueRef take_word(emitter *state, int64_t value) {
-    return state->row != NULL ? load_word(state, state->row, constant(state, state->words_taken++))
-                              : constant(state, value);
+static LLVMValueRef take_word(check_compiler *state, int64_t value) {
+    return state->row != NULL
+               ? bl_load_word(state->emitter, state->row, bl_int(state->emitter, state->words_taken++))
+               : bl_int(state->emitter, value);
 }
 
-static bool comes_from_frame(const emitter *state, bl_register number) {
+static bool comes_from_frame(const check_compiler *state, bl_register number) {
     return number >= BL_CHECK_PARAMETER_COUNT && state->slots[number].writer == 0;
 }
 
-static bool goes_to_frame(const emitter *state, const bl_check_instruction *instruction) {
+static bool goes_to_frame(const check_compiler *state, const bl_check_instruction *instruction) {
     return (size_t)instruction->last_use >= state->current.end;
 }
 
@@ -85,86 +75,71 @@ static bool has_label(bl_check_op op) {
     return op == BL_CHECK_SIZE || op == BL_CHECK_GUARD;
 }
 
-static void note_result(const emitter *state, size_t index, LLVMValueRef value) {
+static void note_result(const check_compiler *state, size_t index, LLVMValueRef value) {
     const bl_check_instruction *instruction = &state->check->instructions.items[index];
     if (instruction->last_use != 0)
         state->slots[instruction->slot] = (slot){value, index};
 }
 
-static LLVMValueRef read_slot(emitter *state, bl_register number) {
+static LLVMValueRef read_slot(check_compiler *state, bl_register number) {
     if (number < BL_CHECK_PARAMETER_COUNT)
-        return LLVMBuildPtrToInt(state->module.builder, LLVMGetParam(state->function, (unsigned)number),
+        return LLVMBuildPtrToInt(state->emitter->builder, bl_parameter(state->emitter, number),
                                  state->module.int64, "");
     if (comes_from_frame(state, number))
-        return load_word(state, state->frame, take_word(state, number));
+        return bl_load_word(state->emitter, state->frame, take_word(state, number));
     return state->slots[number].value;
 }
 
-static LLVMValueRef address_of(const emitter *state, LLVMValueRef base, LLVMValueRef offset) {
-    LLVMValueRef pointer = LLVMBuildIntToPtr(state->module.builder, base, state->module.pointer, "");
-    return LLVMBuildGEP2(state->module.builder, state->module.int8, pointer, &offset, 1, "");
+static LLVMValueRef address_of(const check_compiler *state, LLVMValueRef base, LLVMValueRef offset) {
+    LLVMValueRef pointer = LLVMBuildIntToPtr(state->emitter->builder, base, state->module.pointer, "");
+    return bl_advance(state->emitter, pointer, offset);
 }
 
-static LLVMValueRef emit_load(const emitter *state, LLVMValueRef address, int bytes) {
+static LLVMValueRef emit_load(const check_compiler *state, LLVMValueRef address, int bytes) {
     LLVMTypeRef type = LLVMIntTypeInContext(state->module.context, 8 * (unsigned)bytes);
-    LLVMValueRef word = LLVMBuildLoad2(state->module.builder, type, address, "");
+    LLVMValueRef word = LLVMBuildLoad2(state->emitter->builder, type, address, "");
     LLVMSetAlignment(word, 1);
-    return LLVMBuildZExtOrBitCast(state->module.builder, word, state->module.int64, "");
+    return LLVMBuildZExtOrBitCast(state->emitter->builder, word, state->module.int64, "");
 }
 
-static LLVMValueRef emit_call(const emitter *state, LLVMValueRef helper, LLVMValueRef *arguments, int count) {
-    const bl_module *module = &state->module;
-    LLVMTypeRef types[BL_CHECK_MAX_ARGUMENTS];
-    for (int index = 0; index < count; index++)
-        types[index] = module->int64;
-    LLVMTypeRef type = LLVMFunctionType(module->int64, types, (unsigned)count, false);
-    return LLVMBuildCall2(module->builder, type,
-                          LLVMBuildIntToPtr(module->builder, helper, module->pointer, ""), arguments,
-                          (unsigned)count, "");
+static LLVMValueRef emit_call(const check_compiler *state, LLVMValueRef helper, LLVMValueRef *arguments,
+                              int count) {
+    LLVMValueRef address = LLVMBuildIntToPtr(state->emitter->builder, helper, state->module.pointer, "");
+    return bl_call_address(state->emitter, state->module.int64, address, arguments, count);
 }
 
-/* Leaves the builder where the check fails, and returns where it goes on. */
-static LLVMBasicBlockRef branch_unless(const emitter *state, LLVMValueRef holds) {
-    LLVMBasicBlockRef next = new_block(state);
-    LLVMMoveBasicBlockAfter(next, LLVMGetInsertBlock(state->module.builder));
-    LLVMBasicBlockRef failure = new_block(state);
-    LLVMBuildCondBr(state->module.builder, holds, next, failure);
-    LLVMPositionBuilderAtEnd(state->module.builder, failure);
-    return next;
+static LLVMValueRef as_label(const check_compiler *state, LLVMValueRef word) {
+    return LLVMBuildTrunc(state->emitter->builder, word, state->module.int32, "");
 }
 
-static LLVMValueRef as_label(const emitter *state, LLVMValueRef word) {
-    return LLVMBuildTrunc(state->module.builder, word, state->module.int32, "");
+static void emit_guard(check_compiler *state, LLVMValueRef holds, int32_t label) {
+    LLVMBasicBlockRef next = bl_branch_unless(state->emitter, holds);
+    LLVMBuildRet(state->emitter->builder, as_label(state, take_word(state, label)));
+    LLVMPositionBuilderAtEnd(state->emitter->builder, next);
 }
 
-static void emit_guard(emitter *state, LLVMValueRef holds, int32_t label) {
-    LLVMBasicBlockRef next = branch_unless(state, holds);
-    LLVMBuildRet(state->module.builder, as_label(state, take_word(state, label)));
-    LLVMPositionBuilderAtEnd(state->module.builder, next);
-}
-
-static void emit_recheck(emitter *state, const bl_check_instruction *recheck, LLVMValueRef *operands) {
-    LLVMBuilderRef builder = state->module.builder;
+static void emit_recheck(check_compiler *state, const bl_check_instruction *recheck, LLVMValueRef *operands) {
+    LLVMBuilderRef builder = state->emitter->builder;
     LLVMBasicBlockRef next =
-        branch_unless(state, LLVMBuildICmp(builder, LLVMIntEQ, operands[0], operands[1], ""));
+        bl_branch_unless(state->emitter, LLVMBuildICmp(builder, LLVMIntEQ, operands[0], operands[1], ""));
     LLVMValueRef helper = take_word(state, recheck->value);
     LLVMValueRef label = as_label(state, emit_call(state, helper, operands + 2, recheck->operand_count - 2));
-    LLVMBasicBlockRef failure = new_block(state);
+    LLVMBasicBlockRef failure = bl_new_block(state->emitter);
     LLVMBuildCondBr(builder, LLVMBuildIsNull(builder, label, ""), next, failure);
     LLVMPositionBuilderAtEnd(builder, failure);
     LLVMBuildRet(builder, label);
     LLVMPositionBuilderAtEnd(builder, next);
 }
 
-static LLVMValueRef emit_checked_size(emitter *state, const bl_check_instruction *instruction) {
+static LLVMValueRef emit_checked_size(check_compiler *state, const bl_check_instruction *instruction) {
     LLVMValueRef failed = LLVMConstNull(state->module.int1);
-    LLVMValueRef symbols = LLVMGetParam(state->function, BL_CHECK_SYMBOLS);
-    LLVMValueRef value = bl_emit_size(&state->module, instruction->size, symbols, &failed);
-    emit_guard(state, LLVMBuildNot(state->module.builder, failed, ""), instruction->label);
+    LLVMValueRef symbols = bl_parameter(state->emitter, BL_CHECK_SYMBOLS);
+    LLVMValueRef value = bl_emit_size(state->emitter, instruction->size, symbols, &failed);
+    emit_guard(state, LLVMBuildNot(state->emitter->builder, failed, ""), instruction->label);
     return value;
 }
 
-static LLVMValueRef emit_instruction(emitter *state, const bl_check_instruction *instruction) {
+static LLVMValueRef emit_instruction(check_compiler *state, const bl_check_instruction *instruction) {
     static const LLVMOpcode opcodes[] = {[BL_WORD_ADD] = LLVMAdd,
                                          [BL_WORD_SUBTRACT] = LLVMSub,
                                          [BL_WORD_MULTIPLY] = LLVMMul,
@@ -173,7 +148,7 @@ static LLVMValueRef emit_instruction(emitter *state, const bl_check_instruction 
                                                   [BL_NOT_EQUAL] = LLVMIntNE,
                                                   [BL_LESS] = LLVMIntSLT,
                                                   [BL_LESS_EQUAL] = LLVMIntSLE};
-    LLVMBuilderRef builder = state->module.builder;
+    LLVMBuilderRef builder = state->emitter->builder;
     LLVMValueRef operands[BL_COUNT_OF(instruction->operands)] = {NULL};
     for (int index = 0; index < instruction->operand_count; index++)
         operands[index] = read_slot(state, instruction->operands[index]);
@@ -204,27 +179,28 @@ static LLVMValueRef emit_instruction(emitter *state, const bl_check_instruction 
     }
 }
 
-static void emit_piece(emitter *state) {
+static void emit_piece(check_compiler *state) {
     for (size_t index = state->current.begin; index < state->current.end; index++) {
         const bl_check_instruction *instruction = &state->check->instructions.items[index];
         LLVMValueRef value = emit_instruction(state, instruction);
         note_result(state, index, value);
         if (goes_to_frame(state, instruction))
-            LLVMBuildStore(state->module.builder, value,
-                           word_address(state, state->frame, take_word(state, instruction->slot)));
+            LLVMBuildStore(
+                state->emitter->builder, value,
+                bl_element(state->emitter, BL_INT64, state->frame, take_word(state, instruction->slot)));
     }
 }
 
-static void put_word(emitter *state, int64_t word) {
+static void put_word(check_compiler *state, int64_t word) {
     state->is_out_of_memory |= !BL_APPEND(state->table, word);
 }
 
-static void put_signature(emitter *state, int64_t word) {
+static void put_signature(check_compiler *state, int64_t word) {
     state->is_out_of_memory |= !BL_APPEND(state->signature, word);
 }
 
 /* Appends the piece's words to the table, and leaves in `signature` all else that its code depends on. */
-static void describe_piece(emitter *state) {
+static void describe_piece(check_compiler *state) {
     state->signature.count = 0;
     for (size_t index = state->current.begin; index < state->current.end; index++) {
         const bl_check_instruction *instruction = &state->check->instructions.items[index];
@@ -264,27 +240,28 @@ static size_t end_of_piece(const bl_check *check, size_t begin) {
     return end;
 }
 
-static void forget_results(const emitter *state) {
+static void forget_results(const check_compiler *state) {
     for (size_t index = state->current.begin; index < state->current.end; index++)
         state->slots[state->check->instructions.items[index].slot].writer = 0;
 }
 
-static void emit_form(emitter *state, size_t number) {
-    LLVMBuilderRef builder = state->module.builder;
-    LLVMBasicBlockRef block = new_block(state);
-    LLVMAddCase(state->dispatch, constant(state, (int64_t)number), block);
+static void emit_form(check_compiler *state, size_t number) {
+    LLVMBuilderRef builder = state->emitter->builder;
+    LLVMBasicBlockRef block = bl_new_block(state->emitter);
+    LLVMAddCase(state->dispatch, bl_int(state->emitter, (int64_t)number), block);
     LLVMPositionBuilderAtEnd(builder, block);
     state->words_taken = 1;
     emit_piece(state);
     forget_results(state);
-    LLVMValueRef next_row = word_address(state, state->row, constant(state, state->words_taken));
+    LLVMValueRef next_row =
+        bl_element(state->emitter, BL_INT64, state->row, bl_int(state->emitter, state->words_taken));
     LLVMBasicBlockRef last = LLVMGetInsertBlock(builder);
     LLVMAddIncoming(state->row, &next_row, &last, 1);
     LLVMBuildBr(builder, LLVMGetInstructionParent(state->dispatch));
 }
 
 /* The form with the current signature, which is emitted if it is new. NULL when memory ran out. */
-static const form *find_form(emitter *state) {
+static const form *find_form(check_compiler *state) {
     size_t bytes = state->signature.count * sizeof(int64_t);
     uint64_t hash = 0;
     for (size_t index = 0; index < state->signature.count; index++)
@@ -302,11 +279,7 @@ static const form *find_form(emitter *state) {
     return found;
 }
 
-static void emit_success(const emitter *state) {
-    LLVMBuildRet(state->module.builder, LLVMConstNull(state->module.int32));
-}
-
-static LLVMValueRef emit_table(const emitter *state) {
+static LLVMValueRef emit_table(const check_compiler *state) {
     LLVMValueRef bytes = LLVMConstStringInContext2(state->module.context, (const char *)state->table.items,
                                                    state->table.count * sizeof(int64_t), true);
     LLVMValueRef table = LLVMAddGlobal(state->module.module, LLVMTypeOf(bytes), "table");
@@ -318,19 +291,19 @@ static LLVMValueRef emit_table(const emitter *state) {
 }
 
 /* False when memory ran out. Form 0 ends the table. */
-static bool emit_long_check(emitter *state) {
-    LLVMBuilderRef builder = state->module.builder;
+static bool emit_long_check(check_compiler *state) {
+    LLVMBuilderRef builder = state->emitter->builder;
     LLVMBasicBlockRef entry = LLVMGetInsertBlock(builder);
-    LLVMBasicBlockRef loop = new_block(state);
-    LLVMBasicBlockRef success = new_block(state);
-    LLVMTypeRef frame_type = LLVMArrayType2(state->module.int64, (uint64_t)state->check->slot_count);
-    state->frame = LLVMBuildAlloca(builder, frame_type, "");
+    LLVMBasicBlockRef loop = bl_new_block(state->emitter);
+    LLVMBasicBlockRef success = bl_new_block(state->emitter);
+    state->frame = bl_stack_words(state->emitter, (size_t)state->check->slot_count);
     LLVMBuildBr(builder, loop);
     LLVMPositionBuilderAtEnd(builder, loop);
     state->row = LLVMBuildPhi(builder, state->module.pointer, "");
-    state->dispatch = LLVMBuildSwitch(builder, load_word(state, state->row, constant(state, 0)), success, 0);
+    state->dispatch = LLVMBuildSwitch(
+        builder, bl_load_word(state->emitter, state->row, bl_int(state->emitter, 0)), success, 0);
     LLVMPositionBuilderAtEnd(builder, success);
-    emit_success(state);
+    bl_emitter_finish(state->emitter, NULL);
 
     size_t count = state->check->instructions.count;
     for (size_t begin = BL_CHECK_PARAMETER_COUNT; begin < count; begin = state->current.end) {
@@ -351,23 +324,21 @@ static bool emit_long_check(emitter *state) {
     return true;
 }
 
-static bl_status emit_check(emitter *state, bl_error *error) {
+static bl_status emit_check(check_compiler *state, bl_error *error) {
     const bl_target *target;
     BL_TRY(bl_target_host(&target, error));
     bl_module *module = &state->module;
     BL_TRY(bl_module_create(module, target, error));
     size_t count = state->check->instructions.count;
     BL_TRY(bl_module_make_room(module, count * LLVM_INSTRUCTIONS_EACH, count * TABLE_BYTES_EACH, error));
-    LLVMTypeRef parameters[BL_CHECK_PARAMETER_COUNT] = {module->pointer, module->pointer, module->pointer};
-    LLVMTypeRef type = LLVMFunctionType(module->int32, parameters, BL_CHECK_PARAMETER_COUNT, false);
-    state->function = bl_module_add_function(module, "check", type);
+    bl_emitter_start(state->emitter, module, "check", &prototype);
     state->slots = bl_arena_allocate(&state->arena, (size_t)state->check->slot_count * sizeof(slot));
     if (state->slots == NULL || (count > LONGEST_PLAIN_CHECK && !emit_long_check(state)))
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to compile a check");
     if (count <= LONGEST_PLAIN_CHECK) {
         state->current = (piece){BL_CHECK_PARAMETER_COUNT, count};
         emit_piece(state);
-        emit_success(state);
+        bl_emitter_finish(state->emitter, NULL);
     }
     return BL_OK;
 }
@@ -377,7 +348,8 @@ bl_status bl_compile_check(const bl_check *check, bl_code **code, bl_check_funct
     *code = NULL;
     if (!check->is_finished)
         return bl_fail(error, BL_INVALID_ARGUMENT, "a check must be finished before it is compiled");
-    emitter state = {.check = check};
+    bl_emitter emitter;
+    check_compiler state = {.check = check, .emitter = &emitter};
     bl_function address = NULL;
     bl_status status = emit_check(&state, error);
     if (status == BL_OK)

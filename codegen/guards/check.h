@@ -2,13 +2,11 @@
 #ifndef BL_CODEGEN_GUARDS_CHECK_H
 #define BL_CODEGEN_GUARDS_CHECK_H
 
+#include "codegen/code.h"
 #include "runtime/check.h"
-
-typedef struct bl_code bl_code;
 
 /* The function lives until bl_code_release(*code). */
 bl_status bl_compile_check(const bl_check *check, bl_code **code, bl_check_function *function,
                            bl_error *error);
-void bl_code_release(bl_code *code);
 
 #endif

@@ -1,13 +1,13 @@
 #include "codegen/llvm/emitter.h"
 
-enum { MOST_PARAMETERS = 16 };
+#include <string.h>
 
-LLVMTypeRef bl_function_type(const bl_module *module, const char *signature) {
-    LLVMTypeRef parameters[MOST_PARAMETERS];
+static LLVMTypeRef function_type(const bl_module *module, const bl_prototype *prototype) {
+    LLVMTypeRef types[BL_MOST_PARAMETERS];
     unsigned count = 0;
-    for (; signature[count] != '\0'; count++)
-        parameters[count] = signature[count] == 'p' ? module->pointer : module->int64;
-    return LLVMFunctionType(module->int32, parameters, count, false);
+    for (; count < BL_MOST_PARAMETERS && prototype->parameters[count] != BL_NO_PARAMETER; count++)
+        types[count] = prototype->parameters[count] == BL_POINTER_PARAMETER ? module->pointer : module->int64;
+    return LLVMFunctionType(module->int32, types, count, false);
 }
 
 LLVMBasicBlockRef bl_new_block(const bl_emitter *emitter) {
@@ -19,10 +19,19 @@ static void continue_in(const bl_emitter *emitter, LLVMBasicBlockRef block) {
     LLVMPositionBuilderAtEnd(emitter->builder, block);
 }
 
-void bl_emitter_start(bl_emitter *emitter, bl_module *module, const char *name, const char *signature) {
+void bl_add_attribute(const bl_emitter *emitter, LLVMValueRef function, const char *name) {
+    unsigned kind = LLVMGetEnumAttributeKindForName(name, strlen(name));
+    LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex,
+                            LLVMCreateEnumAttribute(emitter->module->context, kind, 0));
+}
+
+void bl_emitter_start(bl_emitter *emitter, bl_module *module, const char *name,
+                      const bl_prototype *prototype) {
     *emitter = (bl_emitter){.module = module, .builder = module->builder};
-    emitter->function = bl_module_add_function(module, name, bl_function_type(module, signature));
-    emitter->entry = LLVMGetInsertBlock(module->builder);
+    emitter->function = LLVMAddFunction(module->module, name, function_type(module, prototype));
+    bl_add_attribute(emitter, emitter->function, "nounwind");
+    emitter->entry = bl_new_block(emitter);
+    LLVMPositionBuilderAtEnd(emitter->builder, emitter->entry);
     LLVMBasicBlockRef body = bl_new_block(emitter);
     LLVMBuildBr(module->builder, body);
     continue_in(emitter, body);
@@ -32,6 +41,45 @@ void bl_emitter_finish(bl_emitter *emitter, LLVMValueRef result) {
     LLVMTypeRef type = emitter->module->int32;
     LLVMBuildRet(emitter->builder,
                  result != NULL ? LLVMBuildZExt(emitter->builder, result, type, "") : LLVMConstNull(type));
+}
+
+LLVMValueRef bl_parameter(const bl_emitter *emitter, int index) {
+    return LLVMGetParam(emitter->function, index);
+}
+
+LLVMValueRef bl_call_function(const bl_emitter *emitter, LLVMValueRef function, LLVMValueRef *arguments) {
+    return LLVMBuildCall2(emitter->builder, LLVMGlobalGetValueType(function), function, arguments,
+                          LLVMCountParams(function), "");
+}
+
+static LLVMTypeRef type_of_call(LLVMTypeRef result, const LLVMValueRef *arguments, int count) {
+    LLVMTypeRef types[BL_MOST_PARAMETERS];
+    for (int index = 0; index < count; index++)
+        types[index] = LLVMTypeOf(arguments[index]);
+    return LLVMFunctionType(result, types, count, false);
+}
+
+LLVMValueRef bl_call_address(const bl_emitter *emitter, LLVMTypeRef result, LLVMValueRef address,
+                             LLVMValueRef *arguments, int count) {
+    return LLVMBuildCall2(emitter->builder, type_of_call(result, arguments, count), address, arguments, count,
+                          "");
+}
+
+LLVMValueRef bl_library_function(const bl_emitter *emitter, const char *name, LLVMTypeRef result,
+                                 const LLVMValueRef *arguments, int count) {
+    LLVMValueRef function = LLVMGetNamedFunction(emitter->module->module, name);
+    return function != NULL
+               ? function
+               : LLVMAddFunction(emitter->module->module, name, type_of_call(result, arguments, count));
+}
+
+LLVMValueRef bl_call_intrinsic(const bl_emitter *emitter, const char *name, LLVMTypeRef *overloads,
+                               int overload_count, LLVMValueRef *arguments, int argument_count) {
+    unsigned id = LLVMLookupIntrinsicID(name, strlen(name));
+    LLVMValueRef function =
+        LLVMGetIntrinsicDeclaration(emitter->module->module, id, overloads, overload_count);
+    return LLVMBuildCall2(emitter->builder, LLVMGlobalGetValueType(function), function, arguments,
+                          argument_count, "");
 }
 
 /* Returns the block to come back to. */
@@ -45,7 +93,7 @@ static LLVMValueRef load_argument(bl_emitter *emitter, int index, LLVMTypeRef ty
     if (emitter->arguments[index] == NULL) {
         LLVMBasicBlockRef current = go_to_entry(emitter);
         LLVMValueRef address =
-            bl_element(emitter, BL_INT64, LLVMGetParam(emitter->function, 0), bl_int(emitter, index));
+            bl_element(emitter, BL_INT64, bl_parameter(emitter, BL_PARAMETER_WORDS), bl_int(emitter, index));
         emitter->arguments[index] = LLVMBuildLoad2(emitter->builder, type, address, "");
         LLVMPositionBuilderAtEnd(emitter->builder, current);
     }
@@ -60,6 +108,22 @@ LLVMValueRef bl_term_value(bl_emitter *emitter, bl_term term) {
 LLVMValueRef bl_term_address(bl_emitter *emitter, bl_term term) {
     LLVMTypeRef pointer = emitter->module->pointer;
     return term.is_argument ? load_argument(emitter, term.value, pointer) : LLVMConstNull(pointer);
+}
+
+void bl_call_routine(bl_emitter *emitter, bl_term routine, const bl_prototype *prototype,
+                     LLVMValueRef *arguments) {
+    LLVMTypeRef type = function_type(emitter->module, prototype);
+    LLVMBuildCall2(emitter->builder, type, bl_term_address(emitter, routine), arguments,
+                   LLVMCountParamTypes(type), "");
+}
+
+LLVMValueRef bl_int32(const bl_emitter *emitter, uint32_t value) {
+    return LLVMConstInt(emitter->module->int32, value, false);
+}
+
+LLVMValueRef bl_compare(const bl_emitter *emitter, LLVMValueRef left, LLVMIntPredicate predicate,
+                        LLVMValueRef right) {
+    return LLVMBuildICmp(emitter->builder, predicate, left, right, "");
 }
 
 LLVMValueRef bl_int(const bl_emitter *emitter, int64_t value) {
@@ -93,7 +157,7 @@ LLVMValueRef bl_int_divide(const bl_emitter *emitter, LLVMValueRef left, LLVMVal
 }
 
 LLVMValueRef bl_int_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return LLVMBuildICmp(emitter->builder, LLVMIntSLT, left, right, "");
+    return bl_compare(emitter, left, LLVMIntSLT, right);
 }
 
 LLVMValueRef bl_choose(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no) {
@@ -137,6 +201,41 @@ LLVMValueRef bl_element(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef 
         return address;
     LLVMTypeRef type = LLVMIntTypeInContext(emitter->module->context, 8 * bl_dtype_table[dtype].bytes);
     return LLVMBuildGEP2(emitter->builder, type, address, &index, 1, "");
+}
+
+LLVMValueRef bl_step_by(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef count,
+                        LLVMValueRef stride) {
+    return bl_advance(emitter, address, bl_int_multiply(emitter, count, stride));
+}
+
+LLVMValueRef bl_step_by_clamped(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef index,
+                                LLVMValueRef count, LLVMValueRef stride) {
+    return bl_step_by(emitter, address,
+                      bl_least(emitter, index, bl_int_subtract(emitter, count, bl_int(emitter, 1))), stride);
+}
+
+LLVMValueRef bl_field_address(const bl_emitter *emitter, LLVMValueRef base, size_t offset) {
+    return bl_advance(emitter, base, bl_int(emitter, (int64_t)offset));
+}
+
+LLVMValueRef bl_load_field(const bl_emitter *emitter, LLVMTypeRef type, LLVMValueRef base, size_t offset) {
+    return LLVMBuildLoad2(emitter->builder, type, bl_field_address(emitter, base, offset), "");
+}
+
+void bl_store_field(const bl_emitter *emitter, LLVMValueRef base, size_t offset, LLVMValueRef value) {
+    LLVMBuildStore(emitter->builder, value, bl_field_address(emitter, base, offset));
+}
+
+LLVMValueRef bl_load_nth_word(const bl_emitter *emitter, LLVMValueRef words, size_t index) {
+    return bl_load_field(emitter, emitter->module->int64, words, index * sizeof(int64_t));
+}
+
+void bl_store_nth_word(const bl_emitter *emitter, LLVMValueRef words, size_t index, LLVMValueRef value) {
+    bl_store_field(emitter, words, index * sizeof(int64_t), value);
+}
+
+LLVMValueRef bl_stack_words(bl_emitter *emitter, size_t count) {
+    return bl_stack_slot(emitter, LLVMArrayType2(emitter->module->int64, count > 0 ? count : 1));
 }
 
 LLVMValueRef bl_stack_slot(bl_emitter *emitter, LLVMTypeRef type) {
@@ -205,13 +304,33 @@ LLVMBasicBlockRef bl_else(bl_emitter *emitter, LLVMBasicBlockRef pending) {
 }
 
 void bl_end_if(bl_emitter *emitter, LLVMBasicBlockRef pending) {
-    LLVMBuildBr(emitter->builder, pending);
+    if (LLVMGetBasicBlockTerminator(LLVMGetInsertBlock(emitter->builder)) == NULL)
+        LLVMBuildBr(emitter->builder, pending);
     continue_in(emitter, pending);
+}
+
+LLVMBasicBlockRef bl_branch_unless(const bl_emitter *emitter, LLVMValueRef condition) {
+    LLVMBasicBlockRef likely = bl_new_block(emitter);
+    LLVMMoveBasicBlockAfter(likely, LLVMGetInsertBlock(emitter->builder));
+    LLVMBasicBlockRef unlikely = bl_new_block(emitter);
+    LLVMBuildCondBr(emitter->builder, condition, likely, unlikely);
+    LLVMPositionBuilderAtEnd(emitter->builder, unlikely);
+    return likely;
+}
+
+void bl_return_if(bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef result) {
+    LLVMBasicBlockRef after = bl_if(emitter, condition);
+    LLVMBuildRet(emitter->builder, result);
+    bl_end_if(emitter, after);
 }
 
 bl_lanes bl_first_lanes(bl_emitter *emitter, int count, LLVMValueRef remaining) {
     return (bl_lanes){count, bl_greatest(emitter, bl_least(emitter, remaining, bl_int(emitter, count)),
                                          bl_int(emitter, 0))};
+}
+
+bl_lanes bl_whole_vector(const bl_emitter *emitter, bl_dtype dtype) {
+    return (bl_lanes){emitter->module->target->vector_bytes / bl_dtype_table[dtype].bytes, NULL};
 }
 
 LLVMValueRef bl_lane_mask(bl_emitter *emitter, bl_lanes lanes) {
@@ -231,7 +350,7 @@ bl_sweep bl_sweep_of(LLVMValueRef begin, LLVMValueRef end, int lanes, bool has_t
 
 static void start_sweep(bl_emitter *emitter, bl_sweep *sweep) {
     int count = sweep->lanes.count;
-    bool peels = sweep->has_tail && emitter->module->target->unit != BL_UNIT_AVX512;
+    bool peels = sweep->has_tail && !emitter->module->target->has_mask_registers;
     sweep->whole_end = sweep->end;
     if (peels) {
         LLVMValueRef length =

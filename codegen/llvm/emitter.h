@@ -1,4 +1,4 @@
-/* What every emitter uses: control flow, integers, and loads and stores of vectors.
+/* The helpers with which all LLVM IR is built: functions, control flow, integers, loads and stores.
  *
  * A value with one lane is a scalar. Bools are i1 in registers, and halves are their 16 bits. */
 #ifndef BL_CODEGEN_LLVM_EMITTER_H
@@ -16,14 +16,68 @@ typedef struct bl_emitter {
     LLVMValueRef arguments[BL_MAX_KERNEL_ARGUMENTS]; /* Those that have been loaded. */
 } bl_emitter;
 
-/* `signature` has a letter for each parameter: p for a pointer, i for an i64. The result is an i32. */
-LLVMTypeRef bl_function_type(const bl_module *module, const char *signature);
-void bl_emitter_start(bl_emitter *emitter, bl_module *module, const char *name, const char *signature);
+enum { BL_MOST_PARAMETERS = 16 };
+
+typedef enum bl_parameter_type {
+    BL_NO_PARAMETER,
+    BL_POINTER_PARAMETER,
+    BL_INTEGER_PARAMETER
+} bl_parameter_type;
+
+/* Of a function that takes pointers and i64s, and returns an i32. */
+typedef struct bl_prototype {
+    bl_parameter_type parameters[BL_MOST_PARAMETERS];
+} bl_prototype;
+
+/* `list` has a row X(NAME, POINTER) or X(NAME, INTEGER) for each parameter. This declares the prototype, and
+ * each NAME as its parameter's index. */
+#define BL_DECLARE_PROTOTYPE(prototype, list)                                                                \
+    enum { list(BL_PARAMETER_NAME) };                                                                        \
+    static const bl_prototype prototype = {{list(BL_PARAMETER_TYPE)}}
+#define BL_PARAMETER_NAME(name, type) name,
+#define BL_PARAMETER_TYPE(name, type) BL_##type##_PARAMETER,
+
+/* That of bl_kernel_function. */
+#define BL_KERNEL_PARAMETERS(X)                                                                              \
+    X(BL_PARAMETER_WORDS, POINTER)                                                                           \
+    X(BL_PARAMETER_BEGIN, INTEGER)                                                                           \
+    X(BL_PARAMETER_END, INTEGER)                                                                             \
+    X(BL_PARAMETER_SCRATCH, POINTER)
+BL_DECLARE_PROTOTYPE(bl_kernel_prototype, BL_KERNEL_PARAMETERS);
+
+/* Adds an external function, and goes on in its body. */
+void bl_emitter_start(bl_emitter *emitter, bl_module *module, const char *name,
+                      const bl_prototype *prototype);
+/* Returns `result`, widened, or zero if it is NULL. */
 void bl_emitter_finish(bl_emitter *emitter, LLVMValueRef result);
+LLVMValueRef bl_parameter(const bl_emitter *emitter, int index);
+/* Gives a function an attribute such as "nobuiltin". */
+void bl_add_attribute(const bl_emitter *emitter, LLVMValueRef function, const char *name);
+
+/* Calls a function of this module. */
+LLVMValueRef bl_call_function(const bl_emitter *emitter, LLVMValueRef function, LLVMValueRef *arguments);
+/* Calls whatever is at an address. The arguments give its type. */
+LLVMValueRef bl_call_address(const bl_emitter *emitter, LLVMTypeRef result, LLVMValueRef address,
+                             LLVMValueRef *arguments, int count);
+#define BL_CALL_ADDRESS(emitter, result, address, ...)                                                       \
+    bl_call_address(emitter, result, address, (LLVMValueRef[]){__VA_ARGS__},                                 \
+                    BL_COUNT_OF(((LLVMValueRef[]){__VA_ARGS__})))
+/* The C library's function of this name, declared if need be for these arguments. */
+LLVMValueRef bl_library_function(const bl_emitter *emitter, const char *name, LLVMTypeRef result,
+                                 const LLVMValueRef *arguments, int count);
+/* Calls an intrinsic such as "llvm.smax". `overloads` are the types that complete its name. */
+LLVMValueRef bl_call_intrinsic(const bl_emitter *emitter, const char *name, LLVMTypeRef *overloads,
+                               int overload_count, LLVMValueRef *arguments, int argument_count);
 
 /* For kernels, whose first parameter holds their arguments. */
 LLVMValueRef bl_term_value(bl_emitter *emitter, bl_term term);
 LLVMValueRef bl_term_address(bl_emitter *emitter, bl_term term);
+void bl_call_routine(bl_emitter *emitter, bl_term routine, const bl_prototype *prototype,
+                     LLVMValueRef *arguments);
+
+LLVMValueRef bl_int32(const bl_emitter *emitter, uint32_t value);
+LLVMValueRef bl_compare(const bl_emitter *emitter, LLVMValueRef left, LLVMIntPredicate predicate,
+                        LLVMValueRef right);
 
 /* On i64. Division is for values that are not negative. */
 LLVMValueRef bl_int(const bl_emitter *emitter, int64_t value);
@@ -42,6 +96,21 @@ void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *exten
 LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const bl_term *strides, int rank);
 LLVMValueRef bl_advance(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef bytes);
 LLVMValueRef bl_element(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef index);
+/* address + count * stride, in bytes. */
+LLVMValueRef bl_step_by(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef count,
+                        LLVMValueRef stride);
+/* The same for an index below `count`. Any other gives the last. */
+LLVMValueRef bl_step_by_clamped(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef index,
+                                LLVMValueRef count, LLVMValueRef stride);
+
+/* The fields of a C struct, by their offsets in bytes. */
+LLVMValueRef bl_field_address(const bl_emitter *emitter, LLVMValueRef base, size_t offset);
+LLVMValueRef bl_load_field(const bl_emitter *emitter, LLVMTypeRef type, LLVMValueRef base, size_t offset);
+void bl_store_field(const bl_emitter *emitter, LLVMValueRef base, size_t offset, LLVMValueRef value);
+/* Arrays of 64-bit words, at a constant index. A pointer may be stored as a word. */
+LLVMValueRef bl_load_nth_word(const bl_emitter *emitter, LLVMValueRef words, size_t index);
+void bl_store_nth_word(const bl_emitter *emitter, LLVMValueRef words, size_t index, LLVMValueRef value);
+LLVMValueRef bl_stack_words(bl_emitter *emitter, size_t count);
 
 /* A variable lives on the stack until LLVM promotes it. */
 LLVMValueRef bl_stack_slot(bl_emitter *emitter, LLVMTypeRef type);
@@ -64,6 +133,10 @@ LLVMBasicBlockRef bl_new_block(const bl_emitter *emitter);
 LLVMBasicBlockRef bl_if(bl_emitter *emitter, LLVMValueRef condition);
 LLVMBasicBlockRef bl_else(bl_emitter *emitter, LLVMBasicBlockRef pending);
 void bl_end_if(bl_emitter *emitter, LLVMBasicBlockRef pending);
+/* Goes on in a block at the function's end, which runs unless the condition holds and which the caller must
+ * terminate. Returns the block for the likely case. */
+LLVMBasicBlockRef bl_branch_unless(const bl_emitter *emitter, LLVMValueRef condition);
+void bl_return_if(bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef result);
 
 typedef struct bl_lanes {
     int count;
@@ -71,6 +144,7 @@ typedef struct bl_lanes {
 } bl_lanes;
 /* The first `remaining`, which may be any number. */
 bl_lanes bl_first_lanes(bl_emitter *emitter, int count, LLVMValueRef remaining);
+bl_lanes bl_whole_vector(const bl_emitter *emitter, bl_dtype dtype);
 LLVMValueRef bl_lane_mask(bl_emitter *emitter, bl_lanes lanes);
 
 /* A vector loop: for (bl_sweep sweep = bl_sweep_of(...); bl_sweep_next(emitter, &sweep);) emits its body once

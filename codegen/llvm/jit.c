@@ -1,13 +1,13 @@
 #include "codegen/llvm/jit.h"
 
-#include <dlfcn.h>
 #include <llvm-c/LLJIT.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "codegen/llvm/locks.h"
-#include "support/os/perf_map.h"
 #include "support/memory.h"
+#include "support/os/perf_map.h"
+#include "support/os/process.h"
 
 enum { COPIES_OF_OBJECT = 8 }; /* A bound on the linker's memory. */
 
@@ -30,15 +30,14 @@ static void record_link_error(void *error, LLVMErrorRef failure) {
     bl_llvm_take_error(failure, "link", error);
 }
 
-/* Looks symbols up as this library's own calls would. LLVM's generator sees only the global scope, which
- * lacks libm if we are part of a plug-in and the program does not use libm itself. */
+/* LLVM's own generator sees only the global scope, which may lack libm. */
 static LLVMErrorRef define_symbols(LLVMOrcDefinitionGeneratorRef generator, void *context,
                                    LLVMOrcLookupStateRef *state, LLVMOrcLookupKind kind,
                                    LLVMOrcJITDylibRef library, LLVMOrcJITDylibLookupFlags flags,
                                    LLVMOrcCLookupSet names, size_t count) {
     (void)generator, (void)context, (void)state, (void)kind, (void)flags;
     for (size_t index = 0; index < count; index++) {
-        void *address = dlsym(RTLD_DEFAULT, LLVMOrcSymbolStringPoolEntryStr(names[index].Name));
+        void *address = bl_find_symbol(LLVMOrcSymbolStringPoolEntryStr(names[index].Name));
         if (address == NULL)
             continue;
         LLVMOrcRetainSymbolStringPoolEntry(names[index].Name);
@@ -166,7 +165,7 @@ bl_status bl_module_load(bl_module *module, bl_effort effort, bool verify, const
     bl_headroom_release(&module->headroom);
     bl_status status = bl_code_load(&object, name, code, function, error);
     if (status == BL_OK)
-        bl_perf_map_add(&object, *function, name);
+        bl_perf_map_add(object.bytes, (uintptr_t)*function, name);
     bl_free(object.bytes);
     return status;
 }

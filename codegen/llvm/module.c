@@ -1,51 +1,10 @@
 #include "codegen/llvm/module.h"
 
-#include <llvm-c/Analysis.h>
-#include <llvm-c/BitWriter.h>
-#include <llvm-c/ErrorHandling.h>
 #include <llvm-c/Target.h>
-#include <llvm-c/TargetMachine.h>
-#include <llvm-c/Transforms/PassBuilder.h>
 #include <pthread.h>
-#include <setjmp.h>
-#include <stdio.h>
-#include <string.h>
 
-#include "codegen/llvm/disk_cache.h"
-#include "codegen/dump.h"
-#include "codegen/llvm/locks.h"
-#include "support/os/float_mode.h"
-#include "support/memory.h"
-
-/* The emitters keep loop state in stack slots and repeat address arithmetic. These passes undo just that. */
-static const char FULL_PASSES[] = "function(mem2reg,early-cse,loop-mssa(licm),simplifycfg)";
-
-/* Generous bounds on LLVM's memory. Data passes through several buffers, which grow by doubling. */
-enum { BUILT_INSTRUCTION_BYTES = 512, COMPILED_INSTRUCTION_BYTES = 8 << 10, COPIES_OF_DATA = 6 };
-
-/* A target machine serves one thread at a time and takes a millisecond to make, so idle ones are kept. */
-typedef struct machine {
-    struct machine *next;
-    const bl_target *target;
-    bl_effort effort;
-    LLVMTargetMachineRef llvm;
-} machine;
-
-static machine *idle_machines;
-
-/* Where a fatal error of LLVM's goes while this thread compiles. */
-typedef struct escape {
-    jmp_buf jump;
-    bl_error *error;
-} escape;
-static _Thread_local escape *current_escape;
-
-static void escape_fatal_error(const char *reason) {
-    if (current_escape == NULL)
-        return;
-    bl_fail(current_escape->error, BL_INTERNAL_ERROR, "LLVM failed: %s", reason);
-    longjmp(current_escape->jump, 1);
-}
+/* A generous bound on what LLVM takes to hold one. */
+enum { INSTRUCTION_BYTES = 512 };
 
 static void initialize(void) {
     LLVMInitializeX86TargetInfo();
@@ -56,7 +15,6 @@ static void initialize(void) {
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
-    LLVMInstallFatalErrorHandler(escape_fatal_error);
 }
 
 bool bl_llvm_initialize(void) {
@@ -70,12 +28,6 @@ bl_status bl_llvm_take_error(LLVMErrorRef failure, const char *doing, bl_error *
     char *message = LLVMGetErrorMessage(failure);
     bl_fail(error, BL_INTERNAL_ERROR, "LLVM failed to %s: %s", doing, message);
     LLVMDisposeErrorMessage(message);
-    return BL_INTERNAL_ERROR;
-}
-
-static bl_status take_message(char *message, const char *doing, bl_error *error) {
-    bl_fail(error, BL_INTERNAL_ERROR, "LLVM failed to %s: %s", doing, message);
-    LLVMDisposeMessage(message);
     return BL_INTERNAL_ERROR;
 }
 
@@ -109,187 +61,5 @@ void bl_module_destroy(bl_module *module) {
 bl_status bl_module_make_room(bl_module *module, size_t instruction_count, size_t data_bytes,
                               bl_error *error) {
     module->data_bytes += data_bytes;
-    return bl_headroom_claim(&module->headroom, instruction_count * BUILT_INSTRUCTION_BYTES + data_bytes,
-                             error);
-}
-
-static bl_status make_room_to_compile(bl_module *module, bl_error *error) {
-    size_t count = 0;
-    for (LLVMValueRef function = LLVMGetFirstFunction(module->module); function != NULL;
-         function = LLVMGetNextFunction(function))
-        for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block != NULL;
-             block = LLVMGetNextBasicBlock(block))
-            for (LLVMValueRef instruction = LLVMGetFirstInstruction(block); instruction != NULL;
-                 instruction = LLVMGetNextInstruction(instruction))
-                count++;
-    return bl_headroom_claim(&module->headroom,
-                             count * COMPILED_INSTRUCTION_BYTES + module->data_bytes * COPIES_OF_DATA, error);
-}
-
-void bl_module_add_attribute(bl_module *module, LLVMValueRef function, LLVMAttributeIndex index,
-                             const char *name) {
-    unsigned kind = LLVMGetEnumAttributeKindForName(name, strlen(name));
-    LLVMAddAttributeAtIndex(function, index, LLVMCreateEnumAttribute(module->context, kind, 0));
-}
-
-LLVMValueRef bl_module_add_function(bl_module *module, const char *name, LLVMTypeRef type) {
-    LLVMValueRef function = LLVMAddFunction(module->module, name, type);
-    bl_module_add_attribute(module, function, LLVMAttributeFunctionIndex, "nounwind");
-    LLVMPositionBuilderAtEnd(module->builder, LLVMAppendBasicBlockInContext(module->context, function, ""));
-    return function;
-}
-
-LLVMValueRef bl_module_call_intrinsic(bl_module *module, const char *name, LLVMTypeRef *overloads,
-                                      int overload_count, LLVMValueRef *arguments, int argument_count) {
-    unsigned id = LLVMLookupIntrinsicID(name, strlen(name));
-    LLVMValueRef function = LLVMGetIntrinsicDeclaration(module->module, id, overloads, overload_count);
-    return LLVMBuildCall2(module->builder, LLVMGlobalGetValueType(function), function, arguments,
-                          argument_count, "");
-}
-
-static bl_status take_machine(const bl_target *target, bl_effort effort, machine **result, bl_error *error) {
-    bl_lock(BL_LOCK_MACHINES);
-    machine **link = &idle_machines;
-    while (*link != NULL && ((*link)->target != target || (*link)->effort != effort))
-        link = &(*link)->next;
-    *result = *link;
-    if (*link != NULL)
-        *link = (*link)->next;
-    bl_unlock(BL_LOCK_MACHINES);
-    if (*result != NULL)
-        return BL_OK;
-
-    LLVMTargetRef backend;
-    char *message;
-    if (LLVMGetTargetFromTriple(target->triple, &backend, &message))
-        return take_message(message, "find the target", error);
-    *result = bl_allocate(sizeof **result);
-    if (*result == NULL)
-        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a target machine");
-    LLVMCodeGenOptLevel level = effort == BL_EFFORT_QUICK ? LLVMCodeGenLevelNone : LLVMCodeGenLevelLess;
-    **result =
-        (machine){.target = target,
-                  .effort = effort,
-                  .llvm = LLVMCreateTargetMachine(backend, target->triple, target->cpu, target->features,
-                                                  level, LLVMRelocPIC, LLVMCodeModelSmall)};
-    return BL_OK;
-}
-
-static void return_machine(machine *idle) {
-    bl_lock(BL_LOCK_MACHINES);
-    idle->next = idle_machines;
-    idle_machines = idle;
-    bl_unlock(BL_LOCK_MACHINES);
-}
-
-/* Without a handler LLVM exits on an error. */
-static void record_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *error) {
-    if (LLVMGetDiagInfoSeverity(diagnostic) == LLVMDSError)
-        take_message(LLVMGetDiagInfoDescription(diagnostic), "compile", error);
-}
-
-static bl_status emit_file(LLVMModuleRef module, LLVMTargetMachineRef llvm, LLVMCodeGenFileType type,
-                           LLVMMemoryBufferRef *buffer, bl_error *error) {
-    char *message;
-    if (LLVMTargetMachineEmitToMemoryBuffer(llvm, module, type, &message, buffer))
-        return take_message(message, "emit code", error);
-    return BL_OK;
-}
-
-static void dump(LLVMModuleRef module, LLVMTargetMachineRef llvm) {
-    if (bl_dump_requested("llvm")) {
-        char *text = LLVMPrintModuleToString(module);
-        (void)fputs(text, bl_dump_stream());
-        LLVMDisposeMessage(text);
-    }
-    if (bl_dump_requested("assembly")) {
-        LLVMModuleRef copy = LLVMCloneModule(module);
-        LLVMMemoryBufferRef text;
-        if (emit_file(copy, llvm, LLVMAssemblyFile, &text, NULL) == BL_OK) {
-            (void)fwrite(LLVMGetBufferStart(text), 1, LLVMGetBufferSize(text), bl_dump_stream());
-            LLVMDisposeMemoryBuffer(text);
-        }
-        LLVMDisposeModule(copy);
-    }
-}
-
-static bl_status generate(bl_module *module, const machine *generator, bl_object *object, bl_error *error) {
-    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(generator->llvm);
-    LLVMSetModuleDataLayout(module->module, layout);
-    LLVMDisposeTargetData(layout);
-    if (generator->effort == BL_EFFORT_FULL) {
-        LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-        LLVMErrorRef failure = LLVMRunPasses(module->module, FULL_PASSES, generator->llvm, options);
-        LLVMDisposePassBuilderOptions(options);
-        BL_TRY(bl_llvm_take_error(failure, "optimize", error));
-    }
-    dump(module->module, generator->llvm);
-    LLVMMemoryBufferRef buffer;
-    BL_TRY(emit_file(module->module, generator->llvm, LLVMObjectFile, &buffer, error));
-    object->size = LLVMGetBufferSize(buffer);
-    object->bytes = bl_allocate(object->size);
-    if (object->bytes != NULL)
-        memcpy(object->bytes, LLVMGetBufferStart(buffer), object->size);
-    LLVMDisposeMemoryBuffer(buffer);
-    return object->bytes != NULL ? BL_OK : bl_fail(error, BL_OUT_OF_MEMORY, "no memory for object code");
-}
-
-/* False after a fatal error, which leaves the module and the machine in no state even to be destroyed. */
-static bool generate_or_escape(bl_module *module, const machine *generator, bl_object *object,
-                               bl_error *error) {
-    escape here = {.error = error};
-    if (setjmp(here.jump) != 0) {
-        current_escape = NULL;
-        return false;
-    }
-    current_escape = &here;
-    LLVMContextSetDiagnosticHandler(module->context, record_diagnostic, error);
-    generate(module, generator, object, error);
-    current_escape = NULL;
-    return true;
-}
-
-bl_status bl_module_compile(bl_module *module, bl_effort effort, bool verify, bl_object *object,
-                            bl_error *error) {
-    BL_USE_IEEE_FLOAT_MODE();
-    *object = (bl_object){0};
-    BL_TRY(make_room_to_compile(module, error));
-    if (verify) {
-        char *message = NULL;
-        if (LLVMVerifyModule(module->module, LLVMReturnStatusAction, &message))
-            return take_message(message, "verify a module", error);
-        LLVMDisposeMessage(message);
-    }
-    machine *generator;
-    BL_TRY(take_machine(module->target, effort, &generator, error));
-    bl_error failure = {0};
-    if (generate_or_escape(module, generator, object, &failure)) {
-        return_machine(generator);
-    } else {
-        bl_free(generator);
-        module->context = NULL;
-    }
-    if (failure.status == BL_OK)
-        return BL_OK;
-    bl_free(object->bytes);
-    *object = (bl_object){0};
-    return bl_fail(error, failure.status, "%s", failure.message);
-}
-
-/* The key is the bitcode, which names LLVM's version, and has the other settings as its source's name. */
-bl_status bl_module_compile_cached(bl_module *module, bl_effort effort, bl_object *object, bl_error *error) {
-    char settings[256];
-    (void)snprintf(settings, sizeof settings, "%s %s %d %s", module->target->cpu, module->target->features,
-                   (int)effort, FULL_PASSES);
-    LLVMSetSourceFileName(module->module, settings, strlen(settings));
-    LLVMMemoryBufferRef key = LLVMWriteBitcodeToMemoryBuffer(module->module);
-    bl_status status = BL_OK;
-    object->bytes = bl_disk_cache_read(LLVMGetBufferStart(key), LLVMGetBufferSize(key), &object->size);
-    if (object->bytes == NULL) {
-        status = bl_module_compile(module, effort, false, object, error);
-        if (status == BL_OK)
-            bl_disk_cache_write(LLVMGetBufferStart(key), LLVMGetBufferSize(key), object->bytes, object->size);
-    }
-    LLVMDisposeMemoryBuffer(key);
-    return status;
+    return bl_headroom_claim(&module->headroom, instruction_count * INSTRUCTION_BYTES + data_bytes, error);
 }

@@ -2,14 +2,15 @@
 #ifndef BL_CODEGEN_LLVM_SIZES_H
 #define BL_CODEGEN_LLVM_SIZES_H
 
-#include "codegen/llvm/module.h"
+#include "codegen/llvm/emitter.h"
 #include "ir/shapes/size.h"
 
 /* The size's value as an i64, with no branches. `symbols` points to the symbols' values. Overflow and
  * division by zero never trap: they are or-ed into the i1 at `failed`, which the caller starts as false. */
-LLVMValueRef bl_emit_size(bl_module *module, const bl_size *size, LLVMValueRef symbols, LLVMValueRef *failed);
+LLVMValueRef bl_emit_size(bl_emitter *emitter, const bl_size *size, LLVMValueRef symbols,
+                          LLVMValueRef *failed);
 /* Adds or multiplies two i64s, and reports overflow in the same way. */
-LLVMValueRef bl_emit_checked(bl_module *module, LLVMOpcode opcode, LLVMValueRef left, LLVMValueRef right,
+LLVMValueRef bl_emit_checked(bl_emitter *emitter, LLVMOpcode opcode, LLVMValueRef left, LLVMValueRef right,
                              LLVMValueRef *failed);
 
 #endif

@@ -77,7 +77,7 @@ LLVMValueRef bl_shuffle(const bl_emitter *emitter, LLVMValueRef left, LLVMValueR
         return LLVMBuildExtractElement(emitter->builder, left, bl_int(emitter, picks[0]), "");
     LLVMValueRef elements[MOST_LANES];
     for (int lane = 0; lane < count; lane++)
-        elements[lane] = LLVMConstInt(emitter->module->int32, picks[lane], false);
+        elements[lane] = bl_int32(emitter, picks[lane]);
     return LLVMBuildShuffleVector(emitter->builder, left,
                                   right != NULL ? right : LLVMGetPoison(LLVMTypeOf(left)),
                                   LLVMConstVector(elements, count), "");
@@ -93,7 +93,7 @@ LLVMValueRef bl_pick(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef 
 
 LLVMValueRef bl_intrinsic(const bl_emitter *emitter, const char *name, LLVMValueRef *arguments, int count) {
     LLVMTypeRef type = LLVMTypeOf(arguments[0]);
-    return bl_module_call_intrinsic(emitter->module, name, &type, 1, arguments, count);
+    return bl_call_intrinsic(emitter, name, &type, 1, arguments, count);
 }
 
 static LLVMTypeRef memory_type(const bl_emitter *emitter, bl_dtype dtype, int lanes) {
@@ -114,20 +114,18 @@ static LLVMValueRef to_memory(const bl_emitter *emitter, bl_dtype dtype, LLVMVal
 static LLVMValueRef masked_load(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
                                 LLVMValueRef mask) {
     LLVMTypeRef types[] = {memory_type(emitter, dtype, bl_lane_count(mask)), LLVMTypeOf(address)};
-    LLVMValueRef arguments[] = {address, LLVMConstInt(emitter->module->int32, 1, false), mask,
-                                LLVMConstNull(types[0])};
+    LLVMValueRef arguments[] = {address, bl_int32(emitter, 1), mask, LLVMConstNull(types[0])};
     const char *name = bl_lane_count(address) > 1 ? "llvm.masked.gather" : "llvm.masked.load";
-    return from_memory(emitter, dtype,
-                       bl_module_call_intrinsic(emitter->module, name, types, 2, arguments, 4));
+    return from_memory(emitter, dtype, bl_call_intrinsic(emitter, name, types, 2, arguments, 4));
 }
 
 static void masked_store(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef value,
                          LLVMValueRef mask) {
     value = to_memory(emitter, dtype, value, bl_lane_count(mask));
     LLVMTypeRef types[] = {LLVMTypeOf(value), LLVMTypeOf(address)};
-    LLVMValueRef arguments[] = {value, address, LLVMConstInt(emitter->module->int32, 1, false), mask};
+    LLVMValueRef arguments[] = {value, address, bl_int32(emitter, 1), mask};
     const char *name = bl_lane_count(address) > 1 ? "llvm.masked.scatter" : "llvm.masked.store";
-    bl_module_call_intrinsic(emitter->module, name, types, 2, arguments, 4);
+    bl_call_intrinsic(emitter, name, types, 2, arguments, 4);
 }
 
 LLVMValueRef bl_load(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_lanes lanes) {

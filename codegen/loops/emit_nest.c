@@ -3,7 +3,7 @@
 #include "codegen/loops/emit_nest.h"
 
 #include "codegen/loops/operations.h"
-#include "codegen/gemm/microkernels.h"
+#include "codegen/loops/transpose.h"
 #include "ir/graph/scalar.h"
 
 /* A long sum moves into a float64 total after this many additions. */
@@ -358,7 +358,7 @@ static void emit_pass(walker *state) {
                 bl_variable(emitter, LLVMConstNull(bl_type(emitter, BL_FLOAT64, nest->lanes)));
     }
     if (nest->record_bytes > 0)
-        state->record = bl_variable(emitter, LLVMGetParam(emitter->function, BL_PARAMETER_SCRATCH));
+        state->record = bl_variable(emitter, bl_parameter(emitter, BL_PARAMETER_SCRATCH));
     emit_inner_loop(state, nest->outer_rank);
     for (int index = 0; index < nest->value_count; index++) {
         const bl_value *value = &nest->values[index];
@@ -416,7 +416,7 @@ static void move_tiles(walker *state, bool are_stores, LLVMValueRef height) {
                                               bl_int(emitter, bl_dtype_table[value->dtype].bytes));
         LLVMValueRef filling[] = {address, stride, width, height, state->tiles[index], tile_stride};
         LLVMValueRef emptying[] = {state->tiles[index], tile_stride, height, width, address, stride};
-        bl_call_routine(emitter, nest->transpose, BL_TRANSPOSE_SIGNATURE, are_stores ? emptying : filling);
+        bl_call_routine(emitter, nest->transpose, &bl_transpose_prototype, are_stores ? emptying : filling);
     }
 }
 
@@ -484,8 +484,8 @@ static void finish_rows(walker *state, const odometer *rows, LLVMValueRef begin,
 LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
     walker state = {.emitter = emitter, .nest = nest, .lanes = {nest->lanes, NULL}};
     state.failed = bl_variable(emitter, LLVMConstNull(emitter->module->int1));
-    LLVMValueRef begin = LLVMGetParam(emitter->function, BL_PARAMETER_BEGIN);
-    LLVMValueRef end = LLVMGetParam(emitter->function, BL_PARAMETER_END);
+    LLVMValueRef begin = bl_parameter(emitter, BL_PARAMETER_BEGIN);
+    LLVMValueRef end = bl_parameter(emitter, BL_PARAMETER_END);
     int last = nest->outer_rank - 1;
     int lanes = last == nest->vector_loop ? nest->lanes : 1;
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1), step = bl_int(emitter, lanes);

@@ -4,10 +4,6 @@
 
 #include "codegen/llvm/emitter.h"
 
-/* The parameters of a bl_kernel_function. */
-#define BL_KERNEL_SIGNATURE "piip"
-enum { BL_PARAMETER_BEGIN = 1, BL_PARAMETER_END, BL_PARAMETER_SCRATCH };
-
 /* Returns whether a requirement failed. */
 LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest);
 

@@ -374,7 +374,7 @@ static void visit(bl_schedule *schedule, bl_node *node) {
     case BL_OP_MATMUL:
     case BL_OP_CONVOLUTION:
     case BL_OP_ATTENTION:
-        bl_schedule_contraction(schedule, node);
+        schedule->schedule_contraction(schedule, node);
         break;
     case BL_OP_REQUIRE:
         schedule_require(schedule, node);
@@ -433,7 +433,9 @@ static bl_layout place_write_back(bl_schedule *schedule, bl_node *node) {
     return state->dense;
 }
 
-void bl_schedule_graph(bl_schedule *schedule) {
+void bl_schedule_graph(bl_schedule *schedule,
+                       void (*schedule_contraction)(bl_schedule *schedule, bl_node *node)) {
+    schedule->schedule_contraction = schedule_contraction;
     const bl_graph *graph = schedule->graph;
     size_t output_count = graph->outputs.count;
     schedule->nodes = bl_schedule_allocate(schedule, graph->nodes.count * sizeof *schedule->nodes);

@@ -41,7 +41,6 @@ bl_layout bl_place_densely(bl_schedule *schedule, bl_node *node);
 /* Stores anew a node that can be found in memory, with its axes in this order. */
 bl_layout bl_copy_in_order(bl_schedule *schedule, bl_node *node, const int *order);
 
-void bl_schedule_contraction(bl_schedule *schedule, bl_node *node);
 /* Runs the stage's program within an earlier stage, or else appends the stage. */
 void bl_merge_or_append(bl_schedule *schedule, bl_stage *stage);
 

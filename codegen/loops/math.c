@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "codegen/llvm/instruction_set.h"
 #include "codegen/loops/reals.h"
 
 /* Adding this leaves the nearest integer in the low bits of a float. */
@@ -34,7 +35,7 @@ static LLVMValueRef power_of_two(const bl_emitter *emitter, LLVMValueRef bits, i
 
 static LLVMValueRef scale_natively(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef whole) {
     int lanes = bl_lane_count(value);
-    if (lanes > 16) {
+    if (lanes > emitter->module->target->scaled_lanes) {
         LLVMValueRef halves[2];
         for (int half = 0; half < 2; half++)
             halves[half] =
@@ -42,15 +43,12 @@ static LLVMValueRef scale_natively(const bl_emitter *emitter, LLVMValueRef value
                                bl_pick(emitter, whole, NULL, half * lanes / 2, 1, lanes / 2));
         return bl_pick(emitter, halves[0], halves[1], 0, 1, lanes);
     }
-    enum { CURRENT_ROUNDING = 4 };
-    LLVMValueRef arguments[] = {value, whole, value, LLVMConstAllOnes(bl_type(emitter, BL_INT16, 1)),
-                                LLVMConstInt(emitter->module->int32, CURRENT_ROUNDING, false)};
-    return bl_module_call_intrinsic(emitter->module, "llvm.x86.avx512.mask.scalef.ps.512", NULL, 0, arguments,
-                                    5);
+    return emitter->module->target->instructions->emit_scale(emitter, value, whole);
 }
 
 static bool scales_natively(const bl_emitter *emitter, LLVMValueRef value) {
-    return emitter->module->target->unit == BL_UNIT_AVX512 && bl_lane_count(value) >= 16;
+    int lanes = emitter->module->target->scaled_lanes;
+    return lanes > 0 && bl_lane_count(value) >= lanes;
 }
 
 /* Rounds once, even to a subnormal. The exponent must be within 250 of zero, unless it scales natively. */
@@ -175,23 +173,16 @@ static LLVMValueRef emit_log1p(bl_emitter *emitter, LLVMValueRef value) {
 static LLVMValueRef call_libm_once(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands) {
     int count = bl_op_table[op].operand_count;
     LLVMTypeRef real = bl_type(emitter, dtype, 1);
-    LLVMTypeRef parameters[] = {real, real};
     LLVMValueRef arguments[] = {operands[0], operands[1]};
     char name[32];
     (void)snprintf(name, sizeof name, "%s%s%s", op == BL_OP_REMAINDER ? "fmod" : bl_op_table[op].text,
                    dtype == BL_FLOAT32 ? "f" : "", op == BL_OP_LGAMMA ? "_r" : "");
     /* lgamma itself writes a global. */
-    if (op == BL_OP_LGAMMA) {
-        parameters[count] = emitter->module->pointer;
+    if (op == BL_OP_LGAMMA)
         arguments[count++] = bl_stack_slot(emitter, emitter->module->int32);
-    }
-    LLVMTypeRef type = LLVMFunctionType(real, parameters, count, false);
-    LLVMValueRef function = LLVMGetNamedFunction(emitter->module->module, name);
-    if (function == NULL) {
-        function = LLVMAddFunction(emitter->module->module, name, type);
-        bl_module_add_attribute(emitter->module, function, LLVMAttributeFunctionIndex, "nobuiltin");
-    }
-    return LLVMBuildCall2(emitter->builder, type, function, arguments, count, "");
+    LLVMValueRef function = bl_library_function(emitter, name, real, arguments, count);
+    bl_add_attribute(emitter, function, "nobuiltin");
+    return bl_call_function(emitter, function, arguments);
 }
 
 static LLVMValueRef call_libm(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands) {

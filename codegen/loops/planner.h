@@ -1,4 +1,4 @@
-/* What the parts of bl_build_plan share: turning one stage into a kernel and its arguments. */
+/* Turning one stage into a kernel, and the words that its step passes to it. */
 #ifndef BL_CODEGEN_LOOPS_PLANNER_H
 #define BL_CODEGEN_LOOPS_PLANNER_H
 
@@ -18,6 +18,12 @@ typedef struct bl_planner {
     const bl_size *task_count, *work, *scratch_bytes;
 } bl_planner;
 
+/* These add a size or a kernel to the plan, unless it has an equal one, and return its index. */
+bl_amount bl_plan_amount(bl_planner *planner, const bl_size *size);
+int32_t bl_plan_function(bl_planner *planner, const bl_kernel *kernel);
+/* Where the layout's first element is at run time. */
+bl_argument bl_plan_place(bl_planner *planner, const bl_layout *layout);
+
 /* A constant if it is so small that a stride of it changes the code, or else an argument. */
 bl_term bl_plan_size(bl_planner *planner, const bl_size *size);
 bl_term bl_plan_number(bl_planner *planner, int64_t number);
@@ -36,7 +42,5 @@ void *bl_plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes);
 void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest);
 /* Returns the work for one element. */
 int bl_plan_epilogue(bl_planner *planner, bl_program *program, bl_dtype dtype, bl_nest *nest);
-void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
-void bl_plan_winograd(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
 
 #endif

@@ -1,6 +1,6 @@
 /* The schedule: stages that read and write buffers, in order. Each buffer is written by one stage.
  *
- * The passes run in the order of their declarations here. All report failure through the algebra. */
+ * codegen/pipeline/compile.c runs the passes over it. All report failure through the algebra. */
 #ifndef BL_CODEGEN_LOOPS_SCHEDULE_H
 #define BL_CODEGEN_LOOPS_SCHEDULE_H
 
@@ -93,6 +93,7 @@ typedef struct bl_schedule {
     bool has_outside_slots, is_interruptible;
     bool is_fenced; /* Every result and temporary is computed in a slot of its own. */
     const bl_graph *graph;
+    void (*schedule_contraction)(struct bl_schedule *schedule, bl_node *node);
     bl_arena arena;
     bl_node_state *nodes;
     BL_ARRAY(bl_buffer *) buffers;
@@ -106,18 +107,10 @@ typedef struct bl_schedule {
     int slot_count;
 } bl_schedule;
 
-/* Copies the graph into `expanded`, with contractions in the forms that the kernels are best at. */
-bl_status bl_expand_graph(const bl_graph *graph, bl_graph *expanded, bl_error *error);
-/* Makes the stages, fusing as it goes. */
-void bl_schedule_graph(bl_schedule *schedule);
-/* Gives each buffer a place, and adds the copies and the undo stages that this needs. */
-void bl_assign_storage(bl_schedule *schedule);
-/* For bl_assign_storage. */
-void bl_append_fill(bl_schedule *schedule, const bl_program *program, const bl_value *store);
-void bl_place_temporaries(bl_schedule *schedule);
-
-/* Fills the plan but for its code. Its function i is kernels->items[i], which the caller frees. */
-void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels);
+/* Makes the stages, fusing as it goes. `schedule_contraction` adds that of a matmul, convolution or
+ * attention. */
+void bl_schedule_graph(bl_schedule *schedule,
+                       void (*schedule_contraction)(bl_schedule *schedule, bl_node *node));
 
 void bl_schedule_print(const bl_schedule *schedule, FILE *stream);
 void bl_schedule_free(bl_schedule *schedule);

@@ -2,7 +2,7 @@
  * or into one slot of the arena. Those of a symbolic size take turns in slots. */
 #include <stdlib.h>
 
-#include "codegen/loops/schedule.h"
+#include "codegen/memory/storage.h"
 
 /* Packing is quadratic, so a long schedule is packed this many stages at a time. */
 enum { WINDOW_STAGES = 512 };

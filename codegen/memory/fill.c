@@ -1,6 +1,6 @@
 /* Stages that give a buffer its constant first contents. Where its producer then overwrites most of it, as in
  * padding, they fill only what that store leaves out. */
-#include "codegen/loops/schedule.h"
+#include "codegen/memory/storage.h"
 
 enum { FEWEST_SPARED_ELEMENTS = 8 << 10, SHORTEST_RUN = 32 };
 

@@ -1,6 +1,6 @@
 /* Giving buffers memory. An update takes over its base when nothing else reads it. Results are computed
  * straight into the outputs and the written inputs where that is safe. The rest are temporaries. */
-#include "codegen/loops/schedule.h"
+#include "codegen/memory/storage.h"
 
 static size_t result_count(const bl_schedule *schedule) {
     return schedule->graph->outputs.count + schedule->graph->write_backs.count;
@@ -159,48 +159,6 @@ static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout sour
     bl_schedule_append_quietly(schedule, stage);
 }
 
-/* Saves the elements that a store is about to overwrite, and makes the stage that puts them back. */
-static void append_undo_log(bl_schedule *schedule, bl_stage *stage, const bl_value *store) {
-    bl_algebra *algebra = &schedule->algebra;
-    bl_stage *save = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
-    bl_stage *restore = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
-    const bl_layout *target = &stage->program->accesses[store->access];
-    bool is_scatter = store->op == BL_OP_SCATTER;
-    bl_shape loops = stage->program->loops;
-    for (int loop = 0; !is_scatter && loop < loops.rank; loop++)
-        if (target->access.strides[loop] == algebra->zero)
-            loops.sizes[loop] = algebra->one;
-    const bl_size *count = bl_product_of(algebra, loops.sizes, loops.rank);
-    bl_layout log = {bl_schedule_new_buffer(schedule, store->dtype, count),
-                     bl_access_in_order(algebra, &loops, NULL)};
-    /* A scatter's displacements, or a masked store's mask. */
-    bl_layout selectors = {bl_schedule_new_buffer(schedule, is_scatter ? BL_INT64 : BL_BOOL, count),
-                           log.access};
-    if (bl_algebra_has_failed(algebra))
-        return;
-    int saved = BL_NO_VALUE, restored = BL_NO_VALUE;
-    restore->program->loops = loops;
-    if (store->op != BL_OP_UPDATE) {
-        *save->program = *stage->program;
-        save->program->values[store - stage->program->values].op = BL_OP_UNDEFINED;
-        saved = store->operands[1];
-        bl_program_store(save->program, &selectors, saved, BL_NO_VALUE);
-        restored = bl_program_load(restore->program, &selectors, BL_NO_VALUE);
-    }
-    save->program->loops = loops;
-    int old = bl_program_load(save->program, target, is_scatter ? saved : BL_NO_VALUE);
-    bl_program_store(save->program, &log, old, BL_NO_VALUE);
-    bl_program_remove_dead_values(save->program);
-    old = bl_program_load(restore->program, &log, BL_NO_VALUE);
-    bl_value put_back = bl_value_make(store->op, store->dtype, old, restored, BL_NO_VALUE);
-    put_back.combiner = is_scatter ? BL_OVERWRITE : 0;
-    bl_program_add(restore->program, put_back, target);
-    restore->program->is_ordered = is_scatter;
-    restore->undone = stage;
-    bl_schedule_append_quietly(schedule, save);
-    bl_algebra_expect(algebra, BL_APPEND(schedule->undo, restore));
-}
-
 static void append_saved_bases(bl_schedule *schedule, const bl_program *program) {
     for (int index = 0; program != NULL && index < program->value_count; index++) {
         if (!bl_value_is_store(&program->values[index]))
@@ -250,7 +208,7 @@ static void prepare_stores(bl_schedule *schedule, bl_stage *stage, double later_
         if (buffer->owner->place != BL_PLACE_INPUT)
             continue;
         if (stage->order < schedule->last_effect || is_worth_undoing(schedule, stage, later_work))
-            append_undo_log(schedule, stage, store);
+            bl_append_undo_log(schedule, stage, store);
         else
             has_lasting_write = true;
     }

@@ -2,12 +2,16 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "codegen/dump.h"
+#include "codegen/gemm/gemm.h"
+#include "codegen/memory/storage.h"
 #include "codegen/pipeline/loader.h"
-#include "codegen/pipeline/notes.h"
+#include "codegen/pipeline/passes.h"
+#include "codegen/target/targets.h"
+#include "ir/passes/passes.h"
 #include "support/os/float_mode.h"
+#include "support/os/process.h"
 
 void bl_kernel_list_free(bl_kernel_list *kernels) {
     for (size_t index = 0; index < kernels->count; index++)
@@ -49,7 +53,7 @@ static void list_tensor_sizes(const bl_graph *graph, bl_schedule *schedule) {
 static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, bl_graph *expanded,
                             bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(choose_target(options, &schedule->target, error));
-    schedule->has_paired_products = options->stays_here && bl_target_has_paired_products(schedule->target);
+    schedule->has_paired_products = options->stays_here && bl_target_has_bfloat16_dot_here(schedule->target);
     schedule->is_interruptible = options->is_interruptible;
     schedule->is_fenced = plan->is_fenced = options->stays_here && wants_fences();
     schedule->has_outside_slots = plan->has_outside_slots = options->has_outside_slots && !plan->is_fenced;
@@ -64,7 +68,7 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
     BL_TRY(bl_expand_graph(graph, expanded, error));
     if (options->verify)
         BL_TRY(bl_graph_verify(expanded, "expand", error));
-    bl_schedule_graph(schedule);
+    bl_schedule_graph(schedule, bl_schedule_contraction);
     BL_TRY(check_pass(schedule, error));
     bl_assign_storage(schedule);
     BL_TRY(check_pass(schedule, error));
@@ -95,12 +99,6 @@ bl_status bl_plan_graph(bl_graph *graph, const bl_compile_options *options, bl_p
     return status;
 }
 
-static double milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
-}
-
 bl_status bl_compile_graph(bl_graph *graph, const bl_compile_options *options, bl_plan **plan,
                            bl_error *error) {
     bl_compile_options chosen = options != NULL ? *options : (bl_compile_options){0};
@@ -109,17 +107,17 @@ bl_status bl_compile_graph(bl_graph *graph, const bl_compile_options *options, b
     if (!bl_target_runs_here(chosen.target))
         return bl_fail(error, BL_UNSUPPORTED, "this CPU cannot run code for the target that was asked for");
     chosen.stays_here = true;
-    double start = milliseconds();
+    double start = bl_milliseconds();
     bl_kernel_list kernels;
     bl_status status = bl_plan_graph(graph, &chosen, plan, &kernels, error);
-    double planned = milliseconds();
+    double planned = bl_milliseconds();
     if (status == BL_OK)
         status = bl_library_load(*plan, kernels.items, kernels.count, chosen.target, chosen.verify, error);
     if (status == BL_OK && bl_dump_requested("time"))
         (void)fprintf(bl_dump_stream(),
                       "%zu nodes, %zu steps, %zu functions: %.2f ms to plan, %.2f ms to load\n",
                       graph->nodes.count, (*plan)->steps.count, kernels.count, planned - start,
-                      milliseconds() - planned);
+                      bl_milliseconds() - planned);
     bl_kernel_list_free(&kernels);
     if (status != BL_OK) {
         bl_plan_destroy(*plan);

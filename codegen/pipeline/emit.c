@@ -7,21 +7,21 @@
 LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const char *name) {
     BL_USE_IEEE_FLOAT_MODE();
     static const struct {
-        const char *signature;
+        const bl_prototype *prototype;
         void (*emit)(bl_emitter *emitter, const bl_kernel *kernel);
     } kinds[] = {
-        [BL_KERNEL_LOOPS] = {BL_KERNEL_SIGNATURE, NULL},
-        [BL_KERNEL_PRODUCT] = {BL_KERNEL_SIGNATURE, bl_emit_product_kernel},
-        [BL_KERNEL_ATTENTION] = {BL_KERNEL_SIGNATURE, bl_emit_attention_kernel},
-        [BL_KERNEL_WINOGRAD] = {BL_KERNEL_SIGNATURE, bl_emit_winograd_kernel},
-        [BL_ROUTINE_TILES] = {BL_TILES_SIGNATURE, bl_emit_tiles},
-        [BL_ROUTINE_PACK] = {BL_PACK_SIGNATURE, bl_emit_pack},
-        [BL_ROUTINE_STREAM] = {BL_DOT_SIGNATURE, bl_emit_stream},
-        [BL_ROUTINE_TRANSPOSE] = {BL_TRANSPOSE_SIGNATURE, bl_emit_transpose},
-        [BL_ROUTINE_DOT] = {BL_DOT_SIGNATURE, bl_emit_dot},
+        [BL_KERNEL_LOOPS] = {&bl_kernel_prototype, NULL},
+        [BL_KERNEL_PRODUCT] = {&bl_kernel_prototype, bl_emit_product_kernel},
+        [BL_KERNEL_ATTENTION] = {&bl_kernel_prototype, bl_emit_attention_kernel},
+        [BL_KERNEL_WINOGRAD] = {&bl_kernel_prototype, bl_emit_winograd_kernel},
+        [BL_ROUTINE_TILES] = {&bl_tiles_prototype, bl_emit_tiles},
+        [BL_ROUTINE_PACK] = {&bl_pack_prototype, bl_emit_pack},
+        [BL_ROUTINE_STREAM] = {&bl_dot_prototype, bl_emit_stream},
+        [BL_ROUTINE_TRANSPOSE] = {&bl_transpose_prototype, bl_emit_transpose},
+        [BL_ROUTINE_DOT] = {&bl_dot_prototype, bl_emit_dot},
     };
     bl_emitter emitter;
-    bl_emitter_start(&emitter, module, name, kinds[kernel->kind].signature);
+    bl_emitter_start(&emitter, module, name, kinds[kernel->kind].prototype);
     LLVMValueRef has_failed = NULL;
     if (kernel->kind == BL_KERNEL_LOOPS)
         has_failed = bl_emit_loops(&emitter, &kernel->nest);

@@ -1,17 +1,15 @@
 #include "codegen/pipeline/loader.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "codegen/dump.h"
-#include "codegen/pipeline/emit.h"
-#include "support/hash.h"
 #include "codegen/llvm/jit.h"
 #include "codegen/llvm/locks.h"
+#include "codegen/pipeline/emit.h"
+#include "support/hash.h"
 #include "support/os/perf_map.h"
+#include "support/os/threads.h"
 
 enum { MOST_THREADS = 8, THREAD_STACK_BYTES = 8 << 20 };
 
@@ -57,7 +55,7 @@ static void release_holding(void *code) {
 
 /* A loaded entry, or a new one that only the caller knows. NULL when memory ran out. */
 static entry *take_entry(const bl_kernel *kernel, const bl_target *target) {
-    uint64_t key = bl_hash_combine(bl_hash_bytes(kernel, sizeof *kernel), target->unit);
+    uint64_t key = bl_hash_combine(bl_hash_bytes(kernel, sizeof *kernel), (uintptr_t)target);
     bl_lock(BL_LOCK_LIBRARY);
     entry *found = bl_dump_wants_code() ? NULL : bl_map_get(&library, key);
     bool is_equal = found != NULL && found->target == target && bl_kernel_equal(&found->kernel, kernel);
@@ -93,7 +91,7 @@ static bl_status compile_entry(entry *pending, bool verify, bl_error *error) {
     bl_status status = bl_code_load(&object, FUNCTION_NAME, &pending->code, &pending->function, error);
     char name[BL_KERNEL_NAME_BYTES];
     if (status == BL_OK)
-        bl_perf_map_add(&object, pending->function, bl_kernel_name(&pending->kernel, name));
+        bl_perf_map_add(object.bytes, (uintptr_t)pending->function, bl_kernel_name(&pending->kernel, name));
     bl_free(object.bytes);
     if (status != BL_OK)
         return status;
@@ -127,31 +125,21 @@ static void *compile_batch(void *argument) {
 }
 
 static size_t count_helpers(size_t kernel_count) {
-    cpu_set_t allowed;
-    if (kernel_count < 2 || bl_dump_wants_code() || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    if (kernel_count < 2 || bl_dump_wants_code())
         return 0;
-    size_t count = CPU_COUNT(&allowed) < MOST_THREADS ? CPU_COUNT(&allowed) : MOST_THREADS;
+    int cpus = bl_usable_cpu_count();
+    size_t count = cpus < MOST_THREADS ? (size_t)cpus : MOST_THREADS;
     count = (count < kernel_count ? count : kernel_count) - 1;
     while (count > 0 && !bl_headroom_allows_threads(count, THREAD_STACK_BYTES))
         count /= 2;
     return count;
 }
 
-/* The helpers block every signal, which must go on reaching the program's own threads. */
 static void compile_in_parallel(batch *work) {
     pthread_t helpers[MOST_THREADS];
     size_t wanted = count_helpers(work->count), started = 0;
-    pthread_attr_t attributes;
-    if (wanted > 0 && pthread_attr_init(&attributes) == 0) {
-        sigset_t all, old;
-        sigfillset(&all);
-        pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-        pthread_sigmask(SIG_SETMASK, &all, &old);
-        while (started < wanted && pthread_create(&helpers[started], &attributes, compile_batch, work) == 0)
-            started++;
-        pthread_sigmask(SIG_SETMASK, &old, NULL);
-        pthread_attr_destroy(&attributes);
-    }
+    while (started < wanted && bl_start_thread(&helpers[started], THREAD_STACK_BYTES, compile_batch, work))
+        started++;
     compile_batch(work);
     while (started > 0)
         pthread_join(helpers[--started], NULL);

@@ -1,8 +1,8 @@
-#include "codegen/pipeline/notes.h"
-
+/* Descriptions of a plan's steps: their names, their loops, and the user's lines that they come from. */
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "codegen/pipeline/passes.h"
 #include "ir/graph/builder.h"
 
 enum { MOST_ORIGINS = 64, MOST_SOURCES = 64 };
@@ -168,12 +168,12 @@ static void note_loops(note_writer *writer, const bl_stage *stage, bl_step_note 
 }
 
 static void write_note(note_writer *writer, const bl_kernel_list *kernels, size_t index, bl_step_note *note) {
-    const bl_step *step = &writer->plan->steps.items[index];
+    const bl_plan_step *step = &writer->plan->steps.items[index];
     char name[BL_KERNEL_NAME_BYTES];
-    if (step->kind == BL_STEP_KERNEL)
+    if (step->kind == BL_PLAN_STEP_KERNEL)
         note->name = keep_text(writer, bl_kernel_name(kernels->items[step->function], name));
     else
-        note->name = step->kind == BL_STEP_HOST ? "host" : "copy";
+        note->name = step->kind == BL_PLAN_STEP_HOST ? "host" : "copy";
     note_loops(writer, writer->schedule->stages.items[index], note);
     note_origins(writer, index, note);
     note_sources(writer, index, note);

@@ -1,45 +1,26 @@
-#include "codegen/target.h"
+#include "codegen/target/targets.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/target/x86_64_cpuid.h"
+#include "codegen/llvm/instruction_set.h"
 
-#define X86_TRIPLE "x86_64-unknown-linux-gnu"
-
-/* Widest first. */
-static const bl_target targets[] = {
-    {"x86-64-v4", "avx512", X86_TRIPLE, "x86-64-v4", "-prefer-256-bit", BL_UNIT_AVX512, 64, 32, true,
-     32 << 10},
-    {"x86-64-v3", "avx2", X86_TRIPLE, "x86-64-v3", "", BL_UNIT_AVX2, 32, 16, true, 32 << 10},
-    {"x86-64-v2", "sse4", X86_TRIPLE, "x86-64-v2", "", BL_UNIT_SSE4, 16, 16, false, 32 << 10},
-    {"aarch64", "neon", "aarch64-unknown-linux-gnu", "generic", "+neon", BL_UNIT_NEON, 16, 32, true,
-     32 << 10},
-};
+static const bl_instruction_set *const instruction_sets[] = {&bl_x86_64, &bl_aarch64};
 
 bool bl_target_runs_here(const bl_target *target) {
-#if defined(__aarch64__)
-    return target->unit == BL_UNIT_NEON;
-#else
-    return target->unit != BL_UNIT_NEON && bl_x86_supports(target->unit);
-#endif
+    return target->instructions->runs_here(target);
 }
 
-bool bl_target_has_masked_moves(const bl_target *target, int element_bytes) {
-    return target->unit == BL_UNIT_AVX512 || (target->unit == BL_UNIT_AVX2 && element_bytes >= 4);
-}
-
-bool bl_target_has_paired_products(const bl_target *target) {
-    return target->unit == BL_UNIT_AVX512 && bl_x86_supports_bfloat16();
+bool bl_target_has_bfloat16_dot_here(const bl_target *target) {
+    return target->instructions->has_bfloat16_dot_here != NULL &&
+           target->instructions->has_bfloat16_dot_here(target);
 }
 
 bl_status bl_target_find(const char *name, const bl_target **target, bl_error *error) {
-    for (size_t index = 0; index < BL_COUNT_OF(targets); index++) {
-        if (strcmp(name, targets[index].name) == 0 || strcmp(name, targets[index].alias) == 0) {
-            *target = &targets[index];
-            return BL_OK;
-        }
-    }
+    for (size_t index = 0; index < BL_COUNT_OF(instruction_sets); index++)
+        for (*target = instruction_sets[index]->targets; (*target)->name != NULL; ++*target)
+            if (strcmp(name, (*target)->name) == 0 || strcmp(name, (*target)->alias) == 0)
+                return BL_OK;
     return bl_fail(error, BL_INVALID_ARGUMENT,
                    "unknown target '%s': expected x86-64-v2, x86-64-v3, x86-64-v4 or aarch64", name);
 }
@@ -53,11 +34,9 @@ bl_status bl_target_host(const bl_target **target, bl_error *error) {
                            forced);
         return BL_OK;
     }
-    for (size_t index = 0; index < BL_COUNT_OF(targets); index++) {
-        if (bl_target_runs_here(&targets[index])) {
-            *target = &targets[index];
-            return BL_OK;
-        }
-    }
+    for (size_t index = 0; index < BL_COUNT_OF(instruction_sets); index++)
+        for (*target = instruction_sets[index]->targets; (*target)->name != NULL; ++*target)
+            if (bl_target_runs_here(*target))
+                return BL_OK;
     return bl_fail(error, BL_UNSUPPORTED, "this CPU has neither SSE 4.2 nor NEON");
 }

@@ -1,51 +1,130 @@
-/* An object asks the CPU itself for its features, since libc has no portable way to. */
+/* x86-64, at the levels that its ABI defines. */
+#include <llvm-c/Target.h>
+#include <pthread.h>
 #include <string.h>
 
-#include "codegen/export/exporter.h"
+#include "codegen/llvm/instruction_set.h"
+#include "codegen/target/targets.h"
 #include "codegen/target/x86_64_cpuid.h"
 
-static LLVMValueRef ask(const bl_module *module, const bl_x86_requirement *row) {
-    const char *instruction = row->query == BL_X86_CPUID ? "cpuid" : "xgetbv";
+#define TRIPLE "x86_64-unknown-linux-gnu"
+
+static const bl_target targets[] = {
+    {.name = "x86-64-v4",
+     .alias = "avx512",
+     .triple = TRIPLE,
+     .cpu = "x86-64-v4",
+     .features = "-prefer-256-bit",
+     .instructions = &bl_x86_64,
+     .level = BL_X86_V4,
+     .vector_bytes = 64,
+     .vector_registers = 32,
+     .level1_bytes = 32 << 10,
+     .least_masked_bytes = 1,
+     .has_mask_registers = true,
+     .has_fma = true,
+     .has_float16_conversions = true,
+     .scaled_lanes = 16},
+    {.name = "x86-64-v3",
+     .alias = "avx2",
+     .triple = TRIPLE,
+     .cpu = "x86-64-v3",
+     .features = "",
+     .instructions = &bl_x86_64,
+     .level = BL_X86_V3,
+     .vector_bytes = 32,
+     .vector_registers = 16,
+     .level1_bytes = 32 << 10,
+     .least_masked_bytes = 4,
+     .has_fma = true,
+     .has_float16_conversions = true},
+    {.name = "x86-64-v2",
+     .alias = "sse4",
+     .triple = TRIPLE,
+     .cpu = "x86-64-v2",
+     .features = "",
+     .instructions = &bl_x86_64,
+     .level = BL_X86_V2,
+     .vector_bytes = 16,
+     .vector_registers = 16,
+     .level1_bytes = 32 << 10},
+    {0},
+};
+
+static bool runs_here(const bl_target *target) {
+    return bl_x86_supports(target->level);
+}
+
+static LLVMValueRef emit_query(const bl_emitter *emitter, const bl_x86_requirement *row) {
     static const char constraints[] = "={ax},={bx},={cx},={dx},{ax},{cx}";
-    LLVMTypeRef words[] = {module->int32, module->int32, module->int32, module->int32};
-    LLVMTypeRef type =
-        LLVMFunctionType(LLVMStructTypeInContext(module->context, words, 4, false), words, 2, false);
+    const char *instruction = row->query == BL_X86_CPUID ? "cpuid" : "xgetbv";
+    LLVMTypeRef word = emitter->module->int32, words[] = {word, word, word, word};
+    LLVMTypeRef answers = LLVMStructTypeInContext(emitter->module->context, words, BL_COUNT_OF(words), false);
+    LLVMValueRef arguments[] = {bl_int32(emitter, row->leaf), bl_int32(emitter, row->subleaf)};
+    LLVMTypeRef type = LLVMFunctionType(answers, words, BL_COUNT_OF(arguments), false);
     LLVMValueRef code = LLVMGetInlineAsm(type, instruction, strlen(instruction), constraints,
                                          strlen(constraints), true, false, LLVMInlineAsmDialectATT, false);
-    LLVMValueRef arguments[] = {LLVMConstInt(module->int32, row->leaf, false),
-                                LLVMConstInt(module->int32, row->subleaf, false)};
-    return LLVMBuildExtractValue(
-        module->builder, LLVMBuildCall2(module->builder, type, code, arguments, 2, ""), row->answer, "");
+    return LLVMBuildExtractValue(emitter->builder,
+                                 BL_CALL_ADDRESS(emitter, answers, code, arguments[0], arguments[1]),
+                                 row->answer, "");
 }
 
-static void require_bits(const bl_module *module, LLVMValueRef word, uint32_t bits) {
-    LLVMValueRef mask = LLVMConstInt(module->int32, bits, false);
-    LLVMValueRef lacks =
-        bl_export_compare(module, LLVMBuildAnd(module->builder, word, mask, ""), LLVMIntNE, mask);
-    bl_export_return_if(module, lacks, bl_export_status(module, BL_UNSUPPORTED));
+static void initialize_assembler(void) {
+    LLVMInitializeX86AsmParser();
 }
 
-/* In a virtual machine cpuid takes microseconds, so a yes is remembered. */
-static void emit_x86_test(const bl_module *module) {
-    bl_vector_unit unit = module->target->unit;
+/* libc has no portable way to ask. In a virtual machine cpuid takes microseconds, so a yes is remembered. */
+static void emit_cpu_test(bl_emitter *emitter) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, initialize_assembler);
+    const bl_module *module = emitter->module;
     LLVMValueRef has_passed = LLVMAddGlobal(module->module, module->int8, "has_features");
     LLVMSetLinkage(has_passed, LLVMInternalLinkage);
     LLVMSetInitializer(has_passed, LLVMConstNull(module->int8));
-    LLVMValueRef remembered = LLVMBuildLoad2(module->builder, module->int8, has_passed, "");
+    LLVMValueRef remembered = LLVMBuildLoad2(emitter->builder, module->int8, has_passed, "");
     LLVMSetOrdering(remembered, LLVMAtomicOrderingMonotonic);
-    bl_export_return_if(module, LLVMBuildIsNotNull(module->builder, remembered, ""),
-                        bl_export_status(module, BL_OK));
-    for (const bl_x86_requirement *row = bl_x86_requirements; row->bits != 0 && row->unit <= unit; row++)
-        require_bits(module, ask(module, row), row->bits);
-    LLVMSetOrdering(LLVMBuildStore(module->builder, LLVMConstInt(module->int8, 1, false), has_passed),
+    bl_return_if(emitter, LLVMBuildIsNotNull(emitter->builder, remembered, ""), bl_int32(emitter, BL_OK));
+    for (const bl_x86_requirement *row = bl_x86_requirements;
+         row->bits != 0 && (int)row->level <= module->target->level; row++) {
+        LLVMValueRef wanted = bl_int32(emitter, row->bits);
+        LLVMValueRef present = LLVMBuildAnd(emitter->builder, emit_query(emitter, row), wanted, "");
+        bl_return_if(emitter, bl_compare(emitter, present, LLVMIntNE, wanted),
+                     bl_int32(emitter, BL_UNSUPPORTED));
+    }
+    LLVMSetOrdering(LLVMBuildStore(emitter->builder, LLVMConstInt(module->int8, 1, false), has_passed),
                     LLVMAtomicOrderingMonotonic);
 }
 
-LLVMValueRef bl_export_emit_cpu_test(bl_module *module) {
-    LLVMValueRef function = bl_export_begin_function(module, "test_cpu", "");
-    /* Linux on AArch64 always has NEON. */
-    if (module->target->unit != BL_UNIT_NEON)
-        emit_x86_test(module);
-    LLVMBuildRet(module->builder, bl_export_status(module, BL_OK));
-    return function;
+static LLVMValueRef emit_scale(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef exponent) {
+    enum { CURRENT_ROUNDING = 4 };
+    LLVMValueRef all_lanes = LLVMConstAllOnes(bl_type(emitter, BL_INT16, 1));
+    LLVMValueRef arguments[] = {value, exponent, value, all_lanes, bl_int32(emitter, CURRENT_ROUNDING)};
+    return bl_call_intrinsic(emitter, "llvm.x86.avx512.mask.scalef.ps.512", NULL, 0, arguments,
+                             BL_COUNT_OF(arguments));
 }
+
+static bool has_bfloat16_dot_here(const bl_target *target) {
+    return target->level == BL_X86_V4 && bl_x86_supports_bfloat16();
+}
+
+static LLVMValueRef emit_bfloat16_dot(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right,
+                                      LLVMValueRef sum) {
+    LLVMTypeRef pairs =
+        LLVMVectorType(LLVMBFloatTypeInContext(emitter->module->context), 2 * bl_lane_count(sum));
+    LLVMValueRef arguments[] = {sum, LLVMBuildBitCast(emitter->builder, left, pairs, ""),
+                                LLVMBuildBitCast(emitter->builder, right, pairs, "")};
+    return bl_call_intrinsic(emitter, "llvm.x86.avx512bf16.dpbf16ps.512", NULL, 0, arguments,
+                             BL_COUNT_OF(arguments));
+}
+
+const bl_instruction_set bl_x86_64 = {
+    .targets = targets,
+    .runs_here = runs_here,
+    .baseline_cpu = "x86-64",
+    .baseline_features = "+sse2",
+    .emit_cpu_test = emit_cpu_test,
+    .emit_scale = emit_scale,
+    .has_bfloat16_dot_here = has_bfloat16_dot_here,
+    .bfloat16_dot_features = "+avx512bf16,+evex512,-prefer-256-bit",
+    .emit_bfloat16_dot = emit_bfloat16_dot,
+};

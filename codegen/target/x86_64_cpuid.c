@@ -33,18 +33,18 @@ enum { AVX512BF16 = 1 << 5 };
 enum { SAVES_XMM = 1 << 1, SAVES_YMM = 1 << 2, SAVES_MASKS_AND_ZMM = 7 << 5 };
 
 const bl_x86_requirement bl_x86_requirements[] = {
-    {BL_UNIT_SSE4, BL_X86_CPUID, 1, 0, BL_X86_ECX, SSE3 | SSSE3 | CX16 | SSE4_1 | SSE4_2 | POPCNT},
-    {BL_UNIT_SSE4, BL_X86_CPUID, 0x80000001, 0, BL_X86_ECX, LAHF},
-    {BL_UNIT_AVX2, BL_X86_CPUID, 1, 0, BL_X86_ECX, FMA | MOVBE | XSAVE | OSXSAVE | AVX | F16C},
-    {BL_UNIT_AVX2, BL_X86_CPUID, 0x80000001, 0, BL_X86_ECX, LZCNT},
-    {BL_UNIT_AVX2, BL_X86_CPUID, 7, 0, BL_X86_EBX, BMI1 | AVX2 | BMI2},
-    {BL_UNIT_AVX2, BL_X86_XGETBV, 0, 0, BL_X86_EAX, SAVES_XMM | SAVES_YMM},
-    {BL_UNIT_AVX512, BL_X86_CPUID, 7, 0, BL_X86_EBX, AVX512F | AVX512DQ | AVX512CD | AVX512BW | AVX512VL},
-    {BL_UNIT_AVX512, BL_X86_XGETBV, 0, 0, BL_X86_EAX, SAVES_MASKS_AND_ZMM},
+    {BL_X86_V2, BL_X86_CPUID, 1, 0, BL_X86_ECX, SSE3 | SSSE3 | CX16 | SSE4_1 | SSE4_2 | POPCNT},
+    {BL_X86_V2, BL_X86_CPUID, 0x80000001, 0, BL_X86_ECX, LAHF},
+    {BL_X86_V3, BL_X86_CPUID, 1, 0, BL_X86_ECX, FMA | MOVBE | XSAVE | OSXSAVE | AVX | F16C},
+    {BL_X86_V3, BL_X86_CPUID, 0x80000001, 0, BL_X86_ECX, LZCNT},
+    {BL_X86_V3, BL_X86_CPUID, 7, 0, BL_X86_EBX, BMI1 | AVX2 | BMI2},
+    {BL_X86_V3, BL_X86_XGETBV, 0, 0, BL_X86_EAX, SAVES_XMM | SAVES_YMM},
+    {BL_X86_V4, BL_X86_CPUID, 7, 0, BL_X86_EBX, AVX512F | AVX512DQ | AVX512CD | AVX512BW | AVX512VL},
+    {BL_X86_V4, BL_X86_XGETBV, 0, 0, BL_X86_EAX, SAVES_MASKS_AND_ZMM},
     {0},
 };
 
-static const bl_x86_requirement bfloat16 = {BL_UNIT_AVX512, BL_X86_CPUID, 7, 1, BL_X86_EAX, AVX512BF16};
+static const bl_x86_requirement bfloat16 = {BL_X86_V4, BL_X86_CPUID, 7, 1, BL_X86_EAX, AVX512BF16};
 
 static bool holds(const bl_x86_requirement *row) {
     uint32_t answers[] = {[BL_X86_EAX] = row->leaf, [BL_X86_ECX] = row->subleaf, [BL_X86_EDX] = 0};
@@ -71,9 +71,9 @@ static void detect(void) {
     has_bfloat16 = first_unmet->bits == 0 && holds(&bfloat16);
 }
 
-bool bl_x86_supports(bl_vector_unit unit) {
+bool bl_x86_supports(bl_x86_level level) {
     pthread_once(&detection, detect);
-    return first_unmet->bits == 0 || unit < first_unmet->unit;
+    return first_unmet->bits == 0 || level < first_unmet->level;
 }
 
 bool bl_x86_supports_bfloat16(void) {

@@ -3,14 +3,16 @@
 #ifndef BL_CODEGEN_TARGET_X86_64_CPUID_H
 #define BL_CODEGEN_TARGET_X86_64_CPUID_H
 
-#include "codegen/target.h"
+#include <stdbool.h>
+#include <stdint.h>
 
+typedef enum bl_x86_level { BL_X86_V2 = 2, BL_X86_V3, BL_X86_V4 } bl_x86_level;
 typedef enum bl_x86_query { BL_X86_CPUID, BL_X86_XGETBV } bl_x86_query;
 typedef enum bl_x86_register { BL_X86_EAX, BL_X86_EBX, BL_X86_ECX, BL_X86_EDX } bl_x86_register;
 
 /* The instruction, given the leaf in eax and the subleaf in ecx, must set all these bits of one register. */
 typedef struct bl_x86_requirement {
-    bl_vector_unit unit; /* The narrowest that has it. */
+    bl_x86_level level; /* The lowest that has it. */
     bl_x86_query query;
     uint32_t leaf, subleaf;
     bl_x86_register answer;
@@ -21,7 +23,7 @@ typedef struct bl_x86_requirement {
 extern const bl_x86_requirement bl_x86_requirements[];
 
 /* Of this machine. Both are false on another architecture. */
-bool bl_x86_supports(bl_vector_unit unit);
+bool bl_x86_supports(bl_x86_level level);
 bool bl_x86_supports_bfloat16(void);
 
 #endif

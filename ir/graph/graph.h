@@ -11,10 +11,10 @@
 #include <stdio.h>
 
 #include "ir/graph/dtype.h"
-#include "support/map.h"
-#include "support/memory.h"
 #include "ir/graph/ops.h"
 #include "ir/shapes/shapes.h"
+#include "support/map.h"
+#include "support/memory.h"
 
 enum { BL_MAX_RANK = 12, BL_MAX_SPATIAL_RANK = 3 };
 
@@ -165,9 +165,6 @@ bl_status bl_graph_add_output(bl_graph *graph, bl_node *value);
  * since another thread may be writing the rest. */
 bl_status bl_graph_add_write_back(bl_graph *graph, bl_node *input, bl_node *value);
 
-/* Applies the shape environment's equalities, folds again, and removes dead nodes. Afterwards equal sizes are
- * equal pointers. Pointers to nodes are invalid. */
-bl_status bl_graph_optimize(bl_graph *graph, bl_error *error);
 /* `stage` names the pass that ran last, for the message. */
 bl_status bl_graph_verify(const bl_graph *graph, const char *stage, bl_error *error);
 void bl_graph_print(const bl_graph *graph, FILE *stream);

@@ -1,37 +1,11 @@
-/* Building the graph again with all that the guards now say, and dropping what nothing reads. */
+/* Builds every node again, so that the builders' folds can use the shape guards that were added after it. */
 #include <string.h>
 
 #include "ir/graph/builder.h"
+#include "ir/passes/passes.h"
 
 /* A fold can add a guard that simplifies the sizes of nodes before it. */
 enum { MAX_ROUNDS = 4 };
-
-static bl_status remove_dead_nodes(bl_graph *graph, bl_error *error) {
-    bool *is_live = bl_allocate(graph->nodes.count);
-    if (is_live == NULL)
-        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to find dead nodes");
-    for (size_t index = 0; index < graph->outputs.count; index++)
-        is_live[graph->outputs.items[index]->id] = true;
-    for (size_t index = 0; index < graph->write_backs.count; index++)
-        is_live[graph->write_backs.items[index].value->id] = true;
-    for (size_t index = graph->nodes.count; index-- > 0;) {
-        const bl_node *node = graph->nodes.items[index];
-        is_live[index] |= (bl_op_table[node->op].flags & BL_HAS_EFFECT) != 0;
-        for (int operand = 0; is_live[index] && operand < node->operand_count; operand++)
-            is_live[node->operands[operand]->id] = true;
-    }
-    size_t kept = 0;
-    for (size_t index = 0; index < graph->nodes.count; index++) {
-        if (!is_live[index])
-            continue;
-        graph->nodes.items[kept] = graph->nodes.items[index];
-        graph->nodes.items[kept]->id = (int32_t)kept;
-        kept++;
-    }
-    graph->nodes.count = kept;
-    bl_free(is_live);
-    return BL_OK;
-}
 
 /* `operands` stand for the node's own. */
 static bl_node *rebuild_node(bl_graph *graph, const bl_node *node, bl_node **operands) {
@@ -152,16 +126,13 @@ static bool has_simple_sizes(const bl_graph *graph) {
     return true;
 }
 
-bl_status bl_graph_optimize(bl_graph *graph, bl_error *error) {
-    if (graph->error.status != BL_OK)
-        return bl_fail(error, graph->error.status, "%s", graph->error.message);
-    BL_TRY(remove_dead_nodes(graph, error));
+bl_status bl_refold(bl_graph *graph, bl_error *error) {
     /* With no symbols, nothing has been learnt since each node was folded. */
     if (bl_shapes_symbol_count(graph->shapes) == 0)
         return BL_OK;
     for (int round = 0; round < MAX_ROUNDS && (round == 0 || !has_simple_sizes(graph)); round++) {
         BL_TRY(rebuild(graph, error));
-        BL_TRY(remove_dead_nodes(graph, error));
+        BL_TRY(bl_remove_dead_nodes(graph, error));
     }
     return BL_OK;
 }

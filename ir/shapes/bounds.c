@@ -128,7 +128,7 @@ static bl_range polynomial_range(bl_shapes *shapes, const bl_polynomial *polynom
     bool has_hint = normalize(polynomial, &form);
     bl_range range = exactly(0);
     for (int index = 0; index < form.core.count; index++) {
-        const bl_term *term = &form.core.terms[index];
+        const bl_monomial *term = &form.core.terms[index];
         bl_range product = exactly(term->coefficient);
         for (int atom = 0; atom < term->degree; atom++)
             product = multiply_ranges(product, bl_bounds_of(shapes, term->atoms[atom]));

@@ -33,7 +33,7 @@ int bl_size_order(const bl_size *left, const bl_size *right) {
     return (left->id > right->id) - (left->id < right->id);
 }
 
-static int term_order(const bl_term *left, const bl_term *right) {
+static int term_order(const bl_monomial *left, const bl_monomial *right) {
     if (left->degree != right->degree)
         return right->degree - left->degree;
     for (int index = 0; index < left->degree; index++)
@@ -42,16 +42,16 @@ static int term_order(const bl_term *left, const bl_term *right) {
     return 0;
 }
 
-static bl_term term_of(const bl_size *size) {
+static bl_monomial term_of(const bl_size *size) {
     if (size->kind != BL_SIZE_PRODUCT)
-        return (bl_term){1, 1, {size}};
-    bl_term term = {size->value, size->operand_count, {NULL}};
+        return (bl_monomial){1, 1, {size}};
+    bl_monomial term = {size->value, size->operand_count, {NULL}};
     for (int index = 0; index < size->operand_count; index++)
         term.atoms[index] = size->operands[index];
     return term;
 }
 
-static bool multiply_terms(const bl_term *left, const bl_term *right, bl_term *product) {
+static bool multiply_terms(const bl_monomial *left, const bl_monomial *right, bl_monomial *product) {
     product->degree = left->degree + right->degree;
     if (product->degree > BL_MAX_DEGREE)
         return false;
@@ -67,7 +67,7 @@ static bool multiply_terms(const bl_term *left, const bl_term *right, bl_term *p
 }
 
 /* Divides by the atom once, if it is a factor. */
-static bool remove_atom(bl_term *term, const bl_size *atom) {
+static bool remove_atom(bl_monomial *term, const bl_size *atom) {
     for (int index = 0; index < term->degree; index++) {
         if (term->atoms[index] != atom)
             continue;
@@ -80,7 +80,7 @@ static bool remove_atom(bl_term *term, const bl_size *atom) {
 }
 
 /* False unless the division is exact. */
-static bool divide_term(bl_term *term, const bl_term *divisor) {
+static bool divide_term(bl_monomial *term, const bl_monomial *divisor) {
     if (divisor->coefficient == -1 && term->coefficient == INT64_MIN)
         return false;
     if (term->coefficient % divisor->coefficient != 0)
@@ -101,16 +101,16 @@ void bl_polynomial_expand(bl_polynomial *result, const bl_size *size) {
     for (int index = 0; index < size->operand_count; index++)
         result->terms[result->count++] = term_of(size->operands[index]);
     if (size->value != 0)
-        result->terms[result->count++] = (bl_term){.coefficient = size->value};
+        result->terms[result->count++] = (bl_monomial){.coefficient = size->value};
 }
 
-static bool add_term(bl_polynomial *sum, const bl_term *term) {
+static bool add_term(bl_polynomial *sum, const bl_monomial *term) {
     if (term->coefficient == 0)
         return true;
     int index = 0;
     while (index < sum->count && term_order(&sum->terms[index], term) < 0)
         index++;
-    bl_term *place = &sum->terms[index];
+    bl_monomial *place = &sum->terms[index];
     if (index < sum->count && term_order(place, term) == 0) {
         if (__builtin_add_overflow(place->coefficient, term->coefficient, &place->coefficient))
             return false;
@@ -129,12 +129,12 @@ static bool add_term(bl_polynomial *sum, const bl_term *term) {
 }
 
 bool bl_polynomial_add_constant(bl_polynomial *sum, int64_t value) {
-    return add_term(sum, &(bl_term){.coefficient = value});
+    return add_term(sum, &(bl_monomial){.coefficient = value});
 }
 
-static bool add_multiple(bl_polynomial *sum, const bl_polynomial *addend, const bl_term *factor) {
+static bool add_multiple(bl_polynomial *sum, const bl_polynomial *addend, const bl_monomial *factor) {
     for (int index = 0; index < addend->count; index++) {
-        bl_term product;
+        bl_monomial product;
         if (!multiply_terms(&addend->terms[index], factor, &product) || !add_term(sum, &product))
             return false;
     }
@@ -142,7 +142,7 @@ static bool add_multiple(bl_polynomial *sum, const bl_polynomial *addend, const 
 }
 
 bool bl_polynomial_add(bl_polynomial *sum, const bl_polynomial *addend, int64_t scale) {
-    return add_multiple(sum, addend, &(bl_term){.coefficient = scale});
+    return add_multiple(sum, addend, &(bl_monomial){.coefficient = scale});
 }
 
 bool bl_polynomial_add_size(bl_polynomial *sum, const bl_size *addend, int64_t scale) {
@@ -170,11 +170,11 @@ bool bl_polynomial_scale(bl_polynomial *polynomial, int64_t scale) {
 }
 
 bool bl_polynomial_divide(bl_polynomial *dividend, const bl_polynomial *divisor, bl_polynomial *quotient) {
-    const bl_term *leading = &divisor->terms[0];
+    const bl_monomial *leading = &divisor->terms[0];
     quotient->count = 0;
     /* A subtraction removes one term and changes only later ones, so one pass is enough. */
     for (int index = 0; index < dividend->count;) {
-        bl_term part = dividend->terms[index];
+        bl_monomial part = dividend->terms[index];
         if (part.degree == 0 && leading->degree == 0 && leading->coefficient != -1) {
             part.coefficient = bl_floor_divide(part.coefficient, leading->coefficient);
             dividend->count--;
@@ -194,9 +194,9 @@ bool bl_polynomial_divide(bl_polynomial *dividend, const bl_polynomial *divisor,
     return true;
 }
 
-static void keep_common_factors(bl_term *common, const bl_polynomial *polynomial) {
+static void keep_common_factors(bl_monomial *common, const bl_polynomial *polynomial) {
     for (int index = 0; index < polynomial->count; index++) {
-        bl_term term = polynomial->terms[index];
+        bl_monomial term = polynomial->terms[index];
         common->coefficient = common_divisor(common->coefficient, term.coefficient);
         int kept = 0;
         for (int atom = 0; atom < common->degree; atom++)
@@ -206,8 +206,8 @@ static void keep_common_factors(bl_term *common, const bl_polynomial *polynomial
     }
 }
 
-bl_term bl_polynomial_cancel(bl_polynomial *left, bl_polynomial *right) {
-    bl_term common = right->terms[0];
+bl_monomial bl_polynomial_cancel(bl_polynomial *left, bl_polynomial *right) {
+    bl_monomial common = right->terms[0];
     keep_common_factors(&common, left);
     keep_common_factors(&common, right);
     for (int index = 0; index < left->count; index++)
@@ -222,7 +222,7 @@ void bl_polynomial_split(const bl_polynomial *whole, const bl_size *atom, bl_pol
     with->count = 0;
     without->count = 0;
     for (int index = 0; index < whole->count; index++) {
-        bl_term term = whole->terms[index];
+        bl_monomial term = whole->terms[index];
         bl_polynomial *part = remove_atom(&term, atom) ? with : without;
         part->terms[part->count++] = term;
     }
@@ -253,7 +253,7 @@ int64_t bl_polynomial_take_content(bl_polynomial *polynomial) {
 bool bl_polynomial_hint(const bl_polynomial *polynomial, int64_t *hint) {
     *hint = 0;
     for (int index = 0; index < polynomial->count; index++) {
-        const bl_term *term = &polynomial->terms[index];
+        const bl_monomial *term = &polynomial->terms[index];
         int64_t product = term->coefficient;
         for (int atom = 0; atom < term->degree; atom++)
             if (__builtin_mul_overflow(product, term->atoms[atom]->hint, &product))

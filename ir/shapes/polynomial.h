@@ -9,16 +9,16 @@
 
 enum { BL_MAX_DEGREE = 12, BL_MAX_TERMS = 48 };
 
-typedef struct bl_term {
+typedef struct bl_monomial {
     int64_t coefficient;
     int degree;
     const bl_size *atoms[BL_MAX_DEGREE]; /* In the order of bl_size_order. */
-} bl_term;
+} bl_monomial;
 
 /* No coefficient is zero. Terms are in graded lexicographic order, so a constant term is last. */
 typedef struct bl_polynomial {
     int count;
-    bl_term terms[BL_MAX_TERMS];
+    bl_monomial terms[BL_MAX_TERMS];
 } bl_polynomial;
 
 /* Python's // and %. The divisor is not zero, and the quotient fits. */
@@ -40,7 +40,7 @@ bool bl_polynomial_scale(bl_polynomial *polynomial, int64_t scale);
 /* Long division, which leaves the remainder in `dividend`. The divisor is not zero. */
 bool bl_polynomial_divide(bl_polynomial *dividend, const bl_polynomial *divisor, bl_polynomial *quotient);
 /* Divides both by the largest positive term that divides all of their terms, and returns that term. */
-bl_term bl_polynomial_cancel(bl_polynomial *left, bl_polynomial *right);
+bl_monomial bl_polynomial_cancel(bl_polynomial *left, bl_polynomial *right);
 /* whole = atom * with + without */
 void bl_polynomial_split(const bl_polynomial *whole, const bl_size *atom, bl_polynomial *with,
                          bl_polynomial *without);

@@ -125,7 +125,7 @@ const bl_size *bl_size_constant(bl_shapes *shapes, int64_t value) {
     return *recent;
 }
 
-static const bl_size *from_term(bl_shapes *shapes, const bl_term *term) {
+static const bl_size *from_term(bl_shapes *shapes, const bl_monomial *term) {
     if (term->degree == 0)
         return bl_size_constant(shapes, term->coefficient);
     if (term->degree == 1 && term->coefficient == 1)
@@ -241,7 +241,7 @@ static const bl_size *cancel(bl_shapes *shapes, const bl_size **left, const bl_s
     bl_polynomial first, second;
     bl_polynomial_expand(&first, *left);
     bl_polynomial_expand(&second, *right);
-    bl_term common = bl_polynomial_cancel(&first, &second);
+    bl_monomial common = bl_polynomial_cancel(&first, &second);
     *left = bl_size_from_polynomial(shapes, &first);
     *right = bl_size_from_polynomial(shapes, &second);
     return from_term(shapes, &common);

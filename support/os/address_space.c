@@ -45,3 +45,11 @@ bool bl_has_address_space(size_t bytes) {
         return used[MAPPED_PAGES] + bytes <= mapped.rlim_cur && used[DATA_PAGES] + bytes <= data.rlim_cur;
     return can_map(bytes, MAP_NORESERVE);
 }
+
+void bl_prefer_large_pages(void *memory, size_t bytes) {
+    enum { LARGE_PAGE_BYTES = 2 << 20 };
+    size_t skipped = -(uintptr_t)memory % LARGE_PAGE_BYTES;
+    if (bytes >= skipped + LARGE_PAGE_BYTES)
+        madvise((char *)memory + skipped, (bytes - skipped) / LARGE_PAGE_BYTES * LARGE_PAGE_BYTES,
+                MADV_HUGEPAGE);
+}

@@ -1,4 +1,4 @@
-/* Asking whether the system would grant memory, without using any. */
+/* The process's address space: what the system would still grant, and the size of its pages. */
 #ifndef BL_SUPPORT_OS_ADDRESS_SPACE_H
 #define BL_SUPPORT_OS_ADDRESS_SPACE_H
 
@@ -9,5 +9,8 @@
 bool bl_could_allocate(size_t bytes);
 /* Whether small allocations that add up to this would. The total may exceed the machine's memory. */
 bool bl_has_address_space(size_t bytes);
+
+/* Asks for large pages within a range that has not been touched yet. They spare the TLB. */
+void bl_prefer_large_pages(void *memory, size_t bytes);
 
 #endif

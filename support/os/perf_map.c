@@ -3,6 +3,7 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,11 +17,11 @@ static bool is_wanted(void) {
 }
 
 /* The object has just been linked, so it is well formed. */
-static bool find_code(const bl_object *object, uint64_t *function_offset, uint64_t *bytes) {
-    const Elf64_Ehdr *header = (const Elf64_Ehdr *)object->bytes;
-    const Elf64_Shdr *sections = (const Elf64_Shdr *)(object->bytes + header->e_shoff);
+static bool find_code(const char *object, uint64_t *function_offset, uint64_t *bytes) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)object;
+    const Elf64_Shdr *sections = (const Elf64_Shdr *)(object + header->e_shoff);
     for (const Elf64_Shdr *table = sections; table < sections + header->e_shnum; table++) {
-        const Elf64_Sym *symbols = (const Elf64_Sym *)(object->bytes + table->sh_offset);
+        const Elf64_Sym *symbols = (const Elf64_Sym *)(object + table->sh_offset);
         for (size_t index = 0; table->sh_type == SHT_SYMTAB && index < table->sh_size / sizeof *symbols;
              index++) {
             if (symbols[index].st_info == ELF64_ST_INFO(STB_GLOBAL, STT_FUNC)) {
@@ -33,7 +34,7 @@ static bool find_code(const bl_object *object, uint64_t *function_offset, uint64
     return false;
 }
 
-void bl_perf_map_add(const bl_object *object, bl_function function, const char *name) {
+void bl_perf_map_add(const char *object, uintptr_t function, const char *name) {
     uint64_t offset, bytes;
     if (!is_wanted() || !find_code(object, &offset, &bytes))
         return;
@@ -46,7 +47,6 @@ void bl_perf_map_add(const bl_object *object, bl_function function, const char *
         return;
     struct stat status;
     if (fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid())
-        (void)dprintf(file, "%" PRIx64 " %" PRIx64 " brushless::%s\n", (uintptr_t)function - offset, bytes,
-                      name);
+        (void)dprintf(file, "%" PRIx64 " %" PRIx64 " brushless::%s\n", function - offset, bytes, name);
     close(file);
 }

@@ -2,9 +2,10 @@
 #ifndef BL_SUPPORT_OS_PERF_MAP_H
 #define BL_SUPPORT_OS_PERF_MAP_H
 
-#include "codegen/llvm/jit.h"
+#include <stdint.h>
 
-/* Names all the code of an object, whose one external function was loaded at `function`. It cannot fail. */
-void bl_perf_map_add(const bl_object *object, bl_function function, const char *name);
+/* Names all the code of an ELF object, whose one external function was loaded at `function`. It cannot fail.
+ */
+void bl_perf_map_add(const char *object, uintptr_t function, const char *name);
 
 #endif

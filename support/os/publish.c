@@ -1,17 +1,16 @@
-/* Writes NAME.o and NAME.h. Wherever the process dies, each is whole, and a header is its object's. */
+#include "support/os/publish.h"
+
 #include <errno.h>
 #include <limits.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "codegen/export/exporter.h"
-
 enum { MOST_DRAFTS = 1000 };
 
 typedef struct file {
-    const char *suffix, *bytes;
-    size_t size;
+    bl_file_contents contents;
     char path[PATH_MAX], draft[PATH_MAX];
 } file;
 
@@ -39,11 +38,12 @@ static FILE *create_draft(file *output) {
 }
 
 static bl_status write_draft(const char *stem, file *output, bl_error *error) {
-    (void)snprintf(output->path, sizeof output->path, "%s%s", stem, output->suffix);
+    (void)snprintf(output->path, sizeof output->path, "%s%s", stem, output->contents.suffix);
     FILE *stream = create_draft(output);
     if (stream == NULL)
         return io_error(output, error);
-    bool is_written = fwrite(output->bytes, 1, output->size, stream) == output->size;
+    bool is_written =
+        fwrite(output->contents.bytes, 1, output->contents.size, stream) == output->contents.size;
     return fclose(stream) == 0 && is_written ? BL_OK : io_error(output, error);
 }
 
@@ -67,14 +67,13 @@ static bl_status replace_both(const char *stem, file *object, file *header, bl_e
     return status;
 }
 
-bl_status bl_export_write_files(const char *stem, const bl_object *code, const bl_export_text *text,
-                                bl_error *error) {
-    file object = {.suffix = ".o", .bytes = code->bytes, .size = code->size};
-    file header = {.suffix = ".h", .bytes = text->items, .size = text->count};
-    bl_status status = replace_both(stem, &object, &header, error);
+bl_status bl_publish_files(const char *stem, bl_file_contents object, bl_file_contents header,
+                           bl_error *error) {
+    file object_file = {.contents = object}, header_file = {.contents = header};
+    bl_status status = replace_both(stem, &object_file, &header_file, error);
     if (status != BL_OK) {
-        unlink(object.draft);
-        unlink(header.draft);
+        unlink(object_file.draft);
+        unlink(header_file.draft);
     }
     return status;
 }

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "codegen/target/targets.h"
 #include "ir/graph/scalar.h"
 #include "ir/graph/views.h"
 #include "runtime/reference/reference.h"
@@ -186,9 +187,9 @@ static void expect_no_copy_over_partial_writes(const trial *test, const bl_plan 
             is_partial &=
                 link->op != BL_OP_UPDATE ||
                 bl_shape_element_count(graph->shapes, &link->operands[1]->shape)->hint < count->hint;
-        for (const bl_step *step = plan->steps.items;
+        for (const bl_plan_step *step = plan->steps.items;
              is_partial && step < plan->steps.items + plan->steps.count; step++)
-            ck_assert_msg(step->kind != BL_STEP_COPY || step->arguments[0].place != BL_PLACE_INPUT ||
+            ck_assert_msg(step->kind != BL_PLAN_STEP_COPY || step->arguments[0].place != BL_PLACE_INPUT ||
                               step->arguments[0].index != write.input->index,
                           "seed %llu: input %d is overwritten whole", (unsigned long long)test->seed,
                           write.input->index);
@@ -199,9 +200,9 @@ static void summarize(trial *test, const bl_plan *plan) {
     test->summary = bl_plan_summarize(plan);
     test->undo_count = (int)plan->undo.count;
     for (size_t index = 0; index < plan->steps.count; index++) {
-        const bl_step *step = &plan->steps.items[index];
-        test->copy_count += step->kind == BL_STEP_COPY;
-        if (step->kind == BL_STEP_KERNEL && step->function >= test->function_count)
+        const bl_plan_step *step = &plan->steps.items[index];
+        test->copy_count += step->kind == BL_PLAN_STEP_COPY;
+        if (step->kind == BL_PLAN_STEP_KERNEL && step->function >= test->function_count)
             test->function_count = step->function + 1;
     }
 }

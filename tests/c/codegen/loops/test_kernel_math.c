@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "codegen/target/targets.h"
 #include "ir/graph/builder.h"
 #include "ir/graph/scalar.h"
 #include "tests/c/helpers/main.h"

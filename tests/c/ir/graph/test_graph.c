@@ -4,6 +4,7 @@
 #include "ir/graph/builder.h"
 #include "ir/graph/scalar.h"
 #include "ir/graph/views.h"
+#include "ir/passes/passes.h"
 #include "runtime/reference/reference.h"
 #include "tests/c/helpers/main.h"
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/graph/views.h"
+#include "ir/passes/passes.h"
 #include "runtime/reference/reference.h"
 #include "tests/c/helpers/dice.h"
 #include "tests/c/helpers/guards.h"

@@ -1,0 +1,25 @@
+/* All that the code generator does differently for each instruction set. codegen/target/ implements it. */
+#ifndef BL_CODEGEN_LLVM_INSTRUCTION_SET_H
+#define BL_CODEGEN_LLVM_INSTRUCTION_SET_H
+
+#include "codegen/llvm/emitter.h"
+
+typedef struct bl_instruction_set {
+    const bl_target *targets; /* Widest first. The last has no name. */
+    bool (*runs_here)(const bl_target *target);
+    /* What every CPU has, for code that runs before the test of the CPU. NULL if that is all of a target. */
+    const char *baseline_cpu, *baseline_features;
+    /* Emits code that returns BL_UNSUPPORTED unless the CPU can run the module's target. May be NULL. */
+    void (*emit_cpu_test)(bl_emitter *emitter);
+
+    /* value * 2^exponent, on the target's `scaled_lanes`. */
+    LLVMValueRef (*emit_scale)(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef exponent);
+
+    /* The dot product of pairs of bfloat16, which no target promises. All three are NULL if there is none. */
+    bool (*has_bfloat16_dot_here)(const bl_target *target);
+    const char *bfloat16_dot_features;
+    LLVMValueRef (*emit_bfloat16_dot)(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right,
+                                      LLVMValueRef sum);
+} bl_instruction_set;
+
+#endif

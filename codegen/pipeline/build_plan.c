@@ -1,0 +1,146 @@
+/* From stages to the steps of a plan. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "codegen/gemm/gemm.h"
+#include "codegen/pipeline/passes.h"
+
+enum { MOST_SLIGHT_WORK = 1024 };
+
+static void *keep(bl_planner *planner, const void *source, size_t bytes) {
+    void *copy = bl_arena_copy(&planner->plan->arena, source, bytes);
+    bl_algebra_expect(planner->algebra, copy != NULL);
+    return copy;
+}
+
+static void add_work(bl_plan *plan, int64_t work) {
+    if (__builtin_add_overflow(plan->summary.work, work, &plan->summary.work))
+        plan->summary.work = INT64_MAX;
+}
+
+static bl_plan_step plan_kernel(bl_planner *planner, const bl_stage *stage) {
+    bl_kernel kernel;
+    memset(&kernel, 0, sizeof kernel);
+    planner->argument_count = 0;
+    planner->scratch_bytes = planner->algebra->zero;
+    if (stage->kind == BL_STAGE_LOOPS)
+        bl_plan_loops(planner, stage->program, &kernel.nest);
+    else if (stage->kind == BL_STAGE_WINOGRAD)
+        bl_plan_winograd(planner, stage, &kernel);
+    else
+        bl_plan_contraction(planner, stage, &kernel);
+    add_work(planner->plan, planner->work->hint);
+    kernel.is_slight = stage->kind == BL_STAGE_LOOPS && bl_size_is_constant(planner->work) &&
+                       planner->work->value <= MOST_SLIGHT_WORK;
+    bool is_serial = stage->program->is_ordered && stage->program->inner == 0;
+    bl_plan_step step = {.kind = BL_PLAN_STEP_KERNEL,
+                         .argument_count = planner->argument_count,
+                         .arguments =
+                             keep(planner, planner->arguments, planner->argument_count * sizeof(bl_argument)),
+                         .function = bl_plan_function(planner, &kernel),
+                         .task_count = bl_plan_amount(planner, planner->task_count),
+                         .work = bl_plan_amount(planner, is_serial ? planner->algebra->zero : planner->work)};
+    if (stage->node != NULL && stage->node->op == BL_OP_REQUIRE)
+        step.message = keep(planner, stage->node->message, strlen(stage->node->message) + 1);
+    bl_amount scratch = bl_plan_amount(planner, planner->scratch_bytes);
+    bl_algebra_expect(planner->algebra, BL_APPEND(planner->scratch_sizes, scratch));
+    return step;
+}
+
+static bl_plan_step plan_call(bl_planner *planner, const bl_stage *stage) {
+    bool is_copy = stage->kind == BL_STAGE_COPY;
+    bl_plan_step step = {.kind = is_copy ? BL_PLAN_STEP_COPY : BL_PLAN_STEP_HOST,
+                         .argument_count = stage->operand_count + is_copy};
+    bl_argument *arguments =
+        bl_arena_allocate(&planner->plan->arena, step.argument_count * sizeof *arguments);
+    bl_algebra_expect(planner->algebra, arguments != NULL);
+    if (arguments == NULL)
+        return step;
+    step.arguments = arguments;
+    for (int index = 0; index < stage->operand_count; index++)
+        arguments[index] = bl_plan_place(planner, &stage->operands[index]);
+    if (is_copy) {
+        int bytes = bl_dtype_table[stage->operands[BL_SOURCE].buffer->dtype].bytes;
+        arguments[stage->operand_count].amount =
+            bl_plan_amount(planner, bl_scaled(planner->algebra, stage->copied_count, bytes));
+        add_work(planner->plan, stage->copied_count->hint);
+    } else {
+        step.function = stage->node->index;
+        step.operand_count = stage->node->operand_count;
+    }
+    return step;
+}
+
+static int compare_amounts(const void *left, const void *right) {
+    return *(const bl_amount *)left - *(const bl_amount *)right;
+}
+
+static bl_arena_slot make_slot(bl_planner *planner, bl_amount *sizes, size_t count) {
+    int32_t kept = 0;
+    if (count > 0)
+        qsort(sizes, count, sizeof *sizes, compare_amounts);
+    for (size_t index = 0; index < count; index++)
+        if (kept == 0 || sizes[kept - 1] != sizes[index])
+            sizes[kept++] = sizes[index];
+    return (bl_arena_slot){kept, keep(planner, sizes, kept * sizeof *sizes)};
+}
+
+static void plan_slots(bl_planner *planner) {
+    bl_schedule *schedule = planner->schedule;
+    BL_ARRAY(bl_amount) *sizes = bl_schedule_allocate(schedule, schedule->slot_count * sizeof *sizes);
+    if (sizes == NULL)
+        return;
+    for (size_t index = 0; index < schedule->buffers.count; index++) {
+        const bl_buffer *buffer = schedule->buffers.items[index];
+        if (buffer->place != BL_PLACE_SLOT)
+            continue;
+        const bl_size *bytes =
+            bl_scaled(planner->algebra, buffer->count, bl_dtype_table[buffer->dtype].bytes);
+        bl_amount end = bl_plan_amount(
+            planner, bl_plus(planner->algebra, bytes, bl_number(planner->algebra, buffer->displacement)));
+        bl_algebra_expect(planner->algebra, BL_APPEND(sizes[buffer->index], end));
+    }
+    for (int index = 0; index < schedule->slot_count; index++) {
+        bl_arena_slot slot = make_slot(planner, sizes[index].items, sizes[index].count);
+        bl_algebra_expect(planner->algebra, BL_APPEND(planner->plan->slots, slot));
+        bl_free(sizes[index].items);
+    }
+    planner->plan->scratch = make_slot(planner, planner->scratch_sizes.items, planner->scratch_sizes.count);
+}
+
+static void plan_largest_tensor(bl_planner *planner) {
+    bl_schedule *schedule = planner->schedule;
+    bl_amount *sizes = bl_schedule_allocate(schedule, schedule->tensor_bytes.count * sizeof *sizes);
+    if (sizes == NULL)
+        return;
+    for (size_t index = 0; index < schedule->tensor_bytes.count; index++)
+        sizes[index] = bl_plan_amount(planner, schedule->tensor_bytes.items[index]);
+    planner->plan->largest_tensor = make_slot(planner, sizes, schedule->tensor_bytes.count);
+}
+
+void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels) {
+    bl_algebra *algebra = &schedule->algebra;
+    bl_planner planner = {.schedule = schedule, .algebra = algebra, .plan = plan, .kernels = kernels};
+    bl_plan_amount(&planner, algebra->zero);
+    for (size_t index = 0; index < schedule->stages.count && !bl_algebra_has_failed(algebra); index++) {
+        const bl_stage *stage = schedule->stages.items[index];
+        bl_plan_step step =
+            stage->program != NULL ? plan_kernel(&planner, stage) : plan_call(&planner, stage);
+        bl_algebra_expect(algebra, BL_APPEND(plan->steps, step));
+        plan->summary.host_call_count += step.kind == BL_PLAN_STEP_HOST;
+        plan->summary.kernel_count += step.kind != BL_PLAN_STEP_HOST;
+    }
+    for (size_t index = 0; index < schedule->undo.count && !bl_algebra_has_failed(algebra); index++) {
+        bl_plan_step step = plan_kernel(&planner, schedule->undo.items[index]);
+        step.undone_step = schedule->undo.items[index]->undone->order - 1;
+        bl_algebra_expect(algebra, BL_APPEND(plan->undo, step));
+    }
+    plan->summary.undoable_step_count =
+        schedule->first_lasting_write > 0 ? (size_t)schedule->first_lasting_write - 1 : plan->steps.count;
+    plan_slots(&planner);
+    plan_largest_tensor(&planner);
+    bl_map_free(&planner.amounts);
+    bl_map_free(&planner.kernel_numbers);
+    bl_map_free(&planner.table_numbers);
+    bl_free(planner.scratch_sizes.items);
+}

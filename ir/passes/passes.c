@@ -1,0 +1,14 @@
+#include "ir/passes/passes.h"
+
+static bl_status (*const passes[])(bl_graph *graph, bl_error *error) = {
+    bl_remove_dead_nodes,
+    bl_refold,
+};
+
+bl_status bl_graph_optimize(bl_graph *graph, bl_error *error) {
+    if (graph->error.status != BL_OK)
+        return bl_fail(error, graph->error.status, "%s", graph->error.message);
+    for (size_t index = 0; index < BL_COUNT_OF(passes); index++)
+        BL_TRY(passes[index](graph, error));
+    return BL_OK;
+}

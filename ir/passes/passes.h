@@ -1,0 +1,15 @@
+/* Rewrites of a whole graph. Each keeps the values of its outputs and write-backs, and the order of its
+ * effects. */
+#ifndef BL_IR_PASSES_PASSES_H
+#define BL_IR_PASSES_PASSES_H
+
+#include "ir/graph/graph.h"
+
+/* Runs the passes in order. Afterwards equal sizes are equal pointers, and pointers to nodes are invalid. */
+bl_status bl_graph_optimize(bl_graph *graph, bl_error *error);
+
+/* One file each. */
+bl_status bl_remove_dead_nodes(bl_graph *graph, bl_error *error);
+bl_status bl_refold(bl_graph *graph, bl_error *error);
+
+#endif
