@@ -1,6 +1,6 @@
-/* A worker always starts on the same share, so what it read in the last run may still be in its cache. But
- * cores differ in speed, and get interrupted, so one that finishes a long share takes from the end of
- * another's. */
+/* Work stealing. A worker always starts on the same share, so what it read in the last run may still be in
+ * its cache. But cores differ in speed, and get interrupted, so one that finishes a long share takes from the
+ * end of another's. */
 #include "runtime/work_stealing.h"
 
 #include <stdalign.h>

@@ -78,8 +78,8 @@ static LLVMValueRef emit_launch(bl_emitter *emitter) {
     LLVMValueRef one = bl_int(emitter, 1);
     LLVMValueRef count =
         LLVMBuildSDiv(builder, bl_parameter(emitter, LAUNCH_WORK), bl_int(emitter, BL_WORK_PER_THREAD), "");
-    count = bl_least(emitter, count, bl_load_nth_word(emitter, shared, THREAD_COUNT));
-    count = bl_greatest(emitter, bl_least(emitter, count, task_count), one);
+    count = bl_int_minimum(emitter, count, bl_load_nth_word(emitter, shared, THREAD_COUNT));
+    count = bl_int_maximum(emitter, bl_int_minimum(emitter, count, task_count), one);
     bl_store_nth_word(emitter, shared, KERNEL, bl_parameter(emitter, LAUNCH_KERNEL));
     bl_store_nth_word(emitter, shared, TASK_COUNT, task_count);
     bl_store_nth_word(emitter, shared, WORKER_COUNT, count);
@@ -121,7 +121,7 @@ static LLVMValueRef measure_slot(const run *state, const bl_arena_slot *slot, LL
     bl_emitter *emitter = state->emitter;
     LLVMValueRef bytes = bl_int(emitter, 0);
     for (int index = 0; index < slot->size_count; index++)
-        bytes = bl_greatest(emitter, amount_of(state, slot->sizes[index]), bytes);
+        bytes = bl_int_maximum(emitter, amount_of(state, slot->sizes[index]), bytes);
     bytes = bl_emit_checked(emitter, LLVMAdd, bytes, bl_int(emitter, BL_BUFFER_ALIGNMENT - 1), failed);
     return LLVMBuildAnd(emitter->builder, bytes, bl_int(emitter, -BL_BUFFER_ALIGNMENT), "");
 }
@@ -142,7 +142,7 @@ static void read_host(run *state) {
     LLVMValueRef one = bl_int(emitter, 1);
     LLVMValueRef count =
         bl_load_field(emitter, emitter->module->int32, state->host, offsetof(bl_host, thread_count));
-    count = bl_greatest(emitter, LLVMBuildSExt(builder, count, emitter->module->int64, ""), one);
+    count = bl_int_maximum(emitter, LLVMBuildSExt(builder, count, emitter->module->int64, ""), one);
     LLVMValueRef is_serial = LLVMBuildIsNull(builder, host_field(state, offsetof(bl_host, parallel_for)), "");
     bl_store_nth_word(emitter, state->shared, THREAD_COUNT,
                       LLVMBuildSelect(builder, is_serial, one, count, ""));
@@ -168,9 +168,9 @@ static LLVMValueRef lay_out(const run *state) {
     }
     bl_store_nth_word(emitter, state->slot_offsets, plan->slots.count, offset);
     LLVMValueRef scratch = measure_slot(state, &plan->scratch, &failed);
-    LLVMValueRef gap =
-        LLVMBuildMul(emitter->builder, bl_least(emitter, scratch, bl_int(emitter, BL_MOST_GAPPED_BYTES)),
-                     bl_int(emitter, BL_SCRATCH_GAP_RATIO), "");
+    LLVMValueRef gap = LLVMBuildMul(emitter->builder,
+                                    bl_int_minimum(emitter, scratch, bl_int(emitter, BL_MOST_GAPPED_BYTES)),
+                                    bl_int(emitter, BL_SCRATCH_GAP_RATIO), "");
     scratch = bl_emit_checked(emitter, LLVMAdd, scratch, gap, &failed);
     bl_store_nth_word(emitter, state->shared, SCRATCH_BYTES, scratch);
     scratch = bl_emit_checked(emitter, LLVMMul, scratch,
@@ -178,7 +178,7 @@ static LLVMValueRef lay_out(const run *state) {
     LLVMValueRef bytes =
         bl_emit_checked(emitter, LLVMAdd, offset, LLVMBuildSub(emitter->builder, scratch, gap, ""), &failed);
     bl_return_if(emitter, failed, bl_int32(emitter, BL_OVERFLOW));
-    return bl_greatest(emitter, bytes, bl_int(emitter, BL_BUFFER_ALIGNMENT));
+    return bl_int_maximum(emitter, bytes, bl_int(emitter, BL_BUFFER_ALIGNMENT));
 }
 
 static LLVMValueRef is_lent(const run *state) {

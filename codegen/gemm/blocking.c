@@ -1,4 +1,6 @@
-/* A panel is a few vectors of the right operand's columns. A block of its depth is copied to scratch, where
+/* GEMM blocking. Rows, columns and depth are M, N and K, and a register tile is MR by NR.
+ *
+ * A panel is a few vectors of the right operand's columns. A block of its depth is copied to scratch, where
  * it stays in the first cache while register tiles run down the rows. The left operand is never copied. */
 #include "codegen/gemm/blocking.h"
 
@@ -23,8 +25,8 @@ enum {
     FEW_SYMBOLIC_ROWS = 16, /* Prefetching is paced for these, when the rows may be any number. */
 };
 
-/* A pair of halves moves as one float32 would. */
-static bl_dtype source_dtype_of(const bl_problem *task) {
+/* Two bfloat16 that are neighbours along K are packed and loaded as one 32-bit element. */
+static bl_dtype source_dtype_of(const bl_gemm_problem *task) {
     return task->is_paired ? BL_FLOAT32 : task->right.buffer->dtype;
 }
 
@@ -50,7 +52,7 @@ static int64_t balance_depth(const bl_size *depth, int64_t most) {
     return blocks == 1 ? bl_round_up(depth->value, DEPTH_STEP) : most;
 }
 
-static void plan_right_operand(bl_planner *planner, const bl_problem *task, bl_product *product,
+static void plan_right_operand(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product,
                                bool is_prepacked) {
     bl_algebra *algebra = planner->algebra;
     const bl_size *const *strides = task->right.access.strides;
@@ -65,20 +67,20 @@ static void plan_right_operand(bl_planner *planner, const bl_problem *task, bl_p
         bl_plan_size(planner, bl_scaled(algebra, step, (int64_t)product->panel_columns * bytes));
 }
 
-static const bl_size *depth_stride_of(const bl_problem *task) {
+static const bl_size *depth_stride_of(const bl_gemm_problem *task) {
     return task->right.access.strides[task->batch->rank];
 }
 
-static const bl_size *column_stride_of(const bl_problem *task) {
+static const bl_size *column_stride_of(const bl_gemm_problem *task) {
     return task->right.access.strides[task->batch->rank + 1];
 }
 
-static bool runs_along_depth(const bl_problem *task) {
+static bool runs_along_depth(const bl_gemm_problem *task) {
     return bl_size_is(depth_stride_of(task), 1) && !bl_size_is(column_stride_of(task), 1);
 }
 
-/* Whether the right operand is likely to come from beyond the second cache. */
-static bool is_far(const bl_problem *task) {
+/* Whether the right operand is likely to come from beyond L2. */
+static bool is_beyond_l2(const bl_gemm_problem *task) {
     double bytes =
         (double)task->depth->hint * (double)task->columns->hint * bl_dtype_table[source_dtype_of(task)].bytes;
     if (task->cycles_batch)
@@ -91,55 +93,56 @@ static bool may_have_tail(bl_planner *planner, bl_dtype dtype, const bl_size *si
     return bl_exact_quotient(planner->algebra, size, bl_number(planner->algebra, lanes)) == NULL;
 }
 
-static bool has_few_rows(const bl_problem *task) {
+static bool has_few_rows(const bl_gemm_problem *task) {
     return task->may_use_dot && task->has_fixed_rows && task->rows <= BL_DOT_ROWS;
 }
 
 /* A tile of one or two rows has too few sums in flight, so dot products beat even ready panels. */
-static bool gains_from_panels(const bl_problem *task) {
+static bool gains_from_panels(const bl_gemm_problem *task) {
     return !has_few_rows(task) || task->rows > MOST_UNPACKED_ROWS || !runs_along_depth(task);
 }
 
 /* A few rows use each weight so little that all that matters is to read them in the order that they lie. */
-static void plan_few_rows(bl_planner *planner, const bl_problem *task, bl_product *product) {
+static void plan_few_rows(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product) {
     if (!has_few_rows(task))
         return;
-    bl_routine routine = {.rows = (int32_t)task->rows, .source_dtype = source_dtype_of(task)};
+    bl_microkernel microkernel = {.rows = (int32_t)task->rows, .source_dtype = source_dtype_of(task)};
     if (runs_along_depth(task)) {
-        routine.has_tail = may_have_tail(planner, task->dtype, task->depth);
-        routine.prefetches = is_far(task) && task->rows > 1;
+        microkernel.has_tail = may_have_tail(planner, task->dtype, task->depth);
+        microkernel.prefetches = is_beyond_l2(task) && task->rows > 1;
         product->runs_along_depth = true;
-        product->dot = bl_plan_routine(planner, BL_ROUTINE_DOT, task->dtype, routine);
-    } else if (bl_size_is(column_stride_of(task), 1) && is_far(task) && task->columns->hint >= DOT_COLUMNS &&
-               bl_size_is_constant(task->depth) && task->depth->value % BL_STREAMED_ROWS == 0) {
-        routine.has_tail = may_have_tail(planner, task->dtype, task->columns);
-        routine.prefetches = task->rows > 1;
-        product->dot = bl_plan_routine(planner, BL_ROUTINE_STREAM, task->dtype, routine);
+        product->dot = bl_plan_microkernel(planner, BL_MICROKERNEL_DOT, task->dtype, microkernel);
+    } else if (bl_size_is(column_stride_of(task), 1) && is_beyond_l2(task) &&
+               task->columns->hint >= DOT_COLUMNS && bl_size_is_constant(task->depth) &&
+               task->depth->value % BL_STREAMED_ROWS == 0) {
+        microkernel.has_tail = may_have_tail(planner, task->dtype, task->columns);
+        microkernel.prefetches = task->rows > 1;
+        product->dot = bl_plan_microkernel(planner, BL_MICROKERNEL_STREAM, task->dtype, microkernel);
     }
     if (product->dot.is_argument)
         product->method = BL_METHOD_FEW_ROWS;
 }
 
-static void plan_packing(bl_planner *planner, const bl_problem *task, bl_product *product, int vectors,
+static void plan_packing(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product, int vectors,
                          int64_t depth_block) {
-    bl_routine routine = {.vectors = vectors, .source_dtype = source_dtype_of(task)};
-    routine.packing = bl_size_is(column_stride_of(task), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED;
+    bl_microkernel microkernel = {.vectors = vectors, .source_dtype = source_dtype_of(task)};
+    microkernel.packing = bl_size_is(column_stride_of(task), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED;
     if (runs_along_depth(task)) {
-        routine.packing = BL_PACK_TRANSPOSED;
-        routine.has_tail = may_have_tail(planner, task->dtype, task->depth);
+        microkernel.packing = BL_PACK_TRANSPOSED;
+        microkernel.has_tail = may_have_tail(planner, task->dtype, task->depth);
     }
-    product->pack = bl_plan_routine(planner, BL_ROUTINE_PACK, task->dtype, routine);
+    product->pack = bl_plan_microkernel(planner, BL_MICROKERNEL_PACK, task->dtype, microkernel);
     product->panel =
         bl_plan_scratch(planner, bl_number(planner->algebra,
                                            depth_block * vectors * planner->schedule->target->vector_bytes));
 }
 
 /* While the tiles work on one panel they fetch the next. Returns the lines for each trip of their loop. */
-static int plan_prefetch(bl_planner *planner, const bl_problem *task, bl_product *product,
+static int plan_prefetch(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product,
                          int64_t depth_block, int steps) {
     const bl_size *depth_stride = depth_stride_of(task), *column_stride = column_stride_of(task);
     bool is_transposed = runs_along_depth(task);
-    if (!is_far(task) || !bl_size_is_constant(depth_stride) || !bl_size_is_constant(column_stride) ||
+    if (!is_beyond_l2(task) || !bl_size_is_constant(depth_stride) || !bl_size_is_constant(column_stride) ||
         !(is_transposed || bl_size_is(column_stride, 1)))
         return 0;
     int64_t bytes = bl_dtype_table[source_dtype_of(task)].bytes;
@@ -164,7 +167,8 @@ static int plan_prefetch(bl_planner *planner, const bl_problem *task, bl_product
     return per_trip;
 }
 
-static void plan_tiles(bl_planner *planner, const bl_problem *task, bl_product *product, bool is_prepacked) {
+static void plan_tiles(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product,
+                       bool is_prepacked) {
     bl_algebra *algebra = planner->algebra;
     const bl_target *target = planner->schedule->target;
     const bl_size *depth_stride = depth_stride_of(task);
@@ -180,7 +184,7 @@ static void plan_tiles(bl_planner *planner, const bl_problem *task, bl_product *
     int64_t most_depth = bl_round_up(target->level1_bytes / row_bytes, DEPTH_STEP);
     int64_t depth_block = balance_depth(task->depth, most_depth < MOST_DEPTH ? most_depth : MOST_DEPTH);
     /* One tile reads each weight once, so it may as well read a few rows of them from end to end. */
-    if (is_direct && !is_compact && is_far(task))
+    if (is_direct && !is_compact && is_beyond_l2(task))
         depth_block = DEPTH_STEP;
     product->depth_block = bl_plan_number(planner, depth_block);
     product->has_depth_offsets = !task->has_dense_rows;
@@ -191,20 +195,20 @@ static void plan_tiles(bl_planner *planner, const bl_problem *task, bl_product *
 
     /* In a narrow tile, the loop's own instructions would hold up the few multiply-adds of a step. */
     int steps = vectors <= 2 ? 4 : 2;
-    bl_routine routine = {.vectors = vectors,
-                          .rows = is_one_tile ? (int32_t)task->rows : 0,
-                          .steps = steps,
-                          .has_tail =
-                              task->may_stop_early ||
-                              bl_exact_quotient(algebra, task->depth, bl_number(algebra, steps)) == NULL,
-                          .prefetches = plan_prefetch(planner, task, product, depth_block, steps),
-                          .has_dense_rows = task->has_dense_rows,
-                          .has_dense_panel = !is_direct || bl_size_is(depth_stride, width),
-                          .is_paired = task->is_paired};
-    product->tiles = bl_plan_routine(planner, BL_ROUTINE_TILES, task->dtype, routine);
+    bl_microkernel microkernel = {
+        .vectors = vectors,
+        .rows = is_one_tile ? (int32_t)task->rows : 0,
+        .steps = steps,
+        .has_tail = task->may_stop_early ||
+                    bl_exact_quotient(algebra, task->depth, bl_number(algebra, steps)) == NULL,
+        .prefetches = plan_prefetch(planner, task, product, depth_block, steps),
+        .has_dense_rows = task->has_dense_rows,
+        .has_dense_panel = !is_direct || bl_size_is(depth_stride, width),
+        .is_paired = task->is_paired};
+    product->tiles = bl_plan_microkernel(planner, BL_MICROKERNEL_TILES, task->dtype, microkernel);
 }
 
-int64_t bl_plan_product(bl_planner *planner, bl_problem *task, bl_product *product) {
+int64_t bl_plan_gemm(bl_planner *planner, bl_gemm_problem *task, bl_gemm *product) {
     const bl_target *target = planner->schedule->target;
     int bytes = bl_dtype_table[task->dtype].bytes;
     int lanes = target->vector_bytes / bytes;
@@ -230,7 +234,7 @@ int64_t bl_plan_product(bl_planner *planner, bl_problem *task, bl_product *produ
     return columns > product->panel_columns ? columns / product->panel_columns : 1;
 }
 
-void bl_plan_result(bl_planner *planner, const bl_problem *task, bl_product *product,
+void bl_plan_result(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product,
                     const bl_size *columns) {
     bl_algebra *algebra = planner->algebra;
     int width = product->panel_columns;

@@ -26,13 +26,13 @@ static LLVMValueRef apply(const attention *state, bl_op op, LLVMValueRef left, L
 
 /* It may drop a NaN, which reaches the sum all the same. */
 static LLVMValueRef greater(const attention *state, LLVMValueRef left, LLVMValueRef right) {
-    return bl_choose(state->emitter, apply(state, BL_OP_LESS, right, left), left, right);
+    return bl_select(state->emitter, apply(state, BL_OP_LESS, right, left), left, right);
 }
 
-static LLVMValueRef result_row(const attention *state, const bl_product *product, LLVMValueRef row) {
+static LLVMValueRef result_row(const attention *state, const bl_gemm *product, LLVMValueRef row) {
     bl_emitter *emitter = state->emitter;
     return bl_advance(emitter, bl_scratch_at(emitter, product->result),
-                      bl_int_multiply(emitter, row, bl_term_value(emitter, product->result_stride)));
+                      bl_int_multiply(emitter, row, bl_kernel_integer(emitter, product->result_stride)));
 }
 
 enum { PEAK, TOTAL };
@@ -48,7 +48,7 @@ static void scale_output(const attention *state, LLVMValueRef row, LLVMValueRef 
     bl_lanes whole = {state->lanes, NULL};
     LLVMValueRef start = result_row(state, &state->contraction->values, row);
     bl_loop columns =
-        bl_loop_begin(emitter, bl_int(emitter, 0), bl_term_value(emitter, state->contraction->columns));
+        bl_loop_begin(emitter, bl_int(emitter, 0), bl_kernel_integer(emitter, state->contraction->columns));
     LLVMValueRef address = bl_element(emitter, state->dtype, start, columns.index);
     LLVMValueRef scaled = apply(state, BL_OP_MULTIPLY, bl_load(emitter, state->dtype, address, whole),
                                 bl_splat(emitter, factor, state->lanes));
@@ -56,12 +56,12 @@ static void scale_output(const attention *state, LLVMValueRef row, LLVMValueRef 
     bl_loop_end(emitter, &columns, bl_int(emitter, state->lanes));
 }
 
-static LLVMValueRef load_mask(const attention *state, LLVMValueRef query, const bl_sweep *sweep) {
+static LLVMValueRef load_mask(const attention *state, LLVMValueRef query, const bl_vector_loop *sweep) {
     bl_emitter *emitter = state->emitter;
     const bl_stream *mask = &state->contraction->mask;
     int rank = state->contraction->batch_rank;
     LLVMValueRef indices[] = {query, bl_int_add(emitter, state->first_key, sweep->index)};
-    LLVMValueRef address = bl_element(emitter, state->dtype, bl_term_address(emitter, mask->base),
+    LLVMValueRef address = bl_element(emitter, state->dtype, bl_kernel_address(emitter, mask->base),
                                       bl_distance(emitter, state->rows.batch, mask->strides, rank));
     address =
         bl_element(emitter, state->dtype, address, bl_distance(emitter, indices, mask->strides + rank, 2));
@@ -77,16 +77,16 @@ static LLVMValueRef finish_scores(const attention *state, LLVMValueRef row) {
     LLVMValueRef query = bl_int_add(emitter, state->rows.first, row);
     LLVMValueRef seen = state->key_count;
     if (contraction->is_causal)
-        seen = bl_least(
+        seen = bl_int_minimum(
             emitter, seen,
             bl_int_subtract(emitter, bl_int_add(emitter, query, bl_int(emitter, 1)), state->first_key));
     LLVMValueRef scale = bl_splat(
-        emitter, bl_load(emitter, state->dtype, bl_term_address(emitter, contraction->scale), SCALAR),
+        emitter, bl_load(emitter, state->dtype, bl_kernel_address(emitter, contraction->scale), SCALAR),
         state->lanes);
     LLVMValueRef nothing = real(state, -INFINITY, state->lanes);
     LLVMValueRef peaks = bl_variable(emitter, nothing);
-    for (bl_sweep sweep = bl_sweep_of(bl_int(emitter, 0), state->key_count, state->lanes, true);
-         bl_sweep_next(emitter, &sweep);) {
+    for (bl_vector_loop sweep = bl_vector_loop_over(bl_int(emitter, 0), state->key_count, state->lanes, true);
+         bl_vector_loop_next(emitter, &sweep);) {
         LLVMValueRef address = bl_element(emitter, state->dtype, scores, sweep.index);
         LLVMValueRef score =
             apply(state, BL_OP_MULTIPLY, bl_load(emitter, state->dtype, address, whole), scale);
@@ -96,21 +96,21 @@ static LLVMValueRef finish_scores(const attention *state, LLVMValueRef row) {
             contraction->is_causal
                 ? bl_first_lanes(emitter, state->lanes, bl_int_subtract(emitter, seen, sweep.index))
                 : sweep.lanes;
-        score = bl_choose(emitter, bl_lane_mask(emitter, visible), score, nothing);
+        score = bl_select(emitter, bl_lane_mask(emitter, visible), score, nothing);
         bl_store(emitter, state->dtype, address, score, whole);
         bl_set(emitter, peaks, greater(state, score, bl_get(emitter, peaks)));
     }
     LLVMValueRef peak = bl_get(emitter, peaks);
     for (int half = state->lanes / 2; half > 0; half /= 2)
-        peak = greater(state, bl_pick(emitter, peak, NULL, 0, 1, half),
-                       bl_pick(emitter, peak, NULL, half, 1, half));
+        peak = greater(state, bl_extract_lanes(emitter, peak, NULL, 0, 1, half),
+                       bl_extract_lanes(emitter, peak, NULL, half, 1, half));
     return peak;
 }
 
 /* A row that has seen only -infinity gets weights of zero. */
 static LLVMValueRef weight_of(const attention *state, LLVMValueRef score, LLVMValueRef peak) {
     LLVMValueRef is_blind = apply(state, BL_OP_EQUAL, peak, real(state, -INFINITY, 1));
-    peak = bl_splat(state->emitter, bl_choose(state->emitter, is_blind, real(state, 0, 1), peak),
+    peak = bl_splat(state->emitter, bl_select(state->emitter, is_blind, real(state, 0, 1), peak),
                     bl_lane_count(score));
     return apply(state, BL_OP_EXP, apply(state, BL_OP_SUBTRACT, score, peak), NULL);
 }
@@ -162,23 +162,23 @@ static void normalize(const attention *state) {
     LLVMValueRef total = bl_load(emitter, state->dtype, statistic(state, rows.index, TOTAL), SCALAR);
     LLVMValueRef is_blind = apply(state, BL_OP_EQUAL, total, real(state, 0, 1));
     scale_output(state, rows.index,
-                 bl_choose(emitter, is_blind, total, apply(state, BL_OP_DIVIDE, real(state, 1, 1), total)));
+                 bl_select(emitter, is_blind, total, apply(state, BL_OP_DIVIDE, real(state, 1, 1), total)));
     bl_loop_end(emitter, &rows, bl_int(emitter, 1));
 }
 
 static void emit_key_block(const attention *state, const bl_kernel *kernel) {
     bl_emitter *emitter = state->emitter;
     const bl_contraction *contraction = state->contraction;
-    const bl_product *scores = &contraction->product, *values = &contraction->values;
+    const bl_gemm *scores = &contraction->product, *values = &contraction->values;
     LLVMValueRef panel = bl_int_divide(emitter, state->first_key, bl_int(emitter, scores->panel_columns));
     LLVMValueRef keys =
         bl_advance(emitter, bl_emit_right_matrix(emitter, contraction, scores, &state->rows),
-                   bl_int_multiply(emitter, panel, bl_term_value(emitter, scores->panel_stride)));
+                   bl_int_multiply(emitter, panel, bl_kernel_integer(emitter, scores->panel_stride)));
     bl_factors factors = {.left = state->rows.left,
                           .right = keys,
                           .result = bl_scratch_at(emitter, scores->result),
                           .rows = state->rows.count,
-                          .depth = bl_term_value(emitter, contraction->depth.count),
+                          .depth = bl_kernel_integer(emitter, contraction->depth.count),
                           .columns = state->key_count,
                           .accumulates = LLVMConstNull(emitter->module->int1),
                           .upcoming = keys};
@@ -186,26 +186,27 @@ static void emit_key_block(const attention *state, const bl_kernel *kernel) {
     emit_softmax(state);
     factors.left = factors.result;
     factors.result = bl_scratch_at(emitter, values->result);
-    factors.right =
-        bl_advance(emitter, bl_emit_right_matrix(emitter, contraction, values, &state->rows),
-                   bl_int_multiply(emitter, state->first_key, bl_term_value(emitter, values->depth_stride)));
+    factors.right = bl_advance(
+        emitter, bl_emit_right_matrix(emitter, contraction, values, &state->rows),
+        bl_int_multiply(emitter, state->first_key, bl_kernel_integer(emitter, values->depth_stride)));
     factors.upcoming = factors.right;
     factors.depth = state->key_count;
-    factors.columns = bl_term_value(emitter, contraction->columns);
+    factors.columns = bl_kernel_integer(emitter, contraction->columns);
     factors.accumulates = bl_int_less(emitter, bl_int(emitter, 0), state->first_key);
     bl_emit_block_product(emitter, kernel, values, &factors);
 }
 
 void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     const bl_contraction *contraction = &kernel->contraction;
-    const bl_product *scores = &contraction->product, *values = &contraction->values;
+    const bl_gemm *scores = &contraction->product, *values = &contraction->values;
     attention state = {
         .emitter = emitter, .contraction = contraction, .dtype = kernel->dtype, .lanes = kernel->nest.lanes};
     LLVMValueRef zero = bl_int(emitter, 0);
-    LLVMValueRef key_block = bl_term_value(emitter, contraction->key_block);
-    LLVMValueRef key_count = bl_term_value(emitter, contraction->keys);
+    LLVMValueRef key_block = bl_kernel_integer(emitter, contraction->key_block);
+    LLVMValueRef key_count = bl_kernel_integer(emitter, contraction->keys);
     if (scores->has_depth_offsets)
-        bl_emit_offsets(emitter, &contraction->depth, zero, bl_term_value(emitter, contraction->depth.count),
+        bl_emit_offsets(emitter, &contraction->depth, zero,
+                        bl_kernel_integer(emitter, contraction->depth.count),
                         bl_scratch_at(emitter, scores->depth_offsets));
 
     bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
@@ -214,19 +215,20 @@ void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_emit_offsets(emitter, &(bl_walk){.rank = 1, .strides = {scores->result_stride}}, zero,
                     state.rows.count, bl_scratch_at(emitter, values->row_offsets));
     if (contraction->is_causal)
-        key_count = bl_least(emitter, key_count, bl_int_add(emitter, state.rows.first, state.rows.count));
+        key_count =
+            bl_int_minimum(emitter, key_count, bl_int_add(emitter, state.rows.first, state.rows.count));
     bl_loop keys = bl_loop_enter(emitter, zero, key_count);
     state.first_key = keys.index;
-    state.key_count = bl_least(emitter, key_block, bl_int_subtract(emitter, key_count, keys.index));
+    state.key_count = bl_int_minimum(emitter, key_block, bl_int_subtract(emitter, key_count, keys.index));
     emit_key_block(&state, kernel);
     bl_loop_end(emitter, &keys, key_block);
     normalize(&state);
     bl_block block = {.first_row = state.rows.flat_first,
                       .row_count = state.rows.count,
                       .first_column = zero,
-                      .column_count = bl_term_value(emitter, contraction->columns),
+                      .column_count = bl_kernel_integer(emitter, contraction->columns),
                       .elements = bl_scratch_at(emitter, values->result),
-                      .row_bytes = bl_term_value(emitter, values->result_stride)};
+                      .row_bytes = bl_kernel_integer(emitter, values->result_stride)};
     bl_emit_epilogue(emitter, &kernel->nest, &block);
     bl_loop_end(emitter, &tasks, bl_int(emitter, 1));
 }

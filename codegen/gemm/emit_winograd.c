@@ -44,22 +44,23 @@ static void find_pixels(bl_emitter *emitter, const bl_contraction *contraction, 
     locate_tile(emitter, winograd, tile, place);
     for (int side = 0; side < 2; side++) {
         LLVMValueRef first =
-            bl_int_subtract(emitter, place[DOWN + side], bl_term_value(emitter, winograd->padding[side]));
+            bl_int_subtract(emitter, place[DOWN + side], bl_kernel_integer(emitter, winograd->padding[side]));
         for (int step = 0; step < SIDE; step++) {
             LLVMValueRef index = bl_int_add(emitter, first, bl_int(emitter, step));
             offsets[side][step] = bl_distance(emitter, &index, &winograd->image_strides[DOWN + side], 1);
-            is_inside[side][step] = LLVMBuildICmp(emitter->builder, LLVMIntULT, index,
-                                                  bl_term_value(emitter, winograd->image_extents[side]), "");
+            is_inside[side][step] =
+                LLVMBuildICmp(emitter->builder, LLVMIntULT, index,
+                              bl_kernel_integer(emitter, winograd->image_extents[side]), "");
         }
     }
-    LLVMValueRef image = bl_element(emitter, BL_FLOAT32, bl_term_address(emitter, contraction->left.base),
+    LLVMValueRef image = bl_element(emitter, BL_FLOAT32, bl_kernel_address(emitter, contraction->left.base),
                                     bl_distance(emitter, place, winograd->image_strides, 1));
     for (int point = 0; point < POINTS; point++) {
         int row = point / SIDE, column = point % SIDE;
         LLVMValueRef offset = bl_int_add(emitter, offsets[0][row], offsets[1][column]);
-        addresses[point] = bl_choose(
+        addresses[point] = bl_select(
             emitter, LLVMBuildAnd(emitter->builder, is_inside[0][row], is_inside[1][column], ""),
-            bl_element(emitter, BL_FLOAT32, image, offset), bl_term_address(emitter, winograd->zeros));
+            bl_element(emitter, BL_FLOAT32, image, offset), bl_kernel_address(emitter, winograd->zeros));
     }
 }
 
@@ -71,10 +72,10 @@ static void transform_image(bl_emitter *emitter, const bl_contraction *contracti
     bl_loop tiles = bl_loop_enter(emitter, zero, rows->count);
     find_pixels(emitter, contraction, bl_int_add(emitter, rows->first, tiles.index), pixels);
     LLVMValueRef first_point = bl_step_by(emitter, bl_scratch_at(emitter, winograd->points), tiles.index,
-                                          bl_term_value(emitter, contraction->rows.strides[0]));
-    LLVMValueRef channels = bl_term_value(emitter, contraction->depth.count);
-    for (bl_sweep sweep = bl_sweep_of(zero, channels, whole.count, winograd->has_tail);
-         bl_sweep_next(emitter, &sweep);) {
+                                          bl_kernel_integer(emitter, contraction->rows.strides[0]));
+    LLVMValueRef channels = bl_kernel_integer(emitter, contraction->depth.count);
+    for (bl_vector_loop sweep = bl_vector_loop_over(zero, channels, whole.count, winograd->has_tail);
+         bl_vector_loop_next(emitter, &sweep);) {
         for (int column = 0; column < SIDE; column++) {
             for (int point = column; point < POINTS; point += SIDE)
                 values[point] =
@@ -87,7 +88,7 @@ static void transform_image(bl_emitter *emitter, const bl_contraction *contracti
             if (point % SIDE == 0)
                 pixels_to_points(emitter, values + point, 1);
             bl_store(emitter, BL_FLOAT32, address, values[point], whole);
-            address = bl_advance(emitter, address, bl_term_value(emitter, winograd->left_bytes));
+            address = bl_advance(emitter, address, bl_kernel_integer(emitter, winograd->left_bytes));
         }
     }
     bl_loop_end(emitter, &tiles, bl_int(emitter, 1));
@@ -97,18 +98,19 @@ static void multiply_points(bl_emitter *emitter, const bl_kernel *kernel, const 
     const bl_contraction *contraction = &kernel->contraction;
     const bl_winograd *winograd = &contraction->winograd;
     LLVMValueRef zero = bl_int(emitter, 0);
-    LLVMValueRef matrix_bytes = bl_term_value(emitter, contraction->product.right.strides[0]);
+    LLVMValueRef matrix_bytes = bl_kernel_integer(emitter, contraction->product.right.strides[0]);
     /* The row offsets count from the very first tile, and the scratch from the block's. */
     LLVMValueRef origin = bl_step_by(emitter, bl_scratch_at(emitter, winograd->points),
                                      bl_int_subtract(emitter, zero, trip->rows.first),
-                                     bl_term_value(emitter, contraction->rows.strides[0]));
+                                     bl_kernel_integer(emitter, contraction->rows.strides[0]));
     bl_loop points = bl_loop_enter(emitter, zero, bl_int(emitter, POINTS));
     bl_factors factors = trip->factors;
-    factors.left = bl_step_by(emitter, origin, points.index, bl_term_value(emitter, winograd->left_bytes));
+    factors.left =
+        bl_step_by(emitter, origin, points.index, bl_kernel_integer(emitter, winograd->left_bytes));
     factors.right = bl_step_by(emitter, factors.right, points.index, matrix_bytes);
     factors.result =
-        bl_step_by(emitter, factors.result, points.index, bl_term_value(emitter, winograd->result_bytes));
-    factors.upcoming = bl_choose(emitter, bl_int_less(emitter, points.index, bl_int(emitter, POINTS - 1)),
+        bl_step_by(emitter, factors.result, points.index, bl_kernel_integer(emitter, winograd->result_bytes));
+    factors.upcoming = bl_select(emitter, bl_int_less(emitter, points.index, bl_int(emitter, POINTS - 1)),
                                  bl_advance(emitter, factors.right, matrix_bytes), factors.upcoming);
     bl_emit_block_product(emitter, kernel, &contraction->product, &factors);
     bl_loop_end(emitter, &points, bl_int(emitter, 1));
@@ -129,7 +131,7 @@ static void transform_products(bl_emitter *emitter, const bl_winograd *winograd,
     LLVMValueRef address = bl_element(emitter, BL_FLOAT32, products, columns.index);
     for (int point = 0; point < POINTS; point++) {
         values[point] = bl_load(emitter, BL_FLOAT32, address, whole);
-        address = bl_advance(emitter, address, bl_term_value(emitter, winograd->result_bytes));
+        address = bl_advance(emitter, address, bl_kernel_integer(emitter, winograd->result_bytes));
         if (point % SIDE == SIDE - 1)
             points_to_pixels(emitter, values + point + 1 - SIDE, 1);
     }
@@ -149,22 +151,23 @@ static void transform_products(bl_emitter *emitter, const bl_winograd *winograd,
 static void finish_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_product_trip *trip) {
     const bl_winograd *winograd = &kernel->contraction.winograd;
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1), two = bl_int(emitter, RESULT_SIDE);
-    LLVMValueRef height = bl_term_value(emitter, winograd->result_extents[0]);
-    LLVMValueRef width = bl_term_value(emitter, winograd->result_extents[1]);
+    LLVMValueRef height = bl_kernel_integer(emitter, winograd->result_extents[0]);
+    LLVMValueRef width = bl_kernel_integer(emitter, winograd->result_extents[1]);
     LLVMValueRef place[TILE_AXES];
     bl_loop runs = bl_loop_enter(emitter, zero, trip->rows.count);
     locate_tile(emitter, winograd, bl_int_add(emitter, trip->rows.first, runs.index), place);
     bl_block block = trip->block;
-    block.row_count = bl_least(emitter, bl_int_subtract(emitter, width, place[ACROSS]),
-                               bl_int_multiply(emitter, bl_int_subtract(emitter, runs.end, runs.index), two));
+    block.row_count =
+        bl_int_minimum(emitter, bl_int_subtract(emitter, width, place[ACROSS]),
+                       bl_int_multiply(emitter, bl_int_subtract(emitter, runs.end, runs.index), two));
     LLVMValueRef length = bl_int_divide(emitter, bl_int_add(emitter, block.row_count, one), two);
     LLVMValueRef pixel_row_bytes =
         bl_int_multiply(emitter, bl_int_multiply(emitter, length, two), block.row_bytes);
     transform_products(emitter, winograd, &trip->block, runs.index, length, pixel_row_bytes);
 
     LLVMValueRef top = bl_int_add(emitter, bl_int_multiply(emitter, place[IMAGE], height), place[DOWN]);
-    bl_loop rows =
-        bl_loop_enter(emitter, zero, bl_least(emitter, two, bl_int_subtract(emitter, height, place[DOWN])));
+    bl_loop rows = bl_loop_enter(emitter, zero,
+                                 bl_int_minimum(emitter, two, bl_int_subtract(emitter, height, place[DOWN])));
     block.first_row = bl_int_add(
         emitter, bl_int_multiply(emitter, bl_int_add(emitter, top, rows.index), width), place[ACROSS]);
     block.elements =

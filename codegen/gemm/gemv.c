@@ -1,4 +1,4 @@
-/* Products of a few rows, which read each weight once, in the order that they lie. */
+/* GEMV microkernels, for up to four rows. They read each weight once, in the order that they lie. */
 #include "codegen/gemm/microkernels.h"
 #include "codegen/loops/operations.h"
 
@@ -8,8 +8,9 @@ static LLVMValueRef sum_each(const bl_emitter *emitter, LLVMValueRef *vectors, i
     for (int partials = lanes; partials > 1; partials /= 2) {
         for (ptrdiff_t index = 0; index < (count + 1) / 2; index++) {
             LLVMValueRef left = vectors[2 * index], right = vectors[count > 1 ? 2 * index + 1 : 0];
-            vectors[index] = LLVMBuildFAdd(emitter->builder, bl_pick(emitter, left, right, 0, 2, lanes),
-                                           bl_pick(emitter, left, right, 1, 2, lanes), "");
+            vectors[index] =
+                LLVMBuildFAdd(emitter->builder, bl_extract_lanes(emitter, left, right, 0, 2, lanes),
+                              bl_extract_lanes(emitter, left, right, 1, 2, lanes), "");
         }
         count = (count + 1) / 2;
     }
@@ -40,14 +41,14 @@ static void store_dots(bl_emitter *emitter, const bl_kernel *kernel, const dot_t
                 bl_step_by(emitter, bl_parameter(emitter, BL_DOT_RESULT), bl_int(emitter, row),
                            bl_parameter(emitter, BL_DOT_RESULT_STRIDE));
             bl_store(emitter, kernel->dtype, bl_element(emitter, kernel->dtype, start, tile->first_column),
-                     bl_pick(emitter, totals, NULL, (row - first_row) * group, 1, group),
+                     bl_extract_lanes(emitter, totals, NULL, (row - first_row) * group, 1, group),
                      (bl_lanes){group, NULL});
         }
     }
 }
 
 static void emit_dot_tile(bl_emitter *emitter, const bl_kernel *kernel, dot_tile *tile) {
-    bl_dtype dtype = kernel->dtype, source_dtype = kernel->routine.source_dtype;
+    bl_dtype dtype = kernel->dtype, source_dtype = kernel->microkernel.source_dtype;
     int lanes = bl_whole_vector(emitter, dtype).count;
     LLVMValueRef starts[BL_DOT_ROWS], left[BL_DOT_ROWS];
     for (int row = 0; row < tile->rows; row++)
@@ -56,9 +57,9 @@ static void emit_dot_tile(bl_emitter *emitter, const bl_kernel *kernel, dot_tile
             bl_load_word(emitter, bl_parameter(emitter, BL_DOT_ROW_OFFSETS), bl_int(emitter, row)));
     for (int index = 0; index < tile->rows * tile->columns; index++)
         tile->sums[index] = bl_variable(emitter, LLVMConstNull(bl_type(emitter, dtype, lanes)));
-    for (bl_sweep sweep = bl_sweep_of(bl_int(emitter, 0), bl_parameter(emitter, BL_DOT_DEPTH), lanes,
-                                      kernel->routine.has_tail);
-         bl_sweep_next(emitter, &sweep);) {
+    for (bl_vector_loop sweep = bl_vector_loop_over(bl_int(emitter, 0), bl_parameter(emitter, BL_DOT_DEPTH),
+                                                    lanes, kernel->microkernel.has_tail);
+         bl_vector_loop_next(emitter, &sweep);) {
         for (int row = 0; row < tile->rows; row++)
             left[row] =
                 bl_load(emitter, dtype, bl_element(emitter, dtype, starts[row], sweep.index), sweep.lanes);
@@ -66,7 +67,7 @@ static void emit_dot_tile(bl_emitter *emitter, const bl_kernel *kernel, dot_tile
             LLVMValueRef right = bl_load_source(
                 emitter, kernel, bl_element(emitter, source_dtype, tile->sources[column], sweep.index),
                 sweep.lanes);
-            if (kernel->routine.prefetches)
+            if (kernel->microkernel.prefetches)
                 bl_prefetch(emitter, bl_element(emitter, source_dtype, tile->upcoming[column], sweep.index));
             for (int row = 0; row < tile->rows; row++) {
                 LLVMValueRef sum = tile->sums[row * tile->columns + column];
@@ -79,8 +80,8 @@ static void emit_dot_tile(bl_emitter *emitter, const bl_kernel *kernel, dot_tile
 
 void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel) {
     int lanes = bl_whole_vector(emitter, kernel->dtype).count;
-    dot_tile tile = {.rows = kernel->routine.rows, .columns = lanes < 4 ? lanes : 4};
-    if (tile.rows == 1 && lanes >= 8 && !kernel->routine.prefetches)
+    dot_tile tile = {.rows = kernel->microkernel.rows, .columns = lanes < 4 ? lanes : 4};
+    if (tile.rows == 1 && lanes >= 8 && !kernel->microkernel.prefetches)
         tile.columns = 8;
     while (tile.rows * (tile.columns + 1) >= emitter->module->target->vector_registers)
         tile.columns /= 2;
@@ -99,9 +100,9 @@ void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel) {
 }
 
 void bl_emit_stream(bl_emitter *emitter, const bl_kernel *kernel) {
-    bl_dtype dtype = kernel->dtype, source_dtype = kernel->routine.source_dtype;
+    bl_dtype dtype = kernel->dtype, source_dtype = kernel->microkernel.source_dtype;
     bl_lanes whole = bl_whole_vector(emitter, dtype);
-    int rows = kernel->routine.rows;
+    int rows = kernel->microkernel.rows;
     LLVMValueRef zero = bl_int(emitter, 0), group = bl_int(emitter, BL_STREAMED_ROWS);
     LLVMValueRef stride = bl_parameter(emitter, BL_DOT_STRIDE),
                  columns = bl_parameter(emitter, BL_DOT_COLUMNS);
@@ -131,12 +132,12 @@ void bl_emit_stream(bl_emitter *emitter, const bl_kernel *kernel) {
                 bl_load(emitter, dtype, bl_element(emitter, dtype, starts[row], index), (bl_lanes){1, NULL}),
                 whole.count);
     }
-    for (bl_sweep sweep = bl_sweep_of(zero, columns, whole.count, kernel->routine.has_tail);
-         bl_sweep_next(emitter, &sweep);) {
+    for (bl_vector_loop sweep = bl_vector_loop_over(zero, columns, whole.count, kernel->microkernel.has_tail);
+         bl_vector_loop_next(emitter, &sweep);) {
         for (int step = 0; step < BL_STREAMED_ROWS; step++) {
             right[step] = bl_load_source(
                 emitter, kernel, bl_element(emitter, source_dtype, sources[step], sweep.index), sweep.lanes);
-            if (kernel->routine.prefetches)
+            if (kernel->microkernel.prefetches)
                 bl_prefetch(emitter,
                             bl_element(emitter, source_dtype,
                                        bl_step_by(emitter, sources[step], group, stride), sweep.index));

@@ -9,6 +9,6 @@ LLVMValueRef bl_vector_at(const bl_emitter *emitter, LLVMValueRef address, int v
 
 LLVMValueRef bl_load_source(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address,
                             bl_lanes lanes) {
-    bl_dtype source_dtype = kernel->routine.source_dtype;
+    bl_dtype source_dtype = kernel->microkernel.source_dtype;
     return bl_emit_cast(emitter, bl_load(emitter, source_dtype, address, lanes), source_dtype, kernel->dtype);
 }

@@ -2,7 +2,7 @@
 #include "codegen/gemm/microkernels.h"
 
 static LLVMValueRef panel_row(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef row) {
-    int64_t bytes = (int64_t)kernel->routine.vectors * emitter->module->target->vector_bytes;
+    int64_t bytes = (int64_t)kernel->microkernel.vectors * emitter->module->target->vector_bytes;
     return bl_step_by(emitter, bl_parameter(emitter, BL_PACK_PANEL), row, bl_int(emitter, bytes));
 }
 
@@ -11,7 +11,7 @@ static void copy_rows(bl_emitter *emitter, const bl_kernel *kernel, bool is_part
     bl_loop depth = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_DEPTH));
     LLVMValueRef source = bl_step_by(emitter, bl_parameter(emitter, BL_PACK_SOURCE), depth.index,
                                      bl_parameter(emitter, BL_PACK_DEPTH_STRIDE));
-    for (int vector = 0; vector < kernel->routine.vectors; vector++) {
+    for (int vector = 0; vector < kernel->microkernel.vectors; vector++) {
         LLVMValueRef column = bl_int(emitter, (int64_t)vector * whole.count);
         bl_lanes lanes =
             is_partial
@@ -19,7 +19,7 @@ static void copy_rows(bl_emitter *emitter, const bl_kernel *kernel, bool is_part
                                  bl_int_subtract(emitter, bl_parameter(emitter, BL_PACK_COLUMNS), column))
                 : whole;
         LLVMValueRef loaded = bl_load_source(
-            emitter, kernel, bl_element(emitter, kernel->routine.source_dtype, source, column), lanes);
+            emitter, kernel, bl_element(emitter, kernel->microkernel.source_dtype, source, column), lanes);
         bl_store(emitter, kernel->dtype,
                  bl_vector_at(emitter, panel_row(emitter, kernel, depth.index), vector), loaded, whole);
     }
@@ -27,7 +27,7 @@ static void copy_rows(bl_emitter *emitter, const bl_kernel *kernel, bool is_part
 }
 
 static void pack_rows(bl_emitter *emitter, const bl_kernel *kernel) {
-    int64_t width = (int64_t)kernel->routine.vectors * bl_whole_vector(emitter, kernel->dtype).count;
+    int64_t width = (int64_t)kernel->microkernel.vectors * bl_whole_vector(emitter, kernel->dtype).count;
     LLVMBasicBlockRef pending =
         bl_if(emitter, bl_int_less(emitter, bl_parameter(emitter, BL_PACK_COLUMNS), bl_int(emitter, width)));
     copy_rows(emitter, kernel, true);
@@ -44,7 +44,7 @@ static LLVMValueRef source_column(const bl_emitter *emitter, LLVMValueRef column
 
 static void pack_strided(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_lanes one = {1, NULL};
-    int64_t width = (int64_t)kernel->routine.vectors * bl_whole_vector(emitter, kernel->dtype).count;
+    int64_t width = (int64_t)kernel->microkernel.vectors * bl_whole_vector(emitter, kernel->dtype).count;
     bl_loop depth = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_DEPTH));
     bl_loop column = bl_loop_enter(emitter, bl_int(emitter, 0), bl_int(emitter, width));
     LLVMValueRef source = bl_step_by(emitter, source_column(emitter, column.index), depth.index,
@@ -59,31 +59,32 @@ static void pack_strided(bl_emitter *emitter, const bl_kernel *kernel) {
 static void pack_transposed(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_lanes whole = bl_whole_vector(emitter, kernel->dtype);
     bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0),
-                                    bl_int(emitter, (int64_t)kernel->routine.vectors * whole.count));
+                                    bl_int(emitter, (int64_t)kernel->microkernel.vectors * whole.count));
     LLVMValueRef sources[BL_MOST_LANES], vectors[BL_MOST_LANES];
     for (int lane = 0; lane < whole.count; lane++)
         sources[lane] = source_column(emitter, bl_int_add(emitter, columns.index, bl_int(emitter, lane)));
-    for (bl_sweep sweep = bl_sweep_of(bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_DEPTH), whole.count,
-                                      kernel->routine.has_tail);
-         bl_sweep_next(emitter, &sweep);) {
+    for (bl_vector_loop sweep = bl_vector_loop_over(bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_DEPTH),
+                                                    whole.count, kernel->microkernel.has_tail);
+         bl_vector_loop_next(emitter, &sweep);) {
         for (int lane = 0; lane < whole.count; lane++)
             vectors[lane] = bl_load_source(
                 emitter, kernel,
-                bl_element(emitter, kernel->routine.source_dtype, sources[lane], sweep.index), sweep.lanes);
+                bl_element(emitter, kernel->microkernel.source_dtype, sources[lane], sweep.index),
+                sweep.lanes);
         bl_transpose_vectors(emitter, kernel->dtype, vectors, whole.count);
         LLVMValueRef target =
             bl_element(emitter, kernel->dtype, panel_row(emitter, kernel, sweep.index), columns.index);
         for (int lane = 0; lane < whole.count; lane++)
-            bl_store(emitter, kernel->dtype, bl_vector_at(emitter, target, lane * kernel->routine.vectors),
-                     vectors[lane], whole);
+            bl_store(emitter, kernel->dtype,
+                     bl_vector_at(emitter, target, lane * kernel->microkernel.vectors), vectors[lane], whole);
     }
     bl_loop_end(emitter, &columns, bl_int(emitter, whole.count));
 }
 
 void bl_emit_pack(bl_emitter *emitter, const bl_kernel *kernel) {
-    if (kernel->routine.packing == BL_PACK_ROWS)
+    if (kernel->microkernel.packing == BL_PACK_ROWS)
         pack_rows(emitter, kernel);
-    else if (kernel->routine.packing == BL_PACK_TRANSPOSED)
+    else if (kernel->microkernel.packing == BL_PACK_TRANSPOSED)
         pack_transposed(emitter, kernel);
     else
         pack_strided(emitter, kernel);

@@ -5,12 +5,12 @@
 #include "codegen/loops/fuse.h"
 #include "ir/graph/scalar.h"
 
-static bl_layout place_constant(bl_schedule *schedule, const bl_node *node) {
-    bl_layout layout = {bl_schedule_new_buffer(schedule, node->dtype, schedule->algebra.one),
-                        {.offset = schedule->algebra.zero}};
+static bl_buffer_view place_constant(bl_schedule *schedule, const bl_node *node) {
+    bl_buffer_view layout = {bl_schedule_new_buffer(schedule, node->dtype, schedule->algebra.one),
+                             {.offset = schedule->algebra.zero}};
     void *data = bl_schedule_allocate(schedule, sizeof(bl_scalar));
     if (layout.buffer == NULL || data == NULL)
-        return (bl_layout){0};
+        return (bl_buffer_view){0};
     bl_scalar_store(node->dtype, data, 0, node->constant);
     layout.buffer->place = BL_PLACE_CONSTANT;
     layout.buffer->data = data;
@@ -19,9 +19,9 @@ static bl_layout place_constant(bl_schedule *schedule, const bl_node *node) {
     return layout;
 }
 
-/* The routines that read a right operand widen halves as they go. */
-static bl_layout place_operand(bl_schedule *schedule, bl_node *node, bool may_widen) {
-    bl_layout layout;
+/* The microkernels that read a right operand widen halves as they go. */
+static bl_buffer_view place_operand(bl_schedule *schedule, bl_node *node, bool may_widen) {
+    bl_buffer_view layout;
     if (node->op == BL_OP_CONSTANT)
         return place_constant(schedule, node);
     return bl_find_in_memory(schedule, node, may_widen, &layout) ? layout : bl_place_node(schedule, node);
@@ -45,17 +45,17 @@ static void finish(bl_schedule *schedule, bl_stage *stage, const bl_node *node, 
     bl_buffer *buffer = bl_schedule_new_buffer(schedule, node->dtype, bl_count_of(algebra, loops));
     if (buffer == NULL)
         return;
-    bl_program *program = stage->program;
-    program->loops = *loops;
-    program->is_epilogue = true;
-    int product = bl_program_add(
-        program, bl_value_make(BL_OP_MATMUL, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE), NULL);
-    bl_program_store(program, &(bl_layout){buffer, *written}, product, BL_NO_VALUE);
-    bl_program_join_loops(algebra, program);
+    bl_loop_body *body = stage->body;
+    body->loops = *loops;
+    body->is_epilogue = true;
+    int product = bl_loop_body_add(
+        body, bl_value_make(BL_OP_MATMUL, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE), NULL);
+    bl_loop_body_store(body, &(bl_buffer_view){buffer, *written}, product, BL_NO_VALUE);
+    bl_loop_body_join_loops(algebra, body);
     stage->node = node;
     stage->columns = loops->sizes[loops->rank - 1];
     bl_schedule_append(schedule, stage);
-    schedule->nodes[node->id].layout = (bl_layout){buffer, *by_axis};
+    schedule->nodes[node->id].layout = (bl_buffer_view){buffer, *by_axis};
 }
 
 /* Batch axes that share the right operand are just more rows, for which it is packed only once. */
@@ -68,7 +68,7 @@ static int count_batch_axes(const bl_schedule *schedule, const bl_stage *stage, 
     return count;
 }
 
-static bool is_deep_bfloat16(const bl_schedule *schedule, const bl_layout *layout, int depth_axis) {
+static bool is_deep_bfloat16(const bl_schedule *schedule, const bl_buffer_view *layout, int depth_axis) {
     return layout->buffer != NULL && layout->buffer->dtype == BL_BFLOAT16 &&
            layout->access.strides[depth_axis] == schedule->algebra.one;
 }
@@ -80,8 +80,8 @@ static bool place_pairs(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_node *left = node->operands[0];
     const bl_size *const *sizes = left->shape.sizes;
     int last = node->shape.rank - 1;
-    bl_layout right;
-    if (!schedule->has_paired_products || node->op != BL_OP_MATMUL || left->op != BL_OP_CAST ||
+    bl_buffer_view right;
+    if (!schedule->has_bfloat16_dot || node->op != BL_OP_MATMUL || left->op != BL_OP_CAST ||
         left->operands[0]->dtype != BL_BFLOAT16 ||
         (bl_size_is_constant(sizes[last - 1]) && sizes[last - 1]->value <= BL_DOT_ROWS) ||
         bl_exact_quotient(algebra, sizes[last], two) == NULL ||
@@ -145,7 +145,7 @@ static const bl_size *order_filter_axes(bl_algebra *algebra, const bl_shape *sha
 }
 
 /* A derivative's filters have their first two axes exchanged. The copy reads them as they lie. */
-static bl_layout join_filter_axes(bl_schedule *schedule, bl_node *filters, const bl_access *access) {
+static bl_buffer_view join_filter_axes(bl_schedule *schedule, bl_node *filters, const bl_access *access) {
     if (filters->op != BL_OP_VIEW || access->strides[0]->hint >= access->strides[1]->hint)
         return bl_place_densely(schedule, filters);
     int order[BL_MAX_RANK];
@@ -184,8 +184,8 @@ static void finish_convolution(bl_schedule *schedule, bl_stage *stage, const bl_
 static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
     const bl_shape *filter_shape = &node->operands[1]->shape;
-    bl_layout image = place_operand(schedule, node->operands[0], false);
-    bl_layout filters = place_operand(schedule, node->operands[1], true);
+    bl_buffer_view image = place_operand(schedule, node->operands[0], false);
+    bl_buffer_view filters = place_operand(schedule, node->operands[1], true);
     int order[BL_MAX_RANK] = {0};
     if (filters.buffer != NULL && order_filter_axes(algebra, filter_shape, &filters.access, order) == NULL)
         filters = join_filter_axes(schedule, node->operands[1], &filters.access);
@@ -208,17 +208,17 @@ static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node
     stage->batch = (bl_shape){1, {bl_number(algebra, node->window.groups)}};
     const bl_size *columns = bl_blocks_of(algebra, filter_shape->sizes[0], node->window.groups);
     const bl_size *filter_stride = filters.access.strides[0];
-    stage->operands[BL_LEFT] = (bl_layout){
+    stage->operands[BL_LEFT] = (bl_buffer_view){
         image.buffer, {image.access.offset, {bl_times(algebra, strides[1], filter_shape->sizes[1])}}};
-    stage->operands[BL_RIGHT] = (bl_layout){
+    stage->operands[BL_RIGHT] = (bl_buffer_view){
         filters.buffer,
         {filters.access.offset, {bl_times(algebra, filter_stride, columns), depth_stride, filter_stride}}};
     finish_convolution(schedule, stage, node);
 }
 
 /* The kernel loads whole vectors of channels. */
-static bl_layout place_channels_last(bl_schedule *schedule, bl_node *image) {
-    bl_layout layout = bl_place_node(schedule, image);
+static bl_buffer_view place_channels_last(bl_schedule *schedule, bl_node *image) {
+    bl_buffer_view layout = bl_place_node(schedule, image);
     if (layout.buffer == NULL || layout.access.strides[1] == schedule->algebra.one)
         return layout;
     int order[BL_MAX_RANK];
@@ -239,7 +239,7 @@ static void schedule_winograd(bl_schedule *schedule, bl_stage *stage, bl_node *n
 static bl_stage_kind kind_of(const bl_node *node) {
     if (node->op == BL_OP_CONVOLUTION && bl_suits_winograd(node, node->operands[1]))
         return BL_STAGE_WINOGRAD;
-    return node->op == BL_OP_ATTENTION ? BL_STAGE_ATTENTION : BL_STAGE_PRODUCT;
+    return node->op == BL_OP_ATTENTION ? BL_STAGE_ATTENTION : BL_STAGE_GEMM;
 }
 
 void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {

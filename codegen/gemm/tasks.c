@@ -26,7 +26,7 @@ static const bl_size *plan_walk(bl_planner *planner, const bl_loop_group *group,
 
 /* Returns the count of blocks. With few other tasks there are more, so that threads get equal shares. */
 static const bl_size *plan_row_blocks(bl_algebra *algebra, const bl_size *rows, int64_t most,
-                                      int64_t other_tasks, bl_problem *task) {
+                                      int64_t other_tasks, bl_gemm_problem *task) {
     if (other_tasks < 8 && other_tasks % 2 != 0)
         most /= 2;
     task->has_fixed_rows = bl_size_is_constant(rows);
@@ -46,10 +46,10 @@ static const bl_size *bound_of(bl_algebra *algebra, const bl_size *size, int64_t
 }
 
 /* Both return the work for one row. */
-static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, bl_problem *task,
+static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *task,
                                   bl_contraction *contraction) {
     bl_algebra *algebra = planner->algebra;
-    int64_t block_panels = bl_plan_product(planner, task, &contraction->product);
+    int64_t block_panels = bl_plan_gemm(planner, task, &contraction->product);
     int width = contraction->product.panel_columns;
     const bl_size *panels = bl_blocks_of(algebra, stage->columns, width);
     contraction->panels = bl_plan_size(planner, panels);
@@ -60,24 +60,24 @@ static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, bl
     return bl_times(algebra, task->depth, stage->columns);
 }
 
-static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage, bl_problem *scores,
+static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *scores,
                                      bl_contraction *contraction) {
     bl_algebra *algebra = planner->algebra;
 
     scores->columns = stage->keys;
-    bl_plan_product(planner, scores, &contraction->product);
+    bl_plan_gemm(planner, scores, &contraction->product);
     /* Each block of keys starts at a panel. */
     const bl_size *key_block =
         bound_of(algebra, stage->keys, bl_round_up(KEY_BLOCK, contraction->product.panel_columns));
     bl_plan_result(planner, scores, &contraction->product, key_block);
-    bl_problem values = *scores;
+    bl_gemm_problem values = *scores;
     values.right = stage->operands[BL_VALUES];
     values.depth = stage->keys;
     values.columns = stage->columns;
     values.has_dense_rows = true;
     values.may_use_dot = false;
     values.may_stop_early = stage->node->causal;
-    bl_plan_product(planner, &values, &contraction->values);
+    bl_plan_gemm(planner, &values, &contraction->values);
     bl_plan_result(planner, &values, &contraction->values, stage->columns);
     contraction->keys = bl_plan_size(planner, stage->keys);
     contraction->key_block = bl_plan_number(planner, key_block->hint > 0 ? key_block->hint : 1);
@@ -86,7 +86,7 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
     contraction->is_causal = stage->node->causal;
     contraction->has_mask = stage->operand_count > BL_MASK;
     if (contraction->has_mask) {
-        const bl_layout *mask = &stage->operands[BL_MASK];
+        const bl_buffer_view *mask = &stage->operands[BL_MASK];
         contraction->mask.base = bl_plan_address(planner, mask);
         for (int axis = 0; axis < stage->batch.rank + 2; axis++)
             contraction->mask.strides[axis] = bl_plan_size(planner, mask->access.strides[axis]);
@@ -102,11 +102,11 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     bl_dtype dtype = stage->node->dtype;
     int bytes = bl_dtype_table[stage->operands[BL_LEFT].buffer->dtype].bytes;
     bool is_attention = stage->kind == BL_STAGE_ATTENTION;
-    kernel->kind = is_attention ? BL_KERNEL_ATTENTION : BL_KERNEL_PRODUCT;
+    kernel->kind = is_attention ? BL_KERNEL_ATTENTION : BL_KERNEL_GEMM;
     kernel->dtype = dtype;
-    int element_work = bl_plan_epilogue(planner, stage->program, dtype, &kernel->nest);
+    int element_work = bl_plan_epilogue(planner, stage->body, dtype, &kernel->nest);
 
-    const bl_layout *left = &stage->operands[BL_LEFT];
+    const bl_buffer_view *left = &stage->operands[BL_LEFT];
     contraction->batch_rank = stage->batch.rank;
     contraction->left.base = bl_plan_address(planner, left);
     for (int axis = 0; axis < stage->batch.rank; axis++) {
@@ -116,15 +116,15 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     }
     contraction->columns = bl_plan_size(planner, stage->columns);
     const bl_size *rows = plan_walk(planner, &stage->rows, bytes, &contraction->rows);
-    bl_problem task = {.dtype = dtype,
-                       .right = stage->operands[BL_RIGHT],
-                       .batch = &stage->batch,
-                       .is_paired = stage->is_paired,
-                       .depth = plan_walk(planner, &stage->depth, bytes, &contraction->depth),
-                       .all_rows = rows,
-                       .columns = stage->columns,
-                       .may_use_dot =
-                           stage->depth.loops.rank == 1 && stage->depth.strides[0] == algebra->one};
+    bl_gemm_problem task = {.dtype = dtype,
+                            .right = stage->operands[BL_RIGHT],
+                            .batch = &stage->batch,
+                            .is_paired = stage->is_paired,
+                            .depth = plan_walk(planner, &stage->depth, bytes, &contraction->depth),
+                            .all_rows = rows,
+                            .columns = stage->columns,
+                            .may_use_dot =
+                                stage->depth.loops.rank == 1 && stage->depth.strides[0] == algebra->one};
     task.has_dense_rows = task.may_use_dot || (stage->is_paired && stage->depth.loops.rank == 1);
     const bl_size *batch = bl_count_of(algebra, &stage->batch);
     int64_t other_tasks = batch->hint * (is_attention ? 1 : bl_round_up(stage->columns->hint, 64) / 64);
@@ -170,23 +170,23 @@ void bl_plan_winograd(bl_planner *planner, const bl_stage *stage, bl_kernel *ker
     enum { BYTES = sizeof(float) };
     bl_algebra *algebra = planner->algebra;
     bl_contraction *contraction = &kernel->contraction;
-    bl_product *product = &contraction->product;
+    bl_gemm *product = &contraction->product;
     bl_winograd *winograd = &contraction->winograd;
     kernel->kind = BL_KERNEL_WINOGRAD;
     kernel->dtype = BL_FLOAT32;
-    bl_plan_epilogue(planner, stage->program, BL_FLOAT32, &kernel->nest);
-    bl_problem task = {.dtype = BL_FLOAT32,
-                       .right = stage->operands[BL_RIGHT],
-                       .batch = &stage->batch,
-                       .all_rows = plan_image(planner, stage, winograd),
-                       .depth = stage->depth.loops.sizes[0],
-                       .columns = stage->columns,
-                       .has_dense_rows = true,
-                       .cycles_batch = true};
+    bl_plan_epilogue(planner, stage->body, BL_FLOAT32, &kernel->nest);
+    bl_gemm_problem task = {.dtype = BL_FLOAT32,
+                            .right = stage->operands[BL_RIGHT],
+                            .batch = &stage->batch,
+                            .all_rows = plan_image(planner, stage, winograd),
+                            .depth = stage->depth.loops.sizes[0],
+                            .columns = stage->columns,
+                            .has_dense_rows = true,
+                            .cycles_batch = true};
     int64_t channels = task.depth->value, filters = task.columns->value;
     /* Threads can also share a block by its panels, so any count of blocks will do. */
     const bl_size *row_blocks = plan_row_blocks(algebra, task.all_rows, MOST_WINOGRAD_ROWS, 0, &task);
-    bl_plan_product(planner, &task, product);
+    bl_plan_gemm(planner, &task, product);
     int64_t block_panels = bl_round_up(WINOGRAD_COLUMNS, product->panel_columns) / product->panel_columns;
     const bl_size *panels = bl_blocks_of(algebra, task.columns, product->panel_columns);
     int64_t point_row_bytes = spread_over_cache(channels * BYTES);

@@ -1,4 +1,4 @@
-/* Register tiles: a few rows of the left operand, times one panel of the right. */
+/* The GEMM microkernel. A register tile is a few rows of the left operand, times one panel of the right. */
 #include "codegen/gemm/microkernels.h"
 #include "codegen/llvm/instruction_set.h"
 #include "codegen/loops/operations.h"
@@ -17,7 +17,7 @@ static void store_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, L
     LLVMBasicBlockRef pending =
         bl_if(emitter, LLVMBuildIsNotNull(emitter->builder, bl_parameter(emitter, BL_TILES_ACCUMULATES), ""));
     for (int row = 0; row < rows; row++) {
-        for (int vector = 0; vector < kernel->routine.vectors; vector++) {
+        for (int vector = 0; vector < kernel->microkernel.vectors; vector++) {
             LLVMValueRef old =
                 bl_load(emitter, kernel->dtype, bl_vector_at(emitter, starts[row], vector), lanes);
             bl_set(emitter, sums[row][vector],
@@ -26,14 +26,14 @@ static void store_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, L
     }
     bl_end_if(emitter, pending);
     for (int row = 0; row < rows; row++)
-        for (int vector = 0; vector < kernel->routine.vectors; vector++)
+        for (int vector = 0; vector < kernel->microkernel.vectors; vector++)
             bl_store(emitter, kernel->dtype, bl_vector_at(emitter, starts[row], vector),
                      bl_get(emitter, sums[row][vector]), lanes);
 }
 
 static LLVMValueRef multiply_add(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef left,
                                  LLVMValueRef right, LLVMValueRef sum) {
-    if (!kernel->routine.is_paired)
+    if (!kernel->microkernel.is_paired)
         return bl_emit_multiply_add(emitter, left, right, sum);
     return emitter->module->target->instructions->emit_bfloat16_dot(emitter, left, right, sum);
 }
@@ -48,26 +48,26 @@ typedef struct tile {
 /* Takes the `count` steps of the depth from `first` on. */
 static void take_steps(bl_emitter *emitter, const bl_kernel *kernel, const tile *state, LLVMValueRef first,
                        int count) {
-    const bl_routine *routine = &kernel->routine;
+    const bl_microkernel *microkernel = &kernel->microkernel;
     bl_dtype dtype = kernel->dtype;
     bl_lanes lanes = bl_whole_vector(emitter, dtype);
     LLVMValueRef panel = bl_get(emitter, state->panel), right[MOST_VECTORS];
     for (int step = 0; step < count; step++) {
-        for (int vector = 0; vector < routine->vectors; vector++)
+        for (int vector = 0; vector < microkernel->vectors; vector++)
             right[vector] = bl_load(emitter, dtype, bl_vector_at(emitter, panel, vector), lanes);
-        panel = routine->has_dense_panel
-                    ? bl_vector_at(emitter, panel, routine->vectors)
+        panel = microkernel->has_dense_panel
+                    ? bl_vector_at(emitter, panel, microkernel->vectors)
                     : bl_advance(emitter, panel, bl_parameter(emitter, BL_TILES_PANEL_STRIDE));
         LLVMValueRef index = bl_int_add(emitter, first, bl_int(emitter, step));
         LLVMValueRef offset =
-            routine->has_dense_rows
+            microkernel->has_dense_rows
                 ? bl_int_multiply(emitter, index, bl_int(emitter, bl_dtype_table[dtype].bytes))
                 : bl_load_word(emitter, bl_parameter(emitter, BL_TILES_DEPTH_OFFSETS), index);
         for (int row = 0; row < state->rows; row++) {
             LLVMValueRef address = bl_advance(emitter, state->starts[row], offset);
             LLVMValueRef left =
                 bl_splat(emitter, bl_load(emitter, dtype, address, (bl_lanes){1, NULL}), lanes.count);
-            for (int vector = 0; vector < routine->vectors; vector++) {
+            for (int vector = 0; vector < microkernel->vectors; vector++) {
                 LLVMValueRef sum = state->sums[row][vector];
                 bl_set(emitter, sum,
                        multiply_add(emitter, kernel, left, right[vector], bl_get(emitter, sum)));
@@ -88,7 +88,7 @@ static void prefetch_lines(bl_emitter *emitter, LLVMValueRef lines, int count) {
 
 static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LLVMValueRef first_row,
                       LLVMValueRef first_line) {
-    const bl_routine *routine = &kernel->routine;
+    const bl_microkernel *microkernel = &kernel->microkernel;
     LLVMValueRef zero =
         LLVMConstNull(bl_type(emitter, kernel->dtype, bl_whole_vector(emitter, kernel->dtype).count));
     tile state = {.rows = rows, .panel = bl_variable(emitter, bl_parameter(emitter, BL_TILES_PANEL))};
@@ -97,18 +97,18 @@ static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LL
     for (int row = 0; row < rows; row++) {
         state.starts[row] = bl_advance(emitter, bl_parameter(emitter, BL_TILES_LEFT),
                                        bl_load_word(emitter, row_offsets, bl_int(emitter, row)));
-        for (int vector = 0; vector < routine->vectors; vector++)
+        for (int vector = 0; vector < microkernel->vectors; vector++)
             state.sums[row][vector] = bl_variable(emitter, zero);
     }
     LLVMValueRef lines = bl_variable(
         emitter, bl_element(emitter, BL_INT64, bl_parameter(emitter, BL_TILES_PREFETCH_OFFSETS), first_line));
     LLVMValueRef depth = bl_parameter(emitter, BL_TILES_DEPTH);
-    LLVMValueRef unrolled = LLVMBuildAnd(emitter->builder, depth, bl_int(emitter, -routine->steps), "");
+    LLVMValueRef unrolled = LLVMBuildAnd(emitter->builder, depth, bl_int(emitter, -microkernel->steps), "");
     bl_loop trips = bl_loop_begin(emitter, bl_int(emitter, 0), unrolled);
-    prefetch_lines(emitter, lines, routine->prefetches);
-    take_steps(emitter, kernel, &state, trips.index, routine->steps);
-    bl_loop_end(emitter, &trips, bl_int(emitter, routine->steps));
-    if (routine->has_tail) {
+    prefetch_lines(emitter, lines, microkernel->prefetches);
+    take_steps(emitter, kernel, &state, trips.index, microkernel->steps);
+    bl_loop_end(emitter, &trips, bl_int(emitter, microkernel->steps));
+    if (microkernel->has_tail) {
         bl_loop rest = bl_loop_begin(emitter, unrolled, depth);
         take_steps(emitter, kernel, &state, rest.index, 1);
         bl_loop_end(emitter, &rest, bl_int(emitter, 1));
@@ -147,11 +147,11 @@ static void emit_any_rows(bl_emitter *emitter, const bl_kernel *kernel) {
 }
 
 void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
-    if (kernel->routine.is_paired)
+    if (kernel->microkernel.is_paired)
         LLVMAddTargetDependentFunctionAttr(emitter->function, "target-features",
                                            emitter->module->target->instructions->bfloat16_dot_features);
-    if (kernel->routine.rows == 0)
+    if (kernel->microkernel.rows == 0)
         emit_any_rows(emitter, kernel);
     else
-        emit_tile(emitter, kernel, kernel->routine.rows, bl_int(emitter, 0), bl_int(emitter, 0));
+        emit_tile(emitter, kernel, kernel->microkernel.rows, bl_int(emitter, 0), bl_int(emitter, 0));
 }

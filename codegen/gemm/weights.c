@@ -50,7 +50,7 @@ static bl_buffer *pack_matrices(bl_planner *planner, bl_buffer *source, const pa
 }
 
 /* They may vary along at most the last axis of the batch. */
-bool bl_pack_known_weights(bl_planner *planner, bl_problem *task, int64_t width) {
+bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *task, int64_t width) {
     bl_algebra *algebra = planner->algebra;
     bl_buffer *source = task->right.buffer;
     const bl_size **strides = task->right.access.strides;

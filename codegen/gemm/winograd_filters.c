@@ -61,7 +61,7 @@ static void transform_window(const char *taps, const bl_access *access, double *
         spread(rows + column, SIDE, points + column);
 }
 
-bl_layout bl_transform_filters(bl_schedule *schedule, const bl_node *filters) {
+bl_buffer_view bl_transform_filters(bl_schedule *schedule, const bl_node *filters) {
     enum { RUN = 32 }; /* Channels at a time, so that whole lines are written. */
     bl_algebra *algebra = &schedule->algebra;
     int64_t count = filters->shape.sizes[0]->value, channels = filters->shape.sizes[1]->value;
@@ -71,7 +71,7 @@ bl_layout bl_transform_filters(bl_schedule *schedule, const bl_node *filters) {
     bl_buffer *buffer = bl_schedule_new_buffer(schedule, BL_FLOAT32, bl_number(algebra, elements));
     float *result = bl_schedule_allocate(schedule, elements * sizeof *result);
     if (bl_algebra_has_failed(algebra))
-        return (bl_layout){0};
+        return (bl_buffer_view){0};
     bl_prefer_large_pages(result, elements * sizeof *result);
     for (int64_t filter = 0; filter < count; filter++) {
         const char *taps = (const char *)data_of(filters)->data +
@@ -89,7 +89,7 @@ bl_layout bl_transform_filters(bl_schedule *schedule, const bl_node *filters) {
     }
     buffer->place = BL_PLACE_CONSTANT;
     buffer->data = result;
-    return (bl_layout){
+    return (bl_buffer_view){
         buffer,
         {algebra->zero, {bl_number(algebra, count * channels), algebra->one, bl_number(algebra, channels)}}};
 }

@@ -9,6 +9,6 @@
 
 bool bl_suits_winograd(const bl_node *node, const bl_node *filters);
 /* A matrix of channels by filters for each point. After a failure the layout has no buffer. */
-bl_layout bl_transform_filters(bl_schedule *schedule, const bl_node *filters);
+bl_buffer_view bl_transform_filters(bl_schedule *schedule, const bl_node *filters);
 
 #endif

@@ -100,20 +100,20 @@ static LLVMValueRef load_argument(bl_emitter *emitter, int index, LLVMTypeRef ty
     return emitter->arguments[index];
 }
 
-LLVMValueRef bl_term_value(bl_emitter *emitter, bl_term term) {
+LLVMValueRef bl_kernel_integer(bl_emitter *emitter, bl_kernel_word term) {
     return term.is_argument ? load_argument(emitter, term.value, emitter->module->int64)
                             : bl_int(emitter, term.value);
 }
 
-LLVMValueRef bl_term_address(bl_emitter *emitter, bl_term term) {
+LLVMValueRef bl_kernel_address(bl_emitter *emitter, bl_kernel_word term) {
     LLVMTypeRef pointer = emitter->module->pointer;
     return term.is_argument ? load_argument(emitter, term.value, pointer) : LLVMConstNull(pointer);
 }
 
-void bl_call_routine(bl_emitter *emitter, bl_term routine, const bl_prototype *prototype,
-                     LLVMValueRef *arguments) {
+void bl_call_microkernel(bl_emitter *emitter, bl_kernel_word microkernel, const bl_prototype *prototype,
+                         LLVMValueRef *arguments) {
     LLVMTypeRef type = function_type(emitter->module, prototype);
-    LLVMBuildCall2(emitter->builder, type, bl_term_address(emitter, routine), arguments,
+    LLVMBuildCall2(emitter->builder, type, bl_kernel_address(emitter, microkernel), arguments,
                    LLVMCountParamTypes(type), "");
 }
 
@@ -160,22 +160,22 @@ LLVMValueRef bl_int_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValue
     return bl_compare(emitter, left, LLVMIntSLT, right);
 }
 
-LLVMValueRef bl_choose(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no) {
+LLVMValueRef bl_select(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no) {
     return LLVMBuildSelect(emitter->builder, condition, yes, no, "");
 }
 
-LLVMValueRef bl_least(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return bl_choose(emitter, bl_int_less(emitter, left, right), left, right);
+LLVMValueRef bl_int_minimum(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    return bl_select(emitter, bl_int_less(emitter, left, right), left, right);
 }
 
-LLVMValueRef bl_greatest(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return bl_choose(emitter, bl_int_less(emitter, left, right), right, left);
+LLVMValueRef bl_int_maximum(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    return bl_select(emitter, bl_int_less(emitter, left, right), right, left);
 }
 
-void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *extents, int rank,
+void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_kernel_word *extents, int rank,
                     LLVMValueRef *indices) {
     for (int loop = rank - 1; loop > 0; loop--) {
-        LLVMValueRef extent = bl_term_value(emitter, extents[loop]);
+        LLVMValueRef extent = bl_kernel_integer(emitter, extents[loop]);
         LLVMValueRef rest = bl_int_divide(emitter, flat, extent);
         indices[loop] = bl_int_subtract(emitter, flat, bl_int_multiply(emitter, rest, extent));
         flat = rest;
@@ -183,12 +183,14 @@ void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *exten
     indices[0] = flat;
 }
 
-LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const bl_term *strides, int rank) {
+LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const bl_kernel_word *strides,
+                         int rank) {
     LLVMValueRef sum = bl_int(emitter, 0);
     for (int loop = 0; loop < rank; loop++)
-        if (!bl_term_is(strides[loop], 0))
-            sum = bl_int_add(emitter, sum,
-                             bl_int_multiply(emitter, indices[loop], bl_term_value(emitter, strides[loop])));
+        if (!bl_kernel_word_is(strides[loop], 0))
+            sum = bl_int_add(
+                emitter, sum,
+                bl_int_multiply(emitter, indices[loop], bl_kernel_integer(emitter, strides[loop])));
     return sum;
 }
 
@@ -211,7 +213,8 @@ LLVMValueRef bl_step_by(const bl_emitter *emitter, LLVMValueRef address, LLVMVal
 LLVMValueRef bl_step_by_clamped(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef index,
                                 LLVMValueRef count, LLVMValueRef stride) {
     return bl_step_by(emitter, address,
-                      bl_least(emitter, index, bl_int_subtract(emitter, count, bl_int(emitter, 1))), stride);
+                      bl_int_minimum(emitter, index, bl_int_subtract(emitter, count, bl_int(emitter, 1))),
+                      stride);
 }
 
 LLVMValueRef bl_field_address(const bl_emitter *emitter, LLVMValueRef base, size_t offset) {
@@ -325,8 +328,9 @@ void bl_return_if(bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef resu
 }
 
 bl_lanes bl_first_lanes(bl_emitter *emitter, int count, LLVMValueRef remaining) {
-    return (bl_lanes){count, bl_greatest(emitter, bl_least(emitter, remaining, bl_int(emitter, count)),
-                                         bl_int(emitter, 0))};
+    return (bl_lanes){count,
+                      bl_int_maximum(emitter, bl_int_minimum(emitter, remaining, bl_int(emitter, count)),
+                                     bl_int(emitter, 0))};
 }
 
 bl_lanes bl_whole_vector(const bl_emitter *emitter, bl_dtype dtype) {
@@ -344,43 +348,44 @@ LLVMValueRef bl_lane_mask(bl_emitter *emitter, bl_lanes lanes) {
 
 enum { BEFORE, IN_ONLY_LOOP, IN_WHOLE_VECTORS, IN_TAIL };
 
-bl_sweep bl_sweep_of(LLVMValueRef begin, LLVMValueRef end, int lanes, bool has_tail) {
-    return (bl_sweep){.lanes = {lanes, NULL}, .begin = begin, .end = end, .has_tail = has_tail && lanes > 1};
+bl_vector_loop bl_vector_loop_over(LLVMValueRef begin, LLVMValueRef end, int lanes, bool has_tail) {
+    return (bl_vector_loop){
+        .lanes = {lanes, NULL}, .begin = begin, .end = end, .has_tail = has_tail && lanes > 1};
 }
 
-static void start_sweep(bl_emitter *emitter, bl_sweep *sweep) {
-    int count = sweep->lanes.count;
-    bool peels = sweep->has_tail && !emitter->module->target->has_mask_registers;
-    sweep->whole_end = sweep->end;
+static void start_vector_loop(bl_emitter *emitter, bl_vector_loop *vectors) {
+    int count = vectors->lanes.count;
+    bool peels = vectors->has_tail && !emitter->module->target->has_mask_registers;
+    vectors->whole_end = vectors->end;
     if (peels) {
-        LLVMValueRef length =
-            bl_greatest(emitter, bl_int_subtract(emitter, sweep->end, sweep->begin), bl_int(emitter, 0));
-        sweep->whole_end = bl_int_add(emitter, sweep->begin,
-                                      LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -count), ""));
+        LLVMValueRef length = bl_int_maximum(emitter, bl_int_subtract(emitter, vectors->end, vectors->begin),
+                                             bl_int(emitter, 0));
+        vectors->whole_end = bl_int_add(emitter, vectors->begin,
+                                        LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -count), ""));
     }
-    sweep->loop = bl_loop_begin(emitter, sweep->begin, sweep->whole_end);
-    sweep->index = sweep->loop.index;
-    sweep->phase = peels ? IN_WHOLE_VECTORS : IN_ONLY_LOOP;
-    if (sweep->has_tail && !peels)
-        sweep->lanes.active =
-            bl_least(emitter, bl_int_subtract(emitter, sweep->end, sweep->index), bl_int(emitter, count));
+    vectors->loop = bl_loop_begin(emitter, vectors->begin, vectors->whole_end);
+    vectors->index = vectors->loop.index;
+    vectors->phase = peels ? IN_WHOLE_VECTORS : IN_ONLY_LOOP;
+    if (vectors->has_tail && !peels)
+        vectors->lanes.active = bl_int_minimum(
+            emitter, bl_int_subtract(emitter, vectors->end, vectors->index), bl_int(emitter, count));
 }
 
-bool bl_sweep_next(bl_emitter *emitter, bl_sweep *sweep) {
-    if (sweep->phase == BEFORE) {
-        start_sweep(emitter, sweep);
+bool bl_vector_loop_next(bl_emitter *emitter, bl_vector_loop *vectors) {
+    if (vectors->phase == BEFORE) {
+        start_vector_loop(emitter, vectors);
         return true;
     }
-    if (sweep->phase == IN_TAIL) {
-        bl_end_if(emitter, sweep->pending);
+    if (vectors->phase == IN_TAIL) {
+        bl_end_if(emitter, vectors->pending);
         return false;
     }
-    bl_loop_end(emitter, &sweep->loop, bl_int(emitter, sweep->lanes.count));
-    if (sweep->phase == IN_ONLY_LOOP)
+    bl_loop_end(emitter, &vectors->loop, bl_int(emitter, vectors->lanes.count));
+    if (vectors->phase == IN_ONLY_LOOP)
         return false;
-    sweep->pending = bl_if(emitter, bl_int_less(emitter, sweep->whole_end, sweep->end));
-    sweep->index = sweep->whole_end;
-    sweep->lanes.active = bl_int_subtract(emitter, sweep->end, sweep->whole_end);
-    sweep->phase = IN_TAIL;
+    vectors->pending = bl_if(emitter, bl_int_less(emitter, vectors->whole_end, vectors->end));
+    vectors->index = vectors->whole_end;
+    vectors->lanes.active = bl_int_subtract(emitter, vectors->end, vectors->whole_end);
+    vectors->phase = IN_TAIL;
     return true;
 }

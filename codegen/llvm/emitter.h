@@ -70,10 +70,10 @@ LLVMValueRef bl_call_intrinsic(const bl_emitter *emitter, const char *name, LLVM
                                int overload_count, LLVMValueRef *arguments, int argument_count);
 
 /* For kernels, whose first parameter holds their arguments. */
-LLVMValueRef bl_term_value(bl_emitter *emitter, bl_term term);
-LLVMValueRef bl_term_address(bl_emitter *emitter, bl_term term);
-void bl_call_routine(bl_emitter *emitter, bl_term routine, const bl_prototype *prototype,
-                     LLVMValueRef *arguments);
+LLVMValueRef bl_kernel_integer(bl_emitter *emitter, bl_kernel_word term);
+LLVMValueRef bl_kernel_address(bl_emitter *emitter, bl_kernel_word term);
+void bl_call_microkernel(bl_emitter *emitter, bl_kernel_word microkernel, const bl_prototype *prototype,
+                         LLVMValueRef *arguments);
 
 LLVMValueRef bl_int32(const bl_emitter *emitter, uint32_t value);
 LLVMValueRef bl_compare(const bl_emitter *emitter, LLVMValueRef left, LLVMIntPredicate predicate,
@@ -86,14 +86,15 @@ LLVMValueRef bl_int_subtract(const bl_emitter *emitter, LLVMValueRef left, LLVMV
 LLVMValueRef bl_int_multiply(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_int_divide(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_int_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
-LLVMValueRef bl_least(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
-LLVMValueRef bl_greatest(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
-LLVMValueRef bl_choose(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no);
+LLVMValueRef bl_int_minimum(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_maximum(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_select(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no);
 /* The digits of `flat` in the mixed radix of the extents. The first is unbounded. */
-void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_term *extents, int rank,
+void bl_split_index(bl_emitter *emitter, LLVMValueRef flat, const bl_kernel_word *extents, int rank,
                     LLVMValueRef *indices);
 /* The sum of the indices times the strides. */
-LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const bl_term *strides, int rank);
+LLVMValueRef bl_distance(bl_emitter *emitter, const LLVMValueRef *indices, const bl_kernel_word *strides,
+                         int rank);
 LLVMValueRef bl_advance(const bl_emitter *emitter, LLVMValueRef address, LLVMValueRef bytes);
 LLVMValueRef bl_element(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef index);
 /* address + count * stride, in bytes. */
@@ -147,9 +148,9 @@ bl_lanes bl_first_lanes(bl_emitter *emitter, int count, LLVMValueRef remaining);
 bl_lanes bl_whole_vector(const bl_emitter *emitter, bl_dtype dtype);
 LLVMValueRef bl_lane_mask(bl_emitter *emitter, bl_lanes lanes);
 
-/* A vector loop: for (bl_sweep sweep = bl_sweep_of(...); bl_sweep_next(emitter, &sweep);) emits its body once
- * where masks are free, and otherwise a second time for the tail. */
-typedef struct bl_sweep {
+/* A vector loop: for (bl_vector_loop vectors = bl_vector_loop_over(...); bl_vector_loop_next(emitter,
+ * &vectors);) emits its body once where masks are free, and otherwise a second time for the tail. */
+typedef struct bl_vector_loop {
     LLVMValueRef index;
     bl_lanes lanes;
     LLVMValueRef begin, end, whole_end;
@@ -157,9 +158,9 @@ typedef struct bl_sweep {
     int phase;
     bl_loop loop;
     LLVMBasicBlockRef pending;
-} bl_sweep;
-bl_sweep bl_sweep_of(LLVMValueRef begin, LLVMValueRef end, int lanes, bool has_tail);
-bool bl_sweep_next(bl_emitter *emitter, bl_sweep *sweep);
+} bl_vector_loop;
+bl_vector_loop bl_vector_loop_over(LLVMValueRef begin, LLVMValueRef end, int lanes, bool has_tail);
+bool bl_vector_loop_next(bl_emitter *emitter, bl_vector_loop *vectors);
 
 /* codegen/llvm/vectors.c */
 
@@ -176,8 +177,8 @@ LLVMValueRef bl_splat(const bl_emitter *emitter, LLVMValueRef value, int lanes);
 LLVMValueRef bl_shuffle(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, const int *picks,
                         int count);
 /* Lanes first, first + step, ... of the two together. `right` may be NULL. */
-LLVMValueRef bl_pick(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int first, int step,
-                     int count);
+LLVMValueRef bl_extract_lanes(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int first,
+                              int step, int count);
 /* An intrinsic whose name is completed by the type of its first argument. */
 LLVMValueRef bl_intrinsic(const bl_emitter *emitter, const char *name, LLVMValueRef *arguments, int count);
 
@@ -185,12 +186,12 @@ LLVMValueRef bl_intrinsic(const bl_emitter *emitter, const char *name, LLVMValue
 LLVMValueRef bl_load(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_lanes lanes);
 void bl_store(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef value, bl_lanes lanes);
 /* `displacement` is NULL or a vector of i64. */
-LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                              LLVMValueRef displacement, bl_lanes lanes);
-void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                       LLVMValueRef value, bl_lanes lanes);
 /* Stores only the active lanes in which `mask` holds. */
-void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                      LLVMValueRef value, LLVMValueRef mask, bl_lanes lanes);
 LLVMValueRef bl_load_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index);
 void bl_store_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index, LLVMValueRef word);

@@ -3,7 +3,7 @@
 #ifndef BL_CODEGEN_LLVM_LOCKS_H
 #define BL_CODEGEN_LLVM_LOCKS_H
 
-typedef enum bl_lock_name { BL_LOCK_LIBRARY, BL_LOCK_MACHINES, BL_LOCK_JIT, BL_LOCK_COUNT } bl_lock_name;
+typedef enum bl_lock_name { BL_LOCK_KERNELS, BL_LOCK_MACHINES, BL_LOCK_JIT, BL_LOCK_COUNT } bl_lock_name;
 
 void bl_lock(bl_lock_name name);
 void bl_unlock(bl_lock_name name);

@@ -57,5 +57,6 @@ LLVMValueRef bl_emit_size(bl_emitter *emitter, const bl_size *size, LLVMValueRef
     LLVMValueRef right = bl_emit_size(emitter, size->operands[1], symbols, failed);
     if (size->kind == BL_SIZE_FLOOR_DIVIDE || size->kind == BL_SIZE_MODULO)
         return divide(emitter, size->kind, left, right, failed);
-    return size->kind == BL_SIZE_MINIMUM ? bl_least(emitter, left, right) : bl_greatest(emitter, left, right);
+    return size->kind == BL_SIZE_MINIMUM ? bl_int_minimum(emitter, left, right)
+                                         : bl_int_maximum(emitter, left, right);
 }

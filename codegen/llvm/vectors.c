@@ -83,8 +83,8 @@ LLVMValueRef bl_shuffle(const bl_emitter *emitter, LLVMValueRef left, LLVMValueR
                                   LLVMConstVector(elements, count), "");
 }
 
-LLVMValueRef bl_pick(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int first, int step,
-                     int count) {
+LLVMValueRef bl_extract_lanes(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right, int first,
+                              int step, int count) {
     int picks[MOST_LANES] = {0};
     for (int lane = 0; lane < count; lane++)
         picks[lane] = first + lane * step;
@@ -145,16 +145,16 @@ void bl_store(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMVal
             LLVMBuildStore(emitter->builder, to_memory(emitter, dtype, value, lanes.count), address), 1);
 }
 
-static LLVMValueRef lane_addresses(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
-                                   LLVMValueRef displacement, int lanes) {
-    LLVMValueRef steps = bl_splat(emitter, bl_term_value(emitter, stride), lanes);
+static LLVMValueRef lane_addresses(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
+                                   bl_kernel_word stride, LLVMValueRef displacement, int lanes) {
+    LLVMValueRef steps = bl_splat(emitter, bl_kernel_integer(emitter, stride), lanes);
     LLVMValueRef offsets = bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps);
     return bl_element(emitter, dtype, address,
                       displacement != NULL ? bl_int_add(emitter, displacement, offsets) : offsets);
 }
 
 static LLVMValueRef reverse(const bl_emitter *emitter, LLVMValueRef value) {
-    return bl_pick(emitter, value, NULL, bl_lane_count(value) - 1, -1, bl_lane_count(value));
+    return bl_extract_lanes(emitter, value, NULL, bl_lane_count(value) - 1, -1, bl_lane_count(value));
 }
 
 /* A short stride is better taken by a masked move of all the lanes that it spans, and a shuffle. */
@@ -171,7 +171,7 @@ static bl_lanes span_of(bl_emitter *emitter, bl_lanes lanes, int step) {
                                  bl_int(emitter, 1 - step))};
 }
 
-LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                              LLVMValueRef displacement, bl_lanes lanes) {
     int step = stride.is_argument || displacement != NULL ? INT16_MAX : stride.value;
     if (lanes.count == 1 || step == 0)
@@ -184,8 +184,8 @@ LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef a
                        masked_load(emitter, dtype, address, reverse(emitter, bl_lane_mask(emitter, lanes))));
     }
     if (is_shuffled(emitter, dtype, step))
-        return bl_pick(emitter, bl_load(emitter, dtype, address, span_of(emitter, lanes, step)), NULL, 0,
-                       step, lanes.count);
+        return bl_extract_lanes(emitter, bl_load(emitter, dtype, address, span_of(emitter, lanes, step)),
+                                NULL, 0, step, lanes.count);
     return masked_load(emitter, dtype,
                        lane_addresses(emitter, dtype, address, stride, displacement, lanes.count),
                        bl_lane_mask(emitter, lanes));
@@ -206,9 +206,9 @@ static void store_spread(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef addre
                  bl_shuffle(emitter, bl_splat(emitter, value, lanes.count), NULL, picks, span.count), mask);
 }
 
-void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                       LLVMValueRef value, bl_lanes lanes) {
-    if (lanes.count == 1 || bl_term_is(stride, 1))
+    if (lanes.count == 1 || bl_kernel_word_is(stride, 1))
         bl_store(emitter, dtype, address, value, lanes);
     else if (!stride.is_argument && is_shuffled(emitter, dtype, stride.value))
         store_spread(emitter, dtype, address, stride.value, value, lanes);
@@ -217,7 +217,7 @@ void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
                      value, bl_lane_mask(emitter, lanes));
 }
 
-void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_term stride,
+void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                      LLVMValueRef value, LLVMValueRef mask, bl_lanes lanes) {
     if (lanes.count == 1) {
         LLVMBasicBlockRef after = bl_if(emitter, mask);
@@ -227,7 +227,7 @@ void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, 
     }
     mask = LLVMBuildAnd(emitter->builder, bl_splat(emitter, mask, lanes.count), bl_lane_mask(emitter, lanes),
                         "");
-    if (!bl_term_is(stride, 1))
+    if (!bl_kernel_word_is(stride, 1))
         address = lane_addresses(emitter, dtype, address, stride, NULL, lanes.count);
     masked_store(emitter, dtype, address, value, mask);
 }

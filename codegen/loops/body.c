@@ -10,22 +10,22 @@ bl_value bl_value_make(bl_op op, bl_dtype dtype, int first, int second, int thir
                       .access = BL_NO_VALUE};
 }
 
-bool bl_program_same_access(const bl_program *program, const bl_access *left, const bl_access *right) {
+bool bl_loop_body_same_access(const bl_loop_body *body, const bl_access *left, const bl_access *right) {
     return left->offset == right->offset && memcmp((const void *)left->strides, (const void *)right->strides,
-                                                   program->loops.rank * sizeof(const bl_size *)) == 0;
+                                                   body->loops.rank * sizeof(const bl_size *)) == 0;
 }
 
-static int add_access(bl_program *program, const bl_layout *layout) {
-    for (int index = 0; index < program->access_count; index++) {
-        const bl_layout *other = &program->accesses[index];
+static int add_access(bl_loop_body *body, const bl_buffer_view *layout) {
+    for (int index = 0; index < body->access_count; index++) {
+        const bl_buffer_view *other = &body->accesses[index];
         if (other->buffer == layout->buffer &&
-            bl_program_same_access(program, &other->access, &layout->access))
+            bl_loop_body_same_access(body, &other->access, &layout->access))
             return index;
     }
-    if (program->access_count == BL_MAX_ACCESSES)
+    if (body->access_count == BL_MAX_ACCESSES)
         return BL_NO_VALUE;
-    program->accesses[program->access_count] = *layout;
-    return program->access_count++;
+    body->accesses[body->access_count] = *layout;
+    return body->access_count++;
 }
 
 static bool same_value(const bl_value *left, const bl_value *right) {
@@ -34,48 +34,48 @@ static bool same_value(const bl_value *left, const bl_value *right) {
            memcmp(left->operands, right->operands, sizeof left->operands) == 0;
 }
 
-int bl_program_add(bl_program *program, bl_value value, const bl_layout *layout) {
+int bl_loop_body_add(bl_loop_body *body, bl_value value, const bl_buffer_view *layout) {
     if (layout != NULL) {
-        value.access = (int16_t)add_access(program, layout);
+        value.access = (int16_t)add_access(body, layout);
         if (value.access == BL_NO_VALUE)
             return BL_NO_VALUE;
     }
-    for (int index = program->value_count - 1; index >= 0; index--)
-        if (same_value(&program->values[index], &value))
+    for (int index = body->value_count - 1; index >= 0; index--)
+        if (same_value(&body->values[index], &value))
             return index;
-    if (program->value_count == BL_MAX_VALUES)
+    if (body->value_count == BL_MAX_VALUES)
         return BL_NO_VALUE;
-    program->values[program->value_count] = value;
-    return program->value_count++;
+    body->values[body->value_count] = value;
+    return body->value_count++;
 }
 
-const bl_value *bl_program_store_to(const bl_program *program, const bl_buffer *buffer) {
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
-        if (bl_value_is_store(value) && program->accesses[value->access].buffer == buffer)
+const bl_value *bl_loop_body_store_to(const bl_loop_body *body, const bl_buffer *buffer) {
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
+        if (bl_value_is_store(value) && body->accesses[value->access].buffer == buffer)
             return value;
     }
     return NULL;
 }
 
-bool bl_program_has(const bl_program *program, bl_op op) {
-    for (int index = 0; index < program->value_count; index++)
-        if (program->values[index].op == op)
+bool bl_loop_body_has(const bl_loop_body *body, bl_op op) {
+    for (int index = 0; index < body->value_count; index++)
+        if (body->values[index].op == op)
             return true;
     return false;
 }
 
-const bl_layout *bl_program_main_load(const bl_program *program) {
-    const bl_layout *best = NULL;
+const bl_buffer_view *bl_loop_body_main_load(const bl_loop_body *body) {
+    const bl_buffer_view *best = NULL;
     double most = 0;
-    for (int index = 0; index < program->value_count; index++) {
-        if (program->values[index].op != BL_OP_INPUT)
+    for (int index = 0; index < body->value_count; index++) {
+        if (body->values[index].op != BL_OP_INPUT)
             continue;
-        const bl_layout *load = &program->accesses[program->values[index].access];
+        const bl_buffer_view *load = &body->accesses[body->values[index].access];
         double count = 1;
-        for (int loop = 0; loop < program->loops.rank; loop++)
+        for (int loop = 0; loop < body->loops.rank; loop++)
             if (!bl_size_is(load->access.strides[loop], 0))
-                count *= (double)program->loops.sizes[loop]->hint + 1;
+                count *= (double)body->loops.sizes[loop]->hint + 1;
         if (count > most) {
             most = count;
             best = load;
@@ -85,14 +85,14 @@ const bl_layout *bl_program_main_load(const bl_program *program) {
 }
 
 /* BL_NO_VALUE unless the value moves along every loop, and densely along a long one. */
-static int find_dense_loop(const bl_program *program, const bl_value *value) {
+static int find_dense_loop(const bl_loop_body *body, const bl_value *value) {
     enum { SHORTEST_RUN = 8 };
     if ((value->op != BL_OP_INPUT && value->op != BL_OP_UPDATE) || bl_dtype_table[value->dtype].bytes < 4)
         return BL_NO_VALUE;
-    const bl_size *const *strides = program->accesses[value->access].access.strides;
+    const bl_size *const *strides = body->accesses[value->access].access.strides;
     int dense_loop = BL_NO_VALUE;
-    for (int loop = 0; loop < program->loops.rank; loop++) {
-        int64_t extent = program->loops.sizes[loop]->hint;
+    for (int loop = 0; loop < body->loops.rank; loop++) {
+        int64_t extent = body->loops.sizes[loop]->hint;
         if (extent > 1 && strides[loop]->hint == 0)
             return BL_NO_VALUE;
         if (extent >= SHORTEST_RUN && bl_size_is(strides[loop], 1))
@@ -101,10 +101,10 @@ static int find_dense_loop(const bl_program *program, const bl_value *value) {
     return dense_loop;
 }
 
-bool bl_program_reduces_across_layouts(const bl_program *program) {
+bool bl_loop_body_reduces_across_layouts(const bl_loop_body *body) {
     int first = BL_NO_VALUE;
-    for (int index = 0; program->inner != 0 && index < program->value_count; index++) {
-        int loop = find_dense_loop(program, &program->values[index]);
+    for (int index = 0; body->inner != 0 && index < body->value_count; index++) {
+        int loop = find_dense_loop(body, &body->values[index]);
         if (first == BL_NO_VALUE)
             first = loop;
         else if (loop != BL_NO_VALUE && loop != first)
@@ -113,14 +113,14 @@ bool bl_program_reduces_across_layouts(const bl_program *program) {
     return false;
 }
 
-bool bl_program_may_overwrite(const bl_program *program, const bl_value *store, const bl_buffer *buffer) {
-    const bl_access *written = &program->accesses[store->access].access;
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
-        if (!bl_value_is_load(value) || program->accesses[value->access].buffer != buffer)
+bool bl_loop_body_may_overwrite(const bl_loop_body *body, const bl_value *store, const bl_buffer *buffer) {
+    const bl_access *written = &body->accesses[store->access].access;
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
+        if (!bl_value_is_load(value) || body->accesses[value->access].buffer != buffer)
             continue;
         if (value->op == BL_OP_GATHER || store->op == BL_OP_SCATTER ||
-            !bl_program_same_access(program, &program->accesses[value->access].access, written))
+            !bl_loop_body_same_access(body, &body->accesses[value->access].access, written))
             return false;
     }
     return true;
@@ -133,45 +133,45 @@ static void permute_sizes(const bl_size **sizes, const int *order, int rank, con
         sizes[loop] = order[loop] == BL_NO_VALUE ? absent : old[order[loop]];
 }
 
-void bl_program_permute(bl_algebra *algebra, bl_program *program, const int *order, int rank) {
+void bl_loop_body_permute(bl_algebra *algebra, bl_loop_body *body, const int *order, int rank) {
     unsigned inner = 0;
     for (int loop = 0; loop < rank; loop++)
         if (order[loop] != BL_NO_VALUE)
-            inner |= (program->inner >> order[loop] & 1) << loop;
-    program->inner = inner;
-    program->loops.rank = rank;
-    permute_sizes(program->loops.sizes, order, rank, algebra->one);
-    for (int index = 0; index < program->access_count; index++)
-        permute_sizes(program->accesses[index].access.strides, order, rank, algebra->zero);
+            inner |= (body->inner >> order[loop] & 1) << loop;
+    body->inner = inner;
+    body->loops.rank = rank;
+    permute_sizes(body->loops.sizes, order, rank, algebra->one);
+    for (int index = 0; index < body->access_count; index++)
+        permute_sizes(body->accesses[index].access.strides, order, rank, algebra->zero);
 }
 
-bool bl_program_split(bl_algebra *algebra, bl_program *program, int loop, const bl_size *extent) {
-    int rank = program->loops.rank;
-    const bl_size *quotient = bl_exact_quotient(algebra, program->loops.sizes[loop], extent);
-    if (quotient == NULL || rank == BL_MAX_RANK || (program->is_epilogue && loop == rank - 1))
+bool bl_loop_body_split(bl_algebra *algebra, bl_loop_body *body, int loop, const bl_size *extent) {
+    int rank = body->loops.rank;
+    const bl_size *quotient = bl_exact_quotient(algebra, body->loops.sizes[loop], extent);
+    if (quotient == NULL || rank == BL_MAX_RANK || (body->is_epilogue && loop == rank - 1))
         return false;
     int order[BL_MAX_RANK];
     for (int index = 0; index <= rank; index++)
         order[index] = index <= loop ? index : index - 1;
-    bl_program_permute(algebra, program, order, rank + 1);
-    program->loops.sizes[loop] = quotient;
-    program->loops.sizes[loop + 1] = extent;
-    for (int index = 0; index < program->access_count; index++) {
-        const bl_size **stride = &program->accesses[index].access.strides[loop];
+    bl_loop_body_permute(algebra, body, order, rank + 1);
+    body->loops.sizes[loop] = quotient;
+    body->loops.sizes[loop + 1] = extent;
+    for (int index = 0; index < body->access_count; index++) {
+        const bl_size **stride = &body->accesses[index].access.strides[loop];
         *stride = bl_times(algebra, *stride, extent);
     }
     return true;
 }
 
-static bool can_join(bl_algebra *algebra, const bl_program *program, int outer, int inner) {
-    bool keeps_order = program->is_ordered || program->is_epilogue;
+static bool can_join(bl_algebra *algebra, const bl_loop_body *body, int outer, int inner) {
+    bool keeps_order = body->is_ordered || body->is_epilogue;
     if (outer == inner || (keeps_order && inner != outer + 1) ||
-        (program->is_epilogue && inner == program->loops.rank - 1) ||
-        (program->inner >> outer & 1) != (program->inner >> inner & 1))
+        (body->is_epilogue && inner == body->loops.rank - 1) ||
+        (body->inner >> outer & 1) != (body->inner >> inner & 1))
         return false;
-    const bl_size *extent = program->loops.sizes[inner];
-    for (int index = 0; index < program->access_count; index++) {
-        const bl_size *const *strides = program->accesses[index].access.strides;
+    const bl_size *extent = body->loops.sizes[inner];
+    for (int index = 0; index < body->access_count; index++) {
+        const bl_size *const *strides = body->accesses[index].access.strides;
         int64_t hint;
         if (__builtin_mul_overflow(strides[inner]->hint, extent->hint, &hint) ||
             hint != strides[outer]->hint || strides[outer] != bl_times(algebra, strides[inner], extent))
@@ -180,20 +180,20 @@ static bool can_join(bl_algebra *algebra, const bl_program *program, int outer, 
     return true;
 }
 
-static void remove_loop(bl_algebra *algebra, bl_program *program, int loop) {
+static void remove_loop(bl_algebra *algebra, bl_loop_body *body, int loop) {
     int order[BL_MAX_RANK];
-    for (int index = 0; index < program->loops.rank - 1; index++)
+    for (int index = 0; index < body->loops.rank - 1; index++)
         order[index] = index < loop ? index : index + 1;
-    bl_program_permute(algebra, program, order, program->loops.rank - 1);
+    bl_loop_body_permute(algebra, body, order, body->loops.rank - 1);
 }
 
-static bool join_one_pair(bl_algebra *algebra, bl_program *program) {
-    const bl_size **extents = program->loops.sizes;
-    for (int outer = 0; outer < program->loops.rank; outer++) {
-        for (int inner = 0; inner < program->loops.rank; inner++) {
-            if (can_join(algebra, program, outer, inner)) {
+static bool join_one_pair(bl_algebra *algebra, bl_loop_body *body) {
+    const bl_size **extents = body->loops.sizes;
+    for (int outer = 0; outer < body->loops.rank; outer++) {
+        for (int inner = 0; inner < body->loops.rank; inner++) {
+            if (can_join(algebra, body, outer, inner)) {
                 extents[inner] = bl_times(algebra, extents[inner], extents[outer]);
-                remove_loop(algebra, program, outer);
+                remove_loop(algebra, body, outer);
                 return true;
             }
         }
@@ -201,19 +201,19 @@ static bool join_one_pair(bl_algebra *algebra, bl_program *program) {
     return false;
 }
 
-void bl_program_join_loops(bl_algebra *algebra, bl_program *program) {
-    for (int loop = program->loops.rank - 1 - program->is_epilogue; loop >= 0; loop--)
-        if (program->loops.sizes[loop] == algebra->one && program->inner != 1U << loop)
-            remove_loop(algebra, program, loop);
-    while (join_one_pair(algebra, program))
+void bl_loop_body_join_loops(bl_algebra *algebra, bl_loop_body *body) {
+    for (int loop = body->loops.rank - 1 - body->is_epilogue; loop >= 0; loop--)
+        if (body->loops.sizes[loop] == algebra->one && body->inner != 1U << loop)
+            remove_loop(algebra, body, loop);
+    while (join_one_pair(algebra, body))
         continue;
 }
 
-void bl_program_remove_dead_values(bl_program *program) {
+void bl_loop_body_remove_dead_values(bl_loop_body *body) {
     bool is_live[BL_MAX_VALUES] = {false};
     bool is_used[BL_MAX_ACCESSES] = {false};
-    for (int index = program->value_count - 1; index >= 0; index--) {
-        const bl_value *value = &program->values[index];
+    for (int index = body->value_count - 1; index >= 0; index--) {
+        const bl_value *value = &body->values[index];
         is_live[index] |= bl_value_has_effect(value);
         for (int operand = 0; is_live[index] && operand < 3; operand++)
             if (value->operands[operand] != BL_NO_VALUE)
@@ -223,26 +223,26 @@ void bl_program_remove_dead_values(bl_program *program) {
     }
     int16_t new_access[BL_MAX_ACCESSES], new_value[BL_MAX_VALUES];
     int kept = 0;
-    for (int index = 0; index < program->access_count; index++) {
+    for (int index = 0; index < body->access_count; index++) {
         new_access[index] = (int16_t)kept;
         if (is_used[index])
-            program->accesses[kept++] = program->accesses[index];
+            body->accesses[kept++] = body->accesses[index];
     }
-    program->access_count = kept;
+    body->access_count = kept;
     kept = 0;
-    for (int index = 0; index < program->value_count; index++) {
+    for (int index = 0; index < body->value_count; index++) {
         if (!is_live[index])
             continue;
-        bl_value value = program->values[index];
+        bl_value value = body->values[index];
         for (int operand = 0; operand < 3; operand++)
             if (value.operands[operand] != BL_NO_VALUE)
                 value.operands[operand] = new_value[value.operands[operand]];
         if (value.access != BL_NO_VALUE)
             value.access = new_access[value.access];
         new_value[index] = (int16_t)kept;
-        program->values[kept++] = value;
+        body->values[kept++] = value;
     }
-    program->value_count = kept;
+    body->value_count = kept;
 }
 
 void bl_order_by_stride(const bl_size *const *strides, int rank, int *order) {

@@ -29,7 +29,7 @@ static LLVMValueRef widen_half(const bl_emitter *emitter, LLVMValueRef value, bl
     LLVMValueRef small = convert(emitter, LLVMBitCast, magnitude, BL_FLOAT32);
     LLVMValueRef finite = convert(emitter, LLVMBitCast,
                                   LLVMBuildFMul(builder, small, bl_real_like(small, 0x1p112), ""), BL_INT32);
-    magnitude = bl_choose(emitter, bl_int_less(emitter, magnitude, bl_integer_like(bits, 0x7c00 << 13)),
+    magnitude = bl_select(emitter, bl_int_less(emitter, magnitude, bl_integer_like(bits, 0x7c00 << 13)),
                           finite, with_number(emitter, LLVMOr, magnitude, 0x7f800000));
     LLVMValueRef sign = with_number(emitter, LLVMShl, with_number(emitter, LLVMAnd, bits, 0x8000), 16);
     return convert(emitter, LLVMBitCast, LLVMBuildOr(builder, magnitude, sign, ""), BL_FLOAT32);
@@ -53,7 +53,7 @@ static LLVMValueRef narrow_to_half(const bl_emitter *emitter, LLVMValueRef value
     if (to == BL_BFLOAT16)
         return convert(
             emitter, LLVMTrunc,
-            bl_choose(emitter, is_nan, bl_integer_like(bits, 0x7fc0), round_off(emitter, bits, 16)), to);
+            bl_select(emitter, is_nan, bl_integer_like(bits, 0x7fc0), round_off(emitter, bits, 16)), to);
     LLVMValueRef magnitude = with_number(emitter, LLVMAnd, bits, 0x7fffffff);
     LLVMValueRef normal = round_off(emitter, with_number(emitter, LLVMSub, magnitude, (127 - 15) << 23), 13);
     /* Adding a half leaves a subnormal's bits, rounded, at the bottom of the float. */
@@ -62,9 +62,9 @@ static LLVMValueRef narrow_to_half(const bl_emitter *emitter, LLVMValueRef value
     LLVMValueRef subnormal =
         with_number(emitter, LLVMSub, convert(emitter, LLVMBitCast, sum, BL_INT32), 126 << 23);
     LLVMValueRef result =
-        bl_choose(emitter, bl_int_less(emitter, magnitude, bl_integer_like(bits, (127 - 14) << 23)),
-                  subnormal, bl_least(emitter, normal, bl_integer_like(bits, 0x7c00)));
-    result = bl_choose(emitter, is_nan, bl_integer_like(bits, 0x7e00), result);
+        bl_select(emitter, bl_int_less(emitter, magnitude, bl_integer_like(bits, (127 - 14) << 23)),
+                  subnormal, bl_int_minimum(emitter, normal, bl_integer_like(bits, 0x7c00)));
+    result = bl_select(emitter, is_nan, bl_integer_like(bits, 0x7e00), result);
     LLVMValueRef sign = with_number(emitter, LLVMAnd, with_number(emitter, LLVMLShr, bits, 16), 0x8000);
     return convert(emitter, LLVMTrunc, LLVMBuildOr(builder, result, sign, ""), to);
 }
@@ -75,7 +75,7 @@ static LLVMValueRef truncate_real(const bl_emitter *emitter, LLVMValueRef value,
     LLVMValueRef fits = LLVMBuildFCmp(emitter->builder, LLVMRealOLT, magnitude,
                                       bl_real_like(value, is_wide ? 0x1p63 : 0x1p31), "");
     LLVMValueRef whole = convert(emitter, LLVMFPToSI, value, is_wide ? BL_INT64 : BL_INT32);
-    whole = bl_choose(emitter, fits, whole, bl_integer_like(whole, is_wide ? INT64_MIN : INT32_MIN));
+    whole = bl_select(emitter, fits, whole, bl_integer_like(whole, is_wide ? INT64_MIN : INT32_MIN));
     return LLVMBuildIntCast2(emitter->builder, whole, bl_type(emitter, to, bl_lane_count(value)), true, "");
 }
 

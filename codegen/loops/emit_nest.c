@@ -48,24 +48,24 @@ static bool was_kept(const walker *state, int index) {
 /* One step for each loop, so that LLVM can hoist the outer ones. */
 static LLVMValueRef address_of(walker *state, const bl_value *value) {
     const bl_stream *stream = &state->nest->streams[value->access];
-    LLVMValueRef address = bl_term_address(state->emitter, stream->base);
+    LLVMValueRef address = bl_kernel_address(state->emitter, stream->base);
     for (int loop = 0; loop < state->nest->rank; loop++)
         address = bl_element(state->emitter, value->dtype, address,
                              bl_distance(state->emitter, &state->indices[loop], &stream->strides[loop], 1));
     return address;
 }
 
-static bl_term stride_of(const walker *state, const bl_value *value) {
+static bl_kernel_word stride_of(const walker *state, const bl_value *value) {
     return state->nest->streams[value->access].strides[state->nest->vector_loop];
 }
 
 static LLVMValueRef emit_position(walker *state, const bl_value *value) {
     bl_emitter *emitter = state->emitter;
     const bl_stream *stream = &state->nest->streams[value->access];
-    LLVMValueRef first = bl_int_add(emitter, bl_term_value(emitter, stream->base),
+    LLVMValueRef first = bl_int_add(emitter, bl_kernel_integer(emitter, stream->base),
                                     bl_distance(emitter, state->indices, stream->strides, state->nest->rank));
     int lanes = lanes_of(state, value).count;
-    LLVMValueRef steps = bl_splat(emitter, bl_term_value(emitter, stride_of(state, value)), lanes);
+    LLVMValueRef steps = bl_splat(emitter, bl_kernel_integer(emitter, stride_of(state, value)), lanes);
     return bl_int_add(emitter, bl_splat(emitter, first, lanes),
                       bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes), steps));
 }
@@ -140,7 +140,7 @@ static LLVMValueRef accumulate(walker *state, int index, LLVMValueRef element) {
     element = bl_splat(emitter, bl_emit_cast(emitter, element, value->dtype, dtype), state->lanes.count);
     LLVMValueRef combined = bl_emit_binary(emitter, value->combiner, dtype, element, old);
     if (state->lanes.active != NULL && state->nest->vector_loop >= state->nest->outer_rank)
-        combined = bl_choose(emitter, bl_lane_mask(emitter, state->lanes), combined, old);
+        combined = bl_select(emitter, bl_lane_mask(emitter, state->lanes), combined, old);
     bl_set(emitter, state->accumulators[index], combined);
     return bl_emit_cast(emitter, combined, dtype, value->dtype);
 }
@@ -299,11 +299,12 @@ static void emit_body(walker *state, int loop) {
 static void emit_range(walker *state, int loop, LLVMValueRef begin, LLVMValueRef end) {
     const bl_nest *nest = state->nest;
     bool is_vector = loop == nest->vector_loop;
-    for (bl_sweep sweep = bl_sweep_of(begin, end, is_vector ? nest->lanes : 1, nest->has_tail);
-         bl_sweep_next(state->emitter, &sweep);) {
-        state->indices[loop] = sweep.index;
+    for (bl_vector_loop vectors =
+             bl_vector_loop_over(begin, end, is_vector ? nest->lanes : 1, nest->has_tail);
+         bl_vector_loop_next(state->emitter, &vectors);) {
+        state->indices[loop] = vectors.index;
         if (is_vector)
-            state->lanes = sweep.lanes;
+            state->lanes = vectors.lanes;
         emit_body(state, loop);
     }
 }
@@ -312,7 +313,7 @@ static void emit_inner_loop(walker *state, int loop) {
     bl_emitter *emitter = state->emitter;
     const bl_nest *nest = state->nest;
     LLVMValueRef zero = bl_int(emitter, 0);
-    LLVMValueRef extent = bl_term_value(emitter, nest->extents[loop]);
+    LLVMValueRef extent = bl_kernel_integer(emitter, nest->extents[loop]);
     hoist(state, loop);
     if (loop >= nest->rank - nest->unrolled_count) {
         for (int index = 0; index < nest->extents[loop].value; index++) {
@@ -330,7 +331,8 @@ static void emit_inner_loop(walker *state, int loop) {
     }
     LLVMValueRef step = bl_int(emitter, (int64_t)SUM_BLOCK * (loop == nest->vector_loop ? nest->lanes : 1));
     bl_loop blocks = bl_loop_begin(emitter, zero, extent);
-    emit_range(state, loop, blocks.index, bl_least(emitter, bl_int_add(emitter, blocks.index, step), extent));
+    emit_range(state, loop, blocks.index,
+               bl_int_minimum(emitter, bl_int_add(emitter, blocks.index, step), extent));
     for (int index = 0; index < nest->value_count; index++) {
         if (!reduces_now(state, index) || !is_long_sum(state, &nest->values[index]))
             continue;
@@ -412,11 +414,12 @@ static void move_tiles(walker *state, bool are_stores, LLVMValueRef height) {
         if (state->tiles[index] == NULL || bl_value_is_store(value) != are_stores)
             continue;
         LLVMValueRef address = address_of(state, value);
-        LLVMValueRef stride = bl_int_multiply(emitter, bl_term_value(emitter, stride_of(state, value)),
+        LLVMValueRef stride = bl_int_multiply(emitter, bl_kernel_integer(emitter, stride_of(state, value)),
                                               bl_int(emitter, bl_dtype_table[value->dtype].bytes));
         LLVMValueRef filling[] = {address, stride, width, height, state->tiles[index], tile_stride};
         LLVMValueRef emptying[] = {state->tiles[index], tile_stride, height, width, address, stride};
-        bl_call_routine(emitter, nest->transpose, &bl_transpose_prototype, are_stores ? emptying : filling);
+        bl_call_microkernel(emitter, nest->transpose, &bl_transpose_prototype,
+                            are_stores ? emptying : filling);
     }
 }
 
@@ -433,13 +436,13 @@ static LLVMValueRef emit_tiled_rows(walker *state, const odometer *rows, LLVMVal
                 LLVMArrayType2(bl_type(emitter, nest->values[index].dtype, nest->lanes), nest->lanes));
     LLVMValueRef top = state->indices[down], products = state->products;
     LLVMValueRef height =
-        bl_least(emitter, bl_int_subtract(emitter, rows->loop.end, rows->loop.index),
-                 bl_int_subtract(emitter, bl_term_value(emitter, nest->extents[down]), top));
-    height = bl_least(emitter, height, bl_int(emitter, nest->lanes));
-    for (bl_sweep sweep = bl_sweep_of(begin, end, nest->lanes, nest->has_tail);
-         bl_sweep_next(emitter, &sweep);) {
-        state->indices[across] = sweep.index;
-        state->lanes = sweep.lanes;
+        bl_int_minimum(emitter, bl_int_subtract(emitter, rows->loop.end, rows->loop.index),
+                       bl_int_subtract(emitter, bl_kernel_integer(emitter, nest->extents[down]), top));
+    height = bl_int_minimum(emitter, height, bl_int(emitter, nest->lanes));
+    for (bl_vector_loop vectors = bl_vector_loop_over(begin, end, nest->lanes, nest->has_tail);
+         bl_vector_loop_next(emitter, &vectors);) {
+        state->indices[across] = vectors.index;
+        state->lanes = vectors.lanes;
         move_tiles(state, false, height);
         bl_loop tile = bl_loop_enter(emitter, bl_int(emitter, 0), height);
         state->tile_row = tile.index;
@@ -471,9 +474,9 @@ static void finish_rows(walker *state, const odometer *rows, LLVMValueRef begin,
         LLVMValueRef next = bl_int_add(emitter, state->indices[loop], carry);
         if (loop > 0) {
             LLVMValueRef stays =
-                bl_int_less(emitter, next, bl_term_value(emitter, state->nest->extents[loop]));
-            next = bl_choose(emitter, stays, next, bl_int(emitter, 0));
-            carry = bl_choose(emitter, stays, bl_int(emitter, 0), bl_int(emitter, 1));
+                bl_int_less(emitter, next, bl_kernel_integer(emitter, state->nest->extents[loop]));
+            next = bl_select(emitter, stays, next, bl_int(emitter, 0));
+            carry = bl_select(emitter, stays, bl_int(emitter, 0), bl_int(emitter, 1));
         }
         bl_set(emitter, rows->digits[loop], next);
     }
@@ -489,7 +492,7 @@ LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
     int last = nest->outer_rank - 1;
     int lanes = last == nest->vector_loop ? nest->lanes : 1;
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1), step = bl_int(emitter, lanes);
-    LLVMValueRef extent = bl_term_value(emitter, nest->extents[last]);
+    LLVMValueRef extent = bl_kernel_integer(emitter, nest->extents[last]);
     odometer rows = {0};
     if (nest->transpose.is_argument) {
         rows = begin_rows(&state, begin, end);
@@ -503,11 +506,11 @@ LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
         rows =
             begin_rows(&state, bl_int_divide(emitter, begin, row_tasks), bl_int_add(emitter, last_row, one));
         LLVMValueRef passed = bl_int_multiply(emitter, rows.loop.index, row_tasks);
-        begin = bl_greatest(emitter, bl_int_subtract(emitter, begin, passed), zero);
+        begin = bl_int_maximum(emitter, bl_int_subtract(emitter, begin, passed), zero);
         end = bl_int_subtract(emitter, end, passed);
     }
     finish_rows(&state, &rows, bl_int_multiply(emitter, begin, step),
-                bl_least(emitter, bl_int_multiply(emitter, end, step), extent));
+                bl_int_minimum(emitter, bl_int_multiply(emitter, end, step), extent));
     return bl_get(emitter, state.failed);
 }
 

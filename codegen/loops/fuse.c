@@ -5,7 +5,7 @@
 #include "ir/graph/scalar.h"
 
 enum {
-    /* A node has up to three operands, and all of them must fit in one program. */
+    /* A node has up to three operands, and all of them must fit in one loop body. */
     MOST_INLINE_VALUES = BL_MAX_VALUES / 4,
     MOST_INLINE_ACCESSES = BL_MAX_ACCESSES / 4,
     MOST_REPEATED_COST = 3,
@@ -85,13 +85,13 @@ static void find_uses(bl_schedule *schedule) {
     }
 }
 
-static bl_layout new_layout(bl_schedule *schedule, const bl_node *node, const int *order) {
-    return (bl_layout){
+static bl_buffer_view new_layout(bl_schedule *schedule, const bl_node *node, const int *order) {
+    return (bl_buffer_view){
         bl_schedule_new_buffer(schedule, node->dtype, bl_count_of(&schedule->algebra, &node->shape)),
         bl_access_in_order(&schedule->algebra, &node->shape, order)};
 }
 
-static void set_layout(bl_schedule *schedule, const bl_node *node, bl_layout layout) {
+static void set_layout(bl_schedule *schedule, const bl_node *node, bl_buffer_view layout) {
     bl_node_state *state = state_of(schedule, node);
     if (bl_algebra_has_failed(&schedule->algebra))
         return;
@@ -109,12 +109,12 @@ static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order,
                     state_of(schedule, node)->layout.buffer == NULL;
     bl_node *source = combines ? node->operands[0] : node;
     bl_inliner inliner;
-    bl_inliner_start(&inliner, schedule, stage->program, &source->shape, combines ? node->axes : 0);
-    stage->program->is_ordered = combines && node->op == BL_OP_SCAN;
+    bl_inliner_start(&inliner, schedule, stage->body, &source->shape, combines ? node->axes : 0);
+    stage->body->is_ordered = combines && node->op == BL_OP_SCAN;
     int value;
     if (!bl_inline_nodes(&inliner, &source, 1, &value))
         return;
-    if (bl_program_reduces_across_layouts(stage->program)) {
+    if (bl_loop_body_reduces_across_layouts(stage->body)) {
         store_in_order(schedule, source, false, NULL);
         if (!bl_inline_nodes(&inliner, &source, 1, &value))
             return;
@@ -122,15 +122,15 @@ static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order,
     if (combines) {
         bl_value combined = bl_value_make(node->op, node->dtype, value, BL_NO_VALUE, BL_NO_VALUE);
         combined.combiner = (uint8_t)node->combiner;
-        value = bl_program_add(stage->program, combined, NULL);
+        value = bl_loop_body_add(stage->body, combined, NULL);
     }
     int order[BL_MAX_RANK];
     bl_inliner_choose_order(&inliner, order);
-    bl_layout layout = new_layout(schedule, node, has_order ? wanted_order : order);
+    bl_buffer_view layout = new_layout(schedule, node, has_order ? wanted_order : order);
     if (layout.buffer == NULL)
         return;
-    bl_layout written = {layout.buffer, bl_inliner_by_loop(&inliner, &layout.access)};
-    bl_program_store(stage->program, &written, value, BL_NO_VALUE);
+    bl_buffer_view written = {layout.buffer, bl_inliner_by_loop(&inliner, &layout.access)};
+    bl_loop_body_store(stage->body, &written, value, BL_NO_VALUE);
     bl_merge_or_append(schedule, stage);
     set_layout(schedule, node, layout);
 }
@@ -139,7 +139,7 @@ static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense)
     store_in_order(schedule, node, must_be_dense, NULL);
 }
 
-bl_layout bl_copy_in_order(bl_schedule *schedule, bl_node *node, const int *order) {
+bl_buffer_view bl_copy_in_order(bl_schedule *schedule, bl_node *node, const int *order) {
     store_in_order(schedule, node, true, order);
     return state_of(schedule, node)->layout;
 }
@@ -151,8 +151,9 @@ static bl_node *under_views(const bl_schedule *schedule, bl_node *node) {
     return node;
 }
 
-/* Storing what a view reads keeps the loops of its producer, so it merges more often than the view would. */
-static bool find_through_source(bl_schedule *schedule, bl_node *node, bl_layout *layout) {
+/* Stores the view's source rather than the view. The source has its producer's loops, so it fuses more often.
+ */
+static bool find_through_source(bl_schedule *schedule, bl_node *node, bl_buffer_view *layout) {
     if (bl_find_in_memory(schedule, node, false, layout))
         return true;
     bl_node *source = under_views(schedule, node);
@@ -164,17 +165,17 @@ static bool find_through_source(bl_schedule *schedule, bl_node *node, bl_layout 
     return bl_find_in_memory(schedule, node, false, layout);
 }
 
-bl_layout bl_place_node(bl_schedule *schedule, bl_node *node) {
-    bl_layout layout;
+bl_buffer_view bl_place_node(bl_schedule *schedule, bl_node *node) {
+    bl_buffer_view layout;
     if (find_through_source(schedule, node, &layout))
         return layout;
     store_node(schedule, node, state_of(schedule, node)->wants_dense);
     return state_of(schedule, node)->layout;
 }
 
-bl_layout bl_place_densely(bl_schedule *schedule, bl_node *node) {
+bl_buffer_view bl_place_densely(bl_schedule *schedule, bl_node *node) {
     const bl_node_state *state = state_of(schedule, node);
-    bl_layout layout;
+    bl_buffer_view layout;
     if (state->dense.buffer != NULL)
         return state->dense;
     if (bl_find_in_memory(schedule, node, false, &layout) &&
@@ -184,16 +185,17 @@ bl_layout bl_place_densely(bl_schedule *schedule, bl_node *node) {
     return state->dense;
 }
 
-static bool is_whole_buffer(bl_schedule *schedule, const bl_node *node, const bl_layout *layout) {
+static bool is_whole_buffer(bl_schedule *schedule, const bl_node *node, const bl_buffer_view *layout) {
     return layout->buffer != NULL && layout->access.offset == schedule->algebra.zero &&
            layout->buffer->count == bl_count_of(&schedule->algebra, &node->shape);
 }
 
 /* Gives the result of an update its strides and its first contents. `order` suits the value written. */
-static bl_layout start_from_base(bl_schedule *schedule, bl_node *node, const int *order, bool must_be_dense) {
+static bl_buffer_view start_from_base(bl_schedule *schedule, bl_node *node, const int *order,
+                                      bool must_be_dense) {
     bl_node *base = node->operands[0];
     bl_node *value = node->operands[1];
-    bl_layout result =
+    bl_buffer_view result =
         new_layout(schedule, node, must_be_dense || value->shape.rank != node->shape.rank ? NULL : order);
     bool covers = node->op == BL_OP_UPDATE && bl_count_of(&schedule->algebra, &value->shape) ==
                                                   bl_count_of(&schedule->algebra, &node->shape);
@@ -205,10 +207,10 @@ static bl_layout start_from_base(bl_schedule *schedule, bl_node *node, const int
     }
     /* Only a node's own layout is known to visit each element of its buffer once. */
     const bl_node_state *state = state_of(schedule, base);
-    bl_layout old =
+    bl_buffer_view old =
         must_be_dense || state->layout.buffer == NULL ? bl_place_densely(schedule, base) : state->layout;
     if (state->in_place != NULL) {
-        old = (bl_layout){state->in_place, bl_access_in_order(&schedule->algebra, &base->shape, NULL)};
+        old = (bl_buffer_view){state->in_place, bl_access_in_order(&schedule->algebra, &base->shape, NULL)};
     } else if (!is_whole_buffer(schedule, base, &old)) {
         store_node(schedule, base, true);
         old = state->dense;
@@ -223,20 +225,20 @@ static bl_layout start_from_base(bl_schedule *schedule, bl_node *node, const int
 
 /* False if the operands must be lowered again. */
 static bool add_update(bl_inliner *inliner, bl_node *node, const int *values, bool *must_be_dense,
-                       bl_layout *result) {
+                       bl_buffer_view *result) {
     bl_schedule *schedule = inliner->schedule;
     int order[BL_MAX_RANK];
     bl_inliner_choose_order(inliner, order);
     *result = start_from_base(schedule, node, order, *must_be_dense);
     bl_access position = bl_inliner_by_loop(inliner, &node->access);
-    bl_layout written = {.buffer = result->buffer};
+    bl_buffer_view written = {.buffer = result->buffer};
     if (!bl_inliner_compose(inliner, &position, &node->shape, &result->access, &written.access)) {
         *must_be_dense |= !inliner->must_restart;
         return false;
     }
     bl_value store = bl_value_make(node->op, node->dtype, values[0], values[1], BL_NO_VALUE);
     store.combiner = node->op == BL_OP_SCATTER ? (uint8_t)node->combiner : 0;
-    bl_program_add(inliner->program, store, &written);
+    bl_loop_body_add(inliner->body, store, &written);
     return true;
 }
 
@@ -244,21 +246,21 @@ static void schedule_update(bl_schedule *schedule, bl_node *node) {
     bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
     if (stage == NULL)
         return;
-    bl_program *program = stage->program;
+    bl_loop_body *body = stage->body;
     bl_inliner inliner;
-    bl_inliner_start(&inliner, schedule, program, &node->operands[1]->shape, 0);
-    program->is_ordered = node->op == BL_OP_SCATTER;
+    bl_inliner_start(&inliner, schedule, body, &node->operands[1]->shape, 0);
+    body->is_ordered = node->op == BL_OP_SCATTER;
     bool must_be_dense = node->op == BL_OP_SCATTER || state_of(schedule, node)->wants_dense;
     bool is_detached = false;
     int values[] = {BL_NO_VALUE, BL_NO_VALUE};
     while (bl_inline_nodes(&inliner, &node->operands[1], node->operand_count - 1, values)) {
-        bl_layout result;
+        bl_buffer_view result;
         if (!add_update(&inliner, node, values, &must_be_dense, &result) ||
             bl_algebra_has_failed(&schedule->algebra))
             continue;
         const bl_buffer *base = result.buffer->base;
         if (is_detached || base == NULL ||
-            bl_program_may_overwrite(program, bl_program_store_to(program, result.buffer), base)) {
+            bl_loop_body_may_overwrite(body, bl_loop_body_store_to(body, result.buffer), base)) {
             bl_merge_or_append(schedule, stage);
             set_layout(schedule, node, result);
             if (state_of(schedule, node->operands[0])->in_place != NULL &&
@@ -278,12 +280,12 @@ static void schedule_require(bl_schedule *schedule, bl_node *node) {
     if (stage == NULL)
         return;
     bl_inliner inliner;
-    bl_inliner_start(&inliner, schedule, stage->program, &node->operands[0]->shape, 0);
+    bl_inliner_start(&inliner, schedule, stage->body, &node->operands[0]->shape, 0);
     int value;
     if (!bl_inline_nodes(&inliner, node->operands, 1, &value))
         return;
-    bl_program_add(stage->program, bl_value_make(BL_OP_REQUIRE, BL_BOOL, value, BL_NO_VALUE, BL_NO_VALUE),
-                   NULL);
+    bl_loop_body_add(stage->body, bl_value_make(BL_OP_REQUIRE, BL_BOOL, value, BL_NO_VALUE, BL_NO_VALUE),
+                     NULL);
     stage->node = node;
     bl_schedule_append(schedule, stage);
 }
@@ -300,17 +302,18 @@ static void schedule_host(bl_schedule *schedule, bl_node *node) {
     for (int index = 0; index < node->operand_count; index++)
         stage->operands[index] = bl_place_densely(schedule, node->operands[index]);
     for (bl_node *result = node; (result = state_of(schedule, result)->next_result) != NULL;) {
-        bl_layout *shared = &stage->operands[node->operand_count + result->index];
+        bl_buffer_view *shared = &stage->operands[node->operand_count + result->index];
         if (shared->buffer == NULL)
             *shared = new_layout(schedule, result, NULL);
-        set_layout(schedule, result,
-                   (bl_layout){shared->buffer, bl_access_in_order(&schedule->algebra, &result->shape, NULL)});
+        set_layout(
+            schedule, result,
+            (bl_buffer_view){shared->buffer, bl_access_in_order(&schedule->algebra, &result->shape, NULL)});
     }
     bl_schedule_append(schedule, stage);
 }
 
 static void schedule_leaf(bl_schedule *schedule, const bl_node *node) {
-    bl_layout layout = new_layout(schedule, node, NULL);
+    bl_buffer_view layout = new_layout(schedule, node, NULL);
     if (layout.buffer == NULL)
         return;
     if (node->op == BL_OP_INPUT) {
@@ -342,11 +345,11 @@ static void consider_inlining(bl_schedule *schedule, bl_node *node) {
     }
     bool is_shared = node->op != BL_OP_VIEW && (state->uses > 1 || state->is_repeated);
     bool is_too_large = state->value_count > MOST_INLINE_VALUES || state->access_count > MOST_INLINE_ACCESSES;
-    bool is_dear = state->cost > MOST_REPEATED_COST || (state->access_count > 1 && !state->is_repeated);
-    /* Checking and scaling indices is slight beside what they index, and not worth a kernel. */
+    bool is_costly = state->cost > MOST_REPEATED_COST || (state->access_count > 1 && !state->is_repeated);
+    /* Checking and scaling indices costs little beside the gather or scatter, and is not worth a kernel. */
     if (node->dtype == BL_INT64 || (node->dtype == BL_BOOL && !state->is_repeated))
-        is_dear &= state->cost > MOST_REPEATED_INDEX_COST;
-    if (is_too_large || (is_shared && is_dear) || state->last_user > expiry)
+        is_costly &= state->cost > MOST_REPEATED_INDEX_COST;
+    if (is_too_large || (is_shared && is_costly) || state->last_user > expiry)
         store_node(schedule, node, state->wants_dense);
     else if (expiry < state->expiry)
         state->expiry = expiry;
@@ -422,11 +425,11 @@ static void hoist_requirements(bl_schedule *schedule) {
     }
 }
 
-static bl_layout place_write_back(bl_schedule *schedule, bl_node *node) {
+static bl_buffer_view place_write_back(bl_schedule *schedule, bl_node *node) {
     const bl_node_state *state = state_of(schedule, node);
     if (state->in_place != NULL && state->in_place->producer != NULL)
-        return (bl_layout){state->in_place, bl_access_in_order(&schedule->algebra, &node->shape, NULL)};
-    bl_layout layout = bl_place_densely(schedule, node);
+        return (bl_buffer_view){state->in_place, bl_access_in_order(&schedule->algebra, &node->shape, NULL)};
+    bl_buffer_view layout = bl_place_densely(schedule, node);
     if (layout.buffer == NULL || layout.buffer->producer != NULL)
         return layout;
     store_node(schedule, node, true);
@@ -440,7 +443,7 @@ void bl_schedule_graph(bl_schedule *schedule,
     size_t output_count = graph->outputs.count;
     schedule->nodes = bl_schedule_allocate(schedule, graph->nodes.count * sizeof *schedule->nodes);
     schedule->results =
-        bl_schedule_allocate(schedule, (output_count + graph->write_backs.count) * sizeof(bl_layout));
+        bl_schedule_allocate(schedule, (output_count + graph->write_backs.count) * sizeof(bl_buffer_view));
     if (bl_algebra_has_failed(&schedule->algebra))
         return;
     find_uses(schedule);

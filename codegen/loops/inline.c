@@ -3,11 +3,11 @@
 #include "codegen/loops/fuse.h"
 #include "ir/graph/views.h"
 
-void bl_inliner_start(bl_inliner *inliner, bl_schedule *schedule, bl_program *program, const bl_shape *shape,
+void bl_inliner_start(bl_inliner *inliner, bl_schedule *schedule, bl_loop_body *body, const bl_shape *shape,
                       unsigned inner_axes) {
-    *inliner = (bl_inliner){.schedule = schedule, .program = program, .shape = shape};
-    program->loops = *shape;
-    program->inner = inner_axes;
+    *inliner = (bl_inliner){.schedule = schedule, .body = body, .shape = shape};
+    body->loops = *shape;
+    body->inner = inner_axes;
     for (int axis = 0; axis < shape->rank; axis++) {
         inliner->axes[axis] = axis;
         inliner->steps[axis] = schedule->algebra.one;
@@ -16,7 +16,7 @@ void bl_inliner_start(bl_inliner *inliner, bl_schedule *schedule, bl_program *pr
 
 bl_access bl_inliner_by_loop(const bl_inliner *inliner, const bl_access *access) {
     bl_algebra *algebra = &inliner->schedule->algebra;
-    const bl_shape *loops = &inliner->program->loops;
+    const bl_shape *loops = &inliner->body->loops;
     bl_access result = {.offset = access->offset};
     for (int loop = 0; loop < loops->rank; loop++) {
         const bl_size *stride = access->strides[inliner->axes[loop]];
@@ -29,11 +29,11 @@ bl_access bl_inliner_by_loop(const bl_inliner *inliner, const bl_access *access)
 
 static bool split_loop(bl_inliner *inliner, int loop, const bl_size *extent) {
     bl_algebra *algebra = &inliner->schedule->algebra;
-    bl_program *program = inliner->program;
-    bool is_scanned = program->is_ordered && (program->inner >> loop & 1);
-    if (extent == NULL || is_scanned || !bl_program_split(algebra, program, loop, extent))
+    bl_loop_body *body = inliner->body;
+    bool is_scanned = body->is_ordered && (body->inner >> loop & 1);
+    if (extent == NULL || is_scanned || !bl_loop_body_split(algebra, body, loop, extent))
         return false;
-    for (int index = program->loops.rank - 1; index > loop; index--) {
+    for (int index = body->loops.rank - 1; index > loop; index--) {
         inliner->axes[index] = inliner->axes[index - 1];
         inliner->steps[index] = inliner->steps[index - 1];
     }
@@ -45,7 +45,7 @@ static bool split_loop(bl_inliner *inliner, int loop, const bl_size *extent) {
 /* Splits a loop that runs across several axes of the source, as one over a reshape does. */
 static bool split_crossing_loop(bl_inliner *inliner, const bl_access *position, const bl_shape *source) {
     bl_algebra *algebra = &inliner->schedule->algebra;
-    const bl_shape *loops = &inliner->program->loops;
+    const bl_shape *loops = &inliner->body->loops;
     const bl_size *period = algebra->one;
     for (int axis = source->rank - 1; axis > 0; axis--) {
         period = bl_times(algebra, period, source->sizes[axis]);
@@ -74,7 +74,7 @@ static const bl_size *dot(bl_algebra *algebra, const bl_size *const *left, const
 bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl_shape *shape,
                         const bl_access *strides, bl_access *result) {
     bl_algebra *algebra = &inliner->schedule->algebra;
-    const bl_shape *loops = &inliner->program->loops;
+    const bl_shape *loops = &inliner->body->loops;
     if (position == &inliner->identity) {
         *result = bl_inliner_by_loop(inliner, strides);
         return true;
@@ -111,15 +111,15 @@ bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl
 
 static int lower(bl_inliner *inliner, bl_node *node, const bl_access *position);
 
-static int lower_read(bl_inliner *inliner, bl_value value, const bl_shape *shape, const bl_layout *layout,
-                      const bl_access *position) {
-    bl_layout read = {.buffer = layout->buffer};
+static int lower_read(bl_inliner *inliner, bl_value value, const bl_shape *shape,
+                      const bl_buffer_view *layout, const bl_access *position) {
+    bl_buffer_view read = {.buffer = layout->buffer};
     if (!bl_inliner_compose(inliner, position, shape, &layout->access, &read.access))
         return BL_NO_VALUE;
-    return bl_program_add(inliner->program, value, &read);
+    return bl_loop_body_add(inliner->body, value, &read);
 }
 
-static int lower_load(bl_inliner *inliner, const bl_node *node, const bl_layout *layout,
+static int lower_load(bl_inliner *inliner, const bl_node *node, const bl_buffer_view *layout,
                       const bl_access *position) {
     if (layout->buffer == NULL)
         return BL_NO_VALUE;
@@ -128,19 +128,19 @@ static int lower_load(bl_inliner *inliner, const bl_node *node, const bl_layout 
 }
 
 static int lower_view(bl_inliner *inliner, bl_node *node, const bl_access *position) {
-    bl_program *program = inliner->program;
+    bl_loop_body *body = inliner->body;
     bl_access source_position;
     if (!bl_inliner_compose(inliner, position, &node->shape, &node->access, &source_position))
         return BL_NO_VALUE;
-    int value_count = program->value_count;
-    int access_count = program->access_count;
+    int value_count = body->value_count;
+    int access_count = body->access_count;
     int value = lower(inliner, node->operands[0], &source_position);
     if (value != BL_NO_VALUE || inliner->must_restart)
         return value;
     /* Any position at all is affine in a dense copy. */
-    program->value_count = value_count;
-    program->access_count = access_count;
-    bl_layout dense = bl_place_densely(inliner->schedule, node->operands[0]);
+    body->value_count = value_count;
+    body->access_count = access_count;
+    bl_buffer_view dense = bl_place_densely(inliner->schedule, node->operands[0]);
     return lower_load(inliner, node->operands[0], &dense, &source_position);
 }
 
@@ -148,10 +148,10 @@ static int lower_gather(bl_inliner *inliner, bl_node *node, const bl_access *pos
     int displacement = lower(inliner, node->operands[1], position);
     if (displacement == BL_NO_VALUE)
         return BL_NO_VALUE;
-    bl_layout source = bl_place_densely(inliner->schedule, node->operands[0]);
+    bl_buffer_view source = bl_place_densely(inliner->schedule, node->operands[0]);
     if (source.buffer == NULL)
         return BL_NO_VALUE;
-    bl_layout read = {source.buffer, node->access};
+    bl_buffer_view read = {source.buffer, node->access};
     read.access.offset = bl_plus(&inliner->schedule->algebra, read.access.offset, source.access.offset);
     bl_value gather = bl_value_make(BL_OP_GATHER, node->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE);
     return lower_read(inliner, gather, &node->shape, &read, position);
@@ -165,10 +165,11 @@ static int lower(bl_inliner *inliner, bl_node *node, const bl_access *position) 
     if (node->op == BL_OP_CONSTANT || node->op == BL_OP_UNDEFINED) {
         value.op = BL_OP_CONSTANT;
         value.constant = node->op == BL_OP_CONSTANT ? node->constant : (bl_scalar){0};
-        return bl_program_add(inliner->program, value, NULL);
+        return bl_loop_body_add(inliner->body, value, NULL);
     }
     if (node->op == BL_OP_SIZE || node->op == BL_OP_IOTA) {
-        bl_layout count = {.access = {node->op == BL_OP_SIZE ? node->size : algebra->zero, {algebra->one}}};
+        bl_buffer_view count = {
+            .access = {node->op == BL_OP_SIZE ? node->size : algebra->zero, {algebra->one}}};
         value.op = BL_OP_IOTA;
         return lower_read(inliner, value, &node->shape, &count, position);
     }
@@ -185,7 +186,7 @@ static int lower(bl_inliner *inliner, bl_node *node, const bl_access *position) 
         if (value.operands[index] == BL_NO_VALUE)
             return BL_NO_VALUE;
     }
-    return bl_program_add(inliner->program, value, NULL);
+    return bl_loop_body_add(inliner->body, value, NULL);
 }
 
 bool bl_inline_nodes(bl_inliner *inliner, bl_node *const *nodes, int count, int *values) {
@@ -193,8 +194,8 @@ bool bl_inline_nodes(bl_inliner *inliner, bl_node *const *nodes, int count, int 
     bool is_whole;
     do {
         inliner->must_restart = false;
-        inliner->program->value_count = 0;
-        inliner->program->access_count = 0;
+        inliner->body->value_count = 0;
+        inliner->body->access_count = 0;
         is_whole = true;
         for (int index = 0; is_whole && index < count; index++) {
             values[index] = lower(inliner, nodes[index], &inliner->identity);
@@ -207,10 +208,10 @@ bool bl_inline_nodes(bl_inliner *inliner, bl_node *const *nodes, int count, int 
 }
 
 void bl_inliner_choose_order(const bl_inliner *inliner, int *order) {
-    const bl_program *program = inliner->program;
-    const bl_layout *load = bl_program_main_load(program);
+    const bl_loop_body *body = inliner->body;
+    const bl_buffer_view *load = bl_loop_body_main_load(body);
     const bl_size *strides[BL_MAX_RANK];
-    for (int loop = 0; loop < program->loops.rank; loop++)
+    for (int loop = 0; loop < body->loops.rank; loop++)
         strides[inliner->axes[loop]] =
             load != NULL ? load->access.strides[loop] : inliner->schedule->algebra.zero;
     bl_order_by_stride(strides, inliner->shape->rank, order);
@@ -221,12 +222,12 @@ static bool is_widening(const bl_node *node) {
            (node->operands[0]->dtype == BL_FLOAT16 || node->operands[0]->dtype == BL_BFLOAT16);
 }
 
-bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_layout *layout) {
+bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_buffer_view *layout) {
     /* Loops that are scanned are never split, so these stay the axes. */
     bl_shape loops = node->shape;
-    bl_program program = {.is_ordered = true};
+    bl_loop_body body = {.is_ordered = true};
     bl_inliner inliner;
-    bl_inliner_start(&inliner, schedule, &program, &loops, ~0U);
+    bl_inliner_start(&inliner, schedule, &body, &loops, ~0U);
     const bl_access *position = &inliner.identity;
     bl_access viewed;
     while (schedule->nodes[node->id].layout.buffer == NULL) {
@@ -241,7 +242,7 @@ bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_
         }
         node = node->operands[0];
     }
-    const bl_layout *stored = &schedule->nodes[node->id].layout;
+    const bl_buffer_view *stored = &schedule->nodes[node->id].layout;
     layout->buffer = stored->buffer;
     return bl_inliner_compose(&inliner, position, &node->shape, &stored->access, &layout->access);
 }

@@ -1,10 +1,10 @@
-/* Transcendentals. For float32 the common ones are a range reduction and a polynomial, fitted to least
- * maximum error, with coefficients from the constant term up. Most others are computed in float64, and what
- * is left calls libm for each lane. */
+/* Transcendentals. For float32 the common ones are a range reduction and a minimax polynomial. Most others
+ * are computed in float64, and what is left calls libm for each lane. */
 #include <math.h>
 #include <stdio.h>
 
 #include "codegen/llvm/instruction_set.h"
+#include "codegen/loops/polynomials.h"
 #include "codegen/loops/reals.h"
 
 /* Adding this leaves the nearest integer in the low bits of a float. */
@@ -38,10 +38,10 @@ static LLVMValueRef scale_natively(const bl_emitter *emitter, LLVMValueRef value
     if (lanes > emitter->module->target->scaled_lanes) {
         LLVMValueRef halves[2];
         for (int half = 0; half < 2; half++)
-            halves[half] =
-                scale_natively(emitter, bl_pick(emitter, value, NULL, half * lanes / 2, 1, lanes / 2),
-                               bl_pick(emitter, whole, NULL, half * lanes / 2, 1, lanes / 2));
-        return bl_pick(emitter, halves[0], halves[1], 0, 1, lanes);
+            halves[half] = scale_natively(
+                emitter, bl_extract_lanes(emitter, value, NULL, half * lanes / 2, 1, lanes / 2),
+                bl_extract_lanes(emitter, whole, NULL, half * lanes / 2, 1, lanes / 2));
+        return bl_extract_lanes(emitter, halves[0], halves[1], 0, 1, lanes);
     }
     return emitter->module->target->instructions->emit_scale(emitter, value, whole);
 }
@@ -62,20 +62,17 @@ static LLVMValueRef scale_by(const bl_emitter *emitter, LLVMValueRef value, expo
 }
 
 static LLVMValueRef emit_exp(bl_emitter *emitter, LLVMValueRef value) {
-    static const double series[] = {1, 1, 0.49999994, 0.166665211, 0.0416682623, 0.0083686728, 0.00138209946};
     /* Underflowing to zero is slow on some machines, and a masked softmax does little else. */
     LLVMValueRef vanishes = is(emitter, value, LLVMRealOLT, -104);
     value = at_most(emitter, scales_natively(emitter, value) ? value : at_least(emitter, value, -104), 89);
     exponent power = round_product(emitter, value, M_LOG2E);
-    LLVMValueRef near =
-        polynomial(emitter, less_ln2_times(emitter, value, power.whole), series, BL_COUNT_OF(series));
-    return scale_by(emitter, bl_choose(emitter, vanishes, bl_real_like(value, 0), near), power);
+    LLVMValueRef near = polynomial(emitter, less_ln2_times(emitter, value, power.whole), exp_polynomial,
+                                   BL_COUNT_OF(exp_polynomial));
+    return scale_by(emitter, bl_select(emitter, vanishes, bl_real_like(value, 0), near), power);
 }
 
 static LLVMValueRef exp2_of_fraction(const bl_emitter *emitter, LLVMValueRef fraction) {
-    static const double series[] = {
-        1, 0.693147182, 0.240226477, 0.0555035993, 0.00961850584, 0.00133908063, 0.000153264613};
-    return polynomial(emitter, fraction, series, BL_COUNT_OF(series));
+    return polynomial(emitter, fraction, exp2_polynomial, BL_COUNT_OF(exp2_polynomial));
 }
 
 static LLVMValueRef emit_exp2(bl_emitter *emitter, LLVMValueRef value) {
@@ -86,11 +83,11 @@ static LLVMValueRef emit_exp2(bl_emitter *emitter, LLVMValueRef value) {
 
 /* (exp(value) - 1) * 2^change */
 static LLVMValueRef scaled_expm1(const bl_emitter *emitter, LLVMValueRef value, int change) {
-    static const double series[] = {0.49999997, 0.166665465, 0.0416674353, 0.00836625881, 0.00138706458};
     exponent power = round_product(emitter, value, M_LOG2E);
     LLVMValueRef rest = less_ln2_times(emitter, value, power.whole);
-    LLVMValueRef near = bl_emit_multiply_add(emitter, times(emitter, rest, rest),
-                                             polynomial(emitter, rest, series, BL_COUNT_OF(series)), rest);
+    LLVMValueRef near = bl_emit_multiply_add(
+        emitter, times(emitter, rest, rest),
+        polynomial(emitter, rest, expm1_polynomial, BL_COUNT_OF(expm1_polynomial)), rest);
     LLVMValueRef scale = power_of_two(emitter, as(emitter, power.shifted, BL_INT32), change);
     return bl_emit_multiply_add(emitter, scale, near,
                                 minus(emitter, scale, bl_real_like(value, ldexp(1, change))));
@@ -98,7 +95,7 @@ static LLVMValueRef scaled_expm1(const bl_emitter *emitter, LLVMValueRef value, 
 
 static LLVMValueRef emit_expm1(bl_emitter *emitter, LLVMValueRef value) {
     LLVMValueRef half = scaled_expm1(emitter, at_most(emitter, at_least(emitter, value, -20), 89), -1);
-    return bl_choose(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOLT, 0x1p-25), value,
+    return bl_select(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOLT, 0x1p-25), value,
                      plus(emitter, half, half));
 }
 
@@ -111,19 +108,16 @@ static LLVMValueRef emit_tanh(bl_emitter *emitter, LLVMValueRef value) {
 }
 
 static LLVMValueRef emit_erf(bl_emitter *emitter, LLVMValueRef value) {
-    /* erf(x) / x - 1 in x * x up to 1, and then log2(erfc(x)) in x up to 4. */
-    static const double near[] = {0.128379166,  -0.37612626,    0.112835787,   -0.0268533472,
-                                  0.0051871622, -0.00079978531, 7.80690316e-05};
-    static const double far[] = {0.000271280587, -1.62963712,    -0.913543403,   -0.156414688,
-                                 0.036367666,    -0.00606585108, 0.000636708108, -3.12876036e-05};
     LLVMValueRef magnitude = at_most(emitter, magnitude_of(emitter, value), 4);
-    LLVMValueRef ratio = polynomial(emitter, times(emitter, magnitude, magnitude), near, BL_COUNT_OF(near));
-    LLVMValueRef logarithm = polynomial(emitter, magnitude, far, BL_COUNT_OF(far));
+    LLVMValueRef ratio = polynomial(emitter, times(emitter, magnitude, magnitude), erf_polynomial,
+                                    BL_COUNT_OF(erf_polynomial));
+    LLVMValueRef logarithm =
+        polynomial(emitter, magnitude, log2_erfc_polynomial, BL_COUNT_OF(log2_erfc_polynomial));
     exponent power = round_product(emitter, logarithm, 1);
     LLVMValueRef fraction = exp2_of_fraction(emitter, minus(emitter, logarithm, power.whole));
     LLVMValueRef scale =
         LLVMBuildFNeg(emitter->builder, power_of_two(emitter, as(emitter, power.shifted, BL_INT32), 0), "");
-    LLVMValueRef result = bl_choose(emitter, is(emitter, magnitude, LLVMRealOLT, 1),
+    LLVMValueRef result = bl_select(emitter, is(emitter, magnitude, LLVMRealOLT, 1),
                                     bl_emit_multiply_add(emitter, ratio, magnitude, magnitude),
                                     bl_emit_multiply_add(emitter, scale, fraction, bl_real_like(value, 1)));
     return with_sign_of(emitter, result, value);
@@ -134,26 +128,25 @@ static LLVMValueRef split_binade(bl_emitter *emitter, LLVMValueRef value, LLVMVa
     enum { ROOT_OF_HALF = 0x3f3504f3 };
     LLVMValueRef is_subnormal = is(emitter, value, LLVMRealOLT, 0x1p-126);
     LLVMValueRef bits = as(
-        emitter, bl_choose(emitter, is_subnormal, times(emitter, value, bl_real_like(value, 0x1p23)), value),
+        emitter, bl_select(emitter, is_subnormal, times(emitter, value, bl_real_like(value, 0x1p23)), value),
         BL_INT32);
     LLVMValueRef power = on_bits(emitter, LLVMAShr, on_bits(emitter, LLVMSub, bits, ROOT_OF_HALF), 23);
     bits = bl_int_subtract(emitter, bits, on_bits(emitter, LLVMShl, power, 23));
     *whole =
-        bl_emit_cast(emitter, bl_choose(emitter, is_subnormal, on_bits(emitter, LLVMSub, power, 23), power),
+        bl_emit_cast(emitter, bl_select(emitter, is_subnormal, on_bits(emitter, LLVMSub, power, 23), power),
                      BL_INT32, BL_FLOAT32);
     return minus(emitter, as(emitter, bits, BL_FLOAT32), bl_real_like(value, 1));
 }
 
 /* log(value) + correction, for a correction that is tiny or NULL. */
 static LLVMValueRef corrected_log(bl_emitter *emitter, LLVMValueRef value, LLVMValueRef correction) {
-    static const double series[] = {-0.499999881, 0.333333254,  -0.250016093, 0.200020134,  -0.166084304,
-                                    0.141805962,  -0.132475004, 0.129147291,  -0.0762317032};
     LLVMValueRef whole;
     LLVMValueRef fraction = split_binade(emitter, value, &whole);
     LLVMValueRef small = correction != NULL ? scale_add(emitter, whole, LN2_LOW, correction)
                                             : times(emitter, whole, bl_real_like(value, LN2_LOW));
     small = bl_emit_multiply_add(emitter, times(emitter, fraction, fraction),
-                                 polynomial(emitter, fraction, series, BL_COUNT_OF(series)), small);
+                                 polynomial(emitter, fraction, log_polynomial, BL_COUNT_OF(log_polynomial)),
+                                 small);
     return with_log_limits(emitter, value,
                            scale_add(emitter, whole, LN2_HIGH, plus(emitter, small, fraction)));
 }
@@ -167,7 +160,7 @@ static LLVMValueRef emit_log1p(bl_emitter *emitter, LLVMValueRef value) {
     LLVMValueRef sum = plus(emitter, value, one);
     LLVMValueRef lost = minus(emitter, value, minus(emitter, sum, one));
     LLVMValueRef result = corrected_log(emitter, sum, LLVMBuildFDiv(emitter->builder, lost, sum, ""));
-    return bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), value, result);
+    return bl_select(emitter, is(emitter, value, LLVMRealOEQ, 0), value, result);
 }
 
 static LLVMValueRef call_libm_once(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands) {
@@ -210,15 +203,13 @@ static LLVMValueRef defer_to_libm(bl_emitter *emitter, bl_op op, bl_dtype dtype,
     LLVMBasicBlockRef pending =
         bl_if(emitter, LLVMBuildIsNotNull(emitter->builder,
                                           LLVMBuildBitCast(emitter->builder, is_hard, bits, ""), ""));
-    bl_set(emitter, result, bl_choose(emitter, is_hard, call_libm(emitter, op, dtype, operands), easy));
+    bl_set(emitter, result, bl_select(emitter, is_hard, call_libm(emitter, op, dtype, operands), easy));
     bl_end_if(emitter, pending);
     return bl_get(emitter, result);
 }
 
 /* The angle is reduced in float64, which is exact enough for a million. */
 static LLVMValueRef emit_sine(bl_emitter *emitter, bl_op op, LLVMValueRef value) {
-    static const double sine[] = {-0.166666552, 0.0083321901, -0.000195184082};
-    static const double cosine[] = {1, -0.5, 0.0416666456, -0.00138873095, 2.44323292e-05};
     LLVMValueRef wide = bl_emit_cast(emitter, value, BL_FLOAT32, BL_FLOAT64);
     LLVMValueRef rounder = bl_real_like(wide, 0x1.8p52);
     LLVMValueRef shifted = scale_add(emitter, wide, M_2_PI, rounder);
@@ -231,14 +222,16 @@ static LLVMValueRef emit_sine(bl_emitter *emitter, bl_op op, LLVMValueRef value)
 
     LLVMValueRef square = times(emitter, angle, angle);
     LLVMValueRef odd = bl_emit_multiply_add(
-        emitter, times(emitter, square, polynomial(emitter, square, sine, BL_COUNT_OF(sine))), angle, angle);
+        emitter,
+        times(emitter, square, polynomial(emitter, square, sin_polynomial, BL_COUNT_OF(sin_polynomial))),
+        angle, angle);
     LLVMValueRef result =
-        bl_choose(emitter, LLVMBuildIsNull(emitter->builder, on_bits(emitter, LLVMAnd, quadrant, 1), ""), odd,
-                  polynomial(emitter, square, cosine, BL_COUNT_OF(cosine)));
+        bl_select(emitter, LLVMBuildIsNull(emitter->builder, on_bits(emitter, LLVMAnd, quadrant, 1), ""), odd,
+                  polynomial(emitter, square, cos_polynomial, BL_COUNT_OF(cos_polynomial)));
     LLVMValueRef sign = on_bits(emitter, LLVMShl, on_bits(emitter, LLVMAnd, quadrant, 2), 30);
     result = as(emitter, LLVMBuildXor(emitter->builder, as(emitter, result, BL_INT32), sign, ""), BL_FLOAT32);
     if (op == BL_OP_SIN)
-        result = bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), value, result);
+        result = bl_select(emitter, is(emitter, value, LLVMRealOEQ, 0), value, result);
     return defer_to_libm(emitter, op, BL_FLOAT32, &value,
                          is(emitter, magnitude_of(emitter, value), LLVMRealOGT, 1e6), result);
 }
@@ -252,10 +245,11 @@ LLVMValueRef bl_emit_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMVal
         return inlined[op](emitter, operands[0]);
     if (dtype == BL_FLOAT32 && (op == BL_OP_SIN || op == BL_OP_COS))
         return emit_sine(emitter, op, operands[0]);
-    bool gives_up = false;
-    LLVMValueRef result = bl_emit_wide_math(emitter, op, dtype, operands, &gives_up);
+    bool needs_libm = false;
+    LLVMValueRef result = bl_emit_wide_math(emitter, op, dtype, operands, &needs_libm);
     if (result == NULL)
         return call_libm(emitter, op, dtype, operands);
-    return gives_up ? defer_to_libm(emitter, op, dtype, operands, is(emitter, result, LLVMRealUNO, 0), result)
-                    : result;
+    return needs_libm
+               ? defer_to_libm(emitter, op, dtype, operands, is(emitter, result, LLVMRealUNO, 0), result)
+               : result;
 }

@@ -88,7 +88,7 @@ static LLVMValueRef expm1_of(const wide *state, LLVMValueRef value) {
     LLVMValueRef near = reduce_exp(state, value, -40, 710, &bits);
     LLVMValueRef scale = power_of_two(state, bits, -1);
     LLVMValueRef half = bl_emit_multiply_add(emitter, scale, near, minus(emitter, scale, number(state, 0.5)));
-    return bl_choose(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOLT, 0x1p-54), value,
+    return bl_select(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOLT, 0x1p-54), value,
                      plus(emitter, half, half));
 }
 
@@ -99,8 +99,8 @@ static LLVMValueRef corrected_log(const wide *state, LLVMValueRef value, LLVMVal
     LLVMValueRef normal = value, lift = number(state, 0);
     if (!state->is_single) {
         LLVMValueRef is_subnormal = is(emitter, value, LLVMRealOLT, 0x1p-1022);
-        normal = bl_choose(emitter, is_subnormal, times(emitter, value, number(state, 0x1p52)), value);
-        lift = bl_choose(emitter, is_subnormal, number(state, 52), lift);
+        normal = bl_select(emitter, is_subnormal, times(emitter, value, number(state, 0x1p52)), value);
+        lift = bl_select(emitter, is_subnormal, number(state, 52), lift);
     }
     LLVMValueRef bits = as(emitter, normal, BL_INT64);
     LLVMValueRef power = on_bits(emitter, LLVMAShr, on_bits(emitter, LLVMSub, bits, ROOT_OF_HALF), 52);
@@ -129,17 +129,17 @@ static LLVMValueRef log1p_of(const wide *state, LLVMValueRef value) {
     bl_emitter *emitter = state->emitter;
     LLVMValueRef sum = plus(emitter, value, state->one);
     LLVMValueRef lost = minus(emitter, value, minus(emitter, sum, state->one));
-    return bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), value,
+    return bl_select(emitter, is(emitter, value, LLVMRealOEQ, 0), value,
                      corrected_log(state, sum, over(emitter, lost, sum)));
 }
 
-/* The sine of `value` plus some quarter turns. It gives up past a million. */
+/* sin(value + quarters * pi / 2). Past a million it gives NaN, for libm to replace. */
 static LLVMValueRef sine_of(const wide *state, LLVMValueRef value, int quarters) {
     static const double quarter_turn[] = {0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2e037073p-69};
     bl_emitter *emitter = state->emitter;
     LLVMValueRef shifted = scale_add(emitter, value, M_2_PI, number(state, ROUNDER));
     LLVMValueRef turns = minus(emitter, shifted, number(state, ROUNDER));
-    LLVMValueRef angle = bl_choose(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOGT, 1e6),
+    LLVMValueRef angle = bl_select(emitter, is(emitter, magnitude_of(emitter, value), LLVMRealOGT, 1e6),
                                    number(state, NAN), value);
     for (size_t part = 0; part < BL_COUNT_OF(quarter_turn); part++)
         angle = scale_add(emitter, turns, -quarter_turn[part], angle);
@@ -150,11 +150,11 @@ static LLVMValueRef sine_of(const wide *state, LLVMValueRef value, int quarters)
     LLVMValueRef even =
         bl_emit_multiply_add(emitter, negated, factorial_series(state, square, 2, 2, -1, count), state->one);
     LLVMValueRef quadrant = on_bits(emitter, LLVMAdd, as(emitter, shifted, BL_INT64), quarters);
-    LLVMValueRef result = bl_choose(
+    LLVMValueRef result = bl_select(
         emitter, LLVMBuildIsNull(emitter->builder, on_bits(emitter, LLVMAnd, quadrant, 1), ""), odd, even);
     LLVMValueRef sign = on_bits(emitter, LLVMShl, on_bits(emitter, LLVMAnd, quadrant, 2), 62);
     result = as(emitter, LLVMBuildXor(emitter->builder, as(emitter, result, BL_INT64), sign, ""), BL_FLOAT64);
-    return quarters == 0 ? bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), value, result) : result;
+    return quarters == 0 ? bl_select(emitter, is(emitter, value, LLVMRealOEQ, 0), value, result) : result;
 }
 
 static LLVMValueRef has_sign(const wide *state, LLVMValueRef value) {
@@ -162,24 +162,25 @@ static LLVMValueRef has_sign(const wide *state, LLVMValueRef value) {
     return bl_int_less(state->emitter, bits, bl_integer_like(bits, 0));
 }
 
-/* Folds the angle to within a sixteenth of a turn of zero. It gives up on two zeros or two infinities. */
+/* atan2. Symmetries reduce the angle to within pi / 8 of zero. Two zeros or two infinities give NaN, for libm
+ * to replace. */
 static LLVMValueRef angle_of(const wide *state, LLVMValueRef rise, LLVMValueRef run) {
     bl_emitter *emitter = state->emitter;
     LLVMValueRef height = magnitude_of(emitter, rise), width = magnitude_of(emitter, run);
     LLVMValueRef is_steep = is(emitter, minus(emitter, height, width), LLVMRealOGT, 0);
-    LLVMValueRef lesser = bl_choose(emitter, is_steep, width, height),
-                 greater = bl_choose(emitter, is_steep, height, width);
+    LLVMValueRef lesser = bl_select(emitter, is_steep, width, height),
+                 greater = bl_select(emitter, is_steep, height, width);
     LLVMValueRef is_diagonal = is(emitter, scale_add(emitter, greater, 1 - M_SQRT2, lesser), LLVMRealOGT, 0);
     LLVMValueRef slope =
-        over(emitter, bl_choose(emitter, is_diagonal, minus(emitter, lesser, greater), lesser),
-             bl_choose(emitter, is_diagonal, plus(emitter, lesser, greater), greater));
+        over(emitter, bl_select(emitter, is_diagonal, minus(emitter, lesser, greater), lesser),
+             bl_select(emitter, is_diagonal, plus(emitter, lesser, greater), greater));
     LLVMValueRef series =
         odd_series(state, LLVMBuildFNeg(emitter->builder, times(emitter, slope, slope), ""), 10);
     LLVMValueRef angle = bl_emit_multiply_add(emitter, slope, series, slope);
-    angle = bl_choose(emitter, is_diagonal, plus(emitter, angle, number(state, M_PI_4)), angle);
-    angle = bl_choose(emitter, is_steep, minus(emitter, number(state, M_PI_2), angle), angle);
+    angle = bl_select(emitter, is_diagonal, plus(emitter, angle, number(state, M_PI_4)), angle);
+    angle = bl_select(emitter, is_steep, minus(emitter, number(state, M_PI_2), angle), angle);
     return with_sign_of(
-        emitter, bl_choose(emitter, has_sign(state, run), minus(emitter, number(state, M_PI), angle), angle),
+        emitter, bl_select(emitter, has_sign(state, run), minus(emitter, number(state, M_PI), angle), angle),
         rise);
 }
 
@@ -191,11 +192,11 @@ static LLVMValueRef power_of(const wide *state, LLVMValueRef base, LLVMValueRef 
     bl_emitter *emitter = state->emitter;
     LLVMValueRef magnitude =
         exp_of(state, times(emitter, exponent, log_of(state, magnitude_of(emitter, base))));
-    LLVMValueRef odd = bl_choose(emitter, is_whole(state, exponent),
+    LLVMValueRef odd = bl_select(emitter, is_whole(state, exponent),
                                  LLVMBuildFNeg(emitter->builder, magnitude, ""), number(state, NAN));
     LLVMValueRef of_negative =
-        bl_choose(emitter, is_whole(state, times(emitter, exponent, number(state, 0.5))), magnitude, odd);
-    return bl_choose(emitter, has_sign(state, base), of_negative, magnitude);
+        bl_select(emitter, is_whole(state, times(emitter, exponent, number(state, 0.5))), magnitude, odd);
+    return bl_select(emitter, has_sign(state, base), of_negative, magnitude);
 }
 
 /* Exact while the quotient and the divisor fit in a float64 together. */
@@ -204,7 +205,7 @@ static LLVMValueRef remainder_of(const wide *state, LLVMValueRef dividend, LLVMV
     LLVMValueRef quotient = whole_part(state, over(emitter, dividend, divisor));
     LLVMValueRef rest =
         with_sign_of(emitter, minus(emitter, dividend, times(emitter, quotient, divisor)), dividend);
-    return bl_choose(emitter, is(emitter, magnitude_of(emitter, quotient), LLVMRealOLT, 0x1p28), rest,
+    return bl_select(emitter, is(emitter, magnitude_of(emitter, quotient), LLVMRealOLT, 0x1p28), rest,
                      number(state, NAN));
 }
 
@@ -232,7 +233,7 @@ static LLVMValueRef hyperbolic(const wide *state, bl_op op, LLVMValueRef value) 
     case BL_OP_ACOSH:
         grown = plus(emitter, value, root(state, minus(emitter, square, one)));
         return log_of(state,
-                      bl_choose(emitter, is(emitter, value, LLVMRealOLT, 1), number(state, NAN), grown));
+                      bl_select(emitter, is(emitter, value, LLVMRealOLT, 1), number(state, NAN), grown));
     default:
         grown = over(emitter, plus(emitter, size, size), minus(emitter, one, size));
         return with_sign_of(emitter, times(emitter, half, log1p_of(state, grown)), value);
@@ -279,36 +280,36 @@ static LLVMValueRef compute(const wide *state, bl_op op) {
 }
 
 LLVMValueRef bl_emit_wide_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands,
-                               bool *gives_up) {
-    enum { SINGLE = 1, DOUBLE = 2, GIVES_UP = 4 };
+                               bool *needs_libm) {
+    enum { SINGLE = 1, DOUBLE = 2, NEEDS_LIBM = 4 };
     static const unsigned char formulas[BL_OP_COUNT] = {
         [BL_OP_EXP] = DOUBLE,
         [BL_OP_EXPM1] = DOUBLE,
         [BL_OP_LOG] = DOUBLE,
         [BL_OP_LOG1P] = DOUBLE,
         [BL_OP_TANH] = DOUBLE,
-        [BL_OP_SIN] = DOUBLE | GIVES_UP,
-        [BL_OP_COS] = DOUBLE | GIVES_UP,
+        [BL_OP_SIN] = DOUBLE | NEEDS_LIBM,
+        [BL_OP_COS] = DOUBLE | NEEDS_LIBM,
         [BL_OP_LOG2] = SINGLE,
         [BL_OP_LOG10] = SINGLE,
-        [BL_OP_TAN] = SINGLE | GIVES_UP,
+        [BL_OP_TAN] = SINGLE | NEEDS_LIBM,
         [BL_OP_ASIN] = SINGLE,
         [BL_OP_ACOS] = SINGLE,
         [BL_OP_ATAN] = SINGLE,
         [BL_OP_SINH] = SINGLE,
         [BL_OP_COSH] = SINGLE,
-        [BL_OP_ASINH] = SINGLE | GIVES_UP,
+        [BL_OP_ASINH] = SINGLE | NEEDS_LIBM,
         [BL_OP_ACOSH] = SINGLE,
         [BL_OP_ATANH] = SINGLE,
-        [BL_OP_ATAN2] = SINGLE | GIVES_UP,
-        [BL_OP_POWER] = SINGLE | GIVES_UP,
-        [BL_OP_HYPOT] = SINGLE | GIVES_UP,
-        [BL_OP_REMAINDER] = SINGLE | GIVES_UP,
+        [BL_OP_ATAN2] = SINGLE | NEEDS_LIBM,
+        [BL_OP_POWER] = SINGLE | NEEDS_LIBM,
+        [BL_OP_HYPOT] = SINGLE | NEEDS_LIBM,
+        [BL_OP_REMAINDER] = SINGLE | NEEDS_LIBM,
     };
     wide state = {.emitter = emitter, .is_single = dtype == BL_FLOAT32};
     if (!(formulas[op] & (state.is_single ? SINGLE : DOUBLE)))
         return NULL;
-    *gives_up = formulas[op] & GIVES_UP;
+    *needs_libm = formulas[op] & NEEDS_LIBM;
     state.first = bl_emit_cast(emitter, operands[0], dtype, BL_FLOAT64);
     state.second =
         bl_op_table[op].operand_count > 1 ? bl_emit_cast(emitter, operands[1], dtype, BL_FLOAT64) : NULL;

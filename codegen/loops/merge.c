@@ -1,38 +1,46 @@
-/* Moving a program into an earlier stage, the host. Their loops are paired, so that whatever the guest loads
- * from the host is the very element that the host has just computed. That one rule makes epilogues, kernels
- * with several results, and rows that take several reductions. */
+/* Loop fusion: moves a loop body, the consumer, into an earlier stage, the producer. Their loops are paired
+ * so that whatever the consumer loads from the producer is the very element just computed, and the load goes.
+ *
+ *     producer   for i < 6, j < 8:  t[8*i + j] = exp(x[8*i + j])
+ *     consumer   for k < 48:        y[k] = t[k] + 1
+ *
+ * Both step through t by 1, along j and k. So k is split into 6 by 8, whose outer half steps by 8 as i does:
+ *
+ *     fused      for i < 6, j < 8:  y[8*i + j] = exp(x[8*i + j]) + 1
+ *
+ * That one rule gives GEMM epilogues, kernels with several results, and rows that take several reductions. */
 #include "codegen/loops/fuse.h"
 
 typedef struct merge {
     bl_schedule *schedule;
-    const bl_stage *stage; /* The host's. */
+    const bl_stage *stage; /* The producer's. */
     int order;             /* Where it will run. */
-    bl_program host, guest;
-    int partners[BL_MAX_RANK]; /* For each loop of the host, the guest's or BL_NO_VALUE. */
+    bl_loop_body producer, consumer;
+    int partners[BL_MAX_RANK]; /* For each loop of the producer, the consumer's or BL_NO_VALUE. */
 } merge;
 
-static int loop_count(const bl_program *program, const bl_access *access) {
+static int loop_count(const bl_loop_body *body, const bl_access *access) {
     int count = 0;
-    for (int loop = 0; loop < program->loops.rank; loop++)
+    for (int loop = 0; loop < body->loops.rank; loop++)
         count += !bl_size_is(access->strides[loop], 0);
     return count;
 }
 
-/* Finds the accesses to one buffer that say most about the loops. What the host stores comes first. */
-static bool find_link(const merge *state, int *host_access, int *guest_access) {
+/* Finds the buffer that both access along the most loops. One that the producer stores is preferred. */
+static bool find_link(const merge *state, int *producer_access, int *consumer_access) {
     int best = -1;
-    for (int guest = 0; guest < state->guest.access_count; guest++) {
-        const bl_layout *read = &state->guest.accesses[guest];
-        for (int host = 0; read->buffer != NULL && host < state->host.access_count; host++) {
-            const bl_layout *other = &state->host.accesses[host];
+    for (int consumer = 0; consumer < state->consumer.access_count; consumer++) {
+        const bl_buffer_view *read = &state->consumer.accesses[consumer];
+        for (int producer = 0; read->buffer != NULL && producer < state->producer.access_count; producer++) {
+            const bl_buffer_view *other = &state->producer.accesses[producer];
             if (other->buffer != read->buffer || other->access.offset != read->access.offset)
                 continue;
-            int score = loop_count(&state->host, &other->access) +
+            int score = loop_count(&state->producer, &other->access) +
                         (read->buffer->producer == state->stage ? BL_MAX_RANK : 0);
             if (score > best) {
                 best = score;
-                *host_access = host;
-                *guest_access = guest;
+                *producer_access = producer;
+                *consumer_access = consumer;
             }
         }
     }
@@ -41,33 +49,33 @@ static bool find_link(const merge *state, int *host_access, int *guest_access) {
 
 typedef enum pairing { PAIRED, SPLIT, REFUSED } pairing;
 
-static pairing pair(merge *state, int host_loop, int guest_loop, unsigned *taken) {
+static pairing pair(merge *state, int producer_loop, int consumer_loop, unsigned *taken) {
     bl_algebra *algebra = &state->schedule->algebra;
-    const bl_size *host_extent = state->host.loops.sizes[host_loop];
-    const bl_size *guest_extent = state->guest.loops.sizes[guest_loop];
-    if (host_extent == guest_extent) {
-        state->partners[host_loop] = guest_loop;
-        *taken |= 1U << guest_loop;
+    const bl_size *producer_extent = state->producer.loops.sizes[producer_loop];
+    const bl_size *consumer_extent = state->consumer.loops.sizes[consumer_loop];
+    if (producer_extent == consumer_extent) {
+        state->partners[producer_loop] = consumer_loop;
+        *taken |= 1U << consumer_loop;
         return PAIRED;
     }
-    return bl_program_split(algebra, &state->guest, guest_loop, host_extent) ||
-                   bl_program_split(algebra, &state->host, host_loop, guest_extent)
+    return bl_loop_body_split(algebra, &state->consumer, consumer_loop, producer_extent) ||
+                   bl_loop_body_split(algebra, &state->producer, producer_loop, consumer_extent)
                ? SPLIT
                : REFUSED;
 }
 
 /* Pairs the loops that step through the linked buffer alike. One may have to wait for another to be split. */
-static pairing pair_linked_loops(merge *state, const bl_access *host, const bl_access *guest,
+static pairing pair_linked_loops(merge *state, const bl_access *producer, const bl_access *consumer,
                                  unsigned *taken) {
     pairing result = PAIRED;
-    for (int host_loop = 0; host_loop < state->host.loops.rank; host_loop++) {
-        if (bl_size_is(host->strides[host_loop], 0))
+    for (int producer_loop = 0; producer_loop < state->producer.loops.rank; producer_loop++) {
+        if (bl_size_is(producer->strides[producer_loop], 0))
             continue;
-        int guest_loop = state->guest.loops.rank - 1;
-        while (guest_loop >= 0 &&
-               ((*taken >> guest_loop & 1) || guest->strides[guest_loop] != host->strides[host_loop]))
-            guest_loop--;
-        pairing outcome = guest_loop < 0 ? REFUSED : pair(state, host_loop, guest_loop, taken);
+        int consumer_loop = state->consumer.loops.rank - 1;
+        while (consumer_loop >= 0 && ((*taken >> consumer_loop & 1) ||
+                                      consumer->strides[consumer_loop] != producer->strides[producer_loop]))
+            consumer_loop--;
+        pairing outcome = consumer_loop < 0 ? REFUSED : pair(state, producer_loop, consumer_loop, taken);
         if (outcome == SPLIT)
             return SPLIT;
         if (outcome == REFUSED)
@@ -76,45 +84,48 @@ static pairing pair_linked_loops(merge *state, const bl_access *host, const bl_a
     return result;
 }
 
-/* Any pairing of the other loops is right. A guest with none left runs outside the host's inner loops. */
+/* Any pairing of the other loops is right. A consumer with none left runs outside the producer's inner loops.
+ */
 static pairing pair_other_loops(merge *state, unsigned *taken) {
-    bool has_all = *taken == (1U << state->guest.loops.rank) - 1;
-    int guest_loop = state->guest.loops.rank - 1;
-    for (int host_loop = state->host.loops.rank - 1; host_loop >= 0; host_loop--) {
-        if (state->partners[host_loop] != BL_NO_VALUE || bl_size_is(state->host.loops.sizes[host_loop], 1) ||
-            (has_all && state->guest.inner == 0 && (state->host.inner >> host_loop & 1)))
+    bool has_all = *taken == (1U << state->consumer.loops.rank) - 1;
+    int consumer_loop = state->consumer.loops.rank - 1;
+    for (int producer_loop = state->producer.loops.rank - 1; producer_loop >= 0; producer_loop--) {
+        if (state->partners[producer_loop] != BL_NO_VALUE ||
+            bl_size_is(state->producer.loops.sizes[producer_loop], 1) ||
+            (has_all && state->consumer.inner == 0 && (state->producer.inner >> producer_loop & 1)))
             continue;
-        while (guest_loop >= 0 && (*taken >> guest_loop & 1))
-            guest_loop--;
-        pairing outcome = guest_loop < 0 ? REFUSED : pair(state, host_loop, guest_loop, taken);
+        while (consumer_loop >= 0 && (*taken >> consumer_loop & 1))
+            consumer_loop--;
+        pairing outcome = consumer_loop < 0 ? REFUSED : pair(state, producer_loop, consumer_loop, taken);
         if (outcome != PAIRED)
             return outcome;
     }
-    return *taken == (1U << state->guest.loops.rank) - 1 ? PAIRED : REFUSED;
+    return *taken == (1U << state->consumer.loops.rank) - 1 ? PAIRED : REFUSED;
 }
 
-/* Gives the guest the host's loops. */
+/* Gives the consumer the producer's loops. */
 static bool align_loops(merge *state) {
-    int host_access = 0, guest_access = 0;
-    bool is_linked = find_link(state, &host_access, &guest_access);
+    int producer_access = 0, consumer_access = 0;
+    bool is_linked = find_link(state, &producer_access, &consumer_access);
     pairing outcome = is_linked ? SPLIT : REFUSED;
     while (outcome == SPLIT) {
         unsigned taken = 0;
         for (int loop = 0; loop < BL_MAX_RANK; loop++)
             state->partners[loop] = BL_NO_VALUE;
-        outcome = pair_linked_loops(state, &state->host.accesses[host_access].access,
-                                    &state->guest.accesses[guest_access].access, &taken);
+        outcome = pair_linked_loops(state, &state->producer.accesses[producer_access].access,
+                                    &state->consumer.accesses[consumer_access].access, &taken);
         if (outcome == PAIRED)
             outcome = pair_other_loops(state, &taken);
     }
     if (outcome == REFUSED)
         return false;
-    bl_program_permute(&state->schedule->algebra, &state->guest, state->partners, state->host.loops.rank);
-    if (state->guest.inner == 0)
+    bl_loop_body_permute(&state->schedule->algebra, &state->consumer, state->partners,
+                         state->producer.loops.rank);
+    if (state->consumer.inner == 0)
         return true;
-    if (state->host.inner == 0 && !state->host.is_epilogue)
-        state->host.inner = state->guest.inner;
-    return state->host.inner == state->guest.inner;
+    if (state->producer.inner == 0 && !state->producer.is_epilogue)
+        state->producer.inner = state->consumer.inner;
+    return state->producer.inner == state->consumer.inner;
 }
 
 static bool reads_as_operand(const bl_stage *stage, const bl_buffer *buffer) {
@@ -126,31 +137,32 @@ static bool reads_as_operand(const bl_stage *stage, const bl_buffer *buffer) {
 
 /* A store to part of a buffer must still be able to work in place. */
 static bool can_move_store(const merge *state, const bl_value *store) {
-    const bl_buffer *base = state->host.accesses[store->access].buffer->base;
-    return base == NULL ||
-           (base->producer != state->stage && base->last_read <= state->order &&
-            !reads_as_operand(state->stage, base) && bl_program_may_overwrite(&state->host, store, base));
+    const bl_buffer *base = state->producer.accesses[store->access].buffer->base;
+    return base == NULL || (base->producer != state->stage && base->last_read <= state->order &&
+                            !reads_as_operand(state->stage, base) &&
+                            bl_loop_body_may_overwrite(&state->producer, store, base));
 }
 
 static int move_value(merge *state, bl_value value) {
-    bl_program *host = &state->host;
-    const bl_layout *layout = value.access != BL_NO_VALUE ? &state->guest.accesses[value.access] : NULL;
+    bl_loop_body *producer = &state->producer;
+    const bl_buffer_view *layout =
+        value.access != BL_NO_VALUE ? &state->consumer.accesses[value.access] : NULL;
     /* A requirement in between may be what keeps a gather in bounds. */
     if (value.op == BL_OP_GATHER && state->schedule->last_effect > state->order)
         return BL_NO_VALUE;
     if (layout == NULL || !bl_value_is_load(&value) || layout->buffer->producer != state->stage)
-        return bl_program_add(host, value, layout);
-    const bl_value *store = bl_program_store_to(host, layout->buffer);
+        return bl_loop_body_add(producer, value, layout);
+    const bl_value *store = bl_loop_body_store_to(producer, layout->buffer);
     if (value.op == BL_OP_GATHER ||
-        !bl_program_same_access(host, &host->accesses[store->access].access, &layout->access))
+        !bl_loop_body_same_access(producer, &producer->accesses[store->access].access, &layout->access))
         return BL_NO_VALUE;
     return store->operands[0];
 }
 
 static bool move_values(merge *state) {
     int moved[BL_MAX_VALUES];
-    for (int index = 0; index < state->guest.value_count; index++) {
-        bl_value value = state->guest.values[index];
+    for (int index = 0; index < state->consumer.value_count; index++) {
+        bl_value value = state->consumer.values[index];
         for (int operand = 0; operand < 3; operand++)
             if (value.operands[operand] != BL_NO_VALUE)
                 value.operands[operand] = (int16_t)moved[value.operands[operand]];
@@ -158,15 +170,15 @@ static bool move_values(merge *state) {
         if (moved[index] == BL_NO_VALUE)
             return false;
     }
-    for (int index = 0; index < state->host.value_count; index++)
-        if (bl_value_is_store(&state->host.values[index]) &&
-            !can_move_store(state, &state->host.values[index]))
+    for (int index = 0; index < state->producer.value_count; index++)
+        if (bl_value_is_store(&state->producer.values[index]) &&
+            !can_move_store(state, &state->producer.values[index]))
             return false;
     return true;
 }
 
 /* Whether the stage could run last instead: nothing has read its results or overwritten what it reads. */
-static bool can_sink(const bl_stage *stage) {
+static bool can_move_to_end(const bl_stage *stage) {
     for (int index = 0; index < bl_stage_buffer_count(stage); index++) {
         const bl_buffer *buffer = bl_stage_buffer(stage, index);
         if (buffer != NULL &&
@@ -177,7 +189,7 @@ static bool can_sink(const bl_stage *stage) {
 }
 
 /* An empty stage takes its place, so that the others keep their numbers. */
-static void sink(bl_schedule *schedule, bl_stage *stage) {
+static void move_to_end(bl_schedule *schedule, bl_stage *stage) {
     bl_stage *empty = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
     if (empty == NULL)
         return;
@@ -186,26 +198,27 @@ static void sink(bl_schedule *schedule, bl_stage *stage) {
     bl_schedule_append(schedule, stage);
 }
 
-/* The undo log of a scatter or a masked store repeats its program, which must therefore do nothing else. */
-static bool stays_alone(const bl_program *program) {
-    return program->is_ordered || bl_program_has(program, BL_OP_MASKED_UPDATE);
+/* The undo log of a scatter or a masked store repeats its loop body, which must therefore do nothing else. */
+static bool stays_alone(const bl_loop_body *body) {
+    return body->is_ordered || bl_loop_body_has(body, BL_OP_MASKED_UPDATE);
 }
 
-static bool try_merge(bl_schedule *schedule, bl_stage *host, const bl_program *guest, bool must_sink) {
-    if (host == NULL || host->program == NULL || stays_alone(host->program) ||
-        bl_program_has(host->program, BL_OP_REQUIRE))
+static bool try_merge(bl_schedule *schedule, bl_stage *producer, const bl_loop_body *consumer,
+                      bool must_move) {
+    if (producer == NULL || producer->body == NULL || stays_alone(producer->body) ||
+        bl_loop_body_has(producer->body, BL_OP_REQUIRE))
         return false;
-    if (must_sink && !can_sink(host))
+    if (must_move && !can_move_to_end(producer))
         return false;
-    merge state = {schedule,       host,   must_sink ? (int)schedule->stages.count + 1 : host->order,
-                   *host->program, *guest, {0}};
-    if (!align_loops(&state) || !move_values(&state) || bl_program_reduces_across_layouts(&state.host))
+    merge state = {schedule,        producer,  must_move ? (int)schedule->stages.count + 1 : producer->order,
+                   *producer->body, *consumer, {0}};
+    if (!align_loops(&state) || !move_values(&state) || bl_loop_body_reduces_across_layouts(&state.producer))
         return false;
-    *host->program = state.host;
-    if (must_sink)
-        sink(schedule, host);
+    *producer->body = state.producer;
+    if (must_move)
+        move_to_end(schedule, producer);
     else
-        bl_stage_note_buffers(host);
+        bl_stage_note_buffers(producer);
     return true;
 }
 
@@ -215,40 +228,41 @@ static bl_stage *later_of(bl_stage *stage, const bl_buffer *buffer) {
     return is_later ? buffer->producer : stage;
 }
 
-/* Puts the loops in the order of the main load, so that programs over the same data tend to agree. */
-static void sort_loops(bl_algebra *algebra, bl_program *program) {
-    const bl_layout *load = bl_program_main_load(program);
+/* Puts the loops in the order of the main load, so that loop bodies over the same data tend to agree. */
+static void sort_loops(bl_algebra *algebra, bl_loop_body *body) {
+    const bl_buffer_view *load = bl_loop_body_main_load(body);
     if (load == NULL)
         return;
     int order[BL_MAX_RANK];
-    bl_order_by_stride(load->access.strides, program->loops.rank, order);
-    bl_program_permute(algebra, program, order, program->loops.rank);
+    bl_order_by_stride(load->access.strides, body->loops.rank, order);
+    bl_loop_body_permute(algebra, body, order, body->loops.rank);
 }
 
 void bl_merge_or_append(bl_schedule *schedule, bl_stage *stage) {
-    bl_program *program = stage->program;
+    bl_loop_body *body = stage->body;
     if (bl_algebra_has_failed(&schedule->algebra))
         return;
-    bl_program_join_loops(&schedule->algebra, program);
-    if (!program->is_ordered)
-        sort_loops(&schedule->algebra, program);
-    if (!stays_alone(program) && schedule->stages.count > 0) {
+    bl_loop_body_join_loops(&schedule->algebra, body);
+    if (!body->is_ordered)
+        sort_loops(&schedule->algebra, body);
+    if (!stays_alone(body) && schedule->stages.count > 0) {
         bl_stage *needed = NULL;
-        for (int index = 0; index < program->access_count; index++) {
-            const bl_buffer *buffer = program->accesses[index].buffer;
+        for (int index = 0; index < body->access_count; index++) {
+            const bl_buffer *buffer = body->accesses[index].buffer;
             needed = later_of(later_of(needed, buffer), buffer != NULL ? buffer->base : NULL);
         }
-        if (try_merge(schedule, needed, program, false))
+        if (try_merge(schedule, needed, body, false))
             return;
-        /* What it needs last may be small, like the scales of a batch norm. Then an earlier host can wait. */
-        for (int index = 0; index < program->access_count; index++) {
-            bl_stage *producer = later_of(NULL, program->accesses[index].buffer);
-            if (producer != needed && try_merge(schedule, producer, program, true))
+        /* Its last input may be small, like a batch norm's scales. Then an earlier producer can move after
+         * it. */
+        for (int index = 0; index < body->access_count; index++) {
+            bl_stage *earlier = later_of(NULL, body->accesses[index].buffer);
+            if (earlier != needed && try_merge(schedule, earlier, body, true))
                 return;
         }
         /* Failing that, it may at least share its loads with the stage before it. */
         bl_stage *last = schedule->stages.items[schedule->stages.count - 1];
-        if (last != needed && last->kind == BL_STAGE_LOOPS && try_merge(schedule, last, program, false))
+        if (last != needed && last->kind == BL_STAGE_LOOPS && try_merge(schedule, last, body, false))
             return;
     }
     bl_schedule_append(schedule, stage);

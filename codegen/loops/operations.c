@@ -15,8 +15,8 @@ static LLVMValueRef real_extremum(const bl_emitter *emitter, LLVMRealPredicate p
     if (LLVMIsConstant(right) && !LLVMIsConstant(left))
         return real_extremum(emitter, picks_left, right, left);
     LLVMValueRef picked =
-        bl_choose(emitter, LLVMBuildFCmp(emitter->builder, picks_left, left, right, ""), left, right);
-    return bl_choose(emitter, LLVMBuildFCmp(emitter->builder, LLVMRealUNO, left, left, ""), left, picked);
+        bl_select(emitter, LLVMBuildFCmp(emitter->builder, picks_left, left, right, ""), left, right);
+    return bl_select(emitter, LLVMBuildFCmp(emitter->builder, LLVMRealUNO, left, left, ""), left, picked);
 }
 
 static LLVMValueRef on_reals(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands) {
@@ -58,10 +58,10 @@ static LLVMValueRef divide(const bl_emitter *emitter, bl_op op, bool is_signed, 
     LLVMValueRef is_special =
         is_signed ? LLVMBuildICmp(builder, LLVMIntULE, LLVMBuildAdd(builder, right, one, ""), one, "")
                   : LLVMBuildIsNull(builder, right, "");
-    LLVMValueRef divisor = bl_choose(emitter, is_special, one, right);
+    LLVMValueRef divisor = bl_select(emitter, is_special, one, right);
     if (op == BL_OP_REMAINDER)
         return LLVMBuildBinOp(builder, is_signed ? LLVMSRem : LLVMURem, left, divisor, "");
-    return bl_choose(emitter, is_special, LLVMBuildMul(builder, left, right, ""),
+    return bl_select(emitter, is_special, LLVMBuildMul(builder, left, right, ""),
                      LLVMBuildBinOp(builder, is_signed ? LLVMSDiv : LLVMUDiv, left, divisor, ""));
 }
 
@@ -70,10 +70,10 @@ static LLVMValueRef shift(const bl_emitter *emitter, bl_op op, bl_dtype dtype, L
     LLVMBuilderRef builder = emitter->builder;
     LLVMValueRef most = bl_integer_like(count, 8 * bl_dtype_table[dtype].bytes - 1);
     LLVMValueRef is_within = LLVMBuildICmp(builder, LLVMIntULE, count, most, "");
-    count = bl_choose(emitter, is_within, count, most);
+    count = bl_select(emitter, is_within, count, most);
     if (op == BL_OP_SHIFT_RIGHT && bl_dtype_table[dtype].kind == BL_KIND_SIGNED)
         return LLVMBuildAShr(builder, value, count, "");
-    return bl_choose(emitter, is_within,
+    return bl_select(emitter, is_within,
                      LLVMBuildBinOp(builder, op == BL_OP_SHIFT_LEFT ? LLVMShl : LLVMLShr, value, count, ""),
                      bl_integer_like(value, 0));
 }
@@ -93,7 +93,7 @@ static LLVMValueRef on_integers(const bl_emitter *emitter, bl_op op, bl_dtype dt
         return LLVMBuildBinOp(builder, opcodes[op], left, operands[1], "");
     if (predicates[op][0] != 0) {
         LLVMValueRef holds = LLVMBuildICmp(builder, predicates[op][is_signed], left, operands[1], "");
-        return bl_op_table[op].flags & BL_COMPARISON ? holds : bl_choose(emitter, holds, left, operands[1]);
+        return bl_op_table[op].flags & BL_COMPARISON ? holds : bl_select(emitter, holds, left, operands[1]);
     }
     switch (op) {
     case BL_OP_NEGATE:
@@ -101,7 +101,7 @@ static LLVMValueRef on_integers(const bl_emitter *emitter, bl_op op, bl_dtype dt
     case BL_OP_NOT:
         return LLVMBuildNot(builder, left, "");
     case BL_OP_ABS:
-        return is_signed ? bl_greatest(emitter, left, LLVMBuildNeg(builder, left, "")) : left;
+        return is_signed ? bl_int_maximum(emitter, left, LLVMBuildNeg(builder, left, "")) : left;
     case BL_OP_DIVIDE:
     case BL_OP_REMAINDER:
         return divide(emitter, op, is_signed, left, operands[1]);
@@ -112,7 +112,7 @@ static LLVMValueRef on_integers(const bl_emitter *emitter, bl_op op, bl_dtype dt
 
 LLVMValueRef bl_emit_operation(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands) {
     if (op == BL_OP_SELECT)
-        return bl_choose(emitter, operands[0], operands[1], operands[2]);
+        return bl_select(emitter, operands[0], operands[1], operands[2]);
     return bl_dtype_is_float(dtype) ? on_reals(emitter, op, dtype, operands)
                                     : on_integers(emitter, op, dtype, operands);
 }
@@ -124,7 +124,7 @@ LLVMValueRef bl_emit_binary(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMV
 
 LLVMValueRef bl_emit_across_lanes(bl_emitter *emitter, bl_op combiner, bl_dtype dtype, LLVMValueRef value) {
     for (int half = bl_lane_count(value) / 2; half > 0; half /= 2)
-        value = bl_emit_binary(emitter, combiner, dtype, bl_pick(emitter, value, NULL, 0, 1, half),
-                               bl_pick(emitter, value, NULL, half, 1, half));
+        value = bl_emit_binary(emitter, combiner, dtype, bl_extract_lanes(emitter, value, NULL, 0, 1, half),
+                               bl_extract_lanes(emitter, value, NULL, half, 1, half));
     return value;
 }

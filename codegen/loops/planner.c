@@ -24,21 +24,21 @@ bl_amount bl_plan_amount(bl_planner *planner, const bl_size *size) {
 }
 
 /* Equal words are not shared, or a chance equality would make two kernels differ. */
-static bl_term add_argument(bl_planner *planner, bl_argument argument) {
+static bl_kernel_word add_argument(bl_planner *planner, bl_argument argument) {
     if (planner->argument_count < BL_MAX_KERNEL_ARGUMENTS)
         planner->arguments[planner->argument_count++] = argument;
     else
         bl_fail(&planner->algebra->error, BL_UNSUPPORTED, "a kernel has too many arguments");
-    return (bl_term){.is_argument = true, .value = (int16_t)(planner->argument_count - 1)};
+    return (bl_kernel_word){.is_argument = true, .value = (int16_t)(planner->argument_count - 1)};
 }
 
-bl_term bl_plan_size(bl_planner *planner, const bl_size *size) {
+bl_kernel_word bl_plan_size(bl_planner *planner, const bl_size *size) {
     if (bl_size_is_constant(size) && size->value >= -1 && size->value <= BL_WIDEST_SHUFFLED_STRIDE)
-        return (bl_term){.value = (int16_t)size->value};
+        return (bl_kernel_word){.value = (int16_t)size->value};
     return add_argument(planner, (bl_argument){.amount = bl_plan_amount(planner, size)});
 }
 
-bl_term bl_plan_number(bl_planner *planner, int64_t number) {
+bl_kernel_word bl_plan_number(bl_planner *planner, int64_t number) {
     return add_argument(
         planner, (bl_argument){.amount = bl_plan_amount(planner, bl_number(planner->algebra, number))});
 }
@@ -62,7 +62,7 @@ void *bl_plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes) {
     return add_constant(planner, bytes);
 }
 
-bl_argument bl_plan_place(bl_planner *planner, const bl_layout *layout) {
+bl_argument bl_plan_place(bl_planner *planner, const bl_buffer_view *layout) {
     bl_algebra *algebra = planner->algebra;
     if (layout->buffer == NULL)
         return (bl_argument){.amount = bl_plan_amount(planner, algebra->zero)};
@@ -78,11 +78,11 @@ bl_argument bl_plan_place(bl_planner *planner, const bl_layout *layout) {
     return (bl_argument){owner->place, owner->index, bl_plan_amount(planner, offset)};
 }
 
-bl_term bl_plan_address(bl_planner *planner, const bl_layout *layout) {
+bl_kernel_word bl_plan_address(bl_planner *planner, const bl_buffer_view *layout) {
     return add_argument(planner, bl_plan_place(planner, layout));
 }
 
-bl_term bl_plan_table(bl_planner *planner, const int64_t *words, size_t count) {
+bl_kernel_word bl_plan_table(bl_planner *planner, const int64_t *words, size_t count) {
     size_t bytes = count * sizeof *words;
     uint64_t key = bl_hash_bytes(words, bytes);
     int32_t number = find_number(&planner->table_numbers, key);
@@ -97,9 +97,9 @@ bl_term bl_plan_table(bl_planner *planner, const int64_t *words, size_t count) {
         planner, (bl_argument){BL_PLACE_CONSTANT, number, bl_plan_amount(planner, planner->algebra->zero)});
 }
 
-bl_term bl_plan_zeros(bl_planner *planner, size_t bytes) {
+bl_kernel_word bl_plan_zeros(bl_planner *planner, size_t bytes) {
     const int64_t *zeros = bl_schedule_allocate(planner->schedule, bytes);
-    return zeros != NULL ? bl_plan_table(planner, zeros, bytes / sizeof *zeros) : (bl_term){0};
+    return zeros != NULL ? bl_plan_table(planner, zeros, bytes / sizeof *zeros) : (bl_kernel_word){0};
 }
 
 int32_t bl_plan_function(bl_planner *planner, const bl_kernel *kernel) {
@@ -117,19 +117,20 @@ int32_t bl_plan_function(bl_planner *planner, const bl_kernel *kernel) {
     return keep_number(planner, &planner->kernel_numbers, key, planner->kernels->count);
 }
 
-bl_term bl_plan_routine(bl_planner *planner, bl_kernel_kind kind, bl_dtype dtype, bl_routine routine) {
+bl_kernel_word bl_plan_microkernel(bl_planner *planner, bl_kernel_kind kind, bl_dtype dtype,
+                                   bl_microkernel microkernel) {
     bl_kernel kernel;
     memset(&kernel, 0, sizeof kernel);
     kernel.kind = kind;
     kernel.dtype = dtype;
-    kernel.routine = routine;
+    kernel.microkernel = microkernel;
     bl_amount zero = bl_plan_amount(planner, planner->algebra->zero);
     return add_argument(planner, (bl_argument){BL_PLACE_FUNCTION, bl_plan_function(planner, &kernel), zero});
 }
 
-bl_term bl_plan_scratch(bl_planner *planner, const bl_size *bytes) {
+bl_kernel_word bl_plan_scratch(bl_planner *planner, const bl_size *bytes) {
     bl_algebra *algebra = planner->algebra;
-    bl_term offset = bl_plan_size(planner, planner->scratch_bytes);
+    bl_kernel_word offset = bl_plan_size(planner, planner->scratch_bytes);
     bytes = bl_scaled(algebra, bl_blocks_of(algebra, bytes, BL_BUFFER_ALIGNMENT), BL_BUFFER_ALIGNMENT);
     planner->scratch_bytes = bl_plus(algebra, planner->scratch_bytes, bytes);
     return offset;

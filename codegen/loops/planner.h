@@ -22,25 +22,26 @@ typedef struct bl_planner {
 bl_amount bl_plan_amount(bl_planner *planner, const bl_size *size);
 int32_t bl_plan_function(bl_planner *planner, const bl_kernel *kernel);
 /* Where the layout's first element is at run time. */
-bl_argument bl_plan_place(bl_planner *planner, const bl_layout *layout);
+bl_argument bl_plan_place(bl_planner *planner, const bl_buffer_view *layout);
 
 /* A constant if it is so small that a stride of it changes the code, or else an argument. */
-bl_term bl_plan_size(bl_planner *planner, const bl_size *size);
-bl_term bl_plan_number(bl_planner *planner, int64_t number);
+bl_kernel_word bl_plan_size(bl_planner *planner, const bl_size *size);
+bl_kernel_word bl_plan_number(bl_planner *planner, int64_t number);
 /* The address of the layout's first element. */
-bl_term bl_plan_address(bl_planner *planner, const bl_layout *layout);
-/* The address of a routine, of a copy of some words, or of zeros. */
-bl_term bl_plan_routine(bl_planner *planner, bl_kernel_kind kind, bl_dtype dtype, bl_routine routine);
-bl_term bl_plan_table(bl_planner *planner, const int64_t *words, size_t count);
-bl_term bl_plan_zeros(bl_planner *planner, size_t bytes);
+bl_kernel_word bl_plan_address(bl_planner *planner, const bl_buffer_view *layout);
+/* The address of a microkernel, of a copy of some words, or of zeros. */
+bl_kernel_word bl_plan_microkernel(bl_planner *planner, bl_kernel_kind kind, bl_dtype dtype,
+                                   bl_microkernel microkernel);
+bl_kernel_word bl_plan_table(bl_planner *planner, const int64_t *words, size_t count);
+bl_kernel_word bl_plan_zeros(bl_planner *planner, size_t bytes);
 /* Sets aside more of the scratch, and returns its offset. */
-bl_term bl_plan_scratch(bl_planner *planner, const bl_size *bytes);
+bl_kernel_word bl_plan_scratch(bl_planner *planner, const bl_size *bytes);
 /* Aligned memory that lives as long as the plan, and is described by the buffer from then on. */
 void *bl_plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes);
 
-/* Orders and vectorises the loops, and sets the step's tasks and work. */
-void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest);
+/* Orders and vectorizes the loops, and sets the step's tasks and work. */
+void bl_plan_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest);
 /* Returns the work for one element. */
-int bl_plan_epilogue(bl_planner *planner, bl_program *program, bl_dtype dtype, bl_nest *nest);
+int bl_plan_epilogue(bl_planner *planner, bl_loop_body *body, bl_dtype dtype, bl_nest *nest);
 
 #endif

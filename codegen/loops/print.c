@@ -10,7 +10,7 @@ static void print_sizes(const bl_size *const *sizes, int count, unsigned starred
     (void)fputc(']', stream);
 }
 
-static void print_layout(const bl_layout *layout, int rank, FILE *stream) {
+static void print_layout(const bl_buffer_view *layout, int rank, FILE *stream) {
     static const char *const places[] = {"nowhere", "input", "output", "slot", "constant"};
     char text[96];
     if (layout->buffer != NULL)
@@ -24,9 +24,9 @@ static void print_layout(const bl_layout *layout, int rank, FILE *stream) {
     }
 }
 
-static void print_program(const bl_program *program, FILE *stream) {
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+static void print_body(const bl_loop_body *body, FILE *stream) {
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         (void)fprintf(stream, "  v%d = %s %s", index, bl_dtype_table[value->dtype].text,
                       bl_op_table[value->op].text);
         if (value->op == BL_OP_REDUCE || value->op == BL_OP_SCAN || value->op == BL_OP_SCATTER)
@@ -38,20 +38,20 @@ static void print_program(const bl_program *program, FILE *stream) {
         else if (value->op == BL_OP_CONSTANT)
             (void)fprintf(stream, " %lld", (long long)value->constant.integer);
         if (value->access != BL_NO_VALUE)
-            print_layout(&program->accesses[value->access], program->loops.rank, stream);
+            print_layout(&body->accesses[value->access], body->loops.rank, stream);
         (void)fputc('\n', stream);
     }
 }
 
 static void print_stage(const bl_stage *stage, const char *label, FILE *stream) {
     static const char *const kinds[] = {
-        [BL_STAGE_LOOPS] = "loops",       [BL_STAGE_PRODUCT] = "product", [BL_STAGE_ATTENTION] = "attention",
-        [BL_STAGE_WINOGRAD] = "winograd", [BL_STAGE_HOST] = "host",       [BL_STAGE_COPY] = "copy"};
+        [BL_STAGE_LOOPS] = "loops",       [BL_STAGE_GEMM] = "product", [BL_STAGE_ATTENTION] = "attention",
+        [BL_STAGE_WINOGRAD] = "winograd", [BL_STAGE_HOST] = "host",    [BL_STAGE_COPY] = "copy"};
     (void)fprintf(stream, "%s %d: %s ", label, stage->order, kinds[stage->kind]);
-    const bl_program *program = stage->program;
-    if (program != NULL)
-        print_sizes(program->loops.sizes, program->loops.rank, program->inner, stream);
-    bool is_contraction = program != NULL && program->is_epilogue;
+    const bl_loop_body *body = stage->body;
+    if (body != NULL)
+        print_sizes(body->loops.sizes, body->loops.rank, body->inner, stream);
+    bool is_contraction = body != NULL && body->is_epilogue;
     if (is_contraction) {
         (void)fputs(" over ", stream);
         print_sizes(stage->depth.loops.sizes, stage->depth.loops.rank, 0, stream);
@@ -63,8 +63,8 @@ static void print_stage(const bl_stage *stage, const char *label, FILE *stream) 
         print_layout(&stage->operands[index], is_matrix ? stage->batch.rank + 2 : 0, stream);
         (void)fputc('\n', stream);
     }
-    if (program != NULL)
-        print_program(program, stream);
+    if (body != NULL)
+        print_body(body, stream);
 }
 
 void bl_schedule_print(const bl_schedule *schedule, FILE *stream) {

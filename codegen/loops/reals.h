@@ -74,14 +74,14 @@ static inline LLVMValueRef polynomial(const bl_emitter *emitter, LLVMValueRef va
 
 static inline LLVMValueRef with_log_limits(const bl_emitter *emitter, LLVMValueRef value,
                                            LLVMValueRef result) {
-    result = bl_choose(emitter, is(emitter, value, LLVMRealOLT, INFINITY), result, value);
-    result = bl_choose(emitter, is(emitter, value, LLVMRealOLT, 0), bl_real_like(value, NAN), result);
-    return bl_choose(emitter, is(emitter, value, LLVMRealOEQ, 0), bl_real_like(value, -INFINITY), result);
+    result = bl_select(emitter, is(emitter, value, LLVMRealOLT, INFINITY), result, value);
+    result = bl_select(emitter, is(emitter, value, LLVMRealOLT, 0), bl_real_like(value, NAN), result);
+    return bl_select(emitter, is(emitter, value, LLVMRealOEQ, 0), bl_real_like(value, -INFINITY), result);
 }
 
 /* codegen/loops/math_wide.c: computes in float64, with the digits that `dtype` needs. NULL if it has no
- * formula. It may give NaN for any case that is hard, and then sets `gives_up`. */
+ * formula. It may give NaN for any case that is hard, and then sets `needs_libm`. */
 LLVMValueRef bl_emit_wide_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands,
-                               bool *gives_up);
+                               bool *needs_libm);
 
 #endif

@@ -23,17 +23,17 @@ bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int o
     stage->operand_count = operand_count;
     stage->operands = bl_schedule_allocate(schedule, operand_count * sizeof *stage->operands);
     if (kind != BL_STAGE_HOST && kind != BL_STAGE_COPY)
-        stage->program = bl_schedule_allocate(schedule, sizeof *stage->program);
+        stage->body = bl_schedule_allocate(schedule, sizeof *stage->body);
     return bl_algebra_has_failed(&schedule->algebra) ? NULL : stage;
 }
 
 int bl_stage_buffer_count(const bl_stage *stage) {
-    return stage->operand_count + (stage->program != NULL ? stage->program->access_count : 0);
+    return stage->operand_count + (stage->body != NULL ? stage->body->access_count : 0);
 }
 
 bl_buffer *bl_stage_buffer(const bl_stage *stage, int index) {
     return index < stage->operand_count ? stage->operands[index].buffer
-                                        : stage->program->accesses[index - stage->operand_count].buffer;
+                                        : stage->body->accesses[index - stage->operand_count].buffer;
 }
 
 static void note_read(bl_buffer *buffer, const bl_stage *stage) {
@@ -49,14 +49,14 @@ void bl_stage_note_buffers(bl_stage *stage) {
         else
             note_read(buffer, stage);
     }
-    const bl_program *program = stage->program;
-    for (int index = 0; program != NULL && index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+    const bl_loop_body *body = stage->body;
+    for (int index = 0; body != NULL && index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         if (bl_value_is_load(value))
-            note_read(program->accesses[value->access].buffer, stage);
+            note_read(body->accesses[value->access].buffer, stage);
         if (bl_value_is_store(value)) {
-            program->accesses[value->access].buffer->producer = stage;
-            note_read(program->accesses[value->access].buffer->base, stage);
+            body->accesses[value->access].buffer->producer = stage;
+            note_read(body->accesses[value->access].buffer->base, stage);
         }
     }
 }
@@ -76,17 +76,17 @@ void bl_schedule_append_quietly(bl_schedule *schedule, bl_stage *stage) {
         stage->order = (int)schedule->stages.count;
 }
 
-int bl_program_load(bl_program *program, const bl_layout *layout, int displacement) {
+int bl_loop_body_load(bl_loop_body *body, const bl_buffer_view *layout, int displacement) {
     bl_op op = displacement == BL_NO_VALUE ? BL_OP_INPUT : BL_OP_GATHER;
-    return bl_program_add(
-        program, bl_value_make(op, layout->buffer->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE), layout);
+    return bl_loop_body_add(
+        body, bl_value_make(op, layout->buffer->dtype, displacement, BL_NO_VALUE, BL_NO_VALUE), layout);
 }
 
-void bl_program_store(bl_program *program, const bl_layout *layout, int value, int displacement) {
+void bl_loop_body_store(bl_loop_body *body, const bl_buffer_view *layout, int value, int displacement) {
     bl_op op = displacement == BL_NO_VALUE ? BL_OP_UPDATE : BL_OP_SCATTER;
     bl_value store = bl_value_make(op, layout->buffer->dtype, value, displacement, BL_NO_VALUE);
     store.combiner = op == BL_OP_SCATTER ? BL_OVERWRITE : 0;
-    bl_program_add(program, store, layout);
+    bl_loop_body_add(body, store, layout);
 }
 
 bl_access bl_access_in_order(bl_algebra *algebra, const bl_shape *shape, const int *order) {

@@ -50,7 +50,7 @@ typedef struct bl_loop_group {
 
 typedef enum bl_stage_kind {
     BL_STAGE_LOOPS,
-    BL_STAGE_PRODUCT,
+    BL_STAGE_GEMM,
     BL_STAGE_ATTENTION,
     BL_STAGE_WINOGRAD, /* Its left operand is an image, by axis, and its batch is the points of a tile. */
     BL_STAGE_HOST,
@@ -61,10 +61,10 @@ struct bl_stage {
     bl_stage_kind kind;
     int order;           /* From 1. */
     const bl_node *node; /* The contraction, HOST or REQUIRE. */
-    bl_program *program;
+    bl_loop_body *body;
     /* A matrix has the strides of the batch, then of its rows and columns. The right operand's rows are the
      * depth. A host call's results follow its operands, and an unread one has no buffer. */
-    bl_layout *operands;
+    bl_buffer_view *operands;
     int operand_count;
     bl_shape batch;
     bl_loop_group rows, depth;
@@ -83,13 +83,13 @@ typedef struct bl_node_state {
     int value_count, access_count, cost; /* Of computing it in line. */
     bl_buffer *in_place;  /* Of an input or a write to one: its buffer, even if the layout moves to a copy. */
     bl_node *next_result; /* Links a HOST to its results. */
-    bl_layout layout, dense; /* Once it is in memory: anyhow, and in row-major order. */
+    bl_buffer_view layout, dense; /* Once it is in memory: anyhow, and in row-major order. */
 } bl_node_state;
 
 typedef struct bl_schedule {
     bl_algebra algebra;
     const bl_target *target;
-    bool has_paired_products;
+    bool has_bfloat16_dot;
     bool has_outside_slots, is_interruptible;
     bool is_fenced; /* Every result and temporary is computed in a slot of its own. */
     const bl_graph *graph;
@@ -99,7 +99,7 @@ typedef struct bl_schedule {
     BL_ARRAY(bl_buffer *) buffers;
     BL_ARRAY(bl_stage *) stages;
     BL_ARRAY(bl_stage *) undo;
-    bl_layout *results; /* Dense: the outputs, then the values of the write-backs. */
+    bl_buffer_view *results; /* Dense: the outputs, then the values of the write-backs. */
     BL_ARRAY(const bl_size *)
     tensor_bytes;            /* Of each tensor of a symbolic size that the program allocates. */
     int last_effect;         /* The order of the last stage that can fail. */
@@ -123,14 +123,14 @@ bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int o
 void bl_schedule_append(bl_schedule *schedule, bl_stage *stage);
 /* The same, but it becomes no buffer's producer or reader. */
 void bl_schedule_append_quietly(bl_schedule *schedule, bl_stage *stage);
-/* Its operands, then the accesses of its program. Some have no buffer. */
+/* Its operands, then the accesses of its loop body. Some have no buffer. */
 int bl_stage_buffer_count(const bl_stage *stage);
 bl_buffer *bl_stage_buffer(const bl_stage *stage, int index);
 /* Makes the stage the producer of what it writes, and a reader of what it reads. */
 void bl_stage_note_buffers(bl_stage *stage);
 /* With a displacement that is not BL_NO_VALUE, these gather and scatter. */
-int bl_program_load(bl_program *program, const bl_layout *layout, int displacement);
-void bl_program_store(bl_program *program, const bl_layout *layout, int value, int displacement);
+int bl_loop_body_load(bl_loop_body *body, const bl_buffer_view *layout, int displacement);
+void bl_loop_body_store(bl_loop_body *body, const bl_buffer_view *layout, int value, int displacement);
 /* The strides of a value of this shape whose axes lie in this order, or in their own if it is NULL. */
 bl_access bl_access_in_order(bl_algebra *algebra, const bl_shape *shape, const int *order);
 

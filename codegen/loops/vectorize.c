@@ -1,4 +1,4 @@
-/* From a program to a nest: which loop is vectorised, the order of the rest, and the passes over a row. */
+/* From a loop body to a nest: which loop is vectorized, the order of the rest, and the passes over a row. */
 #include <stdlib.h>
 
 #include "codegen/loops/planner.h"
@@ -14,29 +14,29 @@ enum {
     MEMORY_COST = 3,
 };
 
-static unsigned loops_of(const bl_program *program, const bl_access *access) {
+static unsigned loops_of(const bl_loop_body *body, const bl_access *access) {
     unsigned loops = 0;
-    for (int loop = 0; loop < program->loops.rank; loop++)
+    for (int loop = 0; loop < body->loops.rank; loop++)
         loops |= (unsigned)!bl_size_is(access->strides[loop], 0) << loop;
     return loops;
 }
 
-static void find_dependences(bl_program *program) {
-    unsigned all = (1U << program->loops.rank) - 1;
-    for (int index = 0; index < program->value_count; index++) {
-        bl_value *value = &program->values[index];
+static void find_dependences(bl_loop_body *body) {
+    unsigned all = (1U << body->loops.rank) - 1;
+    for (int index = 0; index < body->value_count; index++) {
+        bl_value *value = &body->values[index];
         unsigned varies =
-            value->access != BL_NO_VALUE ? loops_of(program, &program->accesses[value->access].access) : 0;
+            value->access != BL_NO_VALUE ? loops_of(body, &body->accesses[value->access].access) : 0;
         value->pass = 0;
         for (int position = 0; position < 3 && value->operands[position] != BL_NO_VALUE; position++) {
-            const bl_value *operand = &program->values[value->operands[position]];
+            const bl_value *operand = &body->values[value->operands[position]];
             varies |= operand->varies;
             if (operand->pass > value->pass)
                 value->pass = operand->pass;
         }
         value->pass += value->op == BL_OP_REDUCE;
-        if (value->op == BL_OP_REDUCE || (value->op == BL_OP_UPDATE && !(varies & program->inner)))
-            varies = all & ~program->inner;
+        if (value->op == BL_OP_REDUCE || (value->op == BL_OP_UPDATE && !(varies & body->inner)))
+            varies = all & ~body->inner;
         else if (value->op == BL_OP_SCAN || value->op == BL_OP_MATMUL || bl_value_has_effect(value))
             varies = all;
         value->varies = (uint16_t)varies;
@@ -47,40 +47,40 @@ static double typical(const bl_size *size) {
     return bl_size_is_constant(size) || size->hint > SMALLEST_SYMBOL ? (double)size->hint : SMALLEST_SYMBOL;
 }
 
-static double inner_count(const bl_program *program) {
+static double inner_count(const bl_loop_body *body) {
     double count = 1;
-    for (int loop = 0; loop < program->loops.rank; loop++)
-        if (program->inner >> loop & 1)
-            count *= typical(program->loops.sizes[loop]);
+    for (int loop = 0; loop < body->loops.rank; loop++)
+        if (body->inner >> loop & 1)
+            count *= typical(body->loops.sizes[loop]);
     return count;
 }
 
 /* Whether the access is better made in tiles, which are transposed in registers, than along `loop`. */
-static bool suits_tiles(const bl_program *program, const bl_value *value, int loop, int dense_loop,
+static bool suits_tiles(const bl_loop_body *body, const bl_value *value, int loop, int dense_loop,
                         int lanes) {
-    if ((value->op != BL_OP_INPUT && value->op != BL_OP_UPDATE) || program->inner != 0 ||
-        program->is_ordered || dense_loop == loop || dense_loop < 0)
+    if ((value->op != BL_OP_INPUT && value->op != BL_OP_UPDATE) || body->inner != 0 || body->is_ordered ||
+        dense_loop == loop || dense_loop < 0)
         return false;
-    const bl_size *const *strides = program->accesses[value->access].access.strides;
+    const bl_size *const *strides = body->accesses[value->access].access.strides;
     return bl_dtype_table[value->dtype].bytes >= 4 && lanes >= 4 && bl_size_is(strides[dense_loop], 1) &&
            llabs(strides[loop]->hint) > BL_WIDEST_SHUFFLED_STRIDE &&
-           2 * typical(program->loops.sizes[dense_loop]) >= lanes;
+           2 * typical(body->loops.sizes[dense_loop]) >= lanes;
 }
 
 /* The loop that should come just before `loop` for the sake of tiles, or BL_NO_VALUE. */
-static int find_tiled_loop(const bl_program *program, int loop, int lanes) {
-    for (int index = 0; index < program->value_count; index++)
-        for (int other = 0; other < program->loops.rank; other++)
-            if (suits_tiles(program, &program->values[index], loop, other, lanes))
+static int find_tiled_loop(const bl_loop_body *body, int loop, int lanes) {
+    for (int index = 0; index < body->value_count; index++)
+        for (int other = 0; other < body->loops.rank; other++)
+            if (suits_tiles(body, &body->values[index], loop, other, lanes))
                 return other;
     return BL_NO_VALUE;
 }
 
-static double access_cost(const bl_program *program, const bl_value *value, int loop, int lanes) {
-    if (suits_tiles(program, value, loop, find_tiled_loop(program, loop, lanes), lanes))
+static double access_cost(const bl_loop_body *body, const bl_value *value, int loop, int lanes) {
+    if (suits_tiles(body, value, loop, find_tiled_loop(body, loop, lanes), lanes))
         return bl_value_is_load(value) ? 8 : 10;
-    const bl_size *stride = program->accesses[value->access].access.strides[loop];
-    bool is_displaced = value->op == BL_OP_GATHER && (program->values[value->operands[0]].varies >> loop & 1);
+    const bl_size *stride = body->accesses[value->access].access.strides[loop];
+    bool is_displaced = value->op == BL_OP_GATHER && (body->values[value->operands[0]].varies >> loop & 1);
     if (!is_displaced && bl_size_is_constant(stride)) {
         if (llabs(stride->value) <= 1)
             return 1;
@@ -91,20 +91,20 @@ static double access_cost(const bl_program *program, const bl_value *value, int 
 }
 
 /* The instructions for one element, if `loop` has these lanes. */
-static double element_cost(const bl_program *program, int loop, int lanes) {
-    double extent = typical(program->loops.sizes[loop]);
+static double element_cost(const bl_loop_body *body, int loop, int lanes) {
+    double extent = typical(body->loops.sizes[loop]);
     double filled = extent / (double)(int64_t)((extent + lanes - 1) / lanes);
-    double row = inner_count(program);
-    bool is_inner = program->inner >> loop & 1;
+    double row = inner_count(body);
+    bool is_inner = body->inner >> loop & 1;
     double cost = 2 / filled + 4 / extent;
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         double each = bl_op_cost(value->op, value->dtype);
         if (lanes > 1 && (bl_value_is_load(value) || bl_value_is_store(value)))
-            each = access_cost(program, value, loop, lanes);
+            each = access_cost(body, value, loop, lanes);
         if (value->op == BL_OP_REDUCE)
             cost += 2 / filled + (is_inner && lanes > 1 ? 12 / row : 0);
-        else if (value->varies & program->inner || program->inner == 0)
+        else if (value->varies & body->inner || body->inner == 0)
             cost += each / filled;
         else
             cost += each / row / (is_inner ? 1 : filled);
@@ -112,85 +112,85 @@ static double element_cost(const bl_program *program, int loop, int lanes) {
     return cost;
 }
 
-static bool may_vectorise(const bl_program *program, int loop) {
-    if (!program->is_ordered || program->inner != 0)
-        return !program->is_ordered || !(program->inner >> loop & 1);
-    /* The lanes of a scatter must be next in order, and never meet. */
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+static bool may_vectorize(const bl_loop_body *body, int loop) {
+    if (!body->is_ordered || body->inner != 0)
+        return !body->is_ordered || !(body->inner >> loop & 1);
+    /* The lanes of a scatter must be consecutive iterations, and write distinct elements. */
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         if (value->op == BL_OP_SCATTER &&
-            ((program->values[value->operands[1]].varies >> loop & 1) ||
-             !bl_size_is(program->accesses[value->access].access.strides[loop], 1)))
+            ((body->values[value->operands[1]].varies >> loop & 1) ||
+             !bl_size_is(body->accesses[value->access].access.strides[loop], 1)))
             return false;
     }
-    return loop == program->loops.rank - 1;
+    return loop == body->loops.rank - 1;
 }
 
-static int native_lanes(const bl_target *target, const bl_program *program) {
+static int native_lanes(const bl_target *target, const bl_loop_body *body) {
     int widest = 1;
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         int bytes = bl_dtype_table[value->dtype].bytes;
         if (value->varies != 0 && bytes > widest)
             widest = bytes;
     }
     bool has_floats = false;
-    for (int index = 0; index < program->value_count; index++)
-        has_floats |= program->values[index].dtype == BL_FLOAT32;
+    for (int index = 0; index < body->value_count; index++)
+        has_floats |= body->values[index].dtype == BL_FLOAT32;
     int lanes = target->vector_bytes / (has_floats && widest > 4 ? 4 : widest);
     return lanes < MOST_LANES ? lanes : MOST_LANES;
 }
 
-/* A reduction waits on its accumulator, so it takes two registers at a time where it can fill them. */
-static int fit_lanes(const bl_program *program, const bl_size *extent, int lanes) {
+/* A reduction is bound by the latency of its accumulator, so it uses two registers where it can fill them. */
+static int fit_lanes(const bl_loop_body *body, const bl_size *extent, int lanes) {
     bool fills_two = bl_size_is_constant(extent)
                          ? extent->value % (2 * (int64_t)lanes) == 0 || extent->value > 8 * (int64_t)lanes
                          : extent->hint > 8 * (int64_t)lanes;
-    if (program->inner != 0 && fills_two && lanes < MOST_LANES)
+    if (body->inner != 0 && fills_two && lanes < MOST_LANES)
         return 2 * lanes;
     while (bl_size_is_constant(extent) && lanes > 1 && lanes / 2 >= extent->value)
         lanes /= 2;
     return lanes;
 }
 
-static const bl_access *leading_access(const bl_program *program, bool is_inner) {
-    const bl_layout *load = bl_program_main_load(program);
-    for (int index = 0; index < program->value_count && (load == NULL || !is_inner); index++)
-        if (bl_value_is_store(&program->values[index]))
-            return &program->accesses[program->values[index].access].access;
+static const bl_access *leading_access(const bl_loop_body *body, bool is_inner) {
+    const bl_buffer_view *load = bl_loop_body_main_load(body);
+    for (int index = 0; index < body->value_count && (load == NULL || !is_inner); index++)
+        if (bl_value_is_store(&body->values[index]))
+            return &body->accesses[body->values[index].access].access;
     return load != NULL ? &load->access : NULL;
 }
 
 /* Appends the outer or the inner loops to `order`, by falling stride but with the vector loop last. */
-static int append_loops(const bl_program *program, bool is_inner, int vector_loop, int *order, int count) {
+static int append_loops(const bl_loop_body *body, bool is_inner, int vector_loop, int *order, int count) {
     int sorted[BL_MAX_RANK];
-    const bl_access *access = program->is_ordered ? NULL : leading_access(program, is_inner);
-    for (int loop = 0; loop < program->loops.rank; loop++)
+    const bl_access *access = body->is_ordered ? NULL : leading_access(body, is_inner);
+    for (int loop = 0; loop < body->loops.rank; loop++)
         sorted[loop] = loop;
     if (access != NULL)
-        bl_order_by_stride(access->strides, program->loops.rank, sorted);
-    for (int index = 0; index < program->loops.rank; index++)
-        if ((program->inner >> sorted[index] & 1) == is_inner && sorted[index] != vector_loop)
+        bl_order_by_stride(access->strides, body->loops.rank, sorted);
+    for (int index = 0; index < body->loops.rank; index++)
+        if ((body->inner >> sorted[index] & 1) == is_inner && sorted[index] != vector_loop)
             order[count++] = sorted[index];
-    if (vector_loop != BL_NO_VALUE && (program->inner >> vector_loop & 1) == is_inner)
+    if (vector_loop != BL_NO_VALUE && (body->inner >> vector_loop & 1) == is_inner)
         order[count++] = vector_loop;
     return count;
 }
 
-static void arrange_loops(bl_planner *planner, bl_program *program, bl_nest *nest) {
-    int lanes = native_lanes(planner->schedule->target, program);
+static void arrange_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest) {
+    int lanes = native_lanes(planner->schedule->target, body);
     int vector_loop = BL_NO_VALUE;
-    double least = program->loops.rank > 0 ? element_cost(program, program->loops.rank - 1, 1) : 0;
-    for (int loop = 0; loop < program->loops.rank; loop++) {
-        double cost = element_cost(program, loop, lanes);
-        if (cost <= least && may_vectorise(program, loop)) {
+    double least = body->loops.rank > 0 ? element_cost(body, body->loops.rank - 1, 1) : 0;
+    for (int loop = 0; loop < body->loops.rank; loop++) {
+        double cost = element_cost(body, loop, lanes);
+        if (cost <= least && may_vectorize(body, loop)) {
             least = cost;
             vector_loop = loop;
         }
     }
     int order[BL_MAX_RANK + 1] = {BL_NO_VALUE};
-    nest->outer_rank = append_loops(program, false, vector_loop, order, 0);
-    int tiled_loop = vector_loop == BL_NO_VALUE ? BL_NO_VALUE : find_tiled_loop(program, vector_loop, lanes);
+    nest->outer_rank = append_loops(body, false, vector_loop, order, 0);
+    int tiled_loop = vector_loop == BL_NO_VALUE ? BL_NO_VALUE : find_tiled_loop(body, vector_loop, lanes);
     for (int index = 0; index < nest->outer_rank - 2; index++) {
         if (order[index] == tiled_loop) {
             order[index] = order[index + 1];
@@ -198,32 +198,31 @@ static void arrange_loops(bl_planner *planner, bl_program *program, bl_nest *nes
         }
     }
     nest->outer_rank += nest->outer_rank == 0;
-    nest->rank = append_loops(program, true, vector_loop, order, nest->outer_rank);
-    bool is_inner = vector_loop != BL_NO_VALUE && (program->inner >> vector_loop & 1);
+    nest->rank = append_loops(body, true, vector_loop, order, nest->outer_rank);
+    bool is_inner = vector_loop != BL_NO_VALUE && (body->inner >> vector_loop & 1);
     nest->vector_loop = is_inner ? nest->rank - 1 : nest->outer_rank - 1;
-    nest->lanes =
-        vector_loop == BL_NO_VALUE ? 1 : fit_lanes(program, program->loops.sizes[vector_loop], lanes);
+    nest->lanes = vector_loop == BL_NO_VALUE ? 1 : fit_lanes(body, body->loops.sizes[vector_loop], lanes);
     if (nest->rank <= BL_MAX_RANK)
-        bl_program_permute(planner->algebra, program, order, nest->rank);
+        bl_loop_body_permute(planner->algebra, body, order, nest->rank);
     else
         bl_fail(&planner->algebra->error, BL_UNSUPPORTED, "a reduction over %d axes has too many loops",
                 BL_MAX_RANK);
 }
 
-static void count_passes(const bl_program *program, bl_nest *nest) {
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+static void count_passes(const bl_loop_body *body, bl_nest *nest) {
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         int needed = value->op == BL_OP_REDUCE ? value->pass : value->pass + 1;
-        if ((value->op == BL_OP_REDUCE || (value->varies & program->inner)) && needed > nest->pass_count)
+        if ((value->op == BL_OP_REDUCE || (value->varies & body->inner)) && needed > nest->pass_count)
             nest->pass_count = needed;
     }
 }
 
-/* Marks what a pass computes, and keeps what is dear and was computed by an earlier one. */
-static void mark_pass(bl_program *program, bl_nest *nest, int pass, int *first_pass, const int *costs) {
+/* Marks what a pass computes. A costly value that an earlier pass computed is saved in scratch instead. */
+static void mark_pass(bl_loop_body *body, bl_nest *nest, int pass, int *first_pass, const int *costs) {
     bool is_needed[BL_MAX_VALUES] = {false};
-    for (int index = program->value_count - 1; index >= 0; index--) {
-        bl_value *value = &program->values[index];
+    for (int index = body->value_count - 1; index >= 0; index--) {
+        bl_value *value = &body->values[index];
         bool is_root = value->op == BL_OP_REDUCE ? value->pass == pass + 1
                                                  : bl_value_has_effect(value) && pass == nest->pass_count - 1;
         if (!is_root && !(is_needed[index] && (value->varies >> (nest->rank - 1) & 1)))
@@ -243,12 +242,12 @@ static void mark_pass(bl_program *program, bl_nest *nest, int pass, int *first_p
     }
 }
 
-static void keep_dear_values(bl_planner *planner, bl_program *program, bl_nest *nest) {
-    if (inner_count(program) * 4 * (nest->vector_loop < nest->outer_rank ? nest->lanes : 1) > MOST_KEPT_BYTES)
+static void keep_costly_values(bl_planner *planner, bl_loop_body *body, bl_nest *nest) {
+    if (inner_count(body) * 4 * (nest->vector_loop < nest->outer_rank ? nest->lanes : 1) > MOST_KEPT_BYTES)
         return;
     int costs[BL_MAX_VALUES], first_pass[BL_MAX_VALUES] = {0};
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         costs[index] = bl_op_cost(value->op, value->dtype);
         for (int position = 0; position < 3 && value->operands[position] != BL_NO_VALUE; position++)
             costs[index] += costs[value->operands[position]];
@@ -256,43 +255,43 @@ static void keep_dear_values(bl_planner *planner, bl_program *program, bl_nest *
             costs[index] = value->varies >> (nest->rank - 1) & 1 ? LEAST_KEPT_COST : 0;
     }
     for (int pass = 0; pass < nest->pass_count; pass++)
-        mark_pass(program, nest, pass, first_pass, costs);
+        mark_pass(body, nest, pass, first_pass, costs);
     const bl_size *bytes = bl_number(planner->algebra, (int64_t)nest->record_bytes * nest->lanes);
     for (int loop = nest->outer_rank; loop < nest->rank; loop++) {
         int lanes = loop == nest->vector_loop ? nest->lanes : 1;
-        bytes = bl_times(planner->algebra, bytes,
-                         bl_blocks_of(planner->algebra, program->loops.sizes[loop], lanes));
+        bytes =
+            bl_times(planner->algebra, bytes, bl_blocks_of(planner->algebra, body->loops.sizes[loop], lanes));
     }
     planner->scratch_bytes = bytes;
 }
 
-static bool has_long_sums(const bl_program *program, const bl_nest *nest) {
+static bool has_long_sums(const bl_loop_body *body, const bl_nest *nest) {
     bool has_sum = false;
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         has_sum |=
             value->op == BL_OP_REDUCE && value->combiner == BL_OP_ADD && bl_dtype_is_float(value->dtype);
     }
     bool is_long =
-        inner_count(program) > LONGEST_PLAIN_SUM * (nest->vector_loop < nest->outer_rank ? 1 : nest->lanes);
+        inner_count(body) > LONGEST_PLAIN_SUM * (nest->vector_loop < nest->outer_rank ? 1 : nest->lanes);
     for (int loop = nest->outer_rank; loop < nest->rank; loop++)
-        is_long |= !bl_size_is_constant(program->loops.sizes[loop]);
+        is_long |= !bl_size_is_constant(body->loops.sizes[loop]);
     return has_sum && is_long;
 }
 
 /* Short inner loops, such as those over a window, would spend more on looping than on their work. */
-static int count_unrolled_loops(const bl_program *program, const bl_nest *nest) {
+static int count_unrolled_loops(const bl_loop_body *body, const bl_nest *nest) {
     if (nest->has_long_sums || nest->vector_loop >= nest->outer_rank)
         return 0;
     int64_t cost = 1;
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         if (value->varies >> nest->outer_rank != 0 || value->op == BL_OP_REDUCE)
             cost += (int64_t)bl_op_cost(value->op, value->dtype) * nest->pass_count;
     }
     int count = 0;
     for (int loop = nest->rank - 1; loop >= nest->outer_rank; loop--, count++) {
-        const bl_size *extent = program->loops.sizes[loop];
+        const bl_size *extent = body->loops.sizes[loop];
         if (!bl_size_is_constant(extent) || extent->value == 0 || extent->value > MOST_UNROLLED_COST / cost)
             break;
         cost *= extent->value;
@@ -301,82 +300,82 @@ static int count_unrolled_loops(const bl_program *program, const bl_nest *nest) 
 }
 
 /* Streams that step alike share an argument, and so a register. */
-static bl_term plan_stride(bl_planner *planner, const bl_program *program, const bl_nest *nest, int access,
-                           int loop) {
-    const bl_size *stride = program->accesses[access].access.strides[loop];
+static bl_kernel_word plan_stride(bl_planner *planner, const bl_loop_body *body, const bl_nest *nest,
+                                  int access, int loop) {
+    const bl_size *stride = body->accesses[access].access.strides[loop];
     for (int earlier = 0; earlier < access; earlier++)
-        if (program->accesses[earlier].access.strides[loop] == stride)
+        if (body->accesses[earlier].access.strides[loop] == stride)
             return nest->streams[earlier].strides[loop];
     return bl_plan_size(planner, stride);
 }
 
-static void plan_transposes(bl_planner *planner, const bl_program *program, bl_nest *nest) {
+static void plan_transposes(bl_planner *planner, const bl_loop_body *body, bl_nest *nest) {
     int bytes = planner->schedule->target->vector_bytes / nest->lanes;
     bool has_tiles = false;
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         if (bl_dtype_table[value->dtype].bytes == bytes &&
-            suits_tiles(program, value, nest->vector_loop, nest->vector_loop - 1, nest->lanes)) {
+            suits_tiles(body, value, nest->vector_loop, nest->vector_loop - 1, nest->lanes)) {
             nest->is_transposed[value->access] = true;
             has_tiles = true;
         }
     }
     /* A gather may share its stream with a load, and cannot have a tile. */
-    for (int index = 0; index < program->value_count; index++)
-        if (program->values[index].op == BL_OP_GATHER)
-            nest->is_transposed[program->values[index].access] = false;
+    for (int index = 0; index < body->value_count; index++)
+        if (body->values[index].op == BL_OP_GATHER)
+            nest->is_transposed[body->values[index].access] = false;
     if (has_tiles)
-        nest->transpose = bl_plan_routine(planner, BL_ROUTINE_TRANSPOSE, bytes == 4 ? BL_FLOAT32 : BL_FLOAT64,
-                                          (bl_routine){0});
+        nest->transpose = bl_plan_microkernel(planner, BL_MICROKERNEL_TRANSPOSE,
+                                              bytes == 4 ? BL_FLOAT32 : BL_FLOAT64, (bl_microkernel){0});
 }
 
 /* Returns the work for one element. */
-static int describe(bl_planner *planner, const bl_program *program, bl_nest *nest) {
+static int describe(bl_planner *planner, const bl_loop_body *body, bl_nest *nest) {
     bl_algebra *algebra = planner->algebra;
-    const bl_size *extent = program->loops.sizes[nest->vector_loop];
+    const bl_size *extent = body->loops.sizes[nest->vector_loop];
     nest->has_tail = bl_exact_quotient(algebra, extent, bl_number(algebra, nest->lanes)) == NULL;
     for (int loop = 0; loop < nest->rank; loop++)
         nest->extents[loop] = loop < nest->rank - nest->unrolled_count
-                                  ? bl_plan_size(planner, program->loops.sizes[loop])
-                                  : (bl_term){.value = (int16_t)program->loops.sizes[loop]->value};
-    for (int index = 0; index < program->access_count; index++) {
-        const bl_layout *layout = &program->accesses[index];
+                                  ? bl_plan_size(planner, body->loops.sizes[loop])
+                                  : (bl_kernel_word){.value = (int16_t)body->loops.sizes[loop]->value};
+    for (int index = 0; index < body->access_count; index++) {
+        const bl_buffer_view *layout = &body->accesses[index];
         nest->streams[index].base = layout->buffer != NULL ? bl_plan_address(planner, layout)
                                                            : bl_plan_size(planner, layout->access.offset);
         for (int loop = 0; loop < nest->rank; loop++)
-            nest->streams[index].strides[loop] = plan_stride(planner, program, nest, index, loop);
+            nest->streams[index].strides[loop] = plan_stride(planner, body, nest, index, loop);
     }
-    plan_transposes(planner, program, nest);
-    nest->value_count = program->value_count;
+    plan_transposes(planner, body, nest);
+    nest->value_count = body->value_count;
     double cost = 0;
-    for (int index = 0; index < program->value_count; index++) {
-        const bl_value *value = &program->values[index];
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
         nest->values[index] = *value;
         if (!(value->varies >> (nest->rank - 1) & 1) && value->op != BL_OP_REDUCE)
             continue;
         bool moves = bl_value_is_load(value) || bl_value_is_store(value);
-        cost += moves ? MEMORY_COST + access_cost(program, value, nest->vector_loop, nest->lanes) / 2
+        cost += moves ? MEMORY_COST + access_cost(body, value, nest->vector_loop, nest->lanes) / 2
                       : bl_op_cost(value->op, value->dtype) / 2.0;
     }
     return 1 + (int)(cost * (nest->lanes < 16 ? 16.0 / nest->lanes : 1));
 }
 
-void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest) {
+void bl_plan_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest) {
     bl_algebra *algebra = planner->algebra;
     planner->task_count = planner->work = algebra->zero;
-    bl_program_join_loops(algebra, program);
-    find_dependences(program);
-    arrange_loops(planner, program, nest);
+    bl_loop_body_join_loops(algebra, body);
+    find_dependences(body);
+    arrange_loops(planner, body, nest);
     if (bl_algebra_has_failed(algebra))
         return;
-    find_dependences(program);
-    count_passes(program, nest);
+    find_dependences(body);
+    count_passes(body, nest);
     if (nest->pass_count > 1)
-        keep_dear_values(planner, program, nest);
-    nest->has_long_sums = has_long_sums(program, nest);
-    nest->unrolled_count = count_unrolled_loops(program, nest);
-    int cost = describe(planner, program, nest);
-    const bl_size *const *extents = program->loops.sizes;
+        keep_costly_values(planner, body, nest);
+    nest->has_long_sums = has_long_sums(body, nest);
+    nest->unrolled_count = count_unrolled_loops(body, nest);
+    int cost = describe(planner, body, nest);
+    const bl_size *const *extents = body->loops.sizes;
     int last = nest->outer_rank - 1;
     planner->task_count = bl_product_of(algebra, extents, last);
     if (!nest->transpose.is_argument)
@@ -386,11 +385,11 @@ void bl_plan_loops(bl_planner *planner, bl_program *program, bl_nest *nest) {
     planner->work = bl_scaled(algebra, bl_product_of(algebra, extents, nest->rank), cost);
 }
 
-int bl_plan_epilogue(bl_planner *planner, bl_program *program, bl_dtype dtype, bl_nest *nest) {
-    bl_program_join_loops(planner->algebra, program);
-    find_dependences(program);
-    nest->rank = nest->outer_rank = program->loops.rank;
+int bl_plan_epilogue(bl_planner *planner, bl_loop_body *body, bl_dtype dtype, bl_nest *nest) {
+    bl_loop_body_join_loops(planner->algebra, body);
+    find_dependences(body);
+    nest->rank = nest->outer_rank = body->loops.rank;
     nest->vector_loop = nest->rank - 1;
     nest->lanes = planner->schedule->target->vector_bytes / bl_dtype_table[dtype].bytes;
-    return describe(planner, program, nest);
+    return describe(planner, body, nest);
 }

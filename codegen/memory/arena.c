@@ -44,7 +44,7 @@ static int64_t fixed_bytes(const bl_buffer *buffer) {
 
 typedef struct region {
     const bl_buffer *output; /* NULL for the arena. */
-    buffer_list tenants;     /* By displacement. */
+    buffer_list buffers;     /* By displacement. */
 } region;
 
 static bool live_together(const bl_buffer *left, const bl_buffer *right) {
@@ -53,19 +53,19 @@ static bool live_together(const bl_buffer *left, const bl_buffer *right) {
 
 static int64_t find_lowest_gap(const region *memory, const bl_buffer *buffer) {
     int64_t start = 0;
-    for (size_t index = 0; index < memory->tenants.count; index++) {
-        const bl_buffer *tenant = memory->tenants.items[index];
-        if (start + fixed_bytes(buffer) <= tenant->displacement)
+    for (size_t index = 0; index < memory->buffers.count; index++) {
+        const bl_buffer *placed = memory->buffers.items[index];
+        if (start + fixed_bytes(buffer) <= placed->displacement)
             break;
         int64_t end =
-            (tenant->displacement + fixed_bytes(tenant) + BL_BUFFER_ALIGNMENT - 1) & -BL_BUFFER_ALIGNMENT;
-        if (live_together(tenant, buffer) && end > start)
+            (placed->displacement + fixed_bytes(placed) + BL_BUFFER_ALIGNMENT - 1) & -BL_BUFFER_ALIGNMENT;
+        if (live_together(placed, buffer) && end > start)
             start = end;
     }
     return start;
 }
 
-/* The host relies on the arena's alignment. */
+/* A host call's operands need the arena's alignment, which an output may lack. */
 static bool has_room(const region *memory, const bl_buffer *buffer) {
     const bl_buffer *output = memory->output;
     return output == NULL || (!buffer->is_seen_by_host && buffer->last_read < output->first_use &&
@@ -73,25 +73,25 @@ static bool has_room(const region *memory, const bl_buffer *buffer) {
                               find_lowest_gap(memory, buffer) + fixed_bytes(buffer) <= fixed_bytes(output));
 }
 
-static void move_in(bl_schedule *schedule, region *memory, bl_buffer *buffer, int slot) {
+static void place_in(bl_schedule *schedule, region *memory, bl_buffer *buffer, int slot) {
     buffer->place = memory->output != NULL ? BL_PLACE_OUTPUT : BL_PLACE_SLOT;
     buffer->index = memory->output != NULL ? memory->output->index : slot;
     buffer->displacement = find_lowest_gap(memory, buffer);
-    if (!bl_algebra_expect(&schedule->algebra, BL_APPEND(memory->tenants, buffer)))
+    if (!bl_algebra_expect(&schedule->algebra, BL_APPEND(memory->buffers, buffer)))
         return;
-    bl_buffer **tenants = memory->tenants.items;
-    size_t position = memory->tenants.count - 1;
-    for (; position > 0 && tenants[position - 1]->displacement > buffer->displacement; position--)
-        tenants[position] = tenants[position - 1];
-    tenants[position] = buffer;
+    bl_buffer **buffers = memory->buffers.items;
+    size_t position = memory->buffers.count - 1;
+    for (; position > 0 && buffers[position - 1]->displacement > buffer->displacement; position--)
+        buffers[position] = buffers[position - 1];
+    buffers[position] = buffer;
 }
 
 static void evict_before(region *memory, int order) {
     size_t kept = 0;
-    for (size_t index = 0; index < memory->tenants.count; index++)
-        if (memory->tenants.items[index]->last_read >= order)
-            memory->tenants.items[kept++] = memory->tenants.items[index];
-    memory->tenants.count = kept;
+    for (size_t index = 0; index < memory->buffers.count; index++)
+        if (memory->buffers.items[index]->last_read >= order)
+            memory->buffers.items[kept++] = memory->buffers.items[index];
+    memory->buffers.count = kept;
 }
 
 static int window_of(const bl_buffer *buffer) {
@@ -99,7 +99,7 @@ static int window_of(const bl_buffer *buffer) {
 }
 
 /* The largest go first, since the small ones fit in the gaps that they leave. */
-static int compare_turns(const void *left_item, const void *right_item) {
+static int compare_placement_order(const void *left_item, const void *right_item) {
     const bl_buffer *left = *(bl_buffer *const *)left_item, *right = *(bl_buffer *const *)right_item;
     if (window_of(left) != window_of(right))
         return window_of(left) - window_of(right);
@@ -120,7 +120,7 @@ static void pack(bl_schedule *schedule, bl_buffer **buffers, size_t count) {
     }
     region_count++;
     int slot = schedule->slot_count++;
-    qsort((void *)buffers, count, sizeof *buffers, compare_turns);
+    qsort((void *)buffers, count, sizeof *buffers, compare_placement_order);
     for (size_t index = 0; index < count; index++) {
         bl_buffer *buffer = buffers[index];
         bool is_new_window = index > 0 && window_of(buffer) != window_of(buffers[index - 1]);
@@ -129,10 +129,10 @@ static void pack(bl_schedule *schedule, bl_buffer **buffers, size_t count) {
         region *memory = regions;
         while (!has_room(memory, buffer))
             memory++;
-        move_in(schedule, memory, buffer, slot);
+        place_in(schedule, memory, buffer, slot);
     }
     for (size_t number = 0; number < region_count; number++)
-        bl_free((void *)regions[number].tenants.items);
+        bl_free((void *)regions[number].buffers.items);
 }
 
 typedef struct slot {
@@ -140,7 +140,8 @@ typedef struct slot {
     int busy_until;
 } slot;
 
-/* The smallest free slot that is large enough, or else the largest. A far larger one is left for its like. */
+/* The smallest free slot that is large enough, or else the largest. A far larger one is left for a large
+ * buffer. */
 static int choose_slot(const slot *slots, int count, double bytes, int order) {
     int best = count;
     for (int index = 0; index < count; index++) {

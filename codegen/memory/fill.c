@@ -16,9 +16,9 @@ static void fill(bl_schedule *schedule, bl_buffer *buffer, const bl_shape *loops
         return;
     bl_value constant = bl_value_make(BL_OP_CONSTANT, buffer->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE);
     constant.constant = buffer->fill->constant;
-    stage->program->loops = *loops;
-    int value = bl_program_add(stage->program, constant, NULL);
-    bl_program_store(stage->program, &(bl_layout){buffer, *access}, value, BL_NO_VALUE);
+    stage->body->loops = *loops;
+    int value = bl_loop_body_add(stage->body, constant, NULL);
+    bl_loop_body_store(stage->body, &(bl_buffer_view){buffer, *access}, value, BL_NO_VALUE);
     bl_schedule_append_quietly(schedule, stage);
 }
 
@@ -46,17 +46,17 @@ static int64_t span_of(const box *stored, int first) {
 }
 
 /* False unless the store is of long runs that never interleave, and covers most of the buffer. */
-static bool find_stored_box(const bl_program *program, const bl_value *store, box *stored) {
-    const bl_layout *layout = &program->accesses[store->access];
+static bool find_stored_box(const bl_loop_body *body, const bl_value *store, box *stored) {
+    const bl_buffer_view *layout = &body->accesses[store->access];
     if (store->op != BL_OP_UPDATE || !bl_size_is_constant(layout->buffer->count) ||
         !bl_size_is_constant(layout->access.offset))
         return false;
     int order[BL_MAX_RANK];
-    bl_order_by_stride(layout->access.strides, program->loops.rank, order);
+    bl_order_by_stride(layout->access.strides, body->loops.rank, order);
     *stored = (box){.offset = layout->access.offset->value};
     int64_t count = 1;
-    for (int index = 0; index < program->loops.rank; index++) {
-        const bl_size *size = program->loops.sizes[order[index]];
+    for (int index = 0; index < body->loops.rank; index++) {
+        const bl_size *size = body->loops.sizes[order[index]];
         const bl_size *stride = layout->access.strides[order[index]];
         if (!bl_size_is_constant(size) || !bl_size_is_constant(stride) || size->value == 0)
             return false;
@@ -76,11 +76,11 @@ static bool find_stored_box(const bl_program *program, const bl_value *store, bo
            stored->strides[stored->rank - 1] == 1 && stored->extents[stored->rank - 1] >= SHORTEST_RUN;
 }
 
-void bl_append_fill(bl_schedule *schedule, const bl_program *program, const bl_value *store) {
+void bl_append_fill(bl_schedule *schedule, const bl_loop_body *body, const bl_value *store) {
     bl_algebra *algebra = &schedule->algebra;
-    bl_buffer *buffer = program->accesses[store->access].buffer;
+    bl_buffer *buffer = body->accesses[store->access].buffer;
     box stored;
-    if (!find_stored_box(program, store, &stored)) {
+    if (!find_stored_box(body, store, &stored)) {
         fill(schedule, buffer, &(bl_shape){1, {buffer->count}}, &(bl_access){algebra->zero, {algebra->one}});
         return;
     }

@@ -14,15 +14,15 @@ static void remove_dead_stores(bl_schedule *schedule) {
         schedule->results[index].buffer->last_read = BL_FOREVER;
     for (size_t index = schedule->stages.count; index-- > 0;) {
         bl_stage *stage = schedule->stages.items[index];
-        bl_program *program = stage->program;
-        for (int position = 0; program != NULL && position < program->value_count; position++) {
-            bl_value *value = &program->values[position];
-            if (bl_value_is_store(value) && program->accesses[value->access].buffer->last_read == 0)
+        bl_loop_body *body = stage->body;
+        for (int position = 0; body != NULL && position < body->value_count; position++) {
+            bl_value *value = &body->values[position];
+            if (bl_value_is_store(value) && body->accesses[value->access].buffer->last_read == 0)
                 value->op = BL_OP_UNDEFINED;
         }
-        if (program != NULL)
-            bl_program_remove_dead_values(program);
-        if (program == NULL || program->value_count > 0)
+        if (body != NULL)
+            bl_loop_body_remove_dead_values(body);
+        if (body == NULL || body->value_count > 0)
             bl_stage_note_buffers(stage);
     }
 }
@@ -36,27 +36,27 @@ static bool can_replace(const bl_buffer *buffer, const bl_buffer *old) {
     const bl_stage *stage = buffer->producer;
     if (old->last_read != stage->order)
         return old->last_read < stage->order;
-    if (stage->program == NULL || buffer->fill != NULL || (buffer->base != NULL && buffer->base != old))
+    if (stage->body == NULL || buffer->fill != NULL || (buffer->base != NULL && buffer->base != old))
         return false;
     for (int index = 0; index < stage->operand_count; index++)
         if (stage->operands[index].buffer == old)
             return false;
     /* Another buffer may be about to start from it. */
-    const bl_program *program = stage->program;
-    for (int index = 0; index < program->access_count; index++) {
-        const bl_buffer *other = program->accesses[index].buffer;
+    const bl_loop_body *body = stage->body;
+    for (int index = 0; index < body->access_count; index++) {
+        const bl_buffer *other = body->accesses[index].buffer;
         if (other != NULL && other != buffer && other->producer == stage && other->base == old)
             return false;
     }
-    return bl_program_may_overwrite(program, bl_program_store_to(program, buffer), old);
+    return bl_loop_body_may_overwrite(body, bl_loop_body_store_to(body, buffer), old);
 }
 
 static void redirect_readers(bl_stage *stage, const bl_buffer *old, bl_buffer *copy) {
     for (int index = 0; index < stage->operand_count; index++)
         if (stage->operands[index].buffer == old)
             stage->operands[index].buffer = copy;
-    for (int index = 0; stage->program != NULL && index < stage->program->access_count; index++) {
-        bl_buffer **buffer = &stage->program->accesses[index].buffer;
+    for (int index = 0; stage->body != NULL && index < stage->body->access_count; index++) {
+        bl_buffer **buffer = &stage->body->accesses[index].buffer;
         if (*buffer == old)
             *buffer = copy;
         else if (*buffer != NULL && (*buffer)->producer == stage && (*buffer)->base == old &&
@@ -96,18 +96,18 @@ static void keep_partial_writes_in_place(bl_schedule *schedule) {
 
 static void update_in_place(bl_schedule *schedule) {
     for (size_t order = 0; order < schedule->stages.count; order++) {
-        const bl_program *program = schedule->stages.items[order]->program;
-        for (int index = 0; program != NULL && index < program->value_count; index++) {
-            if (!bl_value_is_store(&program->values[index]))
+        const bl_loop_body *body = schedule->stages.items[order]->body;
+        for (int index = 0; body != NULL && index < body->value_count; index++) {
+            if (!bl_value_is_store(&body->values[index]))
                 continue;
-            bl_buffer *buffer = program->accesses[program->values[index].access].buffer;
+            bl_buffer *buffer = body->accesses[body->values[index].access].buffer;
             if (buffer->base != NULL && buffer->base->producer != NULL && can_replace(buffer, buffer->base))
                 buffer->owner = buffer->base->owner;
         }
     }
 }
 
-static bool is_free_to_place(const bl_layout *result, const bl_size *count) {
+static bool is_free_to_place(const bl_buffer_view *result, const bl_size *count) {
     const bl_buffer *owner = result->buffer->owner;
     return owner->place == BL_PLACE_NONE && owner->count == count && bl_size_is(result->access.offset, 0);
 }
@@ -115,7 +115,7 @@ static bool is_free_to_place(const bl_layout *result, const bl_size *count) {
 static void place_results(bl_schedule *schedule) {
     const bl_graph *graph = schedule->graph;
     for (size_t index = 0; index < graph->write_backs.count; index++) {
-        const bl_layout *result = &schedule->results[graph->outputs.count + index];
+        const bl_buffer_view *result = &schedule->results[graph->outputs.count + index];
         const bl_node *input = graph->write_backs.items[index].input;
         const bl_buffer *old = schedule->nodes[input->id].in_place;
         bl_buffer *first = result->buffer->owner;
@@ -129,7 +129,7 @@ static void place_results(bl_schedule *schedule) {
         }
     }
     for (size_t index = 0; index < graph->outputs.count && !schedule->is_fenced; index++) {
-        const bl_layout *result = &schedule->results[index];
+        const bl_buffer_view *result = &schedule->results[index];
         if (is_free_to_place(result, bl_count_of(&schedule->algebra, &graph->outputs.items[index]->shape))) {
             result->buffer->owner->place = BL_PLACE_OUTPUT;
             result->buffer->owner->index = (int32_t)index;
@@ -143,7 +143,8 @@ static void note_lasting_write(bl_schedule *schedule) {
         schedule->first_lasting_write = (int)schedule->stages.count + 1;
 }
 
-static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout source, const bl_size *count) {
+static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_buffer_view source,
+                        const bl_size *count) {
     if (target == NULL || target->owner == source.buffer->owner ||
         (target->owner->place != BL_PLACE_NONE && target->owner->place == source.buffer->owner->place &&
          target->owner->index == source.buffer->owner->index))
@@ -151,7 +152,7 @@ static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout sour
     bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_COPY, 2);
     if (stage == NULL)
         return;
-    stage->operands[BL_TARGET] = (bl_layout){target, {.offset = schedule->algebra.zero}};
+    stage->operands[BL_TARGET] = (bl_buffer_view){target, {.offset = schedule->algebra.zero}};
     stage->operands[BL_SOURCE] = source;
     stage->copied_count = count;
     if (target->owner->place == BL_PLACE_INPUT)
@@ -159,13 +160,13 @@ static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_layout sour
     bl_schedule_append_quietly(schedule, stage);
 }
 
-static void append_saved_bases(bl_schedule *schedule, const bl_program *program) {
-    for (int index = 0; program != NULL && index < program->value_count; index++) {
-        if (!bl_value_is_store(&program->values[index]))
+static void append_saved_bases(bl_schedule *schedule, const bl_loop_body *body) {
+    for (int index = 0; body != NULL && index < body->value_count; index++) {
+        if (!bl_value_is_store(&body->values[index]))
             continue;
-        const bl_buffer *buffer = program->accesses[program->values[index].access].buffer;
+        const bl_buffer *buffer = body->accesses[body->values[index].access].buffer;
         append_copy(schedule, buffer->saved_base,
-                    (bl_layout){buffer->base, {.offset = schedule->algebra.zero}}, buffer->count);
+                    (bl_buffer_view){buffer->base, {.offset = schedule->algebra.zero}}, buffer->count);
     }
 }
 
@@ -178,32 +179,32 @@ static double element_count(const bl_shape *shape) {
 
 /* Roughly, in elements or multiply-adds. */
 static double work_of(const bl_stage *stage) {
-    if (stage->program == NULL)
+    if (stage->body == NULL)
         return 0;
-    return element_count(&stage->program->loops) * element_count(&stage->depth.loops) *
+    return element_count(&stage->body->loops) * element_count(&stage->depth.loops) *
            (stage->keys != NULL ? (double)stage->keys->hint : 1);
 }
 
-/* The program may want to stop a run that has milliseconds to go. The log must cost little beside those. */
+/* The caller may want to stop a run that has milliseconds to go. The log must cost little beside those. */
 static bool is_worth_undoing(const bl_schedule *schedule, const bl_stage *stage, double later_work) {
     enum { LEAST_LATER_WORK = 1 << 26, LEAST_WORK_RATIO = 4096 };
     return schedule->is_interruptible && schedule->first_lasting_write == 0 &&
            later_work >= LEAST_LATER_WORK &&
-           later_work >= LEAST_WORK_RATIO * element_count(&stage->program->loops);
+           later_work >= LEAST_WORK_RATIO * element_count(&stage->body->loops);
 }
 
 static void prepare_stores(bl_schedule *schedule, bl_stage *stage, double later_work) {
-    const bl_program *program = stage->program;
+    const bl_loop_body *body = stage->body;
     bool has_lasting_write = false;
-    for (int index = 0; program != NULL && index < program->value_count; index++) {
-        const bl_value *store = &program->values[index];
+    for (int index = 0; body != NULL && index < body->value_count; index++) {
+        const bl_value *store = &body->values[index];
         if (!bl_value_is_store(store))
             continue;
-        bl_buffer *buffer = program->accesses[store->access].buffer;
+        bl_buffer *buffer = body->accesses[store->access].buffer;
         if (buffer->fill != NULL)
-            bl_append_fill(schedule, program, store);
+            bl_append_fill(schedule, body, store);
         if (buffer->base != NULL)
-            append_copy(schedule, buffer, (bl_layout){buffer->base, {.offset = schedule->algebra.zero}},
+            append_copy(schedule, buffer, (bl_buffer_view){buffer->base, {.offset = schedule->algebra.zero}},
                         buffer->count);
         if (buffer->owner->place != BL_PLACE_INPUT)
             continue;
@@ -241,10 +242,10 @@ static void add_copies(bl_schedule *schedule) {
         later_work += work_of(old.items[index]);
     for (size_t index = 0; index < old.count; index++) {
         bl_stage *stage = old.items[index];
-        append_saved_bases(schedule, stage->program);
+        append_saved_bases(schedule, stage->body);
         later_work -= work_of(stage);
         prepare_stores(schedule, stage, later_work);
-        if (can_fail(stage) || stage->program->value_count > 0)
+        if (can_fail(stage) || stage->body->value_count > 0)
             bl_schedule_append_quietly(schedule, stage);
     }
     bl_free((void *)old.items);

@@ -10,7 +10,7 @@ void bl_assign_storage(bl_schedule *schedule);
 /* Its parts, one file each. */
 
 /* Appends the stages that give the store's buffer its constant first contents. */
-void bl_append_fill(bl_schedule *schedule, const bl_program *program, const bl_value *store);
+void bl_append_fill(bl_schedule *schedule, const bl_loop_body *body, const bl_value *store);
 /* Appends a stage that saves the elements that the store will overwrite, and lists one that puts them back.
  */
 void bl_append_undo_log(bl_schedule *schedule, bl_stage *stage, const bl_value *store);

@@ -5,7 +5,7 @@
 #include "codegen/gemm/gemm.h"
 #include "codegen/pipeline/passes.h"
 
-enum { MOST_SLIGHT_WORK = 1024 };
+enum { MOST_TINY_WORK = 1024 };
 
 static void *keep(bl_planner *planner, const void *source, size_t bytes) {
     void *copy = bl_arena_copy(&planner->plan->arena, source, bytes);
@@ -24,15 +24,15 @@ static bl_plan_step plan_kernel(bl_planner *planner, const bl_stage *stage) {
     planner->argument_count = 0;
     planner->scratch_bytes = planner->algebra->zero;
     if (stage->kind == BL_STAGE_LOOPS)
-        bl_plan_loops(planner, stage->program, &kernel.nest);
+        bl_plan_loops(planner, stage->body, &kernel.nest);
     else if (stage->kind == BL_STAGE_WINOGRAD)
         bl_plan_winograd(planner, stage, &kernel);
     else
         bl_plan_contraction(planner, stage, &kernel);
     add_work(planner->plan, planner->work->hint);
-    kernel.is_slight = stage->kind == BL_STAGE_LOOPS && bl_size_is_constant(planner->work) &&
-                       planner->work->value <= MOST_SLIGHT_WORK;
-    bool is_serial = stage->program->is_ordered && stage->program->inner == 0;
+    kernel.is_tiny = stage->kind == BL_STAGE_LOOPS && bl_size_is_constant(planner->work) &&
+                     planner->work->value <= MOST_TINY_WORK;
+    bool is_serial = stage->body->is_ordered && stage->body->inner == 0;
     bl_plan_step step = {.kind = BL_PLAN_STEP_KERNEL,
                          .argument_count = planner->argument_count,
                          .arguments =
@@ -124,8 +124,7 @@ void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels
     bl_plan_amount(&planner, algebra->zero);
     for (size_t index = 0; index < schedule->stages.count && !bl_algebra_has_failed(algebra); index++) {
         const bl_stage *stage = schedule->stages.items[index];
-        bl_plan_step step =
-            stage->program != NULL ? plan_kernel(&planner, stage) : plan_call(&planner, stage);
+        bl_plan_step step = stage->body != NULL ? plan_kernel(&planner, stage) : plan_call(&planner, stage);
         bl_algebra_expect(algebra, BL_APPEND(plan->steps, step));
         plan->summary.host_call_count += step.kind == BL_PLAN_STEP_HOST;
         plan->summary.kernel_count += step.kind != BL_PLAN_STEP_HOST;

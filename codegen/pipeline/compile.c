@@ -53,7 +53,7 @@ static void list_tensor_sizes(const bl_graph *graph, bl_schedule *schedule) {
 static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, bl_graph *expanded,
                             bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(choose_target(options, &schedule->target, error));
-    schedule->has_paired_products = options->stays_here && bl_target_has_bfloat16_dot_here(schedule->target);
+    schedule->has_bfloat16_dot = options->stays_here && bl_target_has_bfloat16_dot_here(schedule->target);
     schedule->is_interruptible = options->is_interruptible;
     schedule->is_fenced = plan->is_fenced = options->stays_here && wants_fences();
     schedule->has_outside_slots = plan->has_outside_slots = options->has_outside_slots && !plan->is_fenced;
@@ -112,7 +112,7 @@ bl_status bl_compile_graph(bl_graph *graph, const bl_compile_options *options, b
     bl_status status = bl_plan_graph(graph, &chosen, plan, &kernels, error);
     double planned = bl_milliseconds();
     if (status == BL_OK)
-        status = bl_library_load(*plan, kernels.items, kernels.count, chosen.target, chosen.verify, error);
+        status = bl_load_kernels(*plan, kernels.items, kernels.count, chosen.target, chosen.verify, error);
     if (status == BL_OK && bl_dump_requested("time"))
         (void)fprintf(bl_dump_stream(),
                       "%zu nodes, %zu steps, %zu functions: %.2f ms to plan, %.2f ms to load\n",

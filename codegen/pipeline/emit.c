@@ -11,14 +11,14 @@ LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const ch
         void (*emit)(bl_emitter *emitter, const bl_kernel *kernel);
     } kinds[] = {
         [BL_KERNEL_LOOPS] = {&bl_kernel_prototype, NULL},
-        [BL_KERNEL_PRODUCT] = {&bl_kernel_prototype, bl_emit_product_kernel},
+        [BL_KERNEL_GEMM] = {&bl_kernel_prototype, bl_emit_gemm_kernel},
         [BL_KERNEL_ATTENTION] = {&bl_kernel_prototype, bl_emit_attention_kernel},
         [BL_KERNEL_WINOGRAD] = {&bl_kernel_prototype, bl_emit_winograd_kernel},
-        [BL_ROUTINE_TILES] = {&bl_tiles_prototype, bl_emit_tiles},
-        [BL_ROUTINE_PACK] = {&bl_pack_prototype, bl_emit_pack},
-        [BL_ROUTINE_STREAM] = {&bl_dot_prototype, bl_emit_stream},
-        [BL_ROUTINE_TRANSPOSE] = {&bl_transpose_prototype, bl_emit_transpose},
-        [BL_ROUTINE_DOT] = {&bl_dot_prototype, bl_emit_dot},
+        [BL_MICROKERNEL_TILES] = {&bl_tiles_prototype, bl_emit_tiles},
+        [BL_MICROKERNEL_PACK] = {&bl_pack_prototype, bl_emit_pack},
+        [BL_MICROKERNEL_STREAM] = {&bl_dot_prototype, bl_emit_stream},
+        [BL_MICROKERNEL_TRANSPOSE] = {&bl_transpose_prototype, bl_emit_transpose},
+        [BL_MICROKERNEL_DOT] = {&bl_dot_prototype, bl_emit_dot},
     };
     bl_emitter emitter;
     bl_emitter_start(&emitter, module, name, kinds[kernel->kind].prototype);

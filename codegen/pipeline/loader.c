@@ -24,30 +24,31 @@ typedef struct entry {
     bl_kernel kernel;
 } entry;
 
-static bl_map library;
+/* By the hash of the kernel and its target. */
+static bl_map loaded;
 
-/* What one plan holds. */
-typedef struct holding {
+/* The kernels that one plan uses. */
+typedef struct plan_code {
     size_t count;
     entry *entries[];
-} holding;
+} plan_code;
 
 static void release_entry(entry *held) {
-    bl_lock(BL_LOCK_LIBRARY);
+    bl_lock(BL_LOCK_KERNELS);
     bool is_last = --held->users == 0;
-    if (is_last && bl_map_get(&library, held->key) == held)
-        bl_map_remove(&library, held->key);
-    if (library.count == 0)
-        bl_map_free(&library);
-    bl_unlock(BL_LOCK_LIBRARY);
+    if (is_last && bl_map_get(&loaded, held->key) == held)
+        bl_map_remove(&loaded, held->key);
+    if (loaded.count == 0)
+        bl_map_free(&loaded);
+    bl_unlock(BL_LOCK_KERNELS);
     if (is_last) {
         bl_code_release(held->code);
         bl_free(held);
     }
 }
 
-static void release_holding(void *code) {
-    holding *held = code;
+static void release_plan_code(void *code) {
+    plan_code *held = code;
     for (size_t index = 0; index < held->count; index++)
         release_entry(held->entries[index]);
     bl_free(held);
@@ -56,12 +57,12 @@ static void release_holding(void *code) {
 /* A loaded entry, or a new one that only the caller knows. NULL when memory ran out. */
 static entry *take_entry(const bl_kernel *kernel, const bl_target *target) {
     uint64_t key = bl_hash_combine(bl_hash_bytes(kernel, sizeof *kernel), (uintptr_t)target);
-    bl_lock(BL_LOCK_LIBRARY);
-    entry *found = bl_dump_wants_code() ? NULL : bl_map_get(&library, key);
+    bl_lock(BL_LOCK_KERNELS);
+    entry *found = bl_dump_wants_code() ? NULL : bl_map_get(&loaded, key);
     bool is_equal = found != NULL && found->target == target && bl_kernel_equal(&found->kernel, kernel);
     if (is_equal)
         found->users++;
-    bl_unlock(BL_LOCK_LIBRARY);
+    bl_unlock(BL_LOCK_KERNELS);
     if (is_equal)
         return found;
     entry *created = bl_allocate(sizeof *created);
@@ -77,7 +78,7 @@ static bl_status make_object(const entry *pending, bool verify, bl_object *objec
     bl_status status = bl_module_create(&module, pending->target, error);
     if (status == BL_OK) {
         bl_emit_kernel(&module, &pending->kernel, FUNCTION_NAME);
-        bl_effort effort = pending->kernel.is_slight ? BL_EFFORT_QUICK : BL_EFFORT_FULL;
+        bl_effort effort = pending->kernel.is_tiny ? BL_EFFORT_QUICK : BL_EFFORT_FULL;
         status = verify || bl_dump_wants_code() ? bl_module_compile(&module, effort, verify, object, error)
                                                 : bl_module_compile_cached(&module, effort, object, error);
     }
@@ -96,10 +97,10 @@ static bl_status compile_entry(entry *pending, bool verify, bl_error *error) {
     if (status != BL_OK)
         return status;
     /* If it cannot be listed, it is just not shared. */
-    bl_lock(BL_LOCK_LIBRARY);
-    if (bl_map_get(&library, pending->key) == NULL)
-        bl_map_set(&library, pending->key, pending);
-    bl_unlock(BL_LOCK_LIBRARY);
+    bl_lock(BL_LOCK_KERNELS);
+    if (bl_map_get(&loaded, pending->key) == NULL)
+        bl_map_set(&loaded, pending->key, pending);
+    bl_unlock(BL_LOCK_KERNELS);
     return BL_OK;
 }
 
@@ -151,15 +152,16 @@ static int compare_efforts(const void *left, const void *right) {
            bl_kernel_effort(&(*(entry *const *)left)->kernel);
 }
 
-bl_status bl_library_load(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target,
+bl_status bl_load_kernels(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target,
                           bool verify, bl_error *error) {
     plan->functions = (bl_function *)bl_arena_allocate(&plan->arena, count * sizeof *plan->functions);
     /* The second half lists those still to compile. */
-    holding *held = plan->functions != NULL ? bl_allocate(sizeof *held + 2 * count * sizeof(entry *)) : NULL;
+    plan_code *held =
+        plan->functions != NULL ? bl_allocate(sizeof *held + 2 * count * sizeof(entry *)) : NULL;
     if (held == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to load kernels");
     plan->code = held;
-    plan->release_code = release_holding;
+    plan->release_code = release_plan_code;
     batch work = {.pending = held->entries + count, .verify = verify};
     for (; held->count < count; held->count++) {
         entry *taken = take_entry(kernels[held->count], target);

@@ -7,7 +7,7 @@
 #include "runtime/steps.h"
 
 /* Gives the plan its functions. Those that are new are compiled in parallel. Any thread may call this. */
-bl_status bl_library_load(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target,
+bl_status bl_load_kernels(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target,
                           bool verify, bl_error *error);
 
 #endif

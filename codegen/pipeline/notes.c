@@ -66,7 +66,7 @@ static void visit(note_writer *writer, size_t step, const bl_node *node, const b
     *pending = node;
 }
 
-/* Views and constants are no work, and a shared one may come from a call far away. */
+/* Views and constants do no work, and a shared one may have been made by an unrelated line. */
 static bool tells_origin(const bl_node *node) {
     bool is_input = node->op == BL_OP_INPUT || node->op == BL_OP_DATA;
     return node->origin != NULL && is_input == (node->origin->file == NULL) && node->op != BL_OP_VIEW &&
@@ -146,19 +146,19 @@ static double element_count(const bl_shape *shape) {
 
 static void note_loops(note_writer *writer, const bl_stage *stage, bl_step_note *note) {
     char outer[BL_SHAPE_TEXT_BYTES], inner[BL_SHAPE_TEXT_BYTES], text[3 * BL_SHAPE_TEXT_BYTES] = "";
-    const bl_program *program = stage->program;
-    if (program != NULL) {
-        bl_shape kept = {0}, reduced = program->is_epilogue ? stage->depth.loops : (bl_shape){0};
-        for (int loop = 0; loop < program->loops.rank; loop++) {
-            bl_shape *group = !program->is_epilogue && (program->inner >> loop & 1) ? &reduced : &kept;
-            group->sizes[group->rank++] = program->loops.sizes[loop];
+    const bl_loop_body *body = stage->body;
+    if (body != NULL) {
+        bl_shape kept = {0}, reduced = body->is_epilogue ? stage->depth.loops : (bl_shape){0};
+        for (int loop = 0; loop < body->loops.rank; loop++) {
+            bl_shape *group = !body->is_epilogue && (body->inner >> loop & 1) ? &reduced : &kept;
+            group->sizes[group->rank++] = body->loops.sizes[loop];
         }
         if (stage->kind == BL_STAGE_ATTENTION)
             reduced = (bl_shape){1, {stage->keys}};
         (void)snprintf(text, sizeof text, "%s%s%s", bl_shape_format(&kept, outer),
                        reduced.rank > 0 ? " over " : "",
                        reduced.rank > 0 ? bl_shape_format(&reduced, inner) : "");
-        if (program->is_epilogue)
+        if (body->is_epilogue)
             note->flops = (stage->is_paired ? 4 : 2) * element_count(&kept) * element_count(&reduced);
         /* That counts the product with the values. The scores are a second one. */
         if (stage->kind == BL_STAGE_ATTENTION && note->flops > 0)

@@ -38,7 +38,7 @@ static bl_status add_trace(request *state, bl_error *error) {
     bl_export_trace trace = {recording->trace.graph, inputs, 0, state->weights, output_names};
     for (int index = 0, output = 0; index < state->signature.count; index++) {
         (void)snprintf(names[index], NAME_BYTES, "argument %d", index);
-        if (state->signature.letters[index] == 'o')
+        if (state->signature.letters[index] == BL_OUTPUT_LETTER)
             output_names[output++] = names[index];
     }
     for (size_t index = 0; index < recording->inputs.count; index++) {
@@ -91,7 +91,8 @@ bl_status bl_export(bl_c_function function, const char *path, const char *target
         return thread->scope_status;
     request state = {.function = function};
     bl_error error;
-    if (bl_signature_parse(&state.signature, signature, "ilfdpto", &ffi_type_sint, &error) != BL_OK ||
+    if (bl_signature_parse(&state.signature, signature, BL_TRACED_FUNCTION_LETTERS, &ffi_type_sint, &error) !=
+            BL_OK ||
         bl_exporter_create(path, target, &state.exporter, &error) != BL_OK)
         return bl_report(&error);
     va_list list;

@@ -28,7 +28,7 @@ static void return_to_caller(void *argument) {
 }
 
 /* The function starts as a new thread would, with no scope or mode of ours in sight. */
-static int call_apart(const bl_foreign_call *call, bl_c_argument *arguments) {
+static int call_in_fresh_scope(const bl_foreign_call *call, bl_c_argument *arguments) {
     bl_thread *thread = bl_this_thread();
     caller saved = {thread->scope_depth++, thread->mode_count, thread->mode_floor};
     BL_FINALLY(return_to_caller, &saved);
@@ -47,14 +47,14 @@ static int invoke(const bl_foreign_call *call, const int64_t *symbols, void *con
             continue;
         const bl_foreign_tensor *tensor = arguments[index].pointer;
         measure(tensor, symbols, sizes[index]);
-        tensors[index] = (bl_tensor){.data = letter == 'o' ? result : *operands++,
+        tensors[index] = (bl_tensor){.data = letter == BL_OUTPUT_LETTER ? result : *operands++,
                                      .device = {BL_CPU, 0},
                                      .ndim = tensor->shape.rank,
                                      .dtype = bl_dtype_to_public(tensor->dtype),
                                      .shape = sizes[index]};
         arguments[index].pointer = &tensors[index];
     }
-    return call_apart(call, arguments);
+    return call_in_fresh_scope(call, arguments);
 }
 
 static void *allocate_for(const bl_foreign_tensor *tensor, const int64_t *symbols) {
@@ -75,7 +75,7 @@ static bl_status make_host_call(void *context, int number, void *const *operands
     /* The function has somewhere to write even if nothing reads its result. */
     void *unread = NULL;
     if (result_count == 0 || results[0] == NULL) {
-        const char *letter = memchr(call->signature.letters, 'o', (size_t)call->signature.count);
+        const char *letter = memchr(call->signature.letters, BL_OUTPUT_LETTER, (size_t)call->signature.count);
         unread = allocate_for(call->arguments[letter - call->signature.letters].pointer, host->symbols);
         if (unread == NULL)
             return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a host call's result");
@@ -89,7 +89,7 @@ static bool allocate_snapshots(const bl_foreign_calls *foreign, const int64_t *s
     for (size_t number = 0; number < foreign->calls.count; number++) {
         const bl_foreign_call *call = foreign->calls.items[number];
         for (int index = 0; call->is_effect && index < call->signature.count; index++)
-            if (call->signature.letters[index] == 't' &&
+            if (call->signature.letters[index] == BL_INPUT_LETTER &&
                 (*outputs++ = allocate_for(call->arguments[index].pointer, symbols)) == NULL)
                 return false;
     }
@@ -151,10 +151,10 @@ static bl_status keep_arguments(bl_c_recording *recording, const request *asked,
     for (int index = 0; index < call->signature.count; index++) {
         char letter = call->signature.letters[index];
         void **pointer = &call->arguments[index].pointer;
-        if (letter == 's' && *pointer != NULL) {
+        if (letter == BL_STRING_LETTER && *pointer != NULL) {
             *pointer = bl_arena_copy(arena, *pointer, strlen(*pointer) + 1);
         } else if (bl_letter_is_tensor(letter)) {
-            bl_handle *handle = letter == 'o' ? asked->like : *pointer;
+            bl_handle *handle = letter == BL_OUTPUT_LETTER ? asked->like : *pointer;
             if (!bl_handle_is_usable(handle, asked->name))
                 return bl_fail(error, BL_INVALID_ARGUMENT, "%s", bl_last_error());
             BL_TRY(bl_c_recording_read(recording, handle, &nodes[index], error));
@@ -179,19 +179,20 @@ static bl_status record_call(bl_c_recording *recording, const void *context, bl_
         return no_memory(error);
     *call = (bl_foreign_call){
         .function = asked->function, .is_effect = asked->like == NULL, .first_output = foreign->output_count};
-    BL_TRY(bl_signature_parse(&call->signature, asked->signature, call->is_effect ? "ilfdpst" : "ilfdpsto",
+    BL_TRY(bl_signature_parse(&call->signature, asked->signature,
+                              call->is_effect ? BL_EFFECT_LETTERS : BL_HOST_CALL_LETTERS,
                               call->is_effect ? &ffi_type_void : &ffi_type_sint, error));
-    const char *output = strchr(asked->signature, 'o');
+    const char *output = strchr(asked->signature, BL_OUTPUT_LETTER);
     if (asked->function == NULL)
         return bl_fail(error, BL_INVALID_ARGUMENT, "bl_%s is given a null function", asked->name);
-    if (!call->is_effect && (output == NULL || strchr(output + 1, 'o') != NULL))
+    if (!call->is_effect && (output == NULL || strchr(output + 1, BL_OUTPUT_LETTER) != NULL))
         return bl_fail(error, BL_INVALID_ARGUMENT, "the signature \"%s\" needs one o", asked->signature);
     bl_signature_read(&call->signature, *asked->list, call->arguments);
     bl_node *nodes[BL_MAX_PARAMETERS], *operands[BL_MAX_PARAMETERS];
     BL_TRY(keep_arguments(recording, asked, call, nodes, error));
     int count = 0;
     for (int index = 0; index < call->signature.count; index++)
-        if (call->signature.letters[index] == 't')
+        if (call->signature.letters[index] == BL_INPUT_LETTER)
             operands[count++] = nodes[index];
     if (call->is_effect) {
         for (int index = 0; index < count; index++)

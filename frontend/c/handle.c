@@ -1,87 +1,6 @@
 #include "frontend/c/handle.h"
 
-#include <stdarg.h>
-
 #include "frontend/c/recording.h"
-
-static _Thread_local bl_thread this_thread;
-
-bl_thread *bl_this_thread(void) {
-    return &this_thread;
-}
-
-const char *bl_last_error(void) {
-    return this_thread.last_error.message;
-}
-
-bl_status bl_report(const bl_error *error) {
-    this_thread.last_error = *error;
-    return error->status;
-}
-
-bl_status bl_fail_scope(const bl_error *error) {
-    bl_thread *thread = &this_thread;
-    if (thread->scope_status != BL_OK)
-        return thread->scope_status;
-    if (thread->scope_depth > 0) {
-        thread->scope_status = error->status;
-        thread->failed_scope = thread->scope_depth;
-    }
-    /* Even if the function carries on, no guard says that it would fail the same way again. */
-    if (thread->recording != NULL && thread->recording->failure.status == BL_OK)
-        thread->recording->failure = *error;
-    return bl_report(error);
-}
-
-#define FORMAT_ERROR(error, format)                                                                          \
-    do {                                                                                                     \
-        va_list arguments;                                                                                   \
-        va_start(arguments, format);                                                                         \
-        (void)vsnprintf((error).message, sizeof(error).message, format, arguments);                          \
-        va_end(arguments);                                                                                   \
-    } while (0)
-
-bl_status bl_report_new(bl_status status, const char *format, ...) {
-    bl_error error = {.status = status};
-    FORMAT_ERROR(error, format);
-    return bl_report(&error);
-}
-
-bl_status bl_fail_scope_new(bl_status status, const char *format, ...) {
-    bl_error error = {.status = status};
-    FORMAT_ERROR(error, format);
-    return bl_fail_scope(&error);
-}
-
-void bl_begin(void) {
-    this_thread.scope_depth++;
-}
-
-bl_status bl_end_scopes(int depth) {
-    bl_thread *thread = &this_thread;
-    while (thread->temporaries != NULL && thread->temporaries->scope > depth) {
-        bl_handle *handle = thread->temporaries;
-        thread->temporaries = handle->next_temporary;
-        handle->is_released = true;
-        bl_handle_drop(handle);
-    }
-    bl_status status = thread->scope_status;
-    if (thread->failed_scope > depth)
-        thread->scope_status = BL_OK;
-    thread->scope_depth = depth;
-    return status;
-}
-
-void bl_return_to_scope(void *depth) {
-    bl_end_scopes(*(const int *)depth);
-}
-
-bl_status bl_end(void) {
-    const bl_c_recording *recording = this_thread.recording;
-    if (this_thread.scope_depth <= (recording != NULL ? recording->scope : 0))
-        return bl_fail_scope_new(BL_INVALID_ARGUMENT, "bl_end has no bl_begin to match");
-    return bl_end_scopes(this_thread.scope_depth - 1);
-}
 
 static bl_handle *create(bl_handle_kind kind) {
     bl_handle *handle = bl_allocate(sizeof *handle);
@@ -93,7 +12,7 @@ static bl_handle *create(bl_handle_kind kind) {
 }
 
 bl_handle *bl_handle_temporary(bl_handle_kind kind) {
-    bl_thread *thread = &this_thread;
+    bl_thread *thread = bl_this_thread();
     if (thread->scope_status != BL_OK)
         return NULL;
     if (thread->scope_depth == 0) {
@@ -128,10 +47,10 @@ void bl_handle_drop(bl_handle *handle) {
 bool bl_handle_is_usable(const bl_handle *handle, const char *function) {
     if (handle == NULL)
         bl_fail_scope_new(BL_INVALID_ARGUMENT, "bl_%s is given a null handle", function);
-    else if (handle->form.kind == BL_HANDLE_TRACED && handle->recording != this_thread.recording)
+    else if (handle->form.kind == BL_HANDLE_TRACED && handle->recording != bl_this_thread()->recording)
         bl_fail_scope_new(BL_INVALID_ARGUMENT, "bl_%s is given a handle from another trace", function);
     else
-        return this_thread.scope_status == BL_OK;
+        return bl_this_thread()->scope_status == BL_OK;
     return false;
 }
 
@@ -192,8 +111,8 @@ bl_status bl_wrap(const bl_tensor *tensor, bl_handle **handle) {
     if (tensor == NULL || handle == NULL)
         return bl_report_new(BL_INVALID_ARGUMENT, "bl_wrap is given a null pointer");
     /* The memory may be a local variable, which a cached call would not have. */
-    if (this_thread.recording != NULL)
-        return bl_c_recording_give_up(this_thread.recording, BL_REASON_UNKNOWN_CALL, "bl_wrap");
+    if (bl_this_thread()->recording != NULL)
+        return bl_c_recording_give_up(bl_this_thread()->recording, BL_REASON_UNKNOWN_CALL, "bl_wrap");
     bl_handle *wrapped = create(BL_HANDLE_MEMORY);
     if (wrapped == NULL)
         return bl_report_new(BL_OUT_OF_MEMORY, "no memory for a handle");
@@ -223,12 +142,12 @@ static bl_tensor describe(bl_handle *handle) {
 }
 
 bl_status bl_unwrap(bl_handle *handle, bl_tensor *tensor) {
-    if (this_thread.scope_status != BL_OK)
-        return this_thread.scope_status;
+    if (bl_this_thread()->scope_status != BL_OK)
+        return bl_this_thread()->scope_status;
     if (handle == NULL || tensor == NULL)
         return bl_report_new(BL_INVALID_ARGUMENT, "bl_unwrap is given a null pointer");
-    if (this_thread.recording != NULL)
-        return bl_c_recording_give_up(this_thread.recording, BL_REASON_UNKNOWN_CALL, "bl_unwrap");
+    if (bl_this_thread()->recording != NULL)
+        return bl_c_recording_give_up(bl_this_thread()->recording, BL_REASON_UNKNOWN_CALL, "bl_unwrap");
     if (handle->form.kind != BL_HANDLE_MEMORY)
         return bl_report_new(BL_INVALID_ARGUMENT, "bl_unwrap is given a number, which has no memory");
     *tensor = describe(handle);
@@ -238,7 +157,7 @@ bl_status bl_unwrap(bl_handle *handle, bl_tensor *tensor) {
 bl_status bl_mark_dynamic(bl_handle *handle, int axis) {
     if (handle == NULL)
         return bl_report_new(BL_INVALID_ARGUMENT, "bl_mark_dynamic is given a null handle");
-    /* A stand-in's sizes are settled already. */
+    /* A proxy's sizes are settled already. */
     if (handle->form.kind == BL_HANDLE_TRACED)
         return BL_OK;
     int rank = handle->form.rank;

@@ -241,7 +241,7 @@ static void enter(ffi_cif *interface, void *result, void **addresses, void *cont
 }
 
 static bl_status initialize(bl_jit *jit, const char *signature, bl_c_function *compiled, bl_error *error) {
-    BL_TRY(bl_signature_parse(&jit->signature, signature, "ilfdpto", &ffi_type_sint, error));
+    BL_TRY(bl_signature_parse(&jit->signature, signature, BL_TRACED_FUNCTION_LETTERS, &ffi_type_sint, error));
     void *code;
     jit->position = bl_cache_position(&jit->cache, &(uint64_t){0}, 1);
     jit->closure = ffi_closure_alloc(sizeof *jit->closure, &code);

@@ -12,14 +12,32 @@ enum { MAX_ARGUMENTS = 10 };
 
 typedef struct call call;
 
-/* The letters of `recipe` build aten's arguments. Some take the operation's next operand:
- *     T a tensor    N a number    O either
- * some take its next attribute:
- *     a an axis of the first operand    A the same, as a list    i an integer    D a dtype    S all the rest
- * and the others are constants:
- *     1 one    y true    n false    - None    e the text "none" */
+/* Where one of aten's arguments comes from. */
+typedef enum argument_kind {
+    NO_MORE,
+    /* The operation's next operand. */
+    TENSOR,
+    NUMBER,
+    OPERAND, /* Either of those. */
+    /* Its next attribute. */
+    AXIS,      /* Of the first operand. */
+    AXIS_LIST, /* The same, as a list of one. */
+    INTEGER,
+    DTYPE,
+    SHAPE, /* All the attributes that remain. */
+    /* A constant. */
+    ONE,
+    YES,
+    NO,
+    NONE,
+    EXACT, /* The text "none", as an approximation. */
+} argument_kind;
+
+#define TAKES(...) {__VA_ARGS__}
+
 typedef struct row {
-    const char *name, *aten_name, *recipe;
+    const char *name, *aten_name;
+    argument_kind recipe[MAX_ARGUMENTS];
     unsigned flags;
     /* Checks or rearranges the arguments, and lowers. NULL if the recipe gives just what aten takes. */
     bl_status (*lower)(call *self);
@@ -32,6 +50,7 @@ struct call {
     bl_graph *graph;
     bl_shapes *shapes;
     bl_aten_value arguments[MAX_ARGUMENTS], items[BL_MAX_RANK], result;
+    size_t argument_count;
     bl_error error;
 };
 
@@ -46,7 +65,6 @@ static bl_aten_value list(bl_aten_value *items, int count) {
 }
 
 static const bl_aten_value none = {BL_ATEN_NONE, {NULL}};
-static const bl_aten_value no = {BL_ATEN_BOOL, .boolean = false};
 
 static bl_status lower_as(call *self, const char *name, const bl_aten_value *arguments, size_t count) {
     BL_TRY(bl_c_recording_status(self->recording, &self->error));
@@ -62,7 +80,7 @@ static bl_status lower_as(call *self, const char *name, const bl_aten_value *arg
 }
 
 static bl_status lower_recipe(call *self) {
-    return lower_as(self, self->row->aten_name, self->arguments, strlen(self->row->recipe));
+    return lower_as(self, self->row->aten_name, self->arguments, self->argument_count);
 }
 
 #define LOWER(self, ...)                                                                                     \
@@ -86,10 +104,11 @@ static bl_status lower_where(call *self) {
 }
 
 static bl_status lower_full(call *self) {
-    for (int axis = 0; axis < self->arguments[2].list.count; axis++)
+    bl_aten_value number = self->arguments[0], dtype = self->arguments[1], shape = self->arguments[2];
+    for (int axis = 0; axis < shape.list.count; axis++)
         if (self->items[axis].integer->value < 0)
             return REFUSE(self, "axis %d has a negative size", axis);
-    return LOWER(self, self->arguments[2], self->arguments[0], self->arguments[1], none, none, none);
+    return LOWER(self, shape, number, dtype, none, none, none);
 }
 
 static bl_status lower_arange(call *self) {
@@ -142,26 +161,30 @@ static bl_status lower_convolve(call *self) {
         return REFUSE(self, "the ranks are %d and %d, and must both be 3, 4 or 5", rank,
                       tensor_at(self, 1)->shape.rank);
     const int64_t *attributes = self->operation->attributes;
-    if (attributes[0] < 1 || attributes[1] < 0 || attributes[2] < 1)
+    int64_t stride = attributes[0], padding = attributes[1], groups = attributes[2];
+    if (stride < 1 || padding < 0 || groups < 1)
         return REFUSE(self, "the stride and groups must be positive, and the padding not negative");
-    if (attributes[0] > INT32_MAX || attributes[1] > INT32_MAX)
+    if (stride > INT32_MAX || padding > INT32_MAX)
         return REFUSE(self, "the stride is %lld and the padding %lld, and neither may pass %d",
-                      (long long)attributes[0], (long long)attributes[1], INT32_MAX);
+                      (long long)stride, (long long)padding, INT32_MAX);
     int64_t channels = tensor_at(self, 0)->shape.sizes[1]->hint,
             depth = tensor_at(self, 1)->shape.sizes[1]->hint;
-    if (channels % attributes[2] != 0 || channels / attributes[2] != depth)
+    if (channels % groups != 0 || channels / groups != depth)
         return REFUSE(self, "%lld channels are not %lld groups of %lld", (long long)channels,
-                      (long long)attributes[2], (long long)depth);
-    bl_aten_value windows[4][BL_MAX_SPATIAL_RANK];
+                      (long long)groups, (long long)depth);
+    bl_aten_value strides[BL_MAX_SPATIAL_RANK], paddings[BL_MAX_SPATIAL_RANK];
+    bl_aten_value dilations[BL_MAX_SPATIAL_RANK], output_paddings[BL_MAX_SPATIAL_RANK];
     for (int axis = 0; axis < BL_MAX_SPATIAL_RANK; axis++) {
-        windows[0][axis] = self->arguments[2];
-        windows[1][axis] = self->arguments[3];
-        windows[2][axis] = integer(self, 1);
-        windows[3][axis] = integer(self, 0);
+        strides[axis] = integer(self, stride);
+        paddings[axis] = integer(self, padding);
+        dilations[axis] = integer(self, 1);
+        output_paddings[axis] = integer(self, 0);
     }
-    return LOWER(self, self->arguments[0], self->arguments[1], none, list(windows[0], rank - 2),
-                 list(windows[1], rank - 2), list(windows[2], rank - 2), no, list(windows[3], rank - 2),
-                 self->arguments[4]);
+    bl_aten_value image = self->arguments[0], filters = self->arguments[1], bias = none;
+    bl_aten_value is_transposed = {BL_ATEN_BOOL, .boolean = false};
+    return LOWER(self, image, filters, bias, list(strides, rank - 2), list(paddings, rank - 2),
+                 list(dilations, rank - 2), is_transposed, list(output_paddings, rank - 2),
+                 integer(self, groups));
 }
 
 static bool is_row_major(const call *self, const bl_traced_tensor *tensor) {
@@ -204,7 +227,9 @@ static bl_status lower_reshape(call *self) {
 }
 
 static bl_status lower_slice(call *self) {
-    return self->operation->attributes[3] > 0 ? lower_recipe(self) : REFUSE(self, "the step is not positive");
+    enum { SLICED_AXIS, START, STOP, STEP };
+    return self->operation->attributes[STEP] > 0 ? lower_recipe(self)
+                                                 : REFUSE(self, "the step is not positive");
 }
 
 static bl_status lower_concatenate(call *self) {
@@ -235,26 +260,36 @@ static bl_status lower_assign(call *self) {
     return bl_c_recording_status(self->recording, &self->error);
 }
 
-#define ROW(name, aten_name, recipe, flags) {#name, aten_name, recipe, flags, NULL},
-static const row rows[] = {{"where", "where", "TOO", 0, lower_where},
-                           {"full", "full", "NDS", 0, lower_full},
-                           {"arange", "arange", "N----", 0, lower_arange},
-                           {"cast", NULL, "TD", 0, lower_cast},
-                           {"layer_norm", "native_layer_norm", "TN", ONLY_FLOATS, lower_layer_norm},
-                           {"matmul", NULL, "TT", ONLY_FLOATS | ONE_DTYPE, lower_matmul},
-                           {"convolve", "convolution", "TTiii", ONLY_FLOATS | ONE_DTYPE, lower_convolve},
-                           {"reshape", NULL, "TS", 0, lower_reshape},
-                           {"transpose", "transpose", "Taa", 0, NULL},
-                           {"slice", "slice", "Taiii", 0, lower_slice},
-                           {"concatenate", "cat", "TTa", 0, lower_concatenate},
-                           {"take", "index_select", "TaT", 0, lower_take},
-                           {"assign", NULL, "TO", ONE_DTYPE, lower_assign},
-                           BL_UNARY_OPERATORS(ROW) BL_BINARY_OPERATORS(ROW) BL_AXIS_OPERATORS(ROW)};
+#define ROW(name, ...) {#name, __VA_ARGS__, NULL},
+static const row rows[] = {
+    {"where", "where", TAKES(TENSOR, OPERAND, OPERAND), 0, lower_where},
+    {"full", "full", TAKES(NUMBER, DTYPE, SHAPE), 0, lower_full},
+    {"arange", "arange", TAKES(NUMBER, NONE, NONE, NONE, NONE), 0, lower_arange},
+    {"cast", NULL, TAKES(TENSOR, DTYPE), 0, lower_cast},
+    {"layer_norm", "native_layer_norm", TAKES(TENSOR, NUMBER), ONLY_FLOATS, lower_layer_norm},
+    {"matmul", NULL, TAKES(TENSOR, TENSOR), ONLY_FLOATS | ONE_DTYPE, lower_matmul},
+    {"convolve", "convolution", TAKES(TENSOR, TENSOR, INTEGER, INTEGER, INTEGER), ONLY_FLOATS | ONE_DTYPE,
+     lower_convolve},
+    {"reshape", NULL, TAKES(TENSOR, SHAPE), 0, lower_reshape},
+    {"transpose", "transpose", TAKES(TENSOR, AXIS, AXIS), 0, NULL},
+    {"slice", "slice", TAKES(TENSOR, AXIS, INTEGER, INTEGER, INTEGER), 0, lower_slice},
+    {"concatenate", "cat", TAKES(TENSOR, TENSOR, AXIS), 0, lower_concatenate},
+    {"take", "index_select", TAKES(TENSOR, AXIS, TENSOR), 0, lower_take},
+    {"assign", NULL, TAKES(TENSOR, OPERAND), ONE_DTYPE, lower_assign},
+    BL_UNARY_OPERATORS(ROW) BL_BINARY_OPERATORS(ROW) BL_AXIS_OPERATORS(ROW)};
 
-static bl_status take_operand(call *self, char letter, int index, bl_aten_value *value) {
+static bool is_operand(argument_kind kind) {
+    return kind == TENSOR || kind == NUMBER || kind == OPERAND;
+}
+
+static bool is_attribute(argument_kind kind) {
+    return kind == AXIS || kind == AXIS_LIST || kind == INTEGER || kind == DTYPE;
+}
+
+static bl_status take_operand(call *self, argument_kind kind, int index, bl_aten_value *value) {
     BL_TRY(bl_c_recording_value(self->recording, self->operation->operands[index], value, &self->error));
     bool is_tensor = value->kind == BL_ATEN_TENSOR;
-    if (letter != 'O' && is_tensor != (letter == 'T'))
+    if (kind != OPERAND && is_tensor != (kind == TENSOR))
         return REFUSE(self, "operand %d must be a %s", index, is_tensor ? "number" : "tensor");
     if (!is_tensor)
         return BL_OK;
@@ -268,16 +303,16 @@ static bl_status take_operand(call *self, char letter, int index, bl_aten_value 
     return BL_OK;
 }
 
-static bl_status take_attribute(call *self, char letter, int64_t attribute, bl_aten_value *value) {
+static bl_status take_attribute(call *self, argument_kind kind, int64_t attribute, bl_aten_value *value) {
     *value = integer(self, attribute);
-    if (letter == 'D') {
+    if (kind == DTYPE) {
         bl_data_type type = {(uint8_t)(attribute / BL_DTYPE_CODE_SCALE), (uint8_t)attribute, 1};
         value->kind = BL_ATEN_DTYPE;
         return attribute >= 0 && bl_dtype_from_public(type, &value->dtype)
                    ? BL_OK
                    : REFUSE(self, "the dtype is unknown");
     }
-    if (letter == 'i')
+    if (kind == INTEGER)
         return BL_OK;
     const bl_shape *shape = &tensor_at(self, 0)->shape;
     if (attribute < -shape->rank || attribute >= shape->rank)
@@ -286,49 +321,57 @@ static bl_status take_attribute(call *self, char letter, int64_t attribute, bl_a
     if ((self->row->flags & NOT_EMPTY) &&
         bl_shapes_decide(self->shapes, size, BL_EQUAL, bl_size_constant(self->shapes, 0)))
         return REFUSE(self, "axis %lld is empty", (long long)attribute);
-    if (letter == 'A') {
+    if (kind == AXIS_LIST) {
         self->items[0] = *value;
         *value = list(self->items, 1);
     }
     return BL_OK;
 }
 
-static int count_letters(const char *recipe, const char *letters) {
-    int count = 0;
-    for (; *recipe != '\0'; recipe++)
-        count += strchr(letters, *recipe) != NULL;
-    return count;
+static bl_status take_argument(call *self, argument_kind kind, int *operand, int *attribute,
+                               bl_aten_value *value) {
+    const bl_operation *operation = self->operation;
+    if (is_operand(kind))
+        return take_operand(self, kind, (*operand)++, value);
+    if (is_attribute(kind))
+        return take_attribute(self, kind, operation->attributes[(*attribute)++], value);
+    if (kind == SHAPE) {
+        int rank = operation->attribute_count - *attribute;
+        for (int axis = 0; axis < rank; axis++)
+            self->items[axis] = integer(self, operation->attributes[(*attribute)++]);
+        *value = list(self->items, rank);
+    } else if (kind == YES || kind == NO) {
+        *value = (bl_aten_value){BL_ATEN_BOOL, .boolean = kind == YES};
+    } else if (kind == EXACT) {
+        *value = (bl_aten_value){BL_ATEN_TEXT, .text = "none"};
+    } else {
+        *value = kind == ONE ? integer(self, 1) : none;
+    }
+    return BL_OK;
+}
+
+static bl_status check_counts(call *self) {
+    const bl_operation *operation = self->operation;
+    int spare_operands = operation->operand_count, spare_attributes = operation->attribute_count;
+    bool takes_shape = false;
+    for (const argument_kind *kind = self->row->recipe; *kind != NO_MORE; kind++) {
+        spare_operands -= is_operand(*kind);
+        spare_attributes -= is_attribute(*kind);
+        takes_shape |= *kind == SHAPE;
+    }
+    if (takes_shape && (spare_attributes < 0 || spare_attributes > BL_MAX_RANK))
+        return REFUSE(self, "rank %d is not between 0 and %d", spare_attributes, BL_MAX_RANK);
+    if (spare_operands != 0 || (!takes_shape && spare_attributes != 0))
+        return REFUSE(self, "it cannot take %d operands and %d attributes", operation->operand_count,
+                      operation->attribute_count);
+    return BL_OK;
 }
 
 static bl_status follow_recipe(call *self) {
-    const bl_operation *operation = self->operation;
-    const char *recipe = self->row->recipe;
-    int spare = operation->attribute_count - count_letters(recipe, "aAiD");
-    if (strchr(recipe, 'S') != NULL && (spare < 0 || spare > BL_MAX_RANK))
-        return REFUSE(self, "rank %d is not between 0 and %d", spare, BL_MAX_RANK);
-    if (operation->operand_count != count_letters(recipe, "TNO") ||
-        (strchr(recipe, 'S') == NULL && spare != 0))
-        return REFUSE(self, "it cannot take %d operands and %d attributes", operation->operand_count,
-                      operation->attribute_count);
-    int operand = 0;
-    int attribute = 0;
-    for (bl_aten_value *value = self->arguments; *recipe != '\0'; recipe++, value++) {
-        if (strchr("TNO", *recipe) != NULL) {
-            BL_TRY(take_operand(self, *recipe, operand++, value));
-        } else if (strchr("aAiD", *recipe) != NULL) {
-            BL_TRY(take_attribute(self, *recipe, operation->attributes[attribute++], value));
-        } else if (*recipe == 'S') {
-            for (int axis = 0; axis < spare; axis++)
-                self->items[axis] = integer(self, operation->attributes[attribute++]);
-            *value = list(self->items, spare);
-        } else if (*recipe == 'y' || *recipe == 'n') {
-            *value = (bl_aten_value){BL_ATEN_BOOL, .boolean = *recipe == 'y'};
-        } else if (*recipe == 'e') {
-            *value = (bl_aten_value){BL_ATEN_TEXT, .text = "none"};
-        } else {
-            *value = *recipe == '1' ? integer(self, 1) : none;
-        }
-    }
+    BL_TRY(check_counts(self));
+    int operand = 0, attribute = 0;
+    for (const argument_kind *kind = self->row->recipe; *kind != NO_MORE; kind++)
+        BL_TRY(take_argument(self, *kind, &operand, &attribute, &self->arguments[self->argument_count++]));
     BL_TRY(bl_c_recording_status(self->recording, &self->error));
     return self->row->lower != NULL ? self->row->lower(self) : lower_recipe(self);
 }

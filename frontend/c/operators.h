@@ -6,35 +6,35 @@
 
 /* Columns: our name, aten's, its arguments, and flags. operators.c explains the last two. */
 #define BL_UNARY_OPERATORS(X)                                                                                \
-    X(negate, "neg", "O", NO_BOOLS)                                                                          \
-    X(abs, "abs", "O", NO_BOOLS)                                                                             \
-    X(sqrt, "sqrt", "O", 0)                                                                                  \
-    X(exp, "exp", "O", 0)                                                                                    \
-    X(log, "log", "O", 0)                                                                                    \
-    X(sin, "sin", "O", 0)                                                                                    \
-    X(cos, "cos", "O", 0)                                                                                    \
-    X(tanh, "tanh", "O", 0)                                                                                  \
-    X(sigmoid, "sigmoid", "O", 0)                                                                            \
-    X(relu, "relu", "O", NO_BOOLS)                                                                           \
-    X(gelu, "gelu", "Te", ONLY_FLOATS)
+    X(negate, "neg", TAKES(OPERAND), NO_BOOLS)                                                               \
+    X(abs, "abs", TAKES(OPERAND), NO_BOOLS)                                                                  \
+    X(sqrt, "sqrt", TAKES(OPERAND), 0)                                                                       \
+    X(exp, "exp", TAKES(OPERAND), 0)                                                                         \
+    X(log, "log", TAKES(OPERAND), 0)                                                                         \
+    X(sin, "sin", TAKES(OPERAND), 0)                                                                         \
+    X(cos, "cos", TAKES(OPERAND), 0)                                                                         \
+    X(tanh, "tanh", TAKES(OPERAND), 0)                                                                       \
+    X(sigmoid, "sigmoid", TAKES(OPERAND), 0)                                                                 \
+    X(relu, "relu", TAKES(OPERAND), NO_BOOLS)                                                                \
+    X(gelu, "gelu", TAKES(TENSOR, EXACT), ONLY_FLOATS)
 
 #define BL_BINARY_OPERATORS(X)                                                                               \
-    X(add, "add", "OO1", 0)                                                                                  \
-    X(subtract, "sub", "OO1", NO_BOOLS)                                                                      \
-    X(multiply, "mul", "OO", 0)                                                                              \
-    X(divide, "div", "OO", 0)                                                                                \
-    X(power, "pow", "OO", NO_BOOLS)                                                                          \
-    X(minimum, "minimum", "OO", 0)                                                                           \
-    X(maximum, "maximum", "OO", 0)                                                                           \
-    X(equal, "eq", "OO", 0)                                                                                  \
-    X(less, "lt", "OO", 0)
+    X(add, "add", TAKES(OPERAND, OPERAND, ONE), 0)                                                           \
+    X(subtract, "sub", TAKES(OPERAND, OPERAND, ONE), NO_BOOLS)                                               \
+    X(multiply, "mul", TAKES(OPERAND, OPERAND), 0)                                                           \
+    X(divide, "div", TAKES(OPERAND, OPERAND), 0)                                                             \
+    X(power, "pow", TAKES(OPERAND, OPERAND), NO_BOOLS)                                                       \
+    X(minimum, "minimum", TAKES(OPERAND, OPERAND), 0)                                                        \
+    X(maximum, "maximum", TAKES(OPERAND, OPERAND), 0)                                                        \
+    X(equal, "eq", TAKES(OPERAND, OPERAND), 0)                                                               \
+    X(less, "lt", TAKES(OPERAND, OPERAND), 0)
 
 #define BL_AXIS_OPERATORS(X)                                                                                 \
-    X(sum, "sum", "TAy-", 0)                                                                                 \
-    X(mean, "mean", "TAy-", ONLY_FLOATS)                                                                     \
-    X(max, "amax", "TAy", NOT_EMPTY)                                                                         \
-    X(argmax, "argmax", "Tay", NOT_EMPTY | NO_BOOLS)                                                         \
-    X(softmax, "_softmax", "Tan", ONLY_FLOATS)
+    X(sum, "sum", TAKES(TENSOR, AXIS_LIST, YES, NONE), 0)                                                    \
+    X(mean, "mean", TAKES(TENSOR, AXIS_LIST, YES, NONE), ONLY_FLOATS)                                        \
+    X(max, "amax", TAKES(TENSOR, AXIS_LIST, YES), NOT_EMPTY)                                                 \
+    X(argmax, "argmax", TAKES(TENSOR, AXIS, YES), NOT_EMPTY | NO_BOOLS)                                      \
+    X(softmax, "_softmax", TAKES(TENSOR, AXIS, NO), ONLY_FLOATS)
 
 enum { BL_MAX_OPERANDS = 3, BL_DTYPE_CODE_SCALE = 256 };
 

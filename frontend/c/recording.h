@@ -47,7 +47,7 @@ typedef struct bl_c_recording {
     bl_c_history varies; /* May be NULL. */
     void *history;
     bool has_free_outputs; /* An o parameter is given no tensor, and takes what is assigned to it. */
-    bl_handle *stand_ins[BL_MAX_PARAMETERS];
+    bl_handle *proxies[BL_MAX_PARAMETERS];
     bl_mode_stack modes;
     BL_ARRAY(void *) pushed_modes;
     size_t popped_mode_count;
@@ -86,7 +86,7 @@ typedef bl_status (*bl_c_step)(bl_c_recording *recording, const void *context, b
  * is NULL for a step that has none. */
 bl_status bl_perform(bl_c_step step, const void *context, bl_handle **result);
 
-/* Calls the function on stand-ins, guarding its arguments and the modes. The thread's modes are left as they
+/* Calls the function on proxies, guarding its arguments and the modes. The thread's modes are left as they
  * were. It fails if the function does, and sets has_given_up if a plain call might not. */
 bl_status bl_c_trace(bl_c_recording *recording, bl_c_function function, const bl_signature *signature,
                      const bl_c_argument *arguments, bl_node **outputs, bl_error *error);

@@ -50,7 +50,7 @@ void bl_signature_read(const bl_signature *signature, va_list list, bl_c_argumen
         else if (letter == 'd')
             arguments[index].real = va_arg(list, double);
         else
-            arguments[index].pointer = letter == 'o' ? NULL : va_arg(list, void *);
+            arguments[index].pointer = letter == BL_OUTPUT_LETTER ? NULL : va_arg(list, void *);
     }
 }
 

@@ -10,6 +10,13 @@
 
 enum { BL_MAX_PARAMETERS = 32 };
 
+/* A signature is a string in the public interface. include/brushless.h lists its letters. */
+enum { BL_INPUT_LETTER = 't', BL_OUTPUT_LETTER = 'o', BL_STRING_LETTER = 's' };
+#define BL_NUMBER_AND_POINTER_LETTERS "ilfdp"
+#define BL_TRACED_FUNCTION_LETTERS BL_NUMBER_AND_POINTER_LETTERS "to"
+#define BL_EFFECT_LETTERS BL_NUMBER_AND_POINTER_LETTERS "st"
+#define BL_HOST_CALL_LETTERS BL_EFFECT_LETTERS "o"
+
 /* It points into itself, so it is never copied. */
 typedef struct bl_signature {
     int count;
@@ -35,7 +42,7 @@ void bl_signature_read(const bl_signature *signature, va_list list, bl_c_argumen
 int bl_signature_call(const bl_signature *signature, bl_c_function function, bl_c_argument *arguments);
 
 static inline bool bl_letter_is_tensor(char letter) {
-    return letter == 't' || letter == 'o';
+    return letter == BL_INPUT_LETTER || letter == BL_OUTPUT_LETTER;
 }
 
 #endif

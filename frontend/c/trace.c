@@ -1,4 +1,4 @@
-/* Calling a function on stand-ins, and the questions that it can ask meanwhile. */
+/* Calling a function on proxies, and the questions that it can ask meanwhile. */
 #include "frontend/c/modes.h"
 #include "frontend/c/recording.h"
 #include "support/os/unwind.h"
@@ -55,39 +55,39 @@ static bl_status describe_handle(bl_c_recording *recording, int parameter, bl_ha
     return bl_c_recording_value(recording, handle, value, error);
 }
 
-static bl_status make_stand_in(bl_c_recording *recording, const bl_signature *signature,
-                               const bl_c_argument *arguments, int parameter, bl_error *error) {
+static bl_status make_proxy(bl_c_recording *recording, const bl_signature *signature,
+                            const bl_c_argument *arguments, int parameter, bl_error *error) {
     bl_check *check = recording->check;
     bl_handle *handle = arguments[parameter].pointer;
     for (int earlier = 0; earlier < parameter && handle != NULL && !recording->has_free_outputs; earlier++) {
-        if (recording->stand_ins[earlier] == NULL || arguments[earlier].pointer != handle)
+        if (recording->proxies[earlier] == NULL || arguments[earlier].pointer != handle)
             continue;
         int32_t label = bl_check_label(check, "arguments %d and %d are one handle", earlier, parameter);
         bl_check_guard(check, argument_handle(check, earlier), BL_EQUAL, argument_handle(check, parameter),
                        label);
-        recording->stand_ins[parameter] = recording->stand_ins[earlier];
+        recording->proxies[parameter] = recording->proxies[earlier];
         return BL_OK;
     }
-    bl_handle *stand_in = bl_handle_temporary(BL_HANDLE_TRACED);
-    if (stand_in == NULL)
+    bl_handle *proxy = bl_handle_temporary(BL_HANDLE_TRACED);
+    if (proxy == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a handle");
-    stand_in->recording = recording;
-    recording->stand_ins[parameter] = stand_in;
-    if (recording->has_free_outputs && signature->letters[parameter] == 'o')
+    proxy->recording = recording;
+    recording->proxies[parameter] = proxy;
+    if (recording->has_free_outputs && signature->letters[parameter] == BL_OUTPUT_LETTER)
         return BL_OK;
-    return describe_handle(recording, parameter, handle, &stand_in->traced, error);
+    return describe_handle(recording, parameter, handle, &proxy->traced, error);
 }
 
-static bl_status call_on_stand_ins(bl_c_recording *recording, bl_c_function function,
-                                   const bl_signature *signature, const bl_c_argument *arguments,
-                                   bl_error *error) {
+static bl_status call_on_proxies(bl_c_recording *recording, bl_c_function function,
+                                 const bl_signature *signature, const bl_c_argument *arguments,
+                                 bl_error *error) {
     bl_c_argument passed[BL_MAX_PARAMETERS];
     guard_modes(recording);
     for (int index = 0; index < signature->count; index++) {
         passed[index] = arguments[index];
         if (bl_letter_is_tensor(signature->letters[index])) {
-            BL_TRY(make_stand_in(recording, signature, arguments, index, error));
-            passed[index].pointer = recording->stand_ins[index];
+            BL_TRY(make_proxy(recording, signature, arguments, index, error));
+            passed[index].pointer = recording->proxies[index];
         } else {
             int32_t label = bl_check_label(recording->check, "argument %d has the same value", index);
             bl_c_recording_guard(recording, argument_address(recording->check, index), 0, &arguments[index],
@@ -103,11 +103,11 @@ static bl_status call_on_stand_ins(bl_c_recording *recording, bl_c_function func
 static bl_status read_outputs(bl_c_recording *recording, const bl_signature *signature, bl_node **outputs,
                               bl_error *error) {
     for (int index = 0; index < signature->count; index++) {
-        if (signature->letters[index] != 'o')
+        if (signature->letters[index] != BL_OUTPUT_LETTER)
             continue;
-        if (recording->stand_ins[index]->traced.kind == BL_ATEN_NONE)
+        if (recording->proxies[index]->traced.kind == BL_ATEN_NONE)
             return bl_fail(error, BL_INVALID_ARGUMENT, "nothing is assigned to argument %d", index);
-        BL_TRY(bl_c_recording_read(recording, recording->stand_ins[index], outputs++, error));
+        BL_TRY(bl_c_recording_read(recording, recording->proxies[index], outputs++, error));
     }
     return BL_OK;
 }
@@ -143,7 +143,7 @@ bl_status bl_c_trace(bl_c_recording *recording, bl_c_function function, const bl
     recording->scope = ++thread->scope_depth;
     thread->recording = recording;
     BL_FINALLY(stop_tracing, recording);
-    BL_TRY(call_on_stand_ins(recording, function, signature, arguments, error));
+    BL_TRY(call_on_proxies(recording, function, signature, arguments, error));
     if (outputs != NULL)
         BL_TRY(read_outputs(recording, signature, outputs, error));
     BL_TRY(keep_mode_effect(recording, error));

@@ -68,8 +68,12 @@ bl_status bl_traced_scatter(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl
 bl_status bl_traced_restride(bl_tensor_trace *trace, bl_traced_tensor *tensor, const bl_shape *shape,
                              const bl_access *layout);
 
+/* False if a size or a stride is NULL, because it could not be built. */
+bool bl_traced_is_complete(const bl_shape *shape, const bl_size *const *strides);
+
 /* The questions below add the guards that keep their answers. */
 
+bool bl_traced_size_is(bl_shapes *shapes, const bl_size *size, int64_t value);
 bool bl_traced_is_empty(bl_shapes *shapes, const bl_shape *shape);
 /* Whether the strides visit one gapless block, each element once. If so, `order` gets the axes, outermost
  * first. */

@@ -1,7 +1,7 @@
 /* Arithmetic on accesses. */
 #include "ir/graph/builder.h"
-#include "ir/shapes/environment.h"
 #include "ir/graph/views.h"
+#include "ir/shapes/environment.h"
 
 const bl_size *bl_shape_element_count(bl_shapes *shapes, const bl_shape *shape) {
     return bl_size_product(shapes, shape->sizes, shape->rank);
@@ -54,7 +54,7 @@ static bool split_distance(bl_shapes *shapes, const bl_size *distance, const bl_
         if (axis > outermost) {
             if (size->hint == 0 || !bl_size_divide_terms(shapes, rest, size, &rest, &digit))
                 return false;
-            /* Long division writes n - 1 as one whole n, less one. */
+            /* Polynomial division gives (n - 1) / n as 1 with remainder -1. Borrow to make that n - 1. */
             if (digit->hint < 0) {
                 digit = bl_size_add(shapes, digit, size);
                 rest = bl_size_subtract(shapes, rest, bl_size_constant(shapes, 1));
