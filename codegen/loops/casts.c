@@ -24,11 +24,15 @@ static LLVMValueRef widen_half(const bl_emitter *emitter, LLVMValueRef value, bl
     LLVMValueRef bits = convert(emitter, LLVMZExt, value, BL_INT32);
     if (from == BL_BFLOAT16)
         return convert(emitter, LLVMBitCast, with_number(emitter, LLVMShl, bits, 16), BL_FLOAT32);
-    /* Shifted into place, the bits are a float that is too small by the difference of the biases. */
-    LLVMValueRef magnitude = with_number(emitter, LLVMShl, with_number(emitter, LLVMAnd, bits, 0x7fff), 13);
-    LLVMValueRef small = convert(emitter, LLVMBitCast, magnitude, BL_FLOAT32);
-    LLVMValueRef finite = convert(emitter, LLVMBitCast,
-                                  LLVMBuildFMul(builder, small, bl_real_like(small, 0x1p112), ""), BL_INT32);
+    /* A subnormal is its bits times 2^-24. Made that way, it survives a thread that flushes subnormals. */
+    LLVMValueRef unsigned_bits = with_number(emitter, LLVMAnd, bits, 0x7fff);
+    LLVMValueRef count = convert(emitter, LLVMSIToFP, unsigned_bits, BL_FLOAT32);
+    LLVMValueRef subnormal = convert(
+        emitter, LLVMBitCast, LLVMBuildFMul(builder, count, bl_real_like(count, 0x1p-24), ""), BL_INT32);
+    LLVMValueRef magnitude = with_number(emitter, LLVMShl, unsigned_bits, 13);
+    LLVMValueRef finite =
+        bl_select(emitter, bl_int_less(emitter, unsigned_bits, bl_integer_like(bits, 0x400)), subnormal,
+                  with_number(emitter, LLVMAdd, magnitude, (127 - 15) << 23));
     magnitude = bl_select(emitter, bl_int_less(emitter, magnitude, bl_integer_like(bits, 0x7c00 << 13)),
                           finite, with_number(emitter, LLVMOr, magnitude, 0x7f800000));
     LLVMValueRef sign = with_number(emitter, LLVMShl, with_number(emitter, LLVMAnd, bits, 0x8000), 16);

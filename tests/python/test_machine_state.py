@@ -1,5 +1,7 @@
 """Kernels under the limits and modes of the machine: its memory, its threads and its floating-point mode."""
 
+import platform
+
 import brushless
 import pytest
 import torch
@@ -68,6 +70,17 @@ def test_subnormal_constants_follow_the_mode_of_each_call(function):
         torch.set_flush_denormal(False)
         for result in results:
             torch.testing.assert_close(result, expected, rtol=1e-6, atol=0)
+    assert_native(compiled)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 has a target that converts float16 by hand")
+@pytest.mark.usefixtures("restored_settings")
+def test_subnormal_float16_is_not_flushed(monkeypatch):
+    monkeypatch.setenv("BRUSHLESS_TARGET", "sse4")
+    compiled, x = brushless.compile(lambda x: x.float()), torch.arange(2048, dtype=torch.int16).view(torch.float16)
+    torch.set_flush_denormal(True)
+    for _ in range(3):
+        assert torch.equal(compiled(x), x.float())
     assert_native(compiled)
 
 
