@@ -206,7 +206,13 @@ static void finish(void *argument) {
 
 bl_status bl_plan_run(const bl_plan *plan, const bl_run *run, bl_error *error) {
     stack_memory stack;
-    execution state = {.plan = plan, .run = run};
+    /* Only what `finish` always reads. To zero the whole would add a tenth to the time of a small call. */
+    execution state;
+    state.plan = plan;
+    state.run = run;
+    state.step_index = 0;
+    state.heap_layout = state.fenced_offsets = NULL;
+    state.owns_arena = false;
     if (run->host_call_may_unwind) {
         BL_FINALLY(finish, &state);
         return execute(&state, &stack, error);

@@ -209,19 +209,34 @@ static bl_status call_slowly(bl_jit *jit, bl_c_frame *frame) {
     return should_trace ? trace_and_run(jit, frame) : call_uncompiled(jit, frame->arguments);
 }
 
-static bl_status call(bl_jit *jit, bl_c_frame *frame) {
-    const bl_c_segment *segment = jit->recent;
-    bl_error error;
-    if (segment == NULL || bl_c_segment_try(segment, frame, &jit->host, &error) != 0)
-        return call_slowly(jit, frame);
-    int hits = atomic_load_explicit(&jit->recent_hits, memory_order_relaxed);
-    if (hits < BL_HITS_FOR_ANOTHER_TRACE)
-        atomic_store_explicit(&jit->recent_hits, hits + 1, memory_order_relaxed);
-    return finish_run(jit, frame->arguments, &error);
+static bool try_recent(bl_jit *jit, const bl_c_segment *recent, bl_c_frame *frame, bl_error *error) {
+    if (recent == NULL || bl_c_segment_try(recent, frame, &jit->host, error) != 0)
+        return false;
+    int count = atomic_load_explicit(&jit->recent_hits, memory_order_relaxed);
+    if (count < BL_HITS_FOR_ANOTHER_TRACE)
+        atomic_store_explicit(&jit->recent_hits, count + 1, memory_order_relaxed);
+    return true;
 }
 
 static void leave(void *jit) {
     ((bl_jit *)jit)->calls_under_way--;
+}
+
+static bl_status call(bl_jit *jit, bl_c_frame *frame) {
+    jit->calls_under_way++;
+    const bl_c_segment *recent = jit->recent;
+    bl_error error;
+    /* The commonest call runs none of the program's code, and so can do without the cost of a cleanup. */
+    bool is_all_native = recent != NULL && recent->foreign.calls.count == 0;
+    bool has_run = is_all_native && try_recent(jit, recent, frame, &error);
+    if (has_run && error.status == BL_OK) {
+        leave(jit);
+        return BL_OK;
+    }
+    BL_FINALLY(leave, jit);
+    if (!is_all_native)
+        has_run = try_recent(jit, recent, frame, &error);
+    return has_run ? finish_run(jit, frame->arguments, &error) : call_slowly(jit, frame);
 }
 
 static void enter(ffi_cif *interface, void *result, void **addresses, void *context) {
@@ -235,8 +250,6 @@ static void enter(ffi_cif *interface, void *result, void **addresses, void *cont
     }
     bl_c_frame frame = {addresses, thread->modes + thread->mode_floor,
                         thread->mode_count - thread->mode_floor};
-    jit->calls_under_way++;
-    BL_FINALLY(leave, jit);
     *(ffi_sarg *)result = call(jit, &frame);
 }
 
