@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "support/os/unwind.h"
 #include "ir/graph/views.h"
 #include "runtime/reference/reference.h"
+#include "support/os/unwind.h"
 
 bl_status bl_c_recording_begin(bl_c_recording *recording, bool should_record_events, bl_error *error) {
     recording->shapes = bl_shapes_create(should_record_events);

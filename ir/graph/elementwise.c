@@ -5,9 +5,9 @@
 #include <math.h>
 
 #include "ir/graph/builder.h"
-#include "support/os/float_mode.h"
 #include "ir/graph/scalar.h"
 #include "ir/graph/views.h"
+#include "support/os/float_mode.h"
 
 /* A subnormal constant is zero to a run that flushes subnormals, so only the run can compute with it. */
 static bool is_foldable(const bl_node *node) {

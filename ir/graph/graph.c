@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "ir/graph/builder.h"
-#include "support/os/float_mode.h"
 #include "ir/graph/scalar.h"
+#include "support/os/float_mode.h"
 
 bl_graph *bl_graph_create(bl_shapes *shapes) {
     bl_graph *graph = shapes != NULL ? bl_allocate(sizeof *graph) : NULL;

@@ -30,7 +30,8 @@ enum {
 
 enum { BL_VARIADIC = -1 };
 
-/* Columns: name, text in dumps, operand count, flags. ir/graph/graph.h describes those that are not elementwise. */
+/* Columns: name, text in dumps, operand count, flags. ir/graph/graph.h describes those that are not
+ * elementwise. */
 #define BL_OPS(X)                                                                                            \
     X(INPUT, "input", 0, BL_ON_ALL)                                                                          \
     X(CONSTANT, "constant", 0, BL_ON_ALL)                                                                    \

@@ -1,4 +1,5 @@
-/* The usual rearrangements, spelled with VIEW and UPDATE. They fail as the builders of ir/graph/graph.h do. */
+/* The usual rearrangements, spelled with VIEW and UPDATE. They fail as the builders of ir/graph/graph.h do.
+ */
 #ifndef BL_IR_GRAPH_VIEWS_H
 #define BL_IR_GRAPH_VIEWS_H
 

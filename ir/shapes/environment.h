@@ -5,9 +5,9 @@
 #include <stdatomic.h>
 
 #include "ir/shapes/events.h"
+#include "ir/shapes/polynomial.h"
 #include "support/map.h"
 #include "support/memory.h"
-#include "ir/shapes/polynomial.h"
 
 typedef enum bl_fact_kind { BL_AT_LEAST, BL_AT_MOST, BL_OTHER_THAN } bl_fact_kind;
 

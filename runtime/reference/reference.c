@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "support/os/unwind.h"
 #include "runtime/reference/ops.h"
+#include "support/os/unwind.h"
 
 enum { MAX_FIXED_OPERANDS = 5 };
 
