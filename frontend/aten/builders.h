@@ -6,7 +6,7 @@
 
 #include "frontend/aten/arguments.h"
 #include "frontend/aten/dtypes.h"
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 static inline bl_dtype dtype_of(const bl_node *node) {
     return node != NULL ? node->dtype : BL_FLOAT32;

@@ -1,7 +1,7 @@
 /* Finds a rule, runs it, and derives its in-place and `out=` forms. */
 #include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
-#include "ir/float_mode.h"
+#include "support/os/float_mode.h"
 
 #define BL_LIST_RULES(topic) bl_##topic##_rules,
 static const bl_aten_rule *const topics[] = {BL_RULE_TOPICS(BL_LIST_RULES)};

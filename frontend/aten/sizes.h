@@ -4,7 +4,7 @@
 #define BL_FRONTEND_ATEN_SIZES_H
 
 #include "frontend/aten/rule.h"
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 static inline const bl_size *constant_size(bl_lowering *call, int64_t value) {
     return bl_size_constant(call->shapes, value);

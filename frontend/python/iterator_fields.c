@@ -1,7 +1,7 @@
 #include "frontend/python/iterator_fields.h"
 
 #include "frontend/python/interpreter/machine.h"
-#include "ir/status.h"
+#include "support/status.h"
 
 /* A letter for each word after the header: 'o' for an object, and 'n' for a number. Versions differ only in
  * how many words there are. Those past the letters are numbers, and letters past the words mean nothing. */

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "codegen/disk_cache.h"
-#include "codegen/target.h"
+#include "codegen/llvm/disk_cache.h"
+#include "codegen/target/targets.h"
 #include "runtime/workspace.h"
 
 /* Enough independent chains to hide the latency of two FMA units, and few enough for sixteen registers. */

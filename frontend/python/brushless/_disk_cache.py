@@ -1,4 +1,4 @@
-"""The files of the disk cache, which codegen/disk_cache.c writes."""
+"""The files of the disk cache, which codegen/llvm/disk_cache.c writes."""
 
 import contextlib
 import pathlib

@@ -4,8 +4,8 @@
 #include "frontend/python/interpreter/objects.h"
 #include "frontend/python/interpreter/opcodes.h"
 #include "frontend/python/signals.h"
-#include "ir/memory.h"
-#include "ir/status.h"
+#include "support/memory.h"
+#include "support/status.h"
 
 enum { CACHE_OPCODE = 0, OPCODE_COUNT = 256, FIRST_MINOR_VERSION = 11 };
 

@@ -1,8 +1,8 @@
 /* The opcodes of CPython 3.11. */
 #include "frontend/python/interpreter/opcodes.h"
 
-#include "ir/memory.h"
-#include "ir/status.h"
+#include "support/memory.h"
+#include "support/status.h"
 
 static const char *const binary_operators[] = {
     "operator:add",       "operator:and_",    "operator:floordiv", "operator:lshift", "operator:matmul",

@@ -1,8 +1,8 @@
 /* The opcodes that CPython 3.14 added or changed. */
 #include "frontend/python/interpreter/opcodes.h"
 
-#include "ir/memory.h"
-#include "ir/status.h"
+#include "support/memory.h"
+#include "support/status.h"
 
 static void binary_operator(bl_opcode *row) {
     enum { SUBSCRIPT = 26 };

@@ -1,7 +1,7 @@
 #include "frontend/python/interpreter/flow.h"
 
 #include "frontend/python/interpreter/objects.h"
-#include "ir/memory.h"
+#include "support/memory.h"
 
 /* How many instructions a look ahead covers. */
 enum { HORIZON = 24 };

@@ -1,6 +1,6 @@
 #include "frontend/python/interpreter/layout.h"
 
-#include "ir/memory.h"
+#include "support/memory.h"
 
 #if BL_PYTHON_FROM(14)
 

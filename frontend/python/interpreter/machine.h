@@ -5,7 +5,7 @@
 
 #include "frontend/python/interpreter/call.h"
 #include "frontend/python/signals.h"
-#include "ir/memory.h"
+#include "support/memory.h"
 
 /* What the resumer of a generator gets when it returns. */
 typedef enum bl_ending { BL_END_RAISES, BL_END_EXHAUSTS, BL_END_DELEGATES } bl_ending;

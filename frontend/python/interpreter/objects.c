@@ -1,6 +1,6 @@
 #include "frontend/python/interpreter/objects.h"
 
-#include "ir/map.h"
+#include "support/map.h"
 
 /* PyImport_Import would go through the builtins of the program's frame, which may have no __import__. */
 static PyObject *import_module(PyObject *name) {

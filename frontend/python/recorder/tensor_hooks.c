@@ -6,7 +6,7 @@
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/guards.h"
 #include "frontend/python/recorder/sources.h"
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 static bl_source_id tensor_source(void *context, PyObject *tensor) {
     const bl_source *source = bl_source_of(context, tensor);

@@ -4,7 +4,7 @@
 #define BL_FRONTEND_PYTHON_TORCH_API_H
 
 #include "frontend/python/torch/bridge.h"
-#include "ir/graph.h"
+#include "ir/graph/graph.h"
 
 /* c10::StorageImpl */
 typedef struct bl_storage_impl {

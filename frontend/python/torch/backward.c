@@ -1,12 +1,12 @@
 /* Compiles a backward pass when autograd first asks for it. It shares the symbols of its forward pass, whose
  * check is long since compiled, so it tests the shape guards again with those that it has added. */
-#include "codegen/compile.h"
+#include "codegen/pipeline/compile.h"
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/gradients.h"
 #include "frontend/python/torch/piecemeal.h"
 #include "frontend/python/torch/replay.h"
 #include "frontend/python/torch/symbolic.h"
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 typedef struct compiler {
     bl_shapes *shapes;

@@ -2,7 +2,7 @@
  * gave. */
 #include "frontend/python/torch/program.h"
 #include "frontend/python/torch/warnings.h"
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 typedef struct compared_buffer {
     bl_dtype dtype;

@@ -1,6 +1,6 @@
 #include "frontend/python/torch/distributed.h"
 
-#include "ir/status.h"
+#include "support/status.h"
 
 static bool has_text(PyObject *dict, const char *key, const char *text) {
     PyObject *value = PyDict_GetItemString(dict, key);

@@ -1,5 +1,5 @@
 /* Works out how to rebuild the tensors that outlive a segment, and compiles the graph that fills them. */
-#include "codegen/compile.h"
+#include "codegen/pipeline/compile.h"
 #include "frontend/python/signals.h"
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/determinism.h"
@@ -9,7 +9,7 @@
 #include "frontend/python/torch/program.h"
 #include "frontend/python/torch/tape.h"
 #include "frontend/python/torch/wrappers.h"
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 /* Below this much work, handing the GIL over and waking threads cost more than they give. */
 enum { LONG_WORK = 1 << 15 };

@@ -1,7 +1,7 @@
 #include "frontend/python/torch/export.h"
 
 #include "frontend/python/torch/recording.h"
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 static bl_status no_memory(bl_error *error) {
     return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to export");

@@ -2,7 +2,7 @@
 #ifndef BL_FRONTEND_PYTHON_TORCH_EXPORT_H
 #define BL_FRONTEND_PYTHON_TORCH_EXPORT_H
 
-#include "codegen/export.h"
+#include "codegen/export/export.h"
 #include "frontend/python/torch/bridge.h"
 
 /* `inputs` is a tuple of (name, contiguous tensor, dynamic axes), and `outputs` one of (name, tensor). Every

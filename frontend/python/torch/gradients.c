@@ -3,7 +3,7 @@
 #include "frontend/python/signals.h"
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/tape.h"
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 /* Python reaches it through a capsule, whose context is cleared when the wiring is done. */
 typedef struct locator {

@@ -4,7 +4,7 @@
 #include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/random.h"
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 /* An operand of the HOST node: the whole of one storage, so that views of it keep eager's strides and
  * aliasing, or one float. */

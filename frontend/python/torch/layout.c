@@ -1,7 +1,7 @@
 #include "frontend/python/torch/layout.h"
 
-#include "ir/views.h"
-#include "runtime/workspace.h"
+#include "ir/graph/views.h"
+#include "support/os/address_space.h"
 
 bl_layout bl_layout_of(const bl_traced_tensor *tensor) {
     bl_layout layout = {.dtype = tensor->dtype, .shape = tensor->shape, .access = tensor->layout};

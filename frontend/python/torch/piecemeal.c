@@ -51,7 +51,7 @@ static int compare_events(const void *left_item, const void *right_item) {
 static void list_events(bl_timetable *timetable) {
     const bl_plan *plan = timetable->program->plan;
     for (size_t index = 0; index < plan->steps.count; index++) {
-        const bl_step *step = &plan->steps.items[index];
+        const bl_plan_step *step = &plan->steps.items[index];
         for (int position = 0; position < step->argument_count; position++) {
             int buffer = buffer_of(timetable, &step->arguments[position]);
             if (buffer >= timetable->first_output && timetable->ends[buffer] == 0)

@@ -3,7 +3,7 @@
 #include "frontend/python/torch/call.h"
 #include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/leaves.h"
-#include "ir/views.h"
+#include "ir/graph/views.h"
 
 bool bl_is_query(bl_treatment treatment) {
     switch (treatment) {

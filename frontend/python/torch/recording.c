@@ -4,7 +4,7 @@
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/random.h"
 #include "frontend/python/torch/settings.h"
-#include "ir/environment.h"
+#include "ir/shapes/environment.h"
 
 /* A sweep visits every live tensor, so with more than this many it is not made after every call. */
 enum { SWEEP_BUDGET = 64 };
