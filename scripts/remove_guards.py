@@ -30,7 +30,7 @@ REMOVALS = {
         "!accept(entry, bl_type_entry(type, entry->key, entry->base_class))",
         "!accept(entry, bl_type_entry(type, entry->key, entry->base_class)) && false",
     ),
-    "ambient state": ("guard_helpers.c", "memcmp(&ambient, expected, sizeof ambient) == 0", "true"),
+    "thread-local state": ("guard_helpers.c", "memcmp(&thread_state, expected, sizeof thread_state) == 0", "true"),
     "number of modes": ("guard_helpers.c", "bl_torch_mode_count() == mode_count", "true"),
     "no attributes": ("guard_helpers.c", "PyDict_GET_SIZE(*dict) > 0", "false"),
     "no other name": ("guard_helpers.c", "return !has_repeat;", "return true;"),

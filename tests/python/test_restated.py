@@ -4,7 +4,7 @@ import brushless
 import pytest
 import torch
 from bridge_helpers import compile_and_compare, randoms
-from brushless._protocols import modes
+from brushless._polyfills import modes
 from harness import outcome, run_python
 from torch import nn
 from torch.autograd import Function

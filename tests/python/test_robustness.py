@@ -92,7 +92,7 @@ def test_first_call_runs_under_globals_with_no_builtins():
 def test_threads_decode_the_same_instruction_at_once():
     script = """
         import concurrent.futures, time, brushless
-        from brushless._protocols import borrowing
+        from brushless._polyfills import borrowing
 
         def slowly(*instruction, encode=borrowing._encode):
             time.sleep(0.01)

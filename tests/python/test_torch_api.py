@@ -19,7 +19,7 @@ def is_private(name):
 
 
 def test_the_package_uses_no_other_private_name():
-    used, own = set(), set(re.findall(r'\{"(_\w+)"', (FRONTEND / "compiled.c").read_text()))
+    used, own = set(), set(re.findall(r'\{"(_\w+)"', (FRONTEND / "module/compiled.c").read_text()))
     sources = [path.read_text() for path in (FRONTEND / "brushless").rglob("*.py")]
     for source in (each for each in sources if "torch" in each):
         for node in ast.walk(ast.parse(source)):

@@ -100,7 +100,7 @@ class WrappedModule:
                 state_dict[plain_key] = state_dict.pop(key)
         self._orig_mod._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+    def __reduce_ex__(self, polyfill: SupportsIndex) -> tuple[Any, ...]:
         from brushless._pickling import reduce_to_target
 
         return reduce_to_target(self.__call__)

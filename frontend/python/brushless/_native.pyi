@@ -76,7 +76,7 @@ def release_arenas() -> int:
 def cache_folder() -> str | None: ...
 def target_name() -> str: ...
 
-# What protocols are written with.
+# What polyfills are written with.
 
 class Missing:
     """The class itself stands for an absent value, or for the end of an iterator."""

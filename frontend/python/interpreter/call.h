@@ -1,8 +1,8 @@
 /* A call, and binding it to a Python function's parameters. */
-#ifndef BL_INTERPRETER_CALL_H
-#define BL_INTERPRETER_CALL_H
+#ifndef BL_FRONTEND_PYTHON_INTERPRETER_CALL_H
+#define BL_FRONTEND_PYTHON_INTERPRETER_CALL_H
 
-#include "frontend/python/interpreter/frame.h"
+#include "frontend/python/cpython/frame.h"
 
 /* As in vectorcall: the keyword values follow the `count` positional ones. All is borrowed. */
 typedef struct bl_call {

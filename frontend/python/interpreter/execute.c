@@ -1,6 +1,6 @@
 #include "frontend/python/interpreter/execute.h"
 
-#include "frontend/python/interpreter/tracing.h"
+#include "frontend/python/cpython/tracing.h"
 
 /* Exported by every version, but declared in an internal header since 3.13. */
 #if BL_PYTHON_FROM(13)

@@ -1,6 +1,6 @@
 /* What each instruction does when it runs for real. */
-#ifndef BL_INTERPRETER_EXECUTE_H
-#define BL_INTERPRETER_EXECUTE_H
+#ifndef BL_FRONTEND_PYTHON_INTERPRETER_EXECUTE_H
+#define BL_FRONTEND_PYTHON_INTERPRETER_EXECUTE_H
 
 #include "frontend/python/interpreter/machine.h"
 

@@ -2,7 +2,7 @@
 
 #include <frameobject.h>
 
-#include "frontend/python/interpreter/objects.h"
+#include "frontend/python/cpython/named_objects.h"
 
 enum { TICKS_BETWEEN_SWITCHES = 64 };
 
@@ -14,7 +14,7 @@ PyTypeObject bl_missing_type = {
 };
 
 static bool is_visible(const bl_activation *activation) {
-    return activation->bytecode->author != BL_PROTOCOL;
+    return activation->bytecode->author != BL_POLYFILL;
 }
 
 bl_activation *bl_machine_visible_top(const bl_machine *machine) {
@@ -266,7 +266,7 @@ static void deliver(bl_machine *machine, PyObject *value) {
     if (instruction->pushes_null && BL_NULL_IS_ABOVE)
         bl_frame_push(activation->frame, NULL);
     Py_XDECREF(value);
-    /* A protocol stands for C code, whose loops no thread and no signal interrupts. */
+    /* A polyfill stands for C code, whose loops no thread and no signal interrupts. */
     bool closes_loop = jumps && instruction->target <= activation->offset && is_visible(activation);
     if (closes_loop && !bl_machine_poll(machine))
         unwind(machine, true);

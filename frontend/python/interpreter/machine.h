@@ -1,10 +1,10 @@
 /* The interpreter's call stack. It never recurses in C, so its whole state is its frames, and it can stop
  * and be rebuilt at any depth. */
-#ifndef BL_INTERPRETER_MACHINE_H
-#define BL_INTERPRETER_MACHINE_H
+#ifndef BL_FRONTEND_PYTHON_INTERPRETER_MACHINE_H
+#define BL_FRONTEND_PYTHON_INTERPRETER_MACHINE_H
 
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/interpreter/call.h"
-#include "frontend/python/signals.h"
 #include "support/memory.h"
 
 /* What the resumer of a generator gets when it returns. */
@@ -110,10 +110,10 @@ bool bl_machine_poll(bl_machine *machine);
 /* The same, once an instruction has its outcome. An exception takes the place of a value, so it goes to the
  * instruction's own handler. */
 bl_step bl_machine_poll_after(bl_machine *machine, bl_step step);
-/* Lets CPython run the top frame until it leaves. False, with nothing done, if the frame is a protocol's,
+/* Lets CPython run the top frame until it leaves. False, with nothing done, if the frame is a polyfill's,
  * which would then show in tracebacks, or if it stands inside an opcode. */
 bool bl_machine_hand_over(bl_machine *machine);
-/* The innermost frame that is not a protocol's, or NULL. */
+/* The innermost frame that is not a polyfill's, or NULL. */
 bl_activation *bl_machine_visible_top(const bl_machine *machine);
 
 #endif

@@ -8,7 +8,8 @@
 
 /* A product of two still fits. Larger ints stay constants. */
 static const int64_t symbol_limit = INT64_C(1) << 31;
-/* A longer chain is pinned, so that nothing recurses without bound. A loop ends its segment well before. */
+/* A longer chain is specialized, so that nothing recurses without bound. A loop ends its segment well before.
+ */
 enum { MAX_CHAIN = 200, MAX_OPERANDS = 64 };
 
 typedef const bl_size *(*size_builder)(bl_shapes *shapes, const bl_size *left, const bl_size *right);
@@ -44,7 +45,7 @@ static bool fits_symbol(PyObject *integer) {
 static bool are_sizes(bl_source *const *operands, int count) {
     for (int index = 0; index < count; index++)
         if (!PyLong_CheckExact(operands[index]->object) ||
-            (!operands[index]->is_pinned && operands[index]->size == NULL &&
+            (!operands[index]->is_specialized && operands[index]->size == NULL &&
              !fits_symbol(operands[index]->object)))
             return false;
     return true;
@@ -73,7 +74,7 @@ static const bl_size *compose(bl_recorder *recorder, PyObject *function, bl_sour
 }
 
 static const bl_size *size_of_source(bl_recorder *recorder, bl_source *source) {
-    if (source->size != NULL && !source->is_pinned)
+    if (source->size != NULL && !source->is_specialized)
         return source->size;
     int overflow;
     int64_t value = PyLong_AsLongLongAndOverflow(source->object, &overflow);
@@ -89,7 +90,7 @@ static const bl_size *size_of_source(bl_recorder *recorder, bl_source *source) {
         if (source->size != NULL)
             return source->size;
     }
-    bl_pin_source(recorder, source);
+    bl_specialize_source(recorder, source);
     return overflow == 0 ? bl_size_constant(recorder->shapes, value) : NULL;
 }
 
@@ -161,9 +162,9 @@ static bl_source *add_arithmetic(bl_recorder *recorder, PyObject *function, bl_s
     (void)bl_source_fetch(recorder, source, result);
     recorder->has_long_chain |= source->word > MAX_CHAIN / 2 && bl_varies(recorder, source);
     /* An atom has no stand-in to keep it lazy. */
-    if (source->is_pinned || source->word > MAX_CHAIN) {
-        source->is_pinned = false;
-        bl_pin_source(recorder, source);
+    if (source->is_specialized || source->word > MAX_CHAIN) {
+        source->is_specialized = false;
+        bl_specialize_source(recorder, source);
     }
     return source;
 }
@@ -185,7 +186,7 @@ static bool collect(bl_recorder *recorder, PyObject *const *values, Py_ssize_t c
         if (index == MAX_OPERANDS || bl_is_deferred(recorder, value))
             return false;
         if (bl_is_constant(recorder, value)) {
-            if (!bl_pin(recorder, value))
+            if (!bl_specialize(recorder, value))
                 return false;
             source = bl_source_constant(recorder, bl_original(recorder, value));
         } else if (PyTuple_CheckExact(value) && !is_nested && bl_open(recorder, value) &&
@@ -198,15 +199,15 @@ static bool collect(bl_recorder *recorder, PyObject *const *values, Py_ssize_t c
         if (source == NULL)
             return false;
         result->sources[index] = source;
-        result->is_lazy |= !source->is_pinned;
-        result->has_size |= source->fetch == BL_FETCH_SIZE && !source->is_pinned;
+        result->is_lazy |= !source->is_specialized;
+        result->has_size |= source->fetch == BL_FETCH_SIZE && !source->is_specialized;
     }
     return true;
 }
 
-static void pin_operands(bl_recorder *recorder, const operands *inputs) {
+static void specialize_operands(bl_recorder *recorder, const operands *inputs) {
     for (int index = 0; index < inputs->count; index++)
-        bl_pin_source(recorder, inputs->sources[index]);
+        bl_specialize_source(recorder, inputs->sources[index]);
 }
 
 static void note_decision(bl_recorder *recorder, PyObject *function, const operands *inputs, bool answer) {
@@ -247,7 +248,7 @@ static PyObject *derive(bl_recorder *recorder, PyObject *function, const operand
             varies |= bl_varies(recorder, inputs->sources[index]);
         recorder->integer_fact_count += varies && !inputs->has_size;
         if (!varies) {
-            pin_operands(recorder, inputs);
+            specialize_operands(recorder, inputs);
             return result;
         }
         if (decide(recorder, function, inputs->sources, inputs->count)) {
@@ -256,7 +257,7 @@ static PyObject *derive(bl_recorder *recorder, PyObject *function, const operand
             return result;
         }
     } else if (!bl_is_scalar(result)) {
-        pin_operands(recorder, inputs);
+        specialize_operands(recorder, inputs);
         return result;
     }
     if (can_explode(function, result))
@@ -287,7 +288,7 @@ static bool builds_text(bl_recorder *recorder, const bl_call *call) {
         has_deferred |= bl_is_deferred(recorder, call->arguments[index]);
     }
     return has_deferred && (call->callable != bl_object_at("builtins:format") ||
-                            bl_pin(recorder, call->arguments[call->count - 1]));
+                            bl_specialize(recorder, call->arguments[call->count - 1]));
 }
 
 /* A warning is an effect, and newer versions have one for these. */
@@ -312,7 +313,7 @@ bl_step bl_call_pure(bl_recorder *recorder, const bl_call *call) {
             PyObject *argument = call->arguments[index];
             if (bl_is_deferred(recorder, argument))
                 return bl_stop(recorder, BL_REASON_DATA_DEPENDENT, "text made from a tensor is examined");
-            if (!bl_pin(recorder, argument))
+            if (!bl_specialize(recorder, argument))
                 return bl_stop(recorder, BL_REASON_FOR_REAL, "a %s in %s", Py_TYPE(argument)->tp_name,
                                bl_callable_name(call->callable));
         }
@@ -325,7 +326,7 @@ bl_step bl_call_pure(bl_recorder *recorder, const bl_call *call) {
         return bl_step_of(derive(recorder, call->callable, &inputs, result));
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    pin_operands(recorder, &inputs);
+    specialize_operands(recorder, &inputs);
     PyErr_Restore(type, value, traceback);
     return bl_step_of(NULL);
 }

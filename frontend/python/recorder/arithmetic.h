@@ -1,10 +1,10 @@
 /* Pure calls on lazy values. Their results are sources of their own, or symbolic sizes. */
-#ifndef BL_RECORDER_ARITHMETIC_H
-#define BL_RECORDER_ARITHMETIC_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_ARITHMETIC_H
+#define BL_FRONTEND_PYTHON_RECORDER_ARITHMETIC_H
 
 #include "frontend/python/recorder/recorder.h"
 
-/* NULL, with the value pinned, if it is too large. */
+/* NULL, with the value specialized, if it is too large. */
 const bl_size *bl_size_of(bl_recorder *recorder, PyObject *integer);
 /* A new reference to the int that stands for this size. */
 PyObject *bl_integer_of(bl_recorder *recorder, const bl_size *size);

@@ -101,9 +101,9 @@ static PyObject *read_member(bl_recorder *recorder, PyObject *object, PyTypeObje
 }
 
 static bl_step get_tuple_field(bl_recorder *recorder, PyObject *descriptor, PyObject *instance) {
-    bl_pin_identity(recorder, descriptor);
+    bl_specialize_identity(recorder, descriptor);
     Py_ssize_t index = ((bl_tuple_getter *)descriptor)->index;
-    if (!PyTuple_Check(instance) || index < 0 || index >= bl_pin_length(recorder, instance))
+    if (!PyTuple_Check(instance) || index < 0 || index >= bl_specialize_length(recorder, instance))
         return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
     return bl_step_borrowing(bl_read_item(recorder, instance, index));
 }
@@ -201,9 +201,9 @@ static bool overrides_instance(bl_recorder *recorder, PyObject *descriptor) {
            bl_lookup(recorder, Py_TYPE(descriptor), "__get__") != NULL;
 }
 
-/* The pinned name of a call that takes a receiver, a name and `extra` more arguments, or NULL. */
+/* The specialized name of a call that takes a receiver, a name and `extra` more arguments, or NULL. */
 static PyObject *name_in(bl_recorder *recorder, const bl_call *call, Py_ssize_t extra) {
-    return bl_call_takes(call, 2, 2 + extra) ? bl_pin_name(recorder, call->arguments[1]) : NULL;
+    return bl_call_takes(call, 2, 2 + extra) ? bl_specialize_name(recorder, call->arguments[1]) : NULL;
 }
 
 /* Every lookup has been guarded to miss, so CPython's slot runs nothing but its own error. */
@@ -335,7 +335,7 @@ static bl_step get_attribute(bl_recorder *recorder, PyObject *object, PyObject *
         PyErr_Clear();
         return bl_call_special(recorder, fallback, object, &with_name);
     }
-    /* Python code has yet to run, and a protocol must be there to catch what it raises. */
+    /* Python code has yet to run, and a polyfill must be there to catch what it raises. */
     Py_DECREF(step.value);
     return bl_record_function(recorder, bl_object_at(".objects:attribute_or_fallback"),
                               (PyObject *[]){object, name}, 2);
@@ -354,7 +354,7 @@ BL_HANDLER(getattr) {
     }
     if (step.kind == BL_STEP_ENTER) {
         Py_DECREF(step.value);
-        return bl_handle_protocol(recorder, call,
+        return bl_handle_polyfill(recorder, call,
                                   is_test ? ".objects:has_attribute" : ".objects:attribute_or_default");
     }
     if (may_be_absent(step)) {
@@ -366,7 +366,7 @@ BL_HANDLER(getattr) {
     return step;
 }
 
-/* A protocol turns a Python setter's result into None. */
+/* A polyfill turns a Python setter's result into None. */
 static bl_step run_setter(bl_recorder *recorder, PyObject *setter, PyObject *const *arguments,
                           Py_ssize_t count) {
     return bl_record_prepended(recorder, &(bl_call){NULL, arguments, count, NULL},

@@ -1,6 +1,6 @@
-/* Attribute access, as CPython's descriptor protocol defines it. */
-#ifndef BL_RECORDER_ATTRIBUTES_H
-#define BL_RECORDER_ATTRIBUTES_H
+/* Attribute access, as CPython's descriptor polyfill defines it. */
+#ifndef BL_FRONTEND_PYTHON_RECORDER_ATTRIBUTES_H
+#define BL_FRONTEND_PYTHON_RECORDER_ATTRIBUTES_H
 
 #include "frontend/python/recorder/calls.h"
 

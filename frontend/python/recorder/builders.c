@@ -1,8 +1,8 @@
 #include "frontend/python/recorder/builders.h"
 
-#include "frontend/python/cpython.h"
-#include "frontend/python/interpreter/objects.h"
-#include "frontend/python/iterator_fields.h"
+#include "frontend/python/cpython/internals.h"
+#include "frontend/python/cpython/iterator_fields.h"
+#include "frontend/python/cpython/named_objects.h"
 
 BL_BUILDER(call) {
     (void)detail;

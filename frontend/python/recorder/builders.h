@@ -1,6 +1,6 @@
 /* The steps that exits are made of. Those that only write return None. */
-#ifndef BL_RECORDER_BUILDERS_H
-#define BL_RECORDER_BUILDERS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_BUILDERS_H
+#define BL_FRONTEND_PYTHON_RECORDER_BUILDERS_H
 
 #include "frontend/python/recorder/exit.h"
 #include "frontend/trace/mode_stack.h"

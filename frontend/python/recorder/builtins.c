@@ -22,7 +22,7 @@ BL_HANDLER(scalars) {
         PyObject *argument = call->arguments[index];
         bool may_be_called = index >= call->count && PyCallable_Check(argument);
         if (!is_simple(argument) || may_be_called)
-            return detail != NULL ? bl_handle_protocol(recorder, call, detail)
+            return detail != NULL ? bl_handle_polyfill(recorder, call, detail)
                                   : bl_stop_at_unknown(recorder, call);
     }
     return bl_call_pure(recorder, call);
@@ -39,17 +39,17 @@ static bool holds_nan(PyObject *constant) {
 
 static bool is_plain_constant(bl_recorder *recorder, PyObject *value) {
     if (!PyList_CheckExact(value) || bl_source_of(recorder, value) != NULL)
-        return bl_is_constant(recorder, value) && bl_pin(recorder, value);
+        return bl_is_constant(recorder, value) && bl_specialize(recorder, value);
     for (Py_ssize_t index = 0; index < PyList_GET_SIZE(value); index++)
         if (!bl_is_constant(recorder, PyList_GET_ITEM(value, index)))
             return false;
-    return bl_pin(recorder, value);
+    return bl_specialize(recorder, value);
 }
 
 BL_HANDLER(constants) {
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
         if (!is_plain_constant(recorder, call->arguments[index]) || holds_nan(call->arguments[index]))
-            return bl_handle_protocol(recorder, call, detail);
+            return bl_handle_polyfill(recorder, call, detail);
     return bl_call_pure(recorder, call);
 }
 
@@ -98,9 +98,9 @@ BL_HANDLER(scalar_method) {
     if (!has_member)
         return bl_call_pure(recorder, call);
     if (may_call_own_str(recorder, call))
-        return bl_handle_protocol(recorder, call, ".text:object_format");
+        return bl_handle_polyfill(recorder, call, ".text:object_format");
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
-        if (!bl_pin(recorder, call->arguments[index]) &&
+        if (!bl_specialize(recorder, call->arguments[index]) &&
             !(derives_from_scalar(call->arguments[index]) && (index == 0 || is_operator)))
             return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "%s",
                            Py_TYPE(call->arguments[index])->tp_name);
@@ -180,9 +180,9 @@ BL_HANDLER(isinstance) {
     if (bl_type_of(recorder, classes) != &PyTuple_Type)
         result = instance_answer(recorder, value, classes);
     else
-        for (Py_ssize_t index = 0; result == NO && index < bl_pin_length(recorder, classes); index++)
+        for (Py_ssize_t index = 0; result == NO && index < bl_specialize_length(recorder, classes); index++)
             result = instance_answer(recorder, value, bl_read_item(recorder, classes, index));
-    return result == UNKNOWN ? bl_handle_protocol(recorder, call, detail) : bl_step_of_bool(result == YES);
+    return result == UNKNOWN ? bl_handle_polyfill(recorder, call, detail) : bl_step_of_bool(result == YES);
 }
 
 BL_HANDLER(subclass_check) {
@@ -237,7 +237,7 @@ BL_HANDLER(new) {
 BL_HANDLER(construct) {
     PyTypeObject *class = (PyTypeObject *)call->arguments[0];
     if (!PyType_HasFeature(class, Py_TPFLAGS_IMMUTABLETYPE))
-        return bl_handle_protocol(recorder, call, detail);
+        return bl_handle_polyfill(recorder, call, detail);
     bl_call direct = {(PyObject *)class, call->arguments + 1, call->count - 1, call->keyword_names};
     if (bl_rule_of((PyObject *)class) != NULL)
         return bl_record_call(recorder, &direct);
@@ -248,7 +248,7 @@ BL_HANDLER(construct) {
                        (PyObject *)class == PyExc_AttributeError || (PyObject *)class == PyExc_ImportError;
     if (!only_stores)
         for (Py_ssize_t index = 0; index < bl_call_total(&direct); index++)
-            if (!bl_pin(recorder, direct.arguments[index]))
+            if (!bl_specialize(recorder, direct.arguments[index]))
                 return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", class->tp_name);
     bl_checkpoint(recorder);
     return bl_step_of(bl_call_run(&direct));
@@ -297,7 +297,7 @@ BL_HANDLER(handled_exception) {
 BL_HANDLER(globals) {
     (void)detail;
     const bl_activation *caller = bl_machine_top(recorder->machine);
-    if (!bl_call_takes(call, 0, 0) || caller->bytecode->author == BL_PROTOCOL)
+    if (!bl_call_takes(call, 0, 0) || caller->bytecode->author == BL_POLYFILL)
         return bl_stop_for_real(recorder, call);
     return bl_step_borrowing(bl_read_field(recorder, (PyObject *)bl_frame_function(caller->frame),
                                            offsetof(PyFunctionObject, func_globals)));

@@ -1,7 +1,7 @@
-/* Handlers for builtins that need more than a usage or a protocol. Most take a common case at once, and leave
- * the rest to the protocol that `detail` names. */
-#ifndef BL_RECORDER_BUILTINS_H
-#define BL_RECORDER_BUILTINS_H
+/* Handlers for builtins that need more than a usage or a polyfill. Most take a common case at once, and leave
+ * the rest to the polyfill that `detail` names. */
+#ifndef BL_FRONTEND_PYTHON_RECORDER_BUILTINS_H
+#define BL_FRONTEND_PYTHON_RECORDER_BUILTINS_H
 
 #include "frontend/python/recorder/calls.h"
 

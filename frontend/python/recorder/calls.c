@@ -1,6 +1,6 @@
 #include "frontend/python/recorder/calls.h"
 
-#include "frontend/python/compiled.h"
+#include "frontend/python/module/compiled.h"
 #include "frontend/python/recorder/arithmetic.h"
 #include "frontend/python/recorder/attributes.h"
 #include "frontend/python/recorder/containers.h"
@@ -48,7 +48,7 @@ BL_HANDLER(unknown) {
     return bl_stop_at_unknown(recorder, call);
 }
 
-BL_HANDLER(protocol) {
+BL_HANDLER(polyfill) {
     return bl_record_prepended(recorder, call, bl_object_at(detail), &call->callable, 1);
 }
 
@@ -120,19 +120,19 @@ static PyObject *read_default(void *context, PyFunctionObject *function, Py_ssiz
         return NULL;
     if (index == 0)
         return Py_XNewRef(bl_read_entry(recorder, defaults, name));
-    index += bl_pin_length(recorder, defaults);
+    index += bl_specialize_length(recorder, defaults);
     return index >= 0 ? Py_NewRef(bl_read_item(recorder, defaults, index)) : NULL;
 }
 
 static bl_step enter(bl_recorder *recorder, const bl_call *call, const bl_bytecode *bytecode) {
-    bool is_protocol = bytecode->author == BL_PROTOCOL;
+    bool is_polyfill = bytecode->author == BL_POLYFILL;
     /* Gives each of its cells a source. */
-    if (!is_protocol && PyFunction_GET_CLOSURE(call->callable) != NULL)
+    if (!is_polyfill && PyFunction_GET_CLOSURE(call->callable) != NULL)
         (void)bl_open(recorder,
                       bl_read_field(recorder, call->callable, offsetof(PyFunctionObject, func_closure)));
     if (recorder->machine->thread->coroutine_origin_tracking_depth > 0)
         return bl_stop_for_real(recorder, call);
-    PyObject *owner = bl_bind(call, bytecode, is_protocol ? bl_read_default : read_default, recorder);
+    PyObject *owner = bl_bind(call, bytecode, is_polyfill ? bl_read_default : read_default, recorder);
     if (owner == NULL && !PyErr_Occurred())
         return stop_at(recorder, BL_REASON_EXCEPTION, call->callable);
     if (owner != NULL && PyCoro_CheckExact(owner))
@@ -251,7 +251,7 @@ static bl_step dispatch(bl_recorder *recorder, const bl_call *call) {
     if (!has_fit_receiver(recorder, call))
         return stop_at(recorder, BL_REASON_EXCEPTION, callable);
     const bl_rule *rule = bl_rule_of(callable);
-    /* A module that is imported afresh has new function objects, and protocols know the first ones. */
+    /* A module that is imported afresh has new function objects, and polyfills know the first ones. */
     if (rule != NULL && strncmp(rule->path, "operator:", strlen("operator:")) == 0 &&
         type == &PyCFunction_Type)
         return rule->handle(

@@ -1,6 +1,6 @@
 /* Recording a call of anything. Python functions are entered; everything else needs a rule. */
-#ifndef BL_RECORDER_CALLS_H
-#define BL_RECORDER_CALLS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_CALLS_H
+#define BL_FRONTEND_PYTHON_RECORDER_CALLS_H
 
 #include "frontend/python/recorder/recorder.h"
 
@@ -38,7 +38,7 @@ bl_step bl_stop_for_real(bl_recorder *recorder, const bl_call *call);
 bl_step bl_stop_at_unknown(bl_recorder *recorder, const bl_call *call);
 const char *bl_callable_name(PyObject *callable);
 
-BL_HANDLER(protocol); /* Calls the protocol named by `detail`, with the callable and then its arguments. */
+BL_HANDLER(polyfill); /* Calls the polyfill named by `detail`, with the callable and then its arguments. */
 BL_HANDLER(pure);
 BL_HANDLER(purely); /* The intrinsic `purely(function, *arguments)`. */
 BL_HANDLER(for_real);

@@ -100,7 +100,7 @@ static Py_ssize_t length_of(PyObject *container) {
     return PyDict_Check(container) ? PyDict_GET_SIZE(container) : Py_SIZE(container);
 }
 
-Py_ssize_t bl_pin_length(bl_recorder *recorder, PyObject *container) {
+Py_ssize_t bl_specialize_length(bl_recorder *recorder, PyObject *container) {
     bl_source *source = bl_source_of(recorder, container);
     if (source == NULL || source->is_open || source->guarded_length >= 0)
         return length_of(container);
@@ -152,7 +152,7 @@ bl_step bl_read_length(bl_recorder *recorder, PyObject *container) {
         return read_changing_length(recorder, source);
     if (!can_count(recorder, source))
         return bl_stop(recorder, BL_REASON_FOR_REAL, "the length of a dict that was written");
-    return bl_step_of(PyLong_FromSsize_t(bl_pin_length(recorder, container)));
+    return bl_step_of(PyLong_FromSsize_t(bl_specialize_length(recorder, container)));
 }
 
 bl_step bl_read_truth(bl_recorder *recorder, PyObject *container) {
@@ -162,7 +162,7 @@ bl_step bl_read_truth(bl_recorder *recorder, PyObject *container) {
     if (source == NULL || source->is_open || source->grown_by > 0)
         return bl_step_of_bool(length_of(container) > 0);
     if (length_of(container) == 0)
-        return bl_step_of_bool(bl_pin_length(recorder, container) > 0);
+        return bl_step_of_bool(bl_specialize_length(recorder, container) > 0);
     source->has_type_guard = source->is_read = source->is_not_empty = true;
     return bl_step_of_bool(true);
 }
@@ -179,11 +179,11 @@ PyObject *bl_read_item(bl_recorder *recorder, PyObject *sequence, Py_ssize_t ind
 }
 
 /* Any other key might be one of these, so from here on their values matter. */
-static void pin_lazy_keys(bl_recorder *recorder, bl_source *dict) {
+static void specialize_lazy_keys(bl_recorder *recorder, bl_source *dict) {
     PyObject *keys = dict->lazy_keys;
     dict->lazy_keys = NULL;
     for (Py_ssize_t index = 0; keys != NULL && index < PyList_GET_SIZE(keys); index++) {
-        (void)bl_pin(recorder, PyList_GET_ITEM(keys, index));
+        (void)bl_specialize(recorder, PyList_GET_ITEM(keys, index));
         bl_source *place = bl_entry_place(recorder, dict, PyList_GET_ITEM(keys, index));
         /* Counted twice, so that no later write can cancel it. */
         if (place != NULL)
@@ -201,7 +201,7 @@ bool bl_key_stays_lazy(bl_recorder *recorder, PyObject *dict, PyObject *key) {
 }
 
 bl_source *bl_entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key) {
-    pin_lazy_keys(recorder, dict);
+    specialize_lazy_keys(recorder, dict);
     if (dict->entries == NULL && (dict->entries = PyDict_New()) == NULL) {
         bl_abandon(recorder);
         return NULL;
@@ -280,7 +280,7 @@ static bool are_names(PyObject *keys) {
 
 static bool do_without_stand_in(bl_recorder *recorder, PyObject *face, int depth) {
     if (!PyTuple_CheckExact(face))
-        return !bl_is_scalar(face) || bl_pin(recorder, face);
+        return !bl_is_scalar(face) || bl_specialize(recorder, face);
     bool is_known = depth < MAX_TUPLE_DEPTH && bl_open(recorder, face);
     for (Py_ssize_t index = 0; is_known && index < PyTuple_GET_SIZE(face); index++)
         is_known = do_without_stand_in(recorder, PyTuple_GET_ITEM(face, index), depth + 1);
@@ -293,7 +293,7 @@ bool bl_do_without_stand_in(bl_recorder *recorder, PyObject *face) {
 
 static bool open_dict(bl_recorder *recorder, bl_source *source) {
     PyObject *dict = source->object;
-    pin_lazy_keys(recorder, source);
+    specialize_lazy_keys(recorder, source);
     PyObject *keys = source->keys_at_entry != NULL ? Py_NewRef(source->keys_at_entry) : bl_keys_of(dict);
     if (keys == NULL)
         return false;
@@ -317,7 +317,7 @@ static bool open_dict(bl_recorder *recorder, bl_source *source) {
     return faces != NULL;
 }
 
-/* A set or a deque has no slots to hold faces, so its scalars are pinned. */
+/* A set or a deque has no slots to hold faces, so its scalars are specialized. */
 static bool open_by_contents(bl_recorder *recorder, bl_source *source) {
     PyObject *items = bl_contents_of(source->object);
     PyObject *faces =
@@ -327,8 +327,8 @@ static bool open_by_contents(bl_recorder *recorder, bl_source *source) {
         return faces != NULL && are_keys(recorder, faces);
     bl_step limit = bl_read_call(recorder, bl_object_at("brushless._native:read_descriptor"),
                                  (PyObject *[]){bl_object_at("collections:deque.maxlen"), source->face}, 2);
-    bool is_known =
-        limit.value != NULL && bl_pin(recorder, limit.value) && bl_do_without_stand_in(recorder, faces);
+    bool is_known = limit.value != NULL && bl_specialize(recorder, limit.value) &&
+                    bl_do_without_stand_in(recorder, faces);
     Py_XDECREF(limit.value);
     return is_known;
 }
@@ -338,7 +338,7 @@ static bool open_source(bl_recorder *recorder, bl_source *source) {
     if (PyList_Check(container) || PyTuple_Check(container)) {
         if (Py_SIZE(container) > MAX_OPEN_LENGTH)
             return false;
-        Py_ssize_t length = bl_pin_length(recorder, container);
+        Py_ssize_t length = bl_specialize_length(recorder, container);
         for (Py_ssize_t index = 0; index < length && index < Py_SIZE(container); index++) {
             PyObject *face = bl_read_item(recorder, container, index);
             put_face(&PySequence_Fast_ITEMS(container)[index], face);

@@ -1,6 +1,6 @@
 /* Reads of dicts, lists, tuples and sets. Each guards as little as it can. */
-#ifndef BL_RECORDER_CONTAINERS_H
-#define BL_RECORDER_CONTAINERS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_CONTAINERS_H
+#define BL_FRONTEND_PYTHON_RECORDER_CONTAINERS_H
 
 #include "frontend/python/recorder/values.h"
 
@@ -19,7 +19,7 @@ PyObject *bl_viewed_mapping(bl_recorder *recorder, PyObject *value);
 
 /* Makes every element known, so that C code may move them. False if that cannot be done. */
 bool bl_open(bl_recorder *recorder, PyObject *container);
-/* Pins a scalar, or those in a tuple, for a place where no stand-in can keep its origin. */
+/* Specializes a scalar, or those in a tuple, for a place where no stand-in can keep its origin. */
 bool bl_do_without_stand_in(bl_recorder *recorder, PyObject *face);
 /* A new tuple of the elements, as the C type holds them. For a dict, keys and values alternate. */
 PyObject *bl_contents_of(PyObject *container);
@@ -31,13 +31,13 @@ void bl_note_change(bl_recorder *recorder, PyObject *container);
 bool bl_containers_are_intact(const bl_recorder *recorder);
 
 /* Guards the length of a list, a tuple or a dict. */
-Py_ssize_t bl_pin_length(bl_recorder *recorder, PyObject *container);
-/* True if the length is not pinned, and has changed between calls. */
+Py_ssize_t bl_specialize_length(bl_recorder *recorder, PyObject *container);
+/* True if the length is not specialized, and has changed between calls. */
 bool bl_length_varies(bl_recorder *recorder, PyObject *container);
 /* Lazy where the length has changed between calls. */
 bl_step bl_read_length(bl_recorder *recorder, PyObject *container);
 bl_step bl_read_truth(bl_recorder *recorder, PyObject *container);
-/* Of a list or a tuple whose length is pinned. Borrowed. */
+/* Of a list or a tuple whose length is specialized. Borrowed. */
 PyObject *bl_read_item(bl_recorder *recorder, PyObject *sequence, Py_ssize_t index);
 
 /* False if the key cannot be used with this dict. */

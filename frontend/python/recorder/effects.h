@@ -1,6 +1,6 @@
 /* Writes. One to an object from outside is an *effect*, which an exit repeats. */
-#ifndef BL_RECORDER_EFFECTS_H
-#define BL_RECORDER_EFFECTS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_EFFECTS_H
+#define BL_FRONTEND_PYTHON_RECORDER_EFFECTS_H
 
 #include "frontend/python/recorder/recorder.h"
 

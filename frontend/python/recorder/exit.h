@@ -1,7 +1,7 @@
 /* An exit: the program that a cached call runs after its kernels. It repeats the segment's effects, builds
  * the objects that are still in use, and leaves the result or the frames to go on from. */
-#ifndef BL_RECORDER_EXIT_H
-#define BL_RECORDER_EXIT_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_EXIT_H
+#define BL_FRONTEND_PYTHON_RECORDER_EXIT_H
 
 #include "frontend/python/interpreter/machine.h"
 #include "frontend/python/torch/bridge.h"
@@ -53,8 +53,8 @@ typedef struct bl_exit {
     size_t tensor_count;
     bl_tensor_exit *tensors; /* The recording's. */
     PyObject *constants;     /* A list that keeps them alive, until a segment does. */
-    bool changes_ambient;
-    bl_ambient ambient;
+    bool changes_thread_state;
+    bl_thread_state thread_state;
 } bl_exit;
 
 void bl_exit_free(bl_exit *exit);

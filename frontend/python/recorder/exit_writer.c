@@ -187,9 +187,9 @@ static void write_effects(bl_exit_writer *writer) {
     if (modes.pop_count + modes.push_count > 0)
         (void)bl_write_step(writer, bl_build_modes, (intptr_t)modes.pop_count,
                             (PyObject *const *)modes.pushed, (Py_ssize_t)modes.push_count);
-    bl_ambient_read(&writer->exit->ambient);
-    writer->exit->changes_ambient =
-        memcmp(&writer->exit->ambient, &recorder->entry_ambient, sizeof(bl_ambient)) != 0;
+    bl_thread_state_read(&writer->exit->thread_state);
+    writer->exit->changes_thread_state =
+        memcmp(&writer->exit->thread_state, &recorder->entry_thread_state, sizeof(bl_thread_state)) != 0;
 }
 
 static void write_frames(bl_exit_writer *writer) {
@@ -289,7 +289,7 @@ bool bl_worlds_agree(const bl_world *left_world, const bl_world *right_world) {
     bool agree = left->exit->values.count == right->exit->values.count &&
                  left->exit->operands.count == right->exit->operands.count &&
                  left->tensors.count == right->tensors.count &&
-                 memcmp(&left->exit->ambient, &right->exit->ambient, sizeof(bl_ambient)) == 0;
+                 memcmp(&left->exit->thread_state, &right->exit->thread_state, sizeof(bl_thread_state)) == 0;
     for (size_t index = 0; agree && index < left->exit->values.count; index++)
         agree = values_agree(&left->exit->values.items[index], &right->exit->values.items[index]);
     for (size_t index = 0; agree && index < left->exit->operands.count; index++)

@@ -1,6 +1,6 @@
 /* Writes an exit from the live state of a recording. */
-#ifndef BL_RECORDER_EXIT_WRITER_H
-#define BL_RECORDER_EXIT_WRITER_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_EXIT_WRITER_H
+#define BL_FRONTEND_PYTHON_RECORDER_EXIT_WRITER_H
 
 #include "frontend/python/recorder/recorder.h"
 

@@ -48,10 +48,10 @@ intptr_t bl_recheck_constant(PyObject *actual, PyObject *expected, intptr_t labe
     return bl_is_same_constant(actual, expected) ? 0 : label;
 }
 
-intptr_t bl_has_ambient(const bl_ambient *expected, intptr_t mode_count) {
-    bl_ambient ambient;
-    bl_ambient_read(&ambient);
-    return memcmp(&ambient, expected, sizeof ambient) == 0 && bl_torch_mode_count() == mode_count;
+intptr_t bl_has_thread_state(const bl_thread_state *expected, intptr_t mode_count) {
+    bl_thread_state thread_state;
+    bl_thread_state_read(&thread_state);
+    return memcmp(&thread_state, expected, sizeof thread_state) == 0 && bl_torch_mode_count() == mode_count;
 }
 
 intptr_t bl_is_only_thread(void) {

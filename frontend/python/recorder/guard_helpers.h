@@ -1,7 +1,7 @@
 /* What checks call for anything that takes more than loads and comparisons. None of it runs Python or gives
  * up the GIL. */
-#ifndef BL_RECORDER_GUARD_HELPERS_H
-#define BL_RECORDER_GUARD_HELPERS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_GUARD_HELPERS_H
+#define BL_FRONTEND_PYTHON_RECORDER_GUARD_HELPERS_H
 
 #include "frontend/python/interpreter/machine.h"
 #include "frontend/python/torch/bridge.h"
@@ -41,7 +41,7 @@ intptr_t bl_recheck_type(bl_group *group, PyTypeObject *type);
 intptr_t bl_recheck_constant(PyObject *actual, PyObject *expected, intptr_t label);
 
 /* These return 0 or 1. */
-intptr_t bl_has_ambient(const bl_ambient *expected, intptr_t mode_count);
+intptr_t bl_has_thread_state(const bl_thread_state *expected, intptr_t mode_count);
 intptr_t bl_is_only_thread(void);
 intptr_t bl_has_attributes(PyObject *object);
 /* Whether each of the first `leading` kept words that `indices` names differs from all the others. */

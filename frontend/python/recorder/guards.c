@@ -36,10 +36,10 @@ static int32_t label(bl_guard_writer *writer, bl_source *source, const char *ass
 /* Guards on data count in the statistics. Those that find the program's own names unchanged do not. */
 static void count_if_data(bl_guard_writer *writer, const bl_source *source) {
     PyObject *value = source->object;
-    bool is_asked_by_protocol =
+    bool is_asked_by_polyfill =
         source->fetch == BL_FETCH_CALL && PyFunction_Check(source->key) && bl_is_atom(source->key);
     bool is_data = bl_is_scalar(value) || PyBool_Check(value) || value == Py_None || bl_torch_is_value(value);
-    writer->segment->guard_count += is_data && source->fetch != BL_FETCH_TYPE_ENTRY && !is_asked_by_protocol;
+    writer->segment->guard_count += is_data && source->fetch != BL_FETCH_TYPE_ENTRY && !is_asked_by_polyfill;
 }
 
 /* The address of words that were kept one after another. */
@@ -141,14 +141,14 @@ static bl_group *describe_group(bl_guard_writer *writer, bl_source *source) {
         row->hash = entry->fetch == BL_FETCH_ENTRY ? PyObject_Hash(entry->key) : 0;
         writer->has_failed |= row->hash == -1;
         row->base_class = hold(writer, entry->base_class);
-        row->expectation = entry->object == NULL ? BL_EXPECT_ABSENT
-                           : entry->is_pinned    ? BL_EXPECT_CONSTANT
-                                                 : BL_EXPECT_PRESENT;
+        row->expectation = entry->object == NULL   ? BL_EXPECT_ABSENT
+                           : entry->is_specialized ? BL_EXPECT_CONSTANT
+                                                   : BL_EXPECT_PRESENT;
         row->value = row->expectation == BL_EXPECT_CONSTANT ? hold(writer, entry->object) : NULL;
         row->label = label(writer, entry,
-                           entry->object == NULL ? "is absent"
-                           : entry->is_pinned    ? "is unchanged"
-                                                 : "exists");
+                           entry->object == NULL   ? "is absent"
+                           : entry->is_specialized ? "is unchanged"
+                                                   : "exists");
         if (row->value != NULL)
             count_if_data(writer, entry);
     }
@@ -193,7 +193,7 @@ static void guard_value(bl_guard_writer *writer, bl_source *source) {
         bl_check_guard(check, value, BL_EQUAL, bl_source_register(writer->recorder, source->alias),
                        bl_check_label(check, "%s is %s", bl_source_name(writer->recorder, source),
                                       bl_source_name(writer->recorder, source->alias)));
-    } else if (source->is_pinned && !is_entry(source) && source->fetch != BL_FETCH_CONSTANT) {
+    } else if (source->is_specialized && !is_entry(source) && source->fetch != BL_FETCH_CONSTANT) {
         bl_register expected = constant(writer, source->object);
         bl_register failure = bl_check_constant(check, label(writer, source, "is unchanged"));
         bl_check_recheck(check, value, expected, HELPER(bl_recheck_constant),
@@ -210,7 +210,7 @@ static void guard_value(bl_guard_writer *writer, bl_source *source) {
 static bool needs_type_guard(const bl_source *source) {
     /* A lazy scalar is only ever used as its type. */
     if (bl_is_scalar(source->object))
-        return !source->is_pinned && source->fetch != BL_FETCH_SIZE;
+        return !source->is_specialized && source->fetch != BL_FETCH_SIZE;
     /* A module keeps its identity when it is given another class. */
     if (PyModule_Check(source->object))
         return source->is_read;
@@ -245,8 +245,8 @@ static void guard_contents(bl_guard_writer *writer, bl_source *source) {
     write_group(writer, source);
     if (source->is_bound)
         bl_check_bind(check, source->size,
-                      source->is_pinned ? bl_check_constant(check, source->size->hint)
-                                        : bl_check_call(check, HELPER(bl_integer_value), &value, 1));
+                      source->is_specialized ? bl_check_constant(check, source->size->hint)
+                                             : bl_check_call(check, HELPER(bl_integer_value), &value, 1));
 }
 
 static bool needs_symbols(const bl_source *source) {
@@ -270,9 +270,9 @@ static void write_late_sources(bl_guard_writer *writer, size_t end) {
     }
 }
 
-/* A pinned entry's register holds an equal constant, which would lose the object's identity. */
+/* A specialized entry's register holds an equal constant, which would lose the object's identity. */
 static bl_register own_object(bl_guard_writer *writer, const bl_source *source) {
-    if (!source->is_pinned || source->fetch != BL_FETCH_ENTRY || source->object == NULL ||
+    if (!source->is_specialized || source->fetch != BL_FETCH_ENTRY || source->object == NULL ||
         !bl_is_scalar(source->object))
         return source->location;
     bl_register arguments[] = {source->parent->location, constant(writer, source->key)};
@@ -378,13 +378,13 @@ static void guard_identities(bl_guard_writer *writer) {
         guard_distinct(writer, members);
 }
 
-static void guard_ambient(bl_guard_writer *writer) {
+static void guard_thread_state(bl_guard_writer *writer) {
     bl_check *check = writer->check;
-    writer->segment->ambient = writer->recorder->entry_ambient;
-    bl_register arguments[] = {bl_check_address(check, &writer->segment->ambient),
+    writer->segment->thread_state = writer->recorder->entry_thread_state;
+    bl_register arguments[] = {bl_check_address(check, &writer->segment->thread_state),
                                bl_check_constant(check, (int64_t)writer->recorder->entry_mode_count)};
     bl_check_guard(
-        check, bl_check_call(check, HELPER(bl_has_ambient), arguments, 2), BL_NOT_EQUAL, writer->zero,
+        check, bl_check_call(check, HELPER(bl_has_thread_state), arguments, 2), BL_NOT_EQUAL, writer->zero,
         bl_check_label(check,
                        "grad mode, autocast, the default dtype and the number of modes are unchanged"));
     writer->segment->guard_count++;
@@ -411,7 +411,7 @@ bl_status bl_write_check(bl_recorder *recorder, bl_python_segment *segment, bl_e
     recorder->guard_writer = &writer;
     writer.zero = bl_check_constant(writer.check, 0);
     choose_kept(recorder, segment->exit);
-    guard_ambient(&writer);
+    guard_thread_state(&writer);
     if (recorder->has_update && !recorder->has_other_threads && segment->has_tensor_work)
         bl_check_guard(writer.check, bl_check_call(writer.check, HELPER(bl_is_only_thread), NULL, 0),
                        BL_NOT_EQUAL, writer.zero,

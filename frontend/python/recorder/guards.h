@@ -1,6 +1,6 @@
 /* Turns a recording's sources into a check. */
-#ifndef BL_RECORDER_GUARDS_H
-#define BL_RECORDER_GUARDS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_GUARDS_H
+#define BL_FRONTEND_PYTHON_RECORDER_GUARDS_H
 
 #include "frontend/python/recorder/segment.h"
 

@@ -136,7 +136,7 @@ bl_step bl_record_resume(bl_recorder *recorder, PyObject *generator, PyObject *v
             bl_read_call(recorder, bl_object_at("brushless._native:generator_position"), &generator, 1);
         if (position.kind != BL_STEP_VALUE)
             return position;
-        (void)bl_pin(recorder, position.value);
+        (void)bl_specialize(recorder, position.value);
         Py_DECREF(position.value);
     }
     if (bl_generator_state_of(generator) == BL_GENERATOR_FINISHED && PyGen_CheckExact(generator) &&
@@ -292,7 +292,7 @@ static bl_step record_send(bl_recorder *recorder, PyObject *receiver, PyObject *
 static void prepare_to_leave(bl_recorder *recorder, const bl_activation *activation,
                              const bl_instruction *instruction, PyObject *result) {
     if (!bl_is_generator(activation->owner)) {
-        /* Delivering a protocol's result looks at it, and after a break it comes from outside. */
+        /* Delivering a polyfill's result looks at it, and after a break it comes from outside. */
         bl_delivery delivery = activation > recorder->machine->stack.items
                                    ? bl_current_instruction(activation - 1)->delivery
                                    : BL_PUSH;
@@ -313,7 +313,7 @@ bl_step bl_record_instruction(bl_recorder *recorder) {
     const bl_instruction *instruction = bl_begin_instruction(activation);
     bl_frame *frame = activation->frame;
     PyObject *input = bl_instruction_input(frame, instruction);
-    bool is_protocol = activation->bytecode->author == BL_PROTOCOL;
+    bool is_polyfill = activation->bytecode->author == BL_POLYFILL;
     bl_call call;
     switch (instruction->operation) {
     case BL_DO_STORE_LOCAL:
@@ -337,11 +337,11 @@ bl_step bl_record_instruction(bl_recorder *recorder) {
         return record_cell(recorder, activation, instruction, input);
     case BL_DO_LOAD_GLOBAL:
     case BL_DO_STORE_GLOBAL:
-        if (is_protocol)
+        if (is_polyfill)
             break;
         return record_global(recorder, frame, instruction, input);
     case BL_DO_MAKE_FUNCTION:
-        if (is_protocol)
+        if (is_polyfill)
             break;
         return record_new_function(recorder, frame);
     case BL_DO_IMPORT:
@@ -364,7 +364,7 @@ bl_step bl_record_instruction(bl_recorder *recorder) {
         break;
     case BL_DO_RERAISE:
         if (instruction->argument > 0)
-            (void)bl_pin(recorder, bl_frame_peek(frame, 1 + instruction->argument));
+            (void)bl_specialize(recorder, bl_frame_peek(frame, 1 + instruction->argument));
         /* fall through */
     case BL_DO_PUSH_HANDLED:
     case BL_DO_POP_HANDLED:

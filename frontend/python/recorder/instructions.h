@@ -1,6 +1,6 @@
 /* Recording one instruction, and frames that are older than the segment. */
-#ifndef BL_RECORDER_INSTRUCTIONS_H
-#define BL_RECORDER_INSTRUCTIONS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_INSTRUCTIONS_H
+#define BL_FRONTEND_PYTHON_RECORDER_INSTRUCTIONS_H
 
 #include "frontend/python/recorder/recorder.h"
 

@@ -14,7 +14,7 @@ typedef enum iterator_kind {
     INDEXED,   /* Reduces to a sequence and an index. */
     TABLED,    /* Walks a dict or a set, and reduces to a list of what is left. */
     CLOSED,    /* Made from builtin iterables alone, or not at all. */
-    COMPOSITE, /* Made from any iterators. A protocol advances it. */
+    COMPOSITE, /* Made from any iterators. A polyfill advances it. */
     STATEFUL,  /* The same, and its parts change as it advances. Only one made in the segment is recorded. */
 } iterator_kind;
 
@@ -22,7 +22,7 @@ typedef enum iterator_kind {
 static const struct {
     const char *name;
     iterator_kind kind;
-    const char *protocol;
+    const char *polyfill;
 } iterator_table[] = {
     {"list_iterator", INDEXED, NULL},
     {"tuple_iterator", INDEXED, NULL},
@@ -66,15 +66,15 @@ static const struct {
     {"itertools.accumulate", STATEFUL, ".iteration:advance_accumulate"},
 };
 
-static iterator_kind kind_of(PyObject *value, const char **protocol) {
+static iterator_kind kind_of(PyObject *value, const char **polyfill) {
     const PyTypeObject *type = Py_TYPE(value);
     if (type->tp_iternext == NULL || !(type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE))
         return OPAQUE;
     for (size_t index = 0; index < BL_COUNT_OF(iterator_table); index++) {
         if (strcmp(type->tp_name, iterator_table[index].name) != 0)
             continue;
-        if (protocol != NULL)
-            *protocol = iterator_table[index].protocol;
+        if (polyfill != NULL)
+            *polyfill = iterator_table[index].polyfill;
         return iterator_table[index].kind;
     }
     return OPAQUE;
@@ -96,7 +96,7 @@ bool bl_has_steady_order(bl_recorder *recorder, PyObject *set) {
 
 bool bl_prepare_iteration(bl_recorder *recorder, PyObject *iterable) {
     if (PyUnicode_Check(iterable) || PyBytes_Check(iterable) || PyRange_Check(iterable))
-        return bl_pin(recorder, iterable);
+        return bl_specialize(recorder, iterable);
     return bl_open(recorder, iterable) &&
            (!PyAnySet_Check(iterable) || bl_has_steady_order(recorder, iterable));
 }
@@ -203,13 +203,13 @@ BL_HANDLER(advance) {
     PyTypeObject *type = bl_type_of(recorder, iterator);
     if (type == &PyGen_Type)
         return bl_record_resume(recorder, iterator, Py_None, BL_END_EXHAUSTS);
-    const char *protocol = NULL;
-    iterator_kind kind = kind_of(iterator, &protocol);
+    const char *polyfill = NULL;
+    iterator_kind kind = kind_of(iterator, &polyfill);
     bl_source *source = bl_source_of(recorder, iterator);
     if (kind != OPAQUE && bl_must_update_for_real(recorder, iterator))
         return bl_stop_for_update(recorder);
     if (kind == COMPOSITE || (kind == STATEFUL && source == NULL))
-        return bl_record_function(recorder, bl_object_at(protocol), &iterator, 1);
+        return bl_record_function(recorder, bl_object_at(polyfill), &iterator, 1);
     if (kind != OPAQUE && source == NULL) {
         bl_step step = bl_step_of(bl_call_run(call));
         /* Its table was changed under it, in a way that a rebuilt one would not show. */
@@ -234,13 +234,13 @@ BL_HANDLER(next) {
     if (type == &PyGen_Type && call->count == 1)
         return bl_record_resume(recorder, iterator, Py_None, BL_END_RAISES);
     if (type == &PyGen_Type || kind_of(iterator, NULL) != OPAQUE)
-        return bl_handle_protocol(recorder, call, detail);
+        return bl_handle_polyfill(recorder, call, detail);
     PyObject *method = bl_lookup(recorder, type, "__next__");
     if (method == NULL || !PyCFunction_Check(call->callable) || Py_IS_TYPE(method, &PyWrapperDescr_Type))
         return method == NULL
                    ? bl_stop_for_real(recorder, call)
                    : bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "a %s is iterated", type->tp_name);
-    return call->count == 2 ? bl_handle_protocol(recorder, call, detail)
+    return call->count == 2 ? bl_handle_polyfill(recorder, call, detail)
                             : bl_call_special(recorder, method, iterator, &(bl_call){0});
 }
 
@@ -273,7 +273,7 @@ BL_HANDLER(iter) {
     PyObject *method = bl_lookup(recorder, bl_type_of(recorder, iterable), "__iter__");
     if (method != NULL && Py_IS_TYPE(method, &PyWrapperDescr_Type))
         return bl_call_special(recorder, method, iterable, &(bl_call){0});
-    return bl_handle_protocol(recorder, call, detail);
+    return bl_handle_polyfill(recorder, call, detail);
 }
 
 BL_HANDLER(parts) {

@@ -1,7 +1,7 @@
 /* Iteration. Builtin iterators are the real objects, so the recorder looks inside them by __reduce__, or by
  * their fields. */
-#ifndef BL_RECORDER_ITERATORS_H
-#define BL_RECORDER_ITERATORS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_ITERATORS_H
+#define BL_FRONTEND_PYTHON_RECORDER_ITERATORS_H
 
 #include "frontend/python/recorder/calls.h"
 

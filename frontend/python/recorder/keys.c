@@ -13,8 +13,8 @@ static bl_key_kind use_object_as_key(bl_recorder *recorder, PyObject *key) {
         return BL_KEY_OPAQUE;
     bool is_member = PyType_IsSubtype(Py_TYPE(type), (PyTypeObject *)bl_object_at("enum:EnumMeta"));
     if (is_member && bl_is_atom(equal) && (bl_is_atom(hash) || hash == bl_object_at("enum:Enum.__hash__"))) {
-        bl_pin_identity(recorder, hash);
-        bl_pin_identity(recorder, key);
+        bl_specialize_identity(recorder, hash);
+        bl_specialize_identity(recorder, key);
         return BL_KEY_CONSTANT;
     }
     /* Distinct tensors have distinct hashes, so their == is never reached. */
@@ -24,7 +24,7 @@ static bl_key_kind use_object_as_key(bl_recorder *recorder, PyObject *key) {
          equal == bl_object_at("builtins:object.__eq__"));
     if (!is_by_identity)
         return BL_KEY_OPAQUE;
-    bl_pin_identity(recorder, hash);
+    bl_specialize_identity(recorder, hash);
     if (bl_is_atom(key))
         return BL_KEY_CONSTANT;
     bl_source *source = bl_source_of(recorder, key);
@@ -52,7 +52,7 @@ static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
     if (bl_is_nan(key) || (bl_is_atom(key) && Py_TYPE(key)->tp_hash == PyObject_HashNotImplemented))
         return BL_KEY_OPAQUE;
     if (bl_is_scalar(key) || (bl_is_atom(key) && !PyType_Check(key) && !PyModule_Check(key)))
-        return bl_pin(recorder, key) ? BL_KEY_CONSTANT : BL_KEY_OPAQUE;
+        return bl_specialize(recorder, key) ? BL_KEY_CONSTANT : BL_KEY_OPAQUE;
     if (!PyTuple_Check(key) ||
         bl_lookup(recorder, bl_type_of(recorder, key), "__eq__") != bl_object_at("builtins:tuple.__eq__"))
         return use_object_as_key(recorder, key);
@@ -75,8 +75,8 @@ bl_key_kind bl_use_as_key(bl_recorder *recorder, PyObject *key) {
 }
 
 static bool is_lazy_id_key(const bl_source *source) {
-    return bl_is_id(source) && source->fetch == BL_FETCH_CALL && source->is_fetched && !source->is_pinned &&
-           source->operands[0]->is_key;
+    return bl_is_id(source) && source->fetch == BL_FETCH_CALL && source->is_fetched &&
+           !source->is_specialized && source->operands[0]->is_key;
 }
 
 /* Adds each int in a constant that could be an object's address. False with an exception. */
@@ -99,7 +99,7 @@ static PyObject *guarded_addresses(const bl_recorder *recorder) {
     PyObject *addresses = PyFrozenSet_New(NULL);
     for (size_t index = 0; addresses != NULL && index < recorder->sources.count; index++) {
         const bl_source *source = recorder->sources.items[index];
-        PyObject *constant = source->is_pinned && !bl_is_id(source) ? source->object : NULL;
+        PyObject *constant = source->is_specialized && !bl_is_id(source) ? source->object : NULL;
         if ((constant != NULL && bl_is_frozen_constant(constant) && !add_addresses(addresses, constant)) ||
             (source->guarded_keys != NULL && !add_addresses(addresses, source->guarded_keys)))
             Py_CLEAR(addresses);
@@ -118,7 +118,7 @@ void bl_guard_ids(bl_recorder *recorder) {
             return;
         }
         if (PySet_Contains(addresses, id->object) == 1) {
-            bl_pin_source(recorder, id);
+            bl_specialize_source(recorder, id);
         } else if (PySet_GET_SIZE(addresses) > 0) {
             bl_source *operands[] = {bl_source_constant(recorder, addresses), id};
             (void)bl_source_fetch(recorder, bl_source_call(recorder, contains, operands, 2), Py_False);

@@ -1,6 +1,6 @@
 /* Keys: what must be guarded before C code may hash a value, and compare it with others. */
-#ifndef BL_RECORDER_KEYS_H
-#define BL_RECORDER_KEYS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_KEYS_H
+#define BL_FRONTEND_PYTHON_RECORDER_KEYS_H
 
 #include "frontend/python/recorder/recorder.h"
 
@@ -16,7 +16,8 @@ bl_key_kind bl_use_as_key(bl_recorder *recorder, PyObject *key);
 
 /* Whether it is a result of id(). The source may be NULL. */
 bool bl_is_id(const bl_source *source);
-/* An id that is a key stays lazy. When the segment ends, this guards which of the pinned ints it equals. */
+/* An id that is a key stays lazy. When the segment ends, this guards which of the specialized ints it equals.
+ */
 void bl_guard_ids(bl_recorder *recorder);
 
 #endif

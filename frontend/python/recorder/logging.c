@@ -90,7 +90,7 @@ static PyObject *describe_callers(bl_recorder *recorder, bool may_skip) {
     may_skip |= top != NULL && top->frame->f_globals == PyModule_GetDict(bl_object_at("logging:"));
     for (const bl_activation *activation = machine->stack.items;
          callers != NULL && top != NULL && activation <= top; activation++) {
-        if (activation->bytecode->author == BL_PROTOCOL || (activation != top && !may_skip))
+        if (activation->bytecode->author == BL_POLYFILL || (activation != top && !may_skip))
             continue;
         const bl_frame *frame = activation->frame;
         PyObject *function = (PyObject *)bl_frame_function(frame);
@@ -202,7 +202,7 @@ BL_HANDLER(warn) {
 
 BL_HANDLER(tensor_text) {
     (void)detail;
-    if (!bl_call_takes(call, 1, 2) || (call->count == 2 && !bl_pin(recorder, call->arguments[1])))
+    if (!bl_call_takes(call, 1, 2) || (call->count == 2 && !bl_specialize(recorder, call->arguments[1])))
         return bl_stop_for_real(recorder, call);
     PyObject *operands[] = {snapshot(recorder, call->arguments[0], 0), call->arguments[call->count - 1]};
     if (operands[0] == NULL) {
@@ -243,7 +243,8 @@ static bool reads_unguarded(bl_recorder *recorder, const bl_call *call) {
         has_object |= !bl_is_scalar(call->arguments[index]);
     }
     return has_object && call->callable == bl_object_at("builtins:str.format") &&
-           (bl_pin_name(recorder, call->arguments[0]) == NULL || has_attribute_field(call->arguments[0]));
+           (bl_specialize_name(recorder, call->arguments[0]) == NULL ||
+            has_attribute_field(call->arguments[0]));
 }
 
 static bool fails_on_some_data(const bl_call *call) {
@@ -263,7 +264,7 @@ BL_HANDLER(interpolate) {
     bl_owned_call copy;
     if (bl_call_copy(call, &copy) < 0)
         return bl_step_of(NULL);
-    bool can_defer = bl_pin_name(recorder, call->arguments[0]) != NULL &&
+    bool can_defer = bl_specialize_name(recorder, call->arguments[0]) != NULL &&
                      snapshot_arguments(recorder, &copy, 1) && !fails_on_some_data(call);
     bl_clear_own_error();
     bl_step step =

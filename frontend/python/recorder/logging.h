@@ -1,8 +1,8 @@
 /* Output. It runs in its place, between two segments, if it can fail or can run the program's code. A log
  * record or a warning that only the standard library handles can do neither, and is an effect. What it is
  * given is neither guarded nor formatted until the effect runs. */
-#ifndef BL_RECORDER_LOGGING_H
-#define BL_RECORDER_LOGGING_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_LOGGING_H
+#define BL_FRONTEND_PYTHON_RECORDER_LOGGING_H
 
 #include "frontend/python/recorder/calls.h"
 

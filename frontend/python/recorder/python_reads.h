@@ -2,8 +2,8 @@
  *
  * A check holds borrowed pointers, which any Python could free by letting another thread in. So these reads
  * are made before the check. Their operands are constants, and the check only loads their results. */
-#ifndef BL_RECORDER_PYTHON_READS_H
-#define BL_RECORDER_PYTHON_READS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_PYTHON_READS_H
+#define BL_FRONTEND_PYTHON_RECORDER_PYTHON_READS_H
 
 #include "frontend/python/recorder/recorder.h"
 

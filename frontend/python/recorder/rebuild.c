@@ -1,5 +1,5 @@
 /* How each kind of object that a segment makes is built again, from its state when the segment ends. */
-#include "frontend/python/iterator_fields.h"
+#include "frontend/python/cpython/iterator_fields.h"
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/exit_writer.h"

@@ -1,7 +1,7 @@
 #include "frontend/python/recorder/recomputation.h"
 
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/recorder/exit_writer.h"
-#include "frontend/python/signals.h"
 
 BL_HANDLER(begin_recomputed) {
     if (recorder->recomputed_depth == 0) {

@@ -1,8 +1,8 @@
 /* Activation checkpointing. Eager runs the function again in the backward pass. If nothing could tell, it is
  * recorded in line, and the backward pass recomputes its tensors natively. Otherwise the segment ends before
  * it. */
-#ifndef BL_RECORDER_RECOMPUTATION_H
-#define BL_RECORDER_RECOMPUTATION_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_RECOMPUTATION_H
+#define BL_FRONTEND_PYTHON_RECORDER_RECOMPUTATION_H
 
 #include "frontend/python/recorder/calls.h"
 

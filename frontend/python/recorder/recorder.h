@@ -10,12 +10,12 @@
  *
  * Handlers keep one contract. Before C code sees a value, its use is declared (values.h, keys.h,
  * containers.h). A handler that returns BL_STEP_STOP has changed nothing that the program can see. */
-#ifndef BL_RECORDER_RECORDER_H
-#define BL_RECORDER_RECORDER_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_RECORDER_H
+#define BL_FRONTEND_PYTHON_RECORDER_RECORDER_H
 
-#include "frontend/python/cpython.h"
+#include "frontend/python/cpython/internals.h"
+#include "frontend/python/cpython/named_objects.h"
 #include "frontend/python/interpreter/execute.h"
-#include "frontend/python/interpreter/objects.h"
 #include "frontend/python/recorder/exit.h"
 #include "frontend/python/torch/bridge.h"
 #include "frontend/trace/history.h"
@@ -57,8 +57,8 @@ typedef struct bl_source {
 
     /* What the check must test. */
     bool is_fetched; /* Not so for a place that was written before it was read. */
-    bool is_pinned;
-    bool is_folded; /* Computed from pinned values alone. */
+    bool is_specialized;
+    bool is_folded; /* Computed from specialized values alone. */
     bool is_arithmetic;
     bool runs_python; /* See python_reads.h. */
     bool is_changing; /* Known to differ on the next call. */
@@ -84,7 +84,7 @@ typedef struct bl_source {
     bool is_open;         /* Each element has a source, and the container holds their faces. */
     PyObject *entries;    /* Source ids by key. */
     PyObject *keys_at_entry;
-    PyObject *lazy_keys;  /* A list of those written under, and pinned only if the dict is used again. */
+    PyObject *lazy_keys;  /* A list of those written under, and specialized only if the dict is used again. */
     uint64_t fingerprint; /* Of an open container, to notice a change by other code. */
     Py_ssize_t grown_by;  /* Items appended to a list, or taken from an iterator. */
 
@@ -113,10 +113,10 @@ typedef struct bl_effect {
 } bl_effect;
 
 /* An object whose finalizer must run as soon as nothing but the recorder holds it. */
-typedef struct bl_watch {
+typedef struct bl_finalizer_watch {
     PyObject *object;
     Py_ssize_t own_references;
-} bl_watch;
+} bl_finalizer_watch;
 
 typedef struct bl_distinct_pair {
     bl_source *left, *right;
@@ -154,7 +154,7 @@ typedef struct bl_recorder {
     size_t observed_effects; /* Those before this count may have been seen by a log handler. */
     /* The list that catch_warnings has put a warning of this segment in. Only its address is used. */
     PyObject *warning_log;
-    BL_ARRAY(bl_watch) watches;
+    BL_ARRAY(bl_finalizer_watch) watches;
 
     /* See sharing.h. */
     bool has_other_threads;
@@ -165,7 +165,7 @@ typedef struct bl_recorder {
 
     bl_mode_stack modes;
     size_t entry_mode_count;
-    bl_ambient entry_ambient;
+    bl_thread_state entry_thread_state;
     bl_recorder_hooks hooks;
     bl_tensor_recording *tensors;
     bool has_used_tensors;

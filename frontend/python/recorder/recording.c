@@ -1,7 +1,7 @@
 #include "frontend/python/recorder/recording.h"
 
-#include "frontend/python/export.h"
-#include "frontend/python/interpreter/flow.h"
+#include "frontend/python/cpython/bytecode/flow.h"
+#include "frontend/python/export/exporter.h"
 #include "frontend/python/recorder/builders.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/exit_writer.h"
@@ -74,7 +74,7 @@ static void adopt_modes(bl_recorder *recorder) {
     }
 }
 
-/* The call starts in a protocol's frame, so the segment can end before anything has happened. */
+/* The call starts in a polyfill's frame, so the segment can end before anything has happened. */
 static bool enter(bl_recorder *recorder, const bl_call *entry) {
     bl_owned_call call;
     if (bl_call_prepend(entry, bl_object_at(".objects:enter"), &entry->callable, 1, &call) < 0)
@@ -100,7 +100,7 @@ static bool begin(recording *state) {
     for (size_t depth = 0; depth < machine->stack.count; depth++) {
         machine->stack.items[depth].source = NULL;
         machine->stack.items[depth].trip_count = machine->stack.items[depth].idle_trip_count = 0;
-        recorder->entry_visible_count += machine->stack.items[depth].bytecode->author != BL_PROTOCOL;
+        recorder->entry_visible_count += machine->stack.items[depth].bytecode->author != BL_POLYFILL;
     }
     recorder->has_other_threads = recorder->options->export == NULL && bl_has_other_threads(machine->thread);
     recorder->hooks = bl_tensor_hooks(recorder);
@@ -129,7 +129,7 @@ static bool begin(recording *state) {
 
 static bool has_dropped_object(const bl_recorder *recorder) {
     for (size_t index = 0; index < recorder->watches.count; index++) {
-        bl_watch watch = recorder->watches.items[index];
+        bl_finalizer_watch watch = recorder->watches.items[index];
         if (Py_REFCNT(watch.object) <= watch.own_references && bl_finalizer_matters(watch.object))
             return true;
     }
@@ -210,7 +210,7 @@ static void note_tensor_work(recording *state) {
 /* Whether a limit ends the segment before the next instruction. */
 static bool ends_at_limit(recording *state, bl_sequel *sequel) {
     bl_recorder *recorder = &state->recorder;
-    state->instruction_count += bl_machine_top(recorder->machine)->bytecode->author != BL_PROTOCOL;
+    state->instruction_count += bl_machine_top(recorder->machine)->bytecode->author != BL_POLYFILL;
     size_t last = state->request->last_instruction;
     recorder->is_abandoned |= last != 0 && state->instruction_count >= last;
     if (recorder->is_abandoned)
@@ -396,7 +396,7 @@ bl_recording_result bl_record(const bl_recording_request *request) {
         .request = request,
         .result = {.sequel = BL_THEN_LEAVE_CALL},
     };
-    bl_ambient_read(&state.recorder.entry_ambient);
+    bl_thread_state_read(&state.recorder.entry_thread_state);
     PyObject *type = NULL, *value = NULL, *traceback = NULL;
     if (begin(&state)) {
         bl_sequel sequel = run(&state);

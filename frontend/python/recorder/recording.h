@@ -1,6 +1,6 @@
 /* One recording, from a position to the end of its segment. */
-#ifndef BL_RECORDER_RECORDING_H
-#define BL_RECORDER_RECORDING_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_RECORDING_H
+#define BL_FRONTEND_PYTHON_RECORDER_RECORDING_H
 
 #include "frontend/python/recorder/segment.h"
 

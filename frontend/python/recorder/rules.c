@@ -12,11 +12,11 @@
 #define RULE(path, handler, detail) {path, bl_handle_##handler, detail}
 #define PURE(path) RULE(path, pure, NULL)
 #define USAGE(path, letters) RULE(path, usage, letters)
-#define PROTOCOL(path, protocol_path) RULE(path, protocol, protocol_path)
-/* A protocol for a method that CPython runs in one step, whatever other threads do. */
-#define UPDATE(path, protocol_path) RULE(path, update, protocol_path)
-/* Pure on numbers and strings, and a protocol on anything else. */
-#define SCALARS(path, protocol_path) RULE(path, scalars, protocol_path)
+#define POLYFILL(path, polyfill_path) RULE(path, polyfill, polyfill_path)
+/* A polyfill for a method that CPython runs in one step, whatever other threads do. */
+#define UPDATE(path, polyfill_path) RULE(path, update, polyfill_path)
+/* Pure on numbers and strings, and a polyfill on anything else. */
+#define SCALARS(path, polyfill_path) RULE(path, scalars, polyfill_path)
 #define IN_PLACE(name) SCALARS("operator:" name, ".operators:in_place")
 #define BINARY(name, in_place_name) SCALARS("operator:" name, ".operators:binary"), IN_PLACE(in_place_name)
 #define COMPARISONS(owner, handler, detail)                                                                  \
@@ -24,19 +24,19 @@
         RULE(owner ".__lt__", handler, detail), RULE(owner ".__le__", handler, detail),                      \
         RULE(owner ".__gt__", handler, detail), RULE(owner ".__ge__", handler, detail)
 #define SET_OPERATORS(owner)                                                                                 \
-    PROTOCOL(owner ".__and__", ".containers:set_operator"),                                                  \
-        PROTOCOL(owner ".__rand__", ".containers:set_operator"),                                             \
-        PROTOCOL(owner ".__or__", ".containers:set_operator"),                                               \
-        PROTOCOL(owner ".__ror__", ".containers:set_operator"),                                              \
-        PROTOCOL(owner ".__sub__", ".containers:set_operator"),                                              \
-        PROTOCOL(owner ".__rsub__", ".containers:set_operator"),                                             \
-        PROTOCOL(owner ".__xor__", ".containers:set_operator"),                                              \
-        PROTOCOL(owner ".__rxor__", ".containers:set_operator"),                                             \
-        COMPARISONS(owner, protocol, ".containers:set_operator")
+    POLYFILL(owner ".__and__", ".containers:set_operator"),                                                  \
+        POLYFILL(owner ".__rand__", ".containers:set_operator"),                                             \
+        POLYFILL(owner ".__or__", ".containers:set_operator"),                                               \
+        POLYFILL(owner ".__ror__", ".containers:set_operator"),                                              \
+        POLYFILL(owner ".__sub__", ".containers:set_operator"),                                              \
+        POLYFILL(owner ".__rsub__", ".containers:set_operator"),                                             \
+        POLYFILL(owner ".__xor__", ".containers:set_operator"),                                              \
+        POLYFILL(owner ".__rxor__", ".containers:set_operator"),                                             \
+        COMPARISONS(owner, polyfill, ".containers:set_operator")
 #define SET_QUERIES(owner)                                                                                   \
     SET_OPERATORS(owner), RULE(owner ".__contains__", set_contains, NULL),                                   \
         RULE(owner ".__iter__", iter_slot, NULL), USAGE(owner ".__len__", "c"),                              \
-        PROTOCOL(owner ".__repr__", ".text:set_repr"), USAGE(owner ".copy", "c"),                            \
+        POLYFILL(owner ".__repr__", ".text:set_repr"), USAGE(owner ".copy", "c"),                            \
         USAGE(owner ".union", "ch"), USAGE(owner ".intersection", "cH"), USAGE(owner ".difference", "ch"),   \
         USAGE(owner ".symmetric_difference", "ch"), USAGE(owner ".issubset", "ch"),                          \
         USAGE(owner ".issuperset", "cH"), USAGE(owner ".isdisjoint", "cH")
@@ -47,8 +47,8 @@
         COMPARISONS(owner, constants, ".containers:compare_sequences"),                                      \
         RULE(owner ".index", constants, ".containers:index"),                                                \
         RULE(owner ".count", constants, ".containers:count"),                                                \
-        PROTOCOL(owner ".__add__", ".containers:concatenate"), USAGE(owner ".__mul__", "cv"),                \
-        USAGE(owner ".__rmul__", "cv"), PROTOCOL(owner ".__repr__", ".text:sequence_repr")
+        POLYFILL(owner ".__add__", ".containers:concatenate"), USAGE(owner ".__mul__", "cv"),                \
+        USAGE(owner ".__rmul__", "cv"), POLYFILL(owner ".__repr__", ".text:sequence_repr")
 #define VIEW(owner)                                                                                          \
     RULE(owner ".__iter__", iter_slot, NULL), RULE(owner ".__reversed__", iter_slot, NULL),                  \
         RULE(owner ".__len__", length_slot, NULL)
@@ -56,14 +56,14 @@
     RULE(owner ".__setitem__", dict_write, NULL), RULE(owner ".__delitem__", dict_write, "delete"),          \
         RULE(owner ".__iter__", iter_slot, NULL), RULE(owner ".__reversed__", iter_slot, NULL),              \
         USAGE(owner ".keys", "t"), USAGE(owner ".values", "t"), USAGE(owner ".items", "t"),                  \
-        USAGE(owner ".clear", "w"), PROTOCOL(owner ".__init__", ".mappings:update"),                         \
-        PROTOCOL(owner ".update", ".mappings:update"),                                                       \
-        PROTOCOL(owner ".__ior__", ".mappings:merge_in_place"),                                              \
-        PROTOCOL(owner ".__or__", ".mappings:merge"), PROTOCOL(owner ".copy", ".mappings:copy"),             \
+        USAGE(owner ".clear", "w"), POLYFILL(owner ".__init__", ".mappings:update"),                         \
+        POLYFILL(owner ".update", ".mappings:update"),                                                       \
+        POLYFILL(owner ".__ior__", ".mappings:merge_in_place"),                                              \
+        POLYFILL(owner ".__or__", ".mappings:merge"), POLYFILL(owner ".copy", ".mappings:copy"),             \
         UPDATE(owner ".pop", ".mappings:pop"), UPDATE(owner ".setdefault", ".mappings:set_default"),         \
-        PROTOCOL(owner ".popitem", ".mappings:pop_item"),                                                    \
-        PROTOCOL(owner ".fromkeys", ".mappings:from_keys"), PROTOCOL(owner ".__eq__", ".mappings:compare"),  \
-        PROTOCOL(owner ".__ne__", ".mappings:compare"), PROTOCOL(owner ".__repr__", ".text:mapping_repr")
+        POLYFILL(owner ".popitem", ".mappings:pop_item"),                                                    \
+        POLYFILL(owner ".fromkeys", ".mappings:from_keys"), POLYFILL(owner ".__eq__", ".mappings:compare"),  \
+        POLYFILL(owner ".__ne__", ".mappings:compare"), POLYFILL(owner ".__repr__", ".text:mapping_repr")
 #define LOG_METHOD(name) RULE("logging:Logger." name, log, ".output:logs_plainly")
 
 /* The first rule for a callable holds. A path that ends in * covers the C callables of a module or type. */
@@ -103,11 +103,11 @@ static const bl_rule c_rules[] = {
     RULE("operator:setitem", subscript, "__setitem__"),
     RULE("operator:delitem", subscript, "__delitem__"),
     USAGE("operator:itemgetter", "p"),
-    PROTOCOL("operator:itemgetter.__call__", ".objects:call_item_getter"),
+    POLYFILL("operator:itemgetter.__call__", ".objects:call_item_getter"),
     USAGE("operator:methodcaller", "vp"),
-    PROTOCOL("operator:methodcaller.__call__", ".objects:call_method_caller"),
+    POLYFILL("operator:methodcaller.__call__", ".objects:call_method_caller"),
     USAGE("operator:attrgetter", "v"),
-    PROTOCOL("operator:attrgetter.__call__", ".objects:call_attribute_getter"),
+    POLYFILL("operator:attrgetter.__call__", ".objects:call_attribute_getter"),
 
     /* Attributes, types and construction. */
     RULE("builtins:getattr", getattr, NULL),
@@ -142,18 +142,18 @@ static const bl_rule c_rules[] = {
     RULE("types:GetSetDescriptorType.__delete__", descriptor_set, "delete"),
     RULE("types:MemberDescriptorType.__set__", descriptor_set, NULL),
     RULE("types:MemberDescriptorType.__delete__", descriptor_set, "delete"),
-    PROTOCOL("builtins:staticmethod.__call__", ".objects:call_static_method"),
+    POLYFILL("builtins:staticmethod.__call__", ".objects:call_static_method"),
     RULE("builtins:super", super, NULL),
     RULE("builtins:type", type, NULL),
     RULE("builtins:callable", callable, NULL),
     RULE("builtins:id", id, NULL),
     RULE("builtins:globals", globals, NULL),
-    PROTOCOL("builtins:vars", ".objects:variables"),
+    POLYFILL("builtins:vars", ".objects:variables"),
     RULE("builtins:isinstance", isinstance, ".classes:is_instance"),
-    PROTOCOL("builtins:issubclass", ".classes:is_subclass"),
-    PROTOCOL("builtins:type.__instancecheck__", ".classes:instance_check"),
+    POLYFILL("builtins:issubclass", ".classes:is_subclass"),
+    POLYFILL("builtins:type.__instancecheck__", ".classes:instance_check"),
     RULE("builtins:type.__subclasscheck__", subclass_check, NULL),
-    PROTOCOL("_abc:_abc_instancecheck", ".classes:abstract_instance_check"),
+    POLYFILL("_abc:_abc_instancecheck", ".classes:abstract_instance_check"),
     RULE("_abc:_abc_subclasscheck", read, NULL),
     RULE("builtins:type.__call__", construct, ".classes:construct"),
     USAGE("builtins:type.__or__", "a"),
@@ -163,35 +163,35 @@ static const bl_rule c_rules[] = {
     USAGE("builtins:object", "p"),
     RULE("builtins:object.__new__", new, "p"),
     USAGE("builtins:object.__init__", "t"),
-    PROTOCOL("builtins:object.__eq__", ".operators:object_equal"),
-    PROTOCOL("builtins:object.__ne__", ".operators:object_unequal"),
+    POLYFILL("builtins:object.__eq__", ".operators:object_equal"),
+    POLYFILL("builtins:object.__ne__", ".operators:object_unequal"),
     COMPARISONS("builtins:object", usage, "p"),
     RULE("builtins:object.__repr__", for_real, NULL),
     RULE("builtins:object.__hash__", for_real, NULL),
-    PROTOCOL("builtins:object.__str__", ".text:object_str"),
-    PROTOCOL("builtins:object.__format__", ".text:object_format"),
-    PROTOCOL("builtins:object.__reduce_ex__", ".classes:reduce"),
+    POLYFILL("builtins:object.__str__", ".text:object_str"),
+    POLYFILL("builtins:object.__format__", ".text:object_format"),
+    POLYFILL("builtins:object.__reduce_ex__", ".classes:reduce"),
     RULE("builtins:BaseException.__new__", new, "p"),
     RULE("builtins:BaseException.__init__", made_only, "p"),
-    PROTOCOL("builtins:BaseException.__str__", ".text:exception_str"),
+    POLYFILL("builtins:BaseException.__str__", ".text:exception_str"),
     RULE("builtins:KeyError.__str__", for_real, NULL),
     RULE("builtins:BaseException.__repr__", for_real, NULL),
     RULE("builtins:BaseException.with_traceback", for_real, NULL),
     RULE("sys:exc_info", handled_exception, NULL),
     RULE("sys:exception", handled_exception, NULL),
     USAGE("types:MethodType", "t"),
-    COMPARISONS("types:MethodType", protocol, ".operators:compare_methods"),
-    COMPARISONS("types:MethodWrapperType", protocol, ".operators:compare_methods"),
-    COMPARISONS("types:BuiltinFunctionType", protocol, ".operators:compare_methods"),
-    PROTOCOL("types:SimpleNamespace", ".classes:make_namespace"),
+    COMPARISONS("types:MethodType", polyfill, ".operators:compare_methods"),
+    COMPARISONS("types:MethodWrapperType", polyfill, ".operators:compare_methods"),
+    COMPARISONS("types:BuiltinFunctionType", polyfill, ".operators:compare_methods"),
+    POLYFILL("types:SimpleNamespace", ".classes:make_namespace"),
     RULE("types:SimpleNamespace.__new__", new, "p"),
-    PROTOCOL("types:SimpleNamespace.__init__", ".classes:fill_namespace"),
-    PROTOCOL("functools:partial", ".objects:make_partial"),
-    PROTOCOL("functools:partial.__call__", ".objects:call_partial"),
+    POLYFILL("types:SimpleNamespace.__init__", ".classes:fill_namespace"),
+    POLYFILL("functools:partial", ".objects:make_partial"),
+    POLYFILL("functools:partial.__call__", ".objects:call_partial"),
     RULE("functools:partial.__setstate__", made_only, "p"),
     RULE("functools:_lru_cache_wrapper.__call__", cached_call, NULL),
-    PROTOCOL("functools:reduce", ".iteration:reduce"),
-    PROTOCOL("builtins:__import__", ".statements:import_module"),
+    POLYFILL("functools:reduce", ".iteration:reduce"),
+    POLYFILL("builtins:__import__", ".statements:import_module"),
 
     /* Numbers and text. */
     RULE("builtins:bool", truth, NULL),
@@ -204,7 +204,7 @@ static const bl_rule c_rules[] = {
     SCALARS("builtins:abs", ".operators:unary"),
     SCALARS("builtins:round", ".operators:round_object"),
     SCALARS("builtins:pow", ".operators:binary"),
-    PROTOCOL("builtins:divmod", ".operators:divide_with_remainder"),
+    POLYFILL("builtins:divmod", ".operators:divide_with_remainder"),
     SCALARS("builtins:min", ".iteration:extreme"),
     SCALARS("builtins:max", ".iteration:extreme"),
     SCALARS("builtins:hash", ".operators:hash_object"),
@@ -218,7 +218,7 @@ static const bl_rule c_rules[] = {
     PURE("builtins:chr"),
     PURE("builtins:ord"),
     PURE("sys:intern"),
-    PROTOCOL("builtins:str.join", ".text:join_texts"),
+    POLYFILL("builtins:str.join", ".text:join_texts"),
     RULE("builtins:str.__iter__", iter_slot, NULL),
     RULE("builtins:bytes.__iter__", iter_slot, NULL),
     RULE("builtins:range.__iter__", iter_slot, NULL),
@@ -237,7 +237,7 @@ static const bl_rule c_rules[] = {
     RULE("torch:dtype.*", scalar_method, NULL),
     PURE("builtins:slice.indices"),
     COMPARISONS("builtins:slice", scalar_method, NULL),
-    PROTOCOL("math:prod", ".iteration:product"),
+    POLYFILL("math:prod", ".iteration:product"),
     USAGE("math:fsum", "e"),
     USAGE("math:dist", "e"),
     SCALARS("math:*", ".operators:on_numbers"),
@@ -268,8 +268,8 @@ static const bl_rule c_rules[] = {
     RULE("builtins:list.__setitem__", sequence_write, NULL),
     RULE("builtins:list.__delitem__", sequence_write, NULL),
     RULE("builtins:list.append", append, NULL),
-    PROTOCOL("builtins:list.extend", ".containers:extend"),
-    PROTOCOL("builtins:list.__iadd__", ".containers:extend"),
+    POLYFILL("builtins:list.extend", ".containers:extend"),
+    POLYFILL("builtins:list.__iadd__", ".containers:extend"),
     USAGE("builtins:list.__imul__", "wv"),
     USAGE("builtins:list.insert", "wvp"),
     USAGE("builtins:list.pop", "wv"),
@@ -278,13 +278,13 @@ static const bl_rule c_rules[] = {
     USAGE("builtins:list.copy", "c"),
     UPDATE("builtins:list.remove", ".containers:remove"),
     UPDATE("builtins:list.sort", ".containers:sort"),
-    PROTOCOL("builtins:sorted", ".containers:sorted_list"),
+    POLYFILL("builtins:sorted", ".containers:sorted_list"),
     RULE("torch:Size.__getitem__", sequence_item, ".containers:item_by_index"),
-    PROTOCOL("torch:Size.__add__", ".containers:concatenate_sizes"),
-    PROTOCOL("torch:Size.__radd__", ".containers:concatenate_sizes"),
+    POLYFILL("torch:Size.__add__", ".containers:concatenate_sizes"),
+    POLYFILL("torch:Size.__radd__", ".containers:concatenate_sizes"),
     USAGE("torch:Size.__mul__", "cv"),
     USAGE("torch._C:_infer_size", "v"),
-    PROTOCOL("torch:Size.__repr__", ".text:size_repr"),
+    POLYFILL("torch:Size.__repr__", ".text:size_repr"),
     USAGE("collections:deque", "iv"),
     RULE("collections:deque.__iter__", iter_slot, NULL),
     USAGE("collections:deque.__len__", "c"),
@@ -311,19 +311,19 @@ static const bl_rule c_rules[] = {
     USAGE("builtins:set.discard", "wk"),
     USAGE("builtins:set.clear", "w"),
     UPDATE("builtins:set.pop", ".containers:pop_member"),
-    PROTOCOL("builtins:set.update", ".containers:update_set"),
+    POLYFILL("builtins:set.update", ".containers:update_set"),
     USAGE("builtins:set.difference_update", "wH"),
     USAGE("builtins:set.intersection_update", "wH"),
     USAGE("builtins:set.symmetric_difference_update", "wh"),
-    PROTOCOL("builtins:set.__ior__", ".containers:set_in_place"),
-    PROTOCOL("builtins:set.__iand__", ".containers:set_in_place"),
-    PROTOCOL("builtins:set.__isub__", ".containers:set_in_place"),
-    PROTOCOL("builtins:set.__ixor__", ".containers:set_in_place"),
+    POLYFILL("builtins:set.__ior__", ".containers:set_in_place"),
+    POLYFILL("builtins:set.__iand__", ".containers:set_in_place"),
+    POLYFILL("builtins:set.__isub__", ".containers:set_in_place"),
+    POLYFILL("builtins:set.__ixor__", ".containers:set_in_place"),
 
     /* Mappings. */
-    PROTOCOL("builtins:dict", ".classes:construct_builtin"),
-    PROTOCOL("collections:OrderedDict", ".classes:construct_builtin"),
-    PROTOCOL("collections:defaultdict", ".classes:construct_builtin"),
+    POLYFILL("builtins:dict", ".classes:construct_builtin"),
+    POLYFILL("collections:OrderedDict", ".classes:construct_builtin"),
+    POLYFILL("collections:defaultdict", ".classes:construct_builtin"),
     RULE("builtins:dict.__new__", new, "p"),
     DICT_METHODS("builtins:dict"),
     DICT_METHODS("collections:OrderedDict"),
@@ -332,7 +332,7 @@ static const bl_rule c_rules[] = {
     RULE("builtins:dict.__contains__", dict_contains, NULL),
     RULE("builtins:dict.__len__", length_slot, NULL),
     USAGE("collections:OrderedDict.move_to_end", "wkv"),
-    PROTOCOL("collections:defaultdict.__init__", ".mappings:initialize_default"),
+    POLYFILL("collections:defaultdict.__init__", ".mappings:initialize_default"),
     RULE("collections:defaultdict.__missing__", begin_update, ".mappings:fill_missing"),
     UPDATE("_collections:_count_elements", ".mappings:count_elements"),
     VIEW(".mappings:Keys"),
@@ -342,13 +342,13 @@ static const bl_rule c_rules[] = {
     VIEW(".mappings:OrderedValues"),
     VIEW(".mappings:OrderedItems"),
     SET_OPERATORS(".mappings:Keys"),
-    PROTOCOL(".mappings:Keys.__contains__", ".mappings:forward"),
+    POLYFILL(".mappings:Keys.__contains__", ".mappings:forward"),
     USAGE(".mappings:Keys.isdisjoint", "cH"),
-    PROTOCOL(".mappings:Items.__contains__", ".mappings:has_item"),
+    POLYFILL(".mappings:Items.__contains__", ".mappings:has_item"),
     USAGE("types:MappingProxyType", "t"),
     RULE("types:MappingProxyType.__iter__", iter_slot, NULL),
     RULE("types:MappingProxyType.__len__", length_slot, NULL),
-    PROTOCOL("types:MappingProxyType.*", ".mappings:forward"),
+    POLYFILL("types:MappingProxyType.*", ".mappings:forward"),
 
     /* Iteration. */
     RULE("builtins:iter", iter, ".iteration:iterate"),
@@ -361,24 +361,24 @@ static const bl_rule c_rules[] = {
     RULE("types:GeneratorType.close", for_real, NULL),
     RULE("types:CoroutineType.throw", for_real, NULL),
     RULE("types:CoroutineType.close", for_real, NULL),
-    PROTOCOL("builtins:enumerate", ".iteration:make_enumerate"),
-    PROTOCOL("builtins:zip", ".iteration:make_zip"),
-    PROTOCOL("builtins:map", ".iteration:make_map"),
-    PROTOCOL("builtins:filter", ".iteration:make_applier"),
-    PROTOCOL("builtins:reversed", ".iteration:make_reversed"),
-    PROTOCOL("builtins:any", ".iteration:any_item"),
-    PROTOCOL("builtins:all", ".iteration:all_items"),
-    PROTOCOL("builtins:sum", ".iteration:total"),
-    PROTOCOL("itertools:starmap", ".iteration:make_applier"),
-    PROTOCOL("itertools:filterfalse", ".iteration:make_applier"),
-    PROTOCOL("itertools:accumulate", ".iteration:make_accumulate"),
+    POLYFILL("builtins:enumerate", ".iteration:make_enumerate"),
+    POLYFILL("builtins:zip", ".iteration:make_zip"),
+    POLYFILL("builtins:map", ".iteration:make_map"),
+    POLYFILL("builtins:filter", ".iteration:make_applier"),
+    POLYFILL("builtins:reversed", ".iteration:make_reversed"),
+    POLYFILL("builtins:any", ".iteration:any_item"),
+    POLYFILL("builtins:all", ".iteration:all_items"),
+    POLYFILL("builtins:sum", ".iteration:total"),
+    POLYFILL("itertools:starmap", ".iteration:make_applier"),
+    POLYFILL("itertools:filterfalse", ".iteration:make_applier"),
+    POLYFILL("itertools:accumulate", ".iteration:make_accumulate"),
     USAGE("itertools:chain", "p"),
-    PROTOCOL("itertools:chain.from_iterable", ".iteration:make_chain"),
-    PROTOCOL("itertools:islice", ".iteration:make_slice"),
+    POLYFILL("itertools:chain.from_iterable", ".iteration:make_chain"),
+    POLYFILL("itertools:islice", ".iteration:make_slice"),
     RULE("builtins:reversed.__setstate__", made_only, "pv"),
-    PROTOCOL("itertools:takewhile", ".iteration:make_applier"),
-    PROTOCOL("itertools:dropwhile", ".iteration:make_applier"),
-    PROTOCOL("itertools:compress", ".iteration:make_compress"),
+    POLYFILL("itertools:takewhile", ".iteration:make_applier"),
+    POLYFILL("itertools:dropwhile", ".iteration:make_applier"),
+    POLYFILL("itertools:compress", ".iteration:make_compress"),
     RULE(".iteration:SequenceIterator.__setstate__", made_only, "pv"),
     USAGE("itertools:cycle", "l"),
     USAGE("itertools:pairwise", "l"),
@@ -456,7 +456,7 @@ static const bl_rule c_rules[] = {
     RULE("brushless._native:read_descriptor", descriptor_get, "intrinsic"),
     RULE("brushless._native:type_name", read, NULL),
     PURE("brushless._native:join"),
-    PROTOCOL("brushless._native:exit_with_error", ".statements:exit_with_error"),
+    POLYFILL("brushless._native:exit_with_error", ".statements:exit_with_error"),
     USAGE("brushless._native:traceback_of", "n"),
 };
 
@@ -480,8 +480,8 @@ static const bl_rule python_rules[] = {
     RULE("torch.autograd:backward", for_real, NULL),
     RULE("torch.autograd:grad", for_real, NULL),
     RULE("torch.utils.checkpoint:checkpoint", restated, ".recomputation:checkpoint"),
-    RULE("brushless._protocols.recomputation:begin", begin_recomputed, ".recomputation:start_eagerly"),
-    RULE("brushless._protocols.recomputation:end", end_recomputed, NULL),
+    RULE("brushless._polyfills.recomputation:begin", begin_recomputed, ".recomputation:start_eagerly"),
+    RULE("brushless._polyfills.recomputation:end", end_recomputed, NULL),
     RULE("torch.autograd.profiler:record_function.__init__", for_torch, ".modes:make_silent_range"),
     RULE("torch.autograd.profiler:record_function.__enter__", for_torch, ".modes:enter_silent_range"),
     /* These look an operator up once, and keep it as an attribute. */
@@ -496,7 +496,7 @@ static const bl_rule python_rules[] = {
     RULE("torch._dynamo.external_utils:is_compiling", is_compiling, "torch"),
     RULE("torch._dynamo.decorators:graph_break", graph_break, "torch"),
     RULE("torch._dynamo.decorators:mark_dynamic", for_real, NULL),
-    PROTOCOL("torch._dynamo.mutation_guard:GenerationTracker.tag", ".modes:leave_untagged"),
+    POLYFILL("torch._dynamo.mutation_guard:GenerationTracker.tag", ".modes:leave_untagged"),
     RULE("torch._compile:_disable_dynamo.<locals>.inner", torch_disable, NULL),
     RULE("torch._dynamo.eval_frame:DisableContext.__call__.<locals>._fn", torch_disable, NULL),
     RULE("torch._dynamo.eval_frame:_TorchDynamoContext.__call__.<locals>.compile_wrapper", unknown, NULL),
@@ -559,7 +559,7 @@ int bl_rules_initialize(void) {
         if (rule->detail != NULL && rule->detail[0] == '.' && bl_object_at(rule->detail) == NULL)
             return -1;
     }
-    PyObject *keep_builtins = bl_object_at("brushless._protocols:keep_builtins");
+    PyObject *keep_builtins = bl_object_at("brushless._polyfills:keep_builtins");
     PyObject *result = keep_builtins != NULL ? PyObject_CallNoArgs(keep_builtins) : NULL;
     Py_XDECREF(result);
     return result != NULL ? 0 : -1;

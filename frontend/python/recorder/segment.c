@@ -73,7 +73,8 @@ static bl_attempt run(const bl_python_segment *segment, bl_machine *machine, con
     if (segment->program != NULL && !bl_tensor_program_run(segment->program, symbols, kept, tensors, label))
         attempt = PyErr_Occurred() ? BL_INTERRUPTED : *label != 0 ? BL_MISSED : BL_FAILED;
     else if (bl_exit_run(exit, values, tensors, machine) &&
-             (!exit->changes_ambient || bl_ambient_change(&segment->ambient, &exit->ambient) == 0))
+             (!exit->changes_thread_state ||
+              bl_thread_state_change(&segment->thread_state, &exit->thread_state) == 0))
         attempt = BL_RAN;
     bl_exit_drop(exit, values);
     return attempt;
@@ -143,7 +144,8 @@ bl_attempt bl_segment_attempt(bl_python_segment *segment, const bl_call *entry, 
     if (!make_python_reads(segment, results))
         attempt = PyErr_Occurred() ? BL_RAISED : BL_MISSED;
     else if ((*label = check(segment, &roots, symbols, kept)) == 0)
-        attempt = exit != NULL ? run(segment, machine, symbols, kept, owned + segment->owned_count, label) : BL_RAN;
+        attempt =
+            exit != NULL ? run(segment, machine, symbols, kept, owned + segment->owned_count, label) : BL_RAN;
     for (size_t index = 0; index < read_count; index++)
         Py_XDECREF(results[index]);
     while (roots.owned_count > 0)

@@ -1,6 +1,6 @@
 /* A recorded stretch of Python, and running it again. */
-#ifndef BL_RECORDER_SEGMENT_H
-#define BL_RECORDER_SEGMENT_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_SEGMENT_H
+#define BL_FRONTEND_PYTHON_RECORDER_SEGMENT_H
 
 #include "frontend/python/recorder/recorder.h"
 #include "frontend/trace/segment.h"
@@ -19,9 +19,9 @@ typedef struct bl_interrupt_point {
 
 typedef struct bl_python_segment {
     bl_segment base;
-    bl_ambient ambient;         /* At entry. */
-    bl_tensor_program *program; /* NULL if no tensor was looked at. */
-    bl_exit *exit;              /* NULL if the segment is empty, and CPython must take over. */
+    bl_thread_state thread_state; /* At entry. */
+    bl_tensor_program *program;   /* NULL if no tensor was looked at. */
+    bl_exit *exit;                /* NULL if the segment is empty, and CPython must take over. */
     BL_ARRAY(bl_python_read) python_reads;
     size_t owned_count;
     bl_interrupt_point interrupt_point;

@@ -1,6 +1,6 @@
 #include "frontend/python/recorder/sharing.h"
 
-#include "frontend/python/interpreter/flow.h"
+#include "frontend/python/cpython/bytecode/flow.h"
 #include "frontend/python/recorder/stand_ins.h"
 
 static Py_ssize_t count_slots_holding(const bl_frame *frame, PyObject *value) {
@@ -114,7 +114,7 @@ bl_step bl_review_load(bl_recorder *recorder, bl_step step) {
     bl_source *place = recorder->last_place;
     recorder->last_place = NULL;
     if (load->loaded == BL_NO_PLACE || step.kind != BL_STEP_VALUE || recorder->ran_outside ||
-        activation->bytecode->author == BL_PROTOCOL)
+        activation->bytecode->author == BL_POLYFILL)
         return step;
     recorder->has_loaded_flag = PyBool_Check(step.value) && activation->bytecode->author == BL_USER;
     /* What is computed from anything but a number or a string may give up the GIL in eager too. */
@@ -158,13 +158,13 @@ bool bl_tests_loop_flag(bl_recorder *recorder, bl_step step) {
 BL_HANDLER(update) {
     return call->count > 0 && bl_must_update_for_real(recorder, call->arguments[0])
                ? bl_stop_for_update(recorder)
-               : bl_handle_protocol(recorder, call, detail);
+               : bl_handle_polyfill(recorder, call, detail);
 }
 
 BL_HANDLER(begin_update) {
     return call->count > 0 && is_shared(recorder, call->arguments[0]) && !begin_update(recorder)
                ? bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", "")
-               : bl_handle_protocol(recorder, call, detail);
+               : bl_handle_polyfill(recorder, call, detail);
 }
 
 BL_HANDLER(synchronize) {

@@ -4,8 +4,8 @@
  * kernels do. `self.calls += 1` and `jobs.popleft()` would lose updates that way, though CPython loses none.
  * So where the process has other threads, no segment holds both such an *update* and tensor work. Where it
  * has none, a segment may hold both, and its check tests that this is still so. */
-#ifndef BL_RECORDER_SHARING_H
-#define BL_RECORDER_SHARING_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_SHARING_H
+#define BL_FRONTEND_PYTHON_RECORDER_SHARING_H
 
 #include "frontend/python/recorder/calls.h"
 
@@ -30,7 +30,7 @@ bool bl_settle_exchanges(bl_recorder *recorder);
  * self.cancelled: break` does. The next trip must then read the flag again. */
 bool bl_tests_loop_flag(bl_recorder *recorder, bl_step step);
 
-/* As BL_HANDLER(protocol), for a method that is an update of its receiver. */
+/* As BL_HANDLER(polyfill), for a method that is an update of its receiver. */
 BL_HANDLER(update);
 /* The same, for one that the program's next instructions may go on from: `counts[key] += 1`. */
 BL_HANDLER(begin_update);

@@ -45,7 +45,7 @@ void bl_watch_finalizer(bl_recorder *recorder, PyObject *object) {
     for (size_t index = 0; index < recorder->watches.count; index++)
         if (recorder->watches.items[index].object == object)
             return;
-    bl_watch watch = {object, 1 + (bl_source_of(recorder, object) != NULL)};
+    bl_finalizer_watch watch = {object, 1 + (bl_source_of(recorder, object) != NULL)};
     if (BL_APPEND(recorder->watches, watch))
         Py_INCREF(object);
     else
@@ -70,7 +70,7 @@ PyObject *bl_source_fetch(bl_recorder *recorder, bl_source *source, PyObject *ob
     if (object == NULL || source->alias != NULL)
         return object;
     if (bl_is_atom(object)) {
-        source->is_pinned = true;
+        source->is_specialized = true;
         return object;
     }
     if (bl_needs_stand_in(object) && (source->face = bl_stand_in_create(object)) == NULL) {
@@ -119,7 +119,7 @@ bl_source *bl_source_constant(bl_recorder *recorder, PyObject *object) {
     } else {
         (void)bl_source_fetch(recorder, source, object);
     }
-    source->is_pinned = true;
+    source->is_specialized = true;
     remember(recorder, &recorder->by_constant, (uintptr_t)object, source);
     return source;
 }
@@ -201,10 +201,10 @@ PyTypeObject *bl_type_of(bl_recorder *recorder, PyObject *value) {
     return Py_TYPE(value);
 }
 
-void bl_pin_identity(bl_recorder *recorder, PyObject *value) {
+void bl_specialize_identity(bl_recorder *recorder, PyObject *value) {
     bl_source *source = bl_source_of(recorder, value);
     if (source != NULL)
-        source->is_pinned = true;
+        source->is_specialized = true;
 }
 
 PyObject *bl_read_field(bl_recorder *recorder, PyObject *object, size_t offset) {
@@ -270,8 +270,8 @@ bool bl_make_python_read(bl_recorder *recorder, bl_source *call) {
     for (int index = 0; index < call->operand_count; index++) {
         bl_source *operand = call->operands[index];
         if (!bl_needs_stand_in(operand->object))
-            operand->is_pinned = true;
-        else if (operand->fetch != BL_FETCH_CONSTANT && !bl_pin(recorder, operand->face))
+            operand->is_specialized = true;
+        else if (operand->fetch != BL_FETCH_CONSTANT && !bl_specialize(recorder, operand->face))
             return false;
     }
     return call->runs_python = true;

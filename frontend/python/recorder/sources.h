@@ -1,7 +1,7 @@
 /* Reading from outside the segment. Each read makes a source once, and returns its face, borrowed.
  * Given an object that was made in the segment, a reader just reads. */
-#ifndef BL_RECORDER_SOURCES_H
-#define BL_RECORDER_SOURCES_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_SOURCES_H
+#define BL_FRONTEND_PYTHON_RECORDER_SOURCES_H
 
 #include "frontend/python/recorder/recorder.h"
 
@@ -14,7 +14,7 @@ PyObject *bl_source_fetch(bl_recorder *recorder, bl_source *source, PyObject *ob
 PyObject *bl_source_read(bl_recorder *recorder, bl_source *place, PyObject *current);
 /* The one source for a place in a parent. */
 bl_source *bl_source_place(bl_recorder *recorder, bl_fetch fetch, bl_source *parent, intptr_t word);
-/* For an atom, a pinned value, or an object that only a constant leads to. */
+/* For an atom, a specialized value, or an object that only a constant leads to. */
 bl_source *bl_source_constant(bl_recorder *recorder, PyObject *object);
 /* The source of a face or an atom. NULL for an object made here. */
 bl_source *bl_source_outside(bl_recorder *recorder, PyObject *object);
@@ -26,7 +26,7 @@ void bl_sources_release(bl_recorder *recorder);
 PyObject *bl_original(const bl_recorder *recorder, PyObject *value);
 /* The type, guarded. */
 PyTypeObject *bl_type_of(bl_recorder *recorder, PyObject *value);
-void bl_pin_identity(bl_recorder *recorder, PyObject *value);
+void bl_specialize_identity(bl_recorder *recorder, PyObject *value);
 /* Whether the program could notice that it dies. It may be NULL. */
 bool bl_has_finalizer(PyObject *object);
 void bl_watch_finalizer(bl_recorder *recorder, PyObject *object);
@@ -39,7 +39,7 @@ PyObject *bl_read_instance_dict(bl_recorder *recorder, PyObject *object, bool is
 /* A source for `function(*operands)` on the state at the segment's entry. Each operand is a face or a
  * constant. A new source is not yet fetched. The check makes the call, so it must run no Python. */
 bl_source *bl_source_call(bl_recorder *recorder, PyObject *function, bl_source *const *operands, int count);
-/* Moves the call before the check, and pins its operands. False if that cannot be done. */
+/* Moves the call before the check, and specializes its operands. False if that cannot be done. */
 bool bl_make_python_read(bl_recorder *recorder, bl_source *call);
 /* Makes the call and returns a new reference to the result's face. Nothing that it reads may have been
  * written in this segment. If it raises, the step is left to run for real. */

@@ -1,6 +1,6 @@
 /* Making stand-ins, and putting the originals back. recorder.h says why they exist. */
-#ifndef BL_RECORDER_STAND_INS_H
-#define BL_RECORDER_STAND_INS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_STAND_INS_H
+#define BL_FRONTEND_PYTHON_RECORDER_STAND_INS_H
 
 #include "frontend/python/recorder/recorder.h"
 

@@ -29,7 +29,7 @@ BL_HANDLER(subscript) {
     bool reads = strcmp(detail, "__getitem__") == 0;
     bl_call rest = without_receiver(call);
     if (method == NULL)
-        return reads && PyType_Check(container) ? bl_handle_protocol(recorder, call, ".objects:class_item")
+        return reads && PyType_Check(container) ? bl_handle_polyfill(recorder, call, ".objects:class_item")
                                                 : bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
     return reads ? bl_call_special(recorder, method, container, &rest)
                  : bl_call_setter(recorder, method, container, &rest);
@@ -40,7 +40,7 @@ BL_HANDLER(length) {
         return bl_stop_for_real(recorder, call);
     PyObject *method = bl_lookup(recorder, bl_type_of(recorder, call->arguments[0]), "__len__");
     return is_written_in_c(method) ? bl_record_function(recorder, method, call->arguments, 1)
-                                   : bl_handle_protocol(recorder, call, detail);
+                                   : bl_handle_polyfill(recorder, call, detail);
 }
 
 BL_HANDLER(length_slot) {
@@ -66,13 +66,13 @@ BL_HANDLER(contains) {
         if (is_answered)
             return bl_step_of_bool(is_absent);
     }
-    return bl_handle_protocol(recorder, call, detail != NULL ? ".containers:lacks" : ".containers:contains");
+    return bl_handle_polyfill(recorder, call, detail != NULL ? ".containers:lacks" : ".containers:contains");
 }
 
 /* Without a guard on a length or an index that keeps changing. */
 static bl_step read_changing_item(bl_recorder *recorder, const bl_call *call, const bl_source *sequence,
                                   Py_ssize_t index) {
-    if (index < 0 && index >= -sequence->grown_by && bl_pin(recorder, call->arguments[1]))
+    if (index < 0 && index >= -sequence->grown_by && bl_specialize(recorder, call->arguments[1]))
         return bl_step_of(bl_call_run(call));
     if (sequence->grown_by > 0 || sequence->is_open)
         return (bl_step){.kind = BL_STEP_VALUE};
@@ -84,7 +84,7 @@ BL_HANDLER(sequence_item) {
         return bl_stop_for_real(recorder, call);
     PyObject *sequence = call->arguments[0], *subscript = call->arguments[1];
     if (!PyLong_CheckExact(subscript) && !PySlice_Check(subscript) && !PyBool_Check(subscript))
-        return bl_handle_protocol(recorder, call, detail);
+        return bl_handle_polyfill(recorder, call, detail);
     bl_source *source = bl_source_of(recorder, sequence), *index_source = bl_source_of(recorder, subscript);
     if (source == NULL || !PyLong_CheckExact(subscript) || bl_is_deferred(recorder, subscript))
         return bl_handle_usage(recorder, call, "cv");
@@ -97,8 +97,8 @@ BL_HANDLER(sequence_item) {
         if (step.kind != BL_STEP_VALUE || step.value != NULL)
             return step;
     }
-    (void)bl_pin(recorder, subscript);
-    (void)bl_pin_length(recorder, sequence);
+    (void)bl_specialize(recorder, subscript);
+    (void)bl_specialize_length(recorder, sequence);
     return is_inside ? bl_step_borrowing(bl_read_item(recorder, sequence, index < 0 ? index + length : index))
                      : bl_step_of(bl_call_run(call));
 }

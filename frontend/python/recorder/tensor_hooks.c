@@ -59,12 +59,12 @@ static bl_source_id real_source(void *context, PyObject *real) {
     bl_source *source = bl_source_of(context, real);
     if (source != NULL && bl_varies(context, source))
         return source->id;
-    (void)bl_pin(context, real);
+    (void)bl_specialize(context, real);
     return BL_NO_SOURCE;
 }
 
-static bool pin(void *context, PyObject *value) {
-    return bl_pin(context, value);
+static bool specialize(void *context, PyObject *value) {
+    return bl_specialize(context, value);
 }
 
 static PyObject *new_integer(void *context, const bl_size *size) {
@@ -124,7 +124,7 @@ bl_recorder_hooks bl_tensor_hooks(bl_recorder *recorder) {
         .size_varies = size_varies,
         .integer_size = integer_size,
         .real_source = real_source,
-        .pin = pin,
+        .specialize = specialize,
         .new_integer = new_integer,
         .new_real = new_real,
         .read_attribute = read_attribute,

@@ -1,6 +1,6 @@
 /* What the recorder answers when a tensor recording asks. */
-#ifndef BL_RECORDER_TENSOR_HOOKS_H
-#define BL_RECORDER_TENSOR_HOOKS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_TENSOR_HOOKS_H
+#define BL_FRONTEND_PYTHON_RECORDER_TENSOR_HOOKS_H
 
 #include "frontend/python/recorder/recorder.h"
 

@@ -1,11 +1,11 @@
 #include "frontend/python/recorder/torch_calls.h"
 
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/recorder/containers.h"
 #include "frontend/python/recorder/effects.h"
 #include "frontend/python/recorder/exit_writer.h"
 #include "frontend/python/recorder/sources.h"
 #include "frontend/python/recorder/stand_ins.h"
-#include "frontend/python/signals.h"
 
 enum { MAX_ARGUMENT_DEPTH = 16 };
 
@@ -60,7 +60,7 @@ typedef struct survey {
 static void survey_argument(bl_recorder *recorder, PyObject *value, survey *result, int depth) {
     if (bl_is_scalar(value) || bl_is_atom(value)) {
         bool is_lazy = !PyUnicode_CheckExact(value) && !bl_is_deferred(recorder, value);
-        if (!is_lazy && !bl_pin(recorder, value))
+        if (!is_lazy && !bl_specialize(recorder, value))
             result->obstacle = value;
     } else if (overrides_torch_function(recorder, value)) {
         if (PyList_Append(result->overriders, value) < 0)
@@ -100,7 +100,7 @@ static void prepare_tensors(bl_recorder *recorder) {
 
 /* torch alone knows what it shows a handler for this call, so a mode of our own takes it down. */
 static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders,
-                                    bool is_ambient) {
+                                    bool is_thread_state) {
     if (!is_known_release())
         return bl_stop_for_real(recorder, call);
     bl_owned_call capture;
@@ -110,7 +110,7 @@ static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, 
     bl_owned_call_release(&capture);
     /* torch raised, or ran the call, without asking any mode. */
     if (outcome == NULL || PyTuple_GET_SIZE(outcome) == 1) {
-        bl_tensor_outcome kind = is_ambient ? BL_TENSOR_RECORDED : BL_TENSOR_RAN_OUTSIDE;
+        bl_tensor_outcome kind = is_thread_state ? BL_TENSOR_RECORDED : BL_TENSOR_RAN_OUTSIDE;
         (void)bl_stop(recorder, outcome == NULL ? BL_REASON_EXCEPTION : BL_REASON_OPAQUE_OPERATOR, "%s",
                       bl_callable_name(call->callable));
         bl_step step =
@@ -121,9 +121,9 @@ static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, 
     PyObject *function = PyTuple_GET_ITEM(outcome, 0);
     if (bl_source_outside(recorder, function) == NULL)
         (void)bl_source_constant(recorder, function);
-    bl_step step =
-        bl_record_function(recorder, bl_object_at(".modes:dispatch"),
-                           (PyObject *[]){is_ambient ? Py_None : call->callable, outcome, overriders}, 3);
+    bl_step step = bl_record_function(
+        recorder, bl_object_at(".modes:dispatch"),
+        (PyObject *[]){is_thread_state ? Py_None : call->callable, outcome, overriders}, 3);
     Py_DECREF(outcome);
     return step;
 }
@@ -231,17 +231,18 @@ static bool is_called_by_torch(const bl_recorder *recorder) {
  * drop. */
 static bool drops_older_casts(const bl_recorder *recorder, const bl_call *call) {
     return call->callable == bl_object_at("torch:clear_autocast_cache") &&
-           (bl_ambient_is_in_autocast_block(&recorder->entry_ambient) || !is_called_by_torch(recorder));
+           (bl_thread_state_is_in_autocast_block(&recorder->entry_thread_state) ||
+            !is_called_by_torch(recorder));
 }
 
-/* The whole ambient state is guarded at entry, and an exit sets what has changed. */
-static bl_step call_ambient(bl_recorder *recorder, const bl_call *call) {
+/* The whole thread-local state is guarded at entry, and an exit sets what has changed. */
+static bl_step call_thread_state(bl_recorder *recorder, const bl_call *call) {
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
         PyObject *argument = call->arguments[index];
         bool is_own_guard =
             index == 0 && bl_source_of(recorder, argument) == NULL && !bl_can_rebuild(argument);
         bool is_exception = index > 0 && (PyExceptionInstance_Check(argument) || PyTraceBack_Check(argument));
-        if (!is_own_guard && !is_exception && !bl_pin(recorder, argument))
+        if (!is_own_guard && !is_exception && !bl_specialize(recorder, argument))
             return bl_stop_for_real(recorder, call);
     }
     if (drops_older_casts(recorder, call))
@@ -258,15 +259,17 @@ static bl_step call_ambient(bl_recorder *recorder, const bl_call *call) {
 }
 
 bl_step bl_record_torch_call(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind) {
-    bl_pin_identity(recorder, call->callable);
+    bl_specialize_identity(recorder, call->callable);
     if (kind == BL_TORCH_SETTER)
         return bl_stop_for_real(recorder, call);
     if (kind == BL_TORCH_SETTING)
         return bl_handle_read(recorder, call, NULL);
     /* What is recorded after another thread has changed a setting does not hold under the guarded ones. */
-    bool had_settings = bl_ambient_has_current_settings(&recorder->entry_ambient);
-    bl_step step = kind == BL_TORCH_OPERATOR ? call_operator(recorder, call) : call_ambient(recorder, call);
-    recorder->is_abandoned |= !had_settings || !bl_ambient_has_current_settings(&recorder->entry_ambient);
+    bool had_settings = bl_thread_state_has_current_settings(&recorder->entry_thread_state);
+    bl_step step =
+        kind == BL_TORCH_OPERATOR ? call_operator(recorder, call) : call_thread_state(recorder, call);
+    recorder->is_abandoned |=
+        !had_settings || !bl_thread_state_has_current_settings(&recorder->entry_thread_state);
     return step;
 }
 
@@ -309,7 +312,7 @@ BL_HANDLER(count_modes) {
 BL_HANDLER(mode_at) {
     (void)detail;
     bool has_index = bl_call_takes(call, 1, 1) && PyLong_CheckExact(call->arguments[0]) &&
-                     bl_pin(recorder, call->arguments[0]);
+                     bl_specialize(recorder, call->arguments[0]);
     size_t index = has_index ? (size_t)PyNumber_AsSsize_t(call->arguments[0], NULL) : SIZE_MAX;
     return index < recorder->modes.modes.count ? bl_step_borrowing(recorder->modes.modes.items[index])
                                                : bl_stop_for_real(recorder, call);
@@ -334,11 +337,11 @@ BL_HANDLER(graph_break) {
 }
 
 BL_HANDLER(restated) {
-    return is_known_release() ? bl_handle_protocol(recorder, call, detail) : bl_stop_for_real(recorder, call);
+    return is_known_release() ? bl_handle_polyfill(recorder, call, detail) : bl_stop_for_real(recorder, call);
 }
 
 BL_HANDLER(for_torch) {
-    return is_called_by_torch(recorder) && is_known_release() ? bl_handle_protocol(recorder, call, detail)
+    return is_called_by_torch(recorder) && is_known_release() ? bl_handle_polyfill(recorder, call, detail)
                                                               : bl_record_entry(recorder, call);
 }
 

@@ -1,6 +1,6 @@
 /* Calls into torch: through modes and __torch_function__ overrides, and on to the tensor recording. */
-#ifndef BL_RECORDER_TORCH_CALLS_H
-#define BL_RECORDER_TORCH_CALLS_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_TORCH_CALLS_H
+#define BL_FRONTEND_PYTHON_RECORDER_TORCH_CALLS_H
 
 #include "frontend/python/recorder/calls.h"
 
@@ -25,8 +25,8 @@ BL_HANDLER(modes_are_enabled);
 BL_HANDLER(is_compiling); /* With a detail, it is torch's spelling. */
 BL_HANDLER(graph_break);  /* Likewise. */
 BL_HANDLER(torch_disable);
-BL_HANDLER(for_torch); /* A protocol if torch itself calls the function, which is otherwise entered. */
-/* A protocol that stands for a function of torch's. On an unknown release, that function runs for real. */
+BL_HANDLER(for_torch); /* A polyfill if torch itself calls the function, which is otherwise entered. */
+/* A polyfill that stands for a function of torch's. On an unknown release, that function runs for real. */
 BL_HANDLER(restated);
 
 #endif

@@ -14,25 +14,26 @@ static bool use_items(bl_recorder *recorder, PyObject *iterable, char letter) {
     bool is_usable = items != NULL;
     for (Py_ssize_t index = 0; is_usable && index < PyTuple_GET_SIZE(items); index++) {
         PyObject *item = PyTuple_GET_ITEM(items, index);
-        is_usable = letter == 'e' ? bl_pin(recorder, item) : bl_use_as_key(recorder, item) != BL_KEY_OPAQUE;
+        is_usable =
+            letter == 'e' ? bl_specialize(recorder, item) : bl_use_as_key(recorder, item) != BL_KEY_OPAQUE;
     }
     Py_XDECREF(items);
     bl_clear_own_error();
     return is_usable;
 }
 
-static bool pin_annotation(bl_recorder *recorder, PyObject *part, int depth) {
+static bool specialize_annotation(bl_recorder *recorder, PyObject *part, int depth) {
     enum { MAX_DEPTH = 8 };
     if (bl_is_scalar(part))
-        return bl_pin(recorder, part);
+        return bl_specialize(recorder, part);
     if (!PyTuple_CheckExact(part)) {
-        bl_pin_identity(recorder, part);
+        bl_specialize_identity(recorder, part);
         return bl_source_outside(recorder, part) != NULL;
     }
-    bool is_pinned = depth < MAX_DEPTH && bl_open(recorder, part);
-    for (Py_ssize_t index = 0; is_pinned && index < PyTuple_GET_SIZE(part); index++)
-        is_pinned = pin_annotation(recorder, PyTuple_GET_ITEM(part, index), depth + 1);
-    return is_pinned;
+    bool is_specialized = depth < MAX_DEPTH && bl_open(recorder, part);
+    for (Py_ssize_t index = 0; is_specialized && index < PyTuple_GET_SIZE(part); index++)
+        is_specialized = specialize_annotation(recorder, PyTuple_GET_ITEM(part, index), depth + 1);
+    return is_specialized;
 }
 
 static bool use(bl_recorder *recorder, PyObject *argument, char letter) {
@@ -43,9 +44,9 @@ static bool use(bl_recorder *recorder, PyObject *argument, char letter) {
         return bl_type_of(recorder, argument) != NULL;
     case 'v':
         /* A class or a builtin is a constant, but calling it need not be pure. */
-        return bl_pin(recorder, argument) && !PyCallable_Check(argument);
+        return bl_specialize(recorder, argument) && !PyCallable_Check(argument);
     case 'a':
-        return pin_annotation(recorder, argument, 0);
+        return specialize_annotation(recorder, argument, 0);
     case 'k':
         return bl_use_as_key(recorder, argument) != BL_KEY_OPAQUE;
     case 'c':
@@ -121,7 +122,7 @@ static bl_step drain(bl_recorder *recorder, const bl_call *call, const char *usa
     return step;
 }
 
-/* A dict's keys cannot be exchanged later, and a key that is pinned needs no stand-in. */
+/* A dict's keys cannot be exchanged later, and a key that is specialized needs no stand-in. */
 static PyObject *run_with_original_keys(bl_recorder *recorder, const bl_call *call, const char *usage) {
     bl_owned_call copy;
     if (bl_call_copy(call, &copy) < 0)
@@ -136,12 +137,12 @@ static PyObject *run_with_original_keys(bl_recorder *recorder, const bl_call *ca
 }
 
 /* A frozenset of scalars is an atom, so an id in it cannot stay lazy. */
-static bool pin_members(bl_recorder *recorder, PyObject *frozen) {
+static bool specialize_members(bl_recorder *recorder, PyObject *frozen) {
     PyObject *members = bl_contents_of(frozen);
-    bool is_pinned = members != NULL && bl_do_without_stand_in(recorder, members);
+    bool is_specialized = members != NULL && bl_do_without_stand_in(recorder, members);
     Py_XDECREF(members);
     bl_clear_own_error();
-    return is_pinned;
+    return is_specialized;
 }
 
 BL_HANDLER(usage) {
@@ -168,7 +169,8 @@ BL_HANDLER(usage) {
                                                           : bl_call_run(call));
     if (step.kind != BL_STEP_VALUE || detail[0] == 'w' || bl_source_of(recorder, step.value) != NULL)
         return step;
-    if (PyFrozenSet_CheckExact(step.value) && bl_is_atom(step.value) && !pin_members(recorder, step.value)) {
+    if (PyFrozenSet_CheckExact(step.value) && bl_is_atom(step.value) &&
+        !specialize_members(recorder, step.value)) {
         Py_DECREF(step.value);
         return bl_stop_for_real(recorder, call);
     }
@@ -185,16 +187,16 @@ BL_HANDLER(made_only) {
 
 BL_HANDLER(checked) {
     (void)detail;
-    PyObject *usage = call->count >= 2 ? bl_pin_name(recorder, call->arguments[0]) : NULL;
+    PyObject *usage = call->count >= 2 ? bl_specialize_name(recorder, call->arguments[0]) : NULL;
     if (usage == NULL)
         return bl_stop_for_real(recorder, call);
-    bl_pin_identity(recorder, call->arguments[1]);
+    bl_specialize_identity(recorder, call->arguments[1]);
     bl_call inner = {call->arguments[1], call->arguments + 2, call->count - 2, call->keyword_names};
     return bl_handle_usage(recorder, &inner, bl_text_of(usage));
 }
 
 BL_HANDLER(allows) {
     (void)detail;
-    PyObject *letter = bl_call_takes(call, 2, 2) ? bl_pin_name(recorder, call->arguments[0]) : NULL;
+    PyObject *letter = bl_call_takes(call, 2, 2) ? bl_specialize_name(recorder, call->arguments[0]) : NULL;
     return bl_step_of_bool(letter != NULL && use(recorder, call->arguments[1], bl_text_of(letter)[0]));
 }

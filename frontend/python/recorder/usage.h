@@ -1,6 +1,6 @@
 /* C functions that are described by how they use each argument. */
-#ifndef BL_RECORDER_USAGE_H
-#define BL_RECORDER_USAGE_H
+#ifndef BL_FRONTEND_PYTHON_RECORDER_USAGE_H
+#define BL_FRONTEND_PYTHON_RECORDER_USAGE_H
 
 #include "frontend/python/recorder/calls.h"
 

@@ -50,7 +50,7 @@ bool bl_is_atom(PyObject *value) {
     if (type == &PyTuple_Type)
         return PyTuple_GET_SIZE(value) == 0;
     if (type == &PyFunction_Type)
-        return PyFunction_GET_CLOSURE(value) == NULL && bl_author_of(value) == BL_PROTOCOL;
+        return PyFunction_GET_CLOSURE(value) == NULL && bl_author_of(value) == BL_POLYFILL;
     if (type == &PyFrozenSet_Type)
         return is_frozen_constant(value, 0);
     if (type == bl_bound_slot_type) {
@@ -125,7 +125,7 @@ bool bl_is_same_constant(PyObject *actual, PyObject *expected) {
 static bool is_constant(const bl_recorder *recorder, PyObject *value, int depth) {
     const bl_source *source = bl_source_of(recorder, value);
     if (bl_is_scalar(value))
-        return source == NULL || source->is_pinned;
+        return source == NULL || source->is_specialized;
     if (!PyTuple_CheckExact(value))
         return bl_is_atom(value);
     if ((source != NULL && !source->is_open) || depth > MAX_DATA_DEPTH)
@@ -152,7 +152,7 @@ static bool is_learning_rate(const bl_source *source) {
 }
 
 bool bl_varies(bl_recorder *recorder, bl_source *source) {
-    if (source->is_pinned || source->is_steady)
+    if (source->is_specialized || source->is_steady)
         return false;
     if (source->fetch == BL_FETCH_SIZE || source->is_changing || is_learning_rate(source))
         return true;
@@ -171,17 +171,17 @@ bool bl_varies(bl_recorder *recorder, bl_source *source) {
     return bl_history_varies(recorder->history, source->path, fingerprint);
 }
 
-void bl_pin_source(bl_recorder *recorder, bl_source *source) {
-    if (source->is_pinned)
+void bl_specialize_source(bl_recorder *recorder, bl_source *source) {
+    if (source->is_specialized)
         return;
     /* Steady inputs are cheaper to guard than to compute with. For changing ones, the result is enough. */
     source->is_folded = !bl_varies(recorder, source) && source->is_arithmetic;
     for (int index = 0; source->is_folded && index < source->operand_count; index++)
-        bl_pin_source(recorder, source->operands[index]);
+        bl_specialize_source(recorder, source->operands[index]);
     if (source->size != NULL)
         (void)bl_shapes_specialize(recorder->shapes, source->size);
     source->is_folded |= source->fetch == BL_FETCH_SIZE;
-    source->is_pinned = true;
+    source->is_specialized = true;
 }
 
 /* C code compares, hashes and prints a class by its metaclass's methods. */
@@ -195,13 +195,13 @@ static bool is_plain_class(bl_recorder *recorder, PyObject *class) {
     return true;
 }
 
-static bool pin(bl_recorder *recorder, PyObject *value, int depth) {
+static bool specialize(bl_recorder *recorder, PyObject *value, int depth) {
     bl_source *source = bl_source_of(recorder, value);
     if (bl_is_scalar(value)) {
         if (source != NULL && source->fetch == BL_FETCH_DEFERRED)
             return false;
         if (source != NULL)
-            bl_pin_source(recorder, source);
+            bl_specialize_source(recorder, source);
         return true;
     }
     if (PyType_Check(value))
@@ -213,18 +213,19 @@ static bool pin(bl_recorder *recorder, PyObject *value, int depth) {
     PyObject *contents = bl_open(recorder, value) ? bl_contents_of(value) : NULL;
     bool is_plain = contents != NULL;
     for (Py_ssize_t index = 0; is_plain && index < PyTuple_GET_SIZE(contents); index++)
-        is_plain = pin(recorder, PyTuple_GET_ITEM(contents, index), depth + 1);
+        is_plain = specialize(recorder, PyTuple_GET_ITEM(contents, index), depth + 1);
     Py_XDECREF(contents);
     bl_clear_own_error();
     return is_plain;
 }
 
-bool bl_pin(bl_recorder *recorder, PyObject *value) {
-    return pin(recorder, value, 0);
+bool bl_specialize(bl_recorder *recorder, PyObject *value) {
+    return specialize(recorder, value, 0);
 }
 
-PyObject *bl_pin_name(bl_recorder *recorder, PyObject *value) {
-    return PyUnicode_CheckExact(value) && bl_pin(recorder, value) ? bl_original(recorder, value) : NULL;
+PyObject *bl_specialize_name(bl_recorder *recorder, PyObject *value) {
+    return PyUnicode_CheckExact(value) && bl_specialize(recorder, value) ? bl_original(recorder, value)
+                                                                         : NULL;
 }
 
 bl_step bl_record_identity(bl_recorder *recorder, PyObject *left, PyObject *right) {

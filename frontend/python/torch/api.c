@@ -2,18 +2,18 @@
 
 #include <dlfcn.h>
 
-#include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/callables.h"
 #include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/distributed.h"
 #include "frontend/python/torch/settings.h"
+#include "frontend/python/torch/thread_state.h"
 
 bl_torch_api bl_torch;
 
 static const char local_keys_symbol[] = "_ZN3c104impl26raw_local_dispatch_key_setE";
 
-const bl_thread_state *bl_torch_thread(void) {
-    static _Thread_local bl_thread_state state;
+const bl_torch_thread_locals *bl_torch_thread(void) {
+    static _Thread_local bl_torch_thread_locals state;
     if (state.keys == NULL) {
         /* For a thread-local symbol, dlsym answers with the calling thread's copy. */
         state.keys = dlsym(bl_torch.library, local_keys_symbol);
@@ -143,7 +143,7 @@ PyObject *bl_torch_require(const char *path) {
 }
 
 static int find_names(void) {
-    static const char *const paths[] = {BL_TORCH_NAMES, BL_TORCH_AMBIENT_CALLABLES};
+    static const char *const paths[] = {BL_TORCH_NAMES, BL_TORCH_THREAD_STATE_CALLABLES};
     /* torch imports this one only when it needs it. */
     PyObject *found = PyImport_ImportModule("torch.utils._device");
     for (size_t index = 0; found != NULL && index < BL_COUNT_OF(paths); index++)
@@ -278,7 +278,7 @@ static int probe_dtypes(void) {
 
 /* Steps a generator that enters a known state before each of its items. */
 static int probe_thread_state(void) {
-    const bl_thread_state *thread = bl_torch_thread();
+    const bl_torch_thread_locals *thread = bl_torch_thread();
     PyObject *states = sample("sample_states"), *state;
     if (states == NULL)
         return -1;
@@ -304,7 +304,7 @@ static int probe_thread_state(void) {
 
 /* The first compiled call may come under any mode, so the probes run in a state of their own. */
 static int probe(void) {
-    const bl_thread_state *thread = bl_torch_thread();
+    const bl_torch_thread_locals *thread = bl_torch_thread();
     bl_local_keys keys = *thread->keys;
     *thread->keys = (bl_local_keys){0};
     PyObject *guard = sample("enter_default_state");
@@ -329,7 +329,7 @@ int bl_torch_initialize(void) {
     if (is_ready)
         return 0;
     if (find_names() < 0 || find_objects() < 0 || find_symbols() < 0 || probe() < 0 ||
-        bl_ambient_initialize() < 0 || bl_settings_initialize() < 0 || bl_callables_initialize() < 0 ||
+        bl_thread_state_initialize() < 0 || bl_settings_initialize() < 0 || bl_callables_initialize() < 0 ||
         bl_dispatch_initialize() < 0)
         return -1;
     is_ready = true;

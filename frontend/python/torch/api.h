@@ -162,7 +162,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     "Size", "Size.numel", "Tensor._make_subclass", "Tensor._make_wrapper_subclass", "Tensor._dtensor__new__"
 
 /* Beside the setters that settings.c says are replayed. */
-#define BL_TORCH_AMBIENT_CALLABLES                                                                           \
+#define BL_TORCH_THREAD_STATE_CALLABLES                                                                      \
     "device", "finfo", "iinfo", "is_grad_enabled", "is_inference_mode_enabled", "get_default_dtype",         \
         "_C._get_default_device", "_C._is_fwd_grad_enabled", "_C._is_multithreading_enabled",                \
         "_C._is_view_replay_enabled", "is_autocast_enabled", "get_autocast_dtype",                           \
@@ -251,13 +251,13 @@ typedef struct bl_torch_api {
 extern bl_torch_api bl_torch;
 
 /* Where torch keeps the calling thread's state. */
-typedef struct bl_thread_state {
+typedef struct bl_torch_thread_locals {
     bl_local_keys *keys;
     bl_autograd_state *autograd;
     bl_function_state *functions;
-} bl_thread_state;
+} bl_torch_thread_locals;
 
-const bl_thread_state *bl_torch_thread(void);
+const bl_torch_thread_locals *bl_torch_thread(void);
 /* Follows a dotted path from the torch module. A new reference, or NULL with an exception. */
 PyObject *bl_torch_find(const char *path);
 /* The same, with the exception of bl_torch_report_missing. */

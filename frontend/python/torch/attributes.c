@@ -1,5 +1,5 @@
 /* Reads and writes of Tensor's attributes, and the snapshots that log records take. */
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/call.h"
 #include "frontend/python/torch/tape.h"
 
@@ -15,7 +15,7 @@ static bl_record *replace_data(bl_tensor_recording *recording, const bl_record *
     record->link = BL_LINK_DATA;
     record->hides_writes = true;
     record->parent = source;
-    bl_ambient_read(&record->ambient);
+    bl_thread_state_read(&record->thread_state);
     return record->traced != NULL ? record : NULL;
 }
 

@@ -1,16 +1,16 @@
 /* Compiles a backward pass when autograd first asks for it. It shares the symbols of its forward pass, whose
  * check is long since compiled, so it tests the shape guards again with those that it has added. */
 #include "codegen/pipeline/compile.h"
-#include "frontend/python/torch/ambient.h"
 #include "frontend/python/torch/gradients.h"
 #include "frontend/python/torch/piecemeal.h"
 #include "frontend/python/torch/replay.h"
 #include "frontend/python/torch/symbolic.h"
+#include "frontend/python/torch/thread_state.h"
 #include "ir/graph/views.h"
 
 typedef struct compiler {
     bl_shapes *shapes;
-    bl_ambient ambient;
+    bl_thread_state thread_state;
     bool verifies;
 } compiler;
 
@@ -20,7 +20,7 @@ typedef struct backward {
     bl_layout *layouts; /* Of the inputs. */
     bl_shape_guard *guards;
     size_t guard_count;
-    bl_ambient ambient;
+    bl_thread_state thread_state;
     bl_settings settings; /* Those under which it was compiled. */
 } backward;
 
@@ -101,7 +101,7 @@ static bool trace_function(bl_tensor_recording *recording, backward *made, PyObj
                              .callable = function,
                              .cause = cause,
                              .name = "backward",
-                             .ambient = made->ambient};
+                             .thread_state = made->thread_state};
     bl_traced_tensor **results;
     size_t result_count;
     if (!bl_replay_function(&call, inputs, count, &results, &result_count))
@@ -166,10 +166,11 @@ static PyObject *run(PyObject *capsule, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "SO!", &bytes, &PyList_Type, &tensors))
         return NULL;
     const int64_t *symbols = (const int64_t *)PyBytes_AS_STRING(bytes);
-    bl_ambient ambient;
-    bl_ambient_read(&ambient);
+    bl_thread_state thread_state;
+    bl_thread_state_read(&thread_state);
     if ((size_t)PyBytes_GET_SIZE(bytes) != self->program->symbol_count * sizeof *symbols ||
-        !bl_ambient_is_plain(&ambient) || !bl_settings_equal(bl_ambient_settings(&ambient), self->settings) ||
+        !bl_thread_state_is_plain(&thread_state) ||
+        !bl_settings_equal(bl_thread_state_settings(&thread_state), self->settings) ||
         !guards_hold(self, symbols) || !inputs_fit(self, symbols, tensors))
         return Py_NewRef(Py_None);
     return bl_run_piecemeal(self->timetable, symbols, tensors);
@@ -203,7 +204,7 @@ static PyObject *compile(PyObject *capsule, PyObject *arguments) {
     if (made != NULL && (made->program = bl_allocate(sizeof *made->program)) != NULL) {
         made->program->shapes = bl_shapes_retain(owner->shapes);
         made->program->is_backward = made->program->takes_signals = true;
-        made->ambient = owner->ambient;
+        made->thread_state = owner->thread_state;
         made->settings = bl_settings_read();
         PyObject *holder = build(owner, made, function, layouts, &cause)
                                ? PyCapsule_New(made, NULL, release_backward)
@@ -221,7 +222,7 @@ static void release_compiler(PyObject *capsule) {
     bl_free(self);
 }
 
-PyObject *bl_backward_compiler(bl_shapes *shapes, const bl_ambient *ambient, bool verifies) {
+PyObject *bl_backward_compiler(bl_shapes *shapes, const bl_thread_state *thread_state, bool verifies) {
     static PyMethodDef definition = {"compile", compile, METH_VARARGS, NULL};
     compiler *self = bl_allocate(sizeof *self);
     if (self == NULL)
@@ -231,6 +232,6 @@ PyObject *bl_backward_compiler(bl_shapes *shapes, const bl_ambient *ambient, boo
         bl_free(self);
         return NULL;
     }
-    *self = (compiler){bl_shapes_retain(shapes), *ambient, verifies};
+    *self = (compiler){bl_shapes_retain(shapes), *thread_state, verifies};
     return bind(&definition, capsule);
 }

@@ -26,10 +26,11 @@ typedef enum bl_torch_callable {
     BL_TORCH_UNKNOWN,
     /* For bl_tensors_call: a function, an aten overload, or a C method or slot of Tensor, unbound. */
     BL_TORCH_OPERATOR,
-    /* Given constants, it reads and changes nothing but ambient state, so the recorder just calls it. This
-     * covers pure functions, and the constructors and methods of guards such as DisableTorchFunction. */
-    BL_TORCH_AMBIENT,
-    /* Given constants, it reads a setting that is not ambient state. A check calls it again to compare. */
+    /* Given constants, it reads and changes nothing but thread-local state, so the recorder just calls it.
+     * This covers pure functions, and the constructors and methods of guards such as DisableTorchFunction. */
+    BL_TORCH_THREAD_STATE,
+    /* Given constants, it reads a setting that is not thread-local state. A check calls it again to compare.
+     */
     BL_TORCH_SETTING,
     /* It changes a setting that no exit may set, so it runs in its place. */
     BL_TORCH_SETTER,
@@ -41,22 +42,22 @@ bl_torch_callable bl_torch_classify(PyObject *callable);
 /* All state that changes what operators do, as settings.c lists it: the thread's own, such as grad mode and
  * autocast, and settings such as the default dtype. The stack of torch function modes is not part of it.
  * Equal states have equal bytes. */
-typedef struct bl_ambient {
+typedef struct bl_thread_state {
     uint64_t words[5];
-} bl_ambient;
+} bl_thread_state;
 
 /* It runs no Python. */
-void bl_ambient_read(bl_ambient *ambient);
+void bl_thread_state_read(bl_thread_state *thread_state);
 /* Moves the thread from one state to another, as the calls that were recorded between them did. Settings stay
  * as they are. */
-int bl_ambient_change(const bl_ambient *from, const bl_ambient *to);
+int bl_thread_state_change(const bl_thread_state *from, const bl_thread_state *to);
 /* False once a setting has changed, as another thread may make it at any time. */
-bool bl_ambient_has_current_settings(const bl_ambient *ambient);
+bool bl_thread_state_has_current_settings(const bl_thread_state *thread_state);
 /* True under a dispatch mode, a functorch or forward-AD level, or a JIT trace. */
-bool bl_ambient_is_foreign(const bl_ambient *ambient);
+bool bl_thread_state_is_foreign(const bl_thread_state *thread_state);
 /* Whether equal calls must give equal bits. */
-bool bl_ambient_is_deterministic(const bl_ambient *ambient);
-bool bl_ambient_is_in_autocast_block(const bl_ambient *ambient);
+bool bl_thread_state_is_deterministic(const bl_thread_state *thread_state);
+bool bl_thread_state_is_in_autocast_block(const bl_thread_state *thread_state);
 /* The length of the real stack of torch function modes, in a few nanoseconds. */
 intptr_t bl_torch_mode_count(void);
 
@@ -78,7 +79,7 @@ typedef struct bl_recorder_hooks {
     /* The source of a float that varies. Otherwise BL_NO_SOURCE, with the value guarded. */
     bl_source_id (*real_source)(void *context, PyObject *real);
     /* Guards the value of a number, or of data nested to any depth. False if that cannot be done. */
-    bool (*pin)(void *context, PyObject *value);
+    bool (*specialize)(void *context, PyObject *value);
     /* A new int with the size's hint as its value, that the recorder knows as this size. */
     PyObject *(*new_integer)(void *context, const bl_size *size);
     /* A new float with this value, that changes between calls. A check gets it from `function(tensor,
@@ -152,7 +153,7 @@ bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exi
                              bl_tensor_program **program, bl_error *error);
 /* Guards every tensor that was looked at, binds its symbols, and keeps what the program needs. It asks for
  * the registers of floats last, since they may depend on those symbols. The program owns whatever the check
- * points to. Ambient state is the recorder's to guard. */
+ * points to. thread-local state is the recorder's to guard. */
 void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *program, bl_check *check);
 
 typedef struct bl_tensor_summary {

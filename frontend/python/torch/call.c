@@ -2,7 +2,7 @@
  * call, or not at all. */
 #include "frontend/python/torch/call.h"
 
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/determinism.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
@@ -464,7 +464,7 @@ static bl_tensor_outcome record_call(bl_recorded_call *call, PyObject *named, Py
         return BL_TENSOR_REFUSED;
     bl_recording_sweep(call->recording);
     int32_t functions = bl_torch_disable_functions();
-    bl_ambient_read(&call->ambient);
+    bl_thread_state_read(&call->thread_state);
     bl_tensor_outcome outcome = bl_is_query(call->treatment) ? bl_record_query(call) : record_operator(call);
     bl_torch_restore_functions(functions);
     bl_free(call->operands.items);

@@ -46,7 +46,7 @@ typedef struct bl_recorded_call {
     bl_cause *cause;
     char name[96];
     bl_treatment treatment;
-    bl_ambient ambient;
+    bl_thread_state thread_state;
     PyObject *random_state; /* The one that the real call drew from. May be NULL. */
     bool is_differentiable;
     BL_ARRAY(bl_operand) operands;

@@ -1,6 +1,6 @@
 #include "frontend/python/torch/callables.h"
 
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/distributed.h"
 #include "frontend/python/torch/wrappers.h"
 
@@ -56,7 +56,7 @@ static const struct {
     const char *const *paths;
 } callable_rows[] = {
     {BL_TORCH_OPERATOR, (const char *const[]){BL_TORCH_OTHER_OPERATORS, NULL}},
-    {BL_TORCH_AMBIENT, (const char *const[]){BL_TORCH_AMBIENT_CALLABLES, NULL}},
+    {BL_TORCH_THREAD_STATE, (const char *const[]){BL_TORCH_THREAD_STATE_CALLABLES, NULL}},
     {BL_TORCH_SETTING, (const char *const[]){BL_TORCH_SETTINGS, NULL}},
 };
 
@@ -89,7 +89,7 @@ int bl_callables_add(PyObject *callable, bl_torch_callable kind) {
 static int add_placement_functions(void) {
     PyObject *functions = PyObject_CallMethod(bl_torch.wrappers, "placement_functions", NULL);
     for (Py_ssize_t index = 0; functions != NULL && index < PyList_GET_SIZE(functions); index++) {
-        if (bl_callables_add(PyList_GET_ITEM(functions, index), BL_TORCH_AMBIENT) < 0)
+        if (bl_callables_add(PyList_GET_ITEM(functions, index), BL_TORCH_THREAD_STATE) < 0)
             return -1;
     }
     return functions != NULL ? 0 : -1;
@@ -165,7 +165,7 @@ bl_torch_callable bl_torch_classify(PyObject *callable) {
     if (PyFunction_Check(callable))
         return bl_is_dtensor_function(callable) ? BL_TORCH_OPERATOR : BL_TORCH_UNKNOWN;
     if (PyType_Check(callable))
-        return bl_is_placement_class((PyTypeObject *)callable) ? BL_TORCH_AMBIENT : BL_TORCH_UNKNOWN;
+        return bl_is_placement_class((PyTypeObject *)callable) ? BL_TORCH_THREAD_STATE : BL_TORCH_UNKNOWN;
     bool is_operator = is_descriptor(callable) ? (PyObject *)PyDescr_TYPE(callable) == bl_torch.tensor_base
                        : PyCFunction_Check(callable) ? is_operator_function(callable)
                                                      : is_registered_object(callable);

@@ -1,6 +1,6 @@
 /* `item()` of a tensor that the segment has only counted up, as Adam does its steps. The check can work that
  * number out before any kernel runs, so the segment need not end there. */
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/call.h"
 
 /* What the counter will hold. A check calls this before it has guarded the tensor. */

@@ -8,7 +8,7 @@ bool bl_prepare_to_run_again(const bl_recorded_call *call) {
     bool is_differentiable = false;
     for (size_t index = 0; index < call->operands.count; index++)
         is_differentiable |= bl_is_grad_enabled() && call->operands.items[index].record->requires_grad;
-    if (is_differentiable && !bl_tape_start(call->recording, &call->ambient))
+    if (is_differentiable && !bl_tape_start(call->recording, &call->thread_state))
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
                         "the gradient of %s, with autograd hooks or anomaly detection", call->name);
     for (size_t index = 0; index < call->operands.count; index++) {

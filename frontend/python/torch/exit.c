@@ -1,13 +1,13 @@
 /* Works out how to rebuild the tensors that outlive a segment, and compiles the graph that fills them. */
 #include "codegen/pipeline/compile.h"
-#include "frontend/python/signals.h"
-#include "frontend/python/torch/ambient.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/determinism.h"
 #include "frontend/python/torch/gradients.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/program.h"
 #include "frontend/python/torch/tape.h"
+#include "frontend/python/torch/thread_state.h"
 #include "frontend/python/torch/wrappers.h"
 #include "ir/graph/views.h"
 
@@ -116,7 +116,7 @@ static int recipe_for(exit_builder *builder, const bl_record *record, bool needs
                         .history = needs_history ? record->history : NULL,
                         .is_inference = record->is_inference,
                         .version = record->counter->moves,
-                        .ambient = record->ambient};
+                        .thread_state = record->thread_state};
     if (record->input != NULL) {
         recipe.kind = BL_RECIPE_INPUT;
         recipe.index = record->input->index;
@@ -341,7 +341,7 @@ static bl_status compile_program(bl_tensor_recording *recording, bl_tensor_exit 
     if (graph != NULL)
         bl_tensor_trace_rewind(&recording->trace, exit->mark);
     program->symbol_count = bl_shapes_symbol_count(recording->shapes);
-    program->wiring_ambient = bl_ambient_for_autograd(&recording->tape_ambient);
+    program->wiring_thread_state = bl_thread_state_for_autograd(&recording->tape_thread_state);
     BL_TRY(bl_wire_gradients(recording, exit, &program->wiring, error));
     if (!copy_exit(recording, exit, program))
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a compiled segment");

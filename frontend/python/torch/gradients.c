@@ -1,8 +1,8 @@
 #include "frontend/python/torch/gradients.h"
 
-#include "frontend/python/signals.h"
-#include "frontend/python/torch/ambient.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/tape.h"
+#include "frontend/python/torch/thread_state.h"
 #include "ir/graph/views.h"
 
 /* Python reaches it through a capsule, whose context is cleared when the wiring is done. */
@@ -188,16 +188,16 @@ static PyObject *make_wiring(locator *state, const bl_tensor_exit *exit, PyObjec
     if (capsule == NULL)
         return NULL;
     (void)PyCapsule_SetContext(capsule, state);
-    bl_ambient ambient = bl_ambient_for_autograd(&recording->tape_ambient), saved;
-    bl_ambient_enter(&ambient, &saved);
+    bl_thread_state thread_state = bl_thread_state_for_autograd(&recording->tape_thread_state), saved;
+    bl_thread_state_enter(&thread_state, &saved);
     PyObject *wiring = PyObject_CallFunction(
         bl_torch.wiring_class, "NO(NNNNNNN)",
         PyList_GetSlice(recording->tape, 0, (Py_ssize_t)exit->tape_length), escaping,
         PyCFunction_New(&examine_definition, capsule), PyCFunction_New(&locate_definition, capsule),
         PyCFunction_New(&reserve_definition, capsule), PyCFunction_New(&versions_definition, NULL),
-        bl_backward_compiler(recording->shapes, &ambient, recording->options.debug),
+        bl_backward_compiler(recording->shapes, &thread_state, recording->options.debug),
         PyCFunction_New(&privately_definition, NULL), PyCFunction_New(&unobserved_definition, NULL));
-    bl_ambient_leave(&saved);
+    bl_thread_state_leave(&saved);
     (void)PyCapsule_SetContext(capsule, NULL);
     Py_DECREF(capsule);
     return wiring;
@@ -253,13 +253,13 @@ bool bl_connect_gradients(const bl_tensor_program *program, const int64_t *symbo
         return false;
     for (int index = 0; index < program->recipe_count; index++)
         PyList_SET_ITEM(list, index, Py_NewRef(tensors[index]));
-    bl_ambient saved;
-    bl_ambient_enter(&program->wiring_ambient, &saved);
+    bl_thread_state saved;
+    bl_thread_state_enter(&program->wiring_thread_state, &saved);
     PyObject *result = PyObject_CallFunction(
         program->wiring, "ON", list,
         PyBytes_FromStringAndSize((const char *)symbols,
                                   (Py_ssize_t)(program->symbol_count * sizeof *symbols)));
-    bl_ambient_leave(&saved);
+    bl_thread_state_leave(&saved);
     for (int index = 0; result != NULL && index < program->recipe_count; index++)
         Py_SETREF(tensors[index], Py_NewRef(PyList_GET_ITEM(list, index)));
     Py_DECREF(list);

@@ -13,6 +13,6 @@ bool bl_connect_gradients(const bl_tensor_program *program, const int64_t *symbo
 
 /* backward.c: a Python callable that compiles functions of tensors under these shapes, as `Services` in
  * _saved.py describes. */
-PyObject *bl_backward_compiler(bl_shapes *shapes, const bl_ambient *ambient, bool verifies);
+PyObject *bl_backward_compiler(bl_shapes *shapes, const bl_thread_state *thread_state, bool verifies);
 
 #endif

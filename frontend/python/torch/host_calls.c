@@ -1,9 +1,9 @@
 #include "frontend/python/torch/host_calls.h"
 
-#include "frontend/python/signals.h"
-#include "frontend/python/torch/ambient.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/random.h"
+#include "frontend/python/torch/thread_state.h"
 #include "ir/graph/views.h"
 
 /* An operand of the HOST node: the whole of one storage, so that views of it keep eager's strides and
@@ -28,7 +28,7 @@ typedef struct expected_product {
 
 struct bl_host_step {
     PyObject *callable, *arguments, *keywords;
-    bl_ambient ambient;
+    bl_thread_state thread_state;
     size_t call_number;
     bool is_random;
     PyObject *recorded_state; /* The generator's, before the recorded call. */
@@ -300,7 +300,7 @@ static bool add_step(bl_recorded_call *call, bool is_random) {
     }
     size_t count = call->operands.count + call->varyings.count + 1;
     step->callable = Py_NewRef(call->callable);
-    step->ambient = call->ambient;
+    step->thread_state = call->thread_state;
     step->call_number = call->recording->call_count;
     step->is_random = is_random;
     step->recorded_state = is_random ? Py_XNewRef(call->random_state) : NULL;
@@ -366,7 +366,7 @@ bool bl_trace_host_fill(const bl_recorded_call *outer, PyObject *function, PyObj
     bl_recorded_call call = {.recording = outer->recording,
                              .callable = function,
                              .arguments = arguments,
-                             .ambient = outer->ambient,
+                             .thread_state = outer->thread_state,
                              .random_state = outer->random_state,
                              .operands = {&operand, 1, 1},
                              .products = {&product, 1, 1}};
@@ -471,14 +471,14 @@ bool bl_host_step_run(const bl_host_step *step, const int64_t *symbols, void *co
     bool succeeded = false;
     if (run.memory != NULL && run.objects != NULL && prepare_memory(&run, operands) &&
         (!step->is_random || step->recorded_state != NULL || bl_draws_note(draws, step->call_number))) {
-        bl_ambient saved;
-        bl_ambient_enter(&step->ambient, &saved);
+        bl_thread_state saved;
+        bl_thread_state_enter(&step->thread_state, &saved);
         PyObject *callable = bl_random_redrawing(step->callable, step->recorded_state);
         PyObject *result =
             callable != NULL ? bl_call_mapped(callable, step->arguments, step->keywords, from_template, &run)
                              : NULL;
         Py_XDECREF(callable);
-        bl_ambient_leave(&saved);
+        bl_thread_state_leave(&saved);
         succeeded = result != NULL && bl_visit_leaves(result, take_product, &run) &&
                     run.product_count == step->product_count;
         Py_XDECREF(result);

@@ -2,7 +2,7 @@
  */
 #include "frontend/python/torch/overrides.h"
 
-#include "frontend/python/cpython.h"
+#include "frontend/python/cpython/internals.h"
 
 static _Thread_local bool *python_flag;
 

@@ -174,11 +174,11 @@ static PyObject *run_plan(piecemeal_run *run, PyObject *inputs) {
                       .prepare_step = prepare_step,
                       .preparer = run};
     bl_error error = {0};
-    bl_pins pins = {PySequence_Fast_ITEMS(inputs), program->binding_count, NULL};
-    bl_status status = is_long && !bl_pins_take_among_threads(&pins)
+    bl_storage_holds holds = {PySequence_Fast_ITEMS(inputs), program->binding_count, NULL};
+    bl_status status = is_long && !bl_storage_holds_take_among_threads(&holds)
                            ? bl_fail(&error, BL_OUT_OF_MEMORY, "can't allocate memory")
-                           : bl_program_run_plan(program, buffers, is_long, &pins, NULL, &error);
-    bl_pins_release(&pins);
+                           : bl_program_run_plan(program, buffers, is_long, &holds, NULL, &error);
+    bl_storage_holds_release(&holds);
     if (status == BL_OK && prepare_step(run, SIZE_MAX, &error) == BL_OK)
         return wrap_results(run);
     return PyErr_Occurred()

@@ -3,12 +3,12 @@
 
 #include <time.h>
 
-#include "frontend/python/signals.h"
-#include "frontend/python/torch/ambient.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/gradients.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/random.h"
+#include "frontend/python/torch/thread_state.h"
 #include "frontend/python/torch/watch.h"
 
 enum { LOCAL_WORDS = 512, MILLISECONDS_BETWEEN_POLLS = 20 };
@@ -17,7 +17,7 @@ typedef struct plan_run {
     const bl_tensor_program *program;
     const int64_t *symbols;
     PyThreadState *suspended; /* While the GIL is released. */
-    bl_pins *pins;
+    bl_storage_holds *holds;
     PyObject **draws;
     int64_t last_poll;
     /* The caller's own, which comes after the poll. */
@@ -32,7 +32,7 @@ typedef struct program_run {
     PyObject **objects;        /* By recipe. */
     PyObject *const *adopters; /* NULL, but for bl_program_run_again. */
     void **inputs, **outputs;
-    bl_pins pins;
+    bl_storage_holds holds;
     bool is_long;
 } program_run;
 
@@ -86,7 +86,7 @@ static bl_status poll_signals(void *context, size_t step, bl_error *error) {
     if (read_milliseconds() - run->last_poll >= MILLISECONDS_BETWEEN_POLLS &&
         step <= bl_plan_summarize(run->program->plan).undoable_step_count) {
         take_gil(run);
-        bool has_raised = bl_pins_take(run->pins) && !bl_signals_deliver();
+        bool has_raised = bl_storage_holds_take(run->holds) && !bl_signals_deliver();
         return_gil(run);
         if (has_raised)
             return bl_fail(error, BL_HOST_CALL_FAILED, "a signal handler raised");
@@ -95,8 +95,8 @@ static bl_status poll_signals(void *context, size_t step, bl_error *error) {
     return run->prepare_step != NULL ? run->prepare_step(run->preparer, step, error) : BL_OK;
 }
 
-bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, bl_pins *pins,
-                              PyObject **draws, bl_error *error) {
+bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long,
+                              bl_storage_holds *holds, PyObject **draws, bl_error *error) {
     uint32_t thread_count = 1;
     if (is_long || program->symbol_count > 0)
         bl_torch.thread_count(&thread_count);
@@ -108,7 +108,7 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool
         host.allocate = allocate_arena;
         host.release = release_arena;
     }
-    plan_run context = {program, run.symbols, NULL, pins, draws, 0, run.prepare_step, run.preparer};
+    plan_run context = {program, run.symbols, NULL, holds, draws, 0, run.prepare_step, run.preparer};
     bool polls =
         (is_long || program->host_step_count > 0) && program->takes_signals && bl_thread_takes_signals();
     if (polls) {
@@ -178,8 +178,8 @@ static PyObject *make_view(const program_run *run, const bl_recipe *recipe, cons
 }
 
 static PyObject *make_alias(const program_run *run, const bl_recipe *recipe, const bl_extents *extents) {
-    bl_ambient saved;
-    bl_ambient_enter(&recipe->ambient, &saved);
+    bl_thread_state saved;
+    bl_thread_state_enter(&recipe->thread_state, &saved);
     PyObject *alias = make_view(run, recipe, extents);
     bool is_plain = (PyObject *)recipe->type == bl_torch.tensor_class;
     if (alias != NULL && recipe->link == BL_LINK_DATA) {
@@ -196,7 +196,7 @@ static PyObject *make_alias(const program_run *run, const bl_recipe *recipe, con
         Py_SETREF(alias, PyObject_CallFunctionObjArgs(bl_torch.make_subclass, recipe->type, alias,
                                                       requires_grad, NULL));
     }
-    bl_ambient_leave(&saved);
+    bl_thread_state_leave(&saved);
     return alias;
 }
 
@@ -211,13 +211,13 @@ static PyObject *make_wrapper(program_run *run, const bl_recipe *recipe) {
     if (extents == NULL)
         return PyErr_Format(PyExc_OverflowError, "the size of a %s overflows", recipe->type->tp_name);
     int rank = recipe->layout.shape.rank;
-    bl_ambient saved;
-    bl_ambient_enter(&recipe->ambient, &saved);
+    bl_thread_state saved;
+    bl_thread_state_enter(&recipe->thread_state, &saved);
     PyObject *wrapper =
         PyObject_CallMethod(bl_torch.wrappers, "unflatten", "ONNN", PyTuple_GET_ITEM(recipe->wrapping, 0),
                             bl_map_leaves(PyTuple_GET_ITEM(recipe->wrapping, 1), from_recipe_number, run),
                             bl_extents_tuple(extents->sizes, rank), bl_extents_tuple(extents->strides, rank));
-    bl_ambient_leave(&saved);
+    bl_thread_state_leave(&saved);
     return wrapper;
 }
 
@@ -282,7 +282,7 @@ static bool run_plan(program_run *run) {
     bl_run buffers = {.symbols = run->symbols, .inputs = run->inputs, .outputs = run->outputs};
     PyObject *draws = NULL;
     bool succeeded =
-        bl_program_run_plan(run->program, buffers, run->is_long, &run->pins, &draws, NULL) == BL_OK;
+        bl_program_run_plan(run->program, buffers, run->is_long, &run->holds, &draws, NULL) == BL_OK;
     if (succeeded || PyErr_Occurred())
         Py_XDECREF(draws);
     else
@@ -335,8 +335,9 @@ static bool bind_inputs(program_run *run, const intptr_t *kept) {
     }
     for (int index = 0; index < program->real_count; index++)
         run->inputs[program->reals[index].slot] = (void *)&kept[program->reals[index].kept];
-    run->pins = (bl_pins){run->fetched, program->binding_count, NULL};
-    return succeeded && (!(run->is_long || program->may_yield) || bl_pins_take_among_threads(&run->pins));
+    run->holds = (bl_storage_holds){run->fetched, program->binding_count, NULL};
+    return succeeded &&
+           (!(run->is_long || program->may_yield) || bl_storage_holds_take_among_threads(&run->holds));
 }
 
 /* All that can fail comes before the plan, which undoes its own writes. */
@@ -386,8 +387,8 @@ static inline bool fetch_and_run(const bl_tensor_program *program, const int64_t
     bool succeeded = bind_inputs(&run, kept);
     *label = test_count > 0 ? test_objects(&run) : 0;
     succeeded = succeeded && *label == 0 && !program->always_fails && run_program(&run, results);
-    if (run.pins.handles != NULL)
-        bl_pins_release(&run.pins);
+    if (run.holds.handles != NULL)
+        bl_storage_holds_release(&run.holds);
     for (int index = 0; index < fetched_count; index++)
         Py_DECREF(run.fetched[index]);
     if (words != local)

@@ -2,8 +2,8 @@
 #ifndef BL_FRONTEND_PYTHON_TORCH_PROGRAM_H
 #define BL_FRONTEND_PYTHON_TORCH_PROGRAM_H
 
-#include "frontend/python/torch/pins.h"
 #include "frontend/python/torch/recording.h"
+#include "frontend/python/torch/storage_holds.h"
 #include "runtime/plan.h"
 
 /* How a run comes by one tensor object. A recipe refers only to earlier ones. */
@@ -22,7 +22,7 @@ typedef struct bl_recipe {
     PyTypeObject *type;
     bool requires_grad, is_inference;
     uint32_t version; /* For a tensor with a counter of its own. */
-    bl_ambient ambient;
+    bl_thread_state thread_state;
     PyObject *wrapping; /* For a wrapper: its form, and a tuple of the recipes for its tensors. */
     /* Only while the recording lives. */
     const bl_record *record;
@@ -77,7 +77,7 @@ struct bl_tensor_program {
     bl_host_step **host_steps;
     bl_object_test *tests;
     PyObject *wiring; /* NULL unless a result needs gradients. */
-    bl_ambient wiring_ambient;
+    bl_thread_state wiring_thread_state;
     int symbol_count, test_count;
     int recipe_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
     bool has_input_effects, has_wrappers, is_long;
@@ -96,10 +96,10 @@ bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_prog
                                   bl_error *error);
 /* Runs the plan on the run's symbols and buffers, with its host calls. A long run lets signal handlers run
  * between its steps, and fails with the exception of one that raises. No other failure sets an exception.
- * `pins` are taken before a handler runs, and may be NULL if the program takes no signals.
+ * `holds` are taken before a handler runs, and may be NULL if the program takes no signals.
  * `draws` gets the log of random.h. It may be NULL if no host call draws from the default generator. */
-bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long, bl_pins *pins,
-                              PyObject **draws, bl_error *error);
+bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long,
+                              bl_storage_holds *holds, PyObject **draws, bl_error *error);
 
 /* For determinism.c. `adopters` has, by recipe, NULL or a tensor that takes the new one's place. */
 bool bl_program_run_again(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,

@@ -1,5 +1,5 @@
 /* Questions about a tensor's metadata. They run for real, and sizes in the answer become symbolic. */
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/call.h"
 #include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/leaves.h"
@@ -44,7 +44,7 @@ static bool guard_leaf(void *context, PyObject *leaf) {
         return record != NULL;
     }
     if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf))
-        return hooks->pin(hooks->context, leaf);
+        return hooks->specialize(hooks->context, leaf);
     return leaf == Py_None || PyBool_Check(leaf) || PyUnicode_Check(leaf) || bl_torch_is_value(leaf);
 }
 

@@ -1,6 +1,6 @@
 #include "frontend/python/torch/random.h"
 
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 
 static _Thread_local PyObject *handed_over;
 

@@ -3,11 +3,11 @@
 #include "frontend/python/torch/tape.h"
 
 bool bl_tensors_can_recompute(bl_tensor_recording *recording) {
-    bl_ambient ambient;
+    bl_thread_state thread_state;
     int32_t functions = bl_torch_disable_functions();
-    bl_ambient_read(&ambient);
+    bl_thread_state_read(&thread_state);
     bl_torch_restore_functions(functions);
-    return bl_tape_start(recording, &ambient);
+    return bl_tape_start(recording, &thread_state);
 }
 
 static bool note_storage(bl_recomputation *state, bl_storage *storage) {

@@ -1,6 +1,6 @@
 #include "frontend/python/torch/recording.h"
 
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/host_calls.h"
 #include "frontend/python/torch/random.h"
 #include "frontend/python/torch/settings.h"
@@ -168,7 +168,7 @@ bl_record *bl_record_add(bl_tensor_recording *recording, PyObject *tensor, bl_tr
     record->type = Py_TYPE(tensor);
     record->requires_grad = bl_torch.requires_grad(bl_impl(tensor));
     record->is_inference = bl_impl(tensor)->version == NULL;
-    bl_ambient_read(&record->ambient);
+    bl_thread_state_read(&record->thread_state);
     if ((PyObject *)record->type != bl_torch.tensor_class &&
         !bl_recording_hold(recording, (PyObject *)record->type))
         return NULL;

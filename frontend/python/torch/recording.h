@@ -50,11 +50,11 @@ typedef struct bl_record {
     bl_counter *counter;
     PyTypeObject *type;
     bool requires_grad, is_inference;
-    bool hides_writes;  /* It came by way of `data`, so its version counter is not that of its memory. */
-    bl_ambient ambient; /* The state in which it was made. */
-    bl_history_entry *history; /* If gradients flow from it. */
-    PyObject *form;            /* Of a pure wrapper, once it is guarded. */
-    PyObject *wrapper;         /* The object itself, if it is a wrapper made in the segment. Borrowed. */
+    bool hides_writes; /* It came by way of `data`, so its version counter is not that of its memory. */
+    bl_thread_state thread_state; /* The state in which it was made. */
+    bl_history_entry *history;    /* If gradients flow from it. */
+    PyObject *form;               /* Of a pure wrapper, once it is guarded. */
+    PyObject *wrapper;            /* The object itself, if it is a wrapper made in the segment. Borrowed. */
 } bl_record;
 
 /* A Python float that changes between calls. */
@@ -107,7 +107,7 @@ struct bl_tensor_recording {
     size_t operation_count, native_count;
     PyObject *draws; /* The log of the failed run that this recording repeats, if any. */
     PyObject *tape;  /* A list, once a call has needed gradients. */
-    bl_ambient tape_ambient;
+    bl_thread_state tape_thread_state;
     bool is_autograd_watched; /* The segment ends early for that reason, so it must not serve other calls. */
     BL_ARRAY(bl_snapshot) snapshots;
     bl_recomputation recomputation;

@@ -1,10 +1,10 @@
 #include "frontend/python/torch/replay.h"
 
-#include "frontend/python/signals.h"
-#include "frontend/python/torch/ambient.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/symbolic.h"
+#include "frontend/python/torch/thread_state.h"
 #include "frontend/python/torch/warnings.h"
 #include "frontend/python/torch/wrappers.h"
 
@@ -122,8 +122,8 @@ static PyObject *call_on_stand_ins(bl_replay_state *state) {
 
 static PyObject *run_under_mode(bl_replay_state *state) {
     const bl_recorded_call *call = state->call;
-    bl_ambient ambient = bl_ambient_for_replay(&call->ambient), saved;
-    bl_ambient_enter(&ambient, &saved);
+    bl_thread_state thread_state = bl_thread_state_for_replay(&call->thread_state), saved;
+    bl_thread_state_enter(&thread_state, &saved);
     PyObject *result = NULL, *pushed = bl_dispatch_push(state);
     if (pushed != NULL) {
         bl_warning_watch watch;
@@ -134,7 +134,7 @@ static PyObject *run_under_mode(bl_replay_state *state) {
         bl_warnings_unwatch(&watch);
         bl_dispatch_pop(pushed);
     }
-    bl_ambient_leave(&saved);
+    bl_thread_state_leave(&saved);
     if (result == NULL && !state->has_failed)
         blame_exception(call);
     if (state->has_failed)
@@ -190,14 +190,14 @@ static bool match_product(void *context, PyObject *leaf) {
     return product->history != NULL;
 }
 
-static bool pin_reals(const bl_replay_state *state) {
+static bool specialize_reals(const bl_replay_state *state) {
     const bl_recorded_call *call = state->call;
     const bl_recorder_hooks *hooks = &call->recording->hooks;
     for (size_t index = 0; index < call->varyings.count; index++) {
         const bl_varying *varying = &call->varyings.items[index];
         PyObject *stand_in = bl_map_get(&state->stand_ins, (uintptr_t)varying->object);
-        if (varying->node != NULL && bl_symbolic_real_is_pinned(stand_in) &&
-            !hooks->pin(hooks->context, varying->object))
+        if (varying->node != NULL && bl_symbolic_real_is_specialized(stand_in) &&
+            !hooks->specialize(hooks->context, varying->object))
             return false;
     }
     return true;
@@ -256,7 +256,7 @@ static bool replay_and_match(bl_replay_state *state) {
     /* Whatever it did, it did not do it through aten. */
     if (call->operator_count == 0 && call->products.count == 0 && !bl_torch_is_tensor(call->result))
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s", call->name);
-    if (!pin_reals(state) || !require_what_replay_omits(call) ||
+    if (!specialize_reals(state) || !require_what_replay_omits(call) ||
         bl_shapes_error(call->recording->shapes)->status != BL_OK)
         return bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s", call->name);
     return true;

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <xmmintrin.h>
 
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/callables.h"
 #include "frontend/python/torch/overrides.h"
 
@@ -198,7 +198,7 @@ static int classify_setters(role kind, const char *names) {
             return -1;
         if (setter == NULL)
             bl_clear_own_error();
-        else if (bl_callables_add(setter, kind == REPLAYED ? BL_TORCH_AMBIENT : BL_TORCH_SETTER) < 0)
+        else if (bl_callables_add(setter, kind == REPLAYED ? BL_TORCH_THREAD_STATE : BL_TORCH_SETTER) < 0)
             return -1;
     }
     return 0;

@@ -1,6 +1,6 @@
 #include "frontend/python/torch/symbolic.h"
 
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 
 typedef enum symbol_kind { INTEGER, REAL, COMPARISON, ALL_OF, ANY_OF } symbol_kind;
 
@@ -14,7 +14,7 @@ typedef struct symbol {
     struct symbol *first, *second; /* ALL_OF and ANY_OF */
     bl_node *node;                 /* A REAL that changes between calls. */
     double real;
-    bool is_pinned;
+    bool is_specialized;
 } symbol;
 
 static PyTypeObject symbol_type;
@@ -100,10 +100,10 @@ static bool is_truth(const symbol *self) {
 }
 
 /* Arithmetic on floats is rare above the aten level, so it works on guarded values. */
-static double pin(symbol *self) {
+static double specialize(symbol *self) {
     if (is_truth(self))
         return decide(self);
-    self->is_pinned = true;
+    self->is_specialized = true;
     return self->kind == REAL ? self->real : (double)bl_shapes_specialize(self->shapes, self->size);
 }
 
@@ -132,7 +132,7 @@ static symbol *peer(const symbol *self, PyObject *other) {
             return NULL;                                                                                     \
         if (self->kind == INTEGER && other->kind == INTEGER)                                                 \
             return integer(self->shapes, builder(self->shapes, self->size, other->size));                    \
-        double left = pin(self), right = pin(other);                                                         \
+        double left = specialize(self), right = specialize(other);                                           \
         return real(self->shapes, expression);                                                               \
     }
 ARITHMETIC(DEFINE_ARITHMETIC)
@@ -144,7 +144,7 @@ static PyObject *compare(symbol *self, PyObject *argument, bl_relation relation,
     symbol *left = is_swapped ? other : self, *right = is_swapped ? self : other;
     if (left->kind == INTEGER && right->kind == INTEGER)
         return comparison(self->shapes, left->size, relation, right->size);
-    return truth(self->shapes, reals_relate(pin(left), relation, pin(right)));
+    return truth(self->shapes, reals_relate(specialize(left), relation, specialize(right)));
 }
 
 /* Columns: torch's name, the relation, whether the sides swap. */
@@ -192,7 +192,7 @@ static PyObject *negation(symbol *self) {
 static PyObject *guard_integer(symbol *self) {
     if (self->kind == INTEGER)
         return PyLong_FromLongLong(bl_shapes_specialize(self->shapes, self->size));
-    return PyLong_FromDouble(pin(self));
+    return PyLong_FromDouble(specialize(self));
 }
 
 static PyObject *known_integer(symbol *self) {
@@ -210,18 +210,19 @@ static PyObject *on_reals(symbol *self, PyObject *argument, bool is_power) {
     symbol *other = peer(self, argument);
     if (other == NULL)
         return NULL;
-    return real(self->shapes, is_power ? pow(pin(self), pin(other)) : pin(self) / pin(other));
+    return real(self->shapes,
+                is_power ? pow(specialize(self), specialize(other)) : specialize(self) / specialize(other));
 }
 
 static PyObject *rounded(symbol *self, double (*round_with)(double)) {
     if (self->kind == INTEGER)
         return Py_NewRef(self);
-    return integer(self->shapes, bl_size_constant(self->shapes, (int64_t)round_with(pin(self))));
+    return integer(self->shapes, bl_size_constant(self->shapes, (int64_t)round_with(specialize(self))));
 }
 
 static PyObject *negative(symbol *self) {
     if (self->kind != INTEGER)
-        return real(self->shapes, -pin(self));
+        return real(self->shapes, -specialize(self));
     return integer(self->shapes,
                    bl_size_subtract(self->shapes, bl_size_constant(self->shapes, 0), self->size));
 }
@@ -256,18 +257,18 @@ static PyObject *evaluate(const symbol *self, PyObject *symbols) {
     X(maybe_as_int, METH_NOARGS, known_integer(self))                                                        \
     X(int_, METH_NOARGS, guard_integer(self))                                                                \
     X(guard_int, METH_VARARGS, guard_integer(self))                                                          \
-    X(guard_float, METH_VARARGS, PyFloat_FromDouble(pin(self)))                                              \
-    X(bool_, METH_NOARGS, PyBool_FromLong(pin(self) != 0))                                                   \
-    X(guard_bool, METH_VARARGS, PyBool_FromLong(pin(self) != 0))                                             \
-    X(expect_true, METH_VARARGS, PyBool_FromLong(pin(self) != 0))                                            \
-    X(guard_size_oblivious, METH_VARARGS, PyBool_FromLong(pin(self) != 0))                                   \
-    X(guard_or_false, METH_VARARGS, PyBool_FromLong(pin(self) != 0))                                         \
-    X(guard_or_true, METH_VARARGS, PyBool_FromLong(pin(self) != 0))                                          \
+    X(guard_float, METH_VARARGS, PyFloat_FromDouble(specialize(self)))                                       \
+    X(bool_, METH_NOARGS, PyBool_FromLong(specialize(self) != 0))                                            \
+    X(guard_bool, METH_VARARGS, PyBool_FromLong(specialize(self) != 0))                                      \
+    X(expect_true, METH_VARARGS, PyBool_FromLong(specialize(self) != 0))                                     \
+    X(guard_size_oblivious, METH_VARARGS, PyBool_FromLong(specialize(self) != 0))                            \
+    X(guard_or_false, METH_VARARGS, PyBool_FromLong(specialize(self) != 0))                                  \
+    X(guard_or_true, METH_VARARGS, PyBool_FromLong(specialize(self) != 0))                                   \
     X(statically_known_true, METH_VARARGS, PyBool_FromLong(is_truth(self) && is_proved(self)))               \
     X(sym_and, METH_O, combine(self, argument, ALL_OF))                                                      \
     X(sym_or, METH_O, combine(self, argument, ANY_OF))                                                       \
     X(sym_not, METH_NOARGS, negation(self))                                                                  \
-    X(sym_float, METH_NOARGS, real(self->shapes, pin(self)))                                                 \
+    X(sym_float, METH_NOARGS, real(self->shapes, specialize(self)))                                          \
     X(truediv, METH_O, on_reals(self, argument, false))                                                      \
     X(float_truediv, METH_O, on_reals(self, argument, false))                                                \
     X(int_truediv, METH_O, on_reals(self, argument, false))                                                  \
@@ -350,9 +351,9 @@ static symbol *symbol_in(PyObject *wrapper) {
     return Py_IS_TYPE(node, &symbol_type) ? (symbol *)node : NULL;
 }
 
-bool bl_symbolic_real_is_pinned(PyObject *wrapper) {
+bool bl_symbolic_real_is_specialized(PyObject *wrapper) {
     const symbol *self = symbol_in(wrapper);
-    return self == NULL || self->is_pinned;
+    return self == NULL || self->is_specialized;
 }
 
 bool bl_symbolic_unwrap(bl_graph *graph, PyObject *object, bl_aten_value *value) {
@@ -364,7 +365,8 @@ bool bl_symbolic_unwrap(bl_graph *graph, PyObject *object, bl_aten_value *value)
     else if (is_truth(self))
         *value = (bl_aten_value){.kind = BL_ATEN_BOOL, .boolean = decide(self)};
     else if (self->node != NULL)
-        *value = (bl_aten_value){.kind = BL_ATEN_REAL, .real = {self->real, self->node, &self->is_pinned}};
+        *value =
+            (bl_aten_value){.kind = BL_ATEN_REAL, .real = {self->real, self->node, &self->is_specialized}};
     else
         *value = (bl_aten_value){.kind = BL_ATEN_REAL,
                                  .real = {self->real, bl_graph_real(graph, BL_FLOAT64, self->real), NULL}};

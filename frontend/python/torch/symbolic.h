@@ -12,7 +12,7 @@ PyObject *bl_symbolic_tuple(bl_shapes *shapes, const bl_size *const *sizes, int 
 /* A SymFloat for a float64 node. */
 PyObject *bl_symbolic_real(bl_shapes *shapes, bl_node *node, double hint);
 /* Whether anything has relied on that SymFloat's present value. */
-bool bl_symbolic_real_is_pinned(PyObject *real);
+bool bl_symbolic_real_is_specialized(PyObject *real);
 /* False if the object is not one of the three, or belongs to another graph. */
 bool bl_symbolic_unwrap(bl_graph *graph, PyObject *object, bl_aten_value *value);
 

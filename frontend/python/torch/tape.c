@@ -1,6 +1,6 @@
 #include "frontend/python/torch/tape.h"
 
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/dispatch.h"
 #include "frontend/python/torch/leaves.h"
 #include "frontend/python/torch/settings.h"
@@ -77,19 +77,19 @@ bool bl_tape_admit(bl_recorded_call *call) {
     if (why != NULL)
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, with %s", call->name,
                         why);
-    return bl_tape_start(call->recording, &call->ambient) ||
+    return bl_tape_start(call->recording, &call->thread_state) ||
            bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
                     "the gradient of %s, with autograd hooks or anomaly detection", call->name);
 }
 
-bool bl_tape_start(bl_tensor_recording *recording, const bl_ambient *ambient) {
+bool bl_tape_start(bl_tensor_recording *recording, const bl_thread_state *thread_state) {
     if (recording->tape != NULL)
         return true;
     recording->is_autograd_watched = !bl_can_compile_gradients();
     if (recording->is_autograd_watched)
         return false;
     recording->tape = PyList_New(0);
-    recording->tape_ambient = *ambient;
+    recording->tape_thread_state = *thread_state;
     bl_clear_own_error();
     return recording->tape != NULL;
 }

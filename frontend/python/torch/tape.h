@@ -23,7 +23,7 @@ typedef struct bl_tape_writer {
 /* Decides after the real call whether the tape needs it. False, with the cause, if it cannot take it. */
 bool bl_tape_admit(bl_recorded_call *call);
 /* Makes the tape, if there is none yet. False if the program watches autograd, or memory ran out. */
-bool bl_tape_start(bl_tensor_recording *recording, const bl_ambient *ambient);
+bool bl_tape_start(bl_tensor_recording *recording, const bl_thread_state *thread_state);
 /* A proxy for an operand, with a history if the operand had one. */
 PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_operand *operand);
 /* Before an operator is lowered: its arguments for the tape, None if it needs no entry, or NULL. */

@@ -1,7 +1,7 @@
 #include "frontend/python/torch/warnings.h"
 
-#include "frontend/python/cpython.h"
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/internals.h"
+#include "frontend/python/cpython/signals.h"
 
 /* Stands where a filter has its compiled pattern. */
 typedef struct matcher {

@@ -2,7 +2,7 @@
 
 #include <time.h>
 
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/program.h"
 
 enum { LONGEST_RANGE_NAME = 200 };

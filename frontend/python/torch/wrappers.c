@@ -1,6 +1,6 @@
 #include "frontend/python/torch/wrappers.h"
 
-#include "frontend/python/signals.h"
+#include "frontend/python/cpython/signals.h"
 
 enum { MAX_OBJECT_DEPTH = 8 };
 
@@ -116,7 +116,7 @@ static bool guard_object(bl_tensor_recording *recording, PyObject *object, int d
     const bl_recorder_hooks *hooks = &recording->hooks;
     if (object == Py_None || PyType_Check(object) || PyLong_Check(object) || PyFloat_Check(object) ||
         PyUnicode_Check(object) || bl_torch_is_value(object))
-        return hooks->pin(hooks->context, object);
+        return hooks->specialize(hooks->context, object);
     if (bl_torch_is_tensor(object) || depth > MAX_OBJECT_DEPTH)
         return false;
     bl_source_id source = hooks->tensor_source(hooks->context, object);

@@ -1,0 +1,221 @@
+"""Torch function modes, __torch_function__ overrides, and the rest of torch's C code that calls Python."""
+
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
+
+from brushless._native import for_real, lookup
+from brushless._polyfills.classes import derives
+
+# The table of rules finds pybind11's metaclass here.
+PybindClass: type = type(torch._C.DispatchKey)
+# What is restated of torch here and in recomputation.py is used only on the releases that the tests compare it with.
+IS_KNOWN_RELEASE = (2, 10) <= tuple(map(int, str(torch.__version__).split(".")[:2])) <= (2, 14)
+# Otherwise the Python part of Function.apply has bound them.
+_APPLY_BINDS_DEFAULTS = hasattr(torch.autograd.function, "_bind_default_args")
+
+
+class _Captured(BaseException):
+    pass
+
+
+class _Capturer:
+    def __init__(self) -> None:
+        self.seen: tuple[Any, ...] | None = None
+
+    def __torch_function__(self, *seen: Any) -> Any:
+        self.seen = seen
+        raise _Captured
+
+
+def capture(function: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """Runs natively. Gives the arguments that torch passes to a handler, or the result if it asks none."""
+    capturer = _Capturer()
+    _push_on_torch_function_stack(capturer)
+    try:
+        return (function(*args, **kwargs),)
+    except _Captured:
+        assert capturer.seen is not None
+        return capturer.seen
+    finally:
+        _pop_torch_function_stack()
+
+
+class _Refuser:
+    def __torch_function__(self, *seen: Any) -> Any:
+        return NotImplemented
+
+
+def _raise_refusal(seen: tuple[Any, ...], mode: Any) -> None:
+    """torch words the first line, since it names the function in its own way."""
+    _push_on_torch_function_stack(_Refuser())
+    try:
+        with torch._C.DisableTorchFunctionSubclass():
+            seen[0](*seen[2], **(seen[3] if len(seen) > 3 else {}))
+    except TypeError as error:
+        lines = str(error).split("\n")
+    finally:
+        _pop_torch_function_stack()
+    handlers = [f"  - mode object {mode!r}"] * (mode is not None) + list(
+        map("  - tensor subclass {!r}".format, seen[1])
+    )
+    raise TypeError("\n".join(lines[:2] + handlers + lines[3:]))
+
+
+def _ask_handlers(seen: tuple[Any, ...], overriders: list[Any]) -> Any:
+    mode = None
+    if _is_torch_function_mode_enabled():
+        mode = _pop_torch_function_stack()
+        try:
+            result = mode.__torch_function__(*seen)
+        finally:
+            _push_on_torch_function_stack(mode)
+        if result is not NotImplemented:
+            return result
+    for cls in seen[1]:
+        for overrider in overriders:
+            if type(overrider) is cls:
+                result = overrider.__torch_function__(*seen)
+                if result is not NotImplemented:
+                    return result
+                break
+    return for_real(_raise_refusal, seen, mode)
+
+
+_OPERATORS = frozenset(
+    vars(torch._C.TensorBase)[name]
+    for stem in "add sub mul div truediv floordiv mod matmul and or xor lshift rshift eq ne lt le gt ge".split()
+    for name in (f"__{stem}__", f"__r{stem}__", f"__i{stem}__")
+    if name in vars(torch._C.TensorBase)
+)
+
+
+def dispatch(function: Any, seen: tuple[Any, ...], overriders: list[Any]) -> Any:
+    if function not in _OPERATORS:
+        return _ask_handlers(seen, overriders)
+    try:
+        return _ask_handlers(seen, overriders)
+    except TypeError:
+        return NotImplemented
+
+
+def call_without_overrides(real: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None, /) -> Any:
+    with torch._C.DisableTorchFunctionSubclass():
+        return function(*args, **(kwargs or {}))
+
+
+def enter_device(real: Any, device: torch.device, /) -> torch.device:
+    _push_on_torch_function_stack(torch.utils._device.DeviceContext(device))
+    return device
+
+
+def exit_device(real: Any, device: torch.device, /, *exception: Any) -> None:
+    _pop_torch_function_stack()
+
+
+def make_silent_range(real: Any, marker: Any, name: str, args: str | None = None) -> None:
+    """torch marks its optimizers' steps for the profiler. Inside a segment there is nothing to show."""
+    vars(marker).update(name=name, args=args, record=None, run_callbacks_on_exit=True, _cupti_monitor_external_id=None)
+
+
+def enter_silent_range(real: Any, marker: Any, /) -> Any:
+    marker.run_callbacks_on_exit = False
+    return marker
+
+
+def leave_untagged(real: Any, tracker: Any, module: Any, /) -> None:
+    """Once Dynamo has run, it notes each new module by its id, to know those made while it traces. This is none."""
+
+
+def group_tensors(real: Any, lists: Any, with_indices: bool, /) -> Any:
+    """Gradient clipping and the optimizers ask for this. torch alone knows the order of several groups."""
+    if type(lists) is not list or not lists or type(lists[0]) is not list or not lists[0]:
+        return for_real(real, lists, with_indices)
+    first = lists[0][0]
+    with torch._C.DisableTorchFunction():
+        is_one_group = derives(torch.Tensor, type(first))
+        for tensors in lists:
+            is_one_group = is_one_group and type(tensors) is list and len(tensors) in (0, len(lists[0]))
+            for tensor in tensors if is_one_group else ():
+                if tensors is lists[0] or tensor is not None:
+                    is_one_group = is_one_group and _is_grouped_with(tensor, first, tensors is not lists[0])
+        key = (first.device, first.dtype) if is_one_group else None
+    if key is None:
+        return for_real(real, lists, with_indices)
+    return {key: (list(map(list, lists)), list(range(len(lists[0]) if with_indices else 0)))}
+
+
+def _is_grouped_with(tensor: Any, first: torch.Tensor, may_be_counter: bool) -> bool:
+    if not derives(torch.Tensor, type(tensor)) or tensor.device != first.device:
+        return False
+    return tensor.dtype == first.dtype or (may_be_counter and tensor.dtype == torch.float32)
+
+
+class _Context(torch.autograd.function.FunctionCtx):
+    """The `ctx` of a forward that no backward will follow."""
+
+    to_save: Any = None
+    dirty_tensors: Any = None
+    non_differentiable: Any = None
+    output_grad_dtypes: Any = None
+    saved_tensors = next_functions = ()
+
+    def __init__(self, cls: Any, needs_input_grad: tuple[bool, ...]) -> None:
+        self._forward_cls, self.needs_input_grad = cls, needs_input_grad
+
+
+class _Finish(torch.autograd.Function):
+    """Has torch do what follows a forward that has run already."""
+
+    @staticmethod
+    def forward(ctx: Any, finished: tuple[_Context, Any], *inputs: Any) -> Any:
+        context, outputs = finished
+        for name in ("dirty_tensors", "output_grad_dtypes"):
+            if getattr(context, name) is not None:
+                setattr(ctx, name, getattr(context, name))
+        return outputs
+
+
+def _requires_grad(value: Any) -> bool:
+    return derives(torch.Tensor, type(value)) and value.requires_grad
+
+
+def _is_among(value: Any, inputs: tuple[Any, ...]) -> bool:
+    for each in inputs:  # noqa: SIM110 (a generator would be a closure)
+        if each is value:
+            return True
+    return False
+
+
+def _as_output(output: Any, inputs: tuple[Any, ...]) -> Any:
+    if not derives(torch.Tensor, type(output)) or not _is_among(output, inputs):
+        return output
+    return output.detach() if output.requires_grad else output.view_as(output)
+
+
+def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
+    """autograd.Function.apply, where no gradient is needed."""
+    has_setup = lookup(cls, "setup_context") is not lookup(torch.autograd.Function, "setup_context")
+    if has_setup and _APPLY_BINDS_DEFAULTS:
+        module: Any = torch.autograd.function
+        inputs, kwargs = module._bind_default_args(cls.forward, inputs, kwargs)
+    with torch._C.DisableTorchFunction():
+        context = _Context(cls, tuple(map(_requires_grad, inputs)))
+    if kwargs or (any(context.needs_input_grad) and torch.is_grad_enabled()):
+        return for_real(real, cls, *inputs, **kwargs)
+    with torch.no_grad():
+        outputs = cls.forward(*inputs) if has_setup else cls.forward(context, *inputs)
+        if has_setup:
+            cls.setup_context(context, inputs, outputs)
+        is_usual = context.dirty_tensors is None and context.output_grad_dtypes is None
+        is_usual = is_usual and (type(outputs) is tuple or not derives(tuple, type(outputs)))
+        results = []
+        with torch._C.DisableTorchFunction():
+            for output in outputs if type(outputs) is tuple else (outputs,):
+                is_usual = is_usual and (_is_among(output, inputs) or not _requires_grad(output))
+                results.append(_as_output(output, inputs) if is_usual else None)
+        if not is_usual:
+            return for_real(_Finish.apply, (context, outputs), *inputs)
+    return tuple(results) if type(outputs) is tuple else results[0]

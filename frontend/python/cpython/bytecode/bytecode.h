@@ -1,0 +1,137 @@
+/* The interpreter's own small instruction set. opcodes.h says how each CPython version comes to it.
+ *
+ * Between instructions a frame is laid out exactly as CPython's, so either can take over from the other.
+ * An instruction reads its operands in place and computes one result. Only then are its inputs popped and
+ * the result delivered, so up to that point it can be given up and run again. */
+#ifndef BL_FRONTEND_PYTHON_CPYTHON_BYTECODE_BYTECODE_H
+#define BL_FRONTEND_PYTHON_CPYTHON_BYTECODE_BYTECODE_H
+
+#include <Python.h>
+
+#include <stdbool.h>
+
+typedef enum bl_instruction_kind {
+    BL_DO_NOTHING,
+    BL_DO_CONSTANT, /* `object`, which may be NULL */
+    BL_DO_COPY,
+    BL_DO_SWAP,
+    BL_DO_LOAD_LOCAL,
+    BL_DO_STORE_LOCAL, /* Each store deletes when it has no input. */
+    BL_DO_TAKE_LOCAL,  /* Moves it to the stack, even if it is NULL. */
+    /* These three work on the stack in place. The argument holds two slots, of four bits each. */
+    BL_DO_LOAD_TWO,
+    BL_DO_STORE_AND_LOAD,
+    BL_DO_STORE_TWO,
+    BL_DO_MAKE_CELL,
+    BL_DO_LOAD_CELL,
+    BL_DO_STORE_CELL,
+    BL_DO_LOAD_GLOBAL,
+    BL_DO_STORE_GLOBAL,
+    BL_DO_BUILD_TUPLE,
+    BL_DO_BUILD_LIST,
+    BL_DO_MAKE_FUNCTION,
+    BL_DO_IMPORT,
+    BL_DO_APPLY, /* Calls `function` on the operands that `pattern` names. */
+    /* Replaces its inputs with the tuple that `function` makes of them. That function is the one native
+     * instruction, so the rare cases and their messages are CPython's own. */
+    BL_DO_BORROWED,
+    BL_DO_LOAD_SPECIAL, /* Binds the method named `object`, or lets the borrowed `function` raise. */
+    BL_DO_CALL,         /* `object` holds the keyword names. */
+    BL_DO_CALL_UNPACKED,
+    BL_DO_SEND,
+    BL_DO_RETURN, /* Its input, or else `object`. */
+    BL_DO_YIELD,
+    BL_DO_PUSH_HANDLED,
+    BL_DO_POP_HANDLED,
+    BL_DO_RERAISE, /* Its input, or else the exception being handled. */
+    BL_DO_END_ASYNC_FOR,
+} bl_instruction_kind;
+
+/* What becomes of an instruction's result. */
+typedef enum bl_delivery {
+    BL_PUSH,
+    BL_DISCARD,
+    BL_SPREAD, /* Pushes each item of a tuple. */
+    BL_JUMP,
+    BL_JUMP_IF_TRUE,
+    BL_JUMP_IF_FALSE,
+    BL_JUMP_IF_TRUE_OR_POP,
+    BL_JUMP_IF_FALSE_OR_POP,
+    BL_ITERATE,  /* Pushes an item, or pops the iterator and jumps. */
+    BL_DELEGATE, /* Pushes what the receiver yielded, or swaps it for what it returned and jumps. */
+} bl_delivery;
+
+/* What a load or a store reaches, other than a local variable. */
+typedef enum bl_place_kind { BL_NO_PLACE, BL_GLOBAL, BL_CELL, BL_ATTRIBUTE, BL_ITEM } bl_place_kind;
+
+/* How a store closely follows a load of the same name. */
+typedef enum bl_update_kind {
+    BL_NO_UPDATE,
+    BL_COMPUTED_UPDATE, /* self.calls += len(x) */
+    BL_EXCHANGE,        /* batch, self.pending = self.pending, [] */
+} bl_update_kind;
+
+enum { BL_MAX_PATTERN = 5, BL_NO_HANDLER = -1 };
+
+/* Offsets count CPython's code units. */
+typedef struct bl_instruction {
+    bl_instruction_kind operation;
+    bl_delivery delivery;
+    int argument;
+    int input_count;
+    bool pushes_null;    /* Beside its result, which is to be called. */
+    bool is_second_half; /* Of an opcode, so CPython cannot go on from here. */
+    bool handler_wants_offset;
+    bl_place_kind loaded, stored;
+    bl_update_kind update; /* That this load starts. */
+    int unit;              /* Where CPython would stand while running it. */
+    int line;              /* Of the unit at this offset, whether or not an instruction starts there. */
+    int next, target, handler, handler_depth;
+    PyObject *object; /* Borrowed from the code object. */
+    PyObject *function;
+    /* A letter for each argument: a digit is that far below the top of the stack, 't' is `argument` below
+     * the inputs, and 'o' is `object`. A NULL is left out. With no pattern, the arguments are the inputs. */
+    const char *pattern;
+    /* The polyfill that is recorded in place of a borrowed instruction, or NULL if there is none. It takes
+     * the borrowed function, then `object` or else `argument`, then the arguments. */
+    const char *model;
+} bl_instruction;
+
+static inline int bl_first_slot(const bl_instruction *instruction) {
+    return instruction->argument >> 4;
+}
+
+static inline int bl_second_slot(const bl_instruction *instruction) {
+    return instruction->argument & 15;
+}
+
+typedef enum bl_author {
+    BL_USER,
+    BL_TORCH,    /* Its marks for Dynamo mean nothing to us. */
+    BL_POLYFILL, /* Our own: trusted, and hidden from tracebacks and sys._getframe. */
+} bl_author;
+
+typedef struct bl_bytecode {
+    uint64_t id; /* Never reused, unlike an address. */
+    bl_author author;
+    bool is_supported;
+    int unit_count;
+    int start; /* Past the instructions that make cells and generators. */
+    bool has_rule;
+    const struct bl_rule *rule;    /* The recorder's, looked up once. */
+    bl_instruction instructions[]; /* By offset. */
+} bl_bytecode;
+
+/* Cached on the code object. NULL, with no exception, if the interpreter cannot run this code. */
+bl_bytecode *bl_decode(PyCodeObject *code, PyObject *globals);
+
+/* The same, and NULL too if an extension has replaced what a call of this function does. */
+bl_bytecode *bl_decode_function(PyObject *function);
+
+/* Whatever is no Python function counts as the user's. */
+static inline bl_author bl_author_of(PyObject *callable) {
+    const bl_bytecode *bytecode = PyFunction_Check(callable) ? bl_decode_function(callable) : NULL;
+    return bytecode != NULL ? bytecode->author : BL_USER;
+}
+
+#endif

@@ -1,0 +1,126 @@
+#include "frontend/python/cpython/bytecode/flow.h"
+
+#include "frontend/python/cpython/named_objects.h"
+#include "support/memory.h"
+
+/* How many instructions a look ahead covers. */
+enum { HORIZON = 24 };
+
+static bool can_jump(const bl_instruction *instruction) {
+    return instruction->delivery >= BL_JUMP;
+}
+
+static bool can_fall_through(const bl_bytecode *bytecode, const bl_instruction *instruction) {
+    bool raises =
+        instruction->operation == BL_DO_RERAISE ||
+        (instruction->model != NULL && strcmp(instruction->model, ".statements:raise_exception") == 0);
+    return instruction->delivery != BL_JUMP && instruction->operation != BL_DO_RETURN && !raises &&
+           instruction->next < bytecode->unit_count;
+}
+
+static bl_place_kind kind_of_place(const bl_instruction *instruction, bl_instruction_kind on_global,
+                                   bl_instruction_kind on_cell, PyObject *on_attribute, PyObject *on_item) {
+    return instruction->operation == on_global     ? BL_GLOBAL
+           : instruction->operation == on_cell     ? BL_CELL
+           : instruction->function == on_attribute ? BL_ATTRIBUTE
+           : instruction->function == on_item      ? BL_ITEM
+                                                   : BL_NO_PLACE;
+}
+
+static bool stores_what_is_loaded(const bl_instruction *store, const bl_instruction *load) {
+    return store->stored == load->loaded &&
+           (load->loaded == BL_CELL ? store->argument == load->argument : store->object == load->object);
+}
+
+/* CPython may switch threads in any call, so an exchange has none. To its author, a computed update is one
+ * step even so. */
+static bl_update_kind find_store(const bl_bytecode *bytecode, const bl_instruction *load, int offset,
+                                 int budget, bool has_branched) {
+    for (bool has_computed = false; budget > 0; budget--) {
+        const bl_instruction *instruction = &bytecode->instructions[offset];
+        if (stores_what_is_loaded(instruction, load))
+            return has_computed && !has_branched ? BL_COMPUTED_UPDATE : BL_EXCHANGE;
+        bool calls = instruction->operation == BL_DO_CALL || instruction->operation == BL_DO_CALL_UNPACKED;
+        has_branched |= can_jump(instruction);
+        has_computed |= calls || (instruction->operation == BL_DO_APPLY && instruction->delivery == BL_PUSH &&
+                                  instruction->loaded == BL_NO_PLACE);
+        if (calls && has_branched)
+            break;
+        if (can_jump(instruction) && instruction->target > offset &&
+            find_store(bytecode, load, instruction->target, budget / 2, true) != BL_NO_UPDATE)
+            return BL_EXCHANGE;
+        if (!can_fall_through(bytecode, instruction))
+            break;
+        offset = instruction->next;
+    }
+    return BL_NO_UPDATE;
+}
+
+void bl_find_updates(bl_bytecode *bytecode) {
+    PyObject *get_attribute = bl_object_at("builtins:getattr"), *get_item = bl_object_at("operator:getitem");
+    PyObject *set_attribute = bl_object_at("builtins:setattr"), *set_item = bl_object_at("operator:setitem");
+    bool is_store_ahead = false;
+    for (int offset = bytecode->unit_count - 1; offset >= 0; offset--) {
+        bl_instruction *instruction = &bytecode->instructions[offset];
+        instruction->loaded =
+            kind_of_place(instruction, BL_DO_LOAD_GLOBAL, BL_DO_LOAD_CELL, get_attribute, get_item);
+        instruction->stored =
+            kind_of_place(instruction, BL_DO_STORE_GLOBAL, BL_DO_STORE_CELL, set_attribute, set_item);
+        is_store_ahead |= instruction->stored != BL_NO_PLACE;
+        if (instruction->loaded != BL_NO_PLACE && is_store_ahead)
+            instruction->update = find_store(bytecode, instruction, instruction->next, HORIZON, false);
+    }
+}
+
+static bool reaches(const bl_bytecode *bytecode, int start, int goal) {
+    bool *is_seen = bl_allocate((size_t)bytecode->unit_count);
+    BL_ARRAY(int) pending = {0};
+    bool has_room = is_seen != NULL && BL_APPEND(pending, start);
+    while (has_room && pending.count > 0 && !is_seen[goal]) {
+        int offset = pending.items[--pending.count];
+        if (is_seen[offset])
+            continue;
+        is_seen[offset] = true;
+        const bl_instruction *instruction = &bytecode->instructions[offset];
+        if (can_jump(instruction))
+            has_room = BL_APPEND(pending, instruction->target);
+        if (can_fall_through(bytecode, instruction))
+            has_room &= BL_APPEND(pending, instruction->next);
+    }
+    bool is_reached = has_room && is_seen[goal];
+    bl_free(is_seen);
+    bl_free(pending.items);
+    return is_reached;
+}
+
+bool bl_can_leave_loop(const bl_bytecode *bytecode, int offset) {
+    const bl_instruction *branch = &bytecode->instructions[offset];
+    if (!can_jump(branch) || !can_fall_through(bytecode, branch))
+        return false;
+    return reaches(bytecode, branch->target, offset) != reaches(bytecode, branch->next, offset);
+}
+
+/* The handlers of `with` and `finally` raise again. That of an `except` drops the exception, or matches it
+ * with the classes that it loads. */
+static bool is_except_clause(const bl_bytecode *bytecode, int handler) {
+    const bl_instruction *instruction = &bytecode->instructions[handler];
+    if (instruction->operation != BL_DO_PUSH_HANDLED)
+        return false;
+    instruction = &bytecode->instructions[instruction->next];
+    if (instruction->operation == BL_DO_NOTHING && instruction->input_count == 1)
+        return true;
+    while (instruction->loaded != BL_NO_PLACE || instruction->operation == BL_DO_LOAD_LOCAL ||
+           instruction->operation == BL_DO_BUILD_TUPLE)
+        instruction = &bytecode->instructions[instruction->next];
+    return instruction->model != NULL && strcmp(instruction->model, ".statements:match_exception") == 0;
+}
+
+int bl_except_clause_of(const bl_bytecode *bytecode, int offset) {
+    int handler = bytecode->instructions[offset].handler;
+    for (int depth = 0; depth < HORIZON && handler != BL_NO_HANDLER; depth++) {
+        if (is_except_clause(bytecode, handler))
+            return handler;
+        handler = bytecode->instructions[handler].handler;
+    }
+    return BL_NO_HANDLER;
+}

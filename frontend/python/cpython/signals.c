@@ -1,0 +1,120 @@
+#define Py_BUILD_CORE_MODULE
+#include "frontend/python/cpython/signals.h"
+
+#include <internal/pycore_ceval.h>
+#include <internal/pycore_runtime.h>
+
+static _Thread_local PyObject *put_aside;
+static bool has_asked_for_delivery;
+
+/* CPython runs handlers only on the thread that this field names. During a hold it has the complement of that
+ * name, which is no thread's. Only the main thread changes it, and a forked child gets a new one. */
+static unsigned long *const main_thread = &_PyRuntime.main_thread;
+
+static bool end_hold(void) {
+    unsigned long thread = PyThread_get_thread_ident();
+    bool is_held = *main_thread == ~thread;
+    if (is_held)
+        *main_thread = thread;
+    return is_held;
+}
+
+bool bl_signals_hold(void) {
+    unsigned long thread = PyThread_get_thread_ident();
+    if (*main_thread != thread)
+        return *main_thread == ~thread;
+    *main_thread = ~thread;
+#if PY_MINOR_VERSION == 11
+    /* This works out anew whether the evaluation loop has something to attend to. Under a profiler, the loop
+     * would come back for ever to a signal that it may no longer handle. */
+    _PyEval_SignalReceived(PyInterpreterState_Get());
+#endif
+    return false;
+}
+
+bool bl_thread_takes_signals(void) {
+    unsigned long thread = PyThread_get_thread_ident();
+    return *main_thread == thread || *main_thread == ~thread;
+}
+
+/* The exception that is set, as an instance that holds its traceback, or NULL. */
+static PyObject *take_exception(void) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback != NULL)
+        (void)PyException_SetTraceback(exception, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+}
+
+static void set_exception(PyObject *exception) {
+    PyErr_Restore(Py_NewRef(Py_TYPE(exception)), exception, PyException_GetTraceback(exception));
+}
+
+static bool run_handlers(void) {
+    if (put_aside != NULL) {
+        PyObject *exception = put_aside;
+        put_aside = NULL;
+        set_exception(exception);
+        return false;
+    }
+    /* This also takes our request out of CPython's queue, which is short. */
+    return (has_asked_for_delivery ? Py_MakePendingCalls() : 0) == 0 && PyErr_CheckSignals() == 0;
+}
+
+static bool deliver(void) {
+    if (!PyErr_Occurred())
+        return run_handlers();
+    PyObject *earlier = take_exception();
+    if (run_handlers()) {
+        set_exception(earlier);
+        return true;
+    }
+    PyObject *later = take_exception();
+    if (later != earlier)
+        PyException_SetContext(later, Py_NewRef(earlier));
+    Py_DECREF(earlier);
+    set_exception(later);
+    return false;
+}
+
+bool bl_signals_deliver(void) {
+    bool was_held = end_hold();
+    bool is_quiet = deliver();
+    if (was_held)
+        (void)bl_signals_hold();
+    return is_quiet;
+}
+
+bool bl_signals_release(bool were_held) {
+    if (were_held)
+        return true;
+    (void)end_hold();
+    return deliver();
+}
+
+static int deliver_on_request(void *Py_UNUSED(nothing)) {
+    has_asked_for_delivery = false;
+    return PyErr_CheckSignals();
+}
+
+void bl_signals_allow(void) {
+    /* A signal that came during the hold has not alerted the evaluation loop, so a pending call does. */
+    if (end_hold())
+        has_asked_for_delivery |= Py_AddPendingCall(deliver_on_request, NULL) == 0;
+}
+
+bool bl_is_own_error(void) {
+    return PyErr_ExceptionMatches(PyExc_Exception) && !PyErr_ExceptionMatches(PyExc_TimeoutError);
+}
+
+void bl_clear_own_error(void) {
+    if (!PyErr_Occurred())
+        return;
+    if (bl_is_own_error())
+        PyErr_Clear();
+    else
+        Py_XSETREF(put_aside, take_exception());
+}

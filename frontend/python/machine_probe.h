@@ -1,9 +1,0 @@
-/* What the `brushless` command asks about this machine. */
-#ifndef BL_FRONTEND_PYTHON_MACHINE_PROBE_H
-#define BL_FRONTEND_PYTHON_MACHINE_PROBE_H
-
-#include <Python.h>
-
-extern PyMethodDef bl_machine_probes[];
-
-#endif

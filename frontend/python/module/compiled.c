@@ -1,0 +1,248 @@
+#include "frontend/python/module/compiled.h"
+
+#include <structmember.h>
+
+#include "frontend/python/module/driver.h"
+#include "frontend/python/recorder/segment.h"
+
+static bl_compiled *all_compiled;
+
+static PyObject *bind(PyObject *wrapper, PyObject *instance, PyObject *Py_UNUSED(owner)) {
+    /* Only a function would have become a method. */
+    PyObject *target = ((bl_wrapper *)wrapper)->target;
+    bool binds = instance != NULL && instance != Py_None && Py_TYPE(target)->tp_descr_get != NULL &&
+                 !PyMethod_Check(target);
+    /* In 3.13 a partial has a __get__, which only warns that it will bind in 3.14. */
+    PyTypeObject *partial = (PyTypeObject *)bl_object_at("functools:partial");
+    if (partial == NULL)
+        return NULL;
+    binds &= BL_PYTHON_FROM(14) || Py_TYPE(target)->tp_descr_get != partial->tp_descr_get;
+    return binds ? PyMethod_New(wrapper, instance) : Py_NewRef(wrapper);
+}
+
+static PyObject *represent(PyObject *wrapper) {
+    return PyUnicode_FromFormat("<%s %R>", Py_IS_TYPE(wrapper, &bl_compiled_type) ? "compiled" : "disabled",
+                                ((bl_wrapper *)wrapper)->target);
+}
+
+static int traverse_wrapper(PyObject *object, visitproc visit, void *arg) {
+    Py_VISIT(((bl_wrapper *)object)->target);
+    Py_VISIT(((bl_wrapper *)object)->dict);
+    return 0;
+}
+
+static void destroy_wrapper(PyObject *object) {
+    bl_wrapper *wrapper = (bl_wrapper *)object;
+    PyObject_GC_UnTrack(object);
+    if (wrapper->weak_references != NULL)
+        PyObject_ClearWeakRefs(object);
+    Py_CLEAR(wrapper->target);
+    Py_CLEAR(wrapper->dict);
+    Py_TYPE(object)->tp_free(object);
+}
+
+static bl_wrapper *create_wrapper(PyTypeObject *type, PyObject *target, vectorcallfunc vectorcall) {
+    bl_wrapper *wrapper = (bl_wrapper *)type->tp_alloc(type, 0);
+    if (wrapper != NULL) {
+        wrapper->vectorcall = vectorcall;
+        wrapper->target = Py_NewRef(target);
+    }
+    return wrapper;
+}
+
+static PyObject *call_compiled(PyObject *object, PyObject *const *arguments, size_t count,
+                               PyObject *keyword_names) {
+    bl_compiled *compiled = (bl_compiled *)object;
+    return bl_run_compiled(
+        compiled, &(bl_call){compiled->wrapper.target, arguments, PyVectorcall_NARGS(count), keyword_names});
+}
+
+static PyObject *create_compiled(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"target", "fullgraph", "dynamic", "freeze", "debug", "compiles_nothing", NULL};
+    PyObject *target, *dynamic;
+    int fullgraph, freeze, debug, compiles_nothing = false;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpOpp|$p", names, &target, &fullgraph, &dynamic,
+                                     &freeze, &debug, &compiles_nothing))
+        return NULL;
+    bl_compiled *compiled = (bl_compiled *)create_wrapper(type, target, call_compiled);
+    if (compiled == NULL)
+        return NULL;
+    compiled->options.fullgraph = fullgraph;
+    compiled->options.compiles_nothing = compiles_nothing;
+    compiled->options.dynamic = dynamic == Py_None   ? BL_DYNAMIC_ON_CHANGE
+                                : dynamic == Py_True ? BL_DYNAMIC_ALWAYS
+                                                     : BL_DYNAMIC_NEVER;
+    compiled->options.tensors = (bl_tensor_options){.freeze = freeze, .debug = debug};
+    compiled->next = all_compiled;
+    if (all_compiled != NULL)
+        all_compiled->previous = compiled;
+    all_compiled = compiled;
+    return (PyObject *)compiled;
+}
+
+static int traverse_compiled(PyObject *object, visitproc visit, void *arg) {
+    const bl_map *positions = &((bl_compiled *)object)->cache.positions;
+    for (size_t index = 0; index < positions->capacity; index++)
+        for (const bl_position *position = positions->entries[index].value; position != NULL;
+             position = position->next)
+            for (int segment = 0; segment < position->segment_count; segment++)
+                Py_VISIT(((bl_python_segment *)position->segments[segment])->held);
+    return traverse_wrapper(object, visit, arg);
+}
+
+static int clear_compiled(PyObject *object) {
+    bl_cache_reset(&((bl_compiled *)object)->cache);
+    return 0;
+}
+
+static void destroy_compiled(PyObject *object) {
+    bl_compiled *compiled = (bl_compiled *)object;
+    PyObject_GC_UnTrack(object);
+    *(compiled->previous != NULL ? &compiled->previous->next : &all_compiled) = compiled->next;
+    if (compiled->next != NULL)
+        compiled->next->previous = compiled->previous;
+    if (compiled->wrapper.weak_references != NULL)
+        PyObject_ClearWeakRefs(object);
+    bl_cache_free(&compiled->cache);
+    bl_journal_free(&compiled->journal);
+    Py_CLEAR(compiled->last_keyword_names);
+    destroy_wrapper(object);
+}
+
+void bl_reset_compiled(void) {
+    /* Releasing a segment can run finalizers, which may drop any other compiled function. */
+    bl_compiled *compiled = (bl_compiled *)Py_XNewRef((PyObject *)all_compiled);
+    while (compiled != NULL) {
+        bl_cache_reset(&compiled->cache);
+        bl_journal_free(&compiled->journal);
+        compiled->has_had_tensor_work = false;
+        compiled->call_count = 0;
+        Py_SETREF(compiled, (bl_compiled *)Py_XNewRef((PyObject *)compiled->next));
+    }
+}
+
+static PyObject *get_counters(PyObject *object, void *Py_UNUSED(closure)) {
+    const bl_counters *counters = &((bl_compiled *)object)->journal.counters;
+#define FORMAT(name) "sL"
+#define ITEM(name) , #name, (long long)counters->name
+    return Py_BuildValue("{" BL_COUNTERS(FORMAT) "}" BL_COUNTERS(ITEM));
+}
+
+static PyObject *decode(const char *text) {
+    /* A message may have been cut inside a character. */
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+}
+
+static PyObject *get_journal(PyObject *object, void *Py_UNUSED(closure)) {
+    static const char *const kinds[] = {
+        [BL_HOST_CALL] = "host call",     [BL_SPLIT] = "split",       [BL_HOST_SPLIT] = "split",
+        [BL_GRAPH_BREAK] = "graph break", [BL_FALLBACK] = "fallback", [BL_RETRACE] = "retrace"};
+    const bl_journal *journal = &((bl_compiled *)object)->journal;
+    PyObject *rows = PyList_New(0);
+    for (size_t index = 0; rows != NULL && index < journal->entries.count; index++) {
+        bl_journal_entry entry = journal->entries.items[index];
+        const bl_reason_info *reason = &bl_reason_table[entry.reason];
+        PyObject *row =
+            Py_BuildValue("ssNsNiL", kinds[reason->consequence], reason->text, decode(entry.detail),
+                          reason->advice, decode(entry.file), entry.line, (long long)entry.count);
+        if (row == NULL || PyList_Append(rows, row) < 0)
+            Py_CLEAR(rows);
+        Py_XDECREF(row);
+    }
+    return rows;
+}
+
+static PyObject *get_plans(PyObject *object, void *Py_UNUSED(closure)) {
+    /* Describing allocates, and a collection could then run code that evicts segments. */
+    int was_collecting = PyGC_Disable();
+    PyObject *plans = PyDict_New();
+    const bl_map *positions = &((bl_compiled *)object)->cache.positions;
+    for (size_t index = 0; index < positions->capacity; index++) {
+        for (const bl_position *position = positions->entries[index].value; position != NULL;
+             position = position->next) {
+            for (int segment = 0; plans != NULL && segment < position->segment_count; segment++) {
+                const bl_tensor_program *program =
+                    ((bl_python_segment *)position->segments[segment])->program;
+                if (program != NULL && bl_tensor_program_describe(program, plans) < 0)
+                    Py_CLEAR(plans);
+            }
+        }
+    }
+    if (was_collecting)
+        PyGC_Enable();
+    return plans;
+}
+
+static PyObject *get_options(PyObject *object, void *Py_UNUSED(closure)) {
+    const bl_options *options = &((bl_compiled *)object)->options;
+    PyObject *dynamic = options->dynamic == BL_DYNAMIC_ON_CHANGE ? Py_None
+                        : options->dynamic == BL_DYNAMIC_ALWAYS  ? Py_True
+                                                                 : Py_False;
+    return Py_BuildValue("{sOsOsO}", "fullgraph", options->fullgraph ? Py_True : Py_False, "dynamic", dynamic,
+                         "freeze", options->tensors.freeze ? Py_True : Py_False);
+}
+
+static PyObject *reduce(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+    PyObject *function = bl_object_at("brushless._pickling:reduce_wrapper");
+    return function != NULL ? PyObject_CallOneArg(function, object) : NULL;
+}
+
+static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMemberDef members[] = {{"_target", T_OBJECT, offsetof(bl_wrapper, target), READONLY, NULL},
+                                {NULL, 0, 0, 0, NULL}};
+
+static PyGetSetDef compiled_attributes[] = {
+    {"_counters", get_counters, NULL, NULL, NULL},
+    {"_journal", get_journal, NULL, NULL, NULL},
+    {"_plans", get_plans, NULL, NULL, NULL},
+    {"_options", get_options, NULL, NULL, NULL},
+    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL},
+    {NULL, NULL, NULL, NULL, NULL},
+};
+
+static PyGetSetDef disabled_attributes[] = {
+    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL},
+    {NULL, NULL, NULL, NULL, NULL},
+};
+
+#define WRAPPER_SLOTS                                                                                        \
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},                                                                 \
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,                        \
+    .tp_vectorcall_offset = offsetof(bl_wrapper, vectorcall), .tp_call = PyVectorcall_Call,                  \
+    .tp_dictoffset = offsetof(bl_wrapper, dict), .tp_weaklistoffset = offsetof(bl_wrapper, weak_references), \
+    .tp_descr_get = bind, .tp_repr = represent, .tp_methods = methods, .tp_members = members
+
+PyTypeObject bl_compiled_type = {
+    WRAPPER_SLOTS,
+    .tp_name = "brushless._native.Compiled",
+    .tp_basicsize = sizeof(bl_compiled),
+    .tp_new = create_compiled,
+    .tp_dealloc = destroy_compiled,
+    .tp_traverse = traverse_compiled,
+    .tp_clear = clear_compiled,
+    .tp_getset = compiled_attributes,
+};
+
+static PyObject *call_disabled(PyObject *object, PyObject *const *arguments, size_t count,
+                               PyObject *keyword_names) {
+    return bl_run_disabled(
+        &(bl_call){((bl_wrapper *)object)->target, arguments, PyVectorcall_NARGS(count), keyword_names});
+}
+
+static PyObject *create_disabled(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"target", NULL};
+    PyObject *target;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O", names, &target))
+        return NULL;
+    return (PyObject *)create_wrapper(type, target, call_disabled);
+}
+
+PyTypeObject bl_disabled_type = {
+    WRAPPER_SLOTS,
+    .tp_name = "brushless._native.Disabled",
+    .tp_basicsize = sizeof(bl_wrapper),
+    .tp_new = create_disabled,
+    .tp_dealloc = destroy_wrapper,
+    .tp_traverse = traverse_wrapper,
+    .tp_getset = disabled_attributes,
+};
