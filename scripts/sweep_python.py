@@ -10,7 +10,7 @@ import signal
 import sys
 import traceback
 
-sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "tests" / "python"))
+sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "tests" / "python" / "helpers"))
 os.environ.setdefault("BRUSHLESS_DEBUG", "1")
 
 import brushless  # noqa: E402

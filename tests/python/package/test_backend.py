@@ -9,7 +9,7 @@ import brushless
 import pytest
 import torch
 
-PROJECT = tomllib.loads((pathlib.Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+PROJECT = tomllib.loads((pathlib.Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
 
 
 @pytest.fixture

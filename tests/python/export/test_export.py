@@ -142,7 +142,7 @@ def test_an_object_has_three_symbols_and_a_header_that_describes_it(models):
     assert "where s1 <= 40" in header
     for order in (["first.h", "brushless.h"], ["brushless.h", "first.h"]):
         source = "".join(f"#include <{name}>\n" for name in order)
-        command = ["cc", "-fsyntax-only", f"-I{directory}", f"-I{HERE.parents[1] / 'include'}", "-xc", "-"]
+        command = ["cc", "-fsyntax-only", f"-I{directory}", f"-I{HERE.parents[2] / 'include'}", "-xc", "-"]
         subprocess.run(command, input=source, text=True, check=True)
 
 
@@ -346,7 +346,7 @@ def test_names_stay_inside_the_headers_comment(tmp_path):
 
 def test_a_program_that_was_built_on_the_first_header_calls_todays_object(tmp_path):
     pair = (lambda x, picks: x[picks] * 2, (dynamic(torch.ones(4, 3), 0), torch.tensor([0, 1])))
-    program = Program(tmp_path, pair, pair, first_header=HERE / "kept" / "header-1.txt")
+    program = Program(tmp_path, pair, pair, first_header=HERE.parent / "kept" / "header-1.txt")
     x, picks = torch.randn(6, 3), torch.tensor([5, 2])
     torch.testing.assert_close(program(x, picks, x, picks), [x[picks] * 2] * 2)
     assert program.run(x, picks + 1, x, picks).returncode == BAD_DATA
@@ -402,6 +402,6 @@ def test_bad_requests_leave_no_file(tmp_path, function, args, name, error, text)
 
 
 def test_pretrained_minilm_runs_from_c(tmp_path):
-    subprocess.run([sys.executable, HERE.parents[1] / "examples" / "export_minilm.py", tmp_path], check=True)
+    subprocess.run([sys.executable, HERE.parents[2] / "examples" / "export_minilm.py", tmp_path], check=True)
     sections = subprocess.check_output(["size", "-A", tmp_path / "minilm.o"], text=True).splitlines()
     assert 0 < sum(int(line.split()[1]) for line in sections if line.startswith(".text")) <= 300_000

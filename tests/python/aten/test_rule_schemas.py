@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-FOLDER = Path(__file__).parents[2] / "frontend" / "aten"
+FOLDER = Path(__file__).parents[3] / "frontend" / "aten"
 SOURCES = {path.name: path.read_text() for path in sorted(FOLDER.glob("*.c"))}
 OPTIONS = re.search(r"#define BL_TENSOR_OPTIONS (.*)", (FOLDER / "schema.h").read_text())[1]
 TYPES = set(re.findall(r'^    \{"(.*?)", ', SOURCES["schema.c"], re.M))

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-SCRIPT = pathlib.Path(__file__).parents[2] / "scripts" / "cpython_suite.py"
+SCRIPT = pathlib.Path(__file__).parents[3] / "scripts" / "cpython_suite.py"
 HAS_TESTS = "CPYTHON_TESTS" in os.environ or importlib.util.find_spec("test.test_grammar") is not None
 
 

@@ -504,7 +504,7 @@ def test_second_derivatives_pass_the_hooks_on_a_saved_result():
 
 
 def test_random_programs():
-    script = Path(__file__).parents[2] / "scripts" / "sweep_gradients.py"
+    script = Path(__file__).parents[3] / "scripts" / "sweep_gradients.py"
     subprocess.run([sys.executable, script, "--count", "65"], check=True)
 
 

@@ -12,7 +12,7 @@ from brushless._bench import agreement, chart, engines, records, resources, work
 from brushless._bench.records import BRUSHLESS, EAGER, TORCH_COMPILE, Measurement, Result, Start, Workload
 from brushless._spec import Program
 
-BENCH = pathlib.Path(__file__).parents[2] / "bench"
+BENCH = pathlib.Path(__file__).parents[3] / "bench"
 sys.path.append(str(BENCH))
 
 import report  # noqa: E402

@@ -112,9 +112,9 @@ def test_purity_is_not_inherited():
     assert brushless.stats(compiled).kernels > 0
 
 
-@pytest.mark.parametrize("script", ["examples/tensor_parallel.py", "tests/python/two_ranks.py"])
+@pytest.mark.parametrize("script", ["examples/tensor_parallel.py", "tests/python/torch/two_ranks.py"])
 def test_on_two_ranks(script, tmp_path):
-    command = [sys.executable, Path(__file__).parents[2] / script, "--init-method", (tmp_path / "store").as_uri()]
+    command = [sys.executable, Path(__file__).parents[3] / script, "--init-method", (tmp_path / "store").as_uri()]
     environment = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     ranks = [subprocess.Popen(command, env=environment | {"RANK": str(rank)}) for rank in range(2)]
     try:

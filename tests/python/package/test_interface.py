@@ -112,7 +112,7 @@ def test_declare_pure_refuses_an_instance():
 
 
 def test_module_that_the_first_release_saved_still_loads():
-    saved = torch.load(pathlib.Path(__file__).parent / "kept" / "module-1.pt", weights_only=False)
+    saved = torch.load(pathlib.Path(__file__).parents[1] / "kept" / "module-1.pt", weights_only=False)
     module, x = saved["module"], saved["input"]
     for size in (5, 3, 4):
         torch.testing.assert_close(module(x[:size]), saved["output"][:size])
@@ -138,7 +138,7 @@ def test_exported_names_are_those_of_the_first_release():
 
 
 def test_parameters_are_those_that_the_docs_promise():
-    page = (pathlib.Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
+    page = (pathlib.Path(__file__).parents[3] / "docs" / "compatibility.md").read_text()
     lines = page.partition("```python\n")[2].partition("```")[0].splitlines()
     assert {line.partition("(")[0] for line in lines} == set(brushless.__all__) - {"Unsupported", "__version__"}
 
