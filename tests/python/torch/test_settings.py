@@ -14,7 +14,7 @@ from bridge_helpers import assert_call_matches, compile_and_compare, computed_by
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
-TABLE = (Path(__file__).parents[3] / "frontend" / "python" / "torch" / "settings.c").read_text()
+TABLE = (Path(__file__).parents[3] / "frontend" / "python" / "torch" / "abi" / "settings.c").read_text()
 IS_SETTER = re.compile(r"^_*(set|unset|enable|disable|push|clear_autocast)_|_set_|_(en|dis)able$|_set[A-Z]")
 IS_ELSEWHERE = re.compile(r"_(jit|cuda|mps|mtia|xpu|accelerator)")
 

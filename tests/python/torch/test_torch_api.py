@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import run_python
 
 FRONTEND = Path(__file__).parents[3] / "frontend" / "python"
-HEADER = (FRONTEND / "torch" / "api.h").read_text()
+HEADER = (FRONTEND / "torch" / "abi" / "api.h").read_text()
 OF_PYTHON = {"_IOBase", "_asdict", "_fields", "_getframe", "_replace"}
 OPTIONAL = re.findall(r'^ \*   "([\w.]+)"', HEADER, re.MULTILINE)
 LISTED = {path for path in re.findall(r'"([\w.]+)"', HEADER) if re.search(r"(^_C\.|\._[a-zA-Z])", path)}

@@ -1,0 +1,20 @@
+/* Runs a backward pass as eager does: each buffer is allocated just before its first use, and each saved
+ * tensor and temporary is freed straight after its last. */
+#ifndef BL_FRONTEND_PYTHON_AUTOGRAD_BACKWARD_RUN_H
+#define BL_FRONTEND_PYTHON_AUTOGRAD_BACKWARD_RUN_H
+
+#include "frontend/python/torch/run/program.h"
+
+typedef struct bl_lifetimes bl_lifetimes;
+
+/* For a program whose plan has outside slots, and whose specs are all its results. The program owns it.
+ * NULL when memory ran out. */
+const bl_lifetimes *bl_lifetimes_create(bl_tensor_program *program);
+bool bl_lifetimes_reads(const bl_lifetimes *lifetimes, int input);
+
+/* `inputs` is a list of the caller's alone that fits the program, in which one that is never read may be
+ * None. A tensor that nothing else holds may be taken out of it. Returns a tuple of the results, or NULL with
+ * an exception. */
+PyObject *bl_run_backward(const bl_lifetimes *lifetimes, const int64_t *symbols, PyObject *inputs);
+
+#endif

@@ -1,0 +1,60 @@
+/* The tensors' side of a checkpointed function. Its entries on the tape are marked, and _autograd/saved.py
+ * recomputes what they save. */
+#include "frontend/python/autograd/tape.h"
+
+bool bl_tensors_can_recompute(bl_tensor_recording *recording) {
+    bl_thread_state thread_state;
+    int32_t functions = bl_torch_disable_functions();
+    bl_thread_state_read(&thread_state);
+    bl_torch_restore_functions(functions);
+    return bl_tape_start(recording, &thread_state);
+}
+
+static bool note_storage(bl_recomputation *state, bl_storage *storage) {
+    return storage == NULL ||
+           BL_APPEND(state->older, (bl_snapshot){storage, storage->contents, storage->write_count, NULL});
+}
+
+bool bl_tensors_begin_recomputed(bl_tensor_recording *recording) {
+    bl_recomputation *state = &recording->recomputation;
+    state->number = ++state->count;
+    state->input_count = recording->inputs.count;
+    state->host_step_count = recording->host_steps.count;
+    state->older.count = 0;
+    bool is_noted = true;
+    for (size_t index = 0; index < recording->inputs.count; index++)
+        is_noted &= note_storage(state, recording->inputs.items[index]->storage);
+    for (size_t index = 0; index < recording->made.count; index++) {
+        const bl_record *record = bl_map_get(&recording->records, (uintptr_t)recording->made.items[index]);
+        is_noted &= record == NULL || note_storage(state, record->traced->storage);
+    }
+    return is_noted;
+}
+
+static bool has_written_older(const bl_tensor_recording *recording) {
+    const bl_recomputation *state = &recording->recomputation;
+    for (size_t index = 0; index < state->older.count; index++) {
+        const bl_snapshot *before = &state->older.items[index];
+        if (before->contents != before->storage->contents ||
+            before->write_count != before->storage->write_count)
+            return true;
+    }
+    for (size_t index = 0; index < recording->inputs.count; index++) {
+        const bl_input *input = recording->inputs.items[index];
+        if (input->replacement != NULL || (index >= state->input_count && bl_input_is_written(input)))
+            return true;
+    }
+    return false;
+}
+
+bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause) {
+    bl_recomputation *state = &recording->recomputation;
+    if (has_written_older(recording))
+        return bl_blame(cause, BL_REASON_FOR_REAL, "checkpoint, of a function that writes an outside tensor");
+    /* Their results would have to be stored, and the program asked to save that memory. */
+    if (recording->host_steps.count > state->host_step_count)
+        return bl_blame(cause, BL_REASON_FOR_REAL,
+                        "checkpoint, of a function with random numbers or host calls");
+    state->number = 0;
+    return true;
+}

@@ -1,0 +1,286 @@
+#include "frontend/python/autograd/tape.h"
+
+#include "frontend/python/cpython/signals.h"
+#include "frontend/python/torch/abi/settings.h"
+#include "frontend/python/torch/abi/symbolic.h"
+#include "frontend/python/torch/record/dispatch.h"
+#include "frontend/python/torch/run/pytree.h"
+
+static bool requires_grad(PyObject *tensor) {
+    return bl_torch.requires_grad(bl_impl(tensor));
+}
+
+static bool was_written(PyObject *tensor, uint32_t version) {
+    return bl_impl_version(bl_impl(tensor)) != version;
+}
+
+static bool wrappers_need_gradients(const bl_recorded_call *call) {
+    for (size_t index = 0; index < call->made_wrappers.count; index++) {
+        if (requires_grad(call->made_wrappers.items[index].object))
+            return true;
+    }
+    for (size_t index = 0; bl_is_grad_enabled() && index < call->wrappers.count; index++) {
+        const bl_wrapped *wrapped = &call->wrappers.items[index];
+        if (requires_grad(wrapped->object) && was_written(wrapped->object, wrapped->version))
+            return true;
+    }
+    return false;
+}
+
+/* With gradients off, a view of a tensor that requires a gradient still says that it does. */
+static bool made_history(const bl_recorded_call *call) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_tensor_operand *operand = &call->operands.items[index];
+        if (requires_grad(operand->object) != operand->record->requires_grad ||
+            (bl_is_grad_enabled() && operand->record->requires_grad &&
+             was_written(operand->object, operand->version)))
+            return true;
+    }
+    for (size_t index = 0; index < call->outputs.count; index++) {
+        PyObject *tensor = call->outputs.items[index].object;
+        if (bl_call_operand(call, tensor) == NULL && requires_grad(tensor) &&
+            (bl_is_grad_enabled() || !bl_call_shares_memory(call, tensor)))
+            return true;
+    }
+    return false;
+}
+
+static const char *obstacle(const bl_recorded_call *call) {
+    bool has_source = false;
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_record *record = call->operands.items[index].record;
+        /* A node watches a saved tensor through the version counter of its memory. */
+        if (record->hides_writes)
+            return "a tensor that came from `data`";
+        if (record->requires_grad && record->input == NULL && record->history == NULL)
+            return "a view that was made with gradients off";
+        has_source |= record->requires_grad;
+    }
+    for (size_t index = 0; index < call->varyings.count; index++) {
+        if (call->varyings.items[index].node != NULL)
+            return "a float that changes";
+    }
+    if (!has_source || !bl_is_grad_enabled() || call->treatment == BL_TREAT_ALIAS)
+        return "a new leaf or a subclass";
+    return call->treatment == BL_TREAT_STRIDED ? "absolute strides" : NULL;
+}
+
+bool bl_tape_admit(bl_recorded_call *call) {
+    bool wrappers_need = wrappers_need_gradients(call);
+    call->is_differentiable = wrappers_need || made_history(call);
+    if (!call->is_differentiable)
+        return true;
+    if (wrappers_need || call->wrappers.count > 0)
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, with a wrapper subclass",
+                        call->name);
+    const char *why = obstacle(call);
+    if (why != NULL)
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, with %s", call->name,
+                        why);
+    return bl_tape_start(call->recording, &call->thread_state) ||
+           bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
+                    "the gradient of %s, with autograd hooks or anomaly detection", call->name);
+}
+
+bool bl_tape_start(bl_tensor_recording *recording, const bl_thread_state *thread_state) {
+    if (recording->tape != NULL)
+        return true;
+    recording->is_autograd_watched = !bl_can_compile_gradients();
+    if (recording->is_autograd_watched)
+        return false;
+    recording->tape = PyList_New(0);
+    recording->tape_thread_state = *thread_state;
+    bl_clear_own_error();
+    return recording->tape != NULL;
+}
+
+bool bl_tape_mentions(const bl_tensor_recording *recording, const bl_storage *storage) {
+    for (size_t index = 0; index < recording->snapshots.count; index++) {
+        if (recording->snapshots.items[index].storage == storage)
+            return true;
+    }
+    return false;
+}
+
+size_t bl_tape_length(const bl_tensor_recording *recording) {
+    return recording->tape != NULL ? (size_t)PyList_GET_SIZE(recording->tape) : 0;
+}
+
+void bl_tape_truncate(bl_tensor_recording *recording, size_t length) {
+    if (bl_tape_length(recording) > length)
+        (void)PyList_SetSlice(recording->tape, (Py_ssize_t)length, PY_SSIZE_T_MAX, NULL);
+}
+
+PyObject *bl_tape_layout(bl_shapes *shapes, const bl_tensor_layout *layout) {
+    return PyObject_CallFunction(bl_torch.tape_layout_class, "NNNO",
+                                 bl_symbolic_tuple(shapes, layout->shape.sizes, layout->shape.rank),
+                                 bl_symbolic_tuple(shapes, layout->access.strides, layout->shape.rank),
+                                 bl_symbolic_integer(shapes, layout->access.offset),
+                                 bl_torch.dtypes[layout->dtype]);
+}
+
+static PyObject *make_value(bl_tensor_recording *recording, const bl_traced_tensor *traced,
+                            const bl_history_entry *history) {
+    bl_storage *storage = traced->storage;
+    if (!BL_APPEND(recording->snapshots,
+                   (bl_snapshot){storage, storage->contents, storage->write_count, traced}))
+        return PyErr_NoMemory();
+    bl_tensor_layout layout = bl_layout_of(traced);
+    return PyObject_CallFunction(bl_torch.tape_value_class, "nNO", (Py_ssize_t)recording->snapshots.count - 1,
+                                 bl_tape_layout(recording->shapes, &layout),
+                                 history != NULL ? history->value : Py_None);
+}
+
+static bl_history_entry *make_history(bl_tensor_recording *recording, bl_traced_tensor *traced,
+                                      bl_history_entry *base) {
+    PyObject *value = make_value(recording, traced, NULL);
+    bl_history_entry *history = value != NULL && bl_recording_hold(recording, value)
+                                    ? bl_arena_allocate(&recording->arena, sizeof *history)
+                                    : NULL;
+    Py_XDECREF(value);
+    if (history != NULL)
+        *history =
+            (bl_history_entry){value, recording->snapshots.count, traced, base != NULL ? base : history};
+    return history;
+}
+
+PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *operand) {
+    bl_tensor_recording *recording = writer->call->recording;
+    bl_record *record = operand->record;
+    if (!writer->call->is_differentiable || !record->requires_grad)
+        return bl_proxy_create(recording->shapes, record->traced, record->requires_grad);
+    if (record->history == NULL && (record->history = make_history(recording, record->traced, NULL)) == NULL)
+        return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    bool is_written = was_written(operand->object, operand->version);
+    PyObject *proxy = bl_proxy_create(recording->shapes, record->traced, !is_written);
+    if (proxy != NULL && is_written)
+        Py_SETREF(proxy, PyObject_CallOneArg(bl_torch.with_history, proxy));
+    if (proxy == NULL || bl_map_set(&writer->histories, (uintptr_t)proxy, record->history))
+        return proxy;
+    Py_DECREF(proxy);
+    return PyErr_NoMemory();
+}
+
+bl_history_entry *bl_tape_history(const bl_tape_writer *writer, PyObject *proxy) {
+    bl_history_entry *history = bl_map_get(&writer->histories, (uintptr_t)proxy);
+    const bl_history_entry *write =
+        history != NULL ? bl_map_get(&writer->writes, (uintptr_t)history->traced->storage) : NULL;
+    return write == NULL || write->order <= history->order ? history : NULL;
+}
+
+static bool requires_no_grad(void *context, PyObject *leaf) {
+    (void)context;
+    return !bl_torch_is_tensor(leaf) || !requires_grad(leaf);
+}
+
+static PyObject *to_argument(void *context, PyObject *leaf) {
+    const bl_tape_writer *writer = context;
+    if (!bl_torch_is_tensor(leaf))
+        return Py_NewRef(leaf);
+    const bl_traced_tensor *traced = bl_map_get(writer->traced, (uintptr_t)leaf);
+    const bl_history_entry *history = requires_grad(leaf) ? bl_tape_history(writer, leaf) : NULL;
+    if (traced == NULL || (history == NULL && requires_grad(leaf)))
+        return PyErr_Format(PyExc_NotImplementedError, "a write has changed the history of another view");
+    return make_value(writer->call->recording, traced, history);
+}
+
+PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords) {
+    keywords = keywords != Py_None ? keywords : NULL;
+    if (!writer->call->is_differentiable || !bl_is_grad_enabled() ||
+        (bl_visit_leaves(arguments, requires_no_grad, NULL) &&
+         bl_visit_leaves(keywords, requires_no_grad, NULL)))
+        return Py_NewRef(Py_None);
+    PyObject *positional = bl_map_leaves(arguments, to_argument, writer);
+    if (positional == NULL)
+        return NULL;
+    PyObject *first = PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0) : Py_None;
+    return Py_BuildValue("NNO", positional,
+                         keywords != NULL ? bl_map_leaves(keywords, to_argument, writer) : PyDict_New(),
+                         first);
+}
+
+typedef struct result_mapper {
+    bl_tape_writer *writer;
+    bl_history_entry *base;
+} result_mapper;
+
+static PyObject *to_result(void *context, PyObject *leaf) {
+    const result_mapper *mapper = context;
+    bl_tape_writer *writer = mapper->writer;
+    bl_traced_tensor *traced = bl_map_get(writer->traced, (uintptr_t)leaf);
+    if (traced == NULL)
+        return Py_NewRef(Py_None);
+    bl_history_entry *history = make_history(writer->call->recording, traced, mapper->base);
+    if (history == NULL || !bl_map_set(&writer->histories, (uintptr_t)leaf, history))
+        return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    return Py_NewRef(history->value);
+}
+
+bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, PyObject *result, bool is_view,
+                 bool is_mutable) {
+    PyObject *first = PyTuple_GET_ITEM(begun, 2);
+    const bl_traced_tensor *target = bl_map_get(writer->traced, (uintptr_t)first);
+    /* A write to an input would have to change the history of a tensor that exists already. */
+    if (is_mutable && (result != first || target == NULL || target->storage->input != NULL))
+        return false;
+    const bl_history_entry *viewed = is_view ? bl_tape_history(writer, first) : NULL;
+    result_mapper mapper = {writer, viewed != NULL ? viewed->base : NULL};
+    PyObject *values = bl_map_leaves(result, to_result, &mapper);
+    PyObject *entry = values != NULL ? Py_BuildValue("OOOOi", function, PyTuple_GET_ITEM(begun, 0),
+                                                     PyTuple_GET_ITEM(begun, 1), values,
+                                                     writer->call->recording->recomputation.number)
+                                     : NULL;
+    bool is_added = entry != NULL && PyList_Append(writer->call->recording->tape, entry) == 0;
+    Py_XDECREF(values);
+    Py_XDECREF(entry);
+    return is_added && (!is_mutable || bl_map_set(&writer->writes, (uintptr_t)target->storage,
+                                                  bl_map_get(&writer->histories, (uintptr_t)first)));
+}
+
+static bool is_only_live_view(const bl_tensor_recording *recording, const bl_record *record) {
+    for (size_t index = 0; index < recording->made.count; index++) {
+        PyObject *tensor = recording->made.items[index];
+        const bl_record *other = bl_map_get(&recording->records, (uintptr_t)tensor);
+        if (other != NULL && other != record && other->traced->storage == record->traced->storage &&
+            Py_REFCNT(tensor) > 1)
+            return false;
+    }
+    return true;
+}
+
+bool bl_tape_settle_operand(const bl_tape_writer *writer, bl_tensor_operand *operand, PyObject *proxy) {
+    const bl_record *record = operand->record;
+    if (bl_map_get(&writer->writes, (uintptr_t)record->traced->storage) == NULL)
+        return requires_grad(operand->object) == record->requires_grad;
+    operand->history = bl_tape_history(writer, proxy);
+    return operand->history != NULL && requires_grad(operand->object) &&
+           is_only_live_view(writer->call->recording, record);
+}
+
+/* A view is rebuilt from its base's history. One that has a history of its own is rebuilt as no view. */
+static void set_history(bl_record *record, bl_history_entry *history) {
+    record->history = history;
+    record->requires_grad = true;
+    if (record->link != BL_LINK_VIEW)
+        return;
+    bl_record *base = record->parent;
+    if (history->base == history) {
+        record->link = BL_LINK_DETACHED;
+    } else if (base->history == NULL) {
+        base->history = history->base;
+        base->traced = history->base->traced;
+    }
+}
+
+void bl_tape_commit(const bl_recorded_call *call) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_tensor_operand *operand = &call->operands.items[index];
+        if (operand->history != NULL)
+            set_history(operand->record, operand->history);
+    }
+    for (size_t index = 0; index < call->outputs.count; index++) {
+        const bl_call_output *output = &call->outputs.items[index];
+        if (output->history != NULL)
+            set_history(bl_map_get(&call->recording->records, (uintptr_t)output->object), output->history);
+    }
+}

@@ -1,0 +1,368 @@
+"""Joins the results of a compiled segment to torch's autograd, with one node for each region of its tape."""
+
+import collections
+import contextlib
+import copy
+import logging
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from brushless._autograd.meta_graph import ENGINE, MetaGraph, evaluate
+from brushless._autograd.saved import Producers, Program, SavePlan, Services, laid_out, raise_freed, raise_modified
+from brushless._autograd.tape import Layout, Operation, Region, Value, leaves, partition, sources_of
+
+_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+_is_transformed = torch._C._are_functorch_transforms_active
+_logger = logging.getLogger("brushless")
+
+
+class Attach(torch.autograd.Function):
+    """Gives a tensor that exists already the history of another."""
+
+    @staticmethod
+    def forward(ctx: Any, source: torch.Tensor, holder: list[torch.Tensor]) -> torch.Tensor:
+        ctx.set_materialize_grads(False)
+        return holder[0]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        return gradients[0], None
+
+
+class Detour(torch.autograd.Function):
+    """Stands for its first tensor, and gives the others whatever gradients have been put aside for them."""
+
+    @staticmethod
+    def forward(ctx: Any, aside: list[Any], source: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+        ctx.aside = aside
+        ctx.set_materialize_grads(False)
+        return _placeholder(source.shape, source.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        others, ctx.aside[:] = ctx.aside[:], [None] * len(ctx.aside)
+        return None, gradients[0], *others
+
+
+class Compiled(torch.autograd.Function):
+    """The forward pass has run by the time that this is applied."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *inputs: torch.Tensor) -> Any:
+        ctx.run, saved_outputs, outputs = call
+        ctx.set_materialize_grads(False)
+        if saved_outputs:
+            ctx.save_for_backward(*saved_outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        node = ctx.run.node
+        return None, *node.call_privately(node.backward, ctx, gradients)
+
+
+# Function.apply adds only what functorch needs, and no segment runs under functorch.
+_attach: Any = super(torch.autograd.Function, Attach).apply
+_detour: Any = super(torch.autograd.Function, Detour).apply
+_apply: Any = super(torch.autograd.Function, Compiled).apply
+
+
+def with_history(proxy: torch.Tensor) -> torch.Tensor:
+    """Make a proxy require a gradient without being a leaf, so that it may be written."""
+    result: torch.Tensor = _attach(torch.Tensor._make_wrapper_subclass(type(proxy), (), requires_grad=True), [proxy])
+    return result
+
+
+@contextlib.contextmanager
+def _outside_functorch() -> Iterator[None]:
+    functorch: Any = torch._C._functorch
+    levels = []
+    try:
+        while functorch.peek_interpreter_stack() is not None:
+            levels.append(functorch.pop_dynamic_layer_stack())
+        yield
+    finally:
+        for level in reversed(levels):
+            functorch.push_dynamic_layer_stack(level)
+
+
+def _placeholder(sizes: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype)
+
+
+def _put_aside(outputs: list[torch.Tensor], aside: list[Any]) -> None:
+    """Take from their node the gradients that reach these outputs."""
+    numbers = [output.output_nr for output in outputs]
+
+    def intercept(gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+        aside[:] = [gradients[number] for number in numbers]
+        return tuple(None if number in numbers else gradient for number, gradient in enumerate(gradients))
+
+    node: Any = outputs[0].grad_fn
+    node.register_prehook(intercept)
+
+
+def _gradient_layout(value: Value, is_repeated: bool) -> Layout:
+    """No strides stand for those of a contiguous tensor."""
+    sizes = value.layout.sizes
+    return Layout(sizes, (0,) * len(sizes) if is_repeated else (), 0, value.layout.dtype)
+
+
+def _is_wanted(node: Any) -> bool:
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:
+        # It declines to answer for just those leaves that autograd.grad was asked about.
+        return True
+
+
+class _Run:
+    """What one call leaves for a node. Autograd would check and free it as a whole, where eager's graph has parts."""
+
+    __slots__ = ("anchors", "freed", "buffers", "node", "symbols", "versions")
+
+    def __init__(self, node: "_Node", symbols: bytes, anchors: list[torch.Tensor], buffers: list[Any]) -> None:
+        self.node, self.symbols, self.anchors, self.buffers = node, symbols, anchors, buffers
+        self.versions = node.read_versions(buffers)
+        self.freed: frozenset[int] = frozenset()
+
+    def check(self, numbers: Iterable[int], buffers: list[Any], freed: frozenset[int]) -> None:
+        """Raise what eager would, if it unpacked these saved tensors."""
+        save_plan, versions = self.node.save_plan, self.node.read_versions(buffers)
+        if not freed and not save_plan.overwritten and versions == self.versions:
+            return
+        for number in sorted(numbers, reverse=True):
+            if number in freed:
+                raise_freed()
+            for index in save_plan.needs[number]:
+                if number in save_plan.overwritten:
+                    raise_modified(self._saved(number, buffers), "was written later in the same compiled call")
+                if versions[index] != self.versions[index]:
+                    detail = f"is at version {versions[index]}; expected version {self.versions[index]} instead"
+                    raise_modified(buffers[index], detail)
+
+    def _saved(self, number: int, buffers: list[Any]) -> Any:
+        return self.node.save_plan.reader(buffers, self.symbols)(number)
+
+    def free(self, numbers: frozenset[int], finished: frozenset[int] | None = None) -> None:
+        """`finished` is what `finished_with` gives for these numbers alone."""
+        if finished is None or self.freed:
+            numbers |= self.freed
+            finished = self.node.save_plan.finished_with(numbers)
+        self.freed, buffers = numbers, self.buffers
+        for index in finished:
+            buffers[index] = None
+
+
+class _Pass(NamedTuple):
+    program: Program
+    numbers: frozenset[int]  # The saved tensors that eager would unpack in it.
+    finished: frozenset[int]
+
+
+class _Node:
+    """One region, and the backward passes that have been compiled for it."""
+
+    def __init__(self, region: Region, builder: "NodeBuilder") -> None:
+        self.region, self.lock = region, builder.lock
+        self.compile, self.read_versions = builder.services.compile, builder.services.read_versions
+        self.call_privately, self.call_unobserved = (
+            builder.services.call_privately,
+            builder.services.call_unobserved,
+        )
+        self.inputs = [builder.position_of(value) for value in region.inputs]
+        self.outputs = [(builder.position_of(value), value.layout) for value in region.outputs]
+        self.meta_graph = MetaGraph(region, None)
+        self.save_plan = SavePlan(self.meta_graph.hooks.saved, builder.producers, builder.services)
+        # A tensor that is given a history by this node or a later one would keep the graph alive in a cycle.
+        waiting = {index for index, position in enumerate(self.save_plan.positions) if position in builder.unattached}
+        self.detached = list(waiting | self.save_plan.views)
+        saved_values = {saved.value for saved in self.save_plan.saved}
+        self.saved_outputs = [
+            number
+            for number, value in enumerate(region.outputs)
+            if value in saved_values and self.outputs[number][0] in builder.unattached
+        ]
+        self.all_inputs = (True,) * len(self.inputs)
+        uses = collections.Counter(value for operation in region.operations for value in sources_of(operation))
+        self.summed_inputs = [index for index, value in enumerate(region.inputs) if uses[value] > 1]
+        self.passes: dict[tuple[Any, ...], _Pass | None] = {}
+
+    def connect(self, tensors: list[Any], symbols: bytes) -> None:
+        for position, layout in self.outputs:
+            if tensors[position] is None:
+                tensors[position] = _placeholder(evaluate(layout.sizes, symbols), layout.dtype)
+        inputs = [tensors[position] for position in self.inputs]
+        buffers = [tensors[position] for position in self.save_plan.positions]
+        for index in self.detached:
+            buffers[index] = buffers[index].detach()
+        # Under create_graph an input's place in the graph is needed. It may be written before then, or freed.
+        anchors = [
+            tensor if tensor.is_leaf else _attach(tensor, [_placeholder(tensor.shape, tensor.dtype)])
+            for tensor in inputs
+        ]
+        outputs = tuple([tensors[position] for position, _ in self.outputs])
+        saved_outputs = self.saved_outputs and [outputs[number] for number in self.saved_outputs]
+        _apply((_Run(self, symbols, anchors, buffers), saved_outputs, outputs), *inputs)
+
+    def backward(self, ctx: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+        wanted = self.all_inputs
+        # This tells whether the engine runs the whole graph, or only the paths to some inputs.
+        if len(wanted) > 1 and not ENGINE.is_checkpoint_valid():
+            wanted = tuple([_is_wanted(node) for node, _ in ctx.next_functions])
+        if all(gradient is None for gradient in gradients) or not any(wanted):
+            return (None,) * len(wanted)
+        needs_torch = torch.is_grad_enabled() or (self.summed_inputs and self._other_dtypes(ctx.run))
+        results = None if needs_torch else self._run_natively(ctx.run, gradients, wanted)
+        return results if results is not None else self._run_eagerly(ctx, gradients, wanted)
+
+    def _other_dtypes(self, run: _Run) -> list[tuple[int, torch.dtype]]:
+        """The inputs whose gradient is a sum in a `grad_dtype` that is not their own dtype."""
+        anchors: list[Any] = run.anchors
+        return [
+            (index, anchor.grad_dtype)
+            for index in self.summed_inputs
+            if (anchor := anchors[index]).is_leaf and anchor.grad_dtype not in (anchor.dtype, None)
+        ]
+
+    def _run_natively(self, run: _Run, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...] | None:
+        defined = [gradient for gradient in gradients if gradient is not None]
+        if _is_transformed() or any(type(each) is not torch.Tensor or each.layout != torch.strided for each in defined):
+            return None
+        # The gradient of a sum is one number, repeated.
+        kinds = tuple([None if gradient is None else not any(gradient.stride()) for gradient in gradients])
+        if (kinds, wanted) not in self.passes:
+            with self.lock:
+                self.passes[kinds, wanted] = self._compile(kinds, wanted)
+        chosen = self.passes[kinds, wanted]
+        if chosen is None:
+            return None
+        freed = run.freed
+        run.check(chosen.numbers, run.buffers, freed)
+        tensors = run.buffers + [gradient.contiguous() if any(gradient.stride()) else gradient for gradient in defined]
+        if not _keeps_graph():
+            run.free(chosen.numbers, chosen.finished)
+        results = chosen.program(run.symbols, tensors)
+        if results is None:
+            run.freed, run.buffers = freed, tensors[: len(run.buffers)]
+        return results
+
+    def _compile(self, kinds: tuple[bool | None, ...], wanted: Sequence[bool]) -> _Pass | None:
+        numbers = set()
+
+        def differentiate(*proxies: torch.Tensor) -> tuple[Any, ...]:
+            given, read = iter(proxies[len(self.save_plan.positions) :]), self.save_plan.reader(proxies, None)
+
+            def fetch(number: int) -> Any:
+                numbers.add(number)
+                return read(number)
+
+            self.meta_graph.hooks.fetch = fetch
+            try:
+                gradients = [None if kind is None else next(given) for kind in kinds]
+                return self.meta_graph.differentiate(gradients, False, wanted)
+            finally:
+                self.meta_graph.hooks.fetch = None
+
+        layouts = [
+            _gradient_layout(value, is_repeated)
+            for value, is_repeated in zip(self.region.outputs, kinds, strict=True)
+            if is_repeated is not None
+        ]
+        try:
+            program = self.compile(differentiate, (*self.save_plan.layouts, *layouts))
+        except NotImplementedError as error:
+            _logger.info("torch runs a backward pass: %s", error)
+            return None
+        return _Pass(program, frozenset(numbers), self.save_plan.finished_with(frozenset(numbers)))
+
+    def _run_eagerly(self, ctx: Any, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...]:
+        create_graph, run = torch.is_grad_enabled(), ctx.run
+        buffers = [buffer if buffer is None else buffer.detach() for buffer in run.buffers]
+        # Setting a tensor's `data` can change its strides.
+        readable = [
+            buffer if buffer is None else laid_out(buffer, layout, run.symbols)
+            for buffer, layout in zip(buffers, self.save_plan.layouts, strict=True)
+        ]
+        read = self.save_plan.reader(readable, run.symbols)
+        freed, numbers = run.freed, set()
+        # The graph that is made here keeps `fetch`, and must not keep the anchors.
+        checker = copy.copy(run)
+        checker.anchors = checker.buffers = []
+
+        def fetch(number: int) -> Any:
+            checker.check([number], buffers, freed)
+            numbers.add(number)
+            return read(number)
+
+        # A higher derivative that flows into a saved result must pass the real node, where the user's hooks are.
+        outputs = ctx.saved_tensors if create_graph and self.saved_outputs else ()
+        aside = [None] * len(outputs)
+
+        def build() -> MetaGraph:
+            with _outside_functorch():
+                anchors = [_detour(aside, run.anchors[0], *outputs), *run.anchors[1:]] if outputs else run.anchors
+                return MetaGraph(self.region, run.symbols, anchors if create_graph else None, self._other_dtypes(run))
+
+        # These nodes stand for those of the forward pass, which nothing that is active now has seen.
+        meta_graph: MetaGraph = self.call_unobserved(build)
+        if [each.value for each in meta_graph.hooks.saved] != [each.value for each in self.save_plan.saved]:
+            raise RuntimeError("a tensor stopped requiring a gradient between a compiled call and its backward pass")
+        meta_graph.hooks.fetch = fetch
+        results = meta_graph.differentiate(gradients, create_graph, wanted)
+        if outputs:
+            _put_aside([meta_graph.outputs[number] for number in self.saved_outputs], aside)
+        if not _keeps_graph():
+            run.free(frozenset(numbers))
+        return results
+
+
+class _View:
+    def __init__(self, region: Region, builder: "NodeBuilder") -> None:
+        (self.operation,) = region.operations
+        self.positions = {value: builder.position_of(value) for value in (*region.inputs, *region.outputs)}
+        if not self.operation.operator.is_view:
+            raise NotImplementedError(f"{self.operation.operator} gave a view")
+
+    def connect(self, tensors: list[Any], symbols: bytes) -> None:
+        operator, (base, *arguments), keywords, values, _ = self.operation
+        result = operator(tensors[self.positions[base.history]], *evaluate(arguments, symbols), **keywords)
+        for value, tensor in zip(leaves(values), leaves(result), strict=True):
+            tensors[self.positions[value]] = tensor
+
+
+class NodeBuilder:
+    """Called after each run of a segment with the list of its tensors, in which it fills the gaps."""
+
+    def __init__(
+        self, tape: list[tuple[Any, ...]], escaping: list[tuple[Value, int, bool]], services: tuple[Any, ...]
+    ) -> None:
+        """`escaping` holds a value, its position in the list, and whether it is a view that is still to be made."""
+        self.services, self.lock = Services(*services), threading.RLock()
+        self._positions = {value: position for value, position, _ in escaping}
+        operations = [Operation(*fields) for fields in tape]
+        self.producers = Producers(operations, self.services)
+        self._made = {leaf for operation in operations for leaf in leaves(operation.result)}
+        # The positions of the results that no step so far gives a history.
+        self.unattached = {position for value, position, _ in escaping if value in self._made}
+        views = {value for value, _, is_view in escaping if is_view}
+        regions = partition(operations, set(self._positions) - views, views)
+        self._steps: list[_View | _Node] = []
+        for region in regions:
+            self._steps.append(_View(region, self) if region.is_view else _Node(region, self))
+            self.unattached -= {self.position_of(value) for value in region.outputs}
+
+    def position_of(self, value: Value) -> int:
+        if value not in self._positions:
+            is_made = value in self._made
+            self._positions[value] = (
+                self.services.reserve() if is_made else self.services.locate(value.snapshot, False)[0]
+            )
+        return self._positions[value]
+
+    def __call__(self, tensors: list[Any], symbols: bytes) -> None:
+        for step in self._steps:
+            step.connect(tensors, symbols)

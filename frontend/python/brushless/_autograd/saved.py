@@ -1,0 +1,243 @@
+"""What a node stores for its backward pass, and how each tensor that eager would save is got from that."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+
+from brushless._autograd.meta_graph import Saved, evaluate, view_of
+from brushless._autograd.tape import Layout, Operation, Value, arguments_of, leaves, map_tree, results_of
+
+# Takes the symbols and a list of tensors, which it may empty. Gives None if they are not what it was compiled for.
+Program = Callable[[bytes, list[Any]], tuple[Any, ...] | None]
+
+_ATTENTION: Any = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+
+
+class Services(NamedTuple):
+    """From node_builder.c. The first three work only while the NodeBuilder is being made.
+
+    A *position* is an index into the list of tensors that a call hands to the NodeBuilder.
+    """
+
+    # From a snapshot: what stands for its storage and contents, whether nothing has changed them or can reach them
+    # after the segment, and whether the segment has overwritten them in a way that autograd would notice.
+    examine: Callable[[int], tuple[Hashable, bool, bool]]
+    # From a snapshot and whether a copy is wanted: the position and layout of the tensor that it lies in, and whether
+    # it is a view of a tensor that the program can reach.
+    locate: Callable[[int, bool], tuple[int, Layout, bool]]
+    reserve: Callable[[], int]  # Adds a gap to the list.
+    read_versions: Callable[[list[Any]], tuple[int | None, ...]]
+    # Takes a function of tensors and their layouts. Raises NotImplementedError if it has no native form.
+    compile: Callable[[Callable[..., tuple[Any, ...]], Sequence[Layout]], Program]
+    # Calls a function on arguments, with signals held and torch function handling off.
+    call_privately: Callable[..., Any]
+    # Calls a function out of reach of the thread's transforms, no_dispatch() and node creation hooks.
+    call_unobserved: Callable[[Callable[[], Any]], Any]
+
+
+class Producers:
+    """Which operation of a tape could make a storage's contents again."""
+
+    def __init__(self, tape: list[Operation], services: Services) -> None:
+        self.examine = services.examine
+        self.operations: dict[Hashable, Operation] = {}
+        unfit = {torch.Tag.nondeterministic_seeded, torch.Tag.inplace_view}
+        for operation in tape:
+            # Attention is tagged as random, but reaches the tape only without dropout.
+            is_unfit = not unfit.isdisjoint(operation.operator.tags) and operation.operator is not _ATTENTION
+            if operation.operator.is_view or is_unfit:
+                continue
+            given = [self.contents_of(value) for value in arguments_of(operation)]
+            made = [self.contents_of(value) for value in results_of(operation)]
+            if len({*given, *made}) == len(set(given)) + len(made):
+                self.operations.update(dict.fromkeys(made, operation))
+
+    def contents_of(self, value: Value) -> Hashable:
+        return self.examine(value.snapshot)[0]
+
+
+class SavePlan:
+    """A *buffer* is a tensor that a run stores. A *number* is an index into the list of what eager would save."""
+
+    def __init__(self, saved: list[Saved], producers: Producers, services: Services) -> None:
+        self.saved = saved
+        self.positions: list[int] = []
+        self.layouts: list[Layout] = []
+        self.overwritten: set[int] = set()  # The numbers that the segment itself overwrote.
+        # The buffers that stand for views. They keep their data if the viewed tensor's `data` is set.
+        self.views: set[int] = set()
+        self._indices: dict[tuple[int, bool], int] = {}
+        self._contents: dict[Value, Hashable] = {}
+        self._stored: dict[Hashable, int] = {}
+        self._recomputed: dict[Hashable, Operation] = {}
+        self._buffers: dict[int, int] = {}
+        cheap = _find_cheap(saved, producers)
+        pending = []
+        for number, (value, is_copy, saver) in enumerate(saved):
+            if value is None:
+                continue
+            contents, _, is_overwritten = services.examine(value.snapshot)
+            if saver.checkpoint or contents in cheap:
+                pending.append((value, saver.checkpoint))
+                continue
+            self._buffers[number] = self._store(value, is_copy, services)
+            if is_overwritten and not is_copy:
+                self.overwritten.add(number)
+            else:
+                self._stored[contents] = self._buffers[number]
+        self._trace_back(pending, cheap, producers, services)
+        self.needs = self._list_needs(producers)  # The buffers of each number.
+
+    def _store(self, value: Value, is_copy: bool, services: Services) -> int:
+        position, layout, is_view = services.locate(value.snapshot, is_copy)
+        index = self._indices.setdefault((position, is_view), len(self.positions))
+        if index == len(self.positions):
+            self.positions.append(position)
+            self.layouts.append(layout)
+        if is_view:
+            self.views.add(index)
+        return index
+
+    def _trace_back(
+        self, pending: list[tuple[Value, int]], cheap: set[Hashable], producers: Producers, services: Services
+    ) -> None:
+        while pending:
+            value, checkpoint = pending.pop()
+            contents, _, is_overwritten = services.examine(value.snapshot)
+            self._contents[value] = contents
+            producer = producers.operations.get(contents)
+            if contents in self._stored:
+                continue
+            if producer is None or not (contents in cheap or 0 < checkpoint == producer.checkpoint):
+                self._stored[contents] = self._store(value, is_overwritten, services)
+            elif contents not in self._recomputed:
+                self._recomputed[contents] = producer
+                self._contents.update({result: producers.contents_of(result) for result in results_of(producer)})
+                pending += [(argument, checkpoint) for argument in arguments_of(producer)]
+
+    def _list_needs(self, producers: Producers) -> list[frozenset[int]]:
+        needs = {contents: frozenset([index]) for contents, index in self._stored.items()}
+        for contents, operation in producers.operations.items():
+            if contents in self._recomputed and contents not in needs:
+                needs[contents] = frozenset().union(*[needs[self._contents[each]] for each in arguments_of(operation)])
+
+        def needs_of(number: int, value: Value | None) -> frozenset[int]:
+            if number in self._buffers:
+                return frozenset([self._buffers[number]])
+            return frozenset() if value is None else needs[self._contents[value]]
+
+        return [needs_of(number, saved.value) for number, saved in enumerate(self.saved)]
+
+    def buffers_of(self, numbers: Iterable[int]) -> frozenset[int]:
+        return frozenset().union(*[self.needs[number] for number in numbers])
+
+    def finished_with(self, freed: frozenset[int]) -> frozenset[int]:
+        """The buffers that no number needs, once these are freed."""
+        left = self.buffers_of(number for number in range(len(self.saved)) if number not in freed)
+        return frozenset(range(len(self.positions))) - left
+
+    def reader(self, buffers: Sequence[Any], symbols: bytes | None) -> Callable[[int], torch.Tensor | None]:
+        """Gives the saved tensor with a number. With no symbols, the buffers are proxies."""
+        found = {contents: buffers[index] for contents, index in self._stored.items()}
+
+        def read(number: int) -> torch.Tensor | None:
+            value = self.saved[number].value
+            if value is None:
+                return None
+            if number in self._buffers:
+                return view_of(buffers[self._buffers[number]], value.layout, symbols)
+            wanted = [self._contents[value]]
+            while wanted:
+                if wanted[-1] in found:
+                    wanted.pop()
+                    continue
+                operation = self._recomputed[wanted[-1]]
+                missing = [
+                    self._contents[each] for each in arguments_of(operation) if self._contents[each] not in found
+                ]
+                wanted += missing
+                if not missing:
+                    self._recompute(operation, found, symbols)
+            return view_of(found[self._contents[value]], value.layout, symbols)
+
+        return read
+
+    def _recompute(self, operation: Operation, found: dict[Hashable, Any], symbols: bytes | None) -> None:
+        def to_argument(leaf: Any) -> Any:
+            if type(leaf) is Value:
+                return view_of(found[self._contents[leaf]], leaf.layout, symbols)
+            return evaluate(leaf, symbols)
+
+        arguments, keywords = map_tree(to_argument, (list(operation.arguments), operation.keywords))
+        with torch.autocast("cpu", enabled=False):
+            if operation.operator._schema.is_mutable:
+                old = found[self._contents[operation.arguments[0]]]
+                result = old.new_empty_strided(old.shape, old.stride()).copy_(old)
+                operation.operator(view_of(result, operation.arguments[0].layout, symbols), *arguments[1:], **keywords)
+            else:
+                result = operation.operator(*arguments, **keywords)
+                result = map_tree(_as_recorded(operation, symbols), result)
+        for value, tensor in zip(leaves(operation.result), leaves(result), strict=True):
+            if value is not None:
+                found.setdefault(self._contents[value], tensor)
+
+
+def laid_out(tensor: torch.Tensor, layout: Layout, symbols: bytes | None) -> torch.Tensor:
+    """The tensor, or a copy with the layout's sizes and strides, by which `view_of` finds what lies in it."""
+    sizes, strides, _, _ = evaluate(tuple(layout), symbols)
+    # On proxies, `view_of` counts from the start of the storage.
+    is_placed = symbols is not None or tensor.storage_offset() == 0
+    if is_placed and (tensor.shape, tensor.stride()) == (sizes, strides):
+        return tensor
+    return tensor.new_empty_strided(sizes, strides).copy_(tensor)
+
+
+def _as_recorded(operation: Operation, symbols: bytes | None) -> Callable[[Any], Any]:
+    """Under other settings, torch may choose other strides."""
+    values = leaves(operation.result)
+
+    def lay_out(tensor: Any) -> Any:
+        value = next(values)
+        return tensor if value is None else laid_out(tensor, value.layout, symbols)
+
+    return lay_out
+
+
+def _find_cheap(saved: list[Saved], producers: Producers) -> set[Hashable]:
+    """The saved contents that cost little to compute from others, and that nothing else can see or change."""
+    facts = [(each.saver, *producers.examine(each.value.snapshot)) for each in saved if each.value is not None]
+    intact = {(id(saver), contents) for saver, contents, _, is_overwritten in facts if not is_overwritten}
+    private = {contents for _, contents, is_stable, is_overwritten in facts if is_stable and not is_overwritten}
+    cheap = set()
+    for saver, contents, _, _ in facts:
+        producer = producers.operations.get(contents)
+        if producer is None or contents not in private or producer.operator._schema.is_mutable or saver.checkpoint:
+            continue
+        given = [producers.contents_of(value) for value in arguments_of(producer)]
+        if producer.operator is _ATTENTION:
+            # Only torch's own backward pass reads the log of each row's total.
+            is_cheap = contents == producers.contents_of(producer.result[1])
+            is_cheap &= all((id(producer), each) in intact for each in given)
+        else:
+            is_cheap = torch.Tag.pointwise in producer.operator.tags and private.issuperset(given)
+        if is_cheap and not producer.checkpoint:
+            cheap.add(contents)
+    return cheap
+
+
+def raise_freed() -> NoReturn:
+    """In eager's own words."""
+    with torch.inference_mode(False), torch.enable_grad():
+        result: Any = torch.ones((), device="cpu", requires_grad=True).exp()
+        for _ in range(2):
+            result.backward()
+    raise AssertionError("torch ran a freed graph")
+
+
+def raise_modified(tensor: torch.Tensor, detail: str) -> NoReturn:
+    raise RuntimeError(
+        "one of the variables needed for gradient computation has been modified by an inplace operation: "
+        f"[{tensor.type()} {list(tensor.shape)}] {detail}. Hint: enable anomaly detection to find the operation that "
+        "failed to compute its gradient, with torch.autograd.set_detect_anomaly(True)."
+    )

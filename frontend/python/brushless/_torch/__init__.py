@@ -1,0 +1,1 @@
+"""The Python half of the torch bridge. The first compiled call imports it, along with torch."""

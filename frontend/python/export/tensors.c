@@ -1,0 +1,137 @@
+#include "frontend/python/torch/export.h"
+
+#include "frontend/python/torch/record/recording.h"
+#include "ir/graph/views.h"
+
+static bl_status no_memory(bl_error *error) {
+    return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to export");
+}
+
+static bl_status not_plain(const char *name, bl_error *error) {
+    return bl_fail(error, BL_UNSUPPORTED, "%s is not a plain, dense CPU tensor", name);
+}
+
+static bl_status add_output(bl_tensor_recording *recording, PyObject *row, const char **name,
+                            bl_error *error) {
+    PyObject *tensor;
+    if (!PyArg_ParseTuple(row, "sO", name, &tensor))
+        return bl_fail(error, BL_INVALID_ARGUMENT, "an output is not a name and a tensor");
+    bl_cause cause;
+    const bl_record *record = bl_torch_is_tensor(tensor) ? bl_record_find(recording, tensor, &cause) : NULL;
+    if (record == NULL || record->traced->storage == NULL ||
+        (record->memory != NULL && !bl_input_use(recording, record->memory, &cause)))
+        return not_plain(*name, error);
+    bl_graph *graph = recording->trace.graph;
+    bl_status status = bl_graph_add_output(graph, bl_traced_read(&recording->trace, record->traced));
+    return status == BL_OK ? BL_OK : bl_fail(error, status, "%s", graph->error.message);
+}
+
+/* The function never looked at this tensor, so any size will do on its dynamic axes. */
+static void describe_unused(bl_shapes *shapes, const bl_tensor_impl *impl, bl_export_input *port) {
+    port->shape.rank = (int)bl_body(impl)->rank;
+    for (int axis = 0; axis < port->shape.rank; axis++) {
+        int64_t size = bl_impl_sizes(impl)[axis];
+        port->shape.sizes[axis] = port->dynamic_axes >> axis & 1
+                                      ? bl_shapes_new_symbol(shapes, size, (bl_range){0, INT64_MAX})
+                                      : bl_size_constant(shapes, size);
+    }
+}
+
+static bl_status describe_input(bl_tensor_recording *recording, PyObject *row, bl_export_input *port,
+                                const void **weights, bl_error *error) {
+    PyObject *tensor;
+    if (!PyArg_ParseTuple(row, "sOI", &port->name, &tensor, &port->dynamic_axes))
+        return bl_fail(error, BL_INVALID_ARGUMENT, "an input is not a name, a tensor and its dynamic axes");
+    if (!bl_torch_is_tensor(tensor) || !bl_impl_is_plain(bl_impl(tensor), &port->dtype))
+        return not_plain(port->name, error);
+    const bl_record *record = bl_map_get(&recording->records, (uintptr_t)tensor);
+    port->index = -1;
+    if (record == NULL) {
+        describe_unused(recording->shapes, bl_impl(tensor), port);
+        return bl_shapes_error(recording->shapes)->status == BL_OK ? BL_OK : no_memory(error);
+    }
+    const bl_input *input = record->input;
+    if (input == NULL || input->storage == NULL)
+        return not_plain(port->name, error);
+    port->shape = input->shape;
+    port->index = input->storage->input->index;
+    weights[port->index] = NULL;
+    /* The object takes row-major tensors alone, so its guards must say that the traced strides are those. */
+    bl_access dense = bl_access_dense(recording->shapes, &input->shape);
+    for (int axis = 0; axis < input->shape.rank && input->begin != input->end; axis++)
+        if (!bl_size_is(input->shape.sizes[axis], 1) &&
+            !bl_shapes_decide(recording->shapes, input->strides[axis], BL_EQUAL, dense.strides[axis]))
+            return bl_fail(error, BL_INVALID_ARGUMENT, "%s is not contiguous", port->name);
+    return BL_OK;
+}
+
+static bl_status add_write_backs(bl_tensor_recording *recording, const void *const *weights,
+                                 bl_error *error) {
+    bl_graph *graph = recording->trace.graph;
+    for (size_t index = 0; index < recording->inputs.count; index++) {
+        const bl_input *input = recording->inputs.items[index];
+        if (input->replacement != NULL ||
+            (bl_input_is_written(input) && weights[input->storage->input->index] != NULL))
+            return bl_fail(error, BL_UNSUPPORTED, "the function changes %s, which an object cannot do",
+                           recording->hooks.source_name(recording->hooks.context, input->source));
+        if (bl_input_is_written(input) &&
+            bl_graph_add_write_back(graph, input->storage->input, input->storage->contents) != BL_OK)
+            return bl_fail(error, graph->error.status, "%s", graph->error.message);
+    }
+    return BL_OK;
+}
+
+static const void **list_weights(bl_tensor_recording *recording) {
+    size_t count = (size_t)recording->trace.graph->input_count;
+    const void **weights = (const void **)bl_arena_allocate(&recording->arena, count * sizeof *weights);
+    for (size_t index = 0; weights != NULL && index < recording->inputs.count; index++) {
+        const bl_input *input = recording->inputs.items[index];
+        if (input->storage != NULL)
+            weights[input->storage->input->index] = input->begin != NULL ? input->begin : "";
+    }
+    for (size_t index = 0; weights != NULL && index < recording->reals.count; index++)
+        weights[recording->reals.items[index].slot] = &recording->reals.items[index].value;
+    return weights;
+}
+
+static PyObject *identify_sizes(bl_shapes *shapes, const bl_export_input *ports, Py_ssize_t count) {
+    PyObject *rows = PyList_New(count);
+    for (Py_ssize_t index = 0; rows != NULL && index < count; index++) {
+        PyObject *row = PyList_New(ports[index].shape.rank);
+        for (int axis = 0; row != NULL && axis < ports[index].shape.rank; axis++) {
+            PyObject *number = PyLong_FromLong(bl_size_simplify(shapes, ports[index].shape.sizes[axis])->id);
+            PyList_SET_ITEM(row, axis, number);
+            if (number == NULL)
+                Py_CLEAR(row);
+        }
+        PyList_SET_ITEM(rows, index, row);
+        if (row == NULL)
+            Py_CLEAR(rows);
+    }
+    return rows;
+}
+
+bl_status bl_tensors_export(bl_tensor_recording *recording, bl_exporter *exporter, PyObject *inputs,
+                            PyObject *outputs, PyObject **size_ids, bl_error *error) {
+    if (!PyTuple_Check(outputs))
+        return bl_fail(error, BL_INVALID_ARGUMENT, "the outputs are not a tuple");
+    Py_ssize_t input_count = PyTuple_GET_SIZE(inputs);
+    Py_ssize_t output_count = PyTuple_GET_SIZE(outputs);
+    const char **names =
+        (const char **)bl_arena_allocate(&recording->arena, (size_t)output_count * sizeof *names);
+    bl_export_input *ports = bl_arena_allocate(&recording->arena, (size_t)input_count * sizeof *ports);
+    if (names == NULL || ports == NULL || !bl_recording_prepare(recording))
+        return no_memory(error);
+    for (Py_ssize_t index = 0; index < output_count; index++)
+        BL_TRY(add_output(recording, PyTuple_GET_ITEM(outputs, index), &names[index], error));
+    const void **weights = list_weights(recording);
+    if (weights == NULL)
+        return no_memory(error);
+    for (Py_ssize_t index = 0; index < input_count; index++)
+        BL_TRY(describe_input(recording, PyTuple_GET_ITEM(inputs, index), &ports[index], weights, error));
+    BL_TRY(add_write_backs(recording, weights, error));
+    bl_export_trace trace = {recording->trace.graph, ports, (int)input_count, weights, names};
+    BL_TRY(bl_exporter_add(exporter, &trace, error));
+    *size_ids = identify_sizes(recording->shapes, ports, input_count);
+    return *size_ids != NULL ? BL_OK : no_memory(error);
+}

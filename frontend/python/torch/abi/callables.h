@@ -1,0 +1,49 @@
+/* What is known of torch's callables and of Tensor's attributes, by name. */
+#ifndef BL_FRONTEND_PYTHON_TORCH_ABI_CALLABLES_H
+#define BL_FRONTEND_PYTHON_TORCH_ABI_CALLABLES_H
+
+#include "frontend/python/torch/abi/api.h"
+
+typedef enum bl_treatment {
+    BL_TREAT_REPLAY, /* Whatever has no row. */
+    /* Queries. */
+    BL_TREAT_GUARDED, /* The answer follows from what every tensor's guards fix. */
+    BL_TREAT_SIZES,
+    BL_TREAT_STRIDES,
+    BL_TREAT_LENGTH,
+    BL_TREAT_ELEMENT_COUNT,
+    BL_TREAT_BYTE_COUNT,
+    BL_TREAT_OFFSET,
+    BL_TREAT_CONTIGUITY,
+    BL_TREAT_REQUIRES_GRAD,
+    BL_TREAT_HISTORY, /* Constant, for a tensor that requires no gradient. */
+    /* Operators that a replay would not show as they are. */
+    BL_TREAT_ALIAS,
+    BL_TREAT_LITERAL,
+    BL_TREAT_ONE_HOT,
+    BL_TREAT_QUANTILE,
+    BL_TREAT_DROPOUT,
+    BL_TREAT_SUBSCRIPT,
+    BL_TREAT_STRIDED,    /* Addresses the storage itself, so it cannot run on a copy. */
+    BL_TREAT_CONSTRUCT,  /* The class of a pure wrapper, or a Python function that makes one. */
+    BL_TREAT_STATISTICS, /* Writes its fourth and fifth arguments, and moves no version counter. */
+    BL_TREAT_SET_REQUIRES_GRAD,
+    BL_TREAT_MAKE_SIZE,
+    BL_TREAT_SIZE_PRODUCT,
+    /* Refused. */
+    BL_TREAT_BRANCH,
+    BL_TREAT_NUMBER,
+    BL_TREAT_ESCAPE,
+    BL_TREAT_OPAQUE,
+    BL_TREAT_IRREVERSIBLE,
+} bl_treatment;
+
+int bl_callables_initialize(void);
+/* Gives bl_torch_classify its answer for a callable. The caller never releases its reference. */
+int bl_callables_add(PyObject *callable, bl_torch_callable kind);
+/* Copies the first of some names that are separated by spaces, and returns the rest. NULL at the end. */
+const char *bl_next_name(const char *text, char *name, size_t capacity);
+/* Takes what bl_torch_classify calls an operator, or the descriptor of an attribute. Writes its name. */
+bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capacity);
+
+#endif

@@ -1,0 +1,93 @@
+/* The compiled tensor work of a segment: a plan of kernels, and how a call gets its inputs and results. */
+#ifndef BL_FRONTEND_PYTHON_TORCH_RUN_PROGRAM_H
+#define BL_FRONTEND_PYTHON_TORCH_RUN_PROGRAM_H
+
+#include "frontend/python/torch/abi/layout.h"
+#include "frontend/python/torch/run/host_step.h"
+#include "runtime/plan.h"
+
+/* How a tensor came to share the memory of another. */
+typedef enum bl_link {
+    BL_LINK_NONE,
+    BL_LINK_VIEW,
+    BL_LINK_DETACHED, /* No view, but it shares the version counter. */
+    BL_LINK_DATA,     /* It shares nothing else. */
+} bl_link;
+
+typedef struct bl_record bl_record;
+typedef struct bl_history_entry bl_history_entry;
+
+/* How a run comes by one tensor object. A spec refers only to earlier ones. */
+typedef struct bl_tensor_spec {
+    enum {
+        BL_SPEC_INPUT,
+        BL_SPEC_ALLOCATE,
+        BL_SPEC_ALIAS,
+        BL_SPEC_WRAP,
+        BL_SPEC_BY_AUTOGRAD, /* None, until it is made along with autograd's nodes. */
+    } kind;
+    int index;  /* Of the input, of the graph's output, or of the spec for the alias's parent. */
+    int memory; /* For an alias: the input that its offset counts from, or -1. */
+    bl_link link;
+    bl_tensor_layout layout;
+    PyTypeObject *type;
+    bool requires_grad, is_inference;
+    uint32_t version; /* For a tensor with a counter of its own. */
+    bl_thread_state thread_state;
+    PyObject *wrapping; /* For a wrapper: its form, and a tuple of the specs for its tensors. */
+    /* Only while the recording lives. */
+    const bl_record *record;
+    const bl_traced_tensor *traced;
+    const bl_history_entry *history;
+} bl_tensor_spec;
+
+/* What a run does with one input of the recording. */
+typedef struct bl_binding {
+    int32_t kept;
+    int slot; /* Among the graph's inputs, or -1 if the plan does not take it. */
+    int element_bytes;
+    bool is_used, is_written;
+    PyObject *frozen_storage; /* For a parameter that was read once: a weak reference to its storage. */
+    uint32_t version_moves;
+    int replacement; /* The spec for its new `data`, or -1. */
+} bl_binding;
+
+typedef struct bl_real_binding {
+    int32_t kept;
+    int slot;
+} bl_real_binding;
+
+/* A bl_object_guard. A run tests it before anything else, on a reference of its own. */
+typedef struct bl_object_test {
+    PyObject *function;
+    int32_t kept, label;
+} bl_object_test;
+
+struct bl_tensor_program {
+    bl_plan *plan; /* NULL if nothing is computed. */
+    bl_tensor_spec *specs;
+    int *results;
+    bl_binding *bindings;
+    bl_real_binding *reals;
+    bl_host_step **host_steps;
+    bl_object_test *tests;
+    PyObject *node_builder; /* NULL unless a result needs gradients. */
+    bl_thread_state autograd_thread_state;
+    int symbol_count, test_count;
+    int spec_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
+    bool has_input_effects, has_wrappers, is_long;
+    bool is_for_gradients; /* Its arena goes back to torch after a run, for the rest of the training step. */
+    bool is_backward;
+    bool may_yield;     /* Even a short run calls what may give up the GIL before its plan ends. */
+    bool always_fails;  /* The recorded call kept eager's bits, and deterministic mode wants them again. */
+    bool takes_signals; /* False while the recorder runs it, since that cannot take an exception. */
+    bl_tensor_summary summary;
+    bl_shapes *shapes;
+    bl_arena arena;
+};
+
+/* For determinism.c. `adopters` has, by spec, NULL or a tensor that takes the new one's place. */
+bool bl_program_run_again(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
+                          PyObject *const *adopters);
+
+#endif
