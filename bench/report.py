@@ -6,6 +6,7 @@ import json
 import targets
 from brushless._bench import chart, tables
 from brushless._bench.records import BRUSHLESS, EAGER, TORCH_COMPILE, Result
+from brushless._text import duration
 from sections import NEW_TOKENS, SECTIONS
 
 
@@ -17,9 +18,12 @@ class Report:
     # What bench/c_call.c printed, or {"failure": reason}.
     c_call: dict | None = None
 
+    def verdicts(self):
+        return [verdict for name in SECTIONS for verdict in targets.judge(self, name)]
+
     def save(self, path):
         fields = dataclasses.asdict(self)
-        fields["targets"] = [vars(verdict) | {"passes": verdict.passes} for verdict in targets.judge(self)]
+        fields["targets"] = [verdict.to_json() for verdict in self.verdicts()]
         path.write_text(json.dumps(fields, indent=1) + "\n")
 
     @classmethod
@@ -30,7 +34,7 @@ class Report:
 
     def chart(self):
         caption = f"{self.machine['CPU']}, {self.machine['threads']} threads, torch {self.machine['torch']}."
-        return chart.draw(self.results.get("main", []), caption)
+        return chart.draw(self.results.get("models") or self.results.get("main", []), caption)
 
 
 def _token_rates(results):
@@ -45,11 +49,14 @@ def _token_rates(results):
 
 def _thread_gains(report):
     """How much quicker the main section's threads are than one."""
+
+    def gain(single, many):
+        return tables.figure(single / many if single and many else None)
+
     engines = (EAGER, BRUSHLESS)
     main = {result.workload.name: result for result in report.results.get("main", [])}
     rows = [
-        [single.workload.name]
-        + [tables.times(targets.ratio(single.seconds(name), many.seconds(name))) for name in engines]
+        [single.workload.name] + [gain(single.seconds(name), many.seconds(name)) for name in engines]
         for single in report.results["threads"]
         if (many := main.get(single.workload.name))
     ]
@@ -60,23 +67,24 @@ def _c_call(figures):
     if "failure" in figures:
         return f"It did not run: {figures['failure']}"
     rows = [
-        ["a plain C function behind a bare libffi closure", tables.duration(figures["closure_ns"] * 1e-9)],
-        ["a cached brushless call, guard included", tables.duration(figures["jit_ns"] * 1e-9)],
+        ["a plain C function behind a bare libffi closure", duration(figures["closure_ns"] * 1e-9)],
+        ["a cached brushless call, guard included", duration(figures["jit_ns"] * 1e-9)],
     ]
     return tables.table(["adding one to eight floats", "time"], rows)
 
 
 def _section(report, name):
     results = report.results[name]
-    if name == "main":
-        parts = [f"### {title}\n\n{text}" for title, text in tables.details(results).items()]
+    parts = [f"### {SECTIONS[name].title}"]
+    if name in ("models", "main"):
+        parts += [f"{title}\n\n{text}" for title, text in tables.details(results).items()]
     else:
-        parts = [f"### {SECTIONS[name].title}", tables.steady(results)]
+        parts.append(tables.steady(results))
     if name == "generation":
         parts.append(_token_rates(results))
     if name == "threads":
         parts.append(_thread_gains(report))
-    if name in ("training", "depth"):
+    if name in ("starts", "training", "depth"):
         parts += [tables.starts(results), tables.memory(results)]
     return [*parts, tables.failures(results)]
 
@@ -89,9 +97,7 @@ def markdown(report):
             parts += _section(report, name)
         elif name == "c" and report.c_call:
             parts += [f"### {section.title}", _c_call(report.c_call)]
-    if verdicts := targets.judge(report):
+    if verdicts := report.verdicts():
         met = sum(verdict.passes for verdict in verdicts)
-        rows = [verdict.cells() for verdict in verdicts]
-        parts += ["### Targets", f"{met} of {len(verdicts)} are met."]
-        parts.append(tables.table(["target", "wanted", "measured", "verdict"], rows))
+        parts += ["### Targets", f"{met} of {len(verdicts)} are met.", targets.table(verdicts)]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,6 +1,8 @@
-"""Race brushless against eager PyTorch, torch.compile and ONNX Runtime. docs/performance.md gives the method."""
+"""Race brushless against eager, torch.compile, ONNX Runtime and OpenVINO. docs/performance.md gives the method."""
 
 import argparse
+import datetime
+import hashlib
 import json
 import math
 import pathlib
@@ -10,15 +12,17 @@ import sys
 import tempfile
 import time
 
+import page
 from brushless.__main__ import add_race_options, positive_integer
 from brushless._bench import records, tables
-from brushless._bench.session import PEERS, Session
+from brushless._bench.session import Session
 from brushless._doctor import describe_machine
+from brushless._text import duration
 from report import Report, markdown
-from sections import CORE, SECTIONS, workloads_of
+from sections import CORE, SECTIONS, WORKLOADS_FILE, workloads_of
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
-FIGURES_MARK = "<!-- scripts/bench --publish writes everything below this line. -->"
+PACKAGES = ("transformers", *records.RUNTIMES)
 
 
 def parse_options():
@@ -45,7 +49,14 @@ def parse_options():
     parser.add_argument(
         "--output", type=pathlib.Path, default=ROOT / "build/bench", metavar="DIR", help="default: build/bench"
     )
-    parser.add_argument("--publish", action="store_true", help="write the figures and the chart into docs/")
+    parser.add_argument(
+        "--peer-cache",
+        type=pathlib.Path,
+        default=ROOT / "build/peer-cache",
+        metavar="DIR",
+        help="keep the peers' exported models here (default: build/peer-cache)",
+    )
+    parser.add_argument("--publish", action="store_true", help="write each section that ran in full into docs/")
     parser.add_argument("--load", type=pathlib.Path, metavar="JSON", help="measure nothing, and report an earlier run")
     return parser.parse_args()
 
@@ -65,9 +76,29 @@ def run_c_call():
     return json.loads(finished.stdout)
 
 
+def exports_of(workload, machine, cache):
+    """The folder of a workload's exported models. Its name changes with whatever they are made from."""
+    origin = [
+        WORKLOADS_FILE.read_text(encoding="utf-8"),
+        workload.keywords,
+        [machine[name] for name in ("torch", *PACKAGES)],
+    ]
+    digest = hashlib.sha256(json.dumps(origin).encode()).hexdigest()
+    return cache.resolve() / f"{workload.name}-{digest[:12]}"
+
+
+def outcome(result):
+    ours = result.engines[records.BRUSHLESS]
+    if ours.failure:
+        return ours.failure
+    if peer := result.fastest_peer():
+        return f"{duration(ours.seconds)}, {tables.figure(result.speedup(records.BRUSHLESS))} against {peer}"
+    return f"starts in {duration(result.seconds(records.BRUSHLESS, 'cold'))}"
+
+
 def measure(options, report, session):
     def chosen(engines):
-        return [engine for engine in engines if engine in options.peers or engine not in PEERS]
+        return [engine for engine in engines if engine in options.peers or engine not in records.PEERS]
 
     names = [name for name in SECTIONS if name in options.sections or ("core" in options.sections and name in CORE)]
     deadline = time.monotonic() + 60 * options.minutes
@@ -81,26 +112,23 @@ def measure(options, report, session):
                 session.say("Out of time")
                 return
             cold = chosen(section.cold) if options.starts else []
-            result = session.measure(workload, chosen(section.engines), cold, section.warm)
+            if not cold and not section.engines:
+                continue
+            exports = exports_of(workload, report.machine, options.peer_cache)
+            result = session.measure(workload, chosen(section.engines), cold, section.warm, exports)
             report.results.setdefault(name, []).append(result)
             report.save(options.output / "results.json")
-            speedup = result.speedup(records.BRUSHLESS, records.EAGER, records.TORCH_COMPILE)
-            outcome = f"{tables.duration(result.seconds(records.BRUSHLESS))}, {tables.times(speedup)}"
-            session.say(f"{workload.name}: {result.engines[records.BRUSHLESS].failure or outcome}")
-
-
-def publish(report, docs):
-    page = docs / "performance.md"
-    method = page.read_text(encoding="utf-8").partition(FIGURES_MARK)[0]
-    picture = "![Times of one call, and of the first two](performance.svg)"
-    page.write_text(f"{method}{FIGURES_MARK}\n\n{picture}\n\n{markdown(report)}", encoding="utf-8")
-    (docs / "performance.svg").write_text(report.chart(), encoding="utf-8")
+            session.say(f"{workload.name}: {outcome(result)}")
 
 
 def is_sound(report):
     """Whether brushless ran everything, and agreed with eager. A missed target is no failure of the run."""
+
+    def ran(result, ours):
+        return not ours.failure and (ours.agrees or records.EAGER not in result.engines)
+
     return "failure" not in (report.c_call or {}) and all(
-        measurement.agrees is not False and (measurement.agrees or name != records.BRUSHLESS)
+        measurement.agrees is not False and (name != records.BRUSHLESS or ran(result, measurement))
         for results in report.results.values()
         for result in results
         for name, measurement in result.engines.items()
@@ -117,10 +145,10 @@ def main():
         except (OSError, ValueError, LookupError, TypeError) as error:
             sys.exit(f"scripts/bench: cannot read a run from {options.load}: {error!r}")
     else:
-        machine = describe_machine("transformers", "onnxruntime") | {"threads": str(options.threads)}
+        machine = describe_machine(*PACKAGES) | {"threads": str(options.threads), "date": str(datetime.date.today())}
         report = Report(shlex.join(["scripts/bench", *sys.argv[1:]]), machine)
         with tempfile.TemporaryDirectory(prefix="brushless-bench-", ignore_cleanup_errors=True) as folder:
-            session = Session(pathlib.Path(folder), options.rounds)
+            session = Session(pathlib.Path(folder), options.rounds, options.seconds)
             try:
                 measure(options, report, session)
             except KeyboardInterrupt:
@@ -131,8 +159,8 @@ def main():
     (options.output / "chart.svg").write_text(report.chart(), encoding="utf-8")
     print(f"\n{markdown(report)}\nWrote results.json and chart.svg in {options.output}")
     if options.publish:
-        publish(report, ROOT / "docs")
-        print("Wrote docs/performance.md and docs/performance.svg")
+        names = page.publish(report, ROOT / "docs")
+        print(f"Published in docs/performance.md: {', '.join(names) or 'nothing, since no section ran in full'}")
     if not is_sound(report):
         sys.exit("scripts/bench: brushless failed or disagreed with eager, as the tables show")
 

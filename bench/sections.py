@@ -3,9 +3,19 @@
 import dataclasses
 import pathlib
 
-from brushless._bench import records, session
+from brushless._bench import records
 
 WORKLOADS_FILE = pathlib.Path(__file__).with_name("workloads.py").resolve()
+MODELS = (
+    "minilm",
+    "minilm_batch",
+    "bert_base",
+    "distilgpt2",
+    "whisper_encoder",
+    "resnet18",
+    "resnet50",
+    "mobilenet_v2",
+)
 MAIN = ("add_one", "policy_mlp", "bias_gelu", "norm_softmax", "lstm_cell", "minilm", "distilgpt2", "resnet18")
 MODULES = ("policy_mlp", "minilm", "distilgpt2", "resnet18")
 OTHERS = ("llama_prompt", "vit_tiny", "pairwise_forces", "heat_stencil")
@@ -18,7 +28,7 @@ COMPILERS = (records.TORCH_COMPILE, records.BRUSHLESS)
 class Section:
     title: str
     workloads: tuple[str, ...] = ()
-    # Eager always runs beside these.
+    # Eager always races beside these. With none, there is no race.
     engines: tuple[str, ...] = (records.BRUSHLESS,)
     cold: tuple[str, ...] = ()
     warm: tuple[str, ...] = ()
@@ -29,13 +39,9 @@ class Section:
 
 
 SECTIONS = {
-    "main": Section(
-        "The main workloads",
-        MAIN,
-        engines=(records.BRUSHLESS, records.BRUSHLESS_FROZEN, *session.PEERS),
-        cold=COMPILERS,
-        warm=COMPILERS,
-    ),
+    "models": Section("Models", MODELS, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.RUNTIMES)),
+    "main": Section("Against torch.compile", MAIN, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.PEERS)),
+    "starts": Section("The first two calls", tuple(dict.fromkeys(MAIN + MODELS)), (), cold=COMPILERS, warm=COMPILERS),
     "generation": Section(
         "Text generation", ("distilgpt2_generate",), COMPILERS, variants=({"new_tokens": NEW_TOKENS},)
     ),
@@ -56,7 +62,7 @@ SECTIONS = {
         variants=tuple({"layers": layers} for layers in DEPTHS),
     ),
 }
-CORE = ("main", "generation", "symbolic")
+CORE = ("models", "main", "starts", "generation", "symbolic")
 
 
 def workloads_of(section, names, threads):

@@ -4,12 +4,15 @@ A target is judged when the run held its workload and its peers. A figure that i
 """
 
 import dataclasses
-import statistics
 
-from brushless._bench import records
-from brushless._bench.records import BRUSHLESS, EAGER, TORCH_COMPILE
-from sections import DEPTHS, MAIN, MODULES
+from brushless._bench import ratios, records, tables
+from brushless._bench.ratios import Ratio
+from brushless._bench.records import BRUSHLESS, BRUSHLESS_FROZEN, EAGER, RUNTIMES, TORCH_COMPILE
+from sections import DEPTHS, MAIN, MODELS
 
+# Against the better of ONNX Runtime and OpenVINO.
+MODEL_SPEEDUP = 1.05
+MEAN_MODEL_SPEEDUPS = {BRUSHLESS: 1.15, BRUSHLESS_FROZEN: 1.25}
 # Against the better of eager and torch.compile.
 SPEEDUPS = {
     "add_one": 1.5,
@@ -26,9 +29,8 @@ SPEEDUPS = {
 # The least that any main workload promises.
 OTHER_SPEEDUP = 1.3
 MEAN_SPEEDUP = 2
-FROZEN_SPEEDUP = 1.15
-START_SPEEDUP = 20
-MEAN_COLD_SPEEDUP = 30
+# Against torch.compile.
+START_SPEEDUPS = {"cold": 40, "warm": 20}
 GENERATION_SPEEDUP = 1.3
 SYMBOLIC_SLOWDOWN = 1.15
 C_CALL_SLOWDOWN = 3
@@ -38,30 +40,53 @@ EXPORTED_CODE_KILOBYTES = 300
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    name: str
-    measured: float | None
+    title: str
+    workload: str
+    figure: Ratio | float | None
     bound: float
     is_ceiling: bool = False
     unit: str = "×"
 
     @property
+    def name(self):
+        return f"{self.title}: {self.workload}"
+
+    @property
+    def measured(self):
+        """None if there is no figure, or none that its noise can carry."""
+        if isinstance(self.figure, Ratio):
+            return None if self.figure.is_too_noisy else self.figure.value
+        return self.figure
+
+    @property
     def passes(self):
         if self.measured is None:
             return False
+        if isinstance(self.figure, Ratio) and self.figure.may_be_one and not self.is_ceiling:
+            return False
         return self.measured <= self.bound if self.is_ceiling else self.measured >= self.bound
 
-    def cells(self):
-        wanted = f"{'≤' if self.is_ceiling else '≥'} {self.bound:g}{self.unit}"
-        measured = "no figure" if self.measured is None else f"{self.measured:.{2 if self.measured < 10 else 1}f}"
-        return [
-            self.name,
-            wanted,
-            measured + self.unit * (self.measured is not None),
-            "pass" if self.passes else "MISS",
-        ]
+    @property
+    def wanted(self):
+        return f"{'≤' if self.is_ceiling else '≥'} {self.bound:g}{self.unit}"
+
+    @property
+    def found(self):
+        if self.figure is None:
+            return "no figure"
+        return str(self.figure) if isinstance(self.figure, Ratio) else f"{self.figure:.3g}{self.unit}"
+
+    def to_json(self):
+        fields = ("name", "measured", "bound", "is_ceiling", "unit", "passes")
+        return {field: getattr(self, field) for field in fields}
 
 
-def ratio(numerator, denominator):
+def table(verdicts):
+    rows = [[one.name, one.wanted, one.found, "pass" if one.passes else "MISS"] for one in verdicts]
+    return tables.table(["target", "wanted", "measured", "verdict"], rows)
+
+
+def _quotient(numerator, denominator):
     return numerator / denominator if numerator is not None and denominator else None
 
 
@@ -69,98 +94,102 @@ def _with(results, *engines):
     return [result for result in results if all(engine in result.engines for engine in engines)]
 
 
-def _against(result, engine, *peers):
+def _against(result, engine, peers):
     """A peer that failed to run, or that disagrees with eager, must not make the target easier."""
-    times = [result.engines[peer].seconds for peer in peers]
-    return ratio(min(times), result.seconds(engine)) if all(times) else None
+    return result.speedup(engine, peers) if all(map(result.seconds, peers)) else None
+
+
+def _with_mean(verdicts, count, bound):
+    yield from verdicts
+    if len(verdicts) == count:
+        figures = [verdict.figure for verdict in verdicts]
+        yield Verdict(
+            verdicts[0].title, "geometric mean", ratios.geometric_mean(figures) if all(figures) else None, bound
+        )
+
+
+def _models(results):
+    for engine, mean in MEAN_MODEL_SPEEDUPS.items():
+        title = f"{engine} against the faster runtime"
+        verdicts = [
+            Verdict(title, result.workload.name, _against(result, engine, RUNTIMES), MODEL_SPEEDUP)
+            for result in _with(results, *RUNTIMES)
+        ]
+        yield from _with_mean(verdicts, len(MODELS), mean)
 
 
 def _steady(results):
-    for result in _with(results, TORCH_COMPILE, EAGER):
+    peers = (EAGER, TORCH_COMPILE)
+    for result in _with(results, *peers):
         name = result.workload.name
-        speedup = _against(result, BRUSHLESS, EAGER, TORCH_COMPILE)
-        yield Verdict(f"steady state: {name}", speedup, SPEEDUPS.get(name, OTHER_SPEEDUP))
+        speedup = _against(result, BRUSHLESS, peers)
+        yield Verdict("speed-up against eager and torch.compile", name, speedup, SPEEDUPS.get(name, OTHER_SPEEDUP))
 
 
 def _starts(results, kind):
     for result in _with(results, TORCH_COMPILE):
         start = getattr(result.engines[BRUSHLESS], kind)
         if start is not None or result.engines[BRUSHLESS].failure:
-            speedup = result.speedup(BRUSHLESS, TORCH_COMPILE, kind=kind) if start and start.is_native else None
-            yield Verdict(f"{kind} start: {result.workload.name}", speedup, START_SPEEDUP)
-
-
-def _with_mean(verdicts, title, bound):
-    verdicts = list(verdicts)
-    yield from verdicts
-    if len(verdicts) == len(MAIN):
-        figures = [verdict.measured for verdict in verdicts]
-        yield Verdict(f"{title}: geometric mean", statistics.geometric_mean(figures) if all(figures) else None, bound)
+            speedup = result.start_speedup(kind) if start and start.is_native else None
+            yield Verdict(f"{kind} start against torch.compile", result.workload.name, speedup, START_SPEEDUPS[kind])
 
 
 def _memory(results):
     for result in _with(results, EAGER):
-        share = ratio(result.engines[BRUSHLESS].peak_bytes, result.engines[EAGER].peak_bytes)
-        yield Verdict(f"peak tensor memory against eager: {result.workload.name}", share, 1, is_ceiling=True)
-
-
-def _frozen(results):
-    peers = (records.TORCH_COMPILE_FROZEN, records.ONNX_RUNTIME)
-    for result in _with(results, *peers):
-        if result.workload.name in MODULES:
-            speedup = _against(result, records.BRUSHLESS_FROZEN, *peers)
-            yield Verdict(f"freeze=True: {result.workload.name}", speedup, FROZEN_SPEEDUP)
+        share = _quotient(result.engines[BRUSHLESS].peak_bytes, result.engines[EAGER].peak_bytes)
+        yield Verdict("peak tensor memory against eager", result.workload.name, share, 1, is_ceiling=True)
 
 
 def _against_eager(results, title, bound=1):
     for result in results:
-        yield Verdict(f"{title} against eager: {result.workload.name}", result.speedup(BRUSHLESS, EAGER), bound)
+        yield Verdict(
+            f"speed-up against eager {title}", result.workload.name, result.speedup(BRUSHLESS, [EAGER]), bound
+        )
 
 
 def _slowdown(results, title, engine, bound):
     for result in results:
-        yield Verdict(f"{title}: {result.workload.name}", result.speedup(BRUSHLESS, engine), bound, is_ceiling=True)
+        yield Verdict(title, result.workload.name, result.speedup(BRUSHLESS, [engine]), bound, is_ceiling=True)
 
 
-def _code_size(results):
+def _exported(results):
+    yield from _slowdown(results, "exported time against the JIT", records.BRUSHLESS_EXPORTED, EXPORTED_SLOWDOWN)
     for result in results:
-        kilobytes = ratio(result.engines[records.BRUSHLESS_EXPORTED].facts.get("code_bytes"), 1000)
-        yield Verdict(f"exported code: {result.workload.name}", kilobytes, EXPORTED_CODE_KILOBYTES, True, " kB")
+        kilobytes = _quotient(result.engines[records.BRUSHLESS_EXPORTED].facts.get("code_bytes"), 1000)
+        yield Verdict("exported code", result.workload.name, kilobytes, EXPORTED_CODE_KILOBYTES, True, " kB")
 
 
 def _depth(results):
     if len(results) == len(DEPTHS):
         shallow, deep = (result.seconds(BRUSHLESS, "cold") for result in results)
-        yield Verdict("cold start at ten times the layers", ratio(deep, shallow), DEPTHS[1] / DEPTHS[0], True)
+        title = "growth of the cold start at ten times the layers"
+        yield Verdict(title, "minilm", _quotient(deep, shallow), DEPTHS[1] / DEPTHS[0], is_ceiling=True)
 
 
 def _c_call(figures):
     if figures:
-        slowdown = ratio(figures.get("jit_ns"), figures.get("closure_ns"))
-        yield Verdict("time of a C call against a bare closure", slowdown, C_CALL_SLOWDOWN, is_ceiling=True)
+        slowdown = _quotient(figures.get("jit_ns"), figures.get("closure_ns"))
+        yield Verdict("time of a C call against a bare libffi closure", "add_one", slowdown, C_CALL_SLOWDOWN, True)
 
 
-def judge(report):
-    def section(name):
-        return report.results.get(name, [])
+_JUDGES = {
+    "models": _models,
+    "main": lambda results: [*_with_mean(list(_steady(results)), len(MAIN), MEAN_SPEEDUP), *_memory(results)],
+    "starts": lambda results: [*_starts(results, "cold"), *_starts(results, "warm")],
+    "generation": lambda results: _against_eager(results, "in generate()", GENERATION_SPEEDUP),
+    "symbolic": lambda results: _slowdown(
+        results, "time with symbolic sizes against fixed ones", records.BRUSHLESS_DYNAMIC, SYMBOLIC_SLOWDOWN
+    ),
+    "c": _c_call,
+    "exported": _exported,
+    "gradients": lambda results: _against_eager(results, "with gradients on"),
+    "training": lambda results: [*_steady(results), *_starts(results, "cold"), *_memory(results)],
+    "others": _steady,
+    "large": lambda results: _against_eager(results, "at ten times the batch"),
+    "threads": lambda results: _against_eager(results, "on one thread"),
+    "depth": _depth,
+}
 
-    return [
-        *_with_mean(_steady(section("main")), "steady state", MEAN_SPEEDUP),
-        *_frozen(section("main")),
-        *_with_mean(_starts(section("main"), "cold"), "cold start", MEAN_COLD_SPEEDUP),
-        *_starts(section("main"), "warm"),
-        *_memory(section("main")),
-        *_against_eager(section("generation"), "tokens a second", GENERATION_SPEEDUP),
-        *_slowdown(section("symbolic"), "time with symbolic sizes", records.BRUSHLESS_DYNAMIC, SYMBOLIC_SLOWDOWN),
-        *_c_call(report.c_call),
-        *_slowdown(section("exported"), "exported time against the JIT", records.BRUSHLESS_EXPORTED, EXPORTED_SLOWDOWN),
-        *_code_size(section("exported")),
-        *_against_eager(section("gradients"), "gradients on"),
-        *_steady(section("training")),
-        *_starts(section("training"), "cold"),
-        *_memory(section("training")),
-        *_steady(section("others")),
-        *_against_eager(section("large"), "ten times the batch"),
-        *_against_eager(section("threads"), "one thread"),
-        *_depth(section("depth")),
-    ]
+
+def judge(report, section):
+    return list(_JUDGES[section](report.c_call if section == "c" else report.results.get(section, [])))

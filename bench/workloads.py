@@ -75,6 +75,26 @@ def minilm(scale=1, layers=6):
     return BertModel(_minilm_config(layers)).eval(), (torch.randint(30000, (scale, 32)),)
 
 
+def minilm_batch():
+    """The sentence encoder on 16 sentences of 128 tokens."""
+    return minilm()[0], (torch.randint(30000, (16, 128)),)
+
+
+def bert_base():
+    """An encoder of 12 layers and width 768, on 128 tokens."""
+    from transformers import BertConfig, BertModel
+
+    return BertModel(BertConfig()).eval(), (torch.randint(30000, (1, 128)),)
+
+
+def whisper_encoder():
+    """Whisper tiny's encoder on 30 seconds of sound: two 1-D convolutions, then attention over 1500 frames."""
+    from transformers import WhisperConfig
+    from transformers.models.whisper.modeling_whisper import WhisperEncoder
+
+    return WhisperEncoder(WhisperConfig()).eval(), (torch.randn(1, 80, 3000),)
+
+
 def distilgpt2(scale=1):
     """A language model's logits for 64 tokens."""
     from transformers import GPT2Config, GPT2LMHeadModel
@@ -88,6 +108,25 @@ def resnet18(scale=1):
 
     config = ResNetConfig(layer_type="basic", hidden_sizes=[64, 128, 256, 512], depths=[2, 2, 2, 2])
     return ResNetModel(config).eval(), (torch.randn(scale, 3, 224, 224),)
+
+
+def resnet50():
+    """A convolutional network of bottleneck blocks, on one image."""
+    from transformers import ResNetConfig, ResNetModel
+
+    return ResNetModel(ResNetConfig()).eval(), (torch.randn(1, 3, 224, 224),)
+
+
+def mobilenet_v2():
+    """Depthwise convolutions on one image."""
+    from transformers import MobileNetV2Config, MobileNetV2Model
+
+    model = MobileNetV2Model(MobileNetV2Config()).eval()
+    # With one deviation for all layers, activations either fade to nothing or amplify rounding past the tolerance.
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight)
+    return model, (torch.randn(1, 3, 224, 224),)
 
 
 def llama_prompt():

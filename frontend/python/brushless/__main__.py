@@ -32,14 +32,20 @@ def add_race_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--peers",
         nargs="*",
-        choices=session.PEERS,
-        default=session.PEERS,
+        choices=records.PEERS,
+        default=records.PEERS,
         metavar="PEER",
-        help=f"race only these beside eager: {', '.join(session.PEERS)}",
+        help=f"race only these beside eager: {', '.join(records.PEERS)}",
     )
     cores = len(os.sched_getaffinity(0))
     parser.add_argument("--threads", type=positive_integer, default=cores, help=f"for every engine (default: {cores})")
     parser.add_argument("--rounds", type=positive_integer, default=session.ROUNDS, help="the most turns for an engine")
+    parser.add_argument(
+        "--seconds",
+        type=positive_integer,
+        default=session.ENGINE_SECONDS,
+        help="end a race once it has taken this long for each engine (default: %(default)s)",
+    )
     parser.add_argument("--no-starts", dest="starts", action="store_false", help="skip the cold and warm starts")
 
 
@@ -51,14 +57,15 @@ def _bench(options: argparse.Namespace) -> int:
     engines = [records.BRUSHLESS, records.BRUSHLESS_FROZEN, *options.peers]
     started = [name for name in engines if name in (records.BRUSHLESS, records.TORCH_COMPILE) and options.starts]
     with tempfile.TemporaryDirectory(prefix="brushless-bench-", ignore_cleanup_errors=True) as folder:
-        result = session.Session(pathlib.Path(folder), options.rounds).measure(workload, engines, started, started)
+        race = session.Session(pathlib.Path(folder), options.rounds, options.seconds)
+        result = race.measure(workload, engines, started, started)
     if failure := result.engines[records.EAGER].failure:
         raise _spec.SpecError(f"{options.program} does not run: {failure}")
     for title, text in tables.details([result]).items():
         print(f"\n{title}\n\n{text}")
     print(f"\n{tables.failures([result])}")
     if options.output:
-        machine = _doctor.describe_machine("onnxruntime")
+        machine = _doctor.describe_machine(*records.RUNTIMES)
         report = {"machine": machine, "result": dataclasses.asdict(result)}
         (options.output / "results.json").write_text(json.dumps(report, indent=1))
         picture = chart.draw([result], f"{machine['CPU']}, {options.threads} threads.")

@@ -6,17 +6,20 @@ import html
 from collections.abc import Iterator, Sequence
 
 from brushless._bench import records, tables
-from brushless._bench.records import BRUSHLESS, EAGER, TORCH_COMPILE, Result
+from brushless._bench.records import BRUSHLESS, BRUSHLESS_FROZEN, EAGER, TORCH_COMPILE, Result
 from brushless._text import duration
 
 COLOURS = {
     EAGER: "#b8bec6",
     TORCH_COMPILE: "#e8913a",
+    records.TORCH_COMPILE_FROZEN: "#b5651d",
     records.ONNX_RUNTIME: "#8f7fc2",
+    records.OPENVINO: "#5aa580",
     BRUSHLESS: "#0b6fc2",
+    BRUSHLESS_FROZEN: "#0a3d6b",
 }
 WIDTH, MARGIN, TOP = 860, 16, 88
-NAME_WIDTH, LABEL_WIDTH = 110, 128
+NAME_WIDTH, LABEL_WIDTH = 120, 150
 BAR_HEIGHT, GROUP_GAP = 13, 13
 
 
@@ -38,11 +41,16 @@ def _bars(result: Result, engines: Sequence[str], kind: str, x: float, y: float,
             continue
         top, length = y + row * BAR_HEIGHT, max(1.0, (width - LABEL_WIDTH) * seconds / slowest)
         label = duration(seconds)
-        peers = (EAGER, TORCH_COMPILE) if kind == "steady" else (TORCH_COMPILE,)
-        if engine == BRUSHLESS and (speedup := result.speedup(BRUSHLESS, *peers, kind=kind)):
-            label += f", {tables.times(speedup)}"
+        is_ours = engine in (BRUSHLESS, BRUSHLESS_FROZEN)
+        if is_ours and (speedup := result.speedup(engine) if kind == "steady" else result.start_speedup(kind)):
+            label += f", {tables.figure(speedup)}"
         yield _box(x, top, length, BAR_HEIGHT - 2, COLOURS[engine])
-        yield _text(x + length + 5, top + BAR_HEIGHT - 3.5, label, bold=engine == BRUSHLESS)
+        yield _text(x + length + 5, top + BAR_HEIGHT - 3.5, label, bold=is_ours)
+
+
+def _subtitle(engines: Sequence[str]) -> str:
+    peers = [engine for engine in engines if engine in (EAGER, *records.PEERS)]
+    return f"Speed-up against {'the fastest of ' * (len(peers) > 1)}{', '.join(peers)}" if peers else ""
 
 
 def draw(results: Sequence[Result], caption: str) -> str:
@@ -53,14 +61,17 @@ def draw(results: Sequence[Result], caption: str) -> str:
     height = TOP + len(results) * group_height + 2 * MARGIN
     panel_width = (WIDTH - NAME_WIDTH - 2 * MARGIN) / max(1, len(panels))
     parts = [_box(0, 0, WIDTH, height, "#ffffff")]
-    for index, engine in enumerate(engines):
-        x: float = MARGIN + NAME_WIDTH + 130 * index
+    x: float = MARGIN
+    for engine in engines:
         parts += [_box(x, MARGIN, 12, 12, COLOURS[engine]), _text(x + 17, MARGIN + 11, engine, 13)]
+        x += 36 + 6.5 * len(engine)
     for index, (kind, title) in enumerate(panels.items()):
         x = MARGIN + NAME_WIDTH + index * panel_width
-        against = "the better of eager and torch.compile" if kind == "steady" else "torch.compile"
-        parts += [_text(x, TOP - 28, title, 14, bold=True), _text(x, TOP - 12, f"Speed-up against {against}")]
-        shown = engines if kind == "steady" else [TORCH_COMPILE, BRUSHLESS]
+        shown = [engine for engine in COLOURS if any(result.seconds(engine, kind) for result in results)]
+        parts += [
+            _text(x, TOP - 28, title, 14, bold=True),
+            _text(x, TOP - 12, _subtitle(shown), 9 if len(panels) > 1 else 11),
+        ]
         for row, result in enumerate(results):
             centring = (group_height - GROUP_GAP - len(shown) * BAR_HEIGHT) / 2
             parts += _bars(result, shown, kind, x, TOP + row * group_height + centring, panel_width)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import io
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -110,44 +108,6 @@ class FlatResults(torch.nn.Module):
         return tuple(tensors_in(self.program.around(self.target)(*arguments)))
 
 
-def _to_onnx(module: torch.nn.Module, arguments: tuple[torch.Tensor, ...], names: list[str]) -> bytes:
-    """The TorchScript exporter goes first, since it takes a fraction of the other's time."""
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            file: Any = io.BytesIO()
-            torch.onnx.export(module, arguments, file, input_names=names, dynamo=False)
-            return bytes(file.getvalue())
-        except RuntimeError:
-            exported: Any = torch.onnx.export(module, arguments, input_names=names, dynamo=True)
-            return bytes(exported.model_proto.SerializeToString())
-
-
-class OnnxRuntime(Engine):
-    """Fed NumPy arrays, so it pays for no conversion."""
-
-    def __init__(self, program: Program) -> None:
-        import onnxruntime  # type: ignore[import-untyped]
-
-        module = FlatResults(program)
-        names = [f"input{index}" for index in range(len(program.arguments))]
-        scratch = tuple(argument.clone() for argument in program.arguments)
-        versions = [argument._version for argument in scratch]
-        module(*scratch)
-        if versions != [argument._version for argument in scratch]:
-            raise CannotRun("ONNX cannot write to its inputs")
-        model = _to_onnx(module, scratch, names)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        given = dict(zip(names, program.arguments, strict=True))
-        feed = {wanted.name: given[wanted.name].detach().numpy() for wanted in session.get_inputs()}
-        self.function = session.run
-        self.arguments = ([output.name for output in session.get_outputs()], feed)
-
-    def release_arenas(self) -> None:
-        return None
-
-
 class Exported(Engine):
     def __init__(self, program: Program) -> None:
         self.function = exported = ExportedObject(FlatResults(program), program.arguments)
@@ -165,7 +125,6 @@ ENGINES: dict[str, Callable[[Program], Engine]] = {
     records.EAGER: Engine,
     records.TORCH_COMPILE: TorchCompile,
     records.TORCH_COMPILE_FROZEN: FrozenTorchCompile,
-    records.ONNX_RUNTIME: OnnxRuntime,
     records.BRUSHLESS: Brushless,
     records.BRUSHLESS_FROZEN: functools.partial(Brushless, freeze=True),
     records.BRUSHLESS_DYNAMIC: functools.partial(Brushless, dynamic=True),

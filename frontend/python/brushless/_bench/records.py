@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
+
+from brushless._bench import ratios
 
 EAGER = "eager"
 TORCH_COMPILE = "torch.compile"
 TORCH_COMPILE_FROZEN = "torch.compile-frozen"
 ONNX_RUNTIME = "onnxruntime"
+OPENVINO = "openvino"
 BRUSHLESS = "brushless"
 BRUSHLESS_FROZEN = "brushless-frozen"
 BRUSHLESS_DYNAMIC = "brushless-dynamic"
 BRUSHLESS_EXPORTED = "brushless-exported"
+
+# These run a model that was exported from torch.
+RUNTIMES = (ONNX_RUNTIME, OPENVINO)
+PEERS = (TORCH_COMPILE, TORCH_COMPILE_FROZEN, *RUNTIMES)
+ENGINES = (EAGER, *PEERS, BRUSHLESS, BRUSHLESS_FROZEN, BRUSHLESS_DYNAMIC, BRUSHLESS_EXPORTED)
 
 # The largest difference from eager that still agrees, as a share of each result's largest element.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
@@ -25,6 +34,19 @@ class Workload:
     threads: int
     gradients: bool = False
     keywords: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """What one process is to do."""
+
+    workload: Workload
+    engines: Sequence[str]
+    # The race's most rounds, with 0 for no race, and its time for each engine.
+    rounds: int
+    seconds: float
+    # The folder of this workload's exported models.
+    exports: str
 
 
 @dataclasses.dataclass
@@ -46,8 +68,15 @@ class Measurement:
     agrees: bool | None = None
     cold: Start | None = None
     warm: Start | None = None
+    # A call's time in each turn, their median, and their interquartile range as a share of it.
+    turns: list[float] = dataclasses.field(default_factory=list)
     seconds: float | None = None
     spread: float | None = None
+    # The 99th percentile of single calls.
+    tail_seconds: float | None = None
+    # The processor time of all threads: in a call, and from a turn's last call until they sleep.
+    cpu_seconds: float | None = None
+    spin_seconds: float | None = None
     peak_bytes: int | None = None
     facts: dict[str, int] = dataclasses.field(default_factory=dict)
 
@@ -96,8 +125,18 @@ class Result:
         start: Start | None = getattr(found, kind)
         return None if start is None else start.seconds
 
-    def speedup(self, engine: str, *peers: str, kind: str = "steady") -> float | None:
-        """Against the best of the peers that ran."""
-        own = self.seconds(engine, kind)
-        others = [seconds for peer in peers if (seconds := self.seconds(peer, kind)) is not None]
-        return min(others) / own if own and others else None
+    def fastest_peer(self, among: Sequence[str] = (EAGER, *PEERS)) -> str | None:
+        times = {peer: seconds for peer in among if (seconds := self.seconds(peer))}
+        return min(times, key=times.__getitem__, default=None)
+
+    def speedup(self, engine: str, among: Sequence[str] = (EAGER, *PEERS)) -> ratios.Ratio | None:
+        """In the steady state, against the fastest of these that ran."""
+        peer = self.fastest_peer(among)
+        if peer is None or not self.seconds(engine) or not self.engines[engine].turns:
+            return None
+        return ratios.of_turns(self.engines[peer].turns, self.engines[engine].turns)
+
+    def start_speedup(self, kind: str) -> float | None:
+        """Against torch.compile. A start is timed once, so its noise is unknown."""
+        ours, theirs = self.seconds(BRUSHLESS, kind), self.seconds(TORCH_COMPILE, kind)
+        return theirs / ours if ours and theirs else None

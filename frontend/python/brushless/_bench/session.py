@@ -14,10 +14,10 @@ import time
 from collections.abc import Collection, Sequence
 
 from brushless._bench import records
-from brushless._bench.records import Measurement, Result, Workload
+from brushless._bench.records import Job, Measurement, Result, Workload
 
 ROUNDS = 21
-PEERS = (records.TORCH_COMPILE, records.TORCH_COMPILE_FROZEN, records.ONNX_RUNTIME)
+ENGINE_SECONDS = 2
 # Times the import before the harness has paid for it. Every engine's clock starts after torch's own.
 _BOOTSTRAP = """\
 import time
@@ -36,9 +36,10 @@ class WorkerError(Exception):
 
 
 class Session:
-    def __init__(self, folder: pathlib.Path, rounds: int = ROUNDS) -> None:
+    def __init__(self, folder: pathlib.Path, rounds: int = ROUNDS, seconds: float = ENGINE_SECONDS) -> None:
         self._folder = folder
         self._rounds = rounds
+        self._seconds = seconds
         self._began = time.monotonic()
         self._has_headers = False
         # For each compiler, the cache that its latest cold start left.
@@ -58,17 +59,16 @@ class Session:
             subprocess.run([sys.executable, "-c", _PRECOMPILE_HEADERS], capture_output=True, check=False)
             self._has_headers = True
 
-    def _run(self, workload: Workload, engines: Sequence[str], rounds: int) -> Result:
+    def _run(self, job: Job) -> Result:
         answer = self._folder / "answer.json"
         answer.unlink(missing_ok=True)
-        job = {"workload": dataclasses.asdict(workload), "engines": engines, "rounds": rounds, "answer": str(answer)}
         environment = os.environ | {
-            "OMP_NUM_THREADS": str(workload.threads),
+            "OMP_NUM_THREADS": str(job.workload.threads),
             "BRUSHLESS_DEBUG": "0",
             "BRUSHLESS_CACHE_DIR": self._caches[records.BRUSHLESS],
             "TORCHINDUCTOR_CACHE_DIR": self._caches[records.TORCH_COMPILE],
         }
-        command = [sys.executable, "-c", _BOOTSTRAP, json.dumps(job)]
+        command = [sys.executable, "-c", _BOOTSTRAP, json.dumps(dataclasses.asdict(job)), str(answer)]
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             status = subprocess.run(command, env=environment, stdout=log, stderr=log, check=False).returncode
             log.seek(0)
@@ -79,16 +79,26 @@ class Session:
             raise WorkerError(f"the process died of {signal.Signals(-status).name}")
         raise WorkerError(output.rpartition("\n")[2] or f"the process ended with status {status}")
 
-    def _attempt(self, workload: Workload, engines: Sequence[str], rounds: int = 0) -> Result:
+    def _attempt(
+        self, workload: Workload, engines: Sequence[str], rounds: int = 0, exports: pathlib.Path | None = None
+    ) -> Result:
         try:
-            return self._run(workload, engines, rounds)
+            return self._run(Job(workload, engines, rounds, self._seconds, str(exports or self._empty_cache())))
         except WorkerError as error:
             return Result(workload, {name: Measurement(failure=str(error)) for name in engines})
 
     def measure(
-        self, workload: Workload, engines: Sequence[str], cold: Collection[str] = (), warm: Collection[str] = ()
+        self,
+        workload: Workload,
+        engines: Sequence[str],
+        cold: Collection[str] = (),
+        warm: Collection[str] = (),
+        exports: pathlib.Path | None = None,
     ) -> Result:
-        """Times the cold and warm starts of those engines, and then races `engines`, if any, against eager."""
+        """Times the cold and warm starts of those engines, and then races `engines`, if any, against eager.
+
+        `exports` is a folder that keeps this workload's exported models between runs.
+        """
         starts: dict[tuple[str, str], Measurement] = {}
         if records.TORCH_COMPILE in cold:
             self._precompile_headers()
@@ -102,7 +112,7 @@ class Session:
         result = Result(workload)
         if engines:
             self.say(f"{workload.name}: racing {', '.join(racers)}")
-            result = self._attempt(workload, racers, self._rounds)
+            result = self._attempt(workload, racers, self._rounds, exports)
         for name, measurement in result.engines.items():
             if name not in cold:
                 measurement.warm = None

@@ -5,24 +5,25 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from brushless._bench import records
-from brushless._bench.records import BRUSHLESS, EAGER, TORCH_COMPILE, Measurement, Result, Start
+from brushless._bench import ratios
+from brushless._bench.records import (
+    BRUSHLESS,
+    BRUSHLESS_FROZEN,
+    EAGER,
+    ENGINES,
+    TORCH_COMPILE,
+    Measurement,
+    Result,
+    Start,
+)
 from brushless._text import ABSENT, duration, size
 
-_ORDER = (
-    EAGER,
-    TORCH_COMPILE,
-    records.TORCH_COMPILE_FROZEN,
-    records.ONNX_RUNTIME,
-    BRUSHLESS,
-    records.BRUSHLESS_FROZEN,
-    records.BRUSHLESS_DYNAMIC,
-    records.BRUSHLESS_EXPORTED,
-)
 
-
-def times(ratio: float | None) -> str:
-    return ABSENT if ratio is None else f"{ratio:.{2 if ratio < 10 else 1}f}×"
+def figure(ratio: ratios.Ratio | float | None) -> str:
+    """A bare number is a ratio whose noise is unknown, and gets two digits."""
+    if ratio is None:
+        return ABSENT
+    return str(ratio) if isinstance(ratio, ratios.Ratio) else f"about {float(f'{ratio:.2g}'):g}×"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -41,9 +42,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def _steady_cell(measurement: Measurement) -> str:
     if measurement.seconds is None:
         return "cannot run" if measurement.failure else ABSENT
-    return f"{duration(measurement.seconds)} ±{(measurement.spread or 0) / 2:.0%}" + (
-        "" if measurement.agrees else " WRONG"
-    )
+    return duration(measurement.seconds) + ("" if measurement.agrees else " WRONG")
 
 
 def _start_cell(start: Start | None) -> str:
@@ -60,12 +59,23 @@ def steady(results: Sequence[Result]) -> str:
     rows = [
         [
             result.workload.name,
-            *(_steady_cell(_of(result, engine)) for engine in _ORDER),
-            times(result.speedup(BRUSHLESS, EAGER, TORCH_COMPILE)),
+            *(_steady_cell(_of(result, engine)) for engine in ENGINES),
+            *(figure(result.speedup(engine)) for engine in (BRUSHLESS, BRUSHLESS_FROZEN)),
         ]
         for result in results
     ]
-    return table(["workload", *_ORDER, "speed-up"], rows)
+    return table(["workload", *ENGINES, "speed-up", "frozen"], rows)
+
+
+def durations(results: Sequence[Result], *fields: str) -> str:
+    """These times of each engine's measurement, with a slash between them."""
+
+    def cell(measurement: Measurement) -> str:
+        found = [getattr(measurement, field) for field in fields]
+        return ABSENT if None in found else " / ".join(map(duration, found))
+
+    rows = [[result.workload.name, *(cell(_of(result, engine)) for engine in ENGINES)] for result in results]
+    return table(["workload", *ENGINES], rows)
 
 
 def starts(results: Sequence[Result]) -> str:
@@ -75,7 +85,7 @@ def starts(results: Sequence[Result]) -> str:
         header += [f"{EAGER}, {kind}", f"{TORCH_COMPILE}, {kind}", f"{BRUSHLESS}, {kind}", "speed-up"]
         for row, result in zip(rows, results, strict=True):
             row += [_start_cell(getattr(_of(result, engine), kind)) for engine in (EAGER, TORCH_COMPILE, BRUSHLESS)]
-            row.append(times(result.speedup(BRUSHLESS, TORCH_COMPILE, kind=kind)))
+            row.append(figure(result.start_speedup(kind)))
     return table(header, rows)
 
 
@@ -100,20 +110,20 @@ def limits(results: Sequence[Result]) -> str:
             is_arithmetic = floor.limit == "FMA"
             rate = floor.flops_per_second if is_arithmetic else floor.bytes_per_second
             limit = f"{floor.limit}, {rate / 1e9:.0f} {'GFLOP/s' if is_arithmetic else 'GB/s'}"
-            shares = [f"{floor.seconds / own:.0%}" if (own := result.seconds(name)) else ABSENT for name in _ORDER]
+            shares = [f"{floor.seconds / own:.0%}" if (own := result.seconds(name)) else ABSENT for name in ENGINES]
             rows.append([result.workload.name, limit, *shares])
-    return table(["workload", "limit", *_ORDER], rows) if rows else ""
+    return table(["workload", "limit", *ENGINES], rows) if rows else ""
 
 
 def agreement(results: Sequence[Result]) -> str:
     counters = ("traces", "graph_breaks", "host_ops", "kernels", "uncompiled_calls")
     rows = []
     for result in results:
-        differences = [_of(result, engine).difference for engine in _ORDER[1:]]
+        differences = [_of(result, engine).difference for engine in ENGINES[1:]]
         cells = [ABSENT if value is None else f"{value:.0e}" if value else "0" for value in differences]
         facts = _of(result, BRUSHLESS).facts
         rows.append([result.workload.name, *cells, *(str(facts.get(counter, ABSENT)) for counter in counters)])
-    return table(["workload", *_ORDER[1:], *(counter.replace("_", " ") for counter in counters)], rows)
+    return table(["workload", *ENGINES[1:], *(counter.replace("_", " ") for counter in counters)], rows)
 
 
 def failures(results: Sequence[Result]) -> str:
@@ -132,6 +142,8 @@ def details(results: Sequence[Result]) -> dict[str, str]:
     """Every table that has figures, by title."""
     found = {
         "Steady state": steady(results),
+        "Tail latency: the 99th percentile": durations(results, "tail_seconds"),
+        "Processor time: in a call / spinning after the last": durations(results, "cpu_seconds", "spin_seconds"),
         "The first two calls": starts(results),
         "Peak memory": memory(results),
         "Share of the machine's limit": limits(results),

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import gc
 import itertools
+import math
 import statistics
 import time
 
 from brushless._bench.engines import Engine
+from brushless._bench.records import Measurement
 
 BLOCK_SECONDS = 0.02
-# Slow workloads stop after this long for each engine, though never before LEAST_ROUNDS.
-ENGINE_SECONDS = 2.5
+# Beside a call this long, sleeping threads and cold caches cost too little to be worth a warm-up.
+LONG_CALL_SECONDS = 0.1
+# A race goes on past its time until it has this many rounds, the fewest that bound a ratio's noise.
 LEAST_ROUNDS = 5
 
 
@@ -23,40 +27,70 @@ def _time_calls(engine: Engine, count: int) -> float:
     return time.perf_counter() - start
 
 
-def _calls_in_block(engine: Engine) -> int:
+def _estimate_call(engine: Engine) -> float:
     count = 1
     while (seconds := _time_calls(engine, count)) < BLOCK_SECONDS / 4:
         count *= 4
-    return max(1, round(count * BLOCK_SECONDS / seconds))
+    return seconds / count
 
 
-def _wait_for_idle_threads() -> None:
-    """Thread pools spin after a call, and would take a core from the next engine."""
+def _wait_for_idle_threads() -> float:
+    """Thread pools spin after a call, and would take a core from the next engine. Returns their processor time."""
+    began = time.process_time()
     for _ in range(100):
         busy = time.process_time()
         time.sleep(0.01)
         if time.process_time() - busy < 0.001:
-            return
+            break
+    return time.process_time() - began
 
 
-def race(engines: dict[str, Engine], rounds: int) -> dict[str, tuple[float, float]]:
-    """For each engine, the median seconds of a call, and the interquartile range as a share of it."""
+@dataclasses.dataclass
+class _Racer:
+    engine: Engine
+    calls_in_block: int
+    turns: list[float] = dataclasses.field(default_factory=list)
+    single_calls: list[float] = dataclasses.field(default_factory=list)
+    cpu_times: list[float] = dataclasses.field(default_factory=list)
+    spin_times: list[float] = dataclasses.field(default_factory=list)
+
+    def take_turn(self, warm_up: bool) -> None:
+        count = self.calls_in_block
+        if warm_up:
+            _time_calls(self.engine, max(1, count // 2))
+        began = time.process_time()
+        self.turns.append(_time_calls(self.engine, count) / count)
+        self.cpu_times.append((time.process_time() - began) / count)
+        # Apart from the block, whose time would otherwise include the clock's.
+        self.single_calls += [_time_calls(self.engine, 1) for _ in range(count // 2)] or self.turns[-1:]
+        self.spin_times.append(_wait_for_idle_threads())
+
+    def record(self, measurement: Measurement) -> None:
+        # Doubled, since one sample alone has no quartiles.
+        lower, median, upper = statistics.quantiles(self.turns * 2, method="inclusive")
+        measurement.turns, measurement.seconds, measurement.spread = self.turns, median, (upper - lower) / median
+        measurement.tail_seconds = sorted(self.single_calls)[math.ceil(0.99 * len(self.single_calls)) - 1]
+        measurement.cpu_seconds = statistics.fmean(self.cpu_times)
+        measurement.spin_seconds = statistics.median(self.spin_times)
+
+
+def race(engines: dict[str, Engine], measurements: dict[str, Measurement], rounds: int, seconds: float) -> None:
+    """Fills in each engine's times. The race stops early once it has taken `seconds` for each engine."""
     # Else a full collection walks the compilers' objects, at the cost of whichever engine is running.
     gc.collect()
     gc.freeze()
-    counts = {name: _calls_in_block(engine) for name, engine in engines.items()}
-    samples: dict[str, list[float]] = {name: [] for name in engines}
-    names = list(engines)
-    deadline = time.perf_counter() + ENGINE_SECONDS * len(engines)
+    estimates = {}
+    for name, engine in engines.items():
+        estimates[name] = _estimate_call(engine)
+        _wait_for_idle_threads()
+    racers = {name: _Racer(engine, max(1, round(BLOCK_SECONDS / estimates[name]))) for name, engine in engines.items()}
+    order = list(racers.values())
+    deadline = time.perf_counter() + seconds * len(engines)
     for finished in range(rounds):
         if finished >= LEAST_ROUNDS and time.perf_counter() > deadline:
             break
-        for name in names:
-            _wait_for_idle_threads()
-            # Untimed: wakes the threads and fills the caches.
-            _time_calls(engines[name], max(1, counts[name] // 2))
-            samples[name].append(_time_calls(engines[name], counts[name]) / counts[name])
-        names.append(names.pop(0))
-    # Doubled, since one sample alone has no quartiles.
-    quartiles = {name: statistics.quantiles(times * 2, method="inclusive") for name, times in samples.items()}
-    return {name: (median, (upper - lower) / median) for name, (lower, median, upper) in quartiles.items()}
+        for racer in order:
+            racer.take_turn(warm_up=min(estimates.values()) < LONG_CALL_SECONDS)
+        order.append(order.pop(0))
+    for name, racer in racers.items():
+        racer.record(measurements[name])

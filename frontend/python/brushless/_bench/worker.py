@@ -14,13 +14,16 @@ import torch
 from brushless import _spec
 from brushless._bench import agreement, records, resources, timing
 from brushless._bench.engines import ENGINES, CannotRun, Engine
-from brushless._bench.records import Measurement, Result, Start, Workload
+from brushless._bench.records import Job, Measurement, Result, Start, Workload
+from brushless._bench.runtimes import RUNTIMES
 
 
-def _start(name: str, program: _spec.Program, import_seconds: float) -> tuple[Engine, Start, list[torch.Tensor]]:
+def _start(
+    name: str, program: _spec.Program, exports: str, import_seconds: float
+) -> tuple[Engine, Start, list[torch.Tensor]]:
     grown_bytes = resources.watch_resident_memory()
     began = time.perf_counter()
-    engine = ENGINES[name](program)
+    engine = RUNTIMES[name](program, pathlib.Path(exports, name)) if name in RUNTIMES else ENGINES[name](program)
     with engine.starting():
         engine.call()
         first = engine.facts()
@@ -39,17 +42,17 @@ def _describe(error: Exception) -> str:
     return first_line if isinstance(error, CannotRun) else f"{type(error).__name__}: {first_line:.200}"
 
 
-def _race(result: Result, engines: dict[str, Engine], rounds: int) -> None:
-    for name, (seconds, spread) in timing.race(engines, rounds).items():
-        result.engines[name].seconds, result.engines[name].spread = seconds, spread
+def _race(result: Result, engines: dict[str, Engine], job: Job) -> None:
+    timing.race(engines, result.engines, job.rounds, job.seconds)
     for name, engine in engines.items():
         result.engines[name].facts = engine.facts()
         result.engines[name].peak_bytes = resources.peak_tensor_bytes(engine)
     result.floor = resources.measure_floor(engines[records.EAGER], result.workload.threads)
 
 
-def measure(workload: Workload, names: list[str], rounds: int, import_seconds: float) -> Result:
+def measure(job: Job, import_seconds: float) -> Result:
     """Only the first engine starts in a fresh process, so only its start is kept: as warm, until the session says."""
+    workload, names = job.workload, job.engines
     torch.set_num_threads(workload.threads)
     result = Result(workload)
     engines, outputs = {}, {}
@@ -58,7 +61,7 @@ def measure(workload: Workload, names: list[str], rounds: int, import_seconds: f
         program = _spec.build(workload.spec, **workload.keywords)
         with torch.set_grad_enabled(workload.gradients):
             try:
-                engines[name], start, outputs[name] = _start(name, program, import_seconds)
+                engines[name], start, outputs[name] = _start(name, program, job.exports, import_seconds)
                 result.engines[name] = Measurement(warm=start if name == names[0] else None)
             except Exception as error:
                 result.engines[name] = Measurement(failure=_describe(error))
@@ -66,16 +69,16 @@ def measure(workload: Workload, names: list[str], rounds: int, import_seconds: f
         for name, tensors in outputs.items():
             measurement = result.engines[name]
             measurement.difference, measurement.agrees = agreement.compare(tensors, outputs[records.EAGER])
-        if rounds > 0:
+        if job.rounds > 0:
             with torch.set_grad_enabled(workload.gradients):
-                _race(result, engines, rounds)
+                _race(result, engines, job)
     return result
 
 
 def main(import_seconds: float) -> None:
-    job: dict[str, Any] = json.loads(sys.argv[1])
+    fields: dict[str, Any] = json.loads(sys.argv[1])
     try:
-        result = measure(Workload(**job["workload"]), job["engines"], job["rounds"], import_seconds)
+        result = measure(Job(Workload(**fields.pop("workload")), **fields), import_seconds)
     except _spec.SpecError as error:
         sys.exit(str(error))
-    pathlib.Path(job["answer"]).write_text(json.dumps(dataclasses.asdict(result)))
+    pathlib.Path(sys.argv[2]).write_text(json.dumps(dataclasses.asdict(result)))
