@@ -1,9 +1,10 @@
 """Fails on an include that points the wrong way.
 
-- Between the top folders, includes point down LAYERS.
+- Between the top folders, includes point down LAYERS, and inside frontend/python down PYTHON_LAYERS.
 - Inside any folder, the subfolders have an order: no chain of includes leads from one back to itself. The folder's own
   files are above its subfolders or below them, never both.
 - The headers of CONFINED are included only where it says.
+- Only the places in VERSION_TESTS ask which CPython this is. All other code tests a named feature.
 """
 
 import argparse
@@ -22,6 +23,10 @@ CONFINED = {
     r"Python\.h|internal/pycore_.*": "frontend/python",
     r"(sys|linux)/.*|sched\.h|elf\.h|dirent\.h": "support/os",
 }
+# The folders of frontend/python.
+PYTHON_LAYERS = ["module", "export", "recorder", "autograd", "torch", "interpreter", "cpython"]
+VERSION_TEST = re.compile(r"BL_PYTHON_FROM|PY_MINOR_VERSION|PY_VERSION_HEX|Py_Version|sys\.(version_info|hexversion)")
+VERSION_TESTS = ["frontend/python/cpython", "frontend/python/brushless/_polyfills/features.py"]
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.M)
 OWN_FILES = "."
 
@@ -62,7 +67,16 @@ def faults_inside(folder, edges):
         yield f"the subfolders of {folder}/ include each other: {', and '.join(examples)}"
 
 
+def version_tests(root):
+    for path in sorted((root / "frontend").rglob("*")):
+        source = path.relative_to(root)
+        if path.suffix in (".c", ".h", ".py") and not any(map(source.is_relative_to, VERSION_TESTS)):
+            if found := VERSION_TEST.search(path.read_text()):
+                yield f"{source} tests {found[0]}, which only {' and '.join(VERSION_TESTS)} may"
+
+
 def faults(root):
+    yield from version_tests(root)
     edges = defaultdict(dict)
     for source, name, header in includes(root):
         example = f"{source} includes {name}"
@@ -72,8 +86,9 @@ def faults(root):
         if header is None:
             continue
         folder, user, used = fork(source, header)
-        if not folder and used not in LAYERS[LAYERS.index(user) :]:
-            yield f"{example}, but includes point {' -> '.join(LAYERS)}"
+        layers = {"": LAYERS, "frontend/python": PYTHON_LAYERS}.get(folder, [])
+        if user in layers and used not in layers[layers.index(user) :]:
+            yield f"{example}, but includes point {' -> '.join(layers)}"
         elif folder and user != used:
             edges[folder].setdefault((user, used), example)
     for folder, inside in edges.items():

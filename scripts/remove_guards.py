@@ -17,33 +17,45 @@ SOURCES = ("cmake", "include", "support", "ir", "runtime", "codegen", "frontend"
 
 # Columns: the file in the recorder, text that occurs once in it, and what replaces that text.
 REMOVALS = {
-    "constant": ("guard_helpers.c", "bl_is_same_constant(actual, expected) ? 0 : label", "0"),
-    "constant entry": ("guard_helpers.c", "bl_is_same_constant(value, entry->value)", "value != NULL"),
+    "constant": ("cached/guard_helpers.c", "bl_is_same_constant(actual, expected) ? 0 : label", "0"),
+    "constant entry": ("cached/guard_helpers.c", "bl_is_same_constant(value, entry->value)", "value != NULL"),
     "absent entry": (
-        "guard_helpers.c",
+        "cached/guard_helpers.c",
         "(value != NULL) == (entry->expectation == BL_EXPECT_PRESENT)",
         "value != NULL || entry->expectation == BL_EXPECT_ABSENT",
     ),
-    "keys": ("guard_helpers.c", "!has_keys(dict, group->keys)", "false"),
+    "keys": ("cached/guard_helpers.c", "!has_keys(dict, group->keys)", "false"),
     "class": (
-        "guard_helpers.c",
+        "cached/guard_helpers.c",
         "!accept(entry, bl_type_entry(type, entry->key, entry->base_class))",
         "!accept(entry, bl_type_entry(type, entry->key, entry->base_class)) && false",
     ),
-    "thread-local state": ("guard_helpers.c", "memcmp(&thread_state, expected, sizeof thread_state) == 0", "true"),
-    "number of modes": ("guard_helpers.c", "bl_torch_mode_count() == mode_count", "true"),
-    "no attributes": ("guard_helpers.c", "PyDict_GET_SIZE(*dict) > 0", "false"),
-    "no other name": ("guard_helpers.c", "return !has_repeat;", "return true;"),
-    "type": ("guards.c", "if (needs_type_guard(source))", "if (false)"),
-    "length": ("guards.c", "source->guarded_length >= 0 || source->is_not_empty", "source->is_not_empty"),
-    "not empty": ("guards.c", "source->guarded_length >= 0 || source->is_not_empty", "source->guarded_length >= 0"),
+    "thread-local state": (
+        "cached/guard_helpers.c",
+        "memcmp(&thread_state, expected, sizeof thread_state) == 0",
+        "true",
+    ),
+    "number of modes": ("cached/guard_helpers.c", "bl_torch_mode_count() == mode_count", "true"),
+    "no attributes": ("cached/guard_helpers.c", "PyDict_GET_SIZE(*dict) > 0", "false"),
+    "no other name": ("cached/guard_helpers.c", "return !has_repeat;", "return true;"),
+    "type": ("guards/values.c", "if (needs_type_guard(source))", "if (false)"),
+    "length": (
+        "guards/values.c",
+        "source->guards.length >= 0 || source->guards.is_not_empty",
+        "source->guards.is_not_empty",
+    ),
+    "not empty": (
+        "guards/values.c",
+        "source->guards.length >= 0 || source->guards.is_not_empty",
+        "source->guards.length >= 0",
+    ),
     "same object": (
-        "guards.c",
+        "guards/values.c",
         "bl_check_guard(check, value, BL_EQUAL, bl_source_register(writer->recorder, source->alias),",
         "bl_check_guard(check, value, BL_EQUAL, value,",
     ),
-    "other object": ("guards.c", "index < recorder->distinct.count", "false"),
-    "exists": ("guards.c", "may_be_null && source->fetch != BL_FETCH_CONSTANT", "false"),
+    "other object": ("guards/identities.c", "index < recorder->distinct.count", "false"),
+    "exists": ("guards/values.c", "may_be_null && source->fetch != BL_FETCH_CONSTANT", "false"),
 }
 
 

@@ -78,22 +78,38 @@ def target_name() -> str: ...
 
 # What polyfills are written with.
 
+# How a C function uses an argument. recorder/builtins/usage.h describes each.
+USE_STORED: bytes
+USE_TYPE: bytes
+USE_VALUE: bytes
+USE_ANNOTATION: bytes
+USE_KEY: bytes
+USE_CONTAINER: bytes
+USE_MUTATED: bytes
+USE_ITEMS: bytes
+USE_KEYS: bytes
+USE_SOME_ITEMS: bytes
+USE_SOME_KEYS: bytes
+USE_VALUES: bytes
+USE_LAZY_ITEMS: bytes
+USE_LOCAL: bytes
+
 class Missing:
     """The class itself stands for an absent value, or for the end of an iterator."""
 
 def advance(iterator: Iterator[Any], /) -> Any:
     """The next item, or Missing."""
 
-def allows(letter: str, value: object, /) -> bool:
+def allows(use: bytes, value: object, /) -> bool:
     """Whether the recorder can follow this use of the value. False when nothing is being recorded."""
 
 def exhaust(iterator: Iterator[Any], /) -> Any:
     """Ends a sequence's iterator or a reversed for good, and gives Missing."""
 
-def checked(usage: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Calls a C function that uses its arguments as the letters of recorder/usage.h say."""
+def checked(usage: bytes, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a C function that uses its arguments as `usage` says, such as USE_MUTATED + USE_KEY."""
 
-def for_real(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def unrecorded(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Makes the call between two segments."""
 
 def purely(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,6 @@
 #ifndef BL_FRONTEND_PYTHON_CPYTHON_FRAME_H
 #define BL_FRONTEND_PYTHON_CPYTHON_FRAME_H
 
-#include "frontend/python/cpython/bytecode/bytecode.h"
 #include "frontend/python/cpython/frame_layout.h"
 
 static inline bool bl_is_generator(PyObject *object) {

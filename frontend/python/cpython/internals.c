@@ -102,6 +102,47 @@ PyObject *bl_type_dict(PyTypeObject *type) {
 #endif
 }
 
+PyObject *bl_type_entry(PyTypeObject *type, PyObject *name, PyObject *base_class) {
+    if (name == NULL)
+        return PyType_IsSubtype(type, (PyTypeObject *)base_class) ? Py_True : Py_False;
+    if (base_class == NULL)
+        return _PyType_Lookup(type, name);
+    bool is_past = false;
+    for (Py_ssize_t index = 0; type->tp_mro != NULL && index < PyTuple_GET_SIZE(type->tp_mro); index++) {
+        PyObject *class = PyTuple_GET_ITEM(type->tp_mro, index);
+        PyObject *value = is_past ? PyDict_GetItem(bl_type_dict((PyTypeObject *)class), name) : NULL;
+        if (value != NULL)
+            return value;
+        is_past |= class == base_class;
+    }
+    return NULL;
+}
+
+PyObject *bl_unbind(PyObject *method, PyObject **receiver) {
+    if (Py_IS_TYPE(method, bl_bound_slot_type)) {
+        *receiver = ((bl_bound_slot *)method)->receiver;
+        return ((bl_bound_slot *)method)->descriptor;
+    }
+    if (!PyCFunction_Check(method))
+        return NULL;
+    const PyMethodDef *definition = ((PyCFunctionObject *)method)->m_ml;
+    *receiver = ((PyCFunctionObject *)method)->m_self;
+    if (*receiver == NULL || PyModule_Check(*receiver) || definition->ml_flags & METH_STATIC)
+        return NULL;
+    bool is_of_class = definition->ml_flags & METH_CLASS && PyType_Check(*receiver);
+    PyObject *mro = (is_of_class ? (PyTypeObject *)*receiver : Py_TYPE(*receiver))->tp_mro;
+    for (Py_ssize_t index = 0; mro != NULL && index < PyTuple_GET_SIZE(mro); index++) {
+        PyTypeObject *class = (PyTypeObject *)PyTuple_GET_ITEM(mro, index);
+        PyObject *descriptor =
+            class->tp_methods != NULL ? PyDict_GetItemString(bl_type_dict(class), definition->ml_name) : NULL;
+        if (descriptor != NULL &&
+            Py_IS_TYPE(descriptor, is_of_class ? &PyClassMethodDescr_Type : &PyMethodDescr_Type) &&
+            ((PyMethodDescrObject *)descriptor)->d_method == definition)
+            return descriptor;
+    }
+    return NULL;
+}
+
 PyObject *bl_copy_integer(PyObject *integer) {
 #if BL_PYTHON_FROM(12)
     uintptr_t tag = ((PyLongObject *)integer)->long_value.lv_tag;
@@ -202,6 +243,22 @@ const size_t bl_function_fields[] = {
 #endif
     0,
 };
+
+bool bl_annotate(PyFunctionObject *function, PyObject *annotations) {
+#if BL_PYTHON_FROM(14)
+    function->func_annotate = Py_NewRef(annotations);
+    /* The first release of 3.14 leaves the name as it is. */
+    if (Py_Version < Py_PACK_FULL_VERSION(3, 14, 1, 0, 0) || !PyFunction_Check(annotations))
+        return true;
+    PyObject *name = PyUnicode_FromFormat("%U.__annotate__", function->func_qualname);
+    if (name != NULL)
+        Py_SETREF(((PyFunctionObject *)annotations)->func_qualname, name);
+    return name != NULL;
+#else
+    function->func_annotations = Py_NewRef(annotations);
+    return true;
+#endif
+}
 
 bool bl_has_lazy_annotations(PyObject *function) {
 #if BL_PYTHON_FROM(14)

@@ -1,5 +1,5 @@
 /* What is used of CPython's objects below its public API, and how that differs between versions. Frames and
- * generators are in interpreter/frame.h, and the iterators of itertools in iterator_fields.h. */
+ * generators are in frame.h, and the iterators of itertools in iterator_fields.h. */
 #ifndef BL_FRONTEND_PYTHON_CPYTHON_INTERNALS_H
 #define BL_FRONTEND_PYTHON_CPYTHON_INTERNALS_H
 
@@ -8,11 +8,11 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "frontend/python/cpython/features.h"
+
 #ifdef Py_GIL_DISABLED
 #error "brushless relies on the GIL, and cannot be built for a free-threaded CPython"
 #endif
-
-#define BL_PYTHON_FROM(minor) (PY_MINOR_VERSION >= (minor))
 
 /* Returns -1 with an exception if this CPython is not as the rest of this file says. */
 int bl_cpython_initialize(void);
@@ -35,6 +35,9 @@ PyObject *bl_instance_dict(PyObject *object);
 int bl_set_instance_dict(PyObject *object, PyObject *dict);
 /* Borrowed. */
 PyObject *bl_type_dict(PyTypeObject *type);
+/* With a name, what the type's MRO holds, after `base_class` if that is given. Without one, whether the type
+ * derives from `base_class`. Borrowed. */
+PyObject *bl_type_entry(PyTypeObject *type, PyObject *name, PyObject *base_class);
 /* An equal int, even where CPython would share one. */
 PyObject *bl_copy_integer(PyObject *integer);
 /* The list that decides about a warning in this context. A new reference, or NULL with an exception. */
@@ -68,6 +71,9 @@ typedef struct bl_bound_slot {
 } bl_bound_slot;
 
 extern PyTypeObject *bl_bound_slot_type;
+
+/* The descriptor that a bound C method or slot came from, or NULL. Both results are borrowed. */
+PyObject *bl_unbind(PyObject *method, PyObject **receiver);
 
 /* From 3.13 on, the functions of `re` have a zero of a class of its own as a default. Otherwise NULL. */
 extern PyObject *bl_zero_of_re;
@@ -119,5 +125,13 @@ typedef struct bl_function_cache {
 extern const size_t bl_function_fields[];
 /* Whether asking for its __annotations__ would run the program's code. */
 bool bl_has_lazy_annotations(PyObject *function);
+
+/* Takes a function's annotations, or since 3.14 the function that computes them. */
+bool bl_annotate(PyFunctionObject *function, PyObject *annotations);
+
+/* Exported by every version, but declared in an internal header since 3.13. */
+#if BL_PYTHON_FROM(13)
+PyAPI_FUNC(PyObject *) _PyObject_FunctionStr(PyObject *); /* NOLINT(bugprone-reserved-identifier) */
+#endif
 
 #endif

@@ -1,37 +1,55 @@
 #include "frontend/python/cpython/iterator_fields.h"
 
-#include "frontend/python/interpreter/machine.h"
+#include "frontend/python/cpython/named_objects.h"
+#include "support/memory.h"
 #include "support/status.h"
 
-/* A letter for each word after the header: 'o' for an object, and 'n' for a number. Versions differ only in
- * how many words there are. Those past the letters are numbers, and letters past the words mean nothing. */
+typedef enum field_kind { NUMBER, OBJECT } field_kind;
+enum { MAX_FIELDS = 5 };
+
+/* What each word after the header holds. A version may have fewer words than these, or more, which are then
+ * numbers. */
 static const struct {
-    const char *name, *letters;
+    const char *name;
+    field_kind kinds[MAX_FIELDS];
 } layouts[] = {
-    {"itertools.accumulate", "oooo"}, /* total, source, function, initial */
-    {"itertools.batched", "on"},      /* source, size */
-    {"itertools.chain", "oo"},        /* source of iterables, current iterator */
-    {"itertools.compress", "oo"},     /* data, selectors */
-    {"itertools.count", "noo"},       /* small count, large count, step */
-    {"itertools.cycle", "oon"},       /* source, saved items, index */
-    {"itertools.dropwhile", "oon"},   /* function, source, whether it has failed */
-    {"itertools.filterfalse", "oo"},  /* function, source */
-    {"itertools.islice", "onnnn"},    /* source, next index, stop or -1, step, items taken */
-    {"itertools.pairwise", "ooo"},    /* source, last item, reused pair */
-    {"itertools.repeat", "on"},       /* item, count or -1 */
-    {"itertools.starmap", "oo"},      /* function, source */
-    {"itertools.takewhile", "oon"},   /* function, source, whether it has failed */
+    /* total, source, function, initial */
+    {"itertools.accumulate", {OBJECT, OBJECT, OBJECT, OBJECT}},
+    /* source, size */
+    {"itertools.batched", {OBJECT, NUMBER}},
+    /* source of iterables, current iterator */
+    {"itertools.chain", {OBJECT, OBJECT}},
+    /* data, selectors */
+    {"itertools.compress", {OBJECT, OBJECT}},
+    /* small count, large count, step */
+    {"itertools.count", {NUMBER, OBJECT, OBJECT}},
+    /* source, saved items, index */
+    {"itertools.cycle", {OBJECT, OBJECT, NUMBER}},
+    /* function, source, whether it has failed */
+    {"itertools.dropwhile", {OBJECT, OBJECT, NUMBER}},
+    /* function, source */
+    {"itertools.filterfalse", {OBJECT, OBJECT}},
+    /* source, next index, stop or -1, step, items taken */
+    {"itertools.islice", {OBJECT, NUMBER, NUMBER, NUMBER, NUMBER}},
+    /* source, last item, reused pair */
+    {"itertools.pairwise", {OBJECT, OBJECT, OBJECT}},
+    /* item, count or -1 */
+    {"itertools.repeat", {OBJECT, NUMBER}},
+    /* function, source */
+    {"itertools.starmap", {OBJECT, OBJECT}},
+    /* function, source, whether it has failed */
+    {"itertools.takewhile", {OBJECT, OBJECT, NUMBER}},
 };
 
-static const char *letters_of(const PyTypeObject *type) {
+static const field_kind *kinds_of(const PyTypeObject *type) {
     for (size_t row = 0; (type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE) && row < BL_COUNT_OF(layouts); row++)
         if (strcmp(type->tp_name, layouts[row].name) == 0)
-            return layouts[row].letters;
+            return layouts[row].kinds;
     return NULL;
 }
 
 bool bl_has_fields(const PyTypeObject *type) {
-    return letters_of(type) != NULL;
+    return kinds_of(type) != NULL;
 }
 
 static Py_ssize_t field_count(const PyTypeObject *type) {
@@ -39,8 +57,7 @@ static Py_ssize_t field_count(const PyTypeObject *type) {
 }
 
 static bool holds_object(const PyTypeObject *type, Py_ssize_t index) {
-    const char *letters = letters_of(type);
-    return index < (Py_ssize_t)strlen(letters) && letters[index] == 'o';
+    return index < MAX_FIELDS && kinds_of(type)[index] == OBJECT;
 }
 
 static PyObject *refuse(const PyTypeObject *type) {

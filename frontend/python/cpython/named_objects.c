@@ -2,6 +2,13 @@
 
 #include "support/map.h"
 
+PyTypeObject bl_missing_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "brushless._native.Missing",
+    .tp_basicsize = sizeof(PyObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+};
+
 /* PyImport_Import would go through the builtins of the program's frame, which may have no __import__. */
 static PyObject *import_module(PyObject *name) {
     PyObject *package = PyImport_ImportModuleLevelObject(name, NULL, NULL, NULL, 0);

@@ -19,4 +19,8 @@ PyObject *bl_name(const char *text);
 /* The text of a str for a message. Never fails, and leaves a pending exception alone. */
 const char *bl_text_of(PyObject *string);
 
+/* The result that stands for the end of an iterator, or for something that is absent. */
+extern PyTypeObject bl_missing_type;
+#define BL_MISSING ((PyObject *)&bl_missing_type)
+
 #endif

@@ -1,13 +1,13 @@
 #include "frontend/python/export/guards.h"
 
-#include "frontend/python/recorder/calls.h"
+#include "frontend/python/recorder/core/names.h"
 
 /* Its operands are marked already. */
 static bool follows_dynamic_size(bl_shapes *shapes, const bl_source *source) {
     if (source->fetch == BL_FETCH_SIZE)
         return !bl_size_is_constant(bl_size_simplify(shapes, source->size));
     for (int index = 0; index < source->operand_count; index++)
-        if (source->operands[index]->needs_symbols)
+        if (source->operands[index]->emitted.needs_symbols)
             return true;
     return false;
 }
@@ -36,14 +36,15 @@ static bool is_total(const bl_source *source) {
     static const char *const divisions[] = {"operator:floordiv", "operator:ifloordiv", "operator:mod",
                                             "operator:imod", "builtins:str.__mod__"};
     if (source->operand_count == 2 && calls_one_of(source, divisions, BL_COUNT_OF(divisions)))
-        return PyUnicode_Check(source->object) || !source->operands[1]->needs_symbols;
+        return PyUnicode_Check(source->object) || !source->operands[1]->emitted.needs_symbols;
     return returns_its_operand(source) || calls_one_of(source, paths, BL_COUNT_OF(paths));
 }
 
 /* Arithmetic is lazy, so an int or a str that decided nothing and reached no operator has no use. One that
  * was composed into a size has its guards among the shapes'. */
 static bool matters(const bl_source *source) {
-    if (!source->is_arithmetic || source->is_specialized || source->is_bound || PyFloat_Check(source->object))
+    if (!source->derived.is_arithmetic || source->is_specialized || source->derived.is_bound ||
+        PyFloat_Check(source->object))
         return true;
     return source->size == NULL && !is_total(source);
 }
@@ -52,7 +53,7 @@ static bool matters(const bl_source *source) {
 static const bl_size *as_size(bl_shapes *shapes, const bl_source *source) {
     if (!PyLong_CheckExact(source->object))
         return NULL;
-    if (source->needs_symbols)
+    if (source->emitted.needs_symbols)
         return returns_its_operand(source) ? as_size(shapes, source->operands[0]) : source->size;
     int overflow;
     int64_t value = PyLong_AsLongLongAndOverflow(source->object, &overflow);
@@ -69,7 +70,7 @@ static bool guard_identity(bl_shapes *shapes, const bl_source *source) {
 
 static bool guard_conversion(bl_shapes *shapes, const bl_source *source) {
     const bl_size *size = as_size(shapes, source);
-    if (source->is_bound)
+    if (source->derived.is_bound)
         (void)bl_shapes_decide(shapes, source->size, BL_EQUAL, size);
     if (source->is_specialized)
         (void)bl_shapes_specialize(shapes, size);
@@ -88,8 +89,8 @@ static bool guard_source(bl_shapes *shapes, const bl_source *source) {
 bl_status bl_export_guard_derived_values(bl_recorder *recorder, bl_error *error) {
     for (size_t index = 0; index < recorder->sources.count; index++) {
         bl_source *source = recorder->sources.items[index];
-        source->needs_symbols = source->is_fetched && follows_dynamic_size(recorder->shapes, source);
-        if (source->needs_symbols && !guard_source(recorder->shapes, source))
+        source->emitted.needs_symbols = source->is_fetched && follows_dynamic_size(recorder->shapes, source);
+        if (source->emitted.needs_symbols && !guard_source(recorder->shapes, source))
             return bl_fail(
                 error, BL_UNSUPPORTED,
                 "a dynamic size is given to Python's %s. An object has only integer +, -, *, //, %%, "

@@ -2,7 +2,7 @@
 #ifndef BL_FRONTEND_PYTHON_EXPORT_GUARDS_H
 #define BL_FRONTEND_PYTHON_EXPORT_GUARDS_H
 
-#include "frontend/python/recorder/recorder.h"
+#include "frontend/python/recorder/core/recorder.h"
 
 /* Restates as shape guards what Python has derived from dynamic sizes. A value that has no such form would be
  * wrong for other sizes, and is BL_UNSUPPORTED. */

@@ -1,4 +1,4 @@
-#include "frontend/python/torch/export.h"
+#include "frontend/python/export/tensors.h"
 
 #include "frontend/python/torch/record/recording.h"
 #include "ir/graph/views.h"

@@ -2,6 +2,7 @@
 #ifndef BL_FRONTEND_PYTHON_INTERPRETER_CALL_H
 #define BL_FRONTEND_PYTHON_INTERPRETER_CALL_H
 
+#include "frontend/python/cpython/bytecode/bytecode.h"
 #include "frontend/python/cpython/frame.h"
 
 /* As in vectorcall: the keyword values follow the `count` positional ones. All is borrowed. */

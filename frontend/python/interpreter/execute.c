@@ -2,11 +2,6 @@
 
 #include "frontend/python/cpython/tracing.h"
 
-/* Exported by every version, but declared in an internal header since 3.13. */
-#if BL_PYTHON_FROM(13)
-PyAPI_FUNC(PyObject *) _PyObject_FunctionStr(PyObject *); /* NOLINT(bugprone-reserved-identifier) */
-#endif
-
 static const bl_step nothing = {.kind = BL_STEP_VALUE};
 static const bl_step raised = {.kind = BL_STEP_RAISED};
 
@@ -135,26 +130,9 @@ static bl_step build_list(PyObject *const *items, int count) {
     return bl_step_of(list);
 }
 
-/* Takes a function's annotations, or since 3.14 the function that computes them. */
-static bool annotate(PyFunctionObject *function, PyObject *annotations) {
-#if BL_PYTHON_FROM(14)
-    function->func_annotate = Py_NewRef(annotations);
-    /* The first release of 3.14 leaves the name as it is. */
-    if (Py_Version < Py_PACK_FULL_VERSION(3, 14, 1, 0, 0) || !PyFunction_Check(annotations))
-        return true;
-    PyObject *name = PyUnicode_FromFormat("%U.__annotate__", function->func_qualname);
-    if (name != NULL)
-        Py_SETREF(((PyFunctionObject *)annotations)->func_qualname, name);
-    return name != NULL;
-#else
-    function->func_annotations = Py_NewRef(annotations);
-    return true;
-#endif
-}
-
 static bl_step make_function(bl_frame *frame, const bl_instruction *instruction, PyObject *const *inputs) {
     /* The bits of the argument, in the order of the inputs. */
-    enum { DEFAULTS = 1, KEYWORD_DEFAULTS = 2, ANNOTATIONS = BL_PYTHON_FROM(14) ? 16 : 4, CLOSURE = 8 };
+    enum { DEFAULTS = 1, KEYWORD_DEFAULTS = 2, ANNOTATIONS = BL_ANNOTATIONS_FLAG, CLOSURE = 8 };
     PyFunctionObject *function =
         (PyFunctionObject *)PyFunction_New(inputs[instruction->input_count - 1], frame->f_globals);
     if (function == NULL)
@@ -163,7 +141,7 @@ static bl_step make_function(bl_frame *frame, const bl_instruction *instruction,
         function->func_defaults = Py_NewRef(*inputs++);
     if (instruction->argument & KEYWORD_DEFAULTS)
         function->func_kwdefaults = Py_NewRef(*inputs++);
-    if (instruction->argument & ANNOTATIONS && !annotate(function, *inputs++))
+    if (instruction->argument & ANNOTATIONS && !bl_annotate(function, *inputs++))
         Py_CLEAR(function);
     else if (instruction->argument & CLOSURE)
         function->func_closure = Py_NewRef(*inputs);
@@ -203,7 +181,7 @@ static bl_step call_inline(const bl_call *call) {
     return bl_step_of(bl_call_run(call));
 }
 
-static bl_step call_unpacked(const bl_machine *machine, PyObject *callable, PyObject *iterable,
+static bl_step call_unpacked(const bl_interpreter *interpreter, PyObject *callable, PyObject *iterable,
                              PyObject *keywords) {
     if (Py_TYPE(iterable)->tp_iter == NULL && !PySequence_Check(iterable)) {
         PyObject *name = _PyObject_FunctionStr(callable);
@@ -218,7 +196,7 @@ static bl_step call_unpacked(const bl_machine *machine, PyObject *callable, PyOb
         return raised;
     bl_step step = raised;
     bl_owned_call call;
-    if (!machine->inlines_calls || !(PyFunction_Check(callable) || PyMethod_Check(callable)) ||
+    if (!interpreter->inlines_calls || !(PyFunction_Check(callable) || PyMethod_Check(callable)) ||
         (keywords != NULL && !bl_has_only_text_keys(keywords))) {
         step = bl_step_of(PyObject_Call(callable, arguments, keywords));
     } else if (bl_call_unpack(callable, arguments, keywords, &call) == 0) {
@@ -229,8 +207,8 @@ static bl_step call_unpacked(const bl_machine *machine, PyObject *callable, PyOb
     return step;
 }
 
-static bl_step send(const bl_machine *machine, PyObject *receiver, PyObject *value) {
-    if (machine->inlines_calls && bl_is_generator(receiver) && bl_can_resume(receiver, value))
+static bl_step send(const bl_interpreter *interpreter, PyObject *receiver, PyObject *value) {
+    if (interpreter->inlines_calls && bl_is_generator(receiver) && bl_can_resume(receiver, value))
         return bl_step_resuming(receiver, value, BL_END_DELEGATES);
     PyObject *result;
     if (PyIter_Send(receiver, value, &result) == PYGEN_RETURN)
@@ -262,30 +240,32 @@ static bl_step reraise_handled(void) {
     return step;
 }
 
-static PyObject **inputs_of(bl_machine *machine, const bl_frame *frame, const bl_instruction *instruction) {
+static PyObject **inputs_of(bl_interpreter *interpreter, const bl_frame *frame,
+                            const bl_instruction *instruction) {
     for (int index = 0; index < instruction->input_count; index++)
-        machine->operands[index] = bl_frame_peek(frame, instruction->input_count - index);
-    return machine->operands;
+        interpreter->operands[index] = bl_frame_peek(frame, instruction->input_count - index);
+    return interpreter->operands;
 }
 
-static bl_call call_by_pattern(bl_machine *machine, const bl_frame *frame,
-                               const bl_instruction *instruction) {
+static bl_call call_on_operands(bl_interpreter *interpreter, const bl_frame *frame,
+                                const bl_instruction *instruction) {
     Py_ssize_t count = 0;
-    for (const char *letter = instruction->pattern; *letter != '\0'; letter++) {
-        int depth = *letter == 't' ? instruction->input_count + instruction->argument : *letter - '0' + 1;
-        machine->operands[count] = *letter == 'o' ? instruction->object : bl_frame_peek(frame, depth);
-        count += machine->operands[count] != NULL;
+    for (const uint8_t *place = instruction->operands; *place != BL_END_OF_OPERANDS; place++) {
+        int depth = *place == BL_AT_COLLECTION ? instruction->input_count + instruction->argument : *place;
+        interpreter->operands[count] =
+            *place == BL_AT_OBJECT ? instruction->object : bl_frame_peek(frame, depth);
+        count += interpreter->operands[count] != NULL;
     }
-    return (bl_call){instruction->function, machine->operands, count, NULL};
+    return (bl_call){instruction->function, interpreter->operands, count, NULL};
 }
 
-bl_call bl_instruction_call(bl_machine *machine) {
-    const bl_activation *activation = bl_machine_top(machine);
+bl_call bl_instruction_call(bl_interpreter *interpreter) {
+    const bl_activation *activation = bl_interpreter_top(interpreter);
     const bl_instruction *instruction = bl_current_instruction(activation);
-    if (instruction->pattern != NULL)
-        return call_by_pattern(machine, activation->frame, instruction);
-    PyObject **inputs = inputs_of(machine, activation->frame, instruction);
-    if (instruction->operation == BL_DO_BORROWED)
+    if (instruction->operands[0] != BL_END_OF_OPERANDS)
+        return call_on_operands(interpreter, activation->frame, instruction);
+    PyObject **inputs = inputs_of(interpreter, activation->frame, instruction);
+    if (instruction->operation == BL_DO_STUB)
         return (bl_call){instruction->function, inputs, instruction->input_count, NULL};
     /* The first two inputs are the callable and its receiver, or the callable and a NULL in either order. */
     int first = inputs[0] != NULL && inputs[1] != NULL ? 1 : 2;
@@ -297,20 +277,20 @@ bl_call bl_instruction_call(bl_machine *machine) {
     return call;
 }
 
-static bl_step run_call(bl_machine *machine, const bl_instruction *instruction) {
-    bl_call call = bl_instruction_call(machine);
+static bl_step run_call(bl_interpreter *interpreter, const bl_instruction *instruction) {
+    bl_call call = bl_instruction_call(interpreter);
     if (instruction->operation == BL_DO_CALL_UNPACKED)
-        return call_unpacked(machine, call.callable, call.arguments[0], call.arguments[1]);
-    if (machine->inlines_calls && instruction->operation == BL_DO_CALL)
+        return call_unpacked(interpreter, call.callable, call.arguments[0], call.arguments[1]);
+    if (interpreter->inlines_calls && instruction->operation == BL_DO_CALL)
         return call_inline(&call);
-    if (machine->inlines_calls && instruction->delivery == BL_ITERATE &&
+    if (interpreter->inlines_calls && instruction->delivery == BL_ITERATE &&
         PyGen_CheckExact(call.arguments[0]) && bl_can_resume(call.arguments[0], Py_None))
         return bl_step_resuming(call.arguments[0], Py_None, BL_END_EXHAUSTS);
     return bl_step_of(bl_call_run(&call));
 }
 
-bl_step bl_execute(bl_machine *machine) {
-    bl_activation *activation = bl_machine_top(machine);
+bl_step bl_execute(bl_interpreter *interpreter) {
+    bl_activation *activation = bl_interpreter_top(interpreter);
     const bl_instruction *instruction = bl_begin_instruction(activation);
     bl_frame *frame = activation->frame;
     PyObject *input = bl_instruction_input(frame, instruction);
@@ -347,28 +327,28 @@ bl_step bl_execute(bl_machine *machine) {
     case BL_DO_STORE_GLOBAL:
         return store_global(frame, instruction->object, input);
     case BL_DO_BUILD_TUPLE:
-        return bl_step_of(bl_tuple_of(inputs_of(machine, frame, instruction), instruction->input_count));
+        return bl_step_of(bl_tuple_of(inputs_of(interpreter, frame, instruction), instruction->input_count));
     case BL_DO_BUILD_LIST:
-        return build_list(inputs_of(machine, frame, instruction), instruction->input_count);
+        return build_list(inputs_of(interpreter, frame, instruction), instruction->input_count);
     case BL_DO_MAKE_FUNCTION:
-        return make_function(frame, instruction, inputs_of(machine, frame, instruction));
+        return make_function(frame, instruction, inputs_of(interpreter, frame, instruction));
     case BL_DO_IMPORT:
         return import(frame, instruction->object, input, bl_frame_peek(frame, 1));
     case BL_DO_APPLY:
-    case BL_DO_BORROWED:
+    case BL_DO_STUB:
     case BL_DO_CALL:
     case BL_DO_CALL_UNPACKED:
-        return run_call(machine, instruction);
+        return run_call(interpreter, instruction);
     case BL_DO_SEND:
-        return send(machine, bl_frame_peek(frame, 2), input);
+        return send(interpreter, bl_frame_peek(frame, 2), input);
     case BL_DO_RETURN:
         return (bl_step){.kind = BL_STEP_RETURN, .value = Py_XNewRef(input)};
     case BL_DO_YIELD:
         return (bl_step){.kind = BL_STEP_YIELD, .value = Py_XNewRef(input)};
     case BL_DO_PUSH_HANDLED:
-        return push_handled(machine->thread, input);
+        return push_handled(interpreter->thread, input);
     case BL_DO_POP_HANDLED:
-        Py_XSETREF(machine->thread->exc_info->exc_value, input != Py_None ? Py_XNewRef(input) : NULL);
+        Py_XSETREF(interpreter->thread->exc_info->exc_value, input != Py_None ? Py_XNewRef(input) : NULL);
         return nothing;
     case BL_DO_RERAISE:
         /* After a clean-up, the frame goes back to the line that first raised. */
@@ -393,14 +373,14 @@ PyObject *bl_interpret(const bl_call *call) {
     bl_step first = call_inline(call);
     if (first.kind != BL_STEP_ENTER)
         return first.value;
-    bl_machine machine;
-    bl_machine_start(&machine);
-    machine.inlines_calls = true;
-    (void)bl_machine_push(&machine, first.value, BL_END_RAISES);
-    while (machine.stack.count > 0) {
+    bl_interpreter interpreter;
+    bl_interpreter_start(&interpreter);
+    interpreter.inlines_calls = true;
+    (void)bl_interpreter_push(&interpreter, first.value, BL_END_RAISES);
+    while (interpreter.stack.count > 0) {
         /* Only CPython reports lines to a trace function that the program has set meanwhile. */
-        if (!is_watched(machine.thread) || !bl_machine_hand_over(&machine))
-            bl_machine_complete(&machine, bl_execute(&machine));
+        if (!is_watched(interpreter.thread) || !bl_interpreter_hand_over(&interpreter))
+            bl_interpreter_complete(&interpreter, bl_execute(&interpreter));
     }
-    return bl_machine_finish(&machine);
+    return bl_interpreter_finish(&interpreter);
 }

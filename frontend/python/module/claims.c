@@ -1,6 +1,6 @@
-#include "frontend/python/cpython/signals.h"
-
 #include "frontend/python/module/claims.h"
+
+#include "frontend/python/cpython/signals.h"
 
 enum { NAP_NANOSECONDS = 1000000, NAPS_BETWEEN_SIGNALS = 20, MOST_NAPS = 5000, THREAD_BITS = 32 };
 

@@ -2,8 +2,8 @@
 
 #include <structmember.h>
 
-#include "frontend/python/module/driver.h"
-#include "frontend/python/recorder/segment.h"
+#include "frontend/python/module/entry.h"
+#include "frontend/python/recorder/cached/segment.h"
 
 static bl_compiled *all_compiled;
 
@@ -12,11 +12,10 @@ static PyObject *bind(PyObject *wrapper, PyObject *instance, PyObject *Py_UNUSED
     PyObject *target = ((bl_wrapper *)wrapper)->target;
     bool binds = instance != NULL && instance != Py_None && Py_TYPE(target)->tp_descr_get != NULL &&
                  !PyMethod_Check(target);
-    /* In 3.13 a partial has a __get__, which only warns that it will bind in 3.14. */
     PyTypeObject *partial = (PyTypeObject *)bl_object_at("functools:partial");
     if (partial == NULL)
         return NULL;
-    binds &= BL_PYTHON_FROM(14) || Py_TYPE(target)->tp_descr_get != partial->tp_descr_get;
+    binds &= BL_PARTIAL_BINDS || Py_TYPE(target)->tp_descr_get != partial->tp_descr_get;
     return binds ? PyMethod_New(wrapper, instance) : Py_NewRef(wrapper);
 }
 

@@ -2,15 +2,9 @@
 #ifndef BL_FRONTEND_PYTHON_MODULE_COMPILED_H
 #define BL_FRONTEND_PYTHON_MODULE_COMPILED_H
 
-#include "frontend/python/recorder/recorder.h"
+#include "frontend/python/recorder/builtins/wrapper.h"
+#include "frontend/python/recorder/core/recorder.h"
 #include "frontend/trace/cache.h"
-
-/* A callable that stands for another, and binds as a method. */
-typedef struct bl_wrapper {
-    PyObject_HEAD vectorcallfunc vectorcall;
-    PyObject *target;
-    PyObject *dict, *weak_references;
-} bl_wrapper;
 
 typedef struct bl_compiled {
     bl_wrapper wrapper;

@@ -4,12 +4,7 @@
 
 #include "frontend/python/module/compiled.h"
 
-PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call);
-/* Runs a call as plain Python, with is_compiling() false. */
-PyObject *bl_run_disabled(const bl_call *call);
-/* For this thread. */
-bool bl_is_compiling(void);
-/* Imports torch and resolves the tables, once. False, after one warning, if something is missing. */
-bool bl_frontend_is_ready(void);
+/* Signals must be held. `is_compiling` is the thread's flag, which is false during an unrecorded step. */
+PyObject *bl_drive(bl_compiled *compiled, const bl_call *call, bool *is_compiling);
 
 #endif

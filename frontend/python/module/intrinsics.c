@@ -1,11 +1,11 @@
 #include "frontend/python/module/intrinsics.h"
 
 #include "frontend/python/cpython/iterator_fields.h"
-#include "frontend/python/recorder/calls.h"
-#include "frontend/python/recorder/containers.h"
-#include "frontend/python/recorder/instructions.h"
-#include "frontend/python/recorder/iterators.h"
-#include "frontend/python/recorder/python_reads.h"
+#include "frontend/python/recorder/builtins/usage.h"
+#include "frontend/python/recorder/core/containers.h"
+#include "frontend/python/recorder/core/frames.h"
+#include "frontend/python/recorder/core/iterators.h"
+#include "frontend/python/recorder/core/python_reads.h"
 
 #define OF_ONE(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *object)
 #define OF_MANY(name)                                                                                        \
@@ -236,25 +236,25 @@ OF_MANY(cached_result) {
     return or_missing(found != NULL && cache->capacity > 0 ? ((bl_cache_link *)found)->result : found);
 }
 
-static PyObject *for_real(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
-                          PyObject *keyword_names) {
+static PyObject *unrecorded(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count,
+                            PyObject *keyword_names) {
     return count > 0 ? PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, keyword_names)
                      : misuse();
 }
 
 static PyObject *purely(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
                         PyObject *keyword_names) {
-    return for_real(module, arguments, count, keyword_names);
+    return unrecorded(module, arguments, count, keyword_names);
 }
 
 static PyObject *checked(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *keyword_names) {
-    return for_real(module, arguments + 1, count - 1, keyword_names);
+    return unrecorded(module, arguments + 1, count - 1, keyword_names);
 }
 
 #define ROW(name, flags) {#name, (PyCFunction)(void (*)(void))(name), flags, NULL}
 
-PyMethodDef bl_intrinsics[] = {
+static PyMethodDef intrinsics[] = {
     ROW(advance, METH_O),
     ROW(allows, METH_FASTCALL),
     ROW(cached_result, METH_FASTCALL),
@@ -266,7 +266,7 @@ PyMethodDef bl_intrinsics[] = {
     ROW(exhaust, METH_O),
     ROW(exit_with_error, METH_FASTCALL),
     ROW(fields, METH_O),
-    ROW(for_real, METH_FASTCALL | METH_KEYWORDS),
+    ROW(unrecorded, METH_FASTCALL | METH_KEYWORDS),
     ROW(generator_position, METH_O),
     ROW(has_member, METH_FASTCALL),
     ROW(is_handling, METH_NOARGS),
@@ -290,3 +290,15 @@ PyMethodDef bl_intrinsics[] = {
     ROW(warning_filters, METH_NOARGS),
     {NULL, NULL, 0, NULL},
 };
+
+int bl_add_intrinsics(PyObject *module) {
+#define USE_NAME(name) [BL_USE_##name] = "USE_" #name,
+    static const char *const names[] = {BL_USES(USE_NAME)};
+    int status = PyModule_AddFunctions(module, intrinsics);
+    for (size_t use = BL_END_OF_USAGE + 1; status == 0 && use < BL_COUNT_OF(names); use++) {
+        PyObject *usage = PyBytes_FromString(BL_USAGE((char)use));
+        status = PyModule_AddObjectRef(module, names[use], usage);
+        Py_XDECREF(usage);
+    }
+    return status;
+}

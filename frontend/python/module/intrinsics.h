@@ -1,10 +1,11 @@
-/* The private functions that polyfills and checks are made of, as they behave when they run for real.
- * _native.pyi describes each, and recorder/rules.c says how each is recorded. */
+/* The private functions that polyfills and checks are made of, as they behave when they run unrecorded.
+ * _native.pyi describes each, and recorder/builtins/rules.c says how each is recorded. */
 #ifndef BL_FRONTEND_PYTHON_MODULE_INTRINSICS_H
 #define BL_FRONTEND_PYTHON_MODULE_INTRINSICS_H
 
 #include <Python.h>
 
-extern PyMethodDef bl_intrinsics[];
+/* Adds them to the module, with the constants that they take. Returns -1 with an exception. */
+int bl_add_intrinsics(PyObject *module);
 
 #endif

@@ -1,8 +1,9 @@
 /* The extension module, brushless._native. */
-#include "frontend/python/export/exporter.h"
-#include "frontend/python/module/driver.h"
+#include "frontend/python/module/entry.h"
+#include "frontend/python/module/exporter.h"
 #include "frontend/python/module/intrinsics.h"
 #include "frontend/python/module/machine_probe.h"
+#include "frontend/python/module/startup.h"
 #include "version.h"
 
 static PyObject *is_compiling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -58,8 +59,7 @@ PyMODINIT_FUNC PyInit__native(void) {
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
     if (module != NULL &&
-        (PyModule_AddStringConstant(module, "version", BL_VERSION) < 0 ||
-         PyModule_AddFunctions(module, bl_intrinsics) < 0 ||
+        (PyModule_AddStringConstant(module, "version", BL_VERSION) < 0 || bl_add_intrinsics(module) < 0 ||
          PyModule_AddFunctions(module, bl_machine_probes) < 0 ||
          PyModule_AddType(module, &bl_compiled_type) < 0 || PyModule_AddType(module, &bl_disabled_type) < 0 ||
          PyModule_AddType(module, &bl_missing_type) < 0 || PyModule_AddType(module, &bl_exporter_type) < 0))

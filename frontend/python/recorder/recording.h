@@ -2,11 +2,12 @@
 #ifndef BL_FRONTEND_PYTHON_RECORDER_RECORDING_H
 #define BL_FRONTEND_PYTHON_RECORDER_RECORDING_H
 
-#include "frontend/python/recorder/segment.h"
+#include "frontend/python/recorder/cached/segment.h"
+#include "frontend/python/recorder/core/recorder.h"
 
 typedef struct bl_recording_request {
-    bl_machine *machine;
-    const bl_call *entry; /* The call, if the machine has no frames yet. */
+    bl_interpreter *interpreter;
+    const bl_call *entry; /* The call, if the interpreter has no frames yet. */
     const bl_options *options;
     bl_history *history;
     bl_journal *journal;
@@ -18,15 +19,16 @@ typedef struct bl_recording_request {
 } bl_recording_request;
 
 typedef struct bl_recording_result {
-    bl_python_segment *segment; /* May be NULL. */
-    bl_sequel sequel;           /* For the real run, which may have gone further than the segment. */
+    bl_python_segment *segment;   /* May be NULL. */
+    bl_continuation continuation; /* For the real run, which may have gone further than the segment. */
     bool has_tensor_work;
     bool was_disturbed; /* There is no segment, and another try may well give one. */
     bool is_refused;    /* A graph break under fullgraph. */
     bl_cause cause;
 } bl_recording_result;
 
-/* If the machine has no frames afterwards, the call is over, unless the sequel is to leave it to CPython. */
+/* If the interpreter has no frames afterwards, the call is over, unless the continuation is to leave it to
+ * CPython. */
 bl_recording_result bl_record(const bl_recording_request *request);
 
 #endif

@@ -2,10 +2,13 @@
 
 #include <structmember.h>
 
-#include "frontend/python/recorder/arithmetic.h"
-#include "frontend/python/recorder/containers.h"
-#include "frontend/python/recorder/guards.h"
-#include "frontend/python/recorder/sources.h"
+#include "frontend/python/recorder/core/arithmetic.h"
+#include "frontend/python/recorder/core/containers.h"
+#include "frontend/python/recorder/core/names.h"
+#include "frontend/python/recorder/core/sources.h"
+#include "frontend/python/recorder/core/stops.h"
+#include "frontend/python/recorder/core/values.h"
+#include "frontend/python/recorder/guards/check.h"
 #include "ir/graph/graph.h"
 
 static bl_source_id tensor_source(void *context, PyObject *tensor) {
@@ -81,8 +84,8 @@ static PyObject *new_real(void *context, PyObject *value, PyObject *function, bl
     bl_source *source = bl_source_call(recorder, function, operands, BL_COUNT_OF(operands));
     if (source == NULL)
         return NULL;
-    source->is_changing = true;
-    return Py_NewRef(source->is_fetched ? source->face : bl_source_fetch(recorder, source, value));
+    source->derived.is_changing = true;
+    return Py_NewRef(source->is_fetched ? source->traced : bl_source_fetch(recorder, source, value));
 }
 
 static PyObject *read_attribute(void *context, PyObject *object, PyObject *name) {
@@ -100,11 +103,11 @@ static PyObject *read_attribute(void *context, PyObject *object, PyObject *name)
 
 static void note(void *context, const bl_cause *cause) {
     bl_recorder *recorder = context;
-    bl_note(recorder->journal, recorder->machine, cause);
+    bl_note(recorder->journal, recorder->interpreter, cause);
 }
 
 static void locate(void *context, const char **file, int *line) {
-    bl_user_line(((bl_recorder *)context)->machine, file, line);
+    bl_user_line(((bl_recorder *)context)->interpreter, file, line);
 }
 
 static const char *source_name(void *context, bl_source_id source) {

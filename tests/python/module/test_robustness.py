@@ -92,13 +92,13 @@ def test_first_call_runs_under_globals_with_no_builtins():
 def test_threads_decode_the_same_instruction_at_once():
     script = """
         import concurrent.futures, time, brushless
-        from brushless._polyfills import borrowing
+        from brushless._polyfills import stubs
 
-        def slowly(*instruction, encode=borrowing._encode):
+        def slowly(*instruction, encode=stubs._encode):
             time.sleep(0.01)
             return encode(*instruction)
 
-        borrowing._encode = slowly
+        stubs._encode = slowly
         functions = [eval("lambda: {1: 2, **{}}") for _ in range(4)]
         with concurrent.futures.ThreadPoolExecutor(4) as pool:
             print(*pool.map(brushless.interpret, functions))

@@ -45,6 +45,7 @@ def test_sound_includes_pass(tmp_path):
         ("ir/shapes/size.c", "ir/passes/passes.h", "include each other"),
         ("codegen/dump.c", "codegen/llvm/module.h", "both above and below"),
         ("frontend/python/torch/abi/api.c", "frontend/python/torch/run/program.h", "include each other"),
+        ("frontend/python/cpython/frame.c", "frontend/python/torch/run/program.h", "includes point"),
         ("frontend/c/jit.c", "llvm-c/Core.h", "only codegen/"),
         ("frontend/aten/views.c", "Python.h", "only frontend/python/"),
         ("runtime/arena.c", "sys/mman.h", "only support/os/"),
@@ -54,6 +55,24 @@ def test_wrong_include_is_named(tmp_path, source, header, complaint):
     finished = check_includes(tmp_path, {**SOUND_TREE, source: [header]})
     assert finished.returncode == 1
     assert f"{source} includes {header}" in finished.stderr and complaint in finished.stderr
+
+
+@pytest.mark.parametrize(
+    ("source", "text", "is_allowed"),
+    [
+        ("cpython/features.h", "BL_PYTHON_FROM(12)", True),
+        ("recorder/core/values.c", "BL_PYTHON_FROM(12)", False),
+        ("brushless/_polyfills/features.py", "sys.version_info", True),
+        ("brushless/_polyfills/text.py", "sys.version_info", False),
+    ],
+)
+def test_versions_are_tested_in_one_place(tmp_path, source, text, is_allowed):
+    path = tmp_path / "frontend/python" / source
+    path.parent.mkdir(parents=True)
+    path.write_text(text)
+    finished = run("check_includes.py", tmp_path)
+    assert (finished.returncode == 0) == is_allowed
+    assert (f"{source} tests" in finished.stderr) != is_allowed
 
 
 def test_kernels_use_the_fitted_polynomials():

@@ -4,7 +4,7 @@
 and resumed at a graph break. Written here, they are frames like any other, though hidden from tracebacks.
 
 A polyfill takes the builtin that it stands for as `real`, then that builtin's arguments. It hands rare cases
-and errors to `for_real(real, ...)`, which is safe for as long as it has run none of the program's code.
+and errors to `unrecorded(real, ...)`, which is safe for as long as it has run none of the program's code.
 The recorder does not guard this package's globals, so none of them may change. No function has a closure.
 """
 

@@ -4,7 +4,7 @@ import copyreg
 import types
 from typing import Any
 
-from brushless._native import Missing, for_real, lookup, special, type_name
+from brushless._native import Missing, lookup, special, type_name, unrecorded
 
 derives = type.__subclasscheck__
 
@@ -20,7 +20,7 @@ def construct(real: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def construct_builtin(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) > 1 and lookup(cls, "default_factory") is Missing:
-        return for_real(cls, *args, **kwargs)
+        return unrecorded(cls, *args, **kwargs)
     return construct(None, cls, *args, **kwargs)
 
 
@@ -48,7 +48,7 @@ def is_instance(real: Any, instance: Any, classes: Any, /) -> bool:
                 return True
         return False
     check = special(classes, "__instancecheck__")
-    return bool(for_real(real, instance, classes) if check is Missing else check(instance))
+    return bool(unrecorded(real, instance, classes) if check is Missing else check(instance))
 
 
 def instance_check(real: Any, cls: type, instance: Any, /) -> bool:
@@ -73,7 +73,7 @@ def is_subclass(real: Any, cls: Any, classes: Any, /) -> bool:
                 return True
         return False
     check = special(classes, "__subclasscheck__")
-    return bool(for_real(real, cls, classes) if check is Missing else check(cls))
+    return bool(unrecorded(real, cls, classes) if check is Missing else check(cls))
 
 
 def _has_slots(cls: type) -> bool:
@@ -99,7 +99,7 @@ def reduce(real: Any, instance: Any, protocol: int, /) -> Any:
         and lookup(cls, "__getnewargs_ex__") is Missing
     )
     if not is_plain:
-        return for_real(real, instance, protocol)
+        return unrecorded(real, instance, protocol)
     if lookup(cls, "__getstate__") is object.__getstate__:
         state = instance.__dict__ or None
     else:

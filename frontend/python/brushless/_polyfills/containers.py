@@ -1,22 +1,31 @@
 """Lists, tuples and sets whose elements may have methods of their own."""
 
 import operator
-import sys
 import types
 from typing import Any
 
-from brushless._native import Missing, checked, for_real, lookup, special
+from brushless._native import (
+    USE_CONTAINER,
+    USE_KEYS,
+    USE_MUTATED,
+    USE_VALUE,
+    Missing,
+    checked,
+    lookup,
+    special,
+    unrecorded,
+)
 from brushless._polyfills.classes import derives
+from brushless._polyfills.features import INDEX_SHOWS_ITEM
 from brushless._polyfills.operators import judged
 
 _LARGEST_LENGTH = 2**62
-_INDEX_SHOWS_ITEM = sys.version_info < (3, 14)
 
 
 def length(real: Any, container: Any, /) -> Any:
     method = special(container, "__len__")
     if method is Missing:
-        return for_real(real, container)
+        return unrecorded(real, container)
     result = method()
     if type(result) is int and 0 <= result < _LARGEST_LENGTH:
         return result
@@ -29,7 +38,7 @@ def contains(real: Any, container: Any, item: Any, /) -> bool:
         return bool(method(item))
     is_sequence = type(lookup(type(container), "__getitem__")) is types.FunctionType
     if method is None or lookup(type(container), "__iter__") in ((None,) if is_sequence else (Missing, None)):
-        return bool(for_real(operator.contains, container, item))
+        return bool(unrecorded(operator.contains, container, item))
     return _position(container, item) >= 0
 
 
@@ -60,7 +69,7 @@ def index(real: Any, sequence: Any, item: Any, /) -> int:
     if position < 0:
         if not derives(list, type(sequence)):
             raise ValueError("tuple.index(x): x not in tuple")
-        raise ValueError(f"{item!r} is not in list" if _INDEX_SHOWS_ITEM else "list.index(x): x not in list")
+        raise ValueError(f"{item!r} is not in list" if INDEX_SHOWS_ITEM else "list.index(x): x not in list")
     return position
 
 
@@ -99,12 +108,16 @@ def compare_sequences(real: Any, left: Any, right: Any, /) -> Any:
 
 def item_by_index(real: Any, sequence: Any, key: Any, /) -> Any:
     if lookup(type(key), "__index__") is Missing:
-        return for_real(real, sequence, key)
+        return unrecorded(real, sequence, key)
     return real(sequence, operator.index(key))
 
 
 def concatenate(real: Any, left: Any, right: Any, /) -> Any:
-    return checked("c", real, left, right) if derives(real.__objclass__, type(right)) else for_real(real, left, right)
+    return (
+        checked(USE_CONTAINER, real, left, right)
+        if derives(real.__objclass__, type(right))
+        else unrecorded(real, left, right)
+    )
 
 
 def concatenate_sizes(real: Any, size: Any, other: Any, /) -> Any:
@@ -112,8 +125,8 @@ def concatenate_sizes(real: Any, size: Any, other: Any, /) -> Any:
         return NotImplemented
     for item in tuple.__iter__(other):
         if type(item) is not int:
-            return for_real(real, size, other)
-    return checked("c", real, size, other)
+            return unrecorded(real, size, other)
+    return checked(USE_CONTAINER, real, size, other)
 
 
 def extend(real: Any, target: Any, items: Any, /) -> Any:
@@ -126,7 +139,11 @@ def _ordered(items: list[Any], key: Any, reverse: Any) -> list[Any]:
     keys = []
     for item in items:
         keys.append(item if key is None else key(item))
-    order = checked("vvv", _order_of, keys, reverse) if _are_plain(keys) else for_real(_order_of, keys, reverse)
+    order = (
+        checked(USE_VALUE + USE_VALUE + USE_VALUE, _order_of, keys, reverse)
+        if _are_plain(keys)
+        else unrecorded(_order_of, keys, reverse)
+    )
     return list(map(items.__getitem__, order))
 
 
@@ -143,14 +160,14 @@ def _order_of(keys: list[Any], reverse: Any) -> list[int]:
 
 def sorted_list(real: Any, items: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     if type(reverse) is not bool:
-        return for_real(real, items, key=key, reverse=reverse)
+        return unrecorded(real, items, key=key, reverse=reverse)
     return _ordered(list(items), key, reverse)
 
 
 def sort(real: Any, items: Any, /, *, key: Any = None, reverse: Any = False) -> None:
     # While a key function runs, CPython shows it an empty list.
     if type(reverse) is not bool or type(items) is not list or (key is None and not _are_plain(items)):
-        for_real(real, items, key=key, reverse=reverse)
+        unrecorded(real, items, key=key, reverse=reverse)
         return
     unsorted = items.copy()
     items.clear()
@@ -169,17 +186,17 @@ def _is_set(value: Any) -> bool:
 
 def set_operator(real: Any, left: Any, right: Any, /) -> Any:
     if _is_set(left):
-        return checked("c", real, left, right) if _is_set(right) else NotImplemented
+        return checked(USE_CONTAINER, real, left, right) if _is_set(right) else NotImplemented
     # A view of keys takes any iterable, and its result's order follows both.
     if type(right) in (set, frozenset, list, tuple) or type(right) is type(left):
-        return checked("h", real, left, right)
-    return for_real(real, left, right)
+        return checked(USE_KEYS, real, left, right)
+    return unrecorded(real, left, right)
 
 
 def update_set(real: Any, members: Any, /, *sources: Any) -> None:
     for source in sources:
         if type(source) in (set, frozenset, dict):
-            checked("wh", real, members, source)
+            checked(USE_MUTATED + USE_KEYS, real, members, source)
         else:
             for member in source:
                 set.add(members, member)
@@ -187,9 +204,9 @@ def update_set(real: Any, members: Any, /, *sources: Any) -> None:
 
 def set_in_place(real: Any, left: Any, right: Any, /) -> Any:
     if type(right) in (set, frozenset):
-        return checked("wh", real, left, right)
-    return for_real(real, left, right) if _is_set(right) else NotImplemented
+        return checked(USE_MUTATED + USE_KEYS, real, left, right)
+    return unrecorded(real, left, right) if _is_set(right) else NotImplemented
 
 
 def pop_member(real: Any, members: Any, /) -> Any:
-    return checked("w", real, members) if set.__len__(members) == 1 else for_real(real, members)
+    return checked(USE_MUTATED, real, members) if set.__len__(members) == 1 else unrecorded(real, members)

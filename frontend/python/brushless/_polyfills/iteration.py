@@ -3,17 +3,19 @@
 import collections
 import itertools
 import operator
-import sys
 import types
 from typing import Any
 
 from brushless._native import (
+    USE_CONTAINER,
+    USE_LOCAL,
+    USE_TYPE,
+    USE_VALUE,
     Missing,
     advance,
     checked,
     exhaust,
     fields,
-    for_real,
     lookup,
     parts,
     purely,
@@ -21,11 +23,11 @@ from brushless._native import (
     special,
     take_count,
     type_name,
+    unrecorded,
 )
+from brushless._polyfills.features import MAP_CAN_BE_STRICT, SUM_KEEPS_ROUNDING_ERRORS
 
 _LARGEST_COUNT = 2**62
-_MAP_CAN_BE_STRICT = sys.version_info >= (3, 14)
-_SUM_KEEPS_ROUNDING_ERRORS = sys.version_info >= (3, 12)
 _NUMBERS = (int, float, bool, complex)
 SequenceIterator = type(iter(type("Sequence", (), {"__getitem__": len})()))
 
@@ -33,9 +35,9 @@ SequenceIterator = type(iter(type("Sequence", (), {"__getitem__": len})()))
 def iterate(real: Any, iterable: Any, /) -> Any:
     method = special(iterable, "__iter__")
     if method is Missing and type(lookup(type(iterable), "__getitem__")) is types.FunctionType:
-        return checked("t", real, iterable)
+        return checked(USE_TYPE, real, iterable)
     if method is Missing or method is None:
-        return for_real(real, iterable)
+        return unrecorded(real, iterable)
     iterator = method()
     if lookup(type(iterator), "__next__") is Missing:
         raise TypeError(f"iter() returned non-iterator of type '{type_name(type(iterator))}'")
@@ -58,7 +60,7 @@ def next_item(real: Any, iterator: Any, default: Any = Missing, /) -> Any:
     return default
 
 
-def call_drained(usage: str, position: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_drained(usage: bytes, position: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     items = []
     for item in args[position]:
         items.append(item)
@@ -81,8 +83,8 @@ def _start(iterable: Any) -> _Started:
 
 def make_enumerate(real: Any, iterable: Any, start: Any = 0) -> Any:
     if type(start) is not int or abs(start) > _LARGEST_COUNT:
-        return for_real(real, iterable, start)
-    return checked("nv", real, _start(iterable), start)
+        return unrecorded(real, iterable, start)
+    return checked(USE_LOCAL + USE_VALUE, real, _start(iterable), start)
 
 
 def advance_enumerate(iterator: Any) -> Any:
@@ -98,7 +100,7 @@ def _iterators(iterables: tuple[Any, ...]) -> list[Any]:
 
 
 def make_zip(real: Any, /, *iterables: Any, strict: Any = False) -> Any:
-    return checked("n", real, *_iterators(iterables), strict=bool(strict))
+    return checked(USE_LOCAL, real, *_iterators(iterables), strict=bool(strict))
 
 
 def _raise_for_lengths(name: str, position: int, comparison: str) -> None:
@@ -135,13 +137,13 @@ def advance_zip(iterator: Any) -> Any:
 
 
 def make_applier(real: Any, function: Any, iterable: Any, /) -> Any:
-    return checked("tn", real, function, _start(iterable))
+    return checked(USE_TYPE + USE_LOCAL, real, function, _start(iterable))
 
 
 def make_map(real: Any, function: Any, iterable: Any, /, *more: Any, **options: Any) -> Any:
-    if options and not (_MAP_CAN_BE_STRICT and len(options) == 1 and type(options.get("strict")) is bool):
-        return for_real(real, function, iterable, *more, **options)
-    return checked("tn", real, function, *_iterators((iterable, *more)), **options)
+    if options and not (MAP_CAN_BE_STRICT and len(options) == 1 and type(options.get("strict")) is bool):
+        return unrecorded(real, function, iterable, *more, **options)
+    return checked(USE_TYPE + USE_LOCAL, real, function, *_iterators((iterable, *more)), **options)
 
 
 def _call_or_end(function: Any, /, *args: Any) -> Any:
@@ -213,7 +215,7 @@ def advance_while(iterator: Any) -> Any:
 
 
 def make_compress(real: Any, data: Any, selectors: Any) -> Any:
-    return checked("n", real, _start(data), _start(selectors))
+    return checked(USE_LOCAL, real, _start(data), _start(selectors))
 
 
 def advance_compress(iterator: Any) -> Any:
@@ -227,7 +229,11 @@ def make_slice(real: Any, iterable: Any, /, *bounds: Any) -> Any:
     is_plain = 1 <= len(bounds) <= 3 and bounds[2:] != (0,)
     for bound in bounds:
         is_plain = is_plain and (bound is None or (type(bound) is int and 0 <= bound < _LARGEST_COUNT))
-    return checked("nv", real, _start(iterable), *bounds) if is_plain else for_real(real, iterable, *bounds)
+    return (
+        checked(USE_LOCAL + USE_VALUE, real, _start(iterable), *bounds)
+        if is_plain
+        else unrecorded(real, iterable, *bounds)
+    )
 
 
 def advance_slice(iterator: Any) -> Any:
@@ -249,7 +255,11 @@ def advance_slice(iterator: Any) -> Any:
 
 
 def make_chain(real: Any, cls: Any, iterables: Any, /) -> Any:
-    return checked("tn", real, cls, _start(iterables)) if cls is itertools.chain else for_real(real, cls, iterables)
+    return (
+        checked(USE_TYPE + USE_LOCAL, real, cls, _start(iterables))
+        if cls is itertools.chain
+        else unrecorded(real, cls, iterables)
+    )
 
 
 def advance_chain(iterator: Any) -> Any:
@@ -272,7 +282,7 @@ def advance_chain(iterator: Any) -> Any:
 
 
 def make_accumulate(real: Any, iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
-    made = checked("nt", real, _start(iterable), func)
+    made = checked(USE_LOCAL + USE_TYPE, real, _start(iterable), func)
     set_field(made, 3, initial)
     return made
 
@@ -308,11 +318,11 @@ def make_reversed(real: Any, sequence: Any, /) -> Any:
         return method()
     is_builtin = type(lookup(type(sequence), "__getitem__")) is types.WrapperDescriptorType
     if type(sequence) is str or (is_builtin and isinstance(sequence, tuple)):
-        return checked("v" if type(sequence) is str else "c", real, sequence)
+        return checked(USE_VALUE if type(sequence) is str else USE_CONTAINER, real, sequence)
     if method is None or type(lookup(type(sequence), "__getitem__")) is not types.FunctionType:
-        return for_real(real, sequence)
+        return unrecorded(real, sequence)
     # A range pins the length, which the constructor is about to read.
-    return checked("n", real, _Measured(sequence, len(range(len(sequence)))))
+    return checked(USE_LOCAL, real, _Measured(sequence, len(range(len(sequence)))))
 
 
 def any_item(real: Any, items: Any, /) -> bool:
@@ -345,8 +355,8 @@ def _add_numbers(real: Any, numbers: list[Any], start: Any) -> Any:
 
 def total(real: Any, items: Any, /, start: Any = 0) -> Any:
     if isinstance(start, (str, bytes, bytearray)):
-        return for_real(real, items, start)
-    if not _SUM_KEEPS_ROUNDING_ERRORS or type(start) not in _NUMBERS:
+        return unrecorded(real, items, start)
+    if not SUM_KEEPS_ROUNDING_ERRORS or type(start) not in _NUMBERS:
         return _add_up(items, start)
     # CPython carries the error along for as long as it meets plain numbers, so it gets those all at once.
     numbers = []
@@ -354,7 +364,7 @@ def total(real: Any, items: Any, /, start: Any = 0) -> Any:
     while type(item := advance(iterator)) in _NUMBERS:
         numbers.append(item)
     if item is not Missing and isinstance(item, _NUMBERS):
-        return for_real(real, itertools.chain(numbers, (item,), _Started(iterator)), start)
+        return unrecorded(real, itertools.chain(numbers, (item,), _Started(iterator)), start)
     result = _add_numbers(real, numbers, start)
     if item is Missing:
         return result
@@ -371,15 +381,15 @@ def product(real: Any, items: Any, /, *, start: Any = 1) -> Any:
 
 def reduce(real: Any, function: Any, items: Any, result: Any = Missing, /) -> Any:
     if lookup(type(items), "__iter__") is Missing:
-        return for_real(real, function, items, *(() if result is Missing else (result,)))
+        return unrecorded(real, function, items, *(() if result is Missing else (result,)))
     for item in items:
         result = item if result is Missing else function(result, item)
-    return for_real(real, function, ()) if result is Missing else result
+    return unrecorded(real, function, ()) if result is Missing else result
 
 
 def extreme(real: Any, first: Any, /, *more: Any, key: Any = None, default: Any = Missing) -> Any:
     if more and default is not Missing:
-        return for_real(real, first, *more, default=default)
+        return unrecorded(real, first, *more, default=default)
     best: Any = Missing
     best_key: Any = Missing
     for item in (first, *more) if more else first:
@@ -393,7 +403,7 @@ def extreme(real: Any, first: Any, /, *more: Any, key: Any = None, default: Any 
             best, best_key = item, item_key
     if best is not Missing:
         return best
-    return for_real(real, ()) if default is Missing else default
+    return unrecorded(real, ()) if default is Missing else default
 
 
 def _table_iterator(cls: Any, view: str, is_reversed: bool, container: Any, taken: int) -> Any:

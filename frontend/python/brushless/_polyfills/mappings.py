@@ -5,7 +5,19 @@ import types
 from collections import OrderedDict, defaultdict
 from typing import Any
 
-from brushless._native import Missing, allows, checked, for_real, lookup, mapping_of
+from brushless._native import (
+    USE_CONTAINER,
+    USE_KEY,
+    USE_KEYS,
+    USE_MUTATED,
+    USE_VALUE,
+    Missing,
+    allows,
+    checked,
+    lookup,
+    mapping_of,
+    unrecorded,
+)
 from brushless._polyfills.classes import derives
 
 # The table of rules finds the view types here.
@@ -33,7 +45,7 @@ def forward(real: Any, view: Any, /, *args: Any) -> Any:
         return getattr(mapping, name)(*args)
     if name in ("__getitem__", "__contains__", "__eq__", "__ne__"):
         return getattr(operator, name)(mapping, *args)
-    return for_real(real, view, *args)
+    return unrecorded(real, view, *args)
 
 
 def has_item(real: Any, view: Any, item: Any, /) -> bool:
@@ -58,8 +70,8 @@ def update(real: Any, target: Any, source: Any = Missing, /, **keywords: Any) ->
     put = _setter(real)
     if source is Missing:
         pass
-    elif put is dict.__setitem__ and is_plain_dict(source) and not allows("c", source):
-        for_real(dict.update, target, source)
+    elif put is dict.__setitem__ and is_plain_dict(source) and not allows(USE_CONTAINER, source):
+        unrecorded(dict.update, target, source)
     elif type(source) is dict or (put is dict.__setitem__ and is_plain_dict(source)):
         for key, value in list(dict.items(source)):
             put(target, key, value)
@@ -85,7 +97,7 @@ def _update_from_pairs(put: Any, target: Any, pairs: Any) -> None:
         if lookup(type(pair), "__iter__") is not Missing or lookup(type(pair), "__getitem__") is not Missing:
             pair = tuple(pair)
         if type(pair) is not tuple or len(pair) != 2:
-            for_real(_raise_for_pair, put, position, pair)
+            unrecorded(_raise_for_pair, put, position, pair)
         put(target, pair[0], pair[1])
         position += 1
 
@@ -103,13 +115,13 @@ def merge(real: Any, left: Any, right: Any, /) -> Any:
 
 def copy(real: Any, source: Any, /) -> Any:
     if type(source) is dict:
-        return checked("c", dict.copy, source)
+        return checked(USE_CONTAINER, dict.copy, source)
     return merge_in_place(real, type(source)() if real.__objclass__ is OrderedDict else {}, source)
 
 
 def pop(real: Any, target: Any, key: Any, default: Any = Missing, /) -> Any:
-    if not allows("k", key):
-        return for_real(real, target, key, *(() if default is Missing else (default,)))
+    if not allows(USE_KEY, key):
+        return unrecorded(real, target, key, *(() if default is Missing else (default,)))
     value = dict.get(target, key, Missing)
     if value is not Missing:
         real.__objclass__.__delitem__(target, key)
@@ -120,8 +132,8 @@ def pop(real: Any, target: Any, key: Any, default: Any = Missing, /) -> Any:
 
 
 def set_default(real: Any, target: Any, key: Any, default: Any = None, /) -> Any:
-    if not allows("k", key):
-        return for_real(real, target, key, default)
+    if not allows(USE_KEY, key):
+        return unrecorded(real, target, key, default)
     if real.__objclass__ is OrderedDict and type(target) is not OrderedDict:
         if key in target:
             return target[key]
@@ -132,12 +144,12 @@ def set_default(real: Any, target: Any, key: Any, default: Any = None, /) -> Any
 
 
 def pop_item(real: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return checked("wv", real, target, *args, **kwargs)
+    return checked(USE_MUTATED + USE_VALUE, real, target, *args, **kwargs)
 
 
 def from_keys(real: Any, cls: Any, keys: Any, value: Any = None, /) -> Any:
-    if type(keys) in (dict, set, frozenset) and not allows("h", keys):
-        return for_real(real, cls, keys, value)
+    if type(keys) in (dict, set, frozenset) and not allows(USE_KEYS, keys):
+        return unrecorded(real, cls, keys, value)
     made = cls()
     for key in keys:
         made[key] = value
@@ -147,8 +159,8 @@ def from_keys(real: Any, cls: Any, keys: Any, value: Any = None, /) -> Any:
 def compare(real: Any, left: Any, right: Any, /) -> Any:
     if not derives(dict, type(right)):
         return NotImplemented
-    if not allows("c", left):
-        return for_real(real, left, right)
+    if not allows(USE_CONTAINER, left):
+        return unrecorded(real, left, right)
     is_equal = dict.__len__(left) == dict.__len__(right)
     for key, value in list(real.__objclass__.items(left)) if is_equal else ():
         other = dict.get(right, key, Missing)
@@ -162,7 +174,7 @@ def compare(real: Any, left: Any, right: Any, /) -> Any:
 
 def initialize_default(real: Any, target: Any, factory: Any = None, source: Any = Missing, /, **keywords: Any) -> None:
     if factory is not None and not callable(factory):
-        for_real(real, target, factory)
+        unrecorded(real, target, factory)
     vars(defaultdict)["default_factory"].__set__(target, factory)
     update(dict.update, target, source, **keywords)
 

@@ -6,7 +6,7 @@ import torch
 import torch.utils._device
 from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
 
-from brushless._native import for_real, lookup
+from brushless._native import lookup, unrecorded
 from brushless._polyfills.classes import derives
 
 # The table of rules finds pybind11's metaclass here.
@@ -81,7 +81,7 @@ def _ask_handlers(seen: tuple[Any, ...], overriders: list[Any]) -> Any:
                 if result is not NotImplemented:
                     return result
                 break
-    return for_real(_raise_refusal, seen, mode)
+    return unrecorded(_raise_refusal, seen, mode)
 
 
 _OPERATORS = frozenset(
@@ -132,7 +132,7 @@ def leave_untagged(real: Any, tracker: Any, module: Any, /) -> None:
 def group_tensors(real: Any, lists: Any, with_indices: bool, /) -> Any:
     """Gradient clipping and the optimizers ask for this. torch alone knows the order of several groups."""
     if type(lists) is not list or not lists or type(lists[0]) is not list or not lists[0]:
-        return for_real(real, lists, with_indices)
+        return unrecorded(real, lists, with_indices)
     first = lists[0][0]
     with torch._C.DisableTorchFunction():
         is_one_group = derives(torch.Tensor, type(first))
@@ -143,7 +143,7 @@ def group_tensors(real: Any, lists: Any, with_indices: bool, /) -> Any:
                     is_one_group = is_one_group and _is_grouped_with(tensor, first, tensors is not lists[0])
         key = (first.device, first.dtype) if is_one_group else None
     if key is None:
-        return for_real(real, lists, with_indices)
+        return unrecorded(real, lists, with_indices)
     return {key: (list(map(list, lists)), list(range(len(lists[0]) if with_indices else 0)))}
 
 
@@ -204,7 +204,7 @@ def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
     with torch._C.DisableTorchFunction():
         context = _Context(cls, tuple(map(_requires_grad, inputs)))
     if kwargs or (any(context.needs_input_grad) and torch.is_grad_enabled()):
-        return for_real(real, cls, *inputs, **kwargs)
+        return unrecorded(real, cls, *inputs, **kwargs)
     with torch.no_grad():
         outputs = cls.forward(*inputs) if has_setup else cls.forward(context, *inputs)
         if has_setup:
@@ -217,5 +217,5 @@ def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
                 is_usual = is_usual and (_is_among(output, inputs) or not _requires_grad(output))
                 results.append(_as_output(output, inputs) if is_usual else None)
         if not is_usual:
-            return for_real(_Finish.apply, (context, outputs), *inputs)
+            return unrecorded(_Finish.apply, (context, outputs), *inputs)
     return tuple(results) if type(outputs) is tuple else results[0]

@@ -4,7 +4,7 @@ import functools
 import operator
 from typing import Any
 
-from brushless._native import Missing, checked, for_real, lookup, parts, read_descriptor, special
+from brushless._native import USE_TYPE, Missing, checked, lookup, parts, read_descriptor, special, unrecorded
 
 _PLACEHOLDER = getattr(functools, "Placeholder", Missing)
 
@@ -51,12 +51,12 @@ def has_attribute(real: Any, instance: Any, name: str) -> bool:
 
 def variables(real: Any, instance: Any, /) -> Any:
     found = getattr(instance, "__dict__", Missing)
-    return for_real(real, instance) if found is Missing else found
+    return unrecorded(real, instance) if found is Missing else found
 
 
 def class_item(real: Any, cls: type, key: Any) -> Any:
     method = None if cls is type else getattr(cls, "__class_getitem__", None)
-    return for_real(real, cls, key) if method is None else method(key)
+    return unrecorded(real, cls, key) if method is None else method(key)
 
 
 def _has_placeholder(values: tuple[Any, ...]) -> bool:
@@ -68,8 +68,8 @@ def _has_placeholder(values: tuple[Any, ...]) -> bool:
 
 def make_partial(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not callable(function) or isinstance(function, real) or _has_placeholder((*args, *kwargs.values())):
-        return for_real(real, function, *args, **kwargs)
-    made = checked("t", real, function)
+        return unrecorded(real, function, *args, **kwargs)
+    made = checked(USE_TYPE, real, function)
     made.__setstate__((function, args, kwargs, None))
     return made
 
@@ -82,7 +82,7 @@ def call_partial(real: Any, partial: Any, /, *args: Any, **kwargs: Any) -> Any:
     for value in partial.args:
         filled.append(next(rest, _PLACEHOLDER) if value is _PLACEHOLDER else value)
     if _has_placeholder(tuple(filled)):
-        return for_real(real, partial, *args, **kwargs)
+        return unrecorded(real, partial, *args, **kwargs)
     return function(*filled, *rest, **{**partial.keywords, **kwargs})
 
 
@@ -96,7 +96,7 @@ def call_item_getter(real: Any, getter: Any, container: Any, /) -> Any:
 def call_method_caller(real: Any, caller: Any, instance: Any, /) -> Any:
     cls, arguments = parts(caller)
     if cls is not operator.methodcaller:
-        return for_real(real, caller, instance)
+        return unrecorded(real, caller, instance)
     return getattr(instance, arguments[0])(*arguments[1:])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from brushless._native import Missing, checked, for_real, lookup, read_descriptor, special, type_name
+from brushless._native import USE_VALUE, Missing, checked, lookup, read_descriptor, special, type_name, unrecorded
 from brushless._polyfills.classes import derives
 
 # Columns: the stem of the special methods, and the symbol in messages.
@@ -93,7 +93,7 @@ def _as_sequences(left: Any, right: Any, names: tuple[str, ...], symbol: str) ->
 def binary(real: Any, left: Any, right: Any, /) -> Any:
     name, reflected_name, symbol = _BINARY[real]
     if left is print:
-        return for_real(real, left, right)
+        return unrecorded(real, left, right)
     result = _apply(left, right, name, reflected_name)
     return _as_sequences(left, right, (name, reflected_name), symbol) if result is NotImplemented else result
 
@@ -164,18 +164,18 @@ def compare_methods(real: Any, left: Any, right: Any, /) -> Any:
         return (left is right) is (name == "__eq__")
     if type(left) is types.MethodType:
         return bool(left.__func__ is right.__func__ or left.__func__ == right.__func__) is (name == "__eq__")
-    return (name == "__ne__") if left.__name__ != right.__name__ else for_real(real, left, right)
+    return (name == "__ne__") if left.__name__ != right.__name__ else unrecorded(real, left, right)
 
 
 def unary(real: Any, operand: Any, /) -> Any:
     method = special(operand, _UNARY[real])
-    return for_real(real, operand) if method is Missing else method()
+    return unrecorded(real, operand) if method is Missing else method()
 
 
 def round_object(real: Any, number: Any, ndigits: Any = None) -> Any:
     method = special(number, "__round__")
     if method is Missing:
-        return for_real(real, number, ndigits)
+        return unrecorded(real, number, ndigits)
     return method() if ndigits is None else method(ndigits)
 
 
@@ -190,14 +190,14 @@ def _judge(real: Any, name: str, result: Any) -> Any:
 
 def judged(real: Any, name: str, result: Any, expected: type) -> Any:
     """The result of a special method, with CPython's error or warning if it has another type."""
-    return result if type(result) is expected else for_real(_judge, real, name, result)
+    return result if type(result) is expected else unrecorded(_judge, real, name, result)
 
 
 def convert(real: Any, value: Any, /) -> Any:
     name, expected = _CONVERSIONS[real]
     method = special(value, name)
     if method is Missing or (real is operator.index and derives(int, type(value))):
-        return for_real(real, value)
+        return unrecorded(real, value)
     return judged(real, name, method(), expected)
 
 
@@ -208,24 +208,24 @@ def with_indices(real: Any, /, *values: Any) -> Any:
 def on_numbers(real: Any, /, *values: Any, **options: Any) -> Any:
     if real in _UNARY and len(values) == 1 and not options:
         return unary(real, values[0])
-    return checked("v", real, *values, **options)
+    return checked(USE_VALUE, real, *values, **options)
 
 
 def hash_object(real: Any, value: Any, /) -> Any:
     method = special(value, "__hash__")
     if method is None:
-        return for_real(real, value)
+        return unrecorded(real, value)
     result = method()
     if type(result) is int and -(2**63) <= result < 2**63 and result != -1:
         return result
-    return for_real(_judge, real, "__hash__", result)
+    return unrecorded(_judge, real, "__hash__", result)
 
 
 def truth(value: Any) -> bool:
     method = special(value, "__bool__")
     if method is Missing:
         return lookup(type(value), "__len__") is Missing or len(value) > 0
-    result: bool = for_real(bool, value) if method is None else judged(bool, "__bool__", method(), bool)
+    result: bool = unrecorded(bool, value) if method is None else judged(bool, "__bool__", method(), bool)
     return result
 
 

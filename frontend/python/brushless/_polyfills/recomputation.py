@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from brushless._native import Compiled, for_real
+from brushless._native import Compiled, unrecorded
 
 _OPTIONS = ("use_reentrant", "preserve_rng_state", "determinism_check", "early_stop")
 _RARE_OPTIONS = frozenset(("context_fn", "debug", "respect_saved_tensors_hooks"))
@@ -20,7 +20,7 @@ Call = tuple[Any, tuple[Any, ...], dict[str, Any], dict[str, Any]]
 def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_usual = kwargs.get("use_reentrant") is False and kwargs.get("determinism_check", "none") in ("default", "none")
     if not is_usual or function is None or not _RARE_OPTIONS.isdisjoint(kwargs):
-        return for_real(real, function, *args, **kwargs)
+        return unrecorded(real, function, *args, **kwargs)
     options = {}
     for name in _OPTIONS:
         if name in kwargs:
@@ -31,11 +31,11 @@ def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     call = (function, args, kwargs, options)
     generator = begin(call)
     if generator is None:
-        return for_real(real, function, *args, **kwargs, **options)
+        return unrecorded(real, function, *args, **kwargs, **options)
     try:
         result = function(*args, **kwargs)
     except BaseException:
-        for_real(_abandon, generator)
+        unrecorded(_abandon, generator)
         raise
     end(call, generator)
     return result

@@ -2,7 +2,19 @@
 
 from typing import Any
 
-from brushless._native import Missing, allows, checked, for_real, join, lookup, special, type_name
+from brushless._native import (
+    USE_CONTAINER,
+    USE_VALUE,
+    USE_VALUES,
+    Missing,
+    allows,
+    checked,
+    join,
+    lookup,
+    special,
+    type_name,
+    unrecorded,
+)
 from brushless._polyfills.classes import derives
 
 _DEEPEST_REPR = 4
@@ -25,13 +37,13 @@ def _hides_its_repr(value: Any) -> bool:
 
 def to_repr(real: Any, value: Any, /) -> Any:
     if _hides_its_repr(value):
-        return for_real(real, value)
+        return unrecorded(real, value)
     return _text(special(value, "__repr__")(), "__repr__")
 
 
 def to_format(real: Any, value: Any, specification: Any = "", /) -> Any:
     if type(specification) is not str:
-        return for_real(real, value, specification)
+        return unrecorded(real, value, specification)
     result = special(value, "__format__")(specification)
     if not derives(str, type(result)):
         raise TypeError(f"__format__ must return a str, not {type_name(type(result))}")
@@ -39,11 +51,11 @@ def to_format(real: Any, value: Any, specification: Any = "", /) -> Any:
 
 
 def object_str(real: Any, value: Any, /) -> Any:
-    return for_real(real, value) if _hides_its_repr(value) else special(value, "__repr__")()
+    return unrecorded(real, value) if _hides_its_repr(value) else special(value, "__repr__")()
 
 
 def object_format(real: Any, value: Any, specification: Any, /) -> Any:
-    return str(value) if type(specification) is str and not specification else for_real(real, value, specification)
+    return str(value) if type(specification) is str and not specification else unrecorded(real, value, specification)
 
 
 def exception_str(real: Any, exception: Any, /) -> Any:
@@ -53,11 +65,11 @@ def exception_str(real: Any, exception: Any, /) -> Any:
 
 def join_texts(real: Any, separator: Any, texts: Any, /) -> Any:
     if type(separator) is not str or lookup(type(texts), "__iter__") is Missing:
-        return for_real(real, separator, texts)
+        return unrecorded(real, separator, texts)
     texts = tuple(texts)
     for text in texts:
         if type(text) is not str:
-            return for_real(real, separator, texts)
+            return unrecorded(real, separator, texts)
     return join(separator, *texts)
 
 
@@ -73,7 +85,7 @@ def _is_shallow(sequence: Any, depth: int) -> bool:
 
 def sequence_repr(real: Any, sequence: Any, /) -> Any:
     if type(sequence) not in (list, tuple) or not _is_shallow(sequence, _DEEPEST_REPR):
-        return checked("v", real, sequence) if allows("v", sequence) else for_real(real, sequence)
+        return checked(USE_VALUE, real, sequence) if allows(USE_VALUE, sequence) else unrecorded(real, sequence)
     inside = join(", ", *map(repr, sequence))
     if type(sequence) is list:
         return join("", "[", inside, "]")
@@ -81,8 +93,8 @@ def sequence_repr(real: Any, sequence: Any, /) -> Any:
 
 
 def set_repr(real: Any, members: Any, /) -> Any:
-    is_plain = type(members) in (set, frozenset) and allows("e", members)
-    return checked("e", real, members) if is_plain else for_real(real, members)
+    is_plain = type(members) in (set, frozenset) and allows(USE_VALUES, members)
+    return checked(USE_VALUES, real, members) if is_plain else unrecorded(real, members)
 
 
 def size_repr(real: Any, size: Any, /) -> Any:
@@ -91,9 +103,13 @@ def size_repr(real: Any, size: Any, /) -> Any:
 
 def mapping_repr(real: Any, mapping: Any, /) -> Any:
     if real.__objclass__ is not type(mapping):
-        return for_real(real, mapping)
-    if type(mapping) is not dict or not allows("c", mapping) or not _is_shallow([*mapping, *mapping.values()], 1):
-        return checked("v", real, mapping) if allows("v", mapping) else for_real(real, mapping)
+        return unrecorded(real, mapping)
+    if (
+        type(mapping) is not dict
+        or not allows(USE_CONTAINER, mapping)
+        or not _is_shallow([*mapping, *mapping.values()], 1)
+    ):
+        return checked(USE_VALUE, real, mapping) if allows(USE_VALUE, mapping) else unrecorded(real, mapping)
     entries = []
     for key, value in mapping.items():
         entries.append(join(": ", repr(key), repr(value)))

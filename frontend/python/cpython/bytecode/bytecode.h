@@ -31,10 +31,10 @@ typedef enum bl_instruction_kind {
     BL_DO_BUILD_LIST,
     BL_DO_MAKE_FUNCTION,
     BL_DO_IMPORT,
-    BL_DO_APPLY, /* Calls `function` on the operands that `pattern` names. */
+    BL_DO_APPLY, /* Calls `function` on its `operands`. */
     /* Replaces its inputs with the tuple that `function` makes of them. That function is the one native
      * instruction, so the rare cases and their messages are CPython's own. */
-    BL_DO_BORROWED,
+    BL_DO_STUB,
     BL_DO_LOAD_SPECIAL, /* Binds the method named `object`, or lets the borrowed `function` raise. */
     BL_DO_CALL,         /* `object` holds the keyword names. */
     BL_DO_CALL_UNPACKED,
@@ -71,7 +71,20 @@ typedef enum bl_update_kind {
     BL_EXCHANGE,        /* batch, self.pending = self.pending, [] */
 } bl_update_kind;
 
-enum { BL_MAX_PATTERN = 5, BL_NO_HANDLER = -1 };
+/* Where an argument of an instruction's function lies. */
+typedef enum bl_operand_place {
+    BL_END_OF_OPERANDS,
+    /* On the stack. Each of these is its own depth. */
+    BL_AT_TOP,
+    BL_AT_SECOND,
+    BL_AT_THIRD,
+    BL_AT_FOURTH,
+    BL_AT_FIFTH,
+    BL_AT_COLLECTION, /* What a comprehension is building, `argument` below the inputs. */
+    BL_AT_OBJECT,     /* The instruction's `object`. */
+} bl_operand_place;
+
+enum { BL_MAX_OPERAND_PLACES = 5, BL_NO_HANDLER = -1 };
 
 /* Offsets count CPython's code units. */
 typedef struct bl_instruction {
@@ -89,12 +102,12 @@ typedef struct bl_instruction {
     int next, target, handler, handler_depth;
     PyObject *object; /* Borrowed from the code object. */
     PyObject *function;
-    /* A letter for each argument: a digit is that far below the top of the stack, 't' is `argument` below
-     * the inputs, and 'o' is `object`. A NULL is left out. With no pattern, the arguments are the inputs. */
-    const char *pattern;
+    /* A bl_operand_place for each argument of `function`. A NULL is left out. If the list is empty, the
+     * arguments are the inputs. */
+    uint8_t operands[BL_MAX_OPERAND_PLACES + 1];
     /* The polyfill that is recorded in place of a borrowed instruction, or NULL if there is none. It takes
      * the borrowed function, then `object` or else `argument`, then the arguments. */
-    const char *model;
+    const char *polyfill;
 } bl_instruction;
 
 static inline int bl_first_slot(const bl_instruction *instruction) {
@@ -105,15 +118,15 @@ static inline int bl_second_slot(const bl_instruction *instruction) {
     return instruction->argument & 15;
 }
 
-typedef enum bl_author {
-    BL_USER,
-    BL_TORCH,    /* Its marks for Dynamo mean nothing to us. */
-    BL_POLYFILL, /* Our own: trusted, and hidden from tracebacks and sys._getframe. */
-} bl_author;
+typedef enum bl_code_kind {
+    BL_USER_CODE,
+    BL_TORCH_CODE,    /* Its marks for Dynamo mean nothing to us. */
+    BL_POLYFILL_CODE, /* Our own: trusted, and hidden from tracebacks and sys._getframe. */
+} bl_code_kind;
 
 typedef struct bl_bytecode {
     uint64_t id; /* Never reused, unlike an address. */
-    bl_author author;
+    bl_code_kind kind;
     bool is_supported;
     int unit_count;
     int start; /* Past the instructions that make cells and generators. */
@@ -129,9 +142,9 @@ bl_bytecode *bl_decode(PyCodeObject *code, PyObject *globals);
 bl_bytecode *bl_decode_function(PyObject *function);
 
 /* Whatever is no Python function counts as the user's. */
-static inline bl_author bl_author_of(PyObject *callable) {
+static inline bl_code_kind bl_code_kind_of(PyObject *callable) {
     const bl_bytecode *bytecode = PyFunction_Check(callable) ? bl_decode_function(callable) : NULL;
-    return bytecode != NULL ? bytecode->author : BL_USER;
+    return bytecode != NULL ? bytecode->kind : BL_USER_CODE;
 }
 
 #endif

@@ -43,17 +43,18 @@ static bl_opcode translate(int opcode, int argument) {
     return row;
 }
 
-static PyObject *borrow(const PyCodeObject *code, const bl_opcode *row, PyObject *object) {
-    PyObject *make = bl_object_at(".borrowing:borrow");
+static PyObject *stub_for(const PyCodeObject *code, const bl_opcode *row, PyObject *object) {
+    PyObject *make = bl_object_at(".stubs:stub_for");
     if (make == NULL)
         return NULL;
+    int operand_count = (int)strlen((const char *)row->operands);
     bool is_named = row->operand == BL_ARGUMENT_NAME;
     bool may_await = code->co_flags & (CO_COROUTINE | CO_ITERABLE_COROUTINE);
     PyObject *function =
-        PyObject_CallFunction(make, "siiiOO", row->name, is_named ? row->borrowed_argument : row->argument,
-                              row->pattern != NULL ? (int)strlen(row->pattern) : row->input_count,
-                              row->output_count, is_named ? object : Py_None, may_await ? Py_True : Py_False);
-    /* borrow() keeps it alive. */
+        PyObject_CallFunction(make, "siiiOO", row->name, is_named ? row->stub_argument : row->argument,
+                              operand_count > 0 ? operand_count : row->input_count, row->output_count,
+                              is_named ? object : Py_None, may_await ? Py_True : Py_False);
+    /* stub_for() keeps it alive. */
     Py_XDECREF(function);
     return function;
 }
@@ -84,20 +85,20 @@ static bool fill(bl_instruction *instruction, const PyCodeObject *code, const bl
     instruction->unit = unit;
     instruction->next = next;
     instruction->target = next + (row->operand == BL_ARGUMENT_BACKWARD ? -row->argument : row->argument);
-    instruction->pattern = row->pattern;
-    instruction->model = row->model;
+    memcpy(instruction->operands, row->operands, sizeof row->operands);
+    instruction->polyfill = row->polyfill;
     if (instruction->object == NULL)
         instruction->object = object_of(code, row);
     if (row->operation == BL_DO_APPLY)
         instruction->function = bl_object_at(row->function);
-    else if (row->operation == BL_DO_BORROWED || row->operation == BL_DO_LOAD_SPECIAL)
-        instruction->function = borrow(code, row, instruction->object);
+    else if (row->operation == BL_DO_STUB || row->operation == BL_DO_LOAD_SPECIAL)
+        instruction->function = stub_for(code, row, instruction->object);
     return !PyErr_Occurred();
 }
 
 /* Either half can call the program, so they are two instructions. The second takes a unit of the cache. */
 static bool split_off_truth(bl_instruction *instructions, int first, const PyCodeObject *code) {
-    static const bl_opcode truth = BL_APPLY(TO_BOOL, "operator:truth", "0", BL_PUSH, NUMBER, 1);
+    static const bl_opcode truth = BL_APPLY(TO_BOOL, "operator:truth", (BL_AT_TOP), BL_PUSH, NUMBER, 1);
     int unit = instructions[first].unit, next = instructions[first].next;
     if (next == unit + 1)
         return false;
@@ -232,13 +233,13 @@ static bool decode_units(PyCodeObject *code, const unsigned char *units, bl_byte
     return true;
 }
 
-static bl_author author_of(PyObject *globals) {
+static bl_code_kind code_kind_of(PyObject *globals) {
     const char *module = bl_text_of(PyDict_GetItemString(globals, "__name__"));
     static const char polyfills[] = "brushless._polyfills.";
     if (strncmp(module, polyfills, sizeof polyfills - 1) == 0)
-        return BL_POLYFILL;
-    return strcmp(module, "torch") == 0 || strncmp(module, "torch.", strlen("torch.")) == 0 ? BL_TORCH
-                                                                                            : BL_USER;
+        return BL_POLYFILL_CODE;
+    return strcmp(module, "torch") == 0 || strncmp(module, "torch.", strlen("torch.")) == 0 ? BL_TORCH_CODE
+                                                                                            : BL_USER_CODE;
 }
 
 static bl_bytecode *decode(PyCodeObject *code, PyObject *globals) {
@@ -251,7 +252,7 @@ static bl_bytecode *decode(PyCodeObject *code, PyObject *globals) {
     if (bytecode != NULL) {
         bytecode->id = ++last_id;
         bytecode->unit_count = unit_count;
-        bytecode->author = author_of(globals);
+        bytecode->kind = code_kind_of(globals);
         bytecode->is_supported =
             code->co_flags & CO_OPTIMIZED && !(code->co_flags & CO_ASYNC_GENERATOR) && index_opcodes() &&
             bl_prepare_offsets(code, unit_count) &&

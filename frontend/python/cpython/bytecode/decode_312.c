@@ -12,22 +12,22 @@ static void comparison(bl_opcode *row) {
 
 static void super_attribute(bl_opcode *row) {
     enum { HAS_ARGUMENTS = 2 };
-    row->borrowed_argument = row->argument & HAS_ARGUMENTS;
-    if (row->borrowed_argument == 0)
-        row->model = ".statements:implicit_super_attribute";
+    row->stub_argument = row->argument & HAS_ARGUMENTS;
+    if (row->stub_argument == 0)
+        row->polyfill = ".statements:implicit_super_attribute";
     bl_adjust_callable(row);
     row->argument >>= 1;
 }
 
 static void intrinsic(bl_opcode *row) {
     enum { STOP_ITERATION_ERROR = 3, UNARY_POSITIVE = 5, LIST_TO_TUPLE = 6 };
-    /* The machine replaces a StopIteration itself, when it leaves a generator. */
+    /* The interpreter replaces a StopIteration itself, when it leaves a generator. */
     if (row->argument == STOP_ITERATION_ERROR)
         *row = (bl_opcode)BL_PLAIN(CALL_INTRINSIC_1, RERAISE, BL_DISCARD, NUMBER, 1);
     else if (row->argument == UNARY_POSITIVE)
-        *row = (bl_opcode)BL_APPLY(CALL_INTRINSIC_1, "operator:pos", "0", BL_PUSH, NUMBER, 1);
+        *row = (bl_opcode)BL_APPLY(CALL_INTRINSIC_1, "operator:pos", (BL_AT_TOP), BL_PUSH, NUMBER, 1);
     else if (row->argument == LIST_TO_TUPLE)
-        *row = (bl_opcode)BL_APPLY(CALL_INTRINSIC_1, "builtins:tuple", "0", BL_PUSH, NUMBER, 1);
+        *row = (bl_opcode)BL_APPLY(CALL_INTRINSIC_1, "builtins:tuple", (BL_AT_TOP), BL_PUSH, NUMBER, 1);
 }
 
 const bl_opcode bl_opcodes_312[] = {
@@ -40,19 +40,20 @@ const bl_opcode bl_opcodes_312[] = {
     BL_PLAIN(END_FOR, NOTHING, BL_DISCARD, NUMBER, 0),
     BL_PLAIN(CLEANUP_THROW, RERAISE, BL_DISCARD, NUMBER, 1),
 
-    BL_APPLY(FOR_ITER, "brushless._native:advance", "0", BL_ITERATE, FORWARD, 0,
+    BL_APPLY(FOR_ITER, "brushless._native:advance", (BL_AT_TOP), BL_ITERATE, FORWARD, 0,
              .adjust = bl_adjust_past_one),
-    BL_APPLY(COMPARE_OP, NULL, "10", BL_PUSH, NUMBER, 2, .adjust = comparison),
-    BL_APPLY(LOAD_ATTR, "builtins:getattr", "0o", BL_PUSH, NAME, 1, .adjust = bl_adjust_callable),
-    BL_APPLY(POP_JUMP_IF_TRUE, "operator:truth", "0", BL_JUMP_IF_TRUE, FORWARD, 1),
-    BL_APPLY(POP_JUMP_IF_FALSE, "operator:truth", "0", BL_JUMP_IF_FALSE, FORWARD, 1),
-    BL_APPLY(POP_JUMP_IF_NONE, "operator:is_", "0o", BL_JUMP_IF_TRUE, FORWARD, 1),
-    BL_APPLY(POP_JUMP_IF_NOT_NONE, "operator:is_", "0o", BL_JUMP_IF_FALSE, FORWARD, 1),
+    BL_APPLY(COMPARE_OP, NULL, (BL_AT_SECOND, BL_AT_TOP), BL_PUSH, NUMBER, 2, .adjust = comparison),
+    BL_APPLY(LOAD_ATTR, "builtins:getattr", (BL_AT_TOP, BL_AT_OBJECT), BL_PUSH, NAME, 1,
+             .adjust = bl_adjust_callable),
+    BL_APPLY(POP_JUMP_IF_TRUE, "operator:truth", (BL_AT_TOP), BL_JUMP_IF_TRUE, FORWARD, 1),
+    BL_APPLY(POP_JUMP_IF_FALSE, "operator:truth", (BL_AT_TOP), BL_JUMP_IF_FALSE, FORWARD, 1),
+    BL_APPLY(POP_JUMP_IF_NONE, "operator:is_", (BL_AT_TOP, BL_AT_OBJECT), BL_JUMP_IF_TRUE, FORWARD, 1),
+    BL_APPLY(POP_JUMP_IF_NOT_NONE, "operator:is_", (BL_AT_TOP, BL_AT_OBJECT), BL_JUMP_IF_FALSE, FORWARD, 1),
 
-    BL_BORROW(BINARY_SLICE, ".statements:get_slice", NUMBER, 1, 3),
-    BL_BORROW(STORE_SLICE, ".statements:set_slice", NUMBER, 0, 4),
-    BL_BORROW(LOAD_SUPER_ATTR, ".statements:super_attribute", NAME, 1, 3, .adjust = super_attribute),
-    BL_BORROW(CALL_INTRINSIC_1, ".statements:run_for_real", NUMBER, 1, 1, .adjust = intrinsic),
-    BL_BORROW(CALL_INTRINSIC_2, ".statements:run_for_real", NUMBER, 1, 2),
+    BL_STUB(BINARY_SLICE, ".statements:get_slice", NUMBER, 1, 3),
+    BL_STUB(STORE_SLICE, ".statements:set_slice", NUMBER, 0, 4),
+    BL_STUB(LOAD_SUPER_ATTR, ".statements:super_attribute", NAME, 1, 3, .adjust = super_attribute),
+    BL_STUB(CALL_INTRINSIC_1, ".statements:run_unrecorded", NUMBER, 1, 1, .adjust = intrinsic),
+    BL_STUB(CALL_INTRINSIC_2, ".statements:run_unrecorded", NUMBER, 1, 2),
     {0},
 };

@@ -25,15 +25,16 @@ const bl_opcode bl_opcodes_313[] = {
     BL_PLAIN(CALL_KW, CALL, BL_PUSH, NUMBER, 2, .joins = BL_DO_CONSTANT, .adjust = bl_adjust_call),
     BL_PLAIN(SET_FUNCTION_ATTRIBUTE, MAKE_FUNCTION, BL_PUSH, NUMBER, 1, .joins = BL_DO_MAKE_FUNCTION),
 
-    BL_APPLY(FOR_ITER, "brushless._native:advance", "0", BL_ITERATE, FORWARD, 0, .adjust = past_two),
-    BL_APPLY(COMPARE_OP, NULL, "10", BL_PUSH, NUMBER, 2, .adjust = comparison),
-    BL_APPLY(TO_BOOL, "operator:truth", "0", BL_PUSH, NUMBER, 1),
-    BL_APPLY(CONVERT_VALUE, NULL, "0", BL_PUSH, NUMBER, 1, .adjust = convert_value),
+    BL_APPLY(FOR_ITER, "brushless._native:advance", (BL_AT_TOP), BL_ITERATE, FORWARD, 0, .adjust = past_two),
+    BL_APPLY(COMPARE_OP, NULL, (BL_AT_SECOND, BL_AT_TOP), BL_PUSH, NUMBER, 2, .adjust = comparison),
+    BL_APPLY(TO_BOOL, "operator:truth", (BL_AT_TOP), BL_PUSH, NUMBER, 1),
+    BL_APPLY(CONVERT_VALUE, NULL, (BL_AT_TOP), BL_PUSH, NUMBER, 1, .adjust = convert_value),
 
-    BL_BORROW(FORMAT_SIMPLE, ".statements:format_value", NUMBER, 1, 1),
-    BL_BORROW(FORMAT_WITH_SPEC, ".statements:format_value", NUMBER, 1, 2),
+    BL_STUB(FORMAT_SIMPLE, ".statements:format_value", NUMBER, 1, 1),
+    BL_STUB(FORMAT_WITH_SPEC, ".statements:format_value", NUMBER, 1, 2),
     /* The callable fills the place of the NULL above it too. */
-    BL_BORROW(DICT_MERGE, ".statements:merge_keywords", NUMBER, 1, 2, .pattern = "44210",
-              .adjust = bl_adjust_merge),
+    BL_STUB(DICT_MERGE, ".statements:merge_keywords", NUMBER, 1, 2,
+            .operands = {BL_AT_FIFTH, BL_AT_FIFTH, BL_AT_THIRD, BL_AT_SECOND, BL_AT_TOP},
+            .adjust = bl_adjust_merge),
     {0},
 };

@@ -35,10 +35,12 @@ const bl_opcode bl_opcodes_314[] = {
     BL_PLAIN(LOAD_SPECIAL, LOAD_SPECIAL, BL_PUSH, NUMBER, 1, .pushes_null = true, .adjust = special_method),
     BL_PLAIN(CALL_FUNCTION_EX, CALL_UNPACKED, BL_PUSH, NUMBER, 4),
 
-    BL_APPLY(BINARY_OP, "operator:getitem", "10", BL_PUSH, NUMBER, 2, .adjust = binary_operator),
-    BL_APPLY(WITH_EXCEPT_START, "brushless._native:exit_with_error", "430", BL_PUSH, NUMBER, 0),
+    BL_APPLY(BINARY_OP, "operator:getitem", (BL_AT_SECOND, BL_AT_TOP), BL_PUSH, NUMBER, 2,
+             .adjust = binary_operator),
+    BL_APPLY(WITH_EXCEPT_START, "brushless._native:exit_with_error", (BL_AT_FIFTH, BL_AT_FOURTH, BL_AT_TOP),
+             BL_PUSH, NUMBER, 0),
 
-    BL_BORROW(BUILD_INTERPOLATION, ".statements:run_for_real", NUMBER, 1, 2, .adjust = build_interpolation),
-    BL_BORROW(BUILD_TEMPLATE, ".statements:run_for_real", NUMBER, 1, 2),
+    BL_STUB(BUILD_INTERPOLATION, ".statements:run_unrecorded", NUMBER, 1, 2, .adjust = build_interpolation),
+    BL_STUB(BUILD_TEMPLATE, ".statements:run_unrecorded", NUMBER, 1, 2),
     {0},
 };

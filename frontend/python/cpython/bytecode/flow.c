@@ -13,7 +13,7 @@ static bool can_jump(const bl_instruction *instruction) {
 static bool can_fall_through(const bl_bytecode *bytecode, const bl_instruction *instruction) {
     bool raises =
         instruction->operation == BL_DO_RERAISE ||
-        (instruction->model != NULL && strcmp(instruction->model, ".statements:raise_exception") == 0);
+        (instruction->polyfill != NULL && strcmp(instruction->polyfill, ".statements:raise_exception") == 0);
     return instruction->delivery != BL_JUMP && instruction->operation != BL_DO_RETURN && !raises &&
            instruction->next < bytecode->unit_count;
 }
@@ -112,7 +112,7 @@ static bool is_except_clause(const bl_bytecode *bytecode, int handler) {
     while (instruction->loaded != BL_NO_PLACE || instruction->operation == BL_DO_LOAD_LOCAL ||
            instruction->operation == BL_DO_BUILD_TUPLE)
         instruction = &bytecode->instructions[instruction->next];
-    return instruction->model != NULL && strcmp(instruction->model, ".statements:match_exception") == 0;
+    return instruction->polyfill != NULL && strcmp(instruction->polyfill, ".statements:match_exception") == 0;
 }
 
 int bl_except_clause_of(const bl_bytecode *bytecode, int offset) {

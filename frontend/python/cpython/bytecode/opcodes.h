@@ -33,8 +33,9 @@ typedef struct bl_opcode {
     bl_delivery delivery;
     bl_argument_kind operand;
     int input_count, output_count;
-    const char *pattern, *model;
-    const char *function, *object; /* Paths, as in objects.h. */
+    uint8_t operands[BL_MAX_OPERAND_PLACES + 1];
+    const char *polyfill;
+    const char *function, *object; /* Paths, as in named_objects.h. */
     const char *text;              /* The object, if that is a str. */
     /* It takes in the instruction before it, which must do this, with its object and the bits of its
      * argument. So a frame never stops with keyword names or half a function on its stack. */
@@ -42,7 +43,7 @@ typedef struct bl_opcode {
     bool pushes_null;
     bool gives_truth; /* Of its result, in place of that. */
     int argument;
-    int borrowed_argument; /* Where the argument is a name: what it is when that is the only one. */
+    int stub_argument; /* Where the argument is a name: what it is when that is the only one. */
     /* Fills in what depends on the argument, in a copy of the row. It may change the argument. */
     void (*adjust)(struct bl_opcode *row);
 } bl_opcode;
@@ -57,10 +58,13 @@ typedef struct bl_opcode {
      .input_count = __VA_ARGS__}
 #define BL_PLAIN(name, operation, delivery, operand, ...)                                                    \
     BL_OPCODE(name, INSTRUCTION, operation, delivery, operand, __VA_ARGS__)
-#define BL_APPLY(name, function_, pattern_, delivery, operand, ...)                                          \
-    BL_PLAIN(name, APPLY, delivery, operand, __VA_ARGS__, .function = function_, .pattern = pattern_)
-#define BL_BORROW(name, model_, operand, outputs, ...)                                                       \
-    BL_PLAIN(name, BORROWED, BL_SPREAD, operand, __VA_ARGS__, .output_count = outputs, .model = model_)
+#define BL_WITHOUT_PARENTHESES(...) __VA_ARGS__
+/* `operands_` is a list in parentheses. */
+#define BL_APPLY(name, function_, operands_, delivery, operand, ...)                                         \
+    BL_PLAIN(name, APPLY, delivery, operand, __VA_ARGS__, .function = function_,                             \
+             .operands = {BL_WITHOUT_PARENTHESES operands_})
+#define BL_STUB(name, polyfill_, operand, outputs, ...)                                                      \
+    BL_PLAIN(name, STUB, BL_SPREAD, operand, __VA_ARGS__, .output_count = outputs, .polyfill = polyfill_)
 
 /* Each ends with a row that has no name. */
 extern const bl_opcode bl_opcodes_311[], bl_opcodes_312[], bl_opcodes_313[], bl_opcodes_314[];

@@ -1,0 +1,351 @@
+#include "frontend/python/recorder/builtins/torch_calls.h"
+
+#include "frontend/python/cpython/signals.h"
+#include "frontend/python/recorder/core/containers.h"
+#include "frontend/python/recorder/core/effects.h"
+#include "frontend/python/recorder/core/names.h"
+#include "frontend/python/recorder/core/sources.h"
+#include "frontend/python/recorder/core/stand_ins.h"
+#include "frontend/python/recorder/core/stops.h"
+#include "frontend/python/recorder/core/values.h"
+#include "frontend/python/recorder/exits/safe_point.h"
+#include "frontend/python/recorder/exits/writer.h"
+
+enum { MAX_ARGUMENT_DEPTH = 16 };
+
+static bool ask_torch(const char *path) {
+    PyObject *answer = PyObject_CallNoArgs(bl_object_at(path));
+    Py_XDECREF(answer);
+    bl_clear_own_error();
+    return answer == Py_True;
+}
+
+static bool is_known_release(void) {
+    return bl_object_at(".modes:IS_KNOWN_RELEASE") == Py_True;
+}
+
+static bool modes_are_enabled(const bl_recorder *recorder) {
+    return recorder->modes.modes.count > 0 && !ask_torch("torch._C:_is_torch_function_all_disabled");
+}
+
+static bool overrides_torch_function(bl_recorder *recorder, PyObject *value) {
+    PyTypeObject *type = bl_type_of(recorder, value);
+    if ((PyObject *)type == bl_object_at("torch:Tensor") ||
+        (PyObject *)type == bl_object_at("torch.nn:Parameter"))
+        return false;
+    PyObject *method = bl_lookup(recorder, type, "__torch_function__");
+    return method != NULL && method != bl_object_at("torch._C:_disabled_torch_function_impl") &&
+           ask_torch("torch._C:_is_torch_function_enabled");
+}
+
+bool bl_has_torch_function(bl_recorder *recorder, PyObject *value) {
+    return modes_are_enabled(recorder) || overrides_torch_function(recorder, value);
+}
+
+bl_torch_callable bl_classify_torch_callable(bl_recorder *recorder, PyObject *callable) {
+    if (PyType_Check(callable) && bl_is_wrapper_class(recorder, (PyTypeObject *)callable))
+        return BL_TORCH_OPERATOR;
+    return bl_torch_classify(callable);
+}
+
+/* What the arguments of a torch call hold. */
+typedef struct survey {
+    PyObject *overriders; /* A list. */
+    PyObject *obstacle;   /* The first argument that cannot be carried. */
+} survey;
+
+static void survey_argument(bl_recorder *recorder, PyObject *value, survey *result, int depth) {
+    if (bl_is_scalar(value) || bl_is_atom(value)) {
+        bool is_lazy = !PyUnicode_CheckExact(value) && !bl_is_deferred(recorder, value);
+        if (!is_lazy && !bl_specialize(recorder, value))
+            result->obstacle = value;
+    } else if (overrides_torch_function(recorder, value)) {
+        if (PyList_Append(result->overriders, value) < 0)
+            result->obstacle = value;
+    } else if (PyTuple_Check(value) || PyList_Check(value) || PySlice_Check(value)) {
+        PyObject *items =
+            depth < MAX_ARGUMENT_DEPTH && bl_track_elements(recorder, value) ? bl_contents_of(value) : NULL;
+        for (Py_ssize_t index = 0; items != NULL && index < PyTuple_GET_SIZE(items); index++)
+            survey_argument(recorder, PyTuple_GET_ITEM(items, index), result, depth + 1);
+        if (items == NULL)
+            result->obstacle = value;
+        Py_XDECREF(items);
+    } else if (!bl_torch_is_tensor(value)) {
+        result->obstacle = value;
+    }
+}
+
+static bl_step step_of(bl_recorder *recorder, bl_tensor_outcome outcome, PyObject *result) {
+    if (outcome == BL_TENSOR_REFUSED)
+        return (bl_step){.kind = BL_STEP_STOP};
+    if (outcome == BL_TENSOR_RAN_OUTSIDE) {
+        recorder->ran_outside = true;
+        bl_tensors_note_outside_call(recorder->tensors);
+    }
+    return bl_step_of(result);
+}
+
+static void prepare_tensors(bl_recorder *recorder) {
+    recorder->has_used_tensors = true;
+    if (!recorder->options->tensors.debug)
+        return;
+    const char *file;
+    int line;
+    bl_user_line(recorder->interpreter, &file, &line);
+    bl_shapes_set_location(recorder->shapes, file, line);
+}
+
+/* torch alone knows what it shows a handler for this call, so a mode of our own takes it down. */
+static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders,
+                                    bool is_thread_state) {
+    if (!is_known_release())
+        return bl_split_at_call(recorder, call);
+    bl_owned_call capture;
+    if (bl_call_prepend(call, bl_object_at(".modes:capture"), &call->callable, 1, &capture) < 0)
+        return bl_step_of(NULL);
+    PyObject *outcome = bl_call_run(&capture.call);
+    bl_owned_call_release(&capture);
+    /* torch raised, or ran the call, without asking any mode. */
+    if (outcome == NULL || PyTuple_GET_SIZE(outcome) == 1) {
+        bl_tensor_outcome kind = is_thread_state ? BL_TENSOR_RECORDED : BL_TENSOR_RAN_OUTSIDE;
+        (void)bl_stop(recorder, outcome == NULL ? BL_REASON_EXCEPTION : BL_REASON_OPAQUE_OPERATOR, "%s",
+                      bl_callable_name(call->callable));
+        bl_step step =
+            step_of(recorder, kind, outcome != NULL ? Py_NewRef(PyTuple_GET_ITEM(outcome, 0)) : NULL);
+        Py_XDECREF(outcome);
+        return step;
+    }
+    PyObject *function = PyTuple_GET_ITEM(outcome, 0);
+    if (bl_source_outside(recorder, function) == NULL)
+        (void)bl_source_constant(recorder, function);
+    bl_step step = bl_record_function(
+        recorder, bl_object_at(".modes:dispatch"),
+        (PyObject *[]){is_thread_state ? Py_None : call->callable, outcome, overriders}, 3);
+    Py_DECREF(outcome);
+    return step;
+}
+
+/* These never consult a mode or an override. */
+static bool never_dispatches(PyObject *callable) {
+    return PyType_Check(callable) || callable == bl_object_at("torch:Tensor.as_subclass") ||
+           (PyCFunction_Check(callable) &&
+            strncmp(bl_callable_name(callable), "_make_", strlen("_make_")) == 0);
+}
+
+/* BL_STEP_VALUE with no value if the call can go to the tensor recording. */
+static bl_step intercept(bl_recorder *recorder, const bl_call *call) {
+    survey found = {.overriders = PyList_New(0)};
+    if (found.overriders == NULL)
+        return bl_step_of(NULL);
+    for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
+        survey_argument(recorder, call->arguments[index], &found, 0);
+    bl_clear_own_error();
+    bl_step step = {.kind = BL_STEP_VALUE};
+    if (found.obstacle != NULL && !PyType_Check(call->callable))
+        step = bl_stop(recorder, BL_REASON_OPAQUE_OPERATOR, "%s on a %s", bl_callable_name(call->callable),
+                       Py_TYPE(found.obstacle)->tp_name);
+    else if ((modes_are_enabled(recorder) || PyList_GET_SIZE(found.overriders) > 0) &&
+             !never_dispatches(call->callable))
+        step = dispatch_to_handlers(recorder, call, found.overriders, false);
+    Py_DECREF(found.overriders);
+    return step;
+}
+
+static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
+    bl_step step = intercept(recorder, call);
+    if (step.kind != BL_STEP_VALUE || step.value != NULL)
+        return step;
+    PyObject *arguments = bl_tuple_of(call->arguments, call->count), *result = NULL;
+    PyObject *keywords = bl_call_keyword_count(call) > 0 ? bl_call_keywords(call) : NULL;
+    step = bl_step_of(NULL);
+    if (!PyErr_Occurred()) {
+        prepare_tensors(recorder);
+        bl_tensor_outcome outcome = bl_tensors_call(recorder->tensors, call->callable, arguments, keywords,
+                                                    &result, &recorder->cause);
+        step = step_of(recorder, outcome, result);
+    }
+    Py_XDECREF(arguments);
+    Py_XDECREF(keywords);
+    return step;
+}
+
+/* A parameter's gradient is a place in an outside object, like any attribute. Clearing it is an effect. */
+static bl_step access_gradient(bl_recorder *recorder, const bl_call *access, bl_source *parameter) {
+    bl_source *operands[] = {bl_source_constant(recorder, access->arguments[0]), parameter};
+    bl_source *place =
+        bl_source_call(recorder, bl_object_at("brushless._native:read_descriptor"), operands, 2);
+    bl_step step = bl_step_of(bl_call_run(access));
+    parameter->contents.is_read = true;
+    if (step.kind != BL_STEP_VALUE || place == NULL)
+        return step;
+    if (access->count == 2) {
+        Py_SETREF(step.value, Py_NewRef(bl_source_read(recorder, place, step.value)));
+    } else {
+        parameter->contents.is_written = true;
+        place->place.write_count++;
+        bl_add_call_effect(recorder, access);
+    }
+    return step;
+}
+
+bl_step bl_record_tensor_attribute(bl_recorder *recorder, PyObject *descriptor, PyObject *tensor,
+                                   PyObject *value) {
+    PyObject *operands[] = {descriptor, tensor, value}, *result = NULL;
+    PyObject *access = bl_object_at(value != NULL ? "types:GetSetDescriptorType.__set__"
+                                                  : "types:GetSetDescriptorType.__get__");
+    bl_call call = {access, operands, value != NULL ? 3 : 2, NULL};
+    bl_step step = intercept(recorder, &call);
+    if (step.kind != BL_STEP_VALUE || step.value != NULL)
+        return step;
+    bl_source *source = bl_source_of(recorder, tensor);
+    if (source != NULL && recorder->entry_mode_count == 0 && (value == NULL || value == Py_None) &&
+        (PyObject *)Py_TYPE(tensor) == bl_object_at("torch.nn:Parameter") &&
+        descriptor == bl_object_at("torch:Tensor.grad"))
+        return access_gradient(recorder, &call, source);
+    prepare_tensors(recorder);
+    bl_tensor_outcome outcome =
+        bl_tensors_attribute(recorder->tensors, descriptor, tensor, value, &result, &recorder->cause);
+    return step_of(recorder, outcome, result);
+}
+
+bl_step bl_record_snapshot(bl_recorder *recorder, PyObject *tensor) {
+    PyObject *result = NULL;
+    prepare_tensors(recorder);
+    bl_tensor_outcome outcome = bl_tensors_snapshot(recorder->tensors, tensor, &result, &recorder->cause);
+    if (outcome == BL_TENSOR_RECORDED)
+        return bl_step_of(result);
+    Py_XDECREF(result);
+    bl_clear_own_error();
+    return (bl_step){.kind = BL_STEP_STOP};
+}
+
+static bool is_called_by_torch(const bl_recorder *recorder) {
+    const bl_activation *caller = bl_interpreter_visible_top(recorder->interpreter);
+    return caller != NULL && caller->bytecode->kind == BL_TORCH_CODE;
+}
+
+/* A cached call puts no cast into autocast's cache, so an outermost block that lies inside it has none to
+ * drop. */
+static bool drops_older_casts(const bl_recorder *recorder, const bl_call *call) {
+    return call->callable == bl_object_at("torch:clear_autocast_cache") &&
+           (bl_thread_state_is_in_autocast_block(&recorder->entry_thread_state) ||
+            !is_called_by_torch(recorder));
+}
+
+/* The whole thread-local state is guarded at entry, and an exit sets what has changed. */
+static bl_step call_thread_state(bl_recorder *recorder, const bl_call *call) {
+    for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
+        PyObject *argument = call->arguments[index];
+        bool is_own_guard =
+            index == 0 && bl_source_of(recorder, argument) == NULL && !bl_can_rebuild(argument);
+        bool is_exception = index > 0 && (PyExceptionInstance_Check(argument) || PyTraceBack_Check(argument));
+        if (!is_own_guard && !is_exception && !bl_specialize(recorder, argument))
+            return bl_split_at_call(recorder, call);
+    }
+    if (drops_older_casts(recorder, call))
+        return bl_split_at_call(recorder, call);
+    if (PyType_Check(call->callable))
+        bl_mark_safe_point(recorder);
+    if (!modes_are_enabled(recorder))
+        return bl_step_of(bl_call_run(call));
+    /* A few, such as _set_grad_enabled, are shown to modes. */
+    PyObject *no_overriders = PyTuple_New(0);
+    bl_step step = dispatch_to_handlers(recorder, call, no_overriders, true);
+    Py_DECREF(no_overriders);
+    return step;
+}
+
+bl_step bl_record_torch_call(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind) {
+    bl_specialize_identity(recorder, call->callable);
+    if (kind == BL_TORCH_SETTER)
+        return bl_split_at_call(recorder, call);
+    if (kind == BL_TORCH_SETTING)
+        return bl_handle_read(recorder, call, NULL);
+    /* What is recorded after another thread has changed a setting does not hold under the guarded ones. */
+    bool had_settings = bl_thread_state_has_current_settings(&recorder->entry_thread_state);
+    bl_step step =
+        kind == BL_TORCH_OPERATOR ? call_operator(recorder, call) : call_thread_state(recorder, call);
+    recorder->is_abandoned |=
+        !had_settings || !bl_thread_state_has_current_settings(&recorder->entry_thread_state);
+    return step;
+}
+
+BL_HANDLER(has_torch_function) {
+    PyObject *const *values = call->arguments;
+    Py_ssize_t count = call->count;
+    if (rule->takes_sequence) {
+        PyObject *sequence = count == 1 ? values[0] : Py_None;
+        if ((!PyTuple_Check(sequence) && !PyList_Check(sequence)) || !bl_track_elements(recorder, sequence))
+            return bl_split_at_call(recorder, call);
+        values = PySequence_Fast_ITEMS(sequence);
+        count = PySequence_Fast_GET_SIZE(sequence);
+    }
+    for (Py_ssize_t index = 0; index < count; index++)
+        if (bl_has_torch_function(recorder, values[index]))
+            return bl_step_of_bool(true);
+    return bl_step_of_bool(false);
+}
+
+BL_HANDLER(push_mode) {
+    PyObject *mode = bl_call_takes(call, 1, 1) ? call->arguments[0] : Py_None;
+    if (mode == Py_None || bl_needs_stand_in(mode) || !bl_mode_stack_push(&recorder->modes, mode))
+        return bl_split_at_call(recorder, call);
+    (void)bl_type_of(recorder, Py_NewRef(mode));
+    return bl_step_borrowing(Py_None);
+}
+
+BL_HANDLER(pop_mode) {
+    PyObject *mode = bl_call_takes(call, 0, 0) ? bl_mode_stack_pop(&recorder->modes) : NULL;
+    return mode != NULL ? bl_step_of(mode) : bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+}
+
+BL_HANDLER(count_modes) {
+    (void)call;
+    return bl_step_of(PyLong_FromSize_t(recorder->modes.modes.count));
+}
+
+BL_HANDLER(mode_at) {
+    bool has_index = bl_call_takes(call, 1, 1) && PyLong_CheckExact(call->arguments[0]) &&
+                     bl_specialize(recorder, call->arguments[0]);
+    size_t index = has_index ? (size_t)PyNumber_AsSsize_t(call->arguments[0], NULL) : SIZE_MAX;
+    return index < recorder->modes.modes.count ? bl_step_borrowing(recorder->modes.modes.items[index])
+                                               : bl_split_at_call(recorder, call);
+}
+
+BL_HANDLER(modes_are_enabled) {
+    (void)call;
+    return bl_step_of_bool(modes_are_enabled(recorder));
+}
+
+BL_HANDLER(is_compiling) {
+    if (!bl_call_takes(call, 0, 0))
+        return bl_split_at_call(recorder, call);
+    return bl_step_of_bool(!rule->is_from_torch || !is_called_by_torch(recorder));
+}
+
+BL_HANDLER(graph_break) {
+    (void)call;
+    if (rule->is_from_torch && is_called_by_torch(recorder))
+        return bl_step_borrowing(Py_None);
+    return bl_stop(recorder, BL_REASON_REQUESTED, "%s", "");
+}
+
+BL_HANDLER(restated) {
+    return is_known_release() ? bl_record_polyfill(recorder, call, rule->polyfill)
+                              : bl_split_at_call(recorder, call);
+}
+
+BL_HANDLER(for_torch) {
+    return is_called_by_torch(recorder) && is_known_release()
+               ? bl_record_polyfill(recorder, call, rule->polyfill)
+               : bl_record_entry(recorder, call);
+}
+
+BL_HANDLER(torch_disable) {
+    PyObject *dict = bl_read_instance_dict(recorder, call->callable, true);
+    PyObject *wrapped = dict != NULL ? bl_read_entry(recorder, dict, bl_name("__wrapped__")) : NULL;
+    if (wrapped != NULL && bl_code_kind_of(wrapped) == BL_TORCH_CODE)
+        return bl_record_prepended(recorder, call, wrapped, NULL, 0);
+    return bl_stop(recorder, BL_REASON_DISABLED, "%s",
+                   bl_callable_name(wrapped != NULL ? wrapped : call->callable));
+}

@@ -1,0 +1,56 @@
+/* A recorded stretch of Python, and running it again. */
+#ifndef BL_FRONTEND_PYTHON_RECORDER_CACHED_SEGMENT_H
+#define BL_FRONTEND_PYTHON_RECORDER_CACHED_SEGMENT_H
+
+#include "frontend/python/recorder/cached/exit.h"
+#include "frontend/trace/segment.h"
+
+/* See python_reads.h. The segment holds these objects, some of them weakly. */
+typedef struct bl_python_read {
+    PyObject *function, **operands;
+    int count;
+} bl_python_read;
+
+/* Where a cached call raises the exception of a signal that stopped its kernels. */
+typedef struct bl_interrupt_point {
+    size_t instruction; /* Counts the program's own, from 1. Zero if no `except` clause is there to reach. */
+    bool follows_tensor_work;
+} bl_interrupt_point;
+
+typedef struct bl_python_segment {
+    bl_segment base;
+    bl_thread_state thread_state; /* At entry. */
+    bl_tensor_program *program;   /* NULL if no tensor was looked at. */
+    bl_exit *exit;                /* NULL if the segment is empty, and CPython must take over. */
+    BL_ARRAY(bl_python_read) python_reads;
+    size_t owned_count;
+    bl_interrupt_point interrupt_point;
+    bool has_tensor_work;
+    bool expects_error; /* It ends before a torch call that raised. It is dropped if that call succeeds. */
+    bool ends_for_data; /* The step after it takes a number from a tensor. */
+    int evaluations;
+    int guard_count;
+    bl_arena arena;
+    PyObject *held; /* By address: an object, or a weak reference that makes the segment stale. */
+    PyObject *on_death;
+} bl_python_segment;
+
+/* With one reference. */
+bl_python_segment *bl_python_segment_create(void);
+/* Keeps the object alive, or else makes sure that the segment never runs without it. */
+bool bl_segment_hold(bl_python_segment *segment, PyObject *object);
+
+typedef enum bl_attempt {
+    BL_MISSED,
+    BL_FAILED, /* A step failed on its data. Nothing has changed. */
+    BL_RAN,
+    BL_INTERRUPTED, /* A signal handler raised before the exit. */
+    BL_RAISED,
+} bl_attempt;
+
+/* `entry` is the call if the interpreter has no frames yet. After a miss, `*label` is the guard that failed.
+ */
+bl_attempt bl_segment_attempt(bl_python_segment *segment, const bl_call *entry, bl_interpreter *interpreter,
+                              int32_t *label);
+
+#endif

@@ -1,0 +1,167 @@
+#include "frontend/python/recorder/core/frames.h"
+
+#include "frontend/python/recorder/core/sharing.h"
+#include "frontend/python/recorder/core/sources.h"
+#include "frontend/python/recorder/core/stops.h"
+#include "frontend/python/recorder/core/values.h"
+
+void bl_touch_slot(bl_recorder *recorder, bl_source *source, int slot) {
+    if (source == NULL || source->frame.touched_slots[slot])
+        return;
+    source->frame.touched_slots[slot] = true;
+    bl_frame *frame = bl_frame_of(source->object);
+    bl_source *place =
+        bl_source_place(recorder, BL_FETCH_SLOT, source, (intptr_t)bl_slot_offset(source->object, slot));
+    if (place != NULL)
+        place->place.private_references =
+            bl_count_private_references(recorder, source->object, bl_frame_get(frame, slot));
+    if (place != NULL)
+        place->name = slot < bl_frame_code(frame)->co_nlocalsplus
+                          ? bl_text_of(PyTuple_GET_ITEM(bl_frame_code(frame)->co_localsplusnames, slot))
+                          : "a temporary value";
+    PyObject *traced = bl_source_read(recorder, place, bl_frame_get(frame, slot));
+    bl_frame_set(frame, slot, Py_XNewRef(traced));
+}
+
+void bl_overwrite_slot(bl_recorder *recorder, const bl_activation *activation, int slot) {
+    if (activation->source != NULL && !bl_has_finalizer(bl_frame_get(activation->frame, slot)))
+        activation->source->frame.touched_slots[slot] = true;
+    bl_touch_slot(recorder, activation->source, slot);
+}
+
+static bl_source *adopt_frame(bl_recorder *recorder, bl_source *source) {
+    if (source == NULL || source->frame.touched_slots != NULL)
+        return source;
+    bl_frame *frame = bl_frame_of(source->object);
+    int local_count = bl_frame_code(frame)->co_nlocalsplus,
+        slot_count = local_count + bl_frame_code(frame)->co_stacksize;
+    source->frame.touched_slots = bl_arena_allocate(&recorder->arena, (size_t)slot_count + 1);
+    if (source->frame.touched_slots == NULL) {
+        bl_abandon(recorder);
+        return NULL;
+    }
+    source->contents.is_written = true;
+    (void)bl_read_field(recorder, source->object, bl_function_offset(source->object));
+    for (int slot = local_count; slot < slot_count; slot++) {
+        if (slot < bl_frame_height(frame))
+            bl_touch_slot(recorder, source, slot);
+        source->frame.touched_slots[slot] = true;
+    }
+    return source;
+}
+
+void bl_adopt_entry_frame(bl_recorder *recorder) {
+    bl_activation *activation = bl_interpreter_top(recorder->interpreter);
+    intptr_t depth = (intptr_t)recorder->interpreter->stack.count - 1;
+    bl_source *source = bl_source_add(recorder, BL_FETCH_FRAME, NULL, depth, NULL);
+    (void)bl_source_fetch(recorder, source, activation->owner);
+    activation->source =
+        adopt_frame(recorder, source != NULL && source->alias != NULL ? source->alias : source);
+    if (activation->source != NULL)
+        activation->source->frame.depth = (size_t)depth;
+    recorder->last_entry_frame = activation->source;
+}
+
+void bl_release_returned_frames(bl_recorder *recorder) {
+    bl_source *source = recorder->last_entry_frame;
+    if (source == NULL || !PyFrame_Check(source->object) || Py_REFCNT(source->object) > 1)
+        return;
+    bl_frame *frame = bl_frame_of(source->object);
+    for (int slot = 0; slot < bl_frame_height(frame); slot++) {
+        if (bl_has_finalizer(bl_frame_get(frame, slot)))
+            bl_touch_slot(recorder, source, slot);
+        /* The others wait for the end of the segment, as they do on a cached call. */
+        if (source->frame.touched_slots[slot])
+            bl_frame_set(frame, slot, NULL);
+    }
+}
+
+void bl_note_entered_frame(bl_recorder *recorder) {
+    bl_activation *activation = bl_interpreter_top(recorder->interpreter);
+    bl_source *source = bl_source_of(recorder, activation->owner);
+    activation->source = source != NULL && source->frame.touched_slots != NULL ? source : NULL;
+    activation->operations_at_trip = bl_tensors_operation_count(recorder->tensors);
+}
+
+int bl_generator_position(PyObject *generator) {
+    bl_generator_state state = bl_generator_state_of(generator);
+    if (state == BL_GENERATOR_RUNNING || state == BL_GENERATOR_FINISHED ||
+        bl_generator_is_handling(generator))
+        return -1 - (int)state;
+    return bl_frame_unit(bl_frame_of(generator));
+}
+
+bool bl_finalizer_matters(PyObject *object) {
+    if (!bl_is_generator(object))
+        return true;
+    bl_generator_state state = bl_generator_state_of(object);
+    /* A coroutine that never started warns. */
+    if (state != BL_GENERATOR_SUSPENDED)
+        return state == BL_GENERATOR_NEW && PyCoro_CheckExact(object);
+    bl_frame *frame = bl_frame_of(object);
+    const bl_bytecode *bytecode = bl_decode(bl_frame_code(frame), frame->f_globals);
+    if (bytecode == NULL ||
+        bytecode->instructions[bl_frame_resume_offset(frame) - 1].handler != BL_NO_HANDLER)
+        return true;
+    /* One that delegates closes its delegate. */
+    for (int slot = bl_frame_code(frame)->co_nlocalsplus; slot < bl_frame_height(frame); slot++)
+        if (bl_frame_get(frame, slot) != NULL && bl_is_generator(bl_frame_get(frame, slot)) &&
+            bl_finalizer_matters(bl_frame_get(frame, slot)))
+            return true;
+    return false;
+}
+
+bl_step bl_record_resume(bl_recorder *recorder, PyObject *generator, PyObject *value, bl_ending ending) {
+    bl_source *source = bl_source_of(recorder, generator);
+    if (bl_update_needs_split(recorder, generator))
+        return bl_stop_for_update(recorder);
+    if (source != NULL && source->frame.touched_slots == NULL) {
+        (void)bl_type_of(recorder, generator);
+        (void)bl_read_field(recorder, generator, BL_GENERATOR_CODE_OFFSET);
+        bl_step position =
+            bl_read_call(recorder, bl_object_at("brushless._native:generator_position"), &generator, 1);
+        if (position.kind != BL_STEP_VALUE)
+            return position;
+        (void)bl_specialize(recorder, position.value);
+        Py_DECREF(position.value);
+    }
+    if (bl_generator_state_of(generator) == BL_GENERATOR_FINISHED && PyGen_CheckExact(generator) &&
+        ending != BL_END_RAISES)
+        return bl_step_borrowing(BL_MISSING);
+    if (!bl_can_resume(generator, value) ||
+        (source != NULL && bl_generator_is_handling(generator) && source->frame.touched_slots == NULL))
+        return bl_stop(recorder, BL_REASON_FOR_REAL, "a generator that cannot be resumed here");
+    (void)adopt_frame(recorder, source);
+    return bl_step_resuming(generator, value, ending);
+}
+
+static PyObject *read_variable(bl_recorder *recorder, const bl_activation *activation, int slot) {
+    bl_touch_slot(recorder, activation->source, slot);
+    PyObject *value = bl_frame_get(activation->frame, slot);
+    const PyCodeObject *code = bl_frame_code(activation->frame);
+    bool is_in_cell =
+        value != NULL && PyCell_Check(value) && (bl_slot_is_cell(code, slot) || bl_slot_is_free(code, slot));
+    return is_in_cell ? bl_read_field(recorder, value, offsetof(PyCellObject, ob_ref)) : value;
+}
+
+bool bl_read_implicit_super(bl_recorder *recorder, PyObject *arguments[2]) {
+    const bl_activation *activation = bl_interpreter_top(recorder->interpreter);
+    const PyCodeObject *code = bl_frame_code(activation->frame);
+    for (int slot = 0; code->co_argcount > 0 && slot < code->co_nlocalsplus; slot++) {
+        if (bl_slot_is_free(code, slot) &&
+            bl_is_text(PyTuple_GET_ITEM(code->co_localsplusnames, slot), "__class__")) {
+            arguments[0] = read_variable(recorder, activation, slot);
+            arguments[1] = read_variable(recorder, activation, 0);
+            return arguments[0] != NULL && arguments[1] != NULL;
+        }
+    }
+    return false;
+}
+
+bool bl_handles_no_outside_exception(bl_recorder *recorder) {
+    if (recorder->handled_depth > 0)
+        return true;
+    bl_step handles = bl_read_call(recorder, bl_object_at("brushless._native:is_handling"), NULL, 0);
+    Py_XDECREF(handles.value);
+    return handles.value == Py_False;
+}

@@ -1,0 +1,66 @@
+/* The entries of one dict or class are guarded as a group. The check compares one version word, and looks the
+ * entries up again only if that has changed. */
+#include "frontend/python/recorder/cached/guard_helpers.h"
+#include "frontend/python/recorder/guards/writer.h"
+
+static bl_group *describe_group(bl_guard_writer *writer, bl_source *source) {
+    size_t count = 0;
+    for (const bl_source *entry = source->guards.first_entry; entry != NULL; entry = entry->guards.next_entry)
+        count += entry->is_fetched;
+    if (count == 0 && source->guards.keys == NULL)
+        return NULL;
+    bl_group *group =
+        bl_arena_allocate(&writer->segment->arena, sizeof *group + count * sizeof(bl_group_entry));
+    writer->has_failed |= group == NULL;
+    if (group == NULL)
+        return NULL;
+    group->version = BL_NO_VERSION;
+    group->keys = bl_guard_hold(writer, source->guards.keys);
+    group->keys_label = group->keys != NULL ? bl_guard_label(writer, source, "has the same keys") : 0;
+    for (bl_source *entry = source->guards.first_entry; entry != NULL; entry = entry->guards.next_entry) {
+        if (!entry->is_fetched)
+            continue;
+        bl_group_entry *row = &group->entries[group->entry_count++];
+        row->key = bl_guard_hold(writer, entry->key);
+        row->hash = entry->fetch == BL_FETCH_ENTRY ? PyObject_Hash(entry->key) : 0;
+        writer->has_failed |= row->hash == -1;
+        row->base_class = bl_guard_hold(writer, entry->base_class);
+        row->expectation = entry->object == NULL   ? BL_EXPECT_ABSENT
+                           : entry->is_specialized ? BL_EXPECT_CONSTANT
+                                                   : BL_EXPECT_PRESENT;
+        row->value = row->expectation == BL_EXPECT_CONSTANT ? bl_guard_hold(writer, entry->object) : NULL;
+        row->label = bl_guard_label(writer, entry,
+                                    entry->object == NULL   ? "is absent"
+                                    : entry->is_specialized ? "is unchanged"
+                                                            : "exists");
+        if (row->value != NULL)
+            bl_count_guard(writer, entry);
+    }
+    return group;
+}
+
+void bl_guard_group(bl_guard_writer *writer, bl_source *source) {
+    bl_check *check = writer->check;
+    bl_group *group = describe_group(writer, source);
+    if (group == NULL)
+        return;
+    bool is_type = PyType_Check(source->object);
+    bl_register version =
+        is_type ? bl_check_load(check, source->emitted.location, offsetof(PyTypeObject, tp_version_tag), 4)
+                : bl_guard_load(writer, source->emitted.location, BL_DICT_VERSION_OFFSET);
+    bl_register base = bl_check_address(check, group);
+    bl_check_recheck(check, version, bl_guard_load(writer, base, offsetof(bl_group, version)),
+                     is_type ? BL_HELPER(bl_recheck_type) : BL_HELPER(bl_recheck_dict),
+                     (bl_register[]){base, source->emitted.location}, 2);
+    const bl_group_entry *row = group->entries;
+    for (bl_source *entry = source->guards.first_entry; entry != NULL; entry = entry->guards.next_entry) {
+        if (!entry->is_fetched)
+            continue;
+        if (row->expectation == BL_EXPECT_PRESENT)
+            entry->emitted.location =
+                bl_guard_load(writer, base, (size_t)((const char *)&row->value - (const char *)group));
+        else if (row->expectation == BL_EXPECT_CONSTANT)
+            entry->emitted.location = bl_check_address(check, row->value);
+        row++;
+    }
+}

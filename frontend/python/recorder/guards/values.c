@@ -1,0 +1,84 @@
+/* The guards on one value: that it exists, and its identity, type and length. */
+#include "frontend/python/recorder/cached/constants.h"
+#include "frontend/python/recorder/cached/guard_helpers.h"
+#include "frontend/python/recorder/core/names.h"
+#include "frontend/python/recorder/guards/check.h"
+#include "frontend/python/recorder/guards/writer.h"
+
+/* Guards on data count in the statistics. Those that find the program's own names unchanged do not. */
+void bl_count_guard(bl_guard_writer *writer, const bl_source *source) {
+    PyObject *value = source->object;
+    bool is_asked_by_polyfill =
+        source->fetch == BL_FETCH_CALL && PyFunction_Check(source->key) && bl_is_atom(source->key);
+    bool is_data = bl_is_scalar(value) || PyBool_Check(value) || value == Py_None || bl_torch_is_value(value);
+    writer->segment->guard_count += is_data && source->fetch != BL_FETCH_TYPE_ENTRY && !is_asked_by_polyfill;
+}
+
+void bl_guard_value(bl_guard_writer *writer, bl_source *source) {
+    bl_check *check = writer->check;
+    bl_register value = source->emitted.location;
+    bool may_be_null = source->fetch != BL_FETCH_CALLABLE && source->fetch != BL_FETCH_ARGUMENT &&
+                       source->fetch != BL_FETCH_FRAME && source->fetch != BL_FETCH_LIST_ITEM &&
+                       !bl_is_entry(source);
+    if (source->object == NULL) {
+        if (may_be_null)
+            bl_check_guard(check, value, BL_EQUAL, writer->zero, bl_guard_label(writer, source, "is absent"));
+    } else if (source->alias != NULL) {
+        bl_check_guard(check, value, BL_EQUAL, bl_source_register(writer->recorder, source->alias),
+                       bl_check_label(check, "%s is %s", bl_source_name(writer->recorder, source),
+                                      bl_source_name(writer->recorder, source->alias)));
+    } else if (source->is_specialized && !bl_is_entry(source) && source->fetch != BL_FETCH_CONSTANT) {
+        bl_register expected = bl_guard_constant(writer, source->object);
+        bl_register failure = bl_check_constant(check, bl_guard_label(writer, source, "is unchanged"));
+        bl_check_recheck(check, value, expected, BL_HELPER(bl_recheck_constant),
+                         (bl_register[]){value, expected, failure}, 3);
+        bl_count_guard(writer, source);
+    } else if (may_be_null && source->fetch != BL_FETCH_CONSTANT) {
+        int32_t exists = bl_guard_label(writer, source, "exists");
+        bl_check_guard(check, value, BL_NOT_EQUAL, writer->zero, exists);
+        if (source->fetch == BL_FETCH_CALL)
+            bl_check_guard(check, value, BL_NOT_EQUAL, bl_check_address(check, BL_MISSING), exists);
+    }
+}
+
+static bool needs_type_guard(const bl_source *source) {
+    /* A lazy scalar is only ever used as its type. */
+    if (bl_is_scalar(source->object))
+        return !source->is_specialized && source->fetch != BL_FETCH_SIZE;
+    /* A module keeps its identity when it is given another class. */
+    if (PyModule_Check(source->object))
+        return source->contents.is_read;
+    return source->guards.has_type && !bl_is_atom(source->object);
+}
+
+void bl_guard_contents(bl_guard_writer *writer, bl_source *source) {
+    bl_check *check = writer->check;
+    PyObject *object = source->object;
+    bl_register value = source->emitted.location;
+    if (needs_type_guard(source))
+        bl_check_guard(check, bl_guard_load(writer, value, offsetof(PyObject, ob_type)), BL_EQUAL,
+                       bl_guard_constant(writer, (PyObject *)Py_TYPE(object)),
+                       bl_check_label(check, "%s is a %s", bl_source_name(writer->recorder, source),
+                                      Py_TYPE(object)->tp_name));
+    if (source->guards.length >= 0 || source->guards.is_not_empty) {
+        bl_register length = bl_guard_load(writer, value,
+                                           PyDict_Check(object) ? offsetof(PyDictObject, ma_used)
+                                                                : offsetof(PyVarObject, ob_size));
+        bool is_exact = source->guards.length >= 0;
+        bl_check_guard(check, length, is_exact ? BL_EQUAL : BL_NOT_EQUAL,
+                       is_exact ? bl_check_constant(check, source->guards.length) : writer->zero,
+                       bl_guard_label(writer, source, is_exact ? "has the same length" : "is not empty"));
+    }
+    if (source->guards.is_assumed_private)
+        bl_check_guard(check, bl_check_load(check, value, offsetof(PyObject, ob_refcnt), sizeof(int32_t)),
+                       BL_LESS_EQUAL, bl_check_constant(check, source->place.private_references),
+                       bl_guard_label(writer, source, "belongs to this call alone"));
+    if (source->guards.has_no_attributes)
+        bl_check_guard(check, bl_check_call(check, BL_HELPER(bl_has_attributes), &value, 1), BL_EQUAL,
+                       writer->zero, bl_guard_label(writer, source, "has no attributes of its own"));
+    bl_guard_group(writer, source);
+    if (source->derived.is_bound)
+        bl_check_bind(check, source->size,
+                      source->is_specialized ? bl_check_constant(check, source->size->hint)
+                                             : bl_check_call(check, BL_HELPER(bl_integer_value), &value, 1));
+}

@@ -1,0 +1,66 @@
+/* Turns a finished recording into a segment. */
+#include "frontend/python/recorder/cached/segment.h"
+#include "frontend/python/recorder/core/stops.h"
+#include "frontend/python/recorder/exits/writer.h"
+#include "frontend/python/recorder/guards/check.h"
+#include "frontend/python/recorder/recording_state.h"
+
+static bl_status compile(bl_recorder *recorder, bl_python_segment *segment, bl_error *error) {
+    if (bl_shapes_error(recorder->shapes)->status != BL_OK) {
+        *error = *bl_shapes_error(recorder->shapes);
+        return error->status;
+    }
+    /* Even an empty segment guards the tensors that it looked at, since they may be why it is empty. */
+    const bl_tensor_exit *tensor_exit =
+        segment->exit != NULL ? segment->exit->tensors : bl_tensors_mark_exit(recorder->tensors, NULL, 0);
+    if (tensor_exit != NULL && (recorder->has_used_tensors || segment->exit == NULL))
+        BL_TRY(bl_tensors_compile(recorder->tensors, tensor_exit, &segment->program, error));
+    if (recorder->options->tensors.debug)
+        BL_TRY(bl_shapes_verify(recorder->shapes, error));
+    BL_TRY(bl_write_check(recorder, segment, error));
+    return segment->has_tensor_work ? bl_segment_compile_check(&segment->base, error) : BL_OK;
+}
+
+static void count(bl_counters *counters, const bl_python_segment *segment) {
+    counters->guards += segment->guard_count;
+    if (segment->program == NULL || segment->exit == NULL)
+        return;
+    bl_tensor_summary summary = bl_tensor_program_summarize(segment->program);
+    counters->guards += summary.guards;
+    counters->kernels += summary.kernels;
+    counters->native_ops += summary.native_ops;
+    counters->host_ops += summary.host_ops;
+}
+
+bl_python_segment *bl_make_segment(bl_recording_state *state, bl_continuation continuation) {
+    bl_recorder *recorder = &state->recorder;
+    bl_python_segment *segment = bl_python_segment_create();
+    if (segment == NULL)
+        return NULL;
+    if (continuation != BL_THEN_RETURN || recorder->interpreter->result != NULL)
+        segment->exit = bl_write_exit(recorder, continuation);
+    segment->expects_error =
+        segment->exit != NULL && recorder->ran_outside && state->pending.kind == BL_STEP_RAISED;
+    segment->ends_for_data = segment->exit != NULL && continuation == BL_THEN_STEP &&
+                             recorder->cause.reason == BL_REASON_DATA_DEPENDENT;
+    bool is_at_safe_point = segment->exit == NULL;
+    if (is_at_safe_point) {
+        segment->exit = recorder->safe_point;
+        recorder->safe_point = NULL;
+    }
+    segment->has_tensor_work = state->result.has_tensor_work && segment->exit != NULL;
+    if (segment->exit != NULL && !is_at_safe_point)
+        segment->interrupt_point = state->longest_region.start;
+    bl_error error = {0};
+    if (compile(recorder, segment, &error) == BL_OK) {
+        count(&recorder->journal->counters, segment);
+        return segment;
+    }
+    bl_segment_release(&segment->base);
+    (void)bl_stop(recorder, BL_REASON_COMPILER_FAILURE, "%s", error.message);
+    bl_note(recorder->journal, recorder->interpreter, &recorder->cause);
+    /* The debug setting is there to be heard. */
+    state->result.is_refused = recorder->options->tensors.debug && error.status != BL_UNSUPPORTED;
+    state->result.cause = recorder->cause;
+    return NULL;
+}

@@ -1,0 +1,174 @@
+/* The recorder's main loop, and the limits that end a segment. */
+#include "frontend/python/cpython/bytecode/flow.h"
+#include "frontend/python/recorder/core/frames.h"
+#include "frontend/python/recorder/core/sharing.h"
+#include "frontend/python/recorder/core/stops.h"
+#include "frontend/python/recorder/exits/safe_point.h"
+#include "frontend/python/recorder/instructions.h"
+#include "frontend/python/recorder/recording_state.h"
+
+/* A segment ends when it passes one of these. */
+enum {
+    MAX_TRIPS_WITH_TENSOR_WORK = 128, /* In one frame. */
+    /* Of a loop that mostly does something else. It would pass the limit above only after long recording. */
+    MAX_TRIPS_BETWEEN_TENSOR_WORK = 10000,
+    MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK = 500000,
+    MAX_SOURCES_WITHOUT_TENSOR_WORK = 8000,
+    MAX_TENSOR_OPERATIONS = 20000,
+    MAX_SOURCES = 100000,
+    /* A loop over changing ints adds these on each trip, and relating their guards takes quadratic time. */
+    MAX_INTEGER_FACTS = 400,
+    MAX_DEPTH = 250,
+};
+
+static bool has_dropped_object(const bl_recorder *recorder) {
+    for (size_t index = 0; index < recorder->finalizables.count; index++) {
+        bl_finalizable held = recorder->finalizables.items[index];
+        if (Py_REFCNT(held.object) <= held.own_references && bl_finalizer_matters(held.object))
+            return true;
+    }
+    return false;
+}
+
+static bl_continuation end_for(bl_recorder *recorder, bl_reason reason, bl_continuation continuation) {
+    (void)bl_stop(recorder, reason, "%s", "");
+    return continuation;
+}
+
+static bl_continuation continuation_of(bl_reason reason) {
+    if (reason == BL_REASON_SHARED_STATE)
+        return BL_THEN_CONTINUE;
+    return bl_reason_table[reason].consequence == BL_FALLBACK ? BL_THEN_LEAVE_CALL : BL_THEN_STEP;
+}
+
+/* These depend on the thread or the computer, not on anything that a check could test. */
+static bool is_accident(void) {
+    return PyErr_ExceptionMatches(PyExc_RecursionError) || PyErr_ExceptionMatches(PyExc_MemoryError) ||
+           PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) || PyErr_ExceptionMatches(PyExc_TimeoutError);
+}
+
+/* Whether the loop that has just jumped back ends the segment. */
+static bool ends_at_back_edge(bl_recording_state *state, bl_continuation *continuation) {
+    bl_recorder *recorder = &state->recorder;
+    bl_activation *activation = bl_interpreter_top(recorder->interpreter);
+    *continuation = end_for(recorder, BL_REASON_LONG_LOOP, BL_THEN_NEXT_TRIP);
+    if (state->request->is_one_trip && activation->offset == state->entry_offset &&
+        recorder->interpreter->stack.count == recorder->entry_depth &&
+        recorder->surviving_depth == recorder->entry_depth)
+        return true;
+    bool has_worked = activation->operations_at_trip != state->operation_count;
+    activation->operations_at_trip = state->operation_count;
+    activation->trip_count += has_worked;
+    /* The first count may be for work before the loop. */
+    activation->idle_trip_count += !has_worked && activation->trip_count > 1;
+    if (recorder->integer_fact_count > MAX_INTEGER_FACTS ||
+        (has_worked && activation->idle_trip_count > MAX_TRIPS_BETWEEN_TENSOR_WORK) ||
+        state->idle_instructions > MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK ||
+        recorder->sources.count - state->sources_at_last_operation > MAX_SOURCES_WITHOUT_TENSOR_WORK) {
+        *continuation = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
+        return true;
+    }
+    if (activation->trip_count <= MAX_TRIPS_WITH_TENSOR_WORK && !recorder->has_long_chain)
+        return false;
+    /* A segment for an idle trip costs about what a native operator saves. */
+    if ((size_t)activation->idle_trip_count > state->operation_count || activation->trip_count <= 1)
+        *continuation = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
+    return true;
+}
+
+static uint64_t innermost_except_clause(const bl_interpreter *interpreter) {
+    for (size_t depth = interpreter->stack.count; depth > 0; depth--) {
+        const bl_activation *activation = &interpreter->stack.items[depth - 1];
+        int clause = activation->bytecode->kind == BL_USER_CODE
+                         ? bl_except_clause_of(activation->bytecode, activation->offset)
+                         : BL_NO_HANDLER;
+        if (clause != BL_NO_HANDLER)
+            return bl_hash_combine(activation->bytecode->id, (uint64_t)clause) | 1;
+    }
+    return 0;
+}
+
+/* Kernels do not know which line they are at. So a signal that stops them is taken to have come in the
+ * longest region, and the `except` clause of that gets its exception. */
+static void note_tensor_work(bl_recording_state *state) {
+    uint64_t clause = innermost_except_clause(state->recorder.interpreter);
+    if (state->last_region.length == 0 || clause != state->last_region.clause)
+        state->last_region = (bl_try_region){
+            .clause = clause,
+            .start = {clause != 0 ? state->instruction_count : 0, state->operation_count > 0}};
+    if (++state->last_region.length > state->longest_region.length)
+        state->longest_region = state->last_region;
+    state->recorder.is_updating = false;
+}
+
+/* Whether a limit ends the segment before the next instruction. */
+static bool ends_at_limit(bl_recording_state *state, bl_continuation *continuation) {
+    bl_recorder *recorder = &state->recorder;
+    state->instruction_count += bl_interpreter_top(recorder->interpreter)->bytecode->kind != BL_POLYFILL_CODE;
+    size_t last = state->request->last_instruction;
+    recorder->is_abandoned |= last != 0 && state->instruction_count >= last;
+    if (recorder->is_abandoned)
+        *continuation = BL_THEN_STEP;
+    else if (recorder->interpreter->stack.count > MAX_DEPTH)
+        *continuation = end_for(recorder, BL_REASON_TOO_DEEP, BL_THEN_LEAVE_FRAME);
+    else if (state->idle_instructions > 2 * (size_t)MAX_INSTRUCTIONS_WITHOUT_TENSOR_WORK)
+        *continuation = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
+    else if (state->operation_count > MAX_TENSOR_OPERATIONS || recorder->sources.count > MAX_SOURCES)
+        *continuation = end_for(recorder, BL_REASON_LONG_LOOP, BL_THEN_CONTINUE);
+    else
+        return false;
+    return true;
+}
+
+bl_continuation bl_record_until_end(bl_recording_state *state) {
+    bl_recorder *recorder = &state->recorder;
+    bl_interpreter *interpreter = recorder->interpreter;
+    while (interpreter->stack.count > 0) {
+        size_t depth = interpreter->stack.count;
+        int offset = bl_interpreter_top(interpreter)->offset;
+        bl_continuation continuation;
+        if (ends_at_limit(state, &continuation))
+            return continuation;
+        bl_step step = bl_review_load(recorder, bl_record_instruction(recorder));
+        if (step.kind == BL_STEP_STOP)
+            return continuation_of(recorder->cause.reason);
+        size_t operation_count = bl_tensors_operation_count(recorder->tensors);
+        if (operation_count != state->operation_count) {
+            note_tensor_work(state);
+            step = bl_interpreter_poll_after(interpreter, step);
+        }
+        bool raises = step.kind == BL_STEP_RAISED || step.kind == BL_STEP_RERAISED;
+        recorder->is_abandoned |= raises && is_accident();
+        if (recorder->ran_outside) {
+            state->pending = step;
+            return continuation_of(recorder->cause.reason);
+        }
+        if (raises)
+            bl_mark_safe_point(recorder);
+        bool tests_loop_flag = bl_tests_loop_flag(recorder, step);
+        bl_interpreter_complete(interpreter, step);
+        recorder->is_abandoned |= interpreter->was_interrupted;
+        state->idle_instructions =
+            operation_count == state->operation_count ? state->idle_instructions + 1 : 0;
+        if (state->idle_instructions == 0)
+            state->sources_at_last_operation = recorder->sources.count;
+        state->operation_count = operation_count;
+        if (interpreter->stack.count == 0)
+            break;
+        if (step.kind == BL_STEP_ENTER && interpreter->stack.count > depth)
+            bl_note_entered_frame(recorder);
+        if (has_dropped_object(recorder))
+            return end_for(recorder, BL_REASON_FINALIZER, BL_THEN_CONTINUE);
+        /* On a cached call the check would read it before the warning is in it. */
+        if (bl_source_of(recorder, recorder->warning_log) != NULL) {
+            (void)bl_stop(recorder, BL_REASON_FOR_REAL, "the list of caught warnings is used");
+            return BL_THEN_CONTINUE;
+        }
+        if (tests_loop_flag)
+            return end_for(recorder, BL_REASON_SHARED_STATE, BL_THEN_CONTINUE);
+        if (step.kind == BL_STEP_VALUE && interpreter->stack.count == depth &&
+            bl_interpreter_top(interpreter)->offset <= offset && ends_at_back_edge(state, &continuation))
+            return continuation;
+    }
+    return BL_THEN_RETURN;
+}
