@@ -401,6 +401,7 @@ def test_bad_requests_leave_no_file(tmp_path, function, args, name, error, text)
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.skip_sanitized
 def test_pretrained_minilm_runs_from_c(tmp_path):
     subprocess.run([sys.executable, HERE.parents[2] / "examples" / "export_minilm.py", tmp_path], check=True)
     sections = subprocess.check_output(["size", "-A", tmp_path / "minilm.o"], text=True).splitlines()

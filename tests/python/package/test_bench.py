@@ -34,6 +34,7 @@ def steady(seconds, **fields):
     return timed(*[seconds] * 5, **fields)
 
 
+@pytest.mark.skip_sanitized
 def test_a_run_measures_everything(tmp_path):
     choices = ["--sections", "main", "starts", "--workloads", "policy_mlp", "--peers", "onnxruntime", "--rounds", "2"]
     folders = ["--output", tmp_path, "--peer-cache", tmp_path / "cache"]

@@ -1,0 +1,22 @@
+"""A short run of scripts/stress.py."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[3] / "scripts" / "stress.py"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        # A step that fails beside other threads that draw can still repeat their random numbers.
+        "--count 60 --least-native 0.8 -k ^(?!failing_step)",
+        pytest.param("--count 30 --uncompiled", marks=pytest.mark.skip_sanitized),
+    ],
+)
+def test_invariants_hold(options):
+    finished = subprocess.run([sys.executable, SCRIPT, *options.split()], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
