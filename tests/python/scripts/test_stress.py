@@ -12,8 +12,7 @@ SCRIPT = Path(__file__).parents[3] / "scripts" / "stress.py"
 @pytest.mark.parametrize(
     "options",
     [
-        # A step that fails beside other threads that draw can still repeat their random numbers.
-        "--count 60 --least-native 0.8 -k ^(?!failing_step)",
+        "--count 60 --least-native 0.8",
         pytest.param("--count 30 --uncompiled", marks=pytest.mark.skip_sanitized),
     ],
 )

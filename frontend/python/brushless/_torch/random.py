@@ -1,5 +1,6 @@
 """Repeats a torch call's random draws on a generator of its own. See torch/run/random.h."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -8,15 +9,31 @@ _C: Any = torch._C
 _CPU = _C.DispatchKeySet(_C.DispatchKey.CPU)
 
 
-class Redrawing:
-    """Calls the function as if the default generator were in this state, and leaves that generator alone."""
+def _copy(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_copy, value))
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
 
-    def __init__(self, function: Any, state: torch.Tensor) -> None:
-        self.function = function
-        self.generator = torch.Generator().set_state(state)
+
+class Redrawing:
+    """Calls the function as if the default generator were in the state `before`, and leaves that generator alone."""
+
+    def __init__(self, function: Any, before: torch.Tensor, after: torch.Tensor | None = None) -> None:
+        self.function, self.before, self.after = function, before, after
+        self.generator = torch.Generator()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.after is not None and not torch.equal(self._state_after_trial(args, kwargs), self.after):
+            return self.function(*args, **kwargs)
+        self.generator.set_state(self.before)
         return self._as_mode(self.function, args, kwargs)
+
+    def _state_after_trial(self, args: Any, kwargs: Any) -> torch.Tensor:
+        self.generator.set_state(self.before)
+        # If it fails, so does the call itself.
+        with torch.no_grad(), contextlib.suppress(RuntimeError, IndexError, ValueError):
+            self._as_mode(self.function, _copy(args), {name: _copy(value) for name, value in kwargs.items()})
+        return self.generator.get_state()
 
     def _as_mode(self, function: Any, args: Any, kwargs: Any) -> Any:
         _C._push_on_torch_dispatch_stack(self)

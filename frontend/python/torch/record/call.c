@@ -87,9 +87,9 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
 
 /* Returns whether the call has reached a kernel from torch.library. */
 static bool run_for_real(bl_recorded_call *call) {
-    PyObject *drawn = bl_draws_find(call->recording->draws, ++call->recording->call_count);
+    PyObject *after, *drawn = bl_draws_find(call->recording->draws, ++call->recording->call_count, &after);
     call->random_state = drawn != NULL ? Py_NewRef(drawn) : bl_random_state();
-    PyObject *callable = bl_random_redrawing(call->callable, drawn);
+    PyObject *callable = bl_random_redrawing(call->callable, drawn, after);
     bool is_overridden = bl_is_overridden(call->name);
     if (callable != NULL && bl_overrides_fingerprint() != 0)
         call->result = bl_call_noting_python(callable, call->arguments, call->keywords, &is_overridden);

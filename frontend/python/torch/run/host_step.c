@@ -119,12 +119,13 @@ bool bl_host_step_run(const bl_host_step *step, const int64_t *symbols, void *co
         (void **)bl_arena_allocate(&run.arena, (size_t)(step->buffer_count + 1) * sizeof *run.memory);
     run.objects =
         (PyObject **)bl_arena_allocate(&run.arena, (size_t)(step->slot_count + 1) * sizeof *run.objects);
-    bool succeeded = false;
+    bool succeeded = false, draws_anew = step->is_random && step->recorded_state == NULL;
+    PyObject *before = NULL;
     if (run.memory != NULL && run.objects != NULL && prepare_memory(&run, operands) &&
-        (!step->is_random || step->recorded_state != NULL || bl_draws_note(draws, step->call_number))) {
+        (!draws_anew || (before = bl_random_state()) != NULL)) {
         bl_thread_state saved;
         bl_thread_state_enter(&step->thread_state, &saved);
-        PyObject *callable = bl_random_redrawing(step->callable, step->recorded_state);
+        PyObject *callable = bl_random_redrawing(step->callable, step->recorded_state, NULL);
         PyObject *result =
             callable != NULL ? bl_call_mapped(callable, step->arguments, step->keywords, from_template, &run)
                              : NULL;
@@ -137,7 +138,11 @@ bool bl_host_step_run(const bl_host_step *step, const int64_t *symbols, void *co
             Py_XDECREF(run.objects[index]);
     }
     bl_arena_free(&run.arena);
-    if (!succeeded)
+    bl_clear_own_error();
+    if (before != NULL && !bl_draws_note(draws, step->call_number, before)) {
         bl_clear_own_error();
+        succeeded = false;
+    }
+    Py_XDECREF(before);
     return succeeded;
 }

@@ -5,7 +5,12 @@
 static _Thread_local PyObject *handed_over;
 
 PyObject *bl_random_state(void) {
+    /* torch allocates the result under the generator's lock. A collection there could give up the GIL to a
+     * thread that then waits for the lock, and keeps the GIL. */
+    bool was_collecting = PyGC_Disable();
     PyObject *state = PyObject_CallNoArgs(bl_torch.get_random_state);
+    if (was_collecting)
+        (void)PyGC_Enable();
     if (state == NULL)
         bl_clear_own_error();
     return state;
@@ -19,27 +24,34 @@ bool bl_random_has_moved(PyObject *state) {
     return has_moved;
 }
 
-PyObject *bl_random_redrawing(PyObject *function, PyObject *state) {
-    return state != NULL ? PyObject_CallFunctionObjArgs(bl_torch.redrawing_class, function, state, NULL)
-                         : Py_NewRef(function);
+PyObject *bl_random_redrawing(PyObject *function, PyObject *before, PyObject *after) {
+    return before != NULL
+               ? PyObject_CallFunctionObjArgs(bl_torch.redrawing_class, function, before, after, NULL)
+               : Py_NewRef(function);
 }
 
-bool bl_draws_note(PyObject **draws, size_t call) {
+bool bl_draws_note(PyObject **draws, size_t call, PyObject *before) {
     if (*draws == NULL)
         *draws = PyDict_New();
     PyObject *number = *draws != NULL ? PyLong_FromSize_t(call) : NULL;
-    PyObject *state = number != NULL ? bl_random_state() : NULL;
-    bool is_noted = state != NULL && PyDict_SetDefault(*draws, number, state) != NULL;
+    PyObject *after = number != NULL ? bl_random_state() : NULL;
+    PyObject *states = after != NULL ? PyTuple_Pack(2, before, after) : NULL;
+    PyObject *noted = states != NULL ? PyDict_SetDefault(*draws, number, states) : NULL;
+    /* One call can be several steps. */
+    if (noted != NULL)
+        Py_SETREF(PySequence_Fast_ITEMS(noted)[1], Py_NewRef(after));
     Py_XDECREF(number);
-    Py_XDECREF(state);
-    return is_noted;
+    Py_XDECREF(after);
+    Py_XDECREF(states);
+    return noted != NULL;
 }
 
-PyObject *bl_draws_find(PyObject *draws, size_t call) {
+PyObject *bl_draws_find(PyObject *draws, size_t call, PyObject **after) {
     PyObject *number = draws != NULL ? PyLong_FromSize_t(call) : NULL;
-    PyObject *state = number != NULL ? PyDict_GetItem(draws, number) : NULL;
+    PyObject *states = number != NULL ? PyDict_GetItem(draws, number) : NULL;
     Py_XDECREF(number);
-    return state;
+    *after = states != NULL ? PyTuple_GET_ITEM(states, 1) : NULL;
+    return states != NULL ? PyTuple_GET_ITEM(states, 0) : NULL;
 }
 
 void bl_draws_hand_over(PyObject *draws) {
