@@ -46,6 +46,7 @@ string(REPLACE "\n" "\\n\"\n\"" common_types "${common_types}")
 file(CONFIGURE OUTPUT generated/common_types.inc CONTENT "\"@common_types@\"\n" @ONLY)
 file(CONFIGURE OUTPUT generated/version.h CONTENT "#define BL_VERSION \"@PROJECT_VERSION@\"\n" @ONLY)
 target_include_directories(brushless_core PUBLIC ${PROJECT_BINARY_DIR}/generated)
+include(cmake/executor.cmake)
 
 # A wheel holds the Python extension alone.
 if(NOT SKBUILD)

@@ -271,7 +271,7 @@ bl_status bl_jit_create(bl_c_function function, const char *signature, bl_jit **
 /* No call may be under way. NULL is allowed. */
 void bl_jit_destroy(bl_jit *jit);
 
-/* A pool of pthreads, one for each CPU that the process may use, started on first use. */
+/* A pool of pthreads, started on first use: one for each CPU that affinity and cgroup quotas allow. */
 const bl_host *bl_default_host(void);
 /* No call may be under way for these two. They copy what they are given, except the stream. */
 bl_status bl_jit_set_host(bl_jit *jit, const bl_host *host);

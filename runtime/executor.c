@@ -1,223 +1,208 @@
-/* Runs a plan: takes an arena, calls the steps in order, and undoes their writes to inputs if one fails. */
-#include <stdalign.h>
-#include <string.h>
+#include "runtime/executor.h"
 
-#include "runtime/steps.h"
-#include "runtime/work_stealing.h"
-#include "runtime/workspace.h"
-#include "support/os/fence.h"
-#include "support/os/unwind.h"
+#include "runtime/region.h"
 
-enum { STACK_ARENA_BYTES = 16 << 10, STACK_LAYOUT_WORDS = 512 };
+enum {
+    /* A core's prefetchers run many strides past its scratch, and would take lines from the next core's. So
+     * the two lie this many times their size apart, up to a limit. */
+    SCRATCH_GAP_RATIO = 3,
+    MOST_GAPPED_BYTES = 32 << 10,
+};
 
-typedef struct execution {
-    const bl_plan *plan;
-    const bl_run *run;
-    const int64_t *values, *slot_offsets;
-    char *arena, *scratch;
-    int64_t scratch_bytes; /* From one worker's to the next. */
-    int thread_count;
-    intptr_t *words;
-    size_t step_index;
+int64_t bl_arena_slot_bytes(const bl_arena_slot *slot, const int64_t *values) {
+    int64_t greatest = 0;
+    for (int64_t index = 0; index < slot->size_count; index++)
+        if (values[slot->sizes[index]] > greatest)
+            greatest = values[slot->sizes[index]];
+    return greatest;
+}
 
-    /* What it must free. */
-    int64_t *heap_layout, *fenced_offsets;
-    size_t fenced_bytes;
-    bool owns_arena;
-} execution;
+static bool measure_slot(const bl_arena_slot *slot, const int64_t *values, int64_t *bytes) {
+    if (__builtin_add_overflow(bl_arena_slot_bytes(slot, values), BL_BUFFER_ALIGNMENT - 1, bytes))
+        return false;
+    *bytes &= -BL_BUFFER_ALIGNMENT;
+    return true;
+}
 
-static intptr_t address_of(const execution *state, const bl_argument *argument) {
+bool bl_lay_out_slots(const bl_step_table *table, int64_t *layout) {
+    int64_t *offsets = layout + table->size_count;
+    offsets[0] = 0;
+    for (size_t index = 0; index < table->slot_count; index++) {
+        int64_t bytes;
+        if (!measure_slot(&table->slots[index], layout, &bytes) ||
+            __builtin_add_overflow(offsets[index], bytes, &offsets[index + 1]))
+            return false;
+    }
+    return measure_slot(&table->scratch, layout, &offsets[table->slot_count + 1]);
+}
+
+/* Only a host call can have more arguments than a kernel may. They go at the end of the arena. */
+static int64_t spilled_word_bytes(const bl_step_table *table) {
+    return table->most_arguments > BL_MAX_KERNEL_ARGUMENTS ? table->most_arguments * (int64_t)sizeof(intptr_t)
+                                                           : 0;
+}
+
+bool bl_execution_start(bl_execution *state, const bl_step_table *table, const bl_run *run,
+                        const int64_t *layout) {
+    const bl_host *host = run->host;
+    bool has_threads =
+        table->may_use_threads && host != NULL && host->parallel_for != NULL && host->thread_count > 1;
+    state->table = table;
+    state->run = run;
+    state->values = layout;
+    state->slot_offsets = layout + table->size_count;
+    state->step_index = 0;
+    state->has_bad_data = false;
+    state->thread_count = has_threads ? (int)bl_least(host->thread_count, BL_MOST_THREADS) : 1;
+    state->slot_bytes = table->has_outside_slots ? 0 : state->slot_offsets[table->slot_count];
+    int64_t scratch = state->slot_offsets[table->slot_count + 1];
+    int64_t gap = SCRATCH_GAP_RATIO * bl_least(scratch, MOST_GAPPED_BYTES);
+    if (__builtin_add_overflow(scratch, gap, &state->scratch_stride) ||
+        __builtin_mul_overflow(state->scratch_stride, state->thread_count, &state->scratch_bytes))
+        return false;
+    state->scratch_bytes -= gap;
+    return !__builtin_add_overflow(state->slot_bytes, state->scratch_bytes, &state->arena_bytes) &&
+           !__builtin_add_overflow(state->arena_bytes, spilled_word_bytes(table), &state->arena_bytes);
+}
+
+void bl_execution_place(bl_execution *state, void *arena, intptr_t *words) {
+    state->arena = arena;
+    state->scratch = state->arena + state->slot_bytes;
+    state->words =
+        spilled_word_bytes(state->table) > 0 ? (intptr_t *)(state->scratch + state->scratch_bytes) : words;
+}
+
+static intptr_t address_of(const bl_execution *state, const bl_argument *argument) {
     switch (argument->place) {
     case BL_PLACE_INPUT:
         return (intptr_t)state->run->inputs[argument->index];
     case BL_PLACE_OUTPUT:
         return (intptr_t)state->run->outputs[argument->index];
     case BL_PLACE_SLOT:
-        if (state->plan->has_outside_slots)
+        if (state->table->has_outside_slots)
             return (intptr_t)state->run->slots[argument->index];
         return (intptr_t)(state->arena + state->slot_offsets[argument->index]);
     case BL_PLACE_CONSTANT:
-        return (intptr_t)state->plan->constants.items[argument->index].data;
+        return (intptr_t)state->table->constants[argument->index].data;
     case BL_PLACE_FUNCTION:
-        return (intptr_t)state->plan->functions[argument->index];
+        return (intptr_t)state->table->functions[argument->index];
     default:
         return 0;
     }
 }
 
-static bool run_kernel(const execution *state, const bl_plan_step *step) {
-    bl_kernel_function kernel = (bl_kernel_function)state->plan->functions[step->function];
-    int64_t task_count = state->values[step->task_count];
-    int64_t worker_count = state->values[step->work] / BL_WORK_PER_THREAD;
-    if (worker_count > state->thread_count)
-        worker_count = state->thread_count;
-    if (worker_count > task_count)
-        worker_count = task_count;
-    if (worker_count <= 1)
-        return task_count <= 0 || kernel(state->words, 0, task_count, state->scratch) == 0;
-    bl_launch launch = {kernel,       state->words,   task_count,          state->values[step->work],
-                        worker_count, state->scratch, state->scratch_bytes};
-    return bl_share_tasks(state->run->host, &launch);
-}
-
-static bl_status run_step(const execution *state, const bl_plan_step *step, bl_error *error) {
+static void bind_arguments(const bl_execution *state, const bl_plan_step *step) {
     for (int index = 0; index < step->argument_count; index++) {
         const bl_argument *argument = &step->arguments[index];
         state->words[index] = address_of(state, argument) + state->values[argument->amount];
     }
-    if (step->kind == BL_PLAN_STEP_KERNEL)
-        return run_kernel(state, step) ? BL_OK : bl_fail(error, BL_BAD_DATA, "%s", step->message);
-    void *const *pointers = (void *const *)state->words;
-    if (step->kind == BL_PLAN_STEP_COPY) {
-        if (state->words[2] > 0)
-            memcpy(pointers[0], pointers[1], (size_t)state->words[2]);
-        return BL_OK;
+}
+
+static bl_launch launch_of(const bl_execution *state, const bl_plan_step *step) {
+    return (bl_launch){(bl_kernel_function)state->table->functions[step->function], state->words,
+                       state->values[step->task_count], state->values[step->work]};
+}
+
+static bool is_shared(const bl_execution *state, const bl_plan_step *step) {
+    if (state->thread_count == 1 || step->kind != BL_PLAN_STEP_KERNEL)
+        return false;
+    bl_launch launch = launch_of(state, step);
+    return bl_launch_threads(&launch, state->thread_count) > 1;
+}
+
+/* Runs a kernel or a copy on this thread. False if the data fails a requirement. */
+static inline bool run_alone(const bl_execution *state, const bl_plan_step *step, void *scratch) {
+    if (step->kind == BL_PLAN_STEP_KERNEL) {
+        bl_launch launch = launch_of(state, step);
+        return launch.task_count <= 0 || launch.kernel(launch.arguments, 0, launch.task_count, scratch) == 0;
     }
-    const bl_run *run = state->run;
-    if (run->host_call == NULL)
-        return bl_fail(error, BL_INVALID_ARGUMENT, "the plan makes host calls, and the run has no host");
-    return run->host_call(run->host_call_context, step->function, pointers, pointers + step->operand_count,
-                          step->argument_count - step->operand_count, error);
+    if (state->words[2] > 0)
+        __builtin_memcpy((void *)state->words[0], (const void *)state->words[1], (size_t)state->words[2]);
+    return true;
 }
 
-static void undo_earlier_steps(const execution *state) {
-    const bl_plan *plan = state->plan;
-    for (size_t undo = plan->undo.count; undo-- > 0;)
-        if ((size_t)plan->undo.items[undo].undone_step < state->step_index)
-            run_step(state, &plan->undo.items[undo], NULL);
+/* Whether only the thread that started the run can go on. */
+static bool needs_caller(const bl_execution *state) {
+    const bl_run *run = state->run;
+    size_t index = state->step_index;
+    return index == state->table->step_count || state->table->steps[index].kind == BL_PLAN_STEP_HOST ||
+           run->reach_step != NULL ||
+           (run->prepare_step != NULL &&
+            (run->needs_preparing == NULL || run->needs_preparing(run->preparer, index)));
 }
 
-static bl_status run_steps(execution *state, bl_error *error) {
-    const bl_plan *plan = state->plan;
+/* A bl_region's `advance`. */
+static bool advance_to_shared_step(void *context, void *scratch, bl_launch *next) {
+    bl_execution *state = context;
+    for (state->step_index++; !needs_caller(state); state->step_index++) {
+        const bl_plan_step *step = &state->table->steps[state->step_index];
+        bind_arguments(state, step);
+        if (is_shared(state, step)) {
+            *next = launch_of(state, step);
+            return true;
+        }
+        if (!run_alone(state, step, scratch)) {
+            state->has_bad_data = true;
+            break;
+        }
+    }
+    return false;
+}
+
+/* Runs this step, and those after it until one needs the caller. */
+static bool run_region(bl_execution *state, const bl_plan_step *step) {
+    bl_region region = {state->run->host,      state->thread_count,    state->scratch,
+                        state->scratch_stride, advance_to_shared_step, state};
+    bl_launch first = launch_of(state, step);
+    return bl_run_region(&region, &first) && !state->has_bad_data;
+}
+
+static bool run_native_step(bl_execution *state, const bl_plan_step *step) {
     const bl_run *run = state->run;
-    for (size_t index = 0; index < plan->steps.count; index = ++state->step_index) {
+    bool succeeded;
+    if (run->launch != NULL && step->kind == BL_PLAN_STEP_KERNEL) {
+        bl_launch launch = launch_of(state, step);
+        succeeded = run->launch(run->watcher, &launch, state->scratch);
+    } else if (is_shared(state, step)) {
+        return run_region(state, step);
+    } else {
+        succeeded = run_alone(state, step, state->scratch);
+    }
+    state->step_index += succeeded;
+    return succeeded;
+}
+
+bl_status bl_execution_run(bl_execution *state, bl_error *error) {
+    const bl_run *run = state->run;
+    while (state->step_index < state->table->step_count) {
+        const bl_plan_step *step = &state->table->steps[state->step_index];
         if (run->reach_step != NULL)
-            run->reach_step(run->watcher, index);
+            run->reach_step(run->watcher, state->step_index);
         if (run->prepare_step != NULL)
-            BL_TRY(run->prepare_step(run->preparer, index, error));
-        BL_TRY(run_step(state, &plan->steps.items[index], error));
+            BL_TRY(run->prepare_step(run->preparer, state->step_index, error));
+        bind_arguments(state, step);
+        if (step->kind == BL_PLAN_STEP_HOST) {
+            void *const *pointers = (void *const *)state->words;
+            BL_TRY(run->host_call(run->host_call_context, step->function, pointers,
+                                  pointers + step->operand_count, step->argument_count - step->operand_count,
+                                  error));
+            state->step_index++;
+        } else if (!run_native_step(state, step)) {
+            state->has_bad_data = true;
+            return BL_BAD_DATA;
+        }
     }
     if (run->reach_step != NULL)
-        run->reach_step(run->watcher, plan->steps.count);
+        run->reach_step(run->watcher, state->step_index);
     return BL_OK;
 }
 
-/* After the slots come two more parts: the scratch, and the words of a step. */
-static bl_status run_fenced(execution *state, int64_t scratch_bytes, bl_error *error) {
-    const bl_plan *plan = state->plan;
-    size_t count = plan->slots.count;
-    int64_t *parts = state->fenced_offsets = bl_allocate((count + 2) * sizeof *parts);
-    if (parts == NULL)
-        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
-    for (size_t index = 0; index < count; index++)
-        parts[index] = bl_arena_slot_bytes(&plan->slots.items[index], state->values);
-    parts[count] = scratch_bytes;
-    parts[count + 1] = plan->most_arguments * (int64_t)sizeof *state->words;
-    state->arena = bl_fenced_arena_create(parts, count + 2, &state->fenced_bytes);
-    if (state->arena == NULL)
-        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a fenced arena");
-    state->owns_arena = true;
-    state->slot_offsets = parts;
-    state->scratch = state->arena + parts[count];
-    state->words = (intptr_t *)(state->arena + parts[count + 1]);
-    return run_steps(state, error);
-}
-
-/* Enough for a small run, which then allocates nothing. */
-typedef struct stack_memory {
-    alignas(BL_BUFFER_ALIGNMENT) char arena[STACK_ARENA_BYTES];
-    intptr_t words[BL_MAX_KERNEL_ARGUMENTS];
-    int64_t layout[STACK_LAYOUT_WORDS];
-} stack_memory;
-
-static void *take_arena(const bl_host *host, size_t bytes) {
-    return host != NULL && host->allocate != NULL ? host->allocate(host->context, bytes)
-                                                  : bl_workspace_take(bytes);
-}
-
-static bl_status run_with_layout(execution *state, const int64_t *layout, stack_memory *stack,
-                                 bl_error *error) {
-    const bl_plan *plan = state->plan;
-    const bl_host *host = state->run->host;
-    bool has_threads =
-        plan->may_use_threads && host != NULL && host->parallel_for != NULL && host->thread_count > 1;
-    state->values = layout;
-    state->slot_offsets = layout + plan->sizes.count;
-    state->scratch_bytes = layout[bl_plan_layout_words(plan) - 1];
-    state->thread_count = has_threads ? host->thread_count : 1;
-    /* Only a host call can have more arguments than the stack holds. They go at the end of the arena. */
-    int64_t word_bytes = plan->most_arguments > BL_MAX_KERNEL_ARGUMENTS ? plan->most_arguments * 8 : 0;
-    int64_t slot_bytes = plan->has_outside_slots ? 0 : state->slot_offsets[plan->slots.count];
-    int64_t gap = BL_SCRATCH_GAP_RATIO *
-                  (state->scratch_bytes < BL_MOST_GAPPED_BYTES ? state->scratch_bytes : BL_MOST_GAPPED_BYTES);
-    int64_t bytes;
-    if (__builtin_add_overflow(state->scratch_bytes, gap, &state->scratch_bytes) ||
-        __builtin_mul_overflow(state->scratch_bytes, state->thread_count, &bytes) ||
-        __builtin_add_overflow(bytes - gap, slot_bytes, &bytes) ||
-        __builtin_add_overflow(bytes, word_bytes, &bytes))
-        return bl_fail(error, BL_OVERFLOW, "the arena's size does not fit in 64 bits");
-    if (plan->is_fenced)
-        return run_fenced(state, bytes - slot_bytes - word_bytes, error);
-
-    state->arena = bytes <= STACK_ARENA_BYTES ? stack->arena : take_arena(host, (size_t)bytes);
-    if (state->arena == NULL)
-        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for an arena of %lld bytes", (long long)bytes);
-    state->owns_arena = bytes > STACK_ARENA_BYTES;
-    state->scratch = state->arena + slot_bytes;
-    state->words = word_bytes > 0 ? (intptr_t *)(state->arena + bytes - word_bytes) : stack->words;
-    return run_steps(state, error);
-}
-
-static bl_status execute(execution *state, stack_memory *stack, bl_error *error) {
-    const bl_plan *plan = state->plan;
-    if (plan->fixed_layout != NULL)
-        return run_with_layout(state, plan->fixed_layout, stack, error);
-    int64_t *layout = stack->layout;
-    if (bl_plan_layout_words(plan) > STACK_LAYOUT_WORDS)
-        layout = state->heap_layout = bl_allocate(bl_plan_layout_words(plan) * sizeof *layout);
-    if (layout == NULL)
-        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
-    BL_TRY(bl_plan_lay_out(plan, state->run->symbols, layout, error));
-    return run_with_layout(state, layout, stack, error);
-}
-
-static void release_arena(const execution *state) {
-    const bl_host *host = state->run->host;
-    if (state->plan->is_fenced)
-        bl_fenced_arena_destroy(state->arena, state->fenced_bytes);
-    else if (host == NULL || host->allocate == NULL)
-        bl_workspace_return(state->arena);
-    else if (host->release != NULL)
-        host->release(host->context, state->arena);
-}
-
-/* Ends a run, however far it got. */
-static void finish(void *argument) {
-    const execution *state = argument;
-    if (state->step_index < state->plan->steps.count)
-        undo_earlier_steps(state);
-    if (state->owns_arena)
-        release_arena(state);
-    if (state->plan->is_fenced)
-        bl_free(state->fenced_offsets);
-    if (state->heap_layout != NULL)
-        bl_free(state->heap_layout);
-}
-
-bl_status bl_plan_run(const bl_plan *plan, const bl_run *run, bl_error *error) {
-    stack_memory stack;
-    /* Only what `finish` always reads. To zero the whole would add a tenth to the time of a small call. */
-    execution state;
-    state.plan = plan;
-    state.run = run;
-    state.step_index = 0;
-    state.heap_layout = state.fenced_offsets = NULL;
-    state.owns_arena = false;
-    if (run->host_call_may_unwind) {
-        BL_FINALLY(finish, &state);
-        return execute(&state, &stack, error);
+void bl_execution_undo(const bl_execution *state) {
+    for (size_t index = state->table->undo_count; index-- > 0;) {
+        const bl_plan_step *step = &state->table->undo[index];
+        if ((size_t)step->undone_step >= state->step_index)
+            continue;
+        bind_arguments(state, step);
+        run_alone(state, step, state->scratch);
     }
-    bl_status status = execute(&state, &stack, error);
-    finish(&state);
-    return status;
 }

@@ -1,5 +1,6 @@
 #include "runtime/plan.h"
 
+#include "runtime/executor.h"
 #include "runtime/steps.h"
 #include "support/os/address_space.h"
 
@@ -36,21 +37,6 @@ const bl_plan_notes *bl_plan_notes_of(const bl_plan *plan) {
     return &plan->notes;
 }
 
-int64_t bl_arena_slot_bytes(const bl_arena_slot *slot, const int64_t *values) {
-    int64_t greatest = 0;
-    for (int index = 0; index < slot->size_count; index++)
-        if (values[slot->sizes[index]] > greatest)
-            greatest = values[slot->sizes[index]];
-    return greatest;
-}
-
-static bool measure_slot(const bl_arena_slot *slot, const int64_t *values, int64_t *bytes) {
-    if (__builtin_add_overflow(bl_arena_slot_bytes(slot, values), BL_BUFFER_ALIGNMENT - 1, bytes))
-        return false;
-    *bytes &= -BL_BUFFER_ALIGNMENT;
-    return true;
-}
-
 int64_t bl_plan_slot_bytes(const bl_plan *plan, int slot, const int64_t *symbols) {
     int64_t greatest = 0, bytes;
     for (int index = 0; index < plan->slots.items[slot].size_count; index++) {
@@ -68,35 +54,39 @@ bl_status bl_plan_lay_out(const bl_plan *plan, const int64_t *symbols, int64_t *
         layout[index] = size->value;
         fits = size->kind == BL_SIZE_CONSTANT || bl_size_evaluate(size, symbols, &layout[index]);
     }
-    int64_t *offsets = layout + plan->sizes.count;
-    offsets[0] = 0;
-    for (size_t index = 0; fits && index < plan->slots.count; index++) {
-        int64_t bytes;
-        fits = measure_slot(&plan->slots.items[index], layout, &bytes) &&
-               !__builtin_add_overflow(offsets[index], bytes, &offsets[index + 1]);
-    }
+    fits = fits && bl_lay_out_slots(&plan->table, layout);
     int64_t largest = fits ? bl_arena_slot_bytes(&plan->largest_tensor, layout) : 0;
     if (largest >= LEAST_PROBED_BYTES && !bl_could_allocate((size_t)largest))
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a tensor of %lld bytes", (long long)largest);
-    if (fits && measure_slot(&plan->scratch, layout, &offsets[plan->slots.count + 1]))
-        return BL_OK;
-    return bl_fail(error, BL_OVERFLOW, "a size does not fit in 64 bits");
+    return fits ? BL_OK : bl_fail(error, BL_OVERFLOW, "a size does not fit in 64 bits");
 }
 
 bl_status bl_plan_finish(bl_plan *plan, bl_error *error) {
+    bl_step_table *table = &plan->table;
+    *table = (bl_step_table){.steps = plan->steps.items,
+                             .undo = plan->undo.items,
+                             .slots = plan->slots.items,
+                             .constants = plan->constants.items,
+                             .step_count = plan->steps.count,
+                             .undo_count = plan->undo.count,
+                             .slot_count = plan->slots.count,
+                             .size_count = plan->sizes.count,
+                             .scratch = plan->scratch,
+                             .has_outside_slots = plan->has_outside_slots};
     for (size_t index = 0; index < plan->steps.count; index++) {
         const bl_plan_step *step = &plan->steps.items[index];
-        if (step->argument_count > plan->most_arguments)
-            plan->most_arguments = step->argument_count;
+        if (step->argument_count > table->most_arguments)
+            table->most_arguments = step->argument_count;
         if (step->kind == BL_PLAN_STEP_KERNEL) {
             const bl_size *work = plan->sizes.items[step->work];
-            plan->may_use_threads |= !bl_size_is_constant(work) || work->value / BL_WORK_PER_THREAD > 1;
+            if (!bl_size_is_constant(work) || work->value / BL_WORK_PER_THREAD > 1)
+                table->may_use_threads = true;
         }
     }
     for (size_t index = 0; index < plan->sizes.count; index++)
         if (!bl_size_is_constant(plan->sizes.items[index]))
             return BL_OK;
-    int64_t *layout = bl_arena_allocate(&plan->arena, bl_plan_layout_words(plan) * sizeof *layout);
+    int64_t *layout = bl_arena_allocate(&plan->arena, bl_layout_words(table) * sizeof *layout);
     if (layout == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan's layout");
     plan->fixed_layout = layout;

@@ -13,6 +13,8 @@
 typedef bl_status (*bl_host_call)(void *context, int call, void *const *operands, void *const *results,
                                   int result_count, bl_error *error);
 
+struct bl_launch;
+
 typedef struct bl_run {
     const int64_t *symbols;
     void *const *inputs; /* They need no alignment. */
@@ -23,10 +25,15 @@ typedef struct bl_run {
     bool host_call_may_unwind; /* By an exception or a jump. The run then cleans up as after a failure. */
     /* May be NULL. A plan calls it before each step, and with the number of steps after the last. */
     void (*reach_step)(void *watcher, size_t index);
+    /* May be NULL. It runs each kernel in place of the threads, and returns false if one fails. */
+    bool (*launch)(void *watcher, const struct bl_launch *launch, void *scratch);
     void *watcher;
     /* For a plan with outside slots. The function may fill in those that the step is the first to use. */
     void *const *slots;
     bl_status (*prepare_step)(void *preparer, size_t index, bl_error *error);
+    /* Steps are prepared on the thread that started the run, which for that has to leave the parallel region.
+     * This says whether a step needs it, and any thread may ask. NULL means that all do. */
+    bool (*needs_preparing)(const void *preparer, size_t index);
     void *preparer;
 } bl_run;
 

@@ -42,6 +42,8 @@ bl_status bl_exporter_create(const char *path, const char *target_name, bl_expor
         return no_memory(error);
     made->path = bl_arena_copy(&made->arena, path, strlen(path) + 1);
     bl_status status = made->path != NULL ? bl_module_create(&made->module, target, error) : no_memory(error);
+    if (status == BL_OK)
+        status = bl_export_link_executor(made, error);
     if (status != BL_OK) {
         bl_exporter_destroy(made);
         return status;
@@ -176,13 +178,14 @@ static LLVMValueRef global_for(bl_exporter *exporter, const bl_constant *constan
     return bl_map_set(&exporter->constants, (uintptr_t)contents, global) ? global : NULL;
 }
 
-/* Of the code that evaluates the plan's sizes and calls its steps. */
+/* Of the code that evaluates the plan's sizes and of its table. */
 static size_t estimate_instructions(const bl_plan *plan) {
     enum { FOR_EACH_WORD = 16 };
     size_t words = 0;
     for (size_t index = 0; index < plan->sizes.count; index++)
         words += (size_t)plan->sizes.items[index]->weight;
-    return (words + (plan->steps.count + plan->undo.count) * (size_t)plan->most_arguments) * FOR_EACH_WORD;
+    return (words + (plan->steps.count + plan->undo.count) * (sizeof(bl_plan_step) / sizeof(int64_t))) *
+           FOR_EACH_WORD;
 }
 
 static bl_status emit_variant(bl_exporter *exporter, const bl_export_trace *trace, const bl_plan *plan,
@@ -211,7 +214,10 @@ static bl_status emit_variant(bl_exporter *exporter, const bl_export_trace *trac
     bl_export_variant variant;
     BL_TRY(bl_export_emit_bind(exporter, trace, &variant.bind, error));
     variant.measure = bl_export_emit_measure(exporter, trace->graph);
-    variant.run = bl_export_emit_run(exporter, trace, plan, functions, constants);
+    variant.run =
+        bl_export_emit_run(exporter, trace, plan, &(bl_export_code){functions, constants, kernels->count});
+    if (exporter->is_out_of_memory)
+        return no_memory(error);
     BL_TRY(bl_export_describe(exporter, trace, error));
     int symbol_count = bl_shapes_symbol_count(trace->graph->shapes);
     if (symbol_count > exporter->most_symbols)

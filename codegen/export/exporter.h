@@ -59,7 +59,7 @@ struct bl_exporter {
     BL_ARRAY(bl_emitted_kernel) kernels;
     bl_map constants; /* Globals by their contents, which LLVM interns. */
     size_t constant_bytes;
-    LLVMValueRef launch;
+    LLVMValueRef executor;      /* bl_run_standalone */
     bl_export_text description; /* For the header. */
     bool is_out_of_memory;
 };
@@ -67,16 +67,25 @@ struct bl_exporter {
 /* export.c: starts an internal function for the baseline CPU, and returns it. */
 LLVMValueRef bl_export_begin_function(bl_emitter *emitter, const char *name, const bl_prototype *prototype);
 
-/* trace.c. `functions` and `constants` are the plan's. */
+/* link_executor.c: sets `executor`, in a module that is still empty. */
+bl_status bl_export_link_executor(bl_exporter *exporter, bl_error *error);
+
+/* trace.c */
 bl_status bl_export_emit_bind(bl_exporter *exporter, const bl_export_trace *trace, LLVMValueRef *function,
                               bl_error *error);
 LLVMValueRef bl_export_emit_measure(bl_exporter *exporter, const bl_graph *graph);
 /* Fixes each symbol that no input's size gives. */
 void bl_export_fix_loose_symbols(const bl_export_trace *trace);
 
+/* What stands in the module for a plan's functions and constants. */
+typedef struct bl_export_code {
+    LLVMValueRef *functions, *constants;
+    size_t function_count;
+} bl_export_code;
+
 /* steps.c */
 LLVMValueRef bl_export_emit_run(bl_exporter *exporter, const bl_export_trace *trace, const bl_plan *plan,
-                                const LLVMValueRef *functions, const LLVMValueRef *constants);
+                                const bl_export_code *code);
 
 /* entry.c: NAME_check, NAME_shapes and NAME_run. */
 void bl_export_emit_entries(bl_exporter *exporter);

@@ -8,6 +8,7 @@
 #include "codegen/llvm/locks.h"
 #include "codegen/pipeline/emit.h"
 #include "support/hash.h"
+#include "support/os/cpus.h"
 #include "support/os/perf_map.h"
 #include "support/os/threads.h"
 
@@ -128,7 +129,7 @@ static void *compile_batch(void *argument) {
 static size_t count_helpers(size_t kernel_count) {
     if (kernel_count < 2 || bl_dump_wants_code())
         return 0;
-    int cpus = bl_usable_cpu_count();
+    int cpus = bl_usable_cpus()->count;
     size_t count = cpus < MOST_THREADS ? (size_t)cpus : MOST_THREADS;
     count = (count < kernel_count ? count : kernel_count) - 1;
     while (count > 0 && !bl_headroom_allows_threads(count, THREAD_STACK_BYTES))
@@ -154,10 +155,11 @@ static int compare_efforts(const void *left, const void *right) {
 
 bl_status bl_load_kernels(bl_plan *plan, bl_kernel *const *kernels, size_t count, const bl_target *target,
                           bool verify, bl_error *error) {
-    plan->functions = (bl_function *)bl_arena_allocate(&plan->arena, count * sizeof *plan->functions);
+    plan->table.functions =
+        (bl_function *)bl_arena_allocate(&plan->arena, count * sizeof *plan->table.functions);
     /* The second half lists those still to compile. */
     plan_code *held =
-        plan->functions != NULL ? bl_allocate(sizeof *held + 2 * count * sizeof(entry *)) : NULL;
+        plan->table.functions != NULL ? bl_allocate(sizeof *held + 2 * count * sizeof(entry *)) : NULL;
     if (held == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to load kernels");
     plan->code = held;
@@ -176,6 +178,6 @@ bl_status bl_load_kernels(bl_plan *plan, bl_kernel *const *kernels, size_t count
     if (atomic_load(&work.has_failed))
         return bl_fail(error, work.error.status, "%s", work.error.message);
     for (size_t index = 0; index < count; index++)
-        plan->functions[index] = held->entries[index]->function;
+        plan->table.functions[index] = held->entries[index]->function;
     return BL_OK;
 }

@@ -1,12 +1,10 @@
 #include "support/os/threads.h"
 
-#include <sched.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <signal.h>
-
-int bl_usable_cpu_count(void) {
-    cpu_set_t allowed;
-    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
+#include <sys/syscall.h>
+#include <unistd.h>
 
 bool bl_start_thread(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument) {
     pthread_attr_t attributes;
@@ -23,6 +21,10 @@ bool bl_start_thread(pthread_t *thread, size_t stack_bytes, void *(*run)(void *)
     return has_started;
 }
 
-void bl_yield_cpu(void) {
-    sched_yield();
+void bl_sleep_while(_Atomic uint32_t *word, uint32_t value) {
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
+}
+
+void bl_wake_sleepers(_Atomic uint32_t *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }

@@ -1,16 +1,17 @@
-/* Starting the library's own threads. */
+/* Starting the library's own threads, and letting them sleep. */
 #ifndef BL_SUPPORT_OS_THREADS_H
 #define BL_SUPPORT_OS_THREADS_H
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
-/* The CPUs that this thread may run on. At least 1. */
-int bl_usable_cpu_count(void);
 /* The thread blocks every signal, since those are for the program's own threads. With `stack_bytes` zero it
  * gets the default stack. */
 bool bl_start_thread(pthread_t *thread, size_t stack_bytes, void *(*run)(void *), void *argument);
-void bl_yield_cpu(void);
+/* Sleeps unless the word has changed. It may return early, and is no point of cancellation. */
+void bl_sleep_while(_Atomic uint32_t *word, uint32_t value);
+void bl_wake_sleepers(_Atomic uint32_t *word);
 
 #endif

@@ -1,9 +1,9 @@
 #include "frontend/python/torch/run/plan_run.h"
 
-#include <time.h>
-
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/run/profiling.h"
+#include "frontend/python/torch/run/threads.h"
+#include "support/os/process.h"
 
 enum { MILLISECONDS_BETWEEN_POLLS = 20 };
 
@@ -18,11 +18,6 @@ typedef struct plan_run {
     bl_status (*prepare_step)(void *preparer, size_t index, bl_error *error);
     void *preparer;
 } plan_run;
-
-static void parallel_for(void *context, int64_t count, bl_task task, void *argument) {
-    (void)context;
-    bl_torch.parallel_for(0, count, 1, task, argument);
-}
 
 static void *allocate_arena(void *context, size_t bytes) {
     bl_tensor_handle *handle = (bl_tensor_handle *)context;
@@ -57,34 +52,35 @@ static bl_status call_host(void *context, int call, void *const *operands, void 
                                call);
 }
 
-static int64_t read_milliseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+/* Once an input has been written for good, the plan must finish, so handlers wait for its end. */
+static bool is_poll_due(const plan_run *run, size_t step) {
+    return bl_coarse_milliseconds() - run->last_poll >= MILLISECONDS_BETWEEN_POLLS &&
+           step <= bl_plan_summarize(run->program->plan).undoable_step_count;
 }
 
-/* Once an input has been written for good, the plan must finish, so handlers wait for its end. */
+static bool needs_preparing(const void *context, size_t step) {
+    const plan_run *run = context;
+    return run->prepare_step != NULL || is_poll_due(run, step);
+}
+
 static bl_status poll_signals(void *context, size_t step, bl_error *error) {
     plan_run *run = context;
-    if (read_milliseconds() - run->last_poll >= MILLISECONDS_BETWEEN_POLLS &&
-        step <= bl_plan_summarize(run->program->plan).undoable_step_count) {
+    if (is_poll_due(run, step)) {
         take_gil(run);
         bool has_raised = bl_storage_holds_take(run->holds) && !bl_signals_deliver();
         return_gil(run);
         if (has_raised)
             return bl_fail(error, BL_HOST_CALL_FAILED, "a signal handler raised");
-        run->last_poll = read_milliseconds();
+        run->last_poll = bl_coarse_milliseconds();
     }
     return run->prepare_step != NULL ? run->prepare_step(run->preparer, step, error) : BL_OK;
 }
 
 bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long,
                               bl_storage_holds *holds, PyObject **draws, bl_error *error) {
-    uint32_t thread_count = 1;
+    bl_host host = {0};
     if (is_long || program->symbol_count > 0)
-        bl_torch.thread_count(&thread_count);
-    bl_host host = {.parallel_for = thread_count > 1 ? parallel_for : NULL,
-                    .thread_count = (int)thread_count};
+        bl_lend_threads(&host);
     bl_tensor_handle arena = NULL;
     if (program->is_for_gradients) {
         host.context = (void *)&arena;
@@ -95,8 +91,9 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool
     bool polls =
         (is_long || program->host_step_count > 0) && program->takes_signals && bl_thread_takes_signals();
     if (polls) {
-        context.last_poll = read_milliseconds();
+        context.last_poll = bl_coarse_milliseconds();
         run.prepare_step = poll_signals;
+        run.needs_preparing = needs_preparing;
         run.preparer = &context;
     }
     run.host = &host;
