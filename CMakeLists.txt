@@ -46,7 +46,12 @@ string(REPLACE "\n" "\\n\"\n\"" common_types "${common_types}")
 file(CONFIGURE OUTPUT generated/common_types.inc CONTENT "\"@common_types@\"\n" @ONLY)
 file(CONFIGURE OUTPUT generated/version.h CONTENT "#define BL_VERSION \"@PROJECT_VERSION@\"\n" @ONLY)
 target_include_directories(brushless_core PUBLIC ${PROJECT_BINARY_DIR}/generated)
-include(cmake/executor.cmake)
+
+# Each exported object holds the executor, which the library keeps as LLVM IR.
+set(executor_folder ${PROJECT_SOURCE_DIR}/codegen/export/generated)
+file(GLOB executor_modules ${executor_folder}/*.ll)
+set_source_files_properties(codegen/export/link_executor.c PROPERTIES OBJECT_DEPENDS "${executor_modules}"
+                            COMPILE_DEFINITIONS BL_EXECUTOR_FOLDER="${executor_folder}")
 
 # A wheel holds the Python extension alone.
 if(NOT SKBUILD)
@@ -95,6 +100,7 @@ if(BUILD_TESTING AND NOT SKBUILD)
         endif()
     endforeach()
     add_test(NAME embed COMMAND embed)
+    add_test(NAME executor_is_current COMMAND ${PROJECT_SOURCE_DIR}/scripts/generate_executor --check)
     if(NOT BRUSHLESS_SANITIZE)
         add_test(NAME install COMMAND ${PROJECT_SOURCE_DIR}/tests/install/run ${PROJECT_BINARY_DIR})
         add_test(NAME missing COMMAND ${PROJECT_SOURCE_DIR}/tests/install/missing)

@@ -8,7 +8,7 @@ endfunction()
 find_program(LLVM_CONFIG NAMES llvm-config-19 llvm-config)
 ask_llvm(LLVM_version --version)
 ask_llvm(LLVM_includedir --includedir)
-ask_llvm(LLVM_archives --link-static --libfiles orcjit passes bitreader linker x86 aarch64)
+ask_llvm(LLVM_archives --link-static --libfiles orcjit passes irreader linker x86 aarch64)
 # The whole shared LLVM takes longer to load than the rest of `import brushless`.
 if(SKBUILD AND LLVM_archives)
     set(prefers_archives ON)

@@ -1,8 +1,8 @@
 /* The executor: it runs the steps of a plan, for the JIT and inside exported objects.
  *
- * It is compiled twice: into the library, and into the bitcode that each object gets (cmake/executor.cmake).
+ * It is compiled twice: into the library, and by scripts/generate_executor into the IR that each object gets.
  * So executor.c, region.c, standalone.c and what they include have no state, and call nothing but memcpy,
- * aligned_alloc and free. */
+ * aligned_alloc and free. Run that script after changing them. */
 #ifndef BL_RUNTIME_EXECUTOR_H
 #define BL_RUNTIME_EXECUTOR_H
 
