@@ -17,11 +17,12 @@ from brushless._bench.records import BRUSHLESS, EAGER, TORCH_COMPILE, Job, Measu
 from brushless._spec import Program
 
 BENCH = pathlib.Path(__file__).parents[3] / "bench"
-sys.path.append(str(BENCH))
+sys.path += [str(BENCH), str(BENCH.parent / "scripts")]
 
 import page  # noqa: E402
 import report  # noqa: E402
 import sections  # noqa: E402
+import sweep_layers  # noqa: E402
 import targets  # noqa: E402
 import workloads  # noqa: E402
 
@@ -61,7 +62,8 @@ def test_a_run_measures_everything(tmp_path):
 def test_a_runtime_agrees_and_exports_once(name, tmp_path, monkeypatch):
     if importlib.util.find_spec(name) is None:
         pytest.skip(f"{name} is not installed")
-    program = Program(*workloads.policy_mlp())
+    arguments = (torch.randn(3, 4), torch.randn(2), torch.randn(4, 5))
+    program = Program(lambda left, unused, right: (left @ right).tanh(), arguments)
     with torch.no_grad():
         runtimes.RUNTIMES[name](program, tmp_path / name)
         monkeypatch.delattr(runtimes.RUNTIMES[name], "export")
@@ -216,6 +218,21 @@ def test_the_chart_names_the_peers_that_ran():
     measured = {EAGER: steady(3), records.OPENVINO: steady(2), TORCH_COMPILE: Measurement(failure="no compiler")}
     picture = chart.draw([Result(Workload("model", "", 1), measured | {BRUSHLESS: steady(1)})], "")
     assert "the fastest of eager, openvino" in picture and "2.00×" in picture and TORCH_COMPILE not in picture
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_swept_layer_is_native_and_agrees(seed):
+    with torch.no_grad():
+        eager, compiled = sweep_layers.prepare(sweep_layers.seeded_layer(seed))
+        assert agreement.compare([compiled()], [eager()])[1]
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(1.1, 0), (1.12, 1)])
+def test_the_sweep_fails_on_a_slow_layer(seconds, status, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["sweep_layers.py", "--count", "0", "-k", "linear 2x.*symbolic"])
+    monkeypatch.setattr(sweep_layers, "best_times", lambda calls, clock: (1, seconds))
+    with torch.no_grad():
+        assert sweep_layers.main() == status
 
 
 def test_markup_in_a_name_stays_text_in_the_chart():

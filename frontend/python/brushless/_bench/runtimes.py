@@ -96,7 +96,8 @@ class OpenVino(Runtime):
         }
         self.model = self.library.Core().compile_model(folder / "model.xml", "CPU", settings)
         request = self.model.create_infer_request()
-        request.set_input_tensors([self.library.Tensor(array.copy()) for array in arrays])
+        for index, array in enumerate(arrays):
+            request.set_input_tensor(index, self.library.Tensor(array.copy()))
         self.function = lambda: request.infer(share_outputs=True)
         self.arguments = ()
 

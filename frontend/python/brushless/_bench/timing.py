@@ -15,8 +15,8 @@ from brushless._bench.records import Measurement
 BLOCK_SECONDS = 0.02
 # Beside a call this long, sleeping threads and cold caches cost too little to be worth a warm-up.
 LONG_CALL_SECONDS = 0.1
-# A race goes on past its time until it has this many rounds, the fewest that bound a ratio's noise.
-LEAST_ROUNDS = 5
+# A race goes on past its time until it has this many rounds, the fewest whose ratio can ignore a disturbed one.
+LEAST_ROUNDS = 8
 
 
 def _time_calls(engine: Engine, count: int) -> float:
@@ -70,7 +70,7 @@ class _Racer:
         lower, median, upper = statistics.quantiles(self.turns * 2, method="inclusive")
         measurement.turns, measurement.seconds, measurement.spread = self.turns, median, (upper - lower) / median
         measurement.tail_seconds = sorted(self.single_calls)[math.ceil(0.99 * len(self.single_calls)) - 1]
-        measurement.cpu_seconds = statistics.fmean(self.cpu_times)
+        measurement.cpu_seconds = statistics.median(self.cpu_times)
         measurement.spin_seconds = statistics.median(self.spin_times)
 
 
