@@ -26,6 +26,7 @@ void bl_plan_destroy(bl_plan *plan) {
     bl_free(plan->undo.items);
     bl_free(plan->slots.items);
     bl_free(plan->constants.items);
+    bl_weight_table_free(&plan->weights);
     bl_free(plan);
 }
 

@@ -5,6 +5,7 @@
 #include "ir/shapes/shapes.h"
 #include "runtime/plan.h"
 #include "runtime/step_table.h"
+#include "runtime/weight_store.h"
 #include "support/memory.h"
 
 struct bl_plan {
@@ -15,6 +16,7 @@ struct bl_plan {
     BL_ARRAY(bl_plan_step) undo;
     BL_ARRAY(bl_arena_slot) slots;
     BL_ARRAY(bl_constant) constants;
+    bl_weight_table weights;
     bl_arena_slot scratch;
     bl_arena_slot
         largest_tensor; /* Of those that the program allocates, though the plan may never store them. */

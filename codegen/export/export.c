@@ -232,7 +232,7 @@ bl_status bl_exporter_add(bl_exporter *exporter, const bl_export_trace *trace, b
     bl_export_fix_loose_symbols(trace);
     bl_plan *plan = NULL;
     bl_kernel_list kernels;
-    bl_compile_options options = {.verify = true, .target = exporter->module.target};
+    bl_compile_options options = {.verify = true, .folds_constants = true, .target = exporter->module.target};
     bl_status status = bl_plan_graph(trace->graph, &options, &plan, &kernels, error);
     if (status == BL_OK)
         status = emit_variant(exporter, trace, plan, &kernels, error);

@@ -1,9 +1,9 @@
-/* Weights that are known at compile time are copied into panels once. */
+/* Constant and frozen weights are packed into panels ahead of any run. */
 #include "codegen/gemm/blocking.h"
 
 /* Some matrices of known weights, and the width of their panels. Strides count elements. */
 typedef struct packing {
-    int64_t offset, count, depth, columns, matrix_stride, depth_stride, column_stride, width;
+    int64_t offset, count, depth, columns, matrix_stride, depth_stride, column_stride, width, element_bytes;
 } packing;
 
 /* A few columns at a time, since the lines of many could all fall in one set of the cache. */
@@ -24,29 +24,19 @@ static void pack_panel(const packing *part, const char *source, char *target, in
     }
 }
 
-/* As [matrix][panel][depth][column]. NULL when memory ran out. */
-static bl_buffer *pack_matrices(bl_planner *planner, bl_buffer *source, const packing *part) {
-    if (source->packed != NULL && memcmp(source->packed->data, part, sizeof *part) == 0)
-        return source->packed;
-    int64_t bytes = bl_dtype_table[source->dtype].bytes;
-    int64_t count = part->count * bl_round_up(part->columns, part->width) * part->depth;
-    bl_buffer *packed =
-        bl_schedule_new_buffer(planner->schedule, source->dtype, bl_number(planner->algebra, count));
-    char *target = packed != NULL ? bl_plan_constant(planner, packed, count * bytes) : NULL;
-    packing *kept = bl_schedule_allocate(planner->schedule, sizeof *kept);
-    if (target == NULL || kept == NULL)
-        return NULL;
-    *kept = *part;
-    packed->data = kept;
+/* As [matrix][panel][depth][column]. */
+static void pack_matrices(const void *parameters, const void *source, void *packed) {
+    const packing *part = parameters;
+    char *target = packed;
     for (int64_t matrix = 0; matrix < part->count; matrix++) {
         for (int64_t first = 0; first < part->columns; first += part->width) {
             int64_t start = part->offset + matrix * part->matrix_stride + first * part->column_stride;
             int64_t columns = part->columns - first < part->width ? part->columns - first : part->width;
-            pack_panel(part, (const char *)source->data + start * bytes, target, columns, bytes);
-            target += part->depth * part->width * bytes;
+            pack_panel(part, (const char *)source + start * part->element_bytes, target, columns,
+                       part->element_bytes);
+            target += part->depth * part->width * part->element_bytes;
         }
     }
-    return source->packed = packed;
 }
 
 /* They may vary along at most the last axis of the batch. */
@@ -57,7 +47,7 @@ bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *task, int64_t w
     int rank = task->batch->rank;
     bool is_batched = rank > 0 && strides[rank - 1] != algebra->zero;
     const bl_size *count = is_batched ? task->batch->sizes[rank - 1] : algebra->one;
-    bool is_known = source->data != NULL && source->dtype == task->dtype &&
+    bool is_known = source->is_known && source->dtype == task->dtype &&
                     bl_size_is_constant(task->right.access.offset) && bl_size_is_constant(task->depth) &&
                     bl_size_is_constant(task->columns) && bl_size_is_constant(count);
     for (int axis = 0; axis < rank + 2; axis++)
@@ -71,8 +61,11 @@ bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *task, int64_t w
                     is_batched ? strides[rank - 1]->value : 0,
                     strides[rank]->value,
                     strides[rank + 1]->value,
-                    width};
-    bl_buffer *packed = pack_matrices(planner, source, &part);
+                    width,
+                    bl_dtype_table[source->dtype].bytes};
+    int64_t elements = part.count * bl_round_up(part.columns, width) * part.depth;
+    bl_buffer *packed = bl_derive_buffer(planner->schedule, source, source->dtype, elements, pack_matrices,
+                                         &part, sizeof part);
     if (packed == NULL)
         return false;
     task->right.buffer = packed;

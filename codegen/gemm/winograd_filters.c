@@ -1,7 +1,5 @@
 #include "codegen/gemm/winograd_filters.h"
 
-#include "support/os/address_space.h"
-
 enum {
     FLOAT_BYTES = sizeof(float),
     SIDE = BL_WINOGRAD_SIDE,
@@ -21,7 +19,7 @@ static const bl_node *data_of(const bl_node *filters) {
 
 bool bl_suits_winograd(const bl_node *node, const bl_node *filters) {
     if (node->dtype != BL_FLOAT32 || node->shape.rank != 4 || node->window.groups != 1 ||
-        data_of(filters)->op != BL_OP_DATA)
+        !bl_node_is_known(data_of(filters)))
         return false;
     bool suits = filters->op != BL_OP_VIEW || bl_size_is_constant(filters->access.offset);
     for (int axis = 0; axis < 4; axis++) {
@@ -44,14 +42,16 @@ static void spread(const double *taps, ptrdiff_t step, double *points) {
     points[3 * step] = taps[2 * step];
 }
 
-static void transform_window(const char *taps, const bl_access *access, double *points) {
+typedef struct filter_layout {
+    int64_t count, channels, offset, strides[4];
+} filter_layout;
+
+static void transform_window(const char *taps, const filter_layout *layout, double *points) {
     double window[POINTS] = {0}, rows[POINTS];
     for (ptrdiff_t row = 0; row < 3; row++) {
         for (int column = 0; column < 3; column++) {
             float tap;
-            memcpy(&tap,
-                   taps +
-                       (row * access->strides[2]->value + column * access->strides[3]->value) * FLOAT_BYTES,
+            memcpy(&tap, taps + (row * layout->strides[2] + column * layout->strides[3]) * FLOAT_BYTES,
                    sizeof tap);
             window[row * SIDE + column] = tap;
         }
@@ -61,34 +61,40 @@ static void transform_window(const char *taps, const bl_access *access, double *
         spread(rows + column, SIDE, points + column);
 }
 
-bl_buffer_view bl_transform_filters(bl_schedule *schedule, const bl_node *filters) {
+static void transform_filters(const void *parameters, const void *source, void *target) {
     enum { RUN = 32 }; /* Channels at a time, so that whole lines are written. */
-    bl_algebra *algebra = &schedule->algebra;
-    int64_t count = filters->shape.sizes[0]->value, channels = filters->shape.sizes[1]->value;
-    int64_t elements = POINTS * count * channels;
-    bl_access access =
-        filters->op == BL_OP_VIEW ? filters->access : bl_access_in_order(algebra, &filters->shape, NULL);
-    bl_buffer *buffer = bl_schedule_new_buffer(schedule, BL_FLOAT32, bl_number(algebra, elements));
-    float *result = bl_schedule_allocate(schedule, elements * sizeof *result);
-    if (bl_algebra_has_failed(algebra))
-        return (bl_buffer_view){0};
-    bl_prefer_large_pages(result, elements * sizeof *result);
+    const filter_layout *layout = parameters;
+    int64_t count = layout->count, channels = layout->channels;
+    float *result = target;
     for (int64_t filter = 0; filter < count; filter++) {
-        const char *taps = (const char *)data_of(filters)->data +
-                           (access.offset->value + filter * access.strides[0]->value) * FLOAT_BYTES;
+        const char *taps =
+            (const char *)source + (layout->offset + filter * layout->strides[0]) * FLOAT_BYTES;
         for (int64_t first = 0; first < channels; first += RUN) {
             double points[RUN][POINTS];
             int64_t length = channels - first < RUN ? channels - first : RUN;
             for (int index = 0; index < length; index++)
-                transform_window(taps + (first + index) * access.strides[1]->value * FLOAT_BYTES, &access,
+                transform_window(taps + (first + index) * layout->strides[1] * FLOAT_BYTES, layout,
                                  points[index]);
             for (int point = 0; point < POINTS; point++)
                 for (int index = 0; index < length; index++)
                     result[(point * count + filter) * channels + first + index] = (float)points[index][point];
         }
     }
-    buffer->place = BL_PLACE_CONSTANT;
-    buffer->data = result;
+}
+
+bl_buffer_view bl_transform_filters(bl_schedule *schedule, const bl_node *filters) {
+    bl_algebra *algebra = &schedule->algebra;
+    int64_t count = filters->shape.sizes[0]->value, channels = filters->shape.sizes[1]->value;
+    bl_access access =
+        filters->op == BL_OP_VIEW ? filters->access : bl_access_in_order(algebra, &filters->shape, NULL);
+    if (bl_algebra_has_failed(algebra))
+        return (bl_buffer_view){0};
+    filter_layout layout = {count, channels, access.offset->value, {0}};
+    for (int axis = 0; axis < 4; axis++)
+        layout.strides[axis] = access.strides[axis]->value;
+    bl_buffer *buffer =
+        bl_derive_buffer(schedule, schedule->nodes[data_of(filters)->id].layout.buffer, BL_FLOAT32,
+                         POINTS * count * channels, transform_filters, &layout, sizeof layout);
     return (bl_buffer_view){
         buffer,
         {algebra->zero, {bl_number(algebra, count * channels), algebra->one, bl_number(algebra, channels)}}};

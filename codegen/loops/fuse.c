@@ -316,6 +316,7 @@ static void schedule_leaf(bl_schedule *schedule, const bl_node *node) {
     bl_buffer_view layout = new_layout(schedule, node, NULL);
     if (layout.buffer == NULL)
         return;
+    layout.buffer->is_known = bl_node_is_known(node);
     if (node->op == BL_OP_INPUT) {
         layout.buffer->place = BL_PLACE_INPUT;
         layout.buffer->index = node->index;

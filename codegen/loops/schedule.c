@@ -103,6 +103,7 @@ bl_access bl_access_in_order(bl_algebra *algebra, const bl_shape *shape, const i
 void bl_schedule_free(bl_schedule *schedule) {
     bl_arena_free(&schedule->arena);
     bl_free((void *)schedule->buffers.items);
+    bl_free((void *)schedule->derived_buffers.items);
     bl_free((void *)schedule->stages.items);
     bl_free((void *)schedule->undo.items);
     bl_free((void *)schedule->tensor_bytes.items);

@@ -25,9 +25,9 @@ struct bl_buffer {
     bl_buffer *saved_base; /* A copy of the base that is made before the producer, for later readers. */
     const void *data;      /* BL_PLACE_CONSTANT: borrowed, until it has an index in the plan. */
     bool is_in_plan;
-    bl_buffer *packed; /* The last copy of the data in panels. Its own `data` says of which part. */
-    bool is_base;      /* Of some other buffer. */
-    int last_read;     /* The order of a stage. */
+    bool is_known; /* Constant data or a frozen input, which bl_derive_buffer takes. */
+    bool is_base;  /* Of some other buffer. */
+    int last_read; /* The order of a stage. */
 
     /* Buffers that follow one another in the same memory have one owner, the first, and it has the place. */
     bl_buffer *owner;
@@ -93,6 +93,8 @@ typedef struct bl_schedule {
     bool has_outside_slots, is_interruptible;
     bool is_fenced; /* Every result and temporary is computed in a slot of its own. */
     const bl_graph *graph;
+    bl_weight_table *weights;
+    BL_ARRAY(struct bl_derived_buffer *) derived_buffers;
     void (*schedule_contraction)(struct bl_schedule *schedule, bl_node *node);
     bl_arena arena;
     bl_node_state *nodes;
@@ -118,6 +120,10 @@ void bl_schedule_free(bl_schedule *schedule);
 /* These return NULL when memory ran out. A new stage is in no list. */
 void *bl_schedule_allocate(bl_schedule *schedule, size_t bytes);
 bl_buffer *bl_schedule_new_buffer(bl_schedule *schedule, bl_dtype dtype, const bl_size *count);
+/* A known buffer of `count` elements that `packer` makes from another, ahead of any run. The parameters are
+ * compared as bytes, so they have no padding. Equal requests share one copy, even between plans. */
+bl_buffer *bl_derive_buffer(bl_schedule *schedule, const bl_buffer *source, bl_dtype dtype, int64_t count,
+                            bl_weight_packer packer, const void *parameters, size_t parameter_bytes);
 bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int operand_count);
 /* Puts the stage last. */
 void bl_schedule_append(bl_schedule *schedule, bl_stage *stage);

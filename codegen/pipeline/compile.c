@@ -6,6 +6,7 @@
 #include "codegen/dump.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/memory/storage.h"
+#include "codegen/pipeline/fold.h"
 #include "codegen/pipeline/loader.h"
 #include "codegen/pipeline/passes.h"
 #include "codegen/target/targets.h"
@@ -61,11 +62,18 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
     if (options->stays_here)
         list_tensor_sizes(graph, schedule);
     BL_TRY(bl_graph_optimize(graph, error));
+    schedule->weights = &plan->weights;
+    plan->weights.first_input = graph->input_count;
+    if (options->folds_constants)
+        BL_TRY(bl_fold_graph(graph, &plan->weights, options->verify, error));
     if (bl_dump_requested("graph"))
         bl_graph_print(graph, bl_dump_stream());
     if (options->verify)
         BL_TRY(bl_graph_verify(graph, "optimize", error));
     BL_TRY(bl_expand_graph(graph, expanded, error));
+    /* Expansion lays some weights out anew. */
+    if (options->folds_constants)
+        BL_TRY(bl_fold_graph(expanded, &plan->weights, options->verify, error));
     if (options->verify)
         BL_TRY(bl_graph_verify(expanded, "expand", error));
     bl_schedule_graph(schedule, bl_schedule_contraction);
@@ -76,6 +84,7 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
         bl_schedule_print(schedule, bl_dump_stream());
     bl_build_plan(schedule, plan, kernels);
     BL_TRY(check_pass(schedule, error));
+    bl_keep_read_weights(plan);
     BL_TRY(bl_write_notes(schedule, kernels, plan, error));
     return bl_plan_finish(plan, error);
 }

@@ -13,6 +13,7 @@ typedef struct bl_compile_options {
     const bl_target *target; /* NULL for the host's. */
     bool stays_here; /* The code may use what this machine has beyond the target. Loading implies it. */
     bool has_outside_slots; /* A run holds each slot only while it is in use, so large buffers share none. */
+    bool folds_constants;   /* What depends on literals and frozen inputs alone is computed ahead of runs. */
     bool is_interruptible;  /* A write to an input can be undone if much work follows it. */
 } bl_compile_options;
 

@@ -56,7 +56,8 @@ typedef struct bl_node {
     bl_dtype dtype;
     int32_t id; /* Its index in graph->nodes. */
     bl_shape shape;
-    bool is_allocated;       /* The program gives it memory, so a run fails if it could not have that much. */
+    bool is_allocated; /* The program gives it memory, so a run fails if it could not have that much. */
+    bool is_frozen;    /* INPUT: it seldom changes, so what is computed from it alone is kept between runs. */
     const bl_origin *origin; /* May be NULL. */
     bl_op combiner;          /* REDUCE, SCAN, SCATTER */
     union {
@@ -73,6 +74,11 @@ typedef struct bl_node {
     int operand_count;
     struct bl_node *operands[];
 } bl_node;
+
+/* Whether the node's elements are there before a run starts, so that they can be packed ahead of it. */
+static inline bool bl_node_is_known(const bl_node *node) {
+    return node->op == BL_OP_DATA || node->is_frozen;
+}
 
 /* After a run, the memory of `input` holds `value`. */
 typedef struct bl_write_back {

@@ -73,6 +73,9 @@ def read_memory(buffer: bytearray, rounds: int, /) -> float:
 def release_arenas() -> int:
     """Frees the arenas that are kept between calls, and returns their size in bytes."""
 
+def frozen_bytes() -> int:
+    """The size of the packed and folded weights that `freeze=True` holds."""
+
 def cache_folder() -> str | None: ...
 def target_name() -> str: ...
 

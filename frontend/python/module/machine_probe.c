@@ -4,6 +4,7 @@
 
 #include "codegen/llvm/disk_cache.h"
 #include "codegen/target/targets.h"
+#include "runtime/weight_store.h"
 #include "runtime/workspace.h"
 
 /* Enough independent chains to hide the latency of two FMA units, and few enough for sixteen registers. */
@@ -98,6 +99,10 @@ static PyObject *release_arenas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return PyLong_FromSize_t(bl_workspace_trim());
 }
 
+static PyObject *frozen_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromSize_t(bl_weight_store_bytes());
+}
+
 static PyObject *target_name(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     const bl_target *target;
     bl_error error;
@@ -115,6 +120,7 @@ PyMethodDef bl_machine_probes[] = {
     {"spin_multiply_adds", spin_multiply_adds, METH_VARARGS, NULL},
     {"read_memory", read_memory, METH_VARARGS, NULL},
     {"release_arenas", release_arenas, METH_NOARGS, NULL},
+    {"frozen_bytes", frozen_bytes, METH_NOARGS, NULL},
     {"target_name", target_name, METH_NOARGS, NULL},
     {"cache_folder", cache_folder, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},

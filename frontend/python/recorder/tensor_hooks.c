@@ -40,6 +40,10 @@ static bool belongs_to_module(const bl_source *source) {
            (holder != NULL && PyUnicode_Check(holder) && bl_is_text(holder, "_buffers"));
 }
 
+static bool is_module_state(void *context, bl_source_id tensor) {
+    return belongs_to_module(((bl_recorder *)context)->sources.items[tensor]);
+}
+
 static bool size_varies(void *context, bl_source_id tensor, int key, int64_t size) {
     bl_recorder *recorder = context;
     const bl_source *source = recorder->sources.items[tensor];
@@ -124,6 +128,7 @@ bl_recorder_hooks bl_tensor_hooks(bl_recorder *recorder) {
     return (bl_recorder_hooks){
         .context = recorder,
         .tensor_source = tensor_source,
+        .is_module_state = is_module_state,
         .size_varies = size_varies,
         .integer_size = integer_size,
         .real_source = real_source,

@@ -71,6 +71,8 @@ typedef struct bl_recorder_hooks {
     void *context;
     /* BL_NO_SOURCE for a tensor that the recorder did not fetch. Otherwise its exact type is guarded. */
     bl_source_id (*tensor_source)(void *context, PyObject *tensor);
+    /* Whether it is a parameter, or a buffer of a module. */
+    bool (*is_module_state)(void *context, bl_source_id tensor);
     /* Whether this size should be a symbol, by the user's options and by earlier calls. Keys below
      * BL_MAX_RANK are axes; larger keys are free for strides. */
     bool (*size_varies)(void *context, bl_source_id tensor, int key, int64_t size);
@@ -99,7 +101,7 @@ typedef struct bl_recorder_hooks {
 } bl_recorder_hooks;
 
 typedef struct bl_tensor_options {
-    bool freeze; /* Parameters may be read once, at compile time. */
+    bool freeze; /* What depends on parameters and buffers alone is kept until they are written. */
     bool debug;  /* Runs the new program beside the real run, and compares. */
 } bl_tensor_options;
 

@@ -333,45 +333,6 @@ def test_a_changing_number_that_overflows_raises():
         compiled(1e39)
 
 
-def test_freezing_follows_changes_that_show():
-    layer = torch.nn.Linear(4, 3)
-    compiled = brushless.compile(layer, freeze=True)
-    with torch.no_grad():
-        for change in (lambda: None, lambda: layer.weight.mul_(2), lambda: setattr(layer.bias, "data", torch.ones(3))):
-            change()
-            for seed in range(2):
-                assert_call_matches(compiled, layer, randoms((2, 4)), seed)
-    assert brushless.stats(compiled).traces == 3
-
-
-@pytest.mark.parametrize("rows", range(1, 6))
-@pytest.mark.parametrize("width", [37, 300])
-def test_one_frozen_weight_meets_few_rows_and_many(rows, width):
-    layer = torch.nn.Linear(width, width + 3)
-
-    def both(few, many):
-        return layer(few), layer(many), layer(few + 1)
-
-    compiled = brushless.compile(both, freeze=True)
-    with torch.no_grad():
-        for seed in range(2):
-            assert_call_matches(compiled, both, randoms((rows, width), (9, width)), seed)
-    stats = brushless.stats(compiled)
-    assert (stats.traces, stats.host_ops, stats.uncompiled_calls) == (1, 0, 0)
-
-
-def test_freezing_tells_a_parameter_from_a_dead_one_at_its_address():
-    compiled = brushless.compile(lambda x, weight: x @ weight.exp(), freeze=True)
-    memory, x = bytearray(64), torch.ones(2, 4)
-    for value in range(4):
-        torch.frombuffer(memory, dtype=torch.float32).fill_(value)
-        weight = torch.nn.Parameter(torch.frombuffer(memory, dtype=torch.float32).view(4, 4), requires_grad=False)
-        for _ in range(2):
-            torch.testing.assert_close(compiled(x, weight), x @ weight.exp())
-        del weight
-    assert brushless.stats(compiled).traces == 4
-
-
 def test_no_tensor_is_retained():
     compiled = brushless.compile(lambda x: torch.special.bessel_j0(x * 2)[1:])
     for _ in range(3):

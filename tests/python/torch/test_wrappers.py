@@ -116,6 +116,7 @@ def test_purity_is_not_inherited():
 def test_on_two_ranks(script, tmp_path):
     command = [sys.executable, Path(__file__).parents[3] / script, "--init-method", (tmp_path / "store").as_uri()]
     environment = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     ranks = [subprocess.Popen(command, env=environment | {"RANK": str(rank)}) for rank in range(2)]
     try:
         assert [rank.wait(timeout=240) for rank in ranks] == [0, 0]

@@ -80,6 +80,11 @@ def sample_tensors() -> list[tuple[object, ...]]:
     return [_facts(tensor) for tensor in tensors]
 
 
+def sample_lazy_clone() -> torch.Tensor:
+    with enter_default_state():
+        return torch.empty(3, device="cpu")._lazy_clone()
+
+
 def sample_kinds() -> tuple[object, ...]:
     """A plain tensor, an inference tensor, a wrapper, one that answers for its own sizes, and the key of names."""
     with torch.inference_mode():

@@ -13,7 +13,10 @@ typedef struct bl_storage_impl {
     void *owner[3];
     int64_t bytes;
     bool other_flags[3];
-    bool checks_writes; /* Copy-on-write, for one. */
+    bool checks_writes; /* It has a materializer, as for copy-on-write, or one of the next flags. */
+    bool refuses_writes, refuses_reads, warns_of_writes;
+    /* Only in releases that have materialize_cow. See storage_watch.h. */
+    void (*materializer)(struct bl_storage_impl *storage);
 } bl_storage_impl;
 
 /* c10::VariableVersion::VersionCounter */
@@ -112,6 +115,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(is_view, "torch", "_C.TensorBase._is_view")                                                            \
     X(clone, "torch", "_C.TensorBase.clone")                                                                 \
     X(untyped_storage, "torch", "_C.TensorBase.untyped_storage")                                             \
+    X(is_shared, "torch", "_C.StorageBase.is_shared")                                                        \
     X(as_strided, "torch", "_C.TensorBase.as_strided")                                                       \
     X(as_subclass, "torch", "_C.TensorBase.as_subclass")                                                     \
     X(push_dispatch_mode, "torch", "_C._push_on_torch_dispatch_stack")                                       \

@@ -73,9 +73,15 @@ static bl_status close_graph(const bl_tensor_recording *recording, const bl_tens
     return BL_OK;
 }
 
+/* Weights that are being trained would have to be packed again for every call. */
+static bool freezes(const bl_tensor_recording *recording, const bl_tensor_program *program) {
+    return recording->options.freeze && program->node_builder == NULL;
+}
+
 bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,
                                   bl_error *error) {
     bl_compile_options options = {.verify = recording->options.debug,
+                                  .folds_constants = freezes(recording, program),
                                   .is_interruptible = true,
                                   .has_outside_slots = program->is_backward};
     program->is_for_gradients = program->is_backward || program->node_builder != NULL;
@@ -105,9 +111,10 @@ static bl_status compile_program(bl_tensor_recording *recording, bl_tensor_exit 
         return BL_OK;
     const bl_comparison *comparison =
         recording->options.debug ? bl_comparison_prepare(recording, exit) : NULL;
-    if (recording->options.freeze && program->node_builder == NULL)
-        bl_freeze_parameters(recording, program);
+    if (freezes(recording, program))
+        bl_freeze_inputs(recording, program);
     BL_TRY(bl_program_compile_plan(recording, program, error));
+    bl_prepare_frozen_weights(recording, program);
     if (comparison != NULL)
         BL_TRY(bl_comparison_run(comparison, recording, program, error));
     program->always_fails = recording->is_deterministic && !bl_adopt_results(recording, exit, program);

@@ -1,6 +1,7 @@
 #include "frontend/python/torch/record/debug.h"
 
 #include "frontend/python/torch/record/warnings.h"
+#include "frontend/python/torch/run/frozen_weights.h"
 #include "frontend/python/torch/run/plan_run.h"
 #include "ir/graph/views.h"
 
@@ -13,7 +14,7 @@ typedef struct compared_buffer {
 
 struct bl_comparison {
     compared_buffer *buffers; /* The outputs, then the written inputs. */
-    int buffer_count;
+    int buffer_count, input_count;
     void **inputs, **outputs;
     double tolerance; /* As a share of the buffer's largest magnitude. */
     bool has_floats;
@@ -56,6 +57,7 @@ bl_comparison *bl_comparison_prepare(bl_tensor_recording *recording, const bl_te
     }
     for (size_t index = 0; index < recording->reals.count; index++)
         comparison->inputs[recording->reals.items[index].slot] = &recording->reals.items[index].value;
+    comparison->input_count = graph->input_count;
     comparison->tolerance = 1e-3;
     for (size_t index = 0; index < graph->nodes.count; index++) {
         bl_dtype dtype = graph->nodes.items[index]->dtype;
@@ -128,16 +130,24 @@ static bl_status compare(const bl_comparison *comparison, const compared_buffer 
 bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording *recording,
                             const bl_tensor_program *program, bl_error *error) {
     const int64_t *symbols = bl_recorded_symbols(recording);
-    if (symbols == NULL)
+    void **inputs =
+        (void **)bl_allocate_array(&recording->arena, NULL, (size_t)program->slot_count, sizeof *inputs);
+    if (symbols == NULL || inputs == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to compare a segment with eager");
+    memcpy((void *)inputs, (const void *)comparison->inputs,
+           (size_t)comparison->input_count * sizeof *inputs);
+    bl_stored_weight **weights = NULL;
+    if (program->has_frozen_weights && (weights = bl_frozen_weights_acquire(program, NULL, inputs)) == NULL)
+        return bl_fail(error, BL_INTERNAL_ERROR, "the frozen weights could not be computed");
     /* A host call would issue its warning a second time. */
     bl_warning_watch watch;
     bl_warnings_watch(&watch, true);
     bl_error failure = {0};
     bl_status status = bl_program_run_plan(
-        program, (bl_run){.symbols = symbols, .inputs = comparison->inputs, .outputs = comparison->outputs},
-        false, NULL, NULL, &failure);
+        program, (bl_run){.symbols = symbols, .inputs = inputs, .outputs = comparison->outputs}, false, NULL,
+        NULL, &failure);
     bl_warnings_unwatch(&watch);
+    bl_frozen_weights_release(program, weights);
     if (status != BL_OK)
         return bl_fail(error, BL_INTERNAL_ERROR, "the program failed where eager did not: %s",
                        failure.message);

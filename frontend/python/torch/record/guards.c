@@ -97,28 +97,6 @@ static void emit_requires_grad(const emitter *out, const bl_input *input, const 
                      (bl_check_helper)test_requires_grad, arguments, BL_COUNT_OF(arguments));
 }
 
-/* A frozen parameter may change unseen through `data`. Changes that do show cause a new trace. */
-static void emit_frozen(const emitter *out, const bl_input *input, const bl_binding *binding,
-                        const char *name, bl_register impl) {
-    bl_check *check = out->check;
-    int32_t label = label_fact(out, name, "is the parameter that was frozen", "");
-    /* Once the storage has died, another parameter may be given the same addresses. */
-    bl_register reference = bl_check_address(check, binding->frozen_storage);
-    bl_check_guard(check, load_pointer(check, reference, offsetof(PyWeakReference, wr_object)), BL_NOT_EQUAL,
-                   bl_check_address(check, Py_None), label);
-    const bl_storage_impl *frozen = bl_impl(input->object)->storage;
-    bl_register storage = load_pointer(check, impl, offsetof(bl_tensor_impl, storage));
-    guard_word(out, storage, (intptr_t)frozen, label);
-    guard_word(out, load_pointer(check, storage, offsetof(bl_storage_impl, data)), (intptr_t)frozen->data,
-               label);
-    guard_word(out, LOAD_BODY(check, impl, offset), input->offset, label);
-    if (input->keys == bl_torch.plain_keys) {
-        bl_register version = load_pointer(check, impl, offsetof(bl_tensor_impl, version));
-        bl_check_guard(check, version, BL_NOT_EQUAL, bl_check_constant(check, 0), label);
-        guard_word(out, LOAD_FIELD(check, version, bl_version_impl, value), input->version, label);
-    }
-}
-
 static void emit_input(const emitter *out, const bl_input *input, bl_binding *binding) {
     const bl_recorder_hooks *hooks = &out->recording->hooks;
     bl_check *check = out->check;
@@ -145,8 +123,6 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     if (input->guards_offset)
         guard_word(out, LOAD_BODY(check, impl, offset), input->offset,
                    label_fact(out, name, "has the same storage offset", ""));
-    if (binding != NULL && binding->frozen_storage != NULL)
-        emit_frozen(out, input, binding, name, impl);
     if (binding != NULL)
         binding->kept = bl_check_keep(check, object);
 }

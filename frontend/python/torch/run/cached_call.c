@@ -1,6 +1,8 @@
 /* The cached call: makes the result tensors, runs the plan, and applies the effects on inputs. */
 #include "frontend/python/cpython/signals.h"
+#include "frontend/python/torch/abi/storage_watch.h"
 #include "frontend/python/torch/abi/thread_state.h"
+#include "frontend/python/torch/run/frozen_weights.h"
 #include "frontend/python/torch/run/plan_run.h"
 #include "frontend/python/torch/run/pytree.h"
 #include "frontend/python/torch/run/random.h"
@@ -25,7 +27,7 @@ static bool bind_input(program_run *run, const bl_binding *binding, const bl_ten
     run->inputs[binding->slot] = data;
     run->is_long |= bl_input_makes_long(run->program, impl);
     return (data != NULL || bl_body(impl)->element_count == 0) &&
-           !(binding->is_written && impl->storage->checks_writes);
+           (!binding->is_written || bl_storage_prepare_write(impl->storage));
 }
 
 static void set_version(PyObject *tensor, uint32_t version) {
@@ -163,10 +165,16 @@ static int32_t test_objects(const program_run *run) {
 }
 
 static bool run_plan(program_run *run) {
+    bl_stored_weight **weights = NULL;
+    if (run->program->has_frozen_weights &&
+        (weights = bl_frozen_weights_acquire(run->program, &run->holds, run->inputs)) == NULL)
+        return false;
     bl_run buffers = {.symbols = run->symbols, .inputs = run->inputs, .outputs = run->outputs};
     PyObject *draws = NULL;
     bool succeeded =
         bl_program_run_plan(run->program, buffers, run->is_long, &run->holds, &draws, NULL) == BL_OK;
+    if (weights != NULL)
+        bl_frozen_weights_release(run->program, weights);
     if (succeeded || PyErr_Occurred())
         Py_XDECREF(draws);
     else

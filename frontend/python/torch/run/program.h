@@ -47,7 +47,7 @@ typedef struct bl_binding {
     int slot; /* Among the graph's inputs, or -1 if the plan does not take it. */
     int element_bytes;
     bool is_used, is_written;
-    PyObject *frozen_storage; /* For a parameter that was read once: a weak reference to its storage. */
+    bool is_weight_source; /* The plan reads weights that are packed or folded from it. */
     uint32_t version_moves;
     int replacement; /* The spec for its new `data`, or -1. */
 } bl_binding;
@@ -75,7 +75,7 @@ struct bl_tensor_program {
     bl_thread_state autograd_thread_state;
     int symbol_count, test_count;
     int spec_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
-    bool has_input_effects, has_wrappers, is_long;
+    bool has_input_effects, has_wrappers, has_frozen_weights, is_long;
     bool is_for_gradients; /* Its arena goes back to torch after a run, for the rest of the training step. */
     bool is_backward;
     bool may_yield;     /* Even a short run calls what may give up the GIL before its plan ends. */

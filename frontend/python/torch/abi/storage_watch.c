@@ -1,0 +1,112 @@
+#include "frontend/python/torch/abi/storage_watch.h"
+
+#include <dlfcn.h>
+
+#include "frontend/python/cpython/signals.h"
+#include "runtime/weight_store.h"
+
+typedef struct watch {
+    PyObject *reference; /* A weak one, whose callback ends the watch. */
+    uint64_t epoch;
+} watch;
+
+static bool has_materializers;
+static bl_map watches; /* By the address of the storage. */
+static uint64_t last_epoch;
+
+static void mark(bl_storage_impl *storage) {
+    (void)storage;
+}
+
+int bl_storage_watch_initialize(void) {
+    void *copy_on_write = dlsym(bl_torch.library, "_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE");
+    PyObject *clone = PyObject_CallMethod(bl_torch.probes, "sample_lazy_clone", NULL);
+    if (clone == NULL)
+        return -1;
+    has_materializers =
+        copy_on_write != NULL && *(void **)&bl_impl(clone)->storage->materializer == copy_on_write;
+    Py_DECREF(clone);
+    return 0;
+}
+
+static bool is_marked(const bl_storage_impl *storage) {
+    return has_materializers && storage->checks_writes && storage->materializer == mark;
+}
+
+uint64_t bl_storage_epoch(const bl_storage_impl *storage) {
+    const watch *found = is_marked(storage) ? bl_map_get(&watches, (uintptr_t)storage) : NULL;
+    return found != NULL ? found->epoch : 0;
+}
+
+static PyObject *end_watch(PyObject *address, PyObject *reference) {
+    uintptr_t key = (uintptr_t)PyLong_AsVoidPtr(address);
+    watch *found = bl_map_get(&watches, key);
+    if (found != NULL && found->reference == reference) {
+        bl_map_remove(&watches, key);
+        bl_weights_forget(found->epoch);
+        bl_free(found);
+        Py_DECREF(reference);
+    }
+    Py_RETURN_NONE;
+}
+
+/* torch keeps a storage's Python object alive for as long as the storage. NULL when memory ran out. */
+static watch *find_watch(PyObject *object, const bl_storage_impl *storage) {
+    static PyMethodDef definition = {"end_watch", end_watch, METH_O, NULL};
+    watch *found = bl_map_get(&watches, (uintptr_t)storage);
+    if (found != NULL)
+        return found;
+    PyObject *address = PyLong_FromVoidPtr((void *)storage);
+    PyObject *callback = address != NULL ? PyCFunction_New(&definition, address) : NULL;
+    PyObject *reference = callback != NULL ? PyWeakref_NewRef(object, callback) : NULL;
+    Py_XDECREF(address);
+    Py_XDECREF(callback);
+    /* A collection may have let another thread get here first. */
+    found = bl_map_get(&watches, (uintptr_t)storage);
+    watch *created = reference != NULL && found == NULL ? bl_allocate(sizeof *created) : NULL;
+    if (created != NULL && bl_map_set(&watches, (uintptr_t)storage, created)) {
+        created->reference = reference;
+        return created;
+    }
+    bl_free(created);
+    Py_XDECREF(reference);
+    return found;
+}
+
+static bool is_private(PyObject *object) {
+    PyObject *answer = PyObject_CallOneArg(bl_torch.is_shared, object);
+    Py_XDECREF(answer);
+    return answer == Py_False;
+}
+
+uint64_t bl_storage_watch(PyObject *tensor) {
+    bl_storage_impl *storage = bl_impl(tensor)->storage;
+    uint64_t epoch = bl_storage_epoch(storage);
+    if (epoch != 0 || !has_materializers)
+        return epoch;
+    int32_t functions = bl_torch_disable_functions();
+    PyObject *object = PyObject_CallOneArg(bl_torch.untyped_storage, tensor);
+    bl_torch_restore_functions(functions);
+    watch *found = object != NULL && bl_impl(tensor)->storage == storage && is_private(object)
+                       ? find_watch(object, storage)
+                       : NULL;
+    if (found != NULL && (!storage->checks_writes || is_marked(storage))) {
+        if (found->epoch != 0)
+            bl_weights_forget(found->epoch);
+        epoch = found->epoch = ++last_epoch;
+        storage->materializer = mark;
+        storage->checks_writes = true;
+    }
+    Py_XDECREF(object);
+    bl_clear_own_error();
+    return epoch;
+}
+
+bool bl_storage_prepare_write(bl_storage_impl *storage) {
+    if (is_marked(storage)) {
+        storage->materializer = NULL;
+        storage->checks_writes =
+            storage->refuses_writes || storage->refuses_reads || storage->warns_of_writes;
+    }
+    return !storage->checks_writes;
+}

@@ -1,0 +1,11 @@
+/* Memory that goes back to the system as soon as it is freed, which malloc does not promise. */
+#ifndef BL_SUPPORT_OS_PAGES_H
+#define BL_SUPPORT_OS_PAGES_H
+
+#include <stddef.h>
+
+/* Zeroed and page-aligned, or NULL. */
+void *bl_pages_allocate(size_t bytes);
+void bl_pages_free(void *pages, size_t bytes);
+
+#endif
