@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "codegen/target/targets.h"
+#include "ir/graph/builder.h"
 #include "ir/graph/scalar.h"
 #include "ir/graph/views.h"
+#include "ir/passes/passes.h"
 #include "runtime/reference/reference.h"
 #include "runtime/steps.h"
 #include "tests/c/helpers/guards.h"
@@ -111,6 +113,21 @@ static void compare(const trial *test, int index, const buffer *described, int64
     }
 }
 
+static bl_status run_with_weights(const bl_plan *plan, bl_run run, bl_error *error) {
+    const bl_weight_table *table = bl_plan_weights(plan);
+    void *inputs[2 * ORACLE_MOST_BUFFERS];
+    bl_stored_weight *held[ORACLE_MOST_BUFFERS];
+    ck_assert_uint_le(table->rows.count, ORACLE_MOST_BUFFERS);
+    memcpy((void *)inputs, (const void *)run.inputs, (size_t)table->first_input * sizeof *inputs);
+    run.inputs = inputs;
+    bl_status status =
+        bl_weights_acquire(table, (bl_weight_source[ORACLE_MOST_BUFFERS]){{0}}, inputs, held, error);
+    if (status == BL_OK)
+        status = bl_plan_run(plan, &run, error);
+    bl_weights_release(table, held);
+    return status;
+}
+
 static bl_status run_both(const trial *test, const bl_plan *plan, const buffer *buffers, int count,
                           const int64_t *symbols, dice *source) {
     side sides[2];
@@ -144,7 +161,7 @@ static bl_status run_both(const trial *test, const bl_plan *plan, const buffer *
     run.inputs = sides[0].data;
     run.outputs = sides[0].data + input_count;
     run.host = roll(source, 0, 3) > 0 ? &host : NULL;
-    ck_assert_int_eq(bl_plan_run(plan, &run, &error), status);
+    ck_assert_int_eq(run_with_weights(plan, run, &error), status);
     for (int index = 0; index < count; index++) {
         if (status == BL_OK || index < input_count)
             compare(test, index, &buffers[index], count_of(&buffers[index], symbols), sides[0].data[index],
@@ -207,6 +224,33 @@ static void summarize(trial *test, const bl_plan *plan) {
     }
 }
 
+/* Folding changes a graph, and the reference must run the original. */
+static bl_graph *frozen_copy(const trial *test) {
+    bl_graph *graph = test->graph, *copy = bl_graph_create(graph->shapes);
+    ck_assert_int_eq(bl_graph_optimize(graph, NULL), BL_OK);
+    uint64_t frozen = test->frozen_inputs;
+    for (size_t index = 0; index < graph->write_backs.count; index++)
+        frozen &= ~(UINT64_C(1) << graph->write_backs.items[index].input->index);
+    bl_node **copies = (bl_node **)bl_allocate(graph->nodes.count * sizeof *copies);
+    for (size_t index = 0; index < graph->nodes.count; index++) {
+        const bl_node *node = graph->nodes.items[index];
+        bl_node header = *node, *operands[ORACLE_MOST_BUFFERS];
+        header.is_frozen = node->op == BL_OP_INPUT && (frozen >> node->index & 1);
+        for (int operand = 0; operand < node->operand_count; operand++)
+            operands[operand] = copies[node->operands[operand]->id];
+        copies[index] = bl_graph_emit(copy, &header, operands);
+    }
+    copy->input_count = graph->input_count;
+    for (size_t index = 0; index < graph->outputs.count; index++)
+        bl_graph_add_output(copy, copies[graph->outputs.items[index]->id]);
+    for (size_t index = 0; index < graph->write_backs.count; index++) {
+        bl_write_back write = graph->write_backs.items[index];
+        bl_graph_add_write_back(copy, copies[write.input->id], copies[write.value->id]);
+    }
+    bl_free((void *)copies);
+    return copy;
+}
+
 void compare_with_reference(trial *test) {
     bl_graph *graph = test->graph;
     unsigned long long seed = test->seed;
@@ -217,7 +261,11 @@ void compare_with_reference(trial *test) {
     bl_error error = {0};
     bl_plan *plan;
     ck_assert(test->target == NULL || bl_target_find(test->target, &options.target, NULL) == BL_OK);
-    bl_status status = bl_compile_graph(graph, &options, &plan, &error);
+    options.folds_constants = test->frozen_inputs != 0;
+    bl_graph *compiled = options.folds_constants ? frozen_copy(test) : graph;
+    bl_status status = bl_compile_graph(compiled, &options, &plan, &error);
+    if (compiled != graph)
+        bl_graph_destroy(compiled);
     ck_assert_msg(status == BL_OK, "seed %llu: %s", seed, error.message);
     summarize(test, plan);
     expect_no_copy_over_partial_writes(test, plan);

@@ -19,6 +19,7 @@ typedef struct trial {
     /* Of the symbols. Other values that the guards allow are tried too. */
     int64_t hints[ORACLE_MOST_SYMBOLS];
     bl_host_call host_call;
+    uint64_t frozen_inputs; /* One bit each. Those that the graph writes are left out. */
 
     bl_status status; /* Of the run on the hints. */
     bl_plan_summary summary;

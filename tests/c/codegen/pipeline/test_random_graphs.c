@@ -501,6 +501,7 @@ static void try_seed(uint64_t seed, const char *target) {
         if (state.graph->write_backs.count > before)
             test.tolerances[results++] = state.written[index].error;
     }
+    test.frozen_inputs = pick(&state, 0, 2) == 0 ? (uint64_t)pick(&state, 1, 3) : 0;
     compare_with_reference(&test);
 }
 
