@@ -33,8 +33,11 @@ static PyObject *declare_pure(PyObject *Py_UNUSED(module), PyObject *class) {
     return PyErr_Occurred() ? NULL : Py_NewRef(class);
 }
 
-static PyObject *time_plans(PyObject *Py_UNUSED(module), PyObject *function) {
-    return bl_time_plans(function);
+static PyObject *time_plans(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *function;
+    int core_count = 0;
+    return PyArg_ParseTuple(arguments, "O|i", &function, &core_count) ? bl_time_plans(function, core_count)
+                                                                      : NULL;
 }
 
 static PyMethodDef functions[] = {
@@ -50,7 +53,7 @@ static PyMethodDef functions[] = {
      "interpret($module, function, /, *args, **kwargs)\n--\n\nRun a function in the interpreter, with "
      "recording off."},
     {"declare_pure", declare_pure, METH_O, NULL},
-    {"time_plans", time_plans, METH_O, NULL},
+    {"time_plans", time_plans, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -176,8 +176,9 @@ void bl_tensor_program_destroy(bl_tensor_program *program);
 
 /* Adds the program's plan, if it has one, to a dict of the form that _native.pyi calls Plans. */
 int bl_tensor_program_describe(const bl_tensor_program *program, PyObject *plans);
-/* Calls the function, and returns such a dict with every run of a plan that it made on this thread. */
-PyObject *bl_time_plans(PyObject *function);
+/* Calls the function, and returns such a dict with every run of a plan that it made on this thread. With a
+ * count of cores other than zero, the times are those of runtime/core_model.h. */
+PyObject *bl_time_plans(PyObject *function, int core_count);
 /* Whether torch's profiler is on. If it is, plans show their steps in it from now on. */
 bool bl_is_profiling(void);
 /* A range "brushless::NAME" in the profiler. Neither needs the GIL. */

@@ -1,15 +1,15 @@
 #include "frontend/python/torch/run/profiling.h"
 
-#include <time.h>
-
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/run/program.h"
+#include "support/os/process.h"
 
 enum { LONGEST_RANGE_NAME = 200 };
 
 bl_profilers bl_active_profilers;
 /* While this thread is timed: from a plan's serial to its description and a list of its runs. */
 static _Thread_local PyObject *timings;
+static _Thread_local int modelled_cores;
 
 static PyObject *describe_step(const bl_step_note *note) {
     PyObject *origins = PyTuple_New(note->origin_count), *sources = PyTuple_New(note->source_count);
@@ -55,15 +55,21 @@ int bl_tensor_program_describe(const bl_tensor_program *program, PyObject *plans
     return program->plan == NULL || enter_plan(plans, bl_plan_notes_of(program->plan)) != NULL ? 0 : -1;
 }
 
-PyObject *bl_time_plans(PyObject *function) {
+PyObject *bl_time_plans(PyObject *function, int core_count) {
+    if (core_count < 0 || core_count > BL_MOST_THREADS)
+        return PyErr_Format(PyExc_ValueError, "cannot model %d cores: the most is %d", core_count,
+                            BL_MOST_THREADS);
+    int outer_cores = modelled_cores;
     PyObject *outer = timings, *plans = PyDict_New();
     if (plans == NULL)
         return NULL;
     timings = plans;
+    modelled_cores = core_count;
     bl_active_profilers.timer_count++;
     PyObject *result = PyObject_CallNoArgs(function);
     bl_active_profilers.timer_count--;
     timings = outer;
+    modelled_cores = outer_cores;
     if (result == NULL)
         Py_CLEAR(plans);
     Py_XDECREF(result);
@@ -104,9 +110,8 @@ void bl_range_end(void *range) {
 static void reach_step(void *context, size_t index) {
     bl_plan_profile *profile = context;
     if (profile->starts != NULL) {
-        struct timespec now;
-        clock_gettime(CLOCK_MONOTONIC, &now);
-        profile->starts[index] = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+        profile->starts[index] =
+            profile->model.core_count > 0 ? bl_core_model_seconds(&profile->model) : bl_milliseconds() / 1e3;
         return;
     }
     bl_range_end(profile->range);
@@ -114,14 +119,20 @@ static void reach_step(void *context, size_t index) {
         index < profile->notes->step_count ? bl_range_begin(profile->notes->steps[index].name) : NULL;
 }
 
+static bool launch_on_model(void *context, const bl_launch *launch, void *scratch) {
+    return bl_core_model_launch(&((bl_plan_profile *)context)->model, launch, scratch);
+}
+
 void bl_plan_profile_begin(bl_plan_profile *profile, const bl_plan *plan, bl_run *run) {
-    *profile = (bl_plan_profile){.notes = bl_plan_notes_of(plan)};
+    *profile = (bl_plan_profile){.notes = bl_plan_notes_of(plan), .model.core_count = modelled_cores};
     if (timings != NULL)
         profile->starts = bl_allocate((profile->notes->step_count + 1) * sizeof *profile->starts);
     if (profile->starts != NULL || bl_is_profiling()) {
         run->reach_step = reach_step;
         run->watcher = profile;
     }
+    if (profile->starts != NULL && modelled_cores > 0)
+        run->launch = launch_on_model;
 }
 
 void bl_plan_profile_end(bl_plan_profile *profile, bool has_succeeded) {

@@ -3,13 +3,15 @@
 #define BL_FRONTEND_PYTHON_TORCH_RUN_PROFILING_H
 
 #include "frontend/python/torch/bridge.h"
+#include "runtime/core_model.h"
 #include "runtime/plan.h"
 
 /* One run of a plan. */
 typedef struct bl_plan_profile {
     const bl_plan_notes *notes;
-    void *range;    /* The profiler's, for the step under way. */
-    double *starts; /* Of each step, and then the end of the last. NULL if the run is not timed. */
+    void *range;         /* The profiler's, for the step under way. */
+    double *starts;      /* Of each step, and then the end of the last. NULL if the run is not timed. */
+    bl_core_model model; /* With no cores, the times are real. */
 } bl_plan_profile;
 
 typedef struct bl_profilers {

@@ -1,0 +1,54 @@
+#include "runtime/core_model.h"
+
+#include "support/os/process.h"
+
+/* An allowance for ending one shared step and announcing the next: some ten cache lines that change cores. */
+enum { HANDOVER_NANOSECONDS = 2000 };
+
+typedef struct core {
+    int64_t nanoseconds;
+    int turn; /* The shares that it has found empty. */
+} core;
+
+static int64_t read_clock(void) {
+    return bl_cpu_nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+}
+
+/* The core that is free soonest and still looks for work, or -1. */
+static int next_core(const core *cores, int count) {
+    int next = -1;
+    for (int index = 0; index < count; index++)
+        if (cores[index].turn < count && (next < 0 || cores[index].nanoseconds < cores[next].nanoseconds))
+            next = index;
+    return next;
+}
+
+bool bl_core_model_launch(bl_core_model *model, const bl_launch *launch, void *scratch) {
+    if (bl_launch_threads(launch, model->core_count) <= 1)
+        return launch->task_count <= 0 ||
+               launch->kernel(launch->arguments, 0, launch->task_count, scratch) == 0;
+    int64_t start = read_clock(), latest = 0;
+    bl_round round = bl_plan_round(launch, model->core_count, 1);
+    bl_share shares[BL_MOST_THREADS] = {0};
+    core cores[BL_MOST_THREADS] = {0};
+    bool succeeded = true;
+    for (int self; (self = next_core(cores, round.share_count)) >= 0;) {
+        core *claimant = &cores[self];
+        bl_grains taken;
+        if (!bl_claim_grains(shares, round, (self + claimant->turn) % round.share_count, claimant->turn == 0,
+                             &taken)) {
+            claimant->turn++;
+            continue;
+        }
+        int64_t before = read_clock();
+        succeeded &= bl_run_grains(launch, round, taken, scratch);
+        claimant->nanoseconds += read_clock() - before;
+        latest = claimant->nanoseconds > latest ? claimant->nanoseconds : latest;
+    }
+    model->saved_nanoseconds += read_clock() - start - (latest + HANDOVER_NANOSECONDS);
+    return succeeded;
+}
+
+double bl_core_model_seconds(const bl_core_model *model) {
+    return 1e-9 * (double)(read_clock() - model->saved_nanoseconds);
+}
