@@ -13,11 +13,6 @@ enum {
     BL_MAX_VALUES = 256,
     BL_MAX_ACCESSES = 48,
     BL_NO_VALUE = -1,
-    BL_TILE_ROWS = 6,     /* Of a register tile, at most. */
-    BL_DOT_ROWS = 4,      /* Of a tile of dot products, at most. */
-    BL_STREAMED_ROWS = 4, /* Of the right operand, at a time. */
-    BL_WINOGRAD_SIDE = 4, /* Of a tile of pixels. */
-    BL_WINOGRAD_POINTS = BL_WINOGRAD_SIDE * BL_WINOGRAD_SIDE,
     BL_WIDEST_SHUFFLED_STRIDE = 4, /* A wider one takes a gather or a scatter. */
     BL_LINE_BYTES = 64,
     BL_CONFLICTING_BYTES = 1024, /* Lines a multiple of this apart compete for the first cache. */
@@ -85,27 +80,33 @@ typedef struct bl_nest {
     bl_value values[BL_MAX_VALUES];
 } bl_nest;
 
-typedef enum bl_method {
-    BL_METHOD_PACKED,   /* Copies a panel of the right operand, then runs register tiles over it. */
-    BL_METHOD_DIRECT,   /* The same, but reads whole panels where they lie. */
-    BL_METHOD_FEW_ROWS, /* One call of a microkernel that reads the right operand in the order that it lies.
+/* Where the register tiles of a GEMM find B: in panels of NR columns. */
+typedef enum bl_panel_source {
+    BL_PANELS_NONE,     /* There are no tiles. It is always a GEMV. */
+    BL_PANELS_PACKED,   /* KC rows of one panel are packed just before they are used. */
+    BL_PANELS_KEPT,     /* The same, but all of B stays in the scratch for later blocks of rows. */
+    BL_PANELS_IN_PLACE, /* B is read where it lies. Only a partial last panel is packed, if there is a `pack`.
                          */
-} bl_method;
+} bl_panel_source;
 
-/* A GEMM: how one block of rows is multiplied by a right operand. Its strides count bytes. */
+/* C = A B, for one block of the rows of A. codegen/gemm/blocking.c has the terms. Strides count bytes. */
 typedef struct bl_gemm {
-    int32_t method, panel_columns, runs_along_depth;
-    int32_t has_depth_offsets; /* Dense rows need none. */
-    bl_stream right;           /* Its strides are those of the batch. */
-    bl_kernel_word depth_stride, column_stride, panel_stride;
-    bl_kernel_word depth_block;
-    bl_kernel_word tiles, pack,
-        dot; /* Microkernels. With no partial panel, a direct product has no `pack`. */
-    /* The offsets of the cache lines of one block of a panel, if they are prefetched. The last is repeated
-     * for as long as a tile can read on. */
+    int32_t panel_source, nr;
+    int32_t is_b_transposed; /* B is dense along K. */
+    int32_t has_k_offsets;   /* A needs a table of them, unless it is dense along K. */
+    bl_stream b;             /* Its strides are those of the batch. */
+    bl_kernel_word k_stride, n_stride, panel_stride, kept_stride;
+    bl_kernel_word kc;
+    bl_kernel_word tiles, pack, gemv; /* Microkernels. */
+    bl_kernel_word is_gemv;           /* Nonzero in a run with so few rows. */
+    /* An indirect convolution has row offsets for each tap. Its K is made of segments, in each of which the
+     * channels have `taps` taps each. */
+    bl_kernel_word segment, taps, tap_stride;
+    /* The offsets of the cache lines of KC rows of a panel, if they are prefetched. The last is repeated for
+     * as long as a tile can read on. */
     bl_kernel_word prefetch_offsets, prefetch_lines;
-    /* Offsets in the scratch. The result has rows of `result_stride` bytes. */
-    bl_kernel_word row_offsets, depth_offsets, panel, result, result_stride;
+    bl_kernel_word row_offsets, k_offsets, panels, c; /* Offsets in the scratch. */
+    bl_kernel_word c_stride;
 } bl_gemm;
 
 /* Some loops, flattened into one index. */
@@ -114,34 +115,48 @@ typedef struct bl_walk {
     bl_kernel_word count, extents[BL_MAX_SPATIAL_RANK + 1], strides[BL_MAX_SPATIAL_RANK + 1];
 } bl_walk;
 
-/* The rows of a Winograd convolution are tiles, and it makes a product for each point of a tile. */
+/* An indirection table: for each tap of a window and each row, the offset of a pixel or else of zeros. */
+typedef struct bl_indirection {
+    bl_kernel_word fill;              /* A microkernel. */
+    bl_kernel_word geometry;          /* The first of the arguments that it reads. */
+    bl_kernel_word zeros;             /* A pixel of them. */
+    bl_kernel_word table, tap_stride; /* In the scratch. */
+} bl_indirection;
+
+/* Winograd's convolution. Its rows are tiles of pixels, and it makes a product for each point of a tile. */
 typedef struct bl_winograd {
-    int32_t has_tail;                          /* Whether the lanes might not divide the channels. */
-    bl_kernel_word tiles[3], image_strides[3]; /* Along the batch, the height and the width. */
-    bl_kernel_word image_extents[2], result_extents[2], padding[2];
-    bl_kernel_word zeros; /* A pixel of them. */
-    /* In the scratch: each point's left operand, and two rows of finished pixels. */
-    bl_kernel_word points, pixels;
-    bl_kernel_word left_bytes, result_bytes; /* From one point to the next. */
+    bl_indirection indirection;
+    bl_kernel_word transform_image, transform_filters, transform_result, tiles; /* Microkernels. */
+    bl_kernel_word tile_counts[3], result_extents[2]; /* Along the batch, the height and the width. */
+    bl_kernel_word channels, channel_block;
+    bl_kernel_word packed, packed_channels;    /* In the scratch: a part of a panel of filters. */
+    bl_kernel_word channel_stride, tap_stride; /* Within such a panel. */
+    bl_kernel_word prefetch_offsets, prefetch_lines;
+    /* In the scratch: each point's A, B and C with the stride from point to point, and the offsets of A's
+     * rows. */
+    bl_kernel_word a, a_stride, b, b_stride, c, c_stride, row_offsets, row_stride;
+    bl_kernel_word pixels; /* The block's results. */
 } bl_winograd;
 
 /* A matmul, a convolution or attention. The nest is its epilogue, whose last loop is over the columns. */
 typedef struct bl_contraction {
-    int32_t batch_rank;
+    int32_t batch_rank, mr;
     bl_kernel_word batch_extents[BL_MAX_RANK];
-    bl_stream left;
-    bl_walk rows, depth; /* Of the left operand. Here too strides count bytes. */
-    bl_kernel_word columns, row_blocks, panels;
+    bl_stream a;
+    bl_walk m, k; /* Of A. Here too strides count bytes. */
+    bl_kernel_word n, row_blocks, panel_count;
     bl_kernel_word block_panels; /* The most that are multiplied before the epilogue runs. */
-    bl_gemm product;
+    bl_gemm gemm;
+    bl_indirection indirection; /* If it has a `fill`, that table holds the GEMM's row offsets. */
 
-    /* Attention: `product` gives the scores, in blocks of `key_block` keys. */
+    /* Attention: `gemm` gives the scores, in blocks of `key_block` keys. */
     int32_t is_causal, has_mask;
     bl_kernel_word keys, key_block, scale;
     bl_kernel_word statistics; /* In the scratch: each row's greatest score and its sum of weights. */
     bl_stream mask;            /* Its strides are those of the batch, the rows and the keys. */
     bl_gemm values;
 
+    bl_kernel_word depthwise; /* A microkernel. */
     bl_winograd winograd;
 } bl_contraction;
 
@@ -149,14 +164,15 @@ typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl
 
 /* codegen/gemm/microkernels.h has their signatures. */
 typedef struct bl_microkernel {
-    int32_t vectors;    /* Across a panel. */
-    int32_t rows;       /* For tiles, zero means any number. */
-    int32_t steps;      /* Of the depth, in one trip of a tile's loop. A power of two. */
+    int32_t format;                 /* A row of the target's table. */
+    int32_t mr, vectors;            /* The tile. Its vectors make NR. */
+    int32_t fewest_rows, most_rows; /* That a call may have. For tiles, zeros mean any number. */
+    int32_t steps;                  /* Along K, in one trip of a tile's loop. A power of two. */
+    int32_t chains;                 /* The sums among which a tile deals those steps. */
     int32_t has_tail;   /* Whether the lanes, or the steps, might not divide the loop that they run along. */
     int32_t prefetches; /* For tiles, the lines in one trip. */
-    int32_t has_dense_rows, has_dense_panel;
-    int32_t is_paired; /* Each element of both operands is two bfloat16, next in the depth. */
-    int32_t packing, source_dtype;
+    int32_t has_k_offsets, has_taps, has_dense_panel;
+    int32_t packing, spatial_rank;
 } bl_microkernel;
 
 /* Columns: name, text, and roughly how long it takes to compile, in values of a loop body. */
@@ -164,12 +180,18 @@ typedef struct bl_microkernel {
     X(KERNEL_LOOPS, "loops", 0)                                                                              \
     X(KERNEL_GEMM, "product", 20)                                                                            \
     X(KERNEL_ATTENTION, "attention", 100)                                                                    \
-    X(KERNEL_WINOGRAD, "winograd", 100)                                                                      \
+    X(KERNEL_WINOGRAD, "winograd", 60)                                                                       \
+    X(KERNEL_DEPTHWISE, "depthwise", 10)                                                                     \
     X(MICROKERNEL_TILES, "tiles", 80)                                                                        \
     X(MICROKERNEL_PACK, "pack", 30)                                                                          \
     X(MICROKERNEL_TRANSPOSE, "transpose", 30)                                                                \
     X(MICROKERNEL_DOT, "dot", 30)                                                                            \
-    X(MICROKERNEL_STREAM, "stream", 20)
+    X(MICROKERNEL_AXPY, "axpy", 20)                                                                          \
+    X(MICROKERNEL_INDIRECTION, "indirection", 20)                                                            \
+    X(MICROKERNEL_DEPTHWISE, "depthwise_tiles", 20)                                                          \
+    X(MICROKERNEL_WINOGRAD_IMAGE, "winograd_image", 20)                                                      \
+    X(MICROKERNEL_WINOGRAD_FILTERS, "winograd_filters", 10)                                                  \
+    X(MICROKERNEL_WINOGRAD_RESULT, "winograd_result", 10)
 
 #define BL_KERNEL_KIND_ENUM(name, text, effort) BL_##name,
 typedef enum bl_kernel_kind { BL_KERNEL_KINDS(BL_KERNEL_KIND_ENUM) } bl_kernel_kind;

@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 
+#include "support/os/caches.h"
 #include "support/status.h"
 
 typedef struct bl_target {
@@ -14,7 +15,8 @@ typedef struct bl_target {
     int level; /* Among the targets of its instruction set. Each has all that the lower ones have. */
 
     int vector_bytes, vector_registers;
-    int level1_bytes;        /* The first data cache, as far as it can be counted on. */
+    const struct bl_gemm_format *formats; /* The microkernel table. */
+    bl_caches caches;                     /* What is assumed where the machine is not known. */
     int least_masked_bytes;  /* The narrowest element that has masked loads and stores, or 0 if none has. */
     bool has_mask_registers; /* A masked operation costs what a plain one does. */
     bool has_fma, has_float16_conversions;

@@ -1,249 +1,337 @@
-/* GEMM blocking. Rows, columns and depth are M, N and K, and a register tile is MR by NR.
+/* GEMM blocking, after Goto and van de Geijn, "Anatomy of High-Performance Matrix Multiplication" (2008), and
+ * in the terms of BLIS. C is M by N, and the sums run along K.
  *
- * A panel is a few vectors of the right operand's columns. A block of its depth is copied to scratch, where
- * it stays in the first cache while register tiles run down the rows. The left operand is never copied. */
+ *     for each block of MC rows and NC columns       its part of C stays in the scratch, for the epilogue
+ *         for each KC steps along K                  MC by KC of A stays in L2
+ *             for each panel of NR columns           KC by NR of B is packed, and stays in L1
+ *                 for each MR rows                   MR by NR of C stays in registers
+ *
+ * Unlike theirs, A is never packed: the microkernel broadcasts it from where it lies. Only KC and the format
+ * decide the order of a sum, so a result has the same bits however the rows and columns are shared out. */
 #include "codegen/gemm/blocking.h"
 
 #include <stdlib.h>
 
-#include "ir/graph/scalar.h"
+#include "codegen/gemm/microkernels.h"
 
 enum {
-    DEPTH_STEP = 32, /* Depth blocks are multiples of this: whole vectors and whole lines. */
-    MOST_DEPTH = 256,
-    RESULT_BYTES = 128 << 10,
-    LEAST_PREFETCHED_BYTES = 128 << 10,
-    MOST_CYCLED_BYTES = 512 << 10, /* Weights up to this size stay in the second cache between blocks. */
+    KC_STEP = 32, /* KC is a multiple of this: whole vectors and whole lines. */
+    MOST_KC = 256,
+    MOST_MC = 512,
     MOST_PREFETCH_OFFSETS = 4096,
-    DOT_COLUMNS = 256,
-    DOT_PANEL_COLUMNS = 16,
-    STREAMED_COLUMNS = 4096,
-    MOST_UNPACKED_ROWS = 2,
+    GEMV_NR = 16,
+    DOT_NC = 256,
+    AXPY_NC = 4096,
     FEW_ROWS = 64,
-    FEW_ROWS_COLUMNS = 64,
-    MANY_ROWS_COLUMNS = 128,
+    FEW_ROWS_NC = 64,
+    MANY_ROWS_NC = 128,
     FEW_SYMBOLIC_ROWS = 16, /* Prefetching is paced for these, when the rows may be any number. */
+    SUMS_IN_FLIGHT = 8,     /* The latency of a multiply-add, times the units that do them. */
 };
 
-/* Two bfloat16 that are neighbours along K are packed and loaded as one 32-bit element. */
-static bl_dtype source_dtype_of(const bl_gemm_problem *task) {
-    return task->is_paired ? BL_FLOAT32 : task->right.buffer->dtype;
+static int lane_bytes(const bl_gemm_problem *problem) {
+    return bl_dtype_table[problem->format->accumulator].bytes;
 }
 
-/* A narrow tile loads more for each multiply-add, but may waste fewer columns. */
-static int choose_vectors(const bl_target *target, const bl_size *columns, int lanes) {
-    static const double slowness[] = {0, 1.8, 1.2, 1.05, 1};
-    int best = target->vector_registers >= 32 ? 4 : 2;
-    int64_t needed = bl_round_up(columns->hint, lanes) / lanes;
-    if (!bl_size_is_constant(columns))
-        return needed <= 2 ? 2 : best;
-    for (int vectors = best - 1; vectors > 0; vectors--)
+static int step_bytes(const bl_gemm_problem *problem) {
+    return bl_dtype_table[bl_step_dtype(problem->format)].bytes;
+}
+
+static int lanes_of(const bl_planner *planner, const bl_gemm_problem *problem) {
+    return planner->schedule->target->vector_bytes / lane_bytes(problem);
+}
+
+static const bl_size *k_stride_of(const bl_gemm_problem *problem) {
+    return problem->b.access.strides[problem->batch->rank];
+}
+
+static const bl_size *n_stride_of(const bl_gemm_problem *problem) {
+    return problem->b.access.strides[problem->batch->rank + 1];
+}
+
+static bool is_b_transposed(const bl_gemm_problem *problem) {
+    return bl_size_is(k_stride_of(problem), 1) && !bl_size_is(n_stride_of(problem), 1);
+}
+
+/* Whether B is likely to come from beyond L2. */
+static bool is_beyond_l2(const bl_planner *planner, const bl_gemm_problem *problem) {
+    return 4 * (double)problem->k->hint * (double)problem->n->hint * step_bytes(problem) >
+           (double)planner->schedule->caches.level2_bytes;
+}
+
+static bool divides(bl_planner *planner, int64_t divisor, const bl_size *size) {
+    return bl_exact_quotient(planner->algebra, size, bl_number(planner->algebra, divisor)) != NULL;
+}
+
+static bool is_one_tile(const bl_gemm_problem *problem) {
+    return !problem->has_any_rows && bl_size_is_constant(problem->m) && problem->m->value <= problem->mr;
+}
+
+/* A narrow tile loads more for each multiply-add, but may waste fewer columns. So may one that is a vector
+ * wider and has fewer rows. */
+static int choose_vectors(const bl_size *n, int lanes, int usual) {
+    static const double slowness[BL_MOST_NR_VECTORS + 1] = {0, 1.8, 1.2, 1.05, 1};
+    int64_t needed = bl_divide_up(n->hint, lanes);
+    if (!bl_size_is_constant(n))
+        return needed <= 2 ? 2 : usual;
+    int best = usual;
+    for (int vectors = usual - 1; vectors > 0; vectors--)
         if ((double)bl_round_up(needed, vectors) * slowness[vectors] <
             (double)bl_round_up(needed, best) * slowness[best])
             best = vectors;
-    return best;
+    return needed == usual + 1 && usual < BL_MOST_NR_VECTORS ? usual + 1 : best;
 }
 
-/* Equal blocks, so that the last is not a sliver. */
-static int64_t balance_depth(const bl_size *depth, int64_t most) {
-    if (!bl_size_is_constant(depth) || depth->value == 0)
-        return most;
-    int64_t blocks = bl_round_up(depth->value, most + most / 4) / (most + most / 4);
-    return blocks == 1 ? bl_round_up(depth->value, DEPTH_STEP) : most;
+void bl_choose_tile(bl_planner *planner, bl_gemm_problem *problem) {
+    const bl_gemm_format *format = problem->format;
+    int lanes = lanes_of(planner, problem);
+    problem->vectors = choose_vectors(problem->n, lanes, format->nr / lanes);
+    problem->nr = problem->vectors * lanes;
+    problem->mr = problem->nr > format->nr ? format->mr * format->nr / problem->nr : format->mr;
+    problem->is_prepacked = bl_pack_known_weights(planner, problem, problem->nr);
 }
 
-static void plan_right_operand(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product,
-                               bool is_prepacked) {
+static int64_t most_kc(const bl_planner *planner, const bl_gemm_problem *problem) {
+    int64_t fitting = planner->schedule->caches.level1_bytes / bl_panel_row_bytes(problem);
+    return bl_clamp(fitting / KC_STEP * KC_STEP, KC_STEP, MOST_KC);
+}
+
+/* A little more than fits, rather than a sliver at the end. */
+static int64_t choose_kc(const bl_planner *planner, const bl_gemm_problem *problem) {
+    enum { CHANNEL_STEP = BL_MOST_LANES };
+    int64_t most = most_kc(planner, problem);
+    int64_t k = problem->segment > 0              ? problem->segment
+                : bl_size_is_constant(problem->k) ? problem->k->value
+                                                  : 0;
+    if (k > 0 && k <= most + most / 4)
+        return bl_round_up(k, KC_STEP);
+    if (problem->taps > 1)
+        return bl_clamp((most + most / 4) / problem->taps / CHANNEL_STEP, 1, most) * CHANNEL_STEP *
+               problem->taps;
+    int64_t group = problem->format->scale_group / problem->format->kr;
+    return group > 0 ? bl_round_up(most, group) : most;
+}
+
+int64_t bl_most_block_rows(const bl_planner *planner, const bl_gemm_problem *problem) {
+    int64_t rows = planner->schedule->caches.level2_bytes / 2 / (MOST_KC * (int64_t)lane_bytes(problem));
+    return bl_clamp(rows, FEW_ROWS, MOST_MC);
+}
+
+static int64_t kept_panel_bytes(const bl_gemm_problem *problem) {
+    return (problem->k->value + BL_MOST_LANES) * bl_panel_row_bytes(problem);
+}
+
+bool bl_panels_fit_l2(const bl_planner *planner, const bl_gemm_problem *problem) {
+    return bl_size_is_constant(problem->k) && bl_size_is_constant(problem->n) &&
+           (double)problem->k->value * (double)bl_round_up(problem->n->value, problem->nr) *
+                   lane_bytes(problem) <=
+               (double)planner->schedule->caches.level2_bytes / 2;
+}
+
+bl_kernel_word bl_plan_format_microkernel(bl_planner *planner, const bl_gemm_problem *problem,
+                                          bl_kernel_kind kind, bl_microkernel microkernel) {
+    microkernel.format = (int32_t)(problem->format - planner->schedule->target->formats);
+    if (kind != BL_MICROKERNEL_DOT && kind != BL_MICROKERNEL_AXPY) {
+        microkernel.mr = problem->mr;
+        microkernel.vectors = problem->vectors;
+    }
+    return bl_plan_microkernel(planner, kind, problem->format->accumulator, microkernel);
+}
+
+static void plan_b(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, int nr) {
     bl_algebra *algebra = planner->algebra;
-    const bl_size *const *strides = task->right.access.strides;
-    int bytes = bl_dtype_table[source_dtype_of(task)].bytes;
-    product->right.base = bl_plan_address(planner, &task->right);
-    for (int axis = 0; axis < task->batch->rank; axis++)
-        product->right.strides[axis] = bl_plan_size(planner, bl_scaled(algebra, strides[axis], bytes));
-    product->depth_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch->rank], bytes));
-    product->column_stride = bl_plan_size(planner, bl_scaled(algebra, strides[task->batch->rank + 1], bytes));
-    const bl_size *step = is_prepacked ? task->depth : strides[task->batch->rank + 1];
-    product->panel_stride =
-        bl_plan_size(planner, bl_scaled(algebra, step, (int64_t)product->panel_columns * bytes));
+    int bytes = step_bytes(problem);
+    gemm->nr = nr;
+    gemm->b.base = bl_plan_address(planner, &problem->b);
+    for (int axis = 0; axis < problem->batch->rank; axis++)
+        gemm->b.strides[axis] =
+            bl_plan_size(planner, bl_scaled(algebra, problem->b.access.strides[axis], bytes));
+    gemm->k_stride = bl_plan_size(planner, bl_scaled(algebra, k_stride_of(problem), bytes));
+    gemm->n_stride = bl_plan_size(planner, bl_scaled(algebra, n_stride_of(problem), bytes));
+    const bl_size *step = problem->is_prepacked ? problem->k : n_stride_of(problem);
+    gemm->panel_stride = bl_plan_size(planner, bl_scaled(algebra, step, (int64_t)nr * bytes));
 }
 
-static const bl_size *depth_stride_of(const bl_gemm_problem *task) {
-    return task->right.access.strides[task->batch->rank];
+/* K, or the part of it that no block crosses. */
+static const bl_size *segment_of(bl_planner *planner, const bl_gemm_problem *problem) {
+    return problem->segment > 0 ? bl_number(planner->algebra, problem->segment) : problem->k;
 }
 
-static const bl_size *column_stride_of(const bl_gemm_problem *task) {
-    return task->right.access.strides[task->batch->rank + 1];
+static bool has_compact_rows(const bl_gemm_problem *problem) {
+    return bl_size_is_constant(k_stride_of(problem)) &&
+           llabs(k_stride_of(problem)->value) <= 2L * problem->nr;
 }
 
-static bool runs_along_depth(const bl_gemm_problem *task) {
-    return bl_size_is(depth_stride_of(task), 1) && !bl_size_is(column_stride_of(task), 1);
+/* Packing pays only if it turns B, widens it, or gathers what several tiles will read. */
+static bool reads_in_place(const bl_gemm_problem *problem) {
+    return problem->is_prepacked || (!problem->keeps_panels && bl_size_is(n_stride_of(problem), 1) &&
+                                     step_bytes(problem) == lane_bytes(problem) &&
+                                     (is_one_tile(problem) || has_compact_rows(problem)));
 }
 
-/* Whether the right operand is likely to come from beyond L2. */
-static bool is_beyond_l2(const bl_gemm_problem *task) {
-    double bytes =
-        (double)task->depth->hint * (double)task->columns->hint * bl_dtype_table[source_dtype_of(task)].bytes;
-    if (task->cycles_batch)
-        return bytes * (double)task->batch->sizes[0]->hint > MOST_CYCLED_BYTES;
-    return bytes > LEAST_PREFETCHED_BYTES;
-}
-
-static bool may_have_tail(bl_planner *planner, bl_dtype dtype, const bl_size *size) {
-    int lanes = planner->schedule->target->vector_bytes / bl_dtype_table[dtype].bytes;
-    return bl_exact_quotient(planner->algebra, size, bl_number(planner->algebra, lanes)) == NULL;
-}
-
-static bool has_few_rows(const bl_gemm_problem *task) {
-    return task->may_use_dot && task->has_fixed_rows && task->rows <= BL_DOT_ROWS;
-}
-
-/* A tile of one or two rows has too few sums in flight, so dot products beat even ready panels. */
-static bool gains_from_panels(const bl_gemm_problem *task) {
-    return !has_few_rows(task) || task->rows > MOST_UNPACKED_ROWS || !runs_along_depth(task);
-}
-
-/* A few rows use each weight so little that all that matters is to read them in the order that they lie. */
-static void plan_few_rows(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product) {
-    if (!has_few_rows(task))
+void bl_plan_panels(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, int64_t kc) {
+    plan_b(planner, problem, gemm, problem->nr);
+    gemm->panel_source = reads_in_place(problem) ? BL_PANELS_IN_PLACE
+                         : problem->keeps_panels ? BL_PANELS_KEPT
+                                                 : BL_PANELS_PACKED;
+    if (reads_in_place(problem) && (problem->is_prepacked || divides(planner, problem->nr, problem->n)))
         return;
-    bl_microkernel microkernel = {.rows = (int32_t)task->rows, .source_dtype = source_dtype_of(task)};
-    if (runs_along_depth(task)) {
-        microkernel.has_tail = may_have_tail(planner, task->dtype, task->depth);
-        microkernel.prefetches = is_beyond_l2(task) && task->rows > 1;
-        product->runs_along_depth = true;
-        product->dot = bl_plan_microkernel(planner, BL_MICROKERNEL_DOT, task->dtype, microkernel);
-    } else if (bl_size_is(column_stride_of(task), 1) && is_beyond_l2(task) &&
-               task->columns->hint >= DOT_COLUMNS && bl_size_is_constant(task->depth) &&
-               task->depth->value % BL_STREAMED_ROWS == 0) {
-        microkernel.has_tail = may_have_tail(planner, task->dtype, task->columns);
-        microkernel.prefetches = task->rows > 1;
-        product->dot = bl_plan_microkernel(planner, BL_MICROKERNEL_STREAM, task->dtype, microkernel);
+    bl_microkernel packer = {.packing = bl_size_is(n_stride_of(problem), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED};
+    if (is_b_transposed(problem)) {
+        packer.packing = BL_PACK_TRANSPOSED;
+        packer.has_tail = !divides(planner, lanes_of(planner, problem), segment_of(planner, problem));
     }
-    if (product->dot.is_argument)
-        product->method = BL_METHOD_FEW_ROWS;
+    gemm->pack = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_PACK, packer);
+    int64_t bytes = kc * bl_panel_row_bytes(problem);
+    if (gemm->panel_source == BL_PANELS_KEPT) {
+        gemm->kept_stride = bl_plan_number(planner, kept_panel_bytes(problem));
+        bytes = bl_divide_up(problem->n->value, problem->nr) * kept_panel_bytes(problem);
+    }
+    gemm->panels = bl_plan_scratch(planner, bl_number(planner->algebra, bytes));
 }
 
-static void plan_packing(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product, int vectors,
-                         int64_t depth_block) {
-    bl_microkernel microkernel = {.vectors = vectors, .source_dtype = source_dtype_of(task)};
-    microkernel.packing = bl_size_is(column_stride_of(task), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED;
-    if (runs_along_depth(task)) {
-        microkernel.packing = BL_PACK_TRANSPOSED;
-        microkernel.has_tail = may_have_tail(planner, task->dtype, task->depth);
-    }
-    product->pack = bl_plan_microkernel(planner, BL_MICROKERNEL_PACK, task->dtype, microkernel);
-    product->panel =
-        bl_plan_scratch(planner, bl_number(planner->algebra,
-                                           depth_block * vectors * planner->schedule->target->vector_bytes));
-}
-
-/* While the tiles work on one panel they fetch the next. Returns the lines for each trip of their loop. */
-static int plan_prefetch(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product,
-                         int64_t depth_block, int steps) {
-    const bl_size *depth_stride = depth_stride_of(task), *column_stride = column_stride_of(task);
-    bool is_transposed = runs_along_depth(task);
-    if (!is_beyond_l2(task) || !bl_size_is_constant(depth_stride) || !bl_size_is_constant(column_stride) ||
-        !(is_transposed || bl_size_is(column_stride, 1)))
+int bl_plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_prefetch_plan wanted,
+                     bl_kernel_word *offsets, bl_kernel_word *lines) {
+    const bl_size *k_stride = k_stride_of(problem), *n_stride = n_stride_of(problem);
+    bool is_transposed = is_b_transposed(problem);
+    if (!is_beyond_l2(planner, problem) || !bl_size_is_constant(k_stride) || !bl_size_is_constant(n_stride) ||
+        !(is_transposed || bl_size_is(n_stride, 1)))
         return 0;
-    int64_t bytes = bl_dtype_table[source_dtype_of(task)].bytes;
-    int64_t segments = is_transposed ? product->panel_columns : depth_block;
-    int64_t segment_bytes = (is_transposed ? depth_block : product->panel_columns) * bytes;
-    int64_t stride_bytes = (is_transposed ? column_stride : depth_stride)->value * bytes;
-    int64_t segment_lines = bl_round_up(segment_bytes, BL_LINE_BYTES) / BL_LINE_BYTES;
-    int64_t lines = segments * segment_lines, trips = depth_block / steps;
-    int64_t rows = task->has_fixed_rows ? task->rows : FEW_SYMBOLIC_ROWS;
+    /* Each segment is some runs of lines. */
+    int64_t bytes = step_bytes(problem), runs = is_transposed ? problem->nr : wanted.rows;
+    int64_t run_bytes = (is_transposed ? wanted.rows : problem->nr) * bytes;
+    int64_t run_stride = (is_transposed ? n_stride : k_stride)->value * bytes;
+    if (run_stride == run_bytes) {
+        run_bytes *= runs;
+        runs = 1;
+    }
+    int64_t run_lines = bl_divide_up(run_bytes, BL_LINE_BYTES), total = wanted.segments * runs * run_lines;
+    int64_t share = bl_divide_up(total, wanted.calls);
+    int64_t rows = bl_size_is_constant(problem->m) ? problem->mc : FEW_SYMBOLIC_ROWS;
     int per_trip = 1;
-    while (per_trip * trips * (rows > BL_TILE_ROWS ? rows : BL_TILE_ROWS) < lines * BL_TILE_ROWS)
+    while (per_trip * wanted.trips * (rows > problem->mr ? rows : problem->mr) < share * problem->mr)
         per_trip *= 2;
-    int64_t offsets[MOST_PREFETCH_OFFSETS], count = lines + per_trip * trips;
+    int64_t table[MOST_PREFETCH_OFFSETS], count = share * wanted.calls + per_trip * wanted.trips;
     if (count > MOST_PREFETCH_OFFSETS)
         return 0;
     for (int64_t index = 0; index < count; index++) {
-        int64_t line = index < lines ? index : lines - 1;
-        offsets[index] = line / segment_lines * stride_bytes + line % segment_lines * BL_LINE_BYTES;
+        int64_t line = index < total ? index : total - 1, run = line / run_lines;
+        table[index] = run / runs * problem->segment * k_stride->value * bytes + run % runs * run_stride +
+                       line % run_lines * BL_LINE_BYTES;
     }
-    product->prefetch_offsets = bl_plan_table(planner, offsets, count);
-    product->prefetch_lines = bl_plan_number(planner, lines);
+    *offsets = bl_plan_table(planner, table, count);
+    *lines = bl_plan_number(planner, share);
     return per_trip;
 }
 
-static void plan_tiles(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product,
-                       bool is_prepacked) {
-    bl_algebra *algebra = planner->algebra;
-    const bl_target *target = planner->schedule->target;
-    const bl_size *depth_stride = depth_stride_of(task);
-    int64_t width = product->panel_columns;
-    int64_t row_bytes = width * bl_dtype_table[task->dtype].bytes;
-    int vectors = (int)(row_bytes / target->vector_bytes);
-    bool is_one_tile = task->has_fixed_rows && task->rows <= BL_TILE_ROWS;
-    bool is_compact = bl_size_is_constant(depth_stride) && llabs(depth_stride->value) <= 2 * width;
-    bool is_direct = column_stride_of(task) == algebra->one && source_dtype_of(task) == task->dtype &&
-                     (is_one_tile || is_compact);
-    product->method = is_direct ? BL_METHOD_DIRECT : BL_METHOD_PACKED;
-
-    int64_t most_depth = bl_round_up(target->level1_bytes / row_bytes, DEPTH_STEP);
-    int64_t depth_block = balance_depth(task->depth, most_depth < MOST_DEPTH ? most_depth : MOST_DEPTH);
-    /* One tile reads each weight once, so it may as well read a few rows of them from end to end. */
-    if (is_direct && !is_compact && is_beyond_l2(task))
-        depth_block = DEPTH_STEP;
-    product->depth_block = bl_plan_number(planner, depth_block);
-    product->has_depth_offsets = !task->has_dense_rows;
-    if (product->has_depth_offsets)
-        product->depth_offsets = bl_plan_scratch(planner, bl_scaled(algebra, task->depth, 8));
-    if (!is_direct || !(is_prepacked || bl_exact_quotient(algebra, task->columns, bl_number(algebra, width))))
-        plan_packing(planner, task, product, vectors, depth_block);
-
+bl_microkernel bl_plain_tiles(const bl_gemm_problem *problem) {
     /* In a narrow tile, the loop's own instructions would hold up the few multiply-adds of a step. */
-    int steps = vectors <= 2 ? 4 : 2;
-    bl_microkernel microkernel = {
-        .vectors = vectors,
-        .rows = is_one_tile ? (int32_t)task->rows : 0,
-        .steps = steps,
-        .has_tail = task->may_stop_early ||
-                    bl_exact_quotient(algebra, task->depth, bl_number(algebra, steps)) == NULL,
-        .prefetches = plan_prefetch(planner, task, product, depth_block, steps),
-        .has_dense_rows = task->has_dense_rows,
-        .has_dense_panel = !is_direct || bl_size_is(depth_stride, width),
-        .is_paired = task->is_paired};
-    product->tiles = bl_plan_microkernel(planner, BL_MICROKERNEL_TILES, task->dtype, microkernel);
+    return (bl_microkernel){.steps = problem->vectors <= 2 || problem->mr < problem->format->mr ? 4 : 2,
+                            .chains = 1,
+                            .has_dense_panel = true};
 }
 
-int64_t bl_plan_gemm(bl_planner *planner, bl_gemm_problem *task, bl_gemm *product) {
-    const bl_target *target = planner->schedule->target;
-    int bytes = bl_dtype_table[task->dtype].bytes;
-    int lanes = target->vector_bytes / bytes;
-    product->panel_columns = choose_vectors(target, task->columns, lanes) * lanes;
-    bool is_prepacked =
-        gains_from_panels(task) && bl_pack_known_weights(planner, task, product->panel_columns);
-    product->row_offsets = bl_plan_scratch(planner, bl_number(planner->algebra, task->rows * 8));
-    if (!is_prepacked)
-        plan_few_rows(planner, task, product);
-    if (product->method == BL_METHOD_FEW_ROWS)
-        product->panel_columns = DOT_PANEL_COLUMNS;
-    else
-        plan_tiles(planner, task, product, is_prepacked);
-    plan_right_operand(planner, task, product, is_prepacked);
-    if (product->method == BL_METHOD_FEW_ROWS)
-        return (runs_along_depth(task) ? DOT_COLUMNS : STREAMED_COLUMNS) / DOT_PANEL_COLUMNS;
-
-    /* Few rows stream the weights in the order that they lie. Many rows reuse the left operand instead. */
-    int64_t columns = RESULT_BYTES / (task->rows * bytes);
-    int64_t most = task->rows <= FEW_ROWS ? FEW_ROWS_COLUMNS : MANY_ROWS_COLUMNS;
-    if ((runs_along_depth(task) || (is_prepacked && task->rows <= FEW_ROWS)) && columns > most)
-        columns = most;
-    return columns > product->panel_columns ? columns / product->panel_columns : 1;
-}
-
-void bl_plan_result(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product,
-                    const bl_size *columns) {
+static void plan_tiles(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm) {
     bl_algebra *algebra = planner->algebra;
-    int width = product->panel_columns;
-    const bl_size *stride = bl_scaled(algebra, bl_blocks_of(algebra, columns, width),
-                                      (int64_t)width * bl_dtype_table[task->dtype].bytes);
+    int64_t kc = choose_kc(planner, problem);
+    /* One tile reads each weight once, so it may as well read a few rows of them from end to end. */
+    if (reads_in_place(problem) && !has_compact_rows(problem) && is_beyond_l2(planner, problem) &&
+        problem->segment == 0)
+        kc = KC_STEP;
+    gemm->kc = bl_plan_number(planner, kc);
+    bl_plan_panels(planner, problem, gemm, bl_round_up(kc, KC_STEP));
+    gemm->has_k_offsets = !problem->is_a_dense;
+    if (gemm->has_k_offsets)
+        gemm->k_offsets = bl_plan_scratch(planner, bl_scaled(algebra, problem->k, sizeof(int64_t)));
+
+    bl_microkernel tiles = bl_plain_tiles(problem);
+    if (is_one_tile(problem))
+        tiles.fewest_rows = tiles.most_rows = (int32_t)problem->m->value;
+    while (is_one_tile(problem) && tiles.chains < tiles.steps &&
+           2 * tiles.chains * tiles.most_rows * problem->vectors <= SUMS_IN_FLIGHT)
+        tiles.chains *= 2;
+    int64_t taps = problem->taps > 0 ? problem->taps : 1;
+    tiles.has_tail =
+        problem->may_stop_early || !divides(planner, tiles.steps * taps, segment_of(planner, problem));
+    tiles.has_k_offsets = gemm->has_k_offsets;
+    tiles.has_taps = taps > 1;
+    tiles.has_dense_panel = !reads_in_place(problem) || bl_size_is(k_stride_of(problem), problem->nr);
+    if (gemm->panel_source != BL_PANELS_KEPT)
+        tiles.prefetches = bl_plan_prefetch(planner, problem, (bl_prefetch_plan){kc, 1, 1, kc / tiles.steps},
+                                            &gemm->prefetch_offsets, &gemm->prefetch_lines);
+    gemm->tiles = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_TILES, tiles);
+    if (problem->segment > 0) {
+        gemm->segment = bl_plan_number(planner, problem->segment);
+        gemm->taps = bl_plan_number(planner, taps);
+    }
+}
+
+/* A few rows use each weight so little that all that matters is to read them in the order that they lie.
+ * Panels that were packed ahead lie in the order of the tiles. */
+static void plan_gemv(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, bl_range rows) {
+    const bl_gemm_microkernels *available = problem->format->microkernels;
+    if (!problem->may_use_gemv || problem->is_prepacked || rows.low > BL_GEMV_ROWS)
+        return;
+    int lanes = lanes_of(planner, problem);
+    bl_microkernel gemv = {.fewest_rows = (int32_t)bl_clamp(rows.low, 1, BL_GEMV_ROWS),
+                           .most_rows = (int32_t)bl_clamp(rows.high, 1, BL_GEMV_ROWS),
+                           .prefetches = is_beyond_l2(planner, problem)};
+    if (is_b_transposed(problem) && available->dot != NULL) {
+        gemv.has_tail = !divides(planner, lanes, problem->k);
+        gemm->is_b_transposed = true;
+        gemm->gemv = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_DOT, gemv);
+    } else if (bl_size_is(n_stride_of(problem), 1) && available->axpy != NULL && gemv.prefetches &&
+               problem->n->hint >= DOT_NC && divides(planner, BL_AXPY_STEPS, problem->k)) {
+        gemv.has_tail = !divides(planner, lanes, problem->n);
+        gemm->gemv = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_AXPY, gemv);
+    }
+}
+
+/* Few rows stream the weights in the order that they lie. Many rows reuse A instead. */
+static int64_t choose_nc(const bl_planner *planner, const bl_gemm_problem *problem) {
+    int64_t nc = planner->schedule->caches.level2_bytes / 4 / (problem->mc * lane_bytes(problem));
+    int64_t most = problem->mc <= FEW_ROWS + problem->mr ? FEW_ROWS_NC : MANY_ROWS_NC;
+    bool streams =
+        is_b_transposed(problem) || (problem->is_prepacked && problem->mc <= FEW_ROWS + problem->mr);
+    if (streams && !bl_panels_fit_l2(planner, problem) && nc > most)
+        nc = most;
+    return bl_clamp(nc / problem->nr, 1, AXPY_NC) * problem->nr;
+}
+
+const bl_size *bl_plan_gemm(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm) {
+    bl_algebra *algebra = planner->algebra;
+    bl_range rows = bl_size_range(algebra->shapes, problem->m);
+    if (problem->segment == 0)
+        gemm->row_offsets =
+            bl_plan_scratch(planner, bl_number(algebra, problem->mc * (int64_t)sizeof(int64_t)));
+    plan_gemv(planner, problem, gemm, rows);
+    int64_t gemv_nc = gemm->is_b_transposed ? DOT_NC : AXPY_NC;
+    if (gemm->gemv.is_argument && rows.high <= BL_GEMV_ROWS) {
+        plan_b(planner, problem, gemm, GEMV_NR);
+        return bl_number(algebra, gemv_nc);
+    }
+    plan_tiles(planner, problem, gemm);
+    int64_t nc = choose_nc(planner, problem);
+    if (!gemm->gemv.is_argument)
+        return bl_number(algebra, nc);
+    /* One if M is small enough, and else zero. */
+    const bl_size *spare =
+        bl_plus(algebra, bl_scaled(algebra, bl_at_most(algebra, problem->m, BL_GEMV_ROWS + 1), -1),
+                bl_number(algebra, BL_GEMV_ROWS + 1));
+    const bl_size *is_gemv = bl_at_most(algebra, spare, 1);
+    gemm->is_gemv = bl_plan_size(planner, is_gemv);
+    return bl_plus(algebra, bl_number(algebra, nc),
+                   bl_scaled(algebra, is_gemv, bl_round_up(gemv_nc, problem->nr) - nc));
+}
+
+void bl_plan_c(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, const bl_size *rows,
+               const bl_size *columns) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_size *stride =
+        bl_scaled(algebra, bl_blocks_of(algebra, columns, gemm->nr), (int64_t)gemm->nr * lane_bytes(problem));
     /* Rows a power of two apart would all fall in the same few sets of the cache. */
-    if (bl_size_is_constant(stride) && stride->value % BL_CONFLICTING_BYTES == 0)
-        stride = bl_number(algebra, stride->value + BL_LINE_BYTES);
-    product->result_stride = bl_plan_size(planner, stride);
-    product->result =
-        bl_plan_scratch(planner, bl_times(algebra, stride, bl_at_most(algebra, task->all_rows, task->rows)));
+    if (!bl_size_is_constant(stride) || stride->value % BL_CONFLICTING_BYTES == 0)
+        stride = bl_plus(algebra, stride, bl_number(algebra, BL_LINE_BYTES));
+    gemm->c_stride = bl_plan_size(planner, stride);
+    gemm->c = bl_plan_scratch(planner, bl_times(algebra, stride, rows));
 }

@@ -1,31 +1,75 @@
-/* Planning one product: how a block of rows is multiplied by a right operand. */
+/* Planning one GEMM, C = A B, for blocks of the rows of A. */
 #ifndef BL_CODEGEN_GEMM_BLOCKING_H
 #define BL_CODEGEN_GEMM_BLOCKING_H
 
+#include "codegen/gemm/format.h"
 #include "codegen/loops/planner.h"
 
 typedef struct bl_gemm_problem {
-    bl_dtype dtype;
-    bl_buffer_view right;
+    const bl_gemm_format *format;
+    bl_buffer_view b;
     const bl_shape *batch;
-    bool is_paired;
-    const bl_size *all_rows, *depth, *columns;
-    int64_t rows; /* Of a block, at most. */
-    bool has_fixed_rows, has_dense_rows, may_use_dot;
-    bool may_stop_early; /* Anywhere in the depth. */
-    bool cycles_batch;   /* Each block of rows meets every matrix of the batch. */
+    const bl_size *m, *n, *k;
+    bool is_a_dense;       /* Along K. */
+    bool may_use_gemv;     /* Where M is small enough. */
+    bool has_any_rows;     /* A block may have fewer than M, however small that is. */
+    bool may_stop_early;   /* Anywhere along K. */
+    int64_t segment, taps; /* Of an indirect convolution, as in bl_gemm. Otherwise zeros. */
+
+    /* From bl_choose_tile. */
+    int mr, nr, vectors;
+    bool is_prepacked;
+    /* From whoever cuts the rows into blocks. */
+    int64_t mc;
+    bool keeps_panels;
 } bl_gemm_problem;
 
-static inline int64_t bl_round_up(int64_t value, int64_t step) {
-    return (value + step - 1) / step * step;
+static inline int64_t bl_divide_up(int64_t value, int64_t step) {
+    return (value + step - 1) / step;
 }
 
-/* Plans all but the result. Returns the most panels that a block should have. */
-int64_t bl_plan_gemm(bl_planner *planner, bl_gemm_problem *task, bl_gemm *product);
-/* Sets aside the result of a block with these columns. */
-void bl_plan_result(bl_planner *planner, const bl_gemm_problem *task, bl_gemm *product,
-                    const bl_size *columns);
-/* If the right operand is known, replaces it with a copy in panels of `width` columns. */
-bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *task, int64_t width);
+static inline int64_t bl_round_up(int64_t value, int64_t step) {
+    return bl_divide_up(value, step) * step;
+}
+
+static inline int64_t bl_clamp(int64_t value, int64_t least, int64_t most) {
+    return value < least ? least : value > most ? most : value;
+}
+
+/* Of one row of a panel. */
+static inline int64_t bl_panel_row_bytes(const bl_gemm_problem *problem) {
+    return (int64_t)problem->nr * bl_dtype_table[problem->format->accumulator].bytes;
+}
+
+/* Chooses MR and NR. If B is known, that also replaces it with a copy in panels. */
+void bl_choose_tile(bl_planner *planner, bl_gemm_problem *problem);
+/* MC, as far as the caches decide it. */
+int64_t bl_most_block_rows(const bl_planner *planner, const bl_gemm_problem *problem);
+/* Whether all the panels of one matrix can stay in L2 beside A and C. */
+bool bl_panels_fit_l2(const bl_planner *planner, const bl_gemm_problem *problem);
+/* Plans where B lies and how it gets into panels of `kc` rows. */
+void bl_plan_panels(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, int64_t kc);
+/* Plans those, and the microkernels. Returns NC, the most columns that a block should have. */
+const bl_size *bl_plan_gemm(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm);
+/* Sets aside C for a block of this size. */
+void bl_plan_c(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, const bl_size *rows,
+               const bl_size *columns);
+/* The microkernel, in the problem's format and for its tile. */
+bl_kernel_word bl_plan_format_microkernel(bl_planner *planner, const bl_gemm_problem *problem,
+                                          bl_kernel_kind kind, bl_microkernel microkernel);
+/* Register tiles for any number of dense rows, over a packed panel. */
+bl_microkernel bl_plain_tiles(const bl_gemm_problem *problem);
+
+/* What tiles prefetch: `segments` times `rows` rows of a panel, a segment of the problem apart. */
+typedef struct bl_prefetch_plan {
+    int64_t rows, segments;
+    int64_t calls, trips; /* The calls of the microkernel that share it, and the trips of a tile in each. */
+} bl_prefetch_plan;
+/* Returns the lines for each trip, or 0 if B needs no prefetching. `lines` is one call's share. */
+int bl_plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_prefetch_plan wanted,
+                     bl_kernel_word *offsets, bl_kernel_word *lines);
+
+/* If B is known, replaces it with a copy in panels of `width` columns. */
+bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem, int64_t width);
 
 #endif

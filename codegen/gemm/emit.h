@@ -8,43 +8,60 @@
 void bl_emit_gemm_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_winograd_kernel(bl_emitter *emitter, const bl_kernel *kernel);
+void bl_emit_depthwise_kernel(bl_emitter *emitter, const bl_kernel *kernel);
+
+/* codegen/gemm/emit_tasks.c */
 
 /* The rows that a task works on. */
 typedef struct bl_row_block {
-    LLVMValueRef batch[BL_MAX_RANK];
+    LLVMValueRef matrix, batch[BL_MAX_RANK]; /* Its place in the batch: flat, and by axis. */
     LLVMValueRef first, count;
     LLVMValueRef flat_first; /* Counted through the batch. */
-    LLVMValueRef left;       /* The start of its matrix. */
+    LLVMValueRef a;          /* The start of its matrix. */
 } bl_row_block;
 
-/* Also fills the row offsets of the contraction's first product. */
 bl_row_block bl_emit_row_block(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef number);
-LLVMValueRef bl_emit_right_matrix(bl_emitter *emitter, const bl_contraction *contraction,
-                                  const bl_gemm *product, const bl_row_block *rows);
+LLVMValueRef bl_emit_b_matrix(bl_emitter *emitter, const bl_contraction *contraction, const bl_gemm *gemm,
+                              const bl_row_block *rows);
 LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_kernel_word offset);
-/* Fills a table with the offsets of `count` steps of a walk, from step `first` on. */
+
+/* These fill tables of offsets: for `count` steps of a walk from step `first` on, for the windows of some
+ * rows, and for the rows and for K of the contraction's first GEMM. */
 void bl_emit_offsets(bl_emitter *emitter, const bl_walk *walk, LLVMValueRef first, LLVMValueRef count,
                      LLVMValueRef table);
+void bl_emit_window_offsets(bl_emitter *emitter, const bl_indirection *indirection, const bl_row_block *rows);
+void bl_emit_row_offsets(bl_emitter *emitter, const bl_contraction *contraction, const bl_row_block *rows);
+void bl_emit_k_offsets(bl_emitter *emitter, const bl_contraction *contraction);
 
-typedef struct bl_factors {
-    LLVMValueRef left, right, result;
-    LLVMValueRef rows, depth, columns;
+typedef struct bl_gemm_operands {
+    LLVMValueRef a, b, c;
+    LLVMValueRef m, n, k;
     LLVMValueRef accumulates; /* An i1. */
-    LLVMValueRef upcoming;    /* The right operand of the next block. */
-} bl_factors;
-/* The product's tables of offsets must be filled. */
-void bl_emit_block_product(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *product,
-                           const bl_factors *factors);
+    LLVMValueRef next_b;      /* That of the next block. */
+    LLVMValueRef kept,
+        must_pack; /* Where the first panel is kept, and an i1 for whether any is not yet there. */
+} bl_gemm_operands;
 
-/* One trip of the loop over a kernel's tasks: some panels of columns, for one block of rows. */
-typedef struct bl_product_trip {
+/* One trip of the loop over a kernel's tasks. A task is one panel for one block of rows, and a trip takes as
+ * many as the blocking allows. */
+typedef struct bl_gemm_trip {
     bl_loop loop;
     LLVMValueRef panel_count;
+    LLVMValueRef has_new_rows; /* An i1: whether they are not those of the trip before. */
     bl_row_block rows;
-    bl_factors factors;
-    bl_block block; /* Where the factors put their product. */
-} bl_product_trip;
-bl_product_trip bl_begin_product_trips(bl_emitter *emitter, const bl_contraction *contraction);
-void bl_end_product_trips(bl_emitter *emitter, const bl_product_trip *trip);
+    bl_gemm_operands operands;
+    bl_block block; /* Where C is. */
+} bl_gemm_trip;
+bl_gemm_trip bl_begin_gemm_trips(bl_emitter *emitter, const bl_contraction *contraction);
+void bl_end_gemm_trips(bl_emitter *emitter, const bl_gemm_trip *trip);
+
+/* codegen/gemm/emit_gemm.c */
+
+/* Packs the first panel of the `n` columns at `b`. */
+void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, LLVMValueRef k, LLVMValueRef n,
+                     LLVMValueRef panel);
+/* The GEMM's tables of offsets must be filled. */
+void bl_emit_gemm(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *gemm,
+                  const bl_gemm_operands *operands);
 
 #endif

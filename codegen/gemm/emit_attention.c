@@ -1,5 +1,6 @@
 /* Attention. A task is a block of queries. It meets the keys a block at a time, and rescales what it has
- * summed whenever a row's greatest score rises, so only one block of scores ever exists. */
+ * summed whenever a row's greatest score rises, so only one block of scores ever exists. That is the
+ * online softmax of Milakov and Gimelshein (2018), as in Dao et al., "FlashAttention" (2022). */
 #include <math.h>
 
 #include "codegen/gemm/emit.h"
@@ -29,10 +30,10 @@ static LLVMValueRef greater(const attention *state, LLVMValueRef left, LLVMValue
     return bl_select(state->emitter, apply(state, BL_OP_LESS, right, left), left, right);
 }
 
-static LLVMValueRef result_row(const attention *state, const bl_gemm *product, LLVMValueRef row) {
+static LLVMValueRef result_row(const attention *state, const bl_gemm *gemm, LLVMValueRef row) {
     bl_emitter *emitter = state->emitter;
-    return bl_advance(emitter, bl_scratch_at(emitter, product->result),
-                      bl_int_multiply(emitter, row, bl_kernel_integer(emitter, product->result_stride)));
+    return bl_advance(emitter, bl_scratch_at(emitter, gemm->c),
+                      bl_int_multiply(emitter, row, bl_kernel_integer(emitter, gemm->c_stride)));
 }
 
 enum { PEAK, TOTAL };
@@ -48,7 +49,7 @@ static void scale_output(const attention *state, LLVMValueRef row, LLVMValueRef 
     bl_lanes whole = {state->lanes, NULL};
     LLVMValueRef start = result_row(state, &state->contraction->values, row);
     bl_loop columns =
-        bl_loop_begin(emitter, bl_int(emitter, 0), bl_kernel_integer(emitter, state->contraction->columns));
+        bl_loop_begin(emitter, bl_int(emitter, 0), bl_kernel_integer(emitter, state->contraction->n));
     LLVMValueRef address = bl_element(emitter, state->dtype, start, columns.index);
     LLVMValueRef scaled = apply(state, BL_OP_MULTIPLY, bl_load(emitter, state->dtype, address, whole),
                                 bl_splat(emitter, factor, state->lanes));
@@ -73,7 +74,7 @@ static LLVMValueRef finish_scores(const attention *state, LLVMValueRef row) {
     bl_emitter *emitter = state->emitter;
     const bl_contraction *contraction = state->contraction;
     bl_lanes whole = {state->lanes, NULL};
-    LLVMValueRef scores = result_row(state, &contraction->product, row);
+    LLVMValueRef scores = result_row(state, &contraction->gemm, row);
     LLVMValueRef query = bl_int_add(emitter, state->rows.first, row);
     LLVMValueRef seen = state->key_count;
     if (contraction->is_causal)
@@ -141,7 +142,7 @@ static void emit_softmax(const attention *state) {
 
     rows = bl_loop_enter(emitter, zero, state->rows.count);
     peak = bl_load(emitter, dtype, statistic(state, rows.index, PEAK), SCALAR);
-    LLVMValueRef scores = result_row(state, &state->contraction->product, rows.index);
+    LLVMValueRef scores = result_row(state, &state->contraction->gemm, rows.index);
     LLVMValueRef sums = bl_variable(emitter, real(state, 0, state->lanes));
     bl_loop keys = bl_loop_begin(emitter, zero, state->key_count);
     LLVMValueRef address = bl_element(emitter, dtype, scores, keys.index);
@@ -169,51 +170,49 @@ static void normalize(const attention *state) {
 static void emit_key_block(const attention *state, const bl_kernel *kernel) {
     bl_emitter *emitter = state->emitter;
     const bl_contraction *contraction = state->contraction;
-    const bl_gemm *scores = &contraction->product, *values = &contraction->values;
-    LLVMValueRef panel = bl_int_divide(emitter, state->first_key, bl_int(emitter, scores->panel_columns));
+    const bl_gemm *scores = &contraction->gemm, *values = &contraction->values;
+    LLVMValueRef panel = bl_int_divide(emitter, state->first_key, bl_int(emitter, scores->nr));
     LLVMValueRef keys =
-        bl_advance(emitter, bl_emit_right_matrix(emitter, contraction, scores, &state->rows),
+        bl_advance(emitter, bl_emit_b_matrix(emitter, contraction, scores, &state->rows),
                    bl_int_multiply(emitter, panel, bl_kernel_integer(emitter, scores->panel_stride)));
-    bl_factors factors = {.left = state->rows.left,
-                          .right = keys,
-                          .result = bl_scratch_at(emitter, scores->result),
-                          .rows = state->rows.count,
-                          .depth = bl_kernel_integer(emitter, contraction->depth.count),
-                          .columns = state->key_count,
-                          .accumulates = LLVMConstNull(emitter->module->int1),
-                          .upcoming = keys};
-    bl_emit_block_product(emitter, kernel, scores, &factors);
+    bl_gemm_operands operands = {.a = state->rows.a,
+                                 .b = keys,
+                                 .c = bl_scratch_at(emitter, scores->c),
+                                 .m = state->rows.count,
+                                 .k = bl_kernel_integer(emitter, contraction->k.count),
+                                 .n = state->key_count,
+                                 .accumulates = LLVMConstNull(emitter->module->int1),
+                                 .next_b = keys};
+    bl_emit_gemm(emitter, kernel, scores, &operands);
     emit_softmax(state);
-    factors.left = factors.result;
-    factors.result = bl_scratch_at(emitter, values->result);
-    factors.right = bl_advance(
-        emitter, bl_emit_right_matrix(emitter, contraction, values, &state->rows),
-        bl_int_multiply(emitter, state->first_key, bl_kernel_integer(emitter, values->depth_stride)));
-    factors.upcoming = factors.right;
-    factors.depth = state->key_count;
-    factors.columns = bl_kernel_integer(emitter, contraction->columns);
-    factors.accumulates = bl_int_less(emitter, bl_int(emitter, 0), state->first_key);
-    bl_emit_block_product(emitter, kernel, values, &factors);
+    operands.a = operands.c;
+    operands.c = bl_scratch_at(emitter, values->c);
+    operands.b =
+        bl_advance(emitter, bl_emit_b_matrix(emitter, contraction, values, &state->rows),
+                   bl_int_multiply(emitter, state->first_key, bl_kernel_integer(emitter, values->k_stride)));
+    operands.next_b = operands.b;
+    operands.k = state->key_count;
+    operands.n = bl_kernel_integer(emitter, contraction->n);
+    operands.accumulates = bl_int_less(emitter, bl_int(emitter, 0), state->first_key);
+    bl_emit_gemm(emitter, kernel, values, &operands);
 }
 
 void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     const bl_contraction *contraction = &kernel->contraction;
-    const bl_gemm *scores = &contraction->product, *values = &contraction->values;
+    const bl_gemm *scores = &contraction->gemm, *values = &contraction->values;
     attention state = {
         .emitter = emitter, .contraction = contraction, .dtype = kernel->dtype, .lanes = kernel->nest.lanes};
     LLVMValueRef zero = bl_int(emitter, 0);
     LLVMValueRef key_block = bl_kernel_integer(emitter, contraction->key_block);
     LLVMValueRef key_count = bl_kernel_integer(emitter, contraction->keys);
-    if (scores->has_depth_offsets)
-        bl_emit_offsets(emitter, &contraction->depth, zero,
-                        bl_kernel_integer(emitter, contraction->depth.count),
-                        bl_scratch_at(emitter, scores->depth_offsets));
+    bl_emit_k_offsets(emitter, contraction);
 
     bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
                                   bl_parameter(emitter, BL_PARAMETER_END));
     state.rows = bl_emit_row_block(emitter, contraction, tasks.index);
-    bl_emit_offsets(emitter, &(bl_walk){.rank = 1, .strides = {scores->result_stride}}, zero,
-                    state.rows.count, bl_scratch_at(emitter, values->row_offsets));
+    bl_emit_row_offsets(emitter, contraction, &state.rows);
+    bl_emit_offsets(emitter, &(bl_walk){.rank = 1, .strides = {scores->c_stride}}, zero, state.rows.count,
+                    bl_scratch_at(emitter, values->row_offsets));
     if (contraction->is_causal)
         key_count =
             bl_int_minimum(emitter, key_count, bl_int_add(emitter, state.rows.first, state.rows.count));
@@ -226,9 +225,9 @@ void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_block block = {.first_row = state.rows.flat_first,
                       .row_count = state.rows.count,
                       .first_column = zero,
-                      .column_count = bl_kernel_integer(emitter, contraction->columns),
-                      .elements = bl_scratch_at(emitter, values->result),
-                      .row_bytes = bl_kernel_integer(emitter, values->result_stride)};
+                      .column_count = bl_kernel_integer(emitter, contraction->n),
+                      .elements = bl_scratch_at(emitter, values->c),
+                      .row_bytes = bl_kernel_integer(emitter, values->c_stride)};
     bl_emit_epilogue(emitter, &kernel->nest, &block);
     bl_loop_end(emitter, &tasks, bl_int(emitter, 1));
 }

@@ -1,193 +1,208 @@
-/* Winograd's convolution (codegen/gemm/winograd_filters.h). A block of tiles goes from the image to points,
- * through the products and back to pixels within one thread's scratch, and so within one core's cache. */
+/* Winograd's convolution (codegen/gemm/winograd_transforms.c). A block of tiles goes from the image to
+ * points, through 16 GEMMs and back to pixels within one thread's scratch. The filters are transformed a
+ * panel at a time, just before they are used, so they need no memory of their own and may change between
+ * runs.
+ *
+ * The transforms subtract, so one infinite pixel or tap makes NaN where the plain sum gives an infinity or a
+ * number. But a result that comes out finite had only finite terms. So the others are computed again, by the
+ * indirect convolution that the contraction's own GEMM describes. */
 #include "codegen/gemm/emit.h"
 #include "codegen/gemm/microkernels.h"
+#include "codegen/loops/reals.h"
 
-enum { SIDE = BL_WINOGRAD_SIDE, POINTS = BL_WINOGRAD_POINTS, RESULT_SIDE = 2 };
+enum { RESULT_SIDE = BL_WINOGRAD_RESULT_SIDE, TAPS = BL_WINOGRAD_FILTER_SIDE * BL_WINOGRAD_FILTER_SIDE };
 enum { IMAGE, DOWN, ACROSS, TILE_AXES };
 
-static LLVMValueRef add(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return LLVMBuildFAdd(emitter->builder, left, right, "");
+static void transform_image(bl_emitter *emitter, const bl_winograd *winograd, const bl_row_block *rows) {
+    bl_emit_window_offsets(emitter, &winograd->indirection, rows);
+    LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
+        [BL_IMAGE_PIXELS] = rows->a,
+        [BL_IMAGE_TABLE] = bl_scratch_at(emitter, winograd->indirection.table),
+        [BL_IMAGE_TAP_STRIDE] = bl_kernel_integer(emitter, winograd->indirection.tap_stride),
+        [BL_IMAGE_TILES] = rows->count,
+        [BL_IMAGE_CHANNELS] = bl_kernel_integer(emitter, winograd->channels),
+        [BL_IMAGE_A] = bl_scratch_at(emitter, winograd->a),
+        [BL_IMAGE_ROW_STRIDE] = bl_kernel_integer(emitter, winograd->row_stride),
+        [BL_IMAGE_POINT_STRIDE] = bl_kernel_integer(emitter, winograd->a_stride),
+    };
+    bl_call_microkernel(emitter, winograd->transform_image, &bl_winograd_image_prototype, arguments);
 }
 
-static LLVMValueRef subtract(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
-    return LLVMBuildFSub(emitter->builder, left, right, "");
-}
-
-/* Both work in place on one row or column of a tile, whose values lie `step` apart. */
-static void pixels_to_points(const bl_emitter *emitter, LLVMValueRef *line, ptrdiff_t step) {
-    LLVMValueRef pixels[] = {line[0], line[step], line[2 * step], line[3 * step]};
-    line[0] = subtract(emitter, pixels[0], pixels[2]);
-    line[step] = add(emitter, pixels[1], pixels[2]);
-    line[2 * step] = subtract(emitter, pixels[2], pixels[1]);
-    line[3 * step] = subtract(emitter, pixels[1], pixels[3]);
-}
-
-static void points_to_pixels(const bl_emitter *emitter, LLVMValueRef *line, ptrdiff_t step) {
-    line[0] = add(emitter, line[0], add(emitter, line[step], line[2 * step]));
-    line[step] = subtract(emitter, line[step], add(emitter, line[2 * step], line[3 * step]));
-}
-
-/* Gives the tile's image, and the row and column of its first pixel in the result. */
-static void locate_tile(bl_emitter *emitter, const bl_winograd *winograd, LLVMValueRef tile,
-                        LLVMValueRef *place) {
-    bl_split_index(emitter, tile, winograd->tiles, TILE_AXES, place);
-    for (int axis = DOWN; axis <= ACROSS; axis++)
-        place[axis] = bl_int_multiply(emitter, place[axis], bl_int(emitter, RESULT_SIDE));
-}
-
-/* The address of each pixel that the tile reads. One in the padding gets that of the zeros. */
-static void find_pixels(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef tile,
-                        LLVMValueRef *addresses) {
+/* For `channels` channels of the panel at `filters`. Unless it is packed already, that is done first, a few
+ * channels at a time so that they stay in L1. */
+static void transform_filters(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef filters,
+                              LLVMValueRef channels, LLVMValueRef columns) {
+    const bl_gemm *gemm = &contraction->gemm;
     const bl_winograd *winograd = &contraction->winograd;
-    LLVMValueRef place[TILE_AXES], offsets[2][SIDE], is_inside[2][SIDE];
-    locate_tile(emitter, winograd, tile, place);
-    for (int side = 0; side < 2; side++) {
-        LLVMValueRef first =
-            bl_int_subtract(emitter, place[DOWN + side], bl_kernel_integer(emitter, winograd->padding[side]));
-        for (int step = 0; step < SIDE; step++) {
-            LLVMValueRef index = bl_int_add(emitter, first, bl_int(emitter, step));
-            offsets[side][step] = bl_distance(emitter, &index, &winograd->image_strides[DOWN + side], 1);
-            is_inside[side][step] =
-                LLVMBuildICmp(emitter->builder, LLVMIntULT, index,
-                              bl_kernel_integer(emitter, winograd->image_extents[side]), "");
-        }
+    LLVMValueRef zero = bl_int(emitter, 0), taps = bl_kernel_integer(emitter, gemm->taps);
+    LLVMValueRef k_stride = bl_kernel_integer(emitter, gemm->k_stride);
+    LLVMValueRef step = bl_kernel_integer(emitter, winograd->packed_channels);
+    bl_loop parts = bl_loop_enter(emitter, zero, channels);
+    LLVMValueRef count = bl_int_minimum(emitter, step, bl_int_subtract(emitter, channels, parts.index));
+    LLVMValueRef panel = bl_step_by(emitter, filters, bl_int_multiply(emitter, parts.index, taps), k_stride);
+    LLVMValueRef tap_stride = bl_kernel_integer(emitter, winograd->tap_stride);
+    if (gemm->pack.is_argument) {
+        bl_loop segments = bl_loop_enter(emitter, zero, bl_int(emitter, TAPS));
+        LLVMValueRef passed =
+            bl_int_multiply(emitter, segments.index, bl_kernel_integer(emitter, gemm->segment));
+        bl_emit_packing(
+            emitter, gemm, bl_step_by(emitter, panel, passed, k_stride),
+            bl_int_multiply(emitter, count, taps), columns,
+            bl_step_by(emitter, bl_scratch_at(emitter, winograd->packed), segments.index, tap_stride));
+        bl_loop_end(emitter, &segments, taps);
+        panel = bl_scratch_at(emitter, winograd->packed);
     }
-    LLVMValueRef image = bl_element(emitter, BL_FLOAT32, bl_kernel_address(emitter, contraction->left.base),
-                                    bl_distance(emitter, place, winograd->image_strides, 1));
-    for (int point = 0; point < POINTS; point++) {
-        int row = point / SIDE, column = point % SIDE;
-        LLVMValueRef offset = bl_int_add(emitter, offsets[0][row], offsets[1][column]);
-        addresses[point] = bl_select(
-            emitter, LLVMBuildAnd(emitter->builder, is_inside[0][row], is_inside[1][column], ""),
-            bl_element(emitter, BL_FLOAT32, image, offset), bl_kernel_address(emitter, winograd->zeros));
-    }
+    LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
+        [BL_FILTERS_PANEL] = panel,
+        [BL_FILTERS_CHANNEL_STRIDE] = bl_kernel_integer(emitter, winograd->channel_stride),
+        [BL_FILTERS_TAP_STRIDE] = tap_stride,
+        [BL_FILTERS_CHANNELS] = count,
+        [BL_FILTERS_B] = bl_element(emitter, BL_FLOAT32, bl_scratch_at(emitter, winograd->b),
+                                    bl_int_multiply(emitter, parts.index, bl_int(emitter, gemm->nr))),
+        [BL_FILTERS_POINT_STRIDE] = bl_kernel_integer(emitter, winograd->b_stride),
+    };
+    bl_call_microkernel(emitter, winograd->transform_filters, &bl_winograd_filters_prototype, arguments);
+    bl_loop_end(emitter, &parts, step);
 }
 
-static void transform_image(bl_emitter *emitter, const bl_contraction *contraction,
-                            const bl_row_block *rows) {
+/* The 16 products for one panel. Each prefetches its share of the filters that come next. */
+static void multiply_points(bl_emitter *emitter, const bl_contraction *contraction,
+                            const bl_gemm_operands *operands) {
+    const bl_gemm *gemm = &contraction->gemm;
     const bl_winograd *winograd = &contraction->winograd;
-    bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
-    LLVMValueRef zero = bl_int(emitter, 0), pixels[POINTS], values[POINTS];
-    bl_loop tiles = bl_loop_enter(emitter, zero, rows->count);
-    find_pixels(emitter, contraction, bl_int_add(emitter, rows->first, tiles.index), pixels);
-    LLVMValueRef first_point = bl_step_by(emitter, bl_scratch_at(emitter, winograd->points), tiles.index,
-                                          bl_kernel_integer(emitter, contraction->rows.strides[0]));
-    LLVMValueRef channels = bl_kernel_integer(emitter, contraction->depth.count);
-    for (bl_vector_loop sweep = bl_vector_loop_over(zero, channels, whole.count, winograd->has_tail);
-         bl_vector_loop_next(emitter, &sweep);) {
-        for (int column = 0; column < SIDE; column++) {
-            for (int point = column; point < POINTS; point += SIDE)
-                values[point] =
-                    bl_load(emitter, BL_FLOAT32, bl_element(emitter, BL_FLOAT32, pixels[point], sweep.index),
-                            sweep.lanes);
-            pixels_to_points(emitter, values + column, SIDE);
-        }
-        LLVMValueRef address = bl_element(emitter, BL_FLOAT32, first_point, sweep.index);
-        for (int point = 0; point < POINTS; point++) {
-            if (point % SIDE == 0)
-                pixels_to_points(emitter, values + point, 1);
-            bl_store(emitter, BL_FLOAT32, address, values[point], whole);
-            address = bl_advance(emitter, address, bl_kernel_integer(emitter, winograd->left_bytes));
-        }
-    }
-    bl_loop_end(emitter, &tiles, bl_int(emitter, 1));
-}
+    LLVMValueRef zero = bl_int(emitter, 0), block = bl_kernel_integer(emitter, winograd->channel_block);
+    LLVMValueRef row_bytes = bl_int(emitter, gemm->nr * (int64_t)sizeof(float));
+    LLVMValueRef lines = bl_kernel_integer(emitter, winograd->prefetch_lines);
+    LLVMValueRef channel_stride = bl_int_multiply(emitter, bl_kernel_integer(emitter, gemm->taps),
+                                                  bl_kernel_integer(emitter, gemm->k_stride));
+    bl_loop channels = bl_loop_enter(emitter, zero, bl_kernel_integer(emitter, winograd->channels));
+    LLVMValueRef remaining = bl_int_subtract(emitter, channels.end, channels.index);
+    LLVMValueRef count = bl_int_minimum(emitter, remaining, block);
+    LLVMValueRef filters = bl_step_by(emitter, operands->b, channels.index, channel_stride);
+    transform_filters(emitter, contraction, filters, count, operands->n);
 
-static void multiply_points(bl_emitter *emitter, const bl_kernel *kernel, const bl_product_trip *trip) {
-    const bl_contraction *contraction = &kernel->contraction;
-    const bl_winograd *winograd = &contraction->winograd;
-    LLVMValueRef zero = bl_int(emitter, 0);
-    LLVMValueRef matrix_bytes = bl_kernel_integer(emitter, contraction->product.right.strides[0]);
-    /* The row offsets count from the very first tile, and the scratch from the block's. */
-    LLVMValueRef origin = bl_step_by(emitter, bl_scratch_at(emitter, winograd->points),
-                                     bl_int_subtract(emitter, zero, trip->rows.first),
-                                     bl_kernel_integer(emitter, contraction->rows.strides[0]));
-    bl_loop points = bl_loop_enter(emitter, zero, bl_int(emitter, POINTS));
-    bl_factors factors = trip->factors;
-    factors.left =
-        bl_step_by(emitter, origin, points.index, bl_kernel_integer(emitter, winograd->left_bytes));
-    factors.right = bl_step_by(emitter, factors.right, points.index, matrix_bytes);
-    factors.result =
-        bl_step_by(emitter, factors.result, points.index, bl_kernel_integer(emitter, winograd->result_bytes));
-    factors.upcoming = bl_select(emitter, bl_int_less(emitter, points.index, bl_int(emitter, POINTS - 1)),
-                                 bl_advance(emitter, factors.right, matrix_bytes), factors.upcoming);
-    bl_emit_block_product(emitter, kernel, &contraction->product, &factors);
+    bl_loop points = bl_loop_enter(emitter, zero, bl_int(emitter, BL_WINOGRAD_POINTS));
+    LLVMValueRef a = bl_element(emitter, BL_FLOAT32, bl_scratch_at(emitter, winograd->a), channels.index);
+    LLVMValueRef tiles[BL_MOST_PARAMETERS] = {
+        [BL_TILES_A] = bl_step_by(emitter, a, points.index, bl_kernel_integer(emitter, winograd->a_stride)),
+        [BL_TILES_ROW_OFFSETS] = bl_scratch_at(emitter, winograd->row_offsets),
+        [BL_TILES_M] = operands->m,
+        [BL_TILES_K_OFFSETS] = LLVMConstNull(emitter->module->pointer),
+        [BL_TILES_K] = count,
+        [BL_TILES_PANEL] = bl_step_by(emitter, bl_scratch_at(emitter, winograd->b), points.index,
+                                      bl_kernel_integer(emitter, winograd->b_stride)),
+        [BL_TILES_PANEL_STRIDE] = row_bytes,
+        [BL_TILES_C] = bl_step_by(emitter, bl_scratch_at(emitter, winograd->c), points.index,
+                                  bl_kernel_integer(emitter, winograd->c_stride)),
+        [BL_TILES_C_STRIDE] = row_bytes,
+        [BL_TILES_ACCUMULATES] = channels.index,
+        [BL_TILES_NEXT_PANEL] =
+            bl_select(emitter, bl_int_less(emitter, block, remaining),
+                      bl_step_by(emitter, filters, block, channel_stride), operands->next_b),
+        [BL_TILES_PREFETCH_OFFSETS] =
+            bl_element(emitter, BL_INT64, bl_kernel_address(emitter, winograd->prefetch_offsets),
+                       bl_int_multiply(emitter, points.index, lines)),
+        [BL_TILES_PREFETCH_LINES] = lines,
+        [BL_TILES_TAPS] = zero,
+        [BL_TILES_TAP_STRIDE] = zero,
+    };
+    bl_call_microkernel(emitter, winograd->tiles, &bl_tiles_prototype, tiles);
     bl_loop_end(emitter, &points, bl_int(emitter, 1));
+    bl_loop_end(emitter, &channels, block);
 }
 
-/* Turns the products of `count` tiles, from the block's row `first` on, into two rows of pixels. */
-static void transform_products(bl_emitter *emitter, const bl_winograd *winograd, const bl_block *block,
-                               LLVMValueRef first, LLVMValueRef count, LLVMValueRef pixel_row_bytes) {
+/* Returns an i1 for whether any of the pixels is not finite. */
+static LLVMValueRef compute_pixels(bl_emitter *emitter, const bl_contraction *contraction,
+                                   const bl_gemm_trip *trip) {
+    const bl_winograd *winograd = &contraction->winograd;
+    LLVMValueRef nr = bl_int(emitter, contraction->gemm.nr),
+                 needs_repair = bl_variable(emitter, bl_int32(emitter, 0));
+    LLVMValueRef panel_stride = bl_kernel_integer(emitter, contraction->gemm.panel_stride);
+    bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0), trip->operands.n);
+    bl_gemm_operands operands = trip->operands;
+    operands.b = bl_step_by(emitter, operands.b, bl_int_divide(emitter, columns.index, nr), panel_stride);
+    operands.n = bl_int_subtract(emitter, columns.end, columns.index);
+    operands.next_b = bl_select(emitter, bl_int_less(emitter, nr, operands.n),
+                                bl_advance(emitter, operands.b, panel_stride), operands.next_b);
+    multiply_points(emitter, contraction, &operands);
+    LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
+        [BL_RESULT_C] = bl_scratch_at(emitter, winograd->c),
+        [BL_RESULT_POINT_STRIDE] = bl_kernel_integer(emitter, winograd->c_stride),
+        [BL_RESULT_TILES] = operands.m,
+        [BL_RESULT_PIXELS] =
+            bl_element(emitter, BL_FLOAT32, bl_scratch_at(emitter, winograd->pixels), columns.index),
+        [BL_RESULT_PIXEL_STRIDE] = trip->block.row_bytes,
+    };
+    LLVMValueRef outcome =
+        bl_call_microkernel(emitter, winograd->transform_result, &bl_winograd_result_prototype, arguments);
+    bl_set(emitter, needs_repair, LLVMBuildOr(emitter->builder, bl_get(emitter, needs_repair), outcome, ""));
+    bl_loop_end(emitter, &columns, nr);
+    return LLVMBuildIsNotNull(emitter->builder, bl_get(emitter, needs_repair), "");
+}
+
+/* Finite pixels stay as they are, so that none depends on how the tiles were shared out. */
+static void repair_pixels(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm_trip *trip,
+                          const bl_block *block) {
+    const bl_contraction *contraction = &kernel->contraction;
     bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
-    LLVMValueRef zero = bl_int(emitter, 0), values[POINTS];
-    bl_loop tiles = bl_loop_enter(emitter, zero, count);
-    LLVMValueRef products =
-        bl_step_by(emitter, block->elements, bl_int_add(emitter, first, tiles.index), block->row_bytes);
-    LLVMValueRef pixels =
-        bl_step_by(emitter, bl_scratch_at(emitter, winograd->pixels),
-                   bl_int_multiply(emitter, tiles.index, bl_int(emitter, RESULT_SIDE)), block->row_bytes);
-    bl_loop columns = bl_loop_enter(emitter, zero, block->column_count);
-    LLVMValueRef address = bl_element(emitter, BL_FLOAT32, products, columns.index);
-    for (int point = 0; point < POINTS; point++) {
-        values[point] = bl_load(emitter, BL_FLOAT32, address, whole);
-        address = bl_advance(emitter, address, bl_kernel_integer(emitter, winograd->result_bytes));
-        if (point % SIDE == SIDE - 1)
-            points_to_pixels(emitter, values + point + 1 - SIDE, 1);
-    }
-    address = bl_element(emitter, BL_FLOAT32, pixels, columns.index);
-    for (int column = 0; column < RESULT_SIDE; column++) {
-        points_to_pixels(emitter, values + column, SIDE);
-        bl_store(emitter, BL_FLOAT32, address, values[column], whole);
-        bl_store(emitter, BL_FLOAT32, bl_advance(emitter, address, pixel_row_bytes), values[SIDE + column],
-                 whole);
-        address = bl_advance(emitter, address, block->row_bytes);
-    }
-    bl_loop_end(emitter, &columns, bl_int(emitter, whole.count));
-    bl_loop_end(emitter, &tiles, bl_int(emitter, 1));
+    bl_gemm_operands operands = trip->operands;
+    operands.m = block->row_count;
+    bl_emit_row_offsets(emitter, contraction,
+                        &(bl_row_block){.first = block->first_row, .count = operands.m, .a = operands.a});
+    bl_emit_gemm(emitter, kernel, &contraction->gemm, &operands);
+    bl_loop bytes =
+        bl_loop_enter(emitter, bl_int(emitter, 0), bl_int_multiply(emitter, operands.m, block->row_bytes));
+    LLVMValueRef address = bl_advance(emitter, block->elements, bytes.index);
+    LLVMValueRef pixels = bl_load(emitter, BL_FLOAT32, address, whole);
+    LLVMValueRef sums = bl_load(emitter, BL_FLOAT32, bl_advance(emitter, operands.c, bytes.index), whole);
+    LLVMValueRef is_finite = is(emitter, magnitude_of(emitter, pixels), LLVMRealOLT, INFINITY);
+    bl_store(emitter, BL_FLOAT32, address, bl_select(emitter, is_finite, pixels, sums), whole);
+    bl_loop_end(emitter, &bytes, bl_int(emitter, emitter->module->target->vector_bytes));
 }
 
 /* The epilogue takes pixels that follow one another, so the tiles go in runs that lie side by side. */
-static void finish_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_product_trip *trip) {
+static void finish_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm_trip *trip,
+                         LLVMValueRef needs_repair) {
     const bl_winograd *winograd = &kernel->contraction.winograd;
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1), two = bl_int(emitter, RESULT_SIDE);
     LLVMValueRef height = bl_kernel_integer(emitter, winograd->result_extents[0]);
     LLVMValueRef width = bl_kernel_integer(emitter, winograd->result_extents[1]);
     LLVMValueRef place[TILE_AXES];
     bl_loop runs = bl_loop_enter(emitter, zero, trip->rows.count);
-    locate_tile(emitter, winograd, bl_int_add(emitter, trip->rows.first, runs.index), place);
+    bl_split_index(emitter, bl_int_add(emitter, trip->rows.first, runs.index), winograd->tile_counts,
+                   TILE_AXES, place);
+    LLVMValueRef down = bl_int_multiply(emitter, place[DOWN], two),
+                 across = bl_int_multiply(emitter, place[ACROSS], two);
     bl_block block = trip->block;
     block.row_count =
-        bl_int_minimum(emitter, bl_int_subtract(emitter, width, place[ACROSS]),
+        bl_int_minimum(emitter, bl_int_subtract(emitter, width, across),
                        bl_int_multiply(emitter, bl_int_subtract(emitter, runs.end, runs.index), two));
-    LLVMValueRef length = bl_int_divide(emitter, bl_int_add(emitter, block.row_count, one), two);
-    LLVMValueRef pixel_row_bytes =
-        bl_int_multiply(emitter, bl_int_multiply(emitter, length, two), block.row_bytes);
-    transform_products(emitter, winograd, &trip->block, runs.index, length, pixel_row_bytes);
+    LLVMValueRef top = bl_int_add(emitter, bl_int_multiply(emitter, place[IMAGE], height), down);
 
-    LLVMValueRef top = bl_int_add(emitter, bl_int_multiply(emitter, place[IMAGE], height), place[DOWN]);
-    bl_loop rows = bl_loop_enter(emitter, zero,
-                                 bl_int_minimum(emitter, two, bl_int_subtract(emitter, height, place[DOWN])));
-    block.first_row = bl_int_add(
-        emitter, bl_int_multiply(emitter, bl_int_add(emitter, top, rows.index), width), place[ACROSS]);
-    block.elements =
-        bl_step_by(emitter, bl_scratch_at(emitter, winograd->pixels), rows.index, pixel_row_bytes);
+    bl_loop rows =
+        bl_loop_enter(emitter, zero, bl_int_minimum(emitter, two, bl_int_subtract(emitter, height, down)));
+    block.first_row =
+        bl_int_add(emitter, bl_int_multiply(emitter, bl_int_add(emitter, top, rows.index), width), across);
+    LLVMValueRef pair = bl_int_add(emitter, bl_int_multiply(emitter, rows.index, runs.end), runs.index);
+    block.elements = bl_step_by(emitter, bl_scratch_at(emitter, winograd->pixels),
+                                bl_int_multiply(emitter, pair, two), block.row_bytes);
+    LLVMBasicBlockRef pending = bl_if(emitter, needs_repair);
+    repair_pixels(emitter, kernel, trip, &block);
+    bl_end_if(emitter, pending);
     bl_emit_epilogue(emitter, &kernel->nest, &block);
     bl_loop_end(emitter, &rows, one);
-    bl_loop_end(emitter, &runs, length);
+    bl_loop_end(emitter, &runs, bl_int_divide(emitter, bl_int_add(emitter, block.row_count, one), two));
 }
 
 void bl_emit_winograd_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     const bl_contraction *contraction = &kernel->contraction;
-    /* The first tile of the block whose points are in the scratch. Its later panels use them again. */
-    LLVMValueRef transformed = bl_variable(emitter, bl_int(emitter, -1));
-    bl_product_trip trip = bl_begin_product_trips(emitter, contraction);
-    LLVMBasicBlockRef pending =
-        bl_if(emitter, bl_int_less(emitter, bl_get(emitter, transformed), trip.rows.first));
-    transform_image(emitter, contraction, &trip.rows);
-    bl_set(emitter, transformed, trip.rows.first);
+    const bl_winograd *winograd = &contraction->winograd;
+    bl_gemm_trip trip = bl_begin_gemm_trips(emitter, contraction);
+    LLVMBasicBlockRef pending = bl_if(emitter, trip.has_new_rows);
+    bl_emit_offsets(emitter, &(bl_walk){.rank = 1, .strides = {winograd->row_stride}}, bl_int(emitter, 0),
+                    trip.rows.count, bl_scratch_at(emitter, winograd->row_offsets));
+    transform_image(emitter, winograd, &trip.rows);
     bl_end_if(emitter, pending);
-    multiply_points(emitter, kernel, &trip);
-    finish_tiles(emitter, kernel, &trip);
-    bl_end_product_trips(emitter, &trip);
+    finish_tiles(emitter, kernel, &trip, compute_pixels(emitter, contraction, &trip));
+    bl_end_gemm_trips(emitter, &trip);
 }

@@ -1,9 +1,9 @@
-/* Rewriting contractions into the forms that the kernels are best at. Padding becomes explicit. A product too
- * narrow for a register tile becomes a sum of products. */
+/* Rewriting contractions into the forms that the kernels are best at. Padding moves into a convolution that
+ * pads as it reads, and out of any other. A GEMM too narrow for a register tile becomes a sum of products. */
 #include <string.h>
 
+#include "codegen/gemm/convolution.h"
 #include "codegen/gemm/gemm.h"
-#include "codegen/gemm/winograd_filters.h"
 #include "ir/graph/builder.h"
 #include "ir/graph/views.h"
 
@@ -109,16 +109,50 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
                            bl_graph_view(graph, taps, &shape, &right), reduced, &node->shape);
 }
 
+/* If `padded` is an image with zeros around its planes, returns that image and adds those in front to the
+ * padding. */
+static bl_node *strip_padding(bl_shapes *shapes, bl_node *padded, bl_window *window) {
+    if (padded->op != BL_OP_UPDATE || padded->operands[0]->op != BL_OP_CONSTANT ||
+        padded->operands[0]->constant.integer != 0 || padded->operands[1]->shape.rank != padded->shape.rank)
+        return padded;
+    bl_node *image = padded->operands[1];
+    bl_access dense = bl_access_dense(shapes, &padded->shape);
+    bl_window wider = *window;
+    const bl_size *offset = padded->access.offset;
+    for (int axis = 0; axis < padded->shape.rank; axis++) {
+        const bl_size *size = image->shape.sizes[axis], *stride = dense.strides[axis];
+        const bl_size *added = bl_size_subtract(shapes, padded->shape.sizes[axis], size);
+        if (!bl_size_is_constant(added) || offset == NULL || stride == NULL ||
+            (axis < 2 && added->value != 0) ||
+            (!bl_size_is(size, 1) && padded->access.strides[axis] != stride))
+            return padded;
+        int64_t before = added->value > 0 && stride->hint > 0 ? offset->hint / stride->hint : 0;
+        if (before < 0 || before > added->value)
+            return padded;
+        offset = bl_size_subtract(shapes, offset,
+                                  bl_size_multiply(shapes, stride, bl_size_constant(shapes, before)));
+        if (axis >= 2)
+            wider.padding[axis - 2] += before;
+    }
+    if (!bl_size_is(offset, 0))
+        return padded;
+    *window = wider;
+    return image;
+}
+
 bl_node *bl_expand_convolution(bl_graph *graph, const bl_node *node, bl_node **operands) {
-    /* That kernel pads as it reads. */
-    if (bl_suits_winograd(node, operands[1]))
-        return bl_graph_emit(graph, node, operands);
+    bl_convolution_method method = bl_choose_convolution_method(node);
+    bl_node header = *node;
+    if (bl_pads_as_it_reads(method)) {
+        /* From here on the padding is what lies in front, and the node's shape implies the rest. */
+        operands[0] = strip_padding(graph->shapes, operands[0], &header.window);
+        return bl_graph_emit(graph, &header, operands);
+    }
     operands[0] = pad_image(graph, operands[0], &node->window);
     if (operands[0] == NULL)
         return NULL;
-    if (node->shape.sizes[1]->hint / node->window.groups < FEWEST_TILED_COLUMNS)
+    if (method == BL_CONVOLVE_BY_LOOPS)
         return convolve_by_windows(graph, node, operands[0], operands[1]);
-    bl_node header = *node;
     memset(header.window.padding, 0, sizeof header.window.padding);
     return bl_graph_emit(graph, &header, operands);
 }

@@ -11,8 +11,7 @@ bl_node *bl_expand_convolution(bl_graph *graph, const bl_node *node, bl_node **o
 /* Adds the node's stage. */
 void bl_schedule_contraction(bl_schedule *schedule, bl_node *node);
 
-/* These describe the stage's kernel, and set the step's tasks and work. */
+/* Describes the stage's kernel, and sets the step's tasks and work. */
 void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
-void bl_plan_winograd(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
 
 #endif

@@ -2,13 +2,31 @@
 
 #include "codegen/loops/operations.h"
 
+const bl_gemm_microkernels bl_fma_microkernels = {bl_emit_pack, bl_emit_tiles, bl_emit_dot, bl_emit_axpy};
+const bl_gemm_microkernels bl_dot_product_microkernels = {.pack = bl_emit_pack, .tiles = bl_emit_tiles};
+
+void bl_emit_format_microkernel(bl_emitter *emitter, const bl_kernel *kernel) {
+    const bl_gemm_format *format = bl_format_of(emitter, kernel);
+    bl_microkernel_emitter *const emitters[] = {[BL_MICROKERNEL_PACK] = format->microkernels->pack,
+                                                [BL_MICROKERNEL_TILES] = format->microkernels->tiles,
+                                                [BL_MICROKERNEL_DOT] = format->microkernels->dot,
+                                                [BL_MICROKERNEL_AXPY] = format->microkernels->axpy};
+    if (format->features != NULL)
+        LLVMAddTargetDependentFunctionAttr(emitter->function, "target-features", format->features);
+    emitters[kernel->kind](emitter, kernel);
+}
+
 LLVMValueRef bl_vector_at(const bl_emitter *emitter, LLVMValueRef address, int vector) {
     return bl_advance(emitter, address,
                       bl_int(emitter, (int64_t)vector * emitter->module->target->vector_bytes));
 }
 
-LLVMValueRef bl_load_source(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address,
-                            bl_lanes lanes) {
-    bl_dtype source_dtype = kernel->microkernel.source_dtype;
-    return bl_emit_cast(emitter, bl_load(emitter, source_dtype, address, lanes), source_dtype, kernel->dtype);
+LLVMValueRef bl_b_step(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address,
+                       LLVMValueRef index) {
+    return bl_element(emitter, bl_step_dtype(bl_format_of(emitter, kernel)), address, index);
+}
+
+LLVMValueRef bl_load_b(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address, bl_lanes lanes) {
+    bl_dtype stored = bl_step_dtype(bl_format_of(emitter, kernel));
+    return bl_emit_cast(emitter, bl_load(emitter, stored, address, lanes), stored, kernel->dtype);
 }

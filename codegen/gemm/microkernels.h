@@ -3,59 +3,150 @@
 #ifndef BL_CODEGEN_GEMM_MICROKERNELS_H
 #define BL_CODEGEN_GEMM_MICROKERNELS_H
 
+#include "codegen/gemm/format.h"
 #include "codegen/loops/transpose.h"
 
-/* Multiplies rows by one panel. Element (r, k) of the left is at left + row_offsets[r] + depth_offsets[k].
- * Dense rows need no depth offsets. Meanwhile the tiles fetch the lines of the next panel, each its share. */
+enum {
+    BL_GEMV_ROWS = 4,   /* At most. */
+    BL_AXPY_STEPS = 4,  /* The rows of B that are added at once. */
+    BL_TABLE_LANES = 8, /* Tables of offsets are written a cache line at a time. */
+    BL_WINOGRAD_SIDE = 4,
+    BL_WINOGRAD_POINTS = BL_WINOGRAD_SIDE * BL_WINOGRAD_SIDE,
+    BL_WINOGRAD_RESULT_SIDE = 2,
+    BL_WINOGRAD_FILTER_SIDE = 3,
+};
+
+/* Multiplies M rows by one panel. Element (m, k) of A is at a + row_offsets[m] + k_offsets[k], and rows that
+ * are dense need no k_offsets. With taps, that is done for each tap: it has row offsets of its own, and the
+ * panel has its rows in the order [k][tap]. Meanwhile the tiles prefetch the next panel, each its share. */
 #define BL_TILES_PARAMETERS(X)                                                                               \
-    X(BL_TILES_LEFT, POINTER)                                                                                \
+    X(BL_TILES_A, POINTER)                                                                                   \
     X(BL_TILES_ROW_OFFSETS, POINTER)                                                                         \
-    X(BL_TILES_ROWS, INTEGER)                                                                                \
-    X(BL_TILES_DEPTH_OFFSETS, POINTER)                                                                       \
-    X(BL_TILES_DEPTH, INTEGER)                                                                               \
+    X(BL_TILES_M, INTEGER)                                                                                   \
+    X(BL_TILES_K_OFFSETS, POINTER)                                                                           \
+    X(BL_TILES_K, INTEGER)                                                                                   \
     X(BL_TILES_PANEL, POINTER)                                                                               \
     X(BL_TILES_PANEL_STRIDE, INTEGER)                                                                        \
-    X(BL_TILES_RESULT, POINTER)                                                                              \
-    X(BL_TILES_RESULT_STRIDE, INTEGER)                                                                       \
+    X(BL_TILES_C, POINTER)                                                                                   \
+    X(BL_TILES_C_STRIDE, INTEGER)                                                                            \
     X(BL_TILES_ACCUMULATES, INTEGER)                                                                         \
-    X(BL_TILES_UPCOMING, POINTER) /* What the prefetch offsets are relative to. */                           \
+    X(BL_TILES_NEXT_PANEL, POINTER) /* What the prefetch offsets are relative to. */                         \
     X(BL_TILES_PREFETCH_OFFSETS, POINTER)                                                                    \
-    X(BL_TILES_PREFETCH_LINES, INTEGER)
+    X(BL_TILES_PREFETCH_LINES, INTEGER)                                                                      \
+    X(BL_TILES_TAPS, INTEGER)                                                                                \
+    X(BL_TILES_TAP_STRIDE, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_tiles_prototype, BL_TILES_PARAMETERS);
 
-/* Copies up to a panel of columns. The rest of the panel gets finite or repeated values. */
+/* Copies up to NR columns of B. The rest of the panel gets finite or repeated values, and so may the rows
+ * after it, up to a vector of them. */
 #define BL_PACK_PARAMETERS(X)                                                                                \
-    X(BL_PACK_SOURCE, POINTER)                                                                               \
-    X(BL_PACK_DEPTH_STRIDE, INTEGER)                                                                         \
-    X(BL_PACK_COLUMN_STRIDE, INTEGER)                                                                        \
-    X(BL_PACK_DEPTH, INTEGER)                                                                                \
-    X(BL_PACK_COLUMNS, INTEGER)                                                                              \
+    X(BL_PACK_B, POINTER)                                                                                    \
+    X(BL_PACK_K_STRIDE, INTEGER)                                                                             \
+    X(BL_PACK_N_STRIDE, INTEGER)                                                                             \
+    X(BL_PACK_K, INTEGER)                                                                                    \
+    X(BL_PACK_N, INTEGER)                                                                                    \
     X(BL_PACK_PANEL, POINTER)
 BL_DECLARE_PROTOTYPE(bl_pack_prototype, BL_PACK_PARAMETERS);
 
-/* Both multiply a few dense rows by any number of columns, and may write up to 16 columns too many. The right
- * operand runs along the depth for `dot`, and along the columns for `stream`. The stride is its other one. */
-#define BL_DOT_PARAMETERS(X)                                                                                 \
-    X(BL_DOT_LEFT, POINTER)                                                                                  \
-    X(BL_DOT_ROW_OFFSETS, POINTER)                                                                           \
-    X(BL_DOT_RIGHT, POINTER)                                                                                 \
-    X(BL_DOT_STRIDE, INTEGER)                                                                                \
-    X(BL_DOT_DEPTH, INTEGER)                                                                                 \
-    X(BL_DOT_COLUMNS, INTEGER)                                                                               \
-    X(BL_DOT_RESULT, POINTER)                                                                                \
-    X(BL_DOT_RESULT_STRIDE, INTEGER)
-BL_DECLARE_PROTOTYPE(bl_dot_prototype, BL_DOT_PARAMETERS);
+/* Both multiply a few dense rows by any number of columns, which they may round up to whole vectors in C. B
+ * is dense along K for `dot`, and along N for `axpy`. The stride is its other one. */
+#define BL_GEMV_PARAMETERS(X)                                                                                \
+    X(BL_GEMV_A, POINTER)                                                                                    \
+    X(BL_GEMV_ROW_OFFSETS, POINTER)                                                                          \
+    X(BL_GEMV_B, POINTER)                                                                                    \
+    X(BL_GEMV_B_STRIDE, INTEGER)                                                                             \
+    X(BL_GEMV_M, INTEGER)                                                                                    \
+    X(BL_GEMV_K, INTEGER)                                                                                    \
+    X(BL_GEMV_N, INTEGER)                                                                                    \
+    X(BL_GEMV_C, POINTER)                                                                                    \
+    X(BL_GEMV_C_STRIDE, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_gemv_prototype, BL_GEMV_PARAMETERS);
 
-void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel);
-void bl_emit_pack(bl_emitter *emitter, const bl_kernel *kernel);
-void bl_emit_dot(bl_emitter *emitter, const bl_kernel *kernel);
-void bl_emit_stream(bl_emitter *emitter, const bl_kernel *kernel);
+/* Fills an indirection table for some of a convolution's results, counted through the batch. Each tap's row
+ * of the table ends with at least BL_MOST_MR offsets of zeros. The table needs 1 + rank more rows to work in.
+ */
+#define BL_INDIRECTION_PARAMETERS(X)                                                                         \
+    X(BL_INDIRECTION_GEOMETRY, POINTER)                                                                      \
+    X(BL_INDIRECTION_FIRST, INTEGER)                                                                         \
+    X(BL_INDIRECTION_COUNT, INTEGER)                                                                         \
+    X(BL_INDIRECTION_ZEROS, INTEGER) /* Their offset from the image. */                                      \
+    X(BL_INDIRECTION_TABLE, POINTER)                                                                         \
+    X(BL_INDIRECTION_TAP_STRIDE, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_indirection_prototype, BL_INDIRECTION_PARAMETERS);
+
+/* The geometry is the stride between images, and then these words for each spatial axis. */
+enum {
+    BL_AXIS_RESULTS,
+    BL_AXIS_TAPS,
+    BL_AXIS_STRIDE,
+    BL_AXIS_DILATION,
+    BL_AXIS_PADDING,
+    BL_AXIS_PIXELS,
+    BL_AXIS_PIXEL_STRIDE,
+    BL_AXIS_WORDS
+};
+
+/* C[m][n] is the sum over the taps of A[table[tap][m]][n] * B[tap][n]. C has room for whole tiles. */
+#define BL_DEPTHWISE_PARAMETERS(X)                                                                           \
+    X(BL_DEPTHWISE_A, POINTER)                                                                               \
+    X(BL_DEPTHWISE_TABLE, POINTER)                                                                           \
+    X(BL_DEPTHWISE_TAP_STRIDE, INTEGER)                                                                      \
+    X(BL_DEPTHWISE_TAPS, INTEGER)                                                                            \
+    X(BL_DEPTHWISE_M, INTEGER)                                                                               \
+    X(BL_DEPTHWISE_N, INTEGER)                                                                               \
+    X(BL_DEPTHWISE_PANELS, POINTER)                                                                          \
+    X(BL_DEPTHWISE_PANEL_STRIDE, INTEGER)                                                                    \
+    X(BL_DEPTHWISE_C, POINTER)                                                                               \
+    X(BL_DEPTHWISE_C_STRIDE, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_depthwise_prototype, BL_DEPTHWISE_PARAMETERS);
+
+/* Winograd's transforms. Each reads or writes one matrix for each point, a point stride apart. */
+
+/* From the pixels of each tile to one row of each A. */
+#define BL_WINOGRAD_IMAGE_PARAMETERS(X)                                                                      \
+    X(BL_IMAGE_PIXELS, POINTER)                                                                              \
+    X(BL_IMAGE_TABLE, POINTER)                                                                               \
+    X(BL_IMAGE_TAP_STRIDE, INTEGER)                                                                          \
+    X(BL_IMAGE_TILES, INTEGER)                                                                               \
+    X(BL_IMAGE_CHANNELS, INTEGER)                                                                            \
+    X(BL_IMAGE_A, POINTER)                                                                                   \
+    X(BL_IMAGE_ROW_STRIDE, INTEGER)                                                                          \
+    X(BL_IMAGE_POINT_STRIDE, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_winograd_image_prototype, BL_WINOGRAD_IMAGE_PARAMETERS);
+
+/* From a panel of filters to a panel of each B. */
+#define BL_WINOGRAD_FILTERS_PARAMETERS(X)                                                                    \
+    X(BL_FILTERS_PANEL, POINTER)                                                                             \
+    X(BL_FILTERS_CHANNEL_STRIDE, INTEGER)                                                                    \
+    X(BL_FILTERS_TAP_STRIDE, INTEGER)                                                                        \
+    X(BL_FILTERS_CHANNELS, INTEGER)                                                                          \
+    X(BL_FILTERS_B, POINTER)                                                                                 \
+    X(BL_FILTERS_POINT_STRIDE, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_winograd_filters_prototype, BL_WINOGRAD_FILTERS_PARAMETERS);
+
+/* From a panel of each C to pixels: the upper two of every tile, and then the lower two. Returns nonzero if
+ * any of them is not finite. */
+#define BL_WINOGRAD_RESULT_PARAMETERS(X)                                                                     \
+    X(BL_RESULT_C, POINTER)                                                                                  \
+    X(BL_RESULT_POINT_STRIDE, INTEGER)                                                                       \
+    X(BL_RESULT_TILES, INTEGER)                                                                              \
+    X(BL_RESULT_PIXELS, POINTER)                                                                             \
+    X(BL_RESULT_PIXEL_STRIDE, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_winograd_result_prototype, BL_WINOGRAD_RESULT_PARAMETERS);
+
+/* A packer, tiles or a GEMV, by the emitter that the kernel's format names. */
+bl_microkernel_emitter bl_emit_format_microkernel;
+bl_microkernel_emitter bl_emit_tiles, bl_emit_pack, bl_emit_dot, bl_emit_axpy;
+bl_microkernel_emitter bl_emit_indirection, bl_emit_depthwise;
+bl_microkernel_emitter bl_emit_winograd_image, bl_emit_winograd_filters, bl_emit_winograd_result;
 
 /* What they share. */
 
 LLVMValueRef bl_vector_at(const bl_emitter *emitter, LLVMValueRef address, int vector);
-/* Loads from the right operand, and widens to the kernel's dtype. */
-LLVMValueRef bl_load_source(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address,
-                            bl_lanes lanes);
+/* B's step number `index` from `address`. */
+LLVMValueRef bl_b_step(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address,
+                       LLVMValueRef index);
+/* Loads steps of B, and widens them to the kernel's dtype. */
+LLVMValueRef bl_load_b(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address, bl_lanes lanes);
 
 #endif

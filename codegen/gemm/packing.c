@@ -1,4 +1,4 @@
-/* Copying the right operand into panels. */
+/* Packing: copying B into panels. */
 #include "codegen/gemm/microkernels.h"
 
 static LLVMValueRef panel_row(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef row) {
@@ -8,18 +8,16 @@ static LLVMValueRef panel_row(const bl_emitter *emitter, const bl_kernel *kernel
 
 static void copy_rows(bl_emitter *emitter, const bl_kernel *kernel, bool is_partial) {
     bl_lanes whole = bl_whole_vector(emitter, kernel->dtype);
-    bl_loop depth = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_DEPTH));
-    LLVMValueRef source = bl_step_by(emitter, bl_parameter(emitter, BL_PACK_SOURCE), depth.index,
-                                     bl_parameter(emitter, BL_PACK_DEPTH_STRIDE));
+    bl_loop depth = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_K));
+    LLVMValueRef source = bl_step_by(emitter, bl_parameter(emitter, BL_PACK_B), depth.index,
+                                     bl_parameter(emitter, BL_PACK_K_STRIDE));
     for (int vector = 0; vector < kernel->microkernel.vectors; vector++) {
         LLVMValueRef column = bl_int(emitter, (int64_t)vector * whole.count);
         bl_lanes lanes =
-            is_partial
-                ? bl_first_lanes(emitter, whole.count,
-                                 bl_int_subtract(emitter, bl_parameter(emitter, BL_PACK_COLUMNS), column))
-                : whole;
-        LLVMValueRef loaded = bl_load_source(
-            emitter, kernel, bl_element(emitter, kernel->microkernel.source_dtype, source, column), lanes);
+            is_partial ? bl_first_lanes(emitter, whole.count,
+                                        bl_int_subtract(emitter, bl_parameter(emitter, BL_PACK_N), column))
+                       : whole;
+        LLVMValueRef loaded = bl_load_b(emitter, kernel, bl_b_step(emitter, kernel, source, column), lanes);
         bl_store(emitter, kernel->dtype,
                  bl_vector_at(emitter, panel_row(emitter, kernel, depth.index), vector), loaded, whole);
     }
@@ -29,7 +27,7 @@ static void copy_rows(bl_emitter *emitter, const bl_kernel *kernel, bool is_part
 static void pack_rows(bl_emitter *emitter, const bl_kernel *kernel) {
     int64_t width = (int64_t)kernel->microkernel.vectors * bl_whole_vector(emitter, kernel->dtype).count;
     LLVMBasicBlockRef pending =
-        bl_if(emitter, bl_int_less(emitter, bl_parameter(emitter, BL_PACK_COLUMNS), bl_int(emitter, width)));
+        bl_if(emitter, bl_int_less(emitter, bl_parameter(emitter, BL_PACK_N), bl_int(emitter, width)));
     copy_rows(emitter, kernel, true);
     pending = bl_else(emitter, pending);
     copy_rows(emitter, kernel, false);
@@ -37,21 +35,20 @@ static void pack_rows(bl_emitter *emitter, const bl_kernel *kernel) {
 }
 
 static LLVMValueRef source_column(const bl_emitter *emitter, LLVMValueRef column) {
-    return bl_step_by_clamped(emitter, bl_parameter(emitter, BL_PACK_SOURCE), column,
-                              bl_parameter(emitter, BL_PACK_COLUMNS),
-                              bl_parameter(emitter, BL_PACK_COLUMN_STRIDE));
+    return bl_step_by_clamped(emitter, bl_parameter(emitter, BL_PACK_B), column,
+                              bl_parameter(emitter, BL_PACK_N), bl_parameter(emitter, BL_PACK_N_STRIDE));
 }
 
 static void pack_strided(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_lanes one = {1, NULL};
     int64_t width = (int64_t)kernel->microkernel.vectors * bl_whole_vector(emitter, kernel->dtype).count;
-    bl_loop depth = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_DEPTH));
+    bl_loop depth = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_K));
     bl_loop column = bl_loop_enter(emitter, bl_int(emitter, 0), bl_int(emitter, width));
     LLVMValueRef source = bl_step_by(emitter, source_column(emitter, column.index), depth.index,
-                                     bl_parameter(emitter, BL_PACK_DEPTH_STRIDE));
+                                     bl_parameter(emitter, BL_PACK_K_STRIDE));
     bl_store(emitter, kernel->dtype,
              bl_element(emitter, kernel->dtype, panel_row(emitter, kernel, depth.index), column.index),
-             bl_load_source(emitter, kernel, source, one), one);
+             bl_load_b(emitter, kernel, source, one), one);
     bl_loop_end(emitter, &column, bl_int(emitter, 1));
     bl_loop_end(emitter, &depth, bl_int(emitter, 1));
 }
@@ -63,14 +60,12 @@ static void pack_transposed(bl_emitter *emitter, const bl_kernel *kernel) {
     LLVMValueRef sources[BL_MOST_LANES], vectors[BL_MOST_LANES];
     for (int lane = 0; lane < whole.count; lane++)
         sources[lane] = source_column(emitter, bl_int_add(emitter, columns.index, bl_int(emitter, lane)));
-    for (bl_vector_loop sweep = bl_vector_loop_over(bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_DEPTH),
+    for (bl_vector_loop sweep = bl_vector_loop_over(bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_K),
                                                     whole.count, kernel->microkernel.has_tail);
          bl_vector_loop_next(emitter, &sweep);) {
         for (int lane = 0; lane < whole.count; lane++)
-            vectors[lane] = bl_load_source(
-                emitter, kernel,
-                bl_element(emitter, kernel->microkernel.source_dtype, sources[lane], sweep.index),
-                sweep.lanes);
+            vectors[lane] = bl_load_b(emitter, kernel, bl_b_step(emitter, kernel, sources[lane], sweep.index),
+                                      sweep.lanes);
         bl_transpose_vectors(emitter, kernel->dtype, vectors, whole.count);
         LLVMValueRef target =
             bl_element(emitter, kernel->dtype, panel_row(emitter, kernel, sweep.index), columns.index);

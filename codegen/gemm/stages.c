@@ -1,9 +1,12 @@
 /* Stages for matmul, convolution and attention. Operands are read where they lie, whatever their strides. A
  * convolution is a product whose rows are pixels, and whose depth is the channels and the window. */
+#include "codegen/gemm/convolution.h"
 #include "codegen/gemm/gemm.h"
-#include "codegen/gemm/winograd_filters.h"
+#include "codegen/gemm/microkernels.h"
 #include "codegen/loops/fuse.h"
 #include "ir/graph/scalar.h"
+
+enum { FEWEST_COPIED_STEPS = 64, FEWEST_COLUMNS_TO_COPY = 128, FEWEST_ROWS_TO_COPY = 32 };
 
 static bl_buffer_view place_constant(bl_schedule *schedule, const bl_node *node) {
     bl_buffer_view layout = {bl_schedule_new_buffer(schedule, node->dtype, schedule->algebra.one),
@@ -68,43 +71,75 @@ static int count_batch_axes(const bl_schedule *schedule, const bl_stage *stage, 
     return count;
 }
 
-static bool is_deep_bfloat16(const bl_schedule *schedule, const bl_buffer_view *layout, int depth_axis) {
-    return layout->buffer != NULL && layout->buffer->dtype == BL_BFLOAT16 &&
-           layout->access.strides[depth_axis] == schedule->algebra.one;
+static bool is_dense_along(const bl_buffer_view *layout, bl_dtype dtype, int axis) {
+    return layout->buffer != NULL && layout->buffer->dtype == dtype &&
+           bl_size_is(layout->access.strides[axis], 1);
 }
 
-/* Some machines multiply two pairs of bfloat16 in the time of two float32. */
-static bool place_pairs(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
+/* A format whose steps are several elements needs both operands in its own types, and dense along K. */
+static bool place_in_steps(bl_schedule *schedule, bl_stage *stage, bl_node *node,
+                           const bl_gemm_format *format) {
     bl_algebra *algebra = &schedule->algebra;
-    const bl_size *two = bl_number(algebra, 2);
-    bl_node *left = node->operands[0];
-    const bl_size *const *sizes = left->shape.sizes;
+    const bl_size *kr = bl_number(algebra, format->kr);
+    bl_node *a = node->operands[0];
+    const bl_size *const *sizes = a->shape.sizes;
     int last = node->shape.rank - 1;
-    bl_buffer_view right;
-    if (!schedule->has_bfloat16_dot || node->op != BL_OP_MATMUL || left->op != BL_OP_CAST ||
-        left->operands[0]->dtype != BL_BFLOAT16 ||
-        (bl_size_is_constant(sizes[last - 1]) && sizes[last - 1]->value <= BL_DOT_ROWS) ||
-        bl_exact_quotient(algebra, sizes[last], two) == NULL ||
-        !bl_find_in_memory(schedule, node->operands[1], true, &right) ||
-        !is_deep_bfloat16(schedule, &right, last - 1))
+    bool wants_gemv = bl_size_is_constant(sizes[last - 1]) && sizes[last - 1]->value <= BL_GEMV_ROWS;
+    bl_buffer_view b;
+    if (node->op != BL_OP_MATMUL || node->dtype != format->accumulator || a->op != BL_OP_CAST ||
+        a->operands[0]->dtype != format->a || (wants_gemv && format->microkernels->dot == NULL) ||
+        bl_exact_quotient(algebra, sizes[last], kr) == NULL ||
+        !bl_find_in_memory(schedule, node->operands[1], true, &b) || !is_dense_along(&b, format->b, last - 1))
         return false;
     for (int axis = 0; axis <= last; axis++) {
         if (axis != last - 1)
-            right.access.strides[axis] = bl_exact_quotient(algebra, right.access.strides[axis], two);
-        if (right.access.strides[axis] == NULL)
+            b.access.strides[axis] = bl_exact_quotient(algebra, b.access.strides[axis], kr);
+        if (b.access.strides[axis] == NULL)
             return false;
     }
-    stage->operands[BL_LEFT] = place_operand(schedule, left->operands[0], false);
-    stage->operands[BL_RIGHT] = right;
-    return is_deep_bfloat16(schedule, &stage->operands[BL_LEFT], last);
+    stage->operands[BL_LEFT] = place_operand(schedule, a->operands[0], false);
+    stage->operands[BL_RIGHT] = b;
+    return is_dense_along(&stage->operands[BL_LEFT], format->a, last);
+}
+
+/* Each step of a tile would touch another line of A, and those lines would compete for a few sets of the
+ * cache. A copy pays if many panels read it. */
+static bool is_worth_turning(const bl_buffer_view *a, int k_axis, const bl_size *k, const bl_size *m,
+                             const bl_size *n) {
+    return a->buffer != NULL && k->hint >= FEWEST_COPIED_STEPS && n->hint >= FEWEST_COLUMNS_TO_COPY &&
+           m->hint >= FEWEST_ROWS_TO_COPY && a->access.strides[k_axis]->hint != 0 &&
+           a->access.strides[k_axis]->hint * bl_dtype_table[a->buffer->dtype].bytes %
+                   (BL_CONFLICTING_BYTES / 4) ==
+               0;
+}
+
+static const bl_gemm_format *plain_format_of(const bl_schedule *schedule, const bl_stage *stage,
+                                             const bl_node *node) {
+    const bl_buffer *b = stage->operands[BL_RIGHT].buffer;
+    return b != NULL ? bl_find_plain_format(schedule->target, node->dtype, b->dtype) : NULL;
+}
+
+/* Returns the first row of the target's table that the operands suit. */
+static const bl_gemm_format *place_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
+    for (const bl_gemm_format *format = schedule->target->formats; format->microkernels != NULL; format++) {
+        bool is_available = format->runs_here == NULL || (schedule->stays_here && format->runs_here());
+        if (format->kr > 1 && is_available && place_in_steps(schedule, stage, node, format))
+            return format;
+    }
+    for (int index = 0; index < node->operand_count; index++)
+        stage->operands[index] =
+            place_operand(schedule, node->operands[index], index == BL_RIGHT || index == BL_VALUES);
+    const bl_size *const *sizes = node->operands[0]->shape.sizes;
+    int last = node->shape.rank - 1;
+    if (node->op == BL_OP_MATMUL && is_worth_turning(&stage->operands[BL_LEFT], last, sizes[last],
+                                                     sizes[last - 1], node->shape.sizes[last]))
+        stage->operands[BL_LEFT] = bl_copy_in_order(schedule, node->operands[0], NULL);
+    return plain_format_of(schedule, stage, node);
 }
 
 static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
-    stage->is_paired = place_pairs(schedule, stage, node);
-    for (int index = 0; !stage->is_paired && index < node->operand_count; index++)
-        stage->operands[index] =
-            place_operand(schedule, node->operands[index], index == BL_RIGHT || index == BL_VALUES);
+    stage->format = place_matrices(schedule, stage, node);
     if (bl_algebra_has_failed(algebra))
         return;
     const bl_shape *left = &node->operands[0]->shape;
@@ -114,7 +149,7 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
     stage->batch.rank = count_batch_axes(schedule, stage, node);
     for (int axis = stage->batch.rank; axis < last; axis++)
         add_loop(algebra, &stage->rows, left->sizes[axis], strides[axis]);
-    int step = stage->is_paired ? 2 : 1;
+    int step = stage->format->kr;
     add_loop(algebra, &stage->depth, bl_blocks_of(algebra, left->sizes[last], step),
              bl_scaled(algebra, strides[last], step));
 
@@ -162,10 +197,10 @@ static void order_channels_last(int rank, int *order) {
 }
 
 /* The loops are the groups, the pixels, and the filters of a group. The result has its channels last. */
-static void finish_convolution(bl_schedule *schedule, bl_stage *stage, const bl_node *node) {
+static void finish_convolution(bl_schedule *schedule, bl_stage *stage, const bl_node *node,
+                               const bl_size *columns) {
     bl_algebra *algebra = &schedule->algebra;
-    const bl_size *groups = bl_number(algebra, node->window.groups);
-    const bl_size *columns = bl_blocks_of(algebra, node->operands[1]->shape.sizes[0], node->window.groups);
+    const bl_size *groups = stage->batch.sizes[0];
     int rank = node->shape.rank, order[BL_MAX_RANK];
     order_channels_last(rank, order);
     bl_access by_axis = bl_access_in_order(algebra, &node->shape, order);
@@ -180,19 +215,70 @@ static void finish_convolution(bl_schedule *schedule, bl_stage *stage, const bl_
     finish(schedule, stage, node, &loops, &written, &by_axis);
 }
 
-/* Its padding is explicit by now. */
+/* The kernel loads runs of channels. */
+static bl_buffer_view place_channels_last(bl_schedule *schedule, bl_node *image) {
+    bl_buffer_view layout = bl_place_node(schedule, image);
+    if (layout.buffer == NULL || layout.access.strides[1] == schedule->algebra.one)
+        return layout;
+    int order[BL_MAX_RANK];
+    order_channels_last(image->shape.rank, order);
+    return bl_copy_in_order(schedule, image, order);
+}
+
+static bl_buffer_view place_image(bl_schedule *schedule, const bl_stage *stage, bl_node *node) {
+    bl_node *image = node->operands[0];
+    if (stage->is_indirect)
+        return place_channels_last(schedule, image);
+    const bl_size *const *filters = node->operands[1]->shape.sizes;
+    bl_buffer_view layout = place_operand(schedule, image, false);
+    bool turns = node->window.groups == 1 &&
+                 is_worth_turning(&layout, 1, filters[1], layout.access.strides[1], filters[0]);
+    return turns ? place_channels_last(schedule, image) : layout;
+}
+
+/* An indirection table has its taps in the order of the axes, and the channels are all before or all after
+ * them. Returns false if `order` is neither. */
+static bool note_tap_order(bl_stage *stage, const bl_shape *filters, const int *order) {
+    int last = 0;
+    bool has_channels = false, has_taps_before = false, has_taps_after = false;
+    for (int index = 0; index < filters->rank - 1; index++) {
+        int axis = order[index];
+        if (bl_size_is(filters->sizes[axis], 1))
+            continue;
+        if (axis > 1 && axis < last)
+            return false;
+        has_channels |= axis == 1;
+        has_taps_before |= axis > 1 && !has_channels;
+        has_taps_after |= axis > 1 && has_channels;
+        last = axis > 1 ? axis : last;
+    }
+    stage->has_taps_first = has_channels && has_taps_before;
+    return !(has_taps_before && has_taps_after);
+}
+
+/* Returns the stride along K, or NULL after a failure. */
+static const bl_size *place_filters(bl_schedule *schedule, bl_stage *stage, bl_node *filters, int *order) {
+    bl_algebra *algebra = &schedule->algebra;
+    bl_buffer_view *layout = &stage->operands[BL_RIGHT];
+    *layout = place_operand(schedule, filters, true);
+    for (int attempt = 0; attempt < 2 && !bl_algebra_has_failed(algebra); attempt++) {
+        const bl_size *stride = order_filter_axes(algebra, &filters->shape, &layout->access, order);
+        if (stride != NULL && (!stage->is_indirect || note_tap_order(stage, &filters->shape, order)))
+            return stride;
+        *layout = join_filter_axes(schedule, filters, &layout->access);
+    }
+    bl_algebra_expect(algebra, false);
+    return NULL;
+}
+
+/* Unless it is indirect, its padding is explicit by now. A depthwise one counts as a single group. */
 static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
     const bl_shape *filter_shape = &node->operands[1]->shape;
-    bl_buffer_view image = place_operand(schedule, node->operands[0], false);
-    bl_buffer_view filters = place_operand(schedule, node->operands[1], true);
+    bl_buffer_view image = place_image(schedule, stage, node);
     int order[BL_MAX_RANK] = {0};
-    if (filters.buffer != NULL && order_filter_axes(algebra, filter_shape, &filters.access, order) == NULL)
-        filters = join_filter_axes(schedule, node->operands[1], &filters.access);
-    if (bl_algebra_has_failed(algebra))
-        return;
-    const bl_size *depth_stride = order_filter_axes(algebra, filter_shape, &filters.access, order);
-    if (!bl_algebra_expect(algebra, depth_stride != NULL))
+    const bl_size *k_stride = place_filters(schedule, stage, node->operands[1], order);
+    if (k_stride == NULL || bl_algebra_has_failed(algebra))
         return;
     const bl_size *const *strides = image.access.strides;
     int rank = node->shape.rank;
@@ -205,51 +291,31 @@ static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node
     for (int axis = 2; axis < rank; axis++)
         add_loop(algebra, &stage->rows, node->shape.sizes[axis],
                  bl_scaled(algebra, strides[axis], node->window.strides[axis - 2]));
-    stage->batch = (bl_shape){1, {bl_number(algebra, node->window.groups)}};
-    const bl_size *columns = bl_blocks_of(algebra, filter_shape->sizes[0], node->window.groups);
-    const bl_size *filter_stride = filters.access.strides[0];
+    int64_t groups = stage->kind == BL_STAGE_DEPTHWISE ? 1 : node->window.groups;
+    const bl_size *columns = bl_blocks_of(algebra, filter_shape->sizes[0], groups);
+    bl_access *filters = &stage->operands[BL_RIGHT].access;
+    *filters = (bl_access){filters->offset,
+                           {bl_times(algebra, filters->strides[0], columns), k_stride, filters->strides[0]}};
     stage->operands[BL_LEFT] = (bl_buffer_view){
         image.buffer, {image.access.offset, {bl_times(algebra, strides[1], filter_shape->sizes[1])}}};
-    stage->operands[BL_RIGHT] = (bl_buffer_view){
-        filters.buffer,
-        {filters.access.offset, {bl_times(algebra, filter_stride, columns), depth_stride, filter_stride}}};
-    finish_convolution(schedule, stage, node);
-}
-
-/* The kernel loads whole vectors of channels. */
-static bl_buffer_view place_channels_last(bl_schedule *schedule, bl_node *image) {
-    bl_buffer_view layout = bl_place_node(schedule, image);
-    if (layout.buffer == NULL || layout.access.strides[1] == schedule->algebra.one)
-        return layout;
-    int order[BL_MAX_RANK];
-    order_channels_last(image->shape.rank, order);
-    return bl_copy_in_order(schedule, image, order);
-}
-
-static void schedule_winograd(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
-    const bl_size *const *filter_sizes = node->operands[1]->shape.sizes;
-    stage->operands[BL_LEFT] = place_channels_last(schedule, node->operands[0]);
-    stage->operands[BL_RIGHT] = bl_transform_filters(schedule, node->operands[1]);
-    stage->batch = (bl_shape){1, {bl_number(&schedule->algebra, BL_WINOGRAD_POINTS)}};
-    stage->depth.loops = (bl_shape){3, {filter_sizes[1], filter_sizes[2], filter_sizes[3]}};
-    if (!bl_algebra_has_failed(&schedule->algebra))
-        finish_convolution(schedule, stage, node);
-}
-
-static bl_stage_kind kind_of(const bl_node *node) {
-    if (node->op == BL_OP_CONVOLUTION && bl_suits_winograd(node, node->operands[1]))
-        return BL_STAGE_WINOGRAD;
-    return node->op == BL_OP_ATTENTION ? BL_STAGE_ATTENTION : BL_STAGE_GEMM;
+    stage->image = image.access;
+    stage->batch = (bl_shape){1, {bl_number(algebra, groups)}};
+    stage->format = plain_format_of(schedule, stage, node);
+    finish_convolution(schedule, stage, node, columns);
 }
 
 void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {
-    bl_stage *stage = bl_schedule_new_stage(schedule, kind_of(node), node->operand_count);
+    bl_stage_kind kind = node->op == BL_OP_ATTENTION ? BL_STAGE_ATTENTION : BL_STAGE_GEMM;
+    bl_stage *stage = bl_schedule_new_stage(schedule, kind, node->operand_count);
     if (stage == NULL)
         return;
-    if (stage->kind == BL_STAGE_WINOGRAD)
-        schedule_winograd(schedule, stage, node);
-    else if (node->op == BL_OP_CONVOLUTION)
-        schedule_convolution(schedule, stage, node);
-    else
+    if (node->op != BL_OP_CONVOLUTION) {
         schedule_matrices(schedule, stage, node);
+        return;
+    }
+    bl_convolution_method method = bl_choose_convolution_method(node);
+    stage->is_indirect = bl_pads_as_it_reads(method);
+    if (method == BL_CONVOLVE_BY_WINOGRAD || method == BL_CONVOLVE_DEPTHWISE)
+        stage->kind = method == BL_CONVOLVE_BY_WINOGRAD ? BL_STAGE_WINOGRAD : BL_STAGE_DEPTHWISE;
+    schedule_convolution(schedule, stage, node);
 }

@@ -1,16 +1,24 @@
-/* How a contraction is cut into tasks, each a block of rows. */
+/* How a contraction is cut into tasks. A task is one panel for one block of rows, or for attention the whole
+ * block. A kernel joins the tasks of its range into blocks again, so small tasks cost few threads nothing. */
 #include "codegen/gemm/blocking.h"
 #include "codegen/gemm/gemm.h"
-#include "ir/graph/scalar.h"
+#include "codegen/gemm/microkernels.h"
 
 enum {
-    MOST_BLOCK_ROWS = 256,
-    MOST_ATTENTION_ROWS = 96,
+    MANY_THREADS = 16, /* The tasks suit these too, since a plan may outlive a thread count or be exported. */
+    FEWEST_SPLIT_ROWS = 24,
+    /* What it costs a block to get its panels, in rows. With fewer rows than that, a GEMM waits on memory. */
+    PACKING_ROWS = 12,
+    FETCHING_ROWS = 3,
     KEY_BLOCK = 256,
-    LEAST_ROW_WORK = 12, /* With fewer rows than this, a product waits on memory. */
     EXP_WORK = 24,
-    MOST_WINOGRAD_ROWS = 30,
-    WINOGRAD_COLUMNS = 64,
+    MOST_SHALLOW_K = 128,
+    MOST_SHALLOW_NC = 256,
+    WINOGRAD_ROWS = 102,
+    WINOGRAD_NC = 64,
+    LEAST_WINOGRAD_KC = 64,
+    MOST_WINOGRAD_KC = 256,
+    WINOGRAD_PACKED_CHANNELS = 16,
 };
 
 static const bl_size *plan_walk(bl_planner *planner, const bl_loop_group *group, int bytes, bl_walk *walk) {
@@ -24,65 +32,340 @@ static const bl_size *plan_walk(bl_planner *planner, const bl_loop_group *group,
     return count;
 }
 
-/* Returns the count of blocks. With few other tasks there are more, so that threads get equal shares. */
-static const bl_size *plan_row_blocks(bl_algebra *algebra, const bl_size *rows, int64_t most,
-                                      int64_t other_tasks, bl_gemm_problem *task) {
-    if (other_tasks < 8 && other_tasks % 2 != 0)
-        most /= 2;
-    task->has_fixed_rows = bl_size_is_constant(rows);
-    task->rows = most;
-    if (!task->has_fixed_rows)
-        return bl_blocks_of(algebra, rows, most);
-    int64_t blocks = bl_round_up(rows->value, most) / most;
-    if (other_tasks % 2 != 0 && (blocks > 1 || (other_tasks < 8 && rows->value >= 48)))
-        blocks = bl_round_up(blocks, blocks > 4 ? 4 : 2);
-    task->rows = bl_round_up(rows->value, blocks) / blocks;
-    return bl_number(algebra, blocks);
+/* What the choice of row blocks depends on. */
+typedef struct row_split {
+    int64_t most_rows;
+    int64_t block_tasks; /* For each block, through the whole batch. */
+    int64_t overhead_rows;
+    double row_work; /* Through the whole batch. */
+} row_split;
+
+/* The processor time of `threads` threads, in rows of a task, until the last of them is done. */
+static double cost_on(int64_t threads, const bl_gemm_problem *problem, const row_split *split,
+                      int64_t blocks) {
+    double affordable = split->row_work * (double)problem->m->value / BL_WORK_PER_THREAD;
+    if ((double)threads > affordable)
+        threads = affordable > 1 ? (int64_t)affordable : 1;
+    double rows = (double)problem->m->value / (double)blocks;
+    return (double)bl_round_up(blocks * split->block_tasks, threads) * (rows + (double)split->overhead_rows);
 }
 
-/* A constant, even if the size is not. */
-static const bl_size *bound_of(bl_algebra *algebra, const bl_size *size, int64_t limit) {
-    return bl_size_is_constant(size) && size->value < limit ? size : bl_number(algebra, limit);
+static int64_t count_fixed_blocks(const bl_planner *planner, const bl_gemm_problem *problem,
+                                  const row_split *split) {
+    int64_t tiles = bl_divide_up(problem->m->value, problem->mr);
+    int64_t fewest = bl_divide_up(tiles, bl_divide_up(split->most_rows, problem->mr)), best = fewest;
+    int64_t threads = planner->schedule->thread_count;
+    double least = 0;
+    for (int64_t blocks = fewest; blocks < fewest + MANY_THREADS + threads; blocks++) {
+        if (blocks > fewest && blocks * FEWEST_SPLIT_ROWS > problem->m->value)
+            break;
+        double cost =
+            3 * cost_on(threads, problem, split, blocks) + cost_on(MANY_THREADS, problem, split, blocks);
+        if (blocks == fewest || cost < least) {
+            least = cost;
+            best = blocks;
+        }
+    }
+    return best;
 }
 
-/* Both return the work for one row. */
-static const bl_size *plan_matmul(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *task,
-                                  bl_contraction *contraction) {
+/* Sets MC, and returns the count of blocks. */
+static const bl_size *plan_row_blocks(bl_planner *planner, bl_gemm_problem *problem, const row_split *split,
+                                      bl_contraction *contraction) {
     bl_algebra *algebra = planner->algebra;
-    int64_t block_panels = bl_plan_gemm(planner, task, &contraction->product);
-    int width = contraction->product.panel_columns;
-    const bl_size *panels = bl_blocks_of(algebra, stage->columns, width);
-    contraction->panels = bl_plan_size(planner, panels);
-    contraction->block_panels = bl_plan_number(planner, block_panels);
-    bl_plan_result(planner, task, &contraction->product,
-                   bound_of(algebra, stage->columns, block_panels * width));
-    planner->task_count = bl_times(algebra, planner->task_count, panels);
-    return bl_times(algebra, task->depth, stage->columns);
+    const bl_size *blocks;
+    if (bl_size_is_constant(problem->m)) {
+        blocks = bl_number(algebra, count_fixed_blocks(planner, problem, split));
+        int64_t tiles =
+            bl_divide_up(bl_divide_up(problem->m->value, problem->mr), blocks->value > 0 ? blocks->value : 1);
+        problem->mc = bl_clamp(tiles * problem->mr, 1, problem->m->value);
+    } else {
+        /* More than the caches ask for, if there are rows enough and the threads would lack tasks. */
+        int64_t wanted = bl_divide_up(2L * planner->schedule->thread_count,
+                                      split->block_tasks > 0 ? split->block_tasks : 1);
+        problem->mc = bl_round_up(split->most_rows, problem->mr);
+        blocks = bl_at_least(
+            algebra, bl_blocks_of(algebra, problem->m, problem->mc),
+            bl_at_most(algebra, bl_blocks_of(algebra, problem->m, 2L * FEWEST_SPLIT_ROWS), wanted));
+    }
+    contraction->mr = problem->mr;
+    contraction->row_blocks = bl_plan_size(planner, blocks);
+    return blocks;
+}
+
+/* For a kernel whose tasks are panels. */
+static row_split split_for_panels(bl_planner *planner, const bl_gemm_problem *problem, int64_t most_rows) {
+    int64_t batch = bl_count_of(planner->algebra, problem->batch)->hint;
+    return (row_split){.most_rows = most_rows,
+                       .block_tasks = batch * bl_divide_up(problem->n->hint, problem->nr),
+                       .overhead_rows =
+                           problem->is_prepacked || problem->keeps_panels ? FETCHING_ROWS : PACKING_ROWS,
+                       .row_work = (double)batch * (double)problem->n->hint * (double)problem->k->hint};
+}
+
+/* Sets the tasks, and sets aside C for blocks of `rows` by `nc`. */
+static void plan_panel_tasks(bl_planner *planner, const bl_gemm_problem *problem, const bl_size *row_blocks,
+                             const bl_size *rows, const bl_size *nc, bl_contraction *contraction) {
+    bl_algebra *algebra = planner->algebra;
+    int nr = contraction->gemm.nr;
+    const bl_size *panels = bl_blocks_of(algebra, problem->n, nr);
+    if (bl_size_is_constant(problem->n))
+        nc = bl_at_most(algebra, nc, problem->n->value);
+    contraction->panel_count = bl_plan_size(planner, panels);
+    contraction->block_panels = bl_plan_argument(planner, bl_blocks_of(algebra, nc, nr));
+    bl_plan_c(planner, problem, &contraction->gemm, rows, nc);
+    planner->task_count =
+        bl_times(algebra, bl_times(algebra, bl_count_of(algebra, problem->batch), row_blocks), panels);
+}
+
+/* With a short K, moving C costs as much as computing it. So a block is small enough to stay in L1, and as
+ * wide as it can be, so that the epilogue meets long rows. Returns MC. */
+static int64_t fit_block_to_l1(const bl_planner *planner, const bl_gemm_problem *problem, int64_t *nc) {
+    int64_t panels = bl_divide_up(problem->n->hint, problem->nr);
+    panels = bl_divide_up(panels, bl_divide_up(panels, bl_divide_up(MOST_SHALLOW_NC, problem->nr)));
+    *nc = panels * problem->nr;
+    int64_t rows = planner->schedule->caches.level1_bytes / 2 / (panels * bl_panel_row_bytes(problem));
+    return bl_clamp(rows, FEWEST_SPLIT_ROWS, bl_most_block_rows(planner, problem));
+}
+
+/* The windows of a convolution, for blocks of up to `rows` of them. */
+typedef struct windows {
+    const bl_size *counts[BL_MAX_SPATIAL_RANK];
+    int64_t taps[BL_MAX_SPATIAL_RANK], strides[BL_MAX_SPATIAL_RANK];
+    int64_t rows;
+} windows;
+
+static windows windows_of(const bl_node *node, int64_t rows) {
+    windows result = {.rows = rows};
+    for (int axis = 0; axis < node->shape.rank - 2; axis++) {
+        result.counts[axis] = node->shape.sizes[axis + 2];
+        result.taps[axis] = node->operands[1]->shape.sizes[axis + 2]->value;
+        result.strides[axis] = node->window.strides[axis];
+    }
+    return result;
+}
+
+static bl_indirection plan_indirection(bl_planner *planner, const bl_stage *stage, const windows *wanted) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_node *node = stage->node;
+    const bl_shape *image = &node->operands[0]->shape;
+    int rank = image->rank - 2, bytes = bl_dtype_table[node->dtype].bytes;
+    bl_indirection result = {
+        .geometry = bl_plan_argument(planner, bl_scaled(algebra, stage->image.strides[0], bytes))};
+    int64_t taps = 1;
+    for (int axis = 0; axis < rank; axis++) {
+        const bl_size *words[BL_AXIS_WORDS] = {
+            [BL_AXIS_RESULTS] = wanted->counts[axis],
+            [BL_AXIS_TAPS] = bl_number(algebra, wanted->taps[axis]),
+            [BL_AXIS_STRIDE] = bl_number(algebra, wanted->strides[axis]),
+            [BL_AXIS_DILATION] = bl_number(algebra, node->window.dilations[axis]),
+            [BL_AXIS_PADDING] = bl_number(algebra, node->window.padding[axis]),
+            [BL_AXIS_PIXELS] = image->sizes[axis + 2],
+            [BL_AXIS_PIXEL_STRIDE] = bl_scaled(algebra, stage->image.strides[axis + 2], bytes),
+        };
+        for (int word = 0; word < BL_AXIS_WORDS; word++)
+            bl_plan_argument(planner, words[word]);
+        taps *= wanted->taps[axis];
+    }
+    int64_t tap_stride =
+        (bl_round_up(wanted->rows, BL_TABLE_LANES) + BL_TABLE_LANES) * (int64_t)sizeof(int64_t);
+    result.fill = bl_plan_microkernel(planner, BL_MICROKERNEL_INDIRECTION, BL_INT64,
+                                      (bl_microkernel){.spatial_rank = rank});
+    result.zeros = bl_plan_zeros(planner, bl_round_up(image->sizes[1]->value * bytes, BL_LINE_BYTES));
+    result.tap_stride = bl_plan_number(planner, tap_stride);
+    result.table = bl_plan_scratch(planner, bl_number(algebra, (taps + rank + 1) * tap_stride));
+    return result;
+}
+
+static void plan_row_indirection(bl_planner *planner, const bl_stage *stage, int64_t rows,
+                                 bl_contraction *contraction) {
+    windows wanted = windows_of(stage->node, rows);
+    contraction->indirection = plan_indirection(planner, stage, &wanted);
+    contraction->gemm.row_offsets = contraction->indirection.table;
+    contraction->gemm.tap_stride = contraction->indirection.tap_stride;
+}
+
+/* Each of these plans the tasks, and returns the work for one row. */
+
+static const bl_size *plan_gemm(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
+                                bl_contraction *contraction) {
+    bl_algebra *algebra = planner->algebra;
+    int64_t most_rows = bl_most_block_rows(planner, problem), shallow_nc = 0;
+    if (bl_panels_fit_l2(planner, problem)) {
+        if (problem->k->value <= MOST_SHALLOW_K)
+            most_rows = fit_block_to_l1(planner, problem, &shallow_nc);
+        problem->keeps_panels = !problem->is_prepacked && problem->m->hint > 2 * most_rows;
+        if (!problem->is_prepacked && !problem->keeps_panels) {
+            most_rows = bl_most_block_rows(planner, problem);
+            shallow_nc = 0;
+        }
+    }
+    row_split split = split_for_panels(planner, problem, most_rows);
+    const bl_size *row_blocks = plan_row_blocks(planner, problem, &split, contraction);
+    const bl_size *nc = bl_plan_gemm(planner, problem, &contraction->gemm);
+    if (stage->is_indirect)
+        plan_row_indirection(planner, stage, problem->mc, contraction);
+    plan_panel_tasks(planner, problem, row_blocks, bl_at_most(algebra, problem->m, problem->mc),
+                     shallow_nc > 0 ? bl_number(algebra, shallow_nc) : nc, contraction);
+    return bl_times(algebra, problem->k, problem->n);
+}
+
+static const bl_size *plan_depthwise(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
+                                     bl_contraction *contraction) {
+    enum { TAP_WORK = 2 };
+    bl_algebra *algebra = planner->algebra;
+    int64_t nc;
+    problem->keeps_panels = !problem->is_prepacked;
+    row_split split = split_for_panels(planner, problem, fit_block_to_l1(planner, problem, &nc));
+    const bl_size *row_blocks = plan_row_blocks(planner, problem, &split, contraction);
+    bl_plan_panels(planner, problem, &contraction->gemm, 0);
+    plan_row_indirection(planner, stage, problem->mc, contraction);
+    contraction->depthwise =
+        bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_DEPTHWISE,
+                                   (bl_microkernel){.has_tail = problem->n->value % problem->nr != 0});
+    plan_panel_tasks(planner, problem, row_blocks, bl_number(algebra, bl_round_up(problem->mc, problem->mr)),
+                     bl_number(algebra, nc), contraction);
+    return bl_scaled(algebra, bl_times(algebra, problem->k, problem->n), TAP_WORK);
+}
+
+/* Room for a matrix for each point. They lie an odd number of lines apart, so as to visit every set of the
+ * cache. */
+static bl_kernel_word plan_point_matrices(bl_planner *planner, int64_t bytes, bl_kernel_word *stride) {
+    bytes = bl_round_up(bytes, BL_LINE_BYTES) | BL_LINE_BYTES;
+    *stride = bl_plan_number(planner, bytes);
+    return bl_plan_scratch(planner, bl_number(planner->algebra, BL_WINOGRAD_POINTS * bytes));
+}
+
+/* Where the filter transform finds a panel: in the scratch if there is a packer, or else in place. */
+static void plan_winograd_filters(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
+                                  bl_contraction *contraction) {
+    bl_winograd *winograd = &contraction->winograd;
+    bool packs = contraction->gemm.pack.is_argument;
+    int64_t row_bytes = bl_panel_row_bytes(problem), part = packs ? WINOGRAD_PACKED_CHANNELS : channels;
+    const bl_size *step =
+        packs ? bl_number(planner->algebra, row_bytes)
+              : bl_scaled(planner->algebra, problem->b.access.strides[problem->batch->rank], sizeof(float));
+    winograd->packed_channels = bl_plan_number(planner, part);
+    winograd->channel_stride = bl_plan_argument(planner, bl_scaled(planner->algebra, step, problem->taps));
+    winograd->tap_stride =
+        bl_plan_argument(planner, bl_scaled(planner->algebra, step, problem->taps > 1 ? 1 : part));
+    if (packs)
+        winograd->packed = bl_plan_scratch(
+            planner, bl_number(planner->algebra, problem->k->value / channels * part * row_bytes));
+    winograd->transform_filters = bl_plan_microkernel(planner, BL_MICROKERNEL_WINOGRAD_FILTERS, BL_FLOAT32,
+                                                      (bl_microkernel){.vectors = problem->vectors});
+}
+
+static void plan_winograd_points(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
+                                 bl_winograd *winograd) {
+    int64_t row_bytes = bl_panel_row_bytes(problem);
+    /* One panel of every point should fit in half of L2. */
+    int64_t kc = planner->schedule->caches.level2_bytes / 2 / (BL_WINOGRAD_POINTS * row_bytes);
+    kc = bl_clamp(kc / BL_MOST_LANES * BL_MOST_LANES, LEAST_WINOGRAD_KC, MOST_WINOGRAD_KC);
+    kc = bl_round_up(bl_divide_up(channels, bl_divide_up(channels, kc)), BL_MOST_LANES);
+    int64_t a_row_bytes = bl_round_up(channels * (int64_t)sizeof(float), BL_LINE_BYTES);
+    a_row_bytes += a_row_bytes % BL_CONFLICTING_BYTES == 0 ? BL_LINE_BYTES : 0;
+    winograd->channels = bl_plan_number(planner, channels);
+    winograd->channel_block = bl_plan_number(planner, kc);
+    winograd->row_stride = bl_plan_number(planner, a_row_bytes);
+    winograd->row_offsets =
+        bl_plan_scratch(planner, bl_number(planner->algebra, problem->mc * (int64_t)sizeof(int64_t)));
+    winograd->a = plan_point_matrices(planner, problem->mc * a_row_bytes, &winograd->a_stride);
+    winograd->b = plan_point_matrices(planner, kc * row_bytes, &winograd->b_stride);
+    winograd->c = plan_point_matrices(planner, problem->mc * row_bytes, &winograd->c_stride);
+
+    bl_microkernel tiles = bl_plain_tiles(problem);
+    bl_prefetch_plan filters = {kc * problem->taps, problem->k->value / problem->segment, BL_WINOGRAD_POINTS,
+                                kc / tiles.steps};
+    tiles.has_tail = channels % tiles.steps != 0;
+    tiles.prefetches =
+        bl_plan_prefetch(planner, problem, filters, &winograd->prefetch_offsets, &winograd->prefetch_lines);
+    winograd->tiles = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_TILES, tiles);
+    int lanes = problem->nr / problem->vectors;
+    winograd->transform_image = bl_plan_microkernel(planner, BL_MICROKERNEL_WINOGRAD_IMAGE, BL_FLOAT32,
+                                                    (bl_microkernel){.has_tail = channels % lanes != 0});
+    winograd->transform_result = bl_plan_microkernel(planner, BL_MICROKERNEL_WINOGRAD_RESULT, BL_FLOAT32,
+                                                     (bl_microkernel){.vectors = problem->vectors});
+}
+
+/* The problem is that of the plain convolution, which takes up to one row of a block's pixels. Its M becomes
+ * the count of tiles. */
+static const bl_size *plan_winograd(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
+                                    bl_contraction *contraction) {
+    enum { SIDE = BL_WINOGRAD_RESULT_SIDE };
+    bl_algebra *algebra = planner->algebra;
+    bl_winograd *winograd = &contraction->winograd;
+    const bl_size *const *sizes = stage->node->shape.sizes;
+    int64_t channels = stage->node->operands[1]->shape.sizes[1]->value;
+    windows tiles = {.taps = {BL_WINOGRAD_SIDE, BL_WINOGRAD_SIDE}, .strides = {SIDE, SIDE}};
+    problem->m = sizes[0];
+    problem->has_any_rows = true;
+    winograd->tile_counts[0] = bl_plan_size(planner, sizes[0]);
+    for (int axis = 0; axis < 2; axis++) {
+        tiles.counts[axis] = bl_blocks_of(algebra, sizes[axis + 2], SIDE);
+        winograd->tile_counts[axis + 1] = bl_plan_size(planner, tiles.counts[axis]);
+        winograd->result_extents[axis] = bl_plan_size(planner, sizes[axis + 2]);
+        problem->m = bl_times(algebra, problem->m, tiles.counts[axis]);
+    }
+    contraction->m = (bl_walk){.count = bl_plan_size(planner, problem->m)};
+    row_split split = split_for_panels(planner, problem, WINOGRAD_ROWS);
+    const bl_size *row_blocks = plan_row_blocks(planner, problem, &split, contraction);
+    tiles.rows = problem->mc;
+    winograd->indirection = plan_indirection(planner, stage, &tiles);
+    bl_plan_gemm(planner, problem, &contraction->gemm);
+    plan_row_indirection(planner, stage, SIDE * problem->mc, contraction);
+    plan_winograd_filters(planner, problem, channels, contraction);
+    plan_winograd_points(planner, problem, channels, winograd);
+    int64_t nc = bl_round_up(WINOGRAD_NC, problem->nr);
+    plan_panel_tasks(planner, problem, row_blocks, bl_number(algebra, SIDE * problem->mc),
+                     bl_number(algebra, nc), contraction);
+    /* Their rows are as far apart as those of C, which may have a spare line. */
+    winograd->pixels =
+        bl_plan_scratch(planner, bl_number(algebra, (int64_t)SIDE * SIDE * problem->mc *
+                                                        (nc * (int64_t)sizeof(float) + BL_LINE_BYTES)));
+    return bl_scaled(algebra, problem->n, BL_WINOGRAD_POINTS * channels);
 }
 
 static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *scores,
                                      bl_contraction *contraction) {
     bl_algebra *algebra = planner->algebra;
-
-    scores->columns = stage->keys;
-    bl_plan_gemm(planner, scores, &contraction->product);
+    const bl_size *batch = bl_count_of(algebra, &stage->batch);
+    const bl_size *row_work = bl_times(
+        algebra, bl_plus(algebra, bl_plus(algebra, scores->k, stage->columns), bl_number(algebra, EXP_WORK)),
+        stage->keys);
+    /* A causal block computes the whole square on the diagonal, and hides half of it. */
+    row_split split = {.most_rows = bl_most_block_rows(planner, scores) * 3 / (stage->node->causal ? 8 : 4),
+                       .block_tasks = batch->hint,
+                       .overhead_rows = PACKING_ROWS / 2,
+                       .row_work = (double)batch->hint * (double)row_work->hint};
+    planner->task_count = bl_times(algebra, batch, plan_row_blocks(planner, scores, &split, contraction));
+    const bl_size *rows = bl_at_most(algebra, scores->m, scores->mc);
+    bl_plan_gemm(planner, scores, &contraction->gemm);
     /* Each block of keys starts at a panel. */
-    const bl_size *key_block =
-        bound_of(algebra, stage->keys, bl_round_up(KEY_BLOCK, contraction->product.panel_columns));
-    bl_plan_result(planner, scores, &contraction->product, key_block);
-    bl_gemm_problem values = *scores;
-    values.right = stage->operands[BL_VALUES];
-    values.depth = stage->keys;
-    values.columns = stage->columns;
-    values.has_dense_rows = true;
-    values.may_use_dot = false;
-    values.may_stop_early = stage->node->causal;
+    int64_t key_block = bl_round_up(KEY_BLOCK, contraction->gemm.nr);
+    if (bl_size_is_constant(stage->keys))
+        key_block = bl_clamp(stage->keys->value, 1, key_block);
+    bl_plan_c(planner, scores, &contraction->gemm, rows, bl_number(algebra, key_block));
+
+    bl_gemm_problem values = {.format = bl_find_plain_format(planner->schedule->target, stage->node->dtype,
+                                                             stage->operands[BL_VALUES].buffer->dtype),
+                              .b = stage->operands[BL_VALUES],
+                              .batch = &stage->batch,
+                              .m = scores->m,
+                              .n = stage->columns,
+                              .k = stage->keys,
+                              .is_a_dense = true,
+                              .has_any_rows = scores->mc < scores->m->hint,
+                              .may_stop_early = stage->node->causal,
+                              .mc = scores->mc};
+    bl_choose_tile(planner, &values);
     bl_plan_gemm(planner, &values, &contraction->values);
-    bl_plan_result(planner, &values, &contraction->values, stage->columns);
+    bl_plan_c(planner, &values, &contraction->values, rows, stage->columns);
     contraction->keys = bl_plan_size(planner, stage->keys);
-    contraction->key_block = bl_plan_number(planner, key_block->hint > 0 ? key_block->hint : 1);
+    contraction->key_block = bl_plan_number(planner, key_block);
     contraction->scale = bl_plan_address(planner, &stage->operands[BL_SCALE]);
-    contraction->statistics = bl_plan_scratch(planner, bl_number(algebra, scores->rows * 16));
+    contraction->statistics =
+        bl_plan_scratch(planner, bl_number(algebra, scores->mc * 2 * (int64_t)sizeof(double)));
     contraction->is_causal = stage->node->causal;
     contraction->has_mask = stage->operand_count > BL_MASK;
     if (contraction->has_mask) {
@@ -91,125 +374,72 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
         for (int axis = 0; axis < stage->batch.rank + 2; axis++)
             contraction->mask.strides[axis] = bl_plan_size(planner, mask->access.strides[axis]);
     }
-    const bl_size *per_key =
-        bl_plus(algebra, bl_plus(algebra, scores->depth, stage->columns), bl_number(algebra, EXP_WORK));
-    return bl_times(algebra, per_key, stage->keys);
+    return row_work;
+}
+
+static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_contraction *contraction) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_buffer_view *a = &stage->operands[BL_LEFT];
+    const bl_loop_group *k = &stage->depth;
+    int bytes = bl_dtype_table[stage->format->a].bytes;
+    contraction->batch_rank = stage->batch.rank;
+    contraction->a.base = bl_plan_address(planner, a);
+    for (int axis = 0; axis < stage->batch.rank; axis++) {
+        contraction->batch_extents[axis] = bl_plan_size(planner, stage->batch.sizes[axis]);
+        contraction->a.strides[axis] =
+            bl_plan_size(planner, bl_scaled(algebra, a->access.strides[axis], bytes));
+    }
+    contraction->n = bl_plan_size(planner, stage->columns);
+    bl_gemm_problem problem = {.format = stage->format,
+                               .b = stage->operands[BL_RIGHT],
+                               .batch = &stage->batch,
+                               .m = bl_count_of(algebra, &stage->rows.loops),
+                               .n = stage->kind == BL_STAGE_ATTENTION ? stage->keys : stage->columns,
+                               .k = bl_count_of(algebra, &k->loops)};
+    if (stage->is_indirect) {
+        int64_t channels = stage->node->operands[1]->shape.sizes[1]->value;
+        contraction->m.count = bl_plan_size(planner, problem.m);
+        contraction->k.count = bl_plan_argument(planner, problem.k);
+        problem.is_a_dense = true;
+        problem.segment = stage->has_taps_first ? channels : problem.k->value;
+        problem.taps = problem.segment / channels;
+    } else {
+        plan_walk(planner, &stage->rows, bytes, &contraction->m);
+        plan_walk(planner, k, bytes, &contraction->k);
+        problem.may_use_gemv = problem.is_a_dense =
+            k->loops.rank == 1 && bl_size_is(k->strides[0], stage->format->kr);
+    }
+    return problem;
+}
+
+static const bl_size *plan_tasks(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
+                                 bl_kernel *kernel) {
+    switch (stage->kind) {
+    case BL_STAGE_ATTENTION:
+        kernel->kind = BL_KERNEL_ATTENTION;
+        return plan_attention(planner, stage, problem, &kernel->contraction);
+    case BL_STAGE_WINOGRAD:
+        kernel->kind = BL_KERNEL_WINOGRAD;
+        return plan_winograd(planner, stage, problem, &kernel->contraction);
+    case BL_STAGE_DEPTHWISE:
+        kernel->kind = BL_KERNEL_DEPTHWISE;
+        return plan_depthwise(planner, stage, problem, &kernel->contraction);
+    default:
+        kernel->kind = BL_KERNEL_GEMM;
+        return plan_gemm(planner, stage, problem, &kernel->contraction);
+    }
 }
 
 void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
     bl_algebra *algebra = planner->algebra;
-    bl_contraction *contraction = &kernel->contraction;
-    bl_dtype dtype = stage->node->dtype;
-    int bytes = bl_dtype_table[stage->operands[BL_LEFT].buffer->dtype].bytes;
-    bool is_attention = stage->kind == BL_STAGE_ATTENTION;
-    kernel->kind = is_attention ? BL_KERNEL_ATTENTION : BL_KERNEL_GEMM;
-    kernel->dtype = dtype;
-    int element_work = bl_plan_epilogue(planner, stage->body, dtype, &kernel->nest);
-
-    const bl_buffer_view *left = &stage->operands[BL_LEFT];
-    contraction->batch_rank = stage->batch.rank;
-    contraction->left.base = bl_plan_address(planner, left);
-    for (int axis = 0; axis < stage->batch.rank; axis++) {
-        contraction->batch_extents[axis] = bl_plan_size(planner, stage->batch.sizes[axis]);
-        contraction->left.strides[axis] =
-            bl_plan_size(planner, bl_scaled(algebra, left->access.strides[axis], bytes));
-    }
-    contraction->columns = bl_plan_size(planner, stage->columns);
-    const bl_size *rows = plan_walk(planner, &stage->rows, bytes, &contraction->rows);
-    bl_gemm_problem task = {.dtype = dtype,
-                            .right = stage->operands[BL_RIGHT],
-                            .batch = &stage->batch,
-                            .is_paired = stage->is_paired,
-                            .depth = plan_walk(planner, &stage->depth, bytes, &contraction->depth),
-                            .all_rows = rows,
-                            .columns = stage->columns,
-                            .may_use_dot =
-                                stage->depth.loops.rank == 1 && stage->depth.strides[0] == algebra->one};
-    task.has_dense_rows = task.may_use_dot || (stage->is_paired && stage->depth.loops.rank == 1);
-    const bl_size *batch = bl_count_of(algebra, &stage->batch);
-    int64_t other_tasks = batch->hint * (is_attention ? 1 : bl_round_up(stage->columns->hint, 64) / 64);
-    const bl_size *row_blocks = plan_row_blocks(
-        algebra, rows, is_attention ? MOST_ATTENTION_ROWS : MOST_BLOCK_ROWS, other_tasks, &task);
-    contraction->row_blocks = bl_plan_size(planner, row_blocks);
-    planner->task_count = bl_times(algebra, batch, row_blocks);
-    const bl_size *row_work = is_attention ? plan_attention(planner, stage, &task, contraction)
-                                           : plan_matmul(planner, stage, &task, contraction);
+    kernel->dtype = stage->node->dtype;
+    bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
+    const bl_size *results = bl_times(algebra, problem.m, stage->columns);
+    int element_work = bl_plan_epilogue(planner, stage->body, kernel->dtype, &kernel->nest);
+    bl_choose_tile(planner, &problem);
+    const bl_size *row_work = plan_tasks(planner, stage, &problem, kernel);
     const bl_size *work =
-        bl_times(algebra, bl_plus(algebra, rows, bl_number(algebra, LEAST_ROW_WORK)), row_work);
-    work = bl_plus(algebra, work, bl_scaled(algebra, bl_times(algebra, rows, stage->columns), element_work));
-    planner->work = bl_times(algebra, work, batch);
-}
-
-/* Returns the count of tiles. */
-static const bl_size *plan_image(bl_planner *planner, const bl_stage *stage, bl_winograd *winograd) {
-    bl_algebra *algebra = planner->algebra;
-    const bl_node *node = stage->node;
-    const bl_size *const *image_sizes = node->operands[0]->shape.sizes;
-    const bl_size *const *strides = stage->operands[BL_LEFT].access.strides;
-    const bl_size *count = node->shape.sizes[0];
-    winograd->tiles[0] = bl_plan_size(planner, count);
-    winograd->image_strides[0] = bl_plan_size(planner, strides[0]);
-    for (int side = 0; side < 2; side++) {
-        const bl_size *tiles = bl_blocks_of(algebra, node->shape.sizes[side + 2], 2);
-        winograd->tiles[side + 1] = bl_plan_size(planner, tiles);
-        winograd->image_strides[side + 1] = bl_plan_size(planner, strides[side + 2]);
-        winograd->image_extents[side] = bl_plan_size(planner, image_sizes[side + 2]);
-        winograd->result_extents[side] = bl_plan_size(planner, node->shape.sizes[side + 2]);
-        winograd->padding[side] = bl_plan_number(planner, node->window.padding[side]);
-        count = bl_times(algebra, count, tiles);
-    }
-    return count;
-}
-
-/* An odd number of lines, so that steps of this size visit every set of the cache. */
-static int64_t spread_over_cache(int64_t bytes) {
-    return bl_round_up(bytes, BL_LINE_BYTES) | BL_LINE_BYTES;
-}
-
-void bl_plan_winograd(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
-    enum { BYTES = sizeof(float) };
-    bl_algebra *algebra = planner->algebra;
-    bl_contraction *contraction = &kernel->contraction;
-    bl_gemm *product = &contraction->product;
-    bl_winograd *winograd = &contraction->winograd;
-    kernel->kind = BL_KERNEL_WINOGRAD;
-    kernel->dtype = BL_FLOAT32;
-    bl_plan_epilogue(planner, stage->body, BL_FLOAT32, &kernel->nest);
-    bl_gemm_problem task = {.dtype = BL_FLOAT32,
-                            .right = stage->operands[BL_RIGHT],
-                            .batch = &stage->batch,
-                            .all_rows = plan_image(planner, stage, winograd),
-                            .depth = stage->depth.loops.sizes[0],
-                            .columns = stage->columns,
-                            .has_dense_rows = true,
-                            .cycles_batch = true};
-    int64_t channels = task.depth->value, filters = task.columns->value;
-    /* Threads can also share a block by its panels, so any count of blocks will do. */
-    const bl_size *row_blocks = plan_row_blocks(algebra, task.all_rows, MOST_WINOGRAD_ROWS, 0, &task);
-    bl_plan_gemm(planner, &task, product);
-    int64_t block_panels = bl_round_up(WINOGRAD_COLUMNS, product->panel_columns) / product->panel_columns;
-    const bl_size *panels = bl_blocks_of(algebra, task.columns, product->panel_columns);
-    int64_t point_row_bytes = spread_over_cache(channels * BYTES);
-    int64_t result_row_bytes = block_panels * product->panel_columns * BYTES;
-    int64_t left_bytes = spread_over_cache(task.rows * point_row_bytes);
-    int64_t result_bytes = spread_over_cache(task.rows * result_row_bytes);
-
-    contraction->left.base = bl_plan_address(planner, &stage->operands[BL_LEFT]);
-    contraction->rows = (bl_walk){.rank = 1, .count = bl_plan_size(planner, task.all_rows)};
-    contraction->rows.strides[0] = bl_plan_number(planner, point_row_bytes);
-    contraction->depth.count = bl_plan_size(planner, task.depth);
-    contraction->columns = bl_plan_size(planner, task.columns);
-    contraction->row_blocks = bl_plan_size(planner, row_blocks);
-    contraction->panels = bl_plan_number(planner, panels->value);
-    contraction->block_panels = bl_plan_number(planner, block_panels);
-    product->result_stride = bl_plan_number(planner, result_row_bytes);
-    product->result = bl_plan_scratch(planner, bl_number(algebra, BL_WINOGRAD_POINTS * result_bytes));
-    winograd->has_tail = channels % kernel->nest.lanes != 0;
-    winograd->zeros = bl_plan_zeros(planner, point_row_bytes);
-    winograd->points = bl_plan_scratch(planner, bl_number(algebra, BL_WINOGRAD_POINTS * left_bytes));
-    winograd->pixels = bl_plan_scratch(planner, bl_number(algebra, 4 * task.rows * result_row_bytes));
-    winograd->left_bytes = bl_plan_number(planner, left_bytes);
-    winograd->result_bytes = bl_plan_number(planner, result_bytes);
-    planner->task_count = bl_times(algebra, row_blocks, panels);
-    planner->work = bl_scaled(algebra, task.all_rows, BL_WINOGRAD_POINTS * channels * filters);
+        bl_times(algebra, bl_plus(algebra, problem.m, bl_number(algebra, PACKING_ROWS)), row_work);
+    work = bl_plus(algebra, work, bl_scaled(algebra, results, element_work));
+    planner->work = bl_times(algebra, work, bl_count_of(algebra, &stage->batch));
 }

@@ -40,24 +40,24 @@ static void pack_matrices(const void *parameters, const void *source, void *pack
 }
 
 /* They may vary along at most the last axis of the batch. */
-bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *task, int64_t width) {
+bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem, int64_t width) {
     bl_algebra *algebra = planner->algebra;
-    bl_buffer *source = task->right.buffer;
-    const bl_size **strides = task->right.access.strides;
-    int rank = task->batch->rank;
+    bl_buffer *source = problem->b.buffer;
+    const bl_size **strides = problem->b.access.strides;
+    int rank = problem->batch->rank;
     bool is_batched = rank > 0 && strides[rank - 1] != algebra->zero;
-    const bl_size *count = is_batched ? task->batch->sizes[rank - 1] : algebra->one;
-    bool is_known = source->is_known && source->dtype == task->dtype &&
-                    bl_size_is_constant(task->right.access.offset) && bl_size_is_constant(task->depth) &&
-                    bl_size_is_constant(task->columns) && bl_size_is_constant(count);
+    const bl_size *count = is_batched ? problem->batch->sizes[rank - 1] : algebra->one;
+    bool is_known = source->is_known && source->dtype == problem->format->accumulator &&
+                    bl_size_is_constant(problem->b.access.offset) && bl_size_is_constant(problem->k) &&
+                    bl_size_is_constant(problem->n) && bl_size_is_constant(count);
     for (int axis = 0; axis < rank + 2; axis++)
         is_known &= axis < rank - 1 ? strides[axis] == algebra->zero : bl_size_is_constant(strides[axis]);
     if (!is_known)
         return false;
-    packing part = {task->right.access.offset->value,
+    packing part = {problem->b.access.offset->value,
                     count->value,
-                    task->depth->value,
-                    task->columns->value,
+                    problem->k->value,
+                    problem->n->value,
                     is_batched ? strides[rank - 1]->value : 0,
                     strides[rank]->value,
                     strides[rank + 1]->value,
@@ -68,8 +68,8 @@ bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *task, int64_t w
                                          &part, sizeof part);
     if (packed == NULL)
         return false;
-    task->right.buffer = packed;
-    task->right.access.offset = algebra->zero;
+    problem->b.buffer = packed;
+    problem->b.access.offset = algebra->zero;
     if (is_batched)
         strides[rank - 1] = bl_number(algebra, packed->count->value / part.count);
     strides[rank] = bl_number(algebra, width);

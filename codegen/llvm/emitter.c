@@ -110,11 +110,11 @@ LLVMValueRef bl_kernel_address(bl_emitter *emitter, bl_kernel_word term) {
     return term.is_argument ? load_argument(emitter, term.value, pointer) : LLVMConstNull(pointer);
 }
 
-void bl_call_microkernel(bl_emitter *emitter, bl_kernel_word microkernel, const bl_prototype *prototype,
-                         LLVMValueRef *arguments) {
+LLVMValueRef bl_call_microkernel(bl_emitter *emitter, bl_kernel_word microkernel,
+                                 const bl_prototype *prototype, LLVMValueRef *arguments) {
     LLVMTypeRef type = function_type(emitter->module, prototype);
-    LLVMBuildCall2(emitter->builder, type, bl_kernel_address(emitter, microkernel), arguments,
-                   LLVMCountParamTypes(type), "");
+    return LLVMBuildCall2(emitter->builder, type, bl_kernel_address(emitter, microkernel), arguments,
+                          LLVMCountParamTypes(type), "");
 }
 
 LLVMValueRef bl_int32(const bl_emitter *emitter, uint32_t value) {

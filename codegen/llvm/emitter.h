@@ -72,8 +72,8 @@ LLVMValueRef bl_call_intrinsic(const bl_emitter *emitter, const char *name, LLVM
 /* For kernels, whose first parameter holds their arguments. */
 LLVMValueRef bl_kernel_integer(bl_emitter *emitter, bl_kernel_word term);
 LLVMValueRef bl_kernel_address(bl_emitter *emitter, bl_kernel_word term);
-void bl_call_microkernel(bl_emitter *emitter, bl_kernel_word microkernel, const bl_prototype *prototype,
-                         LLVMValueRef *arguments);
+LLVMValueRef bl_call_microkernel(bl_emitter *emitter, bl_kernel_word microkernel,
+                                 const bl_prototype *prototype, LLVMValueRef *arguments);
 
 LLVMValueRef bl_int32(const bl_emitter *emitter, uint32_t value);
 LLVMValueRef bl_compare(const bl_emitter *emitter, LLVMValueRef left, LLVMIntPredicate predicate,

@@ -14,12 +14,6 @@ typedef struct bl_instruction_set {
 
     /* value * 2^exponent, on the target's `scaled_lanes`. */
     LLVMValueRef (*emit_scale)(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef exponent);
-
-    /* The dot product of pairs of bfloat16, which no target promises. All three are NULL if there is none. */
-    bool (*has_bfloat16_dot_here)(const bl_target *target);
-    const char *bfloat16_dot_features;
-    LLVMValueRef (*emit_bfloat16_dot)(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right,
-                                      LLVMValueRef sum);
 } bl_instruction_set;
 
 #endif

@@ -57,6 +57,10 @@ const bl_size *bl_blocks_of(bl_algebra *algebra, const bl_size *size, int64_t bl
     return checked(algebra, bl_size_floor_divide(algebra->shapes, padded, bl_number(algebra, block)));
 }
 
+const bl_size *bl_at_least(bl_algebra *algebra, const bl_size *size, const bl_size *limit) {
+    return checked(algebra, bl_size_maximum(algebra->shapes, size, limit));
+}
+
 const bl_size *bl_at_most(bl_algebra *algebra, const bl_size *size, int64_t limit) {
     return checked(algebra, bl_size_minimum(algebra->shapes, size, bl_number(algebra, limit)));
 }

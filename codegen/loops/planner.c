@@ -32,15 +32,18 @@ static bl_kernel_word add_argument(bl_planner *planner, bl_argument argument) {
     return (bl_kernel_word){.is_argument = true, .value = (int16_t)(planner->argument_count - 1)};
 }
 
-bl_kernel_word bl_plan_size(bl_planner *planner, const bl_size *size) {
-    if (bl_size_is_constant(size) && size->value >= -1 && size->value <= BL_WIDEST_SHUFFLED_STRIDE)
-        return (bl_kernel_word){.value = (int16_t)size->value};
+bl_kernel_word bl_plan_argument(bl_planner *planner, const bl_size *size) {
     return add_argument(planner, (bl_argument){.amount = bl_plan_amount(planner, size)});
 }
 
+bl_kernel_word bl_plan_size(bl_planner *planner, const bl_size *size) {
+    if (bl_size_is_constant(size) && size->value >= -1 && size->value <= BL_WIDEST_SHUFFLED_STRIDE)
+        return (bl_kernel_word){.value = (int16_t)size->value};
+    return bl_plan_argument(planner, size);
+}
+
 bl_kernel_word bl_plan_number(bl_planner *planner, int64_t number) {
-    return add_argument(
-        planner, (bl_argument){.amount = bl_plan_amount(planner, bl_number(planner->algebra, number))});
+    return bl_plan_argument(planner, bl_number(planner->algebra, number));
 }
 
 static void *add_constant(bl_planner *planner, size_t bytes) {

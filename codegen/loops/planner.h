@@ -26,6 +26,8 @@ bl_argument bl_plan_place(bl_planner *planner, const bl_buffer_view *layout);
 
 /* A constant if it is so small that a stride of it changes the code, or else an argument. */
 bl_kernel_word bl_plan_size(bl_planner *planner, const bl_size *size);
+/* Always an argument, the next in order. */
+bl_kernel_word bl_plan_argument(bl_planner *planner, const bl_size *size);
 bl_kernel_word bl_plan_number(bl_planner *planner, int64_t number);
 /* The address of the layout's first element. */
 bl_kernel_word bl_plan_address(bl_planner *planner, const bl_buffer_view *layout);

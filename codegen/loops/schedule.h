@@ -52,7 +52,8 @@ typedef enum bl_stage_kind {
     BL_STAGE_LOOPS,
     BL_STAGE_GEMM,
     BL_STAGE_ATTENTION,
-    BL_STAGE_WINOGRAD, /* Its left operand is an image, by axis, and its batch is the points of a tile. */
+    BL_STAGE_WINOGRAD,
+    BL_STAGE_DEPTHWISE,
     BL_STAGE_HOST,
     BL_STAGE_COPY, /* The count of its source buffer. */
 } bl_stage_kind;
@@ -69,7 +70,11 @@ struct bl_stage {
     bl_shape batch;
     bl_loop_group rows, depth;
     const bl_size *columns, *keys;
-    bool is_paired; /* A step of the depth is two bfloat16. The right operand's strides count pairs. */
+    const struct bl_gemm_format *format; /* The depth, and the right operand's strides, count its steps. */
+    /* A convolution that finds its pixels through an indirection table: its image's strides by axis, and
+     * whether a filter lies as [window, channels] rather than [channels, window]. */
+    bool is_indirect, has_taps_first;
+    bl_access image;
     const bl_size *copied_count; /* COPY */
     bl_stage *undone;            /* In the undo list. */
 };
@@ -89,7 +94,9 @@ typedef struct bl_node_state {
 typedef struct bl_schedule {
     bl_algebra algebra;
     const bl_target *target;
-    bool has_bfloat16_dot;
+    bool stays_here; /* The code may use what this machine has beyond the target. */
+    bl_caches caches;
+    int thread_count; /* That runs are expected to have. A plan is right for any number. */
     bool has_outside_slots, is_interruptible;
     bool is_fenced; /* Every result and temporary is computed in a slot of its own. */
     const bl_graph *graph;

@@ -25,8 +25,6 @@ static bl_plan_step plan_kernel(bl_planner *planner, const bl_stage *stage) {
     planner->scratch_bytes = planner->algebra->zero;
     if (stage->kind == BL_STAGE_LOOPS)
         bl_plan_loops(planner, stage->body, &kernel.nest);
-    else if (stage->kind == BL_STAGE_WINOGRAD)
-        bl_plan_winograd(planner, stage, &kernel);
     else
         bl_plan_contraction(planner, stage, &kernel);
     add_work(planner->plan, planner->work->hint);

@@ -11,6 +11,7 @@
 #include "codegen/pipeline/passes.h"
 #include "codegen/target/targets.h"
 #include "ir/passes/passes.h"
+#include "support/os/cpus.h"
 #include "support/os/float_mode.h"
 #include "support/os/process.h"
 
@@ -54,7 +55,10 @@ static void list_tensor_sizes(const bl_graph *graph, bl_schedule *schedule) {
 static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, bl_graph *expanded,
                             bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels, bl_error *error) {
     BL_TRY(choose_target(options, &schedule->target, error));
-    schedule->has_bfloat16_dot = options->stays_here && bl_target_has_bfloat16_dot_here(schedule->target);
+    schedule->stays_here = options->stays_here;
+    schedule->caches =
+        options->stays_here ? bl_machine_caches(schedule->target->caches) : schedule->target->caches;
+    schedule->thread_count = options->stays_here ? bl_usable_cpus()->count : 1;
     schedule->is_interruptible = options->is_interruptible;
     schedule->is_fenced = plan->is_fenced = options->stays_here && wants_fences();
     schedule->has_outside_slots = plan->has_outside_slots = options->has_outside_slots && !plan->is_fenced;

@@ -14,11 +14,17 @@ LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const ch
         [BL_KERNEL_GEMM] = {&bl_kernel_prototype, bl_emit_gemm_kernel},
         [BL_KERNEL_ATTENTION] = {&bl_kernel_prototype, bl_emit_attention_kernel},
         [BL_KERNEL_WINOGRAD] = {&bl_kernel_prototype, bl_emit_winograd_kernel},
-        [BL_MICROKERNEL_TILES] = {&bl_tiles_prototype, bl_emit_tiles},
-        [BL_MICROKERNEL_PACK] = {&bl_pack_prototype, bl_emit_pack},
-        [BL_MICROKERNEL_STREAM] = {&bl_dot_prototype, bl_emit_stream},
+        [BL_KERNEL_DEPTHWISE] = {&bl_kernel_prototype, bl_emit_depthwise_kernel},
+        [BL_MICROKERNEL_TILES] = {&bl_tiles_prototype, bl_emit_format_microkernel},
+        [BL_MICROKERNEL_PACK] = {&bl_pack_prototype, bl_emit_format_microkernel},
+        [BL_MICROKERNEL_DOT] = {&bl_gemv_prototype, bl_emit_format_microkernel},
+        [BL_MICROKERNEL_AXPY] = {&bl_gemv_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_TRANSPOSE] = {&bl_transpose_prototype, bl_emit_transpose},
-        [BL_MICROKERNEL_DOT] = {&bl_dot_prototype, bl_emit_dot},
+        [BL_MICROKERNEL_INDIRECTION] = {&bl_indirection_prototype, bl_emit_indirection},
+        [BL_MICROKERNEL_DEPTHWISE] = {&bl_depthwise_prototype, bl_emit_depthwise},
+        [BL_MICROKERNEL_WINOGRAD_IMAGE] = {&bl_winograd_image_prototype, bl_emit_winograd_image},
+        [BL_MICROKERNEL_WINOGRAD_FILTERS] = {&bl_winograd_filters_prototype, bl_emit_winograd_filters},
+        [BL_MICROKERNEL_WINOGRAD_RESULT] = {&bl_winograd_result_prototype, bl_emit_winograd_result},
     };
     bl_emitter emitter;
     bl_emitter_start(&emitter, module, name, kinds[kernel->kind].prototype);

@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "codegen/gemm/format.h"
 #include "codegen/pipeline/passes.h"
 #include "ir/graph/builder.h"
 
@@ -159,7 +160,7 @@ static void note_loops(note_writer *writer, const bl_stage *stage, bl_step_note 
                        reduced.rank > 0 ? " over " : "",
                        reduced.rank > 0 ? bl_shape_format(&reduced, inner) : "");
         if (body->is_epilogue)
-            note->flops = (stage->is_paired ? 4 : 2) * element_count(&kept) * element_count(&reduced);
+            note->flops = 2 * stage->format->kr * element_count(&kept) * element_count(&reduced);
         /* That counts the product with the values. The scores are a second one. */
         if (stage->kind == BL_STAGE_ATTENTION && note->flops > 0)
             note->flops *= 1 + element_count(&stage->depth.loops) / constant_or_zero(stage->columns);

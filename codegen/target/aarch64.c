@@ -1,6 +1,10 @@
 /* AArch64, which under Linux always has NEON. */
+#include "codegen/gemm/format.h"
 #include "codegen/llvm/instruction_set.h"
+#include "codegen/loops/operations.h"
 #include "codegen/target/targets.h"
+
+static const bl_gemm_format formats[] = {BL_FMA_FORMATS(6, 64), {0}};
 
 static const bl_target targets[] = {
     {.name = "aarch64",
@@ -11,7 +15,8 @@ static const bl_target targets[] = {
      .instructions = &bl_aarch64,
      .vector_bytes = 16,
      .vector_registers = 32,
-     .level1_bytes = 32 << 10,
+     .formats = formats,
+     .caches = {32 << 10, 512 << 10},
      .has_fma = true,
      .has_float16_conversions = true},
     {0},

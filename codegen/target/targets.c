@@ -11,11 +11,6 @@ bool bl_target_runs_here(const bl_target *target) {
     return target->instructions->runs_here(target);
 }
 
-bool bl_target_has_bfloat16_dot_here(const bl_target *target) {
-    return target->instructions->has_bfloat16_dot_here != NULL &&
-           target->instructions->has_bfloat16_dot_here(target);
-}
-
 bl_status bl_target_find(const char *name, const bl_target **target, bl_error *error) {
     for (size_t index = 0; index < BL_COUNT_OF(instruction_sets); index++)
         for (*target = instruction_sets[index]->targets; (*target)->name != NULL; ++*target)

@@ -11,7 +11,5 @@ bl_status bl_target_host(const bl_target **target, bl_error *error);
 /* By name or alias: x86-64-v2 (sse4), x86-64-v3 (avx2), x86-64-v4 (avx512), aarch64 (neon). */
 bl_status bl_target_find(const char *name, const bl_target **target, bl_error *error);
 bool bl_target_runs_here(const bl_target *target);
-/* Whether this machine also has the dot product of pairs of bfloat16. */
-bool bl_target_has_bfloat16_dot_here(const bl_target *target);
 
 #endif

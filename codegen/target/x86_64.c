@@ -3,11 +3,41 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "codegen/gemm/format.h"
 #include "codegen/llvm/instruction_set.h"
+#include "codegen/loops/operations.h"
 #include "codegen/target/targets.h"
 #include "codegen/target/x86_64_cpuid.h"
 
 #define TRIPLE "x86_64-unknown-linux-gnu"
+
+/* vdpbf16ps, which treats subnormals as zero. */
+static LLVMValueRef emit_bfloat16_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                      LLVMValueRef sum) {
+    LLVMTypeRef pairs =
+        LLVMVectorType(LLVMBFloatTypeInContext(emitter->module->context), 2 * bl_lane_count(sum));
+    LLVMValueRef arguments[] = {sum, LLVMBuildBitCast(emitter->builder, a, pairs, ""),
+                                LLVMBuildBitCast(emitter->builder, b, pairs, "")};
+    return bl_call_intrinsic(emitter, "llvm.x86.avx512bf16.dpbf16ps.512", NULL, 0, arguments,
+                             BL_COUNT_OF(arguments));
+}
+
+static const bl_gemm_format avx512_formats[] = {
+    {.a = BL_BFLOAT16,
+     .b = BL_BFLOAT16,
+     .accumulator = BL_FLOAT32,
+     .mr = 6,
+     .nr = 64,
+     .kr = 2,
+     .features = "+avx512bf16,+evex512,-prefer-256-bit",
+     .runs_here = bl_x86_supports_bfloat16,
+     .multiply_add = emit_bfloat16_dot,
+     .microkernels = &bl_dot_product_microkernels},
+    BL_FMA_FORMATS(6, 256),
+    {0},
+};
+static const bl_gemm_format avx2_formats[] = {BL_FMA_FORMATS(6, 64), {0}};
+static const bl_gemm_format sse4_formats[] = {BL_FMA_FORMATS(6, 32), {0}};
 
 static const bl_target targets[] = {
     {.name = "x86-64-v4",
@@ -19,7 +49,8 @@ static const bl_target targets[] = {
      .level = BL_X86_V4,
      .vector_bytes = 64,
      .vector_registers = 32,
-     .level1_bytes = 32 << 10,
+     .formats = avx512_formats,
+     .caches = {32 << 10, 1 << 20},
      .least_masked_bytes = 1,
      .has_mask_registers = true,
      .has_fma = true,
@@ -34,7 +65,8 @@ static const bl_target targets[] = {
      .level = BL_X86_V3,
      .vector_bytes = 32,
      .vector_registers = 16,
-     .level1_bytes = 32 << 10,
+     .formats = avx2_formats,
+     .caches = {32 << 10, 512 << 10},
      .least_masked_bytes = 4,
      .has_fma = true,
      .has_float16_conversions = true},
@@ -47,7 +79,8 @@ static const bl_target targets[] = {
      .level = BL_X86_V2,
      .vector_bytes = 16,
      .vector_registers = 16,
-     .level1_bytes = 32 << 10},
+     .formats = sse4_formats,
+     .caches = {32 << 10, 256 << 10}},
     {0},
 };
 
@@ -103,20 +136,6 @@ static LLVMValueRef emit_scale(const bl_emitter *emitter, LLVMValueRef value, LL
                              BL_COUNT_OF(arguments));
 }
 
-static bool has_bfloat16_dot_here(const bl_target *target) {
-    return target->level == BL_X86_V4 && bl_x86_supports_bfloat16();
-}
-
-static LLVMValueRef emit_bfloat16_dot(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right,
-                                      LLVMValueRef sum) {
-    LLVMTypeRef pairs =
-        LLVMVectorType(LLVMBFloatTypeInContext(emitter->module->context), 2 * bl_lane_count(sum));
-    LLVMValueRef arguments[] = {sum, LLVMBuildBitCast(emitter->builder, left, pairs, ""),
-                                LLVMBuildBitCast(emitter->builder, right, pairs, "")};
-    return bl_call_intrinsic(emitter, "llvm.x86.avx512bf16.dpbf16ps.512", NULL, 0, arguments,
-                             BL_COUNT_OF(arguments));
-}
-
 const bl_instruction_set bl_x86_64 = {
     .targets = targets,
     .runs_here = runs_here,
@@ -124,7 +143,4 @@ const bl_instruction_set bl_x86_64 = {
     .baseline_features = "+sse2",
     .emit_cpu_test = emit_cpu_test,
     .emit_scale = emit_scale,
-    .has_bfloat16_dot_here = has_bfloat16_dot_here,
-    .bfloat16_dot_features = "+avx512bf16,+evex512,-prefer-256-bit",
-    .emit_bfloat16_dot = emit_bfloat16_dot,
 };

@@ -9,7 +9,8 @@ enum { ORACLE_MOST_BUFFERS = 64, ORACLE_MOST_SYMBOLS = 8 };
 
 typedef struct trial {
     bl_graph *graph;
-    const char *target; /* NULL for the host's. */
+    const char *target;             /* NULL for the host's. */
+    const bl_target *custom_target; /* In place of that. */
     uint64_t seed;
     /* For each output and then each write-back: the absolute error allowed. */
     double tolerances[ORACLE_MOST_BUFFERS];

@@ -140,7 +140,7 @@ START_TEST(a_convolution_takes_its_batch_norm_as_an_epilogue) {
         return;
     bl_graph *graph = new_graph();
     bl_window window = {{1, 2}, {1, 1}, {0, 0}, 1};
-    bl_node *image = floats(graph, SHAPE(graph, 2, 20, 23, 35));
+    bl_node *image = bl_graph_permute(graph, floats(graph, SHAPE(graph, 2, 23, 35, 20)), (int[]){0, 3, 1, 2});
     image = bl_graph_convolution(graph, image, floats(graph, SHAPE(graph, 37, 20, 3, 3)), &window);
     bl_node *scale = bl_graph_unary(graph, BL_OP_EXP2, floats(graph, SHAPE(graph, 37, 1, 1)));
     image = add(graph, multiply(graph, image, scale), floats(graph, image->shape));

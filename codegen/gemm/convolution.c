@@ -1,0 +1,54 @@
+#include "codegen/gemm/convolution.h"
+
+#include "codegen/gemm/microkernels.h"
+
+enum {
+    FEWEST_TILED_FILTERS = 4,
+    MANY_CHANNELS = 32, /* With these, even a tile that is mostly empty beats plain loops. */
+    FEWEST_DEPTHWISE_CHANNELS = 8,
+    /* The microkernel takes the channels of one tap at a time, and a panel holds at least 16 of every tap. */
+    FEWEST_INDIRECT_CHANNELS = 8,
+    MOST_INDIRECT_TAPS = 27,
+    MOST_DEPTHWISE_TAPS = 1024,
+    /* With less, the transforms cost what the products save. */
+    FEWEST_WINOGRAD_CHANNELS = 32,
+    FEWEST_WINOGRAD_TILES = 12,
+};
+
+static bool suits_winograd(const bl_node *node) {
+    enum { SIDE = BL_WINOGRAD_RESULT_SIDE };
+    const bl_size *const *filters = node->operands[1]->shape.sizes;
+    if (node->dtype != BL_FLOAT32 || node->shape.rank != 4 || node->window.groups != 1)
+        return false;
+    double tiles = (double)node->shape.sizes[0]->hint, pixels = tiles;
+    for (int axis = 0; axis < 2; axis++) {
+        if (filters[axis]->value < FEWEST_WINOGRAD_CHANNELS ||
+            filters[axis + 2]->value != BL_WINOGRAD_FILTER_SIDE || node->window.strides[axis] != 1 ||
+            node->window.dilations[axis] != 1)
+            return false;
+        int64_t size = node->shape.sizes[axis + 2]->hint, count = (size + SIDE - 1) / SIDE;
+        tiles *= (double)count;
+        pixels *= (double)size;
+    }
+    /* Tiles that hang over the edge are wasted. */
+    return tiles >= FEWEST_WINOGRAD_TILES && 2 * pixels > 5 * tiles;
+}
+
+bl_convolution_method bl_choose_convolution_method(const bl_node *node) {
+    const bl_shape *filters = &node->operands[1]->shape;
+    int64_t group_filters = filters->sizes[0]->hint / node->window.groups, channels = filters->sizes[1]->hint;
+    bool is_fixed = bl_size_is_constant(node->operands[0]->shape.sizes[1]);
+    double taps = 1;
+    for (int axis = 0; axis < filters->rank; axis++) {
+        is_fixed &= bl_size_is_constant(filters->sizes[axis]);
+        taps *= axis > 1 ? (double)filters->sizes[axis]->hint : 1;
+    }
+    if (is_fixed && group_filters == 1 && channels == 1 && node->window.groups >= FEWEST_DEPTHWISE_CHANNELS &&
+        taps > 1 && taps <= MOST_DEPTHWISE_TAPS)
+        return BL_CONVOLVE_DEPTHWISE;
+    if (group_filters < FEWEST_TILED_FILTERS && (group_filters == 1 || channels < MANY_CHANNELS || taps == 1))
+        return BL_CONVOLVE_BY_LOOPS;
+    if (!is_fixed || channels < FEWEST_INDIRECT_CHANNELS || taps == 1 || taps > MOST_INDIRECT_TAPS)
+        return BL_CONVOLVE_BY_GEMM;
+    return suits_winograd(node) ? BL_CONVOLVE_BY_WINOGRAD : BL_CONVOLVE_INDIRECTLY;
+}

@@ -1,0 +1,175 @@
+/* From a kernel's range of tasks to blocks of its matrices, and the tables through which A is read. */
+#include "codegen/gemm/emit.h"
+#include "codegen/gemm/microkernels.h"
+
+LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_kernel_word offset) {
+    return bl_advance(emitter, bl_parameter(emitter, BL_PARAMETER_SCRATCH),
+                      bl_kernel_integer(emitter, offset));
+}
+
+static void emit_even_offsets(bl_emitter *emitter, LLVMValueRef origin, LLVMValueRef stride,
+                              LLVMValueRef count, LLVMValueRef table) {
+    LLVMValueRef steps = bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, BL_TABLE_LANES),
+                                         bl_splat(emitter, stride, BL_TABLE_LANES));
+    bl_loop loop = bl_loop_begin(emitter, bl_int(emitter, 0), count);
+    LLVMValueRef start = bl_int_add(emitter, origin, bl_int_multiply(emitter, loop.index, stride));
+    bl_store_word(emitter, table, loop.index,
+                  bl_int_add(emitter, bl_splat(emitter, start, BL_TABLE_LANES), steps));
+    bl_loop_end(emitter, &loop, bl_int(emitter, BL_TABLE_LANES));
+}
+
+void bl_emit_offsets(bl_emitter *emitter, const bl_walk *walk, LLVMValueRef first, LLVMValueRef count,
+                     LLVMValueRef table) {
+    if (walk->rank <= 1) {
+        LLVMValueRef stride = bl_kernel_integer(emitter, walk->strides[0]);
+        emit_even_offsets(emitter, bl_int_multiply(emitter, first, stride), stride, count, table);
+        return;
+    }
+    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
+    LLVMValueRef digits[BL_MAX_SPATIAL_RANK + 1], indices[BL_MAX_SPATIAL_RANK + 1];
+    LLVMBasicBlockRef pending = bl_if(emitter, bl_int_less(emitter, zero, count));
+    bl_split_index(emitter, first, walk->extents, walk->rank, indices);
+    for (int loop = 0; loop < walk->rank; loop++)
+        digits[loop] = bl_variable(emitter, indices[loop]);
+    bl_loop steps = bl_loop_enter(emitter, zero, count);
+    LLVMValueRef carry = one;
+    for (int loop = walk->rank - 1; loop >= 0; loop--) {
+        indices[loop] = bl_get(emitter, digits[loop]);
+        LLVMValueRef next = bl_int_add(emitter, indices[loop], carry);
+        LLVMValueRef stays = bl_int_less(emitter, next, bl_kernel_integer(emitter, walk->extents[loop]));
+        bl_set(emitter, digits[loop], bl_select(emitter, stays, next, zero));
+        carry = bl_select(emitter, stays, zero, one);
+    }
+    bl_store_word(emitter, table, steps.index, bl_distance(emitter, indices, walk->strides, walk->rank));
+    bl_loop_end(emitter, &steps, one);
+    bl_end_if(emitter, pending);
+}
+
+static LLVMValueRef matrix_at(bl_emitter *emitter, const bl_contraction *contraction, const bl_stream *stream,
+                              const bl_row_block *rows) {
+    return bl_advance(emitter, bl_kernel_address(emitter, stream->base),
+                      bl_distance(emitter, rows->batch, stream->strides, contraction->batch_rank));
+}
+
+LLVMValueRef bl_emit_b_matrix(bl_emitter *emitter, const bl_contraction *contraction, const bl_gemm *gemm,
+                              const bl_row_block *rows) {
+    return matrix_at(emitter, contraction, &gemm->b, rows);
+}
+
+/* The blocks share out the register tiles evenly. */
+static LLVMValueRef first_row_of(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef block) {
+    LLVMValueRef m = bl_kernel_integer(emitter, contraction->m.count), mr = bl_int(emitter, contraction->mr);
+    LLVMValueRef tiles =
+        bl_int_divide(emitter, bl_int_add(emitter, m, bl_int(emitter, contraction->mr - 1)), mr);
+    LLVMValueRef passed = bl_int_divide(emitter, bl_int_multiply(emitter, block, tiles),
+                                        bl_kernel_integer(emitter, contraction->row_blocks));
+    return bl_int_minimum(emitter, bl_int_multiply(emitter, passed, mr), m);
+}
+
+bl_row_block bl_emit_row_block(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef number) {
+    LLVMValueRef blocks = bl_kernel_integer(emitter, contraction->row_blocks);
+    bl_row_block rows = {.matrix = bl_int_divide(emitter, number, blocks)};
+    LLVMValueRef block = bl_int_subtract(emitter, number, bl_int_multiply(emitter, rows.matrix, blocks));
+    bl_split_index(emitter, rows.matrix, contraction->batch_extents, contraction->batch_rank, rows.batch);
+    rows.first = first_row_of(emitter, contraction, block);
+    rows.count = bl_int_subtract(
+        emitter, first_row_of(emitter, contraction, bl_int_add(emitter, block, bl_int(emitter, 1))),
+        rows.first);
+    rows.flat_first = bl_int_add(
+        emitter, bl_int_multiply(emitter, rows.matrix, bl_kernel_integer(emitter, contraction->m.count)),
+        rows.first);
+    rows.a = matrix_at(emitter, contraction, &contraction->a, &rows);
+    return rows;
+}
+
+void bl_emit_window_offsets(bl_emitter *emitter, const bl_indirection *indirection,
+                            const bl_row_block *rows) {
+    LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
+        [BL_INDIRECTION_GEOMETRY] = bl_element(emitter, BL_INT64, bl_parameter(emitter, BL_PARAMETER_WORDS),
+                                               bl_int(emitter, indirection->geometry.value)),
+        [BL_INDIRECTION_FIRST] = rows->first,
+        [BL_INDIRECTION_COUNT] = rows->count,
+        [BL_INDIRECTION_ZEROS] =
+            LLVMBuildPtrDiff2(emitter->builder, emitter->module->int8,
+                              bl_kernel_address(emitter, indirection->zeros), rows->a, ""),
+        [BL_INDIRECTION_TABLE] = bl_scratch_at(emitter, indirection->table),
+        [BL_INDIRECTION_TAP_STRIDE] = bl_kernel_integer(emitter, indirection->tap_stride),
+    };
+    bl_call_microkernel(emitter, indirection->fill, &bl_indirection_prototype, arguments);
+}
+
+void bl_emit_row_offsets(bl_emitter *emitter, const bl_contraction *contraction, const bl_row_block *rows) {
+    if (contraction->indirection.fill.is_argument)
+        bl_emit_window_offsets(emitter, &contraction->indirection, rows);
+    else
+        bl_emit_offsets(emitter, &contraction->m, rows->first, rows->count,
+                        bl_scratch_at(emitter, contraction->gemm.row_offsets));
+}
+
+void bl_emit_k_offsets(bl_emitter *emitter, const bl_contraction *contraction) {
+    if (contraction->gemm.has_k_offsets)
+        bl_emit_offsets(emitter, &contraction->k, bl_int(emitter, 0),
+                        bl_kernel_integer(emitter, contraction->k.count),
+                        bl_scratch_at(emitter, contraction->gemm.k_offsets));
+}
+
+/* A panel is kept once this call has met it with an earlier block of the same matrix. */
+static void find_kept_panels(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef panel,
+                             bl_gemm_trip *trip) {
+    const bl_gemm *gemm = &contraction->gemm;
+    LLVMValueRef panels = bl_kernel_integer(emitter, contraction->panel_count);
+    LLVMValueRef matrix_tasks =
+        bl_int_multiply(emitter, panels, bl_kernel_integer(emitter, contraction->row_blocks));
+    LLVMValueRef first_task = bl_int_maximum(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
+                                             bl_int_multiply(emitter, trip->rows.matrix, matrix_tasks));
+    trip->operands.must_pack =
+        bl_int_less(emitter, bl_int_subtract(emitter, trip->loop.index, first_task), panels);
+    trip->operands.kept = bl_step_by(emitter, bl_scratch_at(emitter, gemm->panels), panel,
+                                     bl_kernel_integer(emitter, gemm->kept_stride));
+}
+
+bl_gemm_trip bl_begin_gemm_trips(bl_emitter *emitter, const bl_contraction *contraction) {
+    const bl_gemm *gemm = &contraction->gemm;
+    LLVMValueRef panels = bl_kernel_integer(emitter, contraction->panel_count),
+                 nr = bl_int(emitter, gemm->nr);
+    LLVMValueRef panel_stride = bl_kernel_integer(emitter, gemm->panel_stride);
+    LLVMValueRef begin = bl_parameter(emitter, BL_PARAMETER_BEGIN);
+    bl_emit_k_offsets(emitter, contraction);
+
+    bl_gemm_trip trip = {.loop = bl_loop_enter(emitter, begin, bl_parameter(emitter, BL_PARAMETER_END))};
+    LLVMValueRef task = trip.loop.index, number = bl_int_divide(emitter, task, panels);
+    LLVMValueRef panel = bl_int_subtract(emitter, task, bl_int_multiply(emitter, number, panels));
+    LLVMValueRef panels_left = bl_int_subtract(emitter, panels, panel);
+    trip.panel_count = bl_int_minimum(
+        emitter, bl_int_minimum(emitter, panels_left, bl_int_subtract(emitter, trip.loop.end, task)),
+        bl_kernel_integer(emitter, contraction->block_panels));
+    trip.has_new_rows = LLVMBuildOr(emitter->builder, bl_compare(emitter, task, LLVMIntEQ, begin),
+                                    LLVMBuildIsNull(emitter->builder, panel, ""), "");
+    trip.rows = bl_emit_row_block(emitter, contraction, number);
+    trip.block = (bl_block){.first_row = trip.rows.flat_first,
+                            .row_count = trip.rows.count,
+                            .first_column = bl_int_multiply(emitter, panel, nr),
+                            .elements = bl_scratch_at(emitter, gemm->c),
+                            .row_bytes = bl_kernel_integer(emitter, gemm->c_stride)};
+    trip.block.column_count = bl_int_minimum(
+        emitter, bl_int_multiply(emitter, trip.panel_count, nr),
+        bl_int_subtract(emitter, bl_kernel_integer(emitter, contraction->n), trip.block.first_column));
+    LLVMValueRef matrix = bl_emit_b_matrix(emitter, contraction, gemm, &trip.rows);
+    trip.operands = (bl_gemm_operands){.a = trip.rows.a,
+                                       .b = bl_step_by(emitter, matrix, panel, panel_stride),
+                                       .c = trip.block.elements,
+                                       .m = trip.rows.count,
+                                       .n = trip.block.column_count,
+                                       .k = bl_kernel_integer(emitter, contraction->k.count),
+                                       .accumulates = LLVMConstNull(emitter->module->int1)};
+    trip.operands.next_b =
+        bl_select(emitter, bl_int_less(emitter, trip.panel_count, panels_left),
+                  bl_step_by(emitter, trip.operands.b, trip.panel_count, panel_stride), matrix);
+    if (gemm->panel_source == BL_PANELS_KEPT)
+        find_kept_panels(emitter, contraction, panel, &trip);
+    return trip;
+}
+
+void bl_end_gemm_trips(bl_emitter *emitter, const bl_gemm_trip *trip) {
+    bl_loop_end(emitter, &trip->loop, trip->panel_count);
+}

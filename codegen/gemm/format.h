@@ -1,0 +1,75 @@
+/* A GEMM format: one row of a target's microkernel table. It is all that C = A B knows of number formats and
+ * instructions. The blocking and the loop nests of matmul, convolution and attention only read the row.
+ *
+ * A lane of the accumulator takes KR products in one step, so KR neighbours along K fill one lane of a panel:
+ * one float32, two bfloat16, or four int8. K is counted in such steps from the stage on.
+ *
+ * To add a format, give it rows in codegen/target/, and write whichever microkernels the existing ones cannot
+ * stand in for. */
+#ifndef BL_CODEGEN_GEMM_FORMAT_H
+#define BL_CODEGEN_GEMM_FORMAT_H
+
+#include "codegen/llvm/emitter.h"
+
+enum { BL_MOST_MR = 6, BL_MOST_NR_VECTORS = 4 };
+
+typedef void bl_microkernel_emitter(bl_emitter *emitter, const bl_kernel *kernel);
+
+/* codegen/gemm/microkernels.h has their parameters. A format needs only `pack` and `tiles`. */
+typedef struct bl_gemm_microkernels {
+    bl_microkernel_emitter *pack, *tiles, *dot, *axpy;
+} bl_gemm_microkernels;
+
+typedef struct bl_gemm_format {
+    bl_dtype a, b; /* As they lie in memory. With a KR of 1, B is widened to the accumulator as it is read. */
+    bl_dtype accumulator;
+    int scale_group; /* The elements along K that share a scale, which KC never parts. 0 if there are none. */
+    int mr, nr, kr;  /* The largest register tile. Narrower ones have fewer whole vectors. */
+    /* What it needs beyond the target, as LLVM spells it, and whether this machine has that. Such a row
+     * serves only code that runs where it is compiled. Both are NULL if it needs nothing. */
+    const char *features;
+    bool (*runs_here)(void);
+    /* One step: sum + a b, on vectors of the accumulator's type. */
+    LLVMValueRef (*multiply_add)(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b, LLVMValueRef sum);
+    const bl_gemm_microkernels *microkernels; /* NULL ends the table. Earlier rows are preferred. */
+} bl_gemm_format;
+
+/* For floats that are multiplied one at a time, and for formats whose lanes hold several elements. */
+extern const bl_gemm_microkernels bl_fma_microkernels, bl_dot_product_microkernels;
+
+/* The rows that every target has: fused multiply-adds, on a tile of `mr_` rows by `nr_bytes`. */
+#define BL_FMA_FORMATS(mr_, nr_bytes)                                                                        \
+    BL_FMA_FORMAT(BL_FLOAT32, BL_FLOAT32, mr_, (nr_bytes) / 4),                                              \
+        BL_FMA_FORMAT(BL_FLOAT32, BL_BFLOAT16, mr_, (nr_bytes) / 4),                                         \
+        BL_FMA_FORMAT(BL_FLOAT32, BL_FLOAT16, mr_, (nr_bytes) / 4),                                          \
+        BL_FMA_FORMAT(BL_FLOAT64, BL_FLOAT64, mr_, (nr_bytes) / 8)
+#define BL_FMA_FORMAT(a_, b_, mr_, nr_)                                                                      \
+    {.a = (a_),                                                                                              \
+     .b = (b_),                                                                                              \
+     .accumulator = (a_),                                                                                    \
+     .mr = (mr_),                                                                                            \
+     .nr = (nr_),                                                                                            \
+     .kr = 1,                                                                                                \
+     .multiply_add = bl_emit_multiply_add,                                                                   \
+     .microkernels = &bl_fma_microkernels}
+
+/* The target's row that multiplies one element at a time, with A in the accumulator's type. It has one for
+ * every B that widens to that. */
+static inline const bl_gemm_format *bl_find_plain_format(const bl_target *target, bl_dtype accumulator,
+                                                         bl_dtype b) {
+    const bl_gemm_format *format = target->formats;
+    while (format->a != accumulator || format->b != b || format->accumulator != accumulator)
+        format++;
+    return format;
+}
+
+/* The type as which one step of B is read. Several elements move together, as the bits of one lane. */
+static inline bl_dtype bl_step_dtype(const bl_gemm_format *format) {
+    return format->kr > 1 ? format->accumulator : format->b;
+}
+
+static inline const bl_gemm_format *bl_format_of(const bl_emitter *emitter, const bl_kernel *kernel) {
+    return &emitter->module->target->formats[kernel->microkernel.format];
+}
+
+#endif

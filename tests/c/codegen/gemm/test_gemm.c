@@ -1,0 +1,272 @@
+/* Every way to compute a matmul, a convolution or attention, on every row of the microkernel tables. */
+#include <math.h>
+
+#include "codegen/gemm/format.h"
+#include "codegen/loops/operations.h"
+#include "codegen/target/targets.h"
+#include "ir/graph/scalar.h"
+#include "ir/graph/views.h"
+#include "tests/c/helpers/main.h"
+#include "tests/c/helpers/oracle.h"
+
+/* What vdpbf16ps computes, in plain IR. */
+static LLVMValueRef emit_pair_products(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                       LLVMValueRef sum) {
+    LLVMTypeRef integers = bl_type(emitter, BL_INT32, bl_lane_count(sum));
+    for (int half = 0; half < 2; half++) {
+        LLVMValueRef factors[] = {a, b};
+        for (int index = 0; index < 2; index++) {
+            LLVMValueRef bits = LLVMBuildBitCast(emitter->builder, factors[index], integers, "");
+            bits = half == 0 ? LLVMBuildShl(emitter->builder, bits, bl_integer_like(bits, 16), "")
+                             : LLVMBuildAnd(emitter->builder, bits, bl_integer_like(bits, -0x10000), "");
+            factors[index] = LLVMBuildBitCast(emitter->builder, bits, LLVMTypeOf(sum), "");
+        }
+        sum = bl_emit_multiply_add(emitter, factors[0], factors[1], sum);
+    }
+    return sum;
+}
+
+enum { TARGET_COUNT = 4, MOST_FORMATS = 16 };
+
+/* A target that this machine lacks lends its vectors and its table to the host's instructions. */
+static const bl_target *target_numbered(int number) {
+    static const char *const names[TARGET_COUNT] = {"avx512", "avx2", "sse4", "neon"};
+    static bl_target stand_ins[TARGET_COUNT];
+    static bl_gemm_format formats[TARGET_COUNT][MOST_FORMATS];
+    const bl_target *wanted, *host;
+    ck_assert(bl_target_find(names[number], &wanted, NULL) == BL_OK && bl_target_host(&host, NULL) == BL_OK);
+    if (bl_target_runs_here(wanted))
+        return wanted;
+    stand_ins[number] = *host;
+    stand_ins[number].vector_bytes = wanted->vector_bytes;
+    stand_ins[number].vector_registers = wanted->vector_registers;
+    stand_ins[number].has_mask_registers = wanted->has_mask_registers;
+    stand_ins[number].formats = formats[number];
+    for (int row = 0; wanted->formats[row].microkernels != NULL; row++) {
+        bl_gemm_format *format = &formats[number][row];
+        *format = wanted->formats[row];
+        format->features = NULL;
+        format->runs_here = NULL;
+        if (format->kr == 2)
+            format->multiply_add = emit_pair_products;
+    }
+    return &stand_ins[number];
+}
+
+/* Small whole numbers, whose sums are exact in any order. */
+static bl_node *operand(bl_graph *graph, bl_dtype dtype, bl_shape shape, bool is_known) {
+    if (!is_known)
+        return input_of(graph, dtype, shape);
+    int64_t count = bl_shape_element_count(graph->shapes, &shape)->value;
+    void *data = bl_arena_allocate(&graph->arena, count * bl_dtype_table[dtype].bytes);
+    dice source = {count};
+    for (int64_t index = 0; index < count; index++)
+        bl_scalar_store(dtype, data, index, (bl_scalar){.real = roll(&source, -2, 2)});
+    return bl_graph_data(graph, dtype, &shape, data);
+}
+
+/* A tensor of this shape whose second axis lies last. */
+static bl_node *channels_last(bl_graph *graph, bl_dtype dtype, bl_shape shape, bool is_known) {
+    bl_shape stored = shape;
+    int order[BL_MAX_RANK] = {0, shape.rank - 1};
+    stored.sizes[shape.rank - 1] = shape.sizes[1];
+    for (int axis = 2; axis < shape.rank; axis++) {
+        stored.sizes[axis - 1] = shape.sizes[axis];
+        order[axis] = axis - 1;
+    }
+    return bl_graph_permute(graph, operand(graph, dtype, stored, is_known), order);
+}
+
+static const bl_size *symbol(trial *test, int64_t hint, int64_t least) {
+    test->hints[bl_shapes_symbol_count(test->graph->shapes)] = hint;
+    return bl_shapes_new_symbol(test->graph->shapes, hint, (bl_range){least, INT64_MAX});
+}
+
+static void check(trial *test, bl_node *output) {
+    bl_graph_add_output(test->graph, output);
+    compare_with_reference(test);
+}
+
+#define PICK(source, ...)                                                                                    \
+    ((const int[]){__VA_ARGS__})[roll(source, 0, BL_COUNT_OF(((const int[]){__VA_ARGS__})) - 1)]
+
+START_TEST(matmuls_of_every_format) {
+    dice source = {_i};
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
+    bl_graph *graph = test.graph;
+    int row_count = 1;
+    while (test.custom_target->formats[row_count].microkernels != NULL)
+        row_count++;
+    const bl_gemm_format *format = &test.custom_target->formats[_i / TARGET_COUNT % row_count];
+    int m = PICK(&source, 1, 2, 3, 5, 9, 64, 290), k = PICK(&source, 2, 30, 64, 130, 400);
+    int n = m > 64 ? PICK(&source, 2, 24, 50) : PICK(&source, 1, 3, 7, 24, 130, 300);
+    bl_shape a = SHAPE(graph, m, k), b = SHAPE(graph, k, n);
+    if (roll(&source, 0, 2) == 0)
+        a.sizes[0] = symbol(&test, m, 1);
+    bool is_known = roll(&source, 0, 2) == 0;
+    bl_node *left =
+        roll(&source, 0, 3) == 0
+            ? bl_graph_permute(graph, input_of(graph, format->a, (bl_shape){2, {a.sizes[1], a.sizes[0]}}),
+                               (int[]){1, 0})
+            : input_of(graph, format->a, a);
+    bl_node *right =
+        format->kr > 1 || roll(&source, 0, 1) == 0
+            ? bl_graph_permute(graph, operand(graph, format->b, SHAPE(graph, n, k), is_known), (int[]){1, 0})
+            : operand(graph, format->b, b, is_known);
+    check(&test, bl_graph_matmul(graph, bl_graph_cast(graph, left, format->accumulator),
+                                 bl_graph_cast(graph, right, format->accumulator)));
+}
+END_TEST
+
+START_TEST(symbolic_rows_choose_between_gemv_and_tiles) {
+    for (int rows = 1; rows <= 6; rows++) {
+        trial test = {.graph = new_graph(), .seed = rows};
+        bl_graph *graph = test.graph;
+        bl_node *a = input_of(graph, BL_FLOAT32,
+                              (bl_shape){2, {symbol(&test, rows, 1), bl_size_constant(graph->shapes, 260)}});
+        bl_node *b = _i == 0 ? input_of(graph, BL_FLOAT32, SHAPE(graph, 260, 531))
+                             : bl_graph_permute(graph, input_of(graph, BL_FLOAT32, SHAPE(graph, 531, 260)),
+                                                (int[]){1, 0});
+        check(&test, bl_graph_matmul(graph, a, b));
+        ck_assert_int_eq(test.summary.kernel_count, 1);
+    }
+}
+END_TEST
+
+/* Whole numbers, with one in some thousands an infinity or a NaN. */
+static bl_scalar rarely_finite(dice *source, bl_dtype dtype) {
+    static const double oddities[] = {INFINITY, -INFINITY, NAN};
+    int odd = roll(source, 0, 6000);
+    (void)dtype;
+    return (bl_scalar){.real = odd < 3 ? oddities[odd] : roll(source, -3, 3)};
+}
+
+enum { INDIRECT, DEPTHWISE, WINOGRAD, NARROW, METHOD_COUNT };
+
+START_TEST(convolutions_by_every_method) {
+    dice source = {_i};
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
+    bl_graph *graph = test.graph;
+    int method = _i / TARGET_COUNT % METHOD_COUNT, rank = method == WINOGRAD ? 2 : roll(&source, 1, 3);
+    bl_dtype dtype = method != WINOGRAD && roll(&source, 0, 4) == 0 ? BL_FLOAT64 : BL_FLOAT32;
+    int64_t channels = PICK(&source, 8, 19, 70), filters = PICK(&source, 5, 24, 37),
+            groups = PICK(&source, 1, 1, 2);
+    if (method == DEPTHWISE) {
+        groups = PICK(&source, 8, 24, 35, 270);
+        channels = filters = 1;
+    } else if (method == WINOGRAD) {
+        channels = PICK(&source, 32, 33, 150);
+        filters = channels > 100 ? 32 : PICK(&source, 40, 70);
+        groups = 1;
+    } else if (method == NARROW) {
+        channels = PICK(&source, 2, 3, 70);
+        filters = roll(&source, 1, 3);
+    }
+    bl_window window = {.groups = groups};
+    bl_shape image = SHAPE(graph, roll(&source, 1, 2), channels * groups);
+    bl_shape weights = SHAPE(graph, filters * groups, channels);
+    const bl_size *before[BL_MAX_RANK], *after[BL_MAX_RANK];
+    before[0] = before[1] = after[0] = after[1] = bl_size_constant(graph->shapes, 0);
+    bool is_symbolic = roll(&source, 0, 3) == 0, pads_first = roll(&source, 0, 2) == 0;
+    bool is_pointwise = method == NARROW && roll(&source, 0, 1) == 0;
+    for (int axis = 0; axis < rank; axis++) {
+        bool is_plain = method == WINOGRAD || is_pointwise;
+        int taps = method == WINOGRAD ? 3
+                   : is_pointwise     ? 1
+                                      : roll(&source, axis == 0 ? 2 : 1, rank == 3 ? 3 : 5);
+        window.strides[axis] = is_plain ? 1 : roll(&source, 1, 2);
+        window.dilations[axis] = is_plain ? 1 : roll(&source, 1, 2);
+        window.padding[axis] = is_pointwise ? 0 : roll(&source, 0, 2);
+        int64_t reach = (taps - 1) * window.dilations[axis] + 1;
+        int64_t size = reach + (rank == 1   ? roll(&source, 0, 300)
+                                : rank == 2 ? roll(&source, 7, 12)
+                                            : roll(&source, 0, 3));
+        image.sizes[image.rank++] =
+            is_symbolic ? symbol(&test, size, reach) : bl_size_constant(graph->shapes, size);
+        weights.sizes[weights.rank++] = bl_size_constant(graph->shapes, taps);
+        before[axis + 2] = bl_size_constant(graph->shapes, pads_first ? roll(&source, 0, 2) : 0);
+        after[axis + 2] = bl_size_constant(graph->shapes, pads_first ? roll(&source, 0, 2) : 0);
+    }
+    bool is_last = roll(&source, 0, 2) > 0, is_known = roll(&source, 0, 2) == 0;
+    bl_dtype stored = dtype == BL_FLOAT32 && roll(&source, 0, 3) == 0 ? BL_BFLOAT16 : dtype;
+    bl_node *pixels = (is_last ? channels_last : operand)(graph, dtype, image, false);
+    if (pads_first)
+        pixels = bl_graph_pad(graph, pixels, before, after, bl_graph_real(graph, dtype, 0));
+    bl_node *taps = (roll(&source, 0, 2) == 0 ? channels_last : operand)(graph, stored, weights, is_known);
+    bl_node *result = bl_graph_convolution(graph, pixels, bl_graph_cast(graph, taps, dtype), &window);
+    if (roll(&source, 0, 1) == 0)
+        test.element = rarely_finite;
+    check(&test, bl_graph_binary(graph, BL_OP_ADD, result, input_of(graph, dtype, result->shape)));
+    if (method != NARROW && is_last && !is_symbolic)
+        ck_assert_int_eq(test.summary.kernel_count, 1);
+}
+END_TEST
+
+START_TEST(attention_on_every_table) {
+    dice source = {_i};
+    trial test = {.graph = new_graph(),
+                  .custom_target = target_numbered(_i % TARGET_COUNT),
+                  .seed = _i,
+                  .tolerances = {2e-5}};
+    bl_graph *graph = test.graph;
+    int queries = PICK(&source, 1, 3, 6, 50, 210), keys = PICK(&source, 7, 24, 100, 300),
+        depth = PICK(&source, 8, 24, 33);
+    bl_shape shape = SHAPE(graph, 2, queries, depth);
+    if (roll(&source, 0, 2) == 0)
+        shape.sizes[1] = symbol(&test, queries, 1);
+    bl_node *query = input_of(graph, BL_FLOAT32, shape);
+    bl_node *key = input_of(graph, BL_FLOAT32, SHAPE(graph, 2, keys, depth));
+    bl_dtype stored = PICK(&source, BL_FLOAT32, BL_FLOAT16);
+    bl_node *value = bl_graph_cast(
+        graph, input_of(graph, stored, SHAPE(graph, 2, keys, PICK(&source, 5, 24, 64))), BL_FLOAT32);
+    bl_node *mask = roll(&source, 0, 1) == 0 ? input_of(graph, BL_FLOAT32, SHAPE(graph, keys)) : NULL;
+    bl_node *scale = bl_graph_real(graph, BL_FLOAT32, PICK(&source, 1, 1, -1) * 0.125);
+    check(&test, bl_graph_attention(graph, query, key, value, scale, mask, roll(&source, 0, 2) == 0));
+}
+END_TEST
+
+static void run_in_turn(void *context, int64_t count, bl_task task, void *argument) {
+    (void)context;
+    for (int64_t index = 0; index < count; index++)
+        task(index, index + 1, argument);
+}
+
+/* Fractions, whose sums round differently in another order. One pixel is infinite. */
+START_TEST(bits_do_not_depend_on_the_thread_count) {
+    enum { CHANNELS = 48, SIDE = 30, PIXELS = CHANNELS * SIDE * SIDE, WEIGHTS = CHANNELS * CHANNELS * 9 };
+    static float image[PIXELS], weights[WEIGHTS], results[2][PIXELS];
+    dice source = {1};
+    for (int index = 0; index < PIXELS + WEIGHTS; index++)
+        *(index < PIXELS ? &image[index] : &weights[index - PIXELS]) = (float)roll(&source, -999, 999) / 777;
+    image[PIXELS / 2] = INFINITY;
+    bl_graph *graph = new_graph();
+    bl_window window = {{1, 1}, {1 + (_i == 1), 1}, {1 + (_i == 1), 1}, _i == 2 ? CHANNELS : 1};
+    bl_node *pixels = input_of(graph, BL_FLOAT32, SHAPE(graph, 1, CHANNELS, SIDE, SIDE));
+    bl_node *filters = input_of(graph, BL_FLOAT32, SHAPE(graph, CHANNELS, CHANNELS / window.groups, 3, 3));
+    bl_graph_add_output(graph, bl_graph_convolution(graph, pixels, filters, &window));
+    bl_plan *plan;
+    ck_assert_int_eq(bl_compile_graph(graph, NULL, &plan, NULL), BL_OK);
+    static const int thread_counts[] = {1, 3, 7, 64};
+    for (size_t index = 0; index < BL_COUNT_OF(thread_counts); index++) {
+        bl_host host = {.parallel_for = run_in_turn, .thread_count = thread_counts[index]};
+        bl_run run = {
+            .inputs = (void *[]){image, weights}, .outputs = (void *[]){results[index > 0]}, .host = &host};
+        ck_assert_int_eq(bl_plan_run(plan, &run, NULL), BL_OK);
+        ck_assert(index == 0 || memcmp((char *)results[0], (char *)results[1], sizeof results[0]) == 0);
+    }
+    bl_plan_destroy(plan);
+    bl_graph_destroy(graph);
+}
+END_TEST
+
+Suite *test_suite(void) {
+    Suite *suite = suite_create("gemm");
+    TCase *cases = tcase_create("gemm");
+    tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(40));
+    tcase_add_loop_test(cases, symbolic_rows_choose_between_gemv_and_tiles, 0, 2);
+    tcase_add_loop_test(cases, convolutions_by_every_method, 0, scaled(48));
+    tcase_add_loop_test(cases, attention_on_every_table, 0, scaled(12));
+    tcase_add_loop_test(cases, bits_do_not_depend_on_the_thread_count, 0, 3);
+    suite_add_tcase(suite, cases);
+    return suite;
+}
