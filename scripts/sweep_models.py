@@ -5,6 +5,7 @@ and compared on another. --pretrained downloads five real models, which must als
 """
 
 import argparse
+import pathlib
 import re
 import sys
 import warnings
@@ -13,6 +14,9 @@ import brushless
 import torch
 import transformers
 from comparison import assert_same, isolated, summary, tensors_in, torch_computations
+
+sys.path.append(str(pathlib.Path(__file__).parents[1] / "tests/python/helpers"))
+from wording import assert_readable
 
 # Each setting goes to the configurations that have it.
 SMALL = {
@@ -125,6 +129,9 @@ def check(name, options):
     computed = torch_computations(compiled, **arguments)
     if options.verbose and (statistics.graph_breaks or computed):
         print(brushless.explain(compiled), flush=True)
+    # Another batch size, so that there is a retrace to read too.
+    compiled(**{key: torch.cat([tensor, tensor]) for key, tensor in arguments.items()})
+    assert_readable(brushless.explain(compiled).findings)
     return statistics.graph_breaks, statistics.host_ops, "yes" if computed else "no"
 
 

@@ -9,7 +9,7 @@
 enum {
     BL_MAX_SEGMENTS_AT_POSITION = 16,
     BL_MAX_POSITIONS = 512,
-    /* A full position has kept missing. It may replace a segment only after this many hits. */
+    /* A position that has used up its traces earns another after this many hits. */
     BL_HITS_FOR_ANOTHER_TRACE = 200,
 };
 
@@ -20,7 +20,7 @@ typedef struct bl_position {
     int traces_left;    /* Segments that were evicted or never finished count too. */
     int hits;           /* Since the last trace. */
     bool was_disturbed; /* The last trace was cut short by another thread or a signal. */
-    /* Oldest first, for good. Two segments may fit one call, and round differently. */
+    /* In deterministic mode the segments stay oldest first, since two may fit one call and round differently. */
     bool keeps_order;
     uint64_t version; /* Changes with `segments`. */
     uint64_t claim;   /* The frontend's mark of the thread that is recording here, or 0. */

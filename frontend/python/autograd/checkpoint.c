@@ -50,10 +50,10 @@ static bool has_written_older(const bl_tensor_recording *recording) {
 bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause) {
     bl_recomputation *state = &recording->recomputation;
     if (has_written_older(recording))
-        return bl_blame(cause, BL_REASON_FOR_REAL, "checkpoint, of a function that writes an outside tensor");
+        return bl_blame(cause, BL_REASON_CHECKPOINT, "checkpoint, of a function that writes an outside tensor");
     /* Their results would have to be stored, and the program asked to save that memory. */
     if (recording->host_steps.count > state->host_step_count)
-        return bl_blame(cause, BL_REASON_FOR_REAL,
+        return bl_blame(cause, BL_REASON_CHECKPOINT,
                         "checkpoint, of a function with random numbers or host calls");
     state->number = 0;
     return true;

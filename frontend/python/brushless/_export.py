@@ -14,7 +14,7 @@ from brushless import _native
 from brushless._compile import Unsupported, disable, mark_dynamic
 from brushless._modules import without_compilation
 from brushless._report import explain
-from brushless._text import printable
+from brushless._text import as_written, printable
 
 if TYPE_CHECKING:
     import torch
@@ -137,8 +137,15 @@ class _Tracer:
             inputs = tuple(call.inputs)
             effects, size_ids = self._exporter.add(compiled, call.args, call.kwargs, inputs, self._match_outputs)
         if size_ids is None:
-            obstacles = [str(finding) for finding in explain(compiled).findings]
-            obstacles += [f"{file}:{line}: Python effect: {kind}" for file, line, kind in dict.fromkeys(effects)]
+            # The other kinds' advice is about speed.
+            obstacles = [
+                str(finding if finding.kind == "graph break" else dataclasses.replace(finding, advice=""))
+                for finding in explain(compiled).findings
+            ]
+            obstacles += [
+                printable(f"{file}:{line}: Python effect: {as_written(change)}")
+                for file, line, change in dict.fromkeys(effects)
+            ]
             return "\n".join(obstacles) or "the call could not be recorded"
         groups: dict[int, set[Dimension]] = {}
         for place, (_, _, dynamic_axes) in enumerate(call.inputs):

@@ -50,7 +50,7 @@ class Finding:
         detail = f": {self.detail}" if self.detail else ""
         times = f" ({self.count} times)" if self.count > 1 else ""
         summary = printable(f"{self.file}:{self.line}: {self.kind}{times}: {self.reason}{detail}")
-        return f"{summary}\n    what to do: {self.advice}"
+        return f"{summary}\n    what to do: {self.advice}" if self.advice else summary
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

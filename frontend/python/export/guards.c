@@ -95,7 +95,7 @@ bl_status bl_export_guard_derived_values(bl_recorder *recorder, bl_error *error)
                 error, BL_UNSUPPORTED,
                 "a dynamic size is given to Python's %s. An object has only integer +, -, *, //, %%, "
                 "min, max and comparisons: for the rest, compute with torch.tensor(size)",
-                bl_callable_name(source->key));
+                bl_qualified_name(recorder, source->key));
     }
     return BL_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "frontend/python/export/guards.h"
 #include "frontend/python/recorder/cached/builders.h"
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/stops.h"
 
 PyObject *bl_raise_export_error(const bl_error *error) {
@@ -14,7 +15,8 @@ PyObject *bl_raise_export_error(const bl_error *error) {
 }
 
 static bool note_effect(const bl_export_request *request, const char *file, int line, const char *kind) {
-    PyObject *row = Py_BuildValue("Nis", PyUnicode_DecodeFSDefault(file), line, kind);
+    PyObject *row = Py_BuildValue("NiN", PyUnicode_DecodeFSDefault(file), line,
+                                  PyUnicode_DecodeUTF8(kind, (Py_ssize_t)strlen(kind), "replace"));
     bool is_noted = row != NULL && PyList_Append(request->effects, row) == 0;
     Py_XDECREF(row);
     return is_noted;
@@ -26,11 +28,12 @@ static bool counts_cache_hit(const bl_effect *effect) {
                                                  bl_object_at("functools:_lru_cache_wrapper");
 }
 
-static bool note_effects(const bl_export_request *request, const bl_recorder *recorder) {
+static bool note_effects(const bl_export_request *request, bl_recorder *recorder) {
     for (size_t index = 0; index < recorder->effects.count; index++) {
         const bl_effect *effect = &recorder->effects.items[index];
-        const char *kind = effect->build == bl_build_call_from ? "something is printed, logged or warned of"
-                                                               : "an object from outside is changed";
+        const char *kind = effect->build == bl_build_call_from
+                               ? "something is printed, logged or warned of"
+                               : bl_format_name(recorder, "%s is changed", effect->target);
         if (!effect->is_undone && !counts_cache_hit(effect) &&
             !note_effect(request, effect->file, effect->line, kind))
             return false;
@@ -39,14 +42,15 @@ static bool note_effects(const bl_export_request *request, const bl_recorder *re
 }
 
 /* Resuming a generator from outside changes it, but its frame is written back with no effect. */
-static bool note_resumed_generators(const bl_export_request *request, const bl_recorder *recorder) {
+static bool note_resumed_generators(const bl_export_request *request, bl_recorder *recorder) {
     for (size_t index = 0; index < recorder->sources.count; index++) {
-        const bl_source *source = recorder->sources.items[index];
+        bl_source *source = recorder->sources.items[index];
         if (source->frame.touched_slots == NULL || !bl_is_generator(source->object))
             continue;
         const PyCodeObject *code = (PyCodeObject *)*bl_field_at(source->object, BL_GENERATOR_CODE_OFFSET);
-        if (!note_effect(request, bl_text_of(code->co_filename), code->co_firstlineno,
-                         "a generator from outside is advanced"))
+        if (!note_effect(
+                request, bl_text_of(code->co_filename), code->co_firstlineno,
+                bl_format_name(recorder, "the generator %s is advanced", bl_source_name(recorder, source))))
             return false;
     }
     return true;

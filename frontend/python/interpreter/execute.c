@@ -363,12 +363,12 @@ bl_step bl_execute(bl_interpreter *interpreter) {
     return nothing;
 }
 
-static bool is_watched(const PyThreadState *thread) {
+static bool is_traced_or_profiled(const PyThreadState *thread) {
     return thread->c_profilefunc != NULL || bl_is_traced(thread);
 }
 
 PyObject *bl_interpret(const bl_call *call) {
-    if (is_watched(PyThreadState_Get()))
+    if (is_traced_or_profiled(PyThreadState_Get()))
         return bl_call_run(call);
     bl_step first = call_inline(call);
     if (first.kind != BL_STEP_ENTER)
@@ -379,7 +379,7 @@ PyObject *bl_interpret(const bl_call *call) {
     (void)bl_interpreter_push(&interpreter, first.value, BL_END_RAISES);
     while (interpreter.stack.count > 0) {
         /* Only CPython reports lines to a trace function that the program has set meanwhile. */
-        if (!is_watched(interpreter.thread) || !bl_interpreter_hand_over(&interpreter))
+        if (!is_traced_or_profiled(interpreter.thread) || !bl_interpreter_hand_over(&interpreter))
             bl_interpreter_complete(&interpreter, bl_execute(&interpreter));
     }
     return bl_interpreter_finish(&interpreter);

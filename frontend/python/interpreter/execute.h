@@ -1,4 +1,4 @@
-/* What each instruction does when it runs unrecorded. */
+/* What each instruction does when nothing is recorded. */
 #ifndef BL_FRONTEND_PYTHON_INTERPRETER_EXECUTE_H
 #define BL_FRONTEND_PYTHON_INTERPRETER_EXECUTE_H
 

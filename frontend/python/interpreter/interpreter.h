@@ -8,7 +8,7 @@
 #include "frontend/python/interpreter/call.h"
 #include "support/memory.h"
 
-/* What the resumer of a generator gets when it returns. */
+/* What its caller gets when a generator returns: StopIteration, BL_MISSING, or the value of `yield from`. */
 typedef enum bl_ending { BL_END_RAISES, BL_END_EXHAUSTS, BL_END_DELEGATES } bl_ending;
 
 typedef struct bl_activation {

@@ -2,6 +2,7 @@
 
 #include "frontend/python/cpython/tracing.h"
 #include "frontend/python/module/claims.h"
+#include "frontend/python/recorder/cached/labels.h"
 #include "frontend/python/recorder/cached/segment.h"
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/recording.h"
@@ -24,13 +25,11 @@ typedef struct driver {
     bool follows_data;
     int idle_segments;
     bl_segment *expecting_error; /* The last segment, if the step after it should raise. */
-    PyObject *refusal;           /* Raised whatever the program makes of it. */
+    PyObject *refusal;           /* An Unsupported, raised even if the program catches it. */
 } driver;
 
-static void note(driver *state, bl_reason reason, const char *detail) {
-    bl_cause cause = {.reason = reason};
-    (void)snprintf(cause.detail, sizeof cause.detail, "%s", detail);
-    bl_note(&state->compiled->journal, &state->interpreter, &cause);
+static void note(driver *state, bl_reason reason) {
+    bl_note(&state->compiled->journal, &state->interpreter, &(bl_cause){.reason = reason});
 }
 
 static bl_position *entry_position(bl_compiled *compiled, const bl_call *call) {
@@ -122,7 +121,7 @@ static bl_continuation after_recording(driver *state, bl_position *position,
 static bl_continuation record(driver *state, const start *here) {
     bl_recording_request request = request_for(state, here);
     uint64_t previous = bl_claim(here->position);
-    bl_recording_result result = bl_record(&request);
+    bl_recording_result result = bl_record_segment(&request);
     bl_unclaim(here->position, previous);
     state->has_traced = true;
     here->position->was_disturbed = result.was_disturbed;
@@ -140,12 +139,12 @@ static bl_continuation record(driver *state, const start *here) {
     return continuation;
 }
 
-/* Runs a segment's stretch for real, as the recorder would, and keeps nothing. */
+/* Runs a segment's code again in the recorder, with eager operators, and keeps no segment. */
 static bl_continuation rerun(driver *state, const start *here, size_t last_instruction) {
     bl_recording_request request = request_for(state, here);
     request.is_discarded = true;
     request.last_instruction = last_instruction;
-    bl_recording_result result = bl_record(&request);
+    bl_recording_result result = bl_record_segment(&request);
     return after_recording(state, here->position, &result);
 }
 
@@ -213,7 +212,7 @@ static bl_continuation after_miss(driver *state, const start *here, int32_t fail
     bl_thread_state thread_state;
     bl_thread_state_read(&thread_state);
     if (bl_thread_state_is_foreign(&thread_state)) {
-        note(state, BL_REASON_FOREIGN_TRANSFORM, "");
+        note(state, BL_REASON_FOREIGN_TRANSFORM);
         return BL_THEN_LEAVE_CALL;
     }
     if (state->compiled->options.compiles_nothing) {
@@ -221,9 +220,12 @@ static bl_continuation after_miss(driver *state, const start *here, int32_t fail
         return rerun(state, here, 0);
     }
     bool may_trace = bl_position_begin_trace(here->position);
+    bl_cause cause = {.reason = may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING};
+    if (failed_guard != 0)
+        bl_describe_miss((bl_python_segment *)here->position->segments[0], failed_guard, cause.detail,
+                         sizeof cause.detail);
     if (failed_guard != 0 || !may_trace)
-        note(state, may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING,
-             failed_guard != 0 ? bl_check_label_text(here->position->segments[0]->check, failed_guard) : "");
+        bl_note(&state->compiled->journal, &state->interpreter, &cause);
     return may_trace ? record(state, here) : BL_THEN_LEAVE_FRAME;
 }
 
@@ -316,7 +318,7 @@ static bool has_tensor_argument(const bl_call *call) {
 static bool is_worth_compiling(driver *state, const bl_call *call) {
     const bl_compiled *compiled = state->compiled;
     if (bl_is_traced(state->interpreter.thread)) {
-        note(state, BL_REASON_TRACE_FUNCTION, "");
+        note(state, BL_REASON_TRACE_FUNCTION);
         return false;
     }
     uint64_t count = compiled->call_count;
@@ -325,7 +327,7 @@ static bool is_worth_compiling(driver *state, const bl_call *call) {
         has_tensor_argument(call))
         return true;
     if (count == IDLE_CALLS_ALLOWED + 1)
-        note(state, BL_REASON_NO_TENSOR_WORK, "");
+        note(state, BL_REASON_NO_TENSOR_WORK);
     return false;
 }
 

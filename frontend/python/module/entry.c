@@ -26,7 +26,8 @@ PyObject *bl_run_disabled(const bl_call *call) {
     return result;
 }
 
-/* Python calls use no C stack, so a raised recursion limit is safe for them. Ours do use it. */
+/* A call between Python functions uses no C stack, so programs raise the recursion limit freely. A call of
+ * a compiled function does use it. */
 static bool has_stack_room(calling_thread *thread) {
     char here;
     if (thread->stack_limit == 0) {

@@ -1,6 +1,6 @@
 #include "frontend/python/module/logging.h"
 
-/* The root logger's level is no request for our findings. No Python runs to learn this. */
+/* Only a level that is set on our own logger asks for findings. Reading it runs no Python. */
 static bool has_own_log_level(void) {
     PyObject *logger = bl_object_at("brushless._report:LOGGER");
     PyObject *level = logger != NULL ? PyObject_GetAttrString(logger, "level") : NULL;

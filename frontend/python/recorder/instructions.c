@@ -32,16 +32,10 @@ static bl_step record_cell(bl_recorder *recorder, const bl_activation *activatio
     return bl_write_field(recorder, cell, offsetof(PyCellObject, ob_ref), stored);
 }
 
-/* The frame's globals or builtins, or NULL if they are no plain dict from outside. */
-static PyObject *namespace_of(bl_recorder *recorder, const bl_frame *frame, size_t offset) {
-    PyObject *namespace = bl_read_field(recorder, (PyObject *)bl_frame_function(frame), offset);
-    return PyDict_CheckExact(namespace) && bl_source_of(recorder, namespace) != NULL ? namespace : NULL;
-}
-
 static bl_step record_global(bl_recorder *recorder, const bl_frame *frame, const bl_instruction *instruction,
                              PyObject *stored) {
     PyObject *name = instruction->object;
-    PyObject *globals = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
+    PyObject *globals = bl_read_namespace(recorder, frame, offsetof(PyFunctionObject, func_globals));
     if (globals == NULL)
         return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "the function's globals");
     PyObject *value = stored != NULL ? stored : bl_read_entry(recorder, globals, name);
@@ -49,7 +43,7 @@ static bl_step record_global(bl_recorder *recorder, const bl_frame *frame, const
         return value != NULL ? bl_write_entry(recorder, globals, name, stored, false)
                              : bl_execute(recorder->interpreter);
     if (value == NULL) {
-        PyObject *builtins = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
+        PyObject *builtins = bl_read_namespace(recorder, frame, offsetof(PyFunctionObject, func_builtins));
         if (builtins == NULL)
             return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "the function's builtins");
         value = bl_read_entry(recorder, builtins, name);
@@ -58,8 +52,8 @@ static bl_step record_global(bl_recorder *recorder, const bl_frame *frame, const
 }
 
 static bl_step record_new_function(bl_recorder *recorder, const bl_frame *frame) {
-    PyObject *globals = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
-    (void)namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
+    PyObject *globals = bl_read_namespace(recorder, frame, offsetof(PyFunctionObject, func_globals));
+    (void)bl_read_namespace(recorder, frame, offsetof(PyFunctionObject, func_builtins));
     if (globals == NULL)
         return bl_execute(recorder->interpreter);
     /* The new function takes both from the globals as they are now. */
@@ -72,11 +66,11 @@ static bl_step record_new_function(bl_recorder *recorder, const bl_frame *frame)
 }
 
 static bl_step record_import(bl_recorder *recorder, const bl_frame *frame, PyObject *name) {
-    PyObject *globals = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_globals));
-    PyObject *builtins = namespace_of(recorder, frame, offsetof(PyFunctionObject, func_builtins));
+    PyObject *globals = bl_read_namespace(recorder, frame, offsetof(PyFunctionObject, func_globals));
+    PyObject *builtins = bl_read_namespace(recorder, frame, offsetof(PyFunctionObject, func_builtins));
     PyObject *importer = builtins != NULL ? bl_read_entry(recorder, builtins, bl_name("__import__")) : NULL;
     if (globals == NULL || importer == NULL)
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "an import");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "an import");
     return bl_record_function(
         recorder, importer,
         (PyObject *[]){name, globals, Py_None, bl_frame_peek(frame, 1), bl_frame_peek(frame, 2)}, 5);
@@ -84,8 +78,7 @@ static bl_step record_import(bl_recorder *recorder, const bl_frame *frame, PyObj
 
 static bl_step record_stub(bl_recorder *recorder, const bl_call *call, const bl_instruction *instruction) {
     if (instruction->polyfill == NULL)
-        return bl_stop(recorder, BL_REASON_UNKNOWN_INSTRUCTION, "%s",
-                       bl_text_of(((PyFunctionObject *)call->callable)->func_name));
+        return bl_stop_at(recorder, BL_REASON_UNKNOWN_INSTRUCTION, call->callable);
     PyObject *argument =
         instruction->object != NULL ? Py_NewRef(instruction->object) : PyLong_FromLong(instruction->argument);
     if (argument == NULL)
@@ -99,8 +92,9 @@ static bl_step record_stub(bl_recorder *recorder, const bl_call *call, const bl_
 static bl_step record_special(bl_recorder *recorder, PyObject *instance, PyObject *name) {
     PyTypeObject *type = bl_type_of(recorder, instance);
     PyObject *found = bl_read_type_entry(recorder, type, name, NULL);
-    return found != NULL ? bl_get_through(recorder, found, instance, type)
-                         : bl_stop(recorder, BL_REASON_EXCEPTION, "%s", bl_text_of(name));
+    return found != NULL
+               ? bl_get_through(recorder, found, instance, type)
+               : bl_stop(recorder, BL_REASON_EXCEPTION, "a %s has no %s", type->tp_name, bl_text_of(name));
 }
 
 /* Only exceptions raised in the segment are handled in it: an older one would have to be restored. */
@@ -112,7 +106,7 @@ static bl_step record_handling(bl_recorder *recorder, const bl_instruction *inst
         is_own = true;
     if (!is_own || (input != NULL && instruction->operation != BL_DO_POP_HANDLED &&
                     bl_source_of(recorder, input) != NULL))
-        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+        return bl_stop(recorder, BL_REASON_EXCEPTION, "an except, finally or with block");
     recorder->handled_depth +=
         (instruction->operation == BL_DO_PUSH_HANDLED) - (instruction->operation == BL_DO_POP_HANDLED);
     return bl_execute(recorder->interpreter);

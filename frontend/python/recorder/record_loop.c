@@ -1,6 +1,7 @@
 /* The recorder's main loop, and the limits that end a segment. */
 #include "frontend/python/cpython/bytecode/flow.h"
 #include "frontend/python/recorder/core/frames.h"
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/exits/safe_point.h"
@@ -21,18 +22,33 @@ enum {
     MAX_DEPTH = 250,
 };
 
-static bool has_dropped_object(const bl_recorder *recorder) {
-    for (size_t index = 0; index < recorder->finalizables.count; index++) {
-        bl_finalizable held = recorder->finalizables.items[index];
-        if (Py_REFCNT(held.object) <= held.own_references && bl_finalizer_matters(held.object))
-            return true;
+/* An object whose finalizer is due and must run between two segments, or NULL. */
+static PyObject *dropped_object(bl_recorder *recorder) {
+    for (size_t index = 0; index < recorder->finalizables.count;) {
+        bl_finalizable held = recorder->finalizables.items[index++];
+        if (Py_REFCNT(held.object) > held.own_references || !bl_finalizer_matters(held.object))
+            continue;
+        if (!bl_closes_without_effect(recorder, held.object))
+            return held.object;
+        memmove(&recorder->finalizables.items[index - 1], &recorder->finalizables.items[index],
+                (recorder->finalizables.count - index) * sizeof held);
+        recorder->finalizables.count--;
+        Py_DECREF(held.object);
+        /* It may have held the last reference to an earlier one. */
+        index = 0;
     }
-    return false;
+    return NULL;
 }
 
 static bl_continuation end_for(bl_recorder *recorder, bl_reason reason, bl_continuation continuation) {
     (void)bl_stop(recorder, reason, "%s", "");
     return continuation;
+}
+
+/* The next segment starts where this one ends. */
+static bl_continuation split_for(bl_recorder *recorder, bl_reason reason, const char *detail) {
+    (void)bl_stop(recorder, reason, "%s", detail);
+    return BL_THEN_CONTINUE;
 }
 
 static bl_continuation continuation_of(bl_reason reason) {
@@ -70,7 +86,7 @@ static bool ends_at_back_edge(bl_recording_state *state, bl_continuation *contin
     }
     if (activation->trip_count <= MAX_TRIPS_WITH_TENSOR_WORK && !recorder->has_long_chain)
         return false;
-    /* A segment for an idle trip costs about what a native operator saves. */
+    /* Running a segment costs about what one native operator saves, so mostly idle trips are a loss. */
     if ((size_t)activation->idle_trip_count > state->operation_count || activation->trip_count <= 1)
         *continuation = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
     return true;
@@ -88,8 +104,8 @@ static uint64_t innermost_except_clause(const bl_interpreter *interpreter) {
     return 0;
 }
 
-/* Kernels do not know which line they are at. So a signal that stops them is taken to have come in the
- * longest region, and the `except` clause of that gets its exception. */
+/* Fused kernels have no current line. So when a signal handler raises during them, the exception goes to
+ * the `except` clause that covers the longest run of tensor calls. */
 static void note_tensor_work(bl_recording_state *state) {
     uint64_t clause = innermost_except_clause(state->recorder.interpreter);
     if (state->last_region.length == 0 || clause != state->last_region.clause)
@@ -157,15 +173,15 @@ bl_continuation bl_record_until_end(bl_recording_state *state) {
             break;
         if (step.kind == BL_STEP_ENTER && interpreter->stack.count > depth)
             bl_note_entered_frame(recorder);
-        if (has_dropped_object(recorder))
-            return end_for(recorder, BL_REASON_FINALIZER, BL_THEN_CONTINUE);
+        PyObject *dropped = dropped_object(recorder);
+        if (dropped != NULL)
+            return split_for(recorder, BL_REASON_FINALIZER,
+                             bl_format_name(recorder, "a %s", Py_TYPE(dropped)->tp_name));
         /* On a cached call the check would read it before the warning is in it. */
-        if (bl_source_of(recorder, recorder->warning_log) != NULL) {
-            (void)bl_stop(recorder, BL_REASON_FOR_REAL, "the list of caught warnings is used");
-            return BL_THEN_CONTINUE;
-        }
+        if (bl_source_of(recorder, recorder->warning_log) != NULL)
+            return split_for(recorder, BL_REASON_UNRECORDED, "reading the list of caught warnings");
         if (tests_loop_flag)
-            return end_for(recorder, BL_REASON_SHARED_STATE, BL_THEN_CONTINUE);
+            return split_for(recorder, BL_REASON_SHARED_STATE, recorder->flag_name);
         if (step.kind == BL_STEP_VALUE && interpreter->stack.count == depth &&
             bl_interpreter_top(interpreter)->offset <= offset && ends_at_back_edge(state, &continuation))
             return continuation;

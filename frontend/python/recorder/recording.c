@@ -46,6 +46,7 @@ static bool enter(bl_recorder *recorder, const bl_call *entry) {
     bl_owned_call call;
     if (bl_call_prepend(entry, bl_object_at(".objects:enter"), &entry->callable, 1, &call) < 0)
         return false;
+    recorder->callable = entry->callable;
     PyObject **values = PySequence_Fast_ITEMS(call.values);
     for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(call.values); index++) {
         bl_source *source = bl_source_add(recorder, index == 0 ? BL_FETCH_CALLABLE : BL_FETCH_ARGUMENT, NULL,
@@ -134,6 +135,7 @@ static void end(bl_recording_state *state) {
     bl_sources_release(recorder);
     for (size_t index = 0; index < recorder->finalizables.count; index++)
         Py_DECREF(recorder->finalizables.items[index].object);
+    bl_free((void *)recorder->symbol_names.items);
     bl_free(recorder->effects.items);
     bl_free(recorder->finalizables.items);
     bl_free(recorder->distinct.items);
@@ -143,7 +145,7 @@ static void end(bl_recording_state *state) {
     bl_arena_free(&recorder->arena);
 }
 
-bl_recording_result bl_record(const bl_recording_request *request) {
+bl_recording_result bl_record_segment(const bl_recording_request *request) {
     bl_recording_state state = {
         .recorder = {.interpreter = request->interpreter,
                      .options = request->options,

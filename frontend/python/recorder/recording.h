@@ -11,16 +11,16 @@ typedef struct bl_recording_request {
     const bl_options *options;
     bl_history *history;
     bl_journal *journal;
-    bool is_one_trip;  /* End on coming back to this position. */
+    bool is_one_trip;  /* Record one trip of a loop: end on coming back to this position. */
     bool follows_data; /* The value on top of the stack has just come from a tensor. */
-    bool is_discarded; /* Only the real run is wanted. */
-    /* If it is not zero, the recording ends before the instruction that a bl_interrupt_point counts so. */
+    bool is_discarded; /* Run the program as a recording would, but make no segment. */
+    /* If it is not zero, the recording ends before this instruction, counted as in bl_interrupt_point. */
     size_t last_instruction;
 } bl_recording_request;
 
 typedef struct bl_recording_result {
     bl_python_segment *segment;   /* May be NULL. */
-    bl_continuation continuation; /* For the real run, which may have gone further than the segment. */
+    bl_continuation continuation; /* For this call, which may have run past the segment's safe point. */
     bool has_tensor_work;
     bool was_disturbed; /* There is no segment, and another try may well give one. */
     bool is_refused;    /* A graph break under fullgraph. */
@@ -29,6 +29,6 @@ typedef struct bl_recording_result {
 
 /* If the interpreter has no frames afterwards, the call is over, unless the continuation is to leave it to
  * CPython. */
-bl_recording_result bl_record(const bl_recording_request *request);
+bl_recording_result bl_record_segment(const bl_recording_request *request);
 
 #endif

@@ -44,9 +44,7 @@ static bool is_module_state(void *context, bl_source_id tensor) {
     return belongs_to_module(((bl_recorder *)context)->sources.items[tensor]);
 }
 
-static bool size_varies(void *context, bl_source_id tensor, int key, int64_t size) {
-    bl_recorder *recorder = context;
-    const bl_source *source = recorder->sources.items[tensor];
+static bool is_dynamic(bl_recorder *recorder, const bl_source *source, int key, int64_t size) {
     bl_dynamic dynamic = recorder->options->dynamic;
     bool is_axis = key < BL_MAX_RANK;
     if (is_axis && is_marked_dynamic(source->object, key))
@@ -56,6 +54,17 @@ static bool size_varies(void *context, bl_source_id tensor, int key, int64_t siz
     bool has_changed = bl_history_varies(recorder->history, bl_hash_combine(source->path, (uint64_t)key + 1),
                                          (uint64_t)size);
     return has_changed || (dynamic == BL_DYNAMIC_ALWAYS && is_axis && !belongs_to_module(source));
+}
+
+/* The keys from BL_MAX_RANK on are the strides'. */
+static bool size_varies(void *context, bl_source_id tensor, int key, int64_t size) {
+    bl_recorder *recorder = context;
+    bl_source *source = recorder->sources.items[tensor];
+    if (!is_dynamic(recorder, source, key, size))
+        return false;
+    bl_name_next_symbol(recorder, bl_format_name(recorder, "%s.%s(%d)", bl_source_name(recorder, source),
+                                                 key < BL_MAX_RANK ? "size" : "stride", key % BL_MAX_RANK));
+    return true;
 }
 
 static const bl_size *integer_size(void *context, PyObject *integer) {
@@ -107,7 +116,9 @@ static PyObject *read_attribute(void *context, PyObject *object, PyObject *name)
 
 static void note(void *context, const bl_cause *cause) {
     bl_recorder *recorder = context;
-    bl_note(recorder->journal, recorder->interpreter, cause);
+    bl_cause qualified = *cause;
+    bl_qualify_tensor_method(&qualified);
+    bl_note(recorder->journal, recorder->interpreter, &qualified);
 }
 
 static void locate(void *context, const char **file, int *line) {

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers as hf
 from harness import assert_compiled, outcome, torch_work
+from wording import assert_readable
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 WIDTHS = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -74,6 +75,17 @@ def test_model_traces_whole(name):
         assert type(actual) is type(expected)
         assert_close(actual[0], expected[0])
     assert_compiled(compiled, traces=2)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_findings_for_changing_sizes_read_well(name):
+    make_model, make_inputs = MODELS[name]
+    compiled = brushless.compile(make_model().eval())
+    for rows in ([0, 1], [0, 1, 1], [0]):
+        compiled(**{key: tensor[rows] for key, tensor in make_inputs().items()})
+    findings = brushless.explain(compiled).findings
+    assert any(finding.kind == "retrace" for finding in findings)
+    assert_readable(findings)
 
 
 @pytest.fixture(scope="module")

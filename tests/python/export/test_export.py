@@ -366,7 +366,7 @@ def test_each_obstacle_is_named_with_its_line(tmp_path):
     with pytest.raises(brushless.Unsupported) as raised:
         brushless.export(function, (torch.ones(3),), tmp_path / "new" / "model")
     first_line = function.__code__.co_firstlineno
-    kinds = ["Python effect: an object from", "host call", "graph break", "split: something is printed"]
+    kinds = ["Python effect: calls is changed", "host call", "graph break", "split: something is printed"]
     for offset, kind in enumerate(kinds, start=1):
         assert f"{__file__}:{first_line + offset}: {kind}" in str(raised.value)
     assert list(tmp_path.iterdir()) == []

@@ -14,6 +14,7 @@ import itertools
 import math
 import operator
 import re
+import sys
 import types
 import typing
 
@@ -377,7 +378,11 @@ def test_snippet_is_one_segment(snippet):
         assert ours == theirs
     assert repr(brushless.interpret(function, *copy.deepcopy(world))) == repr(function(*copy.deepcopy(world)))
     report = brushless.explain(compiled)
-    assert not [f"{finding.kind}: {finding.detail}" for finding in report.findings if finding.kind != "retrace"]
+    stops = {(finding.kind, finding.reason) for finding in report.findings if finding.kind != "retrace"}
+    if snippet.startswith("changing") and len(sys._current_frames()) > 1:
+        assert stops and all(kind == "split" and "other threads" in reason for kind, reason in stops), report
+    else:
+        assert not stops, report
     assert report.stats.traces <= len(WORLDS) + 1, report
 
 

@@ -1,4 +1,4 @@
-"""CPython's polyfills, spelled in Python for the recorder.
+"""Polyfills: Python versions of CPython's builtins and instructions, which the recorder traces in their place.
 
 `a + b`, `isinstance` and `sorted` can all call back into the program. Written in C, they could not be stopped
 and resumed at a graph break. Written here, they are frames like any other, though hidden from tracebacks.

@@ -321,7 +321,7 @@ def make_reversed(real: Any, sequence: Any, /) -> Any:
         return checked(USE_VALUE if type(sequence) is str else USE_CONTAINER, real, sequence)
     if method is None or type(lookup(type(sequence), "__getitem__")) is not types.FunctionType:
         return unrecorded(real, sequence)
-    # A range pins the length, which the constructor is about to read.
+    # A range specializes the length, which the constructor is about to read.
     return checked(USE_LOCAL, real, _Measured(sequence, len(range(len(sequence)))))
 
 

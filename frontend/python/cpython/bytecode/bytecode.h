@@ -32,10 +32,10 @@ typedef enum bl_instruction_kind {
     BL_DO_MAKE_FUNCTION,
     BL_DO_IMPORT,
     BL_DO_APPLY, /* Calls `function` on its `operands`. */
-    /* Replaces its inputs with the tuple that `function` makes of them. That function is the one native
-     * instruction, so the rare cases and their messages are CPython's own. */
+    /* Replaces its inputs with the tuple that `function` makes of them. That function is a *stub*: its
+     * code is this one opcode, so the rare cases and their messages are CPython's own. */
     BL_DO_STUB,
-    BL_DO_LOAD_SPECIAL, /* Binds the method named `object`, or lets the borrowed `function` raise. */
+    BL_DO_LOAD_SPECIAL, /* Binds the method named `object`, or lets the stub `function` raise. */
     BL_DO_CALL,         /* `object` holds the keyword names. */
     BL_DO_CALL_UNPACKED,
     BL_DO_SEND,
@@ -105,8 +105,8 @@ typedef struct bl_instruction {
     /* A bl_operand_place for each argument of `function`. A NULL is left out. If the list is empty, the
      * arguments are the inputs. */
     uint8_t operands[BL_MAX_OPERAND_PLACES + 1];
-    /* The polyfill that is recorded in place of a borrowed instruction, or NULL if there is none. It takes
-     * the borrowed function, then `object` or else `argument`, then the arguments. */
+    /* The polyfill that is recorded in place of a stub, or NULL if there is none. It takes
+     * the stub, then `object` or else `argument`, then the arguments. */
     const char *polyfill;
 } bl_instruction;
 
@@ -120,13 +120,14 @@ static inline int bl_second_slot(const bl_instruction *instruction) {
 
 typedef enum bl_code_kind {
     BL_USER_CODE,
-    BL_TORCH_CODE,    /* Its marks for Dynamo mean nothing to us. */
+    BL_TORCH_CODE,    /* Its graph_break() and disable() are meant for Dynamo, and are ignored. */
     BL_POLYFILL_CODE, /* Our own: trusted, and hidden from tracebacks and sys._getframe. */
 } bl_code_kind;
 
 typedef struct bl_bytecode {
     uint64_t id; /* Never reused, unlike an address. */
     bl_code_kind kind;
+    bool is_users; /* See bl_is_users_module. */
     bool is_supported;
     int unit_count;
     int start; /* Past the instructions that make cells and generators. */
@@ -140,6 +141,9 @@ bl_bytecode *bl_decode(PyCodeObject *code, PyObject *globals);
 
 /* The same, and NULL too if an extension has replaced what a call of this function does. */
 bl_bytecode *bl_decode_function(PyObject *function);
+
+/* False for torch, our polyfills and the standard library, whose lines a finding does not name. */
+bool bl_is_users_module(PyObject *globals);
 
 /* Whatever is no Python function counts as the user's. */
 static inline bl_code_kind bl_code_kind_of(PyObject *callable) {

@@ -242,6 +242,20 @@ static bl_code_kind code_kind_of(PyObject *globals) {
                                                                                             : BL_USER_CODE;
 }
 
+static bool is_standard_library(PyObject *globals) {
+    const char *module = bl_text_of(PyDict_GetItemString(globals, "__name__"));
+    PyObject *names = PySys_GetObject("stdlib_module_names");
+    PyObject *package = PyUnicode_FromStringAndSize(module, (Py_ssize_t)strcspn(module, "."));
+    bool is_listed =
+        package != NULL && names != NULL && PyFrozenSet_Check(names) && PySet_Contains(names, package) == 1;
+    Py_XDECREF(package);
+    return is_listed;
+}
+
+bool bl_is_users_module(PyObject *globals) {
+    return code_kind_of(globals) == BL_USER_CODE && !is_standard_library(globals);
+}
+
 static bl_bytecode *decode(PyCodeObject *code, PyObject *globals) {
     static uint64_t last_id;
     PyObject *units = PyCode_GetCode(code);
@@ -253,6 +267,7 @@ static bl_bytecode *decode(PyCodeObject *code, PyObject *globals) {
         bytecode->id = ++last_id;
         bytecode->unit_count = unit_count;
         bytecode->kind = code_kind_of(globals);
+        bytecode->is_users = bl_is_users_module(globals);
         bytecode->is_supported =
             code->co_flags & CO_OPTIMIZED && !(code->co_flags & CO_ASYNC_GENERATOR) && index_opcodes() &&
             bl_prepare_offsets(code, unit_count) &&

@@ -32,8 +32,8 @@ static bool stores_what_is_loaded(const bl_instruction *store, const bl_instruct
            (load->loaded == BL_CELL ? store->argument == load->argument : store->object == load->object);
 }
 
-/* CPython may switch threads in any call, so an exchange has none. To its author, a computed update is one
- * step even so. */
+/* Looks ahead of a load for a store to the same name. CPython may switch threads in any call, so an exchange
+ * holds no call. `self.calls += len(x)` counts all the same, since programmers take it for atomic. */
 static bl_update_kind find_store(const bl_bytecode *bytecode, const bl_instruction *load, int offset,
                                  int budget, bool has_branched) {
     for (bool has_computed = false; budget > 0; budget--) {
@@ -100,6 +100,14 @@ bool bl_can_leave_loop(const bl_bytecode *bytecode, int offset) {
     return reaches(bytecode, branch->target, offset) != reaches(bytecode, branch->next, offset);
 }
 
+static const bl_instruction *next_of(const bl_bytecode *bytecode, const bl_instruction *instruction) {
+    return &bytecode->instructions[instruction->next];
+}
+
+static bool matches_exception(const bl_instruction *instruction) {
+    return instruction->polyfill != NULL && strcmp(instruction->polyfill, ".statements:match_exception") == 0;
+}
+
 /* The handlers of `with` and `finally` raise again. That of an `except` drops the exception, or matches it
  * with the classes that it loads. */
 static bool is_except_clause(const bl_bytecode *bytecode, int handler) {
@@ -112,7 +120,7 @@ static bool is_except_clause(const bl_bytecode *bytecode, int handler) {
     while (instruction->loaded != BL_NO_PLACE || instruction->operation == BL_DO_LOAD_LOCAL ||
            instruction->operation == BL_DO_BUILD_TUPLE)
         instruction = &bytecode->instructions[instruction->next];
-    return instruction->polyfill != NULL && strcmp(instruction->polyfill, ".statements:match_exception") == 0;
+    return matches_exception(instruction);
 }
 
 int bl_except_clause_of(const bl_bytecode *bytecode, int offset) {
@@ -123,4 +131,38 @@ int bl_except_clause_of(const bl_bytecode *bytecode, int offset) {
         handler = bytecode->instructions[handler].handler;
     }
     return BL_NO_HANDLER;
+}
+
+/* The instruction after a `try` statement's last clause, or NULL if a clause may match. */
+static const bl_instruction *skip_clauses(const bl_bytecode *bytecode, const bl_instruction *instruction,
+                                          bool (*misses)(void *context, PyObject *name), void *context) {
+    for (int clause = 0; clause < HORIZON && instruction->operation == BL_DO_LOAD_GLOBAL; clause++) {
+        for (; !matches_exception(instruction); instruction = next_of(bytecode, instruction))
+            if (instruction->operation != BL_DO_BUILD_TUPLE &&
+                (instruction->operation != BL_DO_LOAD_GLOBAL || !misses(context, instruction->object)))
+                return NULL;
+        const bl_instruction *jump = next_of(bytecode, instruction);
+        if (jump->delivery != BL_JUMP_IF_FALSE)
+            return NULL;
+        instruction = &bytecode->instructions[jump->target];
+    }
+    return instruction;
+}
+
+bool bl_passes_all_handlers(const bl_bytecode *bytecode, int offset,
+                            bool (*misses)(void *context, PyObject *name), void *context) {
+    int handler = bytecode->instructions[offset].handler;
+    for (int depth = 0; depth < HORIZON && handler != BL_NO_HANDLER; depth++) {
+        const bl_instruction *instruction = &bytecode->instructions[handler];
+        if (instruction->operation == BL_DO_PUSH_HANDLED)
+            instruction = skip_clauses(bytecode, next_of(bytecode, instruction), misses, context);
+        /* CPython's own handler around the clauses, which restores the exception that was being handled. */
+        else if (instruction->operation == BL_DO_COPY &&
+                 next_of(bytecode, instruction)->operation == BL_DO_POP_HANDLED)
+            instruction = next_of(bytecode, next_of(bytecode, instruction));
+        if (instruction == NULL || instruction->operation != BL_DO_RERAISE || instruction->input_count != 1)
+            return false;
+        handler = instruction->handler;
+    }
+    return handler == BL_NO_HANDLER;
 }

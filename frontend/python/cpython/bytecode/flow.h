@@ -12,4 +12,9 @@ bool bl_can_leave_loop(const bl_bytecode *bytecode, int offset);
 /* Where the innermost `except` clause around it begins, or BL_NO_HANDLER. */
 int bl_except_clause_of(const bl_bytecode *bytecode, int offset);
 
+/* Whether an exception that is raised at this offset leaves the frame, and runs nothing on its way but the
+ * tests of `except` clauses. Those may only name globals, and `misses` must hold for each name. */
+bool bl_passes_all_handlers(const bl_bytecode *bytecode, int offset,
+                            bool (*misses)(void *context, PyObject *name), void *context);
+
 #endif

@@ -37,13 +37,13 @@ typedef struct bl_opcode {
     const char *polyfill;
     const char *function, *object; /* Paths, as in named_objects.h. */
     const char *text;              /* The object, if that is a str. */
-    /* It takes in the instruction before it, which must do this, with its object and the bits of its
-     * argument. So a frame never stops with keyword names or half a function on its stack. */
+    /* If set, this opcode merges with the one before it, which must be of this kind, and inherits its object
+     * and argument bits. So a frame never stops with keyword names or half a function on its stack. */
     bl_instruction_kind joins;
     bool pushes_null;
-    bool gives_truth; /* Of its result, in place of that. */
+    bool gives_truth; /* Its result is converted to a bool. */
     int argument;
-    int stub_argument; /* Where the argument is a name: what it is when that is the only one. */
+    int stub_argument; /* For an opcode that takes a name: its argument in a stub, which has one name. */
     /* Fills in what depends on the argument, in a copy of the row. It may change the argument. */
     void (*adjust)(struct bl_opcode *row);
 } bl_opcode;

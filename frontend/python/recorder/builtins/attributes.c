@@ -6,6 +6,7 @@
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/effects.h"
 #include "frontend/python/recorder/core/frames.h"
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/sources.h"
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/core/values.h"
@@ -64,7 +65,7 @@ static bl_step get_by_c_getter(bl_recorder *recorder, PyObject *descriptor, PyOb
     }
     if (owner == &PyFunction_Type && !is_outside && is_named(descriptor, "__annotations__") &&
         bl_has_lazy_annotations(instance))
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "annotations are evaluated");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "annotations are evaluated");
     bool is_plain =
         has_plain_getters(owner) ||
         (bl_is_generator(instance) && (is_named(descriptor, "gi_code") || is_named(descriptor, "cr_code"))) ||
@@ -72,7 +73,7 @@ static bl_step get_by_c_getter(bl_recorder *recorder, PyObject *descriptor, PyOb
         (!is_outside && PyExceptionInstance_Check(instance) && bl_handles_no_outside_exception(recorder));
     if (!is_plain)
         return PyExceptionInstance_Check(instance)
-                   ? bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "")
+                   ? bl_stop(recorder, BL_REASON_EXCEPTION, "%s", Py_TYPE(instance)->tp_name)
                    : stop_at_attribute(recorder, instance, PyDescr_NAME(descriptor));
     if (is_outside || PyType_Check(instance))
         return bl_read_call(recorder, read, operands, 2);
@@ -86,7 +87,7 @@ static bool holds_object(const PyMemberDef *member) {
 static bl_step get_member(bl_recorder *recorder, PyObject *descriptor, PyObject *instance) {
     const PyMemberDef *member = ((PyMemberDescrObject *)descriptor)->d_member;
     if (PyTraceBack_Check(instance))
-        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+        return bl_stop(recorder, BL_REASON_EXCEPTION, "a traceback is read");
     if (!holds_object(member))
         return get_by_c_getter(recorder, descriptor, instance);
     /* Only classes and modules are atoms that can change. */
@@ -106,7 +107,8 @@ static bl_step get_tuple_field(bl_recorder *recorder, PyObject *descriptor, PyOb
     bl_specialize_identity(recorder, descriptor);
     Py_ssize_t index = ((bl_tuple_getter *)descriptor)->index;
     if (!PyTuple_Check(instance) || index < 0 || index >= bl_specialize_length(recorder, instance))
-        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+        return bl_stop(recorder, BL_REASON_EXCEPTION, "an attribute of %s",
+                       bl_object_name(recorder, instance));
     return bl_step_borrowing(bl_read_item(recorder, instance, index));
 }
 
@@ -136,7 +138,8 @@ static bl_step get_by_slot(bl_recorder *recorder, PyObject *getter, PyObject *de
     }
     if (kind == &PyMemberDescr_Type || kind == &PyGetSetDescr_Type) {
         if (!PyObject_TypeCheck(instance, PyDescr_TYPE(descriptor)))
-            return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+            return bl_stop(recorder, BL_REASON_EXCEPTION, "an attribute of %s",
+                           bl_object_name(recorder, instance));
         return kind == &PyMemberDescr_Type ? get_member(recorder, descriptor, instance)
                                            : get_by_c_getter(recorder, descriptor, instance);
     }
@@ -389,7 +392,7 @@ static bl_step set_by_slot(bl_recorder *recorder, PyTypeObject *kind, PyObject *
     }
     if ((kind != &PyMemberDescr_Type && kind != &PyGetSetDescr_Type) ||
         !PyObject_TypeCheck(object, PyDescr_TYPE(descriptor)))
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a write through a %s", kind->tp_name);
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "a write through a %s", kind->tp_name);
     const PyMemberDef *member =
         kind == &PyMemberDescr_Type ? ((PyMemberDescrObject *)descriptor)->d_member : NULL;
     if (member != NULL && holds_object(member) && !(member->flags & READONLY) && !bl_is_atom(object) &&
@@ -401,7 +404,8 @@ static bl_step set_by_slot(bl_recorder *recorder, PyTypeObject *kind, PyObject *
     bool describes_new_function =
         PyFunction_Check(object) && bl_source_outside(recorder, object) == NULL && is_description(descriptor);
     if (!describes_new_function || value == NULL)
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a write to %s", bl_text_of(PyDescr_NAME(descriptor)));
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "a write to %s.%s", bl_object_name(recorder, object),
+                       bl_text_of(PyDescr_NAME(descriptor)));
     (void)bl_type_of(recorder, value);
     return kind->tp_descr_set(descriptor, object, value) == 0 ? bl_step_borrowing(Py_None) : bl_step_of(NULL);
 }
@@ -443,7 +447,8 @@ BL_HANDLER(object_setattr) {
     }
     PyObject *dict = bl_read_instance_dict(recorder, object, true);
     if (dict == NULL || (deletes && bl_read_entry(recorder, dict, name) == NULL))
-        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s.%s", bl_object_name(recorder, object),
+                       bl_text_of(name));
     return bl_write_entry(recorder, dict, name, value, false);
 }
 

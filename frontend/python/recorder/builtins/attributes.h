@@ -1,4 +1,4 @@
-/* Attribute access, as CPython's descriptor polyfill defines it. */
+/* Attribute access, as CPython's descriptor protocol defines it. */
 #ifndef BL_FRONTEND_PYTHON_RECORDER_BUILTINS_ATTRIBUTES_H
 #define BL_FRONTEND_PYTHON_RECORDER_BUILTINS_ATTRIBUTES_H
 
@@ -11,17 +11,17 @@ bl_step bl_call_special(bl_recorder *recorder, PyObject *method, PyObject *recei
 /* The same for one that writes or deletes. The result is None, whatever it returns. */
 bl_step bl_call_setter(bl_recorder *recorder, PyObject *method, PyObject *receiver, const bl_call *call);
 
-BL_HANDLER(getattr); /* With a detail, it is hasattr. */
-BL_HANDLER(setattr); /* Also delattr. `detail` names the special method. */
+BL_HANDLER(getattr); /* Reads `only_tests`. */
+BL_HANDLER(setattr); /* Also delattr. Reads `special_method`. */
 BL_HANDLER(object_getattribute);
 BL_HANDLER(type_getattribute);
 BL_HANDLER(module_getattribute);
 BL_HANDLER(method_getattribute);
 BL_HANDLER(super_getattribute);
 BL_HANDLER(local_getattribute);
-BL_HANDLER(object_setattr); /* With a detail, it is __delattr__. */
-BL_HANDLER(descriptor_get); /* With a detail, it is the intrinsic `read_descriptor`. */
-BL_HANDLER(descriptor_set); /* With a detail, it is __delete__. */
+BL_HANDLER(object_setattr); /* Reads `deletes`. */
+BL_HANDLER(descriptor_get); /* Also the intrinsic `read_descriptor`. */
+BL_HANDLER(descriptor_set); /* Reads `deletes`. */
 BL_HANDLER(super);
 BL_HANDLER(special);
 BL_HANDLER(lookup);

@@ -14,7 +14,7 @@
 enum { MAX_HANDLER_DEPTH = 40 };
 
 BL_HANDLER(unrecorded) {
-    return bl_stop_at(recorder, BL_REASON_FOR_REAL,
+    return bl_stop_at(recorder, BL_REASON_UNRECORDED,
                       rule->is_intrinsic && call->count > 0 ? call->arguments[0] : call->callable);
 }
 
@@ -77,7 +77,7 @@ bl_step bl_record_unpacked(bl_recorder *recorder, PyObject *callable, PyObject *
     }
     if (!bl_track_elements(recorder, arguments) ||
         (keywords != NULL && (!bl_track_elements(recorder, keywords) || !bl_has_only_text_keys(keywords))))
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a call with unusual * or ** arguments");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "a call with unusual * or ** arguments");
     bl_owned_call call;
     if (bl_call_unpack(callable, arguments, keywords, &call) < 0)
         return bl_step_of(NULL);
@@ -128,14 +128,15 @@ bl_step bl_record_entry(bl_recorder *recorder, const bl_call *call) {
 
 static bl_step call_torch(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind) {
     return kind == BL_TORCH_OPERATOR && bl_must_publish_update(recorder)
-               ? bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", "")
+               ? bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", recorder->updated_name)
                : bl_record_torch_call(recorder, call, kind);
 }
 
 static bl_step call_python_function(bl_recorder *recorder, const bl_call *call) {
     bl_bytecode *bytecode = read_bytecode(recorder, call->callable);
     if (bytecode == NULL)
-        return bl_stop_at(recorder, BL_REASON_UNKNOWN_INSTRUCTION, call->callable);
+        return bl_stop(recorder, BL_REASON_UNKNOWN_INSTRUCTION, "the call of %s",
+                       bl_qualified_name(recorder, call->callable));
     const bl_rule *rule = bl_rule_of_function(call->callable, bytecode);
     if (rule == NULL && recorder->modes.modes.count == 0 &&
         bl_torch_classify(call->callable) == BL_TORCH_OPERATOR)
@@ -158,7 +159,7 @@ static bl_step call_bound_builtin(bl_recorder *recorder, const bl_call *call, Py
     return bl_record_prepended(recorder, call, descriptor, &receiver, 1);
 }
 
-/* Handlers may take the receiver's layout for granted. */
+/* Checked here once, so that a handler may assume that its receiver has the right type. */
 static bool has_fit_receiver(bl_recorder *recorder, const bl_call *call) {
     if (!Py_IS_TYPE(call->callable, &PyMethodDescr_Type) && !Py_IS_TYPE(call->callable, &PyWrapperDescr_Type))
         return true;
@@ -171,7 +172,7 @@ static bl_step call_object(bl_recorder *recorder, const bl_call *call) {
     PyObject *method = bl_lookup(recorder, Py_TYPE(callable), "__call__");
     if (method == NULL)
         return bl_stop_at(recorder, BL_REASON_EXCEPTION, callable);
-    /* Describing an object should not cost a program its full graph. */
+    /* repr() and str() of an unknown object are splits, so that they are allowed under fullgraph. */
     if (Py_IS_TYPE(callable, &PyWrapperDescr_Type) && (strcmp(bl_callable_name(callable), "__repr__") == 0 ||
                                                        strcmp(bl_callable_name(callable), "__str__") == 0))
         return bl_split_at_call(recorder, call);

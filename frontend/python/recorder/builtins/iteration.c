@@ -6,6 +6,7 @@
 #include "frontend/python/recorder/core/effects.h"
 #include "frontend/python/recorder/core/frames.h"
 #include "frontend/python/recorder/core/iterators.h"
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/sources.h"
 #include "frontend/python/recorder/core/stops.h"
@@ -19,7 +20,7 @@ static bl_step read_ahead(bl_recorder *recorder, bl_source *iterator, const char
     PyObject *item = PyObject_CallFunction(bl_object_at(reader), "Oi", iterator->object, 0);
     if (item == NULL) {
         bl_clear_own_error();
-        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+        return bl_stop(recorder, BL_REASON_EXCEPTION, "advancing %s", bl_source_name(recorder, iterator));
     }
     bl_step step = bl_step_borrowing(
         bl_source_fetch(recorder, bl_source_call(recorder, bl_object_at(reader), operands, 2), item));
@@ -39,7 +40,8 @@ static bl_step advance_outside(bl_recorder *recorder, bl_source *iterator) {
     Py_DECREF(container.value);
     if (source != NULL && (source->contents.is_written || source->contents.is_tracked) &&
         !PyTuple_Check(source->object))
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a container is used while it is iterated");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "%s is used while it is iterated",
+                       bl_source_name(recorder, source));
     if (source != NULL)
         source->contents.is_read = true;
     bl_step step = read_ahead(recorder, iterator, "brushless._native:peek");
@@ -59,12 +61,12 @@ BL_HANDLER(advance) {
     bl_iterator_kind kind = bl_iterator_kind_of(iterator, &polyfill);
     bl_source *source = bl_source_of(recorder, iterator);
     if (kind != BL_ITERATOR_OPAQUE && bl_update_needs_split(recorder, iterator))
-        return bl_stop_for_update(recorder);
+        return bl_stop_for_update(recorder, iterator);
     if (kind == BL_ITERATOR_COMPOSITE || (kind == BL_ITERATOR_STATEFUL && source == NULL))
         return bl_record_function(recorder, bl_object_at(polyfill), &iterator, 1);
     if (kind != BL_ITERATOR_OPAQUE && source == NULL) {
         bl_step step = bl_step_of(bl_call_run(call));
-        /* Its table was changed under it, in a way that a rebuilt one would not show. */
+        /* Its dict or set changed size. A rebuilt iterator would not raise that error. */
         recorder->is_abandoned |= step.kind == BL_STEP_RAISED;
         return step;
     }
@@ -72,7 +74,7 @@ BL_HANDLER(advance) {
         return advance_outside(recorder, source);
     PyObject *method = bl_lookup(recorder, type, "__next__");
     if (kind != BL_ITERATOR_OPAQUE || method == NULL)
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a %s from outside", type->tp_name);
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "advancing a %s", type->tp_name);
     if (Py_IS_TYPE(method, &PyWrapperDescr_Type))
         return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "a %s is iterated", type->tp_name);
     return bl_record_function(recorder, bl_object_at(".iteration:advance_object"), &iterator, 1);
@@ -132,7 +134,7 @@ BL_HANDLER(parts) {
     if (bl_source_of(recorder, object) == NULL)
         return bl_step_of(bl_call_run(call));
     if (bl_iterator_kind_of(object, NULL) == BL_ITERATOR_STATEFUL)
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a %s from outside", Py_TYPE(object)->tp_name);
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "advancing a %s", Py_TYPE(object)->tp_name);
     return bl_read_call(recorder, call->callable, &object, 1);
 }
 

@@ -127,7 +127,7 @@ BL_HANDLER(truth) {
     bool negates = rule->negates;
     if (value == Py_True || value == Py_False || value == Py_None)
         return bl_step_of_bool((value == Py_True) != negates);
-    /* It warns. */
+    /* bool(NotImplemented) warns. */
     if (value == Py_NotImplemented)
         return bl_split_at_call(recorder, call);
     if (is_simple(value))
@@ -138,7 +138,7 @@ BL_HANDLER(truth) {
     PyObject *method = bl_lookup(recorder, type, "__bool__");
     if (method == NULL && bl_lookup(recorder, type, "__len__") == NULL)
         return bl_step_of_bool(!negates);
-    /* A break at the user's own branch gives each way a position of its own. */
+    /* Skipping the polyfill puts the break at the user's branch, so each arm gets its own cache position. */
     if (method != NULL && bl_torch_is_tensor(value) && bl_is_atom(method) &&
         recorder->modes.modes.count == 0 && (PyObject *)type == bl_object_at("torch:Tensor"))
         return negate_if(negates, bl_record_function(recorder, method, &value, 1));
@@ -148,7 +148,7 @@ BL_HANDLER(truth) {
 
 BL_HANDLER(type) {
     if (!bl_call_takes(call, 1, 1))
-        return bl_stop(recorder, BL_REASON_UNKNOWN_INSTRUCTION, "a class is made");
+        return bl_stop(recorder, BL_REASON_UNKNOWN_INSTRUCTION, "type() makes a class");
     return bl_step_borrowing((PyObject *)bl_type_of(recorder, call->arguments[0]));
 }
 
@@ -163,12 +163,13 @@ static answer instance_answer(bl_recorder *recorder, PyObject *value, PyObject *
         return UNKNOWN;
     if (bl_is_subtype(recorder, type, (PyTypeObject *)class))
         return YES;
-    /* An object may claim another class. */
+    /* isinstance also consults `value.__class__`, which an object can override. */
     PyObject *claim = bl_lookup(recorder, type, "__class__"),
              *getter = bl_lookup(recorder, type, "__getattribute__");
-    bool is_honest = claim == _PyType_Lookup(&PyBaseObject_Type, bl_name("__class__")) && getter != NULL &&
-                     Py_IS_TYPE(getter, &PyWrapperDescr_Type) && bl_rule_of(getter) != NULL;
-    return is_honest ? NO : UNKNOWN;
+    bool has_plain_class = claim == _PyType_Lookup(&PyBaseObject_Type, bl_name("__class__")) &&
+                           getter != NULL && Py_IS_TYPE(getter, &PyWrapperDescr_Type) &&
+                           bl_rule_of(getter) != NULL;
+    return has_plain_class ? NO : UNKNOWN;
 }
 
 BL_HANDLER(isinstance) {
@@ -217,7 +218,7 @@ BL_HANDLER(new) {
         return bl_stop_at_unknown(recorder, call);
     /* Its finalizer would have to run at the right moment of every cached call. */
     if (bl_lookup(recorder, class, "__del__") != NULL)
-        return bl_stop(recorder, BL_REASON_FINALIZER, "%s", class->tp_name);
+        return bl_stop(recorder, BL_REASON_FINALIZER, "a %s", class->tp_name);
     /* These decide whether object.__new__ raises. */
     (void)bl_lookup(recorder, class, "__abstractmethods__");
     (void)bl_lookup(recorder, class, "__init__");
@@ -270,7 +271,8 @@ BL_HANDLER(cached_call) {
         return step;
     if (step.value == BL_MISSING) {
         Py_DECREF(step.value);
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a functools cache is filled");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "filling the cache of %s",
+                       bl_object_name(recorder, inner.callable));
     }
     Py_XDECREF(bl_call_run(&inner));
     bl_add_call_effect(recorder, &inner);
@@ -296,7 +298,8 @@ BL_HANDLER(globals) {
                                            offsetof(PyFunctionObject, func_globals)));
 }
 
-/* Until it writes, a call's first segment cannot have dropped anything that is older than itself. */
+/* A check may follow a weak reference only if the segment cannot have killed its referent. That holds for
+ * the first segment of a call, until it writes. */
 BL_HANDLER(weak_reference) {
     bool may_have_dropped = recorder->entry_depth > 0 || recorder->effects.count > 0;
     return may_have_dropped ? bl_split_at_call(recorder, call) : bl_handle_read(recorder, call, rule);

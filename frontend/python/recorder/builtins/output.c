@@ -60,10 +60,10 @@ static bl_step record_output(bl_recorder *recorder, const bl_call *call, Py_ssiz
     if (bl_snapshot_arguments(recorder, &effect, first + 3)) {
         step = run_with_originals(recorder, call);
         recorder->ran_outside = step.kind == BL_STEP_RAISED;
-        recorder->cause = (bl_cause){.reason = BL_REASON_EXCEPTION};
+        (void)bl_stop(recorder, BL_REASON_EXCEPTION, "%s", bl_callable_name(call->callable));
     } else {
         bl_clear_own_error();
-        step = bl_stop(recorder, BL_REASON_FOR_REAL, "%s is given an object that may change",
+        step = bl_stop(recorder, BL_REASON_UNRECORDED, "%s is given an object that may change",
                        bl_callable_name(call->callable));
     }
     if (step.kind == BL_STEP_VALUE) {
@@ -92,7 +92,7 @@ static bool is_plain(bl_recorder *recorder, const char *path, PyObject *const *o
     return now == Py_True;
 }
 
-/* The segment may have sent the output to an object that it made, or that it goes on to read. */
+/* After a write such as `sys.stderr = buffer`, output may go to an object that the segment reads later. */
 static bool has_written_to(const bl_recorder *recorder, const char *module) {
     const bl_source *namespace = bl_source_of(recorder, PyModule_GetDict(bl_object_at(module)));
     return namespace != NULL && namespace->contents.is_written;

@@ -7,7 +7,7 @@
 #include "frontend/python/recorder/builtins/calls.h"
 
 BL_HANDLER(print);
-/* For these two, `detail` names the function that tells whether they may be effects. */
+/* For these two, the rule's `helper` tells whether they may be effects. */
 BL_HANDLER(log);
 BL_HANDLER(warn);
 #endif

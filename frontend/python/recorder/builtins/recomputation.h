@@ -1,6 +1,6 @@
-/* Activation checkpointing. Eager runs the function again in the backward pass. If nothing could tell, it is
- * recorded in line, and the backward pass recomputes its tensors natively. Otherwise the segment ends before
- * it. */
+/* Activation checkpointing. Eager runs the function again in the backward pass. If the function has no side
+ * effect, it is recorded in line, and the backward pass recomputes its tensors natively. Otherwise the
+ * segment ends before it. */
 #ifndef BL_FRONTEND_PYTHON_RECORDER_BUILTINS_RECOMPUTATION_H
 #define BL_FRONTEND_PYTHON_RECORDER_BUILTINS_RECOMPUTATION_H
 

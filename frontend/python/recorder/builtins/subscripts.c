@@ -30,7 +30,8 @@ BL_HANDLER(subscript) {
     bl_call rest = without_receiver(call);
     if (method == NULL)
         return reads && PyType_Check(container) ? bl_record_polyfill(recorder, call, ".objects:class_item")
-                                                : bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+                                                : bl_stop(recorder, BL_REASON_EXCEPTION, "a %s has no %s",
+                                                          Py_TYPE(container)->tp_name, rule->special_method);
     return reads ? bl_call_special(recorder, method, container, &rest)
                  : bl_call_setter(recorder, method, container, &rest);
 }
@@ -132,7 +133,7 @@ static bool can_use_key(bl_recorder *recorder, const bl_call *call) {
 static bl_step stop_at_key(bl_recorder *recorder, const bl_call *call) {
     PyTypeObject *type = Py_TYPE(call->arguments[1]);
     if (type->tp_hash == PyObject_HashNotImplemented)
-        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+        return bl_stop(recorder, BL_REASON_EXCEPTION, "a %s cannot be a key", type->tp_name);
     return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "a %s as a key", type->tp_name);
 }
 
@@ -182,7 +183,7 @@ BL_HANDLER(dict_write) {
         return bl_split_at_call(recorder, call);
     PyObject *dict = call->arguments[0], *key = call->arguments[1];
     if (rule->deletes && bl_update_needs_split(recorder, dict))
-        return bl_stop_for_update(recorder);
+        return bl_stop_for_update(recorder, dict);
     if ((rule->deletes || !bl_key_stays_lazy(recorder, dict, key)) && !can_use_key(recorder, call))
         return stop_at_key(recorder, call);
     if (rule->deletes && bl_read_entry(recorder, dict, key) == NULL)

@@ -4,11 +4,11 @@
 
 #include "frontend/python/recorder/builtins/calls.h"
 
-/* The functions of `operator` that only look up the special method in `detail`. */
+/* The functions of `operator` that only look up the rule's `special_method`. */
 BL_HANDLER(subscript);
 BL_HANDLER(length);
 BL_HANDLER(length_slot);
-BL_HANDLER(contains); /* With a detail, it is `not in`. */
+BL_HANDLER(contains); /* Reads `negates`. */
 BL_HANDLER(sequence_item);
 BL_HANDLER(sequence_write);
 BL_HANDLER(append);
@@ -16,7 +16,7 @@ BL_HANDLER(set_contains);
 BL_HANDLER(dict_item);
 BL_HANDLER(dict_get);
 BL_HANDLER(dict_contains);
-BL_HANDLER(dict_write); /* __setitem__, or with a detail __delitem__. */
+BL_HANDLER(dict_write); /* Reads `deletes`. */
 BL_HANDLER(mapping_of);
 
 #endif

@@ -51,7 +51,7 @@ bl_torch_callable bl_classify_torch_callable(bl_recorder *recorder, PyObject *ca
 /* What the arguments of a torch call hold. */
 typedef struct survey {
     PyObject *overriders; /* A list. */
-    PyObject *obstacle;   /* The first argument that cannot be carried. */
+    PyObject *obstacle;   /* An argument that the tensor recording cannot take. */
 } survey;
 
 static void survey_argument(bl_recorder *recorder, PyObject *value, survey *result, int depth) {
@@ -76,6 +76,8 @@ static void survey_argument(bl_recorder *recorder, PyObject *value, survey *resu
 }
 
 static bl_step step_of(bl_recorder *recorder, bl_tensor_outcome outcome, PyObject *result) {
+    if (outcome != BL_TENSOR_RECORDED)
+        bl_qualify_tensor_method(&recorder->cause);
     if (outcome == BL_TENSOR_REFUSED)
         return (bl_step){.kind = BL_STEP_STOP};
     if (outcome == BL_TENSOR_RAN_OUTSIDE) {
@@ -95,7 +97,8 @@ static void prepare_tensors(bl_recorder *recorder) {
     bl_shapes_set_location(recorder->shapes, file, line);
 }
 
-/* torch alone knows what it shows a handler for this call, so a mode of our own takes it down. */
+/* Only torch knows which function and arguments it passes to __torch_function__ for this call. So the call
+ * is made under a mode of ours, which captures them and runs nothing. */
 static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders,
                                     bool is_thread_state) {
     if (!is_known_release())
@@ -141,12 +144,14 @@ static bl_step intercept(bl_recorder *recorder, const bl_call *call) {
         survey_argument(recorder, call->arguments[index], &found, 0);
     bl_clear_own_error();
     bl_step step = {.kind = BL_STEP_VALUE};
-    if (found.obstacle != NULL && !PyType_Check(call->callable))
-        step = bl_stop(recorder, BL_REASON_OPAQUE_OPERATOR, "%s on a %s", bl_callable_name(call->callable),
-                       Py_TYPE(found.obstacle)->tp_name);
-    else if ((modes_are_enabled(recorder) || PyList_GET_SIZE(found.overriders) > 0) &&
-             !never_dispatches(call->callable))
+    if (found.obstacle != NULL && !PyType_Check(call->callable)) {
+        step = bl_stop(recorder, BL_REASON_OPAQUE_OPERATOR, "%s is given a %s",
+                       bl_callable_name(call->callable), Py_TYPE(found.obstacle)->tp_name);
+        bl_qualify_tensor_method(&recorder->cause);
+    } else if ((modes_are_enabled(recorder) || PyList_GET_SIZE(found.overriders) > 0) &&
+               !never_dispatches(call->callable)) {
         step = dispatch_to_handlers(recorder, call, found.overriders, false);
+    }
     Py_DECREF(found.overriders);
     return step;
 }
@@ -224,8 +229,8 @@ static bool is_called_by_torch(const bl_recorder *recorder) {
     return caller != NULL && caller->bytecode->kind == BL_TORCH_CODE;
 }
 
-/* A cached call puts no cast into autocast's cache, so an outermost block that lies inside it has none to
- * drop. */
+/* Leaving the outermost autocast block clears torch's cache of cast weights. A cached call adds nothing to
+ * that cache, so the clearing only matters if the block began before the segment, or the user asks for it. */
 static bool drops_older_casts(const bl_recorder *recorder, const bl_call *call) {
     return call->callable == bl_object_at("torch:clear_autocast_cache") &&
            (bl_thread_state_is_in_autocast_block(&recorder->entry_thread_state) ||
@@ -296,7 +301,8 @@ BL_HANDLER(push_mode) {
 
 BL_HANDLER(pop_mode) {
     PyObject *mode = bl_call_takes(call, 0, 0) ? bl_mode_stack_pop(&recorder->modes) : NULL;
-    return mode != NULL ? bl_step_of(mode) : bl_stop(recorder, BL_REASON_EXCEPTION, "%s", "");
+    return mode != NULL ? bl_step_of(mode)
+                        : bl_stop(recorder, BL_REASON_EXCEPTION, "no torch function mode is active");
 }
 
 BL_HANDLER(count_modes) {

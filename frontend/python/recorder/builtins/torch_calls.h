@@ -14,13 +14,13 @@ bl_step bl_record_snapshot(bl_recorder *recorder, PyObject *tensor);
 /* Whether a torch call on this value would reach a mode or an override. */
 bool bl_has_torch_function(bl_recorder *recorder, PyObject *value);
 
-BL_HANDLER(has_torch_function); /* With a detail, its argument is a sequence. */
+BL_HANDLER(has_torch_function); /* Reads `takes_sequence`. */
 BL_HANDLER(push_mode);
 BL_HANDLER(pop_mode);
 BL_HANDLER(count_modes);
 BL_HANDLER(mode_at);
 BL_HANDLER(modes_are_enabled);
-BL_HANDLER(is_compiling); /* With a detail, it is torch's spelling. */
+BL_HANDLER(is_compiling); /* Reads `is_from_torch`. */
 BL_HANDLER(graph_break);  /* Likewise. */
 BL_HANDLER(torch_disable);
 BL_HANDLER(for_torch); /* A polyfill if torch itself calls the function, which is otherwise entered. */

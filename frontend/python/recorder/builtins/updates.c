@@ -6,18 +6,19 @@
 
 BL_HANDLER(update) {
     return call->count > 0 && bl_update_needs_split(recorder, call->arguments[0])
-               ? bl_stop_for_update(recorder)
+               ? bl_stop_for_update(recorder, call->arguments[0])
                : bl_record_polyfill(recorder, call, rule->polyfill);
 }
 
 BL_HANDLER(begin_update) {
     return call->count > 0 && bl_must_split_before_update(recorder, call->arguments[0])
-               ? bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", "")
+               ? bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", recorder->updated_name)
                : bl_record_polyfill(recorder, call, rule->polyfill);
 }
 
 BL_HANDLER(synchronize) {
     return bl_tensors_operation_count(recorder->tensors) > 0
-               ? bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", bl_callable_name(call->callable))
+               ? bl_stop(recorder, BL_REASON_SHARED_STATE, "%s",
+                         call->count > 0 ? bl_object_name(recorder, call->arguments[0]) : "")
                : bl_record_entry(recorder, call);
 }

@@ -130,7 +130,7 @@ static bl_step drain(bl_recorder *recorder, const bl_call *call, const char *usa
     return step;
 }
 
-/* A dict's keys cannot be exchanged later, and a key that is specialized needs no stand-in. */
+/* A stand-in could not be replaced once it is a dict's key. A specialized key does not need one. */
 static PyObject *run_with_original_keys(bl_recorder *recorder, const bl_call *call, const char *usage) {
     bl_owned_call copy;
     if (bl_call_copy(call, &copy) < 0)
@@ -160,13 +160,13 @@ bl_step bl_record_usage(bl_recorder *recorder, const bl_call *call, const char *
             return is_read_in_part(use_of(call, usage, index)) ? bl_split_at_call(recorder, call)
                                                                : drain(recorder, call, usage, index);
     if (usage[0] == BL_USE_MUTATED && call->count > 0 && bl_update_needs_split(recorder, call->arguments[0]))
-        return bl_stop_for_update(recorder);
+        return bl_stop_for_update(recorder, call->arguments[0]);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
         bl_use use = use_of(call, usage, index);
         if (!declare_use(recorder, call->arguments[index], use))
-            return bl_stop(recorder, use == BL_USE_LOCAL ? BL_REASON_FOR_REAL : BL_REASON_UNKNOWN_OBJECT,
-                           "a %s in %s", Py_TYPE(call->arguments[index])->tp_name,
-                           bl_callable_name(call->callable));
+            return bl_stop(recorder, use == BL_USE_LOCAL ? BL_REASON_UNRECORDED : BL_REASON_UNKNOWN_OBJECT,
+                           "%s is given a %s", bl_qualified_name(recorder, call->callable),
+                           Py_TYPE(call->arguments[index])->tp_name);
     }
     bl_source *target =
         usage[0] == BL_USE_MUTATED && call->count > 0 ? bl_source_of(recorder, call->arguments[0]) : NULL;

@@ -9,7 +9,7 @@
 /* Returns a new reference, or NULL with an exception. */
 typedef PyObject *(*bl_builder)(PyObject *const *operands, size_t count, intptr_t detail);
 
-/* What the call does after the segment. */
+/* What the call does after the segment has run. */
 typedef enum bl_continuation {
     BL_THEN_RETURN,
     BL_THEN_CONTINUE,    /* With the segment at the new position. */
@@ -21,7 +21,7 @@ typedef enum bl_continuation {
 
 typedef enum bl_exit_value_kind {
     BL_VALUE_CONSTANT, /* Borrowed from the segment. NULL for an empty slot. */
-    BL_VALUE_KEPT, /* `detail` is a source's id until the check is written, and then its place in `kept`. */
+    BL_VALUE_KEPT,     /* Loaded by the check. `detail` is a source's id, and later its index in `kept`. */
     BL_VALUE_TENSOR,
     BL_VALUE_BUILT,
 } bl_exit_value_kind;

@@ -1,4 +1,4 @@
-/* A recorded stretch of Python, and running it again. */
+/* A segment of a Python program, and running it: first the check, then the kernels, then the exit. */
 #ifndef BL_FRONTEND_PYTHON_RECORDER_CACHED_SEGMENT_H
 #define BL_FRONTEND_PYTHON_RECORDER_CACHED_SEGMENT_H
 
@@ -30,6 +30,9 @@ typedef struct bl_python_segment {
     bool ends_for_data; /* The step after it takes a number from a tensor. */
     int evaluations;
     int guard_count;
+    int32_t last_own_label;    /* Those after it are the shape guards', which are relations of symbols. */
+    const char **symbol_names; /* In the arena. */
+    size_t symbol_name_count;
     bl_arena arena;
     PyObject *held; /* By address: an object, or a weak reference that makes the segment stale. */
     PyObject *on_death;

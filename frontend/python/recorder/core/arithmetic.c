@@ -6,9 +6,10 @@
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/core/values.h"
 
-/* A product of two still fits. Larger ints stay constants. */
+/* Only ints below this become symbols, so that a product of two fits in 64 bits. */
 static const int64_t symbol_limit = INT64_C(1) << 31;
-/* A longer chain is specialized, so that nothing recurses without bound. A loop ends its segment well before.
+/* A longer chain of arithmetic is specialized, which bounds the recursion over it. A loop ends its segment
+ * at half this length.
  */
 enum { MAX_CHAIN = 200, MAX_OPERANDS = 64 };
 
@@ -82,6 +83,7 @@ static const bl_size *size_of_source(bl_recorder *recorder, bl_source *source) {
         if (source->derived.is_arithmetic)
             source->size = compose(recorder, source->key, source->operands, source->operand_count);
         if (source->size == NULL && fits_symbol(source->object)) {
+            bl_name_next_symbol(recorder, bl_source_name(recorder, source));
             source->size =
                 bl_shapes_new_symbol(recorder->shapes, value, (bl_range){-symbol_limit, symbol_limit});
             source->derived.is_bound = source->size != NULL;
@@ -114,7 +116,7 @@ PyObject *bl_integer_of(bl_recorder *recorder, const bl_size *size) {
         if (source == NULL)
             return integer;
         source->size = size;
-        source->name = "a size";
+
         (void)bl_source_fetch(recorder, source, integer);
         (void)bl_map_set(&recorder->by_place, hash, source);
     }
@@ -229,8 +231,8 @@ static bool can_explode(PyObject *function, PyObject *result) {
     return false;
 }
 
-/* A check tests the shape environment last, so it would compute the power in `2**n if n < 9 else 0` for any
- * `n`. As sources, the comparisons so far are tested where the program made them. */
+/* A check tests its shape guards last. For `2**n if n < 9 else 0` it would thus compute the power before it
+ * tests `n < 9`. So the comparisons so far become sources, which are tested in the program's order. */
 static void guard_decisions_in_order(bl_recorder *recorder) {
     for (size_t index = 0; index < recorder->decisions.count; index++) {
         bl_decision decision = recorder->decisions.items[index];
@@ -314,8 +316,8 @@ bl_step bl_call_pure(bl_recorder *recorder, const bl_call *call) {
             if (bl_is_deferred(recorder, argument))
                 return bl_stop(recorder, BL_REASON_DATA_DEPENDENT, "text made from a tensor is examined");
             if (!bl_specialize(recorder, argument))
-                return bl_stop(recorder, BL_REASON_FOR_REAL, "a %s in %s", Py_TYPE(argument)->tp_name,
-                               bl_callable_name(call->callable));
+                return bl_stop(recorder, BL_REASON_UNRECORDED, "%s is given a %s",
+                               bl_qualified_name(recorder, call->callable), Py_TYPE(argument)->tp_name);
         }
         return bl_step_of(bl_call_run(call));
     }

@@ -2,6 +2,7 @@
 
 #include "frontend/python/recorder/core/arithmetic.h"
 #include "frontend/python/recorder/core/keys.h"
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/python_reads.h"
 #include "frontend/python/recorder/core/sources.h"
 #include "frontend/python/recorder/core/stops.h"
@@ -154,14 +155,16 @@ bl_step bl_read_length(bl_recorder *recorder, PyObject *container) {
     if (bl_length_varies(recorder, container))
         return read_changing_length(recorder, source);
     if (!can_count(recorder, source))
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "the length of a dict that was written");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "the length of %s, after a write to it",
+                       bl_object_name(recorder, container));
     return bl_step_of(PyLong_FromSsize_t(bl_specialize_length(recorder, container)));
 }
 
 bl_step bl_read_truth(bl_recorder *recorder, PyObject *container) {
     bl_source *source = bl_source_of(recorder, container);
     if (!can_count(recorder, source))
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "the length of a dict that was written");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "the length of %s, after a write to it",
+                       bl_object_name(recorder, container));
     if (source == NULL || source->contents.is_tracked || source->contents.grown_by > 0)
         return bl_step_of_bool(length_of(container) > 0);
     if (length_of(container) == 0)

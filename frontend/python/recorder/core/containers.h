@@ -17,9 +17,10 @@ static inline bool bl_is_view(PyObject *value) {
 /* The dict behind a view or a mapping proxy, or NULL if the value is neither. */
 PyObject *bl_viewed_mapping(bl_recorder *recorder, PyObject *value);
 
-/* Makes every element known, so that C code may move them. False if that cannot be done. */
+/* Gives every element a source, and puts its traced value in the container, so that C code may move the
+ * elements. The container is *tracked* from then on. False if that cannot be done. */
 bool bl_track_elements(bl_recorder *recorder, PyObject *container);
-/* Specializes a scalar, or those in a tuple, for a place where no stand-in can keep its origin. */
+/* Specializes a scalar, or those in a tuple, for a place that cannot hold a stand-in, such as a set. */
 bool bl_do_without_stand_in(bl_recorder *recorder, PyObject *traced);
 /* A new tuple of the elements, as the C type holds them. For a dict, keys and values alternate. */
 PyObject *bl_contents_of(PyObject *container);

@@ -3,6 +3,7 @@
 #include "frontend/python/recorder/cached/builders.h"
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/frames.h"
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/sources.h"
 #include "frontend/python/recorder/core/stops.h"
@@ -10,11 +11,19 @@
 
 enum { MAX_OWNER_DEPTH = 16 };
 
+Py_ssize_t bl_effect_target(const bl_effect *effect) {
+    /* A call has its function and its keyword names before its receiver. */
+    return effect->build == bl_build_call ? 2 : 0;
+}
+
 void bl_add_effect(bl_recorder *recorder, bl_builder build, intptr_t detail, PyObject *const *operands,
                    Py_ssize_t count) {
     bl_effect effect = {.build = build, .detail = detail, .operands = bl_tuple_of(operands, count)};
-    if (recorder->options->export != NULL)
+    if (recorder->options->export != NULL) {
         bl_user_line(recorder->interpreter, &effect.file, &effect.line);
+        Py_ssize_t target = bl_effect_target(&effect);
+        effect.target = target < count ? bl_object_name(recorder, operands[target]) : "an object";
+    }
     if (effect.operands == NULL || !BL_APPEND(recorder->effects, effect)) {
         Py_XDECREF(effect.operands);
         bl_abandon(recorder);
@@ -33,8 +42,8 @@ void bl_add_call_effect(bl_recorder *recorder, const bl_call *call) {
     recorder->observed_effects = recorder->effects.count;
 }
 
-/* The operands end with the value, unless it is NULL. A write that nothing could see is replaced by the next
- * one, and the two cancel if the place is back as the segment found it. */
+/* The operands end with the value, unless it is NULL. Two writes to one place, with no call between them that
+ * could see the first, become one. They become none if the second restores the original value. */
 static void add_write(bl_recorder *recorder, bl_source *place, bl_effect write, PyObject *const *operands,
                       Py_ssize_t count, PyObject *value) {
     if (place == NULL || recorder->is_abandoned)
@@ -57,6 +66,8 @@ static void add_write(bl_recorder *recorder, bl_source *place, bl_effect write, 
         place->place.write_count = last != NULL && last->is_undone ? 1 : place->place.write_count + 1;
         place->place.last_write = recorder->effects.count;
         bl_add_effect(recorder, write.build, write.detail, operands, count);
+        if (recorder->options->export != NULL && !recorder->is_abandoned)
+            recorder->effects.items[place->place.last_write].target = bl_source_name(recorder, place);
     }
 }
 
@@ -71,8 +82,8 @@ static int finalizes(PyObject *object, void *depth) {
            Py_TYPE(object)->tp_traverse(object, finalizes, &deeper);
 }
 
-/* Nothing finalizables a value that was never read, and its finalizer may change what the segment reads next.
- */
+/* A value that was never read is not among the finalizables, and its finalizer may change what the segment
+ * reads next. */
 static bool dropping_needs_split(PyObject *old_value) {
     int depth = 0;
     return finalizes(old_value, &depth);
@@ -98,7 +109,8 @@ bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyO
     bl_source *place = NULL;
     if (source != NULL) {
         if (dropping_needs_split(PyDict_GetItem(dict, key)))
-            return bl_stop(recorder, BL_REASON_FINALIZER, "%s", "");
+            return bl_stop(recorder, BL_REASON_FINALIZER, "a %s",
+                           Py_TYPE(PyDict_GetItem(dict, key))->tp_name);
         /* A read costs an export nothing, and lets a later write that restores the old value cancel. */
         if (recorder->options->export != NULL)
             (void)bl_read_entry(recorder, dict, key);
@@ -126,7 +138,8 @@ bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, P
     bl_source *source = bl_source_of(recorder, object);
     if (source != NULL) {
         if (dropping_needs_split(*bl_field_at(object, offset)))
-            return bl_stop(recorder, BL_REASON_FINALIZER, "%s", "");
+            return bl_stop(recorder, BL_REASON_FINALIZER, "a %s",
+                           Py_TYPE(*bl_field_at(object, offset))->tp_name);
         if (recorder->options->export != NULL)
             (void)bl_read_field(recorder, object, offset);
         source->guards.has_type = source->contents.is_written = true;

@@ -4,7 +4,7 @@
 
 #include "frontend/python/recorder/core/recorder.h"
 
-/* These write for real, and give None. A NULL value deletes what has been read as present. */
+/* These also make the write now, and give None. A NULL value deletes what has been read as present. */
 bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyObject *value,
                        bool is_ordered);
 bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, PyObject *value);
@@ -14,5 +14,8 @@ void bl_add_effect(bl_recorder *recorder, bl_builder build, intptr_t detail, PyO
                    Py_ssize_t count);
 /* An effect that repeats a call. Earlier writes must have happened by then. */
 void bl_add_call_effect(bl_recorder *recorder, const bl_call *call);
+
+/* Which of its operands it changes. */
+Py_ssize_t bl_effect_target(const bl_effect *effect);
 
 #endif

@@ -1,5 +1,8 @@
 #include "frontend/python/recorder/core/frames.h"
 
+#include "frontend/python/cpython/bytecode/flow.h"
+#include "frontend/python/recorder/core/containers.h"
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/sources.h"
 #include "frontend/python/recorder/core/stops.h"
@@ -16,9 +19,7 @@ void bl_touch_slot(bl_recorder *recorder, bl_source *source, int slot) {
         place->place.private_references =
             bl_count_private_references(recorder, source->object, bl_frame_get(frame, slot));
     if (place != NULL)
-        place->name = slot < bl_frame_code(frame)->co_nlocalsplus
-                          ? bl_text_of(PyTuple_GET_ITEM(bl_frame_code(frame)->co_localsplusnames, slot))
-                          : "a temporary value";
+        place->name = bl_slot_name(recorder, frame, slot);
     PyObject *traced = bl_source_read(recorder, place, bl_frame_get(frame, slot));
     bl_frame_set(frame, slot, Py_XNewRef(traced));
 }
@@ -91,6 +92,15 @@ int bl_generator_position(PyObject *generator) {
     return bl_frame_unit(bl_frame_of(generator));
 }
 
+/* A generator that is in a `yield from` closes the one that it delegates to. */
+static bool closes_delegate(const bl_frame *frame) {
+    for (int slot = bl_frame_code(frame)->co_nlocalsplus; slot < bl_frame_height(frame); slot++)
+        if (bl_frame_get(frame, slot) != NULL && bl_is_generator(bl_frame_get(frame, slot)) &&
+            bl_finalizer_matters(bl_frame_get(frame, slot)))
+            return true;
+    return false;
+}
+
 bool bl_finalizer_matters(PyObject *object) {
     if (!bl_is_generator(object))
         return true;
@@ -100,21 +110,52 @@ bool bl_finalizer_matters(PyObject *object) {
         return state == BL_GENERATOR_NEW && PyCoro_CheckExact(object);
     bl_frame *frame = bl_frame_of(object);
     const bl_bytecode *bytecode = bl_decode(bl_frame_code(frame), frame->f_globals);
-    if (bytecode == NULL ||
-        bytecode->instructions[bl_frame_resume_offset(frame) - 1].handler != BL_NO_HANDLER)
-        return true;
-    /* One that delegates closes its delegate. */
-    for (int slot = bl_frame_code(frame)->co_nlocalsplus; slot < bl_frame_height(frame); slot++)
-        if (bl_frame_get(frame, slot) != NULL && bl_is_generator(bl_frame_get(frame, slot)) &&
-            bl_finalizer_matters(bl_frame_get(frame, slot)))
-            return true;
-    return false;
+    return bytecode == NULL ||
+           bytecode->instructions[bl_frame_resume_offset(frame) - 1].handler != BL_NO_HANDLER ||
+           closes_delegate(frame);
+}
+
+PyObject *bl_read_namespace(bl_recorder *recorder, const bl_frame *frame, size_t offset) {
+    PyObject *namespace = bl_read_field(recorder, (PyObject *)bl_frame_function(frame), offset);
+    return PyDict_CheckExact(namespace) && bl_source_of(recorder, namespace) != NULL ? namespace : NULL;
+}
+
+typedef struct namespaces {
+    bl_recorder *recorder;
+    PyObject *globals, *builtins;
+} namespaces;
+
+/* A class is an atom, so reading it guards it. */
+static bool misses_generator_exit(void *context, PyObject *name) {
+    const namespaces *scope = context;
+    PyObject *class = bl_read_entry(scope->recorder, scope->globals, name);
+    if (class == NULL)
+        class = bl_read_entry(scope->recorder, scope->builtins, name);
+    return class != NULL && PyExceptionClass_Check(class) &&
+           !PyErr_GivenExceptionMatches(PyExc_GeneratorExit, class);
+}
+
+bool bl_closes_without_effect(bl_recorder *recorder, PyObject *object) {
+    if (!PyGen_CheckExact(object) || bl_source_of(recorder, object) != NULL ||
+        bl_generator_state_of(object) != BL_GENERATOR_SUSPENDED || bl_generator_is_handling(object))
+        return false;
+    bl_frame *frame = bl_frame_of(object);
+    const bl_bytecode *bytecode = bl_decode(bl_frame_code(frame), frame->f_globals);
+    namespaces scope = {recorder,
+                        bl_read_namespace(recorder, frame, offsetof(PyFunctionObject, func_globals)),
+                        bl_read_namespace(recorder, frame, offsetof(PyFunctionObject, func_builtins))};
+    bool has_no_effect =
+        bytecode != NULL && scope.globals != NULL && scope.builtins != NULL && !closes_delegate(frame) &&
+        bl_passes_all_handlers(bytecode, bl_frame_resume_offset(frame) - 1, misses_generator_exit, &scope);
+    /* These reads are no instruction's. */
+    recorder->last_place = NULL;
+    return has_no_effect;
 }
 
 bl_step bl_record_resume(bl_recorder *recorder, PyObject *generator, PyObject *value, bl_ending ending) {
     bl_source *source = bl_source_of(recorder, generator);
     if (bl_update_needs_split(recorder, generator))
-        return bl_stop_for_update(recorder);
+        return bl_stop_for_update(recorder, generator);
     if (source != NULL && source->frame.touched_slots == NULL) {
         (void)bl_type_of(recorder, generator);
         (void)bl_read_field(recorder, generator, BL_GENERATOR_CODE_OFFSET);
@@ -130,7 +171,7 @@ bl_step bl_record_resume(bl_recorder *recorder, PyObject *generator, PyObject *v
         return bl_step_borrowing(BL_MISSING);
     if (!bl_can_resume(generator, value) ||
         (source != NULL && bl_generator_is_handling(generator) && source->frame.touched_slots == NULL))
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a generator that cannot be resumed here");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "resuming %s", bl_object_name(recorder, generator));
     (void)adopt_frame(recorder, source);
     return bl_step_resuming(generator, value, ending);
 }

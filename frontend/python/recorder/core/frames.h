@@ -20,9 +20,16 @@ bl_step bl_record_resume(bl_recorder *recorder, PyObject *generator, PyObject *v
 bool bl_read_implicit_super(bl_recorder *recorder, PyObject *arguments[2]);
 /* Guards that no except block which began before the segment is running. False if one is. */
 bool bl_handles_no_outside_exception(bl_recorder *recorder);
-/* Where a generator would resume, or a negative number that stands for why it cannot be recorded. */
+/* The offset at which a generator would resume. Negative if resuming it cannot be recorded. */
 int bl_generator_position(PyObject *generator);
 /* False for a generator that would run nothing if it were dropped. */
 bool bl_finalizer_matters(PyObject *object);
+
+/* For a generator that the segment has created and dropped. True, with the guards that this needs, if closing
+ * it would only test `except` clauses that GeneratorExit does not match, as in Sequence.__iter__. */
+bool bl_closes_without_effect(bl_recorder *recorder, PyObject *object);
+/* The frame's globals or builtins, by their offset in its function. NULL if they are no plain dict from
+ * outside. */
+PyObject *bl_read_namespace(bl_recorder *recorder, const bl_frame *frame, size_t offset);
 
 #endif

@@ -9,7 +9,7 @@ typedef enum bl_iterator_kind {
     BL_ITERATOR_OPAQUE,
     BL_ITERATOR_INDEXED,   /* Reduces to a sequence and an index. */
     BL_ITERATOR_HASHED,    /* Walks a dict or a set, and reduces to a list of what is left. */
-    BL_ITERATOR_CLOSED,    /* Made from builtin iterables alone, or not at all. */
+    BL_ITERATOR_CLOSED,    /* Recorded only if it was made from builtin iterables. */
     BL_ITERATOR_COMPOSITE, /* Made from any iterators. A polyfill advances it. */
     BL_ITERATOR_STATEFUL, /* The same, and its parts change as it advances. Only one created in the segment is
                              recorded. */
@@ -22,7 +22,7 @@ bl_iterator_kind bl_iterator_kind_of(PyObject *value, const char **polyfill);
 bool bl_is_builtin_iterable(bl_recorder *recorder, PyObject *value);
 /* False for a set of objects that hash by address, which has another order in every call. */
 bool bl_has_steady_order(bl_recorder *recorder, PyObject *set);
-/* Makes its items known. False if they, or their order, cannot be. */
+/* Gives its items sources. False if they, or their order, cannot be guarded. */
 bool bl_prepare_iteration(bl_recorder *recorder, PyObject *iterable);
 /* An iterator created in the segment that only moves known objects, so that C code may advance it. */
 bool bl_is_closed_iterator(const bl_recorder *recorder, PyObject *value);

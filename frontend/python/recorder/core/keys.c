@@ -45,7 +45,7 @@ static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
     bl_source *source = bl_source_of(recorder, key);
     if (bl_is_id(source) && source->fetch == BL_FETCH_DEFERRED)
         return BL_KEY_LOCAL;
-    /* An id is as distinct as its object. bl_guard_ids tells it from the other ints. */
+    /* Two ids differ if their objects do. bl_guard_ids guards that this one equals no other int. */
     if (bl_is_id(source) && !bl_needs_stand_in(source->operands[0]->object)) {
         source->operands[0]->guards.is_key = true;
         return BL_KEY_OUTSIDE;

@@ -1,16 +1,24 @@
 /* The recorder runs the real program in the interpreter, and notes what one segment of it reads and writes.
  *
- * Every value has an origin, and the recorder tells it by the object's identity:
- *  - An object from outside the segment has a *source*, which says how a check fetches it again.
- *  - An *atom* (None, a class, a builtin) is guarded as soon as it is fetched, so it is a constant.
- *  - Anything else was created in the segment, or is a constant of the code.
- * CPython shares ints, floats, strs and tuples freely, so one that has a source is replaced by a *stand-in*:
- * an equal object with an identity of its own. Origins thus survive any C code that only moves references.
- * The originals are put back when the segment ends. The object that the program sees is the source's *traced
- * value*.
+ * For example, take `def f(x, config): config.calls += 1; return x * 2 if config.double else x`.
+ *  - `x`, `config`, `config.calls` and `config.double` come from *outside* the segment. Each gets a *source*
+ *    (source.h), which says how a cached call's check loads it again.
+ *  - The branch needs the value of `config.double`, so that is *specialized*: the check tests that it is
+ * True.
+ *  - Nothing needs the value of `config.calls`, so it stays *lazy*, and the check only tests that it is an
+ *    int. The sum is another source, which the check computes.
+ *  - The store is an *effect* (effects.h), which the exit repeats with the new sum.
+ *  - `x * 2` goes to the tensor recording. Its result is *local*: the segment created it.
  *
- * Handlers keep one contract. Before C code sees a value, its use is declared (values.h, keys.h,
- * containers.h). A handler that returns BL_STEP_STOP has changed nothing that the program can see. */
+ * The recorder finds a value's source by the object's address. That fails for an int, a float, a str or a
+ * tuple, because CPython shares them: the 1 in `config.calls` is the same object as the literal 1. So the
+ * program is given a *stand-in*, an equal object with an address of its own. A stand-in keeps its source
+ * through any C code that only moves references, and the originals are put back when the segment ends.
+ * A source's *traced value* is what the program sees: the stand-in if there is one, or else the object.
+ *
+ * Every handler keeps one contract. Before C code sees a value, the handler declares how it will be used
+ * (values.h, keys.h, containers.h), which adds the guards. A handler that returns BL_STEP_STOP has changed
+ * nothing that the program can see, so the instruction can run again, unrecorded. */
 #ifndef BL_FRONTEND_PYTHON_RECORDER_CORE_RECORDER_H
 #define BL_FRONTEND_PYTHON_RECORDER_CORE_RECORDER_H
 
@@ -28,7 +36,7 @@ typedef struct bl_effect {
     intptr_t detail;
     PyObject *operands; /* A tuple. */
     bool is_undone;
-    const char *file; /* With the line, only in an export, which must name each effect. */
+    const char *target, *file; /* With the line, only in an export, which must name each effect. */
     int line;
 } bl_effect;
 
@@ -55,6 +63,8 @@ typedef struct bl_recorder {
     bl_journal *journal;
     bl_arena arena;
     bl_shapes *shapes;
+    BL_ARRAY(const char *) symbol_names;
+    PyObject *callable; /* The compiled function, if the segment starts at its call. Borrowed. */
 
     BL_ARRAY(bl_source *) sources;
     bl_map by_traced, by_constant, by_place;
@@ -68,10 +78,11 @@ typedef struct bl_recorder {
 
     /* See sharing.h. */
     bool has_other_threads;
-    bl_source *last_place; /* That the current instruction has read. */
-    bool is_updating,
-        has_update;       /* An update has been read since the last tensor work, or has been written. */
-    bool has_loaded_flag; /* Since the last operator. */
+    bl_source *last_place;                /* That the current instruction has read. */
+    bool is_updating;                     /* An update has read its value since the last tensor work. */
+    bool has_update;                      /* An update has written its value. */
+    bool has_loaded_flag;                 /* A bool has been loaded since the last operator. */
+    const char *updated_name, *flag_name; /* Of the last of each, for findings. */
 
     bl_mode_stack modes;
     size_t entry_mode_count;
@@ -83,20 +94,21 @@ typedef struct bl_recorder {
 
     size_t entry_depth;
     int entry_visible_count;
-    bl_source *last_entry_frame; /* The deepest of them that has run. */
+    bl_source *last_entry_frame; /* The outermost frame at entry that has run. */
     size_t surviving_depth;      /* How many of the frames at entry have never been popped. */
-    int handled_depth;           /* Open except blocks. An exit cannot rebuild them. */
+    int handled_depth;           /* Running except blocks. An exit cannot rebuild them. */
     int integer_fact_count;      /* Symbols and decisions that come from Python ints, not from sizes. */
     bool has_long_chain;         /* Of arithmetic on numbers that change. */
     int call_depth;              /* Handlers that are calling handlers. */
 
-    int recomputed_depth; /* Open calls of torch's `checkpoint`. An exit cannot rebuild them either. */
-    struct bl_program_state *state_before; /* The outermost of them. */
+    int recomputed_depth; /* Running calls of torch's `checkpoint`. An exit cannot rebuild them either. */
+    struct bl_program_state *state_before; /* The outermost of those calls began. */
 
-    bl_exit *safe_point; /* The last point at which the segment can end, if it cannot at its last. */
+    bl_exit *safe_point; /* See exits/safe_point.h. */
     bl_cause cause;
     bool ran_outside;  /* The current instruction has run, but is no part of the segment. */
-    bool is_abandoned; /* Memory ran out, or other code changed what was read. The real run is unharmed. */
+    bool is_abandoned; /* Memory ran out, or other code changed what was read. The call goes on, with no
+                          segment. */
 } bl_recorder;
 
 static inline bl_source *bl_source_of(const bl_recorder *recorder, PyObject *traced) {

@@ -1,6 +1,7 @@
 #include "frontend/python/recorder/core/sharing.h"
 
 #include "frontend/python/cpython/bytecode/flow.h"
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/stops.h"
 
 static Py_ssize_t count_slots_holding(const bl_frame *frame, PyObject *value) {
@@ -68,8 +69,8 @@ bool bl_update_needs_split(bl_recorder *recorder, PyObject *container) {
     return recorder->has_other_threads;
 }
 
-bl_step bl_stop_for_update(bl_recorder *recorder) {
-    return bl_stop(recorder, BL_REASON_SHARED_CALL, "%s", "");
+bl_step bl_stop_for_update(bl_recorder *recorder, PyObject *container) {
+    return bl_stop(recorder, BL_REASON_SHARED_CALL, "%s", bl_object_name(recorder, container));
 }
 
 void bl_note_shared_write(bl_recorder *recorder) {
@@ -81,13 +82,14 @@ bool bl_must_publish_update(const bl_recorder *recorder) {
 }
 
 /* False if the segment must end first, so that the read is made after its kernels. */
-static bool begin_update(bl_recorder *recorder) {
+static bool begin_update(bl_recorder *recorder, const char *name) {
+    recorder->updated_name = name;
     recorder->is_updating = !recorder->has_other_threads || !has_tensor_work(recorder);
     return recorder->is_updating;
 }
 
 bool bl_must_split_before_update(bl_recorder *recorder, PyObject *container) {
-    return is_shared(recorder, container) && !begin_update(recorder);
+    return is_shared(recorder, container) && !begin_update(recorder, bl_object_name(recorder, container));
 }
 
 /* Whether the current instruction, a load, reads from an object that others can write. */
@@ -102,14 +104,21 @@ static bool loads_shared_place(const bl_recorder *recorder) {
            (!PyTuple_Check(holder) && !bl_torch_is_tensor(holder) && is_shared(recorder, holder));
 }
 
-/* Most exchanges are put back within the segment, and other threads are better off not seeing those. So one
- * counts as an update only once an earlier trace has found that it lasts. */
+/* Most exchanges save a setting and restore it within the segment, so they need no write at all. One counts
+ * as an update only once an earlier trace has found that it is not undone. */
 static bool may_be_put_back(bl_recorder *recorder, const bl_activation *activation, bl_source *place) {
     uint64_t site = bl_hash_combine(activation->bytecode->id, (uint64_t)activation->offset);
     if (place == NULL || bl_history_varies(recorder->history, site, 0))
         return false;
     place->place.exchange_site = site;
     return true;
+}
+
+static const char *name_of_loaded(bl_recorder *recorder, const bl_instruction *load, bl_source *place) {
+    if (place != NULL)
+        return bl_source_name(recorder, place);
+    return load->loaded == BL_ATTRIBUTE || load->loaded == BL_GLOBAL ? bl_text_of(load->object)
+                                                                     : "a value on this line";
 }
 
 bl_step bl_review_load(bl_recorder *recorder, bl_step step) {
@@ -121,16 +130,18 @@ bl_step bl_review_load(bl_recorder *recorder, bl_step step) {
         activation->bytecode->kind == BL_POLYFILL_CODE)
         return step;
     recorder->has_loaded_flag = PyBool_Check(step.value) && activation->bytecode->kind == BL_USER_CODE;
+    if (recorder->has_loaded_flag)
+        recorder->flag_name = name_of_loaded(recorder, load, place);
     /* What is computed from anything but a number or a string may give up the GIL in eager too. */
     bool is_update =
         load->update == BL_EXCHANGE || (load->update == BL_COMPUTED_UPDATE && bl_is_scalar(step.value));
     bool is_own_value = place != NULL && place->place.write_count > 0;
     if (!is_update || is_own_value || !loads_shared_place(recorder) ||
         (load->update == BL_EXCHANGE && may_be_put_back(recorder, activation, place)) ||
-        begin_update(recorder))
+        begin_update(recorder, name_of_loaded(recorder, load, place)))
         return step;
     Py_DECREF(step.value);
-    return bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", "");
+    return bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", recorder->updated_name);
 }
 
 bool bl_settle_exchanges(bl_recorder *recorder) {

@@ -1,9 +1,17 @@
 /* State that other threads and signal handlers share.
  *
- * A cached call reads at its check and writes at its exit, and other threads run between the two, while the
- * kernels do. `self.calls += 1` and `jobs.popleft()` would lose updates that way, though CPython loses none.
- * So where the process has other threads, no segment holds both such an *update* and tensor work. Where it
- * has none, a segment may hold both, and its check tests that this is still so. */
+ * A cached call makes all its reads in its check and all its writes in its exit. Between the two its kernels
+ * run, without the GIL. Take `y = model(x); self.calls += 1`, called by two threads:
+ *
+ *     thread A: check reads 7, kernels ......................., exit writes 8
+ *     thread B:         check reads 7, kernels ..., exit writes 8
+ *
+ * One count is lost, where CPython would lose none. Such a read and write is an *update*, and so is a call
+ * like `jobs.popleft()`. If the process has other threads, no segment holds both an update and tensor work:
+ * this example splits before `self.calls`. If it has none, a segment may hold both, and its check tests that
+ * there is still no other thread.
+ *
+ * An *exchange* is an update that stores an unrelated value, as `old, self.mode = self.mode, new` does. */
 #ifndef BL_FRONTEND_PYTHON_RECORDER_CORE_SHARING_H
 #define BL_FRONTEND_PYTHON_RECORDER_CORE_SHARING_H
 
@@ -14,19 +22,21 @@
 Py_ssize_t bl_count_private_references(const bl_recorder *recorder, PyObject *owner, PyObject *value);
 
 /* Declares a C call that reads and changes the container in one step. If it returns true, the call must run
- * for real. */
+ * unrecorded. */
 bool bl_update_needs_split(bl_recorder *recorder, PyObject *container);
-bl_step bl_stop_for_update(bl_recorder *recorder);
+bl_step bl_stop_for_update(bl_recorder *recorder, PyObject *container);
 /* Declares the read that begins an update of the container. True if the segment must end first. */
 bool bl_must_split_before_update(bl_recorder *recorder, PyObject *container);
 /* Call it after a write to an outside object. */
 void bl_note_shared_write(bl_recorder *recorder);
-/* Whether the segment must end before a torch call. */
+/* Whether the segment must end before a torch call, so that other threads see its update first. */
 bool bl_must_publish_update(const bl_recorder *recorder);
 
-/* Looks at an instruction that has been recorded but not completed, and may turn its step into a stop. */
+/* Call it between recording an instruction and completing it. If the instruction is a load that begins an
+ * update after tensor work, its step becomes a stop. */
 bl_step bl_review_load(bl_recorder *recorder, bl_step step);
-/* Call it when the recording ends. False if its segment must not be used, and the next trace knows why. */
+/* Call it when the recording ends. False if an exchange was not undone beside other threads. The segment
+ * must then not be used, and the next trace treats that exchange as an update. */
 bool bl_settle_exchanges(bl_recorder *recorder);
 /* Whether an instruction that is not yet completed tests a flag that could end a loop of tensor work, as `if
  * self.cancelled: break` does. The next trip must then read the flag again. */

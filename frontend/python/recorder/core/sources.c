@@ -1,5 +1,6 @@
 #include "frontend/python/recorder/core/sources.h"
 
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/python_reads.h"
 #include "frontend/python/recorder/core/stand_ins.h"
 #include "frontend/python/recorder/core/stops.h"
@@ -244,14 +245,15 @@ bl_step bl_read_call(bl_recorder *recorder, PyObject *function, PyObject *const 
     PyObject *originals[MAX_CALL_OPERANDS];
     if (function == NULL || count > MAX_CALL_OPERANDS) {
         bl_clear_own_error();
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a read with many arguments");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "a cached or reading call with many arguments");
     }
     for (int index = 0; index < count; index++) {
         sources[index] = bl_source_of(recorder, operands[index]);
         if (sources[index] == NULL && bl_is_constant(recorder, operands[index]))
             sources[index] = bl_source_constant(recorder, operands[index]);
         if (sources[index] == NULL || sources[index]->fetch == BL_FETCH_DEFERRED)
-            return bl_stop(recorder, BL_REASON_FOR_REAL, "a read through a new object");
+            return bl_stop(recorder, BL_REASON_UNRECORDED, "a lookup with %s",
+                           bl_object_name(recorder, operands[index]));
         originals[index] = sources[index]->object;
     }
     bl_source *source = bl_source_call(recorder, function, sources, count);
@@ -259,11 +261,12 @@ bl_step bl_read_call(bl_recorder *recorder, PyObject *function, PyObject *const 
         return bl_step_borrowing(source->traced);
     if (source != NULL && !bl_is_native_read(function, originals, count) &&
         !bl_make_python_read(recorder, source))
-        return bl_stop(recorder, BL_REASON_FOR_REAL, "a read through a tuple of objects");
+        return bl_stop(recorder, BL_REASON_UNRECORDED, "a lookup with a tuple of objects");
     PyObject *result = PyObject_Vectorcall(function, originals, (size_t)count, NULL);
     if (result == NULL) {
         bl_clear_own_error();
-        return bl_stop(recorder, BL_REASON_EXCEPTION, "a read raised");
+        return bl_stop(recorder, BL_REASON_EXCEPTION, "%s",
+                       source != NULL ? bl_source_name(recorder, source) : "");
     }
     bl_step step = bl_step_borrowing(bl_source_fetch(recorder, source, result));
     Py_DECREF(result);

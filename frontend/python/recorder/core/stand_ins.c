@@ -22,7 +22,8 @@ PyObject *bl_stand_in_create(PyObject *original) {
     return bl_copy_integer(original);
 }
 
-/* A stand-in that is missed differs only in its identity, so running out of memory here is harmless. */
+/* A stand-in that is not replaced differs from its original only in its identity, so running out of memory
+ * here is harmless. */
 typedef struct walk {
     bl_recorder *recorder;
     bl_map seen;

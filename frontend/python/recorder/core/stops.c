@@ -17,36 +17,62 @@ bl_step bl_stop(bl_recorder *recorder, bl_reason reason, const char *format, ...
 }
 
 bl_step bl_stop_at(bl_recorder *recorder, bl_reason reason, PyObject *callable) {
-    bool is_method = Py_IS_TYPE(callable, &PyMethodDescr_Type) || Py_IS_TYPE(callable, &PyWrapperDescr_Type);
-    return bl_stop(recorder, reason, "%s%s%s", is_method ? PyDescr_TYPE(callable)->tp_name : "",
-                   is_method ? "." : "", bl_callable_name(callable));
+    return bl_stop(recorder, reason, "%s", bl_qualified_name(recorder, callable));
+}
+
+/* The class that is being made says more than the one that defines __new__. */
+static bl_step stop_at_call(bl_recorder *recorder, bl_reason reason, const bl_call *call) {
+    if (call->count > 0 && PyType_Check(call->arguments[0]) &&
+        strcmp(bl_callable_name(call->callable), "__new__") == 0)
+        return bl_stop(recorder, reason, "%s()", bl_callable_name(call->arguments[0]));
+    return bl_stop_at(recorder, reason, call->callable);
 }
 
 bl_step bl_split_at_call(bl_recorder *recorder, const bl_call *call) {
-    return bl_stop_at(recorder, BL_REASON_FOR_REAL, call->callable);
+    return stop_at_call(recorder, BL_REASON_UNRECORDED, call);
 }
 
 bl_step bl_stop_at_unknown(bl_recorder *recorder, const bl_call *call) {
-    return bl_stop_at(recorder, BL_REASON_UNKNOWN_CALL, call->callable);
+    return stop_at_call(recorder, BL_REASON_UNKNOWN_CALL, call);
+}
+
+/* Before the call has a frame of its own. A compiled `forward` is called by torch, which is skipped. */
+static void line_of_caller(PyThreadState *thread, const char **file, int *line) {
+    *file = "?";
+    *line = 0;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyFrameObject *object = PyThreadState_GetFrame(thread);
+    while (object != NULL) {
+        const bl_frame *frame = bl_frame_of((PyObject *)object);
+        bool is_users = bl_is_users_module(frame->f_globals);
+        if (is_users || *line == 0) {
+            *file = bl_text_of(bl_frame_code(frame)->co_filename);
+            *line = Py_MAX(bl_frame_line(frame), bl_frame_code(frame)->co_firstlineno);
+        }
+        Py_SETREF(object, is_users ? NULL : PyFrame_GetBack(object));
+    }
+    bl_clear_own_error();
+    PyErr_Restore(type, value, traceback);
 }
 
 void bl_user_line(const bl_interpreter *interpreter, const char **file, int *line) {
     const bl_activation *found = NULL;
     for (size_t depth = interpreter->stack.count; depth > 0; depth--) {
         const bl_activation *activation = &interpreter->stack.items[depth - 1];
-        if (activation->bytecode->kind == BL_USER_CODE) {
+        if (activation->bytecode->is_users) {
             found = activation;
             break;
         }
-        if (found == NULL && activation->bytecode->kind == BL_TORCH_CODE)
+        if (found == NULL && activation->bytecode->kind != BL_POLYFILL_CODE)
             found = activation;
     }
-    const bl_frame *frame = found != NULL ? found->frame : interpreter->caller;
-    *file = frame != NULL ? bl_text_of(bl_frame_code(frame)->co_filename) : "?";
-    if (found != NULL)
-        *line = found->bytecode->instructions[Py_MAX(bl_frame_unit(frame), 0)].line;
-    else
-        *line = frame != NULL ? Py_MAX(bl_frame_line(frame), bl_frame_code(frame)->co_firstlineno) : 0;
+    if (found == NULL) {
+        line_of_caller(interpreter->thread, file, line);
+        return;
+    }
+    *file = bl_text_of(bl_frame_code(found->frame)->co_filename);
+    *line = found->bytecode->instructions[Py_MAX(bl_frame_unit(found->frame), 0)].line;
 }
 
 void bl_note(bl_journal *journal, const bl_interpreter *interpreter, const bl_cause *cause) {

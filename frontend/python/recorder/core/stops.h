@@ -16,7 +16,7 @@ bl_step bl_stop_at_unknown(bl_recorder *recorder, const bl_call *call);
 void bl_abandon(bl_recorder *recorder);
 /* Notes a cause at the user's current line. */
 void bl_note(bl_journal *journal, const bl_interpreter *interpreter, const bl_cause *cause);
-/* The innermost line outside torch and the standard library's plumbing. */
+/* The innermost line outside torch and the standard library, or else the innermost of theirs. */
 void bl_user_line(const bl_interpreter *interpreter, const char **file, int *line);
 
 #endif

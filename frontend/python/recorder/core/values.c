@@ -28,7 +28,8 @@ bool bl_is_deferred(const bl_recorder *recorder, PyObject *value) {
     return source != NULL && source->fetch == BL_FETCH_DEFERRED;
 }
 
-/* A schedule may first move it long after the optimizer's step was compiled. */
+/* A learning rate counts as changing from the start. A scheduler may first change it long after the
+ * optimizer's step was compiled. */
 static bool is_learning_rate(const bl_source *source) {
     const bl_source *groups = source->fetch == BL_FETCH_ENTRY ? source->parent->parent : NULL;
     return groups != NULL && source->key == bl_name("lr") && groups->key == bl_name("param_groups");
@@ -57,7 +58,7 @@ bool bl_varies(bl_recorder *recorder, bl_source *source) {
 void bl_specialize_source(bl_recorder *recorder, bl_source *source) {
     if (source->is_specialized)
         return;
-    /* Steady inputs are cheaper to guard than to compute with. For changing ones, the result is enough. */
+    /* If the inputs never change, guard them and fold the result. Otherwise guard only the result. */
     source->derived.is_folded = !bl_varies(recorder, source) && source->derived.is_arithmetic;
     for (int index = 0; source->derived.is_folded && index < source->operand_count; index++)
         bl_specialize_source(recorder, source->operands[index]);

@@ -1,7 +1,5 @@
-/* Values: what is constant, what must be specialized, and what stays lazy.
- *
- * A number or a str from outside is guarded only when its value decides something; until then it is lazy.
- * To *specialize* a value is to guard it, which makes it a constant from then on. */
+/* Guards on values. A number or a str from outside is guarded only when its value decides something.
+ * recorder.h has an example. */
 #ifndef BL_FRONTEND_PYTHON_RECORDER_CORE_VALUES_H
 #define BL_FRONTEND_PYTHON_RECORDER_CORE_VALUES_H
 

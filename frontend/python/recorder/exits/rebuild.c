@@ -3,6 +3,7 @@
 #include "frontend/python/recorder/cached/builders.h"
 #include "frontend/python/recorder/cached/constants.h"
 #include "frontend/python/recorder/core/containers.h"
+#include "frontend/python/recorder/core/effects.h"
 #include "frontend/python/recorder/core/iterators.h"
 #include "frontend/python/recorder/core/values.h"
 #include "frontend/python/recorder/exits/writer.h"
@@ -166,8 +167,7 @@ static bool has_writes_to_come(const bl_exit_writer *writer, PyObject *container
         return false;
     for (size_t index = writer->written_effects; index < recorder->effects.count; index++) {
         const bl_effect *effect = &recorder->effects.items[index];
-        /* A call has its function and its keyword names before its receiver. */
-        Py_ssize_t target = effect->build == bl_build_call ? 2 : 0;
+        Py_ssize_t target = bl_effect_target(effect);
         if (!effect->is_undone && target < PyTuple_GET_SIZE(effect->operands) &&
             PyTuple_GET_ITEM(effect->operands, target) == container)
             return true;
@@ -175,9 +175,9 @@ static bool has_writes_to_come(const bl_exit_writer *writer, PyObject *container
     return false;
 }
 
-/* An iterator takes its place from the container as it is when the iterator is built. */
-static bool can_take_place(const bl_exit_writer *writer, PyObject *iterator, PyObject *function,
-                           PyObject *state) {
+/* A rebuilt iterator finds its position in the container as that is then, so the container must be final. */
+static bool can_restore_position(const bl_exit_writer *writer, PyObject *iterator, PyObject *function,
+                                 PyObject *state) {
     PyObject *container = bl_container_of(iterator);
     if (bl_map_get(&writer->unfilled, (uintptr_t)container) != NULL || has_writes_to_come(writer, container))
         return false;
@@ -194,7 +194,7 @@ static int32_t rebuild_by_reduction(bl_exit_writer *writer, PyObject *object) {
         return 0;
     PyObject *function = PyTuple_GET_ITEM(parts, 0);
     PyObject *state = PyTuple_GET_SIZE(parts) > 2 ? PyTuple_GET_ITEM(parts, 2) : Py_None;
-    writer->has_failed |= PyIter_Check(object) && !can_take_place(writer, object, function, state);
+    writer->has_failed |= PyIter_Check(object) && !can_restore_position(writer, object, function, state);
     int32_t value = bl_write_step_on(writer, bl_build_call, 0, (PyObject *[]){function, Py_None}, 2,
                                      PyTuple_GET_ITEM(parts, 1));
     (void)bl_write_name(writer, object, value);

@@ -1,4 +1,19 @@
-/* Writes an exit from the live state of a recording. */
+/* Writes an exit from the live state of a recording.
+ *
+ * Nothing is recorded while the program builds a local object. When the segment ends, the writer walks all
+ * that is still reachable, and emits the steps that would build it as it is now. Temporaries thus cost a
+ * cached call nothing. For `log.append(n); return {"y": x + 1}` the values are, in order:
+ *
+ *     0  kept      log                 loaded by the check
+ *     1  kept      n
+ *     2  built     append(0, 1)        effects come first, in the program's order
+ *     3  constant  dict
+ *     4  built     instance(3, 3)      empty at first, so that its contents may refer to it
+ *     5  constant  "y"
+ *     6  tensor    0                   computed by the kernels
+ *     7  built     entry(4, 5, 6)
+ *
+ * and the result is value 4. */
 #ifndef BL_FRONTEND_PYTHON_RECORDER_EXITS_WRITER_H
 #define BL_FRONTEND_PYTHON_RECORDER_EXITS_WRITER_H
 
@@ -18,7 +33,7 @@ typedef struct bl_exit_writer {
     BL_ARRAY(PyObject *) tensors;
     PyObject *temporaries;  /* A list, since an address in `written` must not be reused. */
     bl_map unfilled;        /* The containers whose contents are being written. */
-    size_t written_effects; /* What is written now is built before the others have happened. */
+    size_t written_effects; /* A value written now is built before the later effects. */
     int depth;
     bool has_failed;
 } bl_exit_writer;
@@ -40,12 +55,12 @@ int32_t bl_write_step_on(bl_exit_writer *writer, bl_builder build, intptr_t deta
                          Py_ssize_t first_count, PyObject *rest);
 int32_t bl_write_tensor(bl_exit_writer *writer, PyObject *tensor);
 void bl_write_slots(bl_exit_writer *writer, PyObject *owner);
-/* From now on the object is this value, so its own contents may refer to it. One that lies on a cycle may
- * have been written on the way round. It then keeps that value, which is returned. */
+/* Binds the object to this value, so that its own contents may refer to it. An object on a cycle may have
+ * been bound already, while its operands were written. The first binding holds, and is returned. */
 int32_t bl_write_name(bl_exit_writer *writer, PyObject *object, int32_t value);
 /* Takes a new reference or NULL over, and keeps it for as long as the writer. NULL fails the writer. */
 PyObject *bl_writer_keep(bl_exit_writer *writer, PyObject *object);
-/* Defined in rebuild.c, for an object created in the segment. */
+/* Defined in rebuild.c, for a local object. */
 int32_t bl_materialize(bl_exit_writer *writer, PyObject *object);
 
 #endif

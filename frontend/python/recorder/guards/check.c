@@ -67,8 +67,7 @@ static void guard_thread_state(bl_guard_writer *writer) {
                                bl_check_constant(check, (int64_t)writer->recorder->entry_mode_count)};
     bl_check_guard(
         check, bl_check_call(check, BL_HELPER(bl_has_thread_state), arguments, 2), BL_NOT_EQUAL, writer->zero,
-        bl_check_label(check,
-                       "grad mode, autocast, the default dtype and the number of modes are unchanged"));
+        bl_check_label(check, "grad mode, autocast, a function mode or another of torch's settings changed"));
     writer->segment->guard_count++;
 }
 
@@ -85,6 +84,20 @@ static void resolve_exit(bl_guard_writer *writer, bl_exit *exit) {
     Py_CLEAR(exit->constants);
 }
 
+/* Call it last. Finishing the check then adds the shape guards. */
+static void keep_symbol_names(bl_guard_writer *writer) {
+    bl_python_segment *segment = writer->segment;
+    size_t count = writer->recorder->symbol_names.count;
+    segment->last_own_label = bl_check_label(writer->check, "%s", "");
+    segment->symbol_names =
+        (const char **)bl_arena_allocate(&segment->arena, (count + 1) * sizeof(const char *));
+    for (size_t index = 0; segment->symbol_names != NULL && index < count; index++) {
+        const char *name = writer->recorder->symbol_names.items[index];
+        segment->symbol_names[segment->symbol_name_count++] =
+            bl_arena_copy(&segment->arena, name, strlen(name) + 1);
+    }
+}
+
 bl_status bl_write_check(bl_recorder *recorder, bl_python_segment *segment, bl_error *error) {
     bl_guard_writer writer = {
         .recorder = recorder, .segment = segment, .check = bl_check_create(recorder->shapes)};
@@ -97,7 +110,7 @@ bl_status bl_write_check(bl_recorder *recorder, bl_python_segment *segment, bl_e
     if (recorder->has_update && !recorder->has_other_threads && segment->has_tensor_work)
         bl_check_guard(writer.check, bl_check_call(writer.check, BL_HELPER(bl_is_only_thread), NULL, 0),
                        BL_NOT_EQUAL, writer.zero,
-                       bl_check_label(writer.check, "the process has no other thread"));
+                       bl_check_label(writer.check, "the process has started another thread"));
     for (size_t index = 0; index < recorder->sources.count; index++) {
         bl_source *source = recorder->sources.items[index];
         source->emitted.needs_symbols = source->fetch == BL_FETCH_SIZE;
@@ -114,6 +127,7 @@ bl_status bl_write_check(bl_recorder *recorder, bl_python_segment *segment, bl_e
     if (segment->exit != NULL)
         resolve_exit(&writer, segment->exit);
     recorder->guard_writer = NULL;
+    keep_symbol_names(&writer);
     BL_TRY(bl_segment_adopt_check(&segment->base, writer.check, recorder->shapes, error));
     segment->guard_count += bl_check_shape_guard_count(writer.check);
     return writer.has_failed ? bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a check") : BL_OK;

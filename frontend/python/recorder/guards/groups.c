@@ -16,7 +16,9 @@ static bl_group *describe_group(bl_guard_writer *writer, bl_source *source) {
         return NULL;
     group->version = BL_NO_VERSION;
     group->keys = bl_guard_hold(writer, source->guards.keys);
-    group->keys_label = group->keys != NULL ? bl_guard_label(writer, source, "has the same keys") : 0;
+    group->keys_label = group->keys != NULL
+                            ? bl_guard_label(writer, source, "has other keys, or has them in another order")
+                            : 0;
     for (bl_source *entry = source->guards.first_entry; entry != NULL; entry = entry->guards.next_entry) {
         if (!entry->is_fetched)
             continue;
@@ -29,10 +31,10 @@ static bl_group *describe_group(bl_guard_writer *writer, bl_source *source) {
                            : entry->is_specialized ? BL_EXPECT_CONSTANT
                                                    : BL_EXPECT_PRESENT;
         row->value = row->expectation == BL_EXPECT_CONSTANT ? bl_guard_hold(writer, entry->object) : NULL;
-        row->label = bl_guard_label(writer, entry,
-                                    entry->object == NULL   ? "is absent"
-                                    : entry->is_specialized ? "is unchanged"
-                                                            : "exists");
+        row->label =
+            row->expectation == BL_EXPECT_CONSTANT
+                ? bl_guard_value_label(writer, entry)
+                : bl_guard_label(writer, entry, entry->object == NULL ? "now exists" : "no longer exists");
         if (row->value != NULL)
             bl_count_guard(writer, entry);
     }

@@ -49,6 +49,7 @@ static void guard_distinct(bl_guard_writer *writer, family members) {
         return;
     int32_t *indices = bl_arena_allocate(&writer->segment->arena, count * sizeof *indices);
     writer->has_failed |= indices == NULL;
+    bl_source *first_leader = NULL;
     size_t next[] = {[LEADING] = 0, [COMPARED] = leading};
     for (size_t index = 0; indices != NULL && index < recorder->sources.count; index++) {
         bl_source *source = recorder->sources.items[index];
@@ -56,16 +57,21 @@ static void guard_distinct(bl_guard_writer *writer, family members) {
         if (part == IGNORED)
             continue;
         (void)bl_source_register(recorder, source);
+        if (part == LEADING && first_leader == NULL)
+            first_leader = source;
         indices[next[part]++] = source->emitted.kept;
     }
+    if (first_leader == NULL)
+        return;
     bl_check *check = writer->check;
     bl_register arguments[] = {BL_CHECK_KEPT, bl_check_address(check, indices),
                                bl_check_constant(check, (int64_t)leading),
                                bl_check_constant(check, (int64_t)count)};
-    bl_check_guard(check, bl_check_call(check, BL_HELPER(bl_are_distinct), arguments, 4), BL_NOT_EQUAL,
-                   writer->zero,
-                   bl_check_label(check, members == KEYS ? "the objects used as keys are distinct"
-                                                         : "an object that is written has no other name"));
+    bl_check_guard(
+        check, bl_check_call(check, BL_HELPER(bl_are_distinct), arguments, 4), BL_NOT_EQUAL, writer->zero,
+        bl_check_label(check, "%s%s is now the same object as another that is %s",
+                       bl_source_name(recorder, first_leader), leading > 1 ? " or a similar object" : "",
+                       members == KEYS ? "used as a key" : "read or written"));
 }
 
 void bl_guard_identities(bl_guard_writer *writer) {
@@ -75,7 +81,8 @@ void bl_guard_identities(bl_guard_writer *writer) {
         bl_register left = bl_source_register(recorder, pair.left),
                     right = bl_source_register(recorder, pair.right);
         bl_check_guard(writer->check, left, BL_NOT_EQUAL, right,
-                       bl_check_label(writer->check, "%s is not %s", bl_source_name(recorder, pair.left),
+                       bl_check_label(writer->check, "%s is now the same object as %s",
+                                      bl_source_name(recorder, pair.left),
                                       bl_source_name(recorder, pair.right)));
     }
     for (family members = KEYS; members < FAMILY_COUNT; members++)

@@ -22,19 +22,21 @@ void bl_guard_value(bl_guard_writer *writer, bl_source *source) {
                        !bl_is_entry(source);
     if (source->object == NULL) {
         if (may_be_null)
-            bl_check_guard(check, value, BL_EQUAL, writer->zero, bl_guard_label(writer, source, "is absent"));
+            bl_check_guard(check, value, BL_EQUAL, writer->zero,
+                           bl_guard_label(writer, source, "now exists"));
     } else if (source->alias != NULL) {
         bl_check_guard(check, value, BL_EQUAL, bl_source_register(writer->recorder, source->alias),
-                       bl_check_label(check, "%s is %s", bl_source_name(writer->recorder, source),
+                       bl_check_label(check, "%s is no longer the same object as %s",
+                                      bl_source_name(writer->recorder, source),
                                       bl_source_name(writer->recorder, source->alias)));
     } else if (source->is_specialized && !bl_is_entry(source) && source->fetch != BL_FETCH_CONSTANT) {
         bl_register expected = bl_guard_constant(writer, source->object);
-        bl_register failure = bl_check_constant(check, bl_guard_label(writer, source, "is unchanged"));
+        bl_register failure = bl_check_constant(check, bl_guard_value_label(writer, source));
         bl_check_recheck(check, value, expected, BL_HELPER(bl_recheck_constant),
                          (bl_register[]){value, expected, failure}, 3);
         bl_count_guard(writer, source);
     } else if (may_be_null && source->fetch != BL_FETCH_CONSTANT) {
-        int32_t exists = bl_guard_label(writer, source, "exists");
+        int32_t exists = bl_guard_label(writer, source, "no longer exists");
         bl_check_guard(check, value, BL_NOT_EQUAL, writer->zero, exists);
         if (source->fetch == BL_FETCH_CALL)
             bl_check_guard(check, value, BL_NOT_EQUAL, bl_check_address(check, BL_MISSING), exists);
@@ -58,8 +60,8 @@ void bl_guard_contents(bl_guard_writer *writer, bl_source *source) {
     if (needs_type_guard(source))
         bl_check_guard(check, bl_guard_load(writer, value, offsetof(PyObject, ob_type)), BL_EQUAL,
                        bl_guard_constant(writer, (PyObject *)Py_TYPE(object)),
-                       bl_check_label(check, "%s is a %s", bl_source_name(writer->recorder, source),
-                                      Py_TYPE(object)->tp_name));
+                       bl_check_label(check, "the type of %s changed from %s",
+                                      bl_source_name(writer->recorder, source), Py_TYPE(object)->tp_name));
     if (source->guards.length >= 0 || source->guards.is_not_empty) {
         bl_register length = bl_guard_load(writer, value,
                                            PyDict_Check(object) ? offsetof(PyDictObject, ma_used)
@@ -67,15 +69,18 @@ void bl_guard_contents(bl_guard_writer *writer, bl_source *source) {
         bool is_exact = source->guards.length >= 0;
         bl_check_guard(check, length, is_exact ? BL_EQUAL : BL_NOT_EQUAL,
                        is_exact ? bl_check_constant(check, source->guards.length) : writer->zero,
-                       bl_guard_label(writer, source, is_exact ? "has the same length" : "is not empty"));
+                       is_exact
+                           ? bl_check_label(check, "the length of %s changed from %zd",
+                                            bl_source_name(writer->recorder, source), source->guards.length)
+                           : bl_guard_label(writer, source, "is now empty"));
     }
     if (source->guards.is_assumed_private)
         bl_check_guard(check, bl_check_load(check, value, offsetof(PyObject, ob_refcnt), sizeof(int32_t)),
                        BL_LESS_EQUAL, bl_check_constant(check, source->place.private_references),
-                       bl_guard_label(writer, source, "belongs to this call alone"));
+                       bl_guard_label(writer, source, "is now shared with other code"));
     if (source->guards.has_no_attributes)
         bl_check_guard(check, bl_check_call(check, BL_HELPER(bl_has_attributes), &value, 1), BL_EQUAL,
-                       writer->zero, bl_guard_label(writer, source, "has no attributes of its own"));
+                       writer->zero, bl_guard_label(writer, source, "now has attributes of its own"));
     bl_guard_group(writer, source);
     if (source->derived.is_bound)
         bl_check_bind(check, source->size,

@@ -30,8 +30,16 @@ static inline bl_register bl_guard_load(bl_guard_writer *writer, bl_register bas
     return bl_check_load(writer->check, base, (int64_t)offset, sizeof(void *));
 }
 
-static inline int32_t bl_guard_label(bl_guard_writer *writer, bl_source *source, const char *assumption) {
-    return bl_check_label(writer->check, "%s %s", bl_source_name(writer->recorder, source), assumption);
+/* A label says what has changed if its guard fails. */
+static inline int32_t bl_guard_label(bl_guard_writer *writer, bl_source *source, const char *change) {
+    return bl_check_label(writer->check, "%s %s", bl_source_name(writer->recorder, source), change);
+}
+
+/* The label of a guard on the source's value. */
+static inline int32_t bl_guard_value_label(bl_guard_writer *writer, bl_source *source) {
+    const char *before = bl_literal_text(writer->recorder, source->object);
+    return bl_check_label(writer->check, "%s changed%s%s", bl_source_name(writer->recorder, source),
+                          before != NULL ? " from " : "", before != NULL ? before : "");
 }
 
 static inline bool bl_is_entry(const bl_source *source) {
