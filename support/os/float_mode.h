@@ -3,6 +3,7 @@
 #define BL_SUPPORT_OS_FLOAT_MODE_H
 
 #include <fenv.h>
+#include <stdint.h>
 
 typedef femode_t bl_float_mode;
 
@@ -10,6 +11,19 @@ static inline bl_float_mode bl_current_float_mode(void) {
     bl_float_mode mode;
     fegetmode(&mode);
     return mode;
+}
+
+/* Zero if the thread keeps subnormals. Otherwise a code for how it flushes them. Quicker than reading the
+ * mode. */
+static inline uint8_t bl_subnormal_modes(void) {
+#ifdef __x86_64__
+    enum { DENORMALS_ARE_ZERO = 1 << 6, FLUSH_TO_ZERO = 1 << 15 };
+    unsigned control = __builtin_ia32_stmxcsr();
+    return (uint8_t)((control & DENORMALS_ARE_ZERO) | (control & FLUSH_TO_ZERO) >> 8);
+#else
+    volatile float subnormal = 0x1p-140F;
+    return subnormal * 2 == 0;
+#endif
 }
 
 /* Returns the mode that it replaces. */

@@ -1,5 +1,6 @@
-/* Compiles a backward pass when autograd first asks for it. It shares the symbols of its forward pass, whose
- * check is long since compiled, so it tests the shape guards again with those that it has added. */
+/* Compiles a backward pass when autograd first asks for it. It shares its forward pass's size symbols.
+ * Tracing it may add shape guards after the forward check has been compiled, so each run tests the guards
+ * itself. */
 #include "frontend/python/autograd/backward.h"
 
 #include "frontend/python/autograd/backward_run.h"

@@ -130,7 +130,8 @@ static bl_status prepare_step(void *context, size_t step, bl_error *error) {
     return BL_OK;
 }
 
-/* Trades a tensor that only the list holds for a handle to its memory. */
+/* If only the list refers to a tensor, replaces it by a C++ handle, which can be freed in mid-run without the
+ * GIL. */
 static void take_over(backward_run *run, PyObject *inputs, int index) {
     PyObject *tensor = PyList_GET_ITEM(inputs, index);
     bl_tensor_impl *impl = bl_impl(tensor);

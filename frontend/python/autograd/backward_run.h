@@ -7,14 +7,14 @@
 
 typedef struct bl_lifetimes bl_lifetimes;
 
-/* For a program whose plan has outside slots, and whose specs are all its results. The program owns it.
- * NULL when memory ran out. */
+/* When each buffer is first and last used, by step. The plan must have outside slots, and every spec of the
+ * program must be a result. The program owns it. NULL when memory ran out. */
 const bl_lifetimes *bl_lifetimes_create(bl_tensor_program *program);
 bool bl_lifetimes_reads(const bl_lifetimes *lifetimes, int input);
 
-/* `inputs` is a list of the caller's alone that fits the program, in which one that is never read may be
- * None. A tensor that nothing else holds may be taken out of it. Returns a tuple of the results, or NULL with
- * an exception. */
+/* `inputs` is a private list of tensors with the program's layouts, with None allowed for one that is never
+ * read. Entries may be cleared, to free them early. Returns a tuple of the results, or NULL with an
+ * exception. */
 PyObject *bl_run_backward(const bl_lifetimes *lifetimes, const int64_t *symbols, PyObject *inputs);
 
 #endif

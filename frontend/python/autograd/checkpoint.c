@@ -1,5 +1,5 @@
-/* The tensors' side of a checkpointed function. Its entries on the tape are marked, and _autograd/saved.py
- * recomputes what they save. */
+/* Activation checkpointing: marks the tape's entries for a checkpointed function, so that
+ * brushless/_autograd/saved.py recomputes what they save. */
 #include "frontend/python/autograd/tape.h"
 
 bool bl_tensors_can_recompute(bl_tensor_recording *recording) {
@@ -50,11 +50,11 @@ static bool has_written_older(const bl_tensor_recording *recording) {
 bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause) {
     bl_recomputation *state = &recording->recomputation;
     if (has_written_older(recording))
-        return bl_blame(cause, BL_REASON_CHECKPOINT, "checkpoint, of a function that writes an outside tensor");
+        return bl_blame(cause, BL_REASON_CHECKPOINT, "the function writes a tensor that it did not make");
     /* Their results would have to be stored, and the program asked to save that memory. */
     if (recording->host_steps.count > state->host_step_count)
         return bl_blame(cause, BL_REASON_CHECKPOINT,
-                        "checkpoint, of a function with random numbers or host calls");
+                        "the function draws random numbers, or has an operator with no native kernel");
     state->number = 0;
     return true;
 }

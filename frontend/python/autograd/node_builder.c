@@ -1,10 +1,13 @@
+/* Makes the NodeBuilder of brushless/_autograd/nodes.py, which gives a cached call's results their grad_fn.
+ * While it is being made, it calls back here to ask for the tensors that backward passes need, and each
+ * becomes one more output of the forward plan. */
 #include "frontend/python/autograd/backward.h"
 #include "frontend/python/autograd/tape.h"
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/abi/thread_state.h"
 #include "ir/graph/views.h"
 
-/* Python reaches it through a capsule, whose context is cleared when the node builder is done. */
+/* The state behind those callbacks. Their capsule loses it once the NodeBuilder has been made. */
 typedef struct locator {
     bl_tensor_recording *recording;
     BL_ARRAY(bl_tensor_spec) specs;

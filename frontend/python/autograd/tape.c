@@ -1,3 +1,10 @@
+/* Writes the tape while calls are replayed. For `y = (x * w).relu()`, where w requires a gradient:
+ *
+ *     aten.mul   (x, w with history h0)  ->  h1
+ *     aten.relu  (h1)                    ->  h2, the history of y
+ *
+ * Each argument and result is a Value of brushless/_autograd/tape.py: a layout, and a snapshot of its
+ * storage's contents at that moment. */
 #include "frontend/python/autograd/tape.h"
 
 #include "frontend/python/cpython/signals.h"

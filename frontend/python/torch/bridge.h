@@ -155,7 +155,7 @@ bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exi
                              bl_tensor_program **program, bl_error *error);
 /* Guards every tensor that was looked at, binds its symbols, and keeps what the program needs. It asks for
  * the registers of floats last, since they may depend on those symbols. The program owns whatever the check
- * points to. thread-local state is the recorder's to guard. */
+ * points to. The recorder guards thread-local state itself. */
 void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *program, bl_check *check);
 
 typedef struct bl_tensor_summary {

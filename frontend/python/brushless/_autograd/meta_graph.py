@@ -1,4 +1,4 @@
-"""Eager's own autograd graph for a region, built without computing anything.
+"""A *meta graph*: eager's own autograd graph for a region, built on tensors that have no data.
 
 Its nodes hold numbers in place of saved tensors. Run on proxies, it yields the backward graph to compile. Run on
 real tensors, it is eager's backward pass, which serves `create_graph` and whatever has no native form.

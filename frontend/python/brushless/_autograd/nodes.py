@@ -33,7 +33,7 @@ class Attach(torch.autograd.Function):
 
 
 class Detour(torch.autograd.Function):
-    """Stands for its first tensor, and gives the others whatever gradients have been put aside for them."""
+    """An identity on its first tensor. Its backward gives the others the gradients that `_put_aside` has taken."""
 
     @staticmethod
     def forward(ctx: Any, aside: list[Any], source: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
@@ -120,7 +120,7 @@ def _is_wanted(node: Any) -> bool:
 
 
 class _Run:
-    """What one call leaves for a node. Autograd would check and free it as a whole, where eager's graph has parts."""
+    """What one call saves for a node. Unlike `save_for_backward`, it checks and frees tensors one by one, as eager."""
 
     __slots__ = ("anchors", "freed", "buffers", "node", "symbols", "versions")
 
@@ -335,7 +335,7 @@ class _View:
 
 
 class NodeBuilder:
-    """Called after each run of a segment with the list of its tensors, in which it fills the gaps."""
+    """Called after each run of a segment with the list of its tensors. It attaches their nodes, and makes the views."""
 
     def __init__(
         self, tape: list[tuple[Any, ...]], escaping: list[tuple[Value, int, bool]], services: tuple[Any, ...]

@@ -1,4 +1,8 @@
-"""What a node stores for its backward pass, and how each tensor that eager would save is got from that."""
+"""Decides what a node stores for its backward pass, and what it recomputes.
+
+In `relu(x @ w) @ v`, eager saves x, w, v and the result of relu. So does a node. But it leaves out an elementwise
+result whose operands it stores anyway, and all that a checkpointed function makes.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -58,7 +62,7 @@ class Producers:
 
 
 class SavePlan:
-    """A *buffer* is a tensor that a run stores. A *number* is an index into the list of what eager would save."""
+    """Maps each tensor that eager would save, known by its *number*, to the *buffers* that a call really stores."""
 
     def __init__(self, saved: list[Saved], producers: Producers, services: Services) -> None:
         self.saved = saved

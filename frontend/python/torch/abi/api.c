@@ -8,6 +8,10 @@ bl_torch_api bl_torch;
 
 static const char local_keys_symbol[] = "_ZN3c104impl26raw_local_dispatch_key_setE";
 
+void *bl_torch_symbol(const char *name) {
+    return dlsym(bl_torch.library, name);
+}
+
 const bl_torch_thread_locals *bl_torch_thread(void) {
     static _Thread_local bl_torch_thread_locals state;
     if (state.keys == NULL) {

@@ -266,7 +266,9 @@ int bl_torch_api_initialize(void);
 const bl_torch_thread_locals *bl_torch_thread(void);
 /* Follows a dotted path from the torch module. A new reference, or NULL with an exception. */
 PyObject *bl_torch_find(const char *path);
-/* The same, with the exception of bl_torch_report_missing. */
+/* An exported C or C++ symbol of torch's libraries, or NULL. */
+void *bl_torch_symbol(const char *name);
+/* As bl_torch_find, with the exception of bl_torch_report_missing. */
 PyObject *bl_torch_require(const char *path);
 /* Raises an ImportError that names what differs in this torch, and returns -1. */
 int bl_torch_report_missing(const char *what);

@@ -1,11 +1,9 @@
 #include "frontend/python/torch/abi/settings.h"
 
-#include <dlfcn.h>
-#include <xmmintrin.h>
-
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/abi/callables.h"
 #include "frontend/python/torch/abi/overrides.h"
+#include "support/os/float_mode.h"
 
 typedef enum role {
     /* A segment compares it at entry. A setter is a split, so it runs in its place on every call. */
@@ -130,7 +128,6 @@ static const struct {
 };
 
 enum { FLAG_COUNT = 8, DETERMINISTIC = 1 };
-enum { DENORMALS_ARE_ZERO = 1 << 6, FLUSH_TO_ZERO = 1 << 15 }; /* In the MXCSR register. */
 
 /* std::vector. */
 typedef struct vector {
@@ -151,7 +148,7 @@ static const bool *detects_anomalies;
 static vector *(*node_hooks)(void); /* NULL before torch 2.14. */
 
 bl_settings bl_settings_read(void) {
-    unsigned control = _mm_getcsr(), flags = 0;
+    unsigned flags = 0;
 #pragma GCC unroll FLAG_COUNT
     for (int index = 0; index < FLAG_COUNT; index++)
         flags |= (unsigned)getters[index](context) << index;
@@ -159,7 +156,7 @@ bl_settings bl_settings_read(void) {
         .overridden_kernels = bl_overrides_fingerprint(),
         .flags = (uint16_t)flags,
         .default_dtype = bl_torch.default_dtype(),
-        .denormal_modes = (uint8_t)((control & DENORMALS_ARE_ZERO) | (control & FLUSH_TO_ZERO) >> 8),
+        .denormal_modes = bl_subnormal_modes(),
     };
 }
 
@@ -224,11 +221,11 @@ int bl_settings_initialize(void) {
         if (rows[index].getter == NULL)
             continue;
         if (flag_count == FLAG_COUNT ||
-            (*(void **)&getters[flag_count++] = dlsym(bl_torch.library, rows[index].getter)) == NULL)
+            (*(void **)&getters[flag_count++] = bl_torch_symbol(rows[index].getter)) == NULL)
             return bl_torch_report_missing(rows[index].getter);
     }
     context = bl_torch.context();
-    *(void **)&node_hooks = dlsym(bl_torch.library, "_ZN2at4impl17NodeCreationHooks13get_tls_stateEv");
-    detects_anomalies = dlsym(bl_torch.library, "_ZN5torch8autograd11AnomalyMode8_enabledE");
+    *(void **)&node_hooks = bl_torch_symbol("_ZN2at4impl17NodeCreationHooks13get_tls_stateEv");
+    detects_anomalies = bl_torch_symbol("_ZN5torch8autograd11AnomalyMode8_enabledE");
     return detects_anomalies != NULL ? probe_hooks() : bl_torch_report_missing("its anomaly mode");
 }

@@ -1,7 +1,5 @@
 #include "frontend/python/torch/abi/storage_watch.h"
 
-#include <dlfcn.h>
-
 #include "frontend/python/cpython/signals.h"
 #include "runtime/weight_store.h"
 
@@ -19,7 +17,7 @@ static void mark(bl_storage_impl *storage) {
 }
 
 int bl_storage_watch_initialize(void) {
-    void *copy_on_write = dlsym(bl_torch.library, "_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE");
+    void *copy_on_write = bl_torch_symbol("_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE");
     PyObject *clone = PyObject_CallMethod(bl_torch.probes, "sample_lazy_clone", NULL);
     if (clone == NULL)
         return -1;

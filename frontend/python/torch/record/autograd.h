@@ -6,7 +6,7 @@
 #include "frontend/python/torch/record/call.h"
 #include "frontend/python/torch/record/exit.h"
 
-/* Where the gradient of a tensor flows to. */
+/* A tensor's *history*: the value on the tape that its gradient flows to. It stands for a grad_fn. */
 struct bl_history_entry {
     PyObject *value; /* The recording holds it. */
     size_t order;

@@ -1,5 +1,13 @@
-/* A torch call runs for real, and then enters the recording by the best way that holds: lowered, as a host
- * call, or not at all. */
+/* Records one torch call. For `x.relu()`:
+ *
+ * 1. x is looked up by identity, and becomes a guarded input if it is new (call_operands.c).
+ * 2. The call runs for real, once. The program goes on with that result.
+ * 3. It runs again on a proxy for x, and aten.relu is lowered into the graph (replay.c).
+ * 4. The traced result's dtype, layout and aliasing are compared with the real one's (call_verify.c).
+ * 5. The result is entered in the recording (call_commit.c).
+ *
+ * If step 3 or 4 fails, the graph is rewound and the call is tried as a host call. If that fails too, the
+ * segment ends here. */
 #include "frontend/python/torch/record/call.h"
 
 #include "frontend/python/cpython/signals.h"
@@ -99,8 +107,8 @@ static bool run_for_real(bl_recorded_call *call) {
     return is_overridden;
 }
 
-/* Whether the real call has done nothing but make its result. */
-static bool has_left_no_trace(const bl_recorded_call *call) {
+/* Whether the real call has had no side effect, so that it can be run a second time. */
+static bool had_no_effect(const bl_recorded_call *call) {
     for (size_t index = 0; index < call->operands.count; index++) {
         if (bl_may_have_written(call, &call->operands.items[index]))
             return false;
@@ -128,7 +136,7 @@ static bl_tensor_outcome record_operator(bl_recorded_call *call) {
         return BL_TENSOR_RECORDED;
     } else if (PyErr_Occurred()) {
         Py_CLEAR(call->result);
-    } else if (recording->is_deterministic && !warned && has_left_no_trace(call)) {
+    } else if (recording->is_deterministic && !warned && had_no_effect(call)) {
         /* It runs again after the segment, on the results of the kernels. */
         Py_CLEAR(call->result);
         recording->call_count--;

@@ -3,7 +3,8 @@
 #include "frontend/python/torch/record/call.h"
 #include "frontend/python/torch/record/wrappers.h"
 
-/* Views of one base may not share a counter on a later call, so a move belongs to the written one. */
+/* Operands that share a version counter now may not on a later call. So its move is credited to the written
+ * one, and only once. */
 static bool owns_version_move(const bl_recorded_call *call, const bl_tensor_operand *operand) {
     for (const bl_tensor_operand *other = call->operands.items;
          other < call->operands.items + call->operands.count; other++) {

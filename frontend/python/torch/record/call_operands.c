@@ -101,7 +101,7 @@ static bool gather_output(void *context, PyObject *leaf) {
     if (leaf == Py_None)
         return true;
     if (leaf == Py_NotImplemented)
-        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s declined its operands", call->name);
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s returns NotImplemented", call->name);
     if (!bl_torch_is_tensor(leaf))
         return bl_blame(call->cause, BL_REASON_DATA_DEPENDENT, "%s", call->name);
     const bl_tensor_impl *impl = bl_impl(leaf);

@@ -28,7 +28,7 @@ static bool keeps_layout(bl_shapes *shapes, const bl_traced_tensor *traced, cons
     return is_kept;
 }
 
-/* An exit hands back inputs as they came, so their own metadata must not change. */
+/* A cached call never changes an input's own sizes, strides or storage, so the real call must not have. */
 static bool operand_agrees(const bl_recorded_call *call, const bl_tensor_operand *operand) {
     bl_record *record = operand->record;
     if (bl_impl(operand->object)->storage != operand->real_storage ||
@@ -39,7 +39,7 @@ static bool operand_agrees(const bl_recorded_call *call, const bl_tensor_operand
     return !is_fetched || keeps_layout(call->recording->shapes, record->traced, &operand->layout);
 }
 
-/* A run makes its results before it sets the data of any input. */
+/* A run makes its results before it sets any input's `data`, so such a view would be of the old data. */
 static bool views_new_data(const bl_recorded_call *call, const bl_call_output *output) {
     const bl_tensor_operand *operand = bl_aliased_operand(call, output);
     if (operand == NULL || operand->record->link != BL_LINK_DATA ||
@@ -48,7 +48,8 @@ static bool views_new_data(const bl_recorded_call *call, const bl_call_output *o
     return bl_input_find(call->recording, operand->object) != NULL;
 }
 
-/* Nothing tells how far each write moved the counter, and the two may not share one on a later call. */
+/* Two written views of one base share a version counter now, but on a later call they may be separate
+ * tensors, and we cannot tell how far each write moved it. */
 static bool shares_version_move(const bl_recorded_call *call, const bl_tensor_operand *operand) {
     if (!bl_operand_version_moved(operand) || !bl_operand_is_written(operand))
         return false;
@@ -62,13 +63,14 @@ static bool shares_version_move(const bl_recorded_call *call, const bl_tensor_op
 
 bool bl_verify_call(bl_recorded_call *call) {
     if (!bl_wrappers_are_intact(call))
-        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s changes a wrapper", call->name);
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
+                        "%s changes the attributes of a tensor subclass", call->name);
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_tensor_operand *operand = &call->operands.items[index];
         const bl_input *memory = operand->record->memory;
         if (!operand_agrees(call, operand))
-            return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s changes a tensor's layout",
-                            call->name);
+            return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
+                            "%s changes a tensor's sizes, strides or storage", call->name);
         if (shares_version_move(call, operand))
             return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s writes two views of one base",
                             call->name);

@@ -1,5 +1,5 @@
-/* `item()` of a tensor that the segment has only counted up, as Adam does its steps. The check can work that
- * number out before any kernel runs, so the segment need not end there. */
+/* `item()` of a tensor to which the segment has only added a constant, as in Adam's `step += 1; step.item()`.
+ * The check can compute that sum before any kernel runs, so the segment need not end there. */
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/record/call.h"
 

@@ -1,7 +1,6 @@
-/* Under torch.use_deterministic_algorithms, equal calls must give equal bits. Kernels round otherwise than
- * eager, which runs the call that records. So when a segment has been compiled, it runs once more on the
- * recorded call's inputs, and the tensor objects that the program holds take over its results and their place
- * in autograd's graph. */
+/* Under torch.use_deterministic_algorithms, equal calls must give equal bits. But the first call runs in
+ * eager, and kernels round differently. So a newly compiled segment runs once more on the recorded call's
+ * inputs, and the tensors that the user's program already holds *adopt* its results and their grad_fn. */
 #ifndef BL_FRONTEND_PYTHON_TORCH_RECORD_DETERMINISM_H
 #define BL_FRONTEND_PYTHON_TORCH_RECORD_DETERMINISM_H
 

@@ -200,8 +200,9 @@ static PyObject *convert_result(bl_replay_state *state, const schema *callee, co
 /* Unwinds torch's C++ frames with an exception that bl_replay swallows. */
 static PyObject *give_up(bl_replay_state *state, const schema *callee, bl_reason reason, const char *why) {
     if (!state->has_failed) {
-        bl_blame(state->call->cause, reason, "%s.%s%s%s%s%s", callee->space, callee->name,
-                 callee->overload[0] != '\0' ? "." : "", callee->overload, why[0] != '\0' ? ": " : "", why);
+        bl_blame(state->call->cause, reason, "%s (%s.%s%s%s)%s%s", state->call->name, callee->space,
+                 callee->name, callee->overload[0] != '\0' ? "." : "", callee->overload,
+                 why[0] != '\0' ? ": " : "", why);
     }
     state->has_failed = true;
     if (!PyErr_Occurred())
@@ -278,7 +279,7 @@ static PyObject *lower(bl_replay_state *state, const schema *callee, const bl_at
             continue;
         PyObject *proxy = bl_map_get(&state->proxies, (uintptr_t)values[index].tensor);
         if (proxy == NULL || !refresh_proxy(state, proxy, values[index].tensor))
-            return decline(state, callee, "it changes a layout");
+            return decline(state, callee, "it changes a tensor's sizes or strides");
     }
     return convert_result(state, callee, &call.result);
 }
@@ -295,7 +296,7 @@ static PyObject *record_operator(bl_replay_state *state, PyObject *function, con
     if (result != NULL && entry != Py_None &&
         !bl_tape_end(&state->tape, function, entry, result, callee->is_view, callee->is_mutable)) {
         Py_DECREF(result);
-        result = decline(state, callee, "the gradient of a write to a tensor from outside");
+        result = decline(state, callee, "the gradient of a write to an argument or a stored tensor");
     }
     Py_XDECREF(entry);
     return result;

@@ -1,4 +1,5 @@
-/* Works out how to rebuild the tensors that outlive a segment. */
+/* Writes the specs by which a cached call rebuilds the tensors that are live at an exit. See run/program.h.
+ */
 #include "frontend/python/torch/record/exit.h"
 
 #include "frontend/python/cpython/signals.h"
@@ -92,7 +93,8 @@ static int add_wrapping(exit_builder *builder, bl_tensor_spec spec, const bl_rec
     return is_held ? add_spec(builder, &spec) : -1;
 }
 
-/* Returns the spec's number, or -1. A tensor that only lends its memory to another needs no history. */
+/* Returns the spec's number, or -1. A tensor that is made only as the base of an alias needs no autograd
+ * history. */
 static int spec_for(exit_builder *builder, const bl_record *record, bool needs_history) {
     int number = (int)(intptr_t)bl_map_get(&builder->numbers, (uintptr_t)record) - 1;
     if (number >= 0 && needs_history)

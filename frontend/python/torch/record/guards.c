@@ -21,6 +21,13 @@ static void guard_word(const emitter *out, bl_register word, int64_t expected, i
     bl_check_guard(out->check, word, BL_EQUAL, bl_check_constant(out->check, expected), label);
 }
 
+static void guard_bits(const emitter *out, bl_register word, uint64_t expected, uint64_t mask,
+                       int32_t label) {
+    bl_register bits =
+        bl_check_compute(out->check, BL_WORD_AND, word, bl_check_constant(out->check, (int64_t)mask));
+    guard_word(out, bits, (int64_t)(expected & mask), label);
+}
+
 static int32_t label_extents(const emitter *out, const char *name, const char *what,
                              const bl_size *const *extents, int rank) {
     char text[160] = "";
@@ -31,12 +38,12 @@ static int32_t label_extents(const emitter *out, const char *name, const char *w
                                    bl_size_format(extents[axis], item, sizeof item));
     }
     out->program->summary.guards++;
-    return bl_check_label(out->check, "%s has %s (%s)", name, what, text);
+    return bl_check_label(out->check, "%s changed %s from (%s)", name, what, text);
 }
 
-static int32_t label_fact(const emitter *out, const char *name, const char *fact, const char *detail) {
+static int32_t label_change(const emitter *out, const char *name, const char *change, const char *detail) {
     out->program->summary.guards++;
-    return bl_check_label(out->check, "%s %s%s", name, fact, detail);
+    return bl_check_label(out->check, "%s %s%s", name, change, detail);
 }
 
 /* A symbol is bound where it first appears, which is before any stride that is made from it. */
@@ -88,8 +95,8 @@ static intptr_t test_requires_grad(const bl_tensor_impl *impl, intptr_t expected
 static void emit_requires_grad(const emitter *out, const bl_input *input, const char *name,
                                bl_register impl) {
     bl_check *check = out->check;
-    int32_t label =
-        label_fact(out, name, input->requires_grad ? "requires a gradient" : "requires no gradient", "");
+    int32_t label = label_change(
+        out, name, input->requires_grad ? "no longer requires a gradient" : "now requires a gradient", "");
     bl_register arguments[] = {impl, bl_check_constant(check, input->requires_grad),
                                bl_check_constant(check, label)};
     /* A tensor with no autograd state requires none, and no state lies at address 1. */
@@ -105,12 +112,12 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     bl_register impl = load_pointer(check, object, offsetof(bl_tensor_object, impl));
     bl_dtype dtype;
     bool is_known = bl_torch_dtype((int32_t)(input->traits & BL_TRAITS_DTYPE), &dtype);
-    int32_t label = label_fact(out, name, "is the same kind of tensor, with dtype ",
-                               is_known ? bl_dtype_table[dtype].text : "as before");
-    uint64_t mask = BL_TRAITS_DTYPE | BL_TRAITS_DEVICE | BL_TRAITS_CUSTOM;
+    int32_t dtype_label =
+        label_change(out, name, "has another dtype than ", is_known ? bl_dtype_table[dtype].text : "before");
+    int32_t label = bl_check_label(check, "%s changed its device, its layout or its inference mode", name);
     bl_register traits = LOAD_BODY(check, impl, traits);
-    guard_word(out, bl_check_compute(check, BL_WORD_AND, traits, bl_check_constant(check, (int64_t)mask)),
-               (int64_t)(input->traits & mask), label);
+    guard_bits(out, traits, input->traits, BL_TRAITS_DTYPE, dtype_label);
+    guard_bits(out, traits, input->traits, BL_TRAITS_DEVICE | BL_TRAITS_CUSTOM, label);
     guard_word(out, LOAD_BODY(check, impl, keys), (int64_t)input->keys, label);
     /* Detaching an inference tensor keeps its keys, and gives it a version counter that lets it be written.
      */
@@ -122,7 +129,7 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
         emit_requires_grad(out, input, name, impl);
     if (input->guards_offset)
         guard_word(out, LOAD_BODY(check, impl, offset), input->offset,
-                   label_fact(out, name, "has the same storage offset", ""));
+                   label_change(out, name, "changed its storage offset", ""));
     if (binding != NULL)
         binding->kept = bl_check_keep(check, object);
 }
@@ -195,7 +202,7 @@ static void keep_tested_object(const emitter *out, const bl_object_guard *guard,
     const bl_recorder_hooks *hooks = &out->recording->hooks;
     test->kept = bl_check_keep(out->check, hooks->source_register(hooks->context, guard->source));
     test->label =
-        label_fact(out, hooks->source_name(hooks->context, guard->source), "has the same metadata", "");
+        label_change(out, hooks->source_name(hooks->context, guard->source), "changed its metadata", "");
 }
 
 static intptr_t can_compile_gradients(void) {
@@ -215,12 +222,13 @@ void bl_tensors_emit_check(bl_tensor_recording *recording, bl_tensor_program *pr
     if (recording->tape != NULL || recording->is_autograd_watched)
         guard_word(&out, bl_check_call(check, (bl_check_helper)can_compile_gradients, NULL, 0),
                    !recording->is_autograd_watched,
-                   label_fact(&out, "autograd", "is as before in its hooks and anomaly detection", ""));
+                   label_change(&out, "autograd",
+                                "changed its saved-tensor hooks, node hooks or anomaly detection", ""));
     if (changes_inputs) {
         bl_register arguments[] = {bl_check_address(check, program), BL_CHECK_KEPT};
         guard_word(&out,
                    bl_check_call(check, (bl_check_helper)inputs_interfere, arguments, BL_COUNT_OF(arguments)),
-                   0, label_fact(&out, "no written tensor", "shares memory with another", ""));
+                   0, label_change(&out, "a written tensor", "now shares memory with another", ""));
     }
     for (int index = 0; index < program->real_count; index++) {
         bl_register object =

@@ -31,7 +31,7 @@ bool bl_is_named_as_written(const bl_recorded_call *call, const bl_tensor_operan
                                          bl_tree_holds(bl_call_argument(call, 0, "input"), tensor));
 }
 
-/* The name has a say too, since an inference tensor has no version counter. */
+/* It goes by the name as well, since an inference tensor has no version counter. */
 bool bl_may_have_written(const bl_recorded_call *call, const bl_tensor_operand *operand) {
     PyObject *tensor = operand->object;
     if (bl_impl_version(bl_impl(tensor)) != operand->version || bl_is_named_as_written(call, operand))
@@ -158,7 +158,7 @@ static bool expect_shape(const bl_recorded_call *call, const bl_tensor_impl *imp
         }
         return false;
     }
-    /* An int could well be the size that happens to match, as the k of topk. */
+    /* A varying int may be what sets a size, as the k of topk does, and match the operand's by chance. */
     for (size_t index = 0; index < call->varyings.count; index++) {
         if (call->varyings.items[index].size != NULL)
             return false;

@@ -112,7 +112,7 @@ bl_record *bl_record_find(bl_tensor_recording *recording, PyObject *tensor, bl_c
     bl_source_id source = recording->hooks.tensor_source(recording->hooks.context, tensor);
     if (source != BL_NO_SOURCE)
         return bl_input_add(recording, tensor, source, cause);
-    bl_blame(cause, BL_REASON_OPAQUE_TENSOR, "a %s of unknown origin", Py_TYPE(tensor)->tp_name);
+    bl_blame(cause, BL_REASON_OPAQUE_TENSOR, "a %s that uncompiled code has made", Py_TYPE(tensor)->tp_name);
     return NULL;
 }
 
@@ -203,7 +203,7 @@ bool bl_record_agrees(bl_tensor_recording *recording, bl_traced_tensor *traced, 
         size = size != NULL ? size : bl_size_constant(recording->shapes, stride);
         if (size == NULL)
             return false;
-        /* The stride addresses nothing only while the tensor stays this small. */
+        /* A stride is arbitrary only while its axis has one element, or the tensor none. */
         for (int other = 0; other < bl_body(impl)->rank; other++) {
             if (layout.recorded.sizes[other] == 0 || (other == axis && layout.recorded.sizes[other] == 1))
                 bl_shapes_specialize(recording->shapes, traced->shape.sizes[other]);

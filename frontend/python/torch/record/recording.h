@@ -4,7 +4,7 @@
 
 #include "frontend/python/torch/run/program.h"
 
-/* One of eager's version counters, and how far the segment has moved it. */
+/* A tensor's version counter, and how far the segment has advanced it. */
 typedef struct bl_counter {
     uint32_t moves;
 } bl_counter;
@@ -30,17 +30,17 @@ typedef struct bl_input {
     struct bl_record *replacement; /* What its `data` was last set to. */
 } bl_input;
 
-/* One tensor object of the recorded run. It outlives the object. */
+/* What the recording knows of one real tensor object. It stays valid after the object has died. */
 struct bl_record {
     bl_traced_tensor *traced; /* With no storage, if only its metadata can be used. */
-    bl_input *input;          /* If it is that very object, with the data it came with. */
+    bl_input *input;          /* Set if this is an input itself, and its `data` has not been set. */
     bl_input *memory;         /* The input whose memory it lies in, if any. */
     bl_link link;
     struct bl_record *parent;
     bl_counter *counter;
     PyTypeObject *type;
     bool requires_grad, is_inference;
-    bool hides_writes; /* It came by way of `data`, so its version counter is not that of its memory. */
+    bool hides_writes; /* It came from `.data`, so writes to it do not move its base's version counter. */
     bl_thread_state thread_state; /* The state in which it was made. */
     bl_history_entry *history;    /* If gradients flow from it. */
     PyObject *form;               /* Of a pure wrapper, once it is guarded. */
@@ -93,16 +93,18 @@ struct bl_tensor_recording {
     bool is_deterministic, has_outside_call;
     size_t call_count; /* Of the operators that have run for real. */
     size_t operation_count, native_count;
-    PyObject *draws; /* The log of the failed run that this recording repeats, if any. */
-    PyObject *tape;  /* A list, once a call has needed gradients. */
+    PyObject *
+        draws; /* The random draws of the failed run that this recording repeats, if any. See run/random.h. */
+    PyObject *tape; /* A list, once a call has needed gradients. */
     bl_thread_state tape_thread_state;
-    bool is_autograd_watched; /* The segment ends early for that reason, so it must not serve other calls. */
+    bool is_autograd_watched; /* Hooks or anomaly detection have ended the segment early, so it is valid only
+                                 while they are on. */
     BL_ARRAY(bl_snapshot) snapshots;
     bl_recomputation recomputation;
     bool is_incomparable; /* For the debug setting: the real tensors hold what the graph does not define. */
 };
 
-/* Always false, for `return bl_blame(...)`. */
+/* Fills in the cause. Always false, for `return bl_blame(...)`. */
 bool bl_blame(bl_cause *cause, bl_reason reason, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 bool bl_blame_memory(bl_cause *cause);

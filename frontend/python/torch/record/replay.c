@@ -86,18 +86,6 @@ static PyObject *stand_in_for(void *context, PyObject *leaf) {
     return PyErr_Occurred() ? NULL : PyErr_NoMemory();
 }
 
-static void blame_exception(const bl_recorded_call *call) {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyObject *message = value != NULL ? PyObject_Str(value) : NULL;
-    const char *text = message != NULL ? PyUnicode_AsUTF8(message) : NULL;
-    text = text != NULL ? text : "";
-    bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s cannot be replayed: %.*s", call->name,
-             (int)strcspn(text, "\n"), text);
-    Py_XDECREF(message);
-    PyErr_Restore(type, value, traceback);
-}
-
 /* A checkpoint counts what is saved, and must not count the replay's proxies. Keeps any exception. */
 static void hide_saved_hooks(const bl_recorded_call *call, bool hides) {
     if (call->recording->recomputation.number == 0)
@@ -136,7 +124,8 @@ static PyObject *run_under_mode(bl_replay_state *state) {
     }
     bl_thread_state_leave(&saved);
     if (result == NULL && !state->has_failed)
-        blame_exception(call);
+        bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which needs real data%s", call->name,
+                 bl_shapes_symbol_count(call->recording->shapes) > 0 ? " or fixed sizes" : "");
     if (state->has_failed)
         Py_CLEAR(result);
     return result;
@@ -253,9 +242,10 @@ static bool replay_and_match(bl_replay_state *state) {
             return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
                             "the gradient of %s, which writes a tensor that has views", call->name);
     }
-    /* Whatever it did, it did not do it through aten. */
+    /* No operator reached the dispatcher, so any effect that the call had is unknown. */
     if (call->operator_count == 0 && call->outputs.count == 0 && !bl_torch_is_tensor(call->result))
-        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s", call->name);
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s, which runs no tensor operator",
+                        call->name);
     if (!specialize_reals(state) || !require_what_replay_omits(call) ||
         bl_shapes_error(call->recording->shapes)->status != BL_OK)
         return bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s", call->name);

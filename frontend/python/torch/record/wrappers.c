@@ -55,8 +55,7 @@ PyObject *bl_gather_wrapper(bl_recorded_call *call, PyObject *wrapper, bl_record
         BL_APPEND(call->wrappers, wrapped))
         return bl_flattened_tensors(flattened);
     Py_XDECREF(flattened);
-    bl_blame(call->cause, BL_REASON_OPAQUE_TENSOR, "%s is given a %s that cannot be carried", call->name,
-             Py_TYPE(wrapper)->tp_name);
+    bl_blame(call->cause, BL_REASON_OPAQUE_TENSOR, "%s is given a %s", call->name, Py_TYPE(wrapper)->tp_name);
     return NULL;
 }
 

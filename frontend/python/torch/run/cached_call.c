@@ -108,8 +108,8 @@ static PyObject *make_wrapper(program_run *run, const bl_tensor_spec *spec) {
     return wrapper;
 }
 
-/* A class may look at its tensors' values, so wrappers are made last. By then nothing can be undone, and an
- * exception from __tensor_unflatten__ goes to the caller. */
+/* __tensor_unflatten__ may read its tensors' values, so wrappers are made after the plan has run. By then
+ * nothing can be undone, and its exception goes to the caller. */
 static bool make_wrappers(program_run *run) {
     for (int index = 0; index < run->program->spec_count; index++) {
         if (run->program->specs[index].kind != BL_SPEC_WRAP)
@@ -220,7 +220,7 @@ static bool build_autograd_nodes(const bl_tensor_program *program, const int64_t
     return result != NULL;
 }
 
-/* The recorded call has moved the version counters and made the wrappers. */
+/* For a second run of the recorded call, which has already moved version counters and made wrappers. */
 static bool finish_again(program_run *run) {
     return adopt(run, false) &&
            (run->program->node_builder == NULL ||
@@ -255,7 +255,7 @@ static bool bind_inputs(program_run *run, const intptr_t *kept) {
            (!(run->is_long || program->may_yield) || bl_storage_holds_take_among_threads(&run->holds));
 }
 
-/* All that can fail comes before the plan, which undoes its own writes. */
+/* Results are allocated before the plan runs, so that nothing can fail after it has written an input. */
 static bool run_program(program_run *run, PyObject **results) {
     const bl_tensor_program *program = run->program;
     bool succeeded = true;

@@ -4,11 +4,11 @@
 
 #include "frontend/python/torch/abi/layout.h"
 
-/* An operand of the HOST node: the whole of one storage, so that views of it keep eager's strides and
- * aliasing, or one float. */
+/* An operand of the HOST node: one float, or the whole of one storage, so that views of it keep eager's
+ * strides and aliasing. */
 typedef struct bl_host_buffer {
     const bl_size *bytes;
-    int copy; /* If the call writes it, the result that holds the copy it is given. Otherwise -1. */
+    int copy; /* A call that writes it is given a copy, which is this result of the node. Otherwise -1. */
 } bl_host_buffer;
 
 /* An argument that is rebuilt for each run. In the step's arguments, a capsule stands for it. */

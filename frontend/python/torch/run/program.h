@@ -11,20 +11,27 @@ typedef enum bl_link {
     BL_LINK_NONE,
     BL_LINK_VIEW,
     BL_LINK_DETACHED, /* No view, but it shares the version counter. */
-    BL_LINK_DATA,     /* It shares nothing else. */
+    BL_LINK_DATA,     /* From `.data`: it shares the memory, but not the version counter. */
 } bl_link;
 
 typedef struct bl_record bl_record;
 typedef struct bl_history_entry bl_history_entry;
 
-/* How a run comes by one tensor object. A spec refers only to earlier ones. */
+/* How a cached call makes one tensor object. A spec refers only to earlier ones. `return (x + 1)[0], x` has:
+ *
+ *     0  ALLOCATE  output 0 of the plan
+ *     1  ALIAS     a view of spec 0
+ *     2  INPUT     input 0
+ *
+ * and its results are specs 1 and 2. */
 typedef struct bl_tensor_spec {
     enum {
         BL_SPEC_INPUT,
         BL_SPEC_ALLOCATE,
         BL_SPEC_ALIAS,
         BL_SPEC_WRAP,
-        BL_SPEC_BY_AUTOGRAD, /* None, until it is made along with autograd's nodes. */
+        BL_SPEC_BY_AUTOGRAD, /* None until the node builder makes it: a view with a grad_fn, or a placeholder.
+                              */
     } kind;
     int index;  /* Of the input, of the graph's output, or of the spec for the alias's parent. */
     int memory; /* For an alias: the input that its offset counts from, or -1. */
@@ -35,13 +42,13 @@ typedef struct bl_tensor_spec {
     uint32_t version; /* For a tensor with a counter of its own. */
     bl_thread_state thread_state;
     PyObject *wrapping; /* For a wrapper: its form, and a tuple of the specs for its tensors. */
-    /* Only while the recording lives. */
+    /* These point into the recording, and are valid only while it lives. */
     const bl_record *record;
     const bl_traced_tensor *traced;
     const bl_history_entry *history;
 } bl_tensor_spec;
 
-/* What a run does with one input of the recording. */
+/* What a run does with one input tensor. `kept` is its index among the values that the check keeps. */
 typedef struct bl_binding {
     int32_t kept;
     int slot; /* Among the graph's inputs, or -1 if the plan does not take it. */
@@ -57,7 +64,7 @@ typedef struct bl_real_binding {
     int slot;
 } bl_real_binding;
 
-/* A bl_object_guard. A run tests it before anything else, on a reference of its own. */
+/* A guard that needs Python, and so cannot be in the check. A run tests it first. */
 typedef struct bl_object_test {
     PyObject *function;
     int32_t kept, label;
@@ -86,7 +93,8 @@ struct bl_tensor_program {
     bl_arena arena;
 };
 
-/* For determinism.c. `adopters` has, by spec, NULL or a tensor that takes the new one's place. */
+/* Runs the recorded call again, for deterministic mode. Where `adopters` has a tensor for a spec, that
+ * existing object takes over the new one's data and grad_fn. */
 bool bl_program_run_again(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
                           PyObject *const *adopters);
 

@@ -1,4 +1,4 @@
-/* Walks over the arguments and results of torch calls, which nest in tuples, lists, slices and dicts. */
+/* Pytrees: the arguments and results of torch calls, as leaves nested in tuples, lists, slices and dicts. */
 #ifndef BL_FRONTEND_PYTHON_TORCH_RUN_PYTREE_H
 #define BL_FRONTEND_PYTHON_TORCH_RUN_PYTREE_H
 

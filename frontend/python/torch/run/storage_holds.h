@@ -1,6 +1,6 @@
-/* A plan holds the addresses of its inputs' memory. While other Python runs, in another thread or a signal
- * handler, `tensor.data = other` could free that memory. A specialize is a second tensor that keeps it alive.
- */
+/* A running plan has raw addresses of its inputs' memory. While other Python runs, in another thread or a
+ * signal handler, `tensor.data = other` could free that memory. A *hold* is a second tensor on the same
+ * storage, which keeps it alive. */
 #ifndef BL_FRONTEND_PYTHON_TORCH_RUN_STORAGE_HOLDS_H
 #define BL_FRONTEND_PYTHON_TORCH_RUN_STORAGE_HOLDS_H
 
