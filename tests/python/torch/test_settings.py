@@ -84,6 +84,78 @@ def test_denormals_are_flushed_as_in_eager(flushes_first):
     assert brushless.stats(compiled).traces == 2
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_logarithms_and_roots_see_subnormal_data_as_in_eager(dtype):
+    def function(x):
+        roots = x.sqrt(), x**0.5, x.clone().sqrt_(), x.rsqrt(), torch._foreach_sqrt([x])
+        return x.log(), x.log2(), x.log10(), x.lgamma(), torch.xlogy(2, x), torch.log(x, out=torch.empty_like(x)), roots
+
+    compiled, x = (
+        brushless.compile(function, fullgraph=True),
+        torch.full((64,), torch.finfo(dtype).tiny / 8, dtype=dtype),
+    )
+    for flushes in (False, True):
+        with setting(torch.set_flush_denormal, flushes, False):
+            for _ in range(2):
+                assert_close(compiled(x), function(x), rtol=1e-5, atol=0)
+        assert (brushless.stats(compiled).host_ops > 0) == flushes
+
+
+def written_in_place(weight):
+    weight.detach().mul_(2)
+
+
+def written_through_data(weight):
+    weight.data.mul_(2)
+
+
+@pytest.mark.parametrize("write", [written_in_place, written_through_data])
+def test_autocast_keeps_its_first_cast_of_a_weight(write):
+    weight, x = torch.ones(4, 4, requires_grad=True), torch.ones(1, 4)
+    compiled = brushless.compile(lambda x: x @ weight)
+    for _ in range(3):
+        with torch.autocast("cpu"):
+            first = x @ weight
+            for _ in range(2):
+                assert torch.equal(compiled(x), first)
+            assert not computed_by_torch(compiled, x)
+            write(weight)
+            assert torch.equal(compiled(x), first)
+    assert brushless.stats(compiled).traces == 1
+
+
+@pytest.mark.parametrize("write", [written_in_place, written_through_data])
+def test_a_weight_is_written_between_two_uses_in_one_autocast_block(write):
+    weight, x = torch.ones(4, 4, requires_grad=True), torch.ones(1, 4)
+
+    @brushless.compile
+    def twice(x):
+        with torch.autocast("cpu"):
+            first = x @ weight
+            write(weight)
+            second = x @ weight
+        with torch.autocast("cpu"):
+            return first, second, x @ weight
+
+    for power in range(3):
+        assert [each[0, 0] for each in twice(x)] == [4 * 2**power, 4 * 2**power, 8 * 2**power]
+
+
+def test_a_kernel_is_noticed_in_the_slot_of_a_removed_one():
+    compiled, x = brushless.compile(lambda x: x.erf() + 1), torch.zeros(3)
+    with warnings.catch_warnings(action="ignore"):
+        with torch.library._scoped_library("aten", "IMPL") as library:
+            library.impl("erf", torch.ones_like, "CPU")  # Its slot in torch's set is left empty, for the next one.
+        with torch.library._scoped_library("aten", "IMPL") as library:
+            with torch.library._scoped_library("aten", "IMPL") as other:
+                other.impl("erfc", torch.ones_like, "XLA")
+                for _ in range(2):
+                    assert compiled(x)[0] == 1
+            library.impl("erf", torch.ones_like, "CPU")
+            assert compiled(x)[0] == 2
+    assert compiled(x)[0] == 1
+
+
 def test_the_cache_of_casts_is_cleared_on_every_call():
     weight, x = torch.ones(4, 4, requires_grad=True), torch.ones(1, 4)
 

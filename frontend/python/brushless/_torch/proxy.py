@@ -58,6 +58,7 @@ class Schema(NamedTuple):
     is_view: bool
     is_random: bool
     depends_on_data: bool
+    is_pointwise: bool
 
 
 def _default_of(argument: Any) -> object:
@@ -81,4 +82,5 @@ def describe(operator: Any) -> Schema:
         operator.is_view and not schema.is_mutable,
         torch.Tag.nondeterministic_seeded in tags,
         torch.Tag.dynamic_output_shape in tags or torch.Tag.data_dependent_output in tags,
+        torch.Tag.pointwise in tags or name.startswith("_foreach_"),
     )

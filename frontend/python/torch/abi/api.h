@@ -29,7 +29,9 @@ enum { BL_INLINE_RANK = 5 };
 
 /* c10::TensorImpl */
 typedef struct bl_tensor_impl {
-    void *header[2];
+    void *virtual_table;
+    uint32_t strong_count;
+    uint32_t weak_count; /* One more than the weak references, below a flag in the top bit. */
     bl_storage_impl *storage;
     void *autograd;
     void *extra;
@@ -126,6 +128,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(probes, "brushless._torch.probes", "")                                                                 \
     X(describe, "brushless._torch.proxy", "describe")                                                        \
     X(subscript, "brushless._torch.proxy", "subscript")                                                      \
+    X(report_additions, "brushless._torch.library", "report_additions")                                      \
+    X(is_cast_current, "brushless._torch.autocast", "is_cast_current")                                       \
     X(redrawing_class, "brushless._torch.random", "Redrawing")                                               \
     X(wrappers, "brushless._torch.wrappers", "")                                                             \
     X(pure_classes, "brushless._torch.wrappers", "pure_classes")                                             \

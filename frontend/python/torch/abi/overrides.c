@@ -5,6 +5,7 @@
 #include "frontend/python/cpython/internals.h"
 
 static _Thread_local bool *python_flag;
+static Py_ssize_t scanned_size = -1; /* Of the set, when the fingerprint was last computed. */
 
 /* The part of the next entry that follows "aten/", among those that a CPU tensor can reach. NULL at the end.
  */
@@ -36,16 +37,29 @@ static const char *next_override(Py_ssize_t *cursor, Py_hash_t *hash) {
     return NULL;
 }
 
-/* A set has no version. Adding to it or removing from it changes `used`. Doing both changes `fill`, unless
- * the new entry happens to take the slot, among thousands, that the old one has left. */
+static PyObject *note_addition(PyObject *self, PyObject *unused) {
+    (void)self, (void)unused;
+    scanned_size = -1;
+    Py_RETURN_NONE;
+}
+
+/* A set has no version, and a removal and an addition together can leave all its counts as they were. So
+ * torch.library is made to add through a wrapper that tells us. A removal alone shows in the size. */
+int bl_overrides_initialize(void) {
+    static PyMethodDef definition = {"note_addition", note_addition, METH_NOARGS, NULL};
+    if (!PySet_CheckExact(bl_torch.library_kernels))
+        return bl_torch_report_missing("library._impls");
+    PyObject *result =
+        PyObject_CallFunction(bl_torch.report_additions, "N", PyCFunction_New(&definition, NULL));
+    Py_XDECREF(result);
+    return result != NULL ? 0 : -1;
+}
+
 uint32_t bl_overrides_fingerprint(void) {
-    static Py_ssize_t used = -1, fill;
     static uint32_t fingerprint;
-    const PySetObject *set = (PySetObject *)bl_torch.library_kernels;
-    if (set->used == used && set->fill == fill)
+    if (PySet_GET_SIZE(bl_torch.library_kernels) == scanned_size)
         return fingerprint;
-    used = set->used;
-    fill = set->fill;
+    scanned_size = PySet_GET_SIZE(bl_torch.library_kernels);
     fingerprint = 0;
     Py_hash_t hash;
     for (Py_ssize_t cursor = 0; next_override(&cursor, &hash) != NULL;)

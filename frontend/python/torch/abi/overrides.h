@@ -4,6 +4,8 @@
 
 #include "frontend/python/torch/abi/api.h"
 
+/* Call it once, when nothing else in the initialization can fail. */
+int bl_overrides_initialize(void);
 /* A hash of the replaced kernels that a CPU tensor can reach, or zero if there are none. It runs no Python.
  */
 uint32_t bl_overrides_fingerprint(void);

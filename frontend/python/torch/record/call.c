@@ -133,6 +133,7 @@ static bl_tensor_outcome record_operator(bl_recorded_call *call) {
                  call->name);
     } else if (record_effects(call, warned)) {
         recording->is_incomparable |= leaves_memory_unwritten(call);
+        bl_note_stale_casts(call);
         return BL_TENSOR_RECORDED;
     } else if (PyErr_Occurred()) {
         Py_CLEAR(call->result);

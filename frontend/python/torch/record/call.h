@@ -82,6 +82,10 @@ static inline bool bl_operand_version_moved(const bl_tensor_operand *operand) {
 bool bl_verify_call(bl_recorded_call *call);
 bool bl_commit_call(bl_recorded_call *call);
 
+/* autocast.c: for a cast in the call's replay, and once the call has been recorded. */
+void bl_note_cast(const bl_recorded_call *call, const bl_traced_tensor *source);
+void bl_note_stale_casts(const bl_recorded_call *call);
+
 /* origins.c: makes this call, at the user's line, the origin of the nodes that follow, and names its inputs.
  */
 void bl_note_origin(const bl_recorded_call *call);

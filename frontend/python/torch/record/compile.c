@@ -43,7 +43,11 @@ static bool copy_exit(bl_tensor_recording *recording, const bl_tensor_exit *exit
     for (int index = 0; index < program->binding_count; index++)
         program->has_input_effects |=
             program->bindings[index].version_moves > 0 || program->bindings[index].replacement >= 0;
-    program->may_yield |= exit->host_step_count > 0 || recording->object_guards.count > 0;
+    for (int index = 0; index < program->binding_count; index++)
+        program->has_autocast |= program->bindings[index].is_autocast;
+    program->autocast_thread_state = recording->autocast_thread_state;
+    program->may_yield |=
+        program->has_autocast || exit->host_step_count > 0 || recording->object_guards.count > 0;
     program->summary.is_repeatable = !program->has_input_effects;
     for (int index = 0; index < program->binding_count; index++)
         program->summary.is_repeatable &= !program->bindings[index].is_written;
@@ -117,9 +121,14 @@ static bl_status compile_program(bl_tensor_recording *recording, bl_tensor_exit 
     bl_prepare_frozen_weights(recording, program);
     if (comparison != NULL)
         BL_TRY(bl_comparison_run(comparison, recording, program, error));
-    program->always_fails = recording->is_deterministic && !bl_adopt_results(recording, exit, program);
+    bl_cause cause = {.reason = BL_REASON_DETERMINISTIC};
+    if (recording->writes_cast_weight)
+        bl_blame(&cause, BL_REASON_OPAQUE_OPERATOR,
+                 "a weight is written after autocast has cast it, in the same block");
+    program->always_fails = recording->writes_cast_weight ||
+                            (recording->is_deterministic && !bl_adopt_results(recording, exit, program));
     if (program->always_fails)
-        recording->hooks.note(recording->hooks.context, &(bl_cause){.reason = BL_REASON_DETERMINISTIC});
+        recording->hooks.note(recording->hooks.context, &cause);
     return BL_OK;
 }
 

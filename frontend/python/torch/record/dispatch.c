@@ -2,6 +2,7 @@
 
 #include "frontend/python/torch/abi/overrides.h"
 #include "frontend/python/torch/abi/symbolic.h"
+#include "frontend/python/torch/abi/thread_state.h"
 #include "frontend/python/torch/record/host_calls.h"
 #include "frontend/python/torch/record/warnings.h"
 
@@ -9,7 +10,7 @@
 typedef struct schema {
     const char *space, *name, *overload;
     PyObject *argument_names, *defaults;
-    int out_count, is_mutable, is_view, is_random, depends_on_data;
+    int out_count, is_mutable, is_view, is_random, depends_on_data, is_pointwise;
     const bl_aten_rule *rule;
 } schema;
 
@@ -29,9 +30,10 @@ static const schema *schema_of(PyObject *function) {
     PyObject *fields = PyObject_CallOneArg(bl_torch.describe, function);
     found = fields != NULL ? bl_allocate(sizeof *found) : NULL;
     if (found == NULL ||
-        !PyArg_ParseTuple(fields, "sssOOipppp", &found->space, &found->name, &found->overload,
+        !PyArg_ParseTuple(fields, "sssOOippppp", &found->space, &found->name, &found->overload,
                           &found->argument_names, &found->defaults, &found->out_count, &found->is_mutable,
-                          &found->is_view, &found->is_random, &found->depends_on_data) ||
+                          &found->is_view, &found->is_random, &found->depends_on_data,
+                          &found->is_pointwise) ||
         !bl_map_set(&schemas, (uintptr_t)function, found)) {
         bl_free(found);
         Py_XDECREF(fields);
@@ -251,6 +253,36 @@ static bool separate_pieces(bl_tensor_trace *trace, bl_aten_value *pieces) {
     return true;
 }
 
+static bool has_log_or_root(const bl_graph *graph, size_t first_node) {
+    for (size_t index = first_node; index < graph->nodes.count; index++) {
+        bl_op op = graph->nodes.items[index]->op;
+        if (op == BL_OP_LOG || op == BL_OP_LOG2 || op == BL_OP_LOG10 || op == BL_OP_SQRT ||
+            op == BL_OP_LGAMMA || op == BL_OP_POWER)
+            return true;
+    }
+    return false;
+}
+
+/* torch.set_flush_denormal makes our kernels read a subnormal as zero. But eager takes elementwise logarithms
+ * and roots, other than rsqrt, from math libraries that read it as it is: log gives -92, and not -inf. */
+static bl_status apply_rule(const bl_replay_state *state, const schema *callee, bl_aten_call *call,
+                            bl_error *error) {
+    if (bl_thread_state_settings(&state->call->thread_state).denormal_modes == 0 || !callee->is_pointwise ||
+        strstr(callee->name, "rsqrt") != NULL)
+        return bl_aten_lower(callee->rule, call, error);
+    /* With no older node to share, all that the rule computes is among the new ones. */
+    bl_graph *graph = state->trace->graph;
+    size_t first_node = graph->nodes.count;
+    bl_map shared = graph->shared;
+    graph->shared = (bl_map){0};
+    bl_status status = bl_aten_lower(callee->rule, call, error);
+    bl_map_free(&graph->shared);
+    graph->shared = shared;
+    return status == BL_OK && has_log_or_root(graph, first_node)
+               ? bl_fail(error, BL_UNSUPPORTED, "denormals are flushed")
+               : status;
+}
+
 static PyObject *lower(bl_replay_state *state, const schema *callee, const bl_aten_value *values) {
     int count = (int)PyTuple_GET_SIZE(callee->argument_names);
     bl_traced_tensor *before =
@@ -268,8 +300,10 @@ static PyObject *lower(bl_replay_state *state, const schema *callee, const bl_at
                          .out_count = callee->out_count};
     bl_error error = {0};
     if (!bl_torch_dtype(bl_torch.default_dtype(), &call.default_dtype) ||
-        bl_aten_lower(callee->rule, &call, &error) != BL_OK)
+        apply_rule(state, callee, &call, &error) != BL_OK)
         return decline(state, callee, error.message);
+    if (strcmp(callee->name, "_to_copy") == 0)
+        bl_note_cast(state->call, values[0].tensor);
     if (call.is_differentiated && strcmp(callee->name, "unsafe_split") == 0 &&
         !separate_pieces(state->trace, &call.result))
         return PyErr_NoMemory();

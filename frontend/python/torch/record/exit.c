@@ -145,8 +145,11 @@ static int spec_for_object(exit_builder *builder, PyObject *tensor) {
 
 static bool bind_input(exit_builder *builder, const bl_input *input, bl_binding *binding,
                        bl_final_contents *final) {
-    *binding = (bl_binding){
-        .slot = -1, .is_used = input->is_used, .version_moves = input->counter.moves, .replacement = -1};
+    *binding = (bl_binding){.slot = -1,
+                            .is_used = input->is_used,
+                            .is_autocast = input->is_autocast,
+                            .version_moves = input->counter.moves,
+                            .replacement = -1};
     if (input->is_used) {
         binding->slot = input->storage->input->index;
         binding->element_bytes = bl_dtype_table[input->storage->input->dtype].bytes;

@@ -25,7 +25,8 @@ typedef struct bl_input {
     void *saved_bytes;   /* Under the debug setting, a copy of them. */
     char *original;      /* In deterministic mode, a copy from before the first write. */
     bl_counter counter;
-    bool is_used; /* An operator was given it. */
+    bool is_used;     /* An operator was given it. */
+    bool is_autocast; /* It has been cast inside an autocast block. */
     bool guards_requires_grad, guards_offset;
     struct bl_record *replacement; /* What its `data` was last set to. */
 } bl_input;
@@ -99,6 +100,8 @@ struct bl_tensor_recording {
     bl_thread_state tape_thread_state;
     bool is_autograd_watched; /* Hooks or anomaly detection have ended the segment early, so it is valid only
                                  while they are on. */
+    bl_thread_state autocast_thread_state;
+    bool writes_cast_weight; /* While autocast's cache has its cast, which only eager would have put there. */
     BL_ARRAY(bl_snapshot) snapshots;
     bl_recomputation recomputation;
     bool is_incomparable; /* For the debug setting: the real tensors hold what the graph does not define. */

@@ -164,6 +164,19 @@ static int32_t test_objects(const program_run *run) {
     return label;
 }
 
+static bool has_stale_cast(const program_run *run) {
+    const bl_tensor_program *program = run->program;
+    for (int index = 0; index < program->binding_count; index++) {
+        bl_binding *binding = &program->bindings[index];
+        PyObject *weight = run->fetched[index];
+        if (binding->is_autocast && bl_may_have_cached_cast(bl_impl(weight)) &&
+            (binding->is_written ||
+             bl_cached_cast_is_stale(weight, &program->autocast_thread_state, &binding->checked_cast)))
+            return true;
+    }
+    return false;
+}
+
 static bool run_plan(program_run *run) {
     bl_stored_weight **weights = NULL;
     if (run->program->has_frozen_weights &&
@@ -300,7 +313,8 @@ static inline bool fetch_and_run(const bl_tensor_program *program, const int64_t
         run.fetched[program->binding_count + index] = Py_NewRef((PyObject *)kept[program->tests[index].kept]);
     bool succeeded = bind_inputs(&run, kept);
     *label = test_count > 0 ? test_objects(&run) : 0;
-    succeeded = succeeded && *label == 0 && !program->always_fails && run_program(&run, results);
+    succeeded = succeeded && *label == 0 && !program->always_fails &&
+                !(program->has_autocast && has_stale_cast(&run)) && run_program(&run, results);
     if (run.holds.handles != NULL)
         bl_storage_holds_release(&run.holds);
     for (int index = 0; index < fetched_count; index++)

@@ -2,6 +2,7 @@
 #ifndef BL_FRONTEND_PYTHON_TORCH_RUN_PROGRAM_H
 #define BL_FRONTEND_PYTHON_TORCH_RUN_PROGRAM_H
 
+#include "frontend/python/torch/abi/cast_cache.h"
 #include "frontend/python/torch/abi/layout.h"
 #include "frontend/python/torch/run/host_step.h"
 #include "runtime/plan.h"
@@ -55,6 +56,8 @@ typedef struct bl_binding {
     int element_bytes;
     bool is_used, is_written;
     bool is_weight_source; /* The plan reads weights that are packed or folded from it. */
+    bool is_autocast;
+    bl_checked_cast checked_cast; /* Runs update it. */
     uint32_t version_moves;
     int replacement; /* The spec for its new `data`, or -1. */
 } bl_binding;
@@ -79,14 +82,14 @@ struct bl_tensor_program {
     bl_host_step **host_steps;
     bl_object_test *tests;
     PyObject *node_builder; /* NULL unless a result needs gradients. */
-    bl_thread_state autograd_thread_state;
+    bl_thread_state autograd_thread_state, autocast_thread_state;
     int symbol_count, test_count;
     int spec_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
-    bool has_input_effects, has_wrappers, has_frozen_weights, is_long;
+    bool has_input_effects, has_wrappers, has_frozen_weights, has_autocast, is_long;
     bool is_for_gradients; /* Its arena goes back to torch after a run, for the rest of the training step. */
     bool is_backward;
     bool may_yield;     /* Even a short run calls what may give up the GIL before its plan ends. */
-    bool always_fails;  /* The recorded call kept eager's bits, and deterministic mode wants them again. */
+    bool always_fails;  /* Only eager can repeat the recorded call: see compile_program. */
     bool takes_signals; /* False while the recorder runs it, since that cannot take an exception. */
     bl_tensor_summary summary;
     bl_shapes *shapes;

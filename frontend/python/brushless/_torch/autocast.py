@@ -1,0 +1,11 @@
+"""Looks into autocast's cache of weights. See torch/abi/cast_cache.h."""
+
+import torch
+
+
+def is_cast_current(weight: torch.Tensor) -> bool:
+    """Whether the cast that autocast would use now has the weight's present values. Call it inside a block."""
+    slope = torch.ones(1, dtype=torch.float32, device="cpu")
+    with torch.autocast("cpu", cache_enabled=True):
+        cast = torch.prelu(weight, slope)  # Among the operators that autocast casts for, this one can be an identity.
+    return torch.equal(cast, weight.detach().to(cast.dtype))
