@@ -150,7 +150,7 @@ typedef struct bl_contraction {
     bl_indirection indirection; /* If it has a `fill`, that table holds the GEMM's row offsets. */
 
     /* Attention: `gemm` gives the scores, in blocks of `key_block` keys. */
-    int32_t is_causal, has_mask;
+    int32_t is_causal, has_mask, mask_replaces, masked_rows_are_nan;
     bl_kernel_word keys, key_block, scale;
     bl_kernel_word statistics; /* In the scratch: each row's greatest score and its sum of weights. */
     bl_stream mask;            /* Its strides are those of the batch, the rows and the keys. */

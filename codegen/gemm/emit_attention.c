@@ -69,6 +69,12 @@ static LLVMValueRef load_mask(const attention *state, LLVMValueRef query, const 
     return bl_load_strided(emitter, state->dtype, address, mask->strides[rank + 1], NULL, sweep->lanes);
 }
 
+static LLVMValueRef apply_mask(const attention *state, LLVMValueRef score, LLVMValueRef mask) {
+    if (!state->contraction->mask_replaces)
+        return apply(state, BL_OP_ADD, score, mask);
+    return bl_select(state->emitter, apply(state, BL_OP_EQUAL, mask, mask), mask, score);
+}
+
 /* Scales and masks a row of scores, with -infinity in the lanes past its end. Returns the greatest. */
 static LLVMValueRef finish_scores(const attention *state, LLVMValueRef row) {
     bl_emitter *emitter = state->emitter;
@@ -92,7 +98,7 @@ static LLVMValueRef finish_scores(const attention *state, LLVMValueRef row) {
         LLVMValueRef score =
             apply(state, BL_OP_MULTIPLY, bl_load(emitter, state->dtype, address, whole), scale);
         if (contraction->has_mask)
-            score = apply(state, BL_OP_ADD, score, load_mask(state, query, &sweep));
+            score = apply_mask(state, score, load_mask(state, query, &sweep));
         bl_lanes visible =
             contraction->is_causal
                 ? bl_first_lanes(emitter, state->lanes, bl_int_subtract(emitter, seen, sweep.index))
@@ -161,9 +167,11 @@ static void normalize(const attention *state) {
     bl_emitter *emitter = state->emitter;
     bl_loop rows = bl_loop_enter(emitter, bl_int(emitter, 0), state->rows.count);
     LLVMValueRef total = bl_load(emitter, state->dtype, statistic(state, rows.index, TOTAL), SCALAR);
-    LLVMValueRef is_blind = apply(state, BL_OP_EQUAL, total, real(state, 0, 1));
-    scale_output(state, rows.index,
-                 bl_select(emitter, is_blind, total, apply(state, BL_OP_DIVIDE, real(state, 1, 1), total)));
+    /* A masked row has summed zeros, and its factor is infinite. */
+    LLVMValueRef factor = apply(state, BL_OP_DIVIDE, real(state, 1, 1), total);
+    if (!state->contraction->masked_rows_are_nan)
+        factor = bl_select(emitter, apply(state, BL_OP_EQUAL, total, real(state, 0, 1)), total, factor);
+    scale_output(state, rows.index, factor);
     bl_loop_end(emitter, &rows, bl_int(emitter, 1));
 }
 

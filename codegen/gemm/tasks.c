@@ -333,8 +333,9 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
     const bl_size *row_work = bl_times(
         algebra, bl_plus(algebra, bl_plus(algebra, scores->k, stage->columns), bl_number(algebra, EXP_WORK)),
         stage->keys);
+    bool is_causal = stage->node->attention_flags & BL_ATTENTION_CAUSAL;
     /* A causal block computes the whole square on the diagonal, and hides half of it. */
-    row_split split = {.most_rows = bl_most_block_rows(planner, scores) * 3 / (stage->node->causal ? 8 : 4),
+    row_split split = {.most_rows = bl_most_block_rows(planner, scores) * 3 / (is_causal ? 8 : 4),
                        .block_tasks = batch->hint,
                        .overhead_rows = PACKING_ROWS / 2,
                        .row_work = (double)batch->hint * (double)row_work->hint};
@@ -356,7 +357,7 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
                               .k = stage->keys,
                               .is_a_dense = true,
                               .has_any_rows = scores->mc < scores->m->hint,
-                              .may_stop_early = stage->node->causal,
+                              .may_stop_early = is_causal,
                               .mc = scores->mc};
     bl_choose_tile(planner, &values);
     bl_plan_gemm(planner, &values, &contraction->values);
@@ -366,7 +367,9 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
     contraction->scale = bl_plan_address(planner, &stage->operands[BL_SCALE]);
     contraction->statistics =
         bl_plan_scratch(planner, bl_number(algebra, scores->mc * 2 * (int64_t)sizeof(double)));
-    contraction->is_causal = stage->node->causal;
+    contraction->is_causal = is_causal;
+    contraction->mask_replaces = (stage->node->attention_flags & BL_ATTENTION_MASK_REPLACES) != 0;
+    contraction->masked_rows_are_nan = (stage->node->attention_flags & BL_ATTENTION_MASKED_ROWS_ARE_NAN) != 0;
     contraction->has_mask = stage->operand_count > BL_MASK;
     if (contraction->has_mask) {
         const bl_buffer_view *mask = &stage->operands[BL_MASK];

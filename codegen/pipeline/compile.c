@@ -78,6 +78,7 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
     /* Expansion lays some weights out anew. */
     if (options->folds_constants)
         BL_TRY(bl_fold_graph(expanded, &plan->weights, options->verify, error));
+    BL_TRY(bl_limit_sharing(expanded, error));
     if (options->verify)
         BL_TRY(bl_graph_verify(expanded, "expand", error));
     bl_schedule_graph(schedule, bl_schedule_contraction);

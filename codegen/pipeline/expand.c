@@ -59,6 +59,7 @@ static bool expand_nodes(const bl_graph *graph, bl_graph *expanded, bl_node **co
         for (int operand = 0; operand < node->operand_count; operand++)
             operands[operand] = copies[node->operands[operand]->id];
         expanded->origin = node->origin;
+        expanded->copied = node;
         copies[index] = expand_node(expanded, node, operands);
         if (copies[index] == NULL)
             return false;

@@ -76,8 +76,8 @@ static void forward(bl_lowering *call) {
     if (!read_attention(call, &plan))
         return;
     const bl_traced_tensor *query = tensor_at(call, "query");
-    bl_node *result =
-        bl_graph_attention(call->graph, plan.query, plan.key, plan.value, plan.scale, plan.mask, plan.causal);
+    bl_node *result = bl_graph_attention(call->graph, plan.query, plan.key, plan.value, plan.scale, plan.mask,
+                                         plan.causal ? BL_ATTENTION_CAUSAL : 0);
     bl_access layout = bl_layout_preserved(call, query);
     bl_output(call, reshape(call, result, &query->shape), query->dtype, &layout);
 

@@ -23,6 +23,9 @@ bool bl_graph_take_shape(bl_graph *graph, const bl_shape *shape, bl_shape *resul
 bool bl_shape_same(bl_shapes *shapes, const bl_shape *left, const bl_shape *right);
 /* Whether some size is the constant 0. */
 bool bl_shape_is_empty(const bl_shape *shape);
+/* In the recorded call. */
+double bl_shape_hinted_count(const bl_shape *shape);
+double bl_node_hinted_bytes(const bl_node *node);
 const char *bl_shape_format(const bl_shape *shape, char buffer[BL_SHAPE_TEXT_BYTES]);
 
 bool bl_op_has_access(bl_op op);

@@ -173,14 +173,14 @@ bl_node *bl_graph_convolution(bl_graph *graph, bl_node *image, bl_node *filters,
 }
 
 bl_node *bl_graph_attention(bl_graph *graph, bl_node *query, bl_node *key, bl_node *value, bl_node *scale,
-                            bl_node *mask, bool causal) {
+                            bl_node *mask, unsigned flags) {
     const bl_op op = BL_OP_ATTENTION;
     bl_node *operands[] = {query, key, value, scale, mask};
     int count = mask != NULL ? 5 : 4;
     /* A mask that failed to build must not pass for no mask. */
     if ((mask == NULL && graph->error.status != BL_OK) || !check_operands(graph, op, operands, count, 3, 2))
         return NULL;
-    bl_node header = {.op = op, .dtype = query->dtype, .causal = causal, .operand_count = count};
+    bl_node header = {.op = op, .dtype = query->dtype, .attention_flags = flags, .operand_count = count};
     header.shape = matrices(query, rows_of(query), columns_of(value));
     operands[1] = conform_matrices(graph, op, key, query, rows_of(key), columns_of(query));
     operands[2] = conform_matrices(graph, op, value, query, rows_of(key), columns_of(value));
@@ -189,7 +189,8 @@ bl_node *bl_graph_attention(bl_graph *graph, bl_node *query, bl_node *key, bl_no
         bl_shape scores = matrices(query, rows_of(query), rows_of(key));
         operands[4] = bl_graph_broadcast(graph, mask, &scores);
         /* Softmax cannot tell a score of -0.0 from +0.0. */
-        if (mask->op == BL_OP_CONSTANT && mask->constant.real == 0 && operands[4] != NULL)
+        if (!(flags & BL_ATTENTION_MASK_REPLACES) && mask->op == BL_OP_CONSTANT && mask->constant.real == 0 &&
+            operands[4] != NULL)
             header.operand_count = 4;
     }
     return emit_product(graph, &header, operands);

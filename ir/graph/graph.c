@@ -111,6 +111,17 @@ bool bl_shape_is_empty(const bl_shape *shape) {
     return false;
 }
 
+double bl_shape_hinted_count(const bl_shape *shape) {
+    double count = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        count *= (double)shape->sizes[axis]->hint;
+    return count;
+}
+
+double bl_node_hinted_bytes(const bl_node *node) {
+    return bl_shape_hinted_count(&node->shape) * bl_dtype_table[node->dtype].bytes;
+}
+
 bool bl_op_has_access(bl_op op) {
     return op == BL_OP_VIEW || op == BL_OP_GATHER || bl_op_writes(op);
 }
@@ -166,7 +177,7 @@ static void put_attributes(signature *result, const bl_node *node, bl_node *cons
     } else if (node->op == BL_OP_REDUCE || node->op == BL_OP_SCAN) {
         put(result, node->axes);
     } else if (node->op == BL_OP_ATTENTION) {
-        put(result, node->causal);
+        put(result, node->attention_flags);
     } else if (node->op == BL_OP_HOST_RESULT) {
         put(result, (uint64_t)node->index);
     }
@@ -215,8 +226,14 @@ bl_node *bl_graph_emit(bl_graph *graph, const bl_node *header, bl_node *const *o
         return NULL;
     uint64_t key = 0;
     bl_node *node = is_shareable(fields.op) ? find_equal(graph, &fields, operands, &key) : NULL;
-    if (node != NULL)
+    int64_t now = (int64_t)graph->nodes.count;
+    fields.history = graph->copied != NULL ? graph->copied->history : (bl_node_history){now, now, 0};
+    if (node != NULL) {
+        node->history.repeat_count += 1 + fields.history.repeat_count;
+        if (node->history.last_built < fields.history.last_built)
+            node->history.last_built = fields.history.last_built;
         return node;
+    }
     node = bl_arena_allocate(&graph->arena, sizeof *node + (size_t)fields.operand_count * sizeof(bl_node *));
     if (node == NULL)
         return no_memory(graph);

@@ -42,6 +42,15 @@ typedef struct bl_window {
     int64_t groups;
 } bl_window;
 
+/* The flags of an attention. */
+enum {
+    BL_ATTENTION_CAUSAL = 1 << 0, /* Row i sees keys 0 to i. */
+    /* A row whose scores are all -infinity gives NaN, as a softmax does. Otherwise it gives zeros. */
+    BL_ATTENTION_MASKED_ROWS_ARE_NAN = 1 << 1,
+    /* The mask is not added. It takes the place of the score, except where it is NaN. */
+    BL_ATTENTION_MASK_REPLACES = 1 << 2,
+};
+
 /* In place of a combiner: a scatter overwrites. */
 #define BL_OVERWRITE BL_OP_UPDATE
 
@@ -51,6 +60,12 @@ typedef struct bl_origin {
     int line;
 } bl_origin;
 
+/* When the program built a node, and built it again only to share it. Times count the nodes that it had
+ * built. */
+typedef struct bl_node_history {
+    int64_t first_built, last_built, repeat_count;
+} bl_node_history;
+
 typedef struct bl_node {
     bl_op op;
     bl_dtype dtype;
@@ -58,6 +73,7 @@ typedef struct bl_node {
     bl_shape shape;
     bool is_allocated; /* The program gives it memory, so a run fails if it could not have that much. */
     bool is_frozen;    /* INPUT: it seldom changes, so what is computed from it alone is kept between runs. */
+    bl_node_history history;
     const bl_origin *origin; /* May be NULL. */
     bl_op combiner;          /* REDUCE, SCAN, SCATTER */
     union {
@@ -68,8 +84,8 @@ typedef struct bl_node {
         bl_access access;    /* VIEW, GATHER and the writes */
         unsigned axes;       /* REDUCE, SCAN: one bit for each axis. */
         bl_window window;    /* CONVOLUTION */
-        bool causal;         /* ATTENTION */
-        const char *message; /* REQUIRE */
+        unsigned attention_flags; /* ATTENTION */
+        const char *message;      /* REQUIRE */
     };
     int operand_count;
     struct bl_node *operands[];
@@ -94,6 +110,7 @@ typedef struct bl_graph {
     int input_count;         /* Dead inputs keep their numbers. */
     bl_map shared;           /* Nodes by the hash of their contents. */
     const bl_origin *origin; /* Of the nodes that are built next. Borrowed until compilation ends. */
+    const bl_node *copied;   /* While a graph is copied: the nodes that are built next take its history. */
     bl_error error;          /* The first failure of a builder. */
 } bl_graph;
 
@@ -152,10 +169,9 @@ bl_node *bl_graph_matmul(bl_graph *graph, bl_node *left, bl_node *right);
 /* [batch, channels, spatial...] with [filters, channels / groups, kernel...]. */
 bl_node *bl_graph_convolution(bl_graph *graph, bl_node *image, bl_node *filters, const bl_window *window);
 /* softmax(query keyT * scale + mask) value, on [batch..., l, d], [batch..., s, d] and [batch..., s, e].
- * The operands are in the order of the parameters. `scale` has rank 0. `mask` is NULL or [batch..., l, s].
- * Under `causal`, row i sees keys 0 to i. A row whose scores are all -infinity gives zeros. */
+ * The operands are in the order of the parameters. `scale` has rank 0. `mask` is NULL or [batch..., l, s]. */
 bl_node *bl_graph_attention(bl_graph *graph, bl_node *query, bl_node *key, bl_node *value, bl_node *scale,
-                            bl_node *mask, bool causal);
+                            bl_node *mask, unsigned flags);
 
 /* Fails the run with BL_BAD_DATA unless every element is true. `message` is copied. */
 bl_node *bl_graph_require(bl_graph *graph, bl_node *condition, const char *message);

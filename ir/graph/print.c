@@ -74,7 +74,10 @@ static void print_attributes(const bl_node *node, FILE *stream) {
         (void)fprintf(stream, " groups=%" PRId64, node->window.groups);
         break;
     case BL_OP_ATTENTION:
-        (void)fputs(node->causal ? " causal" : "", stream);
+        (void)fputs(node->attention_flags & BL_ATTENTION_CAUSAL ? " causal" : "", stream);
+        (void)fputs(node->attention_flags & BL_ATTENTION_MASKED_ROWS_ARE_NAN ? " masked_rows_are_nan" : "",
+                    stream);
+        (void)fputs(node->attention_flags & BL_ATTENTION_MASK_REPLACES ? " mask_replaces" : "", stream);
         break;
     case BL_OP_REQUIRE:
         (void)fprintf(stream, " \"%s\"", node->message);

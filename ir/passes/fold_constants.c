@@ -29,13 +29,6 @@ typedef struct folder {
     BL_ARRAY(uint64_t) fingerprint;
 } folder;
 
-static double bytes_of(const bl_node *node) {
-    double bytes = bl_dtype_table[node->dtype].bytes;
-    for (int axis = 0; axis < node->shape.rank; axis++)
-        bytes *= (double)node->shape.sizes[axis]->hint;
-    return bytes;
-}
-
 static bool has_constant_sizes(const bl_node *node) {
     bool has_access = bl_op_has_access(node->op);
     bool is_constant = !has_access || bl_size_is_constant(node->access.offset);
@@ -76,7 +69,7 @@ static void classify(const folder *pass, const bl_node *node) {
         if (operand->source_bytes > state->source_bytes)
             state->source_bytes = operand->source_bytes;
     }
-    double bytes = bytes_of(node);
+    double bytes = bl_node_hinted_bytes(node);
     if (bl_op_table[node->op].flags & BL_ELEMENTWISE)
         state->is_constant &= bytes <= LARGE_BYTES || bytes <= MOST_GROWTH * state->source_bytes;
     else if (node->op != BL_OP_VIEW && node->op != BL_OP_CONSTANT && node->op != BL_OP_IOTA)
@@ -170,7 +163,7 @@ static bool note_attributes(folder *pass, const bl_node *node, bl_node *header) 
     case BL_OP_CONVOLUTION:
         return note_bytes(pass, &node->window, sizeof node->window);
     case BL_OP_ATTENTION:
-        return note(pass, node->causal);
+        return note(pass, node->attention_flags);
     default:
         return true;
     }
@@ -215,7 +208,8 @@ static bool copy_expression(folder *pass, const bl_node *root) {
      * compared. */
     for (size_t index = 0; is_copied && pass->inputs.count > 0 && index < pass->part->nodes.count; index++) {
         const bl_node *node = pass->part->nodes.items[index];
-        is_copied = node->op != BL_OP_DATA || note_bytes(pass, node->data, (size_t)bytes_of(node));
+        is_copied =
+            node->op != BL_OP_DATA || note_bytes(pass, node->data, (size_t)bl_node_hinted_bytes(node));
     }
     return is_copied && (root->op == BL_OP_REQUIRE ||
                          bl_graph_add_output(pass->part, pass->states[root->id].copy) == BL_OK);
@@ -244,8 +238,9 @@ static bl_status fold_node(folder *pass, bl_node *node, bl_constant_evaluator ev
     bl_folded_value value = {0};
     if (pass->part != NULL && copy_expression(pass, node)) {
         bl_constant_expression expression = {
-            pass->part, pass->inputs.items, node->op == BL_OP_REQUIRE ? 0 : (size_t)bytes_of(node),
-            pass->fingerprint.items, pass->fingerprint.count * sizeof(uint64_t)};
+            pass->part, pass->inputs.items,
+            node->op == BL_OP_REQUIRE ? 0 : (size_t)bl_node_hinted_bytes(node), pass->fingerprint.items,
+            pass->fingerprint.count * sizeof(uint64_t)};
         status = evaluate(context, &expression, &value, error);
     } else {
         status = bl_fail(error, BL_OUT_OF_MEMORY, "no memory to fold constants");

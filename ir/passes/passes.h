@@ -11,5 +11,11 @@ bl_status bl_graph_optimize(bl_graph *graph, bl_error *error);
 /* One file each. */
 bl_status bl_remove_dead_nodes(bl_graph *graph, bl_error *error);
 bl_status bl_refold(bl_graph *graph, bl_error *error);
+bl_status bl_recognize_attention(bl_graph *graph, bl_error *error);
+bl_status bl_group_query_heads(bl_graph *graph, bl_error *error);
+
+/* This one is not in the list. It comes just before scheduling, since any builder would share its copies
+ * again. */
+bl_status bl_limit_sharing(bl_graph *graph, bl_error *error);
 
 #endif

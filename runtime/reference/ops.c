@@ -158,14 +158,14 @@ static void store_weighted_rows(const bl_dense *result, int64_t row, const doubl
         store(result, row * columns + column, (bl_scalar){.real = sums[column]});
 }
 
-/* Returns how many keys the row sees, which is none if all of its scores are -infinity. */
+/* Returns how many keys the row sees, which is none if it is to give zeros. */
 static int64_t attention_weights(const bl_node *node, const bl_dense *const *operands, int64_t row,
                                  double *weights) {
     const bl_dense *query = operands[0];
     const bl_dense *key = operands[1];
     int64_t depth = columns_of(query);
     int64_t seen = rows_of(key);
-    if (node->causal && row % rows_of(query) < seen)
+    if ((node->attention_flags & BL_ATTENTION_CAUSAL) && row % rows_of(query) < seen)
         seen = row % rows_of(query) + 1;
     double greatest = -INFINITY;
     for (int64_t index = 0; index < seen; index++) {
@@ -174,12 +174,17 @@ static int64_t attention_weights(const bl_node *node, const bl_dense *const *ope
         for (int64_t column = 0; column < depth; column++)
             score += real_at(query, row * depth + column) * real_at(key, key_row * depth + column);
         score *= real_at(operands[3], 0);
-        if (node->operand_count > 4)
-            score += real_at(operands[4], row * rows_of(key) + index);
+        if (node->operand_count > 4) {
+            double mask = real_at(operands[4], row * rows_of(key) + index);
+            if (!(node->attention_flags & BL_ATTENTION_MASK_REPLACES))
+                score += mask;
+            else if (!isnan(mask))
+                score = mask;
+        }
         weights[index] = score;
         greatest = isnan(score) || score > greatest ? score : greatest;
     }
-    if (greatest == -INFINITY)
+    if (greatest == -INFINITY && !(node->attention_flags & BL_ATTENTION_MASKED_ROWS_ARE_NAN))
         return 0;
     double total = 0;
     for (int64_t index = 0; index < seen; index++) {
