@@ -29,7 +29,9 @@ bool bl_core_model_launch(bl_core_model *model, const bl_launch *launch, void *s
                launch->kernel(launch->arguments, 0, launch->task_count, scratch) == 0;
     int64_t start = read_clock(), latest = 0;
     bl_round round = bl_plan_round(launch, model->core_count, 1);
-    bl_share shares[BL_MOST_THREADS] = {0};
+    bl_share shares[BL_MOST_THREADS];
+    for (int index = 0; index < round.share_count; index++)
+        atomic_init(&shares[index].left, (bl_grains){0});
     core cores[BL_MOST_THREADS] = {0};
     bool succeeded = true;
     for (int self; (self = next_core(cores, round.share_count)) >= 0;) {
