@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run programs that pass the limits of docs/architecture.md, and time their first two compiled calls against eager."""
+"""Run programs that pass the limits of docs/python.md, and time their first two compiled calls against eager."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Compares brushless with eager on Hugging Face models, and prints the table in docs/models.md.
+"""Compares brushless with eager on Hugging Face models, and prints a row for each.
 
 By default the architectures are built from small configurations with random weights. Each is recorded on one input
 and compared on another. --pretrained downloads five real models, which must also need no host call.
