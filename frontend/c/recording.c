@@ -79,7 +79,7 @@ static const bl_size *describe_extent(bl_c_recording *recording, const bl_c_inpu
                       bl_check_load(recording->check, input->place, (int64_t)offset, sizeof *extent));
         return symbol;
     }
-    int32_t label = bl_check_label(recording->check, "argument %d has %s %lld on axis %d", input->parameter,
+    int32_t label = bl_check_label(recording->check, "argument %d changed %s from %lld on axis %d", input->parameter,
                                    is_size ? "size" : "stride", (long long)*extent, key % BL_MAX_RANK);
     bl_c_recording_guard(recording, input->place, offset, extent, sizeof *extent, label);
     return bl_size_constant(recording->shapes, *extent);
@@ -119,7 +119,7 @@ static bl_status capture(bl_c_recording *recording, bl_handle *handle, bl_aten_v
     bl_register place = 0;
     if (recording->check != NULL) {
         place = bl_check_address(recording->check, handle);
-        int32_t label = bl_check_label(recording->check, "a handle that the function uses is not released");
+        int32_t label = bl_check_label(recording->check, "a handle that the function uses was released");
         bl_c_recording_guard(recording, place, offsetof(bl_handle, is_released), &(int){0}, sizeof(int),
                              label);
     }

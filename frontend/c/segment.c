@@ -26,7 +26,7 @@ static bl_status guard_apart(bl_c_recording *recording, const bl_c_input *first,
     bl_register both = bl_check_compute(check, BL_WORD_AND, distance_to_end(check, first, second),
                                         distance_to_end(check, second, first));
     bl_check_guard(check, bl_check_constant(check, 0), BL_LESS_EQUAL, both,
-                   bl_check_label(check, "a tensor that is written overlaps no other"));
+                   bl_check_label(check, "a tensor that is written overlaps another"));
     recording->guard_count++;
     return BL_OK;
 }

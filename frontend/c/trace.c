@@ -20,7 +20,7 @@ static bl_register argument_handle(bl_check *check, int parameter) {
 static void guard_modes(bl_c_recording *recording) {
     bl_check *check = recording->check;
     int64_t count = (int64_t)recording->modes.entry.count;
-    int32_t label = bl_check_label(check, "the stack holds the same %lld modes", (long long)count);
+    int32_t label = bl_check_label(check, "the stack of %lld modes changed", (long long)count);
     bl_c_recording_guard(recording, BL_CHECK_ARGUMENT, offsetof(bl_c_frame, mode_count), &count, sizeof count,
                          label);
     bl_register modes = load_pointer(check, BL_CHECK_ARGUMENT, offsetof(bl_c_frame, modes));
@@ -41,8 +41,8 @@ static bl_status describe_handle(bl_c_recording *recording, int parameter, bl_ha
     }
     bl_register place = argument_handle(check, parameter);
     bool is_number = handle->form.kind != BL_HANDLE_MEMORY;
-    int32_t label = is_number ? bl_check_label(check, "argument %d is the same number", parameter)
-                              : bl_check_label(check, "argument %d is a %s %s tensor of rank %d", parameter,
+    int32_t label = is_number ? bl_check_label(check, "argument %d is another number", parameter)
+                              : bl_check_label(check, "argument %d is no longer a %s %s tensor of rank %d", parameter,
                                                handle->form.is_row_major ? "row-major" : "strided",
                                                bl_dtype_table[handle->form.dtype].text, handle->form.rank);
     bl_check_guard(check, place, BL_NOT_EQUAL, bl_check_constant(check, 0), label);
@@ -62,7 +62,7 @@ static bl_status make_proxy(bl_c_recording *recording, const bl_signature *signa
     for (int earlier = 0; earlier < parameter && handle != NULL && !recording->has_free_outputs; earlier++) {
         if (recording->proxies[earlier] == NULL || arguments[earlier].pointer != handle)
             continue;
-        int32_t label = bl_check_label(check, "arguments %d and %d are one handle", earlier, parameter);
+        int32_t label = bl_check_label(check, "arguments %d and %d are no longer one handle", earlier, parameter);
         bl_check_guard(check, argument_handle(check, earlier), BL_EQUAL, argument_handle(check, parameter),
                        label);
         recording->proxies[parameter] = recording->proxies[earlier];
@@ -89,7 +89,7 @@ static bl_status call_on_proxies(bl_c_recording *recording, bl_c_function functi
             BL_TRY(make_proxy(recording, signature, arguments, index, error));
             passed[index].pointer = recording->proxies[index];
         } else {
-            int32_t label = bl_check_label(recording->check, "argument %d has the same value", index);
+            int32_t label = bl_check_label(recording->check, "argument %d changed value", index);
             bl_c_recording_guard(recording, argument_address(recording->check, index), 0, &arguments[index],
                                  signature->types[index]->size, label);
         }
@@ -156,7 +156,7 @@ bl_status bl_watch(const void *address, size_t bytes) {
         return bl_fail_scope_new(BL_INVALID_ARGUMENT, "bl_watch is given a null address");
     if (recording != NULL) {
         int32_t label =
-            bl_check_label(recording->check, "the %zu watched bytes at %p are the same", bytes, address);
+            bl_check_label(recording->check, "the %zu watched bytes at %p changed", bytes, address);
         bl_c_recording_guard(recording, bl_check_address(recording->check, address), 0, address, bytes,
                              label);
     }
