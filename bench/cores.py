@@ -43,7 +43,6 @@ def main():
     for name in options.workloads:
         function, arguments = getattr(workloads, name)()
         call = functools.partial(brushless.compile(function, freeze=options.freeze), *arguments)
-        call(), call()
         scaling = model_cores(call, options.cores, options.repeats)
         report(name, scaling, options.losses)
         if name in TARGET_WORKLOADS and options.cores == TARGET_CORES and scaling.efficiency < TARGET_EFFICIENCY:

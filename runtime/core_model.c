@@ -37,8 +37,9 @@ bool bl_core_model_launch(bl_core_model *model, const bl_launch *launch, void *s
     for (int self; (self = next_core(cores, round.share_count)) >= 0;) {
         core *claimant = &cores[self];
         bl_grains taken;
-        if (!bl_claim_grains(shares, round, (self + claimant->turn) % round.share_count, claimant->turn == 0,
-                             &taken)) {
+        int owner = self + claimant->turn;
+        owner -= owner < round.share_count ? 0 : round.share_count;
+        if (!bl_claim_grains(shares, round, owner, claimant->turn == 0, &taken)) {
             claimant->turn++;
             continue;
         }

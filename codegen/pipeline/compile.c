@@ -58,7 +58,9 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
     schedule->stays_here = options->stays_here;
     schedule->caches =
         options->stays_here ? bl_machine_caches(schedule->target->caches) : schedule->target->caches;
-    schedule->thread_count = options->stays_here ? bl_usable_cpus()->count : 1;
+    schedule->thread_count = options->thread_count;
+    if (schedule->thread_count == 0)
+        schedule->thread_count = options->stays_here ? bl_usable_cpus()->count : 1;
     schedule->is_interruptible = options->is_interruptible;
     schedule->is_fenced = plan->is_fenced = options->stays_here && wants_fences();
     schedule->has_outside_slots = plan->has_outside_slots = options->has_outside_slots && !plan->is_fenced;

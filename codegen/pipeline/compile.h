@@ -15,6 +15,7 @@ typedef struct bl_compile_options {
     bool has_outside_slots; /* A run holds each slot only while it is in use, so large buffers share none. */
     bool folds_constants;   /* What depends on literals and frozen inputs alone is computed ahead of runs. */
     bool is_interruptible;  /* A write to an input can be undone if much work follows it. */
+    int thread_count;       /* That tasks are cut for. Zero for this machine's, if the code stays here. */
 } bl_compile_options;
 
 /* Optimizes the graph in place, and may add shape guards, so compile the check afterwards. The plan does not

@@ -79,8 +79,9 @@ static const bl_size *describe_extent(bl_c_recording *recording, const bl_c_inpu
                       bl_check_load(recording->check, input->place, (int64_t)offset, sizeof *extent));
         return symbol;
     }
-    int32_t label = bl_check_label(recording->check, "argument %d changed %s from %lld on axis %d", input->parameter,
-                                   is_size ? "size" : "stride", (long long)*extent, key % BL_MAX_RANK);
+    int32_t label =
+        bl_check_label(recording->check, "argument %d changed %s from %lld on axis %d", input->parameter,
+                       is_size ? "size" : "stride", (long long)*extent, key % BL_MAX_RANK);
     bl_c_recording_guard(recording, input->place, offset, extent, sizeof *extent, label);
     return bl_size_constant(recording->shapes, *extent);
 }

@@ -42,8 +42,8 @@ static bl_status describe_handle(bl_c_recording *recording, int parameter, bl_ha
     bl_register place = argument_handle(check, parameter);
     bool is_number = handle->form.kind != BL_HANDLE_MEMORY;
     int32_t label = is_number ? bl_check_label(check, "argument %d is another number", parameter)
-                              : bl_check_label(check, "argument %d is no longer a %s %s tensor of rank %d", parameter,
-                                               handle->form.is_row_major ? "row-major" : "strided",
+                              : bl_check_label(check, "argument %d is no longer a %s %s tensor of rank %d",
+                                               parameter, handle->form.is_row_major ? "row-major" : "strided",
                                                bl_dtype_table[handle->form.dtype].text, handle->form.rank);
     bl_check_guard(check, place, BL_NOT_EQUAL, bl_check_constant(check, 0), label);
     bl_c_recording_guard(recording, place, offsetof(bl_handle, form), &handle->form, sizeof handle->form,
@@ -62,7 +62,8 @@ static bl_status make_proxy(bl_c_recording *recording, const bl_signature *signa
     for (int earlier = 0; earlier < parameter && handle != NULL && !recording->has_free_outputs; earlier++) {
         if (recording->proxies[earlier] == NULL || arguments[earlier].pointer != handle)
             continue;
-        int32_t label = bl_check_label(check, "arguments %d and %d are no longer one handle", earlier, parameter);
+        int32_t label =
+            bl_check_label(check, "arguments %d and %d are no longer one handle", earlier, parameter);
         bl_check_guard(check, argument_handle(check, earlier), BL_EQUAL, argument_handle(check, parameter),
                        label);
         recording->proxies[parameter] = recording->proxies[earlier];

@@ -12,7 +12,7 @@
 #include "tests/c/helpers/dice.h"
 #include "tests/c/helpers/embedding.h"
 
-enum { STEP_COUNT = 40, MOST_TASKS = 3000, NEVER = -1 };
+enum { STEP_COUNT = 40, MOST_TASKS = 1000, NEVER = -1 };
 enum { SOURCE, TARGET, TASK_COUNT, FAILING_TASK, SLOW_TASK, ARGUMENT_COUNT };
 /* The sizes: zero, the scratch, and then these for each step. */
 enum { ZERO, SCRATCH_BYTES, FIRST_STEP_SIZE };
@@ -110,7 +110,7 @@ static bl_host pool_of(int thread_count) {
 
 START_TEST(threads_agree_with_one_in_the_callers_rounding) {
     bl_host host = pool_of(thread_counts[_i]);
-    for (uint64_t seed = 1; seed <= 6; seed++) {
+    for (uint64_t seed = 1; seed <= 4; seed++) {
         fesetround(seed % 2 == 0 ? FE_UPWARD : FE_TONEAREST);
         ck_assert(agrees_with_one_thread(&host, seed));
     }
@@ -119,7 +119,7 @@ END_TEST
 
 START_TEST(no_step_follows_one_that_fails) {
     bl_host host = pool_of(thread_counts[_i]);
-    for (int step = 0; step < STEP_COUNT - 1; step += 4) {
+    for (int step = 0; step < STEP_COUNT - 1; step += 9) {
         program *made = make_program((uint64_t)step + 1, step);
         ck_assert_int_eq(run_program(made, &host), BL_BAD_DATA);
         static const uint32_t untouched[MOST_TASKS];

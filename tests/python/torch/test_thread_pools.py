@@ -64,7 +64,6 @@ def test_threads_obey_torch_survive_fork_and_sleep():
 def test_the_model_of_many_cores_computes_the_result_and_shares_only_what_has_tasks():
     compiled = brushless.compile(lambda x, y: ((x @ x).relu(), y.cumsum(0)))
     x, y, results = torch.randn(768, 768), torch.randn(1 << 20), []
-    compiled(x, y)
     scaling = model_cores(lambda: results.append(compiled(x, y)), 8, repeats=3)
     torch.testing.assert_close(results[-1], compiled(x, y), rtol=0, atol=0)
     speedups = {step.name: step.seconds_on_one / step.seconds_on_many for step in scaling.steps}

@@ -54,10 +54,18 @@ def _time_steps(call: Callable[[], object], core_count: int) -> list[tuple[str, 
     ]
 
 
+def _quickest_steps(call: Callable[[], object], core_count: int, repeats: int) -> list[tuple[str, str, float]]:
+    _native.reset()
+    _native.time_plans(call, core_count)
+    return [min(step) for step in zip(*(_time_steps(call, core_count) for _ in range(repeats)), strict=True)]
+
+
 def model_cores(call: Callable[[], object], core_count: int, repeats: int = 5) -> Scaling:
-    """`call` must be warm, and run the same plans each time. Each step counts with its quickest repeat."""
-    timed = [(_time_steps(call, 1), _time_steps(call, core_count)) for _ in range(repeats)]
-    on_one, on_many = ([min(step) for step in zip(*side, strict=True)] for side in zip(*timed, strict=True))
+    """Forgets all compiled code, in order to compile `call` for one core and then for many.
+
+    From its second call on, it must run the same plans each time. Each step counts with its quickest repeat.
+    """
+    on_one, on_many = (_quickest_steps(call, count, repeats) for count in (1, core_count))
     if not on_one:
         raise ValueError("the call runs no native code, so there is nothing to model")
     steps = (

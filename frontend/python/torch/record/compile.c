@@ -6,6 +6,7 @@
 #include "frontend/python/torch/record/debug.h"
 #include "frontend/python/torch/record/determinism.h"
 #include "frontend/python/torch/record/freeze.h"
+#include "frontend/python/torch/run/profiling.h"
 
 /* Below this much work, handing the GIL over and waking threads cost more than they give. */
 enum { LONG_WORK = 1 << 15 };
@@ -87,6 +88,7 @@ bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_prog
     bl_compile_options options = {.verify = recording->options.debug,
                                   .folds_constants = freezes(recording, program),
                                   .is_interruptible = true,
+                                  .thread_count = bl_modelled_core_count(),
                                   .has_outside_slots = program->is_backward};
     program->is_for_gradients = program->is_backward || program->node_builder != NULL;
     BL_TRY(bl_compile_graph(recording->trace.graph, &options, &program->plan, error));

@@ -76,6 +76,10 @@ PyObject *bl_time_plans(PyObject *function, int core_count) {
     return plans;
 }
 
+int bl_modelled_core_count(void) {
+    return modelled_cores;
+}
+
 bool bl_is_profiling(void) {
     static PyObject *flag_name;
     if (flag_name == NULL && (flag_name = PyUnicode_InternFromString("_is_profiler_enabled")) == NULL) {

@@ -25,6 +25,9 @@ static inline bool bl_has_profilers(void) {
     return bl_active_profilers.is_profiling || bl_active_profilers.timer_count > 0;
 }
 
+/* The cores of the machine that this thread is modelling, or zero. */
+int bl_modelled_core_count(void);
+
 /* Makes the run report its steps to `profile`, which needs no GIL for that. */
 void bl_plan_profile_begin(bl_plan_profile *profile, const bl_plan *plan, bl_run *run);
 void bl_plan_profile_end(bl_plan_profile *profile, bool has_succeeded);
