@@ -24,6 +24,7 @@ typedef struct folder {
     node_state *states;
     /* Of the expression that is being cut out. */
     bl_graph *part;
+    const bl_origin *origin; /* Of its first named input. Profiles give the folded value that name. */
     BL_ARRAY(const bl_node *) pending;
     BL_ARRAY(int32_t) inputs;
     BL_ARRAY(uint64_t) fingerprint;
@@ -173,6 +174,8 @@ static bool note_attributes(folder *pass, const bl_node *node, bl_node *header) 
 static bl_node *copy_node(folder *pass, const bl_node *node) {
     enum { MOST_OPERANDS = 8 };
     bl_node header = *node, *operands[MOST_OPERANDS];
+    if (pass->origin == NULL && bl_node_is_known(node))
+        pass->origin = node->origin;
     const int kind[] = {node->op, node->dtype, node->combiner, node->shape.rank, node->operand_count};
     bool is_noted = node->operand_count <= MOST_OPERANDS && note_bytes(pass, kind, sizeof kind);
     for (int index = 0; is_noted && index < node->operand_count; index++) {
@@ -189,6 +192,7 @@ static bl_node *copy_node(folder *pass, const bl_node *node) {
  */
 static bool copy_expression(folder *pass, const bl_node *root) {
     pass->pending.count = pass->inputs.count = pass->fingerprint.count = 0;
+    pass->origin = NULL;
     bool is_copied = BL_APPEND(pass->pending, root);
     while (is_copied && pass->pending.count > 0) {
         const bl_node *node = pass->pending.items[pass->pending.count - 1];
@@ -215,9 +219,13 @@ static bool copy_expression(folder *pass, const bl_node *root) {
                          bl_graph_add_output(pass->part, pass->states[root->id].copy) == BL_OK);
 }
 
-static void replace_by_leaf(bl_graph *graph, bl_node *node, bl_folded_value value) {
-    bl_node leaf = {
-        .op = BL_OP_DATA, .dtype = node->dtype, .id = node->id, .shape = node->shape, .data = value.data};
+static void replace_by_leaf(const folder *pass, bl_node *node, bl_folded_value value) {
+    bl_node leaf = {.op = BL_OP_DATA,
+                    .dtype = node->dtype,
+                    .id = node->id,
+                    .shape = node->shape,
+                    .origin = pass->origin,
+                    .data = value.data};
     if (node->op == BL_OP_REQUIRE) {
         leaf.op = BL_OP_CONSTANT;
         leaf.constant.integer = 1;
@@ -225,7 +233,7 @@ static void replace_by_leaf(bl_graph *graph, bl_node *node, bl_folded_value valu
         leaf.op = BL_OP_INPUT;
         leaf.index = value.input;
         leaf.is_frozen = true;
-        graph->input_count = value.input + 1;
+        pass->graph->input_count = value.input + 1;
     }
     *node = leaf;
 }
@@ -246,7 +254,7 @@ static bl_status fold_node(folder *pass, bl_node *node, bl_constant_evaluator ev
         status = bl_fail(error, BL_OUT_OF_MEMORY, "no memory to fold constants");
     }
     if (status == BL_OK)
-        replace_by_leaf(pass->graph, node, value);
+        replace_by_leaf(pass, node, value);
     bl_graph_destroy(pass->part);
     bl_shapes_release(shapes);
     return status;

@@ -81,8 +81,7 @@ def sample_tensors() -> list[tuple[object, ...]]:
 
 
 def sample_lazy_clone() -> torch.Tensor:
-    with enter_default_state():
-        return torch.empty(3, device="cpu")._lazy_clone()
+    return torch.empty(3)._lazy_clone()
 
 
 def sample_kinds() -> tuple[object, ...]:

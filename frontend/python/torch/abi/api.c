@@ -216,12 +216,13 @@ static bool tensor_matches(PyObject *facts) {
     if (bl_torch.body_offset == 0)
         bl_torch.body_offset = sizeof *impl + (*(PyObject *const *)(impl + 1) == tensor ? 0 : sizeof(void *));
     return bl_body(impl)->keys == keys && (uintptr_t)impl->storage == storage &&
-           bl_body(impl)->object == tensor && bl_body(impl)->rank == PyTuple_GET_SIZE(sizes) &&
-           bl_body(impl)->offset == offset && bl_body(impl)->element_count == count &&
-           bl_impl_device(impl) == device && (bl_body(impl)->traits & BL_TRAITS_CUSTOM) == 0 &&
-           extents_match(bl_impl_sizes(impl), sizes) && extents_match(bl_impl_strides(impl), strides) &&
-           (uintptr_t)impl->storage->data == data && impl->storage->bytes == bytes &&
-           impl->storage->checks_writes == checks_writes && bl_impl_version(impl) == version;
+           (impl->weak_count & INT32_MAX) == 1 && bl_body(impl)->object == tensor &&
+           bl_body(impl)->rank == PyTuple_GET_SIZE(sizes) && bl_body(impl)->offset == offset &&
+           bl_body(impl)->element_count == count && bl_impl_device(impl) == device &&
+           (bl_body(impl)->traits & BL_TRAITS_CUSTOM) == 0 && extents_match(bl_impl_sizes(impl), sizes) &&
+           extents_match(bl_impl_strides(impl), strides) && (uintptr_t)impl->storage->data == data &&
+           impl->storage->bytes == bytes && impl->storage->checks_writes == checks_writes &&
+           bl_impl_version(impl) == version;
 }
 
 static int probe_tensors(void) {
@@ -233,6 +234,17 @@ static int probe_tensors(void) {
         matches = tensor_matches(PyList_GET_ITEM(samples, index));
     Py_DECREF(samples);
     return matches ? 0 : bl_torch_report_missing("the layout of a tensor");
+}
+
+static int probe_materializers(void) {
+    void *copy_on_write = bl_torch_symbol("_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE");
+    PyObject *clone = sample("sample_lazy_clone");
+    if (clone == NULL)
+        return -1;
+    bl_torch.has_materializers =
+        copy_on_write != NULL && *(void **)&bl_impl(clone)->storage->materializer == copy_on_write;
+    Py_DECREF(clone);
+    return 0;
 }
 
 static int probe_keys(void) {
@@ -311,7 +323,8 @@ static int probe(void) {
     int status = -1;
     if (guard != NULL) {
         *thread->keys = (bl_local_keys){0};
-        status = probe_thread_state() < 0 || probe_tensors() < 0 || probe_keys() < 0 || probe_dtypes() < 0
+        status = probe_thread_state() < 0 || probe_tensors() < 0 || probe_materializers() < 0 ||
+                         probe_keys() < 0 || probe_dtypes() < 0
                      ? -1
                      : 0;
         PyObject *type, *value, *traceback;

@@ -15,7 +15,7 @@ typedef struct bl_storage_impl {
     bool other_flags[3];
     bool checks_writes; /* It has a materializer, as for copy-on-write, or one of the next flags. */
     bool refuses_writes, refuses_reads, warns_of_writes;
-    /* Only in releases that have materialize_cow. See storage_watch.h. */
+    /* Only if bl_torch.has_materializers. See storage_watch.h. */
     void (*materializer)(struct bl_storage_impl *storage);
 } bl_storage_impl;
 
@@ -247,6 +247,7 @@ typedef struct bl_torch_api {
     void *library;
     size_t body_offset;    /* From a bl_tensor_impl. */
     uint8_t autograd_mask; /* The flags that this release has. */
+    bool has_materializers;
     PyObject *dtypes[BL_DTYPE_COUNT];
     int32_t dtype_codes[BL_DTYPE_COUNT];
     uint64_t plain_keys, inference_keys; /* Those of a dense CPU tensor. */

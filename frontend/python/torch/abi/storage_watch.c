@@ -8,7 +8,6 @@ typedef struct watch {
     uint64_t epoch;
 } watch;
 
-static bool has_materializers;
 static bl_map watches; /* By the address of the storage. */
 static uint64_t last_epoch;
 
@@ -16,19 +15,8 @@ static void mark(bl_storage_impl *storage) {
     (void)storage;
 }
 
-int bl_storage_watch_initialize(void) {
-    void *copy_on_write = bl_torch_symbol("_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE");
-    PyObject *clone = PyObject_CallMethod(bl_torch.probes, "sample_lazy_clone", NULL);
-    if (clone == NULL)
-        return -1;
-    has_materializers =
-        copy_on_write != NULL && *(void **)&bl_impl(clone)->storage->materializer == copy_on_write;
-    Py_DECREF(clone);
-    return 0;
-}
-
 static bool is_marked(const bl_storage_impl *storage) {
-    return has_materializers && storage->checks_writes && storage->materializer == mark;
+    return bl_torch.has_materializers && storage->checks_writes && storage->materializer == mark;
 }
 
 uint64_t bl_storage_epoch(const bl_storage_impl *storage) {
@@ -80,7 +68,7 @@ static bool is_private(PyObject *object) {
 uint64_t bl_storage_watch(PyObject *tensor) {
     bl_storage_impl *storage = bl_impl(tensor)->storage;
     uint64_t epoch = bl_storage_epoch(storage);
-    if (epoch != 0 || !has_materializers)
+    if (epoch != 0 || !bl_torch.has_materializers)
         return epoch;
     int32_t functions = bl_torch_disable_functions();
     PyObject *object = PyObject_CallOneArg(bl_torch.untyped_storage, tensor);

@@ -10,7 +10,6 @@
 
 #include "frontend/python/torch/abi/api.h"
 
-int bl_storage_watch_initialize(void);
 /* An *epoch* is a number for one storage between two writes, and is never used again. This gives the present
  * one, or zero if the storage is not watched or has been written. It runs no Python. */
 uint64_t bl_storage_epoch(const bl_storage_impl *storage);

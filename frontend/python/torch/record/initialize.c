@@ -1,6 +1,5 @@
 #include "frontend/python/torch/abi/callables.h"
 #include "frontend/python/torch/abi/overrides.h"
-#include "frontend/python/torch/abi/storage_watch.h"
 #include "frontend/python/torch/abi/thread_state.h"
 #include "frontend/python/torch/record/dispatch.h"
 
@@ -9,8 +8,7 @@ int bl_torch_initialize(void) {
     if (is_ready)
         return 0;
     if (bl_torch_api_initialize() < 0 || bl_thread_state_initialize() < 0 || bl_settings_initialize() < 0 ||
-        bl_storage_watch_initialize() < 0 || bl_callables_initialize() < 0 || bl_dispatch_initialize() < 0 ||
-        bl_overrides_initialize() < 0)
+        bl_callables_initialize() < 0 || bl_dispatch_initialize() < 0 || bl_overrides_initialize() < 0)
         return -1;
     is_ready = true;
     return 0;
