@@ -50,3 +50,45 @@ bl_buffer *bl_derive_buffer(bl_schedule *schedule, const bl_buffer *source, bl_d
         place_result(schedule, request, parameters) && BL_APPEND(schedule->derived_buffers, request);
     return bl_algebra_expect(&schedule->algebra, is_made) ? result : NULL;
 }
+
+/* Axes go from the outermost in the copy to the innermost. Offsets and strides count the source's bytes. */
+typedef struct strided_copy {
+    int64_t element_bytes, count, offset, rank, sizes[BL_MAX_RANK], strides[BL_MAX_RANK];
+} strided_copy;
+
+static void copy_strided(const void *parameters, const void *source, void *target) {
+    const strided_copy *copy = parameters;
+    int64_t index[BL_MAX_RANK] = {0}, offset = copy->offset;
+    for (int64_t element = 0; element < copy->count; element++) {
+        memcpy((char *)target + element * copy->element_bytes, (const char *)source + offset,
+               (size_t)copy->element_bytes);
+        for (int64_t axis = copy->rank - 1; axis >= 0; axis--) {
+            offset += copy->strides[axis];
+            if (++index[axis] < copy->sizes[axis])
+                break;
+            offset -= copy->sizes[axis] * copy->strides[axis];
+            index[axis] = 0;
+        }
+    }
+}
+
+bl_buffer_view bl_derive_in_order(bl_schedule *schedule, const bl_buffer_view *source, const bl_shape *shape,
+                                  const int *order) {
+    const bl_buffer *buffer = source->buffer;
+    const bl_size *count = bl_count_of(&schedule->algebra, shape);
+    int64_t bytes = bl_dtype_table[buffer->dtype].bytes;
+    strided_copy copy = {bytes, count->hint, source->access.offset->hint * bytes, shape->rank, {0}, {0}};
+    bool is_fixed = bl_size_is_constant(source->access.offset);
+    for (int place = 0; place < shape->rank; place++) {
+        int axis = order != NULL ? order[place] : place;
+        is_fixed &=
+            bl_size_is_constant(shape->sizes[axis]) && bl_size_is_constant(source->access.strides[axis]);
+        copy.sizes[place] = shape->sizes[axis]->hint;
+        copy.strides[place] = source->access.strides[axis]->hint * bytes;
+    }
+    if (!is_fixed || count->hint > buffer->count->hint)
+        return (bl_buffer_view){0};
+    return (bl_buffer_view){
+        bl_derive_buffer(schedule, buffer, buffer->dtype, copy.count, copy_strided, &copy, sizeof copy),
+        bl_access_in_order(&schedule->algebra, shape, order)};
+}

@@ -139,8 +139,22 @@ static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense)
     store_in_order(schedule, node, must_be_dense, NULL);
 }
 
+/* Known weights are laid out anew ahead of any run, with no stage. */
+static bool derive_in_order(bl_schedule *schedule, bl_node *node, const int *order) {
+    const bl_node *leaf = node->op == BL_OP_VIEW ? node->operands[0] : node;
+    bl_buffer_view layout;
+    if (!bl_node_is_known(leaf) || state_of(schedule, node)->is_result ||
+        !bl_find_in_memory(schedule, node, false, &layout) || !layout.buffer->is_known)
+        return false;
+    layout = bl_derive_in_order(schedule, &layout, &node->shape, order);
+    if (layout.buffer != NULL)
+        set_layout(schedule, node, layout);
+    return layout.buffer != NULL;
+}
+
 bl_buffer_view bl_copy_in_order(bl_schedule *schedule, bl_node *node, const int *order) {
-    store_in_order(schedule, node, true, order);
+    if (!derive_in_order(schedule, node, order))
+        store_in_order(schedule, node, true, order);
     return state_of(schedule, node)->layout;
 }
 
@@ -181,7 +195,8 @@ bl_buffer_view bl_place_densely(bl_schedule *schedule, bl_node *node) {
     if (bl_find_in_memory(schedule, node, false, &layout) &&
         is_row_major(&schedule->algebra, &node->shape, &layout.access))
         return layout;
-    store_node(schedule, node, true);
+    if (!derive_in_order(schedule, node, NULL))
+        store_node(schedule, node, true);
     return state->dense;
 }
 

@@ -131,6 +131,10 @@ bl_buffer *bl_schedule_new_buffer(bl_schedule *schedule, bl_dtype dtype, const b
  * compared as bytes, so they have no padding. Equal requests share one copy, even between plans. */
 bl_buffer *bl_derive_buffer(bl_schedule *schedule, const bl_buffer *source, bl_dtype dtype, int64_t count,
                             bl_weight_packer packer, const void *parameters, size_t parameter_bytes);
+/* A derived copy of a view of a known buffer, with its axes in this order, or in their own if it is NULL. It
+ * has no buffer if a size is symbolic, or if the copy would be larger than the source. */
+bl_buffer_view bl_derive_in_order(bl_schedule *schedule, const bl_buffer_view *source, const bl_shape *shape,
+                                  const int *order);
 bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int operand_count);
 /* Puts the stage last. */
 void bl_schedule_append(bl_schedule *schedule, bl_stage *stage);

@@ -224,6 +224,17 @@ def test_no_kernel_runs_on_constants_alone(kind, dynamic):
     assert len(plan.steps) == brushless.stats(plain).kernels, [step.name for step in plan.steps]
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_transposed_filters_are_laid_out_once(stride):
+    model, x = nn.ConvTranspose2d(24, 20, 4, stride), torch.randn(1, 24, 12, 12)
+    frozen, plain = brushless.compile(model, freeze=True), brushless.compile(model)
+    for _ in range(2):
+        assert_follows(frozen, model, x)
+        model.weight.data.normal_()
+    plain(x)
+    assert brushless.stats(plain).kernels - brushless.stats(frozen).kernels == stride**2
+
+
 def test_a_folded_check_still_raises():
     model, x = Computed(lambda self: self.weight[self.order]), torch.randn(9, 48)
     compiled = brushless.compile(model, freeze=True)
