@@ -54,7 +54,7 @@ def test_view_needs_no_memory():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x.clamp(min=1e-40).log(),
+        lambda x: x.clamp(min=1e-40) * 1e30,
         lambda x: x + torch.full((), 1e-20) * 1e-20,
         lambda x: x.double() + torch.full((), 1e-310, dtype=torch.float64) * 2,
         lambda x: x + torch.full((), 1e-40) * 1e30,
