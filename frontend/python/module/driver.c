@@ -120,9 +120,9 @@ static bl_continuation after_recording(driver *state, bl_position *position,
 
 static bl_continuation record(driver *state, const start *here) {
     bl_recording_request request = request_for(state, here);
-    uint64_t previous = bl_claim(here->position);
+    uint64_t previous = bl_claim(&here->position->claim);
     bl_recording_result result = bl_record_segment(&request);
-    bl_unclaim(here->position, previous);
+    bl_unclaim(&here->position->claim, previous);
     state->has_traced = true;
     here->position->was_disturbed = result.was_disturbed;
     if (result.segment == NULL)
@@ -239,7 +239,7 @@ static bl_continuation advance(driver *state, const bl_call *entry, bool is_one_
         int32_t failed_guard;
         if (run_cached(state, &here, &continuation, &failed_guard))
             return continuation;
-        bl_turn turn = bl_wait_for_turn(here.position);
+        bl_turn turn = bl_wait_for_turn(&here.position->claim);
         if (turn == BL_TURN_INTERRUPTED)
             return raise_here(state);
         if (turn == BL_TURN_TIMED_OUT)

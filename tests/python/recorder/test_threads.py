@@ -201,9 +201,13 @@ def test_segment_of_a_lone_thread_is_whole_and_is_not_used_beside_others():
     assert run_python(script) == "0\n303 0\n"
 
 
-@pytest.mark.parametrize("kind", ["event", "attribute", "while"])
+@pytest.mark.parametrize("kind", ["event", "attribute", "while", "none", "list"])
 def test_cancel_flag_ends_a_loop(kind):
-    event, state, started = threading.Event(), types.SimpleNamespace(is_cancelled=False), threading.Event()
+    event, state, started = (
+        threading.Event(),
+        types.SimpleNamespace(is_cancelled=False, error=None, errors=[]),
+        threading.Event(),
+    )
 
     def on_event(x):
         for trip in range(100):
@@ -219,20 +223,35 @@ def test_cancel_flag_ends_a_loop(kind):
             x = (x @ x).tanh()
         return x
 
+    def on_none(x):
+        for trip in range(100):
+            if state.error is not None:
+                return trip
+            x = (x @ x).tanh()
+        return x
+
+    def on_list(x):
+        for trip in range(100):
+            if state.errors:
+                return trip
+            x = (x @ x).tanh()
+        return x
+
     def on_while(x):
         trip = 0
         while trip < 100 and not state.is_cancelled:
             x, trip = (x @ x).tanh(), trip + 1
         return x if trip == 100 else trip
 
-    compiled = brushless.compile({"event": on_event, "attribute": on_attribute, "while": on_while}[kind])
+    compiled = brushless.compile(locals()[f"on_{kind}"])
     x = torch.eye(256)
     assert torch.is_tensor(compiled(x)) and torch.is_tensor(compiled(x))
 
     def cancel():
         started.wait()
         event.set()
-        state.is_cancelled = True
+        state.is_cancelled, state.error = True, "stop"
+        state.errors.append("stop")
 
     # The other thread cannot run until the first kernel gives up the GIL.
     sys.setswitchinterval(100)
@@ -250,6 +269,17 @@ def test_equal_first_requests_record_once():
     for result in call_in_threads(lambda: compiled(x), thread_count=16, call_count=1):
         torch.testing.assert_close(result, model(x))
     assert_compiled(compiled, traces=1)
+
+
+def test_first_calls_of_the_process_may_come_at_once():
+    script = """
+        import concurrent.futures, brushless, torch
+        compiled = brushless.compile(lambda x: x * 2)
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            print(sum(pool.map(compiled, [torch.ones(())] * 8)).item(), brushless.stats(compiled).traces)
+        print(brushless.stats(compiled).uncompiled_calls)
+    """
+    assert run_python(script) == "16.0 1\n0\n"
 
 
 def test_tensor_may_be_rebound_while_other_threads_check():

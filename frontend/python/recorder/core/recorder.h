@@ -81,7 +81,7 @@ typedef struct bl_recorder {
     bl_source *last_place;                /* That the current instruction has read. */
     bool is_updating;                     /* An update has read its value since the last tensor work. */
     bool has_update;                      /* An update has written its value. */
-    bool has_loaded_flag;                 /* A bool has been loaded since the last operator. */
+    bool has_loaded_flag;                 /* No operator has followed its load yet. */
     const char *updated_name, *flag_name; /* Of the last of each, for findings. */
 
     bl_mode_stack modes;

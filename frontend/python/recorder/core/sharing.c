@@ -121,6 +121,11 @@ static const char *name_of_loaded(bl_recorder *recorder, const bl_instruction *l
                                                                      : "a value on this line";
 }
 
+/* A branch on a value's truth, or on whether it is None. */
+static bool is_test(const bl_instruction *instruction) {
+    return instruction->delivery >= BL_JUMP_IF_TRUE && instruction->delivery <= BL_JUMP_IF_FALSE_OR_POP;
+}
+
 bl_step bl_review_load(bl_recorder *recorder, bl_step step) {
     const bl_activation *activation = bl_interpreter_top(recorder->interpreter);
     const bl_instruction *load = bl_current_instruction(activation);
@@ -129,7 +134,9 @@ bl_step bl_review_load(bl_recorder *recorder, bl_step step) {
     if (load->loaded == BL_NO_PLACE || step.kind != BL_STEP_VALUE || recorder->ran_outside ||
         activation->bytecode->kind == BL_POLYFILL_CODE)
         return step;
-    recorder->has_loaded_flag = PyBool_Check(step.value) && activation->bytecode->kind == BL_USER_CODE;
+    recorder->has_loaded_flag = activation->bytecode->kind == BL_USER_CODE &&
+                                (PyBool_Check(step.value) ||
+                                 (place != NULL && is_test(&activation->bytecode->instructions[load->next])));
     if (recorder->has_loaded_flag)
         recorder->flag_name = name_of_loaded(recorder, load, place);
     /* What is computed from anything but a number or a string may give up the GIL in eager too. */
@@ -166,6 +173,6 @@ bool bl_tests_loop_flag(bl_recorder *recorder, bl_step step) {
         instruction->operation != BL_DO_APPLY)
         return false;
     recorder->has_loaded_flag = false;
-    return instruction->function == bl_object_at("operator:truth") && activation->trip_count > 0 &&
-           recorder->options->export == NULL && bl_can_leave_loop(activation->bytecode, activation->offset);
+    return is_test(instruction) && activation->trip_count > 0 && recorder->options->export == NULL &&
+           bl_can_leave_loop(activation->bytecode, activation->offset);
 }
