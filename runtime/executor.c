@@ -72,7 +72,7 @@ void bl_execution_place(bl_execution *state, void *arena, intptr_t *words) {
         spilled_word_bytes(state->table) > 0 ? (intptr_t *)(state->scratch + state->scratch_bytes) : words;
 }
 
-static intptr_t address_of(const bl_execution *state, const bl_argument *argument) {
+static inline intptr_t address_of(const bl_execution *state, const bl_argument *argument) {
     switch (argument->place) {
     case BL_PLACE_INPUT:
         return (intptr_t)state->run->inputs[argument->index];
@@ -91,7 +91,7 @@ static intptr_t address_of(const bl_execution *state, const bl_argument *argumen
     }
 }
 
-static void bind_arguments(const bl_execution *state, const bl_plan_step *step) {
+static inline void bind_arguments(const bl_execution *state, const bl_plan_step *step) {
     for (int index = 0; index < step->argument_count; index++) {
         const bl_argument *argument = &step->arguments[index];
         state->words[index] = address_of(state, argument) + state->values[argument->amount];
@@ -126,7 +126,7 @@ static bool needs_caller(const bl_execution *state) {
     const bl_run *run = state->run;
     size_t index = state->step_index;
     return index == state->table->step_count || state->table->steps[index].kind == BL_PLAN_STEP_HOST ||
-           run->reach_step != NULL ||
+           run->watcher != NULL ||
            (run->prepare_step != NULL &&
             (run->needs_preparing == NULL || run->needs_preparing(run->preparer, index)));
 }
@@ -160,9 +160,9 @@ static bool run_region(bl_execution *state, const bl_plan_step *step) {
 static bool run_native_step(bl_execution *state, const bl_plan_step *step) {
     const bl_run *run = state->run;
     bool succeeded;
-    if (run->launch != NULL && step->kind == BL_PLAN_STEP_KERNEL) {
+    if (run->watcher != NULL && run->watcher->launch != NULL && step->kind == BL_PLAN_STEP_KERNEL) {
         bl_launch launch = launch_of(state, step);
-        succeeded = run->launch(run->watcher, &launch, state->scratch);
+        succeeded = run->watcher->launch(run->watcher, &launch, state->scratch);
     } else if (is_shared(state, step)) {
         return run_region(state, step);
     } else {
@@ -176,8 +176,8 @@ bl_status bl_execution_run(bl_execution *state, bl_error *error) {
     const bl_run *run = state->run;
     while (state->step_index < state->table->step_count) {
         const bl_plan_step *step = &state->table->steps[state->step_index];
-        if (run->reach_step != NULL)
-            run->reach_step(run->watcher, state->step_index);
+        if (run->watcher != NULL)
+            run->watcher->reach_step(run->watcher, state->step_index);
         if (run->prepare_step != NULL)
             BL_TRY(run->prepare_step(run->preparer, state->step_index, error));
         bind_arguments(state, step);
@@ -192,8 +192,8 @@ bl_status bl_execution_run(bl_execution *state, bl_error *error) {
             return BL_BAD_DATA;
         }
     }
-    if (run->reach_step != NULL)
-        run->reach_step(run->watcher, state->step_index);
+    if (run->watcher != NULL)
+        run->watcher->reach_step(run->watcher, state->step_index);
     return BL_OK;
 }
 

@@ -15,6 +15,15 @@ typedef bl_status (*bl_host_call)(void *context, int call, void *const *operands
 
 struct bl_launch;
 
+/* It sees each step of a plan, on the thread that started the run. */
+typedef struct bl_watcher {
+    /* Called before each step, and with the number of steps after the last. */
+    void (*reach_step)(struct bl_watcher *watcher, size_t index);
+    /* May be NULL. It runs each kernel in place of the threads, and returns false if one fails. */
+    bool (*launch)(struct bl_watcher *watcher, const struct bl_launch *launch, void *scratch);
+} bl_watcher;
+
+/* Each call zeroes one. GCC does that far more slowly past 80 bytes. */
 typedef struct bl_run {
     const int64_t *symbols;
     void *const *inputs; /* They need no alignment. */
@@ -23,11 +32,7 @@ typedef struct bl_run {
     bl_host_call host_call;
     void *host_call_context;
     bool host_call_may_unwind; /* By an exception or a jump. The run then cleans up as after a failure. */
-    /* May be NULL. A plan calls it before each step, and with the number of steps after the last. */
-    void (*reach_step)(void *watcher, size_t index);
-    /* May be NULL. It runs each kernel in place of the threads, and returns false if one fails. */
-    bool (*launch)(void *watcher, const struct bl_launch *launch, void *scratch);
-    void *watcher;
+    bl_watcher *watcher;       /* May be NULL. */
     /* For a plan with outside slots. The function may fill in those that the step is the first to use. */
     void *const *slots;
     bl_status (*prepare_step)(void *preparer, size_t index, bl_error *error);

@@ -111,8 +111,8 @@ void bl_range_end(void *range) {
         bl_torch.end_range(range);
 }
 
-static void reach_step(void *context, size_t index) {
-    bl_plan_profile *profile = context;
+static void reach_step(bl_watcher *watcher, size_t index) {
+    bl_plan_profile *profile = (bl_plan_profile *)watcher;
     if (profile->starts != NULL) {
         profile->starts[index] =
             profile->model.core_count > 0 ? bl_core_model_seconds(&profile->model) : bl_milliseconds() / 1e3;
@@ -123,20 +123,20 @@ static void reach_step(void *context, size_t index) {
         index < profile->notes->step_count ? bl_range_begin(profile->notes->steps[index].name) : NULL;
 }
 
-static bool launch_on_model(void *context, const bl_launch *launch, void *scratch) {
-    return bl_core_model_launch(&((bl_plan_profile *)context)->model, launch, scratch);
+static bool launch_on_model(bl_watcher *watcher, const bl_launch *launch, void *scratch) {
+    return bl_core_model_launch(&((bl_plan_profile *)watcher)->model, launch, scratch);
 }
 
 void bl_plan_profile_begin(bl_plan_profile *profile, const bl_plan *plan, bl_run *run) {
-    *profile = (bl_plan_profile){.notes = bl_plan_notes_of(plan), .model.core_count = modelled_cores};
+    *profile = (bl_plan_profile){.watcher.reach_step = reach_step,
+                                 .notes = bl_plan_notes_of(plan),
+                                 .model.core_count = modelled_cores};
     if (timings != NULL)
         profile->starts = bl_allocate((profile->notes->step_count + 1) * sizeof *profile->starts);
-    if (profile->starts != NULL || bl_is_profiling()) {
-        run->reach_step = reach_step;
-        run->watcher = profile;
-    }
+    if (profile->starts != NULL || bl_is_profiling())
+        run->watcher = &profile->watcher;
     if (profile->starts != NULL && modelled_cores > 0)
-        run->launch = launch_on_model;
+        profile->watcher.launch = launch_on_model;
 }
 
 void bl_plan_profile_end(bl_plan_profile *profile, bool has_succeeded) {

@@ -8,6 +8,7 @@
 
 /* One run of a plan. */
 typedef struct bl_plan_profile {
+    bl_watcher watcher; /* First, so that its address is the profile's. */
     const bl_plan_notes *notes;
     void *range;         /* The profiler's, for the step under way. */
     double *starts;      /* Of each step, and then the end of the last. NULL if the run is not timed. */
