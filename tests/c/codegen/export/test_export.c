@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "runtime/thread_pool.h"
 #include "support/memory.h"
 #include "support/status.h"
 #include "tests/c/helpers/embedding.h"
@@ -55,17 +56,27 @@ typedef struct object {
     int (*run)(const bl_tensor *inputs, bl_tensor *outputs, const bl_host *host);
 } object;
 
-static object load_look_up(void) {
-    EXPECT_OK(export_look_up("look_up", NULL));
-    /* NOLINTNEXTLINE(cert-env33-c): the command is a constant. */
-    ck_assert_int_eq(system("cc -shared -Wl,--no-undefined look_up.o -lm -o look_up.so"), 0);
-    void *library = dlopen("./look_up.so", RTLD_NOW);
+/* Links and loads NAME.o. */
+static object load(const char *name) {
+    static const char *const suffixes[] = {"check", "shapes", "run"};
+    char text[128];
+    snprintf(text, sizeof text, "cc -shared -Wl,--no-undefined %s.o -lm -o object.so", name);
+    /* NOLINTNEXTLINE(cert-env33-c): the names are constants. */
+    ck_assert_int_eq(system(text), 0);
+    void *library = dlopen("./object.so", RTLD_NOW), *functions[BL_COUNT_OF(suffixes)];
     ck_assert_ptr_nonnull(library);
-    void *functions[] = {dlsym(library, "look_up_check"), dlsym(library, "look_up_shapes"),
-                         dlsym(library, "look_up_run")};
+    for (size_t index = 0; index < BL_COUNT_OF(suffixes); index++) {
+        snprintf(text, sizeof text, "%s_%s", name, suffixes[index]);
+        functions[index] = dlsym(library, text);
+    }
     object loaded;
     memcpy(&loaded, (const void *)functions, sizeof loaded);
     return loaded;
+}
+
+static object load_look_up(void) {
+    EXPECT_OK(export_look_up("look_up", NULL));
+    return load("look_up");
 }
 
 static float rows[5][2];
@@ -91,6 +102,39 @@ START_TEST(an_object_holds_its_weights_and_serves_other_sizes) {
     picks[4] = 4;
     ck_assert_int_eq(loaded.run(inputs, &output, NULL), BL_BAD_DATA);
     ck_assert(total[0] == 310 && total[1] == 360);
+}
+
+static bl_status cube(bl_handle *x, bl_handle *out) {
+    return bl_assign(out, bl_matmul(bl_relu(bl_matmul(x, x)), x));
+}
+
+/* The context counts the loops. */
+static void run_on_pool(void *context, int64_t task_count, bl_task task, void *argument) {
+    ++*(int *)context;
+    bl_pool_for((int)task_count, task_count, task, argument);
+}
+
+START_TEST(an_object_gives_the_same_bits_on_any_number_of_threads) {
+    enum { SIDE = 200 };
+    static float x[SIDE][SIDE], alone[SIDE][SIDE], shared[SIDE][SIDE];
+    static const int thread_counts[] = {3, 7, 64};
+    for (int index = 0; index < SIDE * SIDE; index++)
+        x[index / SIDE][index % SIDE] = (float)(index % 23 - 11) / 7;
+    EXPECT_OK(bl_export((bl_c_function)cube, "cube", NULL, "to", WRAP(x, FLOAT32, SIDE, SIDE)));
+    object loaded = load("cube");
+    bl_tensor input = {.data = x, .ndim = 2, .dtype = FLOAT32, .shape = (int64_t[]){SIDE, SIDE}},
+              result = input;
+    result.data = alone;
+    ck_assert_int_eq(loaded.run(&input, &result, NULL), BL_OK);
+    result.data = shared;
+    for (size_t index = 0; index < BL_COUNT_OF(thread_counts); index++) {
+        int loops = 0;
+        bl_host host = {&loops, .parallel_for = run_on_pool, .thread_count = thread_counts[index]};
+        memset(shared, 0xff, sizeof shared);
+        ck_assert_int_eq(loaded.run(&input, &result, &host), BL_OK);
+        ck_assert_int_gt(loops, 0);
+        ck_assert_mem_eq(alone, shared, sizeof alone);
+    }
 }
 
 static void *refuse_memory(void *context, size_t bytes) {
@@ -182,6 +226,7 @@ Suite *test_suite(void) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, an_object_holds_its_weights_and_serves_other_sizes);
     tcase_add_test(tests, an_object_refuses_bad_tensors_and_writes_nothing);
+    tcase_add_test(tests, an_object_gives_the_same_bits_on_any_number_of_threads);
     tcase_add_test(tests, a_refused_export_leaves_no_file);
     tcase_add_test(tests, each_allocation_can_fail);
     suite_add_tcase(suite, tests);
