@@ -156,7 +156,7 @@ typedef struct bl_contraction {
     bl_stream mask;            /* Its strides are those of the batch, the rows and the keys. */
     bl_gemm values;
 
-    bl_kernel_word depthwise; /* A microkernel. */
+    bl_kernel_word depthwise, taps; /* A microkernel, and the size of its window. */
     bl_winograd winograd;
 } bl_contraction;
 
@@ -173,6 +173,7 @@ typedef struct bl_microkernel {
     int32_t prefetches; /* For tiles, the lines in one trip. */
     int32_t has_k_offsets, has_taps, has_dense_panel;
     int32_t packing, spatial_rank;
+    int32_t group_channels, group_filters, has_taps_first; /* Of a depthwise convolution. */
 } bl_microkernel;
 
 /* Columns: name, text, and roughly how long it takes to compile, in values of a loop body. */

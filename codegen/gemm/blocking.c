@@ -16,7 +16,9 @@
 
 enum {
     KC_STEP = 32, /* KC is a multiple of this: whole vectors and whole lines. */
-    MOST_KC = 256,
+    LEAST_KC = 128,
+    MOST_KC = 384,
+    USUAL_KC = 256,
     MOST_MC = 512,
     MOST_PREFETCH_OFFSETS = 4096,
     GEMV_NR = 16,
@@ -82,39 +84,39 @@ static int choose_vectors(const bl_size *n, int lanes, int usual) {
     return needed == usual + 1 && usual < BL_MOST_NR_VECTORS ? usual + 1 : best;
 }
 
+int bl_choose_nr(const bl_target *target, const bl_gemm_format *format, const bl_size *n) {
+    int lanes = target->vector_bytes / bl_dtype_table[format->accumulator].bytes;
+    return choose_vectors(n, lanes, format->nr / lanes) * lanes;
+}
+
 void bl_choose_tile(bl_planner *planner, bl_gemm_problem *problem) {
     const bl_gemm_format *format = problem->format;
-    int lanes = lanes_of(planner, problem);
-    problem->vectors = choose_vectors(problem->n, lanes, format->nr / lanes);
-    problem->nr = problem->vectors * lanes;
+    problem->nr =
+        problem->needs_full_nr ? format->nr : bl_choose_nr(planner->schedule->target, format, problem->n);
+    problem->vectors = problem->nr / lanes_of(planner, problem);
     problem->mr = problem->nr > format->nr ? format->mr * format->nr / problem->nr : format->mr;
-    problem->is_prepacked = bl_pack_known_weights(planner, problem, problem->nr);
+    problem->is_prepacked = problem->is_prepacked || bl_pack_known_weights(planner, problem, problem->nr);
 }
 
-static int64_t most_kc(const bl_planner *planner, const bl_gemm_problem *problem) {
-    int64_t fitting = planner->schedule->caches.level1_bytes / bl_panel_row_bytes(problem);
-    return bl_clamp(fitting / KC_STEP * KC_STEP, KC_STEP, MOST_KC);
-}
-
-/* A little more than fits, rather than a sliver at the end. */
+/* A panel takes up to three quarters of L1. The blocks are about equal, so that the last is not a sliver. */
 static int64_t choose_kc(const bl_planner *planner, const bl_gemm_problem *problem) {
-    enum { CHANNEL_STEP = BL_MOST_LANES };
-    int64_t most = most_kc(planner, problem);
+    int64_t most = planner->schedule->caches.level1_bytes * 3 / 4 / bl_panel_row_bytes(problem);
+    most = bl_clamp(most, LEAST_KC, MOST_KC);
+    int64_t step = problem->taps > 1 ? BL_MOST_LANES * problem->taps : KC_STEP;
+    int64_t group = problem->format->scale_group / problem->format->kr;
+    step = group > step ? group : step;
+    most = most > step ? most / step * step : step;
     int64_t k = problem->segment > 0              ? problem->segment
                 : bl_size_is_constant(problem->k) ? problem->k->value
                                                   : 0;
-    if (k > 0 && k <= most + most / 4)
-        return bl_round_up(k, KC_STEP);
-    if (problem->taps > 1)
-        return bl_clamp((most + most / 4) / problem->taps / CHANNEL_STEP, 1, most) * CHANNEL_STEP *
-               problem->taps;
-    int64_t group = problem->format->scale_group / problem->format->kr;
-    return group > 0 ? bl_round_up(most, group) : most;
+    return k > 0 ? bl_round_up(bl_divide_up(k, bl_divide_up(k, most)), step) : most;
 }
 
 int64_t bl_most_block_rows(const bl_planner *planner, const bl_gemm_problem *problem) {
-    int64_t rows = planner->schedule->caches.level2_bytes / 2 / (MOST_KC * (int64_t)lane_bytes(problem));
-    return bl_clamp(rows, FEW_ROWS, MOST_MC);
+    int64_t rows = planner->schedule->caches.level2_bytes / 2 / (USUAL_KC * (int64_t)lane_bytes(problem));
+    rows = bl_clamp(rows, FEW_ROWS, MOST_MC);
+    /* With no packing to spread over the rows, it is better to leave most of L2 to B and C. */
+    return problem->is_prepacked && problem->m->hint > rows ? rows * 3 / 8 : rows;
 }
 
 static int64_t kept_panel_bytes(const bl_gemm_problem *problem) {
@@ -179,6 +181,7 @@ void bl_plan_panels(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm
     bl_microkernel packer = {.packing = bl_size_is(n_stride_of(problem), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED};
     if (is_b_transposed(problem)) {
         packer.packing = BL_PACK_TRANSPOSED;
+
         packer.has_tail = !divides(planner, lanes_of(planner, problem), segment_of(planner, problem));
     }
     gemm->pack = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_PACK, packer);

@@ -13,12 +13,13 @@ typedef struct bl_gemm_problem {
     bool is_a_dense;       /* Along K. */
     bool may_use_gemv;     /* Where M is small enough. */
     bool has_any_rows;     /* A block may have fewer than M, however small that is. */
+    bool needs_full_nr;    /* The format's, which is a power of two. */
     bool may_stop_early;   /* Anywhere along K. */
     int64_t segment, taps; /* Of an indirect convolution, as in bl_gemm. Otherwise zeros. */
 
     /* From bl_choose_tile. */
     int mr, nr, vectors;
-    bool is_prepacked;
+    bool is_prepacked; /* B lies as [panel][K][NR]. It may be so from the start. */
     /* From whoever cuts the rows into blocks. */
     int64_t mc;
     bool keeps_panels;
@@ -41,6 +42,7 @@ static inline int64_t bl_panel_row_bytes(const bl_gemm_problem *problem) {
     return (int64_t)problem->nr * bl_dtype_table[problem->format->accumulator].bytes;
 }
 
+int bl_choose_nr(const bl_target *target, const bl_gemm_format *format, const bl_size *n);
 /* Chooses MR and NR. If B is known, that also replaces it with a copy in panels. */
 void bl_choose_tile(bl_planner *planner, bl_gemm_problem *problem);
 /* MC, as far as the caches decide it. */

@@ -5,7 +5,9 @@
 enum {
     FEWEST_TILED_FILTERS = 4,
     MANY_CHANNELS = 32, /* With these, even a tile that is mostly empty beats plain loops. */
-    FEWEST_DEPTHWISE_CHANNELS = 8,
+    FEWEST_DEPTHWISE_FILTERS = 8,
+    MOST_DEPTHWISE_GROUP_CHANNELS = 8,
+    MOST_DEPTHWISE_GROUP_FILTERS = 32,
     /* The microkernel takes the channels of one tap at a time, and a panel holds at least 16 of every tap. */
     FEWEST_INDIRECT_CHANNELS = 8,
     MOST_INDIRECT_TAPS = 27,
@@ -34,6 +36,14 @@ static bool suits_winograd(const bl_node *node) {
     return tiles >= FEWEST_WINOGRAD_TILES && 2 * pixels > 5 * tiles;
 }
 
+/* Whole groups must fill a panel, and their channels must fit in one vector. */
+static bool has_small_groups(const bl_node *node, int64_t channels, int64_t filters) {
+    return node->window.groups > 1 && filters * node->window.groups >= FEWEST_DEPTHWISE_FILTERS &&
+           channels <= filters && channels <= MOST_DEPTHWISE_GROUP_CHANNELS &&
+           filters <= MOST_DEPTHWISE_GROUP_FILTERS && (channels & (channels - 1)) == 0 &&
+           (filters & (filters - 1)) == 0;
+}
+
 bl_convolution_method bl_choose_convolution_method(const bl_node *node) {
     const bl_shape *filters = &node->operands[1]->shape;
     int64_t group_filters = filters->sizes[0]->hint / node->window.groups, channels = filters->sizes[1]->hint;
@@ -43,8 +53,8 @@ bl_convolution_method bl_choose_convolution_method(const bl_node *node) {
         is_fixed &= bl_size_is_constant(filters->sizes[axis]);
         taps *= axis > 1 ? (double)filters->sizes[axis]->hint : 1;
     }
-    if (is_fixed && group_filters == 1 && channels == 1 && node->window.groups >= FEWEST_DEPTHWISE_CHANNELS &&
-        taps > 1 && taps <= MOST_DEPTHWISE_TAPS)
+    if (is_fixed && has_small_groups(node, channels, group_filters) && taps > 1 &&
+        taps <= MOST_DEPTHWISE_TAPS)
         return BL_CONVOLVE_DEPTHWISE;
     if (group_filters < FEWEST_TILED_FILTERS && (group_filters == 1 || channels < MANY_CHANNELS || taps == 1))
         return BL_CONVOLVE_BY_LOOPS;

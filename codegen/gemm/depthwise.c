@@ -1,42 +1,88 @@
 /* Depthwise convolution, over an image whose channels lie last. It is cut into tasks as a GEMM is: pixels are
- * rows, channels are columns, and the taps are K. But each column of B meets only its own column of A. */
+ * rows, filters are columns, and the taps are K. But each column of B meets only its own column of A.
+ *
+ * Small groups work the same way, with several in a vector. With 2 channels and 2 filters in each, the
+ * columns 0 1 2 3 meet first the channels 0 0 2 2 of a pixel, and then 1 1 3 3. */
 #include "codegen/gemm/emit.h"
 #include "codegen/gemm/microkernels.h"
 
-/* MR pixels by one panel of channels, of which `remaining` are there. NULL if all are. */
+/* The first channel of this column's group. */
+static LLVMValueRef channel_of(const bl_emitter *emitter, const bl_microkernel *microkernel,
+                               LLVMValueRef column) {
+    return bl_int_multiply(emitter,
+                           bl_int_divide(emitter, column, bl_int(emitter, microkernel->group_filters)),
+                           bl_int(emitter, microkernel->group_channels));
+}
+
+/* For each column of this vector of a panel, its group's channel number `channel`. `pixel` is at the panel's
+ * first group, and has `remaining` channels from there on, or enough if that is NULL. */
+static LLVMValueRef load_channels(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef pixel,
+                                  int vector, int channel, LLVMValueRef remaining) {
+    const bl_microkernel *microkernel = &kernel->microkernel;
+    int lanes = bl_whole_vector(emitter, kernel->dtype).count, picks[BL_MOST_LANES];
+    int groups = lanes / microkernel->group_filters;
+    LLVMValueRef first = channel_of(emitter, microkernel, bl_int(emitter, (int64_t)vector * lanes));
+    if (groups <= 1) {
+        LLVMValueRef index = bl_int_add(emitter, first, bl_int(emitter, channel));
+        if (remaining != NULL)
+            index = bl_int_minimum(emitter, index, bl_int_subtract(emitter, remaining, bl_int(emitter, 1)));
+        return bl_splat(emitter,
+                        bl_load(emitter, kernel->dtype, bl_element(emitter, kernel->dtype, pixel, index),
+                                (bl_lanes){1, NULL}),
+                        lanes);
+    }
+    bl_lanes span = {groups * microkernel->group_channels, NULL};
+    if (remaining != NULL)
+        span = bl_first_lanes(emitter, span.count, bl_int_subtract(emitter, remaining, first));
+    for (int lane = 0; lane < lanes; lane++)
+        picks[lane] = lane / microkernel->group_filters * microkernel->group_channels + channel;
+    return bl_shuffle(emitter,
+                      bl_load(emitter, kernel->dtype, bl_element(emitter, kernel->dtype, pixel, first), span),
+                      NULL, picks, lanes);
+}
+
+/* MR pixels by one panel, of whose channels `remaining` are there. NULL if all are. */
 static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef first_row,
                       LLVMValueRef first_column, LLVMValueRef panel, LLVMValueRef remaining) {
+    const bl_microkernel *microkernel = &kernel->microkernel;
     const bl_gemm_format *format = bl_format_of(emitter, kernel);
     bl_dtype dtype = kernel->dtype;
-    int vectors = kernel->microkernel.vectors;
-    bl_lanes whole = bl_whole_vector(emitter, dtype), lanes[BL_MOST_NR_VECTORS];
-    LLVMValueRef sums[BL_MOST_MR][BL_MOST_NR_VECTORS], weights[BL_MOST_NR_VECTORS];
-    for (int vector = 0; vector < vectors; vector++) {
-        lanes[vector] = remaining == NULL
-                            ? whole
-                            : bl_first_lanes(emitter, whole.count,
-                                             bl_int_subtract(emitter, remaining,
-                                                             bl_int(emitter, (int64_t)vector * whole.count)));
-        for (int row = 0; row < kernel->microkernel.mr; row++)
+    int vectors = microkernel->vectors;
+    bl_lanes whole = bl_whole_vector(emitter, dtype);
+    LLVMValueRef sums[BL_MOST_MR][BL_MOST_NR_VECTORS], weights[BL_MOST_NR_VECTORS], pixels[BL_MOST_MR];
+    for (int row = 0; row < microkernel->mr; row++)
+        for (int vector = 0; vector < vectors; vector++)
             sums[row][vector] = bl_variable(emitter, LLVMConstNull(bl_type(emitter, dtype, whole.count)));
-    }
-    LLVMValueRef image = bl_element(emitter, dtype, bl_parameter(emitter, BL_DEPTHWISE_A), first_column);
+    LLVMValueRef column = bl_int_add(emitter, bl_parameter(emitter, BL_DEPTHWISE_FIRST_COLUMN), first_column);
+    LLVMValueRef image = bl_element(emitter, dtype, bl_parameter(emitter, BL_DEPTHWISE_A),
+                                    channel_of(emitter, microkernel, column));
     LLVMValueRef table = bl_element(emitter, BL_INT64, bl_parameter(emitter, BL_DEPTHWISE_TABLE), first_row);
+    LLVMValueRef row_bytes = bl_int(emitter, (int64_t)vectors * emitter->module->target->vector_bytes);
+
     bl_loop taps = bl_loop_enter(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_DEPTHWISE_TAPS));
     table = bl_step_by(emitter, table, taps.index, bl_parameter(emitter, BL_DEPTHWISE_TAP_STRIDE));
-    panel = bl_step_by(emitter, panel, taps.index,
-                       bl_int(emitter, (int64_t)vectors * emitter->module->target->vector_bytes));
-    for (int vector = 0; vector < vectors; vector++)
-        weights[vector] = bl_load(emitter, dtype, bl_vector_at(emitter, panel, vector), whole);
-    for (int row = 0; row < kernel->microkernel.mr; row++) {
-        LLVMValueRef pixel = bl_advance(emitter, image, bl_load_word(emitter, table, bl_int(emitter, row)));
-        for (int vector = 0; vector < vectors; vector++) {
-            LLVMValueRef values =
-                bl_load(emitter, dtype, bl_vector_at(emitter, pixel, vector), lanes[vector]);
-            bl_set(
-                emitter, sums[row][vector],
-                format->multiply_add(emitter, values, weights[vector], bl_get(emitter, sums[row][vector])));
+    for (int row = 0; row < microkernel->mr; row++)
+        pixels[row] = bl_advance(emitter, image, bl_load_word(emitter, table, bl_int(emitter, row)));
+    bool has_taps_first = microkernel->has_taps_first;
+    panel = bl_step_by(emitter, panel,
+                       bl_int_multiply(emitter, taps.index,
+                                       bl_int(emitter, has_taps_first ? microkernel->group_channels : 1)),
+                       row_bytes);
+    for (int channel = 0; channel < microkernel->group_channels; channel++) {
+        /* To load a pixel again costs less than to spill it. */
+        if (channel > 0)
+            LLVMBuildFence(emitter->builder, LLVMAtomicOrderingAcquireRelease, true, "");
+        for (int vector = 0; vector < vectors; vector++)
+            weights[vector] = bl_load(emitter, dtype, bl_vector_at(emitter, panel, vector), whole);
+        for (int row = 0; row < microkernel->mr; row++) {
+            for (int vector = 0; vector < vectors; vector++) {
+                LLVMValueRef values = load_channels(emitter, kernel, pixels[row], vector, channel, remaining);
+                bl_set(emitter, sums[row][vector],
+                       format->multiply_add(emitter, values, weights[vector],
+                                            bl_get(emitter, sums[row][vector])));
+            }
         }
+        panel = bl_step_by(emitter, panel, has_taps_first ? bl_int(emitter, 1) : taps.end, row_bytes);
     }
     bl_loop_end(emitter, &taps, bl_int(emitter, 1));
     LLVMValueRef stride = bl_parameter(emitter, BL_DEPTHWISE_C_STRIDE);
@@ -62,7 +108,8 @@ void bl_emit_depthwise(bl_emitter *emitter, const bl_kernel *kernel) {
     if (kernel->microkernel.has_tail) {
         LLVMValueRef remaining = bl_int_subtract(emitter, columns.end, columns.index);
         pending = bl_if(emitter, bl_int_less(emitter, remaining, nr));
-        emit_tile(emitter, kernel, rows.index, columns.index, panel, remaining);
+        emit_tile(emitter, kernel, rows.index, columns.index, panel,
+                  channel_of(emitter, &kernel->microkernel, remaining));
         pending = bl_else(emitter, pending);
     }
     emit_tile(emitter, kernel, rows.index, columns.index, panel, NULL);
@@ -98,11 +145,12 @@ void bl_emit_depthwise_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     bool is_kept = gemm->panel_source == BL_PANELS_KEPT;
     LLVMValueRef panels = is_kept ? pack_filters(emitter, gemm, &trip.operands) : trip.operands.b;
     LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
-        [BL_DEPTHWISE_A] = bl_element(emitter, kernel->dtype, trip.operands.a, trip.block.first_column),
+        [BL_DEPTHWISE_A] = trip.operands.a,
         [BL_DEPTHWISE_TABLE] = bl_scratch_at(emitter, contraction->indirection.table),
         [BL_DEPTHWISE_TAP_STRIDE] = bl_kernel_integer(emitter, contraction->indirection.tap_stride),
-        [BL_DEPTHWISE_TAPS] = trip.operands.k,
+        [BL_DEPTHWISE_TAPS] = bl_kernel_integer(emitter, contraction->taps),
         [BL_DEPTHWISE_M] = trip.operands.m,
+        [BL_DEPTHWISE_FIRST_COLUMN] = trip.block.first_column,
         [BL_DEPTHWISE_N] = trip.operands.n,
         [BL_DEPTHWISE_PANELS] = panels,
         [BL_DEPTHWISE_PANEL_STRIDE] =
@@ -111,6 +159,6 @@ void bl_emit_depthwise_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
         [BL_DEPTHWISE_C_STRIDE] = trip.block.row_bytes,
     };
     bl_call_microkernel(emitter, contraction->depthwise, &bl_depthwise_prototype, arguments);
-    bl_emit_epilogue(emitter, &kernel->nest, &trip.block);
+    bl_emit_epilogue(emitter, kernel, &trip.block);
     bl_end_gemm_trips(emitter, &trip);
 }

@@ -46,15 +46,15 @@ static LLVMValueRef statistic(const attention *state, LLVMValueRef row, int whic
 
 static void scale_output(const attention *state, LLVMValueRef row, LLVMValueRef factor) {
     bl_emitter *emitter = state->emitter;
-    bl_lanes whole = {state->lanes, NULL};
+    bl_lanes whole = bl_whole_vector(emitter, state->dtype);
     LLVMValueRef start = result_row(state, &state->contraction->values, row);
     bl_loop columns =
         bl_loop_begin(emitter, bl_int(emitter, 0), bl_kernel_integer(emitter, state->contraction->n));
     LLVMValueRef address = bl_element(emitter, state->dtype, start, columns.index);
     LLVMValueRef scaled = apply(state, BL_OP_MULTIPLY, bl_load(emitter, state->dtype, address, whole),
-                                bl_splat(emitter, factor, state->lanes));
+                                bl_splat(emitter, factor, whole.count));
     bl_store(emitter, state->dtype, address, scaled, whole);
-    bl_loop_end(emitter, &columns, bl_int(emitter, state->lanes));
+    bl_loop_end(emitter, &columns, bl_int(emitter, whole.count));
 }
 
 static LLVMValueRef load_mask(const attention *state, LLVMValueRef query, const bl_vector_loop *sweep) {
@@ -119,7 +119,7 @@ static LLVMValueRef weight_of(const attention *state, LLVMValueRef score, LLVMVa
     LLVMValueRef is_blind = apply(state, BL_OP_EQUAL, peak, real(state, -INFINITY, 1));
     peak = bl_splat(state->emitter, bl_select(state->emitter, is_blind, real(state, 0, 1), peak),
                     bl_lane_count(score));
-    return apply(state, BL_OP_EXP, apply(state, BL_OP_SUBTRACT, score, peak), NULL);
+    return bl_emit_softmax_exp(state->emitter, state->dtype, apply(state, BL_OP_SUBTRACT, score, peak));
 }
 
 /* Two loops over the rows, since short bodies let the machine overlap one row's latencies with the next's. */
@@ -208,8 +208,11 @@ static void emit_key_block(const attention *state, const bl_kernel *kernel) {
 void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     const bl_contraction *contraction = &kernel->contraction;
     const bl_gemm *scores = &contraction->gemm, *values = &contraction->values;
-    attention state = {
-        .emitter = emitter, .contraction = contraction, .dtype = kernel->dtype, .lanes = kernel->nest.lanes};
+    attention state = {.emitter = emitter, .contraction = contraction, .dtype = kernel->dtype};
+    /* Two vectors at a time hide the latency of exp. The rows of scores are padded to whole panels. */
+    state.lanes = bl_whole_vector(emitter, kernel->dtype).count;
+    if (scores->nr % (2 * state.lanes) == 0)
+        state.lanes *= 2;
     LLVMValueRef zero = bl_int(emitter, 0);
     LLVMValueRef key_block = bl_kernel_integer(emitter, contraction->key_block);
     LLVMValueRef key_count = bl_kernel_integer(emitter, contraction->keys);
@@ -236,6 +239,6 @@ void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
                       .column_count = bl_kernel_integer(emitter, contraction->n),
                       .elements = bl_scratch_at(emitter, values->c),
                       .row_bytes = bl_kernel_integer(emitter, values->c_stride)};
-    bl_emit_epilogue(emitter, &kernel->nest, &block);
+    bl_emit_epilogue(emitter, kernel, &block);
     bl_loop_end(emitter, &tasks, bl_int(emitter, 1));
 }

@@ -149,6 +149,6 @@ void bl_emit_gemm_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_emit_row_offsets(emitter, contraction, &trip.rows);
     bl_end_if(emitter, pending);
     bl_emit_gemm(emitter, kernel, &contraction->gemm, &trip.operands);
-    bl_emit_epilogue(emitter, &kernel->nest, &trip.block);
+    bl_emit_epilogue(emitter, kernel, &trip.block);
     bl_end_gemm_trips(emitter, &trip);
 }

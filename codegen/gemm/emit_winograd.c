@@ -189,7 +189,7 @@ static void finish_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_
     LLVMBasicBlockRef pending = bl_if(emitter, needs_repair);
     repair_pixels(emitter, kernel, trip, &block);
     bl_end_if(emitter, pending);
-    bl_emit_epilogue(emitter, &kernel->nest, &block);
+    bl_emit_epilogue(emitter, kernel, &block);
     bl_loop_end(emitter, &rows, one);
     bl_loop_end(emitter, &runs, bl_int_divide(emitter, bl_int_add(emitter, block.row_count, one), two));
 }

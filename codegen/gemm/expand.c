@@ -5,14 +5,36 @@
 #include "codegen/gemm/convolution.h"
 #include "codegen/gemm/gemm.h"
 #include "ir/graph/builder.h"
+#include "ir/graph/stride_guess.h"
 #include "ir/graph/views.h"
 
-enum { FEWEST_TILED_COLUMNS = 4 };
+enum {
+    FEWEST_TILED_COLUMNS = 4,
+    FEWEST_GEMV_STEPS = 64,
+    FEWEST_GEMV_COLUMNS = 256,
+    FEWEST_SWEPT_PIXELS = 24
+};
 
 static bl_node *sum_of_products(bl_graph *graph, bl_node *left, bl_node *right, unsigned axes,
                                 const bl_shape *shape) {
     bl_node *products = bl_graph_binary(graph, BL_OP_MULTIPLY, left, right);
     return bl_graph_reshape(graph, bl_graph_reduce(graph, products, BL_OP_ADD, axes), shape);
+}
+
+static bl_node *transposed(bl_graph *graph, bl_node *matrices) {
+    if (matrices == NULL)
+        return NULL;
+    int order[BL_MAX_RANK], last = matrices->shape.rank - 1;
+    for (int axis = 0; axis <= last; axis++)
+        order[axis] = axis < last - 1 ? axis : 2 * last - 1 - axis;
+    return bl_graph_permute(graph, matrices, order);
+}
+
+/* Plain loops would walk down such a matrix a cache line wide. A GEMV reads it in the order that it lies. */
+static bool is_large_and_dense_across(const bl_node *matrix, int axis, const bl_size *steps,
+                                      const bl_size *columns) {
+    return steps->hint >= FEWEST_GEMV_STEPS && columns->hint >= FEWEST_GEMV_COLUMNS &&
+           bl_is_likely_dense_along(matrix, axis);
 }
 
 bl_node *bl_expand_matmul(bl_graph *graph, const bl_node *node, bl_node **operands) {
@@ -22,6 +44,10 @@ bl_node *bl_expand_matmul(bl_graph *graph, const bl_node *node, bl_node **operan
     bool is_outer_product = bl_size_is(operands[0]->shape.sizes[last], 1);
     if (!(is_narrow || is_outer_product) || node->shape.rank == BL_MAX_RANK)
         return bl_graph_emit(graph, node, operands);
+    const bl_size *const *sizes = operands[0]->shape.sizes;
+    if (is_large_and_dense_across(operands[0], last - 1, sizes[last], sizes[last - 1]))
+        return transposed(
+            graph, bl_graph_matmul(graph, transposed(graph, operands[1]), transposed(graph, operands[0])));
     /* [batch..., m, n, k] */
     bl_shape shape = node->shape;
     shape.sizes[shape.rank++] = operands[0]->shape.sizes[last];
@@ -140,8 +166,36 @@ static bl_node *strip_padding(bl_shapes *shapes, bl_node *padded, bl_window *win
     return image;
 }
 
+/* A few filters of one pixel each, times each image as a matrix of channels by pixels. NULL if it is not
+ * that. */
+static bl_node *convolve_by_gemv(bl_graph *graph, const bl_node *node, bl_node *image, bl_node *filters) {
+    const bl_size *const *sizes = filters->shape.sizes;
+    int last = node->shape.rank - 1;
+    bool is_pointwise = node->window.groups == 1;
+    for (int axis = 2; axis <= last; axis++)
+        is_pointwise &= bl_size_is(sizes[axis], 1) && node->window.strides[axis - 2] == 1;
+    const bl_size *pixels = bl_size_product(graph->shapes, node->shape.sizes + 2, last - 1);
+    if (!is_pointwise || pixels == NULL || !is_large_and_dense_across(image, last, sizes[1], pixels))
+        return NULL;
+    const bl_size *batch = node->shape.sizes[0];
+    filters =
+        bl_graph_broadcast(graph, bl_graph_reshape(graph, filters, &(bl_shape){2, {sizes[0], sizes[1]}}),
+                           &(bl_shape){3, {batch, sizes[0], sizes[1]}});
+    image = bl_graph_reshape(graph, image, &(bl_shape){3, {batch, sizes[1], pixels}});
+    return bl_graph_reshape(graph, bl_graph_matmul(graph, filters, image), &node->shape);
+}
+
+/* Loops can sweep along long rows of pixels as they lie, which saves turning the image and the result. */
+static bool has_long_rows(const bl_node *node, const bl_node *image) {
+    int last = node->shape.rank - 1;
+    return node->shape.sizes[1]->hint < FEWEST_TILED_COLUMNS * node->window.groups &&
+           node->shape.sizes[last]->hint >= FEWEST_SWEPT_PIXELS && bl_is_likely_dense_along(image, last);
+}
+
 bl_node *bl_expand_convolution(bl_graph *graph, const bl_node *node, bl_node **operands) {
     bl_convolution_method method = bl_choose_convolution_method(node);
+    if (method == BL_CONVOLVE_DEPTHWISE && has_long_rows(node, operands[0]))
+        method = BL_CONVOLVE_BY_LOOPS;
     bl_node header = *node;
     if (bl_pads_as_it_reads(method)) {
         /* From here on the padding is what lies in front, and the node's shape implies the rest. */
@@ -151,8 +205,10 @@ bl_node *bl_expand_convolution(bl_graph *graph, const bl_node *node, bl_node **o
     operands[0] = pad_image(graph, operands[0], &node->window);
     if (operands[0] == NULL)
         return NULL;
-    if (method == BL_CONVOLVE_BY_LOOPS)
-        return convolve_by_windows(graph, node, operands[0], operands[1]);
+    if (method == BL_CONVOLVE_BY_LOOPS) {
+        bl_node *product = convolve_by_gemv(graph, node, operands[0], operands[1]);
+        return product != NULL ? product : convolve_by_windows(graph, node, operands[0], operands[1]);
+    }
     memset(header.window.padding, 0, sizeof header.window.padding);
     return bl_graph_emit(graph, &header, operands);
 }

@@ -86,13 +86,16 @@ enum {
     BL_AXIS_WORDS
 };
 
-/* C[m][n] is the sum over the taps of A[table[tap][m]][n] * B[tap][n]. C has room for whole tiles. */
+/* C[m][n] is the sum over the taps of A[table[tap][m]][n] * B[tap][n], for N columns from the first on. With
+ * several channels or filters in a group, it is also a sum over the channels of column n's group. C has room
+ * for whole tiles. */
 #define BL_DEPTHWISE_PARAMETERS(X)                                                                           \
     X(BL_DEPTHWISE_A, POINTER)                                                                               \
     X(BL_DEPTHWISE_TABLE, POINTER)                                                                           \
     X(BL_DEPTHWISE_TAP_STRIDE, INTEGER)                                                                      \
     X(BL_DEPTHWISE_TAPS, INTEGER)                                                                            \
     X(BL_DEPTHWISE_M, INTEGER)                                                                               \
+    X(BL_DEPTHWISE_FIRST_COLUMN, INTEGER)                                                                    \
     X(BL_DEPTHWISE_N, INTEGER)                                                                               \
     X(BL_DEPTHWISE_PANELS, POINTER)                                                                          \
     X(BL_DEPTHWISE_PANEL_STRIDE, INTEGER)                                                                    \

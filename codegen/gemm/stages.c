@@ -1,12 +1,19 @@
 /* Stages for matmul, convolution and attention. Operands are read where they lie, whatever their strides. A
  * convolution is a product whose rows are pixels, and whose depth is the channels and the window. */
+#include "codegen/gemm/blocking.h"
 #include "codegen/gemm/convolution.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/gemm/microkernels.h"
 #include "codegen/loops/fuse.h"
 #include "ir/graph/scalar.h"
 
-enum { FEWEST_COPIED_STEPS = 64, FEWEST_COLUMNS_TO_COPY = 128, FEWEST_ROWS_TO_COPY = 32 };
+enum {
+    FEWEST_COPIED_STEPS = 64,
+    FEWEST_COLUMNS_TO_COPY = 128,
+    FEWEST_ROWS_TO_COPY = 32,
+    FEWEST_ROWS_TO_SHARE_PANELS = 512,
+    MOST_SHARED_PANEL_BYTES = 16 << 20
+};
 
 static bl_buffer_view place_constant(bl_schedule *schedule, const bl_node *node) {
     bl_buffer_view layout = {bl_schedule_new_buffer(schedule, node->dtype, schedule->algebra.one),
@@ -137,6 +144,34 @@ static const bl_gemm_format *place_matrices(bl_schedule *schedule, bl_stage *sta
     return plain_format_of(schedule, stage, node);
 }
 
+/* A large B that many blocks of rows would each pack again is packed once, by a stage of its own. */
+static void share_panels(bl_schedule *schedule, bl_stage *stage, const bl_size *n) {
+    bl_algebra *algebra = &schedule->algebra;
+    bl_buffer_view *b = &stage->operands[BL_RIGHT];
+    const bl_size *k = bl_count_of(algebra, &stage->depth.loops);
+    const bl_size *nr = bl_number(algebra, bl_choose_nr(schedule->target, stage->format, n));
+    double bytes = (double)k->hint * (double)n->hint * bl_dtype_table[b->buffer->dtype].bytes;
+    if (stage->batch.rank > 0 || b->buffer->is_known || b->buffer->dtype != stage->format->accumulator ||
+        bl_count_of(algebra, &stage->rows.loops)->hint < FEWEST_ROWS_TO_SHARE_PANELS ||
+        !bl_size_is_constant(k) || !bl_size_is_constant(n) || n->value % nr->value != 0 ||
+        2 * bytes <= (double)schedule->caches.level2_bytes || bytes > MOST_SHARED_PANEL_BYTES)
+        return;
+    bl_stage *packing = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    bl_buffer *panels = bl_schedule_new_buffer(schedule, b->buffer->dtype, bl_times(algebra, k, n));
+    if (packing == NULL || panels == NULL)
+        return;
+    const bl_size *const *strides = b->access.strides;
+    bl_loop_body *body = packing->body;
+    body->loops = (bl_shape){3, {bl_number(algebra, n->value / nr->value), k, nr}};
+    bl_buffer_view source = {b->buffer,
+                             {b->access.offset, {bl_times(algebra, strides[1], nr), strides[0], strides[1]}}};
+    bl_buffer_view target = {panels, bl_access_in_order(algebra, &body->loops, NULL)};
+    bl_loop_body_store(body, &target, bl_loop_body_load(body, &source, BL_NO_VALUE), BL_NO_VALUE);
+    bl_schedule_append(schedule, packing);
+    *b = (bl_buffer_view){panels, {algebra->zero, {nr, algebra->one}}};
+    stage->has_panels = true;
+}
+
 static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
     stage->format = place_matrices(schedule, stage, node);
@@ -161,6 +196,8 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
     right[stage->batch.rank + 1] = column_stride;
     if (is_attention)
         stage->keys = node->operands[1]->shape.sizes[last - 1];
+    else
+        share_panels(schedule, stage, node->shape.sizes[last]);
     bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);
     finish(schedule, stage, node, &node->shape, &dense, &dense);
 }

@@ -216,13 +216,19 @@ static const bl_size *plan_depthwise(bl_planner *planner, const bl_stage *stage,
     bl_algebra *algebra = planner->algebra;
     int64_t nc;
     problem->keeps_panels = !problem->is_prepacked;
+    problem->segment = 0;
     row_split split = split_for_panels(planner, problem, fit_block_to_l1(planner, problem, &nc));
     const bl_size *row_blocks = plan_row_blocks(planner, problem, &split, contraction);
     bl_plan_panels(planner, problem, &contraction->gemm, 0);
     plan_row_indirection(planner, stage, problem->mc, contraction);
+    int64_t channels = stage->node->operands[1]->shape.sizes[1]->value;
+    bl_microkernel microkernel = {.has_tail = problem->n->value % problem->nr != 0,
+                                  .group_channels = (int32_t)channels,
+                                  .group_filters = (int32_t)(problem->n->value / stage->node->window.groups),
+                                  .has_taps_first = stage->has_taps_first};
     contraction->depthwise =
-        bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_DEPTHWISE,
-                                   (bl_microkernel){.has_tail = problem->n->value % problem->nr != 0});
+        bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_DEPTHWISE, microkernel);
+    contraction->taps = bl_plan_number(planner, problem->k->value / channels);
     plan_panel_tasks(planner, problem, row_blocks, bl_number(algebra, bl_round_up(problem->mc, problem->mr)),
                      bl_number(algebra, nc), contraction);
     return bl_scaled(algebra, bl_times(algebra, problem->k, problem->n), TAP_WORK);
@@ -362,6 +368,7 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
     bl_choose_tile(planner, &values);
     bl_plan_gemm(planner, &values, &contraction->values);
     bl_plan_c(planner, &values, &contraction->values, rows, stage->columns);
+
     contraction->keys = bl_plan_size(planner, stage->keys);
     contraction->key_block = bl_plan_number(planner, key_block);
     contraction->scale = bl_plan_address(planner, &stage->operands[BL_SCALE]);
@@ -396,6 +403,7 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
     bl_gemm_problem problem = {.format = stage->format,
                                .b = stage->operands[BL_RIGHT],
                                .batch = &stage->batch,
+                               .is_prepacked = stage->has_panels,
                                .m = bl_count_of(algebra, &stage->rows.loops),
                                .n = stage->kind == BL_STAGE_ATTENTION ? stage->keys : stage->columns,
                                .k = bl_count_of(algebra, &k->loops)};
@@ -404,6 +412,8 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
         contraction->m.count = bl_plan_size(planner, problem.m);
         contraction->k.count = bl_plan_argument(planner, problem.k);
         problem.is_a_dense = true;
+        problem.needs_full_nr =
+            stage->kind == BL_STAGE_DEPTHWISE && problem.n->value > stage->node->window.groups;
         problem.segment = stage->has_taps_first ? channels : problem.k->value;
         problem.taps = problem.segment / channels;
     } else {
@@ -438,9 +448,11 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     kernel->dtype = stage->node->dtype;
     bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
     const bl_size *results = bl_times(algebra, problem.m, stage->columns);
-    int element_work = bl_plan_epilogue(planner, stage->body, kernel->dtype, &kernel->nest);
     bl_choose_tile(planner, &problem);
     const bl_size *row_work = plan_tasks(planner, stage, &problem, kernel);
+    const bl_gemm *last =
+        stage->kind == BL_STAGE_ATTENTION ? &kernel->contraction.values : &kernel->contraction.gemm;
+    int element_work = bl_plan_epilogue(planner, stage->body, kernel->dtype, last->nr, &kernel->nest);
     const bl_size *work =
         bl_times(algebra, bl_plus(algebra, problem.m, bl_number(algebra, PACKING_ROWS)), row_work);
     work = bl_plus(algebra, work, bl_scaled(algebra, results, element_work));

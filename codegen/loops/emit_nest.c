@@ -408,12 +408,13 @@ static void move_tiles(walker *state, bool are_stores, LLVMValueRef height) {
     bl_emitter *emitter = state->emitter;
     const bl_nest *nest = state->nest;
     LLVMValueRef width = state->lanes.active != NULL ? state->lanes.active : bl_int(emitter, nest->lanes);
-    LLVMValueRef tile_stride = bl_int(emitter, emitter->module->target->vector_bytes);
+
     for (int index = 0; index < nest->value_count; index++) {
         const bl_value *value = &nest->values[index];
         if (state->tiles[index] == NULL || bl_value_is_store(value) != are_stores)
             continue;
         LLVMValueRef address = address_of(state, value);
+        LLVMValueRef tile_stride = bl_int(emitter, (int64_t)nest->lanes * bl_dtype_table[value->dtype].bytes);
         LLVMValueRef stride = bl_int_multiply(emitter, bl_kernel_integer(emitter, stride_of(state, value)),
                                               bl_int(emitter, bl_dtype_table[value->dtype].bytes));
         LLVMValueRef filling[] = {address, stride, width, height, state->tiles[index], tile_stride};
@@ -514,9 +515,10 @@ LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
     return bl_get(emitter, state.failed);
 }
 
-void bl_emit_epilogue(bl_emitter *emitter, const bl_nest *nest, const bl_block *block) {
+void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_block *block) {
+    const bl_nest *nest = &kernel->nest;
     walker state = {.emitter = emitter, .nest = nest, .lanes = {nest->lanes, NULL}};
-    int element_bytes = emitter->module->target->vector_bytes / nest->lanes;
+    int element_bytes = bl_dtype_table[kernel->dtype].bytes;
     LLVMValueRef origin =
         bl_advance(emitter, block->elements,
                    bl_int_multiply(emitter, block->first_column, bl_int(emitter, -element_bytes)));

@@ -12,6 +12,6 @@ typedef struct bl_block {
     LLVMValueRef first_row, row_count, first_column, column_count;
     LLVMValueRef elements, row_bytes; /* Padded to whole vectors. */
 } bl_block;
-void bl_emit_epilogue(bl_emitter *emitter, const bl_nest *nest, const bl_block *block);
+void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_block *block);
 
 #endif

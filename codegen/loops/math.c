@@ -253,3 +253,18 @@ LLVMValueRef bl_emit_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMVal
                ? defer_to_libm(emitter, op, dtype, operands, is(emitter, result, LLVMRealUNO, 0), result)
                : result;
 }
+
+LLVMValueRef bl_emit_softmax_exp(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef value) {
+    enum { EXPONENT_BIAS = 127, FRACTION_BITS = 23 };
+    if (dtype != BL_FLOAT32)
+        return bl_emit_math(emitter, BL_OP_EXP, dtype, &value);
+    /* Here the biased exponent rounds to zero, and so does the power of two. */
+    value = at_least(emitter, value, -88);
+    LLVMValueRef rounder = bl_real_like(value, ROUNDER + EXPONENT_BIAS);
+    LLVMValueRef shifted = scale_add(emitter, value, M_LOG2E, rounder);
+    LLVMValueRef near = polynomial(emitter, less_ln2_times(emitter, value, minus(emitter, shifted, rounder)),
+                                   exp_polynomial, BL_COUNT_OF(exp_polynomial));
+    return times(
+        emitter, near,
+        as(emitter, on_bits(emitter, LLVMShl, as(emitter, shifted, BL_INT32), FRACTION_BITS), BL_FLOAT32));
+}

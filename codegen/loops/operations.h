@@ -16,5 +16,7 @@ LLVMValueRef bl_emit_across_lanes(bl_emitter *emitter, bl_op combiner, bl_dtype 
 
 /* codegen/loops/math.c: the transcendentals, and the remainder of floats. */
 LLVMValueRef bl_emit_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands);
+/* exp of a value that is not positive. A result that would be subnormal may be zero. */
+LLVMValueRef bl_emit_softmax_exp(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef value);
 
 #endif

@@ -75,6 +75,7 @@ struct bl_stage {
      * whether a filter lies as [window, channels] rather than [channels, window]. */
     bool is_indirect, has_taps_first;
     bl_access image;
+    bool has_panels;             /* An earlier stage has packed the right operand. */
     const bl_size *copied_count; /* COPY */
     bl_stage *undone;            /* In the undo list. */
 };

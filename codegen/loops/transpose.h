@@ -4,12 +4,12 @@
 
 #include "codegen/llvm/emitter.h"
 
-enum { BL_MOST_LANES = 16 };
+enum { BL_MOST_LANES = 16, BL_LANE_GROUP_BYTES = 16 /* Shuffles are cheapest within these. */ };
 
 /* `vectors` holds as many as each has lanes. */
 void bl_transpose_vectors(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef *vectors, int lanes);
 
-/* The microkernel: up to a vector of rows, each up to a vector long, become columns. Strides count bytes. */
+/* The microkernel: up to `mr` rows, each up to that long, become columns. Strides count bytes. */
 #define BL_TRANSPOSE_PARAMETERS(X)                                                                           \
     X(BL_TRANSPOSE_SOURCE, POINTER)                                                                          \
     X(BL_TRANSPOSE_SOURCE_STRIDE, INTEGER)                                                                   \

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "codegen/loops/planner.h"
+#include "codegen/loops/transpose.h"
 #include "ir/graph/scalar.h"
 
 enum {
@@ -62,8 +63,10 @@ static bool suits_tiles(const bl_loop_body *body, const bl_value *value, int loo
         dense_loop == loop || dense_loop < 0)
         return false;
     const bl_size *const *strides = body->accesses[value->access].access.strides;
-    return bl_dtype_table[value->dtype].bytes >= 4 && lanes >= 4 && bl_size_is(strides[dense_loop], 1) &&
-           llabs(strides[loop]->hint) > BL_WIDEST_SHUFFLED_STRIDE &&
+    lanes = lanes < BL_MOST_LANES ? lanes : BL_MOST_LANES;
+    int bytes = bl_dtype_table[value->dtype].bytes;
+    return bytes >= 2 && lanes >= 4 && bytes * lanes >= BL_LANE_GROUP_BYTES &&
+           bl_size_is(strides[dense_loop], 1) && llabs(strides[loop]->hint) > BL_WIDEST_SHUFFLED_STRIDE &&
            2 * typical(body->loops.sizes[dense_loop]) >= lanes;
 }
 
@@ -201,6 +204,8 @@ static void arrange_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest
     nest->rank = append_loops(body, true, vector_loop, order, nest->outer_rank);
     bool is_inner = vector_loop != BL_NO_VALUE && (body->inner >> vector_loop & 1);
     nest->vector_loop = is_inner ? nest->rank - 1 : nest->outer_rank - 1;
+    if (tiled_loop != BL_NO_VALUE && lanes > BL_MOST_LANES)
+        lanes = BL_MOST_LANES;
     nest->lanes = vector_loop == BL_NO_VALUE ? 1 : fit_lanes(body, body->loops.sizes[vector_loop], lanes);
     if (nest->rank <= BL_MAX_RANK)
         bl_loop_body_permute(planner->algebra, body, order, nest->rank);
@@ -309,15 +314,19 @@ static bl_kernel_word plan_stride(bl_planner *planner, const bl_loop_body *body,
     return bl_plan_size(planner, stride);
 }
 
+/* All the tiles of a nest have elements of one size: the widest of which a vector holds a row. */
 static void plan_transposes(bl_planner *planner, const bl_loop_body *body, bl_nest *nest) {
-    int bytes = planner->schedule->target->vector_bytes / nest->lanes;
+    int bytes = planner->schedule->target->vector_bytes / nest->lanes * 2;
     bool has_tiles = false;
-    for (int index = 0; index < body->value_count; index++) {
-        const bl_value *value = &body->values[index];
-        if (bl_dtype_table[value->dtype].bytes == bytes &&
-            suits_tiles(body, value, nest->vector_loop, nest->vector_loop - 1, nest->lanes)) {
-            nest->is_transposed[value->access] = true;
-            has_tiles = true;
+    while (!has_tiles && bytes > 2 && nest->lanes <= BL_MOST_LANES) {
+        bytes /= 2;
+        for (int index = 0; index < body->value_count; index++) {
+            const bl_value *value = &body->values[index];
+            if (bl_dtype_table[value->dtype].bytes == bytes &&
+                suits_tiles(body, value, nest->vector_loop, nest->vector_loop - 1, nest->lanes)) {
+                nest->is_transposed[value->access] = true;
+                has_tiles = true;
+            }
         }
     }
     /* A gather may share its stream with a load, and cannot have a tile. */
@@ -326,7 +335,10 @@ static void plan_transposes(bl_planner *planner, const bl_loop_body *body, bl_ne
             nest->is_transposed[body->values[index].access] = false;
     if (has_tiles)
         nest->transpose = bl_plan_microkernel(planner, BL_MICROKERNEL_TRANSPOSE,
-                                              bytes == 4 ? BL_FLOAT32 : BL_FLOAT64, (bl_microkernel){0});
+                                              bytes == 2   ? BL_INT16
+                                              : bytes == 4 ? BL_FLOAT32
+                                                           : BL_FLOAT64,
+                                              (bl_microkernel){.mr = nest->lanes});
 }
 
 /* Returns the work for one element. */
@@ -385,11 +397,26 @@ void bl_plan_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest) {
     planner->work = bl_scaled(algebra, bl_product_of(algebra, extents, nest->rank), cost);
 }
 
-int bl_plan_epilogue(bl_planner *planner, bl_loop_body *body, bl_dtype dtype, bl_nest *nest) {
+/* A polynomial is one long chain, whose latency only a second vector can hide. */
+static bool has_long_chain(const bl_loop_body *body) {
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
+        if (value->dtype == BL_FLOAT32 &&
+            bl_op_cost(value->op, value->dtype) == bl_op_cost(BL_OP_EXP, BL_FLOAT32))
+            return true;
+    }
+    return false;
+}
+
+int bl_plan_epilogue(bl_planner *planner, bl_loop_body *body, bl_dtype dtype, int panel_columns,
+                     bl_nest *nest) {
     bl_loop_body_join_loops(planner->algebra, body);
     find_dependences(body);
     nest->rank = nest->outer_rank = body->loops.rank;
     nest->vector_loop = nest->rank - 1;
     nest->lanes = planner->schedule->target->vector_bytes / bl_dtype_table[dtype].bytes;
+    if (1 && has_long_chain(body) && panel_columns % (2 * nest->lanes) == 0 &&
+        find_tiled_loop(body, nest->vector_loop, nest->lanes) == BL_NO_VALUE)
+        nest->lanes *= 2;
     return describe(planner, body, nest);
 }

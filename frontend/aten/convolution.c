@@ -120,16 +120,18 @@ static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int
     return part != NULL ? bl_graph_update(call->graph, result, part, &places) : NULL;
 }
 
-/* Whether a convolution of the spaced and padded image would spend nearly all of its time on zeros. Either
+/* Whether a convolution of the spaced and padded image would spend much of its time on zeros. Either
  * way is right, so it adds no guard. */
 static bool is_mostly_zeros(const bl_sliding *sliding, const bl_shape *image, const bl_size *const *sizes) {
-    enum { MAX_WASTE = 8 };
+    /* Summing the windows costs about as much as this many channels would. */
+    enum { MAX_WASTE = 8, FOLDING_CHANNELS = 128 };
     double waste = 1;
     for (int axis = 0; axis < sliding->rank; axis++) {
         double growth = (double)sizes[axis]->hint / (double)image->sizes[axis + 2]->hint;
         waste *= fmax(growth, (double)sliding->window.strides[axis]);
     }
-    return waste > MAX_WASTE;
+    double channels = (double)image->sizes[1]->hint / (double)sliding->window.groups;
+    return waste > fmin(MAX_WASTE, 1.25 + FOLDING_CHANNELS / channels);
 }
 
 /* A matmul gives the window that each pixel contributes, and col2im sums the windows. */

@@ -1,6 +1,7 @@
 /* Softmax and the norm layers, with their derivatives. */
 #include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
+#include "ir/graph/stride_guess.h"
 
 enum { PLAIN, LOGARITHMIC, SAFE };
 
@@ -149,15 +150,42 @@ static bl_node *grouped_parameter(bl_lowering *call, const char *name, const bl_
     return reshape(call, widened_at(call, name), &spread);
 }
 
+/* Each channel's copy of its group's value. A gather is stored, so loops can run along all channels at once,
+ * which a broadcast would cut into groups. */
+static bl_node *spread_over_channels(bl_lowering *call, bl_node *values, const bl_shape *grouped) {
+    const bl_size *zero = constant_size(call, 0), *const *sizes = grouped->sizes;
+    bl_shape flat = {2, {sizes[0], times(call, sizes[1], sizes[2])}};
+    bl_node *groups = bl_graph_binary(call->graph, BL_OP_DIVIDE, bl_graph_iota(call->graph, flat.sizes[1]),
+                                      size_node(call, sizes[2], BL_INT64));
+    bl_node *copies = bl_graph_gather(call->graph, values, broadcast(call, groups, &flat),
+                                      &(bl_access){zero, {sizes[1], zero}});
+    return reshape(call, copies, &(bl_shape){4, {sizes[0], sizes[1], sizes[2], constant_size(call, 1)}});
+}
+
+/* Where channels lie last, a group is too few of them to fill vectors. So each channel gets moments of its
+ * own, and a group's variance is the mean of their variances plus the variance of their means. */
+static moments compute_moments_by_channel(bl_lowering *call, bl_node *x) {
+    enum { CHANNELS = 1U << 2, PIXELS = 1U << 3 };
+    moments channel = compute_moments(call, x, PIXELS), group = compute_moments(call, channel.mean, CHANNELS);
+    group.variance = add(call, group.variance, bl_mean_over(call, channel.variance, CHANNELS));
+    group.reciprocal_std = reciprocal_std(call, group.variance);
+    group.centred = subtract(call, x, spread_over_channels(call, group.mean, &x->shape));
+    return group;
+}
+
 static void group_norm(bl_lowering *call) {
     const bl_traced_tensor *input = tensor_at(call, "input");
     bl_shape shape = grouped_shape(call, input);
     if (bl_has_failed(call))
         return;
-    moments group = compute_moments(call, reshape(call, widened_at(call, "input"), &shape), WITHIN_GROUP);
+    bl_node *image = widened_at(call, "input"), *x = reshape(call, image, &shape);
+    bool by_channel = x != NULL && shape.sizes[3]->hint > 1 && bl_is_likely_dense_along(image, 1);
+    moments group = by_channel ? compute_moments_by_channel(call, x) : compute_moments(call, x, WITHIN_GROUP);
+    bl_node *scale =
+        by_channel ? spread_over_channels(call, group.reciprocal_std, &shape) : group.reciprocal_std;
     bl_node *result =
-        affine(call, multiply(call, group.centred, group.reciprocal_std),
-               grouped_parameter(call, "weight", &shape), grouped_parameter(call, "bias", &shape));
+        affine(call, multiply(call, group.centred, scale), grouped_parameter(call, "weight", &shape),
+               grouped_parameter(call, "bias", &shape));
     bl_access layout = bl_layout_image(call, &input->shape, bl_suggests_channels_last(call, input));
     bl_output(call, reshape(call, result, &input->shape), input->dtype, &layout);
     bl_dtype dtype = parameter_dtype(call, input->dtype);

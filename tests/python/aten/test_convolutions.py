@@ -97,3 +97,18 @@ def test_depthwise_gradients(seed):
         return [whole_numbers(*shape).requires_grad_() for shape in shapes]
 
     assert_native_and_equal(gradients, make_arguments)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("infinite", ["pixel", "weight"])
+def test_winograd_gives_the_infinities_of_the_plain_sum(freeze, infinite):
+    torch.manual_seed(0)
+    layer, image = torch.nn.Conv2d(32, 40, 3).requires_grad_(False), torch.randn(1, 32, 14, 15)
+    (image if infinite == "pixel" else layer.weight)[0, 5, 2, 2] = torch.inf
+    compiled = brushless.compile(layer, freeze=freeze, fullgraph=True)
+    compiled(image)
+    result, expected = compiled(image), layer(image)
+    assert expected.isinf().any()
+    torch.testing.assert_close(result, expected)
+    (plan,) = plans_of(_compiled_of(compiled), None)
+    assert any(step.name.startswith("winograd") for step in plan.steps)

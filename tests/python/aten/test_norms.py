@@ -10,6 +10,10 @@ EPSILON = 1e-12
 NORMS = {
     "layer": lambda x, weight: F.layer_norm(x, x.shape[1:], weight[:, None].expand(x.shape[1:]), eps=EPSILON),
     "group": lambda x, weight: F.group_norm(x, 2, weight, eps=EPSILON),
+    # A convolution puts the channels last.
+    "group_of_last_channels": lambda x, weight: F.group_norm(
+        F.conv1d(x, torch.eye(6, dtype=x.dtype)[..., None]), 2, weight, eps=EPSILON
+    ),
     "instance": lambda x, weight: F.instance_norm(x, weight=weight, eps=EPSILON),
     "batch": lambda x, weight: F.batch_norm(x, None, None, weight, training=True, eps=EPSILON),
     "strided_batch": lambda x, weight: F.batch_norm(x[..., 1:], None, None, weight, training=True, eps=EPSILON),

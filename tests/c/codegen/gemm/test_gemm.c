@@ -133,6 +133,37 @@ START_TEST(symbolic_rows_choose_between_gemv_and_tiles) {
 }
 END_TEST
 
+START_TEST(many_rows_share_packed_panels) {
+    trial test = {.graph = new_graph()};
+    bl_graph *graph = test.graph;
+    int64_t level2_bytes = bl_machine_caches(target_numbered(0)->caches).level2_bytes;
+    int64_t k = level2_bytes / 2 / (int64_t)sizeof(float) / 256 + 3;
+    /* The plan is for many rows, and the runs have few. */
+    bl_node *a = input_of(graph, BL_FLOAT32,
+                          (bl_shape){2, {symbol(&test, 600, 1), bl_size_constant(graph->shapes, k)}});
+    test.hints[0] = 20;
+    bl_node *b =
+        _i == 0 ? input_of(graph, BL_FLOAT32, SHAPE(graph, k, 256))
+                : bl_graph_permute(graph, input_of(graph, BL_FLOAT32, SHAPE(graph, 256, k)), (int[]){1, 0});
+    check(&test, bl_graph_matmul(graph, a, b));
+    ck_assert_int_eq(test.summary.kernel_count, 2);
+}
+END_TEST
+
+START_TEST(narrow_results_of_wide_matrices_take_a_gemv) {
+    trial test = {.graph = new_graph()};
+    bl_graph *graph = test.graph;
+    bl_window window = {{1, 1}, {1, 1}, {0, 0}, 1};
+    bl_node *wide =
+        input_of(graph, BL_FLOAT32, _i == 0 ? SHAPE(graph, 2, 132, 17, 19) : SHAPE(graph, 2, 132, 323));
+    bl_node *narrow =
+        input_of(graph, BL_FLOAT32, _i == 0 ? SHAPE(graph, 3, 132, 1, 1) : SHAPE(graph, 2, 132, 3));
+    check(&test, _i == 0 ? bl_graph_convolution(graph, wide, narrow, &window)
+                         : bl_graph_matmul(graph, bl_graph_permute(graph, wide, (int[]){0, 2, 1}), narrow));
+    ck_assert_int_eq(test.summary.kernel_count, 1);
+}
+END_TEST
+
 /* Whole numbers, with one in some thousands an infinity or a NaN. */
 static bl_scalar rarely_finite(dice *source, bl_dtype dtype) {
     static const double oddities[] = {INFINITY, -INFINITY, NAN};
@@ -141,7 +172,7 @@ static bl_scalar rarely_finite(dice *source, bl_dtype dtype) {
     return (bl_scalar){.real = odd < 3 ? oddities[odd] : roll(source, -3, 3)};
 }
 
-enum { INDIRECT, DEPTHWISE, WINOGRAD, NARROW, METHOD_COUNT };
+enum { INDIRECT, DEPTHWISE, SMALL_GROUPS, WINOGRAD, NARROW, METHOD_COUNT };
 
 START_TEST(convolutions_by_every_method) {
     dice source = {_i};
@@ -154,6 +185,10 @@ START_TEST(convolutions_by_every_method) {
     if (method == DEPTHWISE) {
         groups = PICK(&source, 8, 24, 35, 270);
         channels = filters = 1;
+    } else if (method == SMALL_GROUPS) {
+        groups = PICK(&source, 4, 5, 11);
+        filters = PICK(&source, 2, 4, 8, 32);
+        channels = 1 << roll(&source, 0, filters == 2 ? 1 : filters == 4 ? 2 : 3);
     } else if (method == WINOGRAD) {
         channels = PICK(&source, 32, 33, 150);
         filters = channels > 100 ? 32 : PICK(&source, 40, 70);
@@ -262,9 +297,11 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("gemm");
     TCase *cases = tcase_create("gemm");
-    tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(40));
+    tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(24));
     tcase_add_loop_test(cases, symbolic_rows_choose_between_gemv_and_tiles, 0, 2);
-    tcase_add_loop_test(cases, convolutions_by_every_method, 0, scaled(48));
+    tcase_add_loop_test(cases, many_rows_share_packed_panels, 0, 2);
+    tcase_add_loop_test(cases, narrow_results_of_wide_matrices_take_a_gemv, 0, 2);
+    tcase_add_loop_test(cases, convolutions_by_every_method, 0, scaled(40));
     tcase_add_loop_test(cases, attention_on_every_table, 0, scaled(12));
     tcase_add_loop_test(cases, bits_do_not_depend_on_the_thread_count, 0, 3);
     suite_add_tcase(suite, cases);

@@ -235,7 +235,7 @@ START_TEST(pixels_a_power_of_two_apart_get_spare_channels) {
 END_TEST
 
 START_TEST(transposes_go_through_tiles) {
-    for (int dtype = BL_INT32; can_run(targets[_i]) && dtype <= BL_INT64; dtype++) {
+    for (int dtype = BL_INT16; can_run(targets[_i]) && dtype <= BL_INT64; dtype++) {
         bl_graph *graph = new_graph();
         bl_node *turned =
             bl_graph_permute(graph, input_of(graph, dtype, SHAPE(graph, 3, 205, 171)), (int[]){0, 2, 1});
