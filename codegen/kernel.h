@@ -199,8 +199,8 @@ typedef enum bl_kernel_kind { BL_KERNEL_KINDS(BL_KERNEL_KIND_ENUM) } bl_kernel_k
 
 typedef struct bl_kernel {
     int32_t kind, dtype;
-    int32_t is_tiny; /* It runs too briefly to be worth optimizing. */
-    bl_microkernel microkernel;
+    int32_t is_tiny;            /* It runs too briefly to be worth optimizing. */
+    bl_microkernel microkernel; /* For a contraction, its fused tiles if it has any. */
     bl_contraction contraction;
     bl_nest nest;
 } bl_kernel;

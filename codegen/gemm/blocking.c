@@ -101,7 +101,7 @@ void bl_choose_tile(bl_planner *planner, bl_gemm_problem *problem) {
 /* A panel takes up to three quarters of L1. The blocks are about equal, so that the last is not a sliver. */
 static int64_t choose_kc(const bl_planner *planner, const bl_gemm_problem *problem) {
     int64_t most = planner->schedule->caches.level1_bytes * 3 / 4 / bl_panel_row_bytes(problem);
-    most = bl_clamp(most, LEAST_KC, MOST_KC);
+    most = problem->fused_tile != NULL ? MOST_KC : bl_clamp(most, LEAST_KC, MOST_KC);
     int64_t step = problem->taps > 1 ? BL_MOST_LANES * problem->taps : KC_STEP;
     int64_t group = problem->format->scale_group / problem->format->kr;
     step = group > step ? group : step;
@@ -136,6 +136,10 @@ bl_kernel_word bl_plan_format_microkernel(bl_planner *planner, const bl_gemm_pro
     if (kind != BL_MICROKERNEL_DOT && kind != BL_MICROKERNEL_AXPY) {
         microkernel.mr = problem->mr;
         microkernel.vectors = problem->vectors;
+    }
+    if (problem->fused_tile != NULL && kind != BL_MICROKERNEL_PACK) {
+        *problem->fused_tile = microkernel;
+        problem->fused_tile->prefetches = 0;
     }
     return bl_plan_microkernel(planner, kind, problem->format->accumulator, microkernel);
 }
@@ -273,7 +277,8 @@ static void plan_tiles(bl_planner *planner, const bl_gemm_problem *problem, bl_g
  * Panels that were packed ahead lie in the order of the tiles. */
 static void plan_gemv(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, bl_range rows) {
     const bl_gemm_microkernels *available = problem->format->microkernels;
-    if (!problem->may_use_gemv || problem->is_prepacked || rows.low > BL_GEMV_ROWS)
+    if (!problem->may_use_gemv || problem->is_prepacked || problem->fused_tile != NULL ||
+        rows.low > BL_GEMV_ROWS)
         return;
     int lanes = lanes_of(planner, problem);
     bl_microkernel gemv = {.fewest_rows = (int32_t)bl_clamp(rows.low, 1, BL_GEMV_ROWS),

@@ -23,6 +23,7 @@ typedef struct bl_gemm_problem {
     /* From whoever cuts the rows into blocks. */
     int64_t mc;
     bool keeps_panels;
+    bl_microkernel *fused_tile; /* If the kernel is to have tiles of its own, their description goes here. */
 } bl_gemm_problem;
 
 static inline int64_t bl_divide_up(int64_t value, int64_t step) {

@@ -4,7 +4,6 @@
  * Small groups work the same way, with several in a vector. With 2 channels and 2 filters in each, the
  * columns 0 1 2 3 meet first the channels 0 0 2 2 of a pixel, and then 1 1 3 3. */
 #include "codegen/gemm/emit.h"
-#include "codegen/gemm/microkernels.h"
 
 /* The first channel of this column's group. */
 static LLVMValueRef channel_of(const bl_emitter *emitter, const bl_microkernel *microkernel,
@@ -42,25 +41,26 @@ static LLVMValueRef load_channels(bl_emitter *emitter, const bl_kernel *kernel, 
 }
 
 /* MR pixels by one panel, of whose channels `remaining` are there. NULL if all are. */
-static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef first_row,
-                      LLVMValueRef first_column, LLVMValueRef panel, LLVMValueRef remaining) {
+static void sum_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef *arguments,
+                     bl_register_tile *tile, LLVMValueRef remaining) {
     const bl_microkernel *microkernel = &kernel->microkernel;
     const bl_gemm_format *format = bl_format_of(emitter, kernel);
     bl_dtype dtype = kernel->dtype;
     int vectors = microkernel->vectors;
     bl_lanes whole = bl_whole_vector(emitter, dtype);
-    LLVMValueRef sums[BL_MOST_MR][BL_MOST_NR_VECTORS], weights[BL_MOST_NR_VECTORS], pixels[BL_MOST_MR];
+    LLVMValueRef panel = tile->panel, weights[BL_MOST_NR_VECTORS], pixels[BL_MOST_MR];
     for (int row = 0; row < microkernel->mr; row++)
         for (int vector = 0; vector < vectors; vector++)
-            sums[row][vector] = bl_variable(emitter, LLVMConstNull(bl_type(emitter, dtype, whole.count)));
-    LLVMValueRef column = bl_int_add(emitter, bl_parameter(emitter, BL_DEPTHWISE_FIRST_COLUMN), first_column);
-    LLVMValueRef image = bl_element(emitter, dtype, bl_parameter(emitter, BL_DEPTHWISE_A),
-                                    channel_of(emitter, microkernel, column));
-    LLVMValueRef table = bl_element(emitter, BL_INT64, bl_parameter(emitter, BL_DEPTHWISE_TABLE), first_row);
+            tile->sums[row][vector] =
+                bl_variable(emitter, LLVMConstNull(bl_type(emitter, dtype, whole.count)));
+    LLVMValueRef column = bl_int_add(emitter, arguments[BL_DEPTHWISE_FIRST_COLUMN], tile->first_column);
+    LLVMValueRef image =
+        bl_element(emitter, dtype, arguments[BL_DEPTHWISE_A], channel_of(emitter, microkernel, column));
+    LLVMValueRef table = bl_element(emitter, BL_INT64, arguments[BL_DEPTHWISE_TABLE], tile->first_row);
     LLVMValueRef row_bytes = bl_int(emitter, (int64_t)vectors * emitter->module->target->vector_bytes);
 
-    bl_loop taps = bl_loop_enter(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_DEPTHWISE_TAPS));
-    table = bl_step_by(emitter, table, taps.index, bl_parameter(emitter, BL_DEPTHWISE_TAP_STRIDE));
+    bl_loop taps = bl_loop_enter(emitter, bl_int(emitter, 0), arguments[BL_DEPTHWISE_TAPS]);
+    table = bl_step_by(emitter, table, taps.index, arguments[BL_DEPTHWISE_TAP_STRIDE]);
     for (int row = 0; row < microkernel->mr; row++)
         pixels[row] = bl_advance(emitter, image, bl_load_word(emitter, table, bl_int(emitter, row)));
     bool has_taps_first = microkernel->has_taps_first;
@@ -77,22 +77,35 @@ static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef
         for (int row = 0; row < microkernel->mr; row++) {
             for (int vector = 0; vector < vectors; vector++) {
                 LLVMValueRef values = load_channels(emitter, kernel, pixels[row], vector, channel, remaining);
-                bl_set(emitter, sums[row][vector],
+                bl_set(emitter, tile->sums[row][vector],
                        format->multiply_add(emitter, values, weights[vector],
-                                            bl_get(emitter, sums[row][vector])));
+                                            bl_get(emitter, tile->sums[row][vector])));
             }
         }
         panel = bl_step_by(emitter, panel, has_taps_first ? bl_int(emitter, 1) : taps.end, row_bytes);
     }
     bl_loop_end(emitter, &taps, bl_int(emitter, 1));
-    LLVMValueRef stride = bl_parameter(emitter, BL_DEPTHWISE_C_STRIDE);
+}
+
+static void sum_whole_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef *arguments,
+                           bl_register_tile *tile) {
+    sum_tile(emitter, kernel, arguments, tile, NULL);
+}
+
+static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef first_row,
+                      LLVMValueRef first_column, LLVMValueRef panel, LLVMValueRef remaining) {
+    LLVMValueRef arguments[BL_MOST_PARAMETERS];
+    bl_take_parameters(emitter, arguments);
+    bl_register_tile tile = {.first_row = first_row, .first_column = first_column, .panel = panel};
+    sum_tile(emitter, kernel, arguments, &tile, remaining);
+    LLVMValueRef stride = arguments[BL_DEPTHWISE_C_STRIDE];
     LLVMValueRef result =
-        bl_step_by(emitter, bl_element(emitter, dtype, bl_parameter(emitter, BL_DEPTHWISE_C), first_column),
+        bl_step_by(emitter, bl_element(emitter, kernel->dtype, arguments[BL_DEPTHWISE_C], first_column),
                    first_row, stride);
     for (int row = 0; row < kernel->microkernel.mr; row++, result = bl_advance(emitter, result, stride))
-        for (int vector = 0; vector < vectors; vector++)
-            bl_store(emitter, dtype, bl_vector_at(emitter, result, vector),
-                     bl_get(emitter, sums[row][vector]), whole);
+        for (int vector = 0; vector < kernel->microkernel.vectors; vector++)
+            bl_store(emitter, kernel->dtype, bl_vector_at(emitter, result, vector),
+                     bl_get(emitter, tile.sums[row][vector]), bl_whole_vector(emitter, kernel->dtype));
 }
 
 void bl_emit_depthwise(bl_emitter *emitter, const bl_kernel *kernel) {
@@ -119,22 +132,6 @@ void bl_emit_depthwise(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_loop_end(emitter, &rows, bl_int(emitter, kernel->microkernel.mr));
 }
 
-/* Returns the block's first panel. */
-static LLVMValueRef pack_filters(bl_emitter *emitter, const bl_gemm *gemm, const bl_gemm_operands *operands) {
-    LLVMValueRef nr = bl_int(emitter, gemm->nr);
-    LLVMBasicBlockRef pending = bl_if(emitter, operands->must_pack);
-    bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0), operands->n);
-    LLVMValueRef panel = bl_int_divide(emitter, columns.index, nr);
-    bl_emit_packing(
-        emitter, gemm,
-        bl_step_by(emitter, operands->b, panel, bl_kernel_integer(emitter, gemm->panel_stride)), operands->k,
-        bl_int_subtract(emitter, columns.end, columns.index),
-        bl_step_by(emitter, operands->kept, panel, bl_kernel_integer(emitter, gemm->kept_stride)));
-    bl_loop_end(emitter, &columns, nr);
-    bl_end_if(emitter, pending);
-    return operands->kept;
-}
-
 void bl_emit_depthwise_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     const bl_contraction *contraction = &kernel->contraction;
     const bl_gemm *gemm = &contraction->gemm;
@@ -143,7 +140,8 @@ void bl_emit_depthwise_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_emit_row_offsets(emitter, contraction, &trip.rows);
     bl_end_if(emitter, pending);
     bool is_kept = gemm->panel_source == BL_PANELS_KEPT;
-    LLVMValueRef panels = is_kept ? pack_filters(emitter, gemm, &trip.operands) : trip.operands.b;
+    bl_emit_kept_panels(emitter, gemm, &trip.operands);
+    LLVMValueRef panels = is_kept ? trip.operands.kept : trip.operands.b;
     LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
         [BL_DEPTHWISE_A] = trip.operands.a,
         [BL_DEPTHWISE_TABLE] = bl_scratch_at(emitter, contraction->indirection.table),
@@ -158,7 +156,15 @@ void bl_emit_depthwise_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
         [BL_DEPTHWISE_C] = trip.operands.c,
         [BL_DEPTHWISE_C_STRIDE] = trip.block.row_bytes,
     };
+    if (bl_has_fused_tiles(kernel)) {
+        trip.block.row_count =
+            LLVMBuildURem(emitter->builder, trip.rows.count, bl_int(emitter, contraction->mr), "");
+        bl_emit_fused_tiles(emitter, kernel, &trip, trip.block.row_count, sum_whole_tile, arguments);
+        arguments[BL_DEPTHWISE_M] = trip.block.row_count;
+    }
+    pending = bl_if(emitter, LLVMBuildIsNotNull(emitter->builder, trip.block.row_count, ""));
     bl_call_microkernel(emitter, contraction->depthwise, &bl_depthwise_prototype, arguments);
     bl_emit_epilogue(emitter, kernel, &trip.block);
+    bl_end_if(emitter, pending);
     bl_end_gemm_trips(emitter, &trip);
 }

@@ -3,6 +3,7 @@
 #ifndef BL_CODEGEN_GEMM_EMIT_H
 #define BL_CODEGEN_GEMM_EMIT_H
 
+#include "codegen/gemm/microkernels.h"
 #include "codegen/loops/emit_nest.h"
 
 void bl_emit_gemm_kernel(bl_emitter *emitter, const bl_kernel *kernel);
@@ -60,8 +61,20 @@ void bl_end_gemm_trips(bl_emitter *emitter, const bl_gemm_trip *trip);
 /* Packs the first panel of the `n` columns at `b`. */
 void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, LLVMValueRef k, LLVMValueRef n,
                      LLVMValueRef panel);
+/* Packs those of the block's panels that are to be kept and are not there yet, whole. */
+void bl_emit_kept_panels(bl_emitter *emitter, const bl_gemm *gemm, bl_gemm_operands *operands);
 /* The GEMM's tables of offsets must be filled. */
 void bl_emit_gemm(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *gemm,
                   const bl_gemm_operands *operands);
+
+/* codegen/gemm/emit_fused_tiles.c */
+
+static inline bool bl_has_fused_tiles(const bl_kernel *kernel) {
+    return kernel->microkernel.mr > 0;
+}
+
+/* Finishes the trip's rows from `first_row` on, which are whole tiles. Its panels are whole, and ready. */
+void bl_emit_fused_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm_trip *trip,
+                         LLVMValueRef first_row, bl_tile_emitter *emit_tile, LLVMValueRef *arguments);
 
 #endif

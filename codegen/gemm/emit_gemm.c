@@ -1,6 +1,5 @@
 /* The loop nest of a GEMM, for one block of rows: over K in blocks of KC, and within that over the panels. */
 #include "codegen/gemm/emit.h"
-#include "codegen/gemm/microkernels.h"
 
 void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, LLVMValueRef k, LLVMValueRef n,
                      LLVMValueRef panel) {
@@ -13,6 +12,23 @@ void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, L
         [BL_PACK_PANEL] = panel,
     };
     bl_call_microkernel(emitter, gemm->pack, &bl_pack_prototype, arguments);
+}
+
+void bl_emit_kept_panels(bl_emitter *emitter, const bl_gemm *gemm, bl_gemm_operands *operands) {
+    if (gemm->panel_source != BL_PANELS_KEPT)
+        return;
+    LLVMValueRef nr = bl_int(emitter, gemm->nr);
+    LLVMBasicBlockRef pending = bl_if(emitter, operands->must_pack);
+    bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0), operands->n);
+    LLVMValueRef panel = bl_int_divide(emitter, columns.index, nr);
+    bl_emit_packing(
+        emitter, gemm,
+        bl_step_by(emitter, operands->b, panel, bl_kernel_integer(emitter, gemm->panel_stride)), operands->k,
+        bl_int_subtract(emitter, columns.end, columns.index),
+        bl_step_by(emitter, operands->kept, panel, bl_kernel_integer(emitter, gemm->kept_stride)));
+    bl_loop_end(emitter, &columns, nr);
+    bl_end_if(emitter, pending);
+    operands->must_pack = LLVMConstNull(emitter->module->int1);
 }
 
 /* KC rows of one panel. */
@@ -142,13 +158,33 @@ void bl_emit_gemm(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *g
     }
 }
 
+/* Leaves the trip with its first few rows: none, or enough to keep the microkernel's tiles busy. */
+static void finish_whole_tiles(bl_emitter *emitter, const bl_kernel *kernel, bl_gemm_trip *trip) {
+    enum { FEWEST_BUSY_ROWS = 3 };
+    const bl_gemm *gemm = &kernel->contraction.gemm;
+    LLVMValueRef mr = bl_int(emitter, kernel->contraction.mr), arguments[BL_MOST_PARAMETERS] = {NULL};
+    LLVMValueRef rest = LLVMBuildURem(emitter->builder, trip->rows.count, mr, "");
+    LLVMValueRef is_idle = bl_compare(emitter, bl_int_subtract(emitter, rest, bl_int(emitter, 1)), LLVMIntULT,
+                                      bl_int(emitter, FEWEST_BUSY_ROWS - 1));
+    rest = bl_int_minimum(emitter, bl_select(emitter, is_idle, bl_int_add(emitter, rest, mr), rest),
+                          trip->rows.count);
+    bl_emit_kept_panels(emitter, gemm, &trip->operands);
+    choose_a(emitter, kernel, gemm, &trip->operands, bl_int(emitter, 0), arguments);
+    bl_emit_fused_tiles(emitter, kernel, trip, rest, bl_emit_one_tile, arguments);
+    trip->operands.m = trip->block.row_count = rest;
+}
+
 void bl_emit_gemm_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     const bl_contraction *contraction = &kernel->contraction;
     bl_gemm_trip trip = bl_begin_gemm_trips(emitter, contraction);
     LLVMBasicBlockRef pending = bl_if(emitter, trip.has_new_rows);
     bl_emit_row_offsets(emitter, contraction, &trip.rows);
     bl_end_if(emitter, pending);
+    if (bl_has_fused_tiles(kernel))
+        finish_whole_tiles(emitter, kernel, &trip);
+    pending = bl_if(emitter, LLVMBuildIsNotNull(emitter->builder, trip.block.row_count, ""));
     bl_emit_gemm(emitter, kernel, &contraction->gemm, &trip.operands);
     bl_emit_epilogue(emitter, kernel, &trip.block);
+    bl_end_if(emitter, pending);
     bl_end_gemm_trips(emitter, &trip);
 }

@@ -1,6 +1,5 @@
 /* From a kernel's range of tasks to blocks of its matrices, and the tables through which A is read. */
 #include "codegen/gemm/emit.h"
-#include "codegen/gemm/microkernels.h"
 
 LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_kernel_word offset) {
     return bl_advance(emitter, bl_parameter(emitter, BL_PARAMETER_SCRATCH),

@@ -7,7 +7,6 @@
  * number. But a result that comes out finite had only finite terms. So the others are computed again, by the
  * indirect convolution that the contraction's own GEMM describes. */
 #include "codegen/gemm/emit.h"
-#include "codegen/gemm/microkernels.h"
 #include "codegen/loops/reals.h"
 
 enum { RESULT_SIDE = BL_WINOGRAD_RESULT_SIDE, TAPS = BL_WINOGRAD_FILTER_SIDE * BL_WINOGRAD_FILTER_SIDE };

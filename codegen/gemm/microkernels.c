@@ -16,6 +16,10 @@ void bl_emit_format_microkernel(bl_emitter *emitter, const bl_kernel *kernel) {
     emitters[kernel->kind](emitter, kernel);
 }
 
+void bl_take_parameters(const bl_emitter *emitter, LLVMValueRef *arguments) {
+    LLVMGetParams(emitter->function, arguments);
+}
+
 LLVMValueRef bl_vector_at(const bl_emitter *emitter, LLVMValueRef address, int vector) {
     return bl_advance(emitter, address,
                       bl_int(emitter, (int64_t)vector * emitter->module->target->vector_bytes));

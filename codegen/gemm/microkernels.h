@@ -143,8 +143,20 @@ bl_microkernel_emitter bl_emit_tiles, bl_emit_pack, bl_emit_dot, bl_emit_axpy;
 bl_microkernel_emitter bl_emit_indirection, bl_emit_depthwise;
 bl_microkernel_emitter bl_emit_winograd_image, bl_emit_winograd_filters, bl_emit_winograd_result;
 
+/* MR by NR sums, for a kernel to finish by itself. */
+typedef struct bl_register_tile {
+    LLVMValueRef first_row, first_column, panel;
+    LLVMValueRef sums[BL_MOST_MR][BL_MOST_NR_VECTORS]; /* Variables. */
+} bl_register_tile;
+/* Sets the sums of a whole tile. `arguments` are those that the microkernel would get. */
+typedef void bl_tile_emitter(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef *arguments,
+                             bl_register_tile *tile);
+bl_tile_emitter bl_emit_one_tile;
+
 /* What they share. */
 
+/* Fills `arguments` with the parameters of the function that is being emitted. */
+void bl_take_parameters(const bl_emitter *emitter, LLVMValueRef *arguments);
 LLVMValueRef bl_vector_at(const bl_emitter *emitter, LLVMValueRef address, int vector);
 /* B's step number `index` from `address`. */
 LLVMValueRef bl_b_step(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address,

@@ -14,6 +14,8 @@ enum {
     EXP_WORK = 24,
     MOST_SHALLOW_K = 128,
     MOST_SHALLOW_NC = 256,
+    MOST_FUSED_K = 192,
+    FEWEST_FUSED_RESULTS = 16 << 10,
     WINOGRAD_ROWS = 102,
     WINOGRAD_NC = 64,
     LEAST_WINOGRAD_KC = 64,
@@ -121,10 +123,13 @@ static void plan_panel_tasks(bl_planner *planner, const bl_gemm_problem *problem
 /* With a short K, moving C costs as much as computing it. So a block is small enough to stay in L1, and as
  * wide as it can be, so that the epilogue meets long rows. Returns MC. */
 static int64_t fit_block_to_l1(const bl_planner *planner, const bl_gemm_problem *problem, int64_t *nc) {
+    /* Fused tiles keep C out of memory. */
+    int64_t scale = problem->fused_tile != NULL ? 4 : 1;
     int64_t panels = bl_divide_up(problem->n->hint, problem->nr);
-    panels = bl_divide_up(panels, bl_divide_up(panels, bl_divide_up(MOST_SHALLOW_NC, problem->nr)));
+    panels = bl_divide_up(panels, bl_divide_up(panels, bl_divide_up(scale * MOST_SHALLOW_NC, problem->nr)));
     *nc = panels * problem->nr;
-    int64_t rows = planner->schedule->caches.level1_bytes / 2 / (panels * bl_panel_row_bytes(problem));
+    int64_t rows =
+        planner->schedule->caches.level1_bytes * scale / 2 / (panels * bl_panel_row_bytes(problem));
     return bl_clamp(rows, FEWEST_SPLIT_ROWS, bl_most_block_rows(planner, problem));
 }
 
@@ -192,9 +197,11 @@ static const bl_size *plan_gemm(bl_planner *planner, const bl_stage *stage, bl_g
     bl_algebra *algebra = planner->algebra;
     int64_t most_rows = bl_most_block_rows(planner, problem), shallow_nc = 0;
     if (bl_panels_fit_l2(planner, problem)) {
-        if (problem->k->value <= MOST_SHALLOW_K)
+        if (problem->k->value <= MOST_SHALLOW_K || problem->fused_tile != NULL)
+
             most_rows = fit_block_to_l1(planner, problem, &shallow_nc);
-        problem->keeps_panels = !problem->is_prepacked && problem->m->hint > 2 * most_rows;
+        problem->keeps_panels =
+            !problem->is_prepacked && (problem->fused_tile != NULL || problem->m->hint > 2 * most_rows);
         if (!problem->is_prepacked && !problem->keeps_panels) {
             most_rows = bl_most_block_rows(planner, problem);
             shallow_nc = 0;
@@ -425,6 +432,18 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
     return problem;
 }
 
+/* Fused tiles cost some milliseconds to compile, and save a few cycles for each vector of results. */
+static bool gains_from_fused_tiles(bl_planner *planner, const bl_stage *stage,
+                                   const bl_gemm_problem *problem) {
+    bool is_short = stage->kind == BL_STAGE_DEPTHWISE ||
+                    (stage->kind == BL_STAGE_GEMM && bl_panels_fit_l2(planner, problem) &&
+                     problem->k->value <= MOST_FUSED_K && !stage->has_taps_first && problem->taps <= 1);
+    return is_short && problem->format->features == NULL && problem->n->value % problem->nr == 0 &&
+           problem->m->hint >= FEWEST_SPLIT_ROWS &&
+           problem->m->hint >= FEWEST_FUSED_RESULTS / problem->n->value &&
+           bl_is_simple_epilogue(planner, stage->body);
+}
+
 static const bl_size *plan_tasks(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
                                  bl_kernel *kernel) {
     switch (stage->kind) {
@@ -449,6 +468,8 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
     const bl_size *results = bl_times(algebra, problem.m, stage->columns);
     bl_choose_tile(planner, &problem);
+    if (gains_from_fused_tiles(planner, stage, &problem))
+        problem.fused_tile = &kernel->microkernel;
     const bl_size *row_work = plan_tasks(planner, stage, &problem, kernel);
     const bl_gemm *last =
         stage->kind == BL_STAGE_ATTENTION ? &kernel->contraction.values : &kernel->contraction.gemm;

@@ -6,6 +6,7 @@ enum { MOST_CHAINS = 4, MOST_SHORT_ROWS = 4 };
 typedef struct tile {
     bl_emitter *emitter;
     const bl_kernel *kernel;
+    const LLVMValueRef *arguments; /* By BL_TILES_PARAMETERS. */
     int rows;
     LLVMValueRef first_row;
     LLVMValueRef starts[BL_MOST_MR];
@@ -25,9 +26,9 @@ static void store_tile(const tile *state) {
     const bl_microkernel *microkernel = &state->kernel->microkernel;
     bl_dtype dtype = state->kernel->dtype;
     bl_lanes lanes = bl_whole_vector(emitter, dtype);
-    LLVMValueRef stride = bl_parameter(emitter, BL_TILES_C_STRIDE);
+    LLVMValueRef stride = state->arguments[BL_TILES_C_STRIDE];
     LLVMValueRef starts[BL_MOST_MR] = {
-        bl_step_by(emitter, bl_parameter(emitter, BL_TILES_C), state->first_row, stride)};
+        bl_step_by(emitter, state->arguments[BL_TILES_C], state->first_row, stride)};
     for (int row = 1; row < state->rows; row++)
         starts[row] = bl_advance(emitter, starts[row - 1], stride);
     for (int chain = 1; chain < microkernel->chains; chain++)
@@ -36,7 +37,7 @@ static void store_tile(const tile *state) {
                 add_to(emitter, state->sums[0][row][vector],
                        bl_get(emitter, state->sums[chain][row][vector]));
     LLVMBasicBlockRef pending =
-        bl_if(emitter, LLVMBuildIsNotNull(emitter->builder, bl_parameter(emitter, BL_TILES_ACCUMULATES), ""));
+        bl_if(emitter, LLVMBuildIsNotNull(emitter->builder, state->arguments[BL_TILES_ACCUMULATES], ""));
     for (int row = 0; row < state->rows; row++)
         for (int vector = 0; vector < microkernel->vectors; vector++)
             add_to(emitter, state->sums[0][row][vector],
@@ -63,7 +64,7 @@ static void take_steps(const tile *state, LLVMValueRef first, int count) {
         LLVMValueRef index = bl_int_add(emitter, first, bl_int(emitter, step));
         LLVMValueRef offset =
             microkernel->has_k_offsets
-                ? bl_load_word(emitter, bl_parameter(emitter, BL_TILES_K_OFFSETS), index)
+                ? bl_load_word(emitter, state->arguments[BL_TILES_K_OFFSETS], index)
                 : bl_int_multiply(emitter, index, bl_int(emitter, bl_dtype_table[dtype].bytes));
         for (int row = 0; row < state->rows; row++) {
             LLVMValueRef address = bl_advance(emitter, state->starts[row], offset);
@@ -81,9 +82,11 @@ static void take_steps(const tile *state, LLVMValueRef first, int count) {
 static void prefetch_lines(const tile *state) {
     bl_emitter *emitter = state->emitter;
     int count = state->kernel->microkernel.prefetches;
+    if (count == 0)
+        return;
     LLVMValueRef offsets = bl_get(emitter, state->prefetch_offsets);
     for (int line = 0; line < count; line++)
-        bl_prefetch(emitter, bl_advance(emitter, bl_parameter(emitter, BL_TILES_NEXT_PANEL),
+        bl_prefetch(emitter, bl_advance(emitter, state->arguments[BL_TILES_NEXT_PANEL],
                                         bl_load_word(emitter, offsets, bl_int(emitter, line))));
     bl_set(emitter, state->prefetch_offsets, bl_element(emitter, BL_INT64, offsets, bl_int(emitter, count)));
 }
@@ -94,9 +97,9 @@ static void sum_along_k(tile *state, LLVMValueRef row_offsets, LLVMValueRef pane
     state->panel = bl_variable(emitter, panel);
     row_offsets = bl_element(emitter, BL_INT64, row_offsets, state->first_row);
     for (int row = 0; row < state->rows; row++)
-        state->starts[row] = bl_advance(emitter, bl_parameter(emitter, BL_TILES_A),
+        state->starts[row] = bl_advance(emitter, state->arguments[BL_TILES_A],
                                         bl_load_word(emitter, row_offsets, bl_int(emitter, row)));
-    LLVMValueRef k = bl_parameter(emitter, BL_TILES_K);
+    LLVMValueRef k = state->arguments[BL_TILES_K];
     LLVMValueRef unrolled = LLVMBuildAnd(emitter->builder, k, bl_int(emitter, -microkernel->steps), "");
     bl_loop trips = bl_loop_begin(emitter, bl_int(emitter, 0), unrolled);
     prefetch_lines(state);
@@ -109,35 +112,52 @@ static void sum_along_k(tile *state, LLVMValueRef row_offsets, LLVMValueRef pane
     }
 }
 
-static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LLVMValueRef first_row,
-                      LLVMValueRef first_line) {
-    const bl_microkernel *microkernel = &kernel->microkernel;
-    tile state = {.emitter = emitter, .kernel = kernel, .rows = rows, .first_row = first_row};
-    LLVMValueRef zero =
-        LLVMConstNull(bl_type(emitter, kernel->dtype, bl_whole_vector(emitter, kernel->dtype).count));
+static void sum_tile(tile *state, LLVMValueRef panel) {
+    bl_emitter *emitter = state->emitter;
+    const bl_microkernel *microkernel = &state->kernel->microkernel;
+    bl_dtype dtype = state->kernel->dtype;
+    LLVMValueRef zero = LLVMConstNull(bl_type(emitter, dtype, bl_whole_vector(emitter, dtype).count));
     for (int chain = 0; chain < microkernel->chains; chain++)
-        for (int row = 0; row < rows; row++)
+        for (int row = 0; row < state->rows; row++)
             for (int vector = 0; vector < microkernel->vectors; vector++)
-                state.sums[chain][row][vector] = bl_variable(emitter, zero);
-    state.prefetch_offsets = bl_variable(
-        emitter, bl_element(emitter, BL_INT64, bl_parameter(emitter, BL_TILES_PREFETCH_OFFSETS), first_line));
-    LLVMValueRef row_offsets = bl_parameter(emitter, BL_TILES_ROW_OFFSETS);
-    LLVMValueRef panel = bl_parameter(emitter, BL_TILES_PANEL);
+                state->sums[chain][row][vector] = bl_variable(emitter, zero);
+    LLVMValueRef row_offsets = state->arguments[BL_TILES_ROW_OFFSETS];
     LLVMValueRef stride =
         microkernel->has_dense_panel
             ? bl_int(emitter, (int64_t)microkernel->vectors * emitter->module->target->vector_bytes)
-            : bl_parameter(emitter, BL_TILES_PANEL_STRIDE);
-    if (microkernel->has_taps) {
-        bl_loop taps = bl_loop_enter(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_TILES_TAPS));
-        state.panel_stride = bl_int_multiply(emitter, stride, taps.end);
-        sum_along_k(&state,
-                    bl_step_by(emitter, row_offsets, taps.index, bl_parameter(emitter, BL_TILES_TAP_STRIDE)),
-                    bl_step_by(emitter, panel, taps.index, stride));
-        bl_loop_end(emitter, &taps, bl_int(emitter, 1));
-    } else {
-        state.panel_stride = stride;
-        sum_along_k(&state, row_offsets, panel);
+            : state->arguments[BL_TILES_PANEL_STRIDE];
+    state->panel_stride = stride;
+    if (!microkernel->has_taps) {
+        sum_along_k(state, row_offsets, panel);
+        return;
     }
+    bl_loop taps = bl_loop_enter(emitter, bl_int(emitter, 0), state->arguments[BL_TILES_TAPS]);
+    state->panel_stride = bl_int_multiply(emitter, stride, taps.end);
+    sum_along_k(state, bl_step_by(emitter, row_offsets, taps.index, state->arguments[BL_TILES_TAP_STRIDE]),
+                bl_step_by(emitter, panel, taps.index, stride));
+    bl_loop_end(emitter, &taps, bl_int(emitter, 1));
+}
+
+void bl_emit_one_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef *arguments,
+                      bl_register_tile *result) {
+    tile state = {.emitter = emitter,
+                  .kernel = kernel,
+                  .arguments = arguments,
+                  .rows = kernel->microkernel.mr,
+                  .first_row = result->first_row};
+    sum_tile(&state, result->panel);
+    memcpy((void *)result->sums, (void *)state.sums[0], sizeof result->sums);
+}
+
+static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LLVMValueRef first_row,
+                      LLVMValueRef first_line) {
+    LLVMValueRef arguments[BL_MOST_PARAMETERS];
+    bl_take_parameters(emitter, arguments);
+    tile state = {
+        .emitter = emitter, .kernel = kernel, .arguments = arguments, .rows = rows, .first_row = first_row};
+    state.prefetch_offsets =
+        bl_variable(emitter, bl_element(emitter, BL_INT64, arguments[BL_TILES_PREFETCH_OFFSETS], first_line));
+    sum_tile(&state, arguments[BL_TILES_PANEL]);
     store_tile(&state);
 }
 

@@ -530,3 +530,16 @@ void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_blo
     finish_rows(&state, &rows, block->first_column,
                 bl_int_add(emitter, block->first_column, block->column_count));
 }
+
+void bl_emit_epilogue_of_vectors(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,
+                                 LLVMValueRef column, const LLVMValueRef *products, int count) {
+    walker state = {
+        .emitter = emitter, .nest = nest, .lanes = {nest->lanes, NULL}, .indices = {NULL, column}};
+    for (int row = 0; row < count; row++) {
+        state.indices[0] = bl_int_add(emitter, first_row, bl_int(emitter, row));
+        for (int index = 0; index < nest->value_count; index++)
+            if (nest->values[index].varies & 1)
+                state.emitted[index] = nest->values[index].op == BL_OP_MATMUL ? products[row] : NULL;
+        emit_effects(&state, false);
+    }
+}

@@ -13,5 +13,9 @@ typedef struct bl_block {
     LLVMValueRef elements, row_bytes; /* Padded to whole vectors. */
 } bl_block;
 void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_block *block);
+/* For a nest of just rows and columns: one vector of columns in each of `count` rows, whose products are
+ * given. */
+void bl_emit_epilogue_of_vectors(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,
+                                 LLVMValueRef column, const LLVMValueRef *products, int count);
 
 #endif

@@ -43,6 +43,9 @@ void *bl_plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes);
 
 /* Orders and vectorizes the loops, and sets the step's tasks and work. */
 void bl_plan_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest);
+/* Whether it is a few cheap operations over just rows and columns, on tensors that are dense along the
+ * columns. */
+bool bl_is_simple_epilogue(bl_planner *planner, bl_loop_body *body);
 /* The blocks that it is given start at multiples of `panel_columns`, and are padded to such. Returns the work
  * for one element. */
 int bl_plan_epilogue(bl_planner *planner, bl_loop_body *body, bl_dtype dtype, int panel_columns,

@@ -13,6 +13,7 @@ enum {
     MOST_KEPT_BYTES = 256 << 10,
     SMALLEST_SYMBOL = 8, /* A size that varies is assumed to reach this. */
     MEMORY_COST = 3,
+    MOST_SIMPLE_EPILOGUE_COST = 16,
 };
 
 static unsigned loops_of(const bl_loop_body *body, const bl_access *access) {
@@ -406,6 +407,20 @@ static bool has_long_chain(const bl_loop_body *body) {
             return true;
     }
     return false;
+}
+
+bool bl_is_simple_epilogue(bl_planner *planner, bl_loop_body *body) {
+    bl_loop_body_join_loops(planner->algebra, body);
+    int cost = 0;
+    for (int index = 0; index < body->value_count; index++)
+        cost += bl_op_cost(body->values[index].op, body->values[index].dtype);
+    bool is_simple =
+        body->loops.rank == 2 && cost <= MOST_SIMPLE_EPILOGUE_COST && !bl_loop_body_has(body, BL_OP_GATHER);
+    for (int index = 0; is_simple && index < body->access_count; index++) {
+        const bl_size *stride = body->accesses[index].access.strides[1];
+        is_simple = bl_size_is(stride, 0) || bl_size_is(stride, 1);
+    }
+    return is_simple;
 }
 
 int bl_plan_epilogue(bl_planner *planner, bl_loop_body *body, bl_dtype dtype, int panel_columns,

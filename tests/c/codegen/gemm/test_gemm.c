@@ -237,6 +237,34 @@ START_TEST(convolutions_by_every_method) {
 }
 END_TEST
 
+/* A pointwise, a depthwise, a grouped and a three-channel layer, each added in place to an input. */
+START_TEST(short_sums_finish_in_registers) {
+    enum { FILTERS = 64 };
+    static const int channels[] = {21, 1, 2, 3}, groups[] = {1, FILTERS, FILTERS / 2, 1};
+    dice source = {_i};
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
+    bl_graph *graph = test.graph;
+    int layer = _i / TARGET_COUNT % 4, side = layer == 0 ? 1 : 3;
+    bl_window window = {{1, 1}, {1, 1}, {0, 0}, groups[layer]};
+    bl_shape image = SHAPE(graph, 1, (int64_t)channels[layer] * groups[layer], 19, roll(&source, 19, 30));
+    if (roll(&source, 0, 2) == 0)
+        image.sizes[3] = symbol(&test, 21, 3);
+    bl_node *filters =
+        operand(graph, BL_FLOAT32, SHAPE(graph, FILTERS, channels[layer], side, side), roll(&source, 0, 1));
+    bl_node *result =
+        bl_graph_convolution(graph, channels_last(graph, BL_FLOAT32, image, false), filters, &window);
+    result = bl_graph_permute(graph, result, (int[]){0, 2, 3, 1});
+    result =
+        bl_graph_binary(graph, BL_OP_MULTIPLY, result, input_of(graph, BL_FLOAT32, SHAPE(graph, FILTERS)));
+    bl_node *total = input_of(graph, BL_FLOAT32, result->shape);
+    bl_access all = bl_access_dense(graph->shapes, &total->shape);
+    bl_graph_add_write_back(
+        graph, total, bl_graph_update(graph, total, bl_graph_binary(graph, BL_OP_ADD, total, result), &all));
+    compare_with_reference(&test);
+    ck_assert_int_eq(test.summary.kernel_count, 1);
+}
+END_TEST
+
 START_TEST(attention_on_every_table) {
     dice source = {_i};
     trial test = {.graph = new_graph(),
@@ -302,6 +330,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, many_rows_share_packed_panels, 0, 2);
     tcase_add_loop_test(cases, narrow_results_of_wide_matrices_take_a_gemv, 0, 2);
     tcase_add_loop_test(cases, convolutions_by_every_method, 0, scaled(40));
+    tcase_add_loop_test(cases, short_sums_finish_in_registers, 0, scaled(16));
     tcase_add_loop_test(cases, attention_on_every_table, 0, scaled(12));
     tcase_add_loop_test(cases, bits_do_not_depend_on_the_thread_count, 0, 3);
     suite_add_tcase(suite, cases);
