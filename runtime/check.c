@@ -43,7 +43,7 @@ bl_check *bl_check_create(bl_shapes *shapes) {
     check->shapes = bl_shapes_retain(shapes);
     for (int index = 0; index < BL_CHECK_PARAMETER_COUNT; index++)
         append(check, (bl_check_instruction){.op = BL_CHECK_PARAMETER, .variant = (uint8_t)index});
-    bl_check_label(check, "sizes neither overflow nor divide by zero");
+    bl_check_label(check, "a size overflows, or is divided by zero");
     if (check->error.status == BL_OK)
         return check;
     bl_check_destroy(check);

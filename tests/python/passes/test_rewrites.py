@@ -136,12 +136,12 @@ def test_grouped_heads_are_not_copied(name, queries, mask_heads):
     assert kernel.startswith("attention")
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_passes_over_chunks_hold_few_chunks(dynamic):
+@pytest.mark.parametrize("dynamic, finish", [(True, torch.tanh), (False, lambda x: functional.pad(x, (1, 1)))])
+def test_passes_over_chunks_hold_few_chunks(dynamic, finish):
     def normalize(chunks, table):
         total = 0
         for _ in range(3):
-            total = sum(((chunk @ table).tanh() - total).square().mean() for chunk in chunks) / len(chunks)
+            total = sum((finish(chunk @ table) - total).square().mean() for chunk in chunks) / len(chunks)
         return total
 
     chunk_bytes = 256 * 2048 * 4
