@@ -2,17 +2,20 @@
 #include "frontend/python/cpython/signals.h"
 
 #include <internal/pycore_ceval.h>
+#include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
+#include <pthread.h>
 
 static _Thread_local PyObject *put_aside;
-static bool has_asked_for_delivery;
+/* While these are false, no delivery needs to look further. */
+static bool has_put_any_aside, has_asked_for_delivery;
 
 /* CPython runs handlers only on the thread that this field names. During a hold it has the complement of that
  * name, which is no thread's. Only the main thread changes it, and a forked child gets a new one. */
 static unsigned long *const main_thread = &_PyRuntime.main_thread;
 
 static bool end_hold(void) {
-    unsigned long thread = PyThread_get_thread_ident();
+    unsigned long thread = pthread_self();
     bool is_held = *main_thread == ~thread;
     if (is_held)
         *main_thread = thread;
@@ -20,20 +23,22 @@ static bool end_hold(void) {
 }
 
 bool bl_signals_hold(void) {
-    unsigned long thread = PyThread_get_thread_ident();
+    unsigned long thread = pthread_self();
     if (*main_thread != thread)
         return *main_thread == ~thread;
     *main_thread = ~thread;
 #if PY_MINOR_VERSION == 11
     /* This works out anew whether the evaluation loop has something to attend to. Under a profiler, the loop
      * would come back for ever to a signal that it may no longer handle. */
-    _PyEval_SignalReceived(PyInterpreterState_Get());
+    PyInterpreterState *interpreter = _PyRuntime.interpreters.main;
+    if (_Py_atomic_load_relaxed(&interpreter->ceval.eval_breaker))
+        _PyEval_SignalReceived(interpreter);
 #endif
     return false;
 }
 
 bool bl_thread_takes_signals(void) {
-    unsigned long thread = PyThread_get_thread_ident();
+    unsigned long thread = pthread_self();
     return *main_thread == thread || *main_thread == ~thread;
 }
 
@@ -54,7 +59,7 @@ static void set_exception(PyObject *exception) {
 }
 
 static bool run_handlers(void) {
-    if (put_aside != NULL) {
+    if (has_put_any_aside && put_aside != NULL) {
         PyObject *exception = put_aside;
         put_aside = NULL;
         set_exception(exception);
@@ -113,8 +118,10 @@ bool bl_is_own_error(void) {
 void bl_clear_own_error(void) {
     if (!PyErr_Occurred())
         return;
-    if (bl_is_own_error())
+    if (bl_is_own_error()) {
         PyErr_Clear();
-    else
+    } else {
         Py_XSETREF(put_aside, take_exception());
+        has_put_any_aside = true;
+    }
 }
