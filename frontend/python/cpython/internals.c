@@ -83,7 +83,19 @@ int bl_set_instance_dict(PyObject *object, PyObject *dict) {
     return PyObject_GenericSetDict(object, dict, NULL);
 }
 
+/* The dict that an instance of a Python class has already, or NULL. 3.12 marks with the lowest bit that the
+ * word leads to bare values. */
+static PyObject *managed_dict(PyObject *object) {
+    enum { WORD_BEFORE_OBJECT = -3 };
+    PyObject *dict = PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT)
+                         ? ((PyObject **)object)[WORD_BEFORE_OBJECT]
+                         : NULL;
+    return dict != NULL && ((uintptr_t)dict & 1) == 0 && !has_values_in_instance(dict) ? dict : NULL;
+}
+
 PyObject *bl_instance_dict(PyObject *object) {
+    if (managed_dict(object) != NULL)
+        return managed_dict(object);
     PyObject *dict = PyObject_GenericGetDict(object, NULL);
     /* An instance that is given a dict, even its own, lets go of the values. */
     int status = dict != NULL && has_values_in_instance(dict) ? bl_set_instance_dict(object, dict) : 0;
