@@ -129,6 +129,8 @@ typedef struct bl_winograd {
     bl_kernel_word transform_image, transform_filters, transform_result, tiles; /* Microkernels. */
     bl_kernel_word tile_counts[3], result_extents[2]; /* Along the batch, the height and the width. */
     bl_kernel_word channels, channel_block;
+    /* Filters that were transformed ahead, if so: each point's B, one after another as they are used. */
+    bl_kernel_word transformed, transformed_panel_stride;
     bl_kernel_word packed, packed_channels;    /* In the scratch: a part of a panel of filters. */
     bl_kernel_word channel_stride, tap_stride; /* Within such a panel. */
     bl_kernel_word prefetch_offsets, prefetch_lines;

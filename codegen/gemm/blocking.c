@@ -89,13 +89,12 @@ int bl_choose_nr(const bl_target *target, const bl_gemm_format *format, const bl
     return choose_vectors(n, lanes, format->nr / lanes) * lanes;
 }
 
-void bl_choose_tile(bl_planner *planner, bl_gemm_problem *problem) {
+void bl_choose_tile(const bl_planner *planner, bl_gemm_problem *problem) {
     const bl_gemm_format *format = problem->format;
     problem->nr =
         problem->needs_full_nr ? format->nr : bl_choose_nr(planner->schedule->target, format, problem->n);
     problem->vectors = problem->nr / lanes_of(planner, problem);
     problem->mr = problem->nr > format->nr ? format->mr * format->nr / problem->nr : format->mr;
-    problem->is_prepacked = problem->is_prepacked || bl_pack_known_weights(planner, problem, problem->nr);
 }
 
 /* A panel takes up to three quarters of L1. The blocks are about equal, so that the last is not a sliver. */

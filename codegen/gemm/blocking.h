@@ -44,8 +44,8 @@ static inline int64_t bl_panel_row_bytes(const bl_gemm_problem *problem) {
 }
 
 int bl_choose_nr(const bl_target *target, const bl_gemm_format *format, const bl_size *n);
-/* Chooses MR and NR. If B is known, that also replaces it with a copy in panels. */
-void bl_choose_tile(bl_planner *planner, bl_gemm_problem *problem);
+/* Chooses MR and NR. */
+void bl_choose_tile(const bl_planner *planner, bl_gemm_problem *problem);
 /* MC, as far as the caches decide it. */
 int64_t bl_most_block_rows(const bl_planner *planner, const bl_gemm_problem *problem);
 /* Whether all the panels of one matrix can stay in L2 beside A and C. */
@@ -72,7 +72,11 @@ typedef struct bl_prefetch_plan {
 int bl_plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_prefetch_plan wanted,
                      bl_kernel_word *offsets, bl_kernel_word *lines);
 
-/* If B is known, replaces it with a copy in panels of `width` columns. */
-bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem, int64_t width);
+/* Winograd's transform of known filters, as [panel][block of KC channels][point][KC][NR]. NULL if they are
+ * not known. */
+bl_buffer *bl_transform_known_filters(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
+                                      int64_t kc);
+/* If B is known, replaces it with a copy in panels, and makes it prepacked. */
+void bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem);
 
 #endif

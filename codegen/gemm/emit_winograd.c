@@ -1,7 +1,6 @@
 /* Winograd's convolution (codegen/gemm/winograd_transforms.c). A block of tiles goes from the image to
- * points, through 16 GEMMs and back to pixels within one thread's scratch. The filters are transformed a
- * panel at a time, just before they are used, so they need no memory of their own and may change between
- * runs.
+ * points, through 16 GEMMs and back to pixels within one thread's scratch. Unless frozen, the filters are
+ * transformed a panel at a time, just before they are used, so they need no memory of their own.
  *
  * The transforms subtract, so one infinite pixel or tap makes NaN where the plain sum gives an infinity or a
  * number. But a result that comes out finite had only finite terms. So the others are computed again, by the
@@ -66,7 +65,7 @@ static void transform_filters(bl_emitter *emitter, const bl_contraction *contrac
 
 /* The 16 products for one panel. Each prefetches its share of the filters that come next. */
 static void multiply_points(bl_emitter *emitter, const bl_contraction *contraction,
-                            const bl_gemm_operands *operands) {
+                            const bl_gemm_operands *operands, LLVMValueRef panel) {
     const bl_gemm *gemm = &contraction->gemm;
     const bl_winograd *winograd = &contraction->winograd;
     LLVMValueRef zero = bl_int(emitter, 0), block = bl_kernel_integer(emitter, winograd->channel_block);
@@ -78,7 +77,16 @@ static void multiply_points(bl_emitter *emitter, const bl_contraction *contracti
     LLVMValueRef remaining = bl_int_subtract(emitter, channels.end, channels.index);
     LLVMValueRef count = bl_int_minimum(emitter, remaining, block);
     LLVMValueRef filters = bl_step_by(emitter, operands->b, channels.index, channel_stride);
-    transform_filters(emitter, contraction, filters, count, operands->n);
+    LLVMValueRef b = bl_scratch_at(emitter, winograd->b),
+                 b_stride = bl_kernel_integer(emitter, winograd->b_stride);
+    if (winograd->transformed.is_argument)
+        b = bl_step_by(emitter,
+                       bl_step_by(emitter, bl_kernel_address(emitter, winograd->transformed), panel,
+                                  bl_kernel_integer(emitter, winograd->transformed_panel_stride)),
+                       channels.index,
+                       bl_int_multiply(emitter, row_bytes, bl_int(emitter, BL_WINOGRAD_POINTS)));
+    else
+        transform_filters(emitter, contraction, filters, count, operands->n);
 
     bl_loop points = bl_loop_enter(emitter, zero, bl_int(emitter, BL_WINOGRAD_POINTS));
     LLVMValueRef a = bl_element(emitter, BL_FLOAT32, bl_scratch_at(emitter, winograd->a), channels.index);
@@ -88,8 +96,7 @@ static void multiply_points(bl_emitter *emitter, const bl_contraction *contracti
         [BL_TILES_M] = operands->m,
         [BL_TILES_K_OFFSETS] = LLVMConstNull(emitter->module->pointer),
         [BL_TILES_K] = count,
-        [BL_TILES_PANEL] = bl_step_by(emitter, bl_scratch_at(emitter, winograd->b), points.index,
-                                      bl_kernel_integer(emitter, winograd->b_stride)),
+        [BL_TILES_PANEL] = bl_step_by(emitter, b, points.index, b_stride),
         [BL_TILES_PANEL_STRIDE] = row_bytes,
         [BL_TILES_C] = bl_step_by(emitter, bl_scratch_at(emitter, winograd->c), points.index,
                                   bl_kernel_integer(emitter, winograd->c_stride)),
@@ -105,6 +112,10 @@ static void multiply_points(bl_emitter *emitter, const bl_contraction *contracti
         [BL_TILES_TAPS] = zero,
         [BL_TILES_TAP_STRIDE] = zero,
     };
+    if (winograd->transformed.is_argument) {
+        tiles[BL_TILES_NEXT_PANEL] = bl_advance(emitter, tiles[BL_TILES_PANEL], b_stride);
+        tiles[BL_TILES_PREFETCH_OFFSETS] = bl_kernel_address(emitter, winograd->prefetch_offsets);
+    }
     bl_call_microkernel(emitter, winograd->tiles, &bl_tiles_prototype, tiles);
     bl_loop_end(emitter, &points, bl_int(emitter, 1));
     bl_loop_end(emitter, &channels, block);
@@ -123,7 +134,8 @@ static LLVMValueRef compute_pixels(bl_emitter *emitter, const bl_contraction *co
     operands.n = bl_int_subtract(emitter, columns.end, columns.index);
     operands.next_b = bl_select(emitter, bl_int_less(emitter, nr, operands.n),
                                 bl_advance(emitter, operands.b, panel_stride), operands.next_b);
-    multiply_points(emitter, contraction, &operands);
+    multiply_points(emitter, contraction, &operands,
+                    bl_int_divide(emitter, bl_int_add(emitter, trip->block.first_column, columns.index), nr));
     LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
         [BL_RESULT_C] = bl_scratch_at(emitter, winograd->c),
         [BL_RESULT_POINT_STRIDE] = bl_kernel_integer(emitter, winograd->c_stride),

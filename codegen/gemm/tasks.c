@@ -17,6 +17,7 @@ enum {
     MOST_FUSED_K = 192,
     FEWEST_FUSED_RESULTS = 16 << 10,
     WINOGRAD_ROWS = 102,
+    KNOWN_WINOGRAD_ROWS = 30,
     WINOGRAD_NC = 64,
     LEAST_WINOGRAD_KC = 64,
     MOST_WINOGRAD_KC = 256,
@@ -249,9 +250,10 @@ static bl_kernel_word plan_point_matrices(bl_planner *planner, int64_t bytes, bl
     return bl_plan_scratch(planner, bl_number(planner->algebra, BL_WINOGRAD_POINTS * bytes));
 }
 
-/* Where the filter transform finds a panel: in the scratch if there is a packer, or else in place. */
-static void plan_winograd_filters(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
-                                  bl_contraction *contraction) {
+/* Filters that the kernel transforms: it finds a panel in the scratch if there is a packer, or else in place.
+ * Returns the lines to prefetch in each trip of a tile. */
+static int plan_raw_filters(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels, int64_t kc,
+                            bl_contraction *contraction) {
     bl_winograd *winograd = &contraction->winograd;
     bool packs = contraction->gemm.pack.is_argument;
     int64_t row_bytes = bl_panel_row_bytes(problem), part = packs ? WINOGRAD_PACKED_CHANNELS : channels;
@@ -267,10 +269,33 @@ static void plan_winograd_filters(bl_planner *planner, const bl_gemm_problem *pr
             planner, bl_number(planner->algebra, problem->k->value / channels * part * row_bytes));
     winograd->transform_filters = bl_plan_microkernel(planner, BL_MICROKERNEL_WINOGRAD_FILTERS, BL_FLOAT32,
                                                       (bl_microkernel){.vectors = problem->vectors});
+    winograd->b = plan_point_matrices(planner, kc * row_bytes, &winograd->b_stride);
+    bl_prefetch_plan filters = {kc * problem->taps, problem->k->value / problem->segment, BL_WINOGRAD_POINTS,
+                                kc / bl_plain_tiles(problem).steps};
+    return bl_plan_prefetch(planner, problem, filters, &winograd->prefetch_offsets,
+                            &winograd->prefetch_lines);
+}
+
+/* The same for filters that were transformed ahead. */
+static int plan_transformed_filters(bl_planner *planner, const bl_gemm_problem *problem, bl_buffer *filters,
+                                    int64_t kc, bl_winograd *winograd) {
+    bl_algebra *algebra = planner->algebra;
+    bl_gemm_problem points = *problem;
+    points.b = (bl_buffer_view){
+        filters, {algebra->zero, {algebra->zero, bl_number(algebra, problem->nr), algebra->one}}};
+    points.k = bl_blocks_of(algebra, filters->count, bl_round_up(problem->n->value, problem->nr));
+    winograd->transformed = bl_plan_address(planner, &points.b);
+    winograd->transformed_panel_stride =
+        bl_plan_number(planner, points.k->value * bl_panel_row_bytes(problem));
+    winograd->b_stride = bl_plan_number(planner, kc * bl_panel_row_bytes(problem));
+    return bl_plan_prefetch(planner, &points,
+                            (bl_prefetch_plan){kc, 1, 1, kc / bl_plain_tiles(problem).steps},
+                            &winograd->prefetch_offsets, &winograd->prefetch_lines);
 }
 
 static void plan_winograd_points(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
-                                 bl_winograd *winograd) {
+                                 bl_contraction *contraction) {
+    bl_winograd *winograd = &contraction->winograd;
     int64_t row_bytes = bl_panel_row_bytes(problem);
     /* One panel of every point should fit in half of L2. */
     int64_t kc = planner->schedule->caches.level2_bytes / 2 / (BL_WINOGRAD_POINTS * row_bytes);
@@ -284,15 +309,14 @@ static void plan_winograd_points(bl_planner *planner, const bl_gemm_problem *pro
     winograd->row_offsets =
         bl_plan_scratch(planner, bl_number(planner->algebra, problem->mc * (int64_t)sizeof(int64_t)));
     winograd->a = plan_point_matrices(planner, problem->mc * a_row_bytes, &winograd->a_stride);
-    winograd->b = plan_point_matrices(planner, kc * row_bytes, &winograd->b_stride);
     winograd->c = plan_point_matrices(planner, problem->mc * row_bytes, &winograd->c_stride);
 
     bl_microkernel tiles = bl_plain_tiles(problem);
-    bl_prefetch_plan filters = {kc * problem->taps, problem->k->value / problem->segment, BL_WINOGRAD_POINTS,
-                                kc / tiles.steps};
+    bl_buffer *transformed = bl_transform_known_filters(planner, problem, channels, kc);
     tiles.has_tail = channels % tiles.steps != 0;
-    tiles.prefetches =
-        bl_plan_prefetch(planner, problem, filters, &winograd->prefetch_offsets, &winograd->prefetch_lines);
+    tiles.prefetches = transformed != NULL
+                           ? plan_transformed_filters(planner, problem, transformed, kc, winograd)
+                           : plan_raw_filters(planner, problem, channels, kc, contraction);
     winograd->tiles = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_TILES, tiles);
     int lanes = problem->nr / problem->vectors;
     winograd->transform_image = bl_plan_microkernel(planner, BL_MICROKERNEL_WINOGRAD_IMAGE, BL_FLOAT32,
@@ -321,14 +345,16 @@ static const bl_size *plan_winograd(bl_planner *planner, const bl_stage *stage, 
         problem->m = bl_times(algebra, problem->m, tiles.counts[axis]);
     }
     contraction->m = (bl_walk){.count = bl_plan_size(planner, problem->m)};
-    row_split split = split_for_panels(planner, problem, WINOGRAD_ROWS);
+    /* Many tiles spread the cost of transforming the filters. Few stay in L2. */
+    bool is_known = problem->b.buffer->is_known;
+    row_split split = split_for_panels(planner, problem, is_known ? KNOWN_WINOGRAD_ROWS : WINOGRAD_ROWS);
+    split.overhead_rows = is_known ? FETCHING_ROWS : PACKING_ROWS;
     const bl_size *row_blocks = plan_row_blocks(planner, problem, &split, contraction);
     tiles.rows = problem->mc;
     winograd->indirection = plan_indirection(planner, stage, &tiles);
     bl_plan_gemm(planner, problem, &contraction->gemm);
     plan_row_indirection(planner, stage, SIDE * problem->mc, contraction);
-    plan_winograd_filters(planner, problem, channels, contraction);
-    plan_winograd_points(planner, problem, channels, winograd);
+    plan_winograd_points(planner, problem, channels, contraction);
     int64_t nc = bl_round_up(WINOGRAD_NC, problem->nr);
     plan_panel_tasks(planner, problem, row_blocks, bl_number(algebra, SIDE * problem->mc),
                      bl_number(algebra, nc), contraction);
@@ -373,6 +399,7 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
                               .may_stop_early = is_causal,
                               .mc = scores->mc};
     bl_choose_tile(planner, &values);
+    bl_pack_known_weights(planner, &values);
     bl_plan_gemm(planner, &values, &contraction->values);
     bl_plan_c(planner, &values, &contraction->values, rows, stage->columns);
 
@@ -468,6 +495,8 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
     const bl_size *results = bl_times(algebra, problem.m, stage->columns);
     bl_choose_tile(planner, &problem);
+    if (stage->kind != BL_STAGE_WINOGRAD)
+        bl_pack_known_weights(planner, &problem);
     if (gains_from_fused_tiles(planner, stage, &problem))
         problem.fused_tile = &kernel->microkernel;
     const bl_size *row_work = plan_tasks(planner, stage, &problem, kernel);

@@ -1,5 +1,6 @@
 /* Constant and frozen weights are packed into panels ahead of any run. */
 #include "codegen/gemm/blocking.h"
+#include "codegen/gemm/microkernels.h"
 
 /* Some matrices of known weights, and the width of their panels. Strides count elements. */
 typedef struct packing {
@@ -40,7 +41,8 @@ static void pack_matrices(const void *parameters, const void *source, void *pack
 }
 
 /* They may vary along at most the last axis of the batch. */
-bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem, int64_t width) {
+void bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem) {
+    int64_t width = problem->nr;
     bl_algebra *algebra = planner->algebra;
     bl_buffer *source = problem->b.buffer;
     const bl_size **strides = problem->b.access.strides;
@@ -53,7 +55,7 @@ bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem, int64_
     for (int axis = 0; axis < rank + 2; axis++)
         is_known &= axis < rank - 1 ? strides[axis] == algebra->zero : bl_size_is_constant(strides[axis]);
     if (!is_known)
-        return false;
+        return;
     packing part = {problem->b.access.offset->value,
                     count->value,
                     problem->k->value,
@@ -67,12 +69,82 @@ bool bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem, int64_
     bl_buffer *packed = bl_derive_buffer(planner->schedule, source, source->dtype, elements, pack_matrices,
                                          &part, sizeof part);
     if (packed == NULL)
-        return false;
+        return;
     problem->b.buffer = packed;
     problem->b.access.offset = algebra->zero;
     if (is_batched)
         strides[rank - 1] = bl_number(algebra, packed->count->value / part.count);
     strides[rank] = bl_number(algebra, width);
     strides[rank + 1] = algebra->one;
-    return true;
+    problem->is_prepacked = true;
+}
+
+/* Strides count elements. */
+typedef struct filter_transform {
+    int64_t offset, filters, channels, filter_stride, channel_stride, tap_stride, kc, nr;
+} filter_transform;
+
+/* Along one axis, as in codegen/gemm/winograd_transforms.c. */
+static void taps_to_points(double *line, ptrdiff_t step) {
+    double middle = line[step], ends = line[0] + line[2 * step];
+    line[3 * step] = line[2 * step];
+    line[step] = (ends + middle) / 2;
+    line[2 * step] = (ends - middle) / 2;
+}
+
+static void transform_window(const char *taps, int64_t tap_bytes, double *points) {
+    enum { SIDE = BL_WINOGRAD_SIDE, TAPS = BL_WINOGRAD_FILTER_SIDE };
+    for (int tap = 0; tap < TAPS * TAPS; tap++) {
+        float value;
+        memcpy(&value, taps + tap * tap_bytes, sizeof value);
+        points[tap / TAPS * SIDE + tap % TAPS] = value;
+    }
+    for (int column = 0; column < TAPS; column++)
+        taps_to_points(points + column, SIDE);
+    for (ptrdiff_t row = 0; row < SIDE; row++)
+        taps_to_points(points + row * SIDE, 1);
+}
+
+static void transform_filters(const void *parameters, const void *source, void *target) {
+    enum { BYTES = sizeof(float), POINTS = BL_WINOGRAD_POINTS };
+    const filter_transform *part = parameters;
+    int64_t matrix = part->kc * part->nr, blocks = bl_divide_up(part->channels, part->kc);
+    for (int64_t first = 0; first < part->filters; first += part->nr) {
+        int64_t count = bl_clamp(part->filters - first, 1, part->nr);
+        for (int64_t channel = 0; channel < part->channels; channel++) {
+            double points[BL_MOST_NR_VECTORS * BL_MOST_LANES][POINTS];
+            for (int64_t column = 0; column < count; column++) {
+                int64_t start =
+                    part->offset + (first + column) * part->filter_stride + channel * part->channel_stride;
+                transform_window((const char *)source + start * BYTES, part->tap_stride * BYTES,
+                                 points[column]);
+            }
+            int64_t block = first / part->nr * blocks + channel / part->kc;
+            float *row = (float *)target + block * POINTS * matrix + channel % part->kc * part->nr;
+            for (int point = 0; point < POINTS; point++, row += matrix)
+                for (int64_t column = 0; column < count; column++)
+                    row[column] = (float)points[column][point];
+        }
+    }
+}
+
+bl_buffer *bl_transform_known_filters(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
+                                      int64_t kc) {
+    const bl_buffer *source = problem->b.buffer;
+    const bl_size *offset = problem->b.access.offset, *const *strides =
+                                                          problem->b.access.strides + problem->batch->rank;
+    if (!source->is_known || source->dtype != BL_FLOAT32 || !bl_size_is_constant(offset) ||
+        !bl_size_is_constant(strides[0]) || !bl_size_is_constant(strides[1]))
+        return NULL;
+    filter_transform part = {.offset = offset->value,
+                             .filters = problem->n->value,
+                             .channels = channels,
+                             .filter_stride = strides[1]->value,
+                             .channel_stride = strides[0]->value * problem->taps,
+                             .tap_stride = strides[0]->value * (problem->taps > 1 ? 1 : channels),
+                             .kc = kc,
+                             .nr = problem->nr};
+    int64_t elements = BL_WINOGRAD_POINTS * bl_round_up(channels, kc) * bl_round_up(part.filters, part.nr);
+    return bl_derive_buffer(planner->schedule, source, BL_FLOAT32, elements, transform_filters, &part,
+                            sizeof part);
 }
