@@ -93,6 +93,8 @@ typedef enum bl_panel_source {
 typedef struct bl_gemm {
     int32_t panel_source, nr;
     int32_t is_b_transposed; /* B is dense along K. */
+    int32_t tiles_pack;      /* The tiles can pack a whole panel as they go. */
+    int32_t prefetches_a;    /* Rather than B. The panels share out the lines of MC by KC of it. */
     int32_t has_k_offsets;   /* A needs a table of them, unless it is dense along K. */
     bl_stream b;             /* Its strides are those of the batch. */
     bl_kernel_word k_stride, n_stride, panel_stride, kept_stride;
@@ -173,7 +175,7 @@ typedef struct bl_microkernel {
     int32_t chains;                 /* The sums among which a tile deals those steps. */
     int32_t has_tail;   /* Whether the lanes, or the steps, might not divide the loop that they run along. */
     int32_t prefetches; /* For tiles, the lines in one trip. */
-    int32_t has_k_offsets, has_taps, has_dense_panel;
+    int32_t has_k_offsets, has_taps, has_dense_panel, packs;
     int32_t packing, spatial_rank;
     int32_t group_channels, group_filters, has_taps_first; /* Of a depthwise convolution. */
 } bl_microkernel;

@@ -20,6 +20,7 @@ enum {
     MOST_KC = 384,
     USUAL_KC = 256,
     MOST_MC = 512,
+    STREAMED_MC = 48,
     MOST_PREFETCH_OFFSETS = 4096,
     GEMV_NR = 16,
     DOT_NC = 256,
@@ -114,6 +115,8 @@ static int64_t choose_kc(const bl_planner *planner, const bl_gemm_problem *probl
 int64_t bl_most_block_rows(const bl_planner *planner, const bl_gemm_problem *problem) {
     int64_t rows = planner->schedule->caches.level2_bytes / 2 / (USUAL_KC * (int64_t)lane_bytes(problem));
     rows = bl_clamp(rows, FEW_ROWS, MOST_MC);
+    if (problem->streamed_a_stride != NULL)
+        return STREAMED_MC;
     /* With no packing to spread over the rows, it is better to leave most of L2 to B and C. */
     return problem->is_prepacked && problem->m->hint > rows ? rows * 3 / 8 : rows;
 }
@@ -237,6 +240,21 @@ bl_microkernel bl_plain_tiles(const bl_gemm_problem *problem) {
                             .has_dense_panel = true};
 }
 
+/* A block of A lies as a panel of a transposed B would, if that were MC wide. */
+static int plan_prefetch_of_a(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, int64_t kc,
+                              int64_t trips) {
+    bl_gemm_problem turned = *problem;
+    turned.b.access =
+        (bl_access){planner->algebra->zero, {planner->algebra->one, problem->streamed_a_stride}};
+    turned.n = problem->m;
+    turned.nr = (int)problem->mc;
+    int lines =
+        bl_plan_prefetch(planner, &turned, (bl_prefetch_plan){kc, 1, problem->n->value / problem->nr, trips},
+                         &gemm->prefetch_offsets, &gemm->prefetch_lines);
+    gemm->prefetches_a = lines > 0;
+    return lines;
+}
+
 static void plan_tiles(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm) {
     bl_algebra *algebra = planner->algebra;
     int64_t kc = choose_kc(planner, problem);
@@ -262,7 +280,13 @@ static void plan_tiles(bl_planner *planner, const bl_gemm_problem *problem, bl_g
     tiles.has_k_offsets = gemm->has_k_offsets;
     tiles.has_taps = taps > 1;
     tiles.has_dense_panel = !reads_in_place(problem) || bl_size_is(k_stride_of(problem), problem->nr);
-    if (gemm->panel_source != BL_PANELS_KEPT)
+    tiles.packs = gemm->tiles_pack = gemm->panel_source == BL_PANELS_PACKED &&
+                                     bl_size_is(n_stride_of(problem), 1) &&
+                                     step_bytes(problem) == lane_bytes(problem) && !tiles.has_taps &&
+                                     !is_one_tile(problem) && is_beyond_l2(planner, problem);
+    if (problem->streamed_a_stride != NULL)
+        tiles.prefetches = plan_prefetch_of_a(planner, problem, gemm, kc, kc / tiles.steps);
+    else if (gemm->panel_source != BL_PANELS_KEPT)
         tiles.prefetches = bl_plan_prefetch(planner, problem, (bl_prefetch_plan){kc, 1, 1, kc / tiles.steps},
                                             &gemm->prefetch_offsets, &gemm->prefetch_lines);
     gemm->tiles = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_TILES, tiles);

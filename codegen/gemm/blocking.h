@@ -10,12 +10,13 @@ typedef struct bl_gemm_problem {
     bl_buffer_view b;
     const bl_shape *batch;
     const bl_size *m, *n, *k;
-    bool is_a_dense;       /* Along K. */
-    bool may_use_gemv;     /* Where M is small enough. */
-    bool has_any_rows;     /* A block may have fewer than M, however small that is. */
-    bool needs_full_nr;    /* The format's, which is a power of two. */
-    bool may_stop_early;   /* Anywhere along K. */
-    int64_t segment, taps; /* Of an indirect convolution, as in bl_gemm. Otherwise zeros. */
+    bool is_a_dense;                  /* Along K. */
+    bool may_use_gemv;                /* Where M is small enough. */
+    bool has_any_rows;                /* A block may have fewer than M, however small that is. */
+    const bl_size *streamed_a_stride; /* If A is the weights, which are then prefetched: between its rows. */
+    bool needs_full_nr;               /* The format's, which is a power of two. */
+    bool may_stop_early;              /* Anywhere along K. */
+    int64_t segment, taps;            /* Of an indirect convolution, as in bl_gemm. Otherwise zeros. */
 
     /* From bl_choose_tile. */
     int mr, nr, vectors;

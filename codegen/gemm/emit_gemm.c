@@ -40,6 +40,7 @@ typedef struct panel_block {
 static void choose_panel(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *gemm,
                          const bl_gemm_operands *operands, const panel_block *block, LLVMValueRef *tiles) {
     tiles[BL_TILES_PANEL] = block->b;
+    tiles[BL_TILES_UNPACKED] = LLVMConstNull(emitter->module->pointer);
     tiles[BL_TILES_PANEL_STRIDE] = bl_kernel_integer(emitter, gemm->k_stride);
     if (!gemm->pack.is_argument)
         return;
@@ -55,11 +56,18 @@ static void choose_panel(bl_emitter *emitter, const bl_kernel *kernel, const bl_
                            bl_int_divide(emitter, block->first_column, nr),
                            bl_kernel_integer(emitter, gemm->kept_stride));
     }
+    if (gemm->tiles_pack) {
+        packs = LLVMBuildOr(emitter->builder, bl_int_less(emitter, block->columns_left, nr),
+                            bl_int_less(emitter, operands->m, bl_int(emitter, BL_MOST_MR)), "");
+        tiles[BL_TILES_UNPACKED] = bl_select(emitter, packs, tiles[BL_TILES_UNPACKED], block->b);
+    }
     LLVMBasicBlockRef pending = bl_if(emitter, packs);
     bl_emit_packing(emitter, gemm, block->b, block->k, block->columns_left, panel);
     bl_end_if(emitter, pending);
     tiles[BL_TILES_PANEL] = bl_select(emitter, reads_copy, panel, block->b);
-    tiles[BL_TILES_PANEL_STRIDE] = bl_select(emitter, reads_copy, row_bytes, tiles[BL_TILES_PANEL_STRIDE]);
+    if (gemm->panel_source == BL_PANELS_IN_PLACE)
+        tiles[BL_TILES_PANEL_STRIDE] =
+            bl_select(emitter, reads_copy, row_bytes, tiles[BL_TILES_PANEL_STRIDE]);
 }
 
 /* Sets the tiles' arguments for A, from step `first` along K on. Returns the steps of that block. */
@@ -86,6 +94,22 @@ static LLVMValueRef choose_a(bl_emitter *emitter, const bl_kernel *kernel, const
     tiles[BL_TILES_TAPS] = taps;
     tiles[BL_TILES_TAP_STRIDE] = tap_stride;
     return k;
+}
+
+/* The next KC steps of these rows, or else the first of the rows below. */
+static void prefetch_a(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm_operands *operands,
+                       const panel_block *block, LLVMValueRef *tiles) {
+    const bl_gemm *gemm = &kernel->contraction.gemm;
+    LLVMValueRef top =
+        bl_advance(emitter, operands->a, bl_load_nth_word(emitter, tiles[BL_TILES_ROW_OFFSETS], 0));
+    LLVMValueRef next_k = bl_int_add(emitter, block->first_k, block->k);
+    tiles[BL_TILES_NEXT_PANEL] = bl_select(
+        emitter, bl_int_less(emitter, next_k, operands->k), bl_element(emitter, kernel->dtype, top, next_k),
+        bl_step_by(emitter, top, operands->m, bl_kernel_integer(emitter, kernel->contraction.m.strides[0])));
+    LLVMValueRef panel = bl_int_divide(emitter, block->first_column, bl_int(emitter, gemm->nr));
+    tiles[BL_TILES_PREFETCH_OFFSETS] =
+        bl_element(emitter, BL_INT64, bl_kernel_address(emitter, gemm->prefetch_offsets),
+                   bl_int_multiply(emitter, panel, tiles[BL_TILES_PREFETCH_LINES]));
 }
 
 static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *gemm,
@@ -120,6 +144,8 @@ static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, cons
     tiles[BL_TILES_C] = bl_element(emitter, kernel->dtype, operands->c, columns.index);
     tiles[BL_TILES_NEXT_PANEL] =
         bl_select(emitter, bl_int_less(emitter, nr, block.columns_left), beside, below);
+    if (gemm->prefetches_a)
+        prefetch_a(emitter, kernel, operands, &block, tiles);
     choose_panel(emitter, kernel, gemm, operands, &block, tiles);
     bl_call_microkernel(emitter, gemm->tiles, &bl_tiles_prototype, tiles);
     bl_loop_end(emitter, &columns, nr);

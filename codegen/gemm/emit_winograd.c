@@ -111,6 +111,7 @@ static void multiply_points(bl_emitter *emitter, const bl_contraction *contracti
         [BL_TILES_PREFETCH_LINES] = lines,
         [BL_TILES_TAPS] = zero,
         [BL_TILES_TAP_STRIDE] = zero,
+        [BL_TILES_UNPACKED] = LLVMConstNull(emitter->module->pointer),
     };
     if (winograd->transformed.is_argument) {
         tiles[BL_TILES_NEXT_PANEL] = bl_advance(emitter, tiles[BL_TILES_PANEL], b_stride);

@@ -18,7 +18,11 @@ enum {
 
 /* Multiplies M rows by one panel. Element (m, k) of A is at a + row_offsets[m] + k_offsets[k], and rows that
  * are dense need no k_offsets. With taps, that is done for each tap: it has row offsets of its own, and the
- * panel has its rows in the order [k][tap]. Meanwhile the tiles prefetch the next panel, each its share. */
+ * panel has its rows in the order [k][tap]. Meanwhile the tiles prefetch the next panel, each its share.
+ *
+ * Tiles that pack may be given rows of B that are `unpacked`, a panel stride apart. The first tile then reads
+ * those, and fills the panel for the rest, which hides the time that a copy would take. It needs at least MR
+ * rows. */
 #define BL_TILES_PARAMETERS(X)                                                                               \
     X(BL_TILES_A, POINTER)                                                                                   \
     X(BL_TILES_ROW_OFFSETS, POINTER)                                                                         \
@@ -34,7 +38,8 @@ enum {
     X(BL_TILES_PREFETCH_OFFSETS, POINTER)                                                                    \
     X(BL_TILES_PREFETCH_LINES, INTEGER)                                                                      \
     X(BL_TILES_TAPS, INTEGER)                                                                                \
-    X(BL_TILES_TAP_STRIDE, INTEGER)
+    X(BL_TILES_TAP_STRIDE, INTEGER)                                                                          \
+    X(BL_TILES_UNPACKED, POINTER)
 BL_DECLARE_PROTOTYPE(bl_tiles_prototype, BL_TILES_PARAMETERS);
 
 /* Copies up to NR columns of B. The rest of the panel gets finite or repeated values, and so may the rows

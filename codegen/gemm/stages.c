@@ -12,7 +12,9 @@ enum {
     FEWEST_COLUMNS_TO_COPY = 128,
     FEWEST_ROWS_TO_COPY = 32,
     FEWEST_ROWS_TO_SHARE_PANELS = 512,
-    MOST_SHARED_PANEL_BYTES = 16 << 20
+    MOST_SHARED_ELEMENTS = 4 << 20,
+    MOST_SWAPPED_ROWS = 128,
+    FEWEST_SWAPPED_STEPS = 256
 };
 
 static bl_buffer_view place_constant(bl_schedule *schedule, const bl_node *node) {
@@ -144,32 +146,92 @@ static const bl_gemm_format *place_matrices(bl_schedule *schedule, bl_stage *sta
     return plain_format_of(schedule, stage, node);
 }
 
-/* A large B that many blocks of rows would each pack again is packed once, by a stage of its own. */
-static void share_panels(bl_schedule *schedule, bl_stage *stage, const bl_size *n) {
+static bool is_large_weight(const bl_schedule *schedule, const bl_stage *stage, const bl_size *k,
+                            const bl_size *n) {
+    const bl_buffer *b = stage->operands[BL_RIGHT].buffer;
+    return stage->batch.rank == 0 && !b->is_known && b->dtype == stage->format->accumulator &&
+           bl_size_is_constant(k) && bl_size_is_constant(n) &&
+           2 * (double)k->value * (double)n->value * bl_dtype_table[b->dtype].bytes >
+               (double)schedule->caches.level2_bytes;
+}
+
+static bool fills_panels(const bl_schedule *schedule, const bl_stage *stage, const bl_size *n) {
+    return bl_size_is_constant(n) && n->value % bl_choose_nr(schedule->target, stage->format, n) == 0;
+}
+
+/* The result of a recent stage that does just this copy, as for the queries, keys and values of one input. */
+static bl_buffer *find_panels(const bl_schedule *schedule, const bl_loop_body *wanted,
+                              const bl_buffer_view *source) {
+    enum { RECENT_STAGES = 8 };
+    size_t count = schedule->stages.count;
+    for (size_t index = count > RECENT_STAGES ? count - RECENT_STAGES : 0; index < count; index++) {
+        const bl_stage *stage = schedule->stages.items[index];
+        if (!stage->has_panels)
+            continue;
+        bl_buffer *panels = stage->operands[BL_RIGHT].buffer;
+        const bl_loop_body *body = panels->producer->body;
+        bool is_same = body->loops.rank == wanted->loops.rank && body->accesses[0].buffer == source->buffer &&
+                       bl_loop_body_same_access(wanted, &body->accesses[0].access, &source->access);
+        for (int loop = 0; is_same && loop < wanted->loops.rank; loop++)
+            is_same = body->loops.sizes[loop] == wanted->loops.sizes[loop];
+        if (is_same)
+            return panels;
+    }
+    return NULL;
+}
+
+/* Packs B once for all blocks of rows, by a stage of its own. */
+static void share_panels(bl_schedule *schedule, bl_stage *stage, const bl_size *k, const bl_size *n) {
     bl_algebra *algebra = &schedule->algebra;
     bl_buffer_view *b = &stage->operands[BL_RIGHT];
-    const bl_size *k = bl_count_of(algebra, &stage->depth.loops);
     const bl_size *nr = bl_number(algebra, bl_choose_nr(schedule->target, stage->format, n));
-    double bytes = (double)k->hint * (double)n->hint * bl_dtype_table[b->buffer->dtype].bytes;
-    if (stage->batch.rank > 0 || b->buffer->is_known || b->buffer->dtype != stage->format->accumulator ||
-        bl_count_of(algebra, &stage->rows.loops)->hint < FEWEST_ROWS_TO_SHARE_PANELS ||
-        !bl_size_is_constant(k) || !bl_size_is_constant(n) || n->value % nr->value != 0 ||
-        2 * bytes <= (double)schedule->caches.level2_bytes || bytes > MOST_SHARED_PANEL_BYTES)
-        return;
     bl_stage *packing = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
-    bl_buffer *panels = bl_schedule_new_buffer(schedule, b->buffer->dtype, bl_times(algebra, k, n));
-    if (packing == NULL || panels == NULL)
+    if (packing == NULL)
         return;
     const bl_size *const *strides = b->access.strides;
     bl_loop_body *body = packing->body;
     body->loops = (bl_shape){3, {bl_number(algebra, n->value / nr->value), k, nr}};
     bl_buffer_view source = {b->buffer,
                              {b->access.offset, {bl_times(algebra, strides[1], nr), strides[0], strides[1]}}};
-    bl_buffer_view target = {panels, bl_access_in_order(algebra, &body->loops, NULL)};
-    bl_loop_body_store(body, &target, bl_loop_body_load(body, &source, BL_NO_VALUE), BL_NO_VALUE);
-    bl_schedule_append(schedule, packing);
-    *b = (bl_buffer_view){panels, {algebra->zero, {nr, algebra->one}}};
+    bl_buffer_view target = {find_panels(schedule, body, &source),
+                             bl_access_in_order(algebra, &body->loops, NULL)};
+    if (target.buffer == NULL) {
+        target.buffer = bl_schedule_new_buffer(schedule, b->buffer->dtype, bl_times(algebra, k, n));
+        if (target.buffer == NULL)
+            return;
+        bl_loop_body_store(body, &target, bl_loop_body_load(body, &source, BL_NO_VALUE), BL_NO_VALUE);
+        bl_schedule_append(schedule, packing);
+    }
+    *b = (bl_buffer_view){target.buffer, {algebra->zero, {nr, algebra->one}}};
     stage->has_panels = true;
+}
+
+/* For few rows, turning a linear layer's weights into panels would take a tenth of the time. As the A of the
+ * transposed product they are read where they lie, and only the rows and the result are turned. */
+static bool gains_from_swapping(const bl_schedule *schedule, const bl_stage *stage, const bl_size *m,
+                                const bl_size *k, const bl_size *n) {
+    const bl_size *const *strides = stage->operands[BL_RIGHT].access.strides;
+    return stage->rows.loops.rank == 1 && stage->depth.loops.rank == 1 && fills_panels(schedule, stage, m) &&
+           m->value >= stage->format->nr && m->value <= MOST_SWAPPED_ROWS &&
+           k->value >= FEWEST_SWAPPED_STEPS && n->value >= 4 * m->value && bl_size_is(strides[0], 1) &&
+           bl_size_is_constant(strides[1]);
+}
+
+static void swap_operands(bl_schedule *schedule, bl_stage *stage, const bl_node *node, const bl_size *m,
+                          const bl_size *k) {
+    bl_algebra *algebra = &schedule->algebra;
+    const bl_size *n = node->shape.sizes[node->shape.rank - 1];
+    bl_buffer_view rows = stage->operands[BL_LEFT], weights = stage->operands[BL_RIGHT];
+    stage->operands[BL_LEFT] = weights;
+    stage->operands[BL_RIGHT] = (bl_buffer_view){
+        rows.buffer, {rows.access.offset, {stage->depth.strides[0], stage->rows.strides[0]}}};
+    stage->rows = (bl_loop_group){{1, {n}}, {weights.access.strides[1]}};
+    stage->depth.strides[0] = algebra->one;
+    stage->is_swapped = true;
+    share_panels(schedule, stage, k, m);
+    bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);
+    finish(schedule, stage, node, &(bl_shape){2, {n, m}}, &(bl_access){algebra->zero, {algebra->one, n}},
+           &dense);
 }
 
 static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
@@ -196,8 +258,17 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
     right[stage->batch.rank + 1] = column_stride;
     if (is_attention)
         stage->keys = node->operands[1]->shape.sizes[last - 1];
-    else
-        share_panels(schedule, stage, node->shape.sizes[last]);
+    const bl_size *m = bl_count_of(algebra, &stage->rows.loops), *k = left->sizes[last],
+                  *n = node->shape.sizes[last];
+    if (!is_attention && is_large_weight(schedule, stage, k, n)) {
+        if (gains_from_swapping(schedule, stage, m, k, n)) {
+            swap_operands(schedule, stage, node, m, k);
+            return;
+        }
+        if (m->hint >= FEWEST_ROWS_TO_SHARE_PANELS && fills_panels(schedule, stage, n) &&
+            k->value <= MOST_SHARED_ELEMENTS / n->value)
+            share_panels(schedule, stage, k, n);
+    }
     bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);
     finish(schedule, stage, node, &node->shape, &dense, &dense);
 }

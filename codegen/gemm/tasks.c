@@ -438,6 +438,7 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
                                .b = stage->operands[BL_RIGHT],
                                .batch = &stage->batch,
                                .is_prepacked = stage->has_panels,
+                               .streamed_a_stride = stage->is_swapped ? stage->rows.strides[0] : NULL,
                                .m = bl_count_of(algebra, &stage->rows.loops),
                                .n = stage->kind == BL_STAGE_ATTENTION ? stage->keys : stage->columns,
                                .k = bl_count_of(algebra, &k->loops)};

@@ -14,6 +14,7 @@ typedef struct tile {
     /* Variables. */
     LLVMValueRef sums[MOST_CHAINS][BL_MOST_MR][BL_MOST_NR_VECTORS];
     LLVMValueRef panel, prefetch_offsets;
+    LLVMValueRef unpacked; /* NULL unless the tile packs. */
 } tile;
 
 static void add_to(const bl_emitter *emitter, LLVMValueRef sum, LLVMValueRef term) {
@@ -58,8 +59,15 @@ static void take_steps(const tile *state, LLVMValueRef first, int count) {
     bl_lanes lanes = bl_whole_vector(emitter, dtype);
     LLVMValueRef panel = bl_get(emitter, state->panel), b[BL_MOST_NR_VECTORS];
     for (int step = 0; step < count; step++) {
+        LLVMValueRef source = state->unpacked != NULL ? bl_get(emitter, state->unpacked) : panel;
         for (int vector = 0; vector < microkernel->vectors; vector++)
-            b[vector] = bl_load(emitter, dtype, bl_vector_at(emitter, panel, vector), lanes);
+            b[vector] = bl_load(emitter, dtype, bl_vector_at(emitter, source, vector), lanes);
+        if (state->unpacked != NULL) {
+            for (int vector = 0; vector < microkernel->vectors; vector++)
+                bl_store(emitter, dtype, bl_vector_at(emitter, panel, vector), b[vector], lanes);
+            bl_set(emitter, state->unpacked,
+                   bl_advance(emitter, source, state->arguments[BL_TILES_PANEL_STRIDE]));
+        }
         panel = bl_advance(emitter, panel, state->panel_stride);
         LLVMValueRef index = bl_int_add(emitter, first, bl_int(emitter, step));
         LLVMValueRef offset =
@@ -150,13 +158,15 @@ void bl_emit_one_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef
 }
 
 static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LLVMValueRef first_row,
-                      LLVMValueRef first_line) {
+                      LLVMValueRef first_line, bool packs) {
     LLVMValueRef arguments[BL_MOST_PARAMETERS];
     bl_take_parameters(emitter, arguments);
     tile state = {
         .emitter = emitter, .kernel = kernel, .arguments = arguments, .rows = rows, .first_row = first_row};
     state.prefetch_offsets =
         bl_variable(emitter, bl_element(emitter, BL_INT64, arguments[BL_TILES_PREFETCH_OFFSETS], first_line));
+    if (packs)
+        state.unpacked = bl_variable(emitter, arguments[BL_TILES_UNPACKED]);
     sum_tile(&state, arguments[BL_TILES_PANEL]);
     store_tile(&state);
 }
@@ -171,8 +181,15 @@ static int choose_height(int remaining, int mr) {
 
 static void emit_any_rows(bl_emitter *emitter, const bl_kernel *kernel) {
     int mr = kernel->microkernel.mr;
-    LLVMValueRef height = bl_variable(emitter, bl_int(emitter, 0));
-    bl_loop rows = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_TILES_M));
+    LLVMValueRef zero = bl_int(emitter, 0), height = bl_variable(emitter, zero);
+    if (kernel->microkernel.packs) {
+        LLVMBasicBlockRef pending = bl_if(
+            emitter, LLVMBuildIsNotNull(emitter->builder, bl_parameter(emitter, BL_TILES_UNPACKED), ""));
+        emit_tile(emitter, kernel, mr, zero, zero, true);
+        bl_set(emitter, height, bl_int(emitter, mr));
+        bl_end_if(emitter, pending);
+    }
+    bl_loop rows = bl_loop_begin(emitter, bl_get(emitter, height), bl_parameter(emitter, BL_TILES_M));
     /* Each tile starts at its share of the lines, so that memory is asked at an even pace. */
     LLVMValueRef first_line = bl_int_divide(
         emitter, bl_int_multiply(emitter, rows.index, bl_parameter(emitter, BL_TILES_PREFETCH_LINES)),
@@ -192,7 +209,7 @@ static void emit_any_rows(bl_emitter *emitter, const bl_kernel *kernel) {
         if (blocks[count] == NULL)
             continue;
         LLVMPositionBuilderAtEnd(emitter->builder, blocks[count]);
-        emit_tile(emitter, kernel, count, rows.index, first_line);
+        emit_tile(emitter, kernel, count, rows.index, first_line, false);
         bl_set(emitter, height, bl_int(emitter, count));
         LLVMBuildBr(emitter->builder, done);
     }
@@ -204,5 +221,6 @@ void bl_emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
     if (kernel->microkernel.most_rows == 0)
         emit_any_rows(emitter, kernel);
     else
-        emit_tile(emitter, kernel, kernel->microkernel.most_rows, bl_int(emitter, 0), bl_int(emitter, 0));
+        emit_tile(emitter, kernel, kernel->microkernel.most_rows, bl_int(emitter, 0), bl_int(emitter, 0),
+                  false);
 }

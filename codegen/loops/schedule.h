@@ -75,7 +75,8 @@ struct bl_stage {
      * whether a filter lies as [window, channels] rather than [channels, window]. */
     bool is_indirect, has_taps_first;
     bl_access image;
-    bool has_panels;             /* An earlier stage has packed the right operand. */
+    bool has_panels; /* An earlier stage has packed the right operand. */
+    bool is_swapped; /* It computes the transposed product, so its left operand is the node's right. */
     const bl_size *copied_count; /* COPY */
     bl_stage *undone;            /* In the undo list. */
 };

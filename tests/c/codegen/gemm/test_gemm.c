@@ -133,20 +133,45 @@ START_TEST(symbolic_rows_choose_between_gemv_and_tiles) {
 }
 END_TEST
 
+/* A K at which this many columns of float32 take over half of L2. */
+static int64_t large_k(int64_t columns) {
+    int64_t bytes = bl_machine_caches(target_numbered(0)->caches).level2_bytes;
+    return bytes / 2 / (int64_t)sizeof(float) / columns + 259;
+}
+
+static bl_node *weights_of(bl_graph *graph, int64_t k, int64_t n, bool is_transposed) {
+    if (!is_transposed)
+        return input_of(graph, BL_FLOAT32, SHAPE(graph, k, n));
+    return bl_graph_permute(graph, input_of(graph, BL_FLOAT32, SHAPE(graph, n, k)), (int[]){1, 0});
+}
+
 START_TEST(many_rows_share_packed_panels) {
     trial test = {.graph = new_graph()};
     bl_graph *graph = test.graph;
-    int64_t level2_bytes = bl_machine_caches(target_numbered(0)->caches).level2_bytes;
-    int64_t k = level2_bytes / 2 / (int64_t)sizeof(float) / 256 + 3;
+    int64_t k = large_k(256);
     /* The plan is for many rows, and the runs have few. */
     bl_node *a = input_of(graph, BL_FLOAT32,
                           (bl_shape){2, {symbol(&test, 600, 1), bl_size_constant(graph->shapes, k)}});
-    test.hints[0] = 20;
-    bl_node *b =
-        _i == 0 ? input_of(graph, BL_FLOAT32, SHAPE(graph, k, 256))
-                : bl_graph_permute(graph, input_of(graph, BL_FLOAT32, SHAPE(graph, 256, k)), (int[]){1, 0});
-    check(&test, bl_graph_matmul(graph, a, b));
+    test.hints[0] = 12;
+    check(&test, bl_graph_matmul(graph, a, weights_of(graph, k, 256, _i == 1)));
     ck_assert_int_eq(test.summary.kernel_count, 2);
+}
+END_TEST
+
+/* Transposed weights become the A of a swapped product, and two of those pack the rows once. Other weights
+ * are packed by the first tile. */
+START_TEST(few_rows_meet_large_weights) {
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(_i / 2)};
+    bl_graph *graph = test.graph;
+    bool is_transposed = _i % 2 == 1;
+    int64_t m = is_transposed ? test.custom_target->formats[0].nr : 7 + _i, n = 261, k = large_k(n);
+    bl_node *a = input_of(graph, BL_FLOAT32, SHAPE(graph, m, k)),
+            *result = input_of(graph, BL_FLOAT32, SHAPE(graph, n));
+    for (int layer = 0; layer < 2; layer++)
+        result = bl_graph_binary(graph, BL_OP_ADD, result,
+                                 bl_graph_matmul(graph, a, weights_of(graph, k, n, is_transposed)));
+    check(&test, result);
+    ck_assert_int_eq(test.summary.kernel_count, 2 + is_transposed);
 }
 END_TEST
 
@@ -328,6 +353,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(24));
     tcase_add_loop_test(cases, symbolic_rows_choose_between_gemv_and_tiles, 0, 2);
     tcase_add_loop_test(cases, many_rows_share_packed_panels, 0, 2);
+    tcase_add_loop_test(cases, few_rows_meet_large_weights, 0, 2 * TARGET_COUNT);
     tcase_add_loop_test(cases, narrow_results_of_wide_matrices_take_a_gemv, 0, 2);
     tcase_add_loop_test(cases, convolutions_by_every_method, 0, scaled(40));
     tcase_add_loop_test(cases, short_sums_finish_in_registers, 0, scaled(16));
