@@ -32,6 +32,13 @@ static void count(bl_counters *counters, const bl_python_segment *segment) {
     counters->host_ops += summary.host_ops;
 }
 
+/* Fused kernels have no current line. So when a signal handler raises during them, the exception goes to the
+ * `except` clause that covers the longest run of tensor calls, or else to such a `with` or `finally`. */
+static bl_interrupt_point interrupt_point_of(const bl_recording_state *state) {
+    bool has_except = state->longest_regions[BL_EXCEPT_CLAUSE].clause != 0;
+    return state->longest_regions[has_except ? BL_EXCEPT_CLAUSE : BL_ANY_CLAUSE].start;
+}
+
 bl_python_segment *bl_make_segment(bl_recording_state *state, bl_continuation continuation) {
     bl_recorder *recorder = &state->recorder;
     bl_python_segment *segment = bl_python_segment_create();
@@ -50,7 +57,7 @@ bl_python_segment *bl_make_segment(bl_recording_state *state, bl_continuation co
     }
     segment->has_tensor_work = state->result.has_tensor_work && segment->exit != NULL;
     if (segment->exit != NULL && !is_at_safe_point)
-        segment->interrupt_point = state->longest_region.start;
+        segment->interrupt_point = interrupt_point_of(state);
     bl_error error = {0};
     if (compile(recorder, segment, &error) == BL_OK) {
         count(&recorder->journal->counters, segment);

@@ -92,11 +92,11 @@ static bool ends_at_back_edge(bl_recording_state *state, bl_continuation *contin
     return true;
 }
 
-static uint64_t innermost_except_clause(const bl_interpreter *interpreter) {
+static uint64_t innermost_clause(const bl_interpreter *interpreter, bl_clause_kind kind) {
     for (size_t depth = interpreter->stack.count; depth > 0; depth--) {
         const bl_activation *activation = &interpreter->stack.items[depth - 1];
         int clause = activation->bytecode->kind == BL_USER_CODE
-                         ? bl_except_clause_of(activation->bytecode, activation->offset)
+                         ? bl_clause_of(activation->bytecode, activation->offset, kind)
                          : BL_NO_HANDLER;
         if (clause != BL_NO_HANDLER)
             return bl_hash_combine(activation->bytecode->id, (uint64_t)clause) | 1;
@@ -104,17 +104,17 @@ static uint64_t innermost_except_clause(const bl_interpreter *interpreter) {
     return 0;
 }
 
-/* Fused kernels have no current line. So when a signal handler raises during them, the exception goes to
- * the `except` clause that covers the longest run of tensor calls. */
 static void note_tensor_work(bl_recording_state *state) {
-    uint64_t clause = innermost_except_clause(state->recorder.interpreter);
-    if (state->last_region.length == 0 || clause != state->last_region.clause)
-        state->last_region = (bl_try_region){
-            .clause = clause,
-            .start = {clause != 0 ? state->instruction_count : 0, state->operation_count > 0}};
-    if (++state->last_region.length > state->longest_region.length)
-        state->longest_region = state->last_region;
-    state->recorder.is_updating = false;
+    for (bl_clause_kind kind = 0; kind < BL_CLAUSE_KIND_COUNT; kind++) {
+        uint64_t clause = innermost_clause(state->recorder.interpreter, kind);
+        bl_try_region *last = &state->last_regions[kind];
+        if (last->length == 0 || clause != last->clause)
+            *last = (bl_try_region){
+                .clause = clause,
+                .start = {clause != 0 ? state->instruction_count : 0, state->operation_count > 0}};
+        if (++last->length > state->longest_regions[kind].length)
+            state->longest_regions[kind] = *last;
+    }
 }
 
 /* Whether a limit ends the segment before the next instruction. */
@@ -145,11 +145,14 @@ bl_continuation bl_record_until_end(bl_recording_state *state) {
         bl_continuation continuation;
         if (ends_at_limit(state, &continuation))
             return continuation;
-        bl_step step = bl_review_load(recorder, bl_record_instruction(recorder));
+        bl_preview_store(recorder);
+        bl_step step = bl_review_instruction(recorder, bl_record_instruction(recorder));
         if (step.kind == BL_STEP_STOP)
             return continuation_of(recorder->cause.reason);
         size_t operation_count = bl_tensors_operation_count(recorder->tensors);
+        bool precedes_update = false;
         if (operation_count != state->operation_count) {
+            precedes_update = bl_begin_stretch(recorder);
             note_tensor_work(state);
             step = bl_interpreter_poll_after(interpreter, step);
         }
@@ -180,6 +183,8 @@ bl_continuation bl_record_until_end(bl_recording_state *state) {
         /* On a cached call the check would read it before the warning is in it. */
         if (bl_source_of(recorder, recorder->warning_log) != NULL)
             return split_for(recorder, BL_REASON_UNRECORDED, "reading the list of caught warnings");
+        if (precedes_update && !raises)
+            return split_for(recorder, BL_REASON_SHARED_STATE, "what is updated after this line");
         if (tests_loop_flag)
             return split_for(recorder, BL_REASON_SHARED_STATE, recorder->flag_name);
         if (step.kind == BL_STEP_VALUE && interpreter->stack.count == depth &&

@@ -70,6 +70,7 @@ static bool begin(bl_recording_state *state) {
         interpreter->stack.items[depth].trip_count = interpreter->stack.items[depth].idle_trip_count = 0;
         recorder->entry_visible_count += interpreter->stack.items[depth].bytecode->kind != BL_POLYFILL_CODE;
     }
+    recorder->stretch = 1;
     recorder->has_other_threads =
         recorder->options->export == NULL && bl_has_other_threads(interpreter->thread);
     recorder->hooks = bl_tensor_hooks(recorder);
@@ -116,7 +117,7 @@ static void finish(bl_recording_state *state, bl_continuation continuation) {
     bl_guard_ids(recorder);
     result->was_disturbed = recorder->is_abandoned || !bl_containers_are_intact(recorder);
     if (!result->is_refused && !state->request->is_discarded && !result->was_disturbed &&
-        bl_settle_exchanges(recorder))
+        bl_settle_updates(recorder))
         result->segment = bl_make_segment(state, continuation);
 }
 
@@ -137,6 +138,7 @@ static void end(bl_recording_state *state) {
         Py_DECREF(recorder->finalizables.items[index].object);
     bl_free((void *)recorder->symbol_names.items);
     bl_free(recorder->effects.items);
+    bl_free(recorder->updates.items);
     bl_free(recorder->finalizables.items);
     bl_free(recorder->distinct.items);
     bl_free(recorder->decisions.items);

@@ -2,9 +2,10 @@
 #ifndef BL_FRONTEND_PYTHON_RECORDER_RECORDING_STATE_H
 #define BL_FRONTEND_PYTHON_RECORDER_RECORDING_STATE_H
 
+#include "frontend/python/cpython/bytecode/flow.h"
 #include "frontend/python/recorder/recording.h"
 
-/* Tensor calls in a row that have the same `except` clause around them. */
+/* Tensor calls in a row that have the same clause around them. */
 typedef struct bl_try_region {
     uint64_t clause; /* Zero for none. */
     size_t length;
@@ -17,7 +18,7 @@ typedef struct bl_recording_state {
     int entry_offset;
     size_t operation_count, idle_instructions, sources_at_last_operation;
     size_t instruction_count; /* Of the program's own. */
-    bl_try_region last_region, longest_region;
+    bl_try_region last_regions[BL_CLAUSE_KIND_COUNT], longest_regions[BL_CLAUSE_KIND_COUNT];
     bl_step pending; /* The outcome of an instruction that ran outside the segment. */
     bl_recording_result result;
 } bl_recording_state;

@@ -94,6 +94,19 @@ def test_except_clause_inside_the_call_gets_the_exception(fired):
     assert_compiled(compiled, traces=2)
 
 
+def test_context_manager_inside_the_call_gets_the_exception(fired):
+    def guarded(x):
+        with contextlib.suppress(Deadline):
+            return long_work(x)
+        return None
+
+    compiled = brushless.compile(guarded)
+    compiled(WEIGHT)
+    with signal_in_the_kernels():
+        assert compiled(WEIGHT) is None
+    assert_compiled(compiled, traces=2)
+
+
 def test_lock_is_released_whenever_the_signal_comes(fired):
     lock, dice = threading.Lock(), random.Random(0)
 

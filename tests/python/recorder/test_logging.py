@@ -115,6 +115,27 @@ def test_print_that_fails_is_caught_where_it_stands(run):
         run(work, vector(), word, [])
 
 
+def test_log_file_that_cannot_be_opened_is_caught_where_it_stands(tmp_path):
+    logger, handler = logging.Logger("test"), logging.FileHandler(tmp_path / "log", delay=True)
+    logger.addHandler(handler)
+
+    def work(x):
+        try:
+            logger.warning("step")
+        except OSError:
+            return x * 3
+        return x * 2
+
+    compiled = brushless.compile(work)
+    for _ in range(3):
+        compiled(vector())
+    handler.close()
+    (tmp_path / "log").unlink()
+    (tmp_path / "log").mkdir()
+    assert compiled(torch.ones(3)).tolist() == [3, 3, 3]
+    assert_compiled(compiled)
+
+
 @like_eager(fullgraph=True, traces=2)
 def test_is_enabled_for_is_guarded(run):
     logger = logger_into([])

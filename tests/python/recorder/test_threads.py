@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import enum
+import heapq
 import itertools
 import logging
 import re
@@ -82,6 +83,19 @@ def counters():
         global total
         total += 1
 
+    def with_default():
+        entries["other"] = entries.get("other", 0) + 1
+
+    def by_name():
+        for name in ["count"]:
+            setattr(state, name, getattr(state, name) + 1)
+
+    def next_key():
+        entries[len(entries)] = None
+
+    def from_last():
+        items.append(items[-1] + 1)
+
     before = total
     return {
         "attribute": (attribute, lambda: state.count),
@@ -89,6 +103,10 @@ def counters():
         "entry": (entry, lambda: entries["count"]),
         "absent entry": (absent_entry, lambda: sum(missing.values())),
         "item": (item, lambda: items[0]),
+        "default": (with_default, lambda: entries["other"]),
+        "by name": (by_name, lambda: state.count),
+        "next key": (next_key, lambda: len(entries) - 1),
+        "from last": (from_last, lambda: items[-1]),
         "closure": (closure, lambda: cell),
         "global": (module_global, lambda: total - before),
     }
@@ -124,6 +142,74 @@ def test_each_job_is_taken_once(kind):
     assert_compiled(compiled)
 
 
+def test_update_with_a_break_inside_is_written_before_later_kernels():
+    state = types.SimpleNamespace(count=0)
+    one = brushless.disable(lambda: 1)
+
+    def counted():
+        state.count += one()
+        return work()
+
+    compiled = brushless.compile(counted)
+    # CPython may switch threads inside the call too, but not at this interval.
+    sys.setswitchinterval(100)
+    call_in_threads(compiled, thread_count=1, call_count=4)
+    call_in_threads(compiled)
+    assert state.count == 4 + THREAD_COUNT * CALL_COUNT
+    assert_compiled(compiled)
+
+
+def test_test_and_removal_are_not_parted_by_kernels():
+    table = {}
+
+    def toggle():
+        result = work()
+        if "key" in table:
+            del table["key"]
+        else:
+            table["key"] = None
+        return result
+
+    compiled = brushless.compile(toggle, fullgraph=True)
+    sys.setswitchinterval(100)
+    assert all(map(torch.is_tensor, call_in_threads(compiled))) and not table
+    assert_compiled(compiled)
+
+
+def test_test_and_unknown_call_are_not_parted_by_kernels():
+    heap = []
+
+    def toggle():
+        result = work()
+        if heap:
+            heapq.heappop(heap)
+        else:
+            heapq.heappush(heap, 1)
+        return result
+
+    compiled = brushless.compile(toggle)
+    sys.setswitchinterval(100)
+    assert all(map(torch.is_tensor, call_in_threads(compiled))) and not heap
+    assert_compiled(compiled)
+
+
+def test_busy_flag_keeps_other_threads_out():
+    state = types.SimpleNamespace(is_busy=False)
+
+    def exclusive():
+        if state.is_busy:
+            return None
+        state.is_busy = True
+        result = work()
+        state.is_busy = False
+        return result
+
+    compiled = brushless.compile(exclusive, fullgraph=True)
+    call_in_threads(compiled, thread_count=1, call_count=4)
+    assert any(result is None for result in call_in_threads(compiled, call_count=5 * CALL_COUNT))
+    assert_compiled(compiled)
+
+
 def test_one_thread_wins_a_default():
     table, keys = {}, itertools.count()
 
@@ -155,7 +241,8 @@ def test_setting_that_is_put_back_does_not_split():
     def scaled():
         previous, state.scale = state.scale, 2
         result = work() * state.scale
-        state.scale = previous
+        if state.scale:
+            state.scale = previous
         return result
 
     compiled = brushless.compile(scaled)
@@ -176,6 +263,29 @@ def test_own_containers_and_iterators_do_not_split():
     for result in call_in_threads(lambda: compiled(vector(), offset=2), thread_count=1, call_count=3):
         torch.testing.assert_close(result, loop(vector(), offset=2))
     assert [finding.kind for finding in brushless.explain(compiled).findings] == ["graph break"]
+
+
+def test_lone_thread_guards_an_update_that_ends_after_a_break():
+    script = """
+        import sys, threading, time, types, brushless, torch
+        state, weight = types.SimpleNamespace(calls=0), torch.eye(192)
+
+        @brushless.compile
+        def counted():
+            result = weight @ weight
+            state.calls += time.time() > 0
+            return result
+
+        counted()
+        sys.setswitchinterval(100)
+        threads = [threading.Thread(target=lambda: [counted() for _ in range(100)]) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        print(state.calls)
+    """
+    assert run_python(script) == "301\n"
 
 
 def test_segment_of_a_lone_thread_is_whole_and_is_not_used_beside_others():
@@ -201,7 +311,7 @@ def test_segment_of_a_lone_thread_is_whole_and_is_not_used_beside_others():
     assert run_python(script) == "0\n303 0\n"
 
 
-@pytest.mark.parametrize("kind", ["event", "attribute", "while", "none", "list"])
+@pytest.mark.parametrize("kind", ["event", "attribute", "while", "none", "list", "text", "member"])
 def test_cancel_flag_ends_a_loop(kind):
     event, state, started = (
         threading.Event(),
@@ -237,6 +347,20 @@ def test_cancel_flag_ends_a_loop(kind):
             x = (x @ x).tanh()
         return x
 
+    def on_text(x):
+        for trip in range(100):
+            if state.error == "stop":
+                return trip
+            x = (x @ x).tanh()
+        return x
+
+    def on_member(x):
+        for trip in range(100):
+            if "stop" in state.errors:
+                return trip
+            x = (x @ x).tanh()
+        return x
+
     def on_while(x):
         trip = 0
         while trip < 100 and not state.is_cancelled:
@@ -245,7 +369,7 @@ def test_cancel_flag_ends_a_loop(kind):
 
     compiled = brushless.compile(locals()[f"on_{kind}"])
     x = torch.eye(256)
-    assert torch.is_tensor(compiled(x)) and torch.is_tensor(compiled(x))
+    assert all(map(torch.is_tensor, call_in_threads(lambda: compiled(x), thread_count=1, call_count=2)))
 
     def cancel():
         started.wait()

@@ -26,6 +26,8 @@ def _handles_plainly(handler: Any) -> bool:
         and not handler.filters
         and (handler.formatter is None or type(handler.formatter) is logging.Formatter)
         and type(getattr(handler, "stream", None)) in _PLAIN_STREAMS
+        # Opening its file may fail.
+        and not (type(handler) is logging.FileHandler and handler.stream is None)
     )
 
 

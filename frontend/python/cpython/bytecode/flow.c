@@ -34,12 +34,15 @@ static bool stores_what_is_loaded(const bl_instruction *store, const bl_instruct
 
 /* Looks ahead of a load for a store to the same name. CPython may switch threads in any call, so an exchange
  * holds no call. `self.calls += len(x)` counts all the same, since programmers take it for atomic. */
-static bl_update_kind find_store(const bl_bytecode *bytecode, const bl_instruction *load, int offset,
-                                 int budget, bool has_branched) {
+static bl_update_kind find_store(bl_bytecode *bytecode, const bl_instruction *load, int offset, int budget,
+                                 bool has_branched) {
     for (bool has_computed = false; budget > 0; budget--) {
-        const bl_instruction *instruction = &bytecode->instructions[offset];
-        if (stores_what_is_loaded(instruction, load))
-            return has_computed && !has_branched ? BL_COMPUTED_UPDATE : BL_EXCHANGE;
+        bl_instruction *instruction = &bytecode->instructions[offset];
+        if (stores_what_is_loaded(instruction, load)) {
+            bool is_computed = has_computed && !has_branched;
+            instruction->ends_update |= is_computed;
+            return is_computed ? BL_COMPUTED_UPDATE : BL_EXCHANGE;
+        }
         bool calls = instruction->operation == BL_DO_CALL || instruction->operation == BL_DO_CALL_UNPACKED;
         has_branched |= can_jump(instruction);
         has_computed |= calls || (instruction->operation == BL_DO_APPLY && instruction->delivery == BL_PUSH &&
@@ -123,10 +126,11 @@ static bool is_except_clause(const bl_bytecode *bytecode, int handler) {
     return matches_exception(instruction);
 }
 
-int bl_except_clause_of(const bl_bytecode *bytecode, int offset) {
+int bl_clause_of(const bl_bytecode *bytecode, int offset, bl_clause_kind kind) {
     int handler = bytecode->instructions[offset].handler;
     for (int depth = 0; depth < HORIZON && handler != BL_NO_HANDLER; depth++) {
-        if (is_except_clause(bytecode, handler))
+        if (kind == BL_EXCEPT_CLAUSE ? is_except_clause(bytecode, handler)
+                                     : bytecode->instructions[handler].operation == BL_DO_PUSH_HANDLED)
             return handler;
         handler = bytecode->instructions[handler].handler;
     }

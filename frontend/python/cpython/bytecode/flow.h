@@ -9,8 +9,15 @@ void bl_find_updates(bl_bytecode *bytecode);
 /* Whether the instruction at this offset is a branch with one way that can come back to it, and one that
  * cannot. */
 bool bl_can_leave_loop(const bl_bytecode *bytecode, int offset);
-/* Where the innermost `except` clause around it begins, or BL_NO_HANDLER. */
-int bl_except_clause_of(const bl_bytecode *bytecode, int offset);
+
+typedef enum bl_clause_kind {
+    BL_EXCEPT_CLAUSE,
+    BL_ANY_CLAUSE, /* Also a `finally`, or the exit of a `with`. */
+    BL_CLAUSE_KIND_COUNT,
+} bl_clause_kind;
+
+/* Where the innermost such clause around it begins, or BL_NO_HANDLER. */
+int bl_clause_of(const bl_bytecode *bytecode, int offset, bl_clause_kind kind);
 
 /* Whether an exception that is raised at this offset leaves the frame, and runs nothing on its way but the
  * tests of `except` clauses. Those may only name globals, and `misses` must hold for each name. */

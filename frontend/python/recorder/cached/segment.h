@@ -13,7 +13,7 @@ typedef struct bl_python_read {
 
 /* Where a cached call raises the exception of a signal that stopped its kernels. */
 typedef struct bl_interrupt_point {
-    size_t instruction; /* Counts the program's own, from 1. Zero if no `except` clause is there to reach. */
+    size_t instruction; /* Counts the program's own, from 1. Zero if no clause is there to reach. */
     bool follows_tensor_work;
 } bl_interrupt_point;
 

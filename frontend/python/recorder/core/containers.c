@@ -4,6 +4,7 @@
 #include "frontend/python/recorder/core/keys.h"
 #include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/python_reads.h"
+#include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/sources.h"
 #include "frontend/python/recorder/core/stops.h"
 
@@ -103,6 +104,7 @@ static Py_ssize_t length_of(PyObject *container) {
 
 Py_ssize_t bl_specialize_length(bl_recorder *recorder, PyObject *container) {
     bl_source *source = bl_source_of(recorder, container);
+    bl_note_whole_read(recorder, source);
     if (source == NULL || source->contents.is_tracked || source->guards.length >= 0)
         return length_of(container);
     source->guards.has_type = source->contents.is_read = true;
@@ -116,6 +118,7 @@ Py_ssize_t bl_specialize_length(bl_recorder *recorder, PyObject *container) {
 
 bool bl_length_varies(bl_recorder *recorder, PyObject *container) {
     bl_source *source = bl_source_of(recorder, container);
+    bl_note_whole_read(recorder, source);
     if (source == NULL || source->contents.is_tracked || source->guards.length >= 0 ||
         source->contents.keys_at_entry != NULL)
         return false;
@@ -162,6 +165,7 @@ bl_step bl_read_length(bl_recorder *recorder, PyObject *container) {
 
 bl_step bl_read_truth(bl_recorder *recorder, PyObject *container) {
     bl_source *source = bl_source_of(recorder, container);
+    bl_note_whole_read(recorder, source);
     if (!can_count(recorder, source))
         return bl_stop(recorder, BL_REASON_UNRECORDED, "the length of %s, after a write to it",
                        bl_object_name(recorder, container));
@@ -243,8 +247,10 @@ bool bl_prepare_key(bl_recorder *recorder, PyObject *dict, PyObject *key) {
 PyObject *bl_read_entry(bl_recorder *recorder, PyObject *dict, PyObject *key) {
     PyObject *current = PyDict_GetItem(dict, key);
     bl_source *source = bl_source_of(recorder, dict);
-    if (source == NULL || source->contents.is_tracked)
+    if (source == NULL || source->contents.is_tracked) {
+        bl_note_whole_read(recorder, source);
         return current;
+    }
     bl_source *place = bl_entry_place(recorder, source, key);
     if (place == NULL || place->fetch == BL_FETCH_ENTRY || place->place.write_count > 0)
         return bl_source_read(recorder, place, current);
@@ -379,6 +385,7 @@ bool bl_track_elements(bl_recorder *recorder, PyObject *container) {
         !PyAnySet_Check(container) && !PySlice_Check(container) && !is_deque(container))
         return false;
     bl_source *source = bl_source_of(recorder, container);
+    bl_note_whole_read(recorder, source);
     if (source == NULL || source->contents.is_tracked)
         return true;
     source->guards.has_type = source->contents.is_read = true;

@@ -48,6 +48,7 @@ static void add_write(bl_recorder *recorder, bl_source *place, bl_effect write, 
                       Py_ssize_t count, PyObject *value) {
     if (place == NULL || recorder->is_abandoned)
         return;
+    bl_note_shared_write(recorder, place->parent, place);
     bl_effect *last = place->place.write_count > 0 && place->place.last_write >= recorder->observed_effects
                           ? &recorder->effects.items[place->place.last_write]
                           : NULL;
@@ -91,6 +92,7 @@ static bool dropping_needs_split(PyObject *old_value) {
 
 static bl_step write_under_lazy_key(bl_recorder *recorder, bl_source *dict, PyObject *const *operands,
                                     bool is_ordered) {
+    bl_note_shared_write(recorder, dict, NULL);
     if ((dict->contents.lazy_keys == NULL && (dict->contents.lazy_keys = PyList_New(0)) == NULL) ||
         PyList_Append(dict->contents.lazy_keys, operands[1]) < 0)
         bl_abandon(recorder);
@@ -118,7 +120,6 @@ bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyO
             (source->contents.keys_at_entry = bl_keys_of(dict)) == NULL)
             bl_abandon(recorder);
         source->contents.is_written = true;
-        bl_note_shared_write(recorder);
         if (value != NULL && bl_key_stays_lazy(recorder, dict, key))
             return write_under_lazy_key(recorder, source, operands, is_ordered);
         place = bl_entry_place(recorder, source, key);
@@ -143,7 +144,6 @@ bl_step bl_write_field(bl_recorder *recorder, PyObject *object, size_t offset, P
         if (recorder->options->export != NULL)
             (void)bl_read_field(recorder, object, offset);
         source->guards.has_type = source->contents.is_written = true;
-        bl_note_shared_write(recorder);
         add_write(recorder, bl_source_place(recorder, BL_FETCH_FIELD, source, (intptr_t)offset),
                   (bl_effect){.build = bl_build_field, .detail = (intptr_t)offset}, operands, count, value);
     }
@@ -157,6 +157,7 @@ bl_step bl_append(bl_recorder *recorder, PyObject *list, PyObject *item) {
     if (step.value == NULL || source == NULL)
         return step;
     source->guards.has_type = source->contents.is_written = true;
+    bl_note_shared_write(recorder, source, NULL);
     source->contents.grown_by += !source->contents.is_tracked;
     if (source->contents.is_tracked)
         source->contents.fingerprint = bl_hash_combine(source->contents.fingerprint, (uintptr_t)item);

@@ -56,6 +56,12 @@ typedef struct bl_decision {
     bool answer;
 } bl_decision;
 
+/* A write to something that was read in the same stretch. See sharing.h. */
+typedef struct bl_update {
+    size_t stretch;
+    const bl_source *place; /* NULL if no later write can undo it. */
+} bl_update;
+
 typedef struct bl_recorder {
     bl_interpreter *interpreter;
     const bl_options *options;
@@ -78,10 +84,14 @@ typedef struct bl_recorder {
 
     /* See sharing.h. */
     bool has_other_threads;
-    bl_source *last_place;                /* That the current instruction has read. */
-    bool is_updating;                     /* An update has read its value since the last tensor work. */
-    bool has_update;                      /* An update has written its value. */
-    bool has_loaded_flag;                 /* No operator has followed its load yet. */
+    size_t stretch;
+    BL_ARRAY(bl_update) updates;
+    bl_source *last_place; /* That the current instruction has read. */
+    bool is_updating;      /* An update has read its value since the last tensor work. */
+    bool has_update;       /* An update has written its value. */
+    bool has_loaded_flag;  /* No operator has followed its load yet. */
+    bool has_read_state;   /* The condition that is being computed may depend on outside state. */
+    bool follows_literal;
     const char *updated_name, *flag_name; /* Of the last of each, for findings. */
 
     bl_mode_stack modes;

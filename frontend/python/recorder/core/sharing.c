@@ -4,6 +4,11 @@
 #include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/stops.h"
 
+static bool is_mutable_container(PyObject *value) {
+    return PyDict_Check(value) || PyList_Check(value) || PySet_Check(value) ||
+           Py_IS_TYPE(value, (PyTypeObject *)bl_object_at("collections:deque"));
+}
+
 static Py_ssize_t count_slots_holding(const bl_frame *frame, PyObject *value) {
     Py_ssize_t count = 0;
     for (int slot = 0; slot < bl_frame_height(frame); slot++)
@@ -25,9 +30,7 @@ static int is_shared_iterator(PyObject *part, void *depth) {
 }
 
 Py_ssize_t bl_count_private_references(const bl_recorder *recorder, PyObject *owner, PyObject *value) {
-    if (value == NULL ||
-        !(PyIter_Check(value) || PyDict_Check(value) || PyList_Check(value) || PySet_Check(value) ||
-          PyCell_Check(value) || Py_IS_TYPE(value, (PyTypeObject *)bl_object_at("collections:deque"))))
+    if (value == NULL || !(PyIter_Check(value) || PyCell_Check(value) || is_mutable_container(value)))
         return 0;
     Py_ssize_t count = count_slots_holding(bl_frame_of(owner), value);
     for (size_t depth = 0; depth < recorder->interpreter->stack.count; depth++) {
@@ -62,19 +65,80 @@ static bool has_tensor_work(const bl_recorder *recorder) {
     return bl_tensors_operation_count(recorder->tensors) > 0;
 }
 
+/* Without other threads the segment may go on, and its check tests that there still are none. */
+static bool has_other_threads(bl_recorder *recorder) {
+    recorder->has_update |= !recorder->has_other_threads;
+    return recorder->has_other_threads;
+}
+
+static uint64_t history_path_of(size_t stretch) {
+    static const char unique = 0;
+    return bl_hash_combine((uintptr_t)&unique, stretch);
+}
+
+static bool is_known_to_update(bl_recorder *recorder, size_t stretch) {
+    return bl_history_varies(recorder->history, history_path_of(stretch), 0);
+}
+
+bool bl_begin_stretch(bl_recorder *recorder) {
+    recorder->stretch++;
+    recorder->is_updating = recorder->has_read_state = false;
+    return recorder->has_other_threads && is_known_to_update(recorder, recorder->stretch);
+}
+
+void bl_note_place_read(bl_recorder *recorder, bl_source *place) {
+    recorder->last_place = place;
+    if (place->place.write_count == 0)
+        place->place.read_stretch = place->parent->contents.read_stretch = recorder->stretch;
+}
+
+void bl_note_whole_read(bl_recorder *recorder, bl_source *container) {
+    if (container == NULL || container->object == NULL || !is_mutable_container(container->object))
+        return;
+    container->contents.whole_read_stretch = container->contents.read_stretch = recorder->stretch;
+    recorder->has_read_state = true;
+}
+
+static void add_update(bl_recorder *recorder, const bl_source *place) {
+    if (!BL_APPEND(recorder->updates, ((bl_update){recorder->stretch, place})))
+        bl_abandon(recorder);
+}
+
 bool bl_update_needs_split(bl_recorder *recorder, PyObject *container) {
     if (!is_shared(recorder, container))
         return false;
-    recorder->has_update |= !recorder->has_other_threads;
-    return recorder->has_other_threads;
+    if (!PyIter_Check(container) &&
+        bl_source_of(recorder, container)->contents.read_stretch == recorder->stretch)
+        add_update(recorder, NULL);
+    return has_other_threads(recorder);
 }
 
 bl_step bl_stop_for_update(bl_recorder *recorder, PyObject *container) {
     return bl_stop(recorder, BL_REASON_SHARED_CALL, "%s", bl_object_name(recorder, container));
 }
 
-void bl_note_shared_write(bl_recorder *recorder) {
+static bool is_tester_running(const bl_recorder *recorder, const bl_source *place) {
+    for (size_t depth = 0; depth < recorder->interpreter->stack.count; depth++)
+        if (recorder->interpreter->stack.items[depth].bytecode == place->place.tested_by)
+            return true;
+    return false;
+}
+
+void bl_note_shared_write(bl_recorder *recorder, const bl_source *container, bl_source *place) {
+    if (place != NULL && place->place.write_count == 1)
+        place->place.is_lock |= is_tester_running(recorder, place);
     recorder->has_update |= recorder->is_updating;
+    size_t stretch = recorder->stretch;
+    bool was_read = place != NULL ? place->place.read_stretch == stretch ||
+                                        container->contents.whole_read_stretch == stretch
+                                  : container->contents.read_stretch == stretch;
+    if (!was_read || !is_shared(recorder, container->traced))
+        return;
+    add_update(recorder, place);
+    if (is_known_to_update(recorder, stretch)) {
+        recorder->has_update = true;
+        recorder->updated_name = bl_object_name(recorder, container->traced);
+    }
 }
 
 bool bl_must_publish_update(const bl_recorder *recorder) {
@@ -84,7 +148,7 @@ bool bl_must_publish_update(const bl_recorder *recorder) {
 /* False if the segment must end first, so that the read is made after its kernels. */
 static bool begin_update(bl_recorder *recorder, const char *name) {
     recorder->updated_name = name;
-    recorder->is_updating = !recorder->has_other_threads || !has_tensor_work(recorder);
+    recorder->is_updating = !has_tensor_work(recorder) || !has_other_threads(recorder);
     return recorder->is_updating;
 }
 
@@ -104,21 +168,27 @@ static bool loads_shared_place(const bl_recorder *recorder) {
            (!PyTuple_Check(holder) && !bl_torch_is_tensor(holder) && is_shared(recorder, holder));
 }
 
-/* Most exchanges save a setting and restore it within the segment, so they need no write at all. One counts
- * as an update only once an earlier trace has found that it is not undone. */
-static bool may_be_put_back(bl_recorder *recorder, const bl_activation *activation, bl_source *place) {
-    uint64_t site = bl_hash_combine(activation->bytecode->id, (uint64_t)activation->offset);
-    if (place == NULL || bl_history_varies(recorder->history, site, 0))
-        return false;
-    place->place.exchange_site = site;
-    return true;
+static const char *name_of_place(bl_place_kind kind, const bl_instruction *instruction) {
+    return kind == BL_ATTRIBUTE || kind == BL_GLOBAL ? bl_text_of(instruction->object)
+                                                     : "a value on this line";
+}
+
+/* What is computed from anything but a value such as a number or a date may give up the GIL in eager too. */
+static bool is_plain_value(PyObject *value) {
+    return !PyObject_IS_GC(value) && value != Py_None;
+}
+
+void bl_preview_store(bl_recorder *recorder) {
+    const bl_activation *activation = bl_interpreter_top(recorder->interpreter);
+    const bl_instruction *store = bl_current_instruction(activation);
+    if (store->ends_update && activation->source != NULL && !recorder->is_updating &&
+        !has_tensor_work(recorder) && activation->bytecode->kind != BL_POLYFILL_CODE &&
+        store->input_count > 0 && is_plain_value(bl_instruction_input(activation->frame, store)))
+        (void)begin_update(recorder, name_of_place(store->stored, store));
 }
 
 static const char *name_of_loaded(bl_recorder *recorder, const bl_instruction *load, bl_source *place) {
-    if (place != NULL)
-        return bl_source_name(recorder, place);
-    return load->loaded == BL_ATTRIBUTE || load->loaded == BL_GLOBAL ? bl_text_of(load->object)
-                                                                     : "a value on this line";
+    return place != NULL ? bl_source_name(recorder, place) : name_of_place(load->loaded, load);
 }
 
 /* A branch on a value's truth, or on whether it is None. */
@@ -126,53 +196,112 @@ static bool is_test(const bl_instruction *instruction) {
     return instruction->delivery >= BL_JUMP_IF_TRUE && instruction->delivery <= BL_JUMP_IF_FALSE_OR_POP;
 }
 
-bl_step bl_review_load(bl_recorder *recorder, bl_step step) {
+static bool is_number(PyObject *value) {
+    return PyLong_CheckExact(value) || PyFloat_CheckExact(value);
+}
+
+/* Follows a condition such as `self.state != "running"` or `request in cancelled` from its read to its
+ * branch. Two numbers that are no literals, as in `step < self.step_count`, are taken for a loop's bounds. */
+static void follow_condition(bl_recorder *recorder, const bl_source *place, bl_step step) {
+    const bl_activation *activation = bl_interpreter_top(recorder->interpreter);
+    const bl_instruction *instruction = bl_current_instruction(activation);
+    bool is_bound = instruction->operation == BL_DO_APPLY && instruction->input_count == 2 &&
+                    !recorder->follows_literal && is_number(bl_frame_peek(activation->frame, 1)) &&
+                    is_number(bl_frame_peek(activation->frame, 2));
+    bool stores = instruction->stored != BL_NO_PLACE || instruction->operation == BL_DO_STORE_LOCAL ||
+                  instruction->operation == BL_DO_STORE_AND_LOAD || instruction->operation == BL_DO_STORE_TWO;
+    recorder->follows_literal = instruction->operation == BL_DO_CONSTANT;
+    if (is_bound || stores)
+        recorder->has_read_state = false;
+    else if (place != NULL && step.kind == BL_STEP_VALUE && step.value != NULL)
+        recorder->has_read_state |=
+            !PyCallable_Check(step.value) && !PyModule_Check(step.value) && !bl_torch_is_tensor(step.value);
+}
+
+/* It may change its arguments, as in `if heap: heapq.heappop(heap)`. */
+static void note_unknown_call(bl_recorder *recorder, const bl_frame *frame, const bl_instruction *call) {
+    for (int depth = 1; depth <= call->input_count; depth++) {
+        const bl_source *source = bl_source_of(recorder, bl_frame_peek(frame, depth));
+        if (source != NULL && source->contents.whole_read_stretch == recorder->stretch &&
+            is_shared(recorder, source->traced))
+            add_update(recorder, NULL);
+    }
+}
+
+static bl_step review_load(bl_recorder *recorder, bl_source *place, bl_step step) {
     const bl_activation *activation = bl_interpreter_top(recorder->interpreter);
     const bl_instruction *load = bl_current_instruction(activation);
-    bl_source *place = recorder->last_place;
-    recorder->last_place = NULL;
-    if (load->loaded == BL_NO_PLACE || step.kind != BL_STEP_VALUE || recorder->ran_outside ||
-        activation->bytecode->kind == BL_POLYFILL_CODE)
-        return step;
-    recorder->has_loaded_flag = activation->bytecode->kind == BL_USER_CODE &&
-                                (PyBool_Check(step.value) ||
-                                 (place != NULL && is_test(&activation->bytecode->instructions[load->next])));
+    const bl_instruction *next = &activation->bytecode->instructions[load->next];
+    if (next->function == bl_object_at("operator:truth") && !is_test(next))
+        next = &activation->bytecode->instructions[next->next];
+    bool is_tested = place != NULL && is_test(next);
+    bool is_own_value = place != NULL && place->place.write_count > 0;
+    if (is_tested && !is_own_value)
+        place->place.tested_by = activation->bytecode;
+    recorder->has_loaded_flag =
+        activation->bytecode->kind == BL_USER_CODE && (PyBool_Check(step.value) || is_tested);
     if (recorder->has_loaded_flag)
         recorder->flag_name = name_of_loaded(recorder, load, place);
-    /* What is computed from anything but a number or a string may give up the GIL in eager too. */
-    bool is_update =
-        load->update == BL_EXCHANGE || (load->update == BL_COMPUTED_UPDATE && bl_is_scalar(step.value));
-    bool is_own_value = place != NULL && place->place.write_count > 0;
+    /* An exchange of a place may be undone later, so it is left to its write. */
+    bool is_update = load->update == BL_EXCHANGE
+                         ? place == NULL
+                         : load->update == BL_COMPUTED_UPDATE && is_plain_value(step.value);
     if (!is_update || is_own_value || !loads_shared_place(recorder) ||
-        (load->update == BL_EXCHANGE && may_be_put_back(recorder, activation, place)) ||
         begin_update(recorder, name_of_loaded(recorder, load, place)))
         return step;
     Py_DECREF(step.value);
     return bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", recorder->updated_name);
 }
 
-bool bl_settle_exchanges(bl_recorder *recorder) {
-    bool has_lasting = false;
-    for (size_t index = 0; has_tensor_work(recorder) && index < recorder->sources.count; index++) {
-        const bl_source *place = recorder->sources.items[index];
-        if (place->place.exchange_site != 0 && place->place.write_count > 0 &&
-            place->place.last_write < recorder->effects.count &&
-            !recorder->effects.items[place->place.last_write].is_undone) {
-            bl_history_expect_change(recorder->history, place->place.exchange_site);
-            has_lasting = true;
-        }
+bl_step bl_review_instruction(bl_recorder *recorder, bl_step step) {
+    const bl_activation *activation = bl_interpreter_top(recorder->interpreter);
+    const bl_instruction *instruction = bl_current_instruction(activation);
+    bl_source *place = recorder->last_place;
+    recorder->last_place = NULL;
+    if (recorder->ran_outside || activation->bytecode->kind == BL_POLYFILL_CODE)
+        return step;
+    if (step.kind == BL_STEP_STOP && instruction->operation == BL_DO_CALL &&
+        bl_reason_table[recorder->cause.reason].consequence == BL_GRAPH_BREAK)
+        note_unknown_call(recorder, activation->frame, instruction);
+    follow_condition(recorder, place, step);
+    return instruction->loaded != BL_NO_PLACE && step.kind == BL_STEP_VALUE
+               ? review_load(recorder, place, step)
+               : step;
+}
+
+static bool is_lasting(const bl_recorder *recorder, const bl_source *place) {
+    return place == NULL || place->place.is_lock || place->place.last_write >= recorder->effects.count ||
+           !recorder->effects.items[place->place.last_write].is_undone;
+}
+
+bool bl_settle_updates(bl_recorder *recorder) {
+    bool has_found_one = false;
+    for (size_t index = 0; has_tensor_work(recorder) && index < recorder->updates.count; index++) {
+        bl_update update = recorder->updates.items[index];
+        if (!is_lasting(recorder, update.place))
+            continue;
+        has_found_one |= has_other_threads(recorder) && !is_known_to_update(recorder, update.stretch);
+        bl_history_expect_change(recorder->history, history_path_of(update.stretch));
     }
-    recorder->has_update |= has_lasting;
-    return !has_lasting || !recorder->has_other_threads;
+    return !has_found_one;
 }
 
 bool bl_tests_loop_flag(bl_recorder *recorder, bl_step step) {
     const bl_activation *activation = bl_interpreter_top(recorder->interpreter);
     const bl_instruction *instruction = bl_current_instruction(activation);
-    if (!recorder->has_loaded_flag || step.kind != BL_STEP_VALUE || instruction->loaded != BL_NO_PLACE ||
+    if (step.kind != BL_STEP_VALUE || instruction->loaded != BL_NO_PLACE ||
         instruction->operation != BL_DO_APPLY)
         return false;
-    recorder->has_loaded_flag = false;
-    return is_test(instruction) && activation->trip_count > 0 && recorder->options->export == NULL &&
-           bl_can_leave_loop(activation->bytecode, activation->offset);
+    bool is_flag = recorder->has_loaded_flag, depends_on_state = recorder->has_read_state;
+    recorder->has_loaded_flag &=
+        instruction->function == bl_object_at("operator:truth") && !is_test(instruction);
+    if (!is_test(instruction) || activation->bytecode->kind == BL_POLYFILL_CODE)
+        return false;
+    recorder->has_read_state = false;
+    if (!is_flag)
+        recorder->flag_name = "the condition on this line";
+    return (is_flag || (depends_on_state && activation->bytecode->kind == BL_USER_CODE)) &&
+           activation->trip_count > 0 && recorder->options->export == NULL &&
+           bl_can_leave_loop(activation->bytecode, activation->offset) &&
+           (is_flag || has_other_threads(recorder));
 }

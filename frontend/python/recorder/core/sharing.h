@@ -11,7 +11,10 @@
  * this example splits before `self.calls`. If it has none, a segment may hold both, and its check tests that
  * there is still no other thread.
  *
- * An *exchange* is an update that stores an unrelated value, as `old, self.mode = self.mode, new` does. */
+ * A look at the bytecode finds the usual spellings before their read. The others, such as `d[k] = d.get(k, 0)
+ * + 1` or `if jobs: jobs.pop()`, show only at their write: it changes something that was read in the same
+ * *stretch*, which is the code between two tensor calls. Such a recording is dropped, and the next one splits
+ * around that stretch. A setting that is saved and put back within the segment is no update. */
 #ifndef BL_FRONTEND_PYTHON_RECORDER_CORE_SHARING_H
 #define BL_FRONTEND_PYTHON_RECORDER_CORE_SHARING_H
 
@@ -27,17 +30,24 @@ bool bl_update_needs_split(bl_recorder *recorder, PyObject *container);
 bl_step bl_stop_for_update(bl_recorder *recorder, PyObject *container);
 /* Declares the read that begins an update of the container. True if the segment must end first. */
 bool bl_must_split_before_update(bl_recorder *recorder, PyObject *container);
-/* Call it after a write to an outside object. */
-void bl_note_shared_write(bl_recorder *recorder);
+void bl_note_place_read(bl_recorder *recorder, bl_source *place);
+/* For a read that belongs to no single place, such as that of a length. The source may be NULL. */
+void bl_note_whole_read(bl_recorder *recorder, bl_source *container);
+/* `place` is NULL if the write belongs to none, as that of `append` does. */
+void bl_note_shared_write(bl_recorder *recorder, const bl_source *container, bl_source *place);
+/* Call it after a tensor call. True if the segment must end there, since an update is known to follow. */
+bool bl_begin_stretch(bl_recorder *recorder);
 /* Whether the segment must end before a torch call, so that other threads see its update first. */
 bool bl_must_publish_update(const bl_recorder *recorder);
 
+/* Call it before recording an instruction. It may be the store of an update whose load was in an earlier
+ * segment, as in `self.seconds += time.time() - start`. */
+void bl_preview_store(bl_recorder *recorder);
 /* Call it between recording an instruction and completing it. If the instruction is a load that begins an
  * update after tensor work, its step becomes a stop. */
-bl_step bl_review_load(bl_recorder *recorder, bl_step step);
-/* Call it when the recording ends. False if an exchange was not undone beside other threads. The segment
- * must then not be used, and the next trace treats that exchange as an update. */
-bool bl_settle_exchanges(bl_recorder *recorder);
+bl_step bl_review_instruction(bl_recorder *recorder, bl_step step);
+/* Call it when the recording ends. False if it has found an update too late, and must be dropped. */
+bool bl_settle_updates(bl_recorder *recorder);
 /* Whether an instruction that is not yet completed tests a flag that could end a loop of tensor work, as `if
  * self.cancelled: break` does. The next trip must then read the flag again. */
 bool bl_tests_loop_flag(bl_recorder *recorder, bl_step step);

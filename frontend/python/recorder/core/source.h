@@ -2,6 +2,7 @@
 #ifndef BL_FRONTEND_PYTHON_RECORDER_CORE_SOURCE_H
 #define BL_FRONTEND_PYTHON_RECORDER_CORE_SOURCE_H
 
+#include "frontend/python/cpython/bytecode/bytecode.h"
 #include "frontend/python/torch/bridge.h"
 
 typedef enum bl_fetch {
@@ -49,8 +50,10 @@ typedef struct bl_source_derivation {
 /* A source as a place in its parent: a field, an entry or a variable. */
 typedef struct bl_source_place_state {
     int write_count;
-    size_t last_write;             /* An index into the effects. */
-    uint64_t exchange_site;        /* Identifies the load that began an exchange of it, or is 0. */
+    size_t last_write;            /* An index into the effects. */
+    size_t read_stretch;          /* The last in which it was read, or 0. See sharing.h. */
+    const bl_bytecode *tested_by; /* The code that has branched on it, or NULL. */
+    bool is_lock; /* One function tests it, sets it and puts it back, to keep other threads out. */
     Py_ssize_t private_references; /* To its value. Zero unless this call's frames have them all. */
 } bl_source_place_state;
 
@@ -60,7 +63,9 @@ typedef struct bl_source_contents {
     bool is_rewritten;    /* By a call, so its places do not know whether they have changed. */
     bool is_behind_proxy; /* It may be a class's dict, whose values CPython caches without a reference. */
     bool is_tracked;      /* See bl_track_elements. */
-    PyObject *entries;    /* Source ids by key. */
+    /* The last stretches in which it was read as a whole, and in any way, or 0. See sharing.h. */
+    size_t whole_read_stretch, read_stretch;
+    PyObject *entries; /* Source ids by key. */
     PyObject *keys_at_entry;
     PyObject *lazy_keys;  /* A list of those written under, and specialized only if the dict is used again. */
     uint64_t fingerprint; /* Of a tracked container, to notice a change by other code. */

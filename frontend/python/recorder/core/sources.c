@@ -2,6 +2,7 @@
 
 #include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/python_reads.h"
+#include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/stand_ins.h"
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/core/values.h"
@@ -87,7 +88,7 @@ PyObject *bl_source_fetch(bl_recorder *recorder, bl_source *source, PyObject *ob
 
 PyObject *bl_source_read(bl_recorder *recorder, bl_source *place, PyObject *current) {
     if (place != NULL && place->fetch != BL_FETCH_TYPE_ENTRY)
-        recorder->last_place = place;
+        bl_note_place_read(recorder, place);
     if (place == NULL || place->place.write_count > 0)
         return current;
     if (!place->is_fetched)
@@ -255,6 +256,7 @@ bl_step bl_read_call(bl_recorder *recorder, PyObject *function, PyObject *const 
             return bl_stop(recorder, BL_REASON_UNRECORDED, "a lookup with %s",
                            bl_object_name(recorder, operands[index]));
         originals[index] = sources[index]->object;
+        bl_note_whole_read(recorder, sources[index]);
     }
     bl_source *source = bl_source_call(recorder, function, sources, count);
     if (source != NULL && source->is_fetched)
