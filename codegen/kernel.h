@@ -108,6 +108,7 @@ typedef struct bl_gemm {
      * as long as a tile can read on. */
     bl_kernel_word prefetch_offsets, prefetch_lines;
     bl_kernel_word row_offsets, k_offsets, panels, c; /* Offsets in the scratch. */
+    bl_kernel_word kept_marks; /* Another: for each panel, one more than the matrix of which it is kept. */
     bl_kernel_word c_stride;
 } bl_gemm;
 
@@ -149,6 +150,7 @@ typedef struct bl_contraction {
     bl_stream a;
     bl_walk m, k; /* Of A. Here too strides count bytes. */
     bl_kernel_word n, row_blocks, panel_count;
+    bl_kernel_word last_block;   /* In the scratch: the number of the block of rows whose tables are there. */
     bl_kernel_word block_panels; /* The most that are multiplied before the epilogue runs. */
     bl_gemm gemm;
     bl_indirection indirection; /* If it has a `fill`, that table holds the GEMM's row offsets. */

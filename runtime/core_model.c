@@ -26,14 +26,15 @@ static int next_core(const core *cores, int count) {
 bool bl_core_model_launch(bl_core_model *model, const bl_launch *launch, void *scratch) {
     if (bl_launch_threads(launch, model->core_count) <= 1)
         return launch->task_count <= 0 ||
-               launch->kernel(launch->arguments, 0, launch->task_count, scratch) == 0;
+               launch->kernel(launch->arguments, 0, launch->task_count, scratch, false) == 0;
     int64_t start = read_clock(), latest = 0;
     bl_round round = bl_plan_round(launch, model->core_count, 1);
     bl_share shares[BL_MOST_THREADS];
     for (int index = 0; index < round.share_count; index++)
         atomic_init(&shares[index].left, (bl_grains){0});
     core cores[BL_MOST_THREADS] = {0};
-    bool succeeded = true;
+    bool succeeded = true, resumes = false;
+    int last_claimant = -1;
     for (int self; (self = next_core(cores, round.share_count)) >= 0;) {
         core *claimant = &cores[self];
         bl_grains taken;
@@ -43,8 +44,11 @@ bool bl_core_model_launch(bl_core_model *model, const bl_launch *launch, void *s
             claimant->turn++;
             continue;
         }
+        /* The cores share one scratch, so they repeat more packing than real ones would. */
+        resumes &= self == last_claimant;
+        last_claimant = self;
         int64_t before = read_clock();
-        succeeded &= bl_run_grains(launch, round, taken, scratch);
+        succeeded &= bl_run_grains(launch, round, taken, scratch, &resumes);
         claimant->nanoseconds += read_clock() - before;
         latest = claimant->nanoseconds > latest ? claimant->nanoseconds : latest;
     }

@@ -114,7 +114,8 @@ static bool is_shared(const bl_execution *state, const bl_plan_step *step) {
 static inline bool run_alone(const bl_execution *state, const bl_plan_step *step, void *scratch) {
     if (step->kind == BL_PLAN_STEP_KERNEL) {
         bl_launch launch = launch_of(state, step);
-        return launch.task_count <= 0 || launch.kernel(launch.arguments, 0, launch.task_count, scratch) == 0;
+        return launch.task_count <= 0 ||
+               launch.kernel(launch.arguments, 0, launch.task_count, scratch, false) == 0;
     }
     if (state->words[2] > 0)
         __builtin_memcpy((void *)state->words[0], (const void *)state->words[1], (size_t)state->words[2]);

@@ -65,20 +65,22 @@ static bl_round advance(team *members, bl_round finished, void *scratch) {
 }
 
 /* Returns whether this thread finished the round. */
-static bool work_on_share(team *members, bl_round round, int owner, bool is_own, void *scratch) {
+static bool work_on_share(team *members, bl_round round, int owner, bool is_own, void *scratch,
+                          bool *resumes) {
     int done = 0;
     for (bl_grains taken; bl_claim_grains(members->shares, round, owner, is_own, &taken);
          done += taken.end - taken.begin)
-        if (!bl_run_grains(&members->launch, round, taken, scratch))
+        if (!bl_run_grains(&members->launch, round, taken, scratch, resumes))
             atomic_store_explicit(&members->has_failed, true, memory_order_relaxed);
     return done > 0 &&
            atomic_fetch_sub_explicit(&members->unfinished_grains, done, memory_order_acq_rel) == done;
 }
 
 static bool work_on_round(team *members, bl_round round, int self, void *scratch) {
+    bool resumes = false;
     for (int turn = 0; turn < round.share_count; turn++) {
         int owner = (self + turn) % round.share_count;
-        if (work_on_share(members, round, owner, owner == self, scratch))
+        if (work_on_share(members, round, owner, owner == self, scratch, &resumes))
             return true;
         bl_round latest = atomic_load_explicit(&members->round, memory_order_relaxed);
         if (latest.number != round.number)

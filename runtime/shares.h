@@ -81,13 +81,18 @@ static inline bool bl_claim_grains(bl_share *shares, bl_round round, int owner, 
     return true;
 }
 
-/* False if the data fails a requirement. */
-static inline bool bl_run_grains(const bl_launch *launch, bl_round round, bl_grains grains, void *scratch) {
+/* False if the data fails a requirement. `resumes` is for the kernel, and is set once that has run. */
+static inline bool bl_run_grains(const bl_launch *launch, bl_round round, bl_grains grains, void *scratch,
+                                 bool *resumes) {
     int64_t count = (int64_t)round.share_count * round.grains_per_share;
     int64_t whole = launch->task_count / count, rest = launch->task_count % count;
     int64_t begin = whole * grains.begin + rest * grains.begin / count;
     int64_t end = whole * grains.end + rest * grains.end / count;
-    return begin == end || launch->kernel(launch->arguments, begin, end, scratch) == 0;
+    if (begin == end)
+        return true;
+    bool succeeded = launch->kernel(launch->arguments, begin, end, scratch, *resumes) == 0;
+    *resumes = true;
+    return succeeded;
 }
 
 #endif

@@ -14,8 +14,10 @@ enum {
 };
 
 /* Every kernel. It does tasks [begin, end), which is never empty, and returns nonzero if the data fails a
- * requirement. `scratch` is aligned, and private to the call. */
-typedef int32_t (*bl_kernel_function)(const intptr_t *arguments, int64_t begin, int64_t end, void *scratch);
+ * requirement. `scratch` is aligned, and private to the call. If `resumes` is nonzero, it holds what this
+ * thread's last call left there, and that call was for other tasks of the same step. */
+typedef int32_t (*bl_kernel_function)(const intptr_t *arguments, int64_t begin, int64_t end, void *scratch,
+                                      int64_t resumes);
 
 /* An index into the plan's sizes. */
 typedef int32_t bl_amount;

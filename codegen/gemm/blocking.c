@@ -194,7 +194,10 @@ void bl_plan_panels(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm
     int64_t bytes = kc * bl_panel_row_bytes(problem);
     if (gemm->panel_source == BL_PANELS_KEPT) {
         gemm->kept_stride = bl_plan_number(planner, kept_panel_bytes(problem));
-        bytes = bl_divide_up(problem->n->value, problem->nr) * kept_panel_bytes(problem);
+        int64_t count = bl_divide_up(problem->n->value, problem->nr);
+        gemm->kept_marks =
+            bl_plan_scratch(planner, bl_number(planner->algebra, count * (int64_t)sizeof(int64_t)));
+        bytes = count * kept_panel_bytes(problem);
     }
     gemm->panels = bl_plan_scratch(planner, bl_number(planner->algebra, bytes));
 }
@@ -300,8 +303,7 @@ static void plan_tiles(bl_planner *planner, const bl_gemm_problem *problem, bl_g
  * Panels that were packed ahead lie in the order of the tiles. */
 static void plan_gemv(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, bl_range rows) {
     const bl_gemm_microkernels *available = problem->format->microkernels;
-    if (!problem->may_use_gemv || problem->is_prepacked || problem->fused_tile != NULL ||
-        rows.low > BL_GEMV_ROWS)
+    if (!problem->may_use_gemv || problem->is_prepacked || problem->keeps_panels || rows.low > BL_GEMV_ROWS)
         return;
     int lanes = lanes_of(planner, problem);
     bl_microkernel gemv = {.fewest_rows = (int32_t)bl_clamp(rows.low, 1, BL_GEMV_ROWS),

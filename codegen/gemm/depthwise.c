@@ -140,7 +140,7 @@ void bl_emit_depthwise_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_emit_row_offsets(emitter, contraction, &trip.rows);
     bl_end_if(emitter, pending);
     bool is_kept = gemm->panel_source == BL_PANELS_KEPT;
-    bl_emit_kept_panels(emitter, gemm, &trip.operands);
+
     LLVMValueRef panels = is_kept ? trip.operands.kept : trip.operands.b;
     LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
         [BL_DEPTHWISE_A] = trip.operands.a,

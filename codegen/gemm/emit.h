@@ -39,8 +39,7 @@ typedef struct bl_gemm_operands {
     LLVMValueRef m, n, k;
     LLVMValueRef accumulates; /* An i1. */
     LLVMValueRef next_b;      /* That of the next block. */
-    LLVMValueRef kept,
-        must_pack; /* Where the first panel is kept, and an i1 for whether any is not yet there. */
+    LLVMValueRef kept;        /* The first panel, if they are kept. */
 } bl_gemm_operands;
 
 /* One trip of the loop over a kernel's tasks. A task is one panel for one block of rows, and a trip takes as
@@ -48,7 +47,7 @@ typedef struct bl_gemm_operands {
 typedef struct bl_gemm_trip {
     bl_loop loop;
     LLVMValueRef panel_count;
-    LLVMValueRef has_new_rows; /* An i1: whether they are not those of the trip before. */
+    LLVMValueRef has_new_rows; /* An i1: whether they are not those of the thread's trip before. */
     bl_row_block rows;
     bl_gemm_operands operands;
     bl_block block; /* Where C is. */
@@ -61,8 +60,6 @@ void bl_end_gemm_trips(bl_emitter *emitter, const bl_gemm_trip *trip);
 /* Packs the first panel of the `n` columns at `b`. */
 void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, LLVMValueRef k, LLVMValueRef n,
                      LLVMValueRef panel);
-/* Packs those of the block's panels that are to be kept and are not there yet, whole. */
-void bl_emit_kept_panels(bl_emitter *emitter, const bl_gemm *gemm, bl_gemm_operands *operands);
 /* The GEMM's tables of offsets must be filled. */
 void bl_emit_gemm(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *gemm,
                   const bl_gemm_operands *operands);

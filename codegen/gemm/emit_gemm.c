@@ -14,23 +14,6 @@ void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, L
     bl_call_microkernel(emitter, gemm->pack, &bl_pack_prototype, arguments);
 }
 
-void bl_emit_kept_panels(bl_emitter *emitter, const bl_gemm *gemm, bl_gemm_operands *operands) {
-    if (gemm->panel_source != BL_PANELS_KEPT)
-        return;
-    LLVMValueRef nr = bl_int(emitter, gemm->nr);
-    LLVMBasicBlockRef pending = bl_if(emitter, operands->must_pack);
-    bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0), operands->n);
-    LLVMValueRef panel = bl_int_divide(emitter, columns.index, nr);
-    bl_emit_packing(
-        emitter, gemm,
-        bl_step_by(emitter, operands->b, panel, bl_kernel_integer(emitter, gemm->panel_stride)), operands->k,
-        bl_int_subtract(emitter, columns.end, columns.index),
-        bl_step_by(emitter, operands->kept, panel, bl_kernel_integer(emitter, gemm->kept_stride)));
-    bl_loop_end(emitter, &columns, nr);
-    bl_end_if(emitter, pending);
-    operands->must_pack = LLVMConstNull(emitter->module->int1);
-}
-
 /* KC rows of one panel. */
 typedef struct panel_block {
     LLVMValueRef b, first_k, k, first_column, columns_left;
@@ -39,35 +22,32 @@ typedef struct panel_block {
 /* Points the tiles at the block, or at a packed copy of it. */
 static void choose_panel(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *gemm,
                          const bl_gemm_operands *operands, const panel_block *block, LLVMValueRef *tiles) {
-    tiles[BL_TILES_PANEL] = block->b;
-    tiles[BL_TILES_UNPACKED] = LLVMConstNull(emitter->module->pointer);
-    tiles[BL_TILES_PANEL_STRIDE] = bl_kernel_integer(emitter, gemm->k_stride);
-    if (!gemm->pack.is_argument)
-        return;
-    LLVMValueRef nr = bl_int(emitter, gemm->nr), panel = bl_scratch_at(emitter, gemm->panels);
+    LLVMValueRef nr = bl_int(emitter, gemm->nr);
     LLVMValueRef row_bytes = bl_int(emitter, (int64_t)gemm->nr * bl_dtype_table[kernel->dtype].bytes);
-    LLVMValueRef reads_copy = gemm->panel_source == BL_PANELS_IN_PLACE
-                                  ? bl_int_less(emitter, block->columns_left, nr)
-                                  : LLVMConstAllOnes(emitter->module->int1);
-    LLVMValueRef packs = reads_copy;
-    if (gemm->panel_source == BL_PANELS_KEPT) {
-        packs = operands->must_pack;
-        panel = bl_step_by(emitter, bl_step_by(emitter, operands->kept, block->first_k, row_bytes),
-                           bl_int_divide(emitter, block->first_column, nr),
-                           bl_kernel_integer(emitter, gemm->kept_stride));
-    }
-    if (gemm->tiles_pack) {
-        packs = LLVMBuildOr(emitter->builder, bl_int_less(emitter, block->columns_left, nr),
+    tiles[BL_TILES_PANEL] = block->b;
+    tiles[BL_TILES_PANEL_STRIDE] = bl_kernel_integer(emitter, gemm->k_stride);
+    tiles[BL_TILES_UNPACKED] = LLVMConstNull(emitter->module->pointer);
+    if (gemm->panel_source == BL_PANELS_KEPT)
+        tiles[BL_TILES_PANEL] = bl_step_by(
+            emitter, bl_step_by(emitter, operands->kept, block->first_k, row_bytes),
+            bl_int_divide(emitter, block->first_column, nr), bl_kernel_integer(emitter, gemm->kept_stride));
+    if (gemm->panel_source == BL_PANELS_KEPT || !gemm->pack.is_argument)
+        return;
+    LLVMValueRef panel = tiles[BL_TILES_PANEL] = bl_scratch_at(emitter, gemm->panels);
+    LLVMValueRef is_partial = bl_int_less(emitter, block->columns_left, nr),
+                 packs = LLVMConstAllOnes(emitter->module->int1);
+    if (gemm->panel_source == BL_PANELS_IN_PLACE) {
+        packs = is_partial;
+        tiles[BL_TILES_PANEL] = bl_select(emitter, packs, panel, block->b);
+        tiles[BL_TILES_PANEL_STRIDE] = bl_select(emitter, packs, row_bytes, tiles[BL_TILES_PANEL_STRIDE]);
+    } else if (gemm->tiles_pack) {
+        packs = LLVMBuildOr(emitter->builder, is_partial,
                             bl_int_less(emitter, operands->m, bl_int(emitter, BL_MOST_MR)), "");
         tiles[BL_TILES_UNPACKED] = bl_select(emitter, packs, tiles[BL_TILES_UNPACKED], block->b);
     }
     LLVMBasicBlockRef pending = bl_if(emitter, packs);
     bl_emit_packing(emitter, gemm, block->b, block->k, block->columns_left, panel);
     bl_end_if(emitter, pending);
-    tiles[BL_TILES_PANEL] = bl_select(emitter, reads_copy, panel, block->b);
-    if (gemm->panel_source == BL_PANELS_IN_PLACE)
-        tiles[BL_TILES_PANEL_STRIDE] =
-            bl_select(emitter, reads_copy, row_bytes, tiles[BL_TILES_PANEL_STRIDE]);
 }
 
 /* Sets the tiles' arguments for A, from step `first` along K on. Returns the steps of that block. */
@@ -194,7 +174,7 @@ static void finish_whole_tiles(bl_emitter *emitter, const bl_kernel *kernel, bl_
                                       bl_int(emitter, FEWEST_BUSY_ROWS - 1));
     rest = bl_int_minimum(emitter, bl_select(emitter, is_idle, bl_int_add(emitter, rest, mr), rest),
                           trip->rows.count);
-    bl_emit_kept_panels(emitter, gemm, &trip->operands);
+
     choose_a(emitter, kernel, gemm, &trip->operands, bl_int(emitter, 0), arguments);
     bl_emit_fused_tiles(emitter, kernel, trip, rest, bl_emit_one_tile, arguments);
     trip->operands.m = trip->block.row_count = rest;

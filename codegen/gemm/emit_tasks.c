@@ -112,19 +112,41 @@ void bl_emit_k_offsets(bl_emitter *emitter, const bl_contraction *contraction) {
                         bl_scratch_at(emitter, contraction->gemm.k_offsets));
 }
 
-/* A panel is kept once this call has met it with an earlier block of the same matrix. */
-static void find_kept_panels(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef panel,
-                             bl_gemm_trip *trip) {
-    const bl_gemm *gemm = &contraction->gemm;
-    LLVMValueRef panels = bl_kernel_integer(emitter, contraction->panel_count);
-    LLVMValueRef matrix_tasks =
-        bl_int_multiply(emitter, panels, bl_kernel_integer(emitter, contraction->row_blocks));
-    LLVMValueRef first_task = bl_int_maximum(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
-                                             bl_int_multiply(emitter, trip->rows.matrix, matrix_tasks));
-    trip->operands.must_pack =
-        bl_int_less(emitter, bl_int_subtract(emitter, trip->loop.index, first_task), panels);
-    trip->operands.kept = bl_step_by(emitter, bl_scratch_at(emitter, gemm->panels), panel,
-                                     bl_kernel_integer(emitter, gemm->kept_stride));
+/* What a thread's first call does to its scratch. */
+static void start_afresh(bl_emitter *emitter, const bl_contraction *contraction) {
+    LLVMValueRef zero = bl_int(emitter, 0);
+    LLVMBasicBlockRef pending =
+        bl_if(emitter, LLVMBuildIsNull(emitter->builder, bl_parameter(emitter, BL_PARAMETER_RESUMES), ""));
+    bl_emit_k_offsets(emitter, contraction);
+    bl_store_nth_word(emitter, bl_scratch_at(emitter, contraction->last_block), 0, bl_int(emitter, -1));
+    if (contraction->gemm.panel_source == BL_PANELS_KEPT) {
+        bl_loop panels = bl_loop_enter(emitter, zero, bl_kernel_integer(emitter, contraction->panel_count));
+        bl_store_word(emitter, bl_scratch_at(emitter, contraction->gemm.kept_marks), panels.index, zero);
+        bl_loop_end(emitter, &panels, bl_int(emitter, 1));
+    }
+    bl_end_if(emitter, pending);
+}
+
+/* Packs those of the trip's panels, from `first` on, that are not there yet. */
+static void keep_panels(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef first, bl_gemm_trip *trip) {
+    bl_gemm_operands *operands = &trip->operands;
+    LLVMValueRef one = bl_int(emitter, 1), mark = bl_int_add(emitter, trip->rows.matrix, one);
+    LLVMValueRef kept_stride = bl_kernel_integer(emitter, gemm->kept_stride);
+    LLVMValueRef marks = bl_element(emitter, BL_INT64, bl_scratch_at(emitter, gemm->kept_marks), first);
+    operands->kept = bl_step_by(emitter, bl_scratch_at(emitter, gemm->panels), first, kept_stride);
+    bl_loop panels = bl_loop_enter(emitter, bl_int(emitter, 0), trip->panel_count);
+    LLVMBasicBlockRef pending =
+        bl_if(emitter, bl_compare(emitter, bl_load_word(emitter, marks, panels.index), LLVMIntNE, mark));
+    bl_emit_packing(
+        emitter, gemm,
+        bl_step_by(emitter, operands->b, panels.index, bl_kernel_integer(emitter, gemm->panel_stride)),
+        operands->k,
+        bl_int_subtract(emitter, operands->n,
+                        bl_int_multiply(emitter, panels.index, bl_int(emitter, gemm->nr))),
+        bl_step_by(emitter, operands->kept, panels.index, kept_stride));
+    bl_store_word(emitter, marks, panels.index, mark);
+    bl_end_if(emitter, pending);
+    bl_loop_end(emitter, &panels, one);
 }
 
 bl_gemm_trip bl_begin_gemm_trips(bl_emitter *emitter, const bl_contraction *contraction) {
@@ -133,7 +155,7 @@ bl_gemm_trip bl_begin_gemm_trips(bl_emitter *emitter, const bl_contraction *cont
                  nr = bl_int(emitter, gemm->nr);
     LLVMValueRef panel_stride = bl_kernel_integer(emitter, gemm->panel_stride);
     LLVMValueRef begin = bl_parameter(emitter, BL_PARAMETER_BEGIN);
-    bl_emit_k_offsets(emitter, contraction);
+    start_afresh(emitter, contraction);
 
     bl_gemm_trip trip = {.loop = bl_loop_enter(emitter, begin, bl_parameter(emitter, BL_PARAMETER_END))};
     LLVMValueRef task = trip.loop.index, number = bl_int_divide(emitter, task, panels);
@@ -142,8 +164,9 @@ bl_gemm_trip bl_begin_gemm_trips(bl_emitter *emitter, const bl_contraction *cont
     trip.panel_count = bl_int_minimum(
         emitter, bl_int_minimum(emitter, panels_left, bl_int_subtract(emitter, trip.loop.end, task)),
         bl_kernel_integer(emitter, contraction->block_panels));
-    trip.has_new_rows = LLVMBuildOr(emitter->builder, bl_compare(emitter, task, LLVMIntEQ, begin),
-                                    LLVMBuildIsNull(emitter->builder, panel, ""), "");
+    LLVMValueRef last_block = bl_scratch_at(emitter, contraction->last_block);
+    trip.has_new_rows = bl_compare(emitter, bl_load_nth_word(emitter, last_block, 0), LLVMIntNE, number);
+    bl_store_nth_word(emitter, last_block, 0, number);
     trip.rows = bl_emit_row_block(emitter, contraction, number);
     trip.block = (bl_block){.first_row = trip.rows.flat_first,
                             .row_count = trip.rows.count,
@@ -165,7 +188,7 @@ bl_gemm_trip bl_begin_gemm_trips(bl_emitter *emitter, const bl_contraction *cont
         bl_select(emitter, bl_int_less(emitter, trip.panel_count, panels_left),
                   bl_step_by(emitter, trip.operands.b, trip.panel_count, panel_stride), matrix);
     if (gemm->panel_source == BL_PANELS_KEPT)
-        find_kept_panels(emitter, contraction, panel, &trip);
+        keep_panels(emitter, gemm, panel, &trip);
     return trip;
 }
 

@@ -115,6 +115,7 @@ static void plan_panel_tasks(bl_planner *planner, const bl_gemm_problem *problem
     if (bl_size_is_constant(problem->n))
         nc = bl_at_most(algebra, nc, problem->n->value);
     contraction->panel_count = bl_plan_size(planner, panels);
+    contraction->last_block = bl_plan_scratch(planner, bl_number(algebra, sizeof(int64_t)));
     contraction->block_panels = bl_plan_argument(planner, bl_blocks_of(algebra, nc, nr));
     bl_plan_c(planner, problem, &contraction->gemm, rows, nc);
     planner->task_count =

@@ -42,7 +42,8 @@ typedef struct bl_prototype {
     X(BL_PARAMETER_WORDS, POINTER)                                                                           \
     X(BL_PARAMETER_BEGIN, INTEGER)                                                                           \
     X(BL_PARAMETER_END, INTEGER)                                                                             \
-    X(BL_PARAMETER_SCRATCH, POINTER)
+    X(BL_PARAMETER_SCRATCH, POINTER)                                                                         \
+    X(BL_PARAMETER_RESUMES, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_kernel_prototype, BL_KERNEL_PARAMETERS);
 
 /* Adds an external function, and goes on in its body. */

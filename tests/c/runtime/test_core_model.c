@@ -5,8 +5,9 @@
 
 enum { TASK_NANOSECONDS = 2000000, MOST_TASKS = 48 };
 
-static int32_t burn(const intptr_t *arguments, int64_t begin, int64_t end, void *visits) {
+static int32_t burn(const intptr_t *arguments, int64_t begin, int64_t end, void *visits, int64_t resumes) {
     (void)arguments;
+    (void)resumes;
     int64_t deadline = bl_cpu_nanoseconds(CLOCK_THREAD_CPUTIME_ID) + (end - begin) * TASK_NANOSECONDS;
     for (int64_t task = begin; task < end; task++)
         ((int *)visits)[task]++;

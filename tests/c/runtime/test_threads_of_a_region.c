@@ -23,7 +23,11 @@ static const int thread_counts[] = {2, 3, 7, 64};
 
 /* Each element comes from far away in the step before, and so from another thread. It is added to the target,
  * so a task that ran twice shows, and it goes through a rounding and the scratch. */
-static int32_t mix(const intptr_t *arguments, int64_t begin, int64_t end, void *scratch) {
+static int32_t mix(const intptr_t *arguments, int64_t begin, int64_t end, void *scratch, int64_t resumes) {
+    intptr_t *last_target = (intptr_t *)scratch + 1;
+    if (resumes && *last_target != arguments[TARGET])
+        return true;
+    *last_target = arguments[TARGET];
     const uint32_t *source = (const uint32_t *)arguments[SOURCE];
     uint32_t *target = (uint32_t *)arguments[TARGET];
     volatile float *third = scratch;
@@ -62,7 +66,7 @@ static program *make_program(uint64_t seed, int failing_step) {
                                   .size_count = SIZE_COUNT,
                                   .scratch = {1, scratch},
                                   .may_use_threads = true};
-    made->layout[SCRATCH_BYTES] = sizeof(float);
+    made->layout[SCRATCH_BYTES] = 2 * sizeof(intptr_t);
     for (int index = 0; index <= STEP_COUNT; index++)
         made->inputs[index] = made->buffers[index];
     for (int index = 0; index < STEP_COUNT; index++) {
