@@ -4,6 +4,7 @@
 #include <internal/pycore_ceval.h>
 #include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
+#include <opcode.h>
 #include <pthread.h>
 
 static _Thread_local PyObject *put_aside;
@@ -111,8 +112,35 @@ void bl_signals_allow(void) {
         has_asked_for_delivery |= Py_AddPendingCall(deliver_on_request, NULL) == 0;
 }
 
+static bool comes_from_raise(PyObject *exception) {
+    PyTracebackObject *entry = (PyTracebackObject *)((PyBaseExceptionObject *)exception)->traceback;
+    if (entry == NULL || !PyTraceBack_Check(entry))
+        return true;
+    while (entry->tb_next != NULL)
+        entry = entry->tb_next;
+    PyCodeObject *code = PyFrame_GetCode(entry->tb_frame);
+    PyObject *units = PyCode_GetCode(code);
+    bool raises = units != NULL && entry->tb_lasti >= 0 && entry->tb_lasti < PyBytes_GET_SIZE(units) &&
+                  (unsigned char)PyBytes_AS_STRING(units)[entry->tb_lasti] == RAISE_VARARGS;
+    Py_XDECREF(units);
+    Py_DECREF(code);
+    return raises;
+}
+
+/* Timeout libraries send a class of their own to a thread. It appears with no arguments, and at no `raise`.
+ */
+static bool was_sent_by_another_thread(void) {
+    if (!PyType_HasFeature((PyTypeObject *)PyErr_Occurred(), Py_TPFLAGS_HEAPTYPE))
+        return false;
+    PyObject *exception = take_exception(), *arguments = ((PyBaseExceptionObject *)exception)->args;
+    bool was_sent = arguments != NULL && PyTuple_GET_SIZE(arguments) == 0 && !comes_from_raise(exception);
+    set_exception(exception);
+    return was_sent;
+}
+
 bool bl_is_own_error(void) {
-    return PyErr_ExceptionMatches(PyExc_Exception) && !PyErr_ExceptionMatches(PyExc_TimeoutError);
+    return PyErr_ExceptionMatches(PyExc_Exception) && !PyErr_ExceptionMatches(PyExc_TimeoutError) &&
+           !was_sent_by_another_thread();
 }
 
 void bl_clear_own_error(void) {

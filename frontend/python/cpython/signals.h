@@ -24,7 +24,7 @@ void bl_signals_allow(void);
 bool bl_thread_takes_signals(void);
 
 /* Whether a call that we made for ourselves can have raised the exception that is set. It cannot have raised
- * a KeyboardInterrupt or a TimeoutError, which another thread may have sent. */
+ * a KeyboardInterrupt, a TimeoutError, or whatever else another thread has sent. */
 bool bl_is_own_error(void);
 /* Clears any exception. One that is not our own is put aside for the next delivery. */
 void bl_clear_own_error(void);

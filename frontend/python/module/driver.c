@@ -159,12 +159,10 @@ static bl_continuation raise_here(driver *state) {
 
 /* The program stands at the segment's start, and its `except` clause may lie ahead. */
 static bl_continuation raise_interrupt(driver *state, const start *here, const bl_python_segment *segment) {
-    bl_interrupt_point point = segment->interrupt_point;
-    if (point.instruction != 0 &&
-        (!point.follows_tensor_work || bl_tensor_program_summarize(segment->program).is_repeatable)) {
+    if (segment->interrupt_point != 0) {
         PyObject *type, *value, *traceback;
         PyErr_Fetch(&type, &value, &traceback);
-        (void)rerun(state, here, point.instruction);
+        (void)rerun(state, here, segment->interrupt_point);
         PyErr_Restore(type, value, traceback);
     }
     return raise_here(state);

@@ -34,7 +34,7 @@ static void count(bl_counters *counters, const bl_python_segment *segment) {
 
 /* Fused kernels have no current line. So when a signal handler raises during them, the exception goes to the
  * `except` clause that covers the longest run of tensor calls, or else to such a `with` or `finally`. */
-static bl_interrupt_point interrupt_point_of(const bl_recording_state *state) {
+static size_t interrupt_point_of(const bl_recording_state *state) {
     bool has_except = state->longest_regions[BL_EXCEPT_CLAUSE].clause != 0;
     return state->longest_regions[has_except ? BL_EXCEPT_CLAUSE : BL_ANY_CLAUSE].start;
 }

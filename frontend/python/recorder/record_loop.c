@@ -109,9 +109,7 @@ static void note_tensor_work(bl_recording_state *state) {
         uint64_t clause = innermost_clause(state->recorder.interpreter, kind);
         bl_try_region *last = &state->last_regions[kind];
         if (last->length == 0 || clause != last->clause)
-            *last = (bl_try_region){
-                .clause = clause,
-                .start = {clause != 0 ? state->instruction_count : 0, state->operation_count > 0}};
+            *last = (bl_try_region){.clause = clause, .start = clause != 0 ? state->instruction_count : 0};
         if (++last->length > state->longest_regions[kind].length)
             state->longest_regions[kind] = *last;
     }

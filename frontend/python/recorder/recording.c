@@ -139,6 +139,7 @@ static void end(bl_recording_state *state) {
     bl_free((void *)recorder->symbol_names.items);
     bl_free(recorder->effects.items);
     bl_free(recorder->updates.items);
+    bl_free(recorder->context_sets.items);
     bl_free(recorder->finalizables.items);
     bl_free(recorder->distinct.items);
     bl_free(recorder->decisions.items);

@@ -9,7 +9,7 @@
 typedef struct bl_try_region {
     uint64_t clause; /* Zero for none. */
     size_t length;
-    bl_interrupt_point start;
+    size_t start; /* An interrupt point. */
 } bl_try_region;
 
 typedef struct bl_recording_state {

@@ -169,7 +169,10 @@ bl_tensor_summary bl_tensor_program_summarize(const bl_tensor_program *program);
  * recorded type; Python attributes are the recorder's to set. On failure everything is undone, and either
  * - `*label` is set, for a guard that needs Python and has failed, so that the segment has missed; or
  * - an exception is set, which is the program's, such as that of a signal handler; or
- * - a step has failed, and the next recording on this thread must run the same stretch. */
+ * - a step has failed, and the next recording on this thread must run the same stretch.
+ * The one exception is an error after the last step: it sets `*label` to BL_WRITES_REMAIN if inputs have
+ * changed. */
+enum { BL_WRITES_REMAIN = -1 };
 bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
                            PyObject **results, int32_t *label);
 void bl_tensor_program_destroy(bl_tensor_program *program);

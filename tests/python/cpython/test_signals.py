@@ -94,6 +94,25 @@ def test_except_clause_inside_the_call_gets_the_exception(fired):
     assert_compiled(compiled, traces=2)
 
 
+@pytest.mark.parametrize("kind", ["draw", "write"])
+def test_except_clause_gets_the_exception_after_other_effects(fired, kind):
+    calls = torch.zeros(())
+
+    def guarded(x):
+        x = x + (torch.rand(()) if kind == "draw" else calls.add_(1))
+        try:
+            return long_work(x)
+        except Deadline:
+            return None
+
+    compiled = brushless.compile(guarded)
+    compiled(WEIGHT)
+    with signal_in_the_kernels():
+        assert compiled(WEIGHT) is None
+    assert calls == (2 if kind == "write" else 0)
+    assert_compiled(compiled, traces=2)
+
+
 def test_context_manager_inside_the_call_gets_the_exception(fired):
     def guarded(x):
         with contextlib.suppress(Deadline):
@@ -143,15 +162,16 @@ def test_disabled_code_takes_signals_and_may_install_handlers(fired):
         assert caught.traceback[-2].name == "spin"
 
 
-def test_exception_sent_by_another_thread_is_not_lost():
+@pytest.mark.parametrize("error", [SystemExit, Deadline])
+def test_exception_sent_by_another_thread_is_not_lost(error):
     model, x = nn.Sequential(*(nn.Linear(8, 8) for _ in range(30))), torch.ones(8)
     brushless.compile(model)(x)
     target = ctypes.c_ulong(threading.get_ident())
     for delay in range(10):
         sender = threading.Timer(
-            0.001 + delay / 2000, ctypes.pythonapi.PyThreadState_SetAsyncExc, (target, ctypes.py_object(SystemExit))
+            0.001 + delay / 2000, ctypes.pythonapi.PyThreadState_SetAsyncExc, (target, ctypes.py_object(error))
         )
-        with pytest.raises(SystemExit):
+        with pytest.raises(error):
             sender.start()
             while sender.is_alive():
                 brushless.compile(model, dynamic=True)(x)

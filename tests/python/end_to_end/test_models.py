@@ -2,6 +2,7 @@
 
 import copy
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import brushless
 import pytest
@@ -75,6 +76,23 @@ def test_model_traces_whole(name):
         assert type(actual) is type(expected)
         assert_close(actual[0], expected[0])
     assert_compiled(compiled, traces=2)
+
+
+@pytest.mark.parametrize("has_break", [False, True])
+def test_threads_get_their_own_hidden_states(has_break):
+    model = MODELS["bert"][0]().eval()
+    if has_break:
+        model.encoder.layer[0].register_forward_hook(lambda *_: brushless.graph_break())
+    compiled, requests = brushless.compile(model), [batch(length=6 + index % 3) for index in range(24)]
+
+    def states_of(function, request):
+        with torch.no_grad():
+            return function(**request, output_hidden_states=True).hidden_states
+
+    expected = [states_of(model, request) for request in requests]
+    with ThreadPoolExecutor(4) as pool:
+        assert_close(list(pool.map(states_of, [compiled, model] * 12, requests)), expected)
+    assert_compiled(compiled)
 
 
 @pytest.mark.parametrize("name", MODELS)

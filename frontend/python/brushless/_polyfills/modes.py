@@ -219,3 +219,7 @@ def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
         if not is_usual:
             return unrecorded(_Finish.apply, (context, outputs), *inputs)
     return tuple(results) if type(outputs) is tuple else results[0]
+
+
+def set_in_context(real: Any, holder: Any, value: Any) -> Any:
+    return holder.context_var.set(value)

@@ -1,6 +1,7 @@
 /* The one table of callables that the recorder does not simply enter. A C callable that is neither here nor
  * torch's is unknown, and a graph break. */
 #include "frontend/python/recorder/builtins/attributes.h"
+#include "frontend/python/recorder/builtins/context_variables.h"
 #include "frontend/python/recorder/builtins/formatting.h"
 #include "frontend/python/recorder/builtins/iteration.h"
 #include "frontend/python/recorder/builtins/objects.h"
@@ -403,9 +404,9 @@ const bl_rule bl_c_rules[] = {
     RULE("builtins:print", print),
     RULE("_warnings:warn", warn, .helper = ".output:warns_plainly"),
     RULE("sys:getrecursionlimit", read),
-    RULE("contextvars:ContextVar.get", read),
-    RULE("contextvars:ContextVar.set", unrecorded),
-    RULE("contextvars:ContextVar.reset", unrecorded),
+    RULE("contextvars:ContextVar.get", context_get),
+    RULE("contextvars:ContextVar.set", context_set),
+    RULE("contextvars:ContextVar.reset", context_reset),
     RULE("_thread:get_ident", read),
     RULE("torch._C:_accelerator_getAccelerator", read),
     RULE("_thread:RLock.*", unrecorded),
@@ -501,6 +502,9 @@ const bl_rule bl_python_rules[] = {
     RULE("torch._tensor_str:set_printoptions", unrecorded),
     RULE("torch._tensor:Tensor.__format__", tensor_text),
     RULE("torch._tensor:Tensor.__repr__", tensor_text),
+    /* Told that it is being compiled, this swaps its context variable for a global that all threads share. */
+    RULE("transformers.utils.output_capturing:CompileableContextVar.set", beside_threads,
+         .polyfill = ".modes:set_in_context"),
     RULE("torch.compiler:is_compiling", is_compiling, .is_from_torch = true),
     RULE("torch._utils:is_compiling", is_compiling, .is_from_torch = true),
     RULE("torch._dynamo.external_utils:is_compiling", is_compiling, .is_from_torch = true),

@@ -22,3 +22,8 @@ BL_HANDLER(synchronize) {
                          call->count > 0 ? bl_object_name(recorder, call->arguments[0]) : "")
                : bl_record_entry(recorder, call);
 }
+
+BL_HANDLER(beside_threads) {
+    return bl_ask_for_other_threads(recorder) ? bl_record_polyfill(recorder, call, rule->polyfill)
+                                              : bl_record_entry(recorder, call);
+}

@@ -10,5 +10,7 @@ BL_HANDLER(update);
 BL_HANDLER(begin_update);
 /* A Python method that reads a synchronisation object. No tensor work may come before it in its segment. */
 BL_HANDLER(synchronize);
+/* A Python function that is not safe beside other threads, where the polyfill takes its place. */
+BL_HANDLER(beside_threads);
 
 #endif

@@ -71,7 +71,10 @@ static bl_attempt run(const bl_python_segment *segment, bl_interpreter *interpre
     bl_exit_hold(exit, kept, values);
     bl_attempt attempt = BL_RAISED;
     if (segment->program != NULL && !bl_tensor_program_run(segment->program, symbols, kept, tensors, label))
-        attempt = PyErr_Occurred() ? BL_INTERRUPTED : *label != 0 ? BL_MISSED : BL_FAILED;
+        attempt = *label == BL_WRITES_REMAIN ? BL_RAISED
+                  : PyErr_Occurred()         ? BL_INTERRUPTED
+                  : *label != 0              ? BL_MISSED
+                                             : BL_FAILED;
     else if (bl_exit_run(exit, values, tensors, interpreter) &&
              (!exit->changes_thread_state ||
               bl_thread_state_change(&segment->thread_state, &exit->thread_state) == 0))

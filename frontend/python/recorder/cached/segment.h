@@ -11,12 +11,6 @@ typedef struct bl_python_read {
     int count;
 } bl_python_read;
 
-/* Where a cached call raises the exception of a signal that stopped its kernels. */
-typedef struct bl_interrupt_point {
-    size_t instruction; /* Counts the program's own, from 1. Zero if no clause is there to reach. */
-    bool follows_tensor_work;
-} bl_interrupt_point;
-
 typedef struct bl_python_segment {
     bl_segment base;
     bl_thread_state thread_state; /* At entry. */
@@ -24,7 +18,9 @@ typedef struct bl_python_segment {
     bl_exit *exit;                /* NULL if the segment is empty, and CPython must take over. */
     BL_ARRAY(bl_python_read) python_reads;
     size_t owned_count;
-    bl_interrupt_point interrupt_point;
+    /* Where a cached call raises the exception of a signal that stopped its kernels. It counts the program's
+     * own instructions, from 1. Zero if no clause is there to reach. */
+    size_t interrupt_point;
     bool has_tensor_work;
     bool expects_error; /* It ends before a torch call that raised. It is dropped if that call succeeds. */
     bool ends_for_data; /* The step after it takes a number from a tensor. */

@@ -111,6 +111,10 @@ typedef struct bl_recorder {
     bool has_long_chain;         /* Of arithmetic on numbers that change. */
     int call_depth;              /* Handlers that are calling handlers. */
 
+    /* The addresses of the tokens of a context variable that is not yet reset. An exit cannot set it. */
+    BL_ARRAY(uintptr_t) context_sets;
+    PyObject *context_variable; /* Its source holds it. */
+
     int recomputed_depth; /* Running calls of torch's `checkpoint`. An exit cannot rebuild them either. */
     struct bl_program_state *state_before; /* The outermost of those calls began. */
 

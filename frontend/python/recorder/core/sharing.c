@@ -65,8 +65,7 @@ static bool has_tensor_work(const bl_recorder *recorder) {
     return bl_tensors_operation_count(recorder->tensors) > 0;
 }
 
-/* Without other threads the segment may go on, and its check tests that there still are none. */
-static bool has_other_threads(bl_recorder *recorder) {
+bool bl_ask_for_other_threads(bl_recorder *recorder) {
     recorder->has_update |= !recorder->has_other_threads;
     return recorder->has_other_threads;
 }
@@ -110,7 +109,7 @@ bool bl_update_needs_split(bl_recorder *recorder, PyObject *container) {
     if (!PyIter_Check(container) &&
         bl_source_of(recorder, container)->contents.read_stretch == recorder->stretch)
         add_update(recorder, NULL);
-    return has_other_threads(recorder);
+    return bl_ask_for_other_threads(recorder);
 }
 
 bl_step bl_stop_for_update(bl_recorder *recorder, PyObject *container) {
@@ -148,7 +147,7 @@ bool bl_must_publish_update(const bl_recorder *recorder) {
 /* False if the segment must end first, so that the read is made after its kernels. */
 static bool begin_update(bl_recorder *recorder, const char *name) {
     recorder->updated_name = name;
-    recorder->is_updating = !has_tensor_work(recorder) || !has_other_threads(recorder);
+    recorder->is_updating = !has_tensor_work(recorder) || !bl_ask_for_other_threads(recorder);
     return recorder->is_updating;
 }
 
@@ -280,7 +279,7 @@ bool bl_settle_updates(bl_recorder *recorder) {
         bl_update update = recorder->updates.items[index];
         if (!is_lasting(recorder, update.place))
             continue;
-        has_found_one |= has_other_threads(recorder) && !is_known_to_update(recorder, update.stretch);
+        has_found_one |= bl_ask_for_other_threads(recorder) && !is_known_to_update(recorder, update.stretch);
         bl_history_expect_change(recorder->history, history_path_of(update.stretch));
     }
     return !has_found_one;
@@ -303,5 +302,5 @@ bool bl_tests_loop_flag(bl_recorder *recorder, bl_step step) {
     return (is_flag || (depends_on_state && activation->bytecode->kind == BL_USER_CODE)) &&
            activation->trip_count > 0 && recorder->options->export == NULL &&
            bl_can_leave_loop(activation->bytecode, activation->offset) &&
-           (is_flag || has_other_threads(recorder));
+           (is_flag || bl_ask_for_other_threads(recorder));
 }

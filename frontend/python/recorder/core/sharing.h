@@ -24,6 +24,9 @@
  * as to the iterator of a loop, returns how many references it has. Otherwise returns 0. */
 Py_ssize_t bl_count_private_references(const bl_recorder *recorder, PyObject *owner, PyObject *value);
 
+/* Whether the process has any. If not, the check tests that there still are none. */
+bool bl_ask_for_other_threads(bl_recorder *recorder);
+
 /* Declares a C call that reads and changes the container in one step. If it returns true, the call must run
  * unrecorded. */
 bool bl_update_needs_split(bl_recorder *recorder, PyObject *container);

@@ -17,7 +17,7 @@ typedef struct program_run {
     PyObject *const *adopters; /* NULL, but for bl_program_run_again. */
     void **inputs, **outputs;
     bl_storage_holds holds;
-    bool is_long;
+    bool is_long, has_finished_plan;
 } program_run;
 
 /* False for memory that only eager knows what to do with: missing, or copied on write. It may be
@@ -281,6 +281,7 @@ static bool run_program(program_run *run, PyObject **results) {
         bl_clear_own_error();
     else if (program->plan != NULL)
         succeeded = run_plan(run);
+    run->has_finished_plan = succeeded;
     succeeded = succeeded && (run->adopters != NULL ? finish_again(run) : finish(run, results));
     for (int index = 0; index < built; index++)
         Py_XDECREF(run->objects[index]);
@@ -315,6 +316,8 @@ static inline bool fetch_and_run(const bl_tensor_program *program, const int64_t
     *label = test_count > 0 ? test_objects(&run) : 0;
     succeeded = succeeded && *label == 0 && !program->always_fails &&
                 !(program->has_autocast && has_stale_cast(&run)) && run_program(&run, results);
+    if (!succeeded && run.has_finished_plan && !program->summary.is_repeatable)
+        *label = BL_WRITES_REMAIN;
     if (run.holds.handles != NULL)
         bl_storage_holds_release(&run.holds);
     for (int index = 0; index < fetched_count; index++)
