@@ -87,7 +87,8 @@ bool bl_begin_stretch(bl_recorder *recorder) {
 
 void bl_note_place_read(bl_recorder *recorder, bl_source *place) {
     recorder->last_place = place;
-    if (place->place.write_count == 0)
+    /* A tensor's `grad` has no parent. */
+    if (place->parent != NULL && place->place.write_count == 0)
         place->place.read_stretch = place->parent->contents.read_stretch = recorder->stretch;
 }
 
