@@ -66,6 +66,15 @@ static bool divides(bl_planner *planner, int64_t divisor, const bl_size *size) {
     return bl_exact_quotient(planner->algebra, size, bl_number(planner->algebra, divisor)) != NULL;
 }
 
+static bool is_tiny(const bl_gemm_problem *problem) {
+    return (double)problem->m->hint * (double)problem->n->hint * (double)problem->k->hint <
+           BL_WORK_PER_THREAD;
+}
+
+bl_kernel_word bl_plan_gemm_size(bl_planner *planner, const bl_gemm_problem *problem, const bl_size *size) {
+    return is_tiny(problem) ? bl_plan_size(planner, size) : bl_plan_argument(planner, size);
+}
+
 static bool is_one_tile(const bl_gemm_problem *problem) {
     return !problem->has_any_rows && bl_size_is_constant(problem->m) && problem->m->value <= problem->mr;
 }
@@ -202,8 +211,8 @@ void bl_plan_panels(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm
     gemm->panels = bl_plan_scratch(planner, bl_number(planner->algebra, bytes));
 }
 
-int bl_plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_prefetch_plan wanted,
-                     bl_kernel_word *offsets, bl_kernel_word *lines) {
+static int plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_prefetch_plan wanted,
+                         bl_kernel_word *offsets, bl_kernel_word *lines) {
     const bl_size *k_stride = k_stride_of(problem), *n_stride = n_stride_of(problem);
     bool is_transposed = is_b_transposed(problem);
     if (!is_beyond_l2(planner, problem) || !bl_size_is_constant(k_stride) || !bl_size_is_constant(n_stride) ||
@@ -233,6 +242,16 @@ int bl_plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_pre
     }
     *offsets = bl_plan_table(planner, table, count);
     *lines = bl_plan_number(planner, share);
+    return per_trip;
+}
+
+int bl_plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_prefetch_plan wanted,
+                     bl_kernel_word *offsets, bl_kernel_word *lines) {
+    int per_trip = plan_prefetch(planner, problem, wanted, offsets, lines);
+    if (per_trip == 0) {
+        *offsets = bl_plan_gemm_size(planner, problem, planner->algebra->zero);
+        *lines = bl_plan_gemm_size(planner, problem, planner->algebra->zero);
+    }
     return per_trip;
 }
 

@@ -44,6 +44,9 @@ static inline int64_t bl_panel_row_bytes(const bl_gemm_problem *problem) {
     return (int64_t)problem->nr * bl_dtype_table[problem->format->accumulator].bytes;
 }
 
+/* Small constants save a tiny GEMM some divisions. For any other they would only keep layers from sharing a
+ * kernel. */
+bl_kernel_word bl_plan_gemm_size(bl_planner *planner, const bl_gemm_problem *problem, const bl_size *size);
 int bl_choose_nr(const bl_target *target, const bl_gemm_format *format, const bl_size *n);
 /* Chooses MR and NR. */
 void bl_choose_tile(const bl_planner *planner, bl_gemm_problem *problem);

@@ -92,7 +92,7 @@ static const bl_size *plan_row_blocks(bl_planner *planner, bl_gemm_problem *prob
             bl_at_most(algebra, bl_blocks_of(algebra, problem->m, 2L * FEWEST_SPLIT_ROWS), wanted));
     }
     contraction->mr = problem->mr;
-    contraction->row_blocks = bl_plan_size(planner, blocks);
+    contraction->row_blocks = bl_plan_gemm_size(planner, problem, blocks);
     return blocks;
 }
 
@@ -114,7 +114,7 @@ static void plan_panel_tasks(bl_planner *planner, const bl_gemm_problem *problem
     const bl_size *panels = bl_blocks_of(algebra, problem->n, nr);
     if (bl_size_is_constant(problem->n))
         nc = bl_at_most(algebra, nc, problem->n->value);
-    contraction->panel_count = bl_plan_size(planner, panels);
+    contraction->panel_count = bl_plan_gemm_size(planner, problem, panels);
     contraction->last_block = bl_plan_scratch(planner, bl_number(algebra, sizeof(int64_t)));
     contraction->block_panels = bl_plan_argument(planner, bl_blocks_of(algebra, nc, nr));
     bl_plan_c(planner, problem, &contraction->gemm, rows, nc);
@@ -338,11 +338,11 @@ static const bl_size *plan_winograd(bl_planner *planner, const bl_stage *stage, 
     windows tiles = {.taps = {BL_WINOGRAD_SIDE, BL_WINOGRAD_SIDE}, .strides = {SIDE, SIDE}};
     problem->m = sizes[0];
     problem->has_any_rows = true;
-    winograd->tile_counts[0] = bl_plan_size(planner, sizes[0]);
+    winograd->tile_counts[0] = bl_plan_argument(planner, sizes[0]);
     for (int axis = 0; axis < 2; axis++) {
         tiles.counts[axis] = bl_blocks_of(algebra, sizes[axis + 2], SIDE);
-        winograd->tile_counts[axis + 1] = bl_plan_size(planner, tiles.counts[axis]);
-        winograd->result_extents[axis] = bl_plan_size(planner, sizes[axis + 2]);
+        winograd->tile_counts[axis + 1] = bl_plan_argument(planner, tiles.counts[axis]);
+        winograd->result_extents[axis] = bl_plan_argument(planner, sizes[axis + 2]);
         problem->m = bl_times(algebra, problem->m, tiles.counts[axis]);
     }
     contraction->m = (bl_walk){.count = bl_plan_size(planner, problem->m)};
@@ -353,12 +353,14 @@ static const bl_size *plan_winograd(bl_planner *planner, const bl_stage *stage, 
     const bl_size *row_blocks = plan_row_blocks(planner, problem, &split, contraction);
     tiles.rows = problem->mc;
     winograd->indirection = plan_indirection(planner, stage, &tiles);
-    bl_plan_gemm(planner, problem, &contraction->gemm);
-    plan_row_indirection(planner, stage, SIDE * problem->mc, contraction);
+    bl_gemm_problem repair = *problem;
+    repair.mc = SIDE * problem->mc;
+    bl_plan_gemm(planner, &repair, &contraction->gemm);
+    plan_row_indirection(planner, stage, repair.mc, contraction);
     plan_winograd_points(planner, problem, channels, contraction);
     int64_t nc = bl_round_up(WINOGRAD_NC, problem->nr);
-    plan_panel_tasks(planner, problem, row_blocks, bl_number(algebra, SIDE * problem->mc),
-                     bl_number(algebra, nc), contraction);
+    plan_panel_tasks(planner, problem, row_blocks, bl_number(algebra, repair.mc), bl_number(algebra, nc),
+                     contraction);
     /* Their rows are as far apart as those of C, which may have a spare line. */
     winograd->pixels =
         bl_plan_scratch(planner, bl_number(algebra, (int64_t)SIDE * SIDE * problem->mc *

@@ -406,3 +406,20 @@ def test_pretrained_minilm_runs_from_c(tmp_path):
     subprocess.run([sys.executable, HERE.parents[2] / "examples" / "export_minilm.py", tmp_path], check=True)
     sections = subprocess.check_output(["size", "-A", tmp_path / "minilm.o"], text=True).splitlines()
     assert 0 < sum(int(line.split()[1]) for line in sections if line.startswith(".text")) <= 300_000
+
+
+@pytest.mark.parametrize("target", [None, pytest.param("aarch64", marks=on_x86)])
+def test_convolutions_by_every_method(tmp_path, target):
+    torch.manual_seed(0)
+    winograd = nn.Conv2d(32, 32, 3).requires_grad_(False)
+    others = nn.Sequential(
+        nn.Conv2d(32, 32, 3, padding=1, groups=32),
+        nn.Conv2d(32, 64, 1),
+        nn.Conv2d(64, 64, 3, padding=1, groups=16),
+        nn.Conv2d(64, 24, 3, stride=2, padding=1),
+    ).requires_grad_(False)
+    image = torch.randn(1, 32, 17, 18)
+    program = Program(tmp_path, (winograd, (image,)), (others, (image,)), target)
+    infinite = image.clone()
+    infinite[0, 3, 8, 9] = torch.inf
+    torch.testing.assert_close(program(infinite, image), [winograd(infinite), others(image)])
