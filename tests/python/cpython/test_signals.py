@@ -21,6 +21,12 @@ class Deadline(ValueError):
     """Of a class that the compiler's own calls raise too."""
 
 
+def repeat(call, until):
+    """In a frame of its own: CPython 3.13 leaves a loop's closing jump out of the `with` block around it."""
+    while not until():
+        call()
+
+
 @pytest.fixture
 def fired():
     """SIGALRM raises Deadline, and is noted in the list."""
@@ -46,8 +52,7 @@ def test_no_exception_is_lost(fired, records, requires_grad):
         fired.clear()
         with pytest.raises(Deadline):
             signal.setitimer(signal.ITIMER_REAL, dice.uniform(0.0002, 0.004))
-            while not fired:
-                (brushless.compile(model, dynamic=True) if records else cached)(x)
+            repeat(lambda: (brushless.compile(model, dynamic=True) if records else cached)(x), until=lambda: fired)
     assert_compiled(cached, traces=1)
 
 
@@ -138,8 +143,7 @@ def test_lock_is_released_whenever_the_signal_comes(fired):
     for _ in range(300):
         with pytest.raises(Deadline):
             signal.setitimer(signal.ITIMER_REAL, dice.uniform(0.0001, 0.0003))
-            while True:
-                compiled(x)
+            repeat(lambda: compiled(x), until=lambda: False)
         # From 3.14 on, CPython itself can be interrupted between `__enter__` and the block.
         assert not lock.locked() or sys.version_info >= (3, 14)
         if lock.locked():
@@ -173,8 +177,7 @@ def test_exception_sent_by_another_thread_is_not_lost(error):
         )
         with pytest.raises(error):
             sender.start()
-            while sender.is_alive():
-                brushless.compile(model, dynamic=True)(x)
+            repeat(lambda: brushless.compile(model, dynamic=True)(x), until=lambda thread=sender: not thread.is_alive())
         sender.join()
 
 

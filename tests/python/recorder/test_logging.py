@@ -132,7 +132,8 @@ def test_log_file_that_cannot_be_opened_is_caught_where_it_stands(tmp_path):
     handler.close()
     (tmp_path / "log").unlink()
     (tmp_path / "log").mkdir()
-    assert compiled(torch.ones(3)).tolist() == [3, 3, 3]
+    # Later versions of `logging` catch the error themselves.
+    assert torch.equal(compiled(torch.ones(3)), work(torch.ones(3)))
     assert_compiled(compiled)
 
 
