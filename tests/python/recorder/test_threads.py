@@ -93,6 +93,11 @@ def counters():
     def next_key():
         entries[len(entries)] = None
 
+    holder = type("Holder", (), {"count": 0})
+
+    def class_attribute():
+        holder.count += 1
+
     def from_last():
         items.append(items[-1] + 1)
 
@@ -107,6 +112,7 @@ def counters():
         "by name": (by_name, lambda: state.count),
         "next key": (next_key, lambda: len(entries) - 1),
         "from last": (from_last, lambda: items[-1]),
+        "class": (class_attribute, lambda: holder.count),
         "closure": (closure, lambda: cell),
         "global": (module_global, lambda: total - before),
     }

@@ -132,7 +132,9 @@ void bl_note_shared_write(bl_recorder *recorder, const bl_source *container, bl_
     bool was_read = place != NULL ? place->place.read_stretch == stretch ||
                                         container->contents.whole_read_stretch == stretch
                                   : container->contents.read_stretch == stretch;
-    if (!was_read || !is_shared(recorder, container->traced))
+    /* Where the bytecode has shown the update, the split comes at its read. That is better than one straight
+     * after the tensor call, since freeing that call's temporaries gives up the GIL. */
+    if (!was_read || recorder->is_updating || !is_shared(recorder, container->traced))
         return;
     add_update(recorder, place);
     if (is_known_to_update(recorder, stretch)) {
