@@ -97,6 +97,24 @@ def test_filter_that_is_added_later_sees_the_state_of_its_line(run):
 
 
 @like_eager(fullgraph=True)
+def test_reserved_extra_key_is_caught_where_it_stands(run):
+    logger = logging.Logger("extra", logging.ERROR)
+    logger.addHandler(logging.NullHandler())
+
+    def work(x):
+        try:
+            logger.info("step", extra={"name": "mine"})
+        except KeyError:
+            return x * 3
+        return x * 2
+
+    run(work, vector())
+    logger.setLevel(logging.INFO)
+    logger._cache.clear()
+    run(work, vector())
+
+
+@like_eager(fullgraph=True)
 def test_print_that_fails_is_caught_where_it_stands(run):
     stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
 

@@ -70,7 +70,9 @@ static bool is_keyword(const bl_call *call, Py_ssize_t index, const char *name) 
 bool bl_snapshot_arguments(bl_recorder *recorder, bl_owned_call *copy, Py_ssize_t first) {
     PyObject **values = PySequence_Fast_ITEMS(copy->values);
     for (Py_ssize_t index = first; index < bl_call_total(&copy->call); index++) {
-        if (is_keyword(&copy->call, index, "exc_info") || is_keyword(&copy->call, index, "stack_info"))
+        /* The first two look at the stack, and a key of the third can make the call raise. */
+        if (is_keyword(&copy->call, index, "exc_info") || is_keyword(&copy->call, index, "stack_info") ||
+            is_keyword(&copy->call, index, "extra"))
             return false;
         PyObject *value = snapshot(recorder, values[index], 0);
         if (value == NULL)
