@@ -28,7 +28,7 @@ typedef enum bl_place {
     BL_PLACE_OUTPUT,
     BL_PLACE_SLOT,
     BL_PLACE_CONSTANT,
-    BL_PLACE_FUNCTION, /* A routine that kernels share. */
+    BL_PLACE_FUNCTION, /* A microkernel that kernels share. */
 } bl_place;
 
 /* One word: the address of a place, plus an amount of bytes. */

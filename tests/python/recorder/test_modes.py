@@ -1,4 +1,4 @@
-"""Torch function modes and the other ambient state."""
+"""Torch function modes and the other thread-local state."""
 
 import contextlib
 import threading

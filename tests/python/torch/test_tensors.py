@@ -59,10 +59,10 @@ ALIASING = {
 }
 
 
-@pytest.mark.parametrize("ambient", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("grad_mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("name", ALIASING)
-def test_results_alias_as_in_eager(name, ambient):
-    with ambient():
+def test_results_alias_as_in_eager(name, grad_mode):
+    with grad_mode():
         compiled = compile_and_compare(ALIASING[name], randoms((5, 4)))
         assert brushless.stats(compiled).kernels > 0
         assert computed_by_torch(compiled, torch.randn(5, 4)) <= {"_has_compatible_shallow_copy_type"}
@@ -182,10 +182,10 @@ HOSTED = {
 }
 
 
-@pytest.mark.parametrize("ambient", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("grad_mode", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("name", HOSTED)
-def test_host_calls(name, ambient):
-    with ambient():
+def test_host_calls(name, grad_mode):
+    with grad_mode():
         statistics = brushless.stats(compile_and_compare(HOSTED[name], randoms((5, 4))))
     assert statistics.host_ops > 0 and statistics.kernels > 0
 
@@ -292,7 +292,7 @@ def test_a_warning_is_issued_once_for_each_call():
     assert warnings.filters == filters
 
 
-def test_ambient_state_at_each_line_decides_the_results():
+def test_thread_state_at_each_line_decides_the_results():
     def function(x, weight):
         with torch.inference_mode():
             frozen = x + 1

@@ -79,7 +79,7 @@ class Collector(logging.Handler):
 
 
 def call(function, world, output):
-    """The result or the exception, and the ambient state that the call leaves."""
+    """The result or the exception, and the thread-local state that the call leaves."""
     torch.set_grad_enabled(world["grad"])
     for mode in world["around"]:
         torch._C._push_on_torch_function_stack(mode)
