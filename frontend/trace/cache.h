@@ -20,7 +20,8 @@ typedef struct bl_position {
     int traces_left;    /* Segments that were evicted or never finished count too. */
     int hits;           /* Since the last trace. */
     bool was_disturbed; /* The last trace was cut short by another thread or a signal. */
-    /* In deterministic mode the segments stay oldest first, since two may fit one call and round differently. */
+    /* In deterministic mode the segments stay oldest first, since two may fit one call and round differently.
+     */
     bool keeps_order;
     uint64_t version; /* Changes with `segments`. */
     uint64_t claim;   /* The frontend's mark of the thread that is recording here, or 0. */
