@@ -89,6 +89,14 @@ class Alarm:
         self.raised = None
         self.last_seconds = 0.01
         signal.signal(signal.SIGALRM, self.handle)
+        sys.unraisablehook = self.note_unraisable
+
+    def note_unraisable(self, report):
+        """CPython itself drops an exception that is raised in a finalizer or a weak reference's callback."""
+        if report.exc_value is self.raised:
+            self.raised = None
+        else:
+            sys.__unraisablehook__(report)
 
     def handle(self, number, frame):
         if self.is_armed:

@@ -195,7 +195,7 @@ def test_errors_are_worded_as_this_version_words_them(run):
         run(unpack, items)
 
 
-@like_eager(expect=["graph break"] if sys.version_info >= (3, 13) else [])
+@like_eager(expect=["graph break"] if sys.version_info[:2] == (3, 13) else [])
 def test_descriptors_bind_as_this_version_binds_them(run):
     class Holder:
         chained = classmethod(property(lambda cls: "chained"))

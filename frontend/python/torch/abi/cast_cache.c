@@ -17,7 +17,9 @@ bool bl_cached_cast_is_stale(PyObject *weight, const bl_thread_state *recorded, 
     now.version = bl_impl_version(now.weight);
     if (PyErr_Occurred())
         return true;
-    if (now.weight == checked->weight && now.epoch == checked->epoch && now.version == checked->version)
+    /* Writes to a storage that cannot be watched are found by comparing on every call. */
+    if (now.epoch != 0 && now.weight == checked->weight && now.epoch == checked->epoch &&
+        now.version == checked->version)
         return false;
     bl_thread_state saved;
     bl_thread_state_enter(recorded, &saved);

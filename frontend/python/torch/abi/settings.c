@@ -110,7 +110,7 @@ static const struct {
      "_set_generator_metaclass _set_print_stack_traces_on_fatal_signal _set_thread_name _set_worker_pids "
      "_set_worker_signal_handlers _set_graph_executor_optimize _debug_set_autodiff_subgraph_inlining "
      "_debug_set_fusion_group_inlining _enable_mobile_interface_call_export _logging_set_logger "
-     "_set_should_use_format_with_string_table",
+     "_set_should_use_format_with_string_table set_vital",
      NULL},
     /* A profile shows the steps that ran (run/profiling.h). */
     {IGNORED,
