@@ -58,6 +58,8 @@ def test_a_run_measures_everything(tmp_path):
     assert len(list(tmp_path.glob("cache/policy_mlp-*/onnxruntime/model.onnx"))) == 1
 
 
+# OpenVINO loads a library with RTLD_DEEPBIND on some machines, and AddressSanitizer then ends the process.
+@pytest.mark.skip_sanitized
 @pytest.mark.parametrize("name", records.RUNTIMES)
 def test_a_runtime_agrees_and_exports_once(name, tmp_path, monkeypatch):
     if importlib.util.find_spec(name) is None:
