@@ -128,6 +128,7 @@ typedef struct bl_indirection {
 
 /* Winograd's convolution. Its rows are tiles of pixels, and it makes a product for each point of a tile. */
 typedef struct bl_winograd {
+    int32_t result_side;
     bl_indirection indirection;
     bl_kernel_word transform_image, transform_filters, transform_result, tiles; /* Microkernels. */
     bl_kernel_word tile_counts[3], result_extents[2]; /* Along the batch, the height and the width. */
@@ -180,6 +181,7 @@ typedef struct bl_microkernel {
     int32_t has_k_offsets, has_taps, has_dense_panel, packs;
     int32_t packing, spatial_rank;
     int32_t group_channels, group_filters, has_taps_first; /* Of a depthwise convolution. */
+    int32_t result_side;                                   /* Of Winograd's tiles. */
 } bl_microkernel;
 
 /* Columns: name, text, and roughly how long it takes to compile, in values of a loop body. */

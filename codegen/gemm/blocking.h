@@ -76,10 +76,12 @@ typedef struct bl_prefetch_plan {
 int bl_plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_prefetch_plan wanted,
                      bl_kernel_word *offsets, bl_kernel_word *lines);
 
-/* Winograd's transform of known filters, as [panel][block of KC channels][point][KC][NR]. NULL if they are
- * not known. */
+/* Whether B is float32 that can be read ahead of any run. */
+bool bl_has_known_filters(const bl_gemm_problem *problem);
+/* Winograd's transform of those, as [panel][block of KC channels][point][KC][NR]. NULL when memory ran out.
+ */
 bl_buffer *bl_transform_known_filters(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
-                                      int64_t kc);
+                                      int64_t kc, int result_side);
 /* If B is known, replaces it with a copy in panels, and makes it prepacked. */
 void bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem);
 

@@ -1,6 +1,6 @@
 #include "codegen/gemm/convolution.h"
 
-#include "codegen/gemm/microkernels.h"
+#include "codegen/gemm/winograd.h"
 
 enum {
     FEWEST_TILED_FILTERS = 4,
@@ -18,7 +18,7 @@ enum {
 };
 
 static bool suits_winograd(const bl_node *node) {
-    enum { SIDE = BL_WINOGRAD_RESULT_SIDE };
+    enum { SIDE = BL_WINOGRAD_SMALL };
     const bl_size *const *filters = node->operands[1]->shape.sizes;
     if (node->dtype != BL_FLOAT32 || node->shape.rank != 4 || node->window.groups != 1)
         return false;

@@ -1,14 +1,14 @@
 /* Winograd's convolution (codegen/gemm/winograd_transforms.c). A block of tiles goes from the image to
- * points, through 16 GEMMs and back to pixels within one thread's scratch. Unless frozen, the filters are
- * transformed a panel at a time, just before they are used, so they need no memory of their own.
+ * points, through a GEMM for each point and back to pixels within one thread's scratch. Unless frozen, the
+ * filters are transformed a panel at a time, just before they are used, so they need no memory of their own.
  *
  * The transforms subtract, so one infinite pixel or tap makes NaN where the plain sum gives an infinity or a
  * number. But a result that comes out finite had only finite terms. So the others are computed again, by the
  * indirect convolution that the contraction's own GEMM describes. */
 #include "codegen/gemm/emit.h"
+#include "codegen/gemm/winograd.h"
 #include "codegen/loops/reals.h"
 
-enum { RESULT_SIDE = BL_WINOGRAD_RESULT_SIDE, TAPS = BL_WINOGRAD_FILTER_SIDE * BL_WINOGRAD_FILTER_SIDE };
 enum { IMAGE, DOWN, ACROSS, TILE_AXES };
 
 static void transform_image(bl_emitter *emitter, const bl_winograd *winograd, const bl_row_block *rows) {
@@ -40,7 +40,7 @@ static void transform_filters(bl_emitter *emitter, const bl_contraction *contrac
     LLVMValueRef panel = bl_step_by(emitter, filters, bl_int_multiply(emitter, parts.index, taps), k_stride);
     LLVMValueRef tap_stride = bl_kernel_integer(emitter, winograd->tap_stride);
     if (gemm->pack.is_argument) {
-        bl_loop segments = bl_loop_enter(emitter, zero, bl_int(emitter, TAPS));
+        bl_loop segments = bl_loop_enter(emitter, zero, bl_int(emitter, BL_WINOGRAD_TAPS));
         LLVMValueRef passed =
             bl_int_multiply(emitter, segments.index, bl_kernel_integer(emitter, gemm->segment));
         bl_emit_packing(
@@ -63,7 +63,7 @@ static void transform_filters(bl_emitter *emitter, const bl_contraction *contrac
     bl_loop_end(emitter, &parts, step);
 }
 
-/* The 16 products for one panel. Each prefetches its share of the filters that come next. */
+/* The products of all points for one panel. Each prefetches its share of the filters that come next. */
 static void multiply_points(bl_emitter *emitter, const bl_contraction *contraction,
                             const bl_gemm_operands *operands, LLVMValueRef panel) {
     const bl_gemm *gemm = &contraction->gemm;
@@ -73,6 +73,7 @@ static void multiply_points(bl_emitter *emitter, const bl_contraction *contracti
     LLVMValueRef lines = bl_kernel_integer(emitter, winograd->prefetch_lines);
     LLVMValueRef channel_stride = bl_int_multiply(emitter, bl_kernel_integer(emitter, gemm->taps),
                                                   bl_kernel_integer(emitter, gemm->k_stride));
+    LLVMValueRef point_count = bl_int(emitter, bl_winograd_points(winograd->result_side));
     bl_loop channels = bl_loop_enter(emitter, zero, bl_kernel_integer(emitter, winograd->channels));
     LLVMValueRef remaining = bl_int_subtract(emitter, channels.end, channels.index);
     LLVMValueRef count = bl_int_minimum(emitter, remaining, block);
@@ -83,12 +84,11 @@ static void multiply_points(bl_emitter *emitter, const bl_contraction *contracti
         b = bl_step_by(emitter,
                        bl_step_by(emitter, bl_kernel_address(emitter, winograd->transformed), panel,
                                   bl_kernel_integer(emitter, winograd->transformed_panel_stride)),
-                       channels.index,
-                       bl_int_multiply(emitter, row_bytes, bl_int(emitter, BL_WINOGRAD_POINTS)));
+                       channels.index, bl_int_multiply(emitter, row_bytes, point_count));
     else
         transform_filters(emitter, contraction, filters, count, operands->n);
 
-    bl_loop points = bl_loop_enter(emitter, zero, bl_int(emitter, BL_WINOGRAD_POINTS));
+    bl_loop points = bl_loop_enter(emitter, zero, point_count);
     LLVMValueRef a = bl_element(emitter, BL_FLOAT32, bl_scratch_at(emitter, winograd->a), channels.index);
     LLVMValueRef tiles[BL_MOST_PARAMETERS] = {
         [BL_TILES_A] = bl_step_by(emitter, a, points.index, bl_kernel_integer(emitter, winograd->a_stride)),
@@ -176,34 +176,38 @@ static void repair_pixels(bl_emitter *emitter, const bl_kernel *kernel, const bl
 static void finish_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm_trip *trip,
                          LLVMValueRef needs_repair) {
     const bl_winograd *winograd = &kernel->contraction.winograd;
-    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1), two = bl_int(emitter, RESULT_SIDE);
+    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1),
+                 side = bl_int(emitter, winograd->result_side);
     LLVMValueRef height = bl_kernel_integer(emitter, winograd->result_extents[0]);
     LLVMValueRef width = bl_kernel_integer(emitter, winograd->result_extents[1]);
     LLVMValueRef place[TILE_AXES];
     bl_loop runs = bl_loop_enter(emitter, zero, trip->rows.count);
     bl_split_index(emitter, bl_int_add(emitter, trip->rows.first, runs.index), winograd->tile_counts,
                    TILE_AXES, place);
-    LLVMValueRef down = bl_int_multiply(emitter, place[DOWN], two),
-                 across = bl_int_multiply(emitter, place[ACROSS], two);
+    LLVMValueRef down = bl_int_multiply(emitter, place[DOWN], side),
+                 across = bl_int_multiply(emitter, place[ACROSS], side);
     bl_block block = trip->block;
     block.row_count =
         bl_int_minimum(emitter, bl_int_subtract(emitter, width, across),
-                       bl_int_multiply(emitter, bl_int_subtract(emitter, runs.end, runs.index), two));
+                       bl_int_multiply(emitter, bl_int_subtract(emitter, runs.end, runs.index), side));
     LLVMValueRef top = bl_int_add(emitter, bl_int_multiply(emitter, place[IMAGE], height), down);
 
     bl_loop rows =
-        bl_loop_enter(emitter, zero, bl_int_minimum(emitter, two, bl_int_subtract(emitter, height, down)));
+        bl_loop_enter(emitter, zero, bl_int_minimum(emitter, side, bl_int_subtract(emitter, height, down)));
     block.first_row =
         bl_int_add(emitter, bl_int_multiply(emitter, bl_int_add(emitter, top, rows.index), width), across);
-    LLVMValueRef pair = bl_int_add(emitter, bl_int_multiply(emitter, rows.index, runs.end), runs.index);
+    LLVMValueRef strip = bl_int_add(emitter, bl_int_multiply(emitter, rows.index, runs.end), runs.index);
     block.elements = bl_step_by(emitter, bl_scratch_at(emitter, winograd->pixels),
-                                bl_int_multiply(emitter, pair, two), block.row_bytes);
+                                bl_int_multiply(emitter, strip, side), block.row_bytes);
     LLVMBasicBlockRef pending = bl_if(emitter, needs_repair);
     repair_pixels(emitter, kernel, trip, &block);
     bl_end_if(emitter, pending);
     bl_emit_epilogue(emitter, kernel, &block);
     bl_loop_end(emitter, &rows, one);
-    bl_loop_end(emitter, &runs, bl_int_divide(emitter, bl_int_add(emitter, block.row_count, one), two));
+    bl_loop_end(emitter, &runs,
+                bl_int_divide(emitter,
+                              bl_int_add(emitter, block.row_count, bl_int_subtract(emitter, side, one)),
+                              side));
 }
 
 void bl_emit_winograd_kernel(bl_emitter *emitter, const bl_kernel *kernel) {

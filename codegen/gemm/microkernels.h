@@ -10,10 +10,6 @@ enum {
     BL_GEMV_ROWS = 4,   /* At most. */
     BL_AXPY_STEPS = 4,  /* The rows of B that are added at once. */
     BL_TABLE_LANES = 8, /* Tables of offsets are written a cache line at a time. */
-    BL_WINOGRAD_SIDE = 4,
-    BL_WINOGRAD_POINTS = BL_WINOGRAD_SIDE * BL_WINOGRAD_SIDE,
-    BL_WINOGRAD_RESULT_SIDE = 2,
-    BL_WINOGRAD_FILTER_SIDE = 3,
 };
 
 /* Multiplies M rows by one panel. Element (m, k) of A is at a + row_offsets[m] + k_offsets[k], and rows that
@@ -132,8 +128,8 @@ BL_DECLARE_PROTOTYPE(bl_winograd_image_prototype, BL_WINOGRAD_IMAGE_PARAMETERS);
     X(BL_FILTERS_POINT_STRIDE, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_winograd_filters_prototype, BL_WINOGRAD_FILTERS_PARAMETERS);
 
-/* From a panel of each C to pixels: the upper two of every tile, and then the lower two. Returns nonzero if
- * any of them is not finite. */
+/* From a panel of each C to pixels: the top row of every tile, then the next row, and so on. Returns
+ * nonzero if any of them is not finite. */
 #define BL_WINOGRAD_RESULT_PARAMETERS(X)                                                                     \
     X(BL_RESULT_C, POINTER)                                                                                  \
     X(BL_RESULT_POINT_STRIDE, INTEGER)                                                                       \

@@ -1,8 +1,11 @@
 /* How a contraction is cut into tasks. A task is one panel for one block of rows, or for attention the whole
  * block. A kernel joins the tasks of its range into blocks again, so small tasks cost few threads nothing. */
+#include <math.h>
+
 #include "codegen/gemm/blocking.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/gemm/microkernels.h"
+#include "codegen/gemm/winograd.h"
 
 enum {
     MANY_THREADS = 16, /* The tasks suit these too, since a plan may outlive a thread count or be exported. */
@@ -18,6 +21,9 @@ enum {
     FEWEST_FUSED_RESULTS = 16 << 10,
     WINOGRAD_ROWS = 102,
     KNOWN_WINOGRAD_ROWS = 30,
+    TRANSFORMING_ROWS = 5,       /* What it costs to transform a point of the filters. */
+    FEWEST_UNSTALLED_TILES = 15, /* Fewer wait for transformed filters to come from memory. */
+    MOST_LARGE_TILE_WEIGHTS = 1 << 20,
     WINOGRAD_NC = 64,
     LEAST_WINOGRAD_KC = 64,
     MOST_WINOGRAD_KC = 256,
@@ -245,10 +251,12 @@ static const bl_size *plan_depthwise(bl_planner *planner, const bl_stage *stage,
 
 /* Room for a matrix for each point. They lie an odd number of lines apart, so as to visit every set of the
  * cache. */
-static bl_kernel_word plan_point_matrices(bl_planner *planner, int64_t bytes, bl_kernel_word *stride) {
+static bl_kernel_word plan_point_matrices(bl_planner *planner, const bl_winograd *winograd, int64_t bytes,
+                                          bl_kernel_word *stride) {
     bytes = bl_round_up(bytes, BL_LINE_BYTES) | BL_LINE_BYTES;
     *stride = bl_plan_number(planner, bytes);
-    return bl_plan_scratch(planner, bl_number(planner->algebra, BL_WINOGRAD_POINTS * bytes));
+    return bl_plan_scratch(planner,
+                           bl_number(planner->algebra, bl_winograd_points(winograd->result_side) * bytes));
 }
 
 /* Filters that the kernel transforms: it finds a panel in the scratch if there is a packer, or else in place.
@@ -268,10 +276,12 @@ static int plan_raw_filters(bl_planner *planner, const bl_gemm_problem *problem,
     if (packs)
         winograd->packed = bl_plan_scratch(
             planner, bl_number(planner->algebra, problem->k->value / channels * part * row_bytes));
-    winograd->transform_filters = bl_plan_microkernel(planner, BL_MICROKERNEL_WINOGRAD_FILTERS, BL_FLOAT32,
-                                                      (bl_microkernel){.vectors = problem->vectors});
-    winograd->b = plan_point_matrices(planner, kc * row_bytes, &winograd->b_stride);
-    bl_prefetch_plan filters = {kc * problem->taps, problem->k->value / problem->segment, BL_WINOGRAD_POINTS,
+    winograd->transform_filters = bl_plan_microkernel(
+        planner, BL_MICROKERNEL_WINOGRAD_FILTERS, BL_FLOAT32,
+        (bl_microkernel){.vectors = problem->vectors, .result_side = winograd->result_side});
+    winograd->b = plan_point_matrices(planner, winograd, kc * row_bytes, &winograd->b_stride);
+    bl_prefetch_plan filters = {kc * problem->taps, problem->k->value / problem->segment,
+                                bl_winograd_points(winograd->result_side),
                                 kc / bl_plain_tiles(problem).steps};
     return bl_plan_prefetch(planner, problem, filters, &winograd->prefetch_offsets,
                             &winograd->prefetch_lines);
@@ -294,12 +304,23 @@ static int plan_transformed_filters(bl_planner *planner, const bl_gemm_problem *
                             &winograd->prefetch_offsets, &winograd->prefetch_lines);
 }
 
+/* Large tiles' filters take four times the memory of the plain ones. */
+static bool transforms_ahead(const bl_gemm_problem *problem, int result_side) {
+    return bl_has_known_filters(problem) &&
+           (result_side == BL_WINOGRAD_SMALL ||
+            problem->k->value <= MOST_LARGE_TILE_WEIGHTS / problem->n->value);
+}
+
 static void plan_winograd_points(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
                                  bl_contraction *contraction) {
     bl_winograd *winograd = &contraction->winograd;
     int64_t row_bytes = bl_panel_row_bytes(problem);
-    /* One panel of every point should fit in half of L2. */
-    int64_t kc = planner->schedule->caches.level2_bytes / 2 / (BL_WINOGRAD_POINTS * row_bytes);
+    bool is_ahead = transforms_ahead(problem, winograd->result_side);
+    /* A panel should fit in L1. If the kernel makes them, one for every point should fit in half of L2. */
+    bl_caches caches = planner->schedule->caches;
+    int64_t kc = (is_ahead ? caches.level1_bytes
+                           : caches.level2_bytes / 2 / bl_winograd_points(winograd->result_side)) /
+                 row_bytes;
     kc = bl_clamp(kc / BL_MOST_LANES * BL_MOST_LANES, LEAST_WINOGRAD_KC, MOST_WINOGRAD_KC);
     kc = bl_round_up(bl_divide_up(channels, bl_divide_up(channels, kc)), BL_MOST_LANES);
     int64_t a_row_bytes = bl_round_up(channels * (int64_t)sizeof(float), BL_LINE_BYTES);
@@ -309,52 +330,71 @@ static void plan_winograd_points(bl_planner *planner, const bl_gemm_problem *pro
     winograd->row_stride = bl_plan_number(planner, a_row_bytes);
     winograd->row_offsets =
         bl_plan_scratch(planner, bl_number(planner->algebra, problem->mc * (int64_t)sizeof(int64_t)));
-    winograd->a = plan_point_matrices(planner, problem->mc * a_row_bytes, &winograd->a_stride);
-    winograd->c = plan_point_matrices(planner, problem->mc * row_bytes, &winograd->c_stride);
+    winograd->a = plan_point_matrices(planner, winograd, problem->mc * a_row_bytes, &winograd->a_stride);
+    winograd->c = plan_point_matrices(planner, winograd, problem->mc * row_bytes, &winograd->c_stride);
 
     bl_microkernel tiles = bl_plain_tiles(problem);
-    bl_buffer *transformed = bl_transform_known_filters(planner, problem, channels, kc);
+    bl_buffer *transformed =
+        is_ahead ? bl_transform_known_filters(planner, problem, channels, kc, winograd->result_side) : NULL;
     tiles.has_tail = channels % tiles.steps != 0;
     tiles.prefetches = transformed != NULL
                            ? plan_transformed_filters(planner, problem, transformed, kc, winograd)
                            : plan_raw_filters(planner, problem, channels, kc, contraction);
     winograd->tiles = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_TILES, tiles);
     int lanes = problem->nr / problem->vectors;
-    winograd->transform_image = bl_plan_microkernel(planner, BL_MICROKERNEL_WINOGRAD_IMAGE, BL_FLOAT32,
-                                                    (bl_microkernel){.has_tail = channels % lanes != 0});
-    winograd->transform_result = bl_plan_microkernel(planner, BL_MICROKERNEL_WINOGRAD_RESULT, BL_FLOAT32,
-                                                     (bl_microkernel){.vectors = problem->vectors});
+    winograd->transform_image = bl_plan_microkernel(
+        planner, BL_MICROKERNEL_WINOGRAD_IMAGE, BL_FLOAT32,
+        (bl_microkernel){.has_tail = channels % lanes != 0, .result_side = winograd->result_side});
+    winograd->transform_result = bl_plan_microkernel(
+        planner, BL_MICROKERNEL_WINOGRAD_RESULT, BL_FLOAT32,
+        (bl_microkernel){.vectors = problem->vectors, .result_side = winograd->result_side});
+}
+
+/* For one channel and one panel, in the time of a tile's product at one point. */
+static double winograd_cost(const bl_node *node, const bl_gemm_problem *problem, int result_side) {
+    double tiles = (double)node->shape.sizes[0]->hint;
+    for (int axis = 2; axis < node->shape.rank; axis++)
+        tiles *= (double)bl_divide_up(node->shape.sizes[axis]->hint, result_side);
+    if (transforms_ahead(problem, result_side))
+        return bl_winograd_points(result_side) * fmax(tiles + FETCHING_ROWS, FEWEST_UNSTALLED_TILES);
+    return bl_winograd_points(result_side) * (tiles + TRANSFORMING_ROWS) + BL_WINOGRAD_TAPS * PACKING_ROWS;
+}
+
+static int choose_result_side(const bl_node *node, const bl_gemm_problem *problem) {
+    return winograd_cost(node, problem, BL_WINOGRAD_LARGE) < winograd_cost(node, problem, BL_WINOGRAD_SMALL)
+               ? BL_WINOGRAD_LARGE
+               : BL_WINOGRAD_SMALL;
 }
 
 /* The problem is that of the plain convolution, which takes up to one row of a block's pixels. Its M becomes
  * the count of tiles. */
 static const bl_size *plan_winograd(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
                                     bl_contraction *contraction) {
-    enum { SIDE = BL_WINOGRAD_RESULT_SIDE };
     bl_algebra *algebra = planner->algebra;
     bl_winograd *winograd = &contraction->winograd;
     const bl_size *const *sizes = stage->node->shape.sizes;
     int64_t channels = stage->node->operands[1]->shape.sizes[1]->value;
-    windows tiles = {.taps = {BL_WINOGRAD_SIDE, BL_WINOGRAD_SIDE}, .strides = {SIDE, SIDE}};
+    int side = winograd->result_side = choose_result_side(stage->node, problem);
+    windows tiles = {.taps = {bl_winograd_side(side), bl_winograd_side(side)}, .strides = {side, side}};
     problem->m = sizes[0];
     problem->has_any_rows = true;
     winograd->tile_counts[0] = bl_plan_argument(planner, sizes[0]);
     for (int axis = 0; axis < 2; axis++) {
-        tiles.counts[axis] = bl_blocks_of(algebra, sizes[axis + 2], SIDE);
+        tiles.counts[axis] = bl_blocks_of(algebra, sizes[axis + 2], side);
         winograd->tile_counts[axis + 1] = bl_plan_argument(planner, tiles.counts[axis]);
         winograd->result_extents[axis] = bl_plan_argument(planner, sizes[axis + 2]);
         problem->m = bl_times(algebra, problem->m, tiles.counts[axis]);
     }
     contraction->m = (bl_walk){.count = bl_plan_size(planner, problem->m)};
     /* Many tiles spread the cost of transforming the filters. Few stay in L2. */
-    bool is_known = problem->b.buffer->is_known;
-    row_split split = split_for_panels(planner, problem, is_known ? KNOWN_WINOGRAD_ROWS : WINOGRAD_ROWS);
-    split.overhead_rows = is_known ? FETCHING_ROWS : PACKING_ROWS;
+    bool is_ahead = transforms_ahead(problem, side);
+    row_split split = split_for_panels(planner, problem, is_ahead ? KNOWN_WINOGRAD_ROWS : WINOGRAD_ROWS);
+    split.overhead_rows = is_ahead ? FETCHING_ROWS : PACKING_ROWS;
     const bl_size *row_blocks = plan_row_blocks(planner, problem, &split, contraction);
     tiles.rows = problem->mc;
     winograd->indirection = plan_indirection(planner, stage, &tiles);
     bl_gemm_problem repair = *problem;
-    repair.mc = SIDE * problem->mc;
+    repair.mc = side * problem->mc;
     bl_plan_gemm(planner, &repair, &contraction->gemm);
     plan_row_indirection(planner, stage, repair.mc, contraction);
     plan_winograd_points(planner, problem, channels, contraction);
@@ -363,9 +403,9 @@ static const bl_size *plan_winograd(bl_planner *planner, const bl_stage *stage, 
                      contraction);
     /* Their rows are as far apart as those of C, which may have a spare line. */
     winograd->pixels =
-        bl_plan_scratch(planner, bl_number(algebra, (int64_t)SIDE * SIDE * problem->mc *
+        bl_plan_scratch(planner, bl_number(algebra, (int64_t)side * side * problem->mc *
                                                         (nc * (int64_t)sizeof(float) + BL_LINE_BYTES)));
-    return bl_scaled(algebra, problem->n, BL_WINOGRAD_POINTS * channels);
+    return bl_scaled(algebra, problem->n, bl_winograd_points(winograd->result_side) * channels);
 }
 
 static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *scores,

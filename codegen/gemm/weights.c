@@ -1,6 +1,7 @@
 /* Constant and frozen weights are packed into panels ahead of any run. */
 #include "codegen/gemm/blocking.h"
 #include "codegen/gemm/microkernels.h"
+#include "codegen/gemm/winograd.h"
 
 /* Some matrices of known weights, and the width of their panels. Strides count elements. */
 typedef struct packing {
@@ -81,70 +82,76 @@ void bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem) {
 
 /* Strides count elements. */
 typedef struct filter_transform {
-    int64_t offset, filters, channels, filter_stride, channel_stride, tap_stride, kc, nr;
+    int64_t offset, filters, channels, filter_stride, channel_stride, tap_stride, kc, nr, result_side;
 } filter_transform;
 
 /* Along one axis, as in codegen/gemm/winograd_transforms.c. */
-static void taps_to_points(double *line, ptrdiff_t step) {
-    double middle = line[step], ends = line[0] + line[2 * step];
-    line[3 * step] = line[2 * step];
-    line[step] = (ends + middle) / 2;
-    line[2 * step] = (ends - middle) / 2;
+static void taps_to_points(double *line, ptrdiff_t step, int side) {
+    double taps[] = {line[0], line[step], line[2 * step]};
+    for (int point = 1; point < side - 1; point++)
+        line[point * step] =
+            taps[0] + (taps[1] + taps[2] * bl_winograd_abscissas[point]) * bl_winograd_abscissas[point];
+    line[(side - 1) * step] = taps[2];
 }
 
-static void transform_window(const char *taps, int64_t tap_bytes, double *points) {
-    enum { SIDE = BL_WINOGRAD_SIDE, TAPS = BL_WINOGRAD_FILTER_SIDE };
+static void transform_window(const char *taps, int64_t tap_bytes, int side, double *points) {
+    enum { TAPS = BL_WINOGRAD_FILTER_SIDE };
     for (int tap = 0; tap < TAPS * TAPS; tap++) {
         float value;
         memcpy(&value, taps + tap * tap_bytes, sizeof value);
-        points[tap / TAPS * SIDE + tap % TAPS] = value;
+        points[tap / TAPS * side + tap % TAPS] = value;
     }
     for (int column = 0; column < TAPS; column++)
-        taps_to_points(points + column, SIDE);
-    for (ptrdiff_t row = 0; row < SIDE; row++)
-        taps_to_points(points + row * SIDE, 1);
+        taps_to_points(points + column, side, side);
+    for (ptrdiff_t row = 0; row < side; row++)
+        taps_to_points(points + row * side, 1, side);
 }
 
 static void transform_filters(const void *parameters, const void *source, void *target) {
-    enum { BYTES = sizeof(float), POINTS = BL_WINOGRAD_POINTS };
+    enum { BYTES = sizeof(float) };
     const filter_transform *part = parameters;
+    int side = bl_winograd_side((int)part->result_side), point_count = side * side;
     int64_t matrix = part->kc * part->nr, blocks = bl_divide_up(part->channels, part->kc);
     for (int64_t first = 0; first < part->filters; first += part->nr) {
         int64_t count = bl_clamp(part->filters - first, 1, part->nr);
         for (int64_t channel = 0; channel < part->channels; channel++) {
-            double points[BL_MOST_NR_VECTORS * BL_MOST_LANES][POINTS];
+            double points[BL_MOST_NR_VECTORS * BL_MOST_LANES][BL_WINOGRAD_MOST_POINTS];
             for (int64_t column = 0; column < count; column++) {
                 int64_t start =
                     part->offset + (first + column) * part->filter_stride + channel * part->channel_stride;
-                transform_window((const char *)source + start * BYTES, part->tap_stride * BYTES,
+                transform_window((const char *)source + start * BYTES, part->tap_stride * BYTES, side,
                                  points[column]);
             }
             int64_t block = first / part->nr * blocks + channel / part->kc;
-            float *row = (float *)target + block * POINTS * matrix + channel % part->kc * part->nr;
-            for (int point = 0; point < POINTS; point++, row += matrix)
+            float *row = (float *)target + block * point_count * matrix + channel % part->kc * part->nr;
+            for (int point = 0; point < point_count; point++, row += matrix)
                 for (int64_t column = 0; column < count; column++)
                     row[column] = (float)points[column][point];
         }
     }
 }
 
+bool bl_has_known_filters(const bl_gemm_problem *problem) {
+    const bl_size *const *strides = problem->b.access.strides + problem->batch->rank;
+    return problem->b.buffer->is_known && problem->b.buffer->dtype == BL_FLOAT32 &&
+           bl_size_is_constant(problem->b.access.offset) && bl_size_is_constant(strides[0]) &&
+           bl_size_is_constant(strides[1]);
+}
+
 bl_buffer *bl_transform_known_filters(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
-                                      int64_t kc) {
-    const bl_buffer *source = problem->b.buffer;
-    const bl_size *offset = problem->b.access.offset, *const *strides =
-                                                          problem->b.access.strides + problem->batch->rank;
-    if (!source->is_known || source->dtype != BL_FLOAT32 || !bl_size_is_constant(offset) ||
-        !bl_size_is_constant(strides[0]) || !bl_size_is_constant(strides[1]))
-        return NULL;
-    filter_transform part = {.offset = offset->value,
+                                      int64_t kc, int result_side) {
+    const bl_size *const *strides = problem->b.access.strides + problem->batch->rank;
+    filter_transform part = {.offset = problem->b.access.offset->value,
                              .filters = problem->n->value,
                              .channels = channels,
                              .filter_stride = strides[1]->value,
                              .channel_stride = strides[0]->value * problem->taps,
                              .tap_stride = strides[0]->value * (problem->taps > 1 ? 1 : channels),
                              .kc = kc,
-                             .nr = problem->nr};
-    int64_t elements = BL_WINOGRAD_POINTS * bl_round_up(channels, kc) * bl_round_up(part.filters, part.nr);
-    return bl_derive_buffer(planner->schedule, source, BL_FLOAT32, elements, transform_filters, &part,
-                            sizeof part);
+                             .nr = problem->nr,
+                             .result_side = result_side};
+    int64_t elements =
+        bl_winograd_points(result_side) * bl_round_up(channels, kc) * bl_round_up(part.filters, part.nr);
+    return bl_derive_buffer(planner->schedule, problem->b.buffer, BL_FLOAT32, elements, transform_filters,
+                            &part, sizeof part);
 }

@@ -100,10 +100,27 @@ def test_depthwise_gradients(seed):
 
 
 @pytest.mark.parametrize("freeze", [False, True])
-@pytest.mark.parametrize("infinite", ["pixel", "weight"])
-def test_winograd_gives_the_infinities_of_the_plain_sum(freeze, infinite):
+@pytest.mark.parametrize("shape", [(2, 26), (20, 20)], ids=["small tiles", "large tiles"])
+def test_winograd_counts_a_mask_exactly_and_rounds_little(freeze, shape):
     torch.manual_seed(0)
-    layer, image = torch.nn.Conv2d(32, 40, 3).requires_grad_(False), torch.randn(1, 32, 14, 15)
+    layer = torch.nn.Conv2d(256, 32, 3, padding=1, bias=False).requires_grad_(False)
+    compiled, image = brushless.compile(layer, freeze=freeze, fullgraph=True), torch.randn(1, 256, *shape)
+    compiled(image)
+    exact = torch.conv2d(image.double(), layer.weight.double(), padding=1)
+    assert (compiled(image) - exact).abs().max() < 4e-6 * exact.abs().max()
+    layer.weight.fill_(1)
+    mask = (image[:, :1] > 1).expand_as(image).float().contiguous()
+    assert torch.equal(compiled(mask), layer(mask))
+    (plan,) = plans_of(_compiled_of(compiled), None)
+    assert any(step.name.startswith("winograd") for step in plan.steps)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("infinite", ["pixel", "weight"])
+@pytest.mark.parametrize("shape", [(4, 28), (14, 15)], ids=["small tiles", "large tiles"])
+def test_winograd_gives_the_infinities_of_the_plain_sum(freeze, infinite, shape):
+    torch.manual_seed(0)
+    layer, image = torch.nn.Conv2d(32, 40, 3).requires_grad_(False), torch.randn(1, 32, *shape)
     (image if infinite == "pixel" else layer.weight)[0, 5, 2, 2] = torch.inf
     compiled = brushless.compile(layer, freeze=freeze, fullgraph=True)
     compiled(image)
