@@ -28,7 +28,8 @@ enum {
     AVX512BW = 1 << 30
 };
 #define AVX512VL (UINT32_C(1) << 31)
-enum { AVX512BF16 = 1 << 5 };
+enum { AVX512_VNNI = 1 << 11 };
+enum { AVX_VNNI = 1 << 4, AVX512BF16 = 1 << 5 };
 /* The registers that the operating system saves. */
 enum { SAVES_XMM = 1 << 1, SAVES_YMM = 1 << 2, SAVES_MASKS_AND_ZMM = 7 << 5 };
 
@@ -44,7 +45,13 @@ const bl_x86_requirement bl_x86_requirements[] = {
     {0},
 };
 
-static const bl_x86_requirement bfloat16 = {BL_X86_V4, BL_X86_CPUID, 7, 1, BL_X86_EAX, AVX512BF16};
+/* What some CPUs of a level have beyond it. */
+enum { WITH_BFLOAT16, WITH_AVX_VNNI, WITH_AVX512_VNNI, EXTENSION_COUNT };
+static const bl_x86_requirement extensions[EXTENSION_COUNT] = {
+    [WITH_BFLOAT16] = {BL_X86_V4, BL_X86_CPUID, 7, 1, BL_X86_EAX, AVX512BF16},
+    [WITH_AVX_VNNI] = {BL_X86_V3, BL_X86_CPUID, 7, 1, BL_X86_EAX, AVX_VNNI},
+    [WITH_AVX512_VNNI] = {BL_X86_V4, BL_X86_CPUID, 7, 0, BL_X86_ECX, AVX512_VNNI},
+};
 
 static bool holds(const bl_x86_requirement *row) {
     uint32_t answers[] = {[BL_X86_EAX] = row->leaf, [BL_X86_ECX] = row->subleaf, [BL_X86_EDX] = 0};
@@ -62,21 +69,38 @@ static bool holds(const bl_x86_requirement *row) {
 /* In a virtual machine cpuid takes microseconds, so it is asked once. */
 static pthread_once_t detection = PTHREAD_ONCE_INIT;
 static const bl_x86_requirement *first_unmet;
-static bool has_bfloat16;
+static bool has_extension[EXTENSION_COUNT];
+
+static bool has_level(bl_x86_level level) {
+    return first_unmet->bits == 0 || level < first_unmet->level;
+}
 
 static void detect(void) {
     first_unmet = bl_x86_requirements;
     while (first_unmet->bits != 0 && holds(first_unmet))
         first_unmet++;
-    has_bfloat16 = first_unmet->bits == 0 && holds(&bfloat16);
+    for (int index = 0; index < EXTENSION_COUNT; index++)
+        has_extension[index] = has_level(extensions[index].level) && holds(&extensions[index]);
 }
 
 bool bl_x86_supports(bl_x86_level level) {
     pthread_once(&detection, detect);
-    return first_unmet->bits == 0 || level < first_unmet->level;
+    return has_level(level);
+}
+
+static bool supports_extension(int extension) {
+    pthread_once(&detection, detect);
+    return has_extension[extension];
 }
 
 bool bl_x86_supports_bfloat16(void) {
-    pthread_once(&detection, detect);
-    return has_bfloat16;
+    return supports_extension(WITH_BFLOAT16);
+}
+
+bool bl_x86_supports_avx_vnni(void) {
+    return supports_extension(WITH_AVX_VNNI);
+}
+
+bool bl_x86_supports_avx512_vnni(void) {
+    return supports_extension(WITH_AVX512_VNNI);
 }

@@ -22,8 +22,10 @@ typedef struct bl_x86_requirement {
 /* A row is safe to test once those before it have passed. The last has no bits. */
 extern const bl_x86_requirement bl_x86_requirements[];
 
-/* Of this machine. Both are false on another architecture. */
+/* Of this machine. All are false on another architecture. */
 bool bl_x86_supports(bl_x86_level level);
 bool bl_x86_supports_bfloat16(void);
+bool bl_x86_supports_avx_vnni(void);
+bool bl_x86_supports_avx512_vnni(void);
 
 #endif
