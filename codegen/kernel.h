@@ -110,6 +110,7 @@ typedef struct bl_gemm {
     bl_kernel_word row_offsets, k_offsets, panels, c; /* Offsets in the scratch. */
     bl_kernel_word kept_marks; /* Another: for each panel, one more than the matrix of which it is kept. */
     bl_kernel_word c_stride;
+    bl_kernel_word groups; /* The first of the arguments that tell where B's scales and zero points lie. */
 } bl_gemm;
 
 /* Some loops, flattened into one index. */
@@ -169,6 +170,14 @@ typedef struct bl_contraction {
 
 typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl_packing;
 
+enum { BL_SCALE_TABLE, BL_ZERO_POINT_TABLE, BL_MOST_GROUP_TABLES };
+
+/* How a packer or a GEMV makes weights of B's bytes. codegen/gemm/dequantize.h has the rest. */
+typedef struct bl_dequantization {
+    int32_t table_count, dtypes[BL_MOST_GROUP_TABLES];
+    int32_t rounding;
+} bl_dequantization;
+
 /* codegen/gemm/microkernels.h has their signatures. */
 typedef struct bl_microkernel {
     int32_t format;                 /* A row of the target's table. */
@@ -182,6 +191,9 @@ typedef struct bl_microkernel {
     int32_t packing, spatial_rank;
     int32_t group_channels, group_filters, has_taps_first; /* Of a depthwise convolution. */
     int32_t result_side;                                   /* Of Winograd's tiles. */
+    bl_dequantization dequantization;
+    /* For a GEMV: a group is one trip along K, and the zero points are bytes that lie as [N][groups]. */
+    int32_t has_one_trip_groups, has_dense_zero_points;
 } bl_microkernel;
 
 /* Columns: name, text, and roughly how long it takes to compile, in values of a loop body. */

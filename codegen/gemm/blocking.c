@@ -12,7 +12,7 @@
 
 #include <stdlib.h>
 
-#include "codegen/gemm/microkernels.h"
+#include "codegen/gemm/dequantize.h"
 
 enum {
     KC_STEP = 32, /* KC is a multiple of this: whole vectors and whole lines. */
@@ -23,7 +23,9 @@ enum {
     STREAMED_MC = 48,
     MOST_PREFETCH_OFFSETS = 4096,
     GEMV_NR = 16,
-    DOT_NC = 256,
+    DOT_NC = 1024,
+    FEWEST_AXPY_COLUMNS = 256,
+    MOST_DOT_STEPS = 4,
     AXPY_NC = 4096,
     FEW_ROWS = 64,
     FEW_ROWS_NC = 64,
@@ -141,6 +143,34 @@ bool bl_panels_fit_l2(const bl_planner *planner, const bl_gemm_problem *problem)
                (double)planner->schedule->caches.level2_bytes / 2;
 }
 
+static const bl_size *group_size_of(bl_planner *planner, const bl_gemm_problem *problem) {
+    const bl_size *groups = problem->dequantizing->node->operands[BL_FIRST_GROUP_TABLE]->shape.sizes[0];
+    const bl_size *size = bl_exact_quotient(planner->algebra, problem->k, groups);
+    if (size == NULL)
+        size = bl_size_floor_divide(planner->algebra->shapes, problem->k, groups);
+    return bl_algebra_expect(planner->algebra, size != NULL) ? size : planner->algebra->one;
+}
+
+static void plan_groups(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm) {
+    const bl_stage *stage = problem->dequantizing;
+    gemm->groups = bl_plan_argument(planner, group_size_of(planner, problem));
+    for (int index = BL_FIRST_GROUP_TABLE; index < stage->operand_count; index++) {
+        const bl_buffer_view *table = &stage->operands[index];
+        int bytes = bl_dtype_table[table->buffer->dtype].bytes;
+        bl_plan_address(planner, table);
+        for (int axis = 0; axis < 2; axis++)
+            bl_plan_argument(planner, bl_scaled(planner->algebra, table->access.strides[axis], bytes));
+    }
+}
+
+static bl_dequantization dequantization_of(const bl_stage *stage) {
+    bl_dequantization result = {.table_count = stage->operand_count - BL_FIRST_GROUP_TABLE,
+                                .rounding = stage->node->rounding};
+    for (int index = 0; index < result.table_count; index++)
+        result.dtypes[index] = stage->operands[BL_FIRST_GROUP_TABLE + index].buffer->dtype;
+    return result;
+}
+
 bl_kernel_word bl_plan_format_microkernel(bl_planner *planner, const bl_gemm_problem *problem,
                                           bl_kernel_kind kind, bl_microkernel microkernel) {
     microkernel.format = (int32_t)(problem->format - planner->schedule->target->formats);
@@ -148,6 +178,8 @@ bl_kernel_word bl_plan_format_microkernel(bl_planner *planner, const bl_gemm_pro
         microkernel.mr = problem->mr;
         microkernel.vectors = problem->vectors;
     }
+    if (problem->dequantizing != NULL && kind != BL_MICROKERNEL_TILES)
+        microkernel.dequantization = dequantization_of(problem->dequantizing);
     if (problem->fused_tile != NULL && kind != BL_MICROKERNEL_PACK) {
         *problem->fused_tile = microkernel;
         problem->fused_tile->prefetches = 0;
@@ -159,6 +191,8 @@ static void plan_b(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm 
     bl_algebra *algebra = planner->algebra;
     int bytes = step_bytes(problem);
     gemm->nr = nr;
+    if (problem->dequantizing != NULL)
+        plan_groups(planner, problem, gemm);
     gemm->b.base = bl_plan_address(planner, &problem->b);
     for (int axis = 0; axis < problem->batch->rank; axis++)
         gemm->b.strides[axis] =
@@ -318,6 +352,36 @@ static void plan_tiles(bl_planner *planner, const bl_gemm_problem *problem, bl_g
     }
 }
 
+/* The vectors in a trip along K, which stays within a group. Zero if even one vector would span groups. */
+static int choose_dot_steps(bl_planner *planner, const bl_gemm_problem *problem) {
+    int64_t lanes = lanes_of(planner, problem);
+    int steps = MOST_DOT_STEPS;
+    const bl_size *group = problem->dequantizing != NULL ? group_size_of(planner, problem) : problem->k;
+    while (steps > 0 && group != problem->k && !divides(planner, steps * lanes, group))
+        steps /= 2;
+    return steps;
+}
+
+static bool has_dense_zero_points(const bl_gemm_problem *problem) {
+    enum { INDEX = BL_FIRST_GROUP_TABLE + BL_ZERO_POINT_TABLE };
+    const bl_stage *stage = problem->dequantizing;
+    if (stage == NULL || stage->operand_count <= INDEX)
+        return false;
+    const bl_size *groups = stage->node->operands[INDEX]->shape.sizes[0];
+    const bl_buffer_view *table = &stage->operands[INDEX];
+    return bl_dtype_is_byte(table->buffer->dtype) && table->access.strides[1] == groups &&
+           (bl_size_is(groups, 1) || bl_size_is(table->access.strides[0], 1));
+}
+
+/* It loads scales and zero points as vectors, once for all the rows that it adds at a time. */
+static bool axpy_can_dequantize(bl_planner *planner, const bl_gemm_problem *problem) {
+    const bl_stage *stage = problem->dequantizing;
+    bool can = divides(planner, BL_AXPY_STEPS, group_size_of(planner, problem));
+    for (int index = BL_FIRST_GROUP_TABLE; index < stage->operand_count; index++)
+        can &= bl_size_is(stage->operands[index].access.strides[1], 1);
+    return can;
+}
+
 /* A few rows use each weight so little that all that matters is to read them in the order that they lie.
  * Panels that were packed ahead lie in the order of the tiles. */
 static void plan_gemv(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, bl_range rows) {
@@ -329,11 +393,18 @@ static void plan_gemv(bl_planner *planner, const bl_gemm_problem *problem, bl_ge
                            .most_rows = (int32_t)bl_clamp(rows.high, 1, BL_GEMV_ROWS),
                            .prefetches = is_beyond_l2(planner, problem)};
     if (is_b_transposed(problem) && available->dot != NULL) {
-        gemv.has_tail = !divides(planner, lanes, problem->k);
+        gemv.steps = choose_dot_steps(planner, problem);
+        if (gemv.steps == 0)
+            return;
+        gemv.has_dense_zero_points = has_dense_zero_points(problem);
+        gemv.has_one_trip_groups = problem->dequantizing != NULL &&
+                                   bl_size_is(group_size_of(planner, problem), (int64_t)gemv.steps * lanes);
+        gemv.has_tail = !divides(planner, (int64_t)gemv.steps * lanes, problem->k);
         gemm->is_b_transposed = true;
         gemm->gemv = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_DOT, gemv);
     } else if (bl_size_is(n_stride_of(problem), 1) && available->axpy != NULL && gemv.prefetches &&
-               problem->n->hint >= DOT_NC && divides(planner, BL_AXPY_STEPS, problem->k)) {
+               problem->n->hint >= FEWEST_AXPY_COLUMNS && divides(planner, BL_AXPY_STEPS, problem->k) &&
+               (problem->dequantizing == NULL || axpy_can_dequantize(planner, problem))) {
         gemv.has_tail = !divides(planner, lanes, problem->n);
         gemm->gemv = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_AXPY, gemv);
     }

@@ -8,6 +8,7 @@
 typedef struct bl_gemm_problem {
     const bl_gemm_format *format;
     bl_buffer_view b;
+    const bl_stage *dequantizing; /* The stage, if B has scales. */
     const bl_shape *batch;
     const bl_size *m, *n, *k;
     bool is_a_dense;                  /* Along K. */

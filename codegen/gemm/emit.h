@@ -37,9 +37,10 @@ void bl_emit_k_offsets(bl_emitter *emitter, const bl_contraction *contraction);
 typedef struct bl_gemm_operands {
     LLVMValueRef a, b, c;
     LLVMValueRef m, n, k;
-    LLVMValueRef accumulates; /* An i1. */
-    LLVMValueRef next_b;      /* That of the next block. */
-    LLVMValueRef kept;        /* The first panel, if they are kept. */
+    LLVMValueRef accumulates;  /* An i1. */
+    LLVMValueRef next_b;       /* That of the next block. */
+    LLVMValueRef first_column; /* Of these, in all of B. It may be NULL unless B is dequantized. */
+    LLVMValueRef kept;         /* The first panel, if they are kept. */
 } bl_gemm_operands;
 
 /* One trip of the loop over a kernel's tasks. A task is one panel for one block of rows, and a trip takes as
@@ -57,7 +58,15 @@ void bl_end_gemm_trips(bl_emitter *emitter, const bl_gemm_trip *trip);
 
 /* codegen/gemm/emit_gemm.c */
 
-/* Packs the first panel of the `n` columns at `b`. */
+/* Some rows of one panel. */
+typedef struct bl_panel_block {
+    LLVMValueRef b, first_k, k, first_column, columns_left;
+} bl_panel_block;
+
+/* The block's first row and column count through all of B. */
+void bl_emit_packing_at(bl_emitter *emitter, const bl_gemm *gemm, const bl_panel_block *block,
+                        LLVMValueRef panel);
+/* Packs the first panel of the `n` columns at `b`, which are not dequantized. */
 void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, LLVMValueRef k, LLVMValueRef n,
                      LLVMValueRef panel);
 /* The GEMM's tables of offsets must be filled. */

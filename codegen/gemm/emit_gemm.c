@@ -1,27 +1,40 @@
 /* The loop nest of a GEMM, for one block of rows: over K in blocks of KC, and within that over the panels. */
 #include "codegen/gemm/emit.h"
 
-void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, LLVMValueRef k, LLVMValueRef n,
-                     LLVMValueRef panel) {
+static LLVMValueRef group_words(const bl_emitter *emitter, const bl_gemm *gemm) {
+    return bl_element(emitter, BL_INT64, bl_parameter(emitter, BL_PARAMETER_WORDS),
+                      bl_int(emitter, gemm->groups.value));
+}
+
+void bl_emit_packing_at(bl_emitter *emitter, const bl_gemm *gemm, const bl_panel_block *block,
+                        LLVMValueRef panel) {
     LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
-        [BL_PACK_B] = b,
+        [BL_PACK_B] = block->b,
         [BL_PACK_K_STRIDE] = bl_kernel_integer(emitter, gemm->k_stride),
         [BL_PACK_N_STRIDE] = bl_kernel_integer(emitter, gemm->n_stride),
-        [BL_PACK_K] = k,
-        [BL_PACK_N] = bl_int_minimum(emitter, n, bl_int(emitter, gemm->nr)),
+        [BL_PACK_K] = block->k,
+        [BL_PACK_N] = bl_int_minimum(emitter, block->columns_left, bl_int(emitter, gemm->nr)),
         [BL_PACK_PANEL] = panel,
+        [BL_PACK_GROUPS] = group_words(emitter, gemm),
+        [BL_PACK_FIRST_K] = block->first_k,
+        [BL_PACK_FIRST_COLUMN] = block->first_column,
     };
     bl_call_microkernel(emitter, gemm->pack, &bl_pack_prototype, arguments);
 }
 
-/* KC rows of one panel. */
-typedef struct panel_block {
-    LLVMValueRef b, first_k, k, first_column, columns_left;
-} panel_block;
+void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, LLVMValueRef k, LLVMValueRef n,
+                     LLVMValueRef panel) {
+    LLVMValueRef zero = bl_int(emitter, 0);
+    bl_emit_packing_at(emitter, gemm, &(bl_panel_block){b, zero, k, zero, n}, panel);
+}
+
+static LLVMValueRef first_column_of(const bl_emitter *emitter, const bl_gemm_operands *operands) {
+    return operands->first_column != NULL ? operands->first_column : bl_int(emitter, 0);
+}
 
 /* Points the tiles at the block, or at a packed copy of it. */
 static void choose_panel(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *gemm,
-                         const bl_gemm_operands *operands, const panel_block *block, LLVMValueRef *tiles) {
+                         const bl_gemm_operands *operands, const bl_panel_block *block, LLVMValueRef *tiles) {
     LLVMValueRef nr = bl_int(emitter, gemm->nr);
     LLVMValueRef row_bytes = bl_int(emitter, (int64_t)gemm->nr * bl_dtype_table[kernel->dtype].bytes);
     tiles[BL_TILES_PANEL] = block->b;
@@ -46,7 +59,9 @@ static void choose_panel(bl_emitter *emitter, const bl_kernel *kernel, const bl_
         tiles[BL_TILES_UNPACKED] = bl_select(emitter, packs, tiles[BL_TILES_UNPACKED], block->b);
     }
     LLVMBasicBlockRef pending = bl_if(emitter, packs);
-    bl_emit_packing(emitter, gemm, block->b, block->k, block->columns_left, panel);
+    bl_panel_block placed = *block;
+    placed.first_column = bl_int_add(emitter, block->first_column, first_column_of(emitter, operands));
+    bl_emit_packing_at(emitter, gemm, &placed, panel);
     bl_end_if(emitter, pending);
 }
 
@@ -78,7 +93,7 @@ static LLVMValueRef choose_a(bl_emitter *emitter, const bl_kernel *kernel, const
 
 /* The next KC steps of these rows, or else the first of the rows below. */
 static void prefetch_a(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm_operands *operands,
-                       const panel_block *block, LLVMValueRef *tiles) {
+                       const bl_panel_block *block, LLVMValueRef *tiles) {
     const bl_gemm *gemm = &kernel->contraction.gemm;
     LLVMValueRef top =
         bl_advance(emitter, operands->a, bl_load_nth_word(emitter, tiles[BL_TILES_ROW_OFFSETS], 0));
@@ -104,8 +119,8 @@ static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, cons
 
     /* With a K of zero, one round still writes the zeros. */
     bl_loop steps = bl_loop_enter(emitter, zero, operands->k);
-    panel_block block = {.first_k = steps.index,
-                         .k = choose_a(emitter, kernel, gemm, operands, steps.index, tiles)};
+    bl_panel_block block = {.first_k = steps.index,
+                            .k = choose_a(emitter, kernel, gemm, operands, steps.index, tiles)};
     LLVMValueRef first = bl_step_by(emitter, operands->b, steps.index, k_stride);
     LLVMValueRef below =
         bl_select(emitter, bl_int_less(emitter, bl_int_add(emitter, steps.index, block.k), steps.end),
@@ -144,6 +159,8 @@ static void multiply_by_gemv(bl_emitter *emitter, const bl_gemm *gemm, const bl_
         [BL_GEMV_N] = operands->n,
         [BL_GEMV_C] = operands->c,
         [BL_GEMV_C_STRIDE] = bl_kernel_integer(emitter, gemm->c_stride),
+        [BL_GEMV_GROUPS] = group_words(emitter, gemm),
+        [BL_GEMV_FIRST_COLUMN] = first_column_of(emitter, operands),
     };
     bl_call_microkernel(emitter, gemm->gemv, &bl_gemv_prototype, arguments);
 }

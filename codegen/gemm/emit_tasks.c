@@ -137,13 +137,14 @@ static void keep_panels(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef f
     bl_loop panels = bl_loop_enter(emitter, bl_int(emitter, 0), trip->panel_count);
     LLVMBasicBlockRef pending =
         bl_if(emitter, bl_compare(emitter, bl_load_word(emitter, marks, panels.index), LLVMIntNE, mark));
-    bl_emit_packing(
-        emitter, gemm,
-        bl_step_by(emitter, operands->b, panels.index, bl_kernel_integer(emitter, gemm->panel_stride)),
-        operands->k,
-        bl_int_subtract(emitter, operands->n,
-                        bl_int_multiply(emitter, panels.index, bl_int(emitter, gemm->nr))),
-        bl_step_by(emitter, operands->kept, panels.index, kept_stride));
+    LLVMValueRef passed = bl_int_multiply(emitter, panels.index, bl_int(emitter, gemm->nr));
+    bl_panel_block block = {
+        .b = bl_step_by(emitter, operands->b, panels.index, bl_kernel_integer(emitter, gemm->panel_stride)),
+        .first_k = bl_int(emitter, 0),
+        .k = operands->k,
+        .first_column = bl_int_add(emitter, operands->first_column, passed),
+        .columns_left = bl_int_subtract(emitter, operands->n, passed)};
+    bl_emit_packing_at(emitter, gemm, &block, bl_step_by(emitter, operands->kept, panels.index, kept_stride));
     bl_store_word(emitter, marks, panels.index, mark);
     bl_end_if(emitter, pending);
     bl_loop_end(emitter, &panels, one);
@@ -183,6 +184,7 @@ bl_gemm_trip bl_begin_gemm_trips(bl_emitter *emitter, const bl_contraction *cont
                                        .m = trip.rows.count,
                                        .n = trip.block.column_count,
                                        .k = bl_kernel_integer(emitter, contraction->k.count),
+                                       .first_column = trip.block.first_column,
                                        .accumulates = LLVMConstNull(emitter->module->int1)};
     trip.operands.next_b =
         bl_select(emitter, bl_int_less(emitter, trip.panel_count, panels_left),

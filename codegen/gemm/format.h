@@ -21,7 +21,7 @@ typedef struct bl_gemm_microkernels {
 } bl_gemm_microkernels;
 
 typedef struct bl_gemm_format {
-    bl_dtype a, b; /* As they lie in memory. With a KR of 1, B is widened to the accumulator as it is read. */
+    bl_dtype a, b; /* As they lie in memory. B is widened to A's type as it is read. */
     bl_dtype accumulator;
     int scale_group; /* The elements along K that share a scale, which KC never parts. 0 if there are none. */
     int mr, nr, kr;  /* The largest register tile. Narrower ones have fewer whole vectors. */
@@ -34,24 +34,51 @@ typedef struct bl_gemm_format {
     const bl_gemm_microkernels *microkernels; /* NULL ends the table. Earlier rows are preferred. */
 } bl_gemm_format;
 
-/* For floats that are multiplied one at a time, and for formats whose lanes hold several elements. */
-extern const bl_gemm_microkernels bl_fma_microkernels, bl_dot_product_microkernels;
+/* For numbers that are multiplied one at a time, and for bytes that stand for such floats. */
+extern const bl_gemm_microkernels bl_fma_microkernels, bl_dequantizing_microkernels;
+/* For formats whose lanes hold several floats, or several integers. */
+extern const bl_gemm_microkernels bl_dot_product_microkernels, bl_integer_microkernels;
 
-/* The rows that every target has: fused multiply-adds, on a tile of `mr_` rows by `nr_bytes`. */
+LLVMValueRef bl_emit_integer_multiply_add(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                          LLVMValueRef sum);
+
+/* The rows that every target has: one multiply-add a lane, on a tile of `mr_` rows by `nr_bytes`. */
 #define BL_FMA_FORMATS(mr_, nr_bytes)                                                                        \
-    BL_FMA_FORMAT(BL_FLOAT32, BL_FLOAT32, mr_, (nr_bytes) / 4),                                              \
-        BL_FMA_FORMAT(BL_FLOAT32, BL_BFLOAT16, mr_, (nr_bytes) / 4),                                         \
-        BL_FMA_FORMAT(BL_FLOAT32, BL_FLOAT16, mr_, (nr_bytes) / 4),                                          \
-        BL_FMA_FORMAT(BL_FLOAT64, BL_FLOAT64, mr_, (nr_bytes) / 8)
-#define BL_FMA_FORMAT(a_, b_, mr_, nr_)                                                                      \
+    BL_FMA_FORMAT(BL_FLOAT32, BL_FLOAT32, mr_, (nr_bytes) / 4, bl_emit_multiply_add, bl_fma_microkernels),   \
+        BL_FMA_FORMAT(BL_FLOAT32, BL_BFLOAT16, mr_, (nr_bytes) / 4, bl_emit_multiply_add,                    \
+                      bl_fma_microkernels),                                                                  \
+        BL_FMA_FORMAT(BL_FLOAT32, BL_FLOAT16, mr_, (nr_bytes) / 4, bl_emit_multiply_add,                     \
+                      bl_fma_microkernels),                                                                  \
+        BL_FMA_FORMAT(BL_FLOAT64, BL_FLOAT64, mr_, (nr_bytes) / 8, bl_emit_multiply_add,                     \
+                      bl_fma_microkernels),                                                                  \
+        BL_FMA_FORMAT(BL_FLOAT32, BL_INT8, mr_, (nr_bytes) / 4, bl_emit_multiply_add,                        \
+                      bl_dequantizing_microkernels),                                                         \
+        BL_FMA_FORMAT(BL_FLOAT32, BL_UINT8, mr_, (nr_bytes) / 4, bl_emit_multiply_add,                       \
+                      bl_dequantizing_microkernels),                                                         \
+        BL_FMA_FORMAT(BL_INT32, BL_INT32, mr_, (nr_bytes) / 4, bl_emit_integer_multiply_add,                 \
+                      bl_fma_microkernels),                                                                  \
+        BL_FMA_FORMAT(BL_INT32, BL_INT8, mr_, (nr_bytes) / 4, bl_emit_integer_multiply_add,                  \
+                      bl_fma_microkernels)
+#define BL_FMA_FORMAT(a_, b_, mr_, nr_, multiply_add_, microkernels_)                                        \
     {.a = (a_),                                                                                              \
      .b = (b_),                                                                                              \
      .accumulator = (a_),                                                                                    \
      .mr = (mr_),                                                                                            \
      .nr = (nr_),                                                                                            \
      .kr = 1,                                                                                                \
-     .multiply_add = bl_emit_multiply_add,                                                                   \
-     .microkernels = &bl_fma_microkernels}
+     .multiply_add = (multiply_add_),                                                                        \
+     .microkernels = &(microkernels_)}
+
+/* A row that multiplies int8 exactly, with a lane full of A's elements in each step. */
+#define BL_INTEGER_FORMAT(a_, kr_, mr_, nr_, ...)                                                            \
+    {.a = (a_),                                                                                              \
+     .b = BL_INT8,                                                                                           \
+     .accumulator = BL_INT32,                                                                                \
+     .mr = (mr_),                                                                                            \
+     .nr = (nr_),                                                                                            \
+     .kr = (kr_),                                                                                            \
+     .microkernels = &bl_integer_microkernels,                                                               \
+     .multiply_add = __VA_ARGS__}
 
 /* The target's row that multiplies one element at a time, with A in the accumulator's type. It has one for
  * every B that widens to that. */
@@ -63,9 +90,12 @@ static inline const bl_gemm_format *bl_find_plain_format(const bl_target *target
     return format;
 }
 
-/* The type as which one step of B is read. Several elements move together, as the bits of one lane. */
+/* The type as which one step of B is read. Several elements move together, as the bits of one lane or of half
+ * of one. */
 static inline bl_dtype bl_step_dtype(const bl_gemm_format *format) {
-    return format->kr > 1 ? format->accumulator : format->b;
+    if (format->kr == 1)
+        return format->b;
+    return format->kr * bl_dtype_table[format->b].bytes == 2 ? BL_INT16 : format->accumulator;
 }
 
 static inline const bl_gemm_format *bl_format_of(const bl_emitter *emitter, const bl_kernel *kernel) {

@@ -3,6 +3,10 @@
 #include "codegen/loops/operations.h"
 
 const bl_gemm_microkernels bl_fma_microkernels = {bl_emit_pack, bl_emit_tiles, bl_emit_dot, bl_emit_axpy};
+const bl_gemm_microkernels bl_dequantizing_microkernels = {bl_emit_dequantizing_pack, bl_emit_tiles,
+                                                           bl_emit_dot, bl_emit_axpy};
+const bl_gemm_microkernels bl_integer_microkernels = {
+    .pack = bl_emit_pack, .tiles = bl_emit_tiles, .dot = bl_emit_dot};
 const bl_gemm_microkernels bl_dot_product_microkernels = {.pack = bl_emit_pack, .tiles = bl_emit_tiles};
 
 void bl_emit_format_microkernel(bl_emitter *emitter, const bl_kernel *kernel) {
@@ -31,6 +35,23 @@ LLVMValueRef bl_b_step(const bl_emitter *emitter, const bl_kernel *kernel, LLVMV
 }
 
 LLVMValueRef bl_load_b(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address, bl_lanes lanes) {
-    bl_dtype stored = bl_step_dtype(bl_format_of(emitter, kernel));
-    return bl_emit_cast(emitter, bl_load(emitter, stored, address, lanes), stored, kernel->dtype);
+    const bl_gemm_format *format = bl_format_of(emitter, kernel);
+    bl_dtype stored = bl_step_dtype(format);
+    LLVMValueRef steps = bl_load(emitter, stored, address, lanes);
+    if (format->kr == 1 || stored == format->accumulator)
+        return bl_emit_cast(emitter, steps, stored, kernel->dtype);
+    LLVMValueRef elements =
+        LLVMBuildBitCast(emitter->builder, steps, bl_type(emitter, format->b, lanes.count * format->kr), "");
+    return LLVMBuildBitCast(emitter->builder, bl_emit_cast(emitter, elements, format->b, format->a),
+                            bl_type(emitter, kernel->dtype, lanes.count), "");
+}
+
+LLVMValueRef bl_emit_integer_multiply_add(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                          LLVMValueRef sum) {
+    return LLVMBuildAdd(emitter->builder, LLVMBuildMul(emitter->builder, a, b, ""), sum, "");
+}
+
+LLVMValueRef bl_add_sums(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    bool is_integer = LLVMGetTypeKind(LLVMGetElementType(LLVMTypeOf(left))) == LLVMIntegerTypeKind;
+    return LLVMBuildBinOp(emitter->builder, is_integer ? LLVMAdd : LLVMFAdd, left, right, "");
 }

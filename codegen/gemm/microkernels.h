@@ -46,7 +46,10 @@ BL_DECLARE_PROTOTYPE(bl_tiles_prototype, BL_TILES_PARAMETERS);
     X(BL_PACK_N_STRIDE, INTEGER)                                                                             \
     X(BL_PACK_K, INTEGER)                                                                                    \
     X(BL_PACK_N, INTEGER)                                                                                    \
-    X(BL_PACK_PANEL, POINTER)
+    X(BL_PACK_PANEL, POINTER)                                                                                \
+    X(BL_PACK_GROUPS, POINTER) /* These are for dequantizing, which needs the block's place in all of B. */  \
+    X(BL_PACK_FIRST_K, INTEGER)                                                                              \
+    X(BL_PACK_FIRST_COLUMN, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_pack_prototype, BL_PACK_PARAMETERS);
 
 /* Both multiply a few dense rows by any number of columns, which they may round up to whole vectors in C. B
@@ -60,7 +63,9 @@ BL_DECLARE_PROTOTYPE(bl_pack_prototype, BL_PACK_PARAMETERS);
     X(BL_GEMV_K, INTEGER)                                                                                    \
     X(BL_GEMV_N, INTEGER)                                                                                    \
     X(BL_GEMV_C, POINTER)                                                                                    \
-    X(BL_GEMV_C_STRIDE, INTEGER)
+    X(BL_GEMV_C_STRIDE, INTEGER)                                                                             \
+    X(BL_GEMV_GROUPS, POINTER)                                                                               \
+    X(BL_GEMV_FIRST_COLUMN, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_gemv_prototype, BL_GEMV_PARAMETERS);
 
 /* Fills an indirection table for some of a convolution's results, counted through the batch. Each tap's row
@@ -140,7 +145,7 @@ BL_DECLARE_PROTOTYPE(bl_winograd_result_prototype, BL_WINOGRAD_RESULT_PARAMETERS
 
 /* A packer, tiles or a GEMV, by the emitter that the kernel's format names. */
 bl_microkernel_emitter bl_emit_format_microkernel;
-bl_microkernel_emitter bl_emit_tiles, bl_emit_pack, bl_emit_dot, bl_emit_axpy;
+bl_microkernel_emitter bl_emit_tiles, bl_emit_pack, bl_emit_dequantizing_pack, bl_emit_dot, bl_emit_axpy;
 bl_microkernel_emitter bl_emit_indirection, bl_emit_depthwise;
 bl_microkernel_emitter bl_emit_winograd_image, bl_emit_winograd_filters, bl_emit_winograd_result;
 
@@ -162,6 +167,8 @@ LLVMValueRef bl_vector_at(const bl_emitter *emitter, LLVMValueRef address, int v
 /* B's step number `index` from `address`. */
 LLVMValueRef bl_b_step(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address,
                        LLVMValueRef index);
+/* Adds vectors of accumulators. */
+LLVMValueRef bl_add_sums(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 /* Loads steps of B, and widens them to the kernel's dtype. */
 LLVMValueRef bl_load_b(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address, bl_lanes lanes);
 

@@ -74,7 +74,7 @@ static void finish(bl_schedule *schedule, bl_stage *stage, const bl_node *node, 
 static int count_batch_axes(const bl_schedule *schedule, const bl_stage *stage, const bl_node *node) {
     int rank = node->shape.rank - 2;
     int count = rank;
-    while (node->op == BL_OP_MATMUL && count > 0 && rank - count < BL_MAX_SPATIAL_RANK &&
+    while (node->op != BL_OP_ATTENTION && count > 0 && rank - count < BL_MAX_SPATIAL_RANK &&
            stage->operands[BL_RIGHT].access.strides[count - 1] == schedule->algebra.zero)
         count--;
     return count;
@@ -83,6 +83,67 @@ static int count_batch_axes(const bl_schedule *schedule, const bl_stage *stage, 
 static bool is_dense_along(const bl_buffer_view *layout, bl_dtype dtype, int axis) {
     return layout->buffer != NULL && layout->buffer->dtype == dtype &&
            bl_size_is(layout->access.strides[axis], 1);
+}
+
+/* The dtype that the node's values had before a cast, or else its own. */
+static bl_dtype dtype_before_cast(const bl_node *node) {
+    while (node->op == BL_OP_VIEW)
+        node = node->operands[0];
+    return node->op == BL_OP_CAST ? node->operands[0]->dtype : node->dtype;
+}
+
+static bool suits_a(const bl_gemm_format *format, const bl_node *a) {
+    bl_dtype dtype = dtype_before_cast(a);
+    return dtype == format->a || (format->a == BL_INT16 && bl_dtype_is_byte(dtype));
+}
+
+/* A dense copy, in a dtype that holds all its values. It is stored by the stage that computes them, if it can
+ * be. */
+static bl_buffer_view copy_narrowed(bl_schedule *schedule, bl_node *node, bl_dtype dtype) {
+    bl_algebra *algebra = &schedule->algebra;
+    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    bl_buffer_view copy = {bl_schedule_new_buffer(schedule, dtype, bl_count_of(algebra, &node->shape)),
+                           bl_access_in_order(algebra, &node->shape, NULL)};
+    if (stage == NULL || copy.buffer == NULL)
+        return (bl_buffer_view){0};
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, stage->body, &node->shape, 0);
+    int value;
+    if (!bl_inline_nodes(&inliner, &node, 1, &value))
+        return (bl_buffer_view){0};
+    value = bl_loop_body_add(stage->body, bl_value_make(BL_OP_CAST, dtype, value, BL_NO_VALUE, BL_NO_VALUE),
+                             NULL);
+    bl_loop_body_store(stage->body,
+                       &(bl_buffer_view){copy.buffer, bl_inliner_by_loop(&inliner, &copy.access)}, value,
+                       BL_NO_VALUE);
+    bl_merge_or_append(schedule, stage);
+    return copy;
+}
+
+static bl_buffer_view place_a_in_steps(bl_schedule *schedule, bl_node *a, const bl_gemm_format *format) {
+    bl_buffer_view layout = {0};
+    if (bl_dtype_is_float(format->a))
+        return a->op == BL_OP_CAST ? place_operand(schedule, a->operands[0], false) : layout;
+    bool is_ready = a->op == BL_OP_CAST && bl_find_in_memory(schedule, a->operands[0], false, &layout) &&
+                    is_dense_along(&layout, format->a, a->shape.rank - 1);
+    return is_ready ? layout : copy_narrowed(schedule, a, format->a);
+}
+
+/* Many rows repay a copy of integers that do not lie along K, since the plain row is far slower. */
+static bool find_b_in_steps(bl_schedule *schedule, bl_node *node, const bl_gemm_format *format,
+                            bl_buffer_view *layout) {
+    bl_node *b = node->operands[1];
+    int last = node->shape.rank - 1;
+    if (bl_find_in_memory(schedule, b, true, layout) && is_dense_along(layout, format->b, last - 1))
+        return true;
+    if (bl_dtype_is_float(format->b) || b->op != BL_OP_CAST || b->operands[0]->dtype != format->b ||
+        node->shape.sizes[last - 1]->hint < FEWEST_ROWS_TO_COPY)
+        return false;
+    int order[BL_MAX_RANK];
+    for (int axis = 0; axis <= last; axis++)
+        order[axis] = axis < last - 1 ? axis : 2 * last - 1 - axis;
+    *layout = bl_copy_in_order(schedule, b->operands[0], order);
+    return is_dense_along(layout, format->b, last - 1);
 }
 
 /* A format whose steps are several elements needs both operands in its own types, and dense along K. */
@@ -95,10 +156,9 @@ static bool place_in_steps(bl_schedule *schedule, bl_stage *stage, bl_node *node
     int last = node->shape.rank - 1;
     bool wants_gemv = bl_size_is_constant(sizes[last - 1]) && sizes[last - 1]->value <= BL_GEMV_ROWS;
     bl_buffer_view b;
-    if (node->op != BL_OP_MATMUL || node->dtype != format->accumulator || a->op != BL_OP_CAST ||
-        a->operands[0]->dtype != format->a || (wants_gemv && format->microkernels->dot == NULL) ||
-        bl_exact_quotient(algebra, sizes[last], kr) == NULL ||
-        !bl_find_in_memory(schedule, node->operands[1], true, &b) || !is_dense_along(&b, format->b, last - 1))
+    if (node->op != BL_OP_MATMUL || node->dtype != format->accumulator || !suits_a(format, a) ||
+        (wants_gemv && format->microkernels->dot == NULL) ||
+        bl_exact_quotient(algebra, sizes[last], kr) == NULL || !find_b_in_steps(schedule, node, format, &b))
         return false;
     for (int axis = 0; axis <= last; axis++) {
         if (axis != last - 1)
@@ -106,7 +166,7 @@ static bool place_in_steps(bl_schedule *schedule, bl_stage *stage, bl_node *node
         if (b.access.strides[axis] == NULL)
             return false;
     }
-    stage->operands[BL_LEFT] = place_operand(schedule, a->operands[0], false);
+    stage->operands[BL_LEFT] = place_a_in_steps(schedule, a, format);
     stage->operands[BL_RIGHT] = b;
     return is_dense_along(&stage->operands[BL_LEFT], format->a, last);
 }
@@ -132,16 +192,18 @@ static const bl_gemm_format *plain_format_of(const bl_schedule *schedule, const 
 static const bl_gemm_format *place_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     for (const bl_gemm_format *format = schedule->target->formats; format->microkernels != NULL; format++) {
         bool is_available = format->runs_here == NULL || (schedule->stays_here && format->runs_here());
-        if (format->kr > 1 && is_available && place_in_steps(schedule, stage, node, format))
+        if (format->kr > 1 && format->scale_group == 0 && is_available &&
+            place_in_steps(schedule, stage, node, format))
             return format;
     }
+    bool is_attention = node->op == BL_OP_ATTENTION;
     for (int index = 0; index < node->operand_count; index++)
-        stage->operands[index] =
-            place_operand(schedule, node->operands[index], index == BL_RIGHT || index == BL_VALUES);
+        stage->operands[index] = place_operand(schedule, node->operands[index],
+                                               index == BL_RIGHT || (is_attention && index == BL_VALUES));
     const bl_size *const *sizes = node->operands[0]->shape.sizes;
     int last = node->shape.rank - 1;
-    if (node->op == BL_OP_MATMUL && is_worth_turning(&stage->operands[BL_LEFT], last, sizes[last],
-                                                     sizes[last - 1], node->shape.sizes[last]))
+    if (!is_attention && is_worth_turning(&stage->operands[BL_LEFT], last, sizes[last], sizes[last - 1],
+                                          node->shape.sizes[last]))
         stage->operands[BL_LEFT] = bl_copy_in_order(schedule, node->operands[0], NULL);
     return plain_format_of(schedule, stage, node);
 }

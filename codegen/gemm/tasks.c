@@ -479,6 +479,10 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
     contraction->n = bl_plan_size(planner, stage->columns);
     bl_gemm_problem problem = {.format = stage->format,
                                .b = stage->operands[BL_RIGHT],
+                               .dequantizing = stage->node->op == BL_OP_DEQUANTIZING_MATMUL &&
+                                                       stage->operand_count > BL_FIRST_GROUP_TABLE
+                                                   ? stage
+                                                   : NULL,
                                .batch = &stage->batch,
                                .is_prepacked = stage->has_panels,
                                .streamed_a_stride = stage->is_swapped ? stage->rows.strides[0] : NULL,

@@ -18,7 +18,7 @@ typedef struct tile {
 } tile;
 
 static void add_to(const bl_emitter *emitter, LLVMValueRef sum, LLVMValueRef term) {
-    bl_set(emitter, sum, LLVMBuildFAdd(emitter->builder, bl_get(emitter, sum), term, ""));
+    bl_set(emitter, sum, bl_add_sums(emitter, bl_get(emitter, sum), term));
 }
 
 /* Each block of K is summed from zero and then added, which keeps long sums exact. */

@@ -391,6 +391,7 @@ static void visit(bl_schedule *schedule, bl_node *node) {
         schedule_update(schedule, node);
         break;
     case BL_OP_MATMUL:
+    case BL_OP_DEQUANTIZING_MATMUL:
     case BL_OP_CONVOLUTION:
     case BL_OP_ATTENTION:
         schedule->schedule_contraction(schedule, node);

@@ -32,7 +32,7 @@ bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl
                         const bl_access *strides, bl_access *result);
 /* The order in memory that suits what the loop body reads. */
 void bl_inliner_choose_order(const bl_inliner *inliner, int *order);
-/* Whether the node is a plain read of memory, or with `may_widen` a read of halves that are then cast. */
+/* Whether the node is a plain read of memory, or with `may_widen` a read that is then widened. */
 bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_buffer_view *layout);
 
 /* These put a node in memory, if it is not there yet. After a failure the layout has no buffer. */

@@ -217,11 +217,6 @@ void bl_inliner_choose_order(const bl_inliner *inliner, int *order) {
     bl_order_by_stride(strides, inliner->shape->rank, order);
 }
 
-static bool is_widening(const bl_node *node) {
-    return node->op == BL_OP_CAST && node->dtype == BL_FLOAT32 &&
-           (node->operands[0]->dtype == BL_FLOAT16 || node->operands[0]->dtype == BL_BFLOAT16);
-}
-
 bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_buffer_view *layout) {
     /* Loops that are scanned are never split, so these stay the axes. */
     bl_shape loops = node->shape;
@@ -237,7 +232,7 @@ bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_
                 return false;
             viewed = composed;
             position = &viewed;
-        } else if (!may_widen || !is_widening(node)) {
+        } else if (!may_widen || !bl_node_is_widening(node)) {
             return false;
         }
         node = node->operands[0];

@@ -40,6 +40,7 @@ struct bl_buffer {
 
 /* The operands of a stage that is not just loops. */
 enum { BL_LEFT, BL_RIGHT, BL_VALUES, BL_SCALE, BL_MASK };
+enum { BL_FIRST_GROUP_TABLE = BL_RIGHT + 1 }; /* The scales and zero points of a dequantizing matmul. */
 enum { BL_TARGET, BL_SOURCE };
 
 /* Loops that a contraction flattens into one, with the strides of its left operand. */

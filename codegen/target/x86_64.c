@@ -22,6 +22,20 @@ static LLVMValueRef emit_bfloat16_dot(const bl_emitter *emitter, LLVMValueRef a,
                              BL_COUNT_OF(arguments));
 }
 
+/* pmaddwd. Only -32768 times itself could overflow it, and these are widened bytes. */
+static LLVMValueRef emit_int16_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                   LLVMValueRef sum) {
+    int lanes = bl_lane_count(sum);
+    const char *name = lanes == 4   ? "llvm.x86.sse2.pmadd.wd"
+                       : lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
+                                    : "llvm.x86.avx512.pmaddw.d.512";
+    LLVMTypeRef pairs = bl_type(emitter, BL_INT16, 2 * lanes);
+    LLVMValueRef arguments[] = {LLVMBuildBitCast(emitter->builder, a, pairs, ""),
+                                LLVMBuildBitCast(emitter->builder, b, pairs, "")};
+    return LLVMBuildAdd(emitter->builder, sum,
+                        bl_call_intrinsic(emitter, name, NULL, 0, arguments, BL_COUNT_OF(arguments)), "");
+}
+
 static const bl_gemm_format avx512_formats[] = {
     {.a = BL_BFLOAT16,
      .b = BL_BFLOAT16,
@@ -34,10 +48,13 @@ static const bl_gemm_format avx512_formats[] = {
      .multiply_add = emit_bfloat16_dot,
      .microkernels = &bl_dot_product_microkernels},
     BL_FMA_FORMATS(6, 256),
+    BL_INTEGER_FORMAT(BL_INT16, 2, 6, 64, emit_int16_dot),
     {0},
 };
-static const bl_gemm_format avx2_formats[] = {BL_FMA_FORMATS(6, 64), {0}};
-static const bl_gemm_format sse4_formats[] = {BL_FMA_FORMATS(6, 32), {0}};
+static const bl_gemm_format avx2_formats[] = {
+    BL_FMA_FORMATS(6, 64), BL_INTEGER_FORMAT(BL_INT16, 2, 6, 16, emit_int16_dot), {0}};
+static const bl_gemm_format sse4_formats[] = {
+    BL_FMA_FORMATS(6, 32), BL_INTEGER_FORMAT(BL_INT16, 2, 6, 8, emit_int16_dot), {0}};
 
 static const bl_target targets[] = {
     {.name = "x86-64-v4",

@@ -98,7 +98,7 @@ bl_node *bl_batched_matmul(bl_lowering *call, bl_node *left, bl_node *right) {
         return bl_decline(call, "its operands are not matrices of one rank");
     if (!expect(call, same_size(call, left->shape.sizes[rank - 1], right->shape.sizes[rank - 2])))
         return NULL;
-    if (!is_float(left->dtype)) {
+    if (!is_float(left->dtype) && left->dtype != BL_INT32) {
         bl_node *terms = multiply(call, bl_unsqueeze(call, left, rank), bl_unsqueeze(call, right, rank - 2));
         return bl_squeeze(call, sum(call, terms, 1U << (rank - 1)), 1U << (rank - 1));
     }

@@ -20,6 +20,11 @@ static void matmul(bl_lowering *call) {
     bl_output(call, multiply_arguments(call, 0), tensor_at(call, "self")->dtype, NULL);
 }
 
+static void integer_matmul(bl_lowering *call) {
+    bl_node *left = operand_at(call, "self", BL_INT32), *right = operand_at(call, "mat2", BL_INT32);
+    bl_output(call, bl_batched_matmul(call, left, right), BL_INT32, NULL);
+}
+
 static void dot(bl_lowering *call) {
     bl_traced_tensor *other = positional_tensor(call, 1);
     expect(call, bl_same_shape(call, &tensor_at(call, "self")->shape, &other->shape));
@@ -98,6 +103,7 @@ static void cross(bl_lowering *call) {
 const bl_aten_rule bl_matmul_rules[] = {
     BL_RULE("mm", "Tensor self, Tensor mat2", matmul),
     BL_RULE("bmm", "Tensor self, Tensor mat2", matmul),
+    BL_RULE("_int_mm", "Tensor self, Tensor mat2", integer_matmul),
     BL_RULE("mv", "Tensor self, Tensor vec", matmul),
     BL_RULE("dot", "Tensor self, Tensor tensor", dot),
     BL_RULE("vdot", "Tensor self, Tensor other", dot),

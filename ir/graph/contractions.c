@@ -119,10 +119,30 @@ bl_node *bl_graph_matmul(bl_graph *graph, bl_node *left, bl_node *right) {
     bl_node *operands[] = {left, right};
     if (!check_operands(graph, BL_OP_MATMUL, operands, 2, 2, 2))
         return NULL;
+    if (!bl_dtype_is_float(left->dtype) && left->dtype != BL_INT32)
+        return bl_graph_fail(graph, BL_INVALID_GRAPH, "operand 0 of matmul cannot be %s",
+                             bl_dtype_table[left->dtype].text);
     bl_node header = {.op = BL_OP_MATMUL, .dtype = left->dtype, .operand_count = 2};
     header.shape = matrices(left, rows_of(left), columns_of(right));
     operands[1] = conform_matrices(graph, BL_OP_MATMUL, right, left, columns_of(left), columns_of(right));
     return emit_product(graph, &header, operands);
+}
+
+bl_node *bl_graph_dequantizing_matmul(bl_graph *graph, bl_node *left, bl_node *integers, bl_node *scales,
+                                      bl_node *zero_points, bl_dtype rounding) {
+    /* An operand that failed to build must not pass for one that is left out. */
+    if (graph->error.status != BL_OK || left == NULL || integers == NULL)
+        return NULL;
+    bl_node *operands[] = {left, integers, scales, zero_points};
+    bl_node header = {.op = BL_OP_DEQUANTIZING_MATMUL,
+                      .dtype = BL_FLOAT32,
+                      .shape = {2, {left->shape.sizes[0], integers->shape.sizes[1]}},
+                      .rounding = rounding,
+                      .operand_count = zero_points != NULL ? 4 : 2 + (scales != NULL)};
+    const char *broken = bl_check_dequantizing_matmul(graph->shapes, &header, operands);
+    return broken == NULL
+               ? emit_product(graph, &header, operands)
+               : bl_graph_fail(graph, BL_INVALID_GRAPH, "a dequantizing matmul is invalid: %s", broken);
 }
 
 static const bl_size *convolved_size(bl_shapes *shapes, const bl_size *size, const bl_size *kernel,

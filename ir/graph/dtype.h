@@ -37,6 +37,10 @@ static inline bool bl_dtype_is_float(bl_dtype dtype) {
     return bl_dtype_table[dtype].kind == BL_KIND_FLOAT;
 }
 
+static inline bool bl_dtype_is_byte(bl_dtype dtype) {
+    return dtype == BL_INT8 || dtype == BL_UINT8;
+}
+
 /* To and from DLPack's description. False if it describes no dtype of ours. */
 bl_data_type bl_dtype_to_public(bl_dtype dtype);
 bool bl_dtype_from_public(bl_data_type type, bl_dtype *dtype);

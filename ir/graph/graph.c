@@ -178,6 +178,8 @@ static void put_attributes(signature *result, const bl_node *node, bl_node *cons
         put(result, node->axes);
     } else if (node->op == BL_OP_ATTENTION) {
         put(result, node->attention_flags);
+    } else if (node->op == BL_OP_DEQUANTIZING_MATMUL) {
+        put(result, node->rounding);
     } else if (node->op == BL_OP_HOST_RESULT) {
         put(result, (uint64_t)node->index);
     }

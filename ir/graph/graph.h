@@ -85,6 +85,7 @@ typedef struct bl_node {
         unsigned axes;       /* REDUCE, SCAN: one bit for each axis. */
         bl_window window;    /* CONVOLUTION */
         unsigned attention_flags; /* ATTENTION */
+        bl_dtype rounding;        /* DEQUANTIZING_MATMUL */
         const char *message;      /* REQUIRE */
     };
     int operand_count;
@@ -94,6 +95,15 @@ typedef struct bl_node {
 /* Whether the node's elements are there before a run starts, so that they can be packed ahead of it. */
 static inline bool bl_node_is_known(const bl_node *node) {
     return node->op == BL_OP_DATA || node->is_frozen;
+}
+
+/* Whether it casts a half to float32 or int8 to int32, which kernels do as they load. */
+static inline bool bl_node_is_widening(const bl_node *node) {
+    if (node->op != BL_OP_CAST)
+        return false;
+    bl_dtype from = node->operands[0]->dtype;
+    return node->dtype == BL_INT32 ? from == BL_INT8
+                                   : node->dtype == BL_FLOAT32 && (from == BL_FLOAT16 || from == BL_BFLOAT16);
 }
 
 /* After a run, the memory of `input` holds `value`. */
@@ -164,8 +174,14 @@ bl_node *bl_graph_reduce(bl_graph *graph, bl_node *operand, bl_op combiner, unsi
 /* Inclusive, and in order along the axis. */
 bl_node *bl_graph_scan(bl_graph *graph, bl_node *operand, bl_op combiner, int axis);
 
-/* [batch..., m, k] by [batch..., k, n], with equal batch sizes. */
+/* [batch..., m, k] by [batch..., k, n], with equal batch sizes. Of the integers it takes only int32. */
 bl_node *bl_graph_matmul(bl_graph *graph, bl_node *left, bl_node *right);
+/* float32 [m, k] by the weights (integers - zero_points) * scales, which are computed in float32 and then
+ * rounded to `rounding`. The integers are int8 or uint8, and [k, n]. The scales and zero points are
+ * [groups, n], of any dtype, and each of their rows serves k / groups rows. The last one or two may be NULL.
+ */
+bl_node *bl_graph_dequantizing_matmul(bl_graph *graph, bl_node *left, bl_node *integers, bl_node *scales,
+                                      bl_node *zero_points, bl_dtype rounding);
 /* [batch, channels, spatial...] with [filters, channels / groups, kernel...]. */
 bl_node *bl_graph_convolution(bl_graph *graph, bl_node *image, bl_node *filters, const bl_window *window);
 /* softmax(query keyT * scale + mask) value, on [batch..., l, d], [batch..., s, d] and [batch..., s, e].

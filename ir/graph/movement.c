@@ -94,6 +94,12 @@ static bool compose(bl_shapes *shapes, const region *read, const region *inner, 
     return true;
 }
 
+bool bl_access_through_view(bl_shapes *shapes, const bl_shape *shape, const bl_node *view,
+                            bl_access *access) {
+    region read = {*shape, *access}, inner = {view->shape, view->access};
+    return compose(shapes, &read, &inner, access);
+}
+
 /* If the region is one unbroken run of positions, gives its axes from the outermost in. */
 static bool find_dense_order(bl_shapes *shapes, const region *written, int *order) {
     const bl_size *expected = bl_size_constant(shapes, 1);

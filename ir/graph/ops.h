@@ -105,7 +105,8 @@ enum { BL_VARIADIC = -1 };
     X(SCATTER, "scatter", 3, BL_ON_ALL)                                                                      \
     X(REDUCE, "reduce", 1, BL_ON_ORDERED)                                                                    \
     X(SCAN, "scan", 1, BL_ON_ORDERED)                                                                        \
-    X(MATMUL, "matmul", 2, BL_ON_FLOATS)                                                                     \
+    X(MATMUL, "matmul", 2, BL_ON_NUMBERS)                                                                    \
+    X(DEQUANTIZING_MATMUL, "dequantizing_matmul", BL_VARIADIC, BL_ON_FLOATS)                                 \
     X(CONVOLUTION, "convolution", 2, BL_ON_FLOATS)                                                           \
     X(ATTENTION, "attention", BL_VARIADIC, BL_ON_FLOATS)                                                     \
     X(REQUIRE, "require", 1, BL_HAS_EFFECT | BL_ON_BOOLS)                                                    \

@@ -79,6 +79,9 @@ static void print_attributes(const bl_node *node, FILE *stream) {
                     stream);
         (void)fputs(node->attention_flags & BL_ATTENTION_MASK_REPLACES ? " mask_replaces" : "", stream);
         break;
+    case BL_OP_DEQUANTIZING_MATMUL:
+        (void)fprintf(stream, " rounding=%s", bl_dtype_table[node->rounding].text);
+        break;
     case BL_OP_REQUIRE:
         (void)fprintf(stream, " \"%s\"", node->message);
         break;

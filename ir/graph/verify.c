@@ -136,6 +136,26 @@ static const char *check_product(bl_shapes *shapes, const bl_node *node) {
     return agrees ? NULL : "its shapes do not agree";
 }
 
+const char *bl_check_dequantizing_matmul(bl_shapes *shapes, const bl_node *node, bl_node *const *operands) {
+    if (node->operand_count < 2 || node->operand_count > 4)
+        return "it has the wrong number of operands";
+    for (int index = 0; index < node->operand_count; index++)
+        if (operands[index] == NULL || operands[index]->shape.rank != 2 || node->shape.rank != 2)
+            return "an operand is no matrix";
+    if (node->dtype != BL_FLOAT32 || operands[0]->dtype != BL_FLOAT32 ||
+        !bl_dtype_is_byte(operands[1]->dtype))
+        return "an operand has the wrong dtype";
+    const bl_size *depth = operands[0]->shape.sizes[1], *columns = node->shape.sizes[1];
+    bool agrees = has_matrices(shapes, operands[0], node, node->shape.sizes[0], depth) &&
+                  has_matrices(shapes, operands[1], node, depth, columns);
+    for (int index = 2; agrees && index < node->operand_count; index++) {
+        const bl_size *groups = operands[2]->shape.sizes[0];
+        agrees = has_matrices(shapes, operands[index], node, groups, columns) && groups->hint > 0 &&
+                 depth->hint % groups->hint == 0;
+    }
+    return agrees ? NULL : "its shapes do not agree";
+}
+
 static const char *check_node(const bl_graph *graph, const bl_node *node, size_t index) {
     const char *broken = check_structure(graph, node, index);
     if (broken != NULL)
@@ -154,6 +174,8 @@ static const char *check_node(const bl_graph *graph, const bl_node *node, size_t
     case BL_OP_CONVOLUTION:
     case BL_OP_ATTENTION:
         return check_product(graph->shapes, node);
+    case BL_OP_DEQUANTIZING_MATMUL:
+        return bl_check_dequantizing_matmul(graph->shapes, node, node->operands);
     case BL_OP_REQUIRE:
         return node->operands[0]->dtype == BL_BOOL ? NULL : "its condition is not bool";
     default:

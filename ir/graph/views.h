@@ -19,6 +19,9 @@ typedef struct bl_axis_map {
 bool bl_access_by_axis(bl_shapes *shapes, const bl_shape *shape, const bl_access *access,
                        const bl_shape *source, bl_axis_map *map);
 
+/* Restates an access on the positions of a view as one on those of its source. It fails as the above does. */
+bool bl_access_through_view(bl_shapes *shapes, const bl_shape *shape, const bl_node *view, bl_access *access);
+
 bl_node *bl_graph_reshape(bl_graph *graph, bl_node *source, const bl_shape *shape);
 /* Axis i of the result is axis order[i] of the source. */
 bl_node *bl_graph_permute(bl_graph *graph, bl_node *source, const int *order);

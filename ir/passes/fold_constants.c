@@ -52,6 +52,7 @@ static bool is_foldable(const bl_node *node) {
     case BL_OP_REDUCE:
     case BL_OP_SCAN:
     case BL_OP_MATMUL:
+    case BL_OP_DEQUANTIZING_MATMUL:
     case BL_OP_CONVOLUTION:
     case BL_OP_ATTENTION:
     case BL_OP_REQUIRE:
@@ -81,12 +82,7 @@ static const bl_node *under_view(const bl_node *node) {
     return node->op == BL_OP_VIEW ? node->operands[0] : node;
 }
 
-static bool widens_halves(const bl_node *node) {
-    bl_dtype from = node->op == BL_OP_CAST ? node->operands[0]->dtype : node->dtype;
-    return node->dtype == BL_FLOAT32 && (from == BL_FLOAT16 || from == BL_BFLOAT16);
-}
-
-/* Loops widen halves as they load them, and so does a GEMM its second operand. */
+/* Loops widen halves and int8 as they load them, and so does a GEMM its second operand. */
 static bool widens_for_free(const bl_node *user, int position) {
     if (user->op == BL_OP_MATMUL || user->op == BL_OP_CONVOLUTION)
         return position == 1;
@@ -98,7 +94,7 @@ static void mark_for_folding(const folder *pass, const bl_node *node, bool may_w
     if (!pass->states[node->id].is_constant)
         return;
     node = under_view(node);
-    if (may_widen && widens_halves(node))
+    if (may_widen && bl_node_is_widening(node))
         node = under_view(node->operands[0]);
     pass->states[node->id].is_folded = node->operand_count > 0;
 }
@@ -165,6 +161,8 @@ static bool note_attributes(folder *pass, const bl_node *node, bl_node *header) 
         return note_bytes(pass, &node->window, sizeof node->window);
     case BL_OP_ATTENTION:
         return note(pass, node->attention_flags);
+    case BL_OP_DEQUANTIZING_MATMUL:
+        return note(pass, node->rounding);
     default:
         return true;
     }

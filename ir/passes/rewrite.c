@@ -33,6 +33,10 @@ static bl_node *rebuild_node(bl_graph *graph, const bl_node *node, bl_node **ope
         return bl_graph_scan(graph, operands[0], node->combiner, __builtin_ctz(node->axes));
     case BL_OP_MATMUL:
         return bl_graph_matmul(graph, operands[0], operands[1]);
+    case BL_OP_DEQUANTIZING_MATMUL:
+        return bl_graph_dequantizing_matmul(graph, operands[0], operands[1],
+                                            node->operand_count > 2 ? operands[2] : NULL,
+                                            node->operand_count > 3 ? operands[3] : NULL, node->rounding);
     case BL_OP_CONVOLUTION:
         return bl_graph_convolution(graph, operands[0], operands[1], &node->window);
     case BL_OP_ATTENTION:

@@ -213,6 +213,45 @@ static bl_status compute_product(const bl_node *node, const bl_dense *const *ope
     return BL_OK;
 }
 
+static void compute_integer_product(const bl_dense *left, const bl_dense *right, const bl_dense *result) {
+    int64_t depth = rows_of(right), columns = columns_of(result);
+    const uint32_t *factors = left->elements, *weights = right->elements;
+    for (int64_t index = 0; index < result->count; index++) {
+        int64_t row = index / columns, first = row / rows_of(result) * depth * columns + index % columns;
+        uint32_t sum = 0;
+        for (int64_t step = 0; step < depth; step++)
+            sum += factors[row * depth + step] * weights[first + step * columns];
+        ((uint32_t *)result->elements)[index] = sum;
+    }
+}
+
+static bl_scalar float_at(const bl_dense *value, int64_t position) {
+    return bl_scalar_cast(load(value, position), value->dtype, BL_FLOAT32);
+}
+
+static bl_status compute_dequantizing_product(const bl_node *node, const bl_dense *const *operands,
+                                              const bl_dense *result, bl_error *error) {
+    bl_dense weights = *operands[1];
+    weights.dtype = BL_FLOAT32;
+    weights.elements = bl_allocate((size_t)weights.count * sizeof(float) + 1);
+    if (weights.elements == NULL)
+        return no_memory(error);
+    int64_t columns = columns_of(result);
+    for (int64_t index = 0; index < weights.count; index++) {
+        bl_scalar weight = float_at(operands[1], index);
+        for (int operand = node->operand_count - 1; operand >= 2; operand--) {
+            int64_t group = index / columns / (rows_of(&weights) / rows_of(operands[operand]));
+            weight = combine(operand == 3 ? BL_OP_SUBTRACT : BL_OP_MULTIPLY, BL_FLOAT32, weight,
+                             float_at(operands[operand], group * columns + index % columns));
+        }
+        store(&weights, index, bl_scalar_cast(weight, BL_FLOAT32, node->rounding));
+    }
+    bl_status status = compute_product(&(bl_node){.op = BL_OP_MATMUL},
+                                       (const bl_dense *[]){operands[0], &weights}, result, error);
+    bl_free(weights.elements);
+    return status;
+}
+
 /* `output` indexes the result, and `tap` one filter. Padding is zero, which an infinite tap makes NaN. */
 static double pixel_under(const bl_window *window, const bl_dense *image, int64_t first_channel,
                           const int64_t *output, const int64_t *tap) {
@@ -266,7 +305,12 @@ bl_status bl_reference_compute(const bl_node *node, const bl_dense *const *opera
         return compute_reduction(node, operands[0], result, error);
     case BL_OP_MATMUL:
     case BL_OP_ATTENTION:
-        return compute_product(node, operands, result, error);
+        if (bl_dtype_is_float(node->dtype))
+            return compute_product(node, operands, result, error);
+        compute_integer_product(operands[0], operands[1], result);
+        return BL_OK;
+    case BL_OP_DEQUANTIZING_MATMUL:
+        return compute_dequantizing_product(node, operands, result, error);
     case BL_OP_CONVOLUTION:
         compute_convolution(&node->window, operands[0], operands[1], result);
         return BL_OK;

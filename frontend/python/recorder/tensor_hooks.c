@@ -33,11 +33,17 @@ static bool is_marked_dynamic(PyObject *tensor, int axis) {
     return is_marked;
 }
 
-/* Weights and buffers are reached through a module's own dicts, and seldom change shape. */
+/* Weights and buffers are reached through a module's own dicts, and seldom change shape. The same goes for
+ * the tensors inside a weight that is a wrapper. */
 static bool belongs_to_module(const bl_source *source) {
-    PyObject *holder = source->fetch == BL_FETCH_ENTRY ? source->parent->key : NULL;
+    const bl_source *dict = source->fetch == BL_FETCH_ENTRY ? source->parent : NULL;
+    if (dict != NULL && dict->fetch == BL_FETCH_INSTANCE_DICT && bl_torch_is_tensor(dict->parent->object) &&
+        belongs_to_module(dict->parent))
+        return true;
+    PyObject *holder = dict != NULL ? dict->key : NULL;
     return PyObject_TypeCheck(source->object, (PyTypeObject *)bl_object_at("torch.nn:Parameter")) ||
-           (holder != NULL && PyUnicode_Check(holder) && bl_is_text(holder, "_buffers"));
+           (holder != NULL && PyUnicode_Check(holder) &&
+            (bl_is_text(holder, "_buffers") || bl_is_text(holder, "_parameters")));
 }
 
 static bool is_module_state(void *context, bl_source_id tensor) {

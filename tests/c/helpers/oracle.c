@@ -268,6 +268,7 @@ void compare_with_reference(trial *test) {
         bl_graph_destroy(compiled);
     ck_assert_msg(status == BL_OK, "seed %llu: %s", seed, error.message);
     summarize(test, plan);
+    test->derived_count = (int)bl_plan_weights(plan)->rows.count;
     expect_no_copy_over_partial_writes(test, plan);
     dice source = {test->seed};
     test->status = run_both(test, plan, buffers, count, test->hints, &source);

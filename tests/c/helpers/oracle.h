@@ -25,6 +25,7 @@ typedef struct trial {
     bl_status status; /* Of the run on the hints. */
     bl_plan_summary summary;
     int copy_count, undo_count, function_count;
+    int derived_count; /* Of the copies that are packed or folded from frozen inputs. */
 } trial;
 
 /* Whether this machine runs the target. */

@@ -1,5 +1,7 @@
 """The parts of the torch bridge that are simpler in Python. Imported with torch, on the first compiled call."""
 
+import functools
+from collections.abc import Callable
 from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
@@ -43,6 +45,13 @@ def subscript(method: Any, tensor: torch.Tensor, key: Any, *value: Any) -> Any:
         if type(item) is torch.SymInt:
             view = view.select(axis, item)
     return method(view, ..., *value) if value else view
+
+
+def kernel_of(name: str) -> Callable[..., Any]:
+    """The CPU kernel of the operator "namespace.name". A dispatch mode sees the operators that it calls."""
+    namespace, _, own_name = name.partition(".")
+    operator = getattr(getattr(torch.ops, namespace), own_name).default
+    return functools.partial(operator.redispatch, torch._C.DispatchKeySet(torch._C.DispatchKey.CPU))
 
 
 class Schema(NamedTuple):

@@ -24,8 +24,13 @@ def _is_dtensor(kind: type) -> bool:
     return (kind.__module__, kind.__qualname__) == ("torch.distributed.tensor", "DTensor")
 
 
+def _is_torchao_int8(kind: type) -> bool:
+    """torchao wraps rounded activations in this class, only to take them out again."""
+    return (kind.__module__.partition(".")[0], kind.__qualname__) == ("torchao", "Int8Tensor")
+
+
 def is_pure(kind: type) -> bool:
-    return _is_dtensor(kind) or (kind in pure_classes and hasattr(kind, "__tensor_flatten__"))
+    return _is_dtensor(kind) or _is_torchao_int8(kind) or (kind in pure_classes and hasattr(kind, "__tensor_flatten__"))
 
 
 def needs_constant_sizes(kind: type) -> bool:

@@ -505,6 +505,10 @@ const bl_rule bl_python_rules[] = {
     /* Told that it is being compiled, this swaps its context variable for a global that all threads share. */
     RULE("transformers.utils.output_capturing:CompileableContextVar.set", beside_threads,
          .polyfill = ".modes:set_in_context"),
+    /* torchao asks these at every layer, and the answers hold for the life of a process. */
+    PURE("torchao.utils:_cpu_is_amx_tile_supported"),
+    PURE("torchao.utils:_cpu_is_vnni_supported"),
+    PURE("torchao.utils:torch_version_at_least"),
     RULE("torch.compiler:is_compiling", is_compiling, .is_from_torch = true),
     RULE("torch._utils:is_compiling", is_compiling, .is_from_torch = true),
     RULE("torch._dynamo.external_utils:is_compiling", is_compiling, .is_from_torch = true),

@@ -127,6 +127,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(profiler_globals, "torch.autograd.profiler", "__dict__")                                               \
     X(probes, "brushless._torch.probes", "")                                                                 \
     X(describe, "brushless._torch.proxy", "describe")                                                        \
+    X(kernel_of, "brushless._torch.proxy", "kernel_of")                                                      \
     X(subscript, "brushless._torch.proxy", "subscript")                                                      \
     X(report_additions, "brushless._torch.library", "report_additions")                                      \
     X(is_cast_current, "brushless._torch.autocast", "is_cast_current")                                       \

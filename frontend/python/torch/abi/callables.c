@@ -27,6 +27,8 @@ static const struct {
     {BL_TREAT_ALIAS, "data as_subclass _make_subclass"},
     {BL_TREAT_LITERAL, "tensor as_tensor asarray new_tensor"},
     {BL_TREAT_SUBSCRIPT, "__getitem__ __setitem__"},
+    {BL_TREAT_PYTHON_KERNEL,
+     "torchao.choose_qparams_affine torchao.quantize_affine torchao.dequantize_affine"},
     {BL_TREAT_ONE_HOT, "one_hot"},
     {BL_TREAT_QUANTILE, "quantile nanquantile"},
     {BL_TREAT_STRIDED, "as_strided as_strided_ as_strided_copy as_strided_scatter"},
@@ -189,6 +191,11 @@ static void name_registered(PyObject *callable, char *name, size_t capacity) {
     bl_clear_own_error();
 }
 
+static bl_treatment treatment_of(const char *name, bl_treatment otherwise) {
+    PyObject *number = PyDict_GetItemString(treatments, name);
+    return number != NULL ? (bl_treatment)PyLong_AsLong(number) : otherwise;
+}
+
 bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capacity) {
     static const char aten[] = "aten.";
     if (is_descriptor(callable)) {
@@ -209,13 +216,12 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
     } else {
         name_registered(callable, name, capacity);
         if (strncmp(name, aten, sizeof aten - 1) != 0)
-            return BL_TREAT_IRREVERSIBLE;
+            return treatment_of(name, BL_TREAT_IRREVERSIBLE);
         memmove(name, name + sizeof aten - 1, strlen(name) - (sizeof aten - 1) + 1);
         name[strcspn(name, ".")] = '\0';
         /* Without a name, nothing says what a host call would write. */
         if (name[0] == '\0')
             return BL_TREAT_OPAQUE;
     }
-    PyObject *number = PyDict_GetItemString(treatments, name);
-    return number != NULL ? (bl_treatment)PyLong_AsLong(number) : BL_TREAT_REPLAY;
+    return treatment_of(name, BL_TREAT_REPLAY);
 }

@@ -96,11 +96,18 @@ static void hide_saved_hooks(const bl_recorded_call *call, bool hides) {
     PyErr_Restore(type, value, traceback);
 }
 
+static PyObject *callable_to_replay(const bl_recorded_call *call) {
+    if (call->treatment == BL_TREAT_SUBSCRIPT && call->varyings.count > 0)
+        return PyMethod_New(bl_torch.subscript, call->callable);
+    /* Eager's autograd does not look inside the kernel. */
+    if (call->treatment == BL_TREAT_PYTHON_KERNEL && !call->is_differentiable)
+        return PyObject_CallFunction(bl_torch.kernel_of, "s", call->name);
+    return Py_NewRef(call->callable);
+}
+
 static PyObject *call_on_stand_ins(bl_replay_state *state) {
     const bl_recorded_call *call = state->call;
-    PyObject *callable = call->treatment == BL_TREAT_SUBSCRIPT && call->varyings.count > 0
-                             ? PyMethod_New(bl_torch.subscript, call->callable)
-                             : Py_NewRef(call->callable);
+    PyObject *callable = callable_to_replay(call);
     if (callable == NULL)
         return NULL;
     PyObject *result = bl_call_mapped(callable, call->arguments, call->keywords, stand_in_for, state);

@@ -1,57 +1,11 @@
 /* Every way to compute a matmul, a convolution or attention, on every row of the microkernel tables. */
 #include <math.h>
 
-#include "codegen/gemm/format.h"
-#include "codegen/loops/operations.h"
 #include "codegen/target/targets.h"
 #include "ir/graph/scalar.h"
 #include "ir/graph/views.h"
 #include "tests/c/helpers/main.h"
-#include "tests/c/helpers/oracle.h"
-
-/* What vdpbf16ps computes, in plain IR. */
-static LLVMValueRef emit_pair_products(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
-                                       LLVMValueRef sum) {
-    LLVMTypeRef integers = bl_type(emitter, BL_INT32, bl_lane_count(sum));
-    for (int half = 0; half < 2; half++) {
-        LLVMValueRef factors[] = {a, b};
-        for (int index = 0; index < 2; index++) {
-            LLVMValueRef bits = LLVMBuildBitCast(emitter->builder, factors[index], integers, "");
-            bits = half == 0 ? LLVMBuildShl(emitter->builder, bits, bl_integer_like(bits, 16), "")
-                             : LLVMBuildAnd(emitter->builder, bits, bl_integer_like(bits, -0x10000), "");
-            factors[index] = LLVMBuildBitCast(emitter->builder, bits, LLVMTypeOf(sum), "");
-        }
-        sum = bl_emit_multiply_add(emitter, factors[0], factors[1], sum);
-    }
-    return sum;
-}
-
-enum { TARGET_COUNT = 4, MOST_FORMATS = 16 };
-
-/* A target that this machine lacks lends its vectors and its table to the host's instructions. */
-static const bl_target *target_numbered(int number) {
-    static const char *const names[TARGET_COUNT] = {"avx512", "avx2", "sse4", "neon"};
-    static bl_target stand_ins[TARGET_COUNT];
-    static bl_gemm_format formats[TARGET_COUNT][MOST_FORMATS];
-    const bl_target *wanted, *host;
-    ck_assert(bl_target_find(names[number], &wanted, NULL) == BL_OK && bl_target_host(&host, NULL) == BL_OK);
-    if (bl_target_runs_here(wanted))
-        return wanted;
-    stand_ins[number] = *host;
-    stand_ins[number].vector_bytes = wanted->vector_bytes;
-    stand_ins[number].vector_registers = wanted->vector_registers;
-    stand_ins[number].has_mask_registers = wanted->has_mask_registers;
-    stand_ins[number].formats = formats[number];
-    for (int row = 0; wanted->formats[row].microkernels != NULL; row++) {
-        bl_gemm_format *format = &formats[number][row];
-        *format = wanted->formats[row];
-        format->features = NULL;
-        format->runs_here = NULL;
-        if (format->kr == 2)
-            format->multiply_add = emit_pair_products;
-    }
-    return &stand_ins[number];
-}
+#include "tests/c/helpers/tables.h"
 
 /* Small whole numbers, whose sums are exact in any order. */
 static bl_node *operand(bl_graph *graph, bl_dtype dtype, bl_shape shape, bool is_known) {
@@ -61,7 +15,8 @@ static bl_node *operand(bl_graph *graph, bl_dtype dtype, bl_shape shape, bool is
     void *data = bl_arena_allocate(&graph->arena, count * bl_dtype_table[dtype].bytes);
     dice source = {count};
     for (int64_t index = 0; index < count; index++)
-        bl_scalar_store(dtype, data, index, (bl_scalar){.real = roll(&source, -2, 2)});
+        bl_scalar_store(dtype, data, index,
+                        bl_scalar_cast((bl_scalar){.integer = roll(&source, -2, 2)}, BL_INT64, dtype));
     return bl_graph_data(graph, dtype, &shape, data);
 }
 
@@ -76,19 +31,6 @@ static bl_node *channels_last(bl_graph *graph, bl_dtype dtype, bl_shape shape, b
     }
     return bl_graph_permute(graph, operand(graph, dtype, stored, is_known), order);
 }
-
-static const bl_size *symbol(trial *test, int64_t hint, int64_t least) {
-    test->hints[bl_shapes_symbol_count(test->graph->shapes)] = hint;
-    return bl_shapes_new_symbol(test->graph->shapes, hint, (bl_range){least, INT64_MAX});
-}
-
-static void check(trial *test, bl_node *output) {
-    bl_graph_add_output(test->graph, output);
-    compare_with_reference(test);
-}
-
-#define PICK(source, ...)                                                                                    \
-    ((const int[]){__VA_ARGS__})[roll(source, 0, BL_COUNT_OF(((const int[]){__VA_ARGS__})) - 1)]
 
 START_TEST(matmuls_of_every_format) {
     dice source = {_i};
@@ -350,7 +292,7 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("gemm");
     TCase *cases = tcase_create("gemm");
-    tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(24));
+    tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(40));
     tcase_add_loop_test(cases, symbolic_rows_choose_between_gemv_and_tiles, 0, 2);
     tcase_add_loop_test(cases, many_rows_share_packed_panels, 0, 2);
     tcase_add_loop_test(cases, few_rows_meet_large_weights, 0, 2 * TARGET_COUNT);

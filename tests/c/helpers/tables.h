@@ -1,0 +1,19 @@
+/* What the tests of the microkernel tables share. */
+#ifndef BL_TESTS_TABLES_H
+#define BL_TESTS_TABLES_H
+
+#include "codegen/gemm/format.h"
+#include "tests/c/helpers/oracle.h"
+
+enum { TARGET_COUNT = 4 };
+
+/* A target that this machine lacks lends its vectors and its table to the host's instructions. */
+const bl_target *target_numbered(int number);
+const bl_size *symbol(trial *test, int64_t hint, int64_t least);
+/* Compares the graph that has this one output. */
+void check(trial *test, bl_node *output);
+
+#define PICK(source, ...)                                                                                    \
+    ((const int[]){__VA_ARGS__})[roll(source, 0, BL_COUNT_OF(((const int[]){__VA_ARGS__})) - 1)]
+
+#endif
