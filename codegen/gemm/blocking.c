@@ -290,10 +290,13 @@ int bl_plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_pre
 }
 
 bl_microkernel bl_plain_tiles(const bl_gemm_problem *problem) {
+    const bl_gemm_format *format = problem->format;
     /* In a narrow tile, the loop's own instructions would hold up the few multiply-adds of a step. */
-    return (bl_microkernel){.steps = problem->vectors <= 2 || problem->mr < problem->format->mr ? 4 : 2,
-                            .chains = 1,
-                            .has_dense_panel = true};
+    bool is_narrow = problem->vectors <= 2 || problem->mr < format->mr;
+    /* LLVM reorders a long chain of integer additions, and then runs out of registers. */
+    bool adds_integers = !bl_dtype_is_float(format->accumulator) && format->features == NULL;
+    return (bl_microkernel){
+        .steps = is_narrow && !adds_integers ? 4 : 2, .chains = 1, .has_dense_panel = true};
 }
 
 /* A block of A lies as a panel of a transposed B would, if that were MC wide. */

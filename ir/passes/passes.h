@@ -14,6 +14,8 @@ bl_status bl_refold(bl_graph *graph, bl_error *error);
 bl_status bl_recognize_attention(bl_graph *graph, bl_error *error);
 bl_status bl_group_query_heads(bl_graph *graph, bl_error *error);
 bl_status bl_fuse_dequantization(bl_graph *graph, bl_error *error);
+bl_status bl_gather_quantized_rows(bl_graph *graph, bl_error *error);
+bl_status bl_cancel_unsigned_offset(bl_graph *graph, bl_error *error);
 
 /* This one is not in the list. It comes just before scheduling, since any builder would share its copies
  * again. */

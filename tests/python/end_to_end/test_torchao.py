@@ -53,11 +53,29 @@ def test_one_row_of_a_frozen_bfloat16_model(name):
     assert_native(quantized_layer(name, torch.bfloat16), torch.bfloat16, row_counts=(1,), freeze=True)
 
 
-@pytest.mark.parametrize("rows", [1, 7])
+@pytest.mark.parametrize("rows", [1, 7, 40])
 def test_the_path_that_torchao_takes_with_vnni(monkeypatch, rows):
     monkeypatch.setattr("torchao.kernel.intmm._cpu_is_amx_tile_supported", lambda: False)
     monkeypatch.setattr("torchao.kernel.intmm._cpu_is_vnni_supported", lambda: True)
-    assert_native(quantized_layer("int8 weights and activations"), row_counts=(rows,))
+    compiled = assert_native(quantized_layer("int8 weights and activations"), row_counts=(rows,))
+    plans = brushless._native.time_plans(lambda: compiled(torch.randn(1, rows, WIDTH)))
+    # Only many rows keep the correction, which reads the weights a second time.
+    ((steps, _),) = plans.values()
+    assert any("subtract" in name for name, *_ in steps) == (rows == 40)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_embedding_dequantizes_only_the_rows_that_it_reads(dtype):
+    model = nn.Sequential(nn.Embedding(COLUMNS, WIDTH, dtype=dtype)).requires_grad_(False)
+    quantization.quantize_(model, CONFIGS["int4 weights"], lambda layer, _: isinstance(layer, nn.Embedding))
+    compiled = brushless.compile(model, fullgraph=True, dynamic=True)
+    for shape in (2, 3), (4, 5), (1,), (1,):
+        indices = torch.randint(COLUMNS, shape)
+        assert torch.equal(compiled(indices), model(indices))
+    assert not computed_by_torch(compiled, indices)
+    assert peak_bytes(lambda: compiled(indices)) < 10 * WIDTH
+    with pytest.raises(IndexError):
+        compiled(torch.tensor([COLUMNS]))
 
 
 @pytest.mark.parametrize("freeze", [False, True])

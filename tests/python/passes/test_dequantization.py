@@ -54,6 +54,29 @@ def test_near_misses_keep_their_values(name):
     compile_and_compare(LEFT_ALONE[name], arguments)
 
 
+@pytest.mark.parametrize(("offset", "factor"), [(128, 128), (127, 128), (128, 127)])
+def test_only_a_whole_correction_cancels_the_unsigned_offset(offset, factor):
+    def product(x, q, s, z):
+        unsigned = (q[:3].int() + offset).to(torch.uint8)
+        return torch._int_mm(unsigned, q.T) - q.T.sum(0, keepdim=True, dtype=torch.int32) * factor
+
+    compile_and_compare(product, arguments)
+
+
+LOOKUPS = {
+    "rows": lambda q, s, z, indices: (q * s[:, 0])[indices],
+    "groups": lambda q, s, z, indices: ((by_groups(q) - z.float()) * s).flatten(1)[indices.T],
+    "transposed": lambda q, s, z, indices: (q * s[:, 0]).T.contiguous()[indices],
+    "columns": lambda q, s, z, indices: (q * s[:, 0])[:, indices],
+    "shifted": lambda q, s, z, indices: (q * s[:, 0]).roll(1, 0)[indices],
+}
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_lookups_in_a_dequantized_table(name):
+    compile_and_compare(LOOKUPS[name], lambda: (*arguments()[1:], torch.randint(-K, K, (3, 4))))
+
+
 def test_a_column_has_the_same_bits_whatever_the_other_zero_points_are():
     compiled = brushless.compile(lambda x, q, s, z: x @ ((by_groups(q).float() - z) * s).view(N, K).T, fullgraph=True)
     x, (_, q, s, z) = torch.randn(1, K), arguments()
