@@ -27,8 +27,9 @@ if(NOT LLVM_version MATCHES "^19\\." OR NOT EXISTS "${LLVM_includedir}/llvm-c/Co
 endif()
 
 separate_arguments(LLVM_libfiles UNIX_COMMAND "${LLVM_libfiles}")
+# By their run-time names, so that no development package is needed for them.
+list(APPEND LLVM_libfiles -l:libstdc++.so.6)
 if(BRUSHLESS_STATIC_LLVM)
-    # By their run-time names, so that no development package is needed for them.
-    list(APPEND LLVM_libfiles -l:libstdc++.so.6 -l:libz.so.1 -l:libzstd.so.1)
+    list(APPEND LLVM_libfiles -l:libz.so.1 -l:libzstd.so.1)
     add_link_options(LINKER:--gc-sections)
 endif()

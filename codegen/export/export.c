@@ -26,6 +26,10 @@ static bool is_identifier(const char *name) {
     return length > 0 && strspn(name, allowed) == length && (name[0] < '0' || name[0] > '9');
 }
 
+static bl_status link_executor(void *exporter, bl_error *error) {
+    return bl_export_link_executor(exporter, error);
+}
+
 bl_status bl_exporter_create(const char *path, const char *target_name, bl_exporter **exporter,
                              bl_error *error) {
     const char *slash = strrchr(path, '/');
@@ -43,7 +47,7 @@ bl_status bl_exporter_create(const char *path, const char *target_name, bl_expor
     made->path = bl_arena_copy(&made->arena, path, strlen(path) + 1);
     bl_status status = made->path != NULL ? bl_module_create(&made->module, target, error) : no_memory(error);
     if (status == BL_OK)
-        status = bl_export_link_executor(made, error);
+        status = bl_module_work(&made->module, link_executor, made, error);
     if (status != BL_OK) {
         bl_exporter_destroy(made);
         return status;
@@ -188,8 +192,19 @@ static size_t estimate_instructions(const bl_plan *plan) {
            FOR_EACH_WORD;
 }
 
-static bl_status emit_variant(bl_exporter *exporter, const bl_export_trace *trace, const bl_plan *plan,
-                              const bl_kernel_list *kernels, bl_error *error) {
+typedef struct planned_trace {
+    bl_exporter *exporter;
+    const bl_export_trace *trace;
+    const bl_plan *plan;
+    const bl_kernel_list *kernels;
+} planned_trace;
+
+static bl_status emit_variant(void *context, bl_error *error) {
+    const planned_trace *planned = context;
+    bl_exporter *exporter = planned->exporter;
+    const bl_export_trace *trace = planned->trace;
+    const bl_plan *plan = planned->plan;
+    const bl_kernel_list *kernels = planned->kernels;
     BL_TRY(check_dynamic_axes(trace, error));
     LLVMValueRef *functions =
         (LLVMValueRef *)bl_arena_allocate(&exporter->arena, kernels->count * sizeof *functions);
@@ -235,7 +250,8 @@ bl_status bl_exporter_add(bl_exporter *exporter, const bl_export_trace *trace, b
     bl_compile_options options = {.verify = true, .folds_constants = true, .target = exporter->module.target};
     bl_status status = bl_plan_graph(trace->graph, &options, &plan, &kernels, error);
     if (status == BL_OK)
-        status = emit_variant(exporter, trace, plan, &kernels, error);
+        status = bl_module_work(&exporter->module, emit_variant,
+                                &(planned_trace){exporter, trace, plan, &kernels}, error);
     bl_kernel_list_free(&kernels);
     bl_plan_destroy(plan);
     return status;
@@ -251,12 +267,19 @@ static void sign(const bl_module *module) {
         LLVMMetadataAsValue(module->context, LLVMMDNodeInContext2(module->context, &string, 1)));
 }
 
+static bl_status finish_module(void *context, bl_error *error) {
+    (void)error;
+    bl_exporter *exporter = context;
+    bl_export_emit_entries(exporter);
+    sign(&exporter->module);
+    return BL_OK;
+}
+
 bl_status bl_exporter_write(bl_exporter *exporter, bl_error *error) {
     if (exporter->variants.count == 0)
         return bl_fail(error, BL_INVALID_ARGUMENT, "there is no trace to export");
     BL_TRY(bl_module_make_room(&exporter->module, 0, 0, error));
-    bl_export_emit_entries(exporter);
-    sign(&exporter->module);
+    BL_TRY(bl_module_work(&exporter->module, finish_module, exporter, error));
     bl_export_text text = {0};
     if (!exporter->is_out_of_memory)
         bl_export_write_header(exporter, &text);

@@ -324,11 +324,9 @@ static bool emit_long_check(check_compiler *state) {
     return true;
 }
 
-static bl_status emit_check(check_compiler *state, bl_error *error) {
-    const bl_target *target;
-    BL_TRY(bl_target_host(&target, error));
+static bl_status emit_check(void *context, bl_error *error) {
+    check_compiler *state = context;
     bl_module *module = &state->module;
-    BL_TRY(bl_module_create(module, target, error));
     size_t count = state->check->instructions.count;
     BL_TRY(bl_module_make_room(module, count * LLVM_INSTRUCTIONS_EACH, count * TABLE_BYTES_EACH, error));
     bl_emitter_start(state->emitter, module, "check", &prototype);
@@ -348,10 +346,14 @@ bl_status bl_compile_check(const bl_check *check, bl_code **code, bl_check_funct
     *code = NULL;
     if (!check->is_finished)
         return bl_fail(error, BL_INVALID_ARGUMENT, "a check must be finished before it is compiled");
+    const bl_target *target;
+    BL_TRY(bl_target_host(&target, error));
     bl_emitter emitter;
     check_compiler state = {.check = check, .emitter = &emitter};
     bl_function address = NULL;
-    bl_status status = emit_check(&state, error);
+    bl_status status = bl_module_create(&state.module, target, error);
+    if (status == BL_OK)
+        status = bl_module_work(&state.module, emit_check, &state, error);
     if (status == BL_OK)
         status = bl_module_load(&state.module, BL_EFFORT_QUICK, false, "check", code, &address, error);
     *function = (bl_check_function)address;

@@ -1,5 +1,5 @@
-/* LLVM ends the process when an allocation fails, and its C interface has no way to prevent that. So it is
- * entered only while there is ample address space for all the threads that are in it. */
+/* LLVM cannot be used again once an allocation has failed in it (escape.h). So it is entered only while there
+ * is ample address space for all the threads that are in it. */
 #ifndef BL_CODEGEN_LLVM_HEADROOM_H
 #define BL_CODEGEN_LLVM_HEADROOM_H
 

@@ -22,6 +22,7 @@ static struct {
     bl_code *idle_code;
     bl_code *released_code; /* Even freeing allocates, so it waits here while memory is short. */
     unsigned library_count;
+    bool has_escaped; /* Loaded code still runs, but the session cannot be used. */
     bl_error link_error;
 } shared;
 
@@ -82,12 +83,14 @@ static void return_library(bl_code *code) {
     shared.idle_code = code;
 }
 
-static void free_released_code(void) {
+static bl_status free_released_code(void *context, bl_error *error) {
+    (void)context, (void)error;
     while (shared.released_code != NULL) {
         bl_code *code = shared.released_code;
         shared.released_code = code->next;
         return_library(code);
     }
+    return BL_OK;
 }
 
 typedef struct lookup {
@@ -123,24 +126,44 @@ static bl_status link_object(bl_code *code, const bl_object *object, const char 
     return status;
 }
 
+/* Under BL_LOCK_JIT. */
+static bl_status use_session(bl_llvm_task task, void *context, bl_error *error) {
+    if (shared.has_escaped)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "LLVM has failed to load code, and cannot do so again");
+    return bl_run_llvm_task(task, context, &shared.has_escaped, error);
+}
+
+typedef struct loading {
+    const bl_object *object;
+    const char *name;
+    bl_code *code;
+    bl_function *function;
+} loading;
+
+static bl_status load(void *context, bl_error *error) {
+    loading *job = context;
+    if (!bl_llvm_initialize())
+        return bl_fail(error, BL_INTERNAL_ERROR, "LLVM could not be initialized");
+    (void)free_released_code(NULL, NULL);
+    BL_TRY(take_library(&job->code, error));
+    bl_status status = link_object(job->code, job->object, job->name, job->function, error);
+    if (status != BL_OK)
+        return_library(job->code);
+    return status;
+}
+
 bl_status bl_code_load(const bl_object *object, const char *name, bl_code **code, bl_function *function,
                        bl_error *error) {
     *code = NULL;
     bl_headroom headroom = {0};
     BL_TRY(bl_headroom_claim(&headroom, object->size * COPIES_OF_OBJECT, error));
-    bool is_initialized = bl_llvm_initialize();
+    loading job = {object, name, NULL, function};
     bl_lock(BL_LOCK_JIT);
-    free_released_code();
-    bl_status status = is_initialized ? take_library(code, error)
-                                      : bl_fail(error, BL_INTERNAL_ERROR, "LLVM could not be initialized");
-    if (status == BL_OK)
-        status = link_object(*code, object, name, function, error);
-    if (status != BL_OK && *code != NULL) {
-        return_library(*code);
-        *code = NULL;
-    }
+    bl_status status = use_session(load, &job, error);
     bl_unlock(BL_LOCK_JIT);
     bl_headroom_release(&headroom);
+    if (status == BL_OK)
+        *code = job.code;
     return status;
 }
 
@@ -153,7 +176,7 @@ void bl_code_release(bl_code *code) {
     code->next = shared.released_code;
     shared.released_code = code;
     if (has_room)
-        free_released_code();
+        (void)use_session(free_released_code, NULL, NULL);
     bl_unlock(BL_LOCK_JIT);
     bl_headroom_release(&headroom);
 }

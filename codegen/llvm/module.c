@@ -31,9 +31,14 @@ bl_status bl_llvm_take_error(LLVMErrorRef failure, const char *doing, bl_error *
     return BL_INTERNAL_ERROR;
 }
 
-bl_status bl_module_create(bl_module *module, const bl_target *target, bl_error *error) {
-    *module = (bl_module){.target = target};
-    BL_TRY(bl_headroom_claim(&module->headroom, 0, error));
+bl_status bl_module_work(bl_module *module, bl_llvm_task task, void *context, bl_error *error) {
+    if (module->has_escaped)
+        return bl_fail(error, BL_INTERNAL_ERROR, "LLVM has failed on this module");
+    return bl_run_llvm_task(task, context, &module->has_escaped, error);
+}
+
+static bl_status create(void *context, bl_error *error) {
+    bl_module *module = context;
     if (!bl_llvm_initialize())
         return bl_fail(error, BL_INTERNAL_ERROR, "LLVM could not be initialized");
     module->context = LLVMContextCreate();
@@ -44,16 +49,28 @@ bl_status bl_module_create(bl_module *module, const bl_target *target, bl_error 
     module->int32 = LLVMInt32TypeInContext(module->context);
     module->int64 = LLVMInt64TypeInContext(module->context);
     module->pointer = LLVMPointerTypeInContext(module->context, 0);
-    LLVMSetTarget(module->module, target->triple);
+    LLVMSetTarget(module->module, module->target->triple);
+    return BL_OK;
+}
+
+bl_status bl_module_create(bl_module *module, const bl_target *target, bl_error *error) {
+    *module = (bl_module){.target = target};
+    BL_TRY(bl_headroom_claim(&module->headroom, 0, error));
+    return bl_module_work(module, create, module, error);
+}
+
+static bl_status dispose(void *context, bl_error *error) {
+    (void)error;
+    const bl_module *module = context;
+    LLVMDisposeBuilder(module->builder);
+    LLVMDisposeModule(module->module);
+    LLVMContextDispose(module->context);
     return BL_OK;
 }
 
 void bl_module_destroy(bl_module *module) {
-    if (module->context != NULL) {
-        LLVMDisposeBuilder(module->builder);
-        LLVMDisposeModule(module->module);
-        LLVMContextDispose(module->context);
-    }
+    if (module->context != NULL)
+        (void)bl_module_work(module, dispose, module, NULL);
     bl_headroom_release(&module->headroom);
     *module = (bl_module){0};
 }

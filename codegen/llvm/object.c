@@ -2,12 +2,9 @@
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/BitWriter.h>
-#include <llvm-c/ErrorHandling.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
-#include <pthread.h>
-#include <setjmp.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -15,7 +12,6 @@
 #include "codegen/llvm/disk_cache.h"
 #include "codegen/llvm/locks.h"
 #include "support/memory.h"
-#include "support/os/float_mode.h"
 
 /* The emitters keep loop state in stack slots and repeat address arithmetic. These passes undo just that. */
 static const char FULL_PASSES[] = "function(mem2reg,early-cse,loop-mssa(licm),simplifycfg)";
@@ -32,24 +28,6 @@ typedef struct machine {
 } machine;
 
 static machine *idle_machines;
-
-/* Where a fatal error of LLVM's goes while this thread compiles. */
-typedef struct escape {
-    jmp_buf jump;
-    bl_error *error;
-} escape;
-static _Thread_local escape *current_escape;
-
-static void escape_fatal_error(const char *reason) {
-    if (current_escape == NULL)
-        return;
-    bl_fail(current_escape->error, BL_INTERNAL_ERROR, "LLVM failed: %s", reason);
-    longjmp(current_escape->jump, 1);
-}
-
-static void install_fatal_error_handler(void) {
-    LLVMInstallFatalErrorHandler(escape_fatal_error);
-}
 
 static bl_status take_message(char *message, const char *doing, bl_error *error) {
     bl_fail(error, BL_INTERNAL_ERROR, "LLVM failed to %s: %s", doing, message);
@@ -157,45 +135,40 @@ static bl_status generate(bl_module *module, const machine *generator, bl_object
     return object->bytes != NULL ? BL_OK : bl_fail(error, BL_OUT_OF_MEMORY, "no memory for object code");
 }
 
-/* False after a fatal error, which leaves the module and the machine in no state even to be destroyed. */
-static bool generate_or_escape(bl_module *module, const machine *generator, bl_object *object,
-                               bl_error *error) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, install_fatal_error_handler);
-    escape here = {.error = error};
-    if (setjmp(here.jump) != 0) {
-        current_escape = NULL;
-        return false;
-    }
-    current_escape = &here;
-    LLVMContextSetDiagnosticHandler(module->context, record_diagnostic, error);
-    generate(module, generator, object, error);
-    current_escape = NULL;
-    return true;
-}
+typedef struct compilation {
+    bl_module *module;
+    bl_effort effort;
+    bool verify;
+    bl_object *object;
+    machine *generator; /* While it is in use. */
+} compilation;
 
-bl_status bl_module_compile(bl_module *module, bl_effort effort, bool verify, bl_object *object,
-                            bl_error *error) {
-    BL_USE_IEEE_FLOAT_MODE();
-    *object = (bl_object){0};
-    BL_TRY(make_room_to_compile(module, error));
-    if (verify) {
+static bl_status compile(void *context, bl_error *error) {
+    compilation *job = context;
+    bl_module *module = job->module;
+    if (job->verify) {
         char *message = NULL;
         if (LLVMVerifyModule(module->module, LLVMReturnStatusAction, &message))
             return take_message(message, "verify a module", error);
         LLVMDisposeMessage(message);
     }
-    machine *generator;
-    BL_TRY(take_machine(module->target, effort, &generator, error));
+    BL_TRY(take_machine(module->target, job->effort, &job->generator, error));
+    LLVMContextSetDiagnosticHandler(module->context, record_diagnostic, error);
+    generate(module, job->generator, job->object, error);
+    return_machine(job->generator);
+    job->generator = NULL;
+    return error->status;
+}
+
+bl_status bl_module_compile(bl_module *module, bl_effort effort, bool verify, bl_object *object,
+                            bl_error *error) {
+    *object = (bl_object){0};
+    BL_TRY(make_room_to_compile(module, error));
+    compilation job = {module, effort, verify, object, NULL};
     bl_error failure = {0};
-    if (generate_or_escape(module, generator, object, &failure)) {
-        return_machine(generator);
-    } else {
-        bl_free(generator);
-        module->context = NULL;
-    }
-    if (failure.status == BL_OK)
+    if (bl_module_work(module, compile, &job, &failure) == BL_OK)
         return BL_OK;
+    bl_free(job.generator);
     bl_free(object->bytes);
     *object = (bl_object){0};
     return bl_fail(error, failure.status, "%s", failure.message);

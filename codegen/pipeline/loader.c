@@ -74,16 +74,28 @@ static entry *take_entry(const bl_kernel *kernel, const bl_target *target) {
     return created;
 }
 
-static bl_status make_object(const entry *pending, bool verify, bl_object *object, bl_error *error) {
+typedef struct kernel_job {
+    const bl_kernel *kernel;
+    bool verify;
+    bl_object *object;
     bl_module module;
-    bl_status status = bl_module_create(&module, pending->target, error);
-    if (status == BL_OK) {
-        bl_emit_kernel(&module, &pending->kernel, FUNCTION_NAME);
-        bl_effort effort = pending->kernel.is_tiny ? BL_EFFORT_QUICK : BL_EFFORT_FULL;
-        status = verify || bl_dump_wants_code() ? bl_module_compile(&module, effort, verify, object, error)
-                                                : bl_module_compile_cached(&module, effort, object, error);
-    }
-    bl_module_destroy(&module);
+} kernel_job;
+
+static bl_status emit_and_compile(void *context, bl_error *error) {
+    kernel_job *job = context;
+    bl_emit_kernel(&job->module, job->kernel, FUNCTION_NAME);
+    bl_effort effort = job->kernel->is_tiny ? BL_EFFORT_QUICK : BL_EFFORT_FULL;
+    return job->verify || bl_dump_wants_code()
+               ? bl_module_compile(&job->module, effort, job->verify, job->object, error)
+               : bl_module_compile_cached(&job->module, effort, job->object, error);
+}
+
+static bl_status make_object(const entry *pending, bool verify, bl_object *object, bl_error *error) {
+    kernel_job job = {.kernel = &pending->kernel, .verify = verify, .object = object};
+    bl_status status = bl_module_create(&job.module, pending->target, error);
+    if (status == BL_OK)
+        status = bl_module_work(&job.module, emit_and_compile, &job, error);
+    bl_module_destroy(&job.module);
     return status;
 }
 
