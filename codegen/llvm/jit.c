@@ -109,6 +109,8 @@ static void finish_lookup(LLVMErrorRef failure, LLVMOrcCSymbolMapPairs symbols, 
 static bl_status link_object(bl_code *code, const bl_object *object, const char *name, bl_function *function,
                              bl_error *error) {
     LLVMMemoryBufferRef buffer = LLVMCreateMemoryBufferWithMemoryRangeCopy(object->bytes, object->size, name);
+    if (buffer == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to load code");
     BL_TRY(bl_llvm_take_error(LLVMOrcLLJITAddObjectFile(shared.jit, code->library, buffer), "read an object",
                               error));
     LLVMOrcCJITDylibSearchOrderElement order = {code->library, LLVMOrcJITDylibLookupFlagsMatchAllSymbols};

@@ -94,7 +94,7 @@ static bl_status emit_file(LLVMModuleRef module, LLVMTargetMachineRef llvm, LLVM
     char *message;
     if (LLVMTargetMachineEmitToMemoryBuffer(llvm, module, type, &message, buffer))
         return take_message(message, "emit code", error);
-    return BL_OK;
+    return *buffer != NULL ? BL_OK : bl_fail(error, BL_OUT_OF_MEMORY, "no memory for object code");
 }
 
 static void dump(LLVMModuleRef module, LLVMTargetMachineRef llvm) {
@@ -181,6 +181,8 @@ bl_status bl_module_compile_cached(bl_module *module, bl_effort effort, bl_objec
                    (int)effort, FULL_PASSES);
     LLVMSetSourceFileName(module->module, settings, strlen(settings));
     LLVMMemoryBufferRef key = LLVMWriteBitcodeToMemoryBuffer(module->module);
+    if (key == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a kernel's key");
     bl_status status = BL_OK;
     object->bytes = bl_disk_cache_read(LLVMGetBufferStart(key), LLVMGetBufferSize(key), &object->size);
     if (object->bytes == NULL) {

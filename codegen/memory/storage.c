@@ -177,10 +177,13 @@ static double element_count(const bl_shape *shape) {
     return count;
 }
 
-/* Roughly, in elements or multiply-adds. */
+/* Roughly, in multiply-adds. */
 static double work_of(const bl_stage *stage) {
+    enum { ELEMENT_WORK = 16 };
     if (stage->body == NULL)
         return 0;
+    if (stage->kind == BL_STAGE_LOOPS)
+        return ELEMENT_WORK * element_count(&stage->body->loops);
     return element_count(&stage->body->loops) * element_count(&stage->depth.loops) *
            (stage->keys != NULL ? (double)stage->keys->hint : 1);
 }

@@ -180,7 +180,7 @@ static PyObject *run_plan(backward_run *run, PyObject *inputs) {
     bl_storage_holds holds = {PySequence_Fast_ITEMS(inputs), program->binding_count, NULL};
     bl_status status = is_long && !bl_storage_holds_take_among_threads(&holds)
                            ? bl_fail(&error, BL_OUT_OF_MEMORY, "can't allocate memory")
-                           : bl_program_run_plan(program, buffers, is_long, &holds, NULL, &error);
+                           : bl_program_run_plan(program, buffers, is_long, &holds, NULL, NULL, &error);
     bl_storage_holds_release(&holds);
     if (status == BL_OK && prepare_step(run, SIZE_MAX, &error) == BL_OK)
         return wrap_results(run);

@@ -23,17 +23,28 @@ static bool end_hold(void) {
     return is_held;
 }
 
+bool bl_signals_are_pending(void) {
+#if PY_MINOR_VERSION == 11
+    return _Py_atomic_load_relaxed(&_PyRuntime.ceval.signals_pending);
+#elif PY_MINOR_VERSION == 12
+    return _Py_atomic_load_relaxed(&_PyRuntime.signals.is_tripped);
+#else
+    return _Py_atomic_load_int_relaxed(&_PyRuntime.signals.is_tripped);
+#endif
+}
+
 bool bl_signals_hold(void) {
     unsigned long thread = pthread_self();
     if (*main_thread != thread)
         return *main_thread == ~thread;
     *main_thread = ~thread;
 #if PY_MINOR_VERSION == 11
-    /* This works out anew whether the evaluation loop has something to attend to. Under a profiler, the loop
-     * would come back for ever to a signal that it may no longer handle. */
-    PyInterpreterState *interpreter = _PyRuntime.interpreters.main;
-    if (_Py_atomic_load_relaxed(&interpreter->ceval.eval_breaker))
-        _PyEval_SignalReceived(interpreter);
+    /* Under a profiler, the evaluation loop would come back for ever to a signal or a pending call that it
+     * may no longer handle. So it is left with only its other reasons to break. */
+    struct _ceval_state *loop = &_PyRuntime.interpreters.main->ceval;
+    if (_Py_atomic_load_relaxed(&loop->eval_breaker))
+        _Py_atomic_store_relaxed(&loop->eval_breaker,
+                                 _Py_atomic_load_relaxed(&loop->gil_drop_request) | loop->pending.async_exc);
 #endif
     return false;
 }
@@ -66,8 +77,10 @@ static bool run_handlers(void) {
         set_exception(exception);
         return false;
     }
-    /* This also takes our request out of CPython's queue, which is short. */
-    return (has_asked_for_delivery ? Py_MakePendingCalls() : 0) == 0 && PyErr_CheckSignals() == 0;
+    /* The first call also takes our request out of CPython's queue, which is short, and on 3.11 only it
+     * clears the flag of pending signals. */
+    return !(has_asked_for_delivery || bl_signals_are_pending()) ||
+           (Py_MakePendingCalls() == 0 && PyErr_CheckSignals() == 0);
 }
 
 static bool deliver(void) {

@@ -3,7 +3,7 @@
  * CPython runs a handler inside whatever Python the main thread happens to run. Inside ours, such as a replay
  * on proxies, the handler's exception would look like a failure of our own, and be cleared. So signals are
  * *held* while we work, as they are during any long C call, and *delivered* where the program can take an
- * exception. Every function here needs the GIL. */
+ * exception. The functions here need the GIL. */
 #ifndef BL_FRONTEND_PYTHON_CPYTHON_SIGNALS_H
 #define BL_FRONTEND_PYTHON_CPYTHON_SIGNALS_H
 
@@ -20,6 +20,8 @@ bool bl_signals_release(bool were_held);
 bool bl_signals_deliver(void);
 /* Ends a hold, for the program's own code. CPython then runs the pending handlers when it next would. */
 void bl_signals_allow(void);
+/* Whether a handler waits to be run. Any thread may ask, without the GIL. */
+bool bl_signals_are_pending(void);
 /* Whether handlers run on this thread, held or not. */
 bool bl_thread_takes_signals(void);
 

@@ -200,7 +200,7 @@ static bool let_threads_in(bl_interpreter *interpreter) {
 }
 
 bool bl_interpreter_poll(bl_interpreter *interpreter) {
-    bool is_quiet = let_threads_in(interpreter) && bl_signals_deliver();
+    bool is_quiet = let_threads_in(interpreter) && (interpreter->defers_signals || bl_signals_deliver());
     interpreter->was_interrupted |= !is_quiet;
     return is_quiet;
 }

@@ -21,6 +21,7 @@ typedef struct bl_activation {
     struct bl_source *source;
     int trip_count, idle_trip_count;
     size_t operations_at_trip;
+    int costly_offset; /* Where it stood during the last costly tensor call. Zero if there was none. */
 } bl_activation;
 
 typedef struct bl_interpreter {
@@ -33,6 +34,7 @@ typedef struct bl_interpreter {
     bool inlines_calls; /* Otherwise an instruction that runs unrecorded leaves its callee to CPython. */
     unsigned ticks;
     bool was_interrupted; /* By a signal or the recursion limit, between instructions. */
+    bool defers_signals;  /* A poll runs no handler. */
     /* Called when a pop exposes a frame, before anything touches it. */
     void (*on_expose)(void *context);
     void *context;

@@ -15,6 +15,8 @@ enum {
     /* Of trying the segments at a position, while other threads keep changing them. */
     MAX_ROUNDS = 2 * BL_MAX_SEGMENTS_AT_POSITION,
     MAX_POSITION_WORDS = 256,
+    /* After this many parts in a row, each further trip of their loop is a segment. */
+    MAX_PARTS = 128,
 };
 
 typedef struct driver {
@@ -50,17 +52,18 @@ static bl_position *entry_position(bl_compiled *compiled, const bl_call *call) {
     return compiled->last_position;
 }
 
-static bl_position *current_position(driver *state) {
+static bl_position *current_position(driver *state, int part) {
     const bl_interpreter *interpreter = &state->interpreter;
     uint64_t words[MAX_POSITION_WORDS];
-    if (interpreter->stack.count > MAX_POSITION_WORDS)
+    if (interpreter->stack.count >= MAX_POSITION_WORDS)
         return NULL;
     for (size_t depth = 0; depth < interpreter->stack.count; depth++) {
         const bl_activation *activation = &interpreter->stack.items[depth];
         words[depth] =
             activation->bytecode->id << 28 | (uint64_t)activation->offset << 2 | activation->ending;
     }
-    return bl_cache_position(&state->compiled->cache, words, interpreter->stack.count);
+    words[interpreter->stack.count] = (uint64_t)part;
+    return bl_cache_position(&state->compiled->cache, words, interpreter->stack.count + (part > 0));
 }
 
 static void count_work(driver *state, bool has_tensor_work) {
@@ -93,6 +96,7 @@ typedef struct start {
     bl_position *position;
     const bl_call *entry; /* The call, if the interpreter has no frames yet. */
     bool is_one_trip;
+    int part; /* See recorder/core/interruption.h. */
 } start;
 
 static bl_recording_request request_for(driver *state, const start *here) {
@@ -102,7 +106,8 @@ static bl_recording_request request_for(driver *state, const start *here) {
         .options = &state->compiled->options,
         .history = &here->position->history,
         .journal = &state->compiled->journal,
-        .is_one_trip = here->is_one_trip,
+        .is_one_trip = here->is_one_trip || here->part == MAX_PARTS,
+        .is_last_part = here->part == MAX_PARTS,
         .follows_data = state->follows_data,
     };
 }
@@ -140,10 +145,12 @@ static bl_continuation record(driver *state, const start *here) {
 }
 
 /* Runs a segment's code again in the recorder, with eager operators, and keeps no segment. */
-static bl_continuation rerun(driver *state, const start *here, size_t last_instruction) {
+static bl_continuation rerun(driver *state, const start *here, size_t last_instruction,
+                             const bl_python_segment *signalled) {
     bl_recording_request request = request_for(state, here);
     request.is_discarded = true;
     request.last_instruction = last_instruction;
+    request.signalled = signalled;
     bl_recording_result result = bl_record_segment(&request);
     return after_recording(state, here->position, &result);
 }
@@ -162,7 +169,7 @@ static bl_continuation raise_interrupt(driver *state, const start *here, const b
     if (segment->interrupt_point != 0) {
         PyObject *type, *value, *traceback;
         PyErr_Fetch(&type, &value, &traceback);
-        (void)rerun(state, here, segment->interrupt_point);
+        (void)rerun(state, here, segment->interrupt_point, NULL);
         PyErr_Restore(type, value, traceback);
     }
     return raise_here(state);
@@ -171,7 +178,10 @@ static bl_continuation raise_interrupt(driver *state, const start *here, const b
 static bl_continuation after_attempt(driver *state, const start *here, bl_python_segment *segment,
                                      bl_attempt attempt) {
     if (attempt == BL_FAILED)
-        return rerun(state, here, 0);
+        return rerun(state, here, 0,
+                     segment->signal_point != 0 && bl_thread_takes_signals() && bl_signals_are_pending()
+                         ? segment
+                         : NULL);
     bl_position_note_hit(here->position, &segment->base);
     count_work(state, segment->has_tensor_work);
     state->follows_data = segment->ends_for_data;
@@ -215,7 +225,7 @@ static bl_continuation after_miss(driver *state, const start *here, int32_t fail
     }
     if (state->compiled->options.compiles_nothing) {
         state->idle_segments = 0;
-        return rerun(state, here, 0);
+        return rerun(state, here, 0, NULL);
     }
     bool may_trace = bl_position_begin_trace(here->position);
     bl_cause cause = {.reason = may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING};
@@ -228,9 +238,9 @@ static bl_continuation after_miss(driver *state, const start *here, int32_t fail
 }
 
 /* Runs one segment from the interpreter's position, or from the start of `entry`. */
-static bl_continuation advance(driver *state, const bl_call *entry, bool is_one_trip) {
-    start here = {entry != NULL ? entry_position(state->compiled, entry) : current_position(state), entry,
-                  is_one_trip};
+static bl_continuation advance(driver *state, const bl_call *entry, bool is_one_trip, int part) {
+    start here = {entry != NULL ? entry_position(state->compiled, entry) : current_position(state, part),
+                  entry, is_one_trip, part};
     for (int round = 0; here.position != NULL && round < MAX_ROUNDS; round++) {
         uint64_t version = here.position->version;
         bl_continuation continuation;
@@ -282,6 +292,7 @@ static void run_frames(driver *state, bl_continuation continuation) {
     bl_interpreter *interpreter = &state->interpreter;
     state->is_uncompiled = continuation == BL_THEN_LEAVE_CALL;
     bool has_polled = false;
+    int part = 0;
     while (interpreter->stack.count > 0) {
         if (continuation == BL_THEN_STEP) {
             step_unrecorded(state);
@@ -299,7 +310,8 @@ static void run_frames(driver *state, bl_continuation continuation) {
             bl_interpreter_complete(interpreter, bl_step_of(NULL));
             continuation = BL_THEN_CONTINUE;
         } else {
-            continuation = advance(state, NULL, continuation == BL_THEN_NEXT_TRIP);
+            part = continuation == BL_THEN_NEXT_PART ? Py_MIN(part + 1, MAX_PARTS) : 0;
+            continuation = advance(state, NULL, continuation == BL_THEN_NEXT_TRIP, part);
             has_polled = false;
             state->is_uncompiled |= continuation == BL_THEN_LEAVE_CALL;
         }
@@ -331,7 +343,7 @@ static bool is_worth_compiling(driver *state, const bl_call *call) {
 
 static PyObject *run(driver *state, const bl_call *call) {
     bl_continuation continuation =
-        is_worth_compiling(state, call) ? advance(state, call, false) : BL_THEN_LEAVE_CALL;
+        is_worth_compiling(state, call) ? advance(state, call, false, 0) : BL_THEN_LEAVE_CALL;
     if (continuation == BL_THEN_RETURN)
         return state->interpreter.result;
     bool has_started =

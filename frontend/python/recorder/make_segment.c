@@ -1,5 +1,6 @@
 /* Turns a finished recording into a segment. */
 #include "frontend/python/recorder/cached/segment.h"
+#include "frontend/python/recorder/core/interruption.h"
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/exits/writer.h"
 #include "frontend/python/recorder/guards/check.h"
@@ -34,9 +35,17 @@ static void count(bl_counters *counters, const bl_python_segment *segment) {
 
 /* Fused kernels have no current line. So when a signal handler raises during them, the exception goes to the
  * `except` clause that covers the longest run of tensor calls, or else to such a `with` or `finally`. */
-static size_t interrupt_point_of(const bl_recording_state *state) {
+static const bl_try_region *interrupted_region(const bl_recording_state *state) {
     bool has_except = state->longest_regions[BL_EXCEPT_CLAUSE].clause != 0;
-    return state->longest_regions[has_except ? BL_EXCEPT_CLAUSE : BL_ANY_CLAUSE].start;
+    return &state->longest_regions[has_except ? BL_EXCEPT_CLAUSE : BL_ANY_CLAUSE];
+}
+
+static bool has_effects(const bl_recorder *recorder) {
+    for (size_t index = 0; index < recorder->effects.count; index++)
+        if (!recorder->effects.items[index].is_undone)
+            return true;
+    /* To advance a shared generator is an update, though no effect. */
+    return recorder->has_update;
 }
 
 bl_python_segment *bl_make_segment(bl_recording_state *state, bl_continuation continuation) {
@@ -56,8 +65,11 @@ bl_python_segment *bl_make_segment(bl_recording_state *state, bl_continuation co
         recorder->safe_point = NULL;
     }
     segment->has_tensor_work = state->result.has_tensor_work && segment->exit != NULL;
+    const bl_try_region *region = interrupted_region(state);
     if (segment->exit != NULL && !is_at_safe_point)
-        segment->interrupt_point = interrupt_point_of(state);
+        segment->interrupt_point = region->start;
+    segment->signal_point = bl_signal_point(recorder, segment->interrupt_point != 0 ? region->end : SIZE_MAX);
+    segment->has_effects = segment->has_tensor_work && has_effects(recorder);
     bl_error error = {0};
     if (compile(recorder, segment, &error) == BL_OK) {
         count(&recorder->journal->counters, segment);

@@ -1,6 +1,7 @@
 /* The recorder's main loop, and the limits that end a segment. */
 #include "frontend/python/cpython/bytecode/flow.h"
 #include "frontend/python/recorder/core/frames.h"
+#include "frontend/python/recorder/core/interruption.h"
 #include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/stops.h"
@@ -54,6 +55,8 @@ static bl_continuation split_for(bl_recorder *recorder, bl_reason reason, const 
 static bl_continuation continuation_of(bl_reason reason) {
     if (reason == BL_REASON_SHARED_STATE)
         return BL_THEN_CONTINUE;
+    if (reason == BL_REASON_LONG_WORK)
+        return BL_THEN_NEXT_PART;
     return bl_reason_table[reason].consequence == BL_FALLBACK ? BL_THEN_LEAVE_CALL : BL_THEN_STEP;
 }
 
@@ -63,8 +66,8 @@ static bool is_accident(void) {
            PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) || PyErr_ExceptionMatches(PyExc_TimeoutError);
 }
 
-/* Whether the loop that has just jumped back ends the segment. */
-static bool ends_at_back_edge(bl_recording_state *state, bl_continuation *continuation) {
+/* Whether the loop that has just jumped back from this offset ends the segment. */
+static bool ends_at_back_edge(bl_recording_state *state, int jump, bl_continuation *continuation) {
     bl_recorder *recorder = &state->recorder;
     bl_activation *activation = bl_interpreter_top(recorder->interpreter);
     *continuation = end_for(recorder, BL_REASON_LONG_LOOP, BL_THEN_NEXT_TRIP);
@@ -84,8 +87,12 @@ static bool ends_at_back_edge(bl_recording_state *state, bl_continuation *contin
         *continuation = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
         return true;
     }
-    if (activation->trip_count <= MAX_TRIPS_WITH_TENSOR_WORK && !recorder->has_long_chain)
-        return false;
+    if (activation->trip_count <= MAX_TRIPS_WITH_TENSOR_WORK && !recorder->has_long_chain) {
+        if (!bl_part_ends_after_trip(recorder, jump))
+            return false;
+        *continuation = end_for(recorder, BL_REASON_LONG_WORK, BL_THEN_NEXT_PART);
+        return true;
+    }
     /* Running a segment costs about what one native operator saves, so mostly idle trips are a loss. */
     if ((size_t)activation->idle_trip_count > state->operation_count || activation->trip_count <= 1)
         *continuation = end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
@@ -105,14 +112,23 @@ static uint64_t innermost_clause(const bl_interpreter *interpreter, bl_clause_ki
 }
 
 static void note_tensor_work(bl_recording_state *state) {
+    bl_note_call_for_signals(&state->recorder, state->instruction_count);
     for (bl_clause_kind kind = 0; kind < BL_CLAUSE_KIND_COUNT; kind++) {
         uint64_t clause = innermost_clause(state->recorder.interpreter, kind);
         bl_try_region *last = &state->last_regions[kind];
         if (last->length == 0 || clause != last->clause)
             *last = (bl_try_region){.clause = clause, .start = clause != 0 ? state->instruction_count : 0};
+        last->end = state->instruction_count;
         if (++last->length > state->longest_regions[kind].length)
             state->longest_regions[kind] = *last;
     }
+}
+
+/* Sizes may be far larger than when the signal point was found, so handlers do not wait for long work. */
+static bool has_reached_signal_point(const bl_recording_state *state) {
+    const bl_python_segment *segment = state->request->signalled;
+    return state->instruction_count >= segment->interrupt_point &&
+           (state->instruction_count >= segment->signal_point || bl_has_long_work(&state->recorder));
 }
 
 /* Whether a limit ends the segment before the next instruction. */
@@ -121,6 +137,10 @@ static bool ends_at_limit(bl_recording_state *state, bl_continuation *continuati
     state->instruction_count += bl_interpreter_top(recorder->interpreter)->bytecode->kind != BL_POLYFILL_CODE;
     size_t last = state->request->last_instruction;
     recorder->is_abandoned |= last != 0 && state->instruction_count >= last;
+    if (recorder->interpreter->defers_signals && has_reached_signal_point(state)) {
+        recorder->interpreter->defers_signals = false;
+        recorder->is_abandoned |= !bl_tensors_repeat_draws(recorder->tensors);
+    }
     if (recorder->is_abandoned)
         *continuation = BL_THEN_STEP;
     else if (recorder->interpreter->stack.count > MAX_DEPTH)
@@ -186,8 +206,12 @@ bl_continuation bl_record_until_end(bl_recording_state *state) {
         if (tests_loop_flag)
             return split_for(recorder, BL_REASON_SHARED_STATE, recorder->flag_name);
         if (step.kind == BL_STEP_VALUE && interpreter->stack.count == depth &&
-            bl_interpreter_top(interpreter)->offset <= offset && ends_at_back_edge(state, &continuation))
+            bl_interpreter_top(interpreter)->offset <= offset &&
+            ends_at_back_edge(state, offset, &continuation)) {
+            if (continuation != BL_THEN_LEAVE_FRAME)
+                bl_drop_dead_tensors(recorder);
             return continuation;
+        }
     }
     return BL_THEN_RETURN;
 }

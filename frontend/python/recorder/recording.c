@@ -67,10 +67,14 @@ static bool begin(bl_recording_state *state) {
     recorder->entry_depth = recorder->surviving_depth = interpreter->stack.count;
     for (size_t depth = 0; depth < interpreter->stack.count; depth++) {
         interpreter->stack.items[depth].source = NULL;
+        interpreter->stack.items[depth].costly_offset = 0;
         interpreter->stack.items[depth].trip_count = interpreter->stack.items[depth].idle_trip_count = 0;
         recorder->entry_visible_count += interpreter->stack.items[depth].bytecode->kind != BL_POLYFILL_CODE;
     }
     recorder->stretch = 1;
+    recorder->interruption.may_split = recorder->options->export == NULL && !state->request->is_discarded;
+    recorder->interruption.is_last_part = state->request->is_last_part;
+    interpreter->defers_signals = state->request->signalled != NULL;
     recorder->has_other_threads =
         recorder->options->export == NULL && bl_has_other_threads(interpreter->thread);
     recorder->hooks = bl_tensor_hooks(recorder);
@@ -124,6 +128,7 @@ static void finish(bl_recording_state *state, bl_continuation continuation) {
 static void end(bl_recording_state *state) {
     bl_recorder *recorder = &state->recorder;
     recorder->interpreter->on_expose = NULL;
+    recorder->interpreter->defers_signals = false;
     bl_restore_originals(recorder, &state->pending.value);
     bl_mode_stack_restore(&recorder->modes, &bl_torch_modes);
     /* From here on finalizers may run, and they find the program's state whole. */
@@ -139,6 +144,7 @@ static void end(bl_recording_state *state) {
     bl_free((void *)recorder->symbol_names.items);
     bl_free(recorder->effects.items);
     bl_free(recorder->updates.items);
+    bl_free(recorder->interruption.early_writes.items);
     bl_free(recorder->context_sets.items);
     bl_free(recorder->finalizables.items);
     bl_free(recorder->distinct.items);

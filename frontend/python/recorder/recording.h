@@ -12,10 +12,13 @@ typedef struct bl_recording_request {
     bl_history *history;
     bl_journal *journal;
     bool is_one_trip;  /* Record one trip of a loop: end on coming back to this position. */
+    bool is_last_part; /* No more parts can follow, but only single trips. */
     bool follows_data; /* The value on top of the stack has just come from a tensor. */
     bool is_discarded; /* Run the program as a recording would, but make no segment. */
-    /* If it is not zero, the recording ends before this instruction, counted as in bl_interrupt_point. */
+    /* If it is not zero, the recording ends before this instruction, counted as a segment's points are. */
     size_t last_instruction;
+    /* If it is not NULL, signals wait for this segment's signal point, and the recording ends there. */
+    const bl_python_segment *signalled;
 } bl_recording_request;
 
 typedef struct bl_recording_result {

@@ -9,7 +9,7 @@
 typedef struct bl_try_region {
     uint64_t clause; /* Zero for none. */
     size_t length;
-    size_t start; /* An interrupt point. */
+    size_t start, end; /* The points of the first and the last. */
 } bl_try_region;
 
 typedef struct bl_recording_state {

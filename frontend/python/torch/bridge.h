@@ -145,6 +145,17 @@ bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause);
 /* How many calls have added work, as opposed to reading metadata. */
 size_t bl_tensors_operation_count(const bl_tensor_recording *recording);
 
+/* A rough guess at what the calls so far will cost as kernels, at the recorded sizes. */
+typedef struct bl_tensor_cost {
+    double nanoseconds;
+    double written_elements; /* Of inputs. */
+    int stored_contractions; /* Matmuls, convolutions and attentions whose results no fusion would spare. */
+} bl_tensor_cost;
+
+bl_tensor_cost bl_tensors_cost(const bl_tensor_recording *recording);
+/* Whether it repeats the random draws of a failed run. They are lost if it ends early. */
+bool bl_tensors_repeat_draws(const bl_tensor_recording *recording);
+
 /* Notes that the segment could end now, with these distinct tensors, all made in it, still in use. Recording
  * may go on. The recording owns the exit. NULL if one of them cannot be rebuilt, or memory ran out. */
 bl_tensor_exit *bl_tensors_mark_exit(bl_tensor_recording *recording, PyObject *const *tensors, size_t count);
@@ -163,18 +174,27 @@ typedef struct bl_tensor_summary {
     bool is_repeatable; /* It neither writes an input nor draws random numbers. */
 } bl_tensor_summary;
 
+/* What a run does about pending signals while it can still be undone, if not just to run their handlers. */
+typedef struct bl_signal_policy {
+    /* False to stop the run, with or without an exception. */
+    bool (*answer)(struct bl_signal_policy *policy, bool has_finished);
+} bl_signal_policy;
+
+/* Whether a run would take the same tensors and floats from what two checks have kept. */
+bool bl_tensor_program_has_same_inputs(const bl_tensor_program *program, const intptr_t *kept,
+                                       const intptr_t *other);
 bl_tensor_summary bl_tensor_program_summarize(const bl_tensor_program *program);
 /* Call it straight after its check passed. It takes references to what the check kept, and only then runs
  * Python or releases the GIL. On success, `results` holds a new reference for each tensor of the exit, of the
  * recorded type; Python attributes are the recorder's to set. On failure everything is undone, and either
  * - `*label` is set, for a guard that needs Python and has failed, so that the segment has missed; or
  * - an exception is set, which is the program's, such as that of a signal handler; or
- * - a step has failed, and the next recording on this thread must run the same stretch.
- * The one exception is an error after the last step: it sets `*label` to BL_WRITES_REMAIN if inputs have
- * changed. */
+ * - a step has failed or `policy`, which may be NULL, has stopped it, and the next recording on this thread
+ * must run the same stretch. The one exception is an error after the last step: it sets `*label` to
+ * BL_WRITES_REMAIN if inputs have changed. */
 enum { BL_WRITES_REMAIN = -1 };
 bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
-                           PyObject **results, int32_t *label);
+                           bl_signal_policy *policy, PyObject **results, int32_t *label);
 void bl_tensor_program_destroy(bl_tensor_program *program);
 
 /* Adds the program's plan, if it has one, to a dict of the form that _native.pyi calls Plans. */

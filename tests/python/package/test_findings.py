@@ -157,6 +157,12 @@ def recurses(x, depth=260):
     return recurses(x, depth - 1) if depth else x + 1
 
 
+def reports_progress(x, state):
+    x = x @ x
+    state["is_half_done"] = True
+    return x + 1
+
+
 def checkpoints(x):
     return torch.utils.checkpoint.checkpoint(lambda y: LOG.append(1) or y * 2, x, use_reentrant=False)
 
@@ -188,6 +194,7 @@ PROGRAMS = [
     ("OUTPUT", lambda x: print(x + 1), [[X]], "print"),
     ("FINALIZER", lambda x: (x + 1, Finalized()), [[X]], "Finalized"),
     ("LONG_LOOP", loops, [[X]], ""),
+    ("LONG_WORK", reports_progress, [[torch.ones(900, 900), {}]], ""),
     ("UNKNOWN_CALL", lambda x: x + time.time(), [[X]], "time.time"),
     ("UNKNOWN_CALL", lambda x: x + len(str(Number(1))), [[X]], "Number()"),
     ("UNKNOWN_OBJECT", lambda x, view: x + view.nbytes, [[X, memoryview(b"")]], "memoryview.nbytes"),

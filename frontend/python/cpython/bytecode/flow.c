@@ -103,6 +103,64 @@ bool bl_can_leave_loop(const bl_bytecode *bytecode, int offset) {
     return reaches(bytecode, branch->target, offset) != reaches(bytecode, branch->next, offset);
 }
 
+/* To delete a variable reads it, since that fails if it is unbound. */
+static bool reads_slot(const bl_instruction *instruction, int slot) {
+    switch (instruction->operation) {
+    case BL_DO_LOAD_LOCAL:
+    case BL_DO_TAKE_LOCAL:
+    case BL_DO_MAKE_CELL:
+    case BL_DO_LOAD_CELL:
+    case BL_DO_STORE_CELL:
+        return instruction->argument == slot;
+    case BL_DO_STORE_LOCAL:
+        return instruction->argument == slot && instruction->input_count == 0;
+    case BL_DO_LOAD_TWO:
+        return bl_first_slot(instruction) == slot || bl_second_slot(instruction) == slot;
+    case BL_DO_STORE_AND_LOAD:
+        return bl_first_slot(instruction) != slot && bl_second_slot(instruction) == slot;
+    default:
+        return false;
+    }
+}
+
+static bool assigns_slot(const bl_instruction *instruction, int slot) {
+    switch (instruction->operation) {
+    case BL_DO_STORE_LOCAL:
+        return instruction->argument == slot;
+    case BL_DO_STORE_AND_LOAD:
+        return bl_first_slot(instruction) == slot;
+    case BL_DO_STORE_TWO:
+        return bl_first_slot(instruction) == slot || bl_second_slot(instruction) == slot;
+    default:
+        return false;
+    }
+}
+
+bool bl_is_live(const bl_bytecode *bytecode, int offset, int slot) {
+    bool *is_seen = bl_allocate((size_t)bytecode->unit_count);
+    BL_ARRAY(int) pending = {0};
+    bool is_dead = is_seen != NULL && BL_APPEND(pending, offset);
+    while (is_dead && pending.count > 0) {
+        offset = pending.items[--pending.count];
+        const bl_instruction *instruction = &bytecode->instructions[offset];
+        if (is_seen[offset])
+            continue;
+        is_seen[offset] = true;
+        is_dead = !reads_slot(instruction, slot);
+        if (assigns_slot(instruction, slot))
+            continue;
+        if (instruction->handler != BL_NO_HANDLER)
+            is_dead &= BL_APPEND(pending, instruction->handler);
+        if (can_jump(instruction))
+            is_dead &= BL_APPEND(pending, instruction->target);
+        if (can_fall_through(bytecode, instruction))
+            is_dead &= BL_APPEND(pending, instruction->next);
+    }
+    bl_free(is_seen);
+    bl_free(pending.items);
+    return !is_dead;
+}
+
 static const bl_instruction *next_of(const bl_bytecode *bytecode, const bl_instruction *instruction) {
     return &bytecode->instructions[instruction->next];
 }

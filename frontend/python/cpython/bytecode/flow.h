@@ -10,6 +10,10 @@ void bl_find_updates(bl_bytecode *bytecode);
  * cannot. */
 bool bl_can_leave_loop(const bl_bytecode *bytecode, int offset);
 
+/* Whether the code can read this local variable, from this offset on, before it assigns to it. A cell counts
+ * as read. Reads through the frame, such as that of `locals()`, do not. */
+bool bl_is_live(const bl_bytecode *bytecode, int offset, int slot);
+
 typedef enum bl_clause_kind {
     BL_EXCEPT_CLAUSE,
     BL_ANY_CLAUSE, /* Also a `finally`, or the exit of a `with`. */

@@ -5,6 +5,7 @@
 #include "frontend/python/recorder/builtins/wrapper.h"
 #include "frontend/python/recorder/core/arithmetic.h"
 #include "frontend/python/recorder/core/containers.h"
+#include "frontend/python/recorder/core/interruption.h"
 #include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/sources.h"
@@ -127,6 +128,8 @@ bl_step bl_record_entry(bl_recorder *recorder, const bl_call *call) {
 }
 
 static bl_step call_torch(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind) {
+    if (kind == BL_TORCH_OPERATOR && bl_part_ends_before_call(recorder))
+        return bl_stop(recorder, BL_REASON_LONG_WORK, "%s", "");
     return kind == BL_TORCH_OPERATOR && bl_must_publish_update(recorder)
                ? bl_stop(recorder, BL_REASON_SHARED_STATE, "%s", recorder->updated_name)
                : bl_record_torch_call(recorder, call, kind);

@@ -15,6 +15,7 @@ typedef enum bl_continuation {
     BL_THEN_CONTINUE,    /* With the segment at the new position. */
     BL_THEN_STEP,        /* The same, after one instruction has run unrecorded. */
     BL_THEN_NEXT_TRIP,   /* The same, with a segment that holds one trip of a loop. */
+    BL_THEN_NEXT_PART,   /* The same, at a position of its own, though a loop may have been here before. */
     BL_THEN_LEAVE_FRAME, /* CPython finishes the top frame. */
     BL_THEN_LEAVE_CALL,  /* CPython finishes every frame. */
 } bl_continuation;

@@ -21,7 +21,9 @@ typedef struct bl_python_segment {
     /* Where a cached call raises the exception of a signal that stopped its kernels. It counts the program's
      * own instructions, from 1. Zero if no clause is there to reach. */
     size_t interrupt_point;
-    bool has_tensor_work;
+    /* The tensor call, counted in the same way, before which no handler may run. See core/interruption.h. */
+    size_t signal_point;
+    bool has_tensor_work, has_effects;
     bool expects_error; /* It ends before a torch call that raised. It is dropped if that call succeeds. */
     bool ends_for_data; /* The step after it takes a number from a tensor. */
     int evaluations;
@@ -41,7 +43,7 @@ bool bl_segment_hold(bl_python_segment *segment, PyObject *object);
 
 typedef enum bl_attempt {
     BL_MISSED,
-    BL_FAILED, /* A step failed on its data. Nothing has changed. */
+    BL_FAILED, /* A step failed on its data, or a signal stopped the kernels. Nothing has changed. */
     BL_RAN,
     BL_INTERRUPTED, /* A signal handler raised before the exit. */
     BL_RAISED,

@@ -3,6 +3,7 @@
 #include "frontend/python/recorder/cached/builders.h"
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/frames.h"
+#include "frontend/python/recorder/core/interruption.h"
 #include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/sources.h"
@@ -70,6 +71,7 @@ static void add_write(bl_recorder *recorder, bl_source *place, bl_effect write, 
         if (recorder->options->export != NULL && !recorder->is_abandoned)
             recorder->effects.items[place->place.last_write].target = bl_source_name(recorder, place);
     }
+    bl_note_write_for_signals(recorder, place, value);
 }
 
 /* Whether a finalizer runs when one reference to the object goes. It has the form of a `visitproc`. */

@@ -62,6 +62,23 @@ typedef struct bl_update {
     const bl_source *place; /* NULL if no later write can undo it. */
 } bl_update;
 
+/* A write that a signal handler must not come before. See interruption.h. */
+typedef struct bl_early_write {
+    size_t effect;
+    size_t point; /* Of the next tensor call. Zero if there is none. */
+} bl_early_write;
+
+/* See interruption.h. */
+typedef struct bl_interruption {
+    bool may_split, is_last_part;
+    BL_ARRAY(bl_early_write) early_writes;
+    bool has_late_write;
+    bl_tensor_cost cost;          /* After the last tensor call. */
+    bl_tensor_cost cost_at_write; /* Before the first write to an input that may be too large to undo. */
+    double costliest_call;        /* Since then, in nanoseconds. */
+    bool follows_contraction;
+} bl_interruption;
+
 typedef struct bl_recorder {
     bl_interpreter *interpreter;
     const bl_options *options;
@@ -94,6 +111,8 @@ typedef struct bl_recorder {
     bool follows_literal;
     const char *updated_name, *flag_name; /* Of the last of each, for findings. */
 
+    bl_interruption interruption;
+
     bl_mode_stack modes;
     size_t entry_mode_count;
     bl_thread_state entry_thread_state;
@@ -124,6 +143,12 @@ typedef struct bl_recorder {
     bool is_abandoned; /* Memory ran out, or other code changed what was read. The call goes on, with no
                           segment. */
 } bl_recorder;
+
+/* False while the program is in the midst of something that no exit can rebuild. */
+static inline bool bl_can_write_exit(const bl_recorder *recorder) {
+    return recorder->handled_depth == 0 && recorder->recomputed_depth == 0 &&
+           recorder->context_sets.count == 0;
+}
 
 static inline bl_source *bl_source_of(const bl_recorder *recorder, PyObject *traced) {
     return traced != NULL ? bl_map_get(&recorder->by_traced, (uintptr_t)traced) : NULL;

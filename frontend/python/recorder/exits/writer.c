@@ -225,8 +225,7 @@ void bl_end_writing(bl_exit_writer *writer) {
 }
 
 bl_exit *bl_write_exit(bl_recorder *recorder, bl_continuation continuation) {
-    if (recorder->handled_depth > 0 || recorder->recomputed_depth > 0 || recorder->context_sets.count > 0 ||
-        recorder->is_abandoned)
+    if (!bl_can_write_exit(recorder) || recorder->is_abandoned)
         return NULL;
     bl_exit_writer writer = bl_begin_writing(recorder);
     bl_exit *exit = writer.exit;

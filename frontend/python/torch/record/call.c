@@ -24,8 +24,11 @@ static bool attempt(bl_recorded_call *call, bool (*trace)(bl_recorded_call *)) {
     bl_tensor_recording *recording = call->recording;
     bl_tensor_mark mark = bl_tensor_trace_mark(&recording->trace);
     size_t tape_length = bl_tape_length(recording), step_count = recording->host_steps.count;
-    if (trace(call) && bl_verify_call(call) && bl_commit_call(call))
+    size_t node_count = recording->trace.graph != NULL ? recording->trace.graph->nodes.count : 0;
+    if (trace(call) && bl_verify_call(call) && bl_commit_call(call)) {
+        bl_add_call_cost(call, node_count);
         return true;
+    }
     bl_tensor_trace_rewind(&recording->trace, mark);
     bl_shapes_clear_error(recording->shapes);
     bl_tape_truncate(recording, tape_length);

@@ -69,6 +69,9 @@ bool bl_call_shares_memory(const bl_recorded_call *call, PyObject *tensor);
 /* The argument at this position or with this name, or NULL. */
 PyObject *bl_call_argument(const bl_recorded_call *call, Py_ssize_t position, const char *name);
 
+/* call_cost.c. The call has built the graph's nodes from `first_node` on. */
+void bl_add_call_cost(const bl_recorded_call *call, size_t first_node);
+
 static inline bool bl_operand_is_written(const bl_tensor_operand *operand) {
     const bl_storage *storage = operand->record->traced->storage;
     return storage->contents != operand->contents || storage->write_count != operand->write_count;

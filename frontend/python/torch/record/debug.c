@@ -145,7 +145,7 @@ bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording
     bl_error failure = {0};
     bl_status status = bl_program_run_plan(
         program, (bl_run){.symbols = symbols, .inputs = inputs, .outputs = comparison->outputs}, false, NULL,
-        NULL, &failure);
+        NULL, NULL, &failure);
     bl_warnings_unwatch(&watch);
     bl_frozen_weights_release(program, weights);
     if (status != BL_OK)

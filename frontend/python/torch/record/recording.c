@@ -69,6 +69,14 @@ size_t bl_tensors_operation_count(const bl_tensor_recording *recording) {
     return recording->operation_count;
 }
 
+bl_tensor_cost bl_tensors_cost(const bl_tensor_recording *recording) {
+    return recording->cost;
+}
+
+bool bl_tensors_repeat_draws(const bl_tensor_recording *recording) {
+    return recording->draws != NULL;
+}
+
 bool bl_recording_prepare(bl_tensor_recording *recording) {
     if (recording->trace.graph == NULL)
         recording->trace.graph = bl_graph_create(recording->shapes);

@@ -94,6 +94,7 @@ struct bl_tensor_recording {
     bool is_deterministic, has_outside_call;
     size_t call_count; /* Of the operators that have run for real. */
     size_t operation_count, native_count;
+    bl_tensor_cost cost;
     PyObject *
         draws; /* The random draws of the failed run that this recording repeats, if any. See run/random.h. */
     PyObject *tape; /* A list, once a call has needed gradients. */

@@ -17,6 +17,7 @@ typedef struct program_run {
     PyObject *const *adopters; /* NULL, but for bl_program_run_again. */
     void **inputs, **outputs;
     bl_storage_holds holds;
+    bl_signal_policy *policy;
     bool is_long, has_finished_plan;
 } program_run;
 
@@ -184,8 +185,8 @@ static bool run_plan(program_run *run) {
         return false;
     bl_run buffers = {.symbols = run->symbols, .inputs = run->inputs, .outputs = run->outputs};
     PyObject *draws = NULL;
-    bool succeeded =
-        bl_program_run_plan(run->program, buffers, run->is_long, &run->holds, &draws, NULL) == BL_OK;
+    bool succeeded = bl_program_run_plan(run->program, buffers, run->is_long, &run->holds, run->policy,
+                                         &draws, NULL) == BL_OK;
     if (weights != NULL)
         bl_frozen_weights_release(run->program, weights);
     if (succeeded || PyErr_Occurred())
@@ -289,8 +290,8 @@ static bool run_program(program_run *run, PyObject **results) {
 }
 
 static inline bool fetch_and_run(const bl_tensor_program *program, const int64_t *symbols,
-                                 const intptr_t *kept, PyObject *const *adopters, PyObject **results,
-                                 int32_t *label) {
+                                 const intptr_t *kept, PyObject *const *adopters, bl_signal_policy *policy,
+                                 PyObject **results, int32_t *label) {
     void *local[LOCAL_WORDS];
     int test_count = adopters == NULL ? program->test_count : 0,
         fetched_count = program->binding_count + test_count;
@@ -303,6 +304,7 @@ static inline bool fetch_and_run(const bl_tensor_program *program, const int64_t
     program_run run = {.program = program,
                        .symbols = symbols,
                        .adopters = adopters,
+                       .policy = policy,
                        .inputs = words,
                        .is_long = program->is_long};
     run.outputs = run.inputs + program->slot_count;
@@ -328,14 +330,24 @@ static inline bool fetch_and_run(const bl_tensor_program *program, const int64_t
 }
 
 bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
-                           PyObject **results, int32_t *label) {
-    return fetch_and_run(program, symbols, kept, NULL, results, label);
+                           bl_signal_policy *policy, PyObject **results, int32_t *label) {
+    return fetch_and_run(program, symbols, kept, NULL, policy, results, label);
+}
+
+bool bl_tensor_program_has_same_inputs(const bl_tensor_program *program, const intptr_t *kept,
+                                       const intptr_t *other) {
+    bool is_same = true;
+    for (int index = 0; index < program->binding_count; index++)
+        is_same &= kept[program->bindings[index].kept] == other[program->bindings[index].kept];
+    for (int index = 0; index < program->real_count; index++)
+        is_same &= kept[program->reals[index].kept] == other[program->reals[index].kept];
+    return is_same;
 }
 
 bool bl_program_run_again(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
                           PyObject *const *adopters) {
     int32_t label;
-    bool succeeded = fetch_and_run(program, symbols, kept, adopters, NULL, &label);
+    bool succeeded = fetch_and_run(program, symbols, kept, adopters, NULL, NULL, &label);
     bl_clear_own_error();
     return succeeded;
 }

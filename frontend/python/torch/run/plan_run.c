@@ -12,6 +12,7 @@ typedef struct plan_run {
     const int64_t *symbols;
     PyThreadState *suspended; /* While the GIL is released. */
     bl_storage_holds *holds;
+    bl_signal_policy *policy;
     PyObject **draws;
     int64_t last_poll;
     /* The caller's own, which comes after the poll. */
@@ -52,9 +53,11 @@ static bl_status call_host(void *context, int call, void *const *operands, void 
                                call);
 }
 
-/* Once an input has been written for good, the plan must finish, so handlers wait for its end. */
+/* Once an input has been written for good, the plan must finish, so handlers wait for its end. The recorder
+ * keeps that short. */
 static bool is_poll_due(const plan_run *run, size_t step) {
-    return bl_coarse_milliseconds() - run->last_poll >= MILLISECONDS_BETWEEN_POLLS &&
+    return bl_signals_are_pending() &&
+           bl_coarse_milliseconds() - run->last_poll >= MILLISECONDS_BETWEEN_POLLS &&
            step <= bl_plan_summarize(run->program->plan).undoable_step_count;
 }
 
@@ -63,21 +66,27 @@ static bool needs_preparing(const void *context, size_t step) {
     return run->prepare_step != NULL || is_poll_due(run, step);
 }
 
+static bl_status answer_signals(const plan_run *run, bool has_finished, bl_error *error) {
+    bool goes_on =
+        run->policy != NULL ? run->policy->answer(run->policy, has_finished) : bl_signals_deliver();
+    return goes_on ? BL_OK : bl_fail(error, BL_HOST_CALL_FAILED, "a signal stopped the plan");
+}
+
 static bl_status poll_signals(void *context, size_t step, bl_error *error) {
     plan_run *run = context;
     if (is_poll_due(run, step)) {
         take_gil(run);
-        bool has_raised = bl_storage_holds_take(run->holds) && !bl_signals_deliver();
+        bl_status status = bl_storage_holds_take(run->holds) ? answer_signals(run, false, error) : BL_OK;
         return_gil(run);
-        if (has_raised)
-            return bl_fail(error, BL_HOST_CALL_FAILED, "a signal handler raised");
+        BL_TRY(status);
         run->last_poll = bl_coarse_milliseconds();
     }
     return run->prepare_step != NULL ? run->prepare_step(run->preparer, step, error) : BL_OK;
 }
 
 bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool is_long,
-                              bl_storage_holds *holds, PyObject **draws, bl_error *error) {
+                              bl_storage_holds *holds, bl_signal_policy *policy, PyObject **draws,
+                              bl_error *error) {
     bl_host host = {0};
     if (is_long || program->symbol_count > 0)
         bl_lend_threads(&host);
@@ -87,7 +96,7 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool
         host.allocate = allocate_arena;
         host.release = release_arena;
     }
-    plan_run context = {program, run.symbols, NULL, holds, draws, 0, run.prepare_step, run.preparer};
+    plan_run context = {program, run.symbols, NULL, holds, policy, draws, 0, run.prepare_step, run.preparer};
     bool polls =
         (is_long || program->host_step_count > 0) && program->takes_signals && bl_thread_takes_signals();
     if (polls) {
@@ -106,8 +115,8 @@ bl_status bl_program_run_plan(const bl_tensor_program *program, bl_run run, bool
         context.suspended = PyEval_SaveThread();
     bl_status status = bl_plan_run(program->plan, &run, error);
     take_gil(&context);
-    if (status == BL_OK && polls && program->summary.is_repeatable && !bl_signals_deliver())
-        status = bl_fail(error, BL_HOST_CALL_FAILED, "a signal handler raised");
+    if (status == BL_OK && polls && program->summary.is_repeatable && bl_signals_are_pending())
+        status = answer_signals(&context, true, error);
     if (run.watcher != NULL)
         bl_plan_profile_end(&profile, status == BL_OK);
     return status;
