@@ -114,6 +114,19 @@ def test_a_weight_that_other_processes_can_write_is_not_kept(copies):
     assert_traces(compiled, 1)
 
 
+def test_a_frozen_weight_can_be_cloned_lazily():
+    model, x = nn.Linear(WIDTH, WIDTH), torch.randn(9, WIDTH)
+    compiled = brushless.compile(model, freeze=True)
+    assert_follows(compiled, model, x)
+    clones, before = [torch._lazy_clone(model.weight.data) for _ in range(2)], model.weight.clone()
+    assert {torch._C._data_address(each) for each in clones} == {torch._C._data_address(model.weight)}
+    for _ in range(2):
+        assert_follows(compiled, model, x)
+        model.weight.data.mul_(0.5)
+    assert all(torch.equal(clone, before) for clone in clones)
+    assert_traces(compiled, 1)
+
+
 def test_a_lazy_clone_and_its_original_stay_apart():
     model, x = nn.Linear(WIDTH, WIDTH), torch.randn(9, WIDTH)
     clone, before = torch._lazy_clone(model.weight.data), model.weight.clone()

@@ -129,6 +129,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(describe, "brushless._torch.proxy", "describe")                                                        \
     X(kernel_of, "brushless._torch.proxy", "kernel_of")                                                      \
     X(subscript, "brushless._torch.proxy", "subscript")                                                      \
+    X(allow_lazy_clones, "brushless._torch.lazy_clone", "allow_lazy_clones")                                 \
     X(report_additions, "brushless._torch.library", "report_additions")                                      \
     X(is_cast_current, "brushless._torch.autocast", "is_cast_current")                                       \
     X(redrawing_class, "brushless._torch.random", "Redrawing")                                               \
@@ -153,16 +154,16 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "_C._accelerator_getAccelerator", "_C._autograd._get_current_graph_task_keep_graph",                 \
         "_C._set_torch_function_state", "_C._autograd._saved_tensors_hooks_is_enabled",                      \
         "_C._autograd._top_saved_tensors_default_hooks", "_C._data_address",                                 \
-        "_C._disabled_torch_function_impl", "_C._dispatch_keys", "_C._dynamo.eval_frame.set_eval_frame",     \
-        "_C._functorch.pop_dynamic_layer_stack", "_C._functorch.push_dynamic_layer_stack",                   \
-        "_C._functorch.unwrap_if_dead", "_C._get_function_stack_at",                                         \
-        "_C._group_tensors_by_device_and_dtype", "_C._has_torch_function", "_C._has_torch_function_unary",   \
-        "_C._has_torch_function_variadic", "_C._infer_size", "_C._is_cow_tensor",                            \
-        "_C._is_torch_function_mode_enabled", "_C._len_torch_function_stack", "_C._parse_dispatch_key",      \
-        "_C._pop_torch_function_stack", "_C._push_on_torch_function_stack", "_C._will_engine_execute_node",  \
-        "autograd.Variable._execution_engine.is_checkpoint_valid",                                           \
+        "_C._disabled_torch_function_impl", "_C._dispatch_keys", "_C._dispatch_library",                     \
+        "_C._dynamo.eval_frame.set_eval_frame", "_C._functorch.pop_dynamic_layer_stack",                     \
+        "_C._functorch.push_dynamic_layer_stack", "_C._functorch.unwrap_if_dead",                            \
+        "_C._get_function_stack_at", "_C._group_tensors_by_device_and_dtype", "_C._has_torch_function",      \
+        "_C._has_torch_function_unary", "_C._has_torch_function_variadic", "_C._infer_size",                 \
+        "_C._is_cow_tensor", "_C._is_torch_function_mode_enabled", "_C._len_torch_function_stack",           \
+        "_C._parse_dispatch_key", "_C._pop_torch_function_stack", "_C._push_on_torch_function_stack",        \
+        "_C._will_engine_execute_node", "autograd.Variable._execution_engine.is_checkpoint_valid",           \
         "autograd.Variable._execution_engine.run_backward", "autograd.forward_ad._current_level",            \
-        "autograd.profiler._is_profiler_enabled",                                                            \
+        "autograd.profiler._is_profiler_enabled", "ops.aten._lazy_clone.default._op_dk",                     \
         "ops.aten._scaled_dot_product_flash_attention_for_cpu.default", "ops.aten.add.Tensor._schema",       \
         "ops.aten.add.Tensor.is_view", "ops.aten.add.Tensor.redispatch", "utils._device.DeviceContext"
 

@@ -65,13 +65,25 @@ static bool is_private(PyObject *object) {
     return answer == Py_False;
 }
 
+/* It changes an operator for the whole process, so it waits until a storage is to be watched. */
+static bool allow_lazy_clones(void) {
+    static bool has_begun;
+    if (has_begun)
+        return true;
+    has_begun = true;
+    PyObject *result = PyObject_CallNoArgs(bl_torch.allow_lazy_clones);
+    Py_XDECREF(result);
+    has_begun = result != NULL;
+    return has_begun;
+}
+
 uint64_t bl_storage_watch(PyObject *tensor) {
     bl_storage_impl *storage = bl_impl(tensor)->storage;
     uint64_t epoch = bl_storage_epoch(storage);
     if (epoch != 0 || !bl_torch.has_materializers)
         return epoch;
     int32_t functions = bl_torch_disable_functions();
-    PyObject *object = PyObject_CallOneArg(bl_torch.untyped_storage, tensor);
+    PyObject *object = allow_lazy_clones() ? PyObject_CallOneArg(bl_torch.untyped_storage, tensor) : NULL;
     bl_torch_restore_functions(functions);
     watch *found = object != NULL && bl_impl(tensor)->storage == storage && is_private(object)
                        ? find_watch(object, storage)

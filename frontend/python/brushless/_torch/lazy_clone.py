@@ -1,0 +1,23 @@
+"""Lets `torch._lazy_clone` take a storage that is watched. See torch/abi/storage_watch.h."""
+
+from typing import Any
+
+import torch
+
+_C: Any = torch._C
+_libraries: list[object] = []
+
+
+def _end_watch_and_clone(tensor: torch.Tensor) -> Any:
+    # Asking for a pointer that can be written empties the slot, which the clone needs.
+    with _C.DisableTorchFunction():
+        if not _C._is_cow_tensor(tensor):
+            tensor.untyped_storage().data_ptr()
+        return torch.ops.aten._lazy_clone.default._op_dk(_C.DispatchKey.CompositeExplicitAutograd, tensor)
+
+
+def allow_lazy_clones() -> None:
+    # Not through torch.library, whose kernels count as the program's own.
+    library = _C._dispatch_library("IMPL", "aten", "CPU", __file__, 0)
+    library.impl("_lazy_clone", "CPU", _end_watch_and_clone, False)
+    _libraries.append(library)
