@@ -7,7 +7,7 @@
 #include "support/os/float_mode.h"
 #include "support/os/pages.h"
 
-enum { LEAST_PAGED_BYTES = 64 << 10 };
+enum { LEAST_PAGED_BYTES = 64 << 10, LEAST_TRIMMING_BYTES = 32 << 20 };
 
 struct bl_derivation {
     uint64_t hash;
@@ -359,11 +359,26 @@ static void find_last_uses(const request *asked) {
     }
 }
 
+/* Of those that outlive the run. */
+static size_t count_missing_bytes(const request *asked) {
+    size_t bytes = 0;
+    for (size_t index = 0; index < asked->table->rows.count; index++) {
+        const bl_stored_weight *weight = asked->held[index];
+        bytes += weight->is_listed && weight->is_kept && weight->data == NULL
+                     ? weight->derivation->result_bytes
+                     : 0;
+    }
+    return bytes;
+}
+
 /* Goes in the table's order, so a folded bounds check comes before the gather that it protects. A weight that
  * is only an operand is freed after its last use, to keep the peak low. */
 static bl_status compute_missing(const request *asked, bl_error *error) {
     const bl_weight_table *table = asked->table;
     find_last_uses(asked);
+    /* New pages cannot reuse what the recording and LLVM have freed, so that would only add to the peak. */
+    if (count_missing_bytes(asked) >= LEAST_TRIMMING_BYTES)
+        bl_pages_trim_heap();
     for (size_t index = 0; index < table->rows.count; index++) {
         const bl_derived_weight *row = &table->rows.items[index];
         if (asked->held[index]->last_use > index && asked->held[index]->data == NULL)

@@ -1,5 +1,6 @@
 #include "support/os/pages.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include "support/os/address_space.h"
@@ -14,4 +15,10 @@ void *bl_pages_allocate(size_t bytes) {
 
 void bl_pages_free(void *pages, size_t bytes) {
     munmap(pages, bytes);
+}
+
+void bl_pages_trim_heap(void) {
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }

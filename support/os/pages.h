@@ -7,5 +7,7 @@
 /* Zeroed and page-aligned, or NULL. */
 void *bl_pages_allocate(size_t bytes);
 void bl_pages_free(void *pages, size_t bytes);
+/* Returns to the system what malloc keeps of freed memory, where the C library can. */
+void bl_pages_trim_heap(void);
 
 #endif
