@@ -162,13 +162,35 @@ static bl_node *spread_over_channels(bl_lowering *call, bl_node *values, const b
     return reshape(call, copies, &(bl_shape){4, {sizes[0], sizes[1], sizes[2], constant_size(call, 1)}});
 }
 
-/* Where channels lie last, a group is too few of them to fill vectors. So each channel gets moments of its
- * own, and a group's variance is the mean of their variances plus the variance of their means. */
+/* The variance of equal parts together is the mean of their variances plus the variance of their means. */
+static moments pool_moments(bl_lowering *call, moments parts, unsigned axes) {
+    moments whole = compute_moments(call, parts.mean, axes);
+    whole.variance = add(call, whole.variance, bl_mean_over(call, parts.variance, axes));
+    whole.reciprocal_std = reciprocal_std(call, whole.variance);
+    return whole;
+}
+
+/* Short runs of pixels stay in the cache from the first pass to the second, where a whole image would not. */
+static moments compute_channel_moments(bl_lowering *call, bl_node *x) {
+    enum { PIXELS = 1U << 3, RUNS = PIXELS, WITHIN_RUN = 1U << 4, SHORTEST_RUN = 16, LONGEST_RUN = 64 };
+    const bl_size *const *sizes = x->shape.sizes;
+    int64_t run = LONGEST_RUN;
+    while (sizes[3]->hint % run != 0)
+        run--;
+    if (!bl_size_is_constant(sizes[3]) || run < SHORTEST_RUN || sizes[3]->value <= LONGEST_RUN)
+        return compute_moments(call, x, PIXELS);
+    bl_shape runs = {
+        5,
+        {sizes[0], sizes[1], sizes[2], constant_size(call, sizes[3]->value / run), constant_size(call, run)}};
+    moments channel = pool_moments(call, compute_moments(call, reshape(call, x, &runs), WITHIN_RUN), RUNS);
+    return (moments){.mean = bl_squeeze(call, channel.mean, WITHIN_RUN),
+                     .variance = bl_squeeze(call, channel.variance, WITHIN_RUN)};
+}
+
+/* Where channels lie last, a group is too few of them to fill vectors. So each gets moments of its own. */
 static moments compute_moments_by_channel(bl_lowering *call, bl_node *x) {
-    enum { CHANNELS = 1U << 2, PIXELS = 1U << 3 };
-    moments channel = compute_moments(call, x, PIXELS), group = compute_moments(call, channel.mean, CHANNELS);
-    group.variance = add(call, group.variance, bl_mean_over(call, channel.variance, CHANNELS));
-    group.reciprocal_std = reciprocal_std(call, group.variance);
+    enum { CHANNELS = 1U << 2 };
+    moments group = pool_moments(call, compute_channel_moments(call, x), CHANNELS);
     group.centred = subtract(call, x, spread_over_channels(call, group.mean, &x->shape));
     return group;
 }
@@ -181,11 +203,14 @@ static void group_norm(bl_lowering *call) {
     bl_node *image = widened_at(call, "input"), *x = reshape(call, image, &shape);
     bool by_channel = x != NULL && shape.sizes[3]->hint > 1 && bl_is_likely_dense_along(image, 1);
     moments group = by_channel ? compute_moments_by_channel(call, x) : compute_moments(call, x, WITHIN_GROUP);
-    bl_node *scale =
-        by_channel ? spread_over_channels(call, group.reciprocal_std, &shape) : group.reciprocal_std;
+    bl_node *weight = grouped_parameter(call, "weight", &shape),
+            *bias = grouped_parameter(call, "bias", &shape);
     bl_node *result =
-        affine(call, multiply(call, group.centred, scale), grouped_parameter(call, "weight", &shape),
-               grouped_parameter(call, "bias", &shape));
+        by_channel
+            ? affine(call, group.centred,
+                     affine(call, spread_over_channels(call, group.reciprocal_std, &shape), weight, NULL),
+                     bias)
+            : affine(call, multiply(call, group.centred, group.reciprocal_std), weight, bias);
     bl_access layout = bl_layout_image(call, &input->shape, bl_suggests_channels_last(call, input));
     bl_output(call, reshape(call, result, &input->shape), input->dtype, &layout);
     bl_dtype dtype = parameter_dtype(call, input->dtype);

@@ -14,6 +14,8 @@ NORMS = {
     "group_of_last_channels": lambda x, weight: F.group_norm(
         F.conv1d(x, torch.eye(6, dtype=x.dtype)[..., None]), 2, weight, eps=EPSILON
     ),
+    # With a length that divides into runs.
+    "group_of_last_channels_in_runs": lambda x, weight: NORMS["group_of_last_channels"](x[..., 1:], weight),
     "instance": lambda x, weight: F.instance_norm(x, weight=weight, eps=EPSILON),
     "batch": lambda x, weight: F.batch_norm(x, None, None, weight, training=True, eps=EPSILON),
     "strided_batch": lambda x, weight: F.batch_norm(x[..., 1:], None, None, weight, training=True, eps=EPSILON),
