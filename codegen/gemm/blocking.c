@@ -208,9 +208,12 @@ static const bl_size *segment_of(bl_planner *planner, const bl_gemm_problem *pro
     return problem->segment > 0 ? bl_number(planner->algebra, problem->segment) : problem->k;
 }
 
+bool bl_are_compact_rows(const bl_size *stride, int nr) {
+    return bl_size_is_constant(stride) && llabs(stride->value) <= 2L * nr;
+}
+
 static bool has_compact_rows(const bl_gemm_problem *problem) {
-    return bl_size_is_constant(k_stride_of(problem)) &&
-           llabs(k_stride_of(problem)->value) <= 2L * problem->nr;
+    return bl_are_compact_rows(k_stride_of(problem), problem->nr);
 }
 
 /* Packing pays only if it turns B, widens it, or gathers what several tiles will read. */

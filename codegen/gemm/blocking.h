@@ -49,6 +49,8 @@ static inline int64_t bl_panel_row_bytes(const bl_gemm_problem *problem) {
  * kernel. */
 bl_kernel_word bl_plan_gemm_size(bl_planner *planner, const bl_gemm_problem *problem, const bl_size *size);
 int bl_choose_nr(const bl_target *target, const bl_gemm_format *format, const bl_size *n);
+/* Whether dense rows of B, this many elements apart, serve as well as panels. */
+bool bl_are_compact_rows(const bl_size *stride, int nr);
 /* Chooses MR and NR. */
 void bl_choose_tile(const bl_planner *planner, bl_gemm_problem *problem);
 /* MC, as far as the caches decide it. */

@@ -200,11 +200,6 @@ static const bl_gemm_format *place_matrices(bl_schedule *schedule, bl_stage *sta
     for (int index = 0; index < node->operand_count; index++)
         stage->operands[index] = place_operand(schedule, node->operands[index],
                                                index == BL_RIGHT || (is_attention && index == BL_VALUES));
-    const bl_size *const *sizes = node->operands[0]->shape.sizes;
-    int last = node->shape.rank - 1;
-    if (!is_attention && is_worth_turning(&stage->operands[BL_LEFT], last, sizes[last], sizes[last - 1],
-                                          node->shape.sizes[last]))
-        stage->operands[BL_LEFT] = bl_copy_in_order(schedule, node->operands[0], NULL);
     return plain_format_of(schedule, stage, node);
 }
 
@@ -290,10 +285,28 @@ static void swap_operands(bl_schedule *schedule, bl_stage *stage, const bl_node 
     stage->rows = (bl_loop_group){{1, {n}}, {weights.access.strides[1]}};
     stage->depth.strides[0] = algebra->one;
     stage->is_swapped = true;
-    share_panels(schedule, stage, k, m);
-    bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);
-    finish(schedule, stage, node, &(bl_shape){2, {n, m}}, &(bl_access){algebra->zero, {algebra->one, n}},
-           &dense);
+    if (!bl_size_is(stage->operands[BL_RIGHT].access.strides[1], 1) ||
+        !bl_are_compact_rows(stage->operands[BL_RIGHT].access.strides[0],
+                             bl_choose_nr(schedule->target, stage->format, m)))
+        share_panels(schedule, stage, k, m);
+    /* The result stays transposed if it may, so that the next such layer has nothing to turn. */
+    bool stays = !schedule->nodes[node->id].wants_dense;
+    int order[BL_MAX_RANK] = {node->shape.rank - 1};
+    for (int axis = 1; axis < node->shape.rank; axis++)
+        order[axis] = axis - 1;
+    bl_access by_axis = bl_access_in_order(algebra, &node->shape, stays ? order : NULL);
+    bl_access written = {algebra->zero, {stays ? m : algebra->one, stays ? algebra->one : n}};
+    finish(schedule, stage, node, &(bl_shape){2, {n, m}}, &written, &by_axis);
+}
+
+static void find_loops_of_a(bl_algebra *algebra, bl_stage *stage, const bl_shape *shape) {
+    const bl_size *const *strides = stage->operands[BL_LEFT].access.strides;
+    int last = shape->rank - 1, step = stage->format->kr;
+    stage->rows = stage->depth = (bl_loop_group){0};
+    for (int axis = stage->batch.rank; axis < last; axis++)
+        add_loop(algebra, &stage->rows, shape->sizes[axis], strides[axis]);
+    add_loop(algebra, &stage->depth, bl_blocks_of(algebra, shape->sizes[last], step),
+             bl_scaled(algebra, strides[last], step));
 }
 
 static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
@@ -302,15 +315,10 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
     if (bl_algebra_has_failed(algebra))
         return;
     const bl_shape *left = &node->operands[0]->shape;
-    const bl_size *const *strides = stage->operands[BL_LEFT].access.strides;
     int last = left->rank - 1;
     stage->batch = *left;
     stage->batch.rank = count_batch_axes(schedule, stage, node);
-    for (int axis = stage->batch.rank; axis < last; axis++)
-        add_loop(algebra, &stage->rows, left->sizes[axis], strides[axis]);
-    int step = stage->format->kr;
-    add_loop(algebra, &stage->depth, bl_blocks_of(algebra, left->sizes[last], step),
-             bl_scaled(algebra, strides[last], step));
+    find_loops_of_a(algebra, stage, left);
 
     const bl_size **right = stage->operands[BL_RIGHT].access.strides;
     bool is_attention = node->op == BL_OP_ATTENTION;
@@ -322,15 +330,20 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
         stage->keys = node->operands[1]->shape.sizes[last - 1];
     const bl_size *m = bl_count_of(algebra, &stage->rows.loops), *k = left->sizes[last],
                   *n = node->shape.sizes[last];
-    if (!is_attention && is_large_weight(schedule, stage, k, n)) {
-        if (gains_from_swapping(schedule, stage, m, k, n)) {
-            swap_operands(schedule, stage, node, m, k);
-            return;
-        }
-        if (m->hint >= FEWEST_ROWS_TO_SHARE_PANELS && fills_panels(schedule, stage, n) &&
-            k->value <= MOST_SHARED_ELEMENTS / n->value)
-            share_panels(schedule, stage, k, n);
+    bool is_large = !is_attention && is_large_weight(schedule, stage, k, n);
+    if (is_large && gains_from_swapping(schedule, stage, m, k, n)) {
+        swap_operands(schedule, stage, node, m, k);
+        return;
     }
+    if (!is_attention && is_worth_turning(&stage->operands[BL_LEFT], last, k, left->sizes[last - 1], n)) {
+        stage->operands[BL_LEFT] = bl_copy_in_order(schedule, node->operands[0], NULL);
+        if (bl_algebra_has_failed(algebra))
+            return;
+        find_loops_of_a(algebra, stage, left);
+    }
+    if (is_large && m->hint >= FEWEST_ROWS_TO_SHARE_PANELS && fills_panels(schedule, stage, n) &&
+        k->value <= MOST_SHARED_ELEMENTS / n->value)
+        share_panels(schedule, stage, k, n);
     bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);
     finish(schedule, stage, node, &node->shape, &dense, &dense);
 }

@@ -117,6 +117,21 @@ START_TEST(few_rows_meet_large_weights) {
 }
 END_TEST
 
+/* The first layer's result stays transposed. The second reads up to two panels of it in place, and packs
+ * more. */
+START_TEST(swapped_products_follow_one_another) {
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(1 + _i / 3)};
+    bl_graph *graph = test.graph;
+    int panels = 1 + _i % 3;
+    int64_t m = (int64_t)panels * test.custom_target->formats[0].nr, n = 261, k = large_k(n);
+    bl_node *hidden = bl_graph_matmul(graph, input_of(graph, BL_FLOAT32, SHAPE(graph, m, n)),
+                                      weights_of(graph, n, k, true));
+    hidden = bl_graph_binary(graph, BL_OP_MINIMUM, hidden, input_of(graph, BL_FLOAT32, SHAPE(graph, k)));
+    check(&test, bl_graph_matmul(graph, hidden, weights_of(graph, k, n, true)));
+    ck_assert_int_eq(test.summary.kernel_count, 3 + (panels > 2));
+}
+END_TEST
+
 START_TEST(narrow_results_of_wide_matrices_take_a_gemv) {
     trial test = {.graph = new_graph()};
     bl_graph *graph = test.graph;
@@ -296,6 +311,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, symbolic_rows_choose_between_gemv_and_tiles, 0, 2);
     tcase_add_loop_test(cases, many_rows_share_packed_panels, 0, 2);
     tcase_add_loop_test(cases, few_rows_meet_large_weights, 0, 2 * TARGET_COUNT);
+    tcase_add_loop_test(cases, swapped_products_follow_one_another, 0, 6);
     tcase_add_loop_test(cases, narrow_results_of_wide_matrices_take_a_gemv, 0, 2);
     tcase_add_loop_test(cases, convolutions_by_every_method, 0, scaled(40));
     tcase_add_loop_test(cases, short_sums_finish_in_registers, 0, scaled(16));
