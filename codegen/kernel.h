@@ -148,6 +148,7 @@ typedef struct bl_winograd {
 /* A matmul, a convolution or attention. The nest is its epilogue, whose last loop is over the columns. */
 typedef struct bl_contraction {
     int32_t batch_rank, mr;
+    int32_t prefetches_results; /* Fused tiles do, for the tiles below them. */
     bl_kernel_word batch_extents[BL_MAX_RANK];
     bl_stream a;
     bl_walk m, k; /* Of A. Here too strides count bytes. */
@@ -190,7 +191,8 @@ typedef struct bl_microkernel {
     int32_t has_k_offsets, has_taps, has_dense_panel, packs;
     int32_t packing, spatial_rank;
     int32_t group_channels, group_filters, has_taps_first; /* Of a depthwise convolution. */
-    int32_t result_side;                                   /* Of Winograd's tiles. */
+    int32_t window_width; /* Along its last axis, if that has a stride and a dilation of 1. */
+    int32_t result_side;  /* Of Winograd's tiles. */
     bl_dequantization dequantization;
     /* For a GEMV: a group is one trip along K, and the zero points are bytes that lie as [N][groups]. */
     int32_t has_one_trip_groups, has_dense_zero_points;

@@ -47,6 +47,8 @@ PROBLEMS = {
     "expm1": Problem(5, (-HALF_LN2, HALF_LN2), lambda x: (np.expm1(x) - x) / x**2, lambda x: x**2 / np.expm1(x)),
     "erf": Problem(7, (0, 1), lambda x: erf(x) / x - 1, lambda x: x / erf(x), power=2),
     "log2_erfc": Problem(8, (1, 4), lambda x: np.log2(erfc(x)), lambda x: math.log(2) * erfc(x) / erf(x)),
+    # Its error is absolute, for a sum with one.
+    "log2_erfc_from_zero": Problem(9, (0, 4), lambda x: np.log2(erfc(x)), lambda x: math.log(2) * erfc(x), fixed=(0,)),
     "log": Problem(9, (0.5**0.5 - 1, 2**0.5 - 1), lambda x: (np.log1p(x) - x) / x**2, lambda x: x**2 / np.log1p(x)),
     "sin": Problem(3, (0, math.pi / 4), lambda x: (np.sin(x) - x) / x**3, lambda x: x**3 / np.sin(x), power=2),
     "cos": Problem(5, (0, math.pi / 4), np.cos, lambda x: 1 / np.cos(x), power=2, fixed=(1, -0.5)),

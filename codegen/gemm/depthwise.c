@@ -40,51 +40,150 @@ static LLVMValueRef load_channels(bl_emitter *emitter, const bl_kernel *kernel, 
                       NULL, picks, lanes);
 }
 
-/* MR pixels by one panel, of whose channels `remaining` are there. NULL if all are. */
-static void sum_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef *arguments,
-                     bl_register_tile *tile, LLVMValueRef remaining) {
-    const bl_microkernel *microkernel = &kernel->microkernel;
-    const bl_gemm_format *format = bl_format_of(emitter, kernel);
-    bl_dtype dtype = kernel->dtype;
-    int vectors = microkernel->vectors;
-    bl_lanes whole = bl_whole_vector(emitter, dtype);
-    LLVMValueRef panel = tile->panel, weights[BL_MOST_NR_VECTORS], pixels[BL_MOST_MR];
-    for (int row = 0; row < microkernel->mr; row++)
-        for (int vector = 0; vector < vectors; vector++)
-            tile->sums[row][vector] =
-                bl_variable(emitter, LLVMConstNull(bl_type(emitter, dtype, whole.count)));
-    LLVMValueRef column = bl_int_add(emitter, arguments[BL_DEPTHWISE_FIRST_COLUMN], tile->first_column);
-    LLVMValueRef image =
-        bl_element(emitter, dtype, arguments[BL_DEPTHWISE_A], channel_of(emitter, microkernel, column));
-    LLVMValueRef table = bl_element(emitter, BL_INT64, arguments[BL_DEPTHWISE_TABLE], tile->first_row);
-    LLVMValueRef row_bytes = bl_int(emitter, (int64_t)vectors * emitter->module->target->vector_bytes);
+typedef struct tile_sums {
+    bl_emitter *emitter;
+    const bl_kernel *kernel;
+    LLVMValueRef *arguments;
+    bl_register_tile *tile;
+    LLVMValueRef image, table; /* At the tile's first channel, and at its first row. */
+    LLVMValueRef remaining;    /* The channels that are there, or NULL if all the panel's are. */
+} tile_sums;
 
-    bl_loop taps = bl_loop_enter(emitter, bl_int(emitter, 0), arguments[BL_DEPTHWISE_TAPS]);
-    table = bl_step_by(emitter, table, taps.index, arguments[BL_DEPTHWISE_TAP_STRIDE]);
+static LLVMValueRef table_row(const tile_sums *state, LLVMValueRef row) {
+    return bl_step_by(state->emitter, state->table, row, state->arguments[BL_DEPTHWISE_TAP_STRIDE]);
+}
+
+static LLVMValueRef pixel_at(const tile_sums *state, LLVMValueRef tap, int row) {
+    bl_emitter *emitter = state->emitter;
+    return bl_advance(emitter, state->image, bl_load_nth_word(emitter, table_row(state, tap), row));
+}
+
+static LLVMValueRef panel_row(const tile_sums *state, LLVMValueRef panel, LLVMValueRef row) {
+    bl_emitter *emitter = state->emitter;
+    int64_t row_bytes = (int64_t)state->kernel->microkernel.vectors * emitter->module->target->vector_bytes;
+    return bl_step_by(emitter, panel, row, bl_int(emitter, row_bytes));
+}
+
+static LLVMValueRef load_weights(const tile_sums *state, LLVMValueRef row, int vector) {
+    bl_emitter *emitter = state->emitter;
+    return bl_load(emitter, state->kernel->dtype, bl_vector_at(emitter, row, vector),
+                   bl_whole_vector(emitter, state->kernel->dtype));
+}
+
+static void add_product(const tile_sums *state, int row, int vector, LLVMValueRef values,
+                        LLVMValueRef weights) {
+    bl_emitter *emitter = state->emitter;
+    LLVMValueRef sum = state->tile->sums[row][vector];
+    bl_set(
+        emitter, sum,
+        bl_format_of(emitter, state->kernel)->multiply_add(emitter, values, weights, bl_get(emitter, sum)));
+}
+
+static void sum_tap_by_tap(const tile_sums *state) {
+    bl_emitter *emitter = state->emitter;
+    const bl_microkernel *microkernel = &state->kernel->microkernel;
+    LLVMValueRef weights[BL_MOST_NR_VECTORS], pixels[BL_MOST_MR];
+    bl_loop taps = bl_loop_enter(emitter, bl_int(emitter, 0), state->arguments[BL_DEPTHWISE_TAPS]);
     for (int row = 0; row < microkernel->mr; row++)
-        pixels[row] = bl_advance(emitter, image, bl_load_word(emitter, table, bl_int(emitter, row)));
+        pixels[row] = pixel_at(state, taps.index, row);
     bool has_taps_first = microkernel->has_taps_first;
-    panel = bl_step_by(emitter, panel,
-                       bl_int_multiply(emitter, taps.index,
-                                       bl_int(emitter, has_taps_first ? microkernel->group_channels : 1)),
-                       row_bytes);
+    LLVMValueRef step = bl_int_multiply(emitter, taps.index,
+                                        bl_int(emitter, has_taps_first ? microkernel->group_channels : 1));
     for (int channel = 0; channel < microkernel->group_channels; channel++) {
         /* To load a pixel again costs less than to spill it. */
         if (channel > 0)
             LLVMBuildFence(emitter->builder, LLVMAtomicOrderingAcquireRelease, true, "");
-        for (int vector = 0; vector < vectors; vector++)
-            weights[vector] = bl_load(emitter, dtype, bl_vector_at(emitter, panel, vector), whole);
-        for (int row = 0; row < microkernel->mr; row++) {
-            for (int vector = 0; vector < vectors; vector++) {
-                LLVMValueRef values = load_channels(emitter, kernel, pixels[row], vector, channel, remaining);
-                bl_set(emitter, tile->sums[row][vector],
-                       format->multiply_add(emitter, values, weights[vector],
-                                            bl_get(emitter, tile->sums[row][vector])));
-            }
-        }
-        panel = bl_step_by(emitter, panel, has_taps_first ? bl_int(emitter, 1) : taps.end, row_bytes);
+        for (int vector = 0; vector < microkernel->vectors; vector++)
+            weights[vector] = load_weights(state, panel_row(state, state->tile->panel, step), vector);
+        for (int row = 0; row < microkernel->mr; row++)
+            for (int vector = 0; vector < microkernel->vectors; vector++)
+                add_product(
+                    state, row, vector,
+                    load_channels(emitter, state->kernel, pixels[row], vector, channel, state->remaining),
+                    weights[vector]);
+        step = bl_int_add(emitter, step, has_taps_first ? bl_int(emitter, 1) : taps.end);
     }
     bl_loop_end(emitter, &taps, bl_int(emitter, 1));
+}
+
+/* The same sums in the same order, for one vector of results that lie side by side. From one tap to the next,
+ * each takes its neighbour's pixel, so only the last loads one. */
+static void sum_by_sliding(tile_sums state, int vector) {
+    bl_emitter *emitter = state.emitter;
+    const bl_microkernel *microkernel = &state.kernel->microkernel;
+    int mr = microkernel->mr, width = microkernel->window_width;
+    /* The next panel's channels lie in too many places for the machine to foresee. */
+    bool ends_line = (vector + 1) * emitter->module->target->vector_bytes % BL_LINE_BYTES == 0;
+    LLVMValueRef next_table = bl_variable(emitter, state.table),
+                 next_panel = bl_variable(emitter, state.tile->panel);
+    bl_loop lines = bl_loop_enter(emitter, bl_int(emitter, 0), state.arguments[BL_DEPTHWISE_TAPS]);
+    LLVMValueRef panel = bl_get(emitter, next_panel), pixels[BL_MOST_MR] = {NULL};
+    state.table = bl_get(emitter, next_table);
+    for (int tap = 0; tap < width; tap++) {
+        LLVMValueRef weights = load_weights(&state, panel, vector);
+        for (int row = 0; row < mr; row++) {
+            if (tap > 0 && row < mr - 1) {
+                pixels[row] = pixels[row + 1];
+            } else {
+                LLVMValueRef pixel = pixel_at(&state, bl_int(emitter, 0), row);
+                pixels[row] = load_channels(emitter, state.kernel, pixel, vector, 0, NULL);
+                if (ends_line)
+                    bl_prefetch_for(emitter, bl_vector_at(emitter, pixel, vector + microkernel->vectors),
+                                    BL_READ_NEXT);
+            }
+            add_product(&state, row, vector, pixels[row], weights);
+        }
+        state.table = table_row(&state, bl_int(emitter, 1));
+        panel = panel_row(&state, panel, bl_int(emitter, 1));
+    }
+    bl_set(emitter, next_table, state.table);
+    bl_set(emitter, next_panel, panel);
+    bl_loop_end(emitter, &lines, bl_int(emitter, width));
+}
+
+/* An i1: whether the tile is whole, and does not pass the end of a row of the image. */
+static LLVMValueRef lies_side_by_side(const tile_sums *state) {
+    bl_emitter *emitter = state->emitter;
+    const bl_microkernel *microkernel = &state->kernel->microkernel;
+    int last = microkernel->mr - 1;
+    LLVMValueRef corners = table_row(state, bl_int_add(emitter, state->arguments[BL_DEPTHWISE_TAPS],
+                                                       bl_int(emitter, microkernel->spatial_rank - 1)));
+    LLVMValueRef span = bl_int_subtract(emitter, bl_load_nth_word(emitter, corners, last),
+                                        bl_load_nth_word(emitter, corners, 0));
+    return LLVMBuildAnd(emitter->builder,
+                        bl_int_less(emitter,
+                                    bl_int_add(emitter, state->tile->first_row, bl_int(emitter, last)),
+                                    state->arguments[BL_DEPTHWISE_M]),
+                        bl_compare(emitter, span, LLVMIntEQ, bl_int(emitter, last)), "");
+}
+
+/* MR pixels by one panel, of whose channels `remaining` are there. NULL if all are. */
+static void sum_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef *arguments,
+                     bl_register_tile *tile, LLVMValueRef remaining) {
+    const bl_microkernel *microkernel = &kernel->microkernel;
+    LLVMTypeRef type = bl_type(emitter, kernel->dtype, bl_whole_vector(emitter, kernel->dtype).count);
+    for (int row = 0; row < microkernel->mr; row++)
+        for (int vector = 0; vector < microkernel->vectors; vector++)
+            tile->sums[row][vector] = bl_variable(emitter, LLVMConstNull(type));
+    LLVMValueRef column = bl_int_add(emitter, arguments[BL_DEPTHWISE_FIRST_COLUMN], tile->first_column);
+    tile_sums state = {.emitter = emitter,
+                       .kernel = kernel,
+                       .arguments = arguments,
+                       .tile = tile,
+                       .image = bl_element(emitter, kernel->dtype, arguments[BL_DEPTHWISE_A],
+                                           channel_of(emitter, microkernel, column)),
+                       .table = bl_element(emitter, BL_INT64, arguments[BL_DEPTHWISE_TABLE], tile->first_row),
+                       .remaining = remaining};
+    if (microkernel->window_width == 0 || remaining != NULL) {
+        sum_tap_by_tap(&state);
+        return;
+    }
+    LLVMBasicBlockRef pending = bl_if(emitter, lies_side_by_side(&state));
+    for (int vector = 0; vector < microkernel->vectors; vector++)
+        sum_by_sliding(state, vector);
+    pending = bl_else(emitter, pending);
+    sum_tap_by_tap(&state);
+    bl_end_if(emitter, pending);
 }
 
 static void sum_whole_tile(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef *arguments,

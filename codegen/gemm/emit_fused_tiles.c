@@ -15,17 +15,21 @@ void bl_emit_fused_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_
     bl_register_tile tile = {
         .first_row = rows.index, .first_column = columns.index, .panel = bl_get(emitter, cursor)};
     bl_set(emitter, cursor, bl_advance(emitter, tile.panel, panel_stride));
+    LLVMValueRef row = bl_int_add(emitter, trip->block.first_row, rows.index);
+    LLVMValueRef column = bl_int_add(emitter, trip->block.first_column, columns.index);
+    if (kernel->contraction.prefetches_results)
+        bl_prefetch_epilogue_stores(emitter, &kernel->nest,
+                                    bl_int_add(emitter, row, bl_int(emitter, shape->mr)), column, shape->mr,
+                                    gemm->nr);
     emit_tile(emitter, kernel, arguments, &tile);
     for (int vector = 0; vector < shape->vectors; vector++) {
         LLVMValueRef sums[BL_MOST_MR];
-        for (int row = 0; row < shape->mr; row++)
-            sums[row] = bl_get(emitter, tile.sums[row][vector]);
-        LLVMValueRef column =
-            bl_int_add(emitter, bl_int_add(emitter, trip->block.first_column, columns.index),
-                       bl_int(emitter, (int64_t)vector * kernel->nest.lanes));
-        bl_emit_epilogue_of_vectors(emitter, &kernel->nest,
-                                    bl_int_add(emitter, trip->block.first_row, rows.index), column, sums,
-                                    shape->mr);
+        for (int index = 0; index < shape->mr; index++)
+            sums[index] = bl_get(emitter, tile.sums[index][vector]);
+        bl_emit_epilogue_of_vectors(
+            emitter, &kernel->nest, row,
+            bl_int_add(emitter, column, bl_int(emitter, (int64_t)vector * kernel->nest.lanes)), sums,
+            shape->mr);
     }
     bl_loop_end(emitter, &columns, bl_int(emitter, gemm->nr));
     bl_loop_end(emitter, &rows, bl_int(emitter, shape->mr));

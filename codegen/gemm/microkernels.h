@@ -69,8 +69,8 @@ BL_DECLARE_PROTOTYPE(bl_pack_prototype, BL_PACK_PARAMETERS);
 BL_DECLARE_PROTOTYPE(bl_gemv_prototype, BL_GEMV_PARAMETERS);
 
 /* Fills an indirection table for some of a convolution's results, counted through the batch. Each tap's row
- * of the table ends with at least BL_MOST_MR offsets of zeros. The table needs 1 + rank more rows to work in.
- */
+ * of the table ends with at least BL_MOST_MR offsets of zeros. It has 1 + rank more rows: the coordinates
+ * of each window's corner along each axis, and its offset. */
 #define BL_INDIRECTION_PARAMETERS(X)                                                                         \
     X(BL_INDIRECTION_GEOMETRY, POINTER)                                                                      \
     X(BL_INDIRECTION_FIRST, INTEGER)                                                                         \

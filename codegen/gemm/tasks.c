@@ -19,6 +19,7 @@ enum {
     MOST_SHALLOW_NC = 256,
     MOST_FUSED_K = 192,
     FEWEST_FUSED_RESULTS = 16 << 10,
+    MOST_SLIDING_WIDTH = 9, /* Its taps are unrolled. */
     WINOGRAD_ROWS = 102,
     KNOWN_WINOGRAD_ROWS = 30,
     TRANSFORMING_ROWS = 5,       /* What it costs to transform a point of the filters. */
@@ -208,8 +209,8 @@ static const bl_size *plan_gemm(bl_planner *planner, const bl_stage *stage, bl_g
         if (problem->k->value <= MOST_SHALLOW_K || problem->fused_tile != NULL)
 
             most_rows = fit_block_to_l1(planner, problem, &shallow_nc);
-        problem->keeps_panels =
-            !problem->is_prepacked && (problem->fused_tile != NULL || problem->m->hint > 2 * most_rows);
+        problem->keeps_panels = !problem->is_prepacked && !stage->is_swapped &&
+                                (problem->fused_tile != NULL || problem->m->hint > 2 * most_rows);
         if (!problem->is_prepacked && !problem->keeps_panels) {
             most_rows = bl_most_block_rows(planner, problem);
             shallow_nc = 0;
@@ -223,6 +224,16 @@ static const bl_size *plan_gemm(bl_planner *planner, const bl_stage *stage, bl_g
     plan_panel_tasks(planner, problem, row_blocks, bl_at_most(algebra, problem->m, problem->mc),
                      shallow_nc > 0 ? bl_number(algebra, shallow_nc) : nc, contraction);
     return bl_times(algebra, problem->k, problem->n);
+}
+
+/* The window's width if each result's pixels are its neighbour's, moved by one. Otherwise zero. */
+static int sliding_width(const bl_node *node) {
+    int last = node->shape.rank - 3;
+    const bl_size *const *filters = node->operands[1]->shape.sizes;
+    int64_t width = filters[last + 2]->value;
+    bool slides = filters[1]->value == 1 && filters[0]->value == node->window.groups &&
+                  node->window.strides[last] == 1 && node->window.dilations[last] == 1;
+    return slides && width > 1 && width <= MOST_SLIDING_WIDTH ? (int)width : 0;
 }
 
 static const bl_size *plan_depthwise(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
@@ -240,7 +251,9 @@ static const bl_size *plan_depthwise(bl_planner *planner, const bl_stage *stage,
     bl_microkernel microkernel = {.has_tail = problem->n->value % problem->nr != 0,
                                   .group_channels = (int32_t)channels,
                                   .group_filters = (int32_t)(problem->n->value / stage->node->window.groups),
-                                  .has_taps_first = stage->has_taps_first};
+                                  .has_taps_first = stage->has_taps_first,
+                                  .spatial_rank = stage->node->shape.rank - 2,
+                                  .window_width = sliding_width(stage->node)};
     contraction->depthwise =
         bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_DEPTHWISE, microkernel);
     contraction->taps = bl_plan_number(planner, problem->k->value / channels);
@@ -545,8 +558,11 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     bl_choose_tile(planner, &problem);
     if (stage->kind != BL_STAGE_WINOGRAD)
         bl_pack_known_weights(planner, &problem);
-    if (gains_from_fused_tiles(planner, stage, &problem))
+    if (gains_from_fused_tiles(planner, stage, &problem)) {
         problem.fused_tile = &kernel->microkernel;
+        kernel->contraction.prefetches_results =
+            results->hint > planner->schedule->caches.level2_bytes / bl_dtype_table[kernel->dtype].bytes;
+    }
     const bl_size *row_work = plan_tasks(planner, stage, &problem, kernel);
     const bl_gemm *last =
         stage->kind == BL_STAGE_ATTENTION ? &kernel->contraction.values : &kernel->contraction.gemm;

@@ -196,7 +196,11 @@ void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, 
                      LLVMValueRef value, LLVMValueRef mask, bl_lanes lanes);
 LLVMValueRef bl_load_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index);
 void bl_store_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index, LLVMValueRef word);
-/* Into the second cache. Any address will do. */
-void bl_prefetch(const bl_emitter *emitter, LLVMValueRef address);
+/* What is needed next goes into the first cache, and the rest into the second. Any address will do. */
+typedef enum bl_access_ahead { BL_READ_LATER, BL_READ_NEXT, BL_WRITE_NEXT } bl_access_ahead;
+void bl_prefetch_for(const bl_emitter *emitter, LLVMValueRef address, bl_access_ahead access);
+static inline void bl_prefetch(const bl_emitter *emitter, LLVMValueRef address) {
+    bl_prefetch_for(emitter, address, BL_READ_LATER);
+}
 
 #endif

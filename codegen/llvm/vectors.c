@@ -241,9 +241,10 @@ void bl_store_word(bl_emitter *emitter, LLVMValueRef table, LLVMValueRef index, 
              (bl_lanes){bl_lane_count(word), NULL});
 }
 
-void bl_prefetch(const bl_emitter *emitter, LLVMValueRef address) {
-    LLVMTypeRef type = emitter->module->int32;
-    LLVMValueRef arguments[] = {address, LLVMConstNull(type), LLVMConstInt(type, 2, false),
-                                LLVMConstInt(type, 1, false)};
+void bl_prefetch_for(const bl_emitter *emitter, LLVMValueRef address, bl_access_ahead access) {
+    enum { SECOND_CACHE = 2, FIRST_CACHE = 3, IS_DATA = 1 };
+    LLVMValueRef arguments[] = {address, bl_int32(emitter, access == BL_WRITE_NEXT),
+                                bl_int32(emitter, access == BL_READ_LATER ? SECOND_CACHE : FIRST_CACHE),
+                                bl_int32(emitter, IS_DATA)};
     bl_intrinsic(emitter, "llvm.prefetch", arguments, 4);
 }

@@ -173,11 +173,24 @@ static LLVMValueRef emit_constant(bl_emitter *emitter, bl_dtype dtype, bl_scalar
 
 static LLVMValueRef evaluate(walker *state, int index);
 
+/* Whether it is c erf(x) + c in float32, as in GELU, and the erf is not to be had for less. */
+static bool adds_erf_to_one(const walker *state, const bl_value *value) {
+    if (value->op != BL_OP_MULTIPLY_ADD || value->dtype != BL_FLOAT32 ||
+        value->operands[1] != value->operands[2])
+        return false;
+    const bl_value *factor = &state->nest->values[value->operands[0]];
+    return factor->op == BL_OP_ERF && factor->kept == 0 && state->emitted[value->operands[0]] == NULL;
+}
+
 static LLVMValueRef compute(walker *state, int index) {
     bl_emitter *emitter = state->emitter;
     const bl_value *value = &state->nest->values[index];
     LLVMValueRef operands[3] = {NULL};
-    for (int position = 0; position < 3 && value->operands[position] != BL_NO_VALUE; position++)
+    if (adds_erf_to_one(state, value))
+        operands[0] = bl_emit_erf_beside_one(
+            emitter, evaluate(state, state->nest->values[value->operands[0]].operands[0]));
+    for (int position = operands[0] != NULL; position < 3 && value->operands[position] != BL_NO_VALUE;
+         position++)
         operands[position] = evaluate(state, value->operands[position]);
     switch (value->op) {
     case BL_OP_CONSTANT:
@@ -541,5 +554,20 @@ void bl_emit_epilogue_of_vectors(bl_emitter *emitter, const bl_nest *nest, LLVMV
             if (nest->values[index].varies & 1)
                 state.emitted[index] = nest->values[index].op == BL_OP_MATMUL ? products[row] : NULL;
         emit_effects(&state, false);
+    }
+}
+
+void bl_prefetch_epilogue_stores(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,
+                                 LLVMValueRef first_column, int rows, int columns) {
+    walker state = {.emitter = emitter, .nest = nest, .indices = {NULL, first_column}};
+    for (int index = 0; index < nest->value_count; index++) {
+        const bl_value *value = &nest->values[index];
+        for (int row = 0; value->op == BL_OP_UPDATE && row < rows; row++) {
+            state.indices[0] = bl_int_add(emitter, first_row, bl_int(emitter, row));
+            for (int byte = 0; byte < columns * bl_dtype_table[value->dtype].bytes; byte += BL_LINE_BYTES)
+                bl_prefetch_for(emitter,
+                                bl_advance(emitter, address_of(&state, value), bl_int(emitter, byte)),
+                                BL_WRITE_NEXT);
+        }
     }
 }

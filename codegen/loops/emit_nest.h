@@ -17,5 +17,9 @@ void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_blo
  * given. */
 void bl_emit_epilogue_of_vectors(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,
                                  LLVMValueRef column, const LLVMValueRef *products, int count);
+/* For the same kind of nest: claims the lines that it will store for these results. They may be in another
+ * core's cache, and stores alone would wait for a few at a time. */
+void bl_prefetch_epilogue_stores(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,
+                                 LLVMValueRef first_column, int rows, int columns);
 
 #endif

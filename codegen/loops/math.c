@@ -107,20 +107,31 @@ static LLVMValueRef emit_tanh(bl_emitter *emitter, LLVMValueRef value) {
         value);
 }
 
+static LLVMValueRef one_minus_exp2(const bl_emitter *emitter, LLVMValueRef logarithm) {
+    exponent power = round_product(emitter, logarithm, 1);
+    LLVMValueRef fraction = exp2_of_fraction(emitter, minus(emitter, logarithm, power.whole));
+    LLVMValueRef scale =
+        LLVMBuildFNeg(emitter->builder, power_of_two(emitter, as(emitter, power.shifted, BL_INT32), 0), "");
+    return bl_emit_multiply_add(emitter, scale, fraction, bl_real_like(logarithm, 1));
+}
+
 static LLVMValueRef emit_erf(bl_emitter *emitter, LLVMValueRef value) {
     LLVMValueRef magnitude = at_most(emitter, magnitude_of(emitter, value), 4);
     LLVMValueRef ratio = polynomial(emitter, times(emitter, magnitude, magnitude), erf_polynomial,
                                     BL_COUNT_OF(erf_polynomial));
     LLVMValueRef logarithm =
         polynomial(emitter, magnitude, log2_erfc_polynomial, BL_COUNT_OF(log2_erfc_polynomial));
-    exponent power = round_product(emitter, logarithm, 1);
-    LLVMValueRef fraction = exp2_of_fraction(emitter, minus(emitter, logarithm, power.whole));
-    LLVMValueRef scale =
-        LLVMBuildFNeg(emitter->builder, power_of_two(emitter, as(emitter, power.shifted, BL_INT32), 0), "");
     LLVMValueRef result = bl_select(emitter, is(emitter, magnitude, LLVMRealOLT, 1),
                                     bl_emit_multiply_add(emitter, ratio, magnitude, magnitude),
-                                    bl_emit_multiply_add(emitter, scale, fraction, bl_real_like(value, 1)));
+                                    one_minus_exp2(emitter, logarithm));
     return with_sign_of(emitter, result, value);
+}
+
+LLVMValueRef bl_emit_erf_beside_one(bl_emitter *emitter, LLVMValueRef value) {
+    LLVMValueRef magnitude = at_most(emitter, magnitude_of(emitter, value), 4);
+    LLVMValueRef logarithm = polynomial(emitter, magnitude, log2_erfc_from_zero_polynomial,
+                                        BL_COUNT_OF(log2_erfc_from_zero_polynomial));
+    return with_sign_of(emitter, one_minus_exp2(emitter, logarithm), value);
 }
 
 /* value = 2^whole * (1 + fraction), with 1 + fraction between the roots of a half and of two. */

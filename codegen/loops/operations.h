@@ -18,5 +18,7 @@ LLVMValueRef bl_emit_across_lanes(bl_emitter *emitter, bl_op combiner, bl_dtype 
 LLVMValueRef bl_emit_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands);
 /* exp of a value that is not positive. A result that would be subnormal may be zero. */
 LLVMValueRef bl_emit_softmax_exp(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef value);
+/* erf of float32, for a sum with one. Near zero it has only the digits that such a sum keeps. */
+LLVMValueRef bl_emit_erf_beside_one(bl_emitter *emitter, LLVMValueRef value);
 
 #endif

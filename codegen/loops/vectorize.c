@@ -430,7 +430,7 @@ int bl_plan_epilogue(bl_planner *planner, bl_loop_body *body, bl_dtype dtype, in
     nest->rank = nest->outer_rank = body->loops.rank;
     nest->vector_loop = nest->rank - 1;
     nest->lanes = planner->schedule->target->vector_bytes / bl_dtype_table[dtype].bytes;
-    if (1 && has_long_chain(body) && panel_columns % (2 * nest->lanes) == 0 &&
+    if (has_long_chain(body) && panel_columns % (2 * nest->lanes) == 0 &&
         find_tiled_loop(body, nest->vector_loop, nest->lanes) == BL_NO_VALUE)
         nest->lanes *= 2;
     return describe(planner, body, nest);

@@ -56,12 +56,13 @@ static const bl_gemm_format avx2_formats[] = {
 static const bl_gemm_format sse4_formats[] = {
     BL_FMA_FORMATS(6, 32), BL_INTEGER_FORMAT(BL_INT16, 2, 6, 8, emit_int16_dot), {0}};
 
+/* The few CPUs with AVX2 that do not list prefetchw take it for a no-op. */
 static const bl_target targets[] = {
     {.name = "x86-64-v4",
      .alias = "avx512",
      .triple = TRIPLE,
      .cpu = "x86-64-v4",
-     .features = "-prefer-256-bit",
+     .features = "+prfchw,-prefer-256-bit",
      .instructions = &bl_x86_64,
      .level = BL_X86_V4,
      .vector_bytes = 64,
@@ -77,7 +78,7 @@ static const bl_target targets[] = {
      .alias = "avx2",
      .triple = TRIPLE,
      .cpu = "x86-64-v3",
-     .features = "",
+     .features = "+prfchw",
      .instructions = &bl_x86_64,
      .level = BL_X86_V3,
      .vector_bytes = 32,

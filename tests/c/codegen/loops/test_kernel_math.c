@@ -168,11 +168,44 @@ START_TEST(transcendentals_keep_their_bounds) {
 }
 END_TEST
 
+/* As GELU has it. Far out it is exactly 0 or 1, so that a product with x is not large. */
+START_TEST(the_normal_distribution_keeps_its_bound) {
+    enum { COUNT = 20000 };
+    static float arguments[COUNT] = {NAN, INFINITY, -INFINITY, 1e30F, -1e30F, 0}, results[COUNT];
+    if (!can_run(targets[_i]))
+        return;
+    bl_graph *graph = new_graph();
+    bl_node *half = bl_graph_real(graph, BL_FLOAT32, 0.5);
+    bl_node *error_function =
+        bl_graph_unary(graph, BL_OP_ERF, input_of(graph, BL_FLOAT32, SHAPE(graph, COUNT)));
+    bl_graph_add_output(graph, bl_graph_ternary(graph, BL_OP_MULTIPLY_ADD, error_function, half, half));
+    bl_compile_options options = {.verify = true};
+    bl_plan *plan;
+    ck_assert(bl_target_find(targets[_i], &options.target, NULL) == BL_OK &&
+              bl_compile_graph(graph, &options, &plan, NULL) == BL_OK);
+    for (int index = 6; index < COUNT; index++)
+        arguments[index] = (float)index * 10 / COUNT - 5;
+    ck_assert_int_eq(
+        bl_plan_run(plan, &(bl_run){.inputs = (void *[]){arguments}, .outputs = (void *[]){results}}, NULL),
+        BL_OK);
+    ck_assert(isnan(results[0]));
+    for (int index = 1; index < COUNT; index++) {
+        double exact = erfc(-(double)arguments[index]) / 2;
+        if (fabsf(arguments[index]) >= 4)
+            ck_assert_float_eq(results[index], arguments[index] > 0);
+        ck_assert_double_le(fabs(results[index] - exact), 1e-7);
+    }
+    bl_plan_destroy(plan);
+    bl_graph_destroy(graph);
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("kernel math");
     TCase *cases = tcase_create("kernel math");
     tcase_add_loop_test(cases, operators_match_the_reference, 0, (int)BL_COUNT_OF(targets));
     tcase_add_loop_test(cases, transcendentals_keep_their_bounds, 0, (int)BL_COUNT_OF(targets));
+    tcase_add_loop_test(cases, the_normal_distribution_keeps_its_bound, 0, (int)BL_COUNT_OF(targets));
     suite_add_tcase(suite, cases);
     return suite;
 }
