@@ -17,6 +17,13 @@ _TABLES = {
         "The 99th percentile of a call's time / its processor time:",
         tables.durations(results, "tail_seconds", "cpu_seconds"),
     ],
+    "prompt": lambda results: [tables.steady(results), tables.starts(results)],
+    "decode": lambda results: [
+        tables.steady(results),
+        "Share of the machine's limit:",
+        tables.limits(results, [records.BRUSHLESS]),
+    ],
+    "encoders": lambda results: [tables.steady(results)],
     "main": lambda results: [tables.steady(results)],
     "starts": lambda results: [tables.starts(results)],
     "training": lambda results: [tables.steady(results), tables.starts(results)],
@@ -35,6 +42,7 @@ def _caption(report, name):
     machine = report.machine
     threads = SECTIONS[name].threads or int(machine["threads"])
     packages = ["torch", *(peer for peer in records.RUNTIMES if peer in SECTIONS[name].engines)]
+    packages += ["llama-cpp-python"] if records.LLAMA_CPP in SECTIONS[name].engines else []
     facts = [machine["CPU"], machine["target"], f"{threads} thread{'s' * (threads > 1)}"]
     facts += [*(f"{package} {machine[package]}" for package in packages), machine["date"]]
     return f"*`{name}`: {', '.join(facts)}.*"
@@ -55,7 +63,7 @@ def is_whole(report, name):
     if name == "c":
         return report.c_call is not None
     section, results = SECTIONS[name], report.results.get(name, [])
-    return len(results) == len(section.workloads) * len(section.variants) and all(
+    return len(results) == section.size and all(
         {*section.engines, *section.cold} <= set(result.engines)
         and all(result.engines[engine].cold or result.engines[engine].failure for engine in section.cold)
         for result in results

@@ -1,8 +1,9 @@
-"""Race brushless against eager, torch.compile, ONNX Runtime and OpenVINO. docs/performance.md gives the method."""
+"""Race brushless against eager, torch.compile, ONNX Runtime, OpenVINO and llama.cpp. See docs/performance.md."""
 
 import argparse
 import datetime
 import hashlib
+import importlib.util
 import json
 import math
 import pathlib
@@ -22,7 +23,7 @@ from report import Report, markdown
 from sections import CORE, SECTIONS, WORKLOADS_FILE, workloads_of
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
-PACKAGES = ("transformers", *records.RUNTIMES)
+PACKAGES = ("transformers", *records.RUNTIMES, "llama-cpp-python")
 
 
 def parse_options():
@@ -81,10 +82,11 @@ def exports_of(workload, machine, cache):
     origin = [
         WORKLOADS_FILE.read_text(encoding="utf-8"),
         workload.keywords,
+        workload.bits,
         [machine[name] for name in ("torch", *PACKAGES)],
     ]
     digest = hashlib.sha256(json.dumps(origin).encode()).hexdigest()
-    return cache.resolve() / f"{workload.name}-{digest[:12]}"
+    return cache.resolve() / f"{workload.spec.rpartition(':')[2]}-{digest[:12]}"
 
 
 def outcome(result):
@@ -98,7 +100,12 @@ def outcome(result):
 
 def measure(options, report, session):
     def chosen(engines):
-        return [engine for engine in engines if engine in options.peers or engine not in records.PEERS]
+        return [engine for engine in engines if engine not in left_out]
+
+    left_out = set(records.PEERS) - set(options.peers)
+    if importlib.util.find_spec("llama_cpp") is None:
+        session.say("llama.cpp is left out. To race it: .venv/bin/pip install llama-cpp-python gguf")
+        left_out.add(records.LLAMA_CPP)
 
     names = [name for name in SECTIONS if name in options.sections or ("core" in options.sections and name in CORE)]
     deadline = time.monotonic() + 60 * options.minutes

@@ -1,6 +1,7 @@
 """What the benchmark measures, in the order that it does."""
 
 import dataclasses
+import itertools
 import pathlib
 
 from brushless._bench import records
@@ -16,12 +17,14 @@ MODELS = (
     "resnet50",
     "mobilenet_v2",
 )
+ENCODERS = ("minilm", "minilm_batch", "bert_base")
 MAIN = ("add_one", "policy_mlp", "bias_gelu", "norm_softmax", "lstm_cell", "minilm", "distilgpt2", "resnet18")
 MODULES = ("policy_mlp", "minilm", "distilgpt2", "resnet18")
 OTHERS = ("llama_prompt", "vit_tiny", "pairwise_forces", "heat_stencil")
 DEPTHS = (6, 60)
 NEW_TOKENS = 32
 COMPILERS = (records.TORCH_COMPILE, records.BRUSHLESS)
+LLAMAS = (records.BRUSHLESS, records.LLAMA_CPP)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +39,19 @@ class Section:
     threads: int | None = None
     # Each workload is built once with each of these sets of keywords.
     variants: tuple[dict[str, int], ...] = ({},)
+    # And at each of these widths, where None is float32.
+    bits: tuple[int | None, ...] = (None,)
+
+    @property
+    def size(self):
+        return len(self.workloads) * len(self.variants) * len(self.bits)
 
 
 SECTIONS = {
     "models": Section("Models", MODELS, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.RUNTIMES)),
+    "prompt": Section("A prompt, quantized", ("smollm_prompt",), LLAMAS, cold=(records.BRUSHLESS,), bits=(8, 4)),
+    "decode": Section("A decode step, quantized", ("smollm_decode",), LLAMAS, bits=(16, 8, 4)),
+    "encoders": Section("Encoders at 8 bits", ENCODERS, (records.BRUSHLESS, records.ONNX_RUNTIME), bits=(8,)),
     "main": Section("Against torch.compile", MAIN, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.PEERS)),
     "starts": Section("The first two calls", tuple(dict.fromkeys(MAIN + MODELS)), (), cold=COMPILERS, warm=COMPILERS),
     "generation": Section(
@@ -62,13 +74,14 @@ SECTIONS = {
         variants=tuple({"layers": layers} for layers in DEPTHS),
     ),
 }
-CORE = ("models", "main", "starts", "generation", "symbolic")
+CORE = ("models", "prompt", "decode", "encoders", "main", "starts", "generation", "symbolic")
 
 
 def workloads_of(section, names, threads):
     """The section's workloads that are among `names`."""
     for name in section.workloads:
-        for keywords in section.variants if name in names else ():
+        for keywords, bits in itertools.product(section.variants if name in names else (), section.bits):
             label = f"{name}, {keywords['layers']} layers" if "layers" in keywords else name
+            label += "" if bits is None else ", bfloat16" if bits == 16 else f", {bits} bits"
             spec = f"{WORKLOADS_FILE}:{name}"
-            yield records.Workload(label, spec, section.threads or threads, section.gradients, keywords)
+            yield records.Workload(label, spec, section.threads or threads, section.gradients, keywords, bits)

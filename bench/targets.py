@@ -8,11 +8,18 @@ import dataclasses
 from brushless._bench import ratios, records, tables
 from brushless._bench.ratios import Ratio
 from brushless._bench.records import BRUSHLESS, BRUSHLESS_FROZEN, EAGER, RUNTIMES, TORCH_COMPILE
-from sections import DEPTHS, MAIN, MODELS
+from sections import DEPTHS, ENCODERS, MAIN, MODELS
 
 # Against the better of ONNX Runtime and OpenVINO.
 MODEL_SPEEDUP = 1.05
 MEAN_MODEL_SPEEDUPS = {BRUSHLESS: 1.15, BRUSHLESS_FROZEN: 1.25}
+# Against llama.cpp and ONNX Runtime, at the same bits.
+PROMPT_SPEEDUP = 1.7
+DECODE_SPEEDUP = 1.2
+ENCODER_SPEEDUP = 1.1
+MEAN_ENCODER_SPEEDUP = 1.25
+DECODE_READ_PERCENT = 80
+QUANTIZED_COLD_SECONDS = 2
 # Against the better of eager and torch.compile.
 SPEEDUPS = {
     "add_one": 1.5,
@@ -118,6 +125,34 @@ def _models(results):
         yield from _with_mean(verdicts, len(MODELS), mean)
 
 
+def _against_peer(results, peer, bound):
+    return [
+        Verdict(f"speed-up against {peer}", result.workload.name, _against(result, BRUSHLESS, [peer]), bound)
+        for result in _with(results, peer)
+    ]
+
+
+def _prompt(results):
+    yield from _against_peer(results, records.LLAMA_CPP, PROMPT_SPEEDUP)
+    for result in results:
+        if start := result.engines[BRUSHLESS].cold:
+            seconds = start.seconds if start.is_native else None
+            yield Verdict("cold start", result.workload.name, seconds, QUANTIZED_COLD_SECONDS, True, " s")
+
+
+def _decode(results):
+    yield from _against_peer(results, records.LLAMA_CPP, DECODE_SPEEDUP)
+    for result in results:
+        percent = _quotient(result.floor and 100 * result.floor.seconds, result.seconds(BRUSHLESS))
+        yield Verdict("share of the machine's read rate", result.workload.name, percent, DECODE_READ_PERCENT, unit="%")
+
+
+def _encoders(results):
+    return _with_mean(
+        _against_peer(results, records.ONNX_RUNTIME, ENCODER_SPEEDUP), len(ENCODERS), MEAN_ENCODER_SPEEDUP
+    )
+
+
 def _steady(results):
     peers = (EAGER, TORCH_COMPILE)
     for result in _with(results, *peers):
@@ -174,6 +209,9 @@ def _c_call(figures):
 
 _JUDGES = {
     "models": _models,
+    "prompt": _prompt,
+    "decode": _decode,
+    "encoders": _encoders,
     "main": lambda results: [*_with_mean(list(_steady(results)), len(MAIN), MEAN_SPEEDUP), *_memory(results)],
     "starts": lambda results: [*_starts(results, "cold"), *_starts(results, "warm")],
     "generation": lambda results: _against_eager(results, "in generate()", GENERATION_SPEEDUP),

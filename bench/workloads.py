@@ -145,6 +145,58 @@ def llama_prompt():
     return LlamaForCausalLM(config).eval(), (torch.randint(8000, (1, 8)),)
 
 
+def _smollm():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        num_hidden_layers=30,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        vocab_size=49152,
+        tie_word_embeddings=True,
+    )
+    return LlamaForCausalLM(config).eval(), torch.randint(config.vocab_size, (1, 128))
+
+
+def _last_logits(model, tokens):
+    return model(tokens, logits_to_keep=1).logits
+
+
+def smollm_prompt():
+    """A Llama of SmolLM2-135M's shape on 128 tokens. It fills its cache, and gives the last token's logits."""
+    model, tokens = _smollm()
+    return model, (tokens,), _last_logits
+
+
+class _Decoding:
+    """Calls the model on one token after the context. The cache grows, and is put back after some steps."""
+
+    steps = 32
+
+    def __init__(self, model, context):
+        self.context, self.step = context, 0
+        with torch.no_grad():
+            self.cache = model(context, logits_to_keep=1).past_key_values
+        self.saved = [(layer.keys, layer.values) for layer in self.cache.layers]
+
+    def __call__(self, model, token):
+        if self.step == 0:
+            self.saved = [(keys.to(model.dtype), values.to(model.dtype)) for keys, values in self.saved]
+        if self.step % self.steps == 0:
+            for layer, (keys, values) in zip(self.cache.layers, self.saved, strict=True):
+                layer.keys, layer.values = keys, values
+        self.step += 1
+        return model(token, past_key_values=self.cache).logits
+
+
+def smollm_decode():
+    """One step of that Llama alone, after 128 to 159 tokens."""
+    model, tokens = _smollm()
+    return model, (tokens[:, :1].clone(),), _Decoding(model, tokens)
+
+
 def vit_tiny():
     """A vision transformer on one image of 197 patches."""
     from transformers import ViTConfig, ViTModel

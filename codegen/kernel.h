@@ -25,7 +25,9 @@ enum {
  *   UPDATE    a store of operand 0                        SCATTER  a store displaced by operand 1
  *   REDUCE    operand 0, combined over the inner loops    SCAN     the same, so far
  *   REQUIRE   fails the kernel unless operand 0 holds
- *   MASKED_UPDATE  a store of operand 0 in the lanes where operand 1 holds */
+ *   MASKED_UPDATE  a store of operand 0 in the lanes where operand 1 holds
+ *   ROUND_GROUPS   of operand 0, and rotated if the constant is 1. The vector is one group, along which its
+ *                  access is dense */
 typedef struct bl_value {
     bl_scalar constant;
     int16_t operands[3];
@@ -145,6 +147,14 @@ typedef struct bl_winograd {
     bl_kernel_word pixels; /* The block's results. */
 } bl_winograd;
 
+/* The weights of a quantized GEMM, which ir/graph/quantized.h lays out. */
+typedef struct bl_quantized_weights {
+    int32_t bits, tile_columns;
+    bl_kernel_word row_words, header_words;
+    /* If a panel cannot be read where it lies: the rows before the first such, and room in the scratch. */
+    bl_kernel_word rows_in_place, padded;
+} bl_quantized_weights;
+
 /* A matmul, a convolution or attention. The nest is its epilogue, whose last loop is over the columns. */
 typedef struct bl_contraction {
     int32_t batch_rank, mr;
@@ -167,6 +177,7 @@ typedef struct bl_contraction {
 
     bl_kernel_word depthwise, taps; /* A microkernel, and the size of its window. */
     bl_winograd winograd;
+    bl_quantized_weights quantized;
 } bl_contraction;
 
 typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl_packing;
@@ -205,6 +216,10 @@ typedef struct bl_microkernel {
     X(KERNEL_ATTENTION, "attention", 100)                                                                    \
     X(KERNEL_WINOGRAD, "winograd", 60)                                                                       \
     X(KERNEL_DEPTHWISE, "depthwise", 10)                                                                     \
+    X(KERNEL_QUANTIZED, "quantized", 30)                                                                     \
+    X(MICROKERNEL_QUANTIZED_TILES, "quantized_tiles", 60)                                                    \
+    X(MICROKERNEL_QUANTIZED_GEMV, "quantized_gemv", 30)                                                      \
+    X(MICROKERNEL_UNPACK, "unpack", 20)                                                                      \
     X(MICROKERNEL_TILES, "tiles", 80)                                                                        \
     X(MICROKERNEL_PACK, "pack", 30)                                                                          \
     X(MICROKERNEL_TRANSPOSE, "transpose", 30)                                                                \

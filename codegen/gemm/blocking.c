@@ -114,8 +114,6 @@ static int64_t choose_kc(const bl_planner *planner, const bl_gemm_problem *probl
     int64_t most = planner->schedule->caches.level1_bytes * 3 / 4 / bl_panel_row_bytes(problem);
     most = problem->fused_tile != NULL ? MOST_KC : bl_clamp(most, LEAST_KC, MOST_KC);
     int64_t step = problem->taps > 1 ? BL_MOST_LANES * problem->taps : KC_STEP;
-    int64_t group = problem->format->scale_group / problem->format->kr;
-    step = group > step ? group : step;
     most = most > step ? most / step * step : step;
     int64_t k = problem->segment > 0              ? problem->segment
                 : bl_size_is_constant(problem->k) ? problem->k->value

@@ -70,6 +70,10 @@ bl_kernel_word bl_plan_format_microkernel(bl_planner *planner, const bl_gemm_pro
 /* Register tiles for any number of dense rows, over a packed panel. */
 bl_microkernel bl_plain_tiles(const bl_gemm_problem *problem);
 
+/* codegen/gemm/tasks.c: cuts the rows into blocks, sets the tasks, and sets aside C for whole tiles. */
+void bl_plan_panel_tasks(bl_planner *planner, bl_gemm_problem *problem, int64_t most_rows, int64_t nc,
+                         bl_contraction *contraction);
+
 /* What tiles prefetch: `segments` times `rows` rows of a panel, a segment of the problem apart. */
 typedef struct bl_prefetch_plan {
     int64_t rows, segments;

@@ -10,6 +10,7 @@
 #define BL_CODEGEN_GEMM_FORMAT_H
 
 #include "codegen/llvm/emitter.h"
+#include "ir/graph/quantized.h"
 
 enum { BL_MOST_MR = 6, BL_MOST_NR_VECTORS = 4 };
 
@@ -23,7 +24,7 @@ typedef struct bl_gemm_microkernels {
 typedef struct bl_gemm_format {
     bl_dtype a, b; /* As they lie in memory. B is widened to A's type as it is read. */
     bl_dtype accumulator;
-    int scale_group; /* The elements along K that share a scale, which KC never parts. 0 if there are none. */
+    int scale_group; /* The elements along K that share a scale. 0 if there are none. */
     int mr, nr, kr;  /* The largest register tile. Narrower ones have fewer whole vectors. */
     /* What it needs beyond the target, as LLVM spells it, and whether this machine has that. Such a row
      * serves only code that runs where it is compiled. Both are NULL if it needs nothing. */
@@ -31,6 +32,14 @@ typedef struct bl_gemm_format {
     bool (*runs_here)(void);
     /* One step: sum + a b, on vectors of the accumulator's type. */
     LLVMValueRef (*multiply_add)(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b, LLVMValueRef sum);
+
+    /* A row with a scale group is for ir/graph/quantized.h, whose A is signed bytes and B unsigned ones. */
+    int weight_bits;
+    bool centers_weights; /* Its step takes B as signed too, so 128 is taken off each weight first. */
+    /* In place of a step: the products, added in neighbouring pairs into int16, and those into int32. */
+    LLVMValueRef (*multiply_pairs)(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b);
+    LLVMValueRef (*add_pairs)(const bl_emitter *emitter, LLVMValueRef pairs);
+
     const bl_gemm_microkernels *microkernels; /* NULL ends the table. Earlier rows are preferred. */
 } bl_gemm_format;
 
@@ -79,6 +88,26 @@ LLVMValueRef bl_emit_integer_multiply_add(const bl_emitter *emitter, LLVMValueRe
      .kr = (kr_),                                                                                            \
      .microkernels = &bl_integer_microkernels,                                                               \
      .multiply_add = __VA_ARGS__}
+
+extern const bl_gemm_microkernels bl_quantized_microkernels;
+
+/* Further fields follow by name. NR divides 32. */
+#define BL_QUANTIZED_FORMAT(bits, mr_, nr_, ...)                                                             \
+    {.a = BL_INT8,                                                                                           \
+     .b = BL_UINT8,                                                                                          \
+     .accumulator = BL_INT32,                                                                                \
+     .scale_group = BL_GROUP_SIZE,                                                                           \
+     .mr = (mr_),                                                                                            \
+     .nr = (nr_),                                                                                            \
+     .kr = 4,                                                                                                \
+     .weight_bits = (bits),                                                                                  \
+     .microkernels = &bl_quantized_microkernels,                                                             \
+     __VA_ARGS__}
+#define BL_QUANTIZED_FORMATS(...) BL_QUANTIZED_FORMAT(8, __VA_ARGS__), BL_QUANTIZED_FORMAT(4, __VA_ARGS__)
+
+/* The step of a quantized row, for a CPU with no instruction to help. */
+LLVMValueRef bl_emit_plain_byte_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                    LLVMValueRef sum);
 
 /* The target's row that multiplies one element at a time, with A in the accumulator's type. It has one for
  * every B that widens to that. */

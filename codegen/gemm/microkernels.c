@@ -14,7 +14,11 @@ void bl_emit_format_microkernel(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_microkernel_emitter *const emitters[] = {[BL_MICROKERNEL_PACK] = format->microkernels->pack,
                                                 [BL_MICROKERNEL_TILES] = format->microkernels->tiles,
                                                 [BL_MICROKERNEL_DOT] = format->microkernels->dot,
-                                                [BL_MICROKERNEL_AXPY] = format->microkernels->axpy};
+                                                [BL_MICROKERNEL_AXPY] = format->microkernels->axpy,
+                                                [BL_MICROKERNEL_UNPACK] = format->microkernels->pack,
+                                                [BL_MICROKERNEL_QUANTIZED_TILES] =
+                                                    format->microkernels->tiles,
+                                                [BL_MICROKERNEL_QUANTIZED_GEMV] = format->microkernels->dot};
     if (format->features != NULL)
         LLVMAddTargetDependentFunctionAttr(emitter->function, "target-features", format->features);
     emitters[kernel->kind](emitter, kernel);

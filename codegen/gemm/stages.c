@@ -4,6 +4,7 @@
 #include "codegen/gemm/convolution.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/gemm/microkernels.h"
+#include "codegen/gemm/quantized.h"
 #include "codegen/loops/fuse.h"
 #include "ir/graph/scalar.h"
 
@@ -492,6 +493,13 @@ void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {
     bl_stage *stage = bl_schedule_new_stage(schedule, kind, node->operand_count);
     if (stage == NULL)
         return;
+    if (node->op == BL_OP_QUANTIZED_MATMUL) {
+        bl_access dense = bl_access_in_order(&schedule->algebra, &node->shape, NULL);
+        stage->kind = BL_STAGE_QUANTIZED;
+        bl_place_quantized_operands(schedule, stage, node);
+        finish(schedule, stage, node, &node->shape, &dense, &dense);
+        return;
+    }
     if (node->op != BL_OP_CONVOLUTION) {
         schedule_matrices(schedule, stage, node);
         return;

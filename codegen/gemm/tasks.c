@@ -5,6 +5,7 @@
 #include "codegen/gemm/blocking.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/gemm/microkernels.h"
+#include "codegen/gemm/quantized.h"
 #include "codegen/gemm/winograd.h"
 
 enum {
@@ -127,6 +128,15 @@ static void plan_panel_tasks(bl_planner *planner, const bl_gemm_problem *problem
     bl_plan_c(planner, problem, &contraction->gemm, rows, nc);
     planner->task_count =
         bl_times(algebra, bl_times(algebra, bl_count_of(algebra, problem->batch), row_blocks), panels);
+}
+
+void bl_plan_panel_tasks(bl_planner *planner, bl_gemm_problem *problem, int64_t most_rows, int64_t nc,
+                         bl_contraction *contraction) {
+    row_split split = split_for_panels(planner, problem, most_rows);
+    const bl_size *row_blocks = plan_row_blocks(planner, problem, &split, contraction);
+    plan_panel_tasks(planner, problem, row_blocks,
+                     bl_number(planner->algebra, bl_round_up(problem->mc, problem->mr)),
+                     bl_number(planner->algebra, nc), contraction);
 }
 
 /* With a short K, moving C costs as much as computing it. So a block is small enough to stay in L1, and as
@@ -552,6 +562,10 @@ static const bl_size *plan_tasks(bl_planner *planner, const bl_stage *stage, bl_
 
 void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
     bl_algebra *algebra = planner->algebra;
+    if (stage->kind == BL_STAGE_QUANTIZED) {
+        bl_plan_quantized_gemm(planner, stage, kernel);
+        return;
+    }
     kernel->dtype = stage->node->dtype;
     bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
     const bl_size *results = bl_times(algebra, problem.m, stage->columns);

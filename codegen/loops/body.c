@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/graph/quantized.h"
+
 bl_value bl_value_make(bl_op op, bl_dtype dtype, int first, int second, int third) {
     return (bl_value){.op = (uint8_t)op,
                       .dtype = (uint8_t)dtype,
@@ -111,6 +113,22 @@ bool bl_loop_body_reduces_across_layouts(const bl_loop_body *body) {
             return true;
     }
     return false;
+}
+
+int bl_loop_body_group_loop(bl_algebra *algebra, const bl_loop_body *body) {
+    unsigned suited = 0;
+    for (int loop = 0; loop < body->loops.rank; loop++) {
+        const bl_size *extent = body->loops.sizes[loop];
+        suited |= (unsigned)(bl_exact_quotient(algebra, extent, bl_number(algebra, BL_GROUP_SIZE)) != NULL)
+                  << loop;
+    }
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
+        for (int loop = 0; value->op == BL_OP_ROUND_GROUPS && loop < body->loops.rank; loop++)
+            if (!bl_size_is(body->accesses[value->access].access.strides[loop], 1))
+                suited &= ~(1U << loop);
+    }
+    return suited != 0 && bl_loop_body_has(body, BL_OP_ROUND_GROUPS) ? __builtin_ctz(suited) : BL_NO_VALUE;
 }
 
 bool bl_loop_body_may_overwrite(const bl_loop_body *body, const bl_value *store, const bl_buffer *buffer) {
@@ -274,6 +292,7 @@ int bl_op_cost(bl_op op, bl_dtype dtype) {
         return 8;
     case BL_OP_REMAINDER:
         return 100;
+    case BL_OP_ROUND_GROUPS:
     case BL_OP_EXP2:
     case BL_OP_EXP:
     case BL_OP_LOG:

@@ -35,6 +35,9 @@ const bl_buffer_view *bl_loop_body_main_load(const bl_loop_body *body);
 /* Whether it reduces, and yet reads or writes whole tensors whose layouts cross. That takes a gather, where a
  * loop body with no inner loops would transpose tiles. */
 bool bl_loop_body_reduces_across_layouts(const bl_loop_body *body);
+/* The loop that gives each vector one whole group of every ROUND_GROUPS. BL_NO_VALUE if there is none, or if
+ * nothing is rounded. */
+int bl_loop_body_group_loop(bl_algebra *algebra, const bl_loop_body *body);
 /* Whether `store` may write the memory of `buffer`: each element is read, if at all, where it is written. */
 bool bl_loop_body_may_overwrite(const bl_loop_body *body, const bl_value *store, const bl_buffer *buffer);
 

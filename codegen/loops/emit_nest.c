@@ -205,6 +205,9 @@ static LLVMValueRef compute(walker *state, int index) {
             emitter, value->dtype,
             bl_element(emitter, value->dtype, state->products, state->indices[state->nest->vector_loop]),
             (bl_lanes){state->lanes.count, NULL});
+    case BL_OP_ROUND_GROUPS:
+        return bl_emit_round_groups(emitter, bl_splat(emitter, operands[0], state->lanes.count),
+                                    value->constant.integer != 0);
     case BL_OP_SCAN:
         return accumulate(state, index, operands[0]);
     default:

@@ -290,6 +290,32 @@ static void schedule_update(bl_schedule *schedule, bl_node *node) {
     }
 }
 
+static void schedule_rounding(bl_schedule *schedule, bl_node *node) {
+    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    bl_buffer_view layout = new_layout(schedule, node, NULL);
+    if (stage == NULL || layout.buffer == NULL)
+        return;
+    bl_inliner inliner;
+    for (int attempt = 0; attempt < 2; attempt++) {
+        /* The operand's layout has cut the groups. */
+        if (attempt > 0)
+            store_node(schedule, node->operands[0], true);
+        bl_inliner_start(&inliner, schedule, stage->body, &node->shape, 0);
+        int value;
+        if (!bl_inline_nodes(&inliner, node->operands, 1, &value))
+            return;
+        bl_access position = bl_inliner_by_loop(&inliner, &layout.access);
+        bl_value rounded = bl_value_make(node->op, node->dtype, value, BL_NO_VALUE, BL_NO_VALUE);
+        rounded.constant.integer = node->is_rotated;
+        value = bl_loop_body_add(stage->body, rounded, &(bl_buffer_view){NULL, position});
+        bl_loop_body_store(stage->body, &(bl_buffer_view){layout.buffer, position}, value, BL_NO_VALUE);
+        if (bl_loop_body_group_loop(&schedule->algebra, stage->body) != BL_NO_VALUE)
+            break;
+    }
+    bl_merge_or_append(schedule, stage);
+    set_layout(schedule, node, layout);
+}
+
 static void schedule_require(bl_schedule *schedule, bl_node *node) {
     bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
     if (stage == NULL)
@@ -390,6 +416,10 @@ static void visit(bl_schedule *schedule, bl_node *node) {
     case BL_OP_SCATTER:
         schedule_update(schedule, node);
         break;
+    case BL_OP_ROUND_GROUPS:
+        schedule_rounding(schedule, node);
+        break;
+    case BL_OP_QUANTIZED_MATMUL:
     case BL_OP_MATMUL:
     case BL_OP_DEQUANTIZING_MATMUL:
     case BL_OP_CONVOLUTION:

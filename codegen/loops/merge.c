@@ -203,6 +203,17 @@ static bool stays_alone(const bl_loop_body *body) {
     return body->is_ordered || bl_loop_body_has(body, BL_OP_MASKED_UPDATE);
 }
 
+/* An epilogue is vectorized along its columns, and only some kernels give it whole groups of those. */
+static bool keeps_groups_whole(bl_algebra *algebra, const bl_stage *stage, const bl_loop_body *body) {
+    if (!bl_loop_body_has(body, BL_OP_ROUND_GROUPS))
+        return true;
+    int loop = bl_loop_body_group_loop(algebra, body);
+    if (!body->is_epilogue)
+        return loop != BL_NO_VALUE;
+    return loop == body->loops.rank - 1 &&
+           (stage->kind == BL_STAGE_QUANTIZED || stage->kind == BL_STAGE_ATTENTION);
+}
+
 static bool try_merge(bl_schedule *schedule, bl_stage *producer, const bl_loop_body *consumer,
                       bool must_move) {
     if (producer == NULL || producer->body == NULL || stays_alone(producer->body) ||
@@ -212,7 +223,9 @@ static bool try_merge(bl_schedule *schedule, bl_stage *producer, const bl_loop_b
         return false;
     merge state = {schedule,        producer,  must_move ? (int)schedule->stages.count + 1 : producer->order,
                    *producer->body, *consumer, {0}};
-    if (!align_loops(&state) || !move_values(&state) || bl_loop_body_reduces_across_layouts(&state.producer))
+    if (!align_loops(&state) || !move_values(&state) ||
+        bl_loop_body_reduces_across_layouts(&state.producer) ||
+        !keeps_groups_whole(&schedule->algebra, producer, &state.producer))
         return false;
     *producer->body = state.producer;
     if (must_move)

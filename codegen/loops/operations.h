@@ -14,6 +14,9 @@ LLVMValueRef bl_emit_multiply_add(const bl_emitter *emitter, LLVMValueRef left, 
 /* Combines the lanes into a scalar, as a tree. */
 LLVMValueRef bl_emit_across_lanes(bl_emitter *emitter, bl_op combiner, bl_dtype dtype, LLVMValueRef value);
 
+/* codegen/loops/round_groups.c: from 32 floats to the int16 of a bl_rounded_group. */
+LLVMValueRef bl_emit_round_groups(bl_emitter *emitter, LLVMValueRef values, bool is_rotated);
+
 /* codegen/loops/math.c: the transcendentals, and the remainder of floats. */
 LLVMValueRef bl_emit_math(bl_emitter *emitter, bl_op op, bl_dtype dtype, LLVMValueRef *operands);
 /* exp of a value that is not positive. A result that would be subnormal may be zero. */

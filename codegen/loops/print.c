@@ -44,13 +44,11 @@ static void print_body(const bl_loop_body *body, FILE *stream) {
 }
 
 static void print_stage(const bl_stage *stage, const char *label, FILE *stream) {
-    static const char *const kinds[] = {[BL_STAGE_LOOPS] = "loops",
-                                        [BL_STAGE_GEMM] = "product",
-                                        [BL_STAGE_ATTENTION] = "attention",
-                                        [BL_STAGE_WINOGRAD] = "winograd",
-                                        [BL_STAGE_DEPTHWISE] = "depthwise",
-                                        [BL_STAGE_HOST] = "host",
-                                        [BL_STAGE_COPY] = "copy"};
+    static const char *const kinds[] = {
+        [BL_STAGE_LOOPS] = "loops",         [BL_STAGE_GEMM] = "product",
+        [BL_STAGE_ATTENTION] = "attention", [BL_STAGE_WINOGRAD] = "winograd",
+        [BL_STAGE_DEPTHWISE] = "depthwise", [BL_STAGE_QUANTIZED] = "quantized",
+        [BL_STAGE_HOST] = "host",           [BL_STAGE_COPY] = "copy"};
     (void)fprintf(stream, "%s %d: %s ", label, stage->order, kinds[stage->kind]);
     const bl_loop_body *body = stage->body;
     if (body != NULL)

@@ -55,6 +55,7 @@ typedef enum bl_stage_kind {
     BL_STAGE_ATTENTION,
     BL_STAGE_WINOGRAD,
     BL_STAGE_DEPTHWISE,
+    BL_STAGE_QUANTIZED,
     BL_STAGE_HOST,
     BL_STAGE_COPY, /* The count of its source buffer. */
 } bl_stage_kind;

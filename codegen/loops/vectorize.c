@@ -3,6 +3,7 @@
 
 #include "codegen/loops/planner.h"
 #include "codegen/loops/transpose.h"
+#include "ir/graph/quantized.h"
 #include "ir/graph/scalar.h"
 
 enum {
@@ -192,6 +193,9 @@ static void arrange_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest
             vector_loop = loop;
         }
     }
+    int group_loop = bl_loop_body_group_loop(planner->algebra, body);
+    if (group_loop != BL_NO_VALUE)
+        vector_loop = group_loop;
     int order[BL_MAX_RANK + 1] = {BL_NO_VALUE};
     nest->outer_rank = append_loops(body, false, vector_loop, order, 0);
     int tiled_loop = vector_loop == BL_NO_VALUE ? BL_NO_VALUE : find_tiled_loop(body, vector_loop, lanes);
@@ -208,6 +212,8 @@ static void arrange_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest
     if (tiled_loop != BL_NO_VALUE && lanes > BL_MOST_LANES)
         lanes = BL_MOST_LANES;
     nest->lanes = vector_loop == BL_NO_VALUE ? 1 : fit_lanes(body, body->loops.sizes[vector_loop], lanes);
+    if (group_loop != BL_NO_VALUE)
+        nest->lanes = BL_GROUP_SIZE;
     if (nest->rank <= BL_MAX_RANK)
         bl_loop_body_permute(planner->algebra, body, order, nest->rank);
     else
@@ -433,5 +439,7 @@ int bl_plan_epilogue(bl_planner *planner, bl_loop_body *body, bl_dtype dtype, in
     if (has_long_chain(body) && panel_columns % (2 * nest->lanes) == 0 &&
         find_tiled_loop(body, nest->vector_loop, nest->lanes) == BL_NO_VALUE)
         nest->lanes *= 2;
+    if (bl_loop_body_has(body, BL_OP_ROUND_GROUPS))
+        nest->lanes = BL_GROUP_SIZE;
     return describe(planner, body, nest);
 }

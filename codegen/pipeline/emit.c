@@ -2,6 +2,7 @@
 
 #include "codegen/gemm/emit.h"
 #include "codegen/gemm/microkernels.h"
+#include "codegen/gemm/quantized.h"
 #include "support/os/float_mode.h"
 
 LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const char *name) {
@@ -15,6 +16,10 @@ LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const ch
         [BL_KERNEL_ATTENTION] = {&bl_kernel_prototype, bl_emit_attention_kernel},
         [BL_KERNEL_WINOGRAD] = {&bl_kernel_prototype, bl_emit_winograd_kernel},
         [BL_KERNEL_DEPTHWISE] = {&bl_kernel_prototype, bl_emit_depthwise_kernel},
+        [BL_KERNEL_QUANTIZED] = {&bl_kernel_prototype, bl_emit_quantized_kernel},
+        [BL_MICROKERNEL_QUANTIZED_TILES] = {&bl_quantized_prototype, bl_emit_format_microkernel},
+        [BL_MICROKERNEL_QUANTIZED_GEMV] = {&bl_quantized_prototype, bl_emit_format_microkernel},
+        [BL_MICROKERNEL_UNPACK] = {&bl_unpack_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_TILES] = {&bl_tiles_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_PACK] = {&bl_pack_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_DOT] = {&bl_gemv_prototype, bl_emit_format_microkernel},

@@ -3,8 +3,27 @@
 #include "codegen/llvm/instruction_set.h"
 #include "codegen/loops/operations.h"
 #include "codegen/target/targets.h"
+#include "support/os/arm_features.h"
 
-static const bl_gemm_format formats[] = {BL_FMA_FORMATS(6, 64), {0}};
+/* sdot, both of whose operands are signed. Weights of 4 bits are the same either way. */
+static LLVMValueRef emit_signed_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                    LLVMValueRef sum) {
+    LLVMTypeRef types[] = {LLVMTypeOf(sum), bl_type(emitter, BL_INT8, 4 * bl_lane_count(sum))};
+    LLVMValueRef arguments[] = {sum, LLVMBuildBitCast(emitter->builder, b, types[1], ""),
+                                LLVMBuildBitCast(emitter->builder, a, types[1], "")};
+    return bl_call_intrinsic(emitter, "llvm.aarch64.neon.sdot", types, BL_COUNT_OF(types), arguments,
+                             BL_COUNT_OF(arguments));
+}
+
+#define WITH_DOT_PRODUCT .features = "+neon,+dotprod", .runs_here = bl_arm_supports_dot_product
+
+static const bl_gemm_format formats[] = {
+    BL_FMA_FORMATS(6, 64),
+    BL_QUANTIZED_FORMAT(8, 4, 16, .multiply_add = emit_signed_dot, .centers_weights = true, WITH_DOT_PRODUCT),
+    BL_QUANTIZED_FORMAT(4, 4, 16, .multiply_add = emit_signed_dot, WITH_DOT_PRODUCT),
+    BL_QUANTIZED_FORMATS(2, 8, .multiply_add = bl_emit_plain_byte_dot),
+    {0},
+};
 
 static const bl_target targets[] = {
     {.name = "aarch64",

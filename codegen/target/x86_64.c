@@ -22,19 +22,54 @@ static LLVMValueRef emit_bfloat16_dot(const bl_emitter *emitter, LLVMValueRef a,
                              BL_COUNT_OF(arguments));
 }
 
-/* pmaddwd. Only -32768 times itself could overflow it, and these are widened bytes. */
+/* Calls one of an instruction's intrinsics, for 128, 256 and 512 bits, on vectors that it takes as `dtype`.
+ */
+static LLVMValueRef call_by_width(const bl_emitter *emitter, const char *const names[3], bl_dtype dtype,
+                                  LLVMValueRef *arguments, int count) {
+    LLVMTypeRef element = LLVMGetElementType(LLVMTypeOf(arguments[0]));
+    int bytes = bl_lane_count(arguments[0]) * (int)LLVMGetIntTypeWidth(element) / 8;
+    for (int index = 0; index < count; index++)
+        arguments[index] = LLVMBuildBitCast(emitter->builder, arguments[index],
+                                            bl_type(emitter, dtype, bytes / bl_dtype_table[dtype].bytes), "");
+    return bl_call_intrinsic(emitter, names[bytes / 32], NULL, 0, arguments, count);
+}
+
+/* pmaddubsw saturates, but not on rounded groups. */
+static LLVMValueRef emit_byte_pairs(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b) {
+    static const char *const names[] = {"llvm.x86.ssse3.pmadd.ub.sw.128", "llvm.x86.avx2.pmadd.ub.sw",
+                                        "llvm.x86.avx512.pmaddubs.w.512"};
+    return call_by_width(emitter, names, BL_INT8, (LLVMValueRef[]){b, a}, 2);
+}
+
+/* pmaddwd. */
+static LLVMValueRef emit_int16_pairs(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b) {
+    static const char *const names[] = {"llvm.x86.sse2.pmadd.wd", "llvm.x86.avx2.pmadd.wd",
+                                        "llvm.x86.avx512.pmaddw.d.512"};
+    return call_by_width(emitter, names, BL_INT16, (LLVMValueRef[]){a, b}, 2);
+}
+
+static LLVMValueRef emit_sums_of_pairs(const bl_emitter *emitter, LLVMValueRef pairs) {
+    return emit_int16_pairs(emitter, pairs, bl_integer_like(pairs, 1));
+}
+
+/* Only -32768 times itself could overflow it, and these are widened bytes. */
 static LLVMValueRef emit_int16_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
                                    LLVMValueRef sum) {
-    int lanes = bl_lane_count(sum);
-    const char *name = lanes == 4   ? "llvm.x86.sse2.pmadd.wd"
-                       : lanes == 8 ? "llvm.x86.avx2.pmadd.wd"
-                                    : "llvm.x86.avx512.pmaddw.d.512";
-    LLVMTypeRef pairs = bl_type(emitter, BL_INT16, 2 * lanes);
-    LLVMValueRef arguments[] = {LLVMBuildBitCast(emitter->builder, a, pairs, ""),
-                                LLVMBuildBitCast(emitter->builder, b, pairs, "")};
-    return LLVMBuildAdd(emitter->builder, sum,
-                        bl_call_intrinsic(emitter, name, NULL, 0, arguments, BL_COUNT_OF(arguments)), "");
+    return LLVMBuildAdd(emitter->builder, sum, emit_int16_pairs(emitter, a, b), "");
 }
+
+/* vpdpbusd, whose B is unsigned. */
+static LLVMValueRef emit_byte_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                  LLVMValueRef sum) {
+    static const char *const names[] = {"llvm.x86.avx512.vpdpbusd.128", "llvm.x86.avx512.vpdpbusd.256",
+                                        "llvm.x86.avx512.vpdpbusd.512"};
+    return call_by_width(emitter, names, BL_INT32, (LLVMValueRef[]){sum, b, a}, 3);
+}
+
+#define WITH_PAIRS .multiply_pairs = emit_byte_pairs, .add_pairs = emit_sums_of_pairs
+#define WITH_AVX_VNNI .features = "+avxvnni", .runs_here = bl_x86_supports_avx_vnni
+#define WITH_AVX512_VNNI                                                                                     \
+    .features = "+avx512vnni,+evex512,-prefer-256-bit", .runs_here = bl_x86_supports_avx512_vnni
 
 static const bl_gemm_format avx512_formats[] = {
     {.a = BL_BFLOAT16,
@@ -49,12 +84,23 @@ static const bl_gemm_format avx512_formats[] = {
      .microkernels = &bl_dot_product_microkernels},
     BL_FMA_FORMATS(6, 256),
     BL_INTEGER_FORMAT(BL_INT16, 2, 6, 64, emit_int16_dot),
+    BL_QUANTIZED_FORMATS(6, 32, .multiply_add = emit_byte_dot, WITH_AVX512_VNNI),
+    BL_QUANTIZED_FORMATS(6, 32, WITH_PAIRS),
     {0},
 };
 static const bl_gemm_format avx2_formats[] = {
-    BL_FMA_FORMATS(6, 64), BL_INTEGER_FORMAT(BL_INT16, 2, 6, 16, emit_int16_dot), {0}};
+    BL_FMA_FORMATS(6, 64),
+    BL_INTEGER_FORMAT(BL_INT16, 2, 6, 16, emit_int16_dot),
+    BL_QUANTIZED_FORMATS(5, 16, .multiply_add = emit_byte_dot, WITH_AVX_VNNI),
+    BL_QUANTIZED_FORMATS(4, 16, WITH_PAIRS),
+    {0},
+};
 static const bl_gemm_format sse4_formats[] = {
-    BL_FMA_FORMATS(6, 32), BL_INTEGER_FORMAT(BL_INT16, 2, 6, 8, emit_int16_dot), {0}};
+    BL_FMA_FORMATS(6, 32),
+    BL_INTEGER_FORMAT(BL_INT16, 2, 6, 8, emit_int16_dot),
+    BL_QUANTIZED_FORMATS(3, 8, WITH_PAIRS),
+    {0},
+};
 
 /* The few CPUs with AVX2 that do not list prefetchw take it for a no-op. */
 static const bl_target targets[] = {

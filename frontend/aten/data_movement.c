@@ -471,7 +471,16 @@ static void unfold_backward(bl_lowering *call) {
     bl_output(call, result, tensor_at(call, "grad_in")->dtype, NULL);
 }
 
+static void copy_bits(bl_lowering *call) {
+    bl_dtype from = tensor_at(call, "self")->dtype, to = dtype_at(call, "dtype", from);
+    if (bl_dtype_table[from].bytes != bl_dtype_table[to].bytes || from == BL_BOOL || to == BL_BOOL)
+        bl_decline(call, "it changes the size of an element, or involves bools");
+    else
+        bl_output(call, bl_graph_bitcast(call->graph, value_at(call, "self"), to), to, NULL);
+}
+
 const bl_aten_rule bl_data_movement_rules[] = {
+    {.name = "view_copy", .schema = "Tensor self, ScalarType dtype", .lower = copy_bits},
     BL_RULE("clone", "Tensor self, MemoryFormat? memory_format", clone_tensor),
     BL_RULE("lift_fresh_copy", "Tensor self", clone_tensor),
     BL_RULE("_to_copy", "Tensor self, " BL_TENSOR_OPTIONS ", bool non_blocking, MemoryFormat? memory_format",

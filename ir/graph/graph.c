@@ -180,6 +180,11 @@ static void put_attributes(signature *result, const bl_node *node, bl_node *cons
         put(result, node->attention_flags);
     } else if (node->op == BL_OP_DEQUANTIZING_MATMUL) {
         put(result, node->rounding);
+    } else if (node->op == BL_OP_ROUND_GROUPS) {
+        put(result, node->is_rotated);
+    } else if (node->op == BL_OP_QUANTIZED_MATMUL) {
+        put(result, (uint64_t)node->quantized.k);
+        put(result, (uint64_t)node->quantized.bits);
     } else if (node->op == BL_OP_HOST_RESULT) {
         put(result, (uint64_t)node->index);
     }

@@ -42,6 +42,11 @@ typedef struct bl_window {
     int64_t groups;
 } bl_window;
 
+typedef struct bl_quantization {
+    int64_t k; /* Before it is filled to whole groups. */
+    int bits;
+} bl_quantization;
+
 /* The flags of an attention. */
 enum {
     BL_ATTENTION_CAUSAL = 1 << 0, /* Row i sees keys 0 to i. */
@@ -84,9 +89,11 @@ typedef struct bl_node {
         bl_access access;    /* VIEW, GATHER and the writes */
         unsigned axes;       /* REDUCE, SCAN: one bit for each axis. */
         bl_window window;    /* CONVOLUTION */
-        unsigned attention_flags; /* ATTENTION */
-        bl_dtype rounding;        /* DEQUANTIZING_MATMUL */
-        const char *message;      /* REQUIRE */
+        unsigned attention_flags;  /* ATTENTION */
+        bl_dtype rounding;         /* DEQUANTIZING_MATMUL */
+        bool is_rotated;           /* ROUND_GROUPS */
+        bl_quantization quantized; /* QUANTIZED_MATMUL */
+        const char *message;       /* REQUIRE */
     };
     int operand_count;
     struct bl_node *operands[];

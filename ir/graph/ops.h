@@ -109,6 +109,8 @@ enum { BL_VARIADIC = -1 };
     X(DEQUANTIZING_MATMUL, "dequantizing_matmul", BL_VARIADIC, BL_ON_FLOATS)                                 \
     X(CONVOLUTION, "convolution", 2, BL_ON_FLOATS)                                                           \
     X(ATTENTION, "attention", BL_VARIADIC, BL_ON_FLOATS)                                                     \
+    X(ROUND_GROUPS, "round_groups", 1, BL_ON_INTEGERS) /* This and the next are in quantized.h. */           \
+    X(QUANTIZED_MATMUL, "quantized_matmul", 2, BL_ON_FLOATS)                                                 \
     X(REQUIRE, "require", 1, BL_HAS_EFFECT | BL_ON_BOOLS)                                                    \
     X(HOST, "host", BL_VARIADIC, BL_HAS_EFFECT | BL_ON_ALL)                                                  \
     X(HOST_RESULT, "host_result", 1, BL_ON_ALL)

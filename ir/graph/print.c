@@ -82,6 +82,12 @@ static void print_attributes(const bl_node *node, FILE *stream) {
     case BL_OP_DEQUANTIZING_MATMUL:
         (void)fprintf(stream, " rounding=%s", bl_dtype_table[node->rounding].text);
         break;
+    case BL_OP_ROUND_GROUPS:
+        (void)fputs(node->is_rotated ? " rotated" : "", stream);
+        break;
+    case BL_OP_QUANTIZED_MATMUL:
+        (void)fprintf(stream, " k=%" PRId64 " bits=%d", node->quantized.k, node->quantized.bits);
+        break;
     case BL_OP_REQUIRE:
         (void)fprintf(stream, " \"%s\"", node->message);
         break;

@@ -1,5 +1,6 @@
 /* The rules that every graph keeps. Each function returns the rule that is broken, or NULL. */
 #include "ir/graph/builder.h"
+#include "ir/graph/quantized.h"
 
 static bool contains(const bl_graph *graph, const bl_node *node, size_t before) {
     return node != NULL && (size_t)node->id < before && graph->nodes.items[node->id] == node;
@@ -156,6 +157,27 @@ const char *bl_check_dequantizing_matmul(bl_shapes *shapes, const bl_node *node,
     return agrees ? NULL : "its shapes do not agree";
 }
 
+static const char *check_rounding(bl_shapes *shapes, const bl_node *node) {
+    const bl_shape *shape = &node->shape;
+    bool agrees = node->dtype == BL_INT16 && node->operands[0]->dtype == BL_FLOAT32 && shape->rank == 2 &&
+                  bl_shape_same(shapes, shape, &node->operands[0]->shape) &&
+                  bl_size_is_constant(shape->sizes[1]) && shape->sizes[1]->value % BL_GROUP_SIZE == 0;
+    return agrees ? NULL : "it does not round whole groups of float32";
+}
+
+static const char *check_quantized_matmul(bl_shapes *shapes, const bl_node *node) {
+    const bl_node *input = node->operands[0], *weights = node->operands[1];
+    if (node->dtype != BL_FLOAT32 || input->dtype != BL_INT16 || weights->dtype != BL_INT32 ||
+        node->shape.rank != 2 || input->shape.rank != 2 || weights->shape.rank != 2)
+        return "an operand has the wrong dtype or rank";
+    int64_t k = node->quantized.k;
+    bool agrees = has_matrices(shapes, input, node, node->shape.sizes[0],
+                               bl_size_constant(shapes, bl_group_count(k) * BL_GROUP_SIZE)) &&
+                  has_matrices(shapes, weights, node, node->shape.sizes[1],
+                               bl_size_constant(shapes, bl_row_words(node->quantized.bits, k)));
+    return agrees ? NULL : "its shapes do not agree";
+}
+
 static const char *check_node(const bl_graph *graph, const bl_node *node, size_t index) {
     const char *broken = check_structure(graph, node, index);
     if (broken != NULL)
@@ -176,6 +198,10 @@ static const char *check_node(const bl_graph *graph, const bl_node *node, size_t
         return check_product(graph->shapes, node);
     case BL_OP_DEQUANTIZING_MATMUL:
         return bl_check_dequantizing_matmul(graph->shapes, node, node->operands);
+    case BL_OP_ROUND_GROUPS:
+        return check_rounding(graph->shapes, node);
+    case BL_OP_QUANTIZED_MATMUL:
+        return check_quantized_matmul(graph->shapes, node);
     case BL_OP_REQUIRE:
         return node->operands[0]->dtype == BL_BOOL ? NULL : "its condition is not bool";
     default:

@@ -55,6 +55,8 @@ static bool is_foldable(const bl_node *node) {
     case BL_OP_DEQUANTIZING_MATMUL:
     case BL_OP_CONVOLUTION:
     case BL_OP_ATTENTION:
+    case BL_OP_ROUND_GROUPS:
+    case BL_OP_QUANTIZED_MATMUL:
     case BL_OP_REQUIRE:
         return true;
     default:
@@ -163,6 +165,10 @@ static bool note_attributes(folder *pass, const bl_node *node, bl_node *header) 
         return note(pass, node->attention_flags);
     case BL_OP_DEQUANTIZING_MATMUL:
         return note(pass, node->rounding);
+    case BL_OP_ROUND_GROUPS:
+        return note(pass, node->is_rotated);
+    case BL_OP_QUANTIZED_MATMUL:
+        return note(pass, (uint64_t)node->quantized.k) && note(pass, (uint64_t)node->quantized.bits);
     default:
         return true;
     }

@@ -5,6 +5,7 @@
 
 #include "ir/graph/builder.h"
 #include "ir/graph/scalar.h"
+#include "runtime/reference/quantized.h"
 
 static bl_scalar load(const bl_dense *value, int64_t position) {
     return bl_scalar_load(value->dtype, value->elements, position);
@@ -313,6 +314,12 @@ bl_status bl_reference_compute(const bl_node *node, const bl_dense *const *opera
         return compute_dequantizing_product(node, operands, result, error);
     case BL_OP_CONVOLUTION:
         compute_convolution(&node->window, operands[0], operands[1], result);
+        return BL_OK;
+    case BL_OP_ROUND_GROUPS:
+        bl_reference_round_groups(node, operands[0], result);
+        return BL_OK;
+    case BL_OP_QUANTIZED_MATMUL:
+        bl_reference_quantized_matmul(node, operands[0], operands[1], result);
         return BL_OK;
     case BL_OP_REQUIRE:
         for (int64_t position = 0; position < operands[0]->count; position++)

@@ -191,9 +191,10 @@ static PyObject *to_argument(void *context, PyObject *leaf) {
     return make_value(writer->call->recording, traced, history);
 }
 
-PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords) {
+PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords,
+                        bool is_grad_enabled) {
     keywords = keywords != Py_None ? keywords : NULL;
-    if (!writer->call->is_differentiable || !bl_is_grad_enabled() ||
+    if (!writer->call->is_differentiable || !is_grad_enabled ||
         (bl_visit_leaves(arguments, requires_no_grad, NULL) &&
          bl_visit_leaves(keywords, requires_no_grad, NULL)))
         return Py_NewRef(Py_None);

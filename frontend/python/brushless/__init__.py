@@ -8,6 +8,7 @@ from brushless._compile import Unsupported, compile, declare_pure, disable, mark
 from brushless._export import export
 from brushless._native import graph_break, interpret, is_compiling, reset
 from brushless._native import version as __version__
+from brushless._quantized import quantize
 from brushless._report import explain, stats
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "interpret",
     "is_compiling",
     "mark_dynamic",
+    "quantize",
     "reset",
     "stats",
 ]

@@ -52,9 +52,36 @@ static LLVMValueRef emit_uint8_products(const bl_emitter *emitter, LLVMValueRef 
     return emit_lane_products(emitter, a, b, sum, BL_UINT8);
 }
 
-static void write_in_plain_ir(bl_gemm_format *format) {
+/* pmaddubsw. */
+static LLVMValueRef emit_saturated_pairs(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMTypeRef pairs = bl_type(emitter, BL_INT16, 2 * bl_lane_count(a));
+    a = LLVMBuildBitCast(builder, a, pairs, "");
+    b = LLVMBuildBitCast(builder, b, pairs, "");
+    LLVMValueRef products[2], down = bl_integer_like(a, 8);
+    for (int half = 0; half < 2; half++) {
+        LLVMValueRef up = bl_integer_like(a, 8L * half);
+        products[half] =
+            bl_int_multiply(emitter, LLVMBuildAShr(builder, LLVMBuildShl(builder, a, up, ""), down, ""),
+                            LLVMBuildLShr(builder, LLVMBuildShl(builder, b, up, ""), down, ""));
+    }
+    return bl_intrinsic(emitter, "llvm.sadd.sat", products, 2);
+}
+
+static LLVMValueRef emit_sums_of_pairs(const bl_emitter *emitter, LLVMValueRef pairs) {
+    LLVMTypeRef type = bl_type(emitter, BL_INT32, bl_lane_count(pairs) / 2);
+    return emit_int16_products(emitter, LLVMBuildBitCast(emitter->builder, pairs, type, ""),
+                               LLVMConstBitCast(bl_integer_like(pairs, 1), type), LLVMConstNull(type));
+}
+
+void write_in_plain_ir(bl_gemm_format *format) {
     format->features = NULL;
     format->runs_here = NULL;
+    if (format->scale_group != 0) {
+        format->multiply_add = format->centers_weights ? emit_int8_products : bl_emit_plain_byte_dot;
+        format->multiply_pairs = format->multiply_pairs != NULL ? emit_saturated_pairs : NULL;
+        format->add_pairs = emit_sums_of_pairs;
+    }
     if (format->kr == 1 || format->scale_group != 0)
         return;
     format->multiply_add = format->a == BL_BFLOAT16 ? emit_pair_products

@@ -9,6 +9,7 @@ enum { TARGET_COUNT = 4 };
 
 /* A target that this machine lacks lends its vectors and its table to the host's instructions. */
 const bl_target *target_numbered(int number);
+void write_in_plain_ir(bl_gemm_format *format);
 const bl_size *symbol(trial *test, int64_t hint, int64_t least);
 /* Compares the graph that has this one output. */
 void check(trial *test, bl_node *output);

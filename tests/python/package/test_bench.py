@@ -184,20 +184,22 @@ def test_models_are_judged_against_the_faster_runtime(openvino, misses):
 def whole_report(cpu):
     def result_of(workload):
         fields = {"peak_bytes": 1, "facts": {"code_bytes": 1}, "cold": Start(1, 0, True), "warm": Start(1, 0, True)}
-        return Result(workload, {name: steady(1, **fields) for name in records.ENGINES})
+        return Result(workload, {name: steady(1, **fields) for name in records.ENGINES}, records.Floor(1, 1, 1, 1))
 
     results = {
         name: list(map(result_of, sections.workloads_of(section, vars(workloads), 2)))
         for name, section in sections.SECTIONS.items()
     }
-    machine = dict.fromkeys(("threads", "target", "date", "torch", *records.RUNTIMES), "2") | {"CPU": cpu}
+    machine = dict.fromkeys(("threads", "target", "date", "torch", "llama-cpp-python", *records.RUNTIMES), "2") | {
+        "CPU": cpu
+    }
     return report.Report("", machine, results, {"jit_ns": 2, "closure_ns": 1})
 
 
 def test_every_section_is_reported_and_judged():
     whole = whole_report("")
     for name, section in sections.SECTIONS.items():
-        assert len(whole.results[name]) == len(section.workloads) * len(section.variants)
+        assert len(whole.results[name]) == section.size
         assert section.title in report.markdown(whole)
         assert targets.judge(whole, name)
     assert all(verdict.measured is not None for verdict in whole.verdicts())

@@ -131,8 +131,8 @@ def test_pickle_from_a_later_release_is_refused_clearly(monkeypatch):
         pickle.loads(saved)
 
 
-def test_exported_names_are_those_of_the_first_release():
-    names = "compile declare_pure disable explain export graph_break interpret is_compiling mark_dynamic reset stats"
+def test_exported_names_are_the_documented_ones():
+    names = "compile declare_pure disable explain export graph_break interpret is_compiling mark_dynamic quantize reset stats"
     public = {name for name in vars(brushless) if not name.startswith("_")}
     assert public == {"Unsupported", *names.split()} == set(brushless.__all__) - {"__version__"}
 

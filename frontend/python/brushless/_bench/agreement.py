@@ -32,10 +32,14 @@ def _difference(got: torch.Tensor, expected: torch.Tensor) -> float:
     return ((got - expected)[~is_same].abs().max() / largest).nan_to_num(math.inf, math.inf).item()
 
 
-def compare(got: list[torch.Tensor], expected: list[torch.Tensor]) -> tuple[float, bool]:
-    """The largest relative difference, and whether each result is within its dtype's tolerance."""
+def compare(
+    got: list[torch.Tensor], expected: list[torch.Tensor], tolerance: float | None = None
+) -> tuple[float, bool]:
+    """The largest relative difference, and whether each result is within the tolerance, or else its dtype's."""
     if len(got) != len(expected):
         return math.inf, False
     differences = list(map(_difference, got, expected))
-    allowed = [TOLERANCES.get(str(tensor.dtype.to_real()).removeprefix("torch."), 0.0) for tensor in expected]
+    allowed = [
+        tolerance or TOLERANCES.get(str(tensor.dtype.to_real()).removeprefix("torch."), 0.0) for tensor in expected
+    ]
     return max(differences, default=0.0), all(map(float.__le__, differences, allowed))

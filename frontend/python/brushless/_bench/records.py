@@ -13,6 +13,7 @@ TORCH_COMPILE = "torch.compile"
 TORCH_COMPILE_FROZEN = "torch.compile-frozen"
 ONNX_RUNTIME = "onnxruntime"
 OPENVINO = "openvino"
+LLAMA_CPP = "llama.cpp"
 BRUSHLESS = "brushless"
 BRUSHLESS_FROZEN = "brushless-frozen"
 BRUSHLESS_DYNAMIC = "brushless-dynamic"
@@ -21,10 +22,14 @@ BRUSHLESS_EXPORTED = "brushless-exported"
 # These run a model that was exported from torch.
 RUNTIMES = (ONNX_RUNTIME, OPENVINO)
 PEERS = (TORCH_COMPILE, TORCH_COMPILE_FROZEN, *RUNTIMES)
-ENGINES = (EAGER, *PEERS, BRUSHLESS, BRUSHLESS_FROZEN, BRUSHLESS_DYNAMIC, BRUSHLESS_EXPORTED)
+# llama.cpp runs only one kind of model.
+RIVALS = (EAGER, *PEERS, LLAMA_CPP)
+ENGINES = (*RIVALS, BRUSHLESS, BRUSHLESS_FROZEN, BRUSHLESS_DYNAMIC, BRUSHLESS_EXPORTED)
 
 # The largest difference from eager that still agrees, as a share of each result's largest element.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+# The same by a workload's bits: for brushless, and for a peer, which rounds the float weights in its own way.
+TOLERANCES_BY_BITS = {16: (5e-2, 0.1), 8: (5e-2, 0.15), 4: (5e-2, 0.7)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Workload:
     threads: int
     gradients: bool = False
     keywords: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # Each engine converts the float32 model in its own way: to 8 or 4 bits, or with 16 to bfloat16.
+    bits: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -125,11 +132,11 @@ class Result:
         start: Start | None = getattr(found, kind)
         return None if start is None else start.seconds
 
-    def fastest_peer(self, among: Sequence[str] = (EAGER, *PEERS)) -> str | None:
+    def fastest_peer(self, among: Sequence[str] = RIVALS) -> str | None:
         times = {peer: seconds for peer in among if (seconds := self.seconds(peer))}
         return min(times, key=times.__getitem__, default=None)
 
-    def speedup(self, engine: str, among: Sequence[str] = (EAGER, *PEERS)) -> ratios.Ratio | None:
+    def speedup(self, engine: str, among: Sequence[str] = RIVALS) -> ratios.Ratio | None:
         """In the steady state, against the fastest of these that ran."""
         peer = self.fastest_peer(among)
         if peer is None or not self.seconds(engine) or not self.engines[engine].turns:

@@ -68,7 +68,7 @@ def _count_work(eager: Engine) -> tuple[int, int]:
             result = func(*args, **kwargs or {})
             if not func.is_view:
                 # A look-up reads only a few rows of its table.
-                is_lookup = func.overloadpacket.__name__ in ("embedding", "index", "index_select", "gather")
+                is_lookup = func.overloadpacket.__name__ in ("embedding", "index", "index_select", "gather", "take")
                 for tensor in tensors_in((args[1:] if is_lookup else args, kwargs)):
                     if tensor.untyped_storage().data_ptr() not in made:
                         touch(tensor)

@@ -8,6 +8,7 @@ import pathlib
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,23 +18,33 @@ from brushless._bench.engines import CannotRun, Engine, FlatResults
 from brushless._spec import Program
 
 
+def make_once(folder: pathlib.Path, write: Callable[[pathlib.Path], None]) -> None:
+    """The folder is renamed when whole, so that an interrupted export is never loaded."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as draft, warnings.catch_warnings(action="ignore"):
+            write(pathlib.Path(draft))
+            os.rename(draft, folder)
+
+
 class Runtime(Engine):
     """Exports the program into `folder`, unless an earlier run has, and loads it from there."""
 
-    def __init__(self, program: Program, folder: pathlib.Path) -> None:
+    def __init__(self, program: Program, folder: pathlib.Path, bits: int | None = None) -> None:
         self.library = self.import_library()
         module = FlatResults(program)
-        if not folder.exists():
+
+        def write(draft: pathlib.Path) -> None:
             scratch = tuple(argument.clone() for argument in program.arguments)
             versions = [argument._version for argument in scratch]
             module(*scratch)
             if versions != [argument._version for argument in scratch]:
                 raise CannotRun("an exported model cannot write to its inputs")
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            # Renamed when whole, so that an interrupted export is never loaded.
-            with tempfile.TemporaryDirectory(dir=folder.parent) as draft, warnings.catch_warnings(action="ignore"):
-                self.export(module, scratch, pathlib.Path(draft))
-                os.rename(draft, folder)
+            self.export(module, scratch, draft)
+            if bits is not None:
+                self.quantize(draft, bits)
+
+        make_once(folder, write)
         self.load(folder, [argument.detach().numpy() for argument in program.arguments])
 
     def import_library(self) -> Any:
@@ -41,6 +52,9 @@ class Runtime(Engine):
 
     def export(self, module: torch.nn.Module, arguments: tuple[torch.Tensor, ...], folder: pathlib.Path) -> None:
         raise NotImplementedError
+
+    def quantize(self, folder: pathlib.Path, bits: int) -> None:
+        raise CannotRun(f"it is not raced in {bits} bits")
 
     def load(self, folder: pathlib.Path, arrays: list[Any]) -> None:
         raise NotImplementedError
@@ -63,6 +77,18 @@ class OnnxRuntime(Runtime):
             torch.onnx.export(module, arguments, str(folder / "model.onnx"), input_names=names, dynamo=False)
         except RuntimeError:
             torch.onnx.export(module, arguments, str(folder / "model.onnx"), input_names=names, dynamo=True)
+
+    def quantize(self, folder: pathlib.Path, bits: int) -> None:
+        if bits != 8:
+            super().quantize(folder, bits)
+        # Its guide asks for this first. Fusing later, around quantized operators, would find less.
+        path = folder / "model.onnx"
+        importlib.import_module("onnxruntime.transformers.optimizer").optimize_model(str(path)).save_model_to_file(
+            str(path)
+        )
+        importlib.import_module("onnxruntime.quantization").quantize_dynamic(
+            path, path, extra_options={"DefaultTensorType": importlib.import_module("onnx").TensorProto.FLOAT}
+        )
 
     def load(self, folder: pathlib.Path, arrays: list[Any]) -> None:
         options = self.library.SessionOptions()

@@ -101,7 +101,7 @@ def memory(results: Sequence[Result]) -> str:
     return table(header, rows)
 
 
-def limits(results: Sequence[Result]) -> str:
+def limits(results: Sequence[Result], engines: Sequence[str] = ENGINES) -> str:
     rows = []
     # A busy machine only ever slows the probe, so its best rate is the truest.
     peak = max((result.floor.flops_per_second for result in results if result.floor), default=0)
@@ -110,9 +110,9 @@ def limits(results: Sequence[Result]) -> str:
             is_arithmetic = floor.limit == "FMA"
             rate = floor.flops_per_second if is_arithmetic else floor.bytes_per_second
             limit = f"{floor.limit}, {rate / 1e9:.0f} {'GFLOP/s' if is_arithmetic else 'GB/s'}"
-            shares = [f"{floor.seconds / own:.0%}" if (own := result.seconds(name)) else ABSENT for name in ENGINES]
+            shares = [f"{floor.seconds / own:.0%}" if (own := result.seconds(name)) else ABSENT for name in engines]
             rows.append([result.workload.name, limit, *shares])
-    return table(["workload", "limit", *ENGINES], rows) if rows else ""
+    return table(["workload", "limit", *engines], rows) if rows else ""
 
 
 def agreement(results: Sequence[Result]) -> str:

@@ -7,23 +7,41 @@ import json
 import pathlib
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+import brushless
 from brushless import _spec
 from brushless._bench import agreement, records, resources, timing
 from brushless._bench.engines import ENGINES, CannotRun, Engine
+from brushless._bench.llama_cpp_peer import LlamaCpp
 from brushless._bench.records import Job, Measurement, Result, Start, Workload
 from brushless._bench.runtimes import RUNTIMES
 
+_EXPORTERS: dict[str, Callable[..., Engine]] = {**RUNTIMES, records.LLAMA_CPP: LlamaCpp}
+
+
+def _build(name: str, workload: Workload) -> _spec.Program:
+    """Each engine has a program of its own, since a program may have state."""
+    program = _spec.build(workload.spec, **workload.keywords)
+    model: Any = program.target
+    if workload.bits is not None and name not in _EXPORTERS:
+        model.bfloat16() if workload.bits == 16 else brushless.quantize(model, workload.bits)
+    return program
+
 
 def _start(
-    name: str, program: _spec.Program, exports: str, import_seconds: float
+    name: str, program: _spec.Program, job: Job, import_seconds: float
 ) -> tuple[Engine, Start, list[torch.Tensor]]:
     grown_bytes = resources.watch_resident_memory()
     began = time.perf_counter()
-    engine = RUNTIMES[name](program, pathlib.Path(exports, name)) if name in RUNTIMES else ENGINES[name](program)
+    engine = (
+        _EXPORTERS[name](program, pathlib.Path(job.exports, name), job.workload.bits)
+        if name in _EXPORTERS
+        else ENGINES[name](program)
+    )
     with engine.starting():
         engine.call()
         first = engine.facts()
@@ -57,18 +75,18 @@ def measure(job: Job, import_seconds: float) -> Result:
     result = Result(workload)
     engines, outputs = {}, {}
     for name in names:
-        # Each engine has a program of its own, since a program may have state.
-        program = _spec.build(workload.spec, **workload.keywords)
+        program = _build(name, workload)
         with torch.set_grad_enabled(workload.gradients):
             try:
-                engines[name], start, outputs[name] = _start(name, program, job.exports, import_seconds)
+                engines[name], start, outputs[name] = _start(name, program, job, import_seconds)
                 result.engines[name] = Measurement(warm=start if name == names[0] else None)
             except Exception as error:
                 result.engines[name] = Measurement(failure=_describe(error))
     if records.EAGER in engines:
         for name, tensors in outputs.items():
             measurement = result.engines[name]
-            measurement.difference, measurement.agrees = agreement.compare(tensors, outputs[records.EAGER])
+            tolerance = records.TOLERANCES_BY_BITS[workload.bits][name in _EXPORTERS] if workload.bits else None
+            measurement.difference, measurement.agrees = agreement.compare(tensors, outputs[records.EAGER], tolerance)
         if job.rounds > 0:
             with torch.set_grad_enabled(workload.gradients):
                 _race(result, engines, job)

@@ -196,8 +196,16 @@ static bl_treatment treatment_of(const char *name, bl_treatment otherwise) {
     return number != NULL ? (bl_treatment)PyLong_AsLong(number) : otherwise;
 }
 
+const char *bl_after_known_namespace(const char *name) {
+    static const char *const spaces[] = {"aten", "brushless"};
+    size_t length = strcspn(name, ".");
+    for (size_t index = 0; index < BL_COUNT_OF(spaces); index++)
+        if (strlen(spaces[index]) == length && strncmp(name, spaces[index], length) == 0)
+            return name + length + (name[length] == '.');
+    return NULL;
+}
+
 bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capacity) {
-    static const char aten[] = "aten.";
     if (is_descriptor(callable)) {
         (void)snprintf(name, capacity, "%s", PyUnicode_AsUTF8(PyDescr_NAME(callable)));
         if ((PyObject *)PyDescr_TYPE(callable) == bl_torch.size_class)
@@ -215,9 +223,10 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
         (void)snprintf(name, capacity, "%s", function_name(callable));
     } else {
         name_registered(callable, name, capacity);
-        if (strncmp(name, aten, sizeof aten - 1) != 0)
+        const char *rest = bl_after_known_namespace(name);
+        if (rest == NULL)
             return treatment_of(name, BL_TREAT_IRREVERSIBLE);
-        memmove(name, name + sizeof aten - 1, strlen(name) - (sizeof aten - 1) + 1);
+        memmove(name, rest, strlen(rest) + 1);
         name[strcspn(name, ".")] = '\0';
         /* Without a name, nothing says what a host call would write. */
         if (name[0] == '\0')

@@ -46,5 +46,8 @@ int bl_callables_add(PyObject *callable, bl_torch_callable kind);
 const char *bl_next_name(const char *text, char *name, size_t capacity);
 /* Takes what bl_torch_classify calls an operator, or the descriptor of an attribute. Writes its name. */
 bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capacity);
+/* What follows "aten." or "brushless.", or either without its dot. NULL for any other namespace, whose
+ * operators might do anything. */
+const char *bl_after_known_namespace(const char *name);
 
 #endif

@@ -29,7 +29,8 @@ bool bl_tape_start(bl_tensor_recording *recording, const bl_thread_state *thread
 /* A proxy for an operand, with a history if the operand had one. */
 PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *operand);
 /* Before an operator is lowered: its arguments for the tape, None if it needs no entry, or NULL. */
-PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords);
+PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords,
+                        bool is_grad_enabled);
 bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, PyObject *result, bool is_view,
                  bool is_mutable);
 /* The history of a proxy. NULL if it has none, or a write to another view has changed it. */

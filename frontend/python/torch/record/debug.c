@@ -61,7 +61,8 @@ bl_comparison *bl_comparison_prepare(bl_tensor_recording *recording, const bl_te
     comparison->tolerance = 1e-3;
     for (size_t index = 0; index < graph->nodes.count; index++) {
         bl_dtype dtype = graph->nodes.items[index]->dtype;
-        if (dtype == BL_FLOAT16 || dtype == BL_BFLOAT16)
+        if (dtype == BL_FLOAT16 || dtype == BL_BFLOAT16 ||
+            graph->nodes.items[index]->op == BL_OP_ROUND_GROUPS)
             comparison->tolerance = 5e-2;
         comparison->has_floats |= bl_dtype_table[dtype].kind == BL_KIND_FLOAT;
     }

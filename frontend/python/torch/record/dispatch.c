@@ -325,7 +325,10 @@ static PyObject *record_operator(bl_replay_state *state, PyObject *function, con
     if (values == NULL || !convert_arguments(state, callee, arguments, keywords, values))
         return decline(state, callee, "an argument has no native form");
     bool cuts_history = strcmp(callee->name, "detach") == 0;
-    PyObject *entry = cuts_history ? Py_NewRef(Py_None) : bl_tape_begin(&state->tape, arguments, keywords);
+    /* The gradient of an operator of ours is an autograd.Function, which turns gradients off around it. */
+    bool is_grad_enabled = bl_is_grad_enabled() || strcmp(callee->space, "aten") != 0;
+    PyObject *entry =
+        cuts_history ? Py_NewRef(Py_None) : bl_tape_begin(&state->tape, arguments, keywords, is_grad_enabled);
     PyObject *result = entry != NULL ? lower(state, callee, values) : NULL;
     if (result != NULL && entry != Py_None &&
         !bl_tape_end(&state->tape, function, entry, result, callee->is_view, callee->is_mutable)) {
@@ -358,7 +361,7 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
         if (PyTuple_GET_ITEM(types, index) != bl_torch.proxy_class)
             return Py_NewRef(Py_NotImplemented);
     }
-    if (strcmp(callee->space, "aten") != 0)
+    if (bl_after_known_namespace(callee->space) == NULL)
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "");
     if (bl_is_overridden(callee->name))
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "its kernel is from torch.library");

@@ -37,7 +37,7 @@ START_TEST(matmuls_of_every_format) {
     trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
     bl_graph *graph = test.graph;
     int row_count = 1;
-    while (test.custom_target->formats[row_count].microkernels != NULL)
+    while (test.custom_target->formats[row_count].scale_group == 0)
         row_count++;
     const bl_gemm_format *format = &test.custom_target->formats[_i / TARGET_COUNT % row_count];
     int m = PICK(&source, 1, 2, 3, 5, 9, 64, 290), k = PICK(&source, 2, 30, 64, 130, 400);

@@ -1,0 +1,56 @@
+/* The GEMM of a quantized layer. Its weights are read as they are stored: a few rows multiply them packed,
+ * and many rows unpack KC groups of a panel first. */
+#ifndef BL_CODEGEN_GEMM_QUANTIZED_H
+#define BL_CODEGEN_GEMM_QUANTIZED_H
+
+#include "codegen/gemm/microkernels.h"
+#include "codegen/loops/planner.h"
+#include "ir/graph/quantized.h"
+
+enum {
+    /* The columns of a task: two stored panels, and one group for an epilogue that rounds its results. */
+    BL_QUANTIZED_NR = BL_GROUP_SIZE,
+    /* An unpacked group is these fields, each a word for every column. A step has a byte for each weight. */
+    BL_UNPACKED_SCALES = 0,
+    BL_UNPACKED_ZEROS,
+    BL_UNPACKED_STEPS,
+    BL_UNPACKED_GROUP_BYTES = (BL_UNPACKED_STEPS + BL_GROUP_SIZE / 4) * BL_QUANTIZED_NR * sizeof(int32_t),
+};
+
+/* The cache lines that cover one group of a stored panel, with its share of the header. */
+static inline int bl_lines_per_group(int bits) {
+    return BL_PANEL_ROWS * BL_GROUP_SIZE * bits / 8 / BL_LINE_BYTES + 1;
+}
+
+/* Some groups of a whole stored panel, into one half of the columns of unpacked groups. */
+#define BL_UNPACK_PARAMETERS(X)                                                                              \
+    X(BL_UNPACK_PANEL, POINTER)                                                                              \
+    X(BL_UNPACK_ALL_GROUPS, INTEGER)                                                                         \
+    X(BL_UNPACK_FIRST, INTEGER)                                                                              \
+    X(BL_UNPACK_COUNT, INTEGER)                                                                              \
+    X(BL_UNPACK_TARGET, POINTER)
+BL_DECLARE_PROTOTYPE(bl_unpack_prototype, BL_UNPACK_PARAMETERS);
+
+/* Multiplies M rows of rounded groups by B. For the tiles that is unpacked groups, and C has room for whole
+ * tiles. For the GEMV it is a whole stored panel. With each group, either prefetches some addresses that lie
+ * a gap apart, and then moves on by a step. */
+#define BL_QUANTIZED_PARAMETERS(X)                                                                           \
+    X(BL_QUANTIZED_A, POINTER)                                                                               \
+    X(BL_QUANTIZED_A_STRIDE, INTEGER)                                                                        \
+    X(BL_QUANTIZED_M, INTEGER)                                                                               \
+    X(BL_QUANTIZED_B, POINTER)                                                                               \
+    X(BL_QUANTIZED_GROUPS, INTEGER)                                                                          \
+    X(BL_QUANTIZED_C, POINTER)                                                                               \
+    X(BL_QUANTIZED_C_STRIDE, INTEGER)                                                                        \
+    X(BL_QUANTIZED_ACCUMULATES, INTEGER)                                                                     \
+    X(BL_QUANTIZED_PREFETCH, POINTER)                                                                        \
+    X(BL_QUANTIZED_PREFETCH_GAP, INTEGER)                                                                    \
+    X(BL_QUANTIZED_PREFETCH_STEP, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_quantized_prototype, BL_QUANTIZED_PARAMETERS);
+
+/* Fills in the stage's operands, loops and format. */
+void bl_place_quantized_operands(bl_schedule *schedule, bl_stage *stage, bl_node *node);
+void bl_plan_quantized_gemm(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
+void bl_emit_quantized_kernel(bl_emitter *emitter, const bl_kernel *kernel);
+
+#endif

@@ -1,0 +1,322 @@
+/* The microkernels of a quantized GEMM. ir/graph/quantized.h describes their operands.
+ *
+ * A lane is a column, and one step takes four elements along K, so a group is eight steps. Its integer sums
+ * are then added to float totals, which go on from C in each block along K. So a result has the
+ * same bits from the tiles and from the GEMV, whatever the blocking. */
+#include <stddef.h>
+
+#include "codegen/gemm/quantized.h"
+#include "codegen/loops/operations.h"
+
+enum { STEPS = BL_GROUP_SIZE / 4, MOST_VECTORS = 4, WORD_BYTES = BL_PANEL_ROWS * sizeof(int32_t) };
+
+/* One group of some columns: stored, or unpacked. */
+typedef struct columns {
+    bl_emitter *emitter;
+    const bl_gemm_format *format;
+    bl_lanes lanes;
+    int vectors;
+    LLVMValueRef start;              /* Of the stored panel, or of the unpacked group. */
+    LLVMValueRef group, group_count; /* NULL if it is unpacked. */
+} columns;
+
+static columns columns_of(bl_emitter *emitter, const bl_kernel *kernel, int width) {
+    bl_lanes lanes = bl_whole_vector(emitter, BL_INT32);
+    return (columns){emitter, bl_format_of(emitter, kernel), lanes, width / lanes.count, NULL, NULL, NULL};
+}
+
+static LLVMValueRef with_number(const bl_emitter *emitter, LLVMOpcode opcode, LLVMValueRef value,
+                                int64_t number) {
+    return LLVMBuildBinOp(emitter->builder, opcode, value, bl_integer_like(value, number), "");
+}
+
+LLVMValueRef bl_emit_plain_byte_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                    LLVMValueRef sum) {
+    for (int shift = 24; shift >= 0; shift -= 8) {
+        LLVMValueRef left = with_number(emitter, LLVMAShr, with_number(emitter, LLVMShl, a, shift), 24);
+        LLVMValueRef right = with_number(emitter, LLVMLShr, with_number(emitter, LLVMShl, b, shift), 24);
+        sum = bl_int_add(emitter, sum, bl_int_multiply(emitter, left, right));
+    }
+    return sum;
+}
+
+static LLVMValueRef load_stored(const columns *b, LLVMValueRef first_word, int word, int vector) {
+    bl_emitter *emitter = b->emitter;
+    LLVMValueRef words = bl_step_by(emitter, b->start, first_word, bl_int(emitter, WORD_BYTES));
+    return bl_load(emitter, BL_INT32,
+                   bl_vector_at(emitter, bl_field_address(emitter, words, (size_t)word * WORD_BYTES), vector),
+                   b->lanes);
+}
+
+/* Each row's header from this byte on, to the end of its word. */
+static LLVMValueRef load_header(const columns *b, LLVMValueRef byte, int vector) {
+    bl_emitter *emitter = b->emitter;
+    LLVMValueRef shift = with_number(emitter, LLVMShl, with_number(emitter, LLVMAnd, byte, 3), 3);
+    shift = bl_splat(emitter, LLVMBuildTrunc(emitter->builder, shift, emitter->module->int32, ""),
+                     b->lanes.count);
+    return LLVMBuildLShr(emitter->builder, load_stored(b, with_number(emitter, LLVMLShr, byte, 2), 0, vector),
+                         shift, "");
+}
+
+static LLVMValueRef unpacked_address(const columns *b, int field, int vector) {
+    return bl_vector_at(
+        b->emitter, bl_field_address(b->emitter, b->start, (size_t)field * BL_QUANTIZED_NR * sizeof(int32_t)),
+        vector);
+}
+
+static LLVMValueRef load_scales(const columns *b, int vector) {
+    bl_emitter *emitter = b->emitter;
+    if (b->group == NULL)
+        return bl_load(emitter, BL_FLOAT32, unpacked_address(b, BL_UNPACKED_SCALES, vector), b->lanes);
+    LLVMValueRef header = load_header(b, with_number(emitter, LLVMShl, b->group, 1), vector);
+    return LLVMBuildBitCast(emitter->builder, with_number(emitter, LLVMShl, header, 16),
+                            bl_type(emitter, BL_FLOAT32, b->lanes.count), "");
+}
+
+/* Negated. */
+static LLVMValueRef load_zeros(const columns *b, int vector) {
+    bl_emitter *emitter = b->emitter;
+    if (b->group == NULL)
+        return bl_load(emitter, BL_FLOAT32, unpacked_address(b, BL_UNPACKED_ZEROS, vector), b->lanes);
+    LLVMValueRef byte = bl_int_add(emitter, with_number(emitter, LLVMShl, b->group_count, 1), b->group);
+    LLVMValueRef zeros = bl_emit_cast(
+        emitter, with_number(emitter, LLVMAnd, load_header(b, byte, vector), 255), BL_INT32, BL_FLOAT32);
+    return LLVMBuildFMul(emitter->builder, zeros, bl_real_like(zeros, -1.0 / BL_ZERO_STEPS), "");
+}
+
+static LLVMValueRef load_step(const columns *b, int step, int vector) {
+    bl_emitter *emitter = b->emitter;
+    if (b->group == NULL)
+        return bl_load(emitter, BL_INT32, unpacked_address(b, BL_UNPACKED_STEPS + step, vector), b->lanes);
+    int bits = b->format->weight_bits;
+    LLVMValueRef header_bytes =
+        with_number(emitter, LLVMMul, b->group_count, bl_header_bytes_per_group(bits));
+    LLVMValueRef first =
+        bl_int_add(emitter, with_number(emitter, LLVMLShr, with_number(emitter, LLVMAdd, header_bytes, 3), 2),
+                   with_number(emitter, LLVMMul, b->group, BL_GROUP_SIZE * bits / 32));
+    if (bits == 8)
+        return with_number(emitter, LLVMXor, load_stored(b, first, step, vector),
+                           b->format->centers_weights ? 0x80808080 : 0);
+    LLVMValueRef word =
+        with_number(emitter, LLVMLShr, load_stored(b, first, step / 2, vector), step % 2 * 4L);
+    return with_number(emitter, LLVMAnd, word, 0x0f0f0f0f);
+}
+
+/* Some rows by the columns. */
+typedef struct tile {
+    columns b;
+    int rows;
+    LLVMValueRef inputs[BL_MOST_MR]; /* Each row's rounded group. */
+    /* Variables. */
+    LLVMValueRef next_inputs[BL_MOST_MR];
+    LLVMValueRef sums[BL_MOST_MR][MOST_VECTORS], totals[BL_MOST_MR][MOST_VECTORS];
+} tile;
+
+static LLVMValueRef broadcast_input(const tile *state, int row, bl_dtype dtype, size_t offset) {
+    bl_emitter *emitter = state->b.emitter;
+    LLVMValueRef address = bl_field_address(emitter, state->inputs[row], offset);
+    return bl_splat(emitter, bl_load(emitter, dtype, address, (bl_lanes){1, NULL}), state->b.lanes.count);
+}
+
+static bool sums_in_int16(const bl_gemm_format *format) {
+    return format->multiply_pairs != NULL && format->weight_bits == 4;
+}
+
+/* The two steps whose products the input's scale lets one int16 hold. At 4 bits it holds a whole group's. */
+static void take_two_steps(const tile *state, int first) {
+    bl_emitter *emitter = state->b.emitter;
+    const bl_gemm_format *format = state->b.format;
+    LLVMValueRef a[2], b[2][MOST_VECTORS];
+    for (int half = 0; half < 2; half++)
+        for (int vector = 0; vector < state->b.vectors; vector++)
+            b[half][vector] = load_step(&state->b, first + half * STEPS / 2, vector);
+    for (int row = 0; row < state->rows; row++) {
+        for (int half = 0; half < 2; half++)
+            a[half] = broadcast_input(state, row, BL_INT32, (first + half * STEPS / 2) * sizeof(int32_t));
+        for (int vector = 0; vector < state->b.vectors; vector++) {
+            LLVMValueRef sum = bl_get(emitter, state->sums[row][vector]);
+            if (format->multiply_pairs == NULL) {
+                for (int half = 0; half < 2; half++)
+                    sum = format->multiply_add(emitter, a[half], b[half][vector], sum);
+            } else {
+                LLVMValueRef term = bl_int_add(emitter, format->multiply_pairs(emitter, a[0], b[0][vector]),
+                                               format->multiply_pairs(emitter, a[1], b[1][vector]));
+                sum =
+                    bl_int_add(emitter, sum, sums_in_int16(format) ? term : format->add_pairs(emitter, term));
+            }
+            bl_set(emitter, state->sums[row][vector], sum);
+        }
+    }
+}
+
+static void add_to_totals(const tile *state, int vector) {
+    bl_emitter *emitter = state->b.emitter;
+    const bl_gemm_format *format = state->b.format;
+    LLVMValueRef scales = load_scales(&state->b, vector);
+    LLVMValueRef zeros = format->weight_bits == 4 ? load_zeros(&state->b, vector) : NULL;
+    for (int row = 0; row < state->rows; row++) {
+        LLVMValueRef sum = bl_get(emitter, state->sums[row][vector]);
+        if (sums_in_int16(format))
+            sum = format->add_pairs(emitter, sum);
+        /* These are small multiples of a sixteenth, so nothing is rounded yet. */
+        sum = bl_emit_cast(emitter, sum, BL_INT32, BL_FLOAT32);
+        if (zeros != NULL)
+            sum = bl_emit_multiply_add(
+                emitter, zeros, broadcast_input(state, row, BL_FLOAT32, offsetof(bl_rounded_group, sum)),
+                sum);
+        LLVMValueRef scale =
+            LLVMBuildFMul(emitter->builder, scales,
+                          broadcast_input(state, row, BL_FLOAT32, offsetof(bl_rounded_group, scale)), "");
+        LLVMValueRef total = state->totals[row][vector];
+        bl_set(emitter, total, bl_emit_multiply_add(emitter, sum, scale, bl_get(emitter, total)));
+    }
+}
+
+static void start_sums(tile *state) {
+    bl_emitter *emitter = state->b.emitter;
+    const bl_gemm_format *format = state->b.format;
+    int lanes = state->b.lanes.count;
+    LLVMValueRef start = LLVMConstNull(sums_in_int16(format) ? bl_type(emitter, BL_INT16, 2 * lanes)
+                                                             : bl_type(emitter, BL_INT32, lanes));
+    for (int row = 0; row < state->rows; row++) {
+        if (format->weight_bits == 8 && !format->centers_weights)
+            start = broadcast_input(state, row, BL_INT32, offsetof(bl_rounded_group, offset));
+        for (int vector = 0; vector < state->b.vectors; vector++)
+            state->sums[row][vector] = bl_variable(emitter, start);
+    }
+}
+
+/* In straight code LLVM would regroup the additions of a large tile, and run out of registers. */
+static void loop_over_steps(const tile *state) {
+    bl_emitter *emitter = state->b.emitter;
+    bl_loop steps = bl_loop_enter(emitter, bl_int(emitter, 0), bl_int(emitter, STEPS / 2));
+    tile moved = *state;
+    moved.b.start =
+        bl_step_by(emitter, state->b.start, steps.index, bl_int(emitter, BL_QUANTIZED_NR * sizeof(int32_t)));
+    for (int row = 0; row < state->rows; row++)
+        moved.inputs[row] = bl_element(emitter, BL_INT32, state->inputs[row], steps.index);
+    take_two_steps(&moved, 0);
+    bl_loop_end(emitter, &steps, bl_int(emitter, 1));
+}
+
+static void multiply_group(tile *state) {
+    bl_emitter *emitter = state->b.emitter;
+    for (int row = 0; row < state->rows; row++) {
+        state->inputs[row] = bl_get(emitter, state->next_inputs[row]);
+        bl_set(emitter, state->next_inputs[row],
+               bl_field_address(emitter, state->inputs[row], sizeof(bl_rounded_group)));
+    }
+    start_sums(state);
+    if (state->rows > 1)
+        loop_over_steps(state);
+    for (int first = 0; state->rows == 1 && first < STEPS / 2; first++)
+        take_two_steps(state, first);
+    for (int vector = 0; vector < state->b.vectors; vector++)
+        add_to_totals(state, vector);
+}
+
+static void move_totals(const tile *state, LLVMValueRef first_row, LLVMValueRef c, bool are_stored) {
+    bl_emitter *emitter = state->b.emitter;
+    LLVMValueRef stride = bl_parameter(emitter, BL_QUANTIZED_C_STRIDE);
+    c = bl_step_by(emitter, c, first_row, stride);
+    for (int row = 0; row < state->rows; row++, c = bl_advance(emitter, c, stride)) {
+        for (int vector = 0; vector < state->b.vectors; vector++) {
+            LLVMValueRef address = bl_vector_at(emitter, c, vector), total = state->totals[row][vector];
+            if (are_stored)
+                bl_store(emitter, BL_FLOAT32, address, bl_get(emitter, total), state->b.lanes);
+            else
+                bl_set(emitter, total, bl_load(emitter, BL_FLOAT32, address, state->b.lanes));
+        }
+    }
+}
+
+/* Rows past M repeat the last. */
+static void start_tile(tile *state, LLVMValueRef first_row, LLVMValueRef c) {
+    bl_emitter *emitter = state->b.emitter;
+    for (int row = 0; row < state->rows; row++) {
+        state->next_inputs[row] =
+            bl_variable(emitter, bl_step_by_clamped(emitter, bl_parameter(emitter, BL_QUANTIZED_A),
+                                                    bl_int_add(emitter, first_row, bl_int(emitter, row)),
+                                                    bl_parameter(emitter, BL_QUANTIZED_M),
+                                                    bl_parameter(emitter, BL_QUANTIZED_A_STRIDE)));
+        for (int vector = 0; vector < state->b.vectors; vector++)
+            state->totals[row][vector] =
+                bl_variable(emitter, LLVMConstNull(bl_type(emitter, BL_FLOAT32, state->b.lanes.count)));
+    }
+    LLVMBasicBlockRef pending = bl_if(
+        emitter, LLVMBuildIsNotNull(emitter->builder, bl_parameter(emitter, BL_QUANTIZED_ACCUMULATES), ""));
+    move_totals(state, first_row, c, false);
+    bl_end_if(emitter, pending);
+}
+
+/* Asks for `count` addresses that lie a gap apart, and moves on. */
+static void prefetch(const bl_emitter *emitter, LLVMValueRef cursor, int count) {
+    LLVMValueRef address = bl_get(emitter, cursor);
+    bl_set(emitter, cursor, bl_advance(emitter, address, bl_parameter(emitter, BL_QUANTIZED_PREFETCH_STEP)));
+    for (int index = 0; index < count; index++) {
+        bl_prefetch(emitter, address);
+        address = bl_advance(emitter, address, bl_parameter(emitter, BL_QUANTIZED_PREFETCH_GAP));
+    }
+}
+
+static void emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
+    const bl_gemm_format *format = bl_format_of(emitter, kernel);
+    tile state = {.b = columns_of(emitter, kernel, format->nr), .rows = format->mr};
+    LLVMValueRef zero = bl_int(emitter, 0);
+    LLVMValueRef upcoming = bl_variable(emitter, bl_parameter(emitter, BL_QUANTIZED_PREFETCH));
+    bl_loop across = bl_loop_enter(emitter, zero, bl_int(emitter, BL_QUANTIZED_NR));
+    LLVMValueRef panel = bl_element(emitter, BL_INT32, bl_parameter(emitter, BL_QUANTIZED_B), across.index);
+    bl_loop down = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_M));
+    LLVMValueRef c = bl_element(emitter, BL_FLOAT32, bl_parameter(emitter, BL_QUANTIZED_C), across.index);
+    start_tile(&state, down.index, c);
+    bl_loop groups = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_GROUPS));
+    state.b.start = bl_step_by(emitter, panel, groups.index, bl_int(emitter, BL_UNPACKED_GROUP_BYTES));
+    prefetch(emitter, upcoming, BL_QUANTIZED_NR / BL_PANEL_ROWS);
+    multiply_group(&state);
+    bl_loop_end(emitter, &groups, bl_int(emitter, 1));
+    move_totals(&state, down.index, c, true);
+    bl_loop_end(emitter, &down, bl_int(emitter, format->mr));
+    bl_loop_end(emitter, &across, bl_int(emitter, format->nr));
+}
+
+static void emit_gemv(bl_emitter *emitter, const bl_kernel *kernel) {
+    tile state = {.b = columns_of(emitter, kernel, BL_PANEL_ROWS), .rows = 1};
+    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
+    LLVMValueRef upcoming = bl_variable(emitter, bl_parameter(emitter, BL_QUANTIZED_PREFETCH));
+    bl_loop rows = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_M));
+    start_tile(&state, rows.index, bl_parameter(emitter, BL_QUANTIZED_C));
+    bl_loop groups = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_GROUPS));
+    state.b.start = bl_parameter(emitter, BL_QUANTIZED_B);
+    state.b.group = groups.index;
+    state.b.group_count = groups.end;
+    prefetch(emitter, upcoming, bl_lines_per_group(state.b.format->weight_bits));
+    multiply_group(&state);
+    bl_loop_end(emitter, &groups, one);
+    move_totals(&state, rows.index, bl_parameter(emitter, BL_QUANTIZED_C), true);
+    bl_loop_end(emitter, &rows, one);
+}
+
+static void emit_unpack(bl_emitter *emitter, const bl_kernel *kernel) {
+    columns source = columns_of(emitter, kernel, BL_PANEL_ROWS), target = source;
+    bl_loop groups = bl_loop_enter(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_UNPACK_COUNT));
+    source.start = bl_parameter(emitter, BL_UNPACK_PANEL);
+    source.group = bl_int_add(emitter, bl_parameter(emitter, BL_UNPACK_FIRST), groups.index);
+    source.group_count = bl_parameter(emitter, BL_UNPACK_ALL_GROUPS);
+    target.start = bl_step_by(emitter, bl_parameter(emitter, BL_UNPACK_TARGET), groups.index,
+                              bl_int(emitter, BL_UNPACKED_GROUP_BYTES));
+    for (int vector = 0; vector < source.vectors; vector++) {
+        bl_store(emitter, BL_FLOAT32, unpacked_address(&target, BL_UNPACKED_SCALES, vector),
+                 load_scales(&source, vector), source.lanes);
+        if (source.format->weight_bits == 4)
+            bl_store(emitter, BL_FLOAT32, unpacked_address(&target, BL_UNPACKED_ZEROS, vector),
+                     load_zeros(&source, vector), source.lanes);
+    }
+    for (int step = 0; step < STEPS; step++)
+        for (int vector = 0; vector < source.vectors; vector++)
+            bl_store(emitter, BL_INT32, unpacked_address(&target, BL_UNPACKED_STEPS + step, vector),
+                     load_step(&source, step, vector), source.lanes);
+    bl_loop_end(emitter, &groups, bl_int(emitter, 1));
+}
+
+const bl_gemm_microkernels bl_quantized_microkernels = {
+    .pack = emit_unpack, .tiles = emit_tiles, .dot = emit_gemv};

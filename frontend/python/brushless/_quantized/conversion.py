@@ -1,0 +1,110 @@
+"""Finds a model's layers, checks them all, and then quantizes one weight at a time."""
+
+import sys
+
+import torch
+from torch import nn
+from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
+
+from brushless._quantized.blocks import encode, runs_of_panels
+from brushless._quantized.weight import QuantizedMatrix, QuantizedWeight
+
+_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+_LARGEST_WEIGHT = 2.0**120  # A rotation adds up 32 of them.
+_FEWEST_WEIGHTS_FOR_PROGRESS = 100_000_000
+
+Layers = dict[str, nn.Module]  # By name. They share one weight.
+
+
+def _is_transposed(layer: nn.Module) -> bool:
+    """GPT-2's Conv1D is a linear layer whose weight is [inputs, outputs]."""
+    return any(kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.") for kind in type(layer).mro())
+
+
+def _can_quantize(layer: nn.Module) -> bool:
+    if isinstance(layer, nn.Embedding):
+        return layer.max_norm is None
+    # MultiheadAttention never calls the layer that it has of that class. It reads the weight.
+    return _is_transposed(layer) or isinstance(layer, nn.Linear) and type(layer) is not NonDynamicallyQuantizableLinear
+
+
+def _find_skipped(model: nn.Module, skip: list[str]) -> set[nn.Module]:
+    modules = dict(model.named_modules(remove_duplicate=False))
+    if unknown := [name for name in skip if name not in modules]:
+        raise ValueError(f"quantize() cannot skip {unknown[0]!r}: the model has no module of that name")
+    return {module for name in skip for module in modules[name].modules()}
+
+
+def _find_layers(model: nn.Module, skipped: set[nn.Module]) -> list[Layers]:
+    """A weight stays as it is unless all who hold it can be quantized, so that they stay tied."""
+    holders: dict[int, Layers] = {}
+    kept = set()
+    for name, module in model.named_modules():
+        for key, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
+            holders.setdefault(id(parameter), {})[name or type(model).__name__] = module
+            if key != "weight" or module in skipped or not _can_quantize(module):
+                kept.add(id(parameter))
+    return [layers for identity, layers in holders.items() if identity not in kept]
+
+
+def _first(layers: Layers) -> tuple[str, nn.Module, torch.Tensor]:
+    name, layer = next(iter(layers.items()))
+    return name, layer, layer.get_parameter("weight")
+
+
+def _check(layers: Layers) -> None:
+    name, _, weight = _first(layers)
+    if type(weight) is not nn.Parameter or weight.layout != torch.strided or weight.dim() != 2:
+        raise TypeError(f"quantize() needs a plain matrix, and the weight of {name} is a {type(weight).__name__}")
+    if weight.dtype not in _DTYPES:
+        raise TypeError(f"quantize() takes float32, bfloat16 or float16, and the weight of {name} is {weight.dtype}")
+    if not (weight.is_cpu or weight.is_meta):
+        raise ValueError(f"quantize() is for the CPU, and the weight of {name} is on {weight.device}")
+    if weight.is_cpu and weight.numel():
+        largest = torch.stack(torch.aminmax(weight)).abs().max().item()
+        if not largest < _LARGEST_WEIGHT:
+            raise ValueError(f"quantize() needs finite weights below 1e36, and that of {name} holds {largest}")
+
+
+def _replace(layers: Layers, bits: int) -> None:
+    _, layer, weight = _first(layers)
+    matrix = QuantizedMatrix(weight, bits, _is_transposed(layer)).train(layer.training)
+    if not weight.is_meta:
+        for rows, words in runs_of_panels(matrix.blocks, matrix.width):
+            words.copy_(encode((weight.T if matrix.is_transposed else weight)[rows], bits).view(words.shape))
+    stand_in = QuantizedWeight.of(matrix)
+    for layer in layers.values():
+        del layer.weight
+        layer.weight, layer.weight_quantized = stand_in, matrix
+
+
+def _show_progress(before: int, done: int, total: int) -> None:
+    """A terminal gets one line that counts up, and a log ten lines."""
+    is_terminal = sys.stderr.isatty()
+    if is_terminal or before * 10 // total < done * 10 // total:
+        end = "\r" if is_terminal and done < total else "\n"
+        print(f"Quantizing {total / 1e6:,.0f} million weights: {done * 100 // total}%", end=end, file=sys.stderr)
+
+
+def convert(model: nn.Module, bits: int, skip: list[str]) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"quantize() needs a module, not {type(model).__name__}")
+    if type(bits) is not int or bits not in (4, 8):
+        raise ValueError(f"quantize() takes bits=8 or bits=4, not bits={bits!r}")
+    with torch.inference_mode(False), torch.no_grad():
+        skipped = _find_skipped(model, skip)
+        found = _find_layers(model, skipped)
+        for name, module in model.named_modules():
+            if isinstance(module, QuantizedMatrix) and module.bits != bits and module not in skipped:
+                raise ValueError(f"{name} has {module.bits} bits already. Skip it, or start from the float model")
+        for layers in found:
+            _check(layers)
+        sizes = [_first(layers)[2].numel() for layers in found]
+        done, total = 0, sum(sizes)
+        for layers, size in zip(found, sizes, strict=True):
+            shows_progress = total >= _FEWEST_WEIGHTS_FOR_PROGRESS and not _first(layers)[2].is_meta
+            if size:
+                _replace(layers, bits)
+            if shows_progress:
+                _show_progress(done, done + size, total)
+            done += size

@@ -1,0 +1,157 @@
+"""Quantized layers: close to the float ones, and compiled to what their own eager run gives."""
+
+import copy
+import math
+
+import brushless
+import pytest
+import torch
+import transformers
+from bridge_helpers import computed_by_torch
+from torch import nn
+
+ERRORS = {8: 0.02, 4: 0.12}
+both_widths = pytest.mark.parametrize("bits", ERRORS)
+
+
+def distance(got, wanted):
+    return ((got.double() - wanted.double()).norm() / wanted.double().norm()).item()
+
+
+def quantized(model, bits=8):
+    return brushless.quantize(copy.deepcopy(model), bits)
+
+
+def assert_native(compiled, *arguments):
+    compiled(*arguments)
+    assert not computed_by_torch(compiled, *arguments), brushless.explain(compiled)
+
+
+@both_widths
+@pytest.mark.parametrize(("inputs", "outputs"), [(256, 48), (100, 37), (7, 3)])
+@torch.no_grad()
+def test_any_width_and_any_number_of_rows(bits, inputs, outputs):
+    exact = nn.Sequential(nn.Embedding(41, inputs), nn.Linear(inputs, outputs))
+    model = quantized(exact, bits)
+    compiled = brushless.compile(model, fullgraph=True, dynamic=True)
+    assert distance(model(torch.arange(41)), exact(torch.arange(41))) < ERRORS[bits]
+    for rows in 2, 3, 4, 5, 8, 33:
+        indices = torch.randint(41, (rows,))
+        assert distance(compiled(indices), model(indices)) < 1e-6
+    assert_native(compiled, indices)
+    assert compiled(indices[:0]).shape == (0, outputs)
+
+
+@both_widths
+@torch.no_grad()
+def test_a_row_has_the_same_bits_in_any_batch(bits):
+    layer = quantized(nn.Linear(1100, 40), bits)
+    compiled, rows = brushless.compile(layer, dynamic=True), torch.randn(70, 1100)
+    compiled(rows), compiled(rows[:1])
+    alone = compiled(rows[:1])
+    rows[1] *= 1e30
+    rows[2, 9], rows[3, 1099], rows[4], rows[5] = math.nan, -math.inf, 0, 1e-42
+    for run in compiled, layer:
+        result = run(rows)
+        assert result[2:4].isnan().all() and result[[0, 1]].isfinite().all()
+        assert torch.equal(result[4:6], layer.bias.expand(2, -1))
+    assert all(torch.equal(compiled(rows[:count])[:1], alone) for count in (2, 4, 5, 70))
+
+
+@torch.no_grad()
+def test_an_outlier_spares_its_neighbours():
+    exact, rows = nn.Linear(256, 256, bias=False), torch.randn(8, 256)
+    exact.weight[:, 7], rows[:, 7] = 0, 30
+    assert distance(quantized(exact)(rows), exact(rows)) < 0.03
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@torch.no_grad()
+def test_half_precision_models(dtype):
+    exact = nn.Sequential(nn.Embedding(20, 64), nn.Linear(64, 32)).to(dtype)
+    model, indices = quantized(exact), torch.arange(20)
+    compiled = brushless.compile(model, fullgraph=True)
+    assert_native(compiled, indices)
+    torch.testing.assert_close(compiled(indices), model(indices))
+    assert model(indices).dtype == model[1].weight.dtype == dtype
+    assert distance(model(indices), exact(indices)) < 0.03
+    assert compiled.float()(indices).dtype == torch.float32
+
+
+@torch.no_grad()
+def test_autocast_changes_no_integer():
+    model, indices = quantized(nn.Sequential(nn.Embedding(20, 64), nn.Linear(64, 32))), torch.arange(20)
+    wanted = model(indices)
+    with torch.autocast("cpu"):
+        assert torch.equal(model(indices), wanted)
+
+
+@pytest.mark.parametrize("index", [-1, 20])
+def test_an_index_out_of_range_raises(index):
+    compiled = brushless.compile(quantized(nn.Embedding(20, 64)))
+    assert_native(compiled, torch.tensor([19]))
+    with pytest.raises(IndexError, match="index out of range"):
+        compiled(torch.tensor([index]))
+
+
+def test_a_wrong_input_raises():
+    layer = quantized(nn.Linear(32, 8))
+    with pytest.raises(RuntimeError, match=r"with 32 inputs was given a tensor of \[2, 31\]"):
+        layer(torch.randn(2, 31))
+    with pytest.raises(RuntimeError, match="must be floats"):
+        layer(torch.ones(2, 32, dtype=torch.int64))
+
+
+@both_widths
+def test_gradients_reach_the_input_and_the_bias(bits):
+    layer = quantized(nn.Linear(70, 20), bits)
+    compiled = brushless.compile(layer, fullgraph=True)
+    rows, gradient = torch.randn(2, 3, 70, requires_grad=True), torch.randn(2, 3, 20)
+    for run in layer, compiled, compiled:
+        got = torch.autograd.grad(run(rows), (rows, layer.bias), gradient)
+        torch.testing.assert_close(got, (gradient @ layer.weight, gradient.sum((0, 1))))
+    assert_native(compiled, rows)
+
+
+@both_widths
+@torch.no_grad()
+def test_frozen_weights_are_never_stale(bits):
+    first, second = (quantized(nn.Linear(64, 32), bits) for _ in range(2))
+    compiled, rows = brushless.compile(first, freeze=True), torch.randn(6, 64)
+    assert_native(compiled, rows)
+    first.load_state_dict(second.state_dict())
+    torch.testing.assert_close(compiled(rows), second(rows))
+
+
+SIZES = {"vocab_size": 100, "hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
+DECODERS = {
+    "llama": transformers.LlamaConfig(**SIZES, intermediate_size=96, tie_word_embeddings=True),
+    "gpt2": transformers.GPT2Config(**SIZES, bos_token_id=0, eos_token_id=0),
+    # Its embedding is a subclass with a forward of its own.
+    "gemma": transformers.GemmaConfig(**SIZES, intermediate_size=96, num_key_value_heads=1, head_dim=32),
+}
+
+
+@pytest.mark.parametrize("name", DECODERS)
+@torch.no_grad()
+def test_decoders_are_quantized_whole_and_stay_tied(name):
+    exact = transformers.AutoModelForCausalLM.from_config(DECODERS[name]).eval()
+    model, tokens = quantized(exact), torch.randint(100, (2, 9))
+    assert model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    assert not [key for key, value in model.named_parameters() if value.is_floating_point() and value.dim() > 1]
+    compiled = brushless.compile(model, fullgraph=True)
+    assert_native(compiled, tokens)
+    assert distance(compiled(tokens).logits, model(tokens).logits) < 0.004
+    assert distance(compiled(tokens).logits, exact(tokens).logits) < 0.03
+
+
+@torch.no_grad()
+def test_code_that_reads_a_weight_gets_its_values():
+    """The encoder layer's fast path takes the weights of its linear layers, and T5 asks for one's dtype."""
+    exact, rows = nn.TransformerEncoderLayer(64, 2, 96, batch_first=True).eval(), torch.randn(2, 5, 64)
+    assert distance(quantized(exact)(rows), exact(rows)) < 0.02
+    config = transformers.T5Config(vocab_size=100, d_model=64, d_kv=32, d_ff=96, num_layers=1, num_heads=2)
+    exact, tokens = transformers.T5EncoderModel(config).eval(), torch.randint(100, (2, 9))
+    compiled = brushless.compile(quantized(exact), fullgraph=True)
+    assert_native(compiled, tokens)
+    assert distance(compiled(tokens)[0], exact(tokens)[0]) < 0.04
