@@ -295,7 +295,7 @@ bl_microkernel bl_plain_tiles(const bl_gemm_problem *problem) {
     /* In a narrow tile, the loop's own instructions would hold up the few multiply-adds of a step. */
     bool is_narrow = problem->vectors <= 2 || problem->mr < format->mr;
     /* LLVM reorders a long chain of integer additions, and then runs out of registers. */
-    bool adds_integers = !bl_dtype_is_float(format->accumulator) && format->features == NULL;
+    bool adds_integers = !bl_dtype_is_float(format->accumulator) && format->kr <= 2;
     return (bl_microkernel){
         .steps = is_narrow && !adds_integers ? 4 : 2, .chains = 1, .has_dense_panel = true};
 }

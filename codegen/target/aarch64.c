@@ -19,6 +19,7 @@ static LLVMValueRef emit_signed_dot(const bl_emitter *emitter, LLVMValueRef a, L
 
 static const bl_gemm_format formats[] = {
     BL_FMA_FORMATS(6, 64),
+    BL_INTEGER_FORMAT(BL_INT8, 4, 6, 16, emit_signed_dot, WITH_DOT_PRODUCT),
     BL_QUANTIZED_FORMAT(8, 4, 16, .multiply_add = emit_signed_dot, .centers_weights = true, WITH_DOT_PRODUCT),
     BL_QUANTIZED_FORMAT(4, 4, 16, .multiply_add = emit_signed_dot, WITH_DOT_PRODUCT),
     BL_QUANTIZED_FORMATS(2, 8, .multiply_add = bl_emit_plain_byte_dot),

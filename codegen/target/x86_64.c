@@ -66,6 +66,20 @@ static LLVMValueRef emit_byte_dot(const bl_emitter *emitter, LLVMValueRef a, LLV
     return call_by_width(emitter, names, BL_INT32, (LLVMValueRef[]){sum, b, a}, 3);
 }
 
+/* The same, with A unsigned. */
+static LLVMValueRef emit_unsigned_a_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                        LLVMValueRef sum) {
+    return emit_byte_dot(emitter, b, a, sum);
+}
+
+/* vpdpwssd. */
+static LLVMValueRef emit_fused_int16_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                         LLVMValueRef sum) {
+    static const char *const names[] = {"llvm.x86.avx512.vpdpwssd.128", "llvm.x86.avx512.vpdpwssd.256",
+                                        "llvm.x86.avx512.vpdpwssd.512"};
+    return call_by_width(emitter, names, BL_INT32, (LLVMValueRef[]){sum, a, b}, 3);
+}
+
 #define WITH_PAIRS .multiply_pairs = emit_byte_pairs, .add_pairs = emit_sums_of_pairs
 #define WITH_AVX_VNNI .features = "+avxvnni", .runs_here = bl_x86_supports_avx_vnni
 #define WITH_AVX512_VNNI                                                                                     \
@@ -83,6 +97,8 @@ static const bl_gemm_format avx512_formats[] = {
      .multiply_add = emit_bfloat16_dot,
      .microkernels = &bl_dot_product_microkernels},
     BL_FMA_FORMATS(6, 256),
+    BL_INTEGER_FORMAT(BL_UINT8, 4, 6, 64, emit_unsigned_a_dot, WITH_AVX512_VNNI),
+    BL_INTEGER_FORMAT(BL_INT16, 2, 6, 64, emit_fused_int16_dot, WITH_AVX512_VNNI),
     BL_INTEGER_FORMAT(BL_INT16, 2, 6, 64, emit_int16_dot),
     BL_QUANTIZED_FORMATS(6, 32, .multiply_add = emit_byte_dot, WITH_AVX512_VNNI),
     BL_QUANTIZED_FORMATS(6, 32, WITH_PAIRS),
@@ -90,6 +106,8 @@ static const bl_gemm_format avx512_formats[] = {
 };
 static const bl_gemm_format avx2_formats[] = {
     BL_FMA_FORMATS(6, 64),
+    BL_INTEGER_FORMAT(BL_UINT8, 4, 6, 16, emit_unsigned_a_dot, WITH_AVX_VNNI),
+    BL_INTEGER_FORMAT(BL_INT16, 2, 6, 16, emit_fused_int16_dot, WITH_AVX_VNNI),
     BL_INTEGER_FORMAT(BL_INT16, 2, 6, 16, emit_int16_dot),
     BL_QUANTIZED_FORMATS(5, 16, .multiply_add = emit_byte_dot, WITH_AVX_VNNI),
     BL_QUANTIZED_FORMATS(4, 16, WITH_PAIRS),

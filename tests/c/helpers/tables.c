@@ -2,7 +2,9 @@
 
 #include <check.h>
 
+#include "codegen/llvm/object.h"
 #include "codegen/loops/operations.h"
+#include "codegen/pipeline/emit.h"
 #include "codegen/target/targets.h"
 
 /* What vdpbf16ps computes, in plain IR. */
@@ -90,8 +92,6 @@ void write_in_plain_ir(bl_gemm_format *format) {
                                                     : emit_uint8_products;
 }
 
-enum { MOST_FORMATS = 32 };
-
 const bl_target *target_numbered(int number) {
     static const char *const names[TARGET_COUNT] = {"avx512", "avx2", "sse4", "neon"};
     static bl_target stand_ins[TARGET_COUNT];
@@ -111,6 +111,18 @@ const bl_target *target_numbered(int number) {
         write_in_plain_ir(&formats[number][row]);
     }
     return &stand_ins[number];
+}
+
+void expect_to_compile(const bl_target *target, const bl_kernel *kernel) {
+    bl_module module;
+    bl_object object;
+    bl_error error = {0};
+    ck_assert_int_eq(bl_module_create(&module, target, NULL), BL_OK);
+    bl_emit_kernel(&module, kernel, "microkernel");
+    ck_assert_msg(bl_module_compile(&module, BL_EFFORT_FULL, true, &object, &error) == BL_OK, "%s",
+                  error.message);
+    bl_free(object.bytes);
+    bl_module_destroy(&module);
 }
 
 const bl_size *symbol(trial *test, int64_t hint, int64_t least) {

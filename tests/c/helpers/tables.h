@@ -5,11 +5,13 @@
 #include "codegen/gemm/format.h"
 #include "tests/c/helpers/oracle.h"
 
-enum { TARGET_COUNT = 4 };
+enum { TARGET_COUNT = 4, MOST_FORMATS = 32 };
 
 /* A target that this machine lacks lends its vectors and its table to the host's instructions. */
 const bl_target *target_numbered(int number);
 void write_in_plain_ir(bl_gemm_format *format);
+/* Fails the test unless LLVM makes machine code of the kernel. */
+void expect_to_compile(const bl_target *target, const bl_kernel *kernel);
 const bl_size *symbol(trial *test, int64_t hint, int64_t least);
 /* Compares the graph that has this one output. */
 void check(trial *test, bl_node *output);

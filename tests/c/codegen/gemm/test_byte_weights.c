@@ -1,6 +1,7 @@
 /* Matmuls whose weights are bytes: dequantized as they are read, or multiplied as integers. */
-#include <math.h>
+#include <stdatomic.h>
 
+#include "codegen/target/targets.h"
 #include "ir/graph/scalar.h"
 #include "ir/graph/views.h"
 #include "tests/c/helpers/main.h"
@@ -161,13 +162,96 @@ START_TEST(integer_products_are_exact) {
 }
 END_TEST
 
+enum { MOST_INTEGER_ROWS = 3 };
+
+static bl_gemm_format watched;
+static atomic_bool was_used;
+
+static LLVMValueRef emit_watched_step(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                      LLVMValueRef sum) {
+    was_used = true;
+    return watched.multiply_add(emitter, a, b, sum);
+}
+
+/* The target with one of its integer rows alone, in plain IR if this machine cannot run it. NULL if it has no
+ * such row. */
+static const bl_target *with_integer_row(const bl_target *whole, int wanted) {
+    static bl_target target;
+    static bl_gemm_format formats[MOST_FORMATS];
+    int count = 0, seen = 0;
+    for (const bl_gemm_format *format = whole->formats; format->microkernels != NULL; format++) {
+        bool is_integer = format->microkernels == &bl_integer_microkernels;
+        if (is_integer && seen++ != wanted)
+            continue;
+        formats[count] = *format;
+        if (is_integer) {
+            if (format->runs_here != NULL && !format->runs_here())
+                write_in_plain_ir(&formats[count]);
+            watched = formats[count];
+            formats[count].multiply_add = emit_watched_step;
+        }
+        count++;
+    }
+    formats[count] = (bl_gemm_format){0};
+    target = *whole;
+    target.formats = formats;
+    return seen > wanted ? &target : NULL;
+}
+
+/* Symbolic rows take both the GEMV and the tiles. Every sum of the first trial is as large as it can be. */
+START_TEST(every_integer_row_is_exact) {
+    const bl_target *target = with_integer_row(target_numbered(_i % TARGET_COUNT), _i / TARGET_COUNT);
+    for (int round = 0; target != NULL && round < 2; round++) {
+        trial test = {.graph = new_graph(),
+                      .custom_target = target,
+                      .seed = _i,
+                      .element = round == 0 ? least_or_greatest : any_byte};
+        bl_graph *graph = test.graph;
+        const bl_size *k = number(graph, 1700);
+        bl_node *a = matrix_of(graph, watched.a == BL_INT16 ? BL_INT8 : watched.a,
+                               symbol(&test, 3 + 4 * round, 1), k, false);
+        bl_node *b = matrix_of(graph, BL_INT8, k, number(graph, 67), true);
+        check(&test,
+              bl_graph_matmul(graph, bl_graph_cast(graph, a, BL_INT32), bl_graph_cast(graph, b, BL_INT32)));
+        ck_assert(was_used);
+    }
+}
+END_TEST
+
+/* The rows that ran in plain IR above, with their real instructions. */
+START_TEST(every_integer_row_compiles_for_its_own_target) {
+    static const char *const names[TARGET_COUNT] = {"avx512", "avx2", "sse4", "neon"};
+    static bl_kernel kernel = {.dtype = BL_INT32};
+    const bl_target *target;
+    ck_assert_int_eq(bl_target_find(names[_i], &target, NULL), BL_OK);
+    for (const bl_gemm_format *format = target->formats; format->microkernels != NULL; format++) {
+        for (int is_gemv = 0; format->microkernels == &bl_integer_microkernels && is_gemv <= 1; is_gemv++) {
+            kernel.kind = is_gemv ? BL_MICROKERNEL_DOT : BL_MICROKERNEL_TILES;
+            int rows = is_gemv ? 1 : format->mr;
+            kernel.microkernel =
+                (bl_microkernel){.format = (int32_t)(format - target->formats),
+                                 .mr = format->mr,
+                                 .vectors = format->nr * (int)sizeof(int32_t) / target->vector_bytes,
+                                 .fewest_rows = rows,
+                                 .most_rows = rows,
+                                 .steps = 2,
+                                 .chains = 1,
+                                 .has_tail = true};
+            expect_to_compile(target, &kernel);
+        }
+    }
+}
+END_TEST
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("byte_weights");
     TCase *cases = tcase_create("byte_weights");
     tcase_add_loop_test(cases, weights_are_dequantized_inside_the_product, 0, scaled(24));
     tcase_add_loop_test(cases, one_row_meets_large_weights, 0, 2);
     tcase_add_loop_test(cases, weights_round_as_a_cast_does, 0, 4);
-    tcase_add_loop_test(cases, integer_products_are_exact, 0, scaled(16));
+    tcase_add_loop_test(cases, integer_products_are_exact, 0, scaled(12));
+    tcase_add_loop_test(cases, every_integer_row_is_exact, 0, MOST_INTEGER_ROWS * TARGET_COUNT);
+    tcase_add_loop_test(cases, every_integer_row_compiles_for_its_own_target, 0, TARGET_COUNT);
     suite_add_tcase(suite, cases);
     return suite;
 }

@@ -307,7 +307,7 @@ END_TEST
 Suite *test_suite(void) {
     Suite *suite = suite_create("gemm");
     TCase *cases = tcase_create("gemm");
-    tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(40));
+    tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(48));
     tcase_add_loop_test(cases, symbolic_rows_choose_between_gemv_and_tiles, 0, 2);
     tcase_add_loop_test(cases, many_rows_share_packed_panels, 0, 2);
     tcase_add_loop_test(cases, few_rows_meet_large_weights, 0, 2 * TARGET_COUNT);

@@ -1,15 +1,13 @@
 /* Quantized layers, on every quantized row of the microkernel tables. */
 #include <math.h>
 
-#include "codegen/llvm/object.h"
-#include "codegen/pipeline/emit.h"
 #include "codegen/target/targets.h"
 #include "ir/graph/quantized.h"
 #include "ir/graph/views.h"
 #include "tests/c/helpers/main.h"
 #include "tests/c/helpers/tables.h"
 
-enum { MOST_FORMATS = 32, MOST_QUANTIZED_ROWS = 4 };
+enum { MOST_QUANTIZED_ROWS = 4 };
 
 /* A target whose only quantized row is one of its own, in plain IR if this machine lacks what it needs. */
 static const bl_target *with_one_row(int number, int *bits) {
@@ -158,17 +156,9 @@ START_TEST(every_row_compiles_for_its_own_target) {
     ck_assert_int_eq(bl_target_find(names[_i], &target, NULL), BL_OK);
     for (int row = 0; target->formats[row].microkernels != NULL; row++) {
         for (size_t kind = 0; target->formats[row].scale_group != 0 && kind < BL_COUNT_OF(kinds); kind++) {
-            bl_module module;
-            bl_object object;
-            bl_error error = {0};
             kernel.kind = kinds[kind];
             kernel.microkernel.format = row;
-            ck_assert_int_eq(bl_module_create(&module, target, NULL), BL_OK);
-            bl_emit_kernel(&module, &kernel, "microkernel");
-            ck_assert_msg(bl_module_compile(&module, BL_EFFORT_FULL, true, &object, &error) == BL_OK, "%s",
-                          error.message);
-            bl_free(object.bytes);
-            bl_module_destroy(&module);
+            expect_to_compile(target, &kernel);
         }
     }
 }
