@@ -417,9 +417,11 @@ static void plan_gemv(bl_planner *planner, const bl_gemm_problem *problem, bl_ge
 /* Few rows stream the weights in the order that they lie. Many rows reuse A instead. */
 static int64_t choose_nc(const bl_planner *planner, const bl_gemm_problem *problem) {
     int64_t nc = planner->schedule->caches.level2_bytes / 4 / (problem->mc * lane_bytes(problem));
-    int64_t most = problem->mc <= FEW_ROWS + problem->mr ? FEW_ROWS_NC : MANY_ROWS_NC;
+    bool has_few_rows = problem->mc <= FEW_ROWS + problem->mr;
+    int64_t most = has_few_rows ? FEW_ROWS_NC : MANY_ROWS_NC;
+    /* Very few rows wait for memory, which serves long runs of B's rows best. */
     bool streams =
-        is_b_transposed(problem) || (problem->is_prepacked && problem->mc <= FEW_ROWS + problem->mr);
+        is_b_transposed(problem) || (has_few_rows && (problem->is_prepacked || problem->mc > FEW_ROWS / 2));
     if (streams && !bl_panels_fit_l2(planner, problem) && nc > most)
         nc = most;
     return bl_clamp(nc / problem->nr, 1, AXPY_NC) * problem->nr;

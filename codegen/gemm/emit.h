@@ -41,6 +41,7 @@ typedef struct bl_gemm_operands {
     LLVMValueRef next_b;       /* That of the next block. */
     LLVMValueRef first_column; /* Of these, in all of B. It may be NULL unless B is dequantized. */
     LLVMValueRef kept;         /* The first panel, if they are kept. */
+    bl_stored_rows results;    /* Where the epilogue will put C, if that is known. */
 } bl_gemm_operands;
 
 /* One trip of the loop over a kernel's tasks. A task is one panel for one block of rows, and a trip takes as

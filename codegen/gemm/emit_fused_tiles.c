@@ -17,10 +17,10 @@ void bl_emit_fused_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_
     bl_set(emitter, cursor, bl_advance(emitter, tile.panel, panel_stride));
     LLVMValueRef row = bl_int_add(emitter, trip->block.first_row, rows.index);
     LLVMValueRef column = bl_int_add(emitter, trip->block.first_column, columns.index);
-    if (kernel->contraction.prefetches_results)
-        bl_prefetch_epilogue_stores(emitter, &kernel->nest,
-                                    bl_int_add(emitter, row, bl_int(emitter, shape->mr)), column, shape->mr,
-                                    gemm->nr);
+    bl_stored_rows below = bl_find_stored_rows(emitter, &kernel->nest,
+                                               bl_int_add(emitter, row, bl_int(emitter, shape->mr)), column);
+    if (kernel->contraction.prefetches_results && below.first != NULL)
+        bl_prefetch_tile(emitter, kernel, below.first, below.stride, shape->mr);
     emit_tile(emitter, kernel, arguments, &tile);
     for (int vector = 0; vector < shape->vectors; vector++) {
         LLVMValueRef sums[BL_MOST_MR];

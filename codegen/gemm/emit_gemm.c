@@ -107,6 +107,21 @@ static void prefetch_a(bl_emitter *emitter, const bl_kernel *kernel, const bl_ge
                    bl_int_multiply(emitter, panel, tiles[BL_TILES_PREFETCH_LINES]));
 }
 
+/* The last block along K prefetches for the epilogue. */
+static void choose_results(bl_emitter *emitter, const bl_gemm_operands *operands, const bl_panel_block *block,
+                           LLVMValueRef *tiles) {
+    const bl_stored_rows *results = &operands->results;
+    tiles[BL_TILES_RESULTS] = tiles[BL_TILES_C];
+    tiles[BL_TILES_RESULT_STRIDE] = tiles[BL_TILES_C_STRIDE];
+    if (results->first == NULL)
+        return;
+    LLVMValueRef is_early = bl_int_less(emitter, bl_int_add(emitter, block->first_k, block->k), operands->k);
+    tiles[BL_TILES_RESULTS] =
+        bl_select(emitter, is_early, tiles[BL_TILES_C],
+                  bl_element(emitter, results->dtype, results->first, block->first_column));
+    tiles[BL_TILES_RESULT_STRIDE] = bl_select(emitter, is_early, tiles[BL_TILES_C_STRIDE], results->stride);
+}
+
 static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *gemm,
                               const bl_gemm_operands *operands) {
     LLVMValueRef zero = bl_int(emitter, 0), nr = bl_int(emitter, gemm->nr);
@@ -141,6 +156,7 @@ static void multiply_by_tiles(bl_emitter *emitter, const bl_kernel *kernel, cons
         bl_select(emitter, bl_int_less(emitter, nr, block.columns_left), beside, below);
     if (gemm->prefetches_a)
         prefetch_a(emitter, kernel, operands, &block, tiles);
+    choose_results(emitter, operands, &block, tiles);
     choose_panel(emitter, kernel, gemm, operands, &block, tiles);
     bl_call_microkernel(emitter, gemm->tiles, &bl_tiles_prototype, tiles);
     bl_loop_end(emitter, &columns, nr);
@@ -206,6 +222,8 @@ void bl_emit_gemm_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     if (bl_has_fused_tiles(kernel))
         finish_whole_tiles(emitter, kernel, &trip);
     pending = bl_if(emitter, LLVMBuildIsNotNull(emitter->builder, trip.block.row_count, ""));
+    trip.operands.results =
+        bl_find_stored_rows(emitter, &kernel->nest, trip.block.first_row, trip.block.first_column);
     bl_emit_gemm(emitter, kernel, &contraction->gemm, &trip.operands);
     bl_emit_epilogue(emitter, kernel, &trip.block);
     bl_end_if(emitter, pending);

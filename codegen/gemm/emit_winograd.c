@@ -113,6 +113,8 @@ static void multiply_points(bl_emitter *emitter, const bl_contraction *contracti
         [BL_TILES_TAP_STRIDE] = zero,
         [BL_TILES_UNPACKED] = LLVMConstNull(emitter->module->pointer),
     };
+    tiles[BL_TILES_RESULTS] = tiles[BL_TILES_C];
+    tiles[BL_TILES_RESULT_STRIDE] = row_bytes;
     if (winograd->transformed.is_argument) {
         tiles[BL_TILES_NEXT_PANEL] = bl_advance(emitter, tiles[BL_TILES_PANEL], b_stride);
         tiles[BL_TILES_PREFETCH_OFFSETS] = bl_kernel_address(emitter, winograd->prefetch_offsets);

@@ -59,3 +59,11 @@ LLVMValueRef bl_add_sums(const bl_emitter *emitter, LLVMValueRef left, LLVMValue
     bool is_integer = LLVMGetTypeKind(LLVMGetElementType(LLVMTypeOf(left))) == LLVMIntegerTypeKind;
     return LLVMBuildBinOp(emitter->builder, is_integer ? LLVMAdd : LLVMFAdd, left, right, "");
 }
+
+void bl_prefetch_tile(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef first,
+                      LLVMValueRef stride, int rows) {
+    int bytes = kernel->microkernel.vectors * emitter->module->target->vector_bytes;
+    for (int row = 0; row < rows; row++, first = bl_advance(emitter, first, stride))
+        for (int byte = 0; byte < bytes; byte += BL_LINE_BYTES)
+            bl_prefetch_for(emitter, bl_advance(emitter, first, bl_int(emitter, byte)), BL_WRITE_NEXT);
+}

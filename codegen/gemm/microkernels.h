@@ -18,7 +18,9 @@ enum {
  *
  * Tiles that pack may be given rows of B that are `unpacked`, a panel stride apart. The first tile then reads
  * those, and fills the panel for the rest, which hides the time that a copy would take. It needs at least MR
- * rows. */
+ * rows.
+ *
+ * Each tile prefetches its part of `results` for writing: C, or where the epilogue will put it. */
 #define BL_TILES_PARAMETERS(X)                                                                               \
     X(BL_TILES_A, POINTER)                                                                                   \
     X(BL_TILES_ROW_OFFSETS, POINTER)                                                                         \
@@ -35,7 +37,9 @@ enum {
     X(BL_TILES_PREFETCH_LINES, INTEGER)                                                                      \
     X(BL_TILES_TAPS, INTEGER)                                                                                \
     X(BL_TILES_TAP_STRIDE, INTEGER)                                                                          \
-    X(BL_TILES_UNPACKED, POINTER)
+    X(BL_TILES_UNPACKED, POINTER)                                                                            \
+    X(BL_TILES_RESULTS, POINTER)                                                                             \
+    X(BL_TILES_RESULT_STRIDE, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_tiles_prototype, BL_TILES_PARAMETERS);
 
 /* Copies up to NR columns of B. The rest of the panel gets finite or repeated values, and so may the rows
@@ -160,6 +164,11 @@ typedef void bl_tile_emitter(bl_emitter *emitter, const bl_kernel *kernel, LLVMV
 bl_tile_emitter bl_emit_one_tile;
 
 /* What they share. */
+
+/* Claims the lines that a tile of `rows` rows will write. They may be in another core's cache, and stores
+ * alone would wait for a few at a time. */
+void bl_prefetch_tile(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef first,
+                      LLVMValueRef stride, int rows);
 
 /* Fills `arguments` with the parameters of the function that is being emitted. */
 void bl_take_parameters(const bl_emitter *emitter, LLVMValueRef *arguments);

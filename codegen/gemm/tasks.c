@@ -23,7 +23,7 @@ enum {
     MOST_SLIDING_WIDTH = 9, /* Its taps are unrolled. */
     WINOGRAD_ROWS = 102,
     KNOWN_WINOGRAD_ROWS = 30,
-    TRANSFORMING_ROWS = 5,       /* What it costs to transform a point of the filters. */
+    TRANSFORMING_ROWS = 4,       /* What it costs to transform a point of the filters. */
     FEWEST_UNSTALLED_TILES = 15, /* Fewer wait for transformed filters to come from memory. */
     MOST_LARGE_TILE_WEIGHTS = 1 << 20,
     WINOGRAD_NC = 64,

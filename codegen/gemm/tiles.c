@@ -167,6 +167,10 @@ static void emit_tile(bl_emitter *emitter, const bl_kernel *kernel, int rows, LL
         bl_variable(emitter, bl_element(emitter, BL_INT64, arguments[BL_TILES_PREFETCH_OFFSETS], first_line));
     if (packs)
         state.unpacked = bl_variable(emitter, arguments[BL_TILES_UNPACKED]);
+    LLVMValueRef stride = arguments[BL_TILES_RESULT_STRIDE];
+    if (kernel->microkernel.most_rows == 0)
+        bl_prefetch_tile(emitter, kernel, bl_step_by(emitter, arguments[BL_TILES_RESULTS], first_row, stride),
+                         stride, rows);
     sum_tile(&state, arguments[BL_TILES_PANEL]);
     store_tile(&state);
 }

@@ -3,9 +3,12 @@
 #include "codegen/gemm/microkernels.h"
 #include "codegen/gemm/winograd.h"
 
+enum { FEWEST_TAP_CHANNELS = 64 };
+
 /* Some matrices of known weights, and the width of their panels. Strides count elements. */
 typedef struct packing {
     int64_t offset, count, depth, columns, matrix_stride, depth_stride, column_stride, width, element_bytes;
+    int64_t taps; /* With more than one, the depth goes from [channel][tap] to [tap][channel]. */
 } packing;
 
 /* A few columns at a time, since the lines of many could all fall in one set of the cache. */
@@ -15,7 +18,9 @@ static void pack_panel(const packing *part, const char *source, char *target, in
     for (int64_t first = 0; first < columns; first += run) {
         int64_t count = columns - first < run ? columns - first : run;
         for (int64_t step = 0; step < part->depth; step++) {
-            char *to = target + (step * part->width + first) * bytes;
+            int64_t row =
+                part->taps > 1 ? step % part->taps * (part->depth / part->taps) + step / part->taps : step;
+            char *to = target + (row * part->width + first) * bytes;
             const char *from = source + (step * part->depth_stride + first * part->column_stride) * bytes;
             int64_t stride = part->column_stride * bytes;
             for (int64_t column = 0; bytes == sizeof(float) && column < count; column++)
@@ -65,7 +70,11 @@ void bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem) {
                     strides[rank]->value,
                     strides[rank + 1]->value,
                     width,
-                    bl_dtype_table[source->dtype].bytes};
+                    bl_dtype_table[source->dtype].bytes,
+                    1};
+    /* Tiles are quicker on one tap's long run of channels than on short runs of each. */
+    if (problem->taps > 1 && problem->segment / problem->taps >= FEWEST_TAP_CHANNELS)
+        part.taps = problem->taps;
     int64_t elements = part.count * bl_round_up(part.columns, width) * part.depth;
     bl_buffer *packed = bl_derive_buffer(planner->schedule, source, source->dtype, elements, pack_matrices,
                                          &part, sizeof part);
@@ -78,6 +87,10 @@ void bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem) {
     strides[rank] = bl_number(algebra, width);
     strides[rank + 1] = algebra->one;
     problem->is_prepacked = true;
+    if (part.taps > 1) {
+        problem->segment /= part.taps;
+        problem->taps = 1;
+    }
 }
 
 /* Strides count elements. */

@@ -16,7 +16,7 @@ typedef struct bl_emitter {
     LLVMValueRef arguments[BL_MAX_KERNEL_ARGUMENTS]; /* Those that have been loaded. */
 } bl_emitter;
 
-enum { BL_MOST_PARAMETERS = 16 };
+enum { BL_MOST_PARAMETERS = 18 };
 
 typedef enum bl_parameter_type {
     BL_NO_PARAMETER,

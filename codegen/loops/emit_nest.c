@@ -560,17 +560,18 @@ void bl_emit_epilogue_of_vectors(bl_emitter *emitter, const bl_nest *nest, LLVMV
     }
 }
 
-void bl_prefetch_epilogue_stores(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,
-                                 LLVMValueRef first_column, int rows, int columns) {
-    walker state = {.emitter = emitter, .nest = nest, .indices = {NULL, first_column}};
-    for (int index = 0; index < nest->value_count; index++) {
+bl_stored_rows bl_find_stored_rows(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef row,
+                                   LLVMValueRef column) {
+    walker state = {.emitter = emitter, .nest = nest, .indices = {row, column}};
+    for (int index = 0; nest->rank == 2 && index < nest->value_count; index++) {
         const bl_value *value = &nest->values[index];
-        for (int row = 0; value->op == BL_OP_UPDATE && row < rows; row++) {
-            state.indices[0] = bl_int_add(emitter, first_row, bl_int(emitter, row));
-            for (int byte = 0; byte < columns * bl_dtype_table[value->dtype].bytes; byte += BL_LINE_BYTES)
-                bl_prefetch_for(emitter,
-                                bl_advance(emitter, address_of(&state, value), bl_int(emitter, byte)),
-                                BL_WRITE_NEXT);
-        }
+        if (value->op != BL_OP_UPDATE || !bl_kernel_word_is(stride_of(&state, value), 1))
+            continue;
+        LLVMValueRef stride = bl_kernel_integer(emitter, nest->streams[value->access].strides[0]);
+        return (bl_stored_rows){
+            address_of(&state, value),
+            bl_int_multiply(emitter, stride, bl_int(emitter, bl_dtype_table[value->dtype].bytes)),
+            value->dtype};
     }
+    return (bl_stored_rows){0};
 }

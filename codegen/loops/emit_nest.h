@@ -17,9 +17,15 @@ void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_blo
  * given. */
 void bl_emit_epilogue_of_vectors(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,
                                  LLVMValueRef column, const LLVMValueRef *products, int count);
-/* For the same kind of nest: claims the lines that it will store for these results. They may be in another
- * core's cache, and stores alone would wait for a few at a time. */
-void bl_prefetch_epilogue_stores(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,
-                                 LLVMValueRef first_column, int rows, int columns);
+
+/* Dense rows that an epilogue writes. The stride counts bytes. */
+typedef struct bl_stored_rows {
+    LLVMValueRef first, stride;
+    bl_dtype dtype;
+} bl_stored_rows;
+/* Those of its first such store, from this row and column on. `first` is NULL if it has none, or has loops
+ * besides rows and columns. */
+bl_stored_rows bl_find_stored_rows(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef row,
+                                   LLVMValueRef column);
 
 #endif

@@ -247,6 +247,18 @@ START_TEST(short_sums_finish_in_registers) {
 }
 END_TEST
 
+/* Known filters of many channels are packed tap by tap. */
+START_TEST(known_filters_change_their_order) {
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(_i)};
+    bl_graph *graph = test.graph;
+    bl_window window = {{2, 1}, {1, 1}, {1, 1}, 1 + _i % 2};
+    bl_node *image = channels_last(graph, BL_FLOAT32, SHAPE(graph, 1, 67 * window.groups, 7, 5), false);
+    bl_node *filters = operand(graph, BL_FLOAT32, SHAPE(graph, 22, 67, 3, 2), true);
+    check(&test, bl_graph_convolution(graph, image, filters, &window));
+    ck_assert_int_eq(test.summary.kernel_count, 1);
+}
+END_TEST
+
 START_TEST(attention_on_every_table) {
     dice source = {_i};
     trial test = {.graph = new_graph(),
@@ -315,6 +327,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, narrow_results_of_wide_matrices_take_a_gemv, 0, 2);
     tcase_add_loop_test(cases, convolutions_by_every_method, 0, scaled(40));
     tcase_add_loop_test(cases, short_sums_finish_in_registers, 0, scaled(16));
+    tcase_add_loop_test(cases, known_filters_change_their_order, 0, TARGET_COUNT);
     tcase_add_loop_test(cases, attention_on_every_table, 0, scaled(12));
     tcase_add_loop_test(cases, bits_do_not_depend_on_the_thread_count, 0, 3);
     suite_add_tcase(suite, cases);
