@@ -51,6 +51,20 @@ void bl_workspace_return(void *memory) {
     bl_free(returned->allocation);
 }
 
+size_t bl_workspace_bytes(void) {
+    block *found[KEPT_BLOCKS];
+    size_t bytes = 0;
+    for (int index = 0; index < KEPT_BLOCKS; index++)
+        found[index] = atomic_exchange(&idle[index], NULL);
+    for (int index = 0; index < KEPT_BLOCKS; index++) {
+        if (found[index] == NULL)
+            continue;
+        bytes += found[index]->capacity;
+        bl_workspace_return(found[index] + 1);
+    }
+    return bytes;
+}
+
 size_t bl_workspace_trim(void) {
     size_t bytes = 0;
     for (int index = 0; index < KEPT_BLOCKS; index++) {

@@ -7,6 +7,8 @@
 /* Aligned to 64 bytes, or NULL. Any thread may call these. */
 void *bl_workspace_take(size_t bytes);
 void bl_workspace_return(void *memory);
+/* The size of the blocks that no run is using. */
+size_t bl_workspace_bytes(void);
 /* Frees the blocks that no run is using. Returns the sum of the most that was asked of each. */
 size_t bl_workspace_trim(void);
 

@@ -2,6 +2,7 @@
 
 import os
 
+import brushless
 import pytest
 import torch
 
@@ -11,6 +12,7 @@ os.environ.setdefault("BRUSHLESS_DEBUG", "1")
 @pytest.fixture(autouse=True)
 def seeded_and_tidy():
     torch.manual_seed(0)
+    brushless.reset()  # Tests that compile the same function would share its segments.
     yield
     left = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
     assert not left

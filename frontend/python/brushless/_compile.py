@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, cast, overloa
 
 from brushless import _native
 from brushless._modules import is_module, without_compilation, wrap_module
+from brushless._reuse import compile_with_reuse
 
 if TYPE_CHECKING:
     import torch
@@ -104,8 +105,16 @@ def compile(
         return model
     target = without_compilation(model)
     debug = os.environ.get("BRUSHLESS_DEBUG", "0") not in ("", "0")
-    compiled = _native.Compiled(target, fullgraph, None if dynamic is None else bool(dynamic), freeze, debug)
-    return wrap_module(compiled, compile_alike) if is_module(target) else _describe_as(compiled, target)
+    native_flags = bool(fullgraph), None if dynamic is None else bool(dynamic), bool(freeze), debug
+    if not is_module(target):
+        return _describe_as(compile_with_reuse(target, native_flags), target)
+    # A method such as `generate` branches on data, so `fullgraph` is for the module's own call.
+    compile_method = functools.partial(_compile_method, native_flags[1:])
+    return wrap_module(_native.Compiled(target, *native_flags), compile_alike, compile_method)
+
+
+def _compile_method(flags: tuple[bool | None, bool, bool], function: Callable[..., Any]) -> _native.Compiled:
+    return _native.Compiled(function, False, *flags)
 
 
 def _wrap_methods(target: object, names: tuple[str, ...], wrap: Callable[[Any], Any]) -> bool:

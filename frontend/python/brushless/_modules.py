@@ -6,11 +6,13 @@ import contextlib
 import copy
 import inspect
 import sys
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any, SupportsIndex
 
 from brushless import _native
+from brushless._methods import compile_on_demand, may_do_tensor_work
 
 
 class _Forward:
@@ -35,6 +37,31 @@ class _Forward:
         vars(wrapper)["forward"] = forward
 
 
+def _method_of(wrapper: WrappedModule, name: str, found: Any) -> Any:
+    """What the module has under this name, compiled if it is a method of a module that may do tensor work."""
+    if _native.is_compiling() or wrapper._brushless_compile_method is None or type(found) is not types.MethodType:
+        return found
+    function = found.__func__
+    if not is_module(found.__self__) or not may_do_tensor_work(name, function):
+        return found
+    methods = wrapper._brushless_methods
+    if function not in methods:
+        methods.setdefault(function, compile_on_demand(function, wrapper._brushless_compile_method(function)))
+    return types.MethodType(methods[function], found.__self__)
+
+
+class _Method:
+    """Stands for a method of the plain class. It runs on the wrapper, so `self(x)` is compiled in any case."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.owner, self.name = owner, name
+
+    def __get__(self, wrapper: WrappedModule | None, owner: Any) -> Any:
+        if wrapper is None:
+            return getattr(self.owner.__bases__[1], self.name)
+        return _method_of(wrapper, self.name, getattr(super(self.owner, wrapper), self.name))
+
+
 def _of_plain_module(name: str) -> property:
     return property(lambda wrapper: getattr(wrapper._orig_mod, name))
 
@@ -45,6 +72,8 @@ class WrappedModule:
     __call__: _native.Compiled | _native.Disabled
     _brushless_wrap: Callable[[Any], Any]  # disable, or compile with this module's options.
     _brushless_forward: tuple[Any, Any]  # The last `forward` that was read, and its wrapper.
+    _brushless_compile_method: Callable[[Any], _native.Compiled] | None  # None if the module is disabled.
+    _brushless_methods: dict[Any, Any]  # What stands for each function that has been read as a method.
 
     forward = _Forward()
     # Hooks are given the plain module, so that is the one to be listed.
@@ -72,10 +101,10 @@ class WrappedModule:
         return self._orig_mod.__class__
 
     def __getattr__(self, name: str) -> Any:
-        """The plain module may have slots, or have been given another class."""
+        """The plain module may have slots, have been given another class, or hand the name on, as PEFT's do."""
         if name == "__signature__":  # `inspect` cannot read one from the slot __call__.
             return inspect.signature(self._orig_mod)
-        return getattr(self._orig_mod, name)
+        return _method_of(self, name, getattr(self._orig_mod, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "_orig_mod":
@@ -120,8 +149,12 @@ def _subclass_of(plain: Any) -> type:
     subclass = _subclasses.get(id(plain))
     if subclass is None:
         # As a slot, __call__ is each instance's own, and a call reaches it with no Python frame between.
-        slots = ("__call__", "_brushless_wrap", "_brushless_forward")
+        slots = ("__call__", "_brushless_wrap", "_brushless_forward", "_brushless_compile_method", "_brushless_methods")
         namespace = {"__slots__": slots, "__module__": plain.__module__, "__doc__": plain.__doc__}
+        attributes = {name: value for base in reversed(plain.__mro__) for name, value in vars(base).items()}
+        for name, value in attributes.items():
+            if may_do_tensor_work(name, value) and name not in vars(WrappedModule):
+                namespace[name] = _Method()
         subclass = _subclasses[id(plain)] = type(plain)(plain.__name__, (WrappedModule, plain), namespace)
     return subclass
 
@@ -130,7 +163,11 @@ def is_module(target: object) -> bool:
     return "torch" in sys.modules and isinstance(target, sys.modules["torch"].nn.Module)
 
 
-def wrap_module(call: _native.Compiled | _native.Disabled, wrap: Callable[[Any], Any]) -> WrappedModule:
+def wrap_module(
+    call: _native.Compiled | _native.Disabled,
+    wrap: Callable[[Any], Any],
+    compile_method: Callable[[Any], _native.Compiled] | None = None,
+) -> WrappedModule:
     """`call` has the module as its target. `wrap` treats its copies and its `forward` in the same way."""
     module = call._target
     wrapper: WrappedModule = object.__new__(_subclass_of(module.__class__))
@@ -138,7 +175,18 @@ def wrap_module(call: _native.Compiled | _native.Disabled, wrap: Callable[[Any],
     object.__setattr__(wrapper, "__call__", call)
     object.__setattr__(wrapper, "_brushless_wrap", wrap)
     object.__setattr__(wrapper, "_brushless_forward", (None, None))
+    object.__setattr__(wrapper, "_brushless_compile_method", compile_method)
+    object.__setattr__(wrapper, "_brushless_methods", {})
     return wrapper
+
+
+def compiled_methods(wrapper: WrappedModule) -> list[_native.Compiled]:
+    """Those of its methods, `forward` among them, that have been read so far."""
+    found = [
+        wrapper._brushless_forward[1],
+        *(each._brushless_compiled for each in [*wrapper._brushless_methods.values()]),
+    ]
+    return [each for each in found if isinstance(each, _native.Compiled)]
 
 
 def without_compilation(target: Any) -> Any:

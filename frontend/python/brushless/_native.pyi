@@ -22,7 +22,7 @@ class Compiled:
     _journal: list[tuple[str, str, str, str, str, int, int]]
     def __new__(
         cls,
-        target: Callable[..., Any],
+        target: Callable[..., Any] | None,
         fullgraph: bool,
         dynamic: bool | None,
         freeze: bool,
@@ -30,6 +30,9 @@ class Compiled:
         *,
         compiles_nothing: bool = False,
     ) -> Compiled: ...
+    def _share_with(self, target: Callable[..., Any], /) -> Compiled:
+        """One that calls `target`, with this one's options, segments and statistics."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class Disabled:
@@ -72,6 +75,9 @@ def read_memory(buffer: bytearray, rounds: int, /) -> float:
 
 def release_arenas() -> int:
     """Frees the arenas that are kept between calls, and returns their size in bytes."""
+
+def arena_bytes() -> int:
+    """The size of the arenas that are kept between calls."""
 
 def frozen_bytes() -> int:
     """The size of the packed and folded weights that `freeze=True` holds."""

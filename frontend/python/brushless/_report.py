@@ -11,14 +11,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from brushless import _native
+from brushless._backend import graphs_of
 from brushless._compile import disable
-from brushless._text import as_written, duration, printable
+from brushless._modules import WrappedModule, compiled_methods
+from brushless._text import as_written, duration, printable, size
 
 if TYPE_CHECKING:
     from brushless._steps import Plan, Step
 
 LOGGER = logging.getLogger("brushless")
 _SLOWEST_SHOWN = 5
+_PATHS_SHOWN = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +64,15 @@ class Explanation:
     findings: tuple[Finding, ...]
     _name: str
     _plans: tuple[Plan, ...]
+    _run_seconds: float | None
+    held_bytes: int  # In packed weights and kept arenas, which all compiled functions share.
+
+    @property
+    def native_share(self) -> float | None:
+        """The part of `run`'s time that went to native kernels, from 0 to 1. None if nothing was timed."""
+        if not self._run_seconds:
+            return None
+        return min(sum(seconds for seconds, steps in self._costs() if steps[0].name != "host") / self._run_seconds, 1)
 
     def __repr__(self) -> str:
         totals = ", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in vars(self.stats).items())
@@ -68,7 +80,10 @@ class Explanation:
         if costs := self._costs():
             lines.append(f"time in kernels and host calls: {duration(sum(seconds for seconds, _ in costs))}")
             for seconds, steps in costs[:_SLOWEST_SHOWN]:
-                lines.append(f"{duration(seconds):>12}  {len(steps)} × {steps[0].name} {steps[0].loops}".rstrip())
+                kernel = f"{duration(seconds):>12}  {len(steps)} × {steps[0].name} {steps[0].loops}".rstrip()
+                lines.append(printable(kernel + _places(steps)))
+        if self.native_share is not None:
+            lines.append(f"native share of the time: {self.native_share:.0%}, memory held: {size(self.held_bytes)}")
         return "\n".join(lines)
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
@@ -90,15 +105,24 @@ class Explanation:
         return [(seconds[key], alike[key]) for key in sorted(seconds, key=seconds.__getitem__, reverse=True)]
 
 
-def _compiled_of(function: Callable[..., Any]) -> _native.Compiled:
+def _places(steps: list[Step]) -> str:
+    paths = list(dict.fromkeys(path for step in steps for path in step.modules))
+    more = f" and {len(paths) - _PATHS_SHOWN} more" if len(paths) > _PATHS_SHOWN else ""
+    return f" in {', '.join(paths[:_PATHS_SHOWN])}{more}" if paths else ""
+
+
+def _compiled_of(function: Callable[..., Any]) -> list[_native.Compiled]:
+    """For a module, its own call comes first, and then its methods."""
     found: object = function
     if callable(found) and not isinstance(found, (_native.Compiled, types.MethodType)):
         found = found.__call__
     if isinstance(found, types.MethodType):
-        found = found.__func__
-    if not isinstance(found, _native.Compiled):
-        raise TypeError(f"expected what brushless.compile() returned, not {type(function).__name__}")
-    return found
+        found = getattr(found.__func__, "_brushless_compiled", found.__func__)
+    if isinstance(found, _native.Compiled):
+        return [found, *compiled_methods(function)] if isinstance(function, WrappedModule) else [found]
+    if graphs := graphs_of(function):
+        return graphs
+    raise TypeError(f"expected what brushless.compile() returned, not {type(function).__name__}")
 
 
 def _finding(kind: str, reason: str, detail: str, advice: str, file: str, line: int, count: int) -> Finding:
@@ -115,8 +139,9 @@ def log_findings(function: _native.Compiled, first: int, fallback: int) -> None:
 
 
 def stats(function: Callable[..., Any], /) -> Stats:
-    """The counters of a compiled function or module."""
-    return Stats(**_compiled_of(function)._counters)
+    """The counters of a compiled function, or of a module with all its methods."""
+    counters = [each._counters for each in _compiled_of(function)]
+    return Stats(**{name: sum(each[name] for each in counters) for name in counters[0]})
 
 
 @disable
@@ -125,11 +150,14 @@ def explain(function: Callable[..., Any], /, *, run: Callable[[], object] | None
 
     run: code that uses the function, such as `lambda: fast(x)`. It is called 5 to 102 times, to time each kernel.
     """
-    from brushless._steps import plans_of
+    from brushless._steps import measure_plans
 
     compiled = _compiled_of(function)
     if run is not None and not callable(run):
         raise TypeError(f"explain() needs a function of no arguments for run, not {type(run).__name__}")
-    plans = plans_of(compiled, run)
-    name = getattr(compiled._target, "__qualname__", type(compiled._target).__qualname__)
-    return Explanation(stats(function), tuple(_finding(*row) for row in compiled._journal), str(name), plans)
+    plans, run_seconds = measure_plans(compiled, run)
+    # `run` may have been the first to call a method.
+    findings = tuple(_finding(*row) for each in _compiled_of(function) for row in each._journal)
+    name = getattr(compiled[0]._target, "__qualname__", type(compiled[0]._target).__qualname__)
+    held_bytes = _native.frozen_bytes() + _native.arena_bytes()
+    return Explanation(stats(function), findings, str(name), plans, run_seconds, held_bytes)

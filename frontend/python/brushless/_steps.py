@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from brushless import _native
 from brushless._text import as_written
@@ -36,6 +36,12 @@ class Step:
     sources: tuple[int, ...]
     seconds: float | None
 
+    @property
+    def modules(self) -> tuple[str, ...]:
+        """The paths of the submodules whose tensors it reads, such as `layers.0.mlp`."""
+        paths = (name.removeprefix("self.").rpartition(".")[0] for name in self.inputs if name.startswith("self."))
+        return tuple(dict.fromkeys(path for path in paths if path))
+
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -64,23 +70,34 @@ def _plan(notes: tuple[_native.Note, ...], runs: list[bytes], call_count: int) -
     return Plan(tuple(map(_step, notes, medians)), len(runs) / call_count)
 
 
-def _measure(run: Callable[[], object]) -> tuple[_native.Plans, int]:
-    count = 0
+def _measure(run: Callable[[], object]) -> tuple[_native.Plans, list[float]]:
+    seconds: list[float] = []
 
     def repeat() -> None:
-        nonlocal count
         deadline = time.perf_counter() + _BUDGET_SECONDS
-        while count < _FEWEST_CALLS or (count < _MOST_CALLS and time.perf_counter() < deadline):
+        while len(seconds) < _FEWEST_CALLS or (len(seconds) < _MOST_CALLS and time.perf_counter() < deadline):
+            start = time.perf_counter()
             run()
-            count += 1
+            seconds.append(time.perf_counter() - start)
 
     for _ in range(_WARM_UP_CALLS):
         run()
-    return _native.time_plans(repeat), count
+    return _native.time_plans(repeat), seconds
 
 
-def plans_of(compiled: _native.Compiled, run: Callable[[], object] | None) -> tuple[Plan, ...]:
-    """The plans that `run` uses, in the order of their first use, and then the function's other plans."""
-    timed, call_count = _measure(run) if run is not None else ({}, 0)
-    idle = [plan for serial, plan in sorted(compiled._plans.items()) if serial not in timed]
-    return tuple(_plan(notes, runs, call_count) for notes, runs in (*timed.values(), *idle) if notes)
+def measure_plans(
+    functions: Sequence[_native.Compiled], run: Callable[[], object] | None
+) -> tuple[tuple[Plan, ...], float | None]:
+    """The plans that `run` uses, in the order of their first use, and then the functions' other plans.
+
+    With them comes the median time of `run`.
+    """
+    timed, seconds = _measure(run) if run is not None else ({}, [])
+    known = {serial: plan for function in functions for serial, plan in function._plans.items()}
+    idle = [plan for serial, plan in sorted(known.items()) if serial not in timed]
+    plans = tuple(_plan(notes, runs, len(seconds)) for notes, runs in (*timed.values(), *idle) if notes)
+    return plans, statistics.median(seconds) if seconds else None
+
+
+def plans_of(functions: Sequence[_native.Compiled], run: Callable[[], object] | None) -> tuple[Plan, ...]:
+    return measure_plans(functions, run)[0]

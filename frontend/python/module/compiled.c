@@ -52,18 +52,42 @@ static bl_wrapper *create_wrapper(PyTypeObject *type, PyObject *target, vectorca
 static PyObject *call_compiled(PyObject *object, PyObject *const *arguments, size_t count,
                                PyObject *keyword_names) {
     bl_compiled *compiled = (bl_compiled *)object;
-    return bl_run_compiled(
-        compiled, &(bl_call){compiled->wrapper.target, arguments, PyVectorcall_NARGS(count), keyword_names});
+    return bl_run_compiled(compiled->owner, &(bl_call){compiled->wrapper.target, arguments,
+                                                       PyVectorcall_NARGS(count), keyword_names});
 }
 
-static PyObject *create_compiled(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+static bl_compiled *allocate_compiled(PyObject *target) {
+    bl_compiled *compiled = (bl_compiled *)create_wrapper(&bl_compiled_type, target, call_compiled);
+    if (compiled == NULL)
+        return NULL;
+    compiled->owner = compiled;
+    compiled->next = all_compiled;
+    if (all_compiled != NULL)
+        all_compiled->previous = compiled;
+    all_compiled = compiled;
+    return compiled;
+}
+
+static bl_compiled *owner_of(PyObject *compiled) {
+    return ((bl_compiled *)compiled)->owner;
+}
+
+/* A segment guards the function that it was entered through, so it is right for any target. */
+static PyObject *share_with(PyObject *object, PyObject *target) {
+    bl_compiled *compiled = allocate_compiled(target);
+    if (compiled != NULL)
+        compiled->owner = (bl_compiled *)Py_NewRef((PyObject *)owner_of(object));
+    return (PyObject *)compiled;
+}
+
+static PyObject *create_compiled(PyTypeObject *Py_UNUSED(type), PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"target", "fullgraph", "dynamic", "freeze", "debug", "compiles_nothing", NULL};
     PyObject *target, *dynamic;
     int fullgraph, freeze, debug, compiles_nothing = false;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpOpp|$p", names, &target, &fullgraph, &dynamic,
                                      &freeze, &debug, &compiles_nothing))
         return NULL;
-    bl_compiled *compiled = (bl_compiled *)create_wrapper(type, target, call_compiled);
+    bl_compiled *compiled = allocate_compiled(target);
     if (compiled == NULL)
         return NULL;
     compiled->options.fullgraph = fullgraph;
@@ -72,10 +96,6 @@ static PyObject *create_compiled(PyTypeObject *type, PyObject *arguments, PyObje
                                 : dynamic == Py_True ? BL_DYNAMIC_ALWAYS
                                                      : BL_DYNAMIC_NEVER;
     compiled->options.tensors = (bl_tensor_options){.freeze = freeze, .debug = debug};
-    compiled->next = all_compiled;
-    if (all_compiled != NULL)
-        all_compiled->previous = compiled;
-    all_compiled = compiled;
     return (PyObject *)compiled;
 }
 
@@ -86,6 +106,8 @@ static int traverse_compiled(PyObject *object, visitproc visit, void *arg) {
              position = position->next)
             for (int segment = 0; segment < position->segment_count; segment++)
                 Py_VISIT(((bl_python_segment *)position->segments[segment])->held);
+    if ((PyObject *)owner_of(object) != object)
+        Py_VISIT(owner_of(object));
     return traverse_wrapper(object, visit, arg);
 }
 
@@ -105,6 +127,8 @@ static void destroy_compiled(PyObject *object) {
     bl_cache_free(&compiled->cache);
     bl_journal_free(&compiled->journal);
     Py_CLEAR(compiled->last_keyword_names);
+    if (compiled->owner != compiled)
+        Py_DECREF(compiled->owner);
     destroy_wrapper(object);
 }
 
@@ -121,7 +145,7 @@ void bl_reset_compiled(void) {
 }
 
 static PyObject *get_counters(PyObject *object, void *Py_UNUSED(closure)) {
-    const bl_counters *counters = &((bl_compiled *)object)->journal.counters;
+    const bl_counters *counters = &owner_of(object)->journal.counters;
 #define FORMAT(name) "sL"
 #define ITEM(name) , #name, (long long)counters->name
     return Py_BuildValue("{" BL_COUNTERS(FORMAT) "}" BL_COUNTERS(ITEM));
@@ -136,7 +160,7 @@ static PyObject *get_journal(PyObject *object, void *Py_UNUSED(closure)) {
     static const char *const kinds[] = {
         [BL_HOST_CALL] = "host call",     [BL_SPLIT] = "split",       [BL_HOST_SPLIT] = "split",
         [BL_GRAPH_BREAK] = "graph break", [BL_FALLBACK] = "fallback", [BL_RETRACE] = "retrace"};
-    const bl_journal *journal = &((bl_compiled *)object)->journal;
+    const bl_journal *journal = &owner_of(object)->journal;
     PyObject *rows = PyList_New(0);
     for (size_t index = 0; rows != NULL && index < journal->entries.count; index++) {
         bl_journal_entry entry = journal->entries.items[index];
@@ -155,7 +179,7 @@ static PyObject *get_plans(PyObject *object, void *Py_UNUSED(closure)) {
     /* Describing allocates, and a collection could then run code that evicts segments. */
     int was_collecting = PyGC_Disable();
     PyObject *plans = PyDict_New();
-    const bl_map *positions = &((bl_compiled *)object)->cache.positions;
+    const bl_map *positions = &owner_of(object)->cache.positions;
     for (size_t index = 0; index < positions->capacity; index++) {
         for (const bl_position *position = positions->entries[index].value; position != NULL;
              position = position->next) {
@@ -173,7 +197,7 @@ static PyObject *get_plans(PyObject *object, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *get_options(PyObject *object, void *Py_UNUSED(closure)) {
-    const bl_options *options = &((bl_compiled *)object)->options;
+    const bl_options *options = &owner_of(object)->options;
     PyObject *dynamic = options->dynamic == BL_DYNAMIC_ON_CHANGE ? Py_None
                         : options->dynamic == BL_DYNAMIC_ALWAYS  ? Py_True
                                                                  : Py_False;
@@ -186,7 +210,10 @@ static PyObject *reduce(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     return function != NULL ? PyObject_CallOneArg(function, object) : NULL;
 }
 
-static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef disabled_methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef compiled_methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL},
+                                         {"_share_with", share_with, METH_O, NULL},
+                                         {NULL, NULL, 0, NULL}};
 static PyMemberDef members[] = {{"_target", T_OBJECT, offsetof(bl_wrapper, target), READONLY, NULL},
                                 {NULL, 0, 0, 0, NULL}};
 
@@ -209,7 +236,7 @@ static PyGetSetDef disabled_attributes[] = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,                        \
     .tp_vectorcall_offset = offsetof(bl_wrapper, vectorcall), .tp_call = PyVectorcall_Call,                  \
     .tp_dictoffset = offsetof(bl_wrapper, dict), .tp_weaklistoffset = offsetof(bl_wrapper, weak_references), \
-    .tp_descr_get = bind, .tp_repr = represent, .tp_methods = methods, .tp_members = members
+    .tp_descr_get = bind, .tp_repr = represent, .tp_members = members
 
 PyTypeObject bl_compiled_type = {
     WRAPPER_SLOTS,
@@ -219,6 +246,7 @@ PyTypeObject bl_compiled_type = {
     .tp_dealloc = destroy_compiled,
     .tp_traverse = traverse_compiled,
     .tp_clear = clear_compiled,
+    .tp_methods = compiled_methods,
     .tp_getset = compiled_attributes,
 };
 
@@ -243,5 +271,6 @@ PyTypeObject bl_disabled_type = {
     .tp_new = create_disabled,
     .tp_dealloc = destroy_wrapper,
     .tp_traverse = traverse_wrapper,
+    .tp_methods = disabled_methods,
     .tp_getset = disabled_attributes,
 };

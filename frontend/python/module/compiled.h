@@ -8,6 +8,8 @@
 
 typedef struct bl_compiled {
     bl_wrapper wrapper;
+    /* The one whose segments and statistics it uses: itself, or another that it holds. */
+    struct bl_compiled *owner;
     bl_options options;
     bl_cache cache;
     bl_journal journal;

@@ -99,6 +99,10 @@ static PyObject *release_arenas(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
     return PyLong_FromSize_t(bl_workspace_trim());
 }
 
+static PyObject *arena_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromSize_t(bl_workspace_bytes());
+}
+
 static PyObject *frozen_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     return PyLong_FromSize_t(bl_weight_store_bytes());
 }
@@ -120,6 +124,7 @@ PyMethodDef bl_machine_probes[] = {
     {"spin_multiply_adds", spin_multiply_adds, METH_VARARGS, NULL},
     {"read_memory", read_memory, METH_VARARGS, NULL},
     {"release_arenas", release_arenas, METH_NOARGS, NULL},
+    {"arena_bytes", arena_bytes, METH_NOARGS, NULL},
     {"frozen_bytes", frozen_bytes, METH_NOARGS, NULL},
     {"target_name", target_name, METH_NOARGS, NULL},
     {"cache_folder", cache_folder, METH_NOARGS, NULL},

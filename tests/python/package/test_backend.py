@@ -91,3 +91,17 @@ def test_torch_compile_can_call_a_function_that_is_not_recorded_yet(is_module):
     stats = brushless.stats(inner)
     assert stats.traces == 1 and stats.kernels > 0 and stats.uncompiled_calls == 0
     assert len(graphs) == 2 or (is_module and torch.__version__ >= "2.14")
+
+
+def test_explain_takes_a_module_that_was_compiled_in_place(backend):
+    class Scaled(torch.nn.Module):
+        def forward(self, x):
+            return x * 2 + 1
+
+    model, values = Scaled(), torch.randn(3, 9)
+    model.compile(backend=backend)
+    model(values)
+    report = brushless.explain(model, run=lambda: model(values))
+    assert report.stats.kernels > 0 and report.native_share > 0
+    with pytest.raises(TypeError):
+        brushless.explain(Scaled())

@@ -143,7 +143,8 @@ bl_bytecode *bl_decode(PyCodeObject *code, PyObject *globals);
 /* The same, and NULL too if an extension has replaced what a call of this function does. */
 bl_bytecode *bl_decode_function(PyObject *function);
 
-/* False for torch, our polyfills and the standard library, whose lines a finding does not name. */
+/* False for torch, our polyfills and method wrappers, and the standard library, whose lines a finding does
+ * not name. */
 bool bl_is_users_module(PyObject *globals);
 
 /* Whatever is no Python function counts as the user's. */

@@ -253,7 +253,9 @@ static bool is_standard_library(PyObject *globals) {
 }
 
 bool bl_is_users_module(PyObject *globals) {
-    return code_kind_of(globals) == BL_USER_CODE && !is_standard_library(globals);
+    bool calls_methods =
+        strcmp(bl_text_of(PyDict_GetItemString(globals, "__name__")), "brushless._methods") == 0;
+    return code_kind_of(globals) == BL_USER_CODE && !is_standard_library(globals) && !calls_methods;
 }
 
 static bl_bytecode *decode(PyCodeObject *code, PyObject *globals) {

@@ -54,7 +54,7 @@
         COMPARISONS(owner, constants, .polyfill = ".containers:compare_sequences"),                          \
         RULE(owner ".index", constants, .polyfill = ".containers:index"),                                    \
         RULE(owner ".count", constants, .polyfill = ".containers:count"),                                    \
-        POLYFILL(owner ".__add__", ".containers:concatenate"),                                               \
+        RULE(owner ".__add__", concatenate, .polyfill = ".containers:concatenate"),                          \
         USAGE(owner ".__mul__", BL_USE_CONTAINER, BL_USE_VALUE),                                             \
         USAGE(owner ".__rmul__", BL_USE_CONTAINER, BL_USE_VALUE),                                            \
         POLYFILL(owner ".__repr__", ".text:sequence_repr")

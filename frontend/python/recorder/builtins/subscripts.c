@@ -103,6 +103,17 @@ BL_HANDLER(sequence_item) {
                      : bl_step_of(bl_call_run(call));
 }
 
+/* Results that a loop collects, as in `scores += (x,)`, would need a trace for each length. */
+BL_HANDLER(concatenate) {
+    PyObject *left = bl_call_takes(call, 2, 2) ? call->arguments[0] : Py_None;
+    bool has_items = (PyTuple_CheckExact(left) || PyList_CheckExact(left)) && Py_SIZE(left) > 0;
+    PyObject *last = has_items ? PySequence_Fast_GET_ITEM(left, Py_SIZE(left) - 1) : Py_None;
+    bool holds_results = bl_torch_is_tensor(last) || PyTuple_CheckExact(last);
+    return holds_results && bl_length_varies(recorder, left)
+               ? bl_split_at_call(recorder, call)
+               : bl_record_polyfill(recorder, call, rule->polyfill);
+}
+
 BL_HANDLER(sequence_write) {
     bool takes_slice = call->count == 3 && PySlice_Check(call->arguments[1]);
     return bl_record_usage(recorder, call,

@@ -10,6 +10,7 @@ BL_HANDLER(length);
 BL_HANDLER(length_slot);
 BL_HANDLER(contains); /* Reads `negates`. */
 BL_HANDLER(sequence_item);
+BL_HANDLER(concatenate);
 BL_HANDLER(sequence_write);
 BL_HANDLER(append);
 BL_HANDLER(set_contains);

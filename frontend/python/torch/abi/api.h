@@ -127,6 +127,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(profiler_globals, "torch.autograd.profiler", "__dict__")                                               \
     X(probes, "brushless._torch.probes", "")                                                                 \
     X(describe, "brushless._torch.proxy", "describe")                                                        \
+    X(take_along_dim, "brushless._torch.proxy", "take_along_dim")                                            \
     X(kernel_of, "brushless._torch.proxy", "kernel_of")                                                      \
     X(subscript, "brushless._torch.proxy", "subscript")                                                      \
     X(allow_lazy_clones, "brushless._torch.lazy_clone", "allow_lazy_clones")                                 \

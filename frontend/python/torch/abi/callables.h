@@ -22,6 +22,8 @@ typedef enum bl_treatment {
     BL_TREAT_LITERAL,
     BL_TREAT_ONE_HOT,
     BL_TREAT_QUANTILE,
+    BL_TREAT_TAKE_ALONG,
+    BL_TREAT_TOP_K,
     BL_TREAT_DROPOUT,
     BL_TREAT_SUBSCRIPT,
     BL_TREAT_PYTHON_KERNEL, /* An operator outside aten whose kernel is pure Python, and is replayed. */
