@@ -155,9 +155,13 @@ static bool bind_input(exit_builder *builder, const bl_input *input, bl_binding 
         binding->element_bytes = bl_dtype_table[input->storage->input->dtype].bytes;
         binding->is_written = bl_input_is_written(input);
     }
-    if (binding->is_written)
+    if (binding->is_written) {
+        /* A write moves a tensor that shared its memory with a lazy clone. */
+        char *data = input->replacement == NULL ? bl_impl_data(bl_impl(input->object), binding->element_bytes)
+                                                : input->begin;
         *final = (bl_final_contents){input->storage->contents,
-                                     copy_expected(builder, input->begin, input->end - input->begin)};
+                                     copy_expected(builder, data, input->end - input->begin)};
+    }
     if (input->replacement == NULL)
         return true;
     /* A source whose own data is set may have changed by then, so an alias is made of it beforehand. */
