@@ -127,6 +127,8 @@ HARD_LAYERS = (
     convolution((8, 384, 14, 14), 384, 3, padding=1, groups=384),
     convolution((1, 128, 56, 56), 128, 3, padding=1, groups=32),
     convolution((4, 64, 28, 28), 64, 3, padding=1, groups=32, last=True),
+    convolution((1, 128, 56, 56), 64, 3, padding=1, groups=32, last=True),
+    convolution((1, 96, 56, 56), 96, 7, padding=3, groups=96),
     convolution((1, 64, 28, 28), 64, 3, padding=1, dtype=torch.bfloat16),
     matmul(512, 512, 512, "AtB"),
     matmul(384, 1024, 1536, "AtB"),

@@ -8,6 +8,7 @@ enum {
     FEWEST_DEPTHWISE_FILTERS = 8,
     MOST_DEPTHWISE_GROUP_CHANNELS = 8,
     MOST_DEPTHWISE_GROUP_FILTERS = 32,
+    MOST_CHANNELS_PER_FILTER = 4,
     /* The microkernel takes the channels of one tap at a time, and a panel holds at least 16 of every tap. */
     FEWEST_INDIRECT_CHANNELS = 8,
     MOST_INDIRECT_TAPS = 27,
@@ -36,10 +37,10 @@ static bool suits_winograd(const bl_node *node) {
     return tiles >= FEWEST_WINOGRAD_TILES && 2 * pixels > 5 * tiles;
 }
 
-/* Whole groups must fill a panel, and their channels must fit in one vector. */
+/* Whole groups must fill a panel, and the channels of a vector's groups must fit in a few vectors. */
 static bool has_small_groups(const bl_node *node, int64_t channels, int64_t filters) {
     return node->window.groups > 1 && filters * node->window.groups >= FEWEST_DEPTHWISE_FILTERS &&
-           channels <= filters && channels <= MOST_DEPTHWISE_GROUP_CHANNELS &&
+           channels <= MOST_CHANNELS_PER_FILTER * filters && channels <= MOST_DEPTHWISE_GROUP_CHANNELS &&
            filters <= MOST_DEPTHWISE_GROUP_FILTERS && (channels & (channels - 1)) == 0 &&
            (filters & (filters - 1)) == 0;
 }

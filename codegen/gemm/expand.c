@@ -12,7 +12,9 @@ enum {
     FEWEST_TILED_COLUMNS = 4,
     FEWEST_GEMV_STEPS = 64,
     FEWEST_GEMV_COLUMNS = 256,
-    FEWEST_SWEPT_PIXELS = 24
+    FEWEST_SWEPT_PIXELS = 24,
+    FEWEST_RAGGED_PIXELS = 96,
+    MOST_SWEPT_TAPS = 9,
 };
 
 static bl_node *sum_of_products(bl_graph *graph, bl_node *left, bl_node *right, unsigned axes,
@@ -192,9 +194,22 @@ static bool has_long_rows(const bl_node *node, const bl_node *image) {
            node->shape.sizes[last]->hint >= FEWEST_SWEPT_PIXELS && bl_is_likely_dense_along(image, last);
 }
 
+/* With one channel in a group, the microkernel is so quick that a large window, or the tails of short rows,
+ * cost loops more than the turning. */
+static bool suits_sweeping(const bl_node *node, const bl_node *filters) {
+    enum { USUAL_LANES = 8 };
+    int last = node->shape.rank - 1;
+    int64_t taps = 1, width = node->shape.sizes[last]->hint;
+    for (int axis = 2; axis <= last; axis++)
+        taps *= filters->shape.sizes[axis]->hint;
+    return last == 2 || filters->shape.sizes[1]->hint > 1 ||
+           (taps <= MOST_SWEPT_TAPS && (width % USUAL_LANES == 0 || width >= FEWEST_RAGGED_PIXELS));
+}
+
 bl_node *bl_expand_convolution(bl_graph *graph, const bl_node *node, bl_node **operands) {
     bl_convolution_method method = bl_choose_convolution_method(node);
-    if (method == BL_CONVOLVE_DEPTHWISE && has_long_rows(node, operands[0]))
+    if (method == BL_CONVOLVE_DEPTHWISE && has_long_rows(node, operands[0]) &&
+        suits_sweeping(node, operands[1]))
         method = BL_CONVOLVE_BY_LOOPS;
     bl_node header = *node;
     if (bl_pads_as_it_reads(method)) {

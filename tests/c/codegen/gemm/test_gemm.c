@@ -169,8 +169,8 @@ START_TEST(convolutions_by_every_method) {
         channels = filters = 1;
     } else if (method == SMALL_GROUPS) {
         groups = PICK(&source, 4, 5, 11);
-        filters = PICK(&source, 2, 4, 8, 32);
-        channels = 1 << roll(&source, 0, filters == 2 ? 1 : filters == 4 ? 2 : 3);
+        filters = groups > 8 ? PICK(&source, 1, 1, 2, 8) : PICK(&source, 2, 2, 4, 8, 32);
+        channels = 1 << roll(&source, 0, filters == 1 ? 2 : 3);
     } else if (method == WINOGRAD) {
         channels = PICK(&source, 32, 33, 150);
         filters = channels > 100 ? 32 : PICK(&source, 40, 70);
