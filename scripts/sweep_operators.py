@@ -234,7 +234,7 @@ def check_sample(operator, operation, recorded, compared, options, outcome):
         assert_same_call(compiled, function, copier(resized(compared, choose)), slack)
     if options.numbers and not UNCHECKED_MODES.search(operator.name):
         # A function of its own, since one that has raised may keep a split.
-        changing = brushless.compile(function)
+        changing = brushless.compile(as_function(operation))
         for arguments in with_other_number(compared, choose):
             assert_same_call(changing, function, copier(arguments), slack)
     if options.awkward and slack is not None:

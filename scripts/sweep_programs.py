@@ -133,14 +133,18 @@ class Program:
     def check(self):
         """Returns whether the program needed no help from torch."""
         namespace = {"torch": torch, "F": torch.nn.functional}
-        exec(self.source, namespace)
+        programs = []
+        # Two functions, since one would reuse its segments.
+        for _ in range(2):
+            exec(self.source, namespace)
+            programs.append(namespace["program"])
         brushless.reset()
         runs = [self.sizes, self.sizes]
         if self.dynamic or self.random.random() < 0.25:
             grown = [size + 2 * (size > 1) for size in self.sizes]
             runs += [grown, grown, [self.random.choice([0, *SIZES]) for _ in self.sizes]]
         # The first stays alive, so that the second finds its kernels loaded.
-        pair = [brushless.compile(namespace["program"], dynamic=self.dynamic) for _ in range(2)]
+        pair = [brushless.compile(program, dynamic=self.dynamic) for program in programs]
         native = self.compare(pair[0], namespace["program"], runs)
         with mock.patch.dict(os.environ, BRUSHLESS_FENCE="1"):
             assert self.compare(pair[1], namespace["program"], runs) == native

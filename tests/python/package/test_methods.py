@@ -113,6 +113,7 @@ def test_explain_gives_the_native_share_and_module_paths():
     assert " in encoder" in repr(report) and "memory held" in repr(report)
 
 
+@pytest.mark.skip_sanitized
 def test_generate_gives_eagers_tokens_and_settles():
     transformers = pytest.importorskip("transformers")
     sizes = {"vocab_size": 64, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
