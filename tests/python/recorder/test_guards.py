@@ -19,6 +19,7 @@ import unittest.mock
 import warnings
 
 import brushless
+import pytest
 import torch
 from harness import assert_compiled, like_eager, vector
 from torch import nn
@@ -613,3 +614,19 @@ def test_module_changes_between_calls(run):
         run(model, vector())
     run(model.double(), vector().double())
     run(model.train(), vector().double())
+
+
+@pytest.mark.parametrize(("written", "read"), [(0, 11), (11, 0), (5, 6)])
+def test_one_of_many_written_lists_becomes_another(written, read):
+    def function(values, lists):
+        for each in lists:
+            each.append(len(each))
+        return values + sum(map(len, lists))
+
+    compiled = brushless.compile(function)
+    for _ in range(3):
+        assert compiled(torch.zeros(1), [[] for _ in range(12)]).item() == 12
+    assert brushless.stats(compiled).traces == 1
+    lists = [[] for _ in range(12)]
+    lists[written] = lists[read]
+    assert compiled(torch.zeros(1), lists).item() == 14 and lists[read] == [0, 1]
