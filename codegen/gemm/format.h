@@ -36,9 +36,11 @@ typedef struct bl_gemm_format {
     /* A row with a scale group is for ir/graph/quantized.h, whose A is signed bytes and B unsigned ones. */
     int weight_bits;
     bool centers_weights; /* Its step takes B as signed too, so 128 is taken off each weight first. */
-    /* In place of a step: the products, added in neighbouring pairs into int16, and those into int32. */
+    /* In place of a step: the products, added in neighbouring pairs into int16, those into int32, and either
+     * to a sum. */
     LLVMValueRef (*multiply_pairs)(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b);
     LLVMValueRef (*add_pairs)(const bl_emitter *emitter, LLVMValueRef pairs);
+    LLVMValueRef (*accumulate)(const bl_emitter *emitter, LLVMValueRef sum, LLVMValueRef term);
 
     const bl_gemm_microkernels *microkernels; /* NULL ends the table. Earlier rows are preferred. */
 } bl_gemm_format;

@@ -141,8 +141,8 @@ static void take_two_steps(const tile *state, int first) {
             } else {
                 LLVMValueRef term = bl_int_add(emitter, format->multiply_pairs(emitter, a[0], b[0][vector]),
                                                format->multiply_pairs(emitter, a[1], b[1][vector]));
-                sum =
-                    bl_int_add(emitter, sum, sums_in_int16(format) ? term : format->add_pairs(emitter, term));
+                sum = format->accumulate(emitter, sum,
+                                         sums_in_int16(format) ? term : format->add_pairs(emitter, term));
             }
             bl_set(emitter, state->sums[row][vector], sum);
         }
@@ -168,7 +168,10 @@ static void add_to_totals(const tile *state, int vector) {
             LLVMBuildFMul(emitter->builder, scales,
                           broadcast_input(state, row, BL_FLOAT32, offsetof(bl_rounded_group, scale)), "");
         LLVMValueRef total = state->totals[row][vector];
-        bl_set(emitter, total, bl_emit_multiply_add(emitter, sum, scale, bl_get(emitter, total)));
+        LLVMValueRef old = bl_get(emitter, total);
+        /* The sums need the registers. LLVM folds this load, where it would not fold that of a spill. */
+        LLVMSetVolatile(old, 2 * state->rows * state->b.vectors >= emitter->module->target->vector_registers);
+        bl_set(emitter, total, bl_emit_multiply_add(emitter, sum, scale, old));
     }
 }
 
@@ -186,19 +189,6 @@ static void start_sums(tile *state) {
     }
 }
 
-/* In straight code LLVM would regroup the additions of a large tile, and run out of registers. */
-static void loop_over_steps(const tile *state) {
-    bl_emitter *emitter = state->b.emitter;
-    bl_loop steps = bl_loop_enter(emitter, bl_int(emitter, 0), bl_int(emitter, STEPS / 2));
-    tile moved = *state;
-    moved.b.start =
-        bl_step_by(emitter, state->b.start, steps.index, bl_int(emitter, BL_QUANTIZED_NR * sizeof(int32_t)));
-    for (int row = 0; row < state->rows; row++)
-        moved.inputs[row] = bl_element(emitter, BL_INT32, state->inputs[row], steps.index);
-    take_two_steps(&moved, 0);
-    bl_loop_end(emitter, &steps, bl_int(emitter, 1));
-}
-
 static void multiply_group(tile *state) {
     bl_emitter *emitter = state->b.emitter;
     for (int row = 0; row < state->rows; row++) {
@@ -207,9 +197,7 @@ static void multiply_group(tile *state) {
                bl_field_address(emitter, state->inputs[row], sizeof(bl_rounded_group)));
     }
     start_sums(state);
-    if (state->rows > 1)
-        loop_over_steps(state);
-    for (int first = 0; state->rows == 1 && first < STEPS / 2; first++)
+    for (int first = 0; first < STEPS / 2; first++)
         take_two_steps(state, first);
     for (int vector = 0; vector < state->b.vectors; vector++)
         add_to_totals(state, vector);

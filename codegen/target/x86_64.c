@@ -48,6 +48,16 @@ static LLVMValueRef emit_int16_pairs(const bl_emitter *emitter, LLVMValueRef a, 
     return call_by_width(emitter, names, BL_INT16, (LLVMValueRef[]){a, b}, 2);
 }
 
+/* An empty instruction pins the sum. LLVM would otherwise regroup a tile's additions, and run out of
+ * registers. */
+static LLVMValueRef emit_ordered_add(const bl_emitter *emitter, LLVMValueRef sum, LLVMValueRef term) {
+    static const char constraints[] = "=v,0";
+    LLVMTypeRef type = LLVMTypeOf(sum);
+    LLVMValueRef pin = LLVMGetInlineAsm(LLVMFunctionType(type, &type, 1, false), "", 0, constraints,
+                                        strlen(constraints), true, false, LLVMInlineAsmDialectATT, false);
+    return BL_CALL_ADDRESS(emitter, type, pin, bl_int_add(emitter, sum, term));
+}
+
 static LLVMValueRef emit_sums_of_pairs(const bl_emitter *emitter, LLVMValueRef pairs) {
     return emit_int16_pairs(emitter, pairs, bl_integer_like(pairs, 1));
 }
@@ -80,7 +90,8 @@ static LLVMValueRef emit_fused_int16_dot(const bl_emitter *emitter, LLVMValueRef
     return call_by_width(emitter, names, BL_INT32, (LLVMValueRef[]){sum, a, b}, 3);
 }
 
-#define WITH_PAIRS .multiply_pairs = emit_byte_pairs, .add_pairs = emit_sums_of_pairs
+#define WITH_PAIRS                                                                                           \
+    .multiply_pairs = emit_byte_pairs, .add_pairs = emit_sums_of_pairs, .accumulate = emit_ordered_add
 #define WITH_AVX_VNNI .features = "+avxvnni", .runs_here = bl_x86_supports_avx_vnni
 #define WITH_AVX512_VNNI                                                                                     \
     .features = "+avx512vnni,+evex512,-prefer-256-bit", .runs_here = bl_x86_supports_avx512_vnni

@@ -83,6 +83,7 @@ void write_in_plain_ir(bl_gemm_format *format) {
         format->multiply_add = format->centers_weights ? emit_int8_products : bl_emit_plain_byte_dot;
         format->multiply_pairs = format->multiply_pairs != NULL ? emit_saturated_pairs : NULL;
         format->add_pairs = emit_sums_of_pairs;
+        format->accumulate = bl_int_add;
     }
     if (format->kr == 1 || format->scale_group != 0)
         return;

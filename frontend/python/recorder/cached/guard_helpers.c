@@ -62,7 +62,8 @@ intptr_t bl_has_attributes(PyObject *object) {
     return dict != NULL && *dict != NULL && PyDict_GET_SIZE(*dict) > 0;
 }
 
-static bool repeats_a_leader(const intptr_t *kept, const int32_t *indices, intptr_t leading, intptr_t position) {
+static bool repeats_a_leader(const intptr_t *kept, const int32_t *indices, intptr_t leading,
+                             intptr_t position) {
     bool has_repeat = false;
     for (intptr_t first = 0; first < leading && first < position; first++)
         has_repeat |= kept[indices[first]] == kept[indices[position]];
@@ -79,7 +80,8 @@ intptr_t bl_are_distinct(const intptr_t *kept, const int32_t *indices, intptr_t 
         memset(marks, 0, sizeof marks);
     for (intptr_t position = 0; position < count; position++) {
         uint64_t hash = (uint64_t)kept[indices[position]] * UINT64_C(0x9e3779b97f4a7c15) >> (64 - HASH_BITS);
-        if ((!is_hashed || (marks[hash / 64] >> hash % 64 & 1)) && repeats_a_leader(kept, indices, leading, position))
+        if ((!is_hashed || (marks[hash / 64] >> hash % 64 & 1)) &&
+            repeats_a_leader(kept, indices, leading, position))
             return false;
         if (is_hashed && position < leading)
             marks[hash / 64] |= UINT64_C(1) << hash % 64;
