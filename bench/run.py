@@ -104,7 +104,7 @@ def measure(options, report, session):
 
     left_out = set(records.PEERS) - set(options.peers)
     if importlib.util.find_spec("llama_cpp") is None:
-        session.say("llama.cpp is left out. To race it: .venv/bin/pip install llama-cpp-python gguf")
+        session.say("llama.cpp is left out. To race it: .venv/bin/pip install llama-cpp-python")
         left_out.add(records.LLAMA_CPP)
 
     names = [name for name in SECTIONS if name in options.sections or ("core" in options.sections and name in CORE)]

@@ -1,7 +1,8 @@
-"""Embed sentences with a compiled MiniLM, print the nearest pairs, and compare with eager PyTorch."""
+"""Embed sentences with a compiled MiniLM, print the nearest pairs, and compare with eager PyTorch and with 8 bits."""
 
 import argparse
 import codecs
+import copy
 import pathlib
 import statistics
 import time
@@ -75,6 +76,7 @@ def main():
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     model = transformers.AutoModel.from_pretrained(options.model).eval()
     fast = brushless.compile(model, fullgraph=True)
+    small = brushless.compile(brushless.quantize(copy.deepcopy(model), bits=8), fullgraph=True)
     batches = [
         tokenizer(sentences[start : start + BATCH_SIZE], padding=True, truncation=True, return_tensors="pt")
         for start in range(0, len(sentences), BATCH_SIZE)
@@ -84,8 +86,9 @@ def main():
         first_call = seconds(fast, batches[0])
         embeddings = torch.cat([embed(fast, batch) for batch in batches])
         expected = torch.cat([embed(model, batch) for batch in batches])
-        rounds = [(seconds(model, batches[0]), seconds(fast, batches[0])) for _ in range(TIMED_ROUNDS)]
-    eager_time, compiled_time = map(statistics.median, zip(*rounds, strict=True))
+        cosines = (torch.cat([embed(small, batch) for batch in batches]) * expected).sum(1)
+        rounds = [[seconds(each, batches[0]) for each in (model, fast, small)] for _ in range(TIMED_ROUNDS)]
+    eager_time, compiled_time, small_time = map(statistics.median, zip(*rounds, strict=True))
 
     print(f"\nNearest pairs among {len(sentences)} sentences:")
     for similarity, first, second in nearest_pairs(embeddings, options.pairs):
@@ -98,6 +101,10 @@ def main():
     )
     print(f"Largest difference:  {(embeddings - expected).abs().max():.1e} from eager")
     print(f"Compiled to:         {stats.kernels} kernels, {stats.graph_breaks} graph breaks, {stats.host_ops} host ops")
+    print(
+        f"At 8 bits:           {small_time * 1e3:.1f} ms ({eager_time / small_time:.1f}x),"
+        f" with a cosine of at least {cosines.min():.4f} to eager's"
+    )
 
 
 if __name__ == "__main__":

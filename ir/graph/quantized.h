@@ -22,13 +22,15 @@
 
 enum {
     BL_GROUP_SIZE = 32,
-    BL_QUAD_LIMIT = 126, /* Before rounding, which can add a half to each of the four. */
     BL_MIDDLE_WEIGHT = 128,
     BL_ZERO_STEPS = 16,
     BL_PANEL_ROWS =
         16, /* This many rows of weights are interleaved, word by word. The last panel has the rest. */
 };
 
+/* What the largest quad adds up to before rounding, which can add a half to each of the four. With a whole
+ * number, the rows of a quantized embedding would often fall on ties, which a last bit then decides. */
+#define BL_QUAD_LIMIT 126.31831F
 /* Below this, a group rounds as if it were this large, so that the reciprocal of its scale is finite. */
 #define BL_LEAST_ROUNDED_BOUND 0x1p-100F
 

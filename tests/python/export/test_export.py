@@ -423,3 +423,14 @@ def test_convolutions_by_every_method(tmp_path, target):
     infinite = image.clone()
     infinite[0, 3, 8, 9] = torch.inf
     torch.testing.assert_close(program(infinite, image), [winograd(infinite), others(image)])
+
+
+@pytest.mark.parametrize("target", [None, "aarch64"])
+@torch.no_grad()
+def test_quantized_layers(tmp_path, target):
+    first = brushless.quantize(nn.Sequential(nn.Embedding(20, 64), nn.Linear(64, 21)), 8)
+    second = brushless.quantize(nn.Linear(70, 32), 4)
+    tokens, rows = torch.randint(20, (9,)), torch.randn(2, 70)
+    program = Program(tmp_path, (first, (dynamic(tokens.clone(), 0),)), (second, (rows,)), target)
+    for count in 9, 3:
+        torch.testing.assert_close(program(tokens[:count], rows), [first(tokens[:count]), second(rows)])

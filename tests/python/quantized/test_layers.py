@@ -127,6 +127,8 @@ SIZES = {"vocab_size": 100, "hidden_size": 64, "num_hidden_layers": 1, "num_atte
 DECODERS = {
     "llama": transformers.LlamaConfig(**SIZES, intermediate_size=96, tie_word_embeddings=True),
     "gpt2": transformers.GPT2Config(**SIZES, bos_token_id=0, eos_token_id=0),
+    # Its layers compute `input @ weight.T`.
+    "falcon": transformers.FalconConfig(**SIZES),
     # Its embedding is a subclass with a forward of its own.
     "gemma": transformers.GemmaConfig(**SIZES, intermediate_size=96, num_key_value_heads=1, head_dim=32),
 }
@@ -155,3 +157,16 @@ def test_code_that_reads_a_weight_gets_its_values():
     compiled = brushless.compile(quantized(exact), fullgraph=True)
     assert_native(compiled, tokens)
     assert distance(compiled(tokens)[0], exact(tokens)[0]) < 0.04
+
+
+@torch.no_grad()
+def test_a_weight_is_indexed_sliced_and_multiplied_natively():
+    def use(weight, indices, rows):
+        return weight[indices], weight[2:5].sum(0), torch.matmul(rows, weight.t())
+
+    exact, arguments = nn.Embedding(20, 64), (torch.tensor([3, -1]), torch.randn(2, 64))
+    layer, compiled = quantized(exact), brushless.compile(use, fullgraph=True)
+    assert_native(compiled, layer.weight, *arguments)
+    got = compiled(layer.weight, *arguments)
+    assert max(map(distance, got, use(exact.weight, *arguments))) < 0.02
+    torch.testing.assert_close(got[2], nn.functional.linear(arguments[1], layer.weight))

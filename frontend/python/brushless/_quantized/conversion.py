@@ -68,11 +68,13 @@ def _check(layers: Layers) -> None:
 
 def _replace(layers: Layers, bits: int) -> None:
     _, layer, weight = _first(layers)
-    matrix = QuantizedMatrix(weight, bits, _is_transposed(layer)).train(layer.training)
+    is_transposed = _is_transposed(layer)
+    floats = weight.T if is_transposed else weight
+    matrix = QuantizedMatrix(floats, bits).train(layer.training)
     if not weight.is_meta:
         for rows, words in runs_of_panels(matrix.blocks, matrix.width):
-            words.copy_(encode((weight.T if matrix.is_transposed else weight)[rows], bits).view(words.shape))
-    stand_in = QuantizedWeight.of(matrix)
+            words.copy_(encode(floats[rows], bits).view(words.shape))
+    stand_in = QuantizedWeight.of(matrix, is_transposed)
     for layer in layers.values():
         del layer.weight
         layer.weight, layer.weight_quantized = stand_in, matrix

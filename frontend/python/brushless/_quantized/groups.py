@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 GROUP_SIZE = 32
-QUAD_LIMIT = 126
+QUAD_LIMIT = 126.31831
 LEAST_ROUNDED_BOUND = 2.0**-100
 
 

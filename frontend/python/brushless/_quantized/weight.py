@@ -18,8 +18,6 @@ from brushless import _native
 from brushless._quantized.blocks import FORMAT, look_up, row_words
 from brushless._quantized.linear import quantized_linear
 
-_C: Any = torch._C
-
 
 def _refuse_gradient() -> NoReturn:
     raise RuntimeError(
@@ -48,11 +46,11 @@ class Blocks(nn.Parameter):
 class QuantizedMatrix(nn.Module):
     """The stored integers. Tied layers share this module, which keeps them tied however they are moved or loaded."""
 
-    def __init__(self, weight: Tensor, bits: int, is_transposed: bool) -> None:
+    def __init__(self, rows: Tensor, bits: int) -> None:
         super().__init__()
-        self.version, self.bits, self.is_transposed, self.dtype = FORMAT, bits, is_transposed, weight.dtype
-        self.count, self.width = (weight.T if is_transposed else weight).shape
-        self.blocks = Blocks(weight.new_empty((self.count, row_words(self.width, bits)), dtype=torch.int32), False)
+        self.version, self.bits, self.dtype = FORMAT, bits, rows.dtype
+        self.count, self.width = rows.shape
+        self.blocks = Blocks(rows.new_empty((self.count, row_words(self.width, bits)), dtype=torch.int32), False)
         self.register_buffer("format", torch.tensor([FORMAT, bits, self.width], dtype=torch.int32, device="cpu"))
 
     def extra_repr(self) -> str:
@@ -66,10 +64,6 @@ class QuantizedMatrix(nn.Module):
 
     def rows(self, indices: Tensor) -> Tensor:
         return look_up(self.blocks, indices, self.width, self.bits).to(self.dtype)
-
-    def dequantize(self) -> Tensor:
-        weights = self.rows(torch.arange(self.count, device=self.blocks.device))
-        return weights.T if self.is_transposed else weights
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.dtype = fn(torch.empty(0, dtype=self.dtype, device=self.blocks.device)).dtype
@@ -100,35 +94,41 @@ class QuantizedMatrix(nn.Module):
             messages.append(f"cannot load {prefix}blocks: {fault}")
 
 
-def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
-    if not isinstance(weight, QuantizedWeight) or weight.matrix.is_transposed or not _suits(input, weight, bias):
+def _matrix_of(weight: object, is_transposed: bool) -> QuantizedMatrix | None:
+    return weight.matrix if isinstance(weight, QuantizedWeight) and weight.is_transposed == is_transposed else None
+
+
+def _multiply(input: Tensor, matrix: QuantizedMatrix | None, bias: Tensor | None) -> Tensor | None:
+    if matrix is None or isinstance(input, QuantizedWeight) or isinstance(bias, QuantizedWeight) or input.is_nested:
         return None
-    return weight.matrix.multiply(input, bias)
+    return matrix.multiply(input, bias) if bias is None or bias.shape == (matrix.count,) else None
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    return _multiply(input, _matrix_of(weight, False), bias)
+
+
+def _matmul(input: Tensor, other: Tensor, **options: object) -> Tensor | None:
+    return None if options else _multiply(input, _matrix_of(other, True), None)
 
 
 def _addmm(input: Tensor, mat1: Tensor, mat2: Tensor, **options: object) -> Tensor | None:
-    if (
-        options
-        or not isinstance(mat2, QuantizedWeight)
-        or not mat2.matrix.is_transposed
-        or not _suits(mat1, mat2, input)
-    ):
-        return None
-    return mat2.matrix.multiply(mat1, input)
-
-
-def _suits(input: Tensor, weight: QuantizedWeight, bias: Tensor | None) -> bool:
-    if isinstance(input, QuantizedWeight) or isinstance(bias, QuantizedWeight) or input.is_nested:
-        return False
-    return bias is None or bias.shape == (weight.matrix.count,)
+    return None if options else _multiply(mat1, _matrix_of(mat2, True), input)
 
 
 def _embedding(input: Tensor, weight: Tensor, max_norm: float | None = None, **_: object) -> Tensor | None:
-    if not isinstance(weight, QuantizedWeight) or weight.matrix.is_transposed:
-        return None
-    if max_norm is not None:
+    matrix = _matrix_of(weight, False)
+    if matrix is not None and max_norm is not None:
         _refuse_write("max_norm")
-    return weight.matrix.rows(input)
+    return None if matrix is None else matrix.rows(input)
+
+
+def _select(weight: Tensor, index: object) -> Tensor | None:
+    """A table of positions is often indexed, and not called."""
+    matrix = _matrix_of(weight, False)
+    if matrix is None or not isinstance(index, Tensor) or index.dtype not in (torch.int32, torch.int64):
+        return None
+    return matrix.rows(torch.where(index < 0, index + matrix.count, index))
 
 
 def _refuse_write(name: str) -> NoReturn:
@@ -144,15 +144,15 @@ class _ReadOnly(Tensor):
     ) -> Any:
         kwargs = kwargs or {}
         _check_reads_only(func, args, kwargs)
-        with _C.DisableTorchFunctionSubclass():
-            return _protect_views(func(*args, **kwargs), args[0] if args else None)
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **kwargs)
+        return _protect(result) if func.__name__ in _VIEWS and isinstance(args[0] if args else None, cls) else result
 
 
-def _protect_views(result: Any, source: object) -> Any:
-    if type(result) is tuple:
-        return tuple(_protect_views(item, source) for item in result)
-    is_view = type(result) is Tensor and isinstance(source, _ReadOnly) and _C._is_alias_of(result, source)
-    return result.as_subclass(_ReadOnly) if is_view else result
+def _protect(views: Any) -> Any:
+    if type(views) is tuple:
+        return tuple(map(_protect, views))
+    return views.as_subclass(_ReadOnly) if type(views) is Tensor else views
 
 
 def _check_reads_only(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -165,20 +165,37 @@ def _check_reads_only(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def _dequantized(value: Any) -> Any:
     if isinstance(value, QuantizedWeight):
-        return value.matrix.dequantize().as_subclass(_ReadOnly)
+        rows = value.matrix.rows(torch.arange(value.matrix.count, device=value.matrix.blocks.device))
+        return (rows.T if value.is_transposed else rows).as_subclass(_ReadOnly)
     return type(value)(map(_dequantized, value)) if type(value) in (list, tuple) else value
 
 
 _LAYERS: dict[object, Callable[..., Tensor | None]] = {
     functional.linear: _linear,
     torch.addmm: _addmm,
+    **dict.fromkeys((torch.matmul, Tensor.matmul, Tensor.__matmul__), _matmul),
+    Tensor.__getitem__: _select,
     functional.embedding: _embedding,
 }
 _FROM_SHAPE = {
     *("shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "__len__", "layout", "is_floating_point"),
-    *("requires_grad", "grad", "grad_fn", "is_leaf", "is_nested", "is_sparse", "is_quantized", "is_cuda"),
+    *(
+        "requires_grad",
+        "grad",
+        "grad_fn",
+        "is_leaf",
+        "is_nested",
+        "is_sparse",
+        "is_quantized",
+        "is_cuda",
+    ),
+    *("_base", "_is_view", "stride", "storage_offset"),
 }
 _FROM_BLOCKS = {"device", "is_cpu", "is_meta", "data_ptr", "_version"}
+_VIEWS = {
+    *("__get__", "__getitem__", "detach", "t", "transpose", "permute", "view", "view_as", "reshape", "flatten"),
+    *("unflatten", "squeeze", "unsqueeze", "narrow", "select", "diagonal", "unbind", "split", "chunk"),
+}
 _GRADIENTS = {"grad", "backward", "register_hook", "retain_grad"}
 _WRITES = {"__set__", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
 
@@ -187,17 +204,20 @@ class QuantizedWeight(_ReadOnly):
     """A layer's `weight`. Its own product or look-up uses the integers, and any other reader gets a float copy."""
 
     matrix: QuantizedMatrix
+    is_transposed: bool  # It is [inputs, outputs].
+    turned: QuantizedWeight | None  # Its transpose, unless it is one.
 
     @staticmethod
-    def of(matrix: QuantizedMatrix) -> QuantizedWeight:
-        shape = (matrix.width, matrix.count) if matrix.is_transposed else (matrix.count, matrix.width)
+    def of(matrix: QuantizedMatrix, is_transposed: bool) -> QuantizedWeight:
+        shape = (matrix.width, matrix.count) if is_transposed else (matrix.count, matrix.width)
         # Code that goes around __torch_function__ must not find numbers here.
-        weight = torch.full((), math.nan, device="cpu").expand(shape).as_subclass(QuantizedWeight)
-        weight.matrix = matrix
+        weight = Tensor._make_subclass(QuantizedWeight, torch.full((), math.nan, device="cpu").expand(shape))
+        weight.matrix, weight.is_transposed = matrix, is_transposed
+        weight.turned = None if is_transposed else QuantizedWeight.of(matrix, True)
         return weight
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return QuantizedWeight.of, (self.matrix,)
+        return QuantizedWeight.of, (self.matrix, self.is_transposed)
 
     __deepcopy__ = None  # type: ignore[assignment]
 
@@ -217,6 +237,8 @@ class QuantizedWeight(_ReadOnly):
                 return _refuse_gradient() if all((*args[1:], *kwargs.values())) else weight
             if name in ("data", "detach"):
                 return weight
+            if name in ("T", "mT", "t") and weight.turned is not None:
+                return weight.turned
             if name == "dtype":
                 return weight.matrix.dtype
             if name in _FROM_BLOCKS:
