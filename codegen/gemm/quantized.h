@@ -7,14 +7,13 @@
 #include "codegen/loops/planner.h"
 #include "ir/graph/quantized.h"
 
+/* The columns of a task: two stored panels, and one group for an epilogue that rounds its results. */
+enum { BL_QUANTIZED_NR = BL_GROUP_SIZE };
+
+/* An unpacked group is these fields, each a word for every column. A step has a byte for each weight. */
+enum { BL_UNPACKED_SCALES, BL_UNPACKED_ZEROS, BL_UNPACKED_STEPS };
 enum {
-    /* The columns of a task: two stored panels, and one group for an epilogue that rounds its results. */
-    BL_QUANTIZED_NR = BL_GROUP_SIZE,
-    /* An unpacked group is these fields, each a word for every column. A step has a byte for each weight. */
-    BL_UNPACKED_SCALES = 0,
-    BL_UNPACKED_ZEROS,
-    BL_UNPACKED_STEPS,
-    BL_UNPACKED_GROUP_BYTES = (BL_UNPACKED_STEPS + BL_GROUP_SIZE / 4) * BL_QUANTIZED_NR * sizeof(int32_t),
+    BL_UNPACKED_GROUP_BYTES = sizeof(int32_t) * BL_QUANTIZED_NR * (BL_UNPACKED_STEPS + BL_GROUP_SIZE / 4)
 };
 
 /* The cache lines that cover one group of a stored panel, with its share of the header. */

@@ -10,8 +10,10 @@ static const bl_size *fixed(bl_lowering *call, const bl_size *size) {
 static void quantized_linear(bl_lowering *call) {
     const bl_traced_tensor *input = tensor_at(call, "input"), *blocks = tensor_at(call, "blocks");
     int last = input->shape.rank - 1;
-    if (!expect(call, last >= 0 && blocks->shape.rank == 2))
+    if (last < 0 || blocks->shape.rank != 2) {
+        bl_decline(call, "it is given no rows, or no matrix");
         return;
+    }
     const bl_size *k = fixed(call, input->shape.sizes[last]), *n = fixed(call, blocks->shape.sizes[0]);
     bl_shape rows = {2, {bl_count_over(call, &input->shape, axes_below(last)), k}}, shape = input->shape;
     shape.sizes[last] = n;

@@ -132,9 +132,9 @@ def test_pickle_from_a_later_release_is_refused_clearly(monkeypatch):
 
 
 def test_exported_names_are_the_documented_ones():
-    names = "compile declare_pure disable explain export graph_break interpret is_compiling mark_dynamic quantize reset stats"
+    names = "compile declare_pure disable explain export graph_break interpret is_compiling mark_dynamic reset stats"
     public = {name for name in vars(brushless) if not name.startswith("_")}
-    assert public == {"Unsupported", *names.split()} == set(brushless.__all__) - {"__version__"}
+    assert public == {"Unsupported", "quantize", *names.split()} == set(brushless.__all__) - {"__version__"}
 
 
 def test_parameters_are_those_that_the_docs_promise():
