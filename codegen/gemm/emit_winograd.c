@@ -4,12 +4,16 @@
  *
  * The transforms subtract, so one infinite pixel or tap makes NaN where the plain sum gives an infinity or a
  * number. But a result that comes out finite had only finite terms. So the others are computed again, by the
- * indirect convolution that the contraction's own GEMM describes. */
+ * indirect convolution that the contraction's own GEMM describes.
+ *
+ * In a large tile, a result also takes rounding errors from pixels outside its window. So one that is far
+ * smaller than another of its tile is computed again too. */
 #include "codegen/gemm/emit.h"
 #include "codegen/gemm/winograd.h"
 #include "codegen/loops/reals.h"
 
 enum { IMAGE, DOWN, ACROSS, TILE_AXES };
+enum { MOST_RANGE_IN_TILE = 64 };
 
 static void transform_image(bl_emitter *emitter, const bl_winograd *winograd, const bl_row_block *rows) {
     bl_emit_window_offsets(emitter, &winograd->indirection, rows);
@@ -174,6 +178,81 @@ static void repair_pixels(bl_emitter *emitter, const bl_kernel *kernel, const bl
     bl_loop_end(emitter, &bytes, bl_int(emitter, emitter->module->target->vector_bytes));
 }
 
+static LLVMValueRef in_every_lane(const bl_emitter *emitter, LLVMValueRef condition) {
+    return bl_intrinsic(emitter, "llvm.vector.reduce.and", &condition, 1);
+}
+
+/* The results of one tile that lie within the image, for one vector of filters. */
+typedef struct tile_results {
+    LLVMValueRef first, row_count, row_stride, column_count, column_stride;
+} tile_results;
+
+/* Makes NaN of each result that the others dwarf for every filter, and sets the variable if there was one. */
+static void spoil_dwarfed_results(bl_emitter *emitter, const tile_results *tile, LLVMValueRef needs_repair) {
+    LLVMBuilderRef builder = emitter->builder;
+    bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
+    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
+    LLVMValueRef nothing = LLVMConstNull(bl_type(emitter, BL_FLOAT32, whole.count));
+    LLVMValueRef least = bl_variable(emitter, bl_real_like(nothing, INFINITY)),
+                 most = bl_variable(emitter, nothing);
+    bl_loop rows = bl_loop_enter(emitter, zero, tile->row_count);
+    for (int column = 0; column < BL_WINOGRAD_LARGE; column++) {
+        LLVMValueRef address =
+            bl_step_by_clamped(emitter, bl_step_by(emitter, tile->first, rows.index, tile->row_stride),
+                               bl_int(emitter, column), tile->column_count, tile->column_stride);
+        LLVMValueRef size = magnitude_of(emitter, bl_load(emitter, BL_FLOAT32, address, whole));
+        LLVMValueRef low = bl_get(emitter, least), high = bl_get(emitter, most);
+        bl_set(emitter, least,
+               bl_select(emitter, LLVMBuildFCmp(builder, LLVMRealOLT, size, low, ""), size, low));
+        /* As bits, a NaN is the greatest. It may stand for a sum that overflowed. */
+        high = bl_int_maximum(emitter, as(emitter, size, BL_INT32), as(emitter, high, BL_INT32));
+        bl_set(emitter, most, as(emitter, high, BL_FLOAT32));
+    }
+    bl_loop_end(emitter, &rows, one);
+    LLVMValueRef limit =
+        times(emitter, bl_get(emitter, most), bl_real_like(nothing, 1.0 / MOST_RANGE_IN_TILE));
+    LLVMValueRef is_empty = in_every_lane(emitter, is(emitter, limit, LLVMRealOEQ, 0));
+    LLVMValueRef is_wide =
+        in_every_lane(emitter, LLVMBuildFCmp(builder, LLVMRealULE, bl_get(emitter, least), limit, ""));
+
+    LLVMBasicBlockRef pending =
+        bl_if(emitter, LLVMBuildAnd(builder, is_wide, LLVMBuildNot(builder, is_empty, ""), ""));
+    rows = bl_loop_enter(emitter, zero, tile->row_count);
+    bl_loop columns = bl_loop_enter(emitter, zero, tile->column_count);
+    LLVMValueRef address = bl_step_by(emitter, bl_step_by(emitter, tile->first, rows.index, tile->row_stride),
+                                      columns.index, tile->column_stride);
+    LLVMValueRef value = bl_load(emitter, BL_FLOAT32, address, whole);
+    LLVMValueRef is_dwarfed =
+        in_every_lane(emitter, LLVMBuildFCmp(builder, LLVMRealULE, magnitude_of(emitter, value), limit, ""));
+    bl_store(emitter, BL_FLOAT32, address, bl_select(emitter, is_dwarfed, bl_real_like(value, NAN), value),
+             whole);
+    bl_set(emitter, needs_repair, LLVMBuildOr(builder, bl_get(emitter, needs_repair), is_dwarfed, ""));
+    bl_loop_end(emitter, &columns, one);
+    bl_loop_end(emitter, &rows, one);
+    bl_end_if(emitter, pending);
+}
+
+/* For a run of large tiles, whose top row is the block. Returns whether the run now needs repair. */
+static LLVMValueRef check_ranges(bl_emitter *emitter, const bl_block *block, LLVMValueRef row_count,
+                                 LLVMValueRef row_stride, LLVMValueRef needs_repair) {
+    LLVMValueRef zero = bl_int(emitter, 0), side = bl_int(emitter, BL_WINOGRAD_LARGE),
+                 flag = bl_variable(emitter, needs_repair);
+    bl_loop across = bl_loop_enter(emitter, zero, block->row_count);
+    tile_results tile = {
+        .row_count = row_count,
+        .row_stride = row_stride,
+        .column_stride = block->row_bytes,
+        .column_count = bl_int_minimum(emitter, side, bl_int_subtract(emitter, across.end, across.index))};
+    bl_loop filters = bl_loop_enter(emitter, zero, block->column_count);
+    tile.first =
+        bl_element(emitter, BL_FLOAT32, bl_step_by(emitter, block->elements, across.index, block->row_bytes),
+                   filters.index);
+    spoil_dwarfed_results(emitter, &tile, flag);
+    bl_loop_end(emitter, &filters, bl_int(emitter, bl_whole_vector(emitter, BL_FLOAT32).count));
+    bl_loop_end(emitter, &across, side);
+    return bl_get(emitter, flag);
+}
+
 /* The epilogue takes pixels that follow one another, so the tiles go in runs that lie side by side. */
 static void finish_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm_trip *trip,
                          LLVMValueRef needs_repair) {
@@ -193,14 +272,17 @@ static void finish_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_
         bl_int_minimum(emitter, bl_int_subtract(emitter, width, across),
                        bl_int_multiply(emitter, bl_int_subtract(emitter, runs.end, runs.index), side));
     LLVMValueRef top = bl_int_add(emitter, bl_int_multiply(emitter, place[IMAGE], height), down);
+    LLVMValueRef row_count = bl_int_minimum(emitter, side, bl_int_subtract(emitter, height, down));
+    LLVMValueRef tile_bytes = bl_int_multiply(emitter, side, block.row_bytes);
+    LLVMValueRef row_stride = bl_int_multiply(emitter, runs.end, tile_bytes);
+    block.elements = bl_step_by(emitter, bl_scratch_at(emitter, winograd->pixels), runs.index, tile_bytes);
+    if (winograd->result_side == BL_WINOGRAD_LARGE)
+        needs_repair = check_ranges(emitter, &block, row_count, row_stride, needs_repair);
 
-    bl_loop rows =
-        bl_loop_enter(emitter, zero, bl_int_minimum(emitter, side, bl_int_subtract(emitter, height, down)));
+    bl_loop rows = bl_loop_enter(emitter, zero, row_count);
     block.first_row =
         bl_int_add(emitter, bl_int_multiply(emitter, bl_int_add(emitter, top, rows.index), width), across);
-    LLVMValueRef strip = bl_int_add(emitter, bl_int_multiply(emitter, rows.index, runs.end), runs.index);
-    block.elements = bl_step_by(emitter, bl_scratch_at(emitter, winograd->pixels),
-                                bl_int_multiply(emitter, strip, side), block.row_bytes);
+    block.elements = bl_step_by(emitter, block.elements, rows.index, row_stride);
     LLVMBasicBlockRef pending = bl_if(emitter, needs_repair);
     repair_pixels(emitter, kernel, trip, &block);
     bl_end_if(emitter, pending);

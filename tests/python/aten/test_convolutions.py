@@ -115,6 +115,22 @@ def test_winograd_counts_a_mask_exactly_and_rounds_little(freeze, shape):
     assert any(step.name.startswith("winograd") for step in plan.steps)
 
 
+@pytest.mark.parametrize("shape", [(2, 28), (14, 15)], ids=["small tiles", "large tiles"])
+def test_a_huge_pixel_changes_only_its_own_windows(shape):
+    layer = torch.nn.Conv2d(32, 40, 3, padding=1).requires_grad_(False)
+    layer.weight[3] = 0
+    compiled = brushless.compile(layer, fullgraph=True)
+    for row, column, size in (0, 0, 1), (1, 2, 1e4), (1, 5, -1e9), (-1, -1, 1e30), (1, 7, 1e38):
+        image = torch.randn(1, 32, *shape)
+        is_outside = torch.ones(shape)
+        is_outside[row, column] = 0
+        is_outside = -torch.max_pool2d(-is_outside[None], 3, 1, 1)[0] > 0
+        image[0, 5, row, column] = size
+        torch.testing.assert_close(compiled(image)[..., is_outside], layer(image)[..., is_outside], rtol=0, atol=1e-4)
+    (plan,) = plans_of(_compiled_of(compiled), None)
+    assert any(step.name.startswith("winograd") for step in plan.steps)
+
+
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("infinite", ["pixel", "weight"])
 @pytest.mark.parametrize("shape", [(4, 28), (14, 15)], ids=["small tiles", "large tiles"])
