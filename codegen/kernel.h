@@ -149,7 +149,7 @@ typedef struct bl_winograd {
 
 /* The weights of a quantized GEMM, which ir/graph/quantized.h lays out. */
 typedef struct bl_quantized_weights {
-    int32_t bits, tile_columns;
+    int32_t format; /* A row of the target's table. */
     bl_kernel_word row_words, header_words;
     /* If a panel cannot be read where it lies: the rows before the first such, and room in the scratch. */
     bl_kernel_word rows_in_place, padded;
@@ -219,6 +219,7 @@ typedef struct bl_microkernel {
     X(KERNEL_QUANTIZED, "quantized", 30)                                                                     \
     X(MICROKERNEL_QUANTIZED_TILES, "quantized_tiles", 60)                                                    \
     X(MICROKERNEL_QUANTIZED_GEMV, "quantized_gemv", 30)                                                      \
+    X(MICROKERNEL_TURN, "turn", 20)                                                                          \
     X(MICROKERNEL_UNPACK, "unpack", 20)                                                                      \
     X(MICROKERNEL_TILES, "tiles", 80)                                                                        \
     X(MICROKERNEL_PACK, "pack", 30)                                                                          \

@@ -5,6 +5,7 @@
 typedef struct nest {
     bl_emitter *emitter;
     const bl_contraction *contraction;
+    const bl_gemm_format *format;
     const bl_gemm_trip *trip;
     LLVMValueRef panel_bytes; /* Of a stored panel. */
     LLVMValueRef arguments[BL_MOST_PARAMETERS];
@@ -50,10 +51,10 @@ static void multiply_by_gemv(nest *state) {
     LLVMValueRef step =
         bl_int_divide(emitter, state->panel_bytes, bl_int_multiply(emitter, operands->k, operands->m));
     arguments[BL_QUANTIZED_GROUPS] = operands->k;
-    arguments[BL_QUANTIZED_ACCUMULATES] = bl_int(emitter, 0);
+    arguments[BL_QUANTIZED_FIRST_GROUP] = bl_int(emitter, 0);
     arguments[BL_QUANTIZED_PREFETCH_STEP] = step;
     arguments[BL_QUANTIZED_PREFETCH_GAP] =
-        bl_int_divide(emitter, step, bl_int(emitter, bl_lines_per_group(state->contraction->quantized.bits)));
+        bl_int_divide(emitter, step, bl_int(emitter, bl_lines_per_group(state->format->weight_bits)));
     bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0), operands->n);
     arguments[BL_QUANTIZED_B] = readable_panel(state, columns.index);
     arguments[BL_QUANTIZED_C] = bl_element(emitter, BL_FLOAT32, operands->c, columns.index);
@@ -85,51 +86,110 @@ static void unpack_panels(const nest *state, LLVMValueRef first_column, LLVMValu
 static LLVMValueRef group_offset(const nest *state, LLVMValueRef group) {
     bl_emitter *emitter = state->emitter;
     const bl_quantized_weights *weights = &state->contraction->quantized;
-    LLVMValueRef words =
-        bl_int_add(emitter, bl_kernel_integer(emitter, weights->header_words),
-                   bl_int_multiply(emitter, group, bl_int(emitter, BL_GROUP_SIZE * weights->bits / 32)));
+    LLVMValueRef words = bl_int_add(
+        emitter, bl_kernel_integer(emitter, weights->header_words),
+        bl_int_multiply(emitter, group, bl_int(emitter, BL_GROUP_SIZE * state->format->weight_bits / 32)));
     return bl_select(emitter, LLVMBuildIsNull(emitter->builder, group, ""), group,
                      bl_int_multiply(emitter, words, bl_int(emitter, BL_PANEL_ROWS * sizeof(int32_t))));
 }
 
-/* The tiles fetch what is unpacked after them: the panels beside, or else the first ones further along K, or
- * else those of the next trip. */
-static void multiply_by_tiles(nest *state, int tile_area) {
+/* KC groups, and where they lie in a stored panel. */
+typedef struct k_block {
+    bl_loop loop;
+    LLVMValueRef count, is_last, offset, end_offset;
+} k_block;
+
+/* The tiles take `trips` trips along the block, in which they fetch as much of what comes after it. */
+static k_block begin_k_blocks(nest *state, LLVMValueRef trips) {
+    bl_emitter *emitter = state->emitter;
+    const bl_gemm *gemm = &state->contraction->gemm;
+    k_block block = {.loop = bl_loop_enter(emitter, bl_int(emitter, 0), state->trip->operands.k)};
+    LLVMValueRef end = bl_int_minimum(
+        emitter, bl_int_add(emitter, block.loop.index, bl_kernel_integer(emitter, gemm->kc)), block.loop.end);
+    block.count = bl_int_subtract(emitter, end, block.loop.index);
+    block.is_last = bl_compare(emitter, end, LLVMIntEQ, block.loop.end);
+    block.offset = group_offset(state, block.loop.index);
+    block.end_offset = group_offset(state, end);
+    LLVMValueRef step = bl_int_divide(emitter, bl_int_subtract(emitter, block.end_offset, block.offset),
+                                      bl_int_multiply(emitter, trips, block.count));
+    state->arguments[BL_QUANTIZED_FIRST_GROUP] = block.loop.index;
+    state->arguments[BL_QUANTIZED_GROUPS] = block.count;
+    state->arguments[BL_QUANTIZED_PREFETCH_GAP] = state->panel_bytes;
+    state->arguments[BL_QUANTIZED_PREFETCH_STEP] = bl_int_minimum(
+        emitter, bl_int_add(emitter, step, bl_int(emitter, 1)), bl_int(emitter, BL_LINE_BYTES));
+    return block;
+}
+
+/* The weights that come next: those from this column on, or else the first ones further along K, or else
+ * `after`. */
+static LLVMValueRef upcoming_weights(const nest *state, const k_block *block, LLVMValueRef column,
+                                     LLVMValueRef after) {
+    bl_emitter *emitter = state->emitter;
+    const bl_gemm_operands *operands = &state->trip->operands;
+    return bl_select(
+        emitter, bl_int_less(emitter, column, operands->n),
+        bl_advance(emitter, stored_panel(state, column), block->offset),
+        bl_select(emitter, block->is_last, after, bl_advance(emitter, operands->b, block->end_offset)));
+}
+
+static void multiply_by_tiles(nest *state) {
     bl_emitter *emitter = state->emitter;
     const bl_gemm *gemm = &state->contraction->gemm;
     const bl_gemm_operands *operands = &state->trip->operands;
-    LLVMValueRef *arguments = state->arguments, a = arguments[BL_QUANTIZED_A];
-    LLVMValueRef zero = bl_int(emitter, 0), nr = bl_int(emitter, BL_QUANTIZED_NR);
-    bl_loop groups = bl_loop_enter(emitter, zero, operands->k);
-    LLVMValueRef end = bl_int_minimum(
-        emitter, bl_int_add(emitter, groups.index, bl_kernel_integer(emitter, gemm->kc)), groups.end);
-    LLVMValueRef count = bl_int_subtract(emitter, end, groups.index);
-    LLVMValueRef offset = group_offset(state, groups.index), end_offset = group_offset(state, end);
-    LLVMValueRef below = bl_select(emitter, bl_int_less(emitter, end, groups.end),
-                                   bl_advance(emitter, operands->b, end_offset), operands->next_b);
-    LLVMValueRef step = bl_int_divide(
-        emitter,
-        bl_int_multiply(emitter, bl_int_subtract(emitter, end_offset, offset), bl_int(emitter, tile_area)),
-        bl_int_multiply(emitter, bl_int_multiply(emitter, operands->m, nr), count));
+    LLVMValueRef *arguments = state->arguments, a = arguments[BL_QUANTIZED_A],
+                 nr = bl_int(emitter, BL_QUANTIZED_NR);
+    LLVMValueRef tiles =
+        bl_int_divide(emitter, bl_int_add(emitter, operands->m, bl_int(emitter, state->format->mr - 1)),
+                      bl_int(emitter, state->format->mr));
+    k_block block = begin_k_blocks(
+        state, bl_int_multiply(emitter, tiles, bl_int(emitter, BL_QUANTIZED_NR / state->format->nr)));
     arguments[BL_QUANTIZED_A] =
-        bl_step_by(emitter, a, groups.index, bl_int(emitter, sizeof(bl_rounded_group)));
+        bl_step_by(emitter, a, block.loop.index, bl_int(emitter, sizeof(bl_rounded_group)));
     arguments[BL_QUANTIZED_B] = bl_scratch_at(emitter, gemm->panels);
-    arguments[BL_QUANTIZED_GROUPS] = count;
-    arguments[BL_QUANTIZED_ACCUMULATES] = groups.index;
-    arguments[BL_QUANTIZED_PREFETCH_GAP] = state->panel_bytes;
-    arguments[BL_QUANTIZED_PREFETCH_STEP] = bl_int_minimum(
-        emitter, bl_int_add(emitter, step, bl_int(emitter, 1)), bl_int(emitter, BL_LINE_BYTES));
-
-    bl_loop columns = bl_loop_enter(emitter, zero, operands->n);
-    unpack_panels(state, columns.index, groups.index, count);
-    LLVMValueRef beside = bl_int_add(emitter, columns.index, nr);
+    bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0), operands->n);
+    unpack_panels(state, columns.index, block.loop.index, block.count);
     arguments[BL_QUANTIZED_C] = bl_element(emitter, BL_FLOAT32, operands->c, columns.index);
     arguments[BL_QUANTIZED_PREFETCH] =
-        bl_select(emitter, bl_int_less(emitter, beside, columns.end),
-                  bl_advance(emitter, stored_panel(state, beside), offset), below);
+        upcoming_weights(state, &block, bl_int_add(emitter, columns.index, nr), operands->next_b);
     bl_call_microkernel(emitter, gemm->tiles, &bl_quantized_prototype, arguments);
     bl_loop_end(emitter, &columns, nr);
-    bl_loop_end(emitter, &groups, count);
+    bl_loop_end(emitter, &block.loop, block.count);
+}
+
+static void multiply_by_swapped_tiles(nest *state) {
+    bl_emitter *emitter = state->emitter;
+    const bl_gemm *gemm = &state->contraction->gemm;
+    const bl_gemm_operands *operands = &state->trip->operands;
+    LLVMValueRef *arguments = state->arguments, zero = bl_int(emitter, 0);
+    LLVMValueRef mr = bl_int(emitter, state->format->mr), width = bl_int(emitter, BL_PANEL_ROWS);
+    bl_loop rows = bl_loop_enter(emitter, zero, operands->m);
+    LLVMValueRef rows_left = bl_int_subtract(emitter, rows.end, rows.index);
+    LLVMValueRef a =
+        bl_step_by(emitter, arguments[BL_QUANTIZED_A], rows.index, arguments[BL_QUANTIZED_A_STRIDE]);
+    LLVMValueRef c = bl_step_by(emitter, operands->c, rows.index, arguments[BL_QUANTIZED_C_STRIDE]);
+    k_block block = begin_k_blocks(state, width);
+    LLVMValueRef turn[BL_MOST_PARAMETERS] = {
+        [BL_TURN_A] = bl_step_by(emitter, a, block.loop.index, bl_int(emitter, sizeof(bl_rounded_group))),
+        [BL_TURN_A_STRIDE] = arguments[BL_QUANTIZED_A_STRIDE],
+        [BL_TURN_M] = bl_int_minimum(emitter, rows_left, mr),
+        [BL_TURN_GROUPS] = block.count,
+        [BL_TURN_TARGET] = bl_scratch_at(emitter, gemm->panels),
+    };
+    bl_call_microkernel(emitter, gemm->pack, &bl_turn_prototype, turn);
+    arguments[BL_QUANTIZED_A] = turn[BL_TURN_TARGET];
+    arguments[BL_QUANTIZED_M] = turn[BL_TURN_M];
+    arguments[BL_QUANTIZED_IS_LAST] =
+        LLVMBuildZExt(emitter->builder, block.is_last, emitter->module->int64, "");
+    bl_loop columns = bl_loop_enter(emitter, zero, operands->n);
+    arguments[BL_QUANTIZED_B] = readable_panel(state, columns.index);
+    arguments[BL_QUANTIZED_C] = bl_element(emitter, BL_FLOAT32, c, columns.index);
+    arguments[BL_QUANTIZED_PREFETCH] = upcoming_weights(
+        state, &block, bl_int_add(emitter, columns.index, width),
+        bl_select(emitter, bl_int_less(emitter, mr, rows_left), operands->b, operands->next_b));
+    bl_call_microkernel(emitter, gemm->tiles, &bl_quantized_prototype, arguments);
+    bl_loop_end(emitter, &columns, width);
+    bl_loop_end(emitter, &block.loop, block.count);
+    bl_loop_end(emitter, &rows, mr);
 }
 
 void bl_emit_quantized_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
@@ -139,15 +199,19 @@ void bl_emit_quantized_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     LLVMBasicBlockRef has_rows = bl_if(emitter, LLVMBuildIsNotNull(emitter->builder, trip.rows.count, ""));
     LLVMValueRef a_stride =
         bl_int_multiply(emitter, trip.operands.k, bl_int(emitter, sizeof(bl_rounded_group)));
-    nest state = {emitter,
-                  contraction,
-                  &trip,
-                  bl_int_multiply(emitter, bl_kernel_integer(emitter, contraction->quantized.row_words),
-                                  bl_int(emitter, BL_PANEL_ROWS * sizeof(int32_t))),
-                  {[BL_QUANTIZED_A] = bl_step_by(emitter, trip.operands.a, trip.rows.first, a_stride),
-                   [BL_QUANTIZED_A_STRIDE] = a_stride,
-                   [BL_QUANTIZED_M] = trip.rows.count,
-                   [BL_QUANTIZED_C_STRIDE] = bl_kernel_integer(emitter, gemm->c_stride)}};
+    nest state = {
+        emitter,
+        contraction,
+        &emitter->module->target->formats[contraction->quantized.format],
+        &trip,
+        bl_int_multiply(emitter, bl_kernel_integer(emitter, contraction->quantized.row_words),
+                        bl_int(emitter, BL_PANEL_ROWS * sizeof(int32_t))),
+        {[BL_QUANTIZED_A] = bl_step_by(emitter, trip.operands.a, trip.rows.first, a_stride),
+         [BL_QUANTIZED_A_STRIDE] = a_stride,
+         [BL_QUANTIZED_M] = trip.rows.count,
+         [BL_QUANTIZED_IS_LAST] = bl_int(emitter, 1),
+         [BL_QUANTIZED_HEADER_WORDS] = bl_kernel_integer(emitter, contraction->quantized.header_words),
+         [BL_QUANTIZED_C_STRIDE] = bl_kernel_integer(emitter, gemm->c_stride)}};
     LLVMBasicBlockRef pending = NULL;
     if (gemm->gemv.is_argument && gemm->tiles.is_argument)
         pending = bl_if(emitter, bl_int_less(emitter, trip.rows.count, bl_int(emitter, BL_GEMV_ROWS + 1)));
@@ -156,7 +220,7 @@ void bl_emit_quantized_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     if (pending != NULL)
         pending = bl_else(emitter, pending);
     if (gemm->tiles.is_argument)
-        multiply_by_tiles(&state, contraction->mr * contraction->quantized.tile_columns);
+        (bl_has_swapped_tiles(state.format) ? multiply_by_swapped_tiles : multiply_by_tiles)(&state);
     if (pending != NULL)
         bl_end_if(emitter, pending);
     bl_emit_epilogue(emitter, kernel, &trip.block);

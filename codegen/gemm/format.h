@@ -91,10 +91,11 @@ LLVMValueRef bl_emit_integer_multiply_add(const bl_emitter *emitter, LLVMValueRe
      .microkernels = &bl_integer_microkernels,                                                               \
      .multiply_add = __VA_ARGS__}
 
-extern const bl_gemm_microkernels bl_quantized_microkernels;
+extern const bl_gemm_microkernels bl_quantized_microkernels, bl_swapped_quantized_microkernels;
 
 /* Further fields follow by name. NR divides 32. */
-#define BL_QUANTIZED_FORMAT(bits, mr_, nr_, ...)                                                             \
+#define BL_QUANTIZED_FORMAT(...) BL_QUANTIZED_FORMAT_OF(bl_quantized_microkernels, __VA_ARGS__)
+#define BL_QUANTIZED_FORMAT_OF(microkernels_, bits, mr_, nr_, ...)                                           \
     {.a = BL_INT8,                                                                                           \
      .b = BL_UINT8,                                                                                          \
      .accumulator = BL_INT32,                                                                                \
@@ -103,7 +104,7 @@ extern const bl_gemm_microkernels bl_quantized_microkernels;
      .nr = (nr_),                                                                                            \
      .kr = 4,                                                                                                \
      .weight_bits = (bits),                                                                                  \
-     .microkernels = &bl_quantized_microkernels,                                                             \
+     .microkernels = &(microkernels_),                                                                       \
      __VA_ARGS__}
 #define BL_QUANTIZED_FORMATS(...) BL_QUANTIZED_FORMAT(8, __VA_ARGS__), BL_QUANTIZED_FORMAT(4, __VA_ARGS__)
 

@@ -15,6 +15,7 @@ void bl_emit_format_microkernel(bl_emitter *emitter, const bl_kernel *kernel) {
                                                 [BL_MICROKERNEL_TILES] = format->microkernels->tiles,
                                                 [BL_MICROKERNEL_DOT] = format->microkernels->dot,
                                                 [BL_MICROKERNEL_AXPY] = format->microkernels->axpy,
+                                                [BL_MICROKERNEL_TURN] = format->microkernels->pack,
                                                 [BL_MICROKERNEL_UNPACK] = format->microkernels->pack,
                                                 [BL_MICROKERNEL_QUANTIZED_TILES] =
                                                     format->microkernels->tiles,

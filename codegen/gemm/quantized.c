@@ -4,7 +4,9 @@
 #include "codegen/gemm/blocking.h"
 #include "codegen/loops/fuse.h"
 
-enum { MOST_NC = 256, GEMV_WORK = 6 /* Of reading a weight from memory, in multiply-adds. */ };
+enum { GEMV_WORK = 6 }; /* Of reading a weight from memory, in multiply-adds. */
+/* Of a block of C. The cost of packing is spread along the longer. */
+enum { SHORT_SIDE = 128, LONG_SIDE = 256 };
 
 void bl_place_quantized_operands(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     stage->operands[BL_LEFT] = bl_place_densely(schedule, node->operands[0]);
@@ -35,8 +37,7 @@ static void plan_weights(bl_planner *planner, const bl_stage *stage, bl_contract
     contraction->gemm.b.base = bl_plan_address(planner, &stage->operands[BL_RIGHT]);
     contraction->gemm.panel_stride =
         bl_plan_number(planner, BL_QUANTIZED_NR * bl_row_words(bits, k) * (int64_t)sizeof(int32_t));
-    weights->bits = bits;
-    weights->tile_columns = stage->format->nr;
+    weights->format = (int32_t)(stage->format - planner->schedule->target->formats);
     weights->row_words = bl_plan_number(planner, bl_row_words(bits, k));
     weights->header_words = bl_plan_number(planner, bl_header_words(bits, k));
     if (in_place == n)
@@ -61,9 +62,13 @@ void bl_plan_quantized_gemm(bl_planner *planner, const bl_stage *stage, bl_kerne
                                .mr = format->mr,
                                .nr = BL_QUANTIZED_NR,
                                .is_prepacked = true};
-    /* What one tile reads of a panel takes up to half of L1, and MC by KC of A up to a third of L2. */
+    /* What one tile reads of the packed operand takes up to half of L1, and MC by KC of A up to a third of
+     * L2. */
+    bool is_swapped = bl_has_swapped_tiles(format);
+    int64_t group_bytes = is_swapped ? bl_turned_group_bytes(format) : BL_UNPACKED_GROUP_BYTES;
     int64_t groups = problem.k->value / BL_GROUP_SIZE;
-    int64_t kc = caches->level1_bytes / 2 / (BL_UNPACKED_GROUP_BYTES * format->nr / BL_QUANTIZED_NR);
+    int64_t kc =
+        caches->level1_bytes / 2 / (is_swapped ? group_bytes : group_bytes * format->nr / BL_QUANTIZED_NR);
     kc = bl_divide_up(groups, bl_divide_up(groups, kc));
     int64_t mc = caches->level2_bytes / 3 / (kc * (int64_t)sizeof(bl_rounded_group));
 
@@ -74,16 +79,18 @@ void bl_plan_quantized_gemm(bl_planner *planner, const bl_stage *stage, bl_kerne
     contraction->k.count = bl_plan_number(planner, groups);
     contraction->n = bl_plan_argument(planner, problem.n);
     plan_weights(planner, stage, contraction);
-    bl_plan_panel_tasks(planner, &problem, bl_clamp(mc, format->mr, MOST_NC), MOST_NC / 2, contraction);
+    bl_plan_panel_tasks(planner, &problem, bl_clamp(mc, format->mr, is_swapped ? SHORT_SIDE : LONG_SIDE),
+                        is_swapped ? LONG_SIDE : SHORT_SIDE, contraction);
 
-    bl_microkernel shape = {.format = (int32_t)(format - planner->schedule->target->formats)};
+    bl_microkernel shape = {.format = contraction->quantized.format};
     bl_range rows = bl_size_range(algebra->shapes, problem.m);
     if (rows.low <= BL_GEMV_ROWS)
         gemm->gemv = bl_plan_microkernel(planner, BL_MICROKERNEL_QUANTIZED_GEMV, BL_FLOAT32, shape);
     if (rows.high > BL_GEMV_ROWS) {
         gemm->kc = bl_plan_number(planner, kc);
-        gemm->panels = bl_plan_scratch(planner, bl_number(algebra, kc * BL_UNPACKED_GROUP_BYTES));
-        gemm->pack = bl_plan_microkernel(planner, BL_MICROKERNEL_UNPACK, BL_FLOAT32, shape);
+        gemm->panels = bl_plan_scratch(planner, bl_number(algebra, kc * group_bytes));
+        gemm->pack = bl_plan_microkernel(planner, is_swapped ? BL_MICROKERNEL_TURN : BL_MICROKERNEL_UNPACK,
+                                         BL_FLOAT32, shape);
         gemm->tiles = bl_plan_microkernel(planner, BL_MICROKERNEL_QUANTIZED_TILES, BL_FLOAT32, shape);
     }
     int element_work = bl_plan_epilogue(planner, stage->body, BL_FLOAT32, BL_QUANTIZED_NR, &kernel->nest);

@@ -3,6 +3,8 @@
 #ifndef BL_CODEGEN_GEMM_QUANTIZED_H
 #define BL_CODEGEN_GEMM_QUANTIZED_H
 
+#include <stddef.h>
+
 #include "codegen/gemm/microkernels.h"
 #include "codegen/loops/planner.h"
 #include "ir/graph/quantized.h"
@@ -30,9 +32,29 @@ static inline int bl_lines_per_group(int bits) {
     X(BL_UNPACK_TARGET, POINTER)
 BL_DECLARE_PROTOTYPE(bl_unpack_prototype, BL_UNPACK_PARAMETERS);
 
-/* Multiplies M rows of rounded groups by B. For the tiles that is unpacked groups, and C has room for whole
- * tiles. For the GEMV it is a whole stored panel. With each group, either prefetches some addresses that lie
- * a gap apart, and then moves on by a step. */
+/* Swapped tiles have this in its place. Up to MR rows become turned groups: the leading words of a
+ * bl_rounded_group, each for every row. */
+#define BL_TURN_PARAMETERS(X)                                                                                \
+    X(BL_TURN_A, POINTER)                                                                                    \
+    X(BL_TURN_A_STRIDE, INTEGER)                                                                             \
+    X(BL_TURN_M, INTEGER)                                                                                    \
+    X(BL_TURN_GROUPS, INTEGER)                                                                               \
+    X(BL_TURN_TARGET, POINTER)
+BL_DECLARE_PROTOTYPE(bl_turn_prototype, BL_TURN_PARAMETERS);
+
+enum { BL_TURNED_FIELDS = offsetof(bl_rounded_group, sum) / sizeof(int32_t) };
+
+static inline int64_t bl_turned_group_bytes(const bl_gemm_format *format) {
+    return (int64_t)sizeof(int32_t) * BL_TURNED_FIELDS * format->mr;
+}
+
+static inline bool bl_has_swapped_tiles(const bl_gemm_format *format) {
+    return format->microkernels == &bl_swapped_quantized_microkernels;
+}
+
+/* Multiplies M rows of rounded groups by B, into a C with room for whole tiles. B is unpacked groups for the
+ * tiles, and a whole stored panel for the GEMV and for swapped tiles, whose A is turned. With each group, all
+ * prefetch some addresses that lie a gap apart, and then move on by a step. */
 #define BL_QUANTIZED_PARAMETERS(X)                                                                           \
     X(BL_QUANTIZED_A, POINTER)                                                                               \
     X(BL_QUANTIZED_A_STRIDE, INTEGER)                                                                        \
@@ -41,11 +63,15 @@ BL_DECLARE_PROTOTYPE(bl_unpack_prototype, BL_UNPACK_PARAMETERS);
     X(BL_QUANTIZED_GROUPS, INTEGER)                                                                          \
     X(BL_QUANTIZED_C, POINTER)                                                                               \
     X(BL_QUANTIZED_C_STRIDE, INTEGER)                                                                        \
-    X(BL_QUANTIZED_ACCUMULATES, INTEGER)                                                                     \
+    X(BL_QUANTIZED_FIRST_GROUP, INTEGER)                                                                     \
+    X(BL_QUANTIZED_IS_LAST, INTEGER) /* This and the next are for swapped tiles. */                          \
+    X(BL_QUANTIZED_HEADER_WORDS, INTEGER)                                                                    \
     X(BL_QUANTIZED_PREFETCH, POINTER)                                                                        \
     X(BL_QUANTIZED_PREFETCH_GAP, INTEGER)                                                                    \
     X(BL_QUANTIZED_PREFETCH_STEP, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_quantized_prototype, BL_QUANTIZED_PARAMETERS);
+
+bl_microkernel_emitter bl_emit_quantized_gemv;
 
 /* Fills in the stage's operands, loops and format. */
 void bl_place_quantized_operands(bl_schedule *schedule, bl_stage *stage, bl_node *node);

@@ -232,7 +232,7 @@ static void start_tile(tile *state, LLVMValueRef first_row, LLVMValueRef c) {
                 bl_variable(emitter, LLVMConstNull(bl_type(emitter, BL_FLOAT32, state->b.lanes.count)));
     }
     LLVMBasicBlockRef pending = bl_if(
-        emitter, LLVMBuildIsNotNull(emitter->builder, bl_parameter(emitter, BL_QUANTIZED_ACCUMULATES), ""));
+        emitter, LLVMBuildIsNotNull(emitter->builder, bl_parameter(emitter, BL_QUANTIZED_FIRST_GROUP), ""));
     move_totals(state, first_row, c, false);
     bl_end_if(emitter, pending);
 }
@@ -267,7 +267,7 @@ static void emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_loop_end(emitter, &across, bl_int(emitter, format->nr));
 }
 
-static void emit_gemv(bl_emitter *emitter, const bl_kernel *kernel) {
+void bl_emit_quantized_gemv(bl_emitter *emitter, const bl_kernel *kernel) {
     tile state = {.b = columns_of(emitter, kernel, BL_PANEL_ROWS), .rows = 1};
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
     LLVMValueRef upcoming = bl_variable(emitter, bl_parameter(emitter, BL_QUANTIZED_PREFETCH));
@@ -307,4 +307,4 @@ static void emit_unpack(bl_emitter *emitter, const bl_kernel *kernel) {
 }
 
 const bl_gemm_microkernels bl_quantized_microkernels = {
-    .pack = emit_unpack, .tiles = emit_tiles, .dot = emit_gemv};
+    .pack = emit_unpack, .tiles = emit_tiles, .dot = bl_emit_quantized_gemv};

@@ -121,7 +121,8 @@ static const bl_gemm_format avx2_formats[] = {
     BL_INTEGER_FORMAT(BL_INT16, 2, 6, 16, emit_fused_int16_dot, WITH_AVX_VNNI),
     BL_INTEGER_FORMAT(BL_INT16, 2, 6, 16, emit_int16_dot),
     BL_QUANTIZED_FORMATS(5, 16, .multiply_add = emit_byte_dot, WITH_AVX_VNNI),
-    BL_QUANTIZED_FORMATS(4, 16, WITH_PAIRS),
+    BL_QUANTIZED_FORMAT_OF(bl_swapped_quantized_microkernels, 8, 32, 1, WITH_PAIRS),
+    BL_QUANTIZED_FORMAT(4, 4, 16, WITH_PAIRS),
     {0},
 };
 static const bl_gemm_format sse4_formats[] = {

@@ -38,8 +38,8 @@ enum {
 typedef struct bl_rounded_group {
     int8_t values[BL_GROUP_SIZE];
     float scale;    /* NaN, with all else zero, unless the whole group was finite. */
+    int32_t offset; /* The sum, times -BL_MIDDLE_WEIGHT. */
     float sum;      /* Of the values. */
-    int32_t offset; /* That, times -BL_MIDDLE_WEIGHT. */
     int32_t zeros[5];
 } bl_rounded_group;
 

@@ -73,7 +73,7 @@ START_TEST(layers_of_every_format_and_size) {
                   .tolerances = {0, 2e-3},
                   .element = rarely_finite};
     bl_graph *graph = test.graph;
-    int m = PICK(&source, 1, 2, 4, 5, 13, 70), k = PICK(&source, 3, 32, 45, 160, m < 70 ? 1700 : 97);
+    int m = PICK(&source, 1, 2, 4, 5, 13, 20, 70), k = PICK(&source, 3, 32, 45, 160, m < 70 ? 1700 : 97);
     int n = PICK(&source, 1, 16, 31, 48, k < 1000 ? 150 : 33);
     bl_shape shape = SHAPE(graph, m, k);
     if (roll(&source, 0, 2) == 0)
