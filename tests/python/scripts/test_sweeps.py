@@ -22,7 +22,7 @@ def unsanitized(command):
         unsanitized("sweep_operators.py --every 13 --samples 2 --dtypes float32 --gradients"),
         "sweep_programs.py --count 100 --least-native 0.7",
         unsanitized("sweep_models.py --match ^(llama|t5|resnet|vit|whisper)$"),
-        "document_operators.py --check",
+        unsanitized("document_operators.py --check"),
     ],
 )
 def test_script_passes(command):
