@@ -57,6 +57,7 @@ void bl_check_destroy(bl_check *check) {
     bl_arena_free(&check->arena);
     bl_free(check->instructions.items);
     bl_free((void *)check->labels.items);
+    bl_free(check->likely_reads.items);
     bl_free(check);
 }
 
@@ -100,6 +101,10 @@ bl_register bl_check_load(bl_check *check, bl_register base, int64_t offset, int
                                  .operands = {base},
                                  .value = offset};
     return append(check, load);
+}
+
+void bl_check_expect_read(bl_check *check, const void *address) {
+    (void)BL_APPEND(check->likely_reads, (int64_t)(intptr_t)address);
 }
 
 bl_register bl_check_compute(bl_check *check, bl_word_op op, bl_register left, bl_register right) {

@@ -39,6 +39,8 @@ bl_register bl_check_constant(bl_check *check, int64_t value);
 bl_register bl_check_address(bl_check *check, const void *address);
 /* Reads 1, 2, 4 or 8 bytes at base + offset, and extends them with zeros. */
 bl_register bl_check_load(bl_check *check, bl_register base, int64_t offset, int bytes);
+/* A hint that the check is likely to read this address, which need not stay valid. */
+void bl_check_expect_read(bl_check *check, const void *address);
 /* Wraps on overflow. */
 bl_register bl_check_compute(bl_check *check, bl_word_op op, bl_register left, bl_register right);
 bl_register bl_check_call(bl_check *check, bl_check_helper helper, const bl_register *arguments, int count);

@@ -39,6 +39,7 @@ struct bl_check {
     bl_arena arena;
     BL_ARRAY(bl_check_instruction) instructions;
     BL_ARRAY(const char *) labels;
+    BL_ARRAY(int64_t) likely_reads;
     int32_t kept_count, shape_guard_count, slot_count;
     bool is_finished;
     bl_error error;

@@ -279,9 +279,9 @@ static const form *find_form(check_compiler *state) {
     return found;
 }
 
-static LLVMValueRef emit_table(const check_compiler *state) {
-    LLVMValueRef bytes = LLVMConstStringInContext2(state->module.context, (const char *)state->table.items,
-                                                   state->table.count * sizeof(int64_t), true);
+static LLVMValueRef emit_table(const check_compiler *state, const int64_t *words, size_t count) {
+    LLVMValueRef bytes =
+        LLVMConstStringInContext2(state->module.context, (const char *)words, count * sizeof *words, true);
     LLVMValueRef table = LLVMAddGlobal(state->module.module, LLVMTypeOf(bytes), "table");
     LLVMSetInitializer(table, bytes);
     LLVMSetGlobalConstant(table, true);
@@ -290,13 +290,26 @@ static LLVMValueRef emit_table(const check_compiler *state) {
     return table;
 }
 
+/* A model's weights push its objects out of every cache, and the pieces would wait for them one by one. */
+static void prefetch_likely_reads(const check_compiler *state) {
+    bl_emitter *emitter = state->emitter;
+    size_t count = state->check->likely_reads.count;
+    if (count == 0)
+        return;
+    LLVMValueRef table = emit_table(state, state->check->likely_reads.items, count);
+    bl_loop reads = bl_loop_enter(emitter, bl_int(emitter, 0), bl_int(emitter, (int64_t)count));
+    bl_prefetch(emitter, address_of(state, bl_load_word(emitter, table, reads.index), bl_int(emitter, 0)));
+    bl_loop_end(emitter, &reads, bl_int(emitter, 1));
+}
+
 /* False when memory ran out. Form 0 ends the table. */
 static bool emit_long_check(check_compiler *state) {
     LLVMBuilderRef builder = state->emitter->builder;
+    state->frame = bl_stack_words(state->emitter, (size_t)state->check->slot_count);
+    prefetch_likely_reads(state);
     LLVMBasicBlockRef entry = LLVMGetInsertBlock(builder);
     LLVMBasicBlockRef loop = bl_new_block(state->emitter);
     LLVMBasicBlockRef success = bl_new_block(state->emitter);
-    state->frame = bl_stack_words(state->emitter, (size_t)state->check->slot_count);
     LLVMBuildBr(builder, loop);
     LLVMPositionBuilderAtEnd(builder, loop);
     state->row = LLVMBuildPhi(builder, state->module.pointer, "");
@@ -319,7 +332,7 @@ static bool emit_long_check(check_compiler *state) {
     }
     if (!BL_APPEND(state->table, 0))
         return false;
-    LLVMValueRef table = emit_table(state);
+    LLVMValueRef table = emit_table(state, state->table.items, state->table.count);
     LLVMAddIncoming(state->row, &table, &entry, 1);
     return true;
 }

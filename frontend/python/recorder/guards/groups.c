@@ -51,6 +51,7 @@ void bl_guard_group(bl_guard_writer *writer, bl_source *source) {
         is_type ? bl_check_load(check, source->emitted.location, offsetof(PyTypeObject, tp_version_tag), 4)
                 : bl_guard_load(writer, source->emitted.location, BL_DICT_VERSION_OFFSET);
     bl_register base = bl_check_address(check, group);
+    bl_check_expect_read(check, group);
     bl_check_recheck(check, version, bl_guard_load(writer, base, offsetof(bl_group, version)),
                      is_type ? BL_HELPER(bl_recheck_type) : BL_HELPER(bl_recheck_dict),
                      (bl_register[]){base, source->emitted.location}, 2);

@@ -57,6 +57,8 @@ void bl_guard_contents(bl_guard_writer *writer, bl_source *source) {
     bl_check *check = writer->check;
     PyObject *object = source->object;
     bl_register value = source->emitted.location;
+    if (needs_type_guard(source) || source->guards.length >= 0 || source->guards.first_entry != NULL)
+        bl_check_expect_read(check, object + 1);
     if (needs_type_guard(source))
         bl_check_guard(check, bl_guard_load(writer, value, offsetof(PyObject, ob_type)), BL_EQUAL,
                        bl_guard_constant(writer, (PyObject *)Py_TYPE(object)),

@@ -110,6 +110,10 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     bl_register object = hooks->source_register(hooks->context, input->source);
     const char *name = hooks->source_name(hooks->context, input->source);
     bl_register impl = load_pointer(check, object, offsetof(bl_tensor_object, impl));
+    const bl_tensor_body *body = bl_body(bl_impl(input->object));
+    bl_check_expect_read(check, bl_impl(input->object));
+    bl_check_expect_read(check, body);
+    bl_check_expect_read(check, &body->keys);
     bl_dtype dtype;
     bool is_known = bl_torch_dtype((int32_t)(input->traits & BL_TRAITS_DTYPE), &dtype);
     int32_t dtype_label =

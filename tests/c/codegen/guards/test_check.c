@@ -135,6 +135,8 @@ START_TEST(random_checks_agree_with_the_evaluator) {
             add_true_guard(&random, check, from);
         if (roll(&random, 0, 3) == 0)
             expected[bl_check_keep(check, from[3].number)] = from[3].value;
+        if (count % 16 == 0)
+            bl_check_expect_read(check, count % 32 == 0 ? memory : NULL);
     }
     bl_code *code;
     bl_check_function function = compile(check, &code);
