@@ -11,6 +11,7 @@ typedef struct bl_planner {
     bl_kernel_list *kernels;
     bl_map amounts, kernel_numbers, table_numbers; /* Each value is an index, plus one. */
     BL_ARRAY(bl_amount) scratch_sizes;
+    bool has_cold_inputs; /* They are so large that a run pushes them out of the caches. */
 
     /* Of the step being built. */
     bl_argument arguments[BL_MAX_KERNEL_ARGUMENTS];

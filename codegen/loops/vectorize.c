@@ -14,6 +14,7 @@ enum {
     MOST_KEPT_BYTES = 256 << 10,
     SMALLEST_SYMBOL = 8, /* A size that varies is assumed to reach this. */
     MEMORY_COST = 3,
+    COLD_ELEMENT_WORK = 16,
     MOST_SIMPLE_EPILOGUE_COST = 16,
 };
 
@@ -379,6 +380,18 @@ static int describe(bl_planner *planner, const bl_loop_body *body, bl_nest *nest
     return 1 + (int)(cost * (nest->lanes < 16 ? 16.0 / nest->lanes : 1));
 }
 
+/* Loads that read each element of an input once. */
+static int count_input_streams(const bl_loop_body *body) {
+    int count = 0;
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
+        const bl_buffer *buffer = bl_value_is_load(value) ? body->accesses[value->access].buffer : NULL;
+        count += buffer != NULL && buffer->producer == NULL &&
+                 __builtin_popcount(value->varies) == body->loops.rank;
+    }
+    return count;
+}
+
 void bl_plan_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest) {
     bl_algebra *algebra = planner->algebra;
     planner->task_count = planner->work = algebra->zero;
@@ -394,6 +407,8 @@ void bl_plan_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest) {
     nest->has_long_sums = has_long_sums(body, nest);
     nest->unrolled_count = count_unrolled_loops(body, nest);
     int cost = describe(planner, body, nest);
+    if (planner->has_cold_inputs)
+        cost += COLD_ELEMENT_WORK * count_input_streams(body);
     const bl_size *const *extents = body->loops.sizes;
     int last = nest->outer_rank - 1;
     planner->task_count = bl_product_of(algebra, extents, last);

@@ -116,9 +116,23 @@ static void plan_largest_tensor(bl_planner *planner) {
     planner->plan->largest_tensor = make_slot(planner, sizes, schedule->tensor_bytes.count);
 }
 
+static bool has_cold_inputs(const bl_schedule *schedule) {
+    double bytes = 0;
+    for (size_t index = 0; index < schedule->buffers.count; index++) {
+        const bl_buffer *buffer = schedule->buffers.items[index];
+        if (buffer->place == BL_PLACE_INPUT && bl_size_is_constant(buffer->count))
+            bytes += (double)buffer->count->value * bl_dtype_table[buffer->dtype].bytes;
+    }
+    return bytes > 32 * (double)schedule->caches.level2_bytes;
+}
+
 void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels) {
     bl_algebra *algebra = &schedule->algebra;
-    bl_planner planner = {.schedule = schedule, .algebra = algebra, .plan = plan, .kernels = kernels};
+    bl_planner planner = {.schedule = schedule,
+                          .algebra = algebra,
+                          .plan = plan,
+                          .kernels = kernels,
+                          .has_cold_inputs = has_cold_inputs(schedule)};
     bl_plan_amount(&planner, algebra->zero);
     for (size_t index = 0; index < schedule->stages.count && !bl_algebra_has_failed(algebra); index++) {
         const bl_stage *stage = schedule->stages.items[index];
