@@ -10,6 +10,7 @@ import sys
 import types
 from xml.etree import ElementTree
 
+import brushless
 import pytest
 import torch
 from brushless._bench import agreement, chart, engines, ratios, records, resources, runtimes, timing, worker
@@ -56,6 +57,12 @@ def test_a_run_measures_everything(tmp_path):
     assert report.markdown(loaded) in finished.stdout
     assert "too noisy" in finished.stdout
     assert len(list(tmp_path.glob("cache/policy_mlp-*/onnxruntime/model.onnx"))) == 1
+
+
+def test_the_work_of_a_quantized_layer_is_counted():
+    layer, rows = brushless.quantize(torch.nn.Linear(64, 16, bias=False)), torch.randn(3, 64)
+    flops, size = resources._count_work(types.SimpleNamespace(call=lambda: layer(rows)))
+    assert (flops, size) == (2 * 3 * 64 * 16, 16 * 68 + 4 * 3 * (64 + 16))
 
 
 # OpenVINO loads a library with RTLD_DEEPBIND on some machines, and AddressSanitizer then ends the process.

@@ -55,6 +55,8 @@ def _count_work(eager: Engine) -> tuple[int, int]:
     from torch.utils._python_dispatch import TorchDispatchMode
     from torch.utils.flop_counter import FlopCounterMode
 
+    from brushless._quantized.linear import quantized_linear
+
     made: set[int] = set()
     touched: dict[int, int] = {}
 
@@ -75,8 +77,12 @@ def _count_work(eager: Engine) -> tuple[int, int]:
                 made.update(tensor.untyped_storage().data_ptr() for tensor in tensors_in(result))
             return result
 
+    def quantized_flops(input_shape: torch.Size, *_: Any, out_shape: torch.Size) -> int:
+        return 2 * input_shape[-1] * out_shape.numel()
+
+    formulas = {quantized_linear.overloadpacket: quantized_flops}
     # The counter does not know the CPU's fused attention.
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         eager.call()
     with Reads():  # type: ignore[no-untyped-call]
         results = eager.call()
