@@ -43,25 +43,38 @@ static LLVMValueRef readable_panel(const nest *state, LLVMValueRef column) {
     return bl_select(emitter, is_copied, copy, panel);
 }
 
-/* While a panel is multiplied, the next is fetched at an even pace. */
-static void multiply_by_gemv(nest *state) {
+/* Panels that must be copied go one by one. */
+static void multiply_by_gemv(const nest *state) {
+    int streams = bl_gemv_streams(state->format->weight_bits);
     bl_emitter *emitter = state->emitter;
     const bl_gemm_operands *operands = &state->trip->operands;
-    LLVMValueRef *arguments = state->arguments;
-    LLVMValueRef step =
-        bl_int_divide(emitter, state->panel_bytes, bl_int_multiply(emitter, operands->k, operands->m));
-    arguments[BL_QUANTIZED_GROUPS] = operands->k;
-    arguments[BL_QUANTIZED_FIRST_GROUP] = bl_int(emitter, 0);
-    arguments[BL_QUANTIZED_PREFETCH_STEP] = step;
-    arguments[BL_QUANTIZED_PREFETCH_GAP] =
-        bl_int_divide(emitter, step, bl_int(emitter, bl_lines_per_group(state->format->weight_bits)));
-    bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0), operands->n);
-    arguments[BL_QUANTIZED_B] = readable_panel(state, columns.index);
-    arguments[BL_QUANTIZED_C] = bl_element(emitter, BL_FLOAT32, operands->c, columns.index);
-    arguments[BL_QUANTIZED_PREFETCH] =
-        bl_advance(emitter, stored_panel(state, columns.index), state->panel_bytes);
-    bl_call_microkernel(emitter, state->contraction->gemm.gemv, &bl_quantized_prototype, arguments);
-    bl_loop_end(emitter, &columns, bl_int(emitter, BL_PANEL_ROWS));
+    bl_kernel_word rows_in_place = state->contraction->quantized.rows_in_place;
+    LLVMValueRef one = bl_int(emitter, 1), width = bl_int(emitter, BL_PANEL_ROWS);
+    LLVMValueRef count =
+        bl_int_divide(emitter, bl_int_add(emitter, operands->n, bl_int(emitter, BL_PANEL_ROWS - 1)), width);
+    LLVMValueRef gap = bl_int_divide(emitter, bl_int_add(emitter, count, bl_int(emitter, streams - 1)),
+                                     bl_int(emitter, streams));
+    if (rows_in_place.is_argument)
+        gap = bl_select(emitter,
+                        bl_int_less(emitter, bl_kernel_integer(emitter, rows_in_place),
+                                    bl_int_add(emitter, state->trip->block.first_column, operands->n)),
+                        count, gap);
+    bl_loop panels = bl_loop_enter(emitter, bl_int(emitter, 0), gap);
+    LLVMValueRef column = bl_int_multiply(emitter, panels.index, width);
+    LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
+        [BL_QUANTIZED_GEMV_A] = state->arguments[BL_QUANTIZED_A],
+        [BL_QUANTIZED_GEMV_A_STRIDE] = state->arguments[BL_QUANTIZED_A_STRIDE],
+        [BL_QUANTIZED_GEMV_M] = state->arguments[BL_QUANTIZED_M],
+        [BL_QUANTIZED_GEMV_PANEL_BYTES] = state->panel_bytes,
+        [BL_QUANTIZED_GEMV_GAP] = gap,
+        [BL_QUANTIZED_GEMV_END] = bl_int_subtract(emitter, count, panels.index),
+        [BL_QUANTIZED_GEMV_GROUPS] = operands->k,
+        [BL_QUANTIZED_GEMV_C] = bl_element(emitter, BL_FLOAT32, operands->c, column),
+        [BL_QUANTIZED_GEMV_C_STRIDE] = state->arguments[BL_QUANTIZED_C_STRIDE],
+    };
+    arguments[BL_QUANTIZED_GEMV_B] = readable_panel(state, column);
+    bl_call_microkernel(emitter, state->contraction->gemm.gemv, &bl_quantized_gemv_prototype, arguments);
+    bl_loop_end(emitter, &panels, one);
 }
 
 static void unpack_panels(const nest *state, LLVMValueRef first_column, LLVMValueRef first_group,

@@ -18,9 +18,9 @@ enum {
     BL_UNPACKED_GROUP_BYTES = sizeof(int32_t) * BL_QUANTIZED_NR * (BL_UNPACKED_STEPS + BL_GROUP_SIZE / 4)
 };
 
-/* The cache lines that cover one group of a stored panel, with its share of the header. */
-static inline int bl_lines_per_group(int bits) {
-    return BL_PANEL_ROWS * BL_GROUP_SIZE * bits / 8 / BL_LINE_BYTES + 1;
+/* Memory serves several long streams faster than one. At 4 bits, to take turns costs more than that gains. */
+static inline int bl_gemv_streams(int bits) {
+    return bits == 8 ? 4 : 1;
 }
 
 /* Some groups of a whole stored panel, into one half of the columns of unpacked groups. */
@@ -53,8 +53,8 @@ static inline bool bl_has_swapped_tiles(const bl_gemm_format *format) {
 }
 
 /* Multiplies M rows of rounded groups by B, into a C with room for whole tiles. B is unpacked groups for the
- * tiles, and a whole stored panel for the GEMV and for swapped tiles, whose A is turned. With each group, all
- * prefetch some addresses that lie a gap apart, and then move on by a step. */
+ * tiles, and a whole stored panel for swapped tiles, whose A is turned. With each group, either prefetches
+ * some addresses that lie a gap apart, and then moves on by a step. */
 #define BL_QUANTIZED_PARAMETERS(X)                                                                           \
     X(BL_QUANTIZED_A, POINTER)                                                                               \
     X(BL_QUANTIZED_A_STRIDE, INTEGER)                                                                        \
@@ -70,6 +70,20 @@ static inline bool bl_has_swapped_tiles(const bl_gemm_format *format) {
     X(BL_QUANTIZED_PREFETCH_GAP, INTEGER)                                                                    \
     X(BL_QUANTIZED_PREFETCH_STEP, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_quantized_prototype, BL_QUANTIZED_PARAMETERS);
+
+/* The GEMV multiplies by whole stored panels: one in each `gap` of the first `end`. */
+#define BL_QUANTIZED_GEMV_PARAMETERS(X)                                                                      \
+    X(BL_QUANTIZED_GEMV_A, POINTER)                                                                          \
+    X(BL_QUANTIZED_GEMV_A_STRIDE, INTEGER)                                                                   \
+    X(BL_QUANTIZED_GEMV_M, INTEGER)                                                                          \
+    X(BL_QUANTIZED_GEMV_B, POINTER)                                                                          \
+    X(BL_QUANTIZED_GEMV_PANEL_BYTES, INTEGER)                                                                \
+    X(BL_QUANTIZED_GEMV_GAP, INTEGER)                                                                        \
+    X(BL_QUANTIZED_GEMV_END, INTEGER)                                                                        \
+    X(BL_QUANTIZED_GEMV_GROUPS, INTEGER)                                                                     \
+    X(BL_QUANTIZED_GEMV_C, POINTER)                                                                          \
+    X(BL_QUANTIZED_GEMV_C_STRIDE, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_quantized_gemv_prototype, BL_QUANTIZED_GEMV_PARAMETERS);
 
 bl_microkernel_emitter bl_emit_quantized_gemv;
 

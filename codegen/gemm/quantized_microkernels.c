@@ -237,11 +237,11 @@ static void start_tile(tile *state, LLVMValueRef first_row, LLVMValueRef c) {
     bl_end_if(emitter, pending);
 }
 
-/* Asks for `count` addresses that lie a gap apart, and moves on. */
-static void prefetch(const bl_emitter *emitter, LLVMValueRef cursor, int count) {
+/* Asks for an address in each of the next two panels, and moves on. */
+static void prefetch(const bl_emitter *emitter, LLVMValueRef cursor) {
     LLVMValueRef address = bl_get(emitter, cursor);
     bl_set(emitter, cursor, bl_advance(emitter, address, bl_parameter(emitter, BL_QUANTIZED_PREFETCH_STEP)));
-    for (int index = 0; index < count; index++) {
+    for (int index = 0; index < BL_QUANTIZED_NR / BL_PANEL_ROWS; index++) {
         bl_prefetch(emitter, address);
         address = bl_advance(emitter, address, bl_parameter(emitter, BL_QUANTIZED_PREFETCH_GAP));
     }
@@ -259,7 +259,7 @@ static void emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
     start_tile(&state, down.index, c);
     bl_loop groups = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_GROUPS));
     state.b.start = bl_step_by(emitter, panel, groups.index, bl_int(emitter, BL_UNPACKED_GROUP_BYTES));
-    prefetch(emitter, upcoming, BL_QUANTIZED_NR / BL_PANEL_ROWS);
+    prefetch(emitter, upcoming);
     multiply_group(&state);
     bl_loop_end(emitter, &groups, bl_int(emitter, 1));
     move_totals(&state, down.index, c, true);
@@ -267,21 +267,50 @@ static void emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_loop_end(emitter, &across, bl_int(emitter, format->nr));
 }
 
+/* The steps are a little longer than a group, so that they also cover the next panel's header. */
+static void prefetch_stream(const columns *b) {
+    bl_emitter *emitter = b->emitter;
+    int bits = b->format->weight_bits, header_bytes = BL_PANEL_ROWS * bl_header_bytes_per_group(bits);
+    int step = header_bytes + BL_PANEL_ROWS * BL_GROUP_SIZE * bits / 8;
+    size_t lead = bl_gemv_streams(bits) > 1 ? 256 : 2048;
+    LLVMValueRef place = bl_step_by(emitter, b->start, b->group_count, bl_int(emitter, header_bytes));
+    place = bl_step_by(emitter, place, b->group, bl_int(emitter, step));
+    for (size_t offset = 0; offset < (size_t)step; offset += BL_LINE_BYTES)
+        bl_prefetch_for(emitter, bl_field_address(emitter, place, lead + offset), BL_READ_NEXT);
+}
+
+/* The panels take turns, a group at a time, so the totals stay in C. */
 void bl_emit_quantized_gemv(bl_emitter *emitter, const bl_kernel *kernel) {
     tile state = {.b = columns_of(emitter, kernel, BL_PANEL_ROWS), .rows = 1};
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
-    LLVMValueRef upcoming = bl_variable(emitter, bl_parameter(emitter, BL_QUANTIZED_PREFETCH));
-    bl_loop rows = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_M));
-    start_tile(&state, rows.index, bl_parameter(emitter, BL_QUANTIZED_C));
-    bl_loop groups = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_GROUPS));
-    state.b.start = bl_parameter(emitter, BL_QUANTIZED_B);
+    bl_loop groups = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_GEMV_GROUPS));
     state.b.group = groups.index;
     state.b.group_count = groups.end;
-    prefetch(emitter, upcoming, bl_lines_per_group(state.b.format->weight_bits));
+    bl_loop rows = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_GEMV_M));
+    LLVMValueRef a = bl_step_by(emitter, bl_parameter(emitter, BL_QUANTIZED_GEMV_A), rows.index,
+                                bl_parameter(emitter, BL_QUANTIZED_GEMV_A_STRIDE));
+    LLVMValueRef c = bl_step_by(emitter, bl_parameter(emitter, BL_QUANTIZED_GEMV_C), rows.index,
+                                bl_parameter(emitter, BL_QUANTIZED_GEMV_C_STRIDE));
+    bl_loop panels = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_GEMV_END));
+    state.next_inputs[0] =
+        bl_variable(emitter, bl_step_by(emitter, a, groups.index, bl_int(emitter, sizeof(bl_rounded_group))));
+    state.b.start = bl_step_by(emitter, bl_parameter(emitter, BL_QUANTIZED_GEMV_B), panels.index,
+                               bl_parameter(emitter, BL_QUANTIZED_GEMV_PANEL_BYTES));
+    c = bl_step_by(emitter, c, panels.index, bl_int(emitter, WORD_BYTES));
+    for (int vector = 0; vector < state.b.vectors; vector++) {
+        LLVMValueRef old = bl_load(emitter, BL_FLOAT32, bl_vector_at(emitter, c, vector), state.b.lanes);
+        state.totals[0][vector] =
+            bl_variable(emitter, bl_select(emitter, LLVMBuildIsNull(emitter->builder, groups.index, ""),
+                                           LLVMConstNull(LLVMTypeOf(old)), old));
+    }
+    prefetch_stream(&state.b);
     multiply_group(&state);
-    bl_loop_end(emitter, &groups, one);
-    move_totals(&state, rows.index, bl_parameter(emitter, BL_QUANTIZED_C), true);
+    for (int vector = 0; vector < state.b.vectors; vector++)
+        bl_store(emitter, BL_FLOAT32, bl_vector_at(emitter, c, vector),
+                 bl_get(emitter, state.totals[0][vector]), state.b.lanes);
+    bl_loop_end(emitter, &panels, bl_parameter(emitter, BL_QUANTIZED_GEMV_GAP));
     bl_loop_end(emitter, &rows, one);
+    bl_loop_end(emitter, &groups, one);
 }
 
 static void emit_unpack(bl_emitter *emitter, const bl_kernel *kernel) {

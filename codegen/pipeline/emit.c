@@ -18,7 +18,7 @@ LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const ch
         [BL_KERNEL_DEPTHWISE] = {&bl_kernel_prototype, bl_emit_depthwise_kernel},
         [BL_KERNEL_QUANTIZED] = {&bl_kernel_prototype, bl_emit_quantized_kernel},
         [BL_MICROKERNEL_QUANTIZED_TILES] = {&bl_quantized_prototype, bl_emit_format_microkernel},
-        [BL_MICROKERNEL_QUANTIZED_GEMV] = {&bl_quantized_prototype, bl_emit_format_microkernel},
+        [BL_MICROKERNEL_QUANTIZED_GEMV] = {&bl_quantized_gemv_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_TURN] = {&bl_turn_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_UNPACK] = {&bl_unpack_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_TILES] = {&bl_tiles_prototype, bl_emit_format_microkernel},

@@ -74,7 +74,7 @@ START_TEST(layers_of_every_format_and_size) {
                   .element = rarely_finite};
     bl_graph *graph = test.graph;
     int m = PICK(&source, 1, 2, 4, 5, 13, 20, 70), k = PICK(&source, 3, 32, 45, 160, m < 70 ? 1700 : 97);
-    int n = PICK(&source, 1, 16, 31, 48, k < 1000 ? 150 : 33);
+    int n = PICK(&source, 1, 16, 31, 48, m < 5 ? 208 : 80, k < 1000 ? 150 : 33);
     bl_shape shape = SHAPE(graph, m, k);
     if (roll(&source, 0, 2) == 0)
         shape.sizes[0] = symbol(&test, m, 1);
