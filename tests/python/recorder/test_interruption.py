@@ -199,12 +199,13 @@ def test_long_work_after_a_large_write_is_interrupted_inside_its_clause():
                 x, done = x @ WEIGHT, done + 1
         except Deadline:
             pass
-        return done
+        # A product that is not returned is never computed, and the call could end before the signal.
+        return x, done
 
-    compiled, cache = brushless.compile(lambda *arguments: serve(*arguments) * cache[0]), torch.zeros(4 << 20)
+    compiled, cache = brushless.compile(serve), torch.zeros(4 << 20)
     compiled(WEIGHT, cache)
     signal_soon(time_out, 0.008)
-    assert compiled(WEIGHT, cache) < 2 * 30 and cache.eq(2).all()
+    assert compiled(WEIGHT, cache)[1] < 30 and cache.eq(2).all()
     assert_compiled(compiled)
 
 
