@@ -62,11 +62,11 @@ file(CONFIGURE OUTPUT generated/common_types.inc CONTENT "\"@common_types@\"\n" 
 file(CONFIGURE OUTPUT generated/version.h CONTENT "#define BL_VERSION \"@PROJECT_VERSION@\"\n" @ONLY)
 target_include_directories(brushless_core PUBLIC ${PROJECT_BINARY_DIR}/generated)
 
-# Each exported object holds the executor, which the library keeps as LLVM IR.
-set(executor_folder ${PROJECT_SOURCE_DIR}/codegen/export/generated)
-file(GLOB executor_modules ${executor_folder}/*.ll)
-set_source_files_properties(codegen/export/link_executor.c PROPERTIES OBJECT_DEPENDS "${executor_modules}"
-                            COMPILE_DEFINITIONS BL_EXECUTOR_FOLDER="${executor_folder}")
+# The library keeps as LLVM IR the C that generated code holds.
+set(generated_folder ${PROJECT_SOURCE_DIR}/codegen/llvm/generated)
+file(GLOB generated_modules ${generated_folder}/*.ll)
+set_source_files_properties(codegen/llvm/embedded.c PROPERTIES OBJECT_DEPENDS "${generated_modules}"
+                            COMPILE_DEFINITIONS BL_GENERATED_FOLDER="${generated_folder}")
 
 # A wheel holds the Python extension alone.
 if(NOT SKBUILD)

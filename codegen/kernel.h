@@ -155,6 +155,12 @@ typedef struct bl_quantized_weights {
     bl_kernel_word rows_in_place, padded;
 } bl_quantized_weights;
 
+/* In a ragged product each matrix of B takes its own run of the rows, which is cut into blocks. */
+typedef struct bl_runs {
+    bl_kernel_word ends, count;
+    bl_kernel_word block_tiles; /* The most that a block has, of MR rows each. */
+} bl_runs;
+
 /* A matmul, a convolution or attention. The nest is its epilogue, whose last loop is over the columns. */
 typedef struct bl_contraction {
     int32_t batch_rank, mr;
@@ -178,7 +184,13 @@ typedef struct bl_contraction {
     bl_kernel_word depthwise, taps; /* A microkernel, and the size of its window. */
     bl_winograd winograd;
     bl_quantized_weights quantized;
+    bl_runs runs; /* If it has `ends`. */
 } bl_contraction;
+
+/* The arguments of bl_sort_row. The last two are in the scratch. The nest is its epilogue. */
+typedef struct bl_sorting {
+    bl_kernel_word keys, key_bytes, count, wanted, method, room, positions;
+} bl_sorting;
 
 typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl_packing;
 
@@ -217,6 +229,7 @@ typedef struct bl_microkernel {
     X(KERNEL_WINOGRAD, "winograd", 60)                                                                       \
     X(KERNEL_DEPTHWISE, "depthwise", 10)                                                                     \
     X(KERNEL_QUANTIZED, "quantized", 30)                                                                     \
+    X(KERNEL_SORT, "sort", 100)                                                                              \
     X(MICROKERNEL_QUANTIZED_TILES, "quantized_tiles", 60)                                                    \
     X(MICROKERNEL_QUANTIZED_GEMV, "quantized_gemv", 30)                                                      \
     X(MICROKERNEL_TURN, "turn", 20)                                                                          \
@@ -240,6 +253,7 @@ typedef struct bl_kernel {
     int32_t is_tiny;            /* It runs too briefly to be worth optimizing. */
     bl_microkernel microkernel; /* For a contraction, its fused tiles if it has any. */
     bl_contraction contraction;
+    bl_sorting sorting;
     bl_nest nest;
 } bl_kernel;
 

@@ -77,6 +77,11 @@ bl_kernel_word bl_plan_gemm_size(bl_planner *planner, const bl_gemm_problem *pro
     return is_tiny(problem) ? bl_plan_size(planner, size) : bl_plan_argument(planner, size);
 }
 
+bl_range bl_block_row_range(const bl_planner *planner, const bl_gemm_problem *problem) {
+    bl_range rows = bl_size_range(planner->algebra->shapes, problem->m);
+    return problem->ragged != NULL ? (bl_range){1, rows.high} : rows;
+}
+
 static bool is_one_tile(const bl_gemm_problem *problem) {
     return !problem->has_any_rows && bl_size_is_constant(problem->m) && problem->m->value <= problem->mr;
 }
@@ -263,7 +268,8 @@ static int plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl
     }
     int64_t run_lines = bl_divide_up(run_bytes, BL_LINE_BYTES), total = wanted.segments * runs * run_lines;
     int64_t share = bl_divide_up(total, wanted.calls);
-    int64_t rows = bl_size_is_constant(problem->m) ? problem->mc : FEW_SYMBOLIC_ROWS;
+    int64_t rows =
+        bl_size_is_constant(problem->m) && problem->ragged == NULL ? problem->mc : FEW_SYMBOLIC_ROWS;
     int per_trip = 1;
     while (per_trip * wanted.trips * (rows > problem->mr ? rows : problem->mr) < share * problem->mr)
         per_trip *= 2;
@@ -429,7 +435,7 @@ static int64_t choose_nc(const bl_planner *planner, const bl_gemm_problem *probl
 
 const bl_size *bl_plan_gemm(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm) {
     bl_algebra *algebra = planner->algebra;
-    bl_range rows = bl_size_range(algebra->shapes, problem->m);
+    bl_range rows = bl_block_row_range(planner, problem);
     if (problem->segment == 0)
         gemm->row_offsets =
             bl_plan_scratch(planner, bl_number(algebra, problem->mc * (int64_t)sizeof(int64_t)));
@@ -441,7 +447,7 @@ const bl_size *bl_plan_gemm(bl_planner *planner, const bl_gemm_problem *problem,
     }
     plan_tiles(planner, problem, gemm);
     int64_t nc = choose_nc(planner, problem);
-    if (!gemm->gemv.is_argument)
+    if (!gemm->gemv.is_argument || problem->ragged != NULL)
         return bl_number(algebra, nc);
     /* One if M is small enough, and else zero. */
     const bl_size *spare =

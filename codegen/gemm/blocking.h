@@ -9,6 +9,7 @@ typedef struct bl_gemm_problem {
     const bl_gemm_format *format;
     bl_buffer_view b;
     const bl_stage *dequantizing; /* The stage, if B has scales. */
+    const bl_stage *ragged;       /* The stage, if each matrix of the batch has its own run of the rows. */
     const bl_shape *batch;
     const bl_size *m, *n, *k;
     bool is_a_dense;                  /* Along K. */
@@ -48,6 +49,8 @@ static inline int64_t bl_panel_row_bytes(const bl_gemm_problem *problem) {
 /* Small constants save a tiny GEMM some divisions. For any other they would only keep layers from sharing a
  * kernel. */
 bl_kernel_word bl_plan_gemm_size(bl_planner *planner, const bl_gemm_problem *problem, const bl_size *size);
+/* The rows that can decide between a GEMV and tiles. */
+bl_range bl_block_row_range(const bl_planner *planner, const bl_gemm_problem *problem);
 int bl_choose_nr(const bl_target *target, const bl_gemm_format *format, const bl_size *n);
 /* Whether dense rows of B, this many elements apart, serve as well as panels. */
 bool bl_are_compact_rows(const bl_size *stride, int nr);
@@ -73,6 +76,8 @@ bl_microkernel bl_plain_tiles(const bl_gemm_problem *problem);
 /* codegen/gemm/tasks.c: cuts the rows into blocks, sets the tasks, and sets aside C for whole tiles. */
 void bl_plan_panel_tasks(bl_planner *planner, bl_gemm_problem *problem, int64_t most_rows, int64_t nc,
                          bl_contraction *contraction);
+/* The most matrices of B that a run reads. */
+const bl_size *bl_matrices_read(bl_planner *planner, const bl_gemm_problem *problem);
 
 /* What tiles prefetch: `segments` times `rows` rows of a panel, a segment of the problem apart. */
 typedef struct bl_prefetch_plan {

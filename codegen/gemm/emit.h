@@ -24,7 +24,6 @@ typedef struct bl_row_block {
 bl_row_block bl_emit_row_block(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef number);
 LLVMValueRef bl_emit_b_matrix(bl_emitter *emitter, const bl_contraction *contraction, const bl_gemm *gemm,
                               const bl_row_block *rows);
-LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_kernel_word offset);
 
 /* These fill tables of offsets: for `count` steps of a walk from step `first` on, for the windows of some
  * rows, and for the rows and for K of the contraction's first GEMM. */

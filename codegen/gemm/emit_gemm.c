@@ -188,8 +188,11 @@ void bl_emit_gemm(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *g
     } else if (!gemm->gemv.is_argument) {
         multiply_by_tiles(emitter, kernel, gemm, operands);
     } else {
-        LLVMBasicBlockRef pending = bl_if(
-            emitter, LLVMBuildIsNotNull(emitter->builder, bl_kernel_integer(emitter, gemm->is_gemv), ""));
+        LLVMValueRef is_gemv =
+            kernel->contraction.runs.ends.is_argument
+                ? bl_int_less(emitter, operands->m, bl_int(emitter, BL_GEMV_ROWS + 1))
+                : LLVMBuildIsNotNull(emitter->builder, bl_kernel_integer(emitter, gemm->is_gemv), "");
+        LLVMBasicBlockRef pending = bl_if(emitter, is_gemv);
         multiply_by_gemv(emitter, gemm, operands);
         pending = bl_else(emitter, pending);
         multiply_by_tiles(emitter, kernel, gemm, operands);

@@ -1,11 +1,6 @@
 /* From a kernel's range of tasks to blocks of its matrices, and the tables through which A is read. */
 #include "codegen/gemm/emit.h"
 
-LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_kernel_word offset) {
-    return bl_advance(emitter, bl_parameter(emitter, BL_PARAMETER_SCRATCH),
-                      bl_kernel_integer(emitter, offset));
-}
-
 static void emit_even_offsets(bl_emitter *emitter, LLVMValueRef origin, LLVMValueRef stride,
                               LLVMValueRef count, LLVMValueRef table) {
     LLVMValueRef steps = bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, BL_TABLE_LANES),
@@ -55,25 +50,80 @@ LLVMValueRef bl_emit_b_matrix(bl_emitter *emitter, const bl_contraction *contrac
     return matrix_at(emitter, contraction, &gemm->b, rows);
 }
 
-/* The blocks share out the register tiles evenly. */
-static LLVMValueRef first_row_of(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef block) {
-    LLVMValueRef m = bl_kernel_integer(emitter, contraction->m.count), mr = bl_int(emitter, contraction->mr);
-    LLVMValueRef tiles =
-        bl_int_divide(emitter, bl_int_add(emitter, m, bl_int(emitter, contraction->mr - 1)), mr);
-    LLVMValueRef passed = bl_int_divide(emitter, bl_int_multiply(emitter, block, tiles),
-                                        bl_kernel_integer(emitter, contraction->row_blocks));
+static LLVMValueRef divide_up(bl_emitter *emitter, LLVMValueRef value, LLVMValueRef step) {
+    return bl_int_divide(
+        emitter, bl_int_subtract(emitter, bl_int_add(emitter, value, step), bl_int(emitter, 1)), step);
+}
+
+/* The blocks share out the register tiles of `m` rows evenly. */
+static LLVMValueRef first_row_of(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef m,
+                                 LLVMValueRef blocks, LLVMValueRef block) {
+    LLVMValueRef mr = bl_int(emitter, contraction->mr);
+    LLVMValueRef passed =
+        bl_int_divide(emitter, bl_int_multiply(emitter, block, divide_up(emitter, m, mr)), blocks);
     return bl_int_minimum(emitter, bl_int_multiply(emitter, passed, mr), m);
 }
 
+static void choose_rows(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef m,
+                        LLVMValueRef blocks, LLVMValueRef block, bl_row_block *rows) {
+    LLVMValueRef next = bl_int_add(emitter, block, bl_int(emitter, 1));
+    rows->first = first_row_of(emitter, contraction, m, blocks, block);
+    rows->count = bl_int_subtract(emitter, first_row_of(emitter, contraction, m, blocks, next), rows->first);
+}
+
+/* Walks the runs, and counts off their blocks. A number beyond the last block gives no rows. */
+static bl_row_block find_block_in_runs(bl_emitter *emitter, const bl_contraction *contraction,
+                                       LLVMValueRef number) {
+    const bl_runs *runs = &contraction->runs;
+    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
+    LLVMValueRef m = bl_kernel_integer(emitter, contraction->m.count),
+                 count = bl_kernel_integer(emitter, runs->count);
+    LLVMValueRef mc = bl_int_multiply(emitter, bl_kernel_integer(emitter, runs->block_tiles),
+                                      bl_int(emitter, contraction->mr));
+    LLVMValueRef passed_rows = bl_variable(emitter, zero), blocks_left = bl_variable(emitter, number);
+    LLVMValueRef matrix = bl_variable(emitter, zero), first = bl_variable(emitter, zero),
+                 length = bl_variable(emitter, zero);
+
+    bl_loop walk = bl_loop_begin(emitter, zero, count);
+    LLVMValueRef start = bl_get(emitter, passed_rows), block = bl_get(emitter, blocks_left);
+    LLVMValueRef end = bl_load(
+        emitter, BL_INT32, bl_element(emitter, BL_INT32, bl_kernel_address(emitter, runs->ends), walk.index),
+        (bl_lanes){1, NULL});
+    end = bl_int_minimum(emitter, LLVMBuildSExt(emitter->builder, end, emitter->module->int64, ""), m);
+    end = bl_select(emitter, bl_int_less(emitter, bl_int_add(emitter, walk.index, one), count), end, m);
+    LLVMValueRef step = bl_variable(emitter, one);
+    LLVMBasicBlockRef has_rows = bl_if(emitter, bl_int_less(emitter, start, end));
+    LLVMValueRef run_rows = bl_int_subtract(emitter, end, start), blocks = divide_up(emitter, run_rows, mc);
+    LLVMBasicBlockRef is_found = bl_if(emitter, bl_int_less(emitter, block, blocks));
+    bl_row_block found;
+    choose_rows(emitter, contraction, run_rows, blocks, block, &found);
+    bl_set(emitter, matrix, walk.index);
+    bl_set(emitter, first, bl_int_add(emitter, start, found.first));
+    bl_set(emitter, length, found.count);
+    bl_set(emitter, step, count);
+    bl_end_if(emitter, is_found);
+    bl_set(emitter, passed_rows, end);
+    bl_set(emitter, blocks_left, bl_int_subtract(emitter, block, blocks));
+    bl_end_if(emitter, has_rows);
+    bl_loop_end(emitter, &walk, bl_get(emitter, step));
+
+    bl_row_block rows = {.matrix = bl_get(emitter, matrix),
+                         .first = bl_get(emitter, first),
+                         .count = bl_get(emitter, length),
+                         .a = bl_kernel_address(emitter, contraction->a.base)};
+    rows.batch[0] = rows.matrix;
+    rows.flat_first = rows.first;
+    return rows;
+}
+
 bl_row_block bl_emit_row_block(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef number) {
+    if (contraction->runs.ends.is_argument)
+        return find_block_in_runs(emitter, contraction, number);
     LLVMValueRef blocks = bl_kernel_integer(emitter, contraction->row_blocks);
     bl_row_block rows = {.matrix = bl_int_divide(emitter, number, blocks)};
     LLVMValueRef block = bl_int_subtract(emitter, number, bl_int_multiply(emitter, rows.matrix, blocks));
     bl_split_index(emitter, rows.matrix, contraction->batch_extents, contraction->batch_rank, rows.batch);
-    rows.first = first_row_of(emitter, contraction, block);
-    rows.count = bl_int_subtract(
-        emitter, first_row_of(emitter, contraction, bl_int_add(emitter, block, bl_int(emitter, 1))),
-        rows.first);
+    choose_rows(emitter, contraction, bl_kernel_integer(emitter, contraction->m.count), blocks, block, &rows);
     rows.flat_first = bl_int_add(
         emitter, bl_int_multiply(emitter, rows.matrix, bl_kernel_integer(emitter, contraction->m.count)),
         rows.first);

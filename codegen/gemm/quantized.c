@@ -9,6 +9,7 @@ enum { GEMV_WORK = 6 }; /* Of reading a weight from memory, in multiply-adds. */
 enum { SHORT_SIDE = 128, LONG_SIDE = 256 };
 
 void bl_place_quantized_operands(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
+    stage->kind = BL_STAGE_QUANTIZED;
     stage->operands[BL_LEFT] = bl_place_densely(schedule, node->operands[0]);
     stage->operands[BL_RIGHT] = bl_place_densely(schedule, node->operands[1]);
     stage->rows.loops = (bl_shape){1, {node->shape.sizes[0]}};
@@ -61,6 +62,7 @@ void bl_plan_quantized_gemm(bl_planner *planner, const bl_stage *stage, bl_kerne
                                .k = stage->depth.loops.sizes[0],
                                .mr = format->mr,
                                .nr = BL_QUANTIZED_NR,
+                               .ragged = bl_node_run_ends(stage->node) != NULL ? stage : NULL,
                                .is_prepacked = true};
     /* What one tile reads of the packed operand takes up to half of L1, and MC by KC of A up to a third of
      * L2. */
@@ -79,11 +81,16 @@ void bl_plan_quantized_gemm(bl_planner *planner, const bl_stage *stage, bl_kerne
     contraction->k.count = bl_plan_number(planner, groups);
     contraction->n = bl_plan_argument(planner, problem.n);
     plan_weights(planner, stage, contraction);
+    if (problem.ragged != NULL) {
+        contraction->batch_rank = 1;
+        gemm->b.strides[0] = bl_plan_argument(
+            planner, bl_scaled(algebra, stage->operands[BL_RIGHT].access.strides[0], sizeof(int32_t)));
+    }
     bl_plan_panel_tasks(planner, &problem, bl_clamp(mc, format->mr, is_swapped ? SHORT_SIDE : LONG_SIDE),
                         is_swapped ? LONG_SIDE : SHORT_SIDE, contraction);
 
     bl_microkernel shape = {.format = contraction->quantized.format};
-    bl_range rows = bl_size_range(algebra->shapes, problem.m);
+    bl_range rows = bl_block_row_range(planner, &problem);
     if (rows.low <= BL_GEMV_ROWS)
         gemm->gemv = bl_plan_microkernel(planner, BL_MICROKERNEL_QUANTIZED_GEMV, BL_FLOAT32, shape);
     if (rows.high > BL_GEMV_ROWS) {
@@ -95,6 +102,7 @@ void bl_plan_quantized_gemm(bl_planner *planner, const bl_stage *stage, bl_kerne
     }
     int element_work = bl_plan_epilogue(planner, stage->body, BL_FLOAT32, BL_QUANTIZED_NR, &kernel->nest);
     const bl_size *column_work = bl_scaled(algebra, problem.m, problem.k->value / 2 + element_work);
-    planner->work =
-        bl_times(algebra, problem.n, bl_plus(algebra, column_work, bl_scaled(algebra, problem.k, GEMV_WORK)));
+    const bl_size *reading_work =
+        bl_scaled(algebra, bl_matrices_read(planner, &problem), problem.k->value * GEMV_WORK);
+    planner->work = bl_times(algebra, problem.n, bl_plus(algebra, column_work, reading_work));
 }

@@ -51,26 +51,6 @@ static void add_loop(bl_algebra *algebra, bl_loop_group *group, const bl_size *e
     group->strides[loops->rank++] = stride;
 }
 
-/* The first epilogue only stores the product. */
-static void finish(bl_schedule *schedule, bl_stage *stage, const bl_node *node, const bl_shape *loops,
-                   const bl_access *written, const bl_access *by_axis) {
-    bl_algebra *algebra = &schedule->algebra;
-    bl_buffer *buffer = bl_schedule_new_buffer(schedule, node->dtype, bl_count_of(algebra, loops));
-    if (buffer == NULL)
-        return;
-    bl_loop_body *body = stage->body;
-    body->loops = *loops;
-    body->is_epilogue = true;
-    int product = bl_loop_body_add(
-        body, bl_value_make(BL_OP_MATMUL, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE), NULL);
-    bl_loop_body_store(body, &(bl_buffer_view){buffer, *written}, product, BL_NO_VALUE);
-    bl_loop_body_join_loops(algebra, body);
-    stage->node = node;
-    stage->columns = loops->sizes[loops->rank - 1];
-    bl_schedule_append(schedule, stage);
-    schedule->nodes[node->id].layout = (bl_buffer_view){buffer, *by_axis};
-}
-
 /* Batch axes that share the right operand are just more rows, for which it is packed only once. */
 static int count_batch_axes(const bl_schedule *schedule, const bl_stage *stage, const bl_node *node) {
     int rank = node->shape.rank - 2;
@@ -297,7 +277,7 @@ static void swap_operands(bl_schedule *schedule, bl_stage *stage, const bl_node 
         order[axis] = axis - 1;
     bl_access by_axis = bl_access_in_order(algebra, &node->shape, stays ? order : NULL);
     bl_access written = {algebra->zero, {stays ? m : algebra->one, stays ? algebra->one : n}};
-    finish(schedule, stage, node, &(bl_shape){2, {n, m}}, &written, &by_axis);
+    bl_append_with_epilogue(schedule, stage, node, &(bl_shape){2, {n, m}}, &written, &by_axis);
 }
 
 static void find_loops_of_a(bl_algebra *algebra, bl_stage *stage, const bl_shape *shape) {
@@ -346,7 +326,29 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
         k->value <= MOST_SHARED_ELEMENTS / n->value)
         share_panels(schedule, stage, k, n);
     bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);
-    finish(schedule, stage, node, &node->shape, &dense, &dense);
+    bl_append_with_epilogue(schedule, stage, node, &node->shape, &dense, &dense);
+}
+
+/* The matrices are the batch, all of which has the same A. */
+static void schedule_ragged_product(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
+    bl_algebra *algebra = &schedule->algebra;
+    if (node->op == BL_OP_QUANTIZED_MATMUL) {
+        bl_place_quantized_operands(schedule, stage, node);
+    } else {
+        stage->operands[BL_LEFT] = bl_place_densely(schedule, node->operands[0]);
+        stage->operands[BL_RIGHT] = place_operand(schedule, node->operands[1], true);
+        stage->format = plain_format_of(schedule, stage, node);
+    }
+    stage->operands[BL_RUN_ENDS] = bl_place_densely(schedule, bl_node_run_ends(node));
+    if (bl_algebra_has_failed(algebra))
+        return;
+    if (node->op != BL_OP_QUANTIZED_MATMUL)
+        find_loops_of_a(algebra, stage, &node->operands[0]->shape);
+
+    stage->operands[BL_LEFT].access.strides[0] = algebra->zero;
+    stage->batch = bl_node_run_ends(node)->shape;
+    bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);
+    bl_append_with_epilogue(schedule, stage, node, &node->shape, &dense, &dense);
 }
 
 /* Orders the axes of one filter as they lie. Returns their common stride, or NULL if they have gaps. */
@@ -396,7 +398,7 @@ static void finish_convolution(bl_schedule *schedule, bl_stage *stage, const bl_
         written.strides[index + 1] =
             loops.sizes[index + 1] == algebra->one ? algebra->zero : by_axis.strides[axis];
     }
-    finish(schedule, stage, node, &loops, &written, &by_axis);
+    bl_append_with_epilogue(schedule, stage, node, &loops, &written, &by_axis);
 }
 
 /* The kernel loads runs of channels. */
@@ -493,11 +495,14 @@ void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {
     bl_stage *stage = bl_schedule_new_stage(schedule, kind, node->operand_count);
     if (stage == NULL)
         return;
+    if (bl_node_run_ends(node) != NULL) {
+        schedule_ragged_product(schedule, stage, node);
+        return;
+    }
     if (node->op == BL_OP_QUANTIZED_MATMUL) {
         bl_access dense = bl_access_in_order(&schedule->algebra, &node->shape, NULL);
-        stage->kind = BL_STAGE_QUANTIZED;
         bl_place_quantized_operands(schedule, stage, node);
-        finish(schedule, stage, node, &node->shape, &dense, &dense);
+        bl_append_with_epilogue(schedule, stage, node, &node->shape, &dense, &dense);
         return;
     }
     if (node->op != BL_OP_CONVOLUTION) {

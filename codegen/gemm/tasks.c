@@ -80,12 +80,36 @@ static int64_t count_fixed_blocks(const bl_planner *planner, const bl_gemm_probl
     return best;
 }
 
+const bl_size *bl_matrices_read(bl_planner *planner, const bl_gemm_problem *problem) {
+    const bl_size *count = bl_count_of(planner->algebra, problem->batch);
+    return problem->ragged != NULL ? bl_smaller(planner->algebra, count, problem->m) : count;
+}
+
+/* Only the kernel sees the runs. This is the most blocks that they can have, and the rest are empty. */
+static const bl_size *plan_runs(bl_planner *planner, bl_gemm_problem *problem, const row_split *split,
+                                bl_contraction *contraction) {
+    bl_algebra *algebra = planner->algebra;
+    int64_t rows =
+        bl_size_is_constant(problem->m) ? bl_clamp(problem->m->value, 1, split->most_rows) : split->most_rows;
+    problem->mc = bl_round_up(rows, problem->mr);
+    contraction->runs = (bl_runs){.ends = bl_plan_address(planner, &problem->ragged->operands[BL_RUN_ENDS]),
+                                  .count = bl_plan_argument(planner, problem->batch->sizes[0]),
+                                  .block_tiles = bl_plan_number(planner, problem->mc / problem->mr)};
+    const bl_size *further =
+        bl_plus(algebra, bl_blocks_of(algebra, problem->m, problem->mc), bl_number(algebra, -1));
+    return bl_smaller(
+        algebra, problem->m,
+        bl_plus(algebra, problem->batch->sizes[0], bl_at_least(algebra, further, algebra->zero)));
+}
+
 /* Sets MC, and returns the count of blocks. */
 static const bl_size *plan_row_blocks(bl_planner *planner, bl_gemm_problem *problem, const row_split *split,
                                       bl_contraction *contraction) {
     bl_algebra *algebra = planner->algebra;
     const bl_size *blocks;
-    if (bl_size_is_constant(problem->m)) {
+    if (problem->ragged != NULL) {
+        blocks = plan_runs(planner, problem, split, contraction);
+    } else if (bl_size_is_constant(problem->m)) {
         blocks = bl_number(algebra, count_fixed_blocks(planner, problem, split));
         int64_t tiles =
             bl_divide_up(bl_divide_up(problem->m->value, problem->mr), blocks->value > 0 ? blocks->value : 1);
@@ -126,8 +150,9 @@ static void plan_panel_tasks(bl_planner *planner, const bl_gemm_problem *problem
     contraction->last_block = bl_plan_scratch(planner, bl_number(algebra, sizeof(int64_t)));
     contraction->block_panels = bl_plan_argument(planner, bl_blocks_of(algebra, nc, nr));
     bl_plan_c(planner, problem, &contraction->gemm, rows, nc);
-    planner->task_count =
-        bl_times(algebra, bl_times(algebra, bl_count_of(algebra, problem->batch), row_blocks), panels);
+    if (problem->ragged == NULL)
+        row_blocks = bl_times(algebra, bl_count_of(algebra, problem->batch), row_blocks);
+    planner->task_count = bl_times(algebra, row_blocks, panels);
 }
 
 void bl_plan_panel_tasks(bl_planner *planner, bl_gemm_problem *problem, int64_t most_rows, int64_t nc,
@@ -215,7 +240,7 @@ static const bl_size *plan_gemm(bl_planner *planner, const bl_stage *stage, bl_g
                                 bl_contraction *contraction) {
     bl_algebra *algebra = planner->algebra;
     int64_t most_rows = bl_most_block_rows(planner, problem), shallow_nc = 0;
-    if (bl_panels_fit_l2(planner, problem)) {
+    if (bl_panels_fit_l2(planner, problem) && problem->ragged == NULL) {
         if (problem->k->value <= MOST_SHALLOW_K || problem->fused_tile != NULL)
 
             most_rows = fit_block_to_l1(planner, problem, &shallow_nc);
@@ -512,6 +537,10 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
                                .m = bl_count_of(algebra, &stage->rows.loops),
                                .n = stage->kind == BL_STAGE_ATTENTION ? stage->keys : stage->columns,
                                .k = bl_count_of(algebra, &k->loops)};
+    if (bl_node_run_ends(stage->node) != NULL) {
+        problem.ragged = stage;
+        problem.has_any_rows = true;
+    }
     if (stage->is_indirect) {
         int64_t channels = stage->node->operands[1]->shape.sizes[1]->value;
         contraction->m.count = bl_plan_size(planner, problem.m);
@@ -536,8 +565,8 @@ static bool gains_from_fused_tiles(bl_planner *planner, const bl_stage *stage,
     bool is_short = stage->kind == BL_STAGE_DEPTHWISE ||
                     (stage->kind == BL_STAGE_GEMM && bl_panels_fit_l2(planner, problem) &&
                      problem->k->value <= MOST_FUSED_K && !stage->has_taps_first && problem->taps <= 1);
-    return is_short && problem->format->features == NULL && problem->n->value % problem->nr == 0 &&
-           problem->m->hint >= FEWEST_SPLIT_ROWS &&
+    return is_short && problem->ragged == NULL && problem->format->features == NULL &&
+           problem->n->value % problem->nr == 0 && problem->m->hint >= FEWEST_SPLIT_ROWS &&
            problem->m->hint >= FEWEST_FUSED_RESULTS / problem->n->value &&
            bl_is_simple_epilogue(planner, stage->body);
 }
@@ -570,7 +599,7 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
     const bl_size *results = bl_times(algebra, problem.m, stage->columns);
     bl_choose_tile(planner, &problem);
-    if (stage->kind != BL_STAGE_WINOGRAD)
+    if (stage->kind != BL_STAGE_WINOGRAD && problem.ragged == NULL)
         bl_pack_known_weights(planner, &problem);
     if (gains_from_fused_tiles(planner, stage, &problem)) {
         problem.fused_tile = &kernel->microkernel;
@@ -582,7 +611,9 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
         stage->kind == BL_STAGE_ATTENTION ? &kernel->contraction.values : &kernel->contraction.gemm;
     int element_work = bl_plan_epilogue(planner, stage->body, kernel->dtype, last->nr, &kernel->nest);
     const bl_size *work =
-        bl_times(algebra, bl_plus(algebra, problem.m, bl_number(algebra, PACKING_ROWS)), row_work);
-    work = bl_plus(algebra, work, bl_scaled(algebra, results, element_work));
-    planner->work = bl_times(algebra, work, bl_count_of(algebra, &stage->batch));
+        bl_plus(algebra, bl_times(algebra, problem.m, row_work), bl_scaled(algebra, results, element_work));
+    if (problem.ragged == NULL)
+        work = bl_times(algebra, work, bl_count_of(algebra, &stage->batch));
+    const bl_size *packing_work = bl_times(algebra, bl_matrices_read(planner, &problem), row_work);
+    planner->work = bl_plus(algebra, work, bl_scaled(algebra, packing_work, PACKING_ROWS));
 }

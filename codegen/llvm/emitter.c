@@ -110,6 +110,11 @@ LLVMValueRef bl_kernel_address(bl_emitter *emitter, bl_kernel_word term) {
     return term.is_argument ? load_argument(emitter, term.value, pointer) : LLVMConstNull(pointer);
 }
 
+LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_kernel_word offset) {
+    return bl_advance(emitter, bl_parameter(emitter, BL_PARAMETER_SCRATCH),
+                      bl_kernel_integer(emitter, offset));
+}
+
 LLVMValueRef bl_call_microkernel(bl_emitter *emitter, bl_kernel_word microkernel,
                                  const bl_prototype *prototype, LLVMValueRef *arguments) {
     LLVMTypeRef type = function_type(emitter->module, prototype);

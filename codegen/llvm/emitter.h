@@ -73,6 +73,7 @@ LLVMValueRef bl_call_intrinsic(const bl_emitter *emitter, const char *name, LLVM
 /* For kernels, whose first parameter holds their arguments. */
 LLVMValueRef bl_kernel_integer(bl_emitter *emitter, bl_kernel_word term);
 LLVMValueRef bl_kernel_address(bl_emitter *emitter, bl_kernel_word term);
+LLVMValueRef bl_scratch_at(bl_emitter *emitter, bl_kernel_word offset);
 LLVMValueRef bl_call_microkernel(bl_emitter *emitter, bl_kernel_word microkernel,
                                  const bl_prototype *prototype, LLVMValueRef *arguments);
 

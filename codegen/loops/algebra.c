@@ -61,8 +61,12 @@ const bl_size *bl_at_least(bl_algebra *algebra, const bl_size *size, const bl_si
     return checked(algebra, bl_size_maximum(algebra->shapes, size, limit));
 }
 
+const bl_size *bl_smaller(bl_algebra *algebra, const bl_size *left, const bl_size *right) {
+    return checked(algebra, bl_size_minimum(algebra->shapes, left, right));
+}
+
 const bl_size *bl_at_most(bl_algebra *algebra, const bl_size *size, int64_t limit) {
-    return checked(algebra, bl_size_minimum(algebra->shapes, size, bl_number(algebra, limit)));
+    return bl_smaller(algebra, size, bl_number(algebra, limit));
 }
 
 const bl_size *bl_exact_quotient(bl_algebra *algebra, const bl_size *size, const bl_size *divisor) {

@@ -35,6 +35,7 @@ const bl_size *bl_count_of(bl_algebra *algebra, const bl_shape *shape);
 /* Rounded up. */
 const bl_size *bl_blocks_of(bl_algebra *algebra, const bl_size *size, int64_t block);
 const bl_size *bl_at_least(bl_algebra *algebra, const bl_size *size, const bl_size *limit);
+const bl_size *bl_smaller(bl_algebra *algebra, const bl_size *left, const bl_size *right);
 const bl_size *bl_at_most(bl_algebra *algebra, const bl_size *size, int64_t limit);
 /* NULL unless the division is exact whatever the symbols are. */
 const bl_size *bl_exact_quotient(bl_algebra *algebra, const bl_size *size, const bl_size *divisor);

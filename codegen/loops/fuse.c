@@ -2,6 +2,7 @@
 #include <limits.h>
 
 #include "codegen/loops/fuse.h"
+#include "codegen/loops/sort.h"
 #include "ir/graph/scalar.h"
 
 enum {
@@ -419,6 +420,10 @@ static void visit(bl_schedule *schedule, bl_node *node) {
     case BL_OP_ROUND_GROUPS:
         schedule_rounding(schedule, node);
         break;
+    case BL_OP_SORT:
+        bl_schedule_sort(schedule, node);
+        break;
+    case BL_OP_RAGGED_MATMUL:
     case BL_OP_QUANTIZED_MATMUL:
     case BL_OP_MATMUL:
     case BL_OP_DEQUANTIZING_MATMUL:

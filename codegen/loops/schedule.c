@@ -71,6 +71,25 @@ void bl_schedule_append(bl_schedule *schedule, bl_stage *stage) {
         schedule->last_effect = stage->order;
 }
 
+void bl_append_with_epilogue(bl_schedule *schedule, bl_stage *stage, const bl_node *node,
+                             const bl_shape *loops, const bl_access *written, const bl_access *by_axis) {
+    bl_algebra *algebra = &schedule->algebra;
+    bl_buffer *buffer = bl_schedule_new_buffer(schedule, node->dtype, bl_count_of(algebra, loops));
+    if (buffer == NULL)
+        return;
+    bl_loop_body *body = stage->body;
+    body->loops = *loops;
+    body->is_epilogue = true;
+    int product = bl_loop_body_add(
+        body, bl_value_make(BL_OP_MATMUL, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE), NULL);
+    bl_loop_body_store(body, &(bl_buffer_view){buffer, *written}, product, BL_NO_VALUE);
+    bl_loop_body_join_loops(algebra, body);
+    stage->node = node;
+    stage->columns = loops->sizes[loops->rank - 1];
+    bl_schedule_append(schedule, stage);
+    schedule->nodes[node->id].layout = (bl_buffer_view){buffer, *by_axis};
+}
+
 void bl_schedule_append_quietly(bl_schedule *schedule, bl_stage *stage) {
     if (stage != NULL && bl_algebra_expect(&schedule->algebra, BL_APPEND(schedule->stages, stage)))
         stage->order = (int)schedule->stages.count;

@@ -41,6 +41,7 @@ struct bl_buffer {
 /* The operands of a stage that is not just loops. */
 enum { BL_LEFT, BL_RIGHT, BL_VALUES, BL_SCALE, BL_MASK };
 enum { BL_FIRST_GROUP_TABLE = BL_RIGHT + 1 }; /* The scales and zero points of a dequantizing matmul. */
+enum { BL_RUN_ENDS = BL_RIGHT + 1 };          /* Of a ragged product. */
 enum { BL_TARGET, BL_SOURCE };
 
 /* Loops that a contraction flattens into one, with the strides of its left operand. */
@@ -56,6 +57,7 @@ typedef enum bl_stage_kind {
     BL_STAGE_WINOGRAD,
     BL_STAGE_DEPTHWISE,
     BL_STAGE_QUANTIZED,
+    BL_STAGE_SORT,
     BL_STAGE_HOST,
     BL_STAGE_COPY, /* The count of its source buffer. */
 } bl_stage_kind;
@@ -142,7 +144,11 @@ bl_buffer_view bl_derive_in_order(bl_schedule *schedule, const bl_buffer_view *s
 bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int operand_count);
 /* Puts the stage last. */
 void bl_schedule_append(bl_schedule *schedule, bl_stage *stage);
-/* The same, but it becomes no buffer's producer or reader. */
+/* The same for the stage of a contraction or a sort, whose first epilogue only stores the node. `written` has
+ * the strides of the loops, and `by_axis` those of the node. */
+void bl_append_with_epilogue(bl_schedule *schedule, bl_stage *stage, const bl_node *node,
+                             const bl_shape *loops, const bl_access *written, const bl_access *by_axis);
+/* Puts it last too, but it becomes no buffer's producer or reader. */
 void bl_schedule_append_quietly(bl_schedule *schedule, bl_stage *stage);
 /* Its operands, then the accesses of its loop body. Some have no buffer. */
 int bl_stage_buffer_count(const bl_stage *stage);

@@ -3,6 +3,7 @@
 #include "codegen/gemm/emit.h"
 #include "codegen/gemm/microkernels.h"
 #include "codegen/gemm/quantized.h"
+#include "codegen/loops/sort.h"
 #include "support/os/float_mode.h"
 
 LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const char *name) {
@@ -17,6 +18,7 @@ LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const ch
         [BL_KERNEL_WINOGRAD] = {&bl_kernel_prototype, bl_emit_winograd_kernel},
         [BL_KERNEL_DEPTHWISE] = {&bl_kernel_prototype, bl_emit_depthwise_kernel},
         [BL_KERNEL_QUANTIZED] = {&bl_kernel_prototype, bl_emit_quantized_kernel},
+        [BL_KERNEL_SORT] = {&bl_kernel_prototype, bl_emit_sort_kernel},
         [BL_MICROKERNEL_QUANTIZED_TILES] = {&bl_quantized_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_QUANTIZED_GEMV] = {&bl_quantized_gemv_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_TURN] = {&bl_turn_prototype, bl_emit_format_microkernel},

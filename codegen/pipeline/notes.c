@@ -159,7 +159,7 @@ static void note_loops(note_writer *writer, const bl_stage *stage, bl_step_note 
         (void)snprintf(text, sizeof text, "%s%s%s", bl_shape_format(&kept, outer),
                        reduced.rank > 0 ? " over " : "",
                        reduced.rank > 0 ? bl_shape_format(&reduced, inner) : "");
-        if (body->is_epilogue)
+        if (stage->format != NULL)
             note->flops = 2 * stage->format->kr * element_count(&kept) * element_count(&reduced);
         /* That counts the product with the values. The scores are a second one. */
         if (stage->kind == BL_STAGE_ATTENTION && note->flops > 0)

@@ -100,6 +100,7 @@ struct bl_aten_rule {
     X(sorting)                                                                                               \
     X(fused_layer)                                                                                           \
     X(quantized)                                                                                             \
+    X(expert)                                                                                                \
     X(loss)                                                                                                  \
     X(foreach)
 

@@ -1,4 +1,4 @@
-/* Builders of the nodes that combine many elements into one: reductions, scans and products. */
+/* Builders of the nodes that combine many elements into one: reductions, scans, sorts and products. */
 #include "ir/graph/builder.h"
 #include "ir/graph/scalar.h"
 #include "ir/graph/views.h"
@@ -56,6 +56,21 @@ bl_node *bl_graph_scan(bl_graph *graph, bl_node *operand, bl_op combiner, int ax
                       .axes = 1U << axis,
                       .operand_count = 1};
     return bl_graph_emit(graph, &header, &operand);
+}
+
+bl_node *bl_graph_sort(bl_graph *graph, bl_node *keys, const bl_size *count, bl_sort_method method) {
+    if (keys == NULL)
+        return NULL;
+    if ((keys->dtype != BL_INT32 && keys->dtype != BL_INT64) || keys->shape.rank == 0)
+        return bl_graph_fail(graph, BL_INVALID_GRAPH, "a sort needs rows of int32 or int64");
+    bl_node header = {.op = BL_OP_SORT, .dtype = BL_INT64, .sort_method = method, .operand_count = 1};
+    bl_shape shape = keys->shape;
+    shape.sizes[shape.rank - 1] = count;
+    if (!bl_graph_take_shape(graph, &shape, &header.shape))
+        return NULL;
+    if (bl_shape_is_empty(&header.shape) || bl_size_is(keys->shape.sizes[shape.rank - 1], 1))
+        return bl_graph_constant(graph, BL_INT64, &header.shape, (bl_scalar){.integer = 0});
+    return bl_graph_emit(graph, &header, &keys);
 }
 
 /* The first `ranked_count` operands must have one rank, of at least `least_rank`. */
@@ -126,6 +141,19 @@ bl_node *bl_graph_matmul(bl_graph *graph, bl_node *left, bl_node *right) {
     header.shape = matrices(left, rows_of(left), columns_of(right));
     operands[1] = conform_matrices(graph, BL_OP_MATMUL, right, left, columns_of(left), columns_of(right));
     return emit_product(graph, &header, operands);
+}
+
+bl_node *bl_graph_ragged_matmul(bl_graph *graph, bl_node *left, bl_node *right, bl_node *ends) {
+    if (left == NULL || right == NULL || ends == NULL)
+        return NULL;
+    bl_node *operands[] = {left, right, ends};
+    bl_node header = {.op = BL_OP_RAGGED_MATMUL,
+                      .dtype = left->dtype,
+                      .shape = {2, {left->shape.sizes[0], right->shape.sizes[2]}},
+                      .operand_count = 3};
+    const char *broken = bl_check_ragged_matmul(graph->shapes, &header, operands);
+    return broken == NULL ? emit_product(graph, &header, operands)
+                          : bl_graph_fail(graph, BL_INVALID_GRAPH, "a ragged matmul is invalid: %s", broken);
 }
 
 bl_node *bl_graph_dequantizing_matmul(bl_graph *graph, bl_node *left, bl_node *integers, bl_node *scales,

@@ -176,6 +176,8 @@ static void put_attributes(signature *result, const bl_node *node, bl_node *cons
         put(result, (uintptr_t)node->size);
     } else if (node->op == BL_OP_REDUCE || node->op == BL_OP_SCAN) {
         put(result, node->axes);
+    } else if (node->op == BL_OP_SORT) {
+        put(result, node->sort_method);
     } else if (node->op == BL_OP_ATTENTION) {
         put(result, node->attention_flags);
     } else if (node->op == BL_OP_DEQUANTIZING_MATMUL) {

@@ -12,6 +12,7 @@
 
 #include "ir/graph/dtype.h"
 #include "ir/graph/ops.h"
+#include "ir/graph/sort_method.h"
 #include "ir/shapes/shapes.h"
 #include "support/map.h"
 #include "support/memory.h"
@@ -89,11 +90,12 @@ typedef struct bl_node {
         bl_access access;    /* VIEW, GATHER and the writes */
         unsigned axes;       /* REDUCE, SCAN: one bit for each axis. */
         bl_window window;    /* CONVOLUTION */
-        unsigned attention_flags;  /* ATTENTION */
-        bl_dtype rounding;         /* DEQUANTIZING_MATMUL */
-        bool is_rotated;           /* ROUND_GROUPS */
-        bl_quantization quantized; /* QUANTIZED_MATMUL */
-        const char *message;       /* REQUIRE */
+        unsigned attention_flags;   /* ATTENTION */
+        bl_dtype rounding;          /* DEQUANTIZING_MATMUL */
+        bool is_rotated;            /* ROUND_GROUPS */
+        bl_quantization quantized;  /* QUANTIZED_MATMUL */
+        bl_sort_method sort_method; /* SORT */
+        const char *message;        /* REQUIRE */
     };
     int operand_count;
     struct bl_node *operands[];
@@ -111,6 +113,12 @@ static inline bool bl_node_is_widening(const bl_node *node) {
     bl_dtype from = node->operands[0]->dtype;
     return node->dtype == BL_INT32 ? from == BL_INT8
                                    : node->dtype == BL_FLOAT32 && (from == BL_FLOAT16 || from == BL_BFLOAT16);
+}
+
+/* The `ends` of a product whose runs of rows each have a matrix of their own. Otherwise NULL. */
+static inline bl_node *bl_node_run_ends(const bl_node *node) {
+    bool may_be_ragged = node->op == BL_OP_RAGGED_MATMUL || node->op == BL_OP_QUANTIZED_MATMUL;
+    return may_be_ragged && node->operand_count == 3 ? node->operands[2] : NULL;
 }
 
 /* After a run, the memory of `input` holds `value`. */
@@ -180,9 +188,15 @@ bl_node *bl_graph_scatter(bl_graph *graph, bl_node *base, bl_node *value, bl_nod
 bl_node *bl_graph_reduce(bl_graph *graph, bl_node *operand, bl_op combiner, unsigned axes);
 /* Inclusive, and in order along the axis. */
 bl_node *bl_graph_scan(bl_graph *graph, bl_node *operand, bl_op combiner, int axis);
+/* The int64 positions of the `count` least keys along the last axis. The keys are int32 or int64, and the
+ * caller keeps the count within them. */
+bl_node *bl_graph_sort(bl_graph *graph, bl_node *keys, const bl_size *count, bl_sort_method method);
 
 /* [batch..., m, k] by [batch..., k, n], with equal batch sizes. Of the integers it takes only int32. */
 bl_node *bl_graph_matmul(bl_graph *graph, bl_node *left, bl_node *right);
+/* [m, k] by [matrices, k, n], which gives [m, n]. Each matrix takes the next run of rows, up to its entry of
+ * the int32 `ends`. A run never goes back or past m, and the last takes all that is left. */
+bl_node *bl_graph_ragged_matmul(bl_graph *graph, bl_node *left, bl_node *right, bl_node *ends);
 /* float32 [m, k] by the weights (integers - zero_points) * scales, which are computed in float32 and then
  * rounded to `rounding`. The integers are int8 or uint8, and [k, n]. The scales and zero points are
  * [groups, n], of any dtype, and each of their rows serves k / groups rows. The last one or two may be NULL.

@@ -105,12 +105,14 @@ enum { BL_VARIADIC = -1 };
     X(SCATTER, "scatter", 3, BL_ON_ALL)                                                                      \
     X(REDUCE, "reduce", 1, BL_ON_ORDERED)                                                                    \
     X(SCAN, "scan", 1, BL_ON_ORDERED)                                                                        \
+    X(SORT, "sort", 1, BL_ON_INTEGERS)                                                                       \
     X(MATMUL, "matmul", 2, BL_ON_NUMBERS)                                                                    \
+    X(RAGGED_MATMUL, "ragged_matmul", 3, BL_ON_FLOATS)                                                       \
     X(DEQUANTIZING_MATMUL, "dequantizing_matmul", BL_VARIADIC, BL_ON_FLOATS)                                 \
     X(CONVOLUTION, "convolution", 2, BL_ON_FLOATS)                                                           \
     X(ATTENTION, "attention", BL_VARIADIC, BL_ON_FLOATS)                                                     \
     X(ROUND_GROUPS, "round_groups", 1, BL_ON_INTEGERS) /* This and the next are in quantized.h. */           \
-    X(QUANTIZED_MATMUL, "quantized_matmul", 2, BL_ON_FLOATS)                                                 \
+    X(QUANTIZED_MATMUL, "quantized_matmul", BL_VARIADIC, BL_ON_FLOATS)                                       \
     X(REQUIRE, "require", 1, BL_HAS_EFFECT | BL_ON_BOOLS)                                                    \
     X(HOST, "host", BL_VARIADIC, BL_HAS_EFFECT | BL_ON_ALL)                                                  \
     X(HOST_RESULT, "host_result", 1, BL_ON_ALL)

@@ -31,21 +31,37 @@ static bl_node *round_rows(bl_graph *graph, bl_node *input, int bits) {
     return bl_graph_concatenate(graph, parts, 2, 1);
 }
 
-bl_node *bl_graph_quantized_linear(bl_graph *graph, bl_node *input, bl_node *weights, int bits) {
+/* `ends` is NULL for one matrix. */
+static bl_node *multiply(bl_graph *graph, bl_node *input, bl_node *weights, bl_node *ends, int bits) {
     if (input == NULL || weights == NULL)
         return NULL;
-    const bl_size *const *sizes = weights->shape.sizes, *k = input->shape.sizes[1];
+    int rank = ends != NULL ? 3 : 2;
+    const bl_size *const *sizes = weights->shape.sizes + rank - 2, *k = input->shape.sizes[1];
     if (input->dtype != BL_FLOAT32 || input->shape.rank != 2 || weights->dtype != BL_INT32 ||
-        weights->shape.rank != 2 || (bits != 4 && bits != 8) || !bl_size_is_constant(k) ||
+        weights->shape.rank != rank || (bits != 4 && bits != 8) || !bl_size_is_constant(k) ||
         !bl_size_is_constant(sizes[0]) || !bl_size_is(sizes[1], bl_row_words(bits, k->value)))
         return bl_graph_fail(graph, BL_INVALID_GRAPH, "a quantized layer's weights do not suit its input");
     bl_node header = {.op = BL_OP_QUANTIZED_MATMUL,
                       .dtype = BL_FLOAT32,
                       .shape = {2, {input->shape.sizes[0], sizes[0]}},
                       .quantized = {k->value, bits},
-                      .operand_count = 2};
-    if (k->value == 0 || bl_shape_is_empty(&header.shape))
+                      .operand_count = rank};
+    if (k->value == 0 || bl_shape_is_empty(&header.shape) || bl_shape_is_empty(&weights->shape))
         return bl_graph_constant(graph, BL_FLOAT32, &header.shape, (bl_scalar){.real = 0});
-    bl_node *operands[] = {round_rows(graph, input, bits), weights};
+    bl_node *operands[] = {round_rows(graph, input, bits), weights, ends};
     return operands[0] != NULL ? bl_graph_emit(graph, &header, operands) : NULL;
+}
+
+bl_node *bl_graph_quantized_linear(bl_graph *graph, bl_node *input, bl_node *weights, int bits) {
+    return multiply(graph, input, weights, NULL, bits);
+}
+
+bl_node *bl_graph_ragged_quantized_linear(bl_graph *graph, bl_node *input, bl_node *weights, bl_node *ends,
+                                          int bits) {
+    if (ends == NULL || weights == NULL)
+        return NULL;
+    if (ends->dtype != BL_INT32 ||
+        !bl_shape_same(graph->shapes, &ends->shape, &(bl_shape){1, {weights->shape.sizes[0]}}))
+        return bl_graph_fail(graph, BL_INVALID_GRAPH, "a quantized layer needs an int32 end for each matrix");
+    return multiply(graph, input, weights, ends, bits);
 }

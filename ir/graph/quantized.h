@@ -65,5 +65,8 @@ static inline int64_t bl_row_words(int bits, int64_t k) {
 /* float32 [m, k] by int32 [n, row words], which gives float32 [m, n]. K and the weights' sizes are constant.
  */
 bl_node *bl_graph_quantized_linear(bl_graph *graph, bl_node *input, bl_node *weights, int bits);
+/* The same by int32 [matrices, n, row words], for runs of rows as in bl_graph_ragged_matmul. */
+bl_node *bl_graph_ragged_quantized_linear(bl_graph *graph, bl_node *input, bl_node *weights, bl_node *ends,
+                                          int bits);
 
 #endif

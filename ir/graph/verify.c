@@ -157,6 +157,35 @@ const char *bl_check_dequantizing_matmul(bl_shapes *shapes, const bl_node *node,
     return agrees ? NULL : "its shapes do not agree";
 }
 
+/* Whether there is a matrix of these sizes for each of the ends. */
+static bool has_matrix_for_each_run(bl_shapes *shapes, const bl_node *matrices, const bl_node *ends,
+                                    const bl_size *rows, const bl_size *columns) {
+    return ends->dtype == BL_INT32 && ends->shape.rank == 1 &&
+           bl_shape_same(shapes, &matrices->shape, &(bl_shape){3, {ends->shape.sizes[0], rows, columns}});
+}
+
+const char *bl_check_ragged_matmul(bl_shapes *shapes, const bl_node *node, bl_node *const *operands) {
+    const bl_node *left = operands[0], *right = operands[1];
+    if (!bl_op_accepts(node->op, node->dtype) || left->dtype != node->dtype || right->dtype != node->dtype ||
+        node->shape.rank != 2 || left->shape.rank != 2 || right->shape.rank != 3)
+        return "an operand has the wrong dtype or rank";
+    bool agrees =
+        same_sizes(shapes, left->shape.sizes[0], node->shape.sizes[0]) &&
+        has_matrix_for_each_run(shapes, right, operands[2], left->shape.sizes[1], node->shape.sizes[1]);
+    return agrees ? NULL : "its shapes do not agree";
+}
+
+static const char *check_sort(bl_shapes *shapes, const bl_node *node) {
+    const bl_node *keys = node->operands[0];
+    int last = node->shape.rank - 1;
+    if (node->dtype != BL_INT64 || (keys->dtype != BL_INT32 && keys->dtype != BL_INT64) || last < 0 ||
+        keys->shape.rank != node->shape.rank)
+        return "it has the wrong dtype or rank";
+    bool agrees = same_leading_sizes(shapes, &keys->shape, &node->shape, last) &&
+                  node->shape.sizes[last]->hint <= keys->shape.sizes[last]->hint;
+    return agrees ? NULL : "its shape does not follow from its operand's";
+}
+
 static const char *check_rounding(bl_shapes *shapes, const bl_node *node) {
     const bl_shape *shape = &node->shape;
     bool agrees = node->dtype == BL_INT16 && node->operands[0]->dtype == BL_FLOAT32 && shape->rank == 2 &&
@@ -166,15 +195,19 @@ static const char *check_rounding(bl_shapes *shapes, const bl_node *node) {
 }
 
 static const char *check_quantized_matmul(bl_shapes *shapes, const bl_node *node) {
-    const bl_node *input = node->operands[0], *weights = node->operands[1];
+    if (node->operand_count != 2 && node->operand_count != 3)
+        return "it has the wrong number of operands";
+    const bl_node *input = node->operands[0], *weights = node->operands[1], *ends = bl_node_run_ends(node);
     if (node->dtype != BL_FLOAT32 || input->dtype != BL_INT16 || weights->dtype != BL_INT32 ||
-        node->shape.rank != 2 || input->shape.rank != 2 || weights->shape.rank != 2)
+        node->shape.rank != 2 || input->shape.rank != 2 || weights->shape.rank != node->operand_count)
         return "an operand has the wrong dtype or rank";
     int64_t k = node->quantized.k;
+    const bl_size *n = node->shape.sizes[1],
+                  *words = bl_size_constant(shapes, bl_row_words(node->quantized.bits, k));
     bool agrees = has_matrices(shapes, input, node, node->shape.sizes[0],
                                bl_size_constant(shapes, bl_group_count(k) * BL_GROUP_SIZE)) &&
-                  has_matrices(shapes, weights, node, node->shape.sizes[1],
-                               bl_size_constant(shapes, bl_row_words(node->quantized.bits, k)));
+                  (ends != NULL ? has_matrix_for_each_run(shapes, weights, ends, n, words)
+                                : has_matrices(shapes, weights, node, n, words));
     return agrees ? NULL : "its shapes do not agree";
 }
 
@@ -198,6 +231,10 @@ static const char *check_node(const bl_graph *graph, const bl_node *node, size_t
         return check_product(graph->shapes, node);
     case BL_OP_DEQUANTIZING_MATMUL:
         return bl_check_dequantizing_matmul(graph->shapes, node, node->operands);
+    case BL_OP_RAGGED_MATMUL:
+        return bl_check_ragged_matmul(graph->shapes, node, node->operands);
+    case BL_OP_SORT:
+        return check_sort(graph->shapes, node);
     case BL_OP_ROUND_GROUPS:
         return check_rounding(graph->shapes, node);
     case BL_OP_QUANTIZED_MATMUL:

@@ -51,7 +51,9 @@ static bool is_foldable(const bl_node *node) {
     case BL_OP_IOTA:
     case BL_OP_REDUCE:
     case BL_OP_SCAN:
+    case BL_OP_SORT:
     case BL_OP_MATMUL:
+    case BL_OP_RAGGED_MATMUL:
     case BL_OP_DEQUANTIZING_MATMUL:
     case BL_OP_CONVOLUTION:
     case BL_OP_ATTENTION:
@@ -86,7 +88,7 @@ static const bl_node *under_view(const bl_node *node) {
 
 /* Loops widen halves and int8 as they load them, and so does a GEMM its second operand. */
 static bool widens_for_free(const bl_node *user, int position) {
-    if (user->op == BL_OP_MATMUL || user->op == BL_OP_CONVOLUTION)
+    if (user->op == BL_OP_MATMUL || user->op == BL_OP_RAGGED_MATMUL || user->op == BL_OP_CONVOLUTION)
         return position == 1;
     return user->op != BL_OP_HOST && user->op != BL_OP_ATTENTION;
 }
@@ -159,6 +161,8 @@ static bool note_attributes(folder *pass, const bl_node *node, bl_node *header) 
     case BL_OP_REDUCE:
     case BL_OP_SCAN:
         return note(pass, node->axes);
+    case BL_OP_SORT:
+        return note(pass, node->sort_method);
     case BL_OP_CONVOLUTION:
         return note_bytes(pass, &node->window, sizeof node->window);
     case BL_OP_ATTENTION:

@@ -31,6 +31,10 @@ static bl_node *rebuild_node(bl_graph *graph, const bl_node *node, bl_node **ope
         return bl_graph_reduce(graph, operands[0], node->combiner, node->axes);
     case BL_OP_SCAN:
         return bl_graph_scan(graph, operands[0], node->combiner, __builtin_ctz(node->axes));
+    case BL_OP_SORT:
+        return bl_graph_sort(graph, operands[0], node->shape.sizes[node->shape.rank - 1], node->sort_method);
+    case BL_OP_RAGGED_MATMUL:
+        return bl_graph_ragged_matmul(graph, operands[0], operands[1], operands[2]);
     case BL_OP_MATMUL:
         return bl_graph_matmul(graph, operands[0], operands[1]);
     case BL_OP_DEQUANTIZING_MATMUL:

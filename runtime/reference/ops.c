@@ -6,6 +6,7 @@
 #include "ir/graph/builder.h"
 #include "ir/graph/scalar.h"
 #include "runtime/reference/quantized.h"
+#include "runtime/sorting.h"
 
 static bl_scalar load(const bl_dense *value, int64_t position) {
     return bl_scalar_load(value->dtype, value->elements, position);
@@ -253,6 +254,53 @@ static bl_status compute_dequantizing_product(const bl_node *node, const bl_dens
     return status;
 }
 
+/* Of `count` rows from `first` on, along the first axis. */
+static bl_dense rows_from(const bl_dense *value, int64_t first, int64_t count) {
+    bl_dense rows = *value;
+    int64_t row_count = value->count / value->sizes[0];
+    rows.sizes[0] = count;
+    rows.count = count * row_count;
+    rows.elements = (char *)value->elements + first * row_count * bl_dtype_table[value->dtype].bytes;
+    return rows;
+}
+
+static bl_status compute_ragged_product(const bl_node *node, const bl_dense *const *operands,
+                                        const bl_dense *result, bl_error *error) {
+    const bl_dense *matrices = operands[1], *ends = operands[2];
+    int64_t first = 0, m = result->sizes[0];
+    for (int64_t index = 0; index < ends->count; index++) {
+        int64_t end = load(ends, index).integer;
+        end = index == ends->count - 1 || end > m ? m : end;
+        if (end <= first)
+            continue;
+        bl_dense rows = rows_from(operands[0], first, end - first),
+                 part = rows_from(result, first, end - first);
+        bl_dense matrix = rows_from(matrices, index, 1);
+        matrix = (bl_dense){matrix.dtype,    2,   {matrix.sizes[1], matrix.sizes[2]}, matrix.count,
+                            matrix.elements, NULL};
+        if (node->op == BL_OP_QUANTIZED_MATMUL)
+            bl_reference_quantized_matmul(node, &rows, &matrix, &part);
+        else
+            BL_TRY(compute_product(&(bl_node){.op = BL_OP_MATMUL}, (const bl_dense *[]){&rows, &matrix},
+                                   &part, error));
+        first = end;
+    }
+    return BL_OK;
+}
+
+static bl_status compute_sort(bl_sort_method method, const bl_dense *keys, const bl_dense *result,
+                              bl_error *error) {
+    int64_t count = columns_of(keys), wanted = columns_of(result), bytes = bl_dtype_table[keys->dtype].bytes;
+    bl_sort_item *room = bl_allocate((size_t)count * bl_sort_items_needed(method) * sizeof *room);
+    if (room == NULL)
+        return no_memory(error);
+    for (int64_t row = 0; row < result->count / wanted; row++)
+        bl_sort_row((const char *)keys->elements + row * count * bytes, bytes, count, wanted, method, room,
+                    (int64_t *)result->elements + row * wanted);
+    bl_free(room);
+    return BL_OK;
+}
+
 /* `output` indexes the result, and `tap` one filter. Padding is zero, which an infinite tap makes NaN. */
 static double pixel_under(const bl_window *window, const bl_dense *image, int64_t first_channel,
                           const int64_t *output, const int64_t *tap) {
@@ -300,7 +348,11 @@ bl_status bl_reference_compute(const bl_node *node, const bl_dense *const *opera
         return compute_movement(node, operands, symbols, result, error);
     if (result->count == 0)
         return BL_OK;
+    if (bl_node_run_ends(node) != NULL)
+        return compute_ragged_product(node, operands, result, error);
     switch (node->op) {
+    case BL_OP_SORT:
+        return compute_sort(node->sort_method, operands[0], result, error);
     case BL_OP_REDUCE:
     case BL_OP_SCAN:
         return compute_reduction(node, operands[0], result, error);

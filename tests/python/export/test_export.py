@@ -434,3 +434,20 @@ def test_quantized_layers(tmp_path, target):
     program = Program(tmp_path, (first, (dynamic(tokens.clone(), 0),)), (second, (rows,)), target)
     for count in 9, 3:
         torch.testing.assert_close(program(tokens[:count], rows), [first(tokens[:count]), second(rows)])
+
+
+@pytest.mark.parametrize("target", [None, "aarch64"])
+@torch.no_grad()
+def test_sorting_and_experts(tmp_path, target):
+    weights, x = torch.randn(3, 8, 12), torch.randint(0, 4, (40, 8)).float()
+
+    def mixture(x):
+        experts, order = x[:, :3].topk(1).indices.flatten().sort()
+        return order, torch._grouped_mm(x[order], weights, experts.float().histc(3, 0, 2).cumsum(0, dtype=torch.int32))
+
+    def ranks(x):
+        return x.flatten().argsort(stable=True)
+
+    program = Program(tmp_path, (mixture, (dynamic(x.clone(), 0),)), (ranks, (x,)), target)
+    for count in 40, 3:
+        torch.testing.assert_close(program(x[:count], x), [*mixture(x[:count]), ranks(x)])

@@ -12,7 +12,7 @@ Model = TypeVar("Model", bound="torch.nn.Module")
 
 
 def quantize(model: Model, bits: int = 8, *, skip: Iterable[str] = ()) -> Model:
-    """Stores the weights of linear layers and embeddings in 8 or 4 bits, in place, and returns the model.
+    """Stores the weights of linear layers, embeddings and experts in 8 or 4 bits, in place, and returns the model.
 
     `skip` names modules to leave as they are, with all that they hold.
     """

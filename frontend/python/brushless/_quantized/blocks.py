@@ -82,17 +82,31 @@ def decode_as_stored(words: Tensor, width: int, bits: int) -> Tensor:
     return integers.float().sub_(zeros).mul_(scales).view(-1, _count_groups(width) * GROUP_SIZE)
 
 
-def look_up(blocks: Tensor, indices: Tensor, width: int, bits: int) -> Tensor:
-    """The float32 weights of some rows, by operators that all compile. No sum is rounded, so the bits are eager's."""
-    count, words = blocks.shape
-    embedding(indices, blocks[:, :1])  # For its errors.
+def _word_positions(indices: Tensor, count: int, words: int) -> Tensor:
+    """Where the words of some rows lie in their matrix."""
     lane = indices.long()[..., None] % PANEL_ROWS
     first = indices[..., None] - lane
-    positions = first * words + lane + torch.arange(words, device=blocks.device) * (count - first).clamp_max(PANEL_ROWS)
-    rows = blocks.take(positions)
+    return first * words + lane + torch.arange(words, device=indices.device) * (count - first).clamp_max(PANEL_ROWS)
+
+
+def look_up(blocks: Tensor, indices: Tensor, width: int, bits: int) -> Tensor:
+    """The float32 weights of some rows."""
+    embedding(indices, blocks[:, :1])  # For its errors.
+    return _decode(blocks.take(_word_positions(indices, *blocks.shape)), width, bits)
+
+
+def decode_matrices(blocks: Tensor, width: int, bits: int) -> Tensor:
+    """From [..., row, word] as stored to float32 [..., row, input]."""
+    count, words = blocks.shape[-2:]
+    positions = _word_positions(torch.arange(count, device=blocks.device), count, words)
+    return _decode(blocks.flatten(-2)[..., positions], width, bits)
+
+
+def _decode(rows: Tensor, width: int, bits: int) -> Tensor:
+    """By operators that all compile. No sum is rounded, so the bits are eager's."""
     scales, zeros = _read_header(rows, width, bits)
     values = torch.unflatten(_value_words(rows, width, bits), -1, (-1, bits, 1))
-    place = torch.arange(32 // bits, dtype=torch.int32, device=blocks.device)
+    place = torch.arange(32 // bits, dtype=torch.int32, device=rows.device)
     weights = (values >> (place % 4 * 8 + place // 4 * 4) & (1 << bits) - 1).flatten(-2).float() - zeros
     whole = width // GROUP_SIZE
     if bits == 8:

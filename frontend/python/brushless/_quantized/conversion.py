@@ -1,27 +1,54 @@
 """Finds a model's layers, checks them all, and then quantizes one weight at a time."""
 
 import sys
+from typing import NamedTuple
 
 import torch
 from torch import nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 from brushless._quantized.blocks import encode, runs_of_panels
-from brushless._quantized.weight import QuantizedMatrix, QuantizedWeight
+from brushless._quantized.weight import QuantizedExperts, QuantizedMatrix, QuantizedWeight
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 _LARGEST_WEIGHT = 2.0**120  # A rotation adds up 32 of them.
 _FEWEST_WEIGHTS_FOR_PROGRESS = 100_000_000
 
-Layers = dict[str, nn.Module]  # By name. They share one weight.
+_EXPERT_WEIGHTS = ("gate_up_proj", "up_proj", "down_proj")
+
+
+class Holder(NamedTuple):
+    """A module, and the key under which it has a weight."""
+
+    name: str
+    module: nn.Module
+    key: str
+
+    @property
+    def weight(self) -> torch.Tensor:
+        return self.module.get_parameter(self.key)
+
+
+Layers = list[Holder]  # They share one weight.
+
+
+def _is_experts(layer: nn.Module) -> bool:
+    """transformers gives these attributes to the experts of each mixture that runs through its grouped products."""
+    return isinstance(vars(layer).get("is_transposed"), bool) and "has_gate" in vars(layer)
 
 
 def _is_transposed(layer: nn.Module) -> bool:
-    """GPT-2's Conv1D is a linear layer whose weight is [inputs, outputs]."""
+    """GPT-2's Conv1D is a linear layer whose weight is [inputs, outputs], and so are some experts."""
+    if _is_experts(layer):
+        return bool(layer.is_transposed)
     return any(kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.") for kind in type(layer).mro())
 
 
-def _can_quantize(layer: nn.Module) -> bool:
+def _can_quantize(layer: nn.Module, key: str) -> bool:
+    if _is_experts(layer):
+        return key in _EXPERT_WEIGHTS
+    if key != "weight":
+        return False
     if isinstance(layer, nn.Embedding):
         return layer.max_norm is None
     # MultiheadAttention never calls the layer that it has of that class. It reads the weight.
@@ -41,20 +68,15 @@ def _find_layers(model: nn.Module, skipped: set[nn.Module]) -> list[Layers]:
     kept = set()
     for name, module in model.named_modules():
         for key, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
-            holders.setdefault(id(parameter), {})[name or type(model).__name__] = module
-            if key != "weight" or module in skipped or not _can_quantize(module):
+            holders.setdefault(id(parameter), []).append(Holder(name or type(model).__name__, module, key))
+            if module in skipped or not _can_quantize(module, key):
                 kept.add(id(parameter))
     return [layers for identity, layers in holders.items() if identity not in kept]
 
 
-def _first(layers: Layers) -> tuple[str, nn.Module, torch.Tensor]:
-    name, layer = next(iter(layers.items()))
-    return name, layer, layer.get_parameter("weight")
-
-
-def _check(layers: Layers) -> None:
-    name, _, weight = _first(layers)
-    if type(weight) is not nn.Parameter or weight.layout != torch.strided or weight.dim() != 2:
+def _check(holder: Holder) -> None:
+    name, weight, rank = holder.name, holder.weight, 3 if _is_experts(holder.module) else 2
+    if type(weight) is not nn.Parameter or weight.layout != torch.strided or weight.dim() != rank:
         raise TypeError(f"quantize() needs a plain matrix, and the weight of {name} is a {type(weight).__name__}")
     if weight.dtype not in _DTYPES:
         raise TypeError(f"quantize() takes float32, bfloat16 or float16, and the weight of {name} is {weight.dtype}")
@@ -67,17 +89,20 @@ def _check(layers: Layers) -> None:
 
 
 def _replace(layers: Layers, bits: int) -> None:
-    _, layer, weight = _first(layers)
+    layer, weight = layers[0].module, layers[0].weight
     is_transposed = _is_transposed(layer)
-    floats = weight.T if is_transposed else weight
-    matrix = QuantizedMatrix(floats, bits).train(layer.training)
+    floats = weight.mT if is_transposed else weight
+    matrix = (QuantizedExperts if _is_experts(layer) else QuantizedMatrix)(floats, bits).train(layer.training)
     if not weight.is_meta:
-        for rows, words in runs_of_panels(matrix.blocks, matrix.width):
-            words.copy_(encode(floats[rows], bits).view(words.shape))
+        parts = zip(floats, matrix.blocks, strict=True) if _is_experts(layer) else [(floats, matrix.blocks)]
+        for part, blocks in parts:
+            for rows, words in runs_of_panels(blocks, matrix.width):
+                words.copy_(encode(part[rows], bits).view(words.shape))
     stand_in = QuantizedWeight.of(matrix, is_transposed)
-    for layer in layers.values():
-        del layer.weight
-        layer.weight, layer.weight_quantized = stand_in, matrix
+    for _, layer, key in layers:
+        delattr(layer, key)
+        setattr(layer, key, stand_in)
+        setattr(layer, f"{key}_quantized", matrix)
 
 
 def _show_progress(before: int, done: int, total: int) -> None:
@@ -100,11 +125,11 @@ def convert(model: nn.Module, bits: int, skip: list[str]) -> None:
             if isinstance(module, QuantizedMatrix) and module.bits != bits and module not in skipped:
                 raise ValueError(f"{name} has {module.bits} bits already. Skip it, or start from the float model")
         for layers in found:
-            _check(layers)
-        sizes = [_first(layers)[2].numel() for layers in found]
+            _check(layers[0])
+        sizes = [layers[0].weight.numel() for layers in found]
         done, total = 0, sum(sizes)
         for layers, size in zip(found, sizes, strict=True):
-            shows_progress = total >= _FEWEST_WEIGHTS_FOR_PROGRESS and not _first(layers)[2].is_meta
+            shows_progress = total >= _FEWEST_WEIGHTS_FOR_PROGRESS and not layers[0].weight.is_meta
             if size:
                 _replace(layers, bits)
             if shows_progress:

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from brushless import _native
-from brushless._quantized.blocks import FORMAT, look_up, row_words
+from brushless._quantized.blocks import FORMAT, decode_matrices, look_up, row_words
+from brushless._quantized.experts import quantized_grouped_mm
 from brushless._quantized.linear import quantized_linear
 
 
@@ -49,21 +50,27 @@ class QuantizedMatrix(nn.Module):
     def __init__(self, rows: Tensor, bits: int) -> None:
         super().__init__()
         self.version, self.bits, self.dtype = FORMAT, bits, rows.dtype
-        self.count, self.width = rows.shape
-        self.blocks = Blocks(rows.new_empty((self.count, row_words(self.width, bits)), dtype=torch.int32), False)
+        self.count, self.width = rows.shape[-2:]
+        self.blocks = Blocks(rows.new_empty((*rows.shape[:-1], row_words(self.width, bits)), dtype=torch.int32), False)
         self.register_buffer("format", torch.tensor([FORMAT, bits, self.width], dtype=torch.int32, device="cpu"))
 
     def extra_repr(self) -> str:
         return f"bits={self.bits}"
 
-    def multiply(self, input: Tensor, bias: Tensor | None) -> Tensor:
+    def _check_width(self, input: Tensor) -> None:
         if input.dim() == 0 or input.shape[-1] != self.width:
             raise RuntimeError(f"a quantized layer with {self.width} inputs was given a tensor of {list(input.shape)}")
+
+    def multiply(self, input: Tensor, bias: Tensor | None) -> Tensor:
+        self._check_width(input)
         result: Tensor = quantized_linear(input, self.blocks, bias, self.bits)
         return result
 
     def rows(self, indices: Tensor) -> Tensor:
         return look_up(self.blocks, indices, self.width, self.bits).to(self.dtype)
+
+    def floats(self) -> Tensor:
+        return self.rows(torch.arange(self.count, device=self.blocks.device))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.dtype = fn(torch.empty(0, dtype=self.dtype, device=self.blocks.device)).dtype
@@ -94,8 +101,22 @@ class QuantizedMatrix(nn.Module):
             messages.append(f"cannot load {prefix}blocks: {fault}")
 
 
+class QuantizedExperts(QuantizedMatrix):
+    """A matrix for each expert of a mixture."""
+
+    def multiply_runs(self, input: Tensor, offs: Tensor) -> Tensor:
+        self._check_width(input)
+        result: Tensor = quantized_grouped_mm(input, self.blocks, offs, self.bits)
+        return result
+
+    def floats(self, experts: Tensor | int | slice = slice(None)) -> Tensor:
+        return decode_matrices(self.blocks[experts], self.width, self.bits).to(self.dtype)
+
+
 def _matrix_of(weight: object, is_transposed: bool) -> QuantizedMatrix | None:
-    return weight.matrix if isinstance(weight, QuantizedWeight) and weight.is_transposed == is_transposed else None
+    if not isinstance(weight, QuantizedWeight) or isinstance(weight.matrix, QuantizedExperts):
+        return None
+    return weight.matrix if weight.is_transposed == is_transposed else None
 
 
 def _multiply(input: Tensor, matrix: QuantizedMatrix | None, bias: Tensor | None) -> Tensor | None:
@@ -129,6 +150,27 @@ def _select(weight: Tensor, index: object) -> Tensor | None:
     if matrix is None or not isinstance(index, Tensor) or index.dtype not in (torch.int32, torch.int64):
         return None
     return matrix.rows(torch.where(index < 0, index + matrix.count, index))
+
+
+def _grouped_mm(
+    input: Tensor | None = None, weight: object = None, offs: Tensor | None = None, *rest: object, **options: object
+) -> Tensor | None:
+    if not isinstance(weight, QuantizedWeight) or not isinstance(weight.matrix, QuantizedExperts):
+        return None
+    if input is None or offs is None or any(option is not None for option in (*rest, *options.values())):
+        return None
+    return weight.matrix.multiply_runs(input, offs) if weight.is_transposed and input.dim() == 2 else None
+
+
+def _use_experts(weight: QuantizedWeight, experts: QuantizedExperts, name: str, args: tuple[Any, ...]) -> Tensor | None:
+    """A transpose stays quantized, and a choice of experts makes a float copy of those alone."""
+    if name == "mT" or name == "transpose" and args in ((-2, -1), (-1, -2), (1, 2), (2, 1)):
+        return weight.turned
+    if name == "__getitem__" and isinstance(args[0], Tensor | int | slice) and not isinstance(args[0], bool):
+        if not isinstance(args[0], Tensor) or args[0].dtype in (torch.int32, torch.int64):
+            floats = experts.floats(args[0])
+            return (floats.mT if weight.is_transposed else floats).as_subclass(_ReadOnly)
+    return None
 
 
 def _refuse_write(name: str) -> NoReturn:
@@ -165,8 +207,8 @@ def _check_reads_only(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 def _dequantized(value: Any) -> Any:
     if isinstance(value, QuantizedWeight):
-        rows = value.matrix.rows(torch.arange(value.matrix.count, device=value.matrix.blocks.device))
-        return (rows.T if value.is_transposed else rows).as_subclass(_ReadOnly)
+        rows = value.matrix.floats()
+        return (rows.mT if value.is_transposed else rows).as_subclass(_ReadOnly)
     return type(value)(map(_dequantized, value)) if type(value) in (list, tuple) else value
 
 
@@ -177,6 +219,7 @@ _LAYERS: dict[object, Callable[..., Tensor | None]] = {
     Tensor.__getitem__: _select,
     functional.embedding: _embedding,
 }
+_GROUPED_PRODUCTS = {"_grouped_mm", "grouped_mm_fallback"}
 _FROM_SHAPE = {
     *("shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "__len__", "layout", "is_floating_point"),
     *(
@@ -209,7 +252,8 @@ class QuantizedWeight(_ReadOnly):
 
     @staticmethod
     def of(matrix: QuantizedMatrix, is_transposed: bool) -> QuantizedWeight:
-        shape = (matrix.width, matrix.count) if is_transposed else (matrix.count, matrix.width)
+        sides = (matrix.width, matrix.count) if is_transposed else (matrix.count, matrix.width)
+        shape = (*matrix.blocks.shape[:-2], *sides)
         # Code that goes around __torch_function__ must not find numbers here.
         weight = Tensor._make_subclass(QuantizedWeight, torch.full((), math.nan, device="cpu").expand(shape))
         weight.matrix, weight.is_transposed = matrix, is_transposed
@@ -228,6 +272,8 @@ class QuantizedWeight(_ReadOnly):
         kwargs = kwargs or {}
         if func in _LAYERS and (result := _LAYERS[func](*args, **kwargs)) is not None:
             return result
+        if func.__name__ in _GROUPED_PRODUCTS and (result := _grouped_mm(*args, **kwargs)) is not None:
+            return result
         if func.__name__ in _GRADIENTS:
             _refuse_gradient()
         weight = args[0] if args else None
@@ -237,7 +283,10 @@ class QuantizedWeight(_ReadOnly):
                 return _refuse_gradient() if all((*args[1:], *kwargs.values())) else weight
             if name in ("data", "detach"):
                 return weight
-            if name in ("T", "mT", "t") and weight.turned is not None:
+            if isinstance(weight.matrix, QuantizedExperts):
+                if (result := _use_experts(weight, weight.matrix, name, args[1:])) is not None:
+                    return result
+            elif name in ("T", "mT", "t") and weight.turned is not None:
                 return weight.turned
             if name == "dtype":
                 return weight.matrix.dtype

@@ -32,7 +32,7 @@ static const struct {
     {BL_TREAT_ONE_HOT, "one_hot"},
     {BL_TREAT_QUANTILE, "quantile nanquantile"},
     {BL_TREAT_TAKE_ALONG, "take_along_dim"},
-    {BL_TREAT_TOP_K, "topk"},
+    {BL_TREAT_REPLAY, "transformers.grouped_mm_fallback"},
     {BL_TREAT_STRIDED, "as_strided as_strided_ as_strided_copy as_strided_scatter"},
     {BL_TREAT_DROPOUT,
      "dropout dropout_ feature_dropout feature_dropout_ alpha_dropout feature_alpha_dropout "
@@ -205,6 +205,13 @@ const char *bl_after_known_namespace(const char *name) {
         if (strlen(spaces[index]) == length && strncmp(name, spaces[index], length) == 0)
             return name + length + (name[length] == '.');
     return NULL;
+}
+
+bool bl_is_known_operator(const char *space, const char *name) {
+    char path[64];
+    (void)snprintf(path, sizeof path, "%s.%s", space, name);
+    return bl_after_known_namespace(space) != NULL ||
+           treatment_of(path, BL_TREAT_IRREVERSIBLE) == BL_TREAT_REPLAY;
 }
 
 bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capacity) {

@@ -23,7 +23,6 @@ typedef enum bl_treatment {
     BL_TREAT_ONE_HOT,
     BL_TREAT_QUANTILE,
     BL_TREAT_TAKE_ALONG,
-    BL_TREAT_TOP_K,
     BL_TREAT_DROPOUT,
     BL_TREAT_SUBSCRIPT,
     BL_TREAT_PYTHON_KERNEL, /* An operator outside aten whose kernel is pure Python, and is replayed. */
@@ -51,5 +50,7 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
 /* What follows "aten." or "brushless.", or either without its dot. NULL for any other namespace, whose
  * operators might do anything. */
 const char *bl_after_known_namespace(const char *name);
+/* Whether it is in one of those, or is one of the few others that are known to do nothing but compute. */
+bool bl_is_known_operator(const char *space, const char *name);
 
 #endif

@@ -19,6 +19,7 @@ static double size_from_end(const bl_node *node, int place) {
 static double count_multiply_adds(const bl_node *node) {
     switch (node->op) {
     case BL_OP_MATMUL:
+    case BL_OP_RAGGED_MATMUL:
         return count_elements(node) * size_from_end(node->operands[0], 1);
     case BL_OP_CONVOLUTION:
         return count_elements(node) * count_elements(node->operands[1]) /
@@ -39,7 +40,7 @@ static bool may_be_attention_scores(const bl_node *node) {
 
 static double loop_nanoseconds(const bl_node *node) {
     unsigned flags = bl_op_table[node->op].flags;
-    if ((flags & BL_FROM_LIBM) || node->op == BL_OP_HOST_RESULT)
+    if ((flags & BL_FROM_LIBM) || node->op == BL_OP_HOST_RESULT || node->op == BL_OP_SORT)
         return COSTLY_ELEMENT * count_elements(node);
     if (node->op == BL_OP_REDUCE || node->op == BL_OP_SCAN)
         return PLAIN_ELEMENT * count_elements(node->operands[0]);

@@ -361,7 +361,7 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
         if (PyTuple_GET_ITEM(types, index) != bl_torch.proxy_class)
             return Py_NewRef(Py_NotImplemented);
     }
-    if (bl_after_known_namespace(callee->space) == NULL)
+    if (!bl_is_known_operator(callee->space, callee->name))
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "");
     if (bl_is_overridden(callee->name))
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "its kernel is from torch.library");

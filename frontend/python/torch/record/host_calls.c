@@ -139,21 +139,6 @@ static bool has_symbolic_sizes(const bl_recorded_call *call) {
     return false;
 }
 
-/* The operand's shape, with k along the axis. */
-static bool top_k_shape(const bl_recorded_call *call, bl_shape *shape) {
-    PyObject *count = bl_call_argument(call, 1, "k"), *dim = bl_call_argument(call, 2, "dim");
-    *shape = call->operands.items[0].layout.shape;
-    if (count == NULL || !PyLong_CheckExact(count) ||
-        (dim != NULL && (!PyLong_CheckExact(dim) || bl_call_varying(call, dim) != NULL)))
-        return false;
-    /* The real call has accepted both numbers. */
-    long axis = ((dim != NULL ? PyLong_AsLong(dim) : -1) + shape->rank) % shape->rank;
-    const bl_varying_number *varying = bl_call_varying(call, count);
-    shape->sizes[axis] =
-        varying != NULL ? varying->size : bl_size_constant(call->recording->shapes, PyLong_AsLongLong(count));
-    return shape->sizes[axis] != NULL;
-}
-
 /* Under symbolic sizes, a result must have a shape that the call was given. Every run tests that. */
 static bool expect_shape(const bl_recorded_call *call, const bl_tensor_impl *impl, bl_shape *shape) {
     if (bl_body(impl)->rank == 0 || !has_symbolic_sizes(call)) {
@@ -173,8 +158,6 @@ static bool expect_shape(const bl_recorded_call *call, const bl_tensor_impl *imp
         }
         return false;
     }
-    if (call->treatment == BL_TREAT_TOP_K && call->operands.count == 1)
-        return top_k_shape(call, shape) && has_hints(shape, impl);
     /* A varying int may be what sets a size, and match the operand's by chance. */
     for (size_t index = 0; index < call->varyings.count; index++) {
         if (call->varyings.items[index].size != NULL)
