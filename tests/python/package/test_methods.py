@@ -142,7 +142,7 @@ def test_selection_keeps_its_sizes_symbolic():
         x = torch.randn(size, size + 20).round()
         assert_close(compiled(x, size + 1), select(x, size + 1))
     assert_compiled(compiled, traces=2)
-    assert {finding.kind for finding in brushless.explain(compiled).findings} == {"host call", "retrace"}
+    assert {finding.kind for finding in brushless.explain(compiled).findings} == {"retrace"}
 
 
 class Stepper:
