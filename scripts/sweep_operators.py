@@ -33,7 +33,7 @@ from comparison import (
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
-DTYPES = ["float32", "float64", "bfloat16", "int64", "bool"]
+DTYPES = ["float32", "float64", "bfloat16", "complex64", "int64", "bool"]
 # Fresh memory holds anything, and the singular vectors of a matrix of low rank swing with its last bits.
 UNSPECIFIED = re.compile("empty|_lowrank")
 # Given sizes that do not agree, eager reads out of bounds.
@@ -213,7 +213,14 @@ def check_gradients(function, ours, theirs, slack):
     return True
 
 
-def check_sample(operator, operation, recorded, compared, options, outcome):
+def note_torch_work(compiled, arguments, outcome):
+    computed = torch_computations(compiled, *arguments)
+    outcome["computed"] = sorted({*(outcome["computed"] or ()), *computed})
+    if computed:
+        outcome["reasons"] += [each.detail or each.reason for each in brushless.explain(compiled).findings]
+
+
+def check_sample(operator, operation, recorded, compared, options, outcome, is_measured):
     """Returns the compiled function, with the sample cached."""
     function = as_function(operation)
     compiled = brushless.compile(function, dynamic=options.dynamic or None)
@@ -226,6 +233,8 @@ def check_sample(operator, operation, recorded, compared, options, outcome):
     ours, theirs = assert_same_call(compiled, function, copier(compared), slack)
     if options.gradients:
         outcome["by_float64"] += check_gradients(function, ours, theirs, slack)
+    if is_measured and (options.verbose or not outcome["computed"]):
+        note_torch_work(compiled, copier(recorded)(), outcome)
     statistics = brushless.stats(compiled)
     if statistics.host_ops or statistics.graph_breaks or not statistics.native_ops or UNCHECKED.search(operator.name):
         return compiled
@@ -286,7 +295,7 @@ def forms_of(operator, index, pair, options):
 
 def new_outcome(*faults):
     """`by_kernels` counts the samples that were lowered and traced once. `computed` is None unless it was measured."""
-    return {"comparisons": 0, "by_kernels": 0, "by_float64": 0, "faults": [*faults], "computed": None}
+    return {"comparisons": 0, "by_kernels": 0, "by_float64": 0, "faults": [*faults], "computed": None, "reasons": []}
 
 
 def sweep(operator, name, options):
@@ -310,16 +319,14 @@ def sweep(operator, name, options):
     pairs = zip(draw(operator, dtype, 1, options), draw(operator, dtype, 2, options), strict=False)
     for index, pair in enumerate(pairs):
         for form, operation, recorded, compared in forms_of(operator, index, pair, options):
-            compiled = compare(
-                form, pair[0], partial(check_sample, operator, operation, recorded, compared, options, outcome)
-            )
+            is_measured = (name, form) == (options.measured, "contiguous")
+            check = partial(check_sample, operator, operation, recorded, compared, options, outcome, is_measured)
+            compiled = compare(form, pair[0], check)
             if compiled is None:
                 continue
             alive.append(compiled)
             statistics = brushless.stats(compiled)
             outcome["by_kernels"] += statistics.traces == 1 and statistics.native_ops > 0
-            if (name, form) == ("float32", "contiguous") and not outcome["computed"]:
-                outcome["computed"] = sorted(torch_computations(compiled, *copier(recorded)()))
     return outcome
 
 
@@ -328,7 +335,7 @@ class Journal:
 
     def __init__(self, path, options):
         self.path = path
-        names = ["samples", "dynamic", "numbers", "gradients", "awkward", "writes", "slack"]
+        names = ["samples", "dynamic", "numbers", "gradients", "awkward", "writes", "slack", "measured"]
         self.settings = {name: getattr(options, name) for name in names}
         path.touch()
 
@@ -382,14 +389,14 @@ def report(rows, options):
         if row.get("by_float64"):
             print(f"{row['operator']}, {row['dtype']}: {row['by_float64']} gradients match eager's only in float64")
         if row["computed"] and options.verbose:
-            print(f"torch {row['operator']}: {' '.join(row['computed'][:6])}")
+            print(f"torch {row['operator']}: {'; '.join(dict.fromkeys(row['reasons'])) or ' '.join(row['computed'])}")
     comparisons = sum(row["comparisons"] for row in rows)
     wrong = {row["operator"] for row in rows if row["faults"]}
     measured = [row["computed"] for row in rows if row["computed"] is not None]
     share = measured.count([]) / max(len(measured), 1)
     print(f"{len({row['operator'] for row in rows})} operators, {comparisons} comparisons, {len(wrong)} wrong")
     print(f"{sum(row['by_kernels'] for row in rows)} of the comparisons ran lowered operators from the cache")
-    print(f"{measured.count([])} of {len(measured)} float32 operators native ({share:.1%})")
+    print(f"{measured.count([])} of {len(measured)} {options.measured} operators native ({share:.1%})")
     return 1 if wrong or not comparisons or share < options.least_native else 0
 
 
@@ -407,10 +414,11 @@ def parse_options():
     )
     parser.add_argument("--gradients", action="store_true", help="compare gradients too, for the float dtypes")
     parser.add_argument("--slack", type=float, default=1, help="scale the tolerances")
+    parser.add_argument("--measured", default="float32", help="the dtype in which native operators are counted")
     parser.add_argument("--least-native", type=float, default=0, help="fail below this share of native operators")
     parser.add_argument("--results", type=Path, help="keep results in this file, and skip what has passed there")
     parser.add_argument("--again", action="store_true", help="skip nothing")
-    parser.add_argument("-v", "--verbose", action="store_true", help="name what torch computed")
+    parser.add_argument("-v", "--verbose", action="store_true", help="say why torch computed anything")
     options = parser.parse_args()
     if options.gradients:
         options.dtypes = [name for name in options.dtypes if "float" in name]
