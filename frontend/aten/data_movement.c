@@ -126,23 +126,36 @@ static void concatenate(bl_lowering *call) {
         output_concatenated(call, parts, count, axis_at(call, "dim", shape_of(parts[0]).rank), channels_last);
 }
 
+/* Eager concatenates along the axis and splits it. Only a new last axis is added to each tensor first. */
 static void stack(bl_lowering *call) {
     int count = length_at(call, "tensors");
     bl_node **parts = (bl_node **)bl_scratch(call, (size_t)count, sizeof(bl_node *));
     if (parts == NULL || !expect(call, count > 0))
         return;
     bl_dtype dtype = promote_list(call);
-    int axis = axis_at(call, "dim", item_at(call, "tensors", 0)->tensor->shape.rank + 1);
-    bool channels_last = true;
+    bl_shape joined = item_at(call, "tensors", 0)->tensor->shape;
+    int axis = axis_at(call, "dim", joined.rank + 1);
+    bool is_last = axis == joined.rank, channels_last = true;
     for (int index = 0; index < count; index++) {
         bl_aten_value arguments[] = {*item_at(call, "tensors", index), *bl_argument_at(call, "dim")};
         bl_aten_value part = bl_delegate(call, "unsqueeze", arguments, 2);
-        if (part.kind != BL_ATEN_TENSOR)
+        if (part.kind != BL_ATEN_TENSOR ||
+            !expect(call, bl_same_shape(call, &joined, &arguments[0].tensor->shape)))
             return;
-        channels_last = channels_last && bl_suggests_channels_last(call, part.tensor);
+        channels_last =
+            channels_last && bl_suggests_channels_last(call, is_last ? part.tensor : arguments[0].tensor);
         parts[index] = bl_operand(call, &part, dtype);
     }
-    output_concatenated(call, parts, count, axis, channels_last);
+    if (is_last || !channels_last) {
+        output_concatenated(call, parts, count, axis, channels_last);
+        return;
+    }
+    const bl_size *length = joined.sizes[axis];
+    joined.sizes[axis] = times(call, length, constant_size(call, count));
+    bl_access layout = bl_layout_image(call, &joined, true);
+    bl_insert_axis(call, &joined, &layout, axis, constant_size(call, count),
+                   times(call, length, layout.strides[axis]));
+    bl_output(call, bl_graph_concatenate(call->graph, parts, count, axis), dtype, &layout);
 }
 
 /* Amounts come in pairs, for the last axis first. The other axes get NULL. */

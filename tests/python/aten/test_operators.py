@@ -1,19 +1,13 @@
 """Lowering rules against eager: on awkward values, in other layouts and dtypes, and at other sizes."""
 
 import random
-import sys
-from pathlib import Path
 
-import brushless
 import pytest
 import torch
 import torch.nn.functional as F
+from comparison import assert_same_call
+from operator_helpers import AWKWARD, INF, SIZES, arguments, assert_native, compile_afresh
 
-sys.path.insert(0, str(Path(__file__).parents[3] / "scripts"))
-from comparison import assert_same_call, before_protected_page, torch_computations
-
-NAN, INF = float("nan"), float("inf")
-AWKWARD = [NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.0, 3.0, 7.0]
 SPECIAL = ["digamma", "erfinv", "ndtri", "erfcx", "log_ndtr", "i0", "i0e", "i1", "i1e"]
 
 # Each case has the shapes of its arguments, where a letter is a size that varies, and "i" first means int64 indices.
@@ -85,35 +79,6 @@ FINITE = {
     "foreach": ("ab b", lambda x, y: torch._foreach_addcmul_([x, y], [x * 2, y * 2], [y + 1, y + 2], 0.5)),
 }
 CASES = EXACT | ROUNDED | FINITE
-SIZES = {"a": 5, "b": 19, "c": 6, "d": 4}
-
-
-def arguments(shapes, seed, sizes=SIZES, dtype=torch.float32, awkward=False, channels_last=False, indices=3):
-    generator = torch.Generator().manual_seed(seed)
-    tensors = []
-    for word in shapes.split():
-        shape = [sizes.get(letter) if letter in sizes else int(letter) for letter in word.removeprefix("i")]
-        tensor = torch.randn(shape, generator=generator)
-        if awkward:
-            special = torch.tensor(AWKWARD)[torch.randint(len(AWKWARD), shape, generator=generator)]
-            tensor = torch.where(tensor.abs() > 1, special, tensor)
-        tensor = torch.randint(indices, shape, generator=generator) if word[0] == "i" else tensor.to(dtype)
-        if channels_last and len(shape) > 1 and word[-1] != "8":
-            axis = 1 if len(shape) > 2 else 0
-            tensor = tensor.movedim(axis, -1).contiguous().movedim(-1, axis)
-        tensors.append(before_protected_page(tensor))
-    return tensors
-
-
-def compile_afresh(function, **options):
-    brushless.reset()
-    return brushless.compile(function, **options)
-
-
-def assert_native(compiled, *inputs):
-    statistics = brushless.stats(compiled)
-    assert (statistics.traces, statistics.graph_breaks, statistics.host_ops) == (1, 0, 0), brushless.explain(compiled)
-    assert not torch_computations(compiled, *inputs)
 
 
 @pytest.mark.parametrize("channels_last", [False, True])

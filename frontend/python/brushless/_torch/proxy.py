@@ -47,17 +47,9 @@ def subscript(method: Any, tensor: torch.Tensor, key: Any, *value: Any) -> Any:
     return method(view, ..., *value) if value else view
 
 
-def take_along_dim(function: Any, input: torch.Tensor, indices: torch.Tensor, dim: Any = None, **out: Any) -> Any:
-    """Torch's own asks for constant sizes. The real call has already accepted the arguments."""
-    sizes = (*input.shape, *indices.shape)
-    if type(dim) is not int or out or torch.SymInt not in map(type, sizes):
-        return function(input, indices, dim, **out)
-    shape = [other if own == 1 else own for own, other in zip(input.shape, indices.shape, strict=True)]
-    shape[dim] = input.shape[dim]
-    source = input.expand(shape)
-    shape[dim] = indices.shape[dim]
-    indices = indices.expand(shape)
-    return source.gather(dim, indices.remainder(source.shape[dim]))
+def call_from_here(function: Any, arguments: Any, keywords: Any = None) -> None:
+    """Python shows a warning once for each line, and has shown none for this one."""
+    function(*arguments, **(keywords or {}))
 
 
 def kernel_of(name: str) -> Callable[..., Any]:

@@ -127,7 +127,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(profiler_globals, "torch.autograd.profiler", "__dict__")                                               \
     X(probes, "brushless._torch.probes", "")                                                                 \
     X(describe, "brushless._torch.proxy", "describe")                                                        \
-    X(take_along_dim, "brushless._torch.proxy", "take_along_dim")                                            \
+    X(restated, "brushless._torch.restated", "RESTATED")                                                     \
+    X(call_from_here, "brushless._torch.proxy", "call_from_here")                                            \
     X(kernel_of, "brushless._torch.proxy", "kernel_of")                                                      \
     X(subscript, "brushless._torch.proxy", "subscript")                                                      \
     X(allow_lazy_clones, "brushless._torch.lazy_clone", "allow_lazy_clones")                                 \
@@ -166,7 +167,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "autograd.Variable._execution_engine.run_backward", "autograd.forward_ad._current_level",            \
         "autograd.profiler._is_profiler_enabled", "ops.aten._lazy_clone.default._op_dk",                     \
         "ops.aten._scaled_dot_product_flash_attention_for_cpu.default", "ops.aten.add.Tensor._schema",       \
-        "ops.aten.add.Tensor.is_view", "ops.aten.add.Tensor.redispatch", "utils._device.DeviceContext"
+        "ops.aten.add.Tensor.is_view", "ops.aten.add.Tensor.redispatch", "ops.aten._assert_async",           \
+        "ops.aten._fft_c2c", "ops.aten._fft_r2c", "ops.aten._unsafe_view", "utils._device.DeviceContext"
 
 /* Callables that a program may call, for bl_torch_classify. */
 #define BL_TORCH_OTHER_OPERATORS                                                                             \

@@ -31,7 +31,6 @@ static const struct {
      "torchao.choose_qparams_affine torchao.quantize_affine torchao.dequantize_affine"},
     {BL_TREAT_ONE_HOT, "one_hot"},
     {BL_TREAT_QUANTILE, "quantile nanquantile"},
-    {BL_TREAT_TAKE_ALONG, "take_along_dim"},
     {BL_TREAT_REPLAY, "transformers.grouped_mm_fallback"},
     {BL_TREAT_STRIDED, "as_strided as_strided_ as_strided_copy as_strided_scatter"},
     {BL_TREAT_DROPOUT,

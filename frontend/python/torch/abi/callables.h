@@ -22,7 +22,6 @@ typedef enum bl_treatment {
     BL_TREAT_LITERAL,
     BL_TREAT_ONE_HOT,
     BL_TREAT_QUANTILE,
-    BL_TREAT_TAKE_ALONG,
     BL_TREAT_DROPOUT,
     BL_TREAT_SUBSCRIPT,
     BL_TREAT_PYTHON_KERNEL, /* An operator outside aten whose kernel is pure Python, and is replayed. */

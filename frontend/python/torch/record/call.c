@@ -12,6 +12,7 @@
 
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/abi/overrides.h"
+#include "frontend/python/torch/abi/settings.h"
 #include "frontend/python/torch/record/autograd.h"
 #include "frontend/python/torch/record/determinism.h"
 #include "frontend/python/torch/record/host_calls.h"
@@ -121,6 +122,20 @@ static bool had_no_effect(const bl_recorded_call *call) {
            call->cause->reason != BL_REASON_IRREVERSIBLE_OPERATOR && !bl_random_has_moved(call->random_state);
 }
 
+/* Torch issues some warnings once in a process, and a cached call has no need to repeat those. */
+static bool warns_every_time(const bl_recorded_call *call) {
+    if (has_wrappers(call) || !had_no_effect(call) || (bl_is_grad_enabled() && !bl_can_compile_gradients()))
+        return true;
+    bl_warning_watch watch;
+    bl_warnings_watch(&watch, true);
+    PyObject *result = PyObject_CallFunctionObjArgs(bl_torch.call_from_here, call->callable, call->arguments,
+                                                    call->keywords, NULL);
+    bool warned = bl_warnings_unwatch(&watch) || result == NULL;
+    Py_XDECREF(result);
+    bl_clear_own_error();
+    return warned;
+}
+
 static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     bl_tensor_recording *recording = call->recording;
     if (!bl_gather_arguments(call) || (recording->is_deterministic && !bl_prepare_to_run_again(call)))
@@ -134,7 +149,7 @@ static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     } else if (is_overridden) {
         bl_blame(call->cause, BL_REASON_IRREVERSIBLE_OPERATOR, "%s, with a kernel from torch.library",
                  call->name);
-    } else if (record_effects(call, warned)) {
+    } else if (record_effects(call, warned && warns_every_time(call))) {
         recording->is_incomparable |= leaves_memory_unwritten(call);
         bl_note_stale_casts(call);
         return BL_TENSOR_RECORDED;

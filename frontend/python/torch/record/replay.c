@@ -99,8 +99,9 @@ static void hide_saved_hooks(const bl_recorded_call *call, bool hides) {
 static PyObject *callable_to_replay(const bl_recorded_call *call) {
     if (call->treatment == BL_TREAT_SUBSCRIPT && call->varyings.count > 0)
         return PyMethod_New(bl_torch.subscript, call->callable);
-    if (call->treatment == BL_TREAT_TAKE_ALONG)
-        return PyMethod_New(bl_torch.take_along_dim, call->callable);
+    PyObject *restated = PyDict_GetItemString(bl_torch.restated, call->name);
+    if (restated != NULL)
+        return PyMethod_New(restated, call->callable);
     /* Eager's autograd does not look inside the kernel. */
     if (call->treatment == BL_TREAT_PYTHON_KERNEL && !call->is_differentiable)
         return PyObject_CallFunction(bl_torch.kernel_of, "s", call->name);

@@ -1,0 +1,192 @@
+"""Composite operators that torch cannot replay on proxies, since its C++ asks for constant sizes or for data.
+
+Each takes torch's own function first. The real call has already accepted the arguments, so a check here is for the
+guard that it adds. An exception leaves the call to torch.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_aten = torch.ops.aten
+
+
+def _expect(condition: Any) -> None:
+    if not condition:
+        raise NotImplementedError
+
+
+def _is_symbolic(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_symbolic, value))
+    return _is_symbolic(value.shape) if isinstance(value, Tensor) else isinstance(value, torch.SymInt)
+
+
+def _for_symbols(restated: Callable[..., Any]) -> Callable[..., Any]:
+    def choose(function: Any, *arguments: Any, **keywords: Any) -> Any:
+        if "out" not in keywords and _is_symbolic((*arguments, *keywords.values())):
+            return restated(function, *arguments, **keywords)
+        return function(*arguments, **keywords)
+
+    return choose
+
+
+def scaled_size(size: Any, factor: float) -> Any:
+    """Torch's `int(size * factor)`, in integer arithmetic wherever that provably gives the same."""
+    exact = Fraction(factor)
+    ratio = exact.limit_denominator(1 << 20)
+    # Unless size * ratio is whole, it lies 1 / denominator or more from a whole number.
+    is_close = size < int(1 / ((abs(exact - ratio) + exact / 2**53) * ratio.denominator))
+    # Where it is whole, a factor just under the ratio may fall short: 90 * 0.7 is 62.99...
+    if is_close and (exact >= ratio - ratio / 2**54 or size % ratio.denominator != 0):
+        return size * ratio.numerator // ratio.denominator
+    return int(int(size) * factor)
+
+
+def _upsample(name: str, function: Any, input: Tensor, output_size: Any, *rest: Any, **keywords: Any) -> Any:
+    """The form that `interpolate` calls takes sizes or a list of factors, after `align_corners` if it blends."""
+    if keywords or len(rest) != (1 if "nearest" in name else 2) or isinstance(rest[-1], float | torch.SymFloat):
+        return function(input, output_size, *rest, **keywords)
+    *corners, factors = rest
+    if factors is not None:
+        factors = [float(factor) for factor in factors]
+        output_size = [scaled_size(size, factor) for size, factor in zip(input.shape[2:], factors, strict=True)]
+    return getattr(_aten, name).default(input, output_size, *corners, *(factors or ()))
+
+
+def _take_along_dim(function: Any, input: Tensor, indices: Tensor, dim: Any = None) -> Any:
+    if type(dim) is not int:
+        return function(input, indices, dim)
+    shape = [other if own == 1 else own for own, other in zip(input.shape, indices.shape, strict=True)]
+    shape[dim] = input.shape[dim]
+    source = input.expand(shape)
+    shape[dim] = indices.shape[dim]
+    indices = indices.expand(shape)
+    return source.gather(dim, indices.remainder(source.shape[dim]))
+
+
+def _kron(function: Any, input: Tensor, other: Tensor) -> Tensor:
+    rank = max(input.dim(), other.dim())
+    outer, inner = ([1] * (rank - each.dim()) + [*each.shape] for each in (input, other))
+    left = input.reshape([size for own in outer for size in (own, 1)])
+    right = other.reshape([size for own in inner for size in (1, own)])
+    shape = [blocks * size for blocks, size in zip(outer, inner, strict=True)]
+    return _aten._unsafe_view((left * right).contiguous(), shape)  # type: ignore[no-any-return]
+
+
+def _unsafe_chunk(function: Any, input: Tensor, chunks: int, dim: int = 0) -> Any:
+    _expect(chunks > 0 and input.shape[dim] > 0)
+    return torch.unsafe_split(input, (input.shape[dim] + chunks - 1) // chunks, dim)
+
+
+def _multi_dot(function: Any, tensors: Sequence[Tensor]) -> Tensor:
+    """Multiplies in the order that takes the fewest operations."""
+    matrices = [*tensors]
+    matrices[0] = matrices[0] if tensors[0].dim() == 2 else matrices[0][None]
+    matrices[-1] = matrices[-1] if tensors[-1].dim() == 2 else matrices[-1][:, None]
+    sizes = [matrices[0].shape[0], *(matrix.shape[1] for matrix in matrices)]
+
+    @functools.cache
+    def cheapest(first: int, end: int) -> tuple[Any, int]:
+        choices = [
+            (cheapest(first, cut)[0] + cheapest(cut, end)[0] + sizes[first] * sizes[cut] * sizes[end], cut)
+            for cut in range(first + 1, end)
+        ]
+        return min(choices, key=lambda choice: choice[0], default=(0, first))
+
+    def product(first: int, end: int) -> Tensor:
+        cut = cheapest(first, end)[1]
+        return matrices[first] if cut == first else product(first, cut).mm(product(cut, end))
+
+    shape = [*tensors[0].shape[:-1], *tensors[-1].shape[1:]]
+    return _aten._unsafe_view(product(0, len(matrices)), shape)  # type: ignore[no-any-return]
+
+
+def _centred_window(window: Tensor | None, win_length: int | None, n_fft: int, like: Tensor) -> Tensor:
+    length = n_fft if win_length is None else win_length
+    window = like.new_ones(length, dtype=like.dtype.to_real()) if window is None else window
+    _expect(0 < length <= n_fft and window.shape[0] == length)
+    before = (n_fft - length) // 2
+    return window if length == n_fft else torch.constant_pad_nd(window, [before, n_fft - length - before])
+
+
+def _stft(
+    function: Any,
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> Tensor:
+    _expect(not align_to_window and not isinstance(onesided, str))
+    hop = n_fft // 4 if hop_length is None else hop_length
+    frames = (input if input.dim() == 2 else input[None]).unfold(1, n_fft, hop)
+    if window is not None or win_length not in (None, n_fft):
+        frames = frames * _centred_window(window, win_length, n_fft, input)
+    if frames.is_complex():
+        spectrum: Tensor = _aten._fft_c2c(frames, [2], int(normalized), True)
+    else:
+        spectrum = _aten._fft_r2c(frames, [2], int(normalized), onesided is not False)
+    spectrum.transpose_(1, 2)
+    if input.dim() == 1:
+        spectrum.squeeze_(0)
+    return torch.view_as_real(spectrum) if return_complex is False else spectrum
+
+
+def _istft(
+    function: Any,
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> Tensor:
+    hop = n_fft // 4 if hop_length is None else hop_length
+    spectrum = (input if input.dim() == 3 else input[None]).mT
+    count, bins = spectrum.shape[1:]
+    is_half = bins != n_fft if onesided is None else onesided
+    _expect(bins == (n_fft // 2 + 1 if is_half else n_fft) and input.numel() > 0 and not return_complex)
+    _expect(0 < hop <= (n_fft if win_length is None else win_length))
+    weights = _centred_window(window, win_length, n_fft, input)
+    frames = torch.fft.irfft(spectrum, n_fft, norm="ortho" if normalized else None) * weights
+    span = n_fft + hop * (count - 1)
+    start = n_fft // 2 if center else 0
+    end = span - start if length is None else start + length
+    signal, envelope = (
+        _aten.unfold_backward(each, [each.shape[0], span], 1, n_fft, hop)[:, start:end]
+        for each in (frames, weights.square().expand(1, count, n_fft))
+    )
+    _expect(signal.shape[1] > 0)
+    _aten._assert_async(envelope.abs().min() >= 1e-11)
+    result: Tensor = signal / envelope if input.dim() == 3 else (signal / envelope)[0]
+    return torch.constant_pad_nd(result, [0, end - span]) if end > span else result
+
+
+_UPSAMPLERS = [
+    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
+    *("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"),
+]
+# By the name of torch's function.
+RESTATED: dict[str, Callable[..., Any]] = {
+    **{name: _for_symbols(functools.partial(_upsample, name)) for name in _UPSAMPLERS},
+    "take_along_dim": _for_symbols(_take_along_dim),
+    "kron": _for_symbols(_kron),
+    "unsafe_chunk": _for_symbols(_unsafe_chunk),
+    "linalg_multi_dot": _for_symbols(_multi_dot),
+    "stft": _for_symbols(_stft),
+    "istft": _istft,
+}

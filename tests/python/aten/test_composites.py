@@ -1,0 +1,53 @@
+"""Operators that torch builds from others stay native while their sizes change."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from brushless._torch.restated import scaled_size
+from harness import run_python
+from operator_helpers import assert_native_at_any_size
+
+
+def stacks(x):
+    image = x.permute(0, 3, 1, 2)
+    return [torch.stack([image + 1, image + 2], axis) for axis in range(5)]
+
+
+CASES = {
+    "by_factor": (
+        "23ab",
+        lambda x: (
+            torch.nn.Upsample(scale_factor=2)(x),
+            F.interpolate(x, scale_factor=(1.5, 2 / 3), mode="bilinear"),
+            F.interpolate(x[0], scale_factor=2**0.5, mode="nearest-exact"),
+        ),
+    ),
+    "by_size": ("23ab", lambda x: F.interpolate(x, (x.shape[2] + 20, 3), mode="bilinear", align_corners=True)),
+    "stack": ("2ab3", stacks),
+    "kron": ("ab b", torch.kron),
+    "chunks": ("6b", lambda x: [part + 1 for part in x.unsafe_chunk(3)]),
+    "chain": ("ab b2 2", lambda *factors: torch.linalg.multi_dot(factors)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_one_trace_takes_any_size(name):
+    assert_native_at_any_size(*CASES[name])
+
+
+@pytest.mark.parametrize("factor", [2.0, 0.5, 0.7, 0.1, 1 / 3, 2 / 3, 1.15, 2**0.5, 22050 / 16000, 0.999999999])
+def test_a_scaled_size_rounds_as_in_floats(factor):
+    for size in [*range(1, 200), 10**6, 3 * 2**30]:
+        assert scaled_size(size, factor) == int(size * factor)
+
+
+def test_a_warning_that_torch_issues_once_leaves_the_call_native():
+    run_python("""
+        import warnings, brushless, torch
+        compiled = brushless.compile(lambda x, w: torch.conv1d(x, w, padding="same"))
+        with warnings.catch_warnings(record=True) as issued:
+            warnings.simplefilter("always")
+            for _ in range(3):
+                compiled(torch.ones(1, 2, 9), torch.ones(3, 2, 2))
+        assert len(issued) == 1 and brushless.stats(compiled).host_ops == 0
+    """)
