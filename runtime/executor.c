@@ -36,10 +36,9 @@ bool bl_lay_out_slots(const bl_step_table *table, int64_t *layout) {
     return measure_slot(&table->scratch, layout, &offsets[table->slot_count + 1]);
 }
 
-/* Only a host call can have more arguments than a kernel may. They go at the end of the arena. */
+/* Host calls and loops can need more words than a kernel may have. Those go at the end of the arena. */
 static int64_t spilled_word_bytes(const bl_step_table *table) {
-    return table->most_arguments > BL_MAX_KERNEL_ARGUMENTS ? table->most_arguments * (int64_t)sizeof(intptr_t)
-                                                           : 0;
+    return table->word_count > BL_MAX_KERNEL_ARGUMENTS ? table->word_count * (int64_t)sizeof(intptr_t) : 0;
 }
 
 bool bl_execution_start(bl_execution *state, const bl_step_table *table, const bl_run *run,
@@ -72,6 +71,10 @@ void bl_execution_place(bl_execution *state, void *arena, intptr_t *words) {
         spilled_word_bytes(state->table) > 0 ? (intptr_t *)(state->scratch + state->scratch_bytes) : words;
 }
 
+static inline intptr_t *register_at(const bl_execution *state, int index) {
+    return &state->words[state->table->word_count - 1 - index];
+}
+
 static inline intptr_t address_of(const bl_execution *state, const bl_argument *argument) {
     switch (argument->place) {
     case BL_PLACE_INPUT:
@@ -86,6 +89,8 @@ static inline intptr_t address_of(const bl_execution *state, const bl_argument *
         return (intptr_t)state->table->constants[argument->index].data;
     case BL_PLACE_FUNCTION:
         return (intptr_t)state->table->functions[argument->index];
+    case BL_PLACE_REGISTER:
+        return *register_at(state, argument->index);
     default:
         return 0;
     }
@@ -117,9 +122,26 @@ static inline bool run_alone(const bl_execution *state, const bl_plan_step *step
         return launch.task_count <= 0 ||
                launch.kernel(launch.arguments, 0, launch.task_count, scratch, false) == 0;
     }
-    if (state->words[2] > 0)
+    if (state->words[2] > 0 && state->words[0] != state->words[1])
         __builtin_memcpy((void *)state->words[0], (const void *)state->words[1], (size_t)state->words[2]);
     return true;
+}
+
+static bool is_jump(const bl_plan_step *step) {
+    return step->kind == BL_PLAN_STEP_JUMP || step->kind == BL_PLAN_STEP_JUMP_IF_ZERO ||
+           step->kind == BL_PLAN_STEP_JUMP_IF_FALSE;
+}
+
+static void jump(bl_execution *state, const bl_plan_step *step) {
+    bool is_taken = true;
+    if (step->kind == BL_PLAN_STEP_JUMP_IF_ZERO)
+        is_taken = state->words[0] == 0;
+    else if (step->kind == BL_PLAN_STEP_JUMP_IF_FALSE)
+        is_taken = *(const char *)state->words[0] == 0;
+    else
+        for (int index = 0; index < step->argument_count; index++)
+            *register_at(state, step->first_register + index) = state->words[index];
+    state->step_index = is_taken ? (size_t)step->target : state->step_index + 1;
 }
 
 /* Whether only the thread that started the run can go on. */
@@ -135,14 +157,18 @@ static bool needs_caller(const bl_execution *state) {
 /* A bl_region's `advance`. */
 static bool advance_to_shared_step(void *context, void *scratch, bl_launch *next) {
     bl_execution *state = context;
-    for (state->step_index++; !needs_caller(state); state->step_index++) {
+    for (state->step_index++; !needs_caller(state);) {
         const bl_plan_step *step = &state->table->steps[state->step_index];
         bind_arguments(state, step);
         if (is_shared(state, step)) {
             *next = launch_of(state, step);
             return true;
         }
-        if (!run_alone(state, step, scratch)) {
+        if (is_jump(step)) {
+            jump(state, step);
+        } else if (run_alone(state, step, scratch)) {
+            state->step_index++;
+        } else {
             state->has_bad_data = true;
             break;
         }
@@ -188,6 +214,8 @@ bl_status bl_execution_run(bl_execution *state, bl_error *error) {
                                   pointers + step->operand_count, step->argument_count - step->operand_count,
                                   error));
             state->step_index++;
+        } else if (is_jump(step)) {
+            jump(state, step);
         } else if (!run_native_step(state, step)) {
             state->has_bad_data = true;
             return BL_BAD_DATA;

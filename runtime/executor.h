@@ -20,7 +20,7 @@ typedef struct bl_execution {
     const bl_run *run;
     const int64_t *values, *slot_offsets;
     char *arena, *scratch;
-    intptr_t *words; /* The arguments of the step under way. */
+    intptr_t *words; /* The arguments of the step under way, and the registers. */
     size_t step_index;
     int64_t scratch_stride; /* From one thread's to the next. */
     int64_t slot_bytes, scratch_bytes, arena_bytes;

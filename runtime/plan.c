@@ -76,14 +76,15 @@ bl_status bl_plan_finish(bl_plan *plan, bl_error *error) {
                              .has_outside_slots = plan->has_outside_slots};
     for (size_t index = 0; index < plan->steps.count; index++) {
         const bl_plan_step *step = &plan->steps.items[index];
-        if (step->argument_count > table->most_arguments)
-            table->most_arguments = step->argument_count;
+        if (step->argument_count > table->word_count)
+            table->word_count = step->argument_count;
         if (step->kind == BL_PLAN_STEP_KERNEL) {
             const bl_size *work = plan->sizes.items[step->work];
             if (!bl_size_is_constant(work) || work->value / BL_WORK_PER_THREAD > 1)
                 table->may_use_threads = true;
         }
     }
+    table->word_count += plan->register_count;
     for (size_t index = 0; index < plan->sizes.count; index++)
         if (!bl_size_is_constant(plan->sizes.items[index]))
             return BL_OK;

@@ -12,6 +12,7 @@ typedef struct bl_plan_summary {
     int host_call_count;
     size_t undoable_step_count; /* The steps before the first write to an input that cannot be undone. */
     int64_t work;               /* Roughly the elements moved plus the multiply-adds, in the recorded call. */
+    bool has_unbounded_loop;    /* Its trips depend on symbols or on data, so any run may be long. */
 } bl_plan_summary;
 
 bl_plan_summary bl_plan_summarize(const bl_plan *plan);

@@ -38,7 +38,7 @@ static bl_status take_fenced_arena(plan_run *state, bl_error *error) {
     for (size_t index = 0; index < count; index++)
         parts[index] = bl_arena_slot_bytes(&table->slots[index], execution->values);
     parts[count] = execution->scratch_bytes;
-    parts[count + 1] = table->most_arguments * (int64_t)sizeof *execution->words;
+    parts[count + 1] = table->word_count * (int64_t)sizeof *execution->words;
     execution->arena = bl_fenced_arena_create(parts, count + 2, &state->fenced_bytes);
     if (execution->arena == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a fenced arena");

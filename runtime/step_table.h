@@ -29,6 +29,7 @@ typedef enum bl_place {
     BL_PLACE_SLOT,
     BL_PLACE_CONSTANT,
     BL_PLACE_FUNCTION, /* A microkernel that kernels share. */
+    BL_PLACE_REGISTER, /* A word that a jump has set. */
 } bl_place;
 
 /* One word: the address of a place, plus an amount of bytes. */
@@ -40,20 +41,33 @@ typedef struct bl_argument {
 
 typedef enum bl_plan_step_kind {
     BL_PLAN_STEP_KERNEL,
-    BL_PLAN_STEP_COPY, /* memcpy of its three arguments, unless the last is zero. */
-    BL_PLAN_STEP_HOST, /* The arguments are its operands, then its results. */
+    BL_PLAN_STEP_COPY,          /* memcpy of its three arguments, unless it would change nothing. */
+    BL_PLAN_STEP_HOST,          /* The arguments are its operands, then its results. */
+    BL_PLAN_STEP_JUMP,          /* It first sets registers to its arguments, all at once. */
+    BL_PLAN_STEP_JUMP_IF_ZERO,  /* If its one argument is. */
+    BL_PLAN_STEP_JUMP_IF_FALSE, /* If the bool that its one argument points to is. */
 } bl_plan_step_kind;
 
 typedef struct bl_plan_step {
     bl_plan_step_kind kind;
     int32_t argument_count;
     const bl_argument *arguments;
-    int32_t function; /* KERNEL: an index into the plan's functions. HOST: the host's number for the call. */
-    int32_t operand_count;
+    union {
+        int32_t
+            function; /* KERNEL: an index into the plan's functions. HOST: the host's number for the call. */
+        int32_t target; /* The jumps: the index of a step. */
+    };
+    union {
+        int32_t operand_count;  /* HOST */
+        int32_t first_register; /* JUMP */
+    };
     bl_amount task_count;
     bl_amount work;      /* Of all its tasks. Zero if they must run in order. */
     const char *message; /* If the kernel can fail. */
-    int64_t undone_step; /* In the undo list: the step whose writes it takes back. */
+    union {
+        int64_t undone_step; /* In the undo list: the step whose writes it takes back. */
+        int64_t last_step;   /* The jump into a loop: the last step of that loop. */
+    };
 } bl_plan_step;
 
 /* A part of the arena, which buffers share. Its size is the greatest of their ends. */
@@ -76,7 +90,7 @@ typedef struct bl_step_table {
     void (**functions)(void);
     size_t step_count, undo_count, slot_count, size_count;
     bl_arena_slot scratch;
-    int32_t most_arguments;
+    int32_t word_count; /* Room for the arguments of any step, and after them the registers, last first. */
     int16_t may_use_threads;
     int16_t has_outside_slots; /* Each run is given them, and its arena holds only the scratch. */
 } bl_step_table;

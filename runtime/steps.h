@@ -20,6 +20,7 @@ struct bl_plan {
     bl_arena_slot scratch;
     bl_arena_slot
         largest_tensor; /* Of those that the program allocates, though the plan may never store them. */
+    int register_count;
     bl_plan_summary summary;
     bool is_fenced;         /* In a run, each slot ends at a protected page. */
     bool has_outside_slots; /* As in the table. */

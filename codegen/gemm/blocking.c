@@ -215,6 +215,10 @@ bool bl_are_compact_rows(const bl_size *stride, int nr) {
     return bl_size_is_constant(stride) && llabs(stride->value) <= 2L * nr;
 }
 
+bool bl_has_gemv_rows(const bl_size *m) {
+    return bl_size_is_constant(m) && m->value <= BL_GEMV_ROWS;
+}
+
 static bool has_compact_rows(const bl_gemm_problem *problem) {
     return bl_are_compact_rows(k_stride_of(problem), problem->nr);
 }

@@ -54,6 +54,8 @@ bl_range bl_block_row_range(const bl_planner *planner, const bl_gemm_problem *pr
 int bl_choose_nr(const bl_target *target, const bl_gemm_format *format, const bl_size *n);
 /* Whether dense rows of B, this many elements apart, serve as well as panels. */
 bool bl_are_compact_rows(const bl_size *stride, int nr);
+/* Whether M is always so small that a GEMV does the work. */
+bool bl_has_gemv_rows(const bl_size *m);
 /* Chooses MR and NR. */
 void bl_choose_tile(const bl_planner *planner, bl_gemm_problem *problem);
 /* MC, as far as the caches decide it. */

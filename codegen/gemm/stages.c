@@ -7,7 +7,6 @@
 #include "codegen/gemm/quantized.h"
 #include "codegen/loops/fuse.h"
 #include "ir/graph/scalar.h"
-
 enum {
     FEWEST_COPIED_STEPS = 64,
     FEWEST_COLUMNS_TO_COPY = 128,
@@ -135,7 +134,7 @@ static bool place_in_steps(bl_schedule *schedule, bl_stage *stage, bl_node *node
     bl_node *a = node->operands[0];
     const bl_size *const *sizes = a->shape.sizes;
     int last = node->shape.rank - 1;
-    bool wants_gemv = bl_size_is_constant(sizes[last - 1]) && sizes[last - 1]->value <= BL_GEMV_ROWS;
+    bool wants_gemv = bl_has_gemv_rows(sizes[last - 1]);
     bl_buffer_view b;
     if (node->op != BL_OP_MATMUL || node->dtype != format->accumulator || !suits_a(format, a) ||
         (wants_gemv && format->microkernels->dot == NULL) ||
@@ -204,7 +203,8 @@ static bl_buffer *find_panels(const bl_schedule *schedule, const bl_loop_body *w
     size_t count = schedule->stages.count;
     for (size_t index = count > RECENT_STAGES ? count - RECENT_STAGES : 0; index < count; index++) {
         const bl_stage *stage = schedule->stages.items[index];
-        if (!stage->has_panels)
+        /* Panels from outside a loop have no producer in its body. */
+        if (!stage->has_panels || stage->operands[BL_RIGHT].buffer->producer == NULL)
             continue;
         bl_buffer *panels = stage->operands[BL_RIGHT].buffer;
         const bl_loop_body *body = panels->producer->body;
@@ -242,6 +242,23 @@ static void share_panels(bl_schedule *schedule, bl_stage *stage, const bl_size *
     }
     *b = (bl_buffer_view){target.buffer, {algebra->zero, {nr, algebra->one}}};
     stage->has_panels = true;
+}
+
+/* Whether a loop reads the same weights on many trips, so that they are worth packing before it. */
+static bool gains_from_early_panels(const bl_schedule *schedule, const bl_stage *stage, const bl_size *m,
+                                    const bl_size *k, const bl_size *n) {
+    const bl_buffer *b = stage->operands[BL_RIGHT].buffer;
+    return bl_is_same_on_many_trips(schedule, b) && !bl_has_gemv_rows(m) && stage->batch.rank == 0 &&
+           b->dtype == stage->format->accumulator && bl_size_is_constant(k) &&
+           fills_panels(schedule, stage, n);
+}
+
+static void share_panels_among_trips(bl_schedule *schedule, bl_stage *stage, const bl_size *k,
+                                     const bl_size *n) {
+    bl_buffer_view *b = &stage->operands[BL_RIGHT];
+    *b = bl_view_from_outside(schedule, b);
+    share_panels(schedule->enclosure->schedule, stage, k, n);
+    b->buffer = bl_import_buffer(schedule, b->buffer);
 }
 
 /* For few rows, turning a linear layer's weights into panels would take a tenth of the time. As the A of the
@@ -311,7 +328,11 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
         stage->keys = node->operands[1]->shape.sizes[last - 1];
     const bl_size *m = bl_count_of(algebra, &stage->rows.loops), *k = left->sizes[last],
                   *n = node->shape.sizes[last];
-    bool is_large = !is_attention && is_large_weight(schedule, stage, k, n);
+    if (node->op == BL_OP_MATMUL && gains_from_early_panels(schedule, stage, m, k, n))
+        share_panels_among_trips(schedule, stage, k, n);
+    if (bl_algebra_has_failed(algebra))
+        return;
+    bool is_large = !is_attention && !stage->has_panels && is_large_weight(schedule, stage, k, n);
     if (is_large && gains_from_swapping(schedule, stage, m, k, n)) {
         swap_operands(schedule, stage, node, m, k);
         return;

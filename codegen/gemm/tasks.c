@@ -599,7 +599,10 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
     const bl_size *results = bl_times(algebra, problem.m, stage->columns);
     bl_choose_tile(planner, &problem);
-    if (stage->kind != BL_STAGE_WINOGRAD && problem.ragged == NULL)
+    /* In a loop the weights stay in the caches, from which a GEMV reads them faster than one row of tiles. */
+    bool is_repeated_gemv =
+        planner->register_count > 0 && stage->kind == BL_STAGE_GEMM && bl_has_gemv_rows(problem.m);
+    if (stage->kind != BL_STAGE_WINOGRAD && problem.ragged == NULL && !is_repeated_gemv)
         bl_pack_known_weights(planner, &problem);
     if (gains_from_fused_tiles(planner, stage, &problem)) {
         problem.fused_tile = &kernel->microkernel;

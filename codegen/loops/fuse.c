@@ -49,7 +49,7 @@ static void note_user(bl_schedule *schedule, const bl_node *node, int index) {
         state->last_user = node->id;
     state->is_repeated |= is_view && (user->is_repeated || repeats_elements(node));
     state->wants_dense |=
-        node->op == BL_OP_HOST || (index == 0 && node->op == BL_OP_GATHER) ||
+        node->op == BL_OP_HOST || bl_op_is_control(node->op) || (index == 0 && node->op == BL_OP_GATHER) ||
         (index == 0 && node->op == BL_OP_SCATTER) ||
         (index == 0 && bl_op_writes(node->op) && user->wants_dense) ||
         (is_view && user->wants_dense && is_row_major(&schedule->algebra, &node->shape, &node->access));
@@ -78,7 +78,7 @@ static void find_uses(bl_schedule *schedule) {
             continue;
         for (int operand = 0; operand < node->operand_count; operand++)
             note_user(schedule, node, operand);
-        if (node->op == BL_OP_HOST_RESULT) {
+        if (node->op == BL_OP_RESULT) {
             bl_node_state *host = state_of(schedule, node->operands[0]);
             schedule->nodes[index].next_result = host->next_result;
             host->next_result = node;
@@ -341,6 +341,7 @@ static void schedule_host(bl_schedule *schedule, bl_node *node) {
     if (stage == NULL)
         return;
     stage->node = node;
+    stage->read_count = node->operand_count;
     for (int index = 0; index < node->operand_count; index++)
         stage->operands[index] = bl_place_densely(schedule, node->operands[index]);
     for (bl_node *result = node; (result = state_of(schedule, result)->next_result) != NULL;) {
@@ -355,6 +356,12 @@ static void schedule_host(bl_schedule *schedule, bl_node *node) {
 }
 
 static void schedule_leaf(bl_schedule *schedule, const bl_node *node) {
+    const bl_enclosure *enclosure = node->op == BL_OP_INPUT ? schedule->enclosure : NULL;
+    const bl_buffer_view *operand = enclosure != NULL ? &enclosure->operands.items[node->index] : NULL;
+    if (operand != NULL && bl_is_read_directly(enclosure->node, node->index, operand)) {
+        set_layout(schedule, node, *operand);
+        return;
+    }
     bl_buffer_view layout = new_layout(schedule, node, NULL);
     if (layout.buffer == NULL)
         return;
@@ -437,7 +444,11 @@ static void visit(bl_schedule *schedule, bl_node *node) {
     case BL_OP_HOST:
         schedule_host(schedule, node);
         break;
-    case BL_OP_HOST_RESULT:
+    case BL_OP_LOOP:
+    case BL_OP_BRANCH:
+        schedule->schedule_control(schedule, node);
+        break;
+    case BL_OP_RESULT:
         break;
     default:
         consider_inlining(schedule, node);
@@ -448,7 +459,7 @@ static void visit(bl_schedule *schedule, bl_node *node) {
 static bool is_hoistable(const bl_schedule *schedule, const bl_node *node, int *budget) {
     if (state_of(schedule, node)->is_visited)
         return true;
-    if (--*budget < 0 || bl_op_writes(node->op) || node->op == BL_OP_HOST)
+    if (--*budget < 0 || bl_op_writes(node->op) || node->op == BL_OP_HOST || bl_op_is_control(node->op))
         return false;
     for (int index = 0; index < node->operand_count; index++)
         if (!is_hoistable(schedule, node->operands[index], budget))

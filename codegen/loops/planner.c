@@ -65,6 +65,13 @@ void *bl_plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes) {
     return add_constant(planner, bytes);
 }
 
+bl_argument bl_plan_beyond(bl_planner *planner, bl_argument place, const bl_size *bytes) {
+    if (!bl_algebra_has_failed(planner->algebra))
+        place.amount = bl_plan_amount(
+            planner, bl_plus(planner->algebra, planner->plan->sizes.items[place.amount], bytes));
+    return place;
+}
+
 bl_argument bl_plan_place(bl_planner *planner, const bl_buffer_view *layout) {
     bl_algebra *algebra = planner->algebra;
     if (layout->buffer == NULL)
@@ -78,6 +85,13 @@ bl_argument bl_plan_place(bl_planner *planner, const bl_buffer_view *layout) {
     }
     const bl_size *offset = bl_plus(algebra, bl_scaled(algebra, layout->access.offset, bytes),
                                     bl_number(algebra, owner->displacement));
+    const bl_body_places *places = planner->places;
+    if (places != NULL && !owner->is_known && owner->place != BL_PLACE_CONSTANT) {
+        const bl_argument *list = owner->place == BL_PLACE_INPUT    ? places->inputs
+                                  : owner->place == BL_PLACE_OUTPUT ? places->outputs
+                                                                    : places->slots;
+        return bl_plan_beyond(planner, list[owner->index], offset);
+    }
     return (bl_argument){owner->place, owner->index, bl_plan_amount(planner, offset)};
 }
 

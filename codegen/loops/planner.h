@@ -4,6 +4,11 @@
 
 #include "codegen/loops/schedule.h"
 
+/* Where the inputs, outputs and slots of a body are at run time. */
+typedef struct bl_body_places {
+    const bl_argument *inputs, *outputs, *slots;
+} bl_body_places;
+
 typedef struct bl_planner {
     bl_schedule *schedule;
     bl_algebra *algebra;
@@ -11,7 +16,9 @@ typedef struct bl_planner {
     bl_kernel_list *kernels;
     bl_map amounts, kernel_numbers, table_numbers; /* Each value is an index, plus one. */
     BL_ARRAY(bl_amount) scratch_sizes;
-    bool has_cold_inputs; /* They are so large that a run pushes them out of the caches. */
+    bool has_cold_inputs;         /* They are so large that a run pushes them out of the caches. */
+    const bl_body_places *places; /* While the schedule is that of a body. */
+    int register_count;           /* That the loops around it use. */
 
     /* Of the step being built. */
     bl_argument arguments[BL_MAX_KERNEL_ARGUMENTS];
@@ -24,6 +31,7 @@ bl_amount bl_plan_amount(bl_planner *planner, const bl_size *size);
 int32_t bl_plan_function(bl_planner *planner, const bl_kernel *kernel);
 /* Where the layout's first element is at run time. */
 bl_argument bl_plan_place(bl_planner *planner, const bl_buffer_view *layout);
+bl_argument bl_plan_beyond(bl_planner *planner, bl_argument place, const bl_size *bytes);
 
 /* A constant if it is so small that a stride of it changes the code, or else an argument. */
 bl_kernel_word bl_plan_size(bl_planner *planner, const bl_size *size);

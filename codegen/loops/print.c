@@ -44,15 +44,12 @@ static void print_body(const bl_loop_body *body, FILE *stream) {
 }
 
 static void print_stage(const bl_stage *stage, const char *label, FILE *stream) {
-    static const char *const kinds[] = {[BL_STAGE_LOOPS] = "loops",
-                                        [BL_STAGE_GEMM] = "product",
-                                        [BL_STAGE_ATTENTION] = "attention",
-                                        [BL_STAGE_WINOGRAD] = "winograd",
-                                        [BL_STAGE_DEPTHWISE] = "depthwise",
-                                        [BL_STAGE_QUANTIZED] = "quantized",
-                                        [BL_STAGE_HOST] = "host",
-                                        [BL_STAGE_COPY] = "copy",
-                                        [BL_STAGE_SORT] = "sort"};
+    static const char *const kinds[] = {
+        [BL_STAGE_LOOPS] = "loops",         [BL_STAGE_GEMM] = "product",
+        [BL_STAGE_ATTENTION] = "attention", [BL_STAGE_WINOGRAD] = "winograd",
+        [BL_STAGE_DEPTHWISE] = "depthwise", [BL_STAGE_QUANTIZED] = "quantized",
+        [BL_STAGE_HOST] = "host",           [BL_STAGE_COPY] = "copy",
+        [BL_STAGE_SORT] = "sort",           [BL_STAGE_CONTROL] = "control"};
     (void)fprintf(stream, "%s %d: %s ", label, stage->order, kinds[stage->kind]);
     const bl_loop_body *body = stage->body;
     if (body != NULL)
@@ -72,6 +69,11 @@ static void print_stage(const bl_stage *stage, const char *label, FILE *stream) 
     }
     if (body != NULL)
         print_body(body, stream);
+    for (int way = 0; way < 2 && stage->bodies[way] != NULL; way++) {
+        (void)fputs("{\n", stream);
+        bl_schedule_print(stage->bodies[way], stream);
+        (void)fputs("}\n", stream);
+    }
 }
 
 void bl_schedule_print(const bl_schedule *schedule, FILE *stream) {

@@ -22,9 +22,14 @@ bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int o
     stage->kind = kind;
     stage->operand_count = operand_count;
     stage->operands = bl_schedule_allocate(schedule, operand_count * sizeof *stage->operands);
-    if (kind != BL_STAGE_HOST && kind != BL_STAGE_COPY)
+    if (kind != BL_STAGE_HOST && kind != BL_STAGE_COPY && kind != BL_STAGE_CONTROL)
         stage->body = bl_schedule_allocate(schedule, sizeof *stage->body);
     return bl_algebra_has_failed(&schedule->algebra) ? NULL : stage;
+}
+
+const bl_size *bl_buffer_end(bl_algebra *algebra, const bl_buffer *buffer) {
+    return bl_plus(algebra, bl_scaled(algebra, buffer->count, bl_dtype_table[buffer->dtype].bytes),
+                   bl_number(algebra, buffer->displacement));
 }
 
 int bl_stage_buffer_count(const bl_stage *stage) {
@@ -44,7 +49,8 @@ static void note_read(bl_buffer *buffer, const bl_stage *stage) {
 void bl_stage_note_buffers(bl_stage *stage) {
     for (int index = 0; index < stage->operand_count; index++) {
         bl_buffer *buffer = stage->operands[index].buffer;
-        if (buffer != NULL && stage->kind == BL_STAGE_HOST && index >= stage->node->operand_count)
+        if (buffer != NULL && (stage->kind == BL_STAGE_HOST || stage->kind == BL_STAGE_CONTROL) &&
+            index >= stage->read_count)
             buffer->producer = stage;
         else
             note_read(buffer, stage);
@@ -120,6 +126,9 @@ bl_access bl_access_in_order(bl_algebra *algebra, const bl_shape *shape, const i
 }
 
 void bl_schedule_free(bl_schedule *schedule) {
+    for (size_t index = 0; index < schedule->bodies.count; index++)
+        bl_schedule_free(schedule->bodies.items[index]);
+    bl_free((void *)schedule->bodies.items);
     bl_arena_free(&schedule->arena);
     bl_free((void *)schedule->buffers.items);
     bl_free((void *)schedule->derived_buffers.items);

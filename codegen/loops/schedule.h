@@ -8,6 +8,7 @@
 
 #include "codegen/loops/body.h"
 #include "codegen/target.h"
+#include "ir/graph/control.h"
 #include "runtime/steps.h"
 
 typedef struct bl_stage bl_stage;
@@ -59,18 +60,20 @@ typedef enum bl_stage_kind {
     BL_STAGE_QUANTIZED,
     BL_STAGE_SORT,
     BL_STAGE_HOST,
-    BL_STAGE_COPY, /* The count of its source buffer. */
+    BL_STAGE_COPY,    /* The count of its source buffer. */
+    BL_STAGE_CONTROL, /* A loop or a branch. */
 } bl_stage_kind;
 
 struct bl_stage {
     bl_stage_kind kind;
     int order;           /* From 1. */
-    const bl_node *node; /* The contraction, HOST or REQUIRE. */
+    const bl_node *node; /* The contraction, or the node with an effect. */
     bl_loop_body *body;
     /* A matrix has the strides of the batch, then of its rows and columns. The right operand's rows are the
      * depth. A host call's results follow its operands, and an unread one has no buffer. */
     bl_buffer_view *operands;
     int operand_count;
+    int read_count; /* HOST and CONTROL: it writes the operands after these. */
     bl_shape batch;
     bl_loop_group rows, depth;
     const bl_size *columns, *keys;
@@ -81,8 +84,11 @@ struct bl_stage {
     bl_access image;
     bool has_panels; /* An earlier stage has packed the right operand. */
     bool is_swapped; /* It computes the transposed product, so its left operand is the node's right. */
-    const bl_size *copied_count; /* COPY */
-    bl_stage *undone;            /* In the undo list. */
+    const bl_size *copied_count;            /* COPY */
+    bl_stage *undone;                       /* In the undo list. */
+    struct bl_schedule *bodies[2];          /* CONTROL */
+    const struct bl_control_stage *control; /* CONTROL */
+    size_t first_step, step_count;          /* Once it is in the plan. */
 };
 
 /* What the scheduler knows of a node. */
@@ -93,9 +99,22 @@ typedef struct bl_node_state {
     bool is_result, is_repeated, wants_dense, is_visited;
     int value_count, access_count, cost; /* Of computing it in line. */
     bl_buffer *in_place;  /* Of an input or a write to one: its buffer, even if the layout moves to a copy. */
-    bl_node *next_result; /* Links a HOST to its results. */
+    bl_node *next_result; /* Links a HOST, LOOP or BRANCH to its results. */
     bl_buffer_view layout, dense; /* Once it is in memory: anyhow, and in row-major order. */
 } bl_node_state;
+
+/* A loop or a branch, while its bodies are scheduled. */
+typedef struct bl_enclosure {
+    struct bl_schedule *schedule;
+    const bl_node *node;
+    BL_ARRAY(bl_buffer_view) operands; /* Dense. A body can add to those of the node. */
+} bl_enclosure;
+
+/* A body uses such an operand's own buffer, so that it can have it packed ahead of runs. */
+static inline bool bl_is_read_directly(const bl_node *node, int index, const bl_buffer_view *operand) {
+    int first = node->op == BL_OP_BRANCH ? 1 : node->control->carried_count + node->control->sliced_count;
+    return index >= first && operand->buffer->is_known;
+}
 
 typedef struct bl_schedule {
     bl_algebra algebra;
@@ -105,10 +124,13 @@ typedef struct bl_schedule {
     int thread_count; /* That runs are expected to have. A plan is right for any number. */
     bool has_outside_slots, is_interruptible;
     bool is_fenced; /* Every result and temporary is computed in a slot of its own. */
-    const bl_graph *graph;
+    bl_graph *graph;
     bl_weight_table *weights;
     BL_ARRAY(struct bl_derived_buffer *) derived_buffers;
     void (*schedule_contraction)(struct bl_schedule *schedule, bl_node *node);
+    void (*schedule_control)(struct bl_schedule *schedule, bl_node *node);
+    bl_enclosure *enclosure; /* If the graph is a body. Its inputs, outputs and slots are then the stage's. */
+    BL_ARRAY(struct bl_schedule *) bodies;
     bl_arena arena;
     bl_node_state *nodes;
     BL_ARRAY(bl_buffer *) buffers;
@@ -142,6 +164,16 @@ bl_buffer *bl_derive_buffer(bl_schedule *schedule, const bl_buffer *source, bl_d
 bl_buffer_view bl_derive_in_order(bl_schedule *schedule, const bl_buffer_view *source, const bl_shape *shape,
                                   const int *order);
 bl_stage *bl_schedule_new_stage(bl_schedule *schedule, bl_stage_kind kind, int operand_count);
+/* enclosure.c. Whether the schedule is the body of a long loop, and the buffer an operand that does not
+ * change. */
+bool bl_is_same_on_many_trips(const bl_schedule *schedule, const bl_buffer *buffer);
+/* A view of such a buffer, as the enclosing schedule knows it. */
+bl_buffer_view bl_view_from_outside(bl_schedule *schedule, const bl_buffer_view *view);
+/* Makes a buffer of the enclosing schedule an operand of the body. */
+bl_buffer *bl_import_buffer(bl_schedule *schedule, bl_buffer *outside);
+
+/* In bytes, from the start of its place. */
+const bl_size *bl_buffer_end(bl_algebra *algebra, const bl_buffer *buffer);
 /* Puts the stage last. */
 void bl_schedule_append(bl_schedule *schedule, bl_stage *stage);
 /* The same for the stage of a contraction or a sort, whose first epilogue only stores the node. `written` has

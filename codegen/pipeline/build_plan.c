@@ -4,6 +4,7 @@
 
 #include "codegen/gemm/gemm.h"
 #include "codegen/loops/sort.h"
+#include "codegen/pipeline/control.h"
 #include "codegen/pipeline/passes.h"
 
 enum { MOST_TINY_WORK = 1024 };
@@ -95,10 +96,7 @@ static void plan_slots(bl_planner *planner) {
         const bl_buffer *buffer = schedule->buffers.items[index];
         if (buffer->place != BL_PLACE_SLOT)
             continue;
-        const bl_size *bytes =
-            bl_scaled(planner->algebra, buffer->count, bl_dtype_table[buffer->dtype].bytes);
-        bl_amount end = bl_plan_amount(
-            planner, bl_plus(planner->algebra, bytes, bl_number(planner->algebra, buffer->displacement)));
+        bl_amount end = bl_plan_amount(planner, bl_buffer_end(planner->algebra, buffer));
         bl_algebra_expect(planner->algebra, BL_APPEND(sizes[buffer->index], end));
     }
     for (int index = 0; index < schedule->slot_count; index++) {
@@ -129,6 +127,25 @@ static bool has_cold_inputs(const bl_schedule *schedule) {
     return bytes > 32 * (double)schedule->caches.level2_bytes;
 }
 
+void bl_plan_stages(bl_planner *planner) {
+    const bl_schedule *schedule = planner->schedule;
+    bl_plan *plan = planner->plan;
+    for (size_t index = 0; index < schedule->stages.count && !bl_algebra_has_failed(planner->algebra);
+         index++) {
+        bl_stage *stage = schedule->stages.items[index];
+        stage->first_step = plan->steps.count;
+        if (stage->kind == BL_STAGE_CONTROL) {
+            bl_plan_control(planner, stage);
+        } else {
+            bl_plan_step step = stage->body != NULL ? plan_kernel(planner, stage) : plan_call(planner, stage);
+            bl_algebra_expect(planner->algebra, BL_APPEND(plan->steps, step));
+            plan->summary.host_call_count += step.kind == BL_PLAN_STEP_HOST;
+            plan->summary.kernel_count += step.kind != BL_PLAN_STEP_HOST;
+        }
+        stage->step_count = plan->steps.count - stage->first_step;
+    }
+}
+
 void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels) {
     bl_algebra *algebra = &schedule->algebra;
     bl_planner planner = {.schedule = schedule,
@@ -137,20 +154,16 @@ void bl_build_plan(bl_schedule *schedule, bl_plan *plan, bl_kernel_list *kernels
                           .kernels = kernels,
                           .has_cold_inputs = has_cold_inputs(schedule)};
     bl_plan_amount(&planner, algebra->zero);
-    for (size_t index = 0; index < schedule->stages.count && !bl_algebra_has_failed(algebra); index++) {
-        const bl_stage *stage = schedule->stages.items[index];
-        bl_plan_step step = stage->body != NULL ? plan_kernel(&planner, stage) : plan_call(&planner, stage);
-        bl_algebra_expect(algebra, BL_APPEND(plan->steps, step));
-        plan->summary.host_call_count += step.kind == BL_PLAN_STEP_HOST;
-        plan->summary.kernel_count += step.kind != BL_PLAN_STEP_HOST;
-    }
+    bl_plan_stages(&planner);
     for (size_t index = 0; index < schedule->undo.count && !bl_algebra_has_failed(algebra); index++) {
         bl_plan_step step = plan_kernel(&planner, schedule->undo.items[index]);
-        step.undone_step = schedule->undo.items[index]->undone->order - 1;
+        step.undone_step = (int64_t)schedule->undo.items[index]->undone->first_step;
         bl_algebra_expect(algebra, BL_APPEND(plan->undo, step));
     }
-    plan->summary.undoable_step_count =
-        schedule->first_lasting_write > 0 ? (size_t)schedule->first_lasting_write - 1 : plan->steps.count;
+    size_t lasting = (size_t)schedule->first_lasting_write;
+    plan->summary.undoable_step_count = lasting > 0 && lasting <= schedule->stages.count
+                                            ? schedule->stages.items[lasting - 1]->first_step
+                                            : plan->steps.count;
     plan_slots(&planner);
     plan_largest_tensor(&planner);
     bl_map_free(&planner.amounts);

@@ -6,6 +6,7 @@
 #include "codegen/dump.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/memory/storage.h"
+#include "codegen/pipeline/control.h"
 #include "codegen/pipeline/fold.h"
 #include "codegen/pipeline/loader.h"
 #include "codegen/pipeline/passes.h"
@@ -102,7 +103,7 @@ bl_status bl_plan_graph(bl_graph *graph, const bl_compile_options *options, bl_p
     *kernels = (bl_kernel_list){0};
     *plan = bl_plan_create(graph->shapes);
     bl_graph *expanded = bl_graph_create(graph->shapes);
-    bl_schedule schedule = {.graph = expanded};
+    bl_schedule schedule = {.graph = expanded, .schedule_control = bl_schedule_control};
     bl_status status = *plan != NULL && expanded != NULL
                            ? run_passes(graph, options, expanded, &schedule, *plan, kernels, error)
                            : bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a plan");

@@ -17,6 +17,7 @@ typedef struct node_links {
 typedef struct note_writer {
     const bl_schedule *schedule;
     bl_plan *plan;
+    double trip_count;            /* How often the schedule runs, or zero if that is not constant. */
     node_links *links;            /* By node. */
     const bl_node **first_stored; /* By step. */
     const char *last_file;
@@ -126,6 +127,8 @@ static void note_sources(note_writer *writer, size_t step, bl_step_note *note) {
         bool is_written_here = buffer != NULL && buffer->producer == stage;
         int32_t source = step_that_writes(writer->schedule, is_written_here ? buffer->base : buffer);
         bool is_new = source >= 0 && (size_t)source < step;
+        if (is_new)
+            source = (int32_t)writer->schedule->stages.items[source]->first_step;
         for (int other = 0; is_new && other < note->source_count; other++)
             is_new = sources[other] != source;
         if (is_new)
@@ -160,7 +163,8 @@ static void note_loops(note_writer *writer, const bl_stage *stage, bl_step_note 
                        reduced.rank > 0 ? " over " : "",
                        reduced.rank > 0 ? bl_shape_format(&reduced, inner) : "");
         if (stage->format != NULL)
-            note->flops = 2 * stage->format->kr * element_count(&kept) * element_count(&reduced);
+            note->flops =
+                writer->trip_count * 2 * stage->format->kr * element_count(&kept) * element_count(&reduced);
         /* That counts the product with the values. The scores are a second one. */
         if (stage->kind == BL_STAGE_ATTENTION && note->flops > 0)
             note->flops *= 1 + element_count(&stage->depth.loops) / constant_or_zero(stage->columns);
@@ -168,34 +172,69 @@ static void note_loops(note_writer *writer, const bl_stage *stage, bl_step_note 
     note->loops = keep_text(writer, text);
 }
 
-static void write_note(note_writer *writer, const bl_kernel_list *kernels, size_t index, bl_step_note *note) {
-    const bl_plan_step *step = &writer->plan->steps.items[index];
+static const char *name_of(note_writer *writer, const bl_kernel_list *kernels, const bl_plan_step *step) {
     char name[BL_KERNEL_NAME_BYTES];
-    if (step->kind == BL_PLAN_STEP_KERNEL)
-        note->name = keep_text(writer, bl_kernel_name(kernels->items[step->function], name));
-    else
-        note->name = step->kind == BL_PLAN_STEP_HOST ? "host" : "copy";
-    note_loops(writer, writer->schedule->stages.items[index], note);
-    note_origins(writer, index, note);
-    note_sources(writer, index, note);
+    switch (step->kind) {
+    case BL_PLAN_STEP_KERNEL:
+        return keep_text(writer, bl_kernel_name(kernels->items[step->function], name));
+    case BL_PLAN_STEP_HOST:
+        return "host";
+    case BL_PLAN_STEP_COPY:
+        return "copy";
+    default:
+        return "jump";
+    }
+}
+
+static bool write_notes(const bl_schedule *schedule, const bl_kernel_list *kernels, bl_plan *plan,
+                        double trip_count, bl_step_note *notes);
+
+/* The first step of a loop or a branch stands for the whole. */
+static void note_control(note_writer *writer, const bl_kernel_list *kernels, const bl_stage *stage,
+                         bl_step_note *notes) {
+    const bl_node *node = stage->node;
+    for (size_t index = stage->first_step + 1; index < stage->first_step + stage->step_count; index++)
+        notes[index] =
+            (bl_step_note){.name = name_of(writer, kernels, &writer->plan->steps.items[index]), .loops = ""};
+    notes[stage->first_step].name = bl_op_table[node->op].text;
+    for (int way = 0; way < bl_body_count(node); way++)
+        writer->has_failed |=
+            !write_notes(stage->bodies[way], kernels, writer->plan,
+                         writer->trip_count * constant_or_zero(node->control->trip_count), notes);
+}
+
+static bool write_notes(const bl_schedule *schedule, const bl_kernel_list *kernels, bl_plan *plan,
+                        double trip_count, bl_step_note *notes) {
+    size_t count = schedule->stages.count;
+    note_writer writer = {.schedule = schedule,
+                          .plan = plan,
+                          .trip_count = trip_count,
+                          .links = bl_allocate(schedule->graph->nodes.count * sizeof *writer.links),
+                          .first_stored = (const bl_node **)bl_allocate(count * sizeof *writer.first_stored)};
+    writer.has_failed = writer.links == NULL || writer.first_stored == NULL;
+    if (!writer.has_failed)
+        find_stored_nodes(&writer);
+    for (size_t index = 0; index < count && !writer.has_failed; index++) {
+        const bl_stage *stage = schedule->stages.items[index];
+        bl_step_note *note = &notes[stage->first_step];
+        note->name = name_of(&writer, kernels, &plan->steps.items[stage->first_step]);
+        note_loops(&writer, stage, note);
+        note_origins(&writer, index, note);
+        note_sources(&writer, index, note);
+        if (stage->kind == BL_STAGE_CONTROL)
+            note_control(&writer, kernels, stage, notes);
+    }
+    bl_free(writer.links);
+    bl_free((void *)writer.first_stored);
+    return !writer.has_failed;
 }
 
 bl_status bl_write_notes(const bl_schedule *schedule, const bl_kernel_list *kernels, bl_plan *plan,
                          bl_error *error) {
     static _Atomic uint64_t plan_count;
-    size_t count = plan->steps.count;
-    note_writer writer = {.schedule = schedule,
-                          .plan = plan,
-                          .links = bl_allocate(schedule->graph->nodes.count * sizeof *writer.links),
-                          .first_stored = (const bl_node **)bl_allocate(count * sizeof *writer.first_stored)};
-    bl_step_note *notes = bl_arena_allocate(&plan->arena, count * sizeof *notes);
-    writer.has_failed = writer.links == NULL || writer.first_stored == NULL || notes == NULL;
-    if (!writer.has_failed)
-        find_stored_nodes(&writer);
-    for (size_t index = 0; index < count && !writer.has_failed; index++)
-        write_note(&writer, kernels, index, &notes[index]);
-    bl_free(writer.links);
-    bl_free((void *)writer.first_stored);
-    plan->notes = (bl_plan_notes){atomic_fetch_add(&plan_count, 1), count, notes};
-    return writer.has_failed ? bl_fail(error, BL_OUT_OF_MEMORY, "no memory to describe a plan") : BL_OK;
+    bl_step_note *notes = bl_arena_allocate(&plan->arena, plan->steps.count * sizeof *notes);
+    plan->notes = (bl_plan_notes){atomic_fetch_add(&plan_count, 1), plan->steps.count, notes};
+    return notes != NULL && write_notes(schedule, kernels, plan, 1, notes)
+               ? BL_OK
+               : bl_fail(error, BL_OUT_OF_MEMORY, "no memory to describe a plan");
 }

@@ -15,9 +15,20 @@ bl_graph *bl_graph_create(bl_shapes *shapes) {
     return graph;
 }
 
+bl_graph *bl_graph_create_body(bl_graph *owner) {
+    bl_graph *body = bl_graph_create(owner->shapes);
+    if (body != NULL && BL_APPEND(owner->bodies, body))
+        return body;
+    bl_graph_destroy(body);
+    return NULL;
+}
+
 void bl_graph_destroy(bl_graph *graph) {
     if (graph == NULL)
         return;
+    for (size_t index = 0; index < graph->bodies.count; index++)
+        bl_graph_destroy(graph->bodies.items[index]);
+    bl_free((void *)graph->bodies.items);
     bl_shapes_release(graph->shapes);
     bl_arena_free(&graph->arena);
     bl_free((void *)graph->nodes.items);
@@ -187,7 +198,7 @@ static void put_attributes(signature *result, const bl_node *node, bl_node *cons
     } else if (node->op == BL_OP_QUANTIZED_MATMUL) {
         put(result, (uint64_t)node->quantized.k);
         put(result, (uint64_t)node->quantized.bits);
-    } else if (node->op == BL_OP_HOST_RESULT) {
+    } else if (node->op == BL_OP_RESULT) {
         put(result, (uint64_t)node->index);
     }
 }
@@ -206,7 +217,8 @@ static void sign(signature *result, const bl_node *node, bl_node *const *operand
 
 /* Each undefined value has one user, which can then fill it in place. */
 static bool is_shareable(bl_op op) {
-    return op != BL_OP_INPUT && op != BL_OP_UNDEFINED && !(bl_op_table[op].flags & BL_HAS_EFFECT);
+    return op != BL_OP_INPUT && op != BL_OP_PARAMETER && op != BL_OP_UNDEFINED &&
+           !(bl_op_table[op].flags & BL_HAS_EFFECT);
 }
 
 static bl_node *find_equal(const bl_graph *graph, const bl_node *header, bl_node *const *operands,
@@ -337,7 +349,7 @@ bl_node *bl_graph_host_result(bl_graph *graph, bl_node *host, int index, bl_dtyp
         return bl_graph_fail(graph, BL_INVALID_GRAPH, "%s has no result %d", bl_op_table[host->op].text,
                              index);
     bl_node header = {
-        .op = BL_OP_HOST_RESULT, .dtype = dtype, .shape = *shape, .index = index, .operand_count = 1};
+        .op = BL_OP_RESULT, .dtype = dtype, .shape = *shape, .index = index, .operand_count = 1};
     return bl_graph_emit(graph, &header, &host);
 }
 

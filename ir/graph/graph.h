@@ -83,19 +83,20 @@ typedef struct bl_node {
     const bl_origin *origin; /* May be NULL. */
     bl_op combiner;          /* REDUCE, SCAN, SCATTER */
     union {
-        int index;           /* INPUT, HOST_RESULT: which one. HOST: the host's own number for the call. */
-        bl_scalar constant;  /* CONSTANT */
-        const void *data;    /* DATA */
-        const bl_size *size; /* SIZE */
-        bl_access access;    /* VIEW, GATHER and the writes */
-        unsigned axes;       /* REDUCE, SCAN: one bit for each axis. */
-        bl_window window;    /* CONVOLUTION */
+        int index;                  /* INPUT, RESULT: which one. HOST: the host's own number for the call. */
+        bl_scalar constant;         /* CONSTANT */
+        const void *data;           /* DATA */
+        const bl_size *size;        /* SIZE */
+        bl_access access;           /* VIEW, GATHER and the writes */
+        unsigned axes;              /* REDUCE, SCAN: one bit for each axis. */
+        bl_window window;           /* CONVOLUTION */
         unsigned attention_flags;   /* ATTENTION */
         bl_dtype rounding;          /* DEQUANTIZING_MATMUL */
         bool is_rotated;            /* ROUND_GROUPS */
         bl_quantization quantized;  /* QUANTIZED_MATMUL */
         bl_sort_method sort_method; /* SORT */
         const char *message;        /* REQUIRE */
+        struct bl_control *control; /* LOOP, BRANCH */
     };
     int operand_count;
     struct bl_node *operands[];
@@ -132,8 +133,9 @@ typedef struct bl_graph {
     BL_ARRAY(bl_node *) nodes;
     BL_ARRAY(bl_node *) outputs;
     BL_ARRAY(bl_write_back) write_backs;
-    int input_count;         /* Dead inputs keep their numbers. */
-    bl_map shared;           /* Nodes by the hash of their contents. */
+    BL_ARRAY(struct bl_graph *) bodies; /* Those that it owns. */
+    int input_count;                    /* Dead inputs keep their numbers. */
+    bl_map shared;                      /* Nodes by the hash of their contents. */
     const bl_origin *origin; /* Of the nodes that are built next. Borrowed until compilation ends. */
     const bl_node *copied;   /* While a graph is copied: the nodes that are built next take its history. */
     bl_error error;          /* The first failure of a builder. */
@@ -141,6 +143,8 @@ typedef struct bl_graph {
 
 /* Retains `shapes`. NULL when memory ran out. */
 bl_graph *bl_graph_create(bl_shapes *shapes);
+/* A graph that is destroyed with `owner`. NULL when memory ran out. */
+bl_graph *bl_graph_create_body(bl_graph *owner);
 void bl_graph_destroy(bl_graph *graph);
 /* Forgets the nodes after the first `node_count`, and any error. Inputs keep their numbers. */
 void bl_graph_truncate(bl_graph *graph, size_t node_count);

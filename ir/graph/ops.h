@@ -1,6 +1,7 @@
 /* Every operator of the graph, defined once.
  *
- * Operators are total: none traps or fails, whatever the data. Only REQUIRE and HOST can fail a run.
+ * Operators are total: none traps or fails, whatever the data. Only REQUIRE and HOST can fail a run,
+ * and only a LOOP can keep it from ending.
  * Floats follow IEEE 754. Integers wrap. float16 and bfloat16 are storage formats: they can be moved and
  * cast, and arithmetic on them is spelled as casts around float32, so each rounding is in the graph. */
 #ifndef BL_IR_GRAPH_OPS_H
@@ -115,7 +116,10 @@ enum { BL_VARIADIC = -1 };
     X(QUANTIZED_MATMUL, "quantized_matmul", BL_VARIADIC, BL_ON_FLOATS)                                       \
     X(REQUIRE, "require", 1, BL_HAS_EFFECT | BL_ON_BOOLS)                                                    \
     X(HOST, "host", BL_VARIADIC, BL_HAS_EFFECT | BL_ON_ALL)                                                  \
-    X(HOST_RESULT, "host_result", 1, BL_ON_ALL)
+    X(PARAMETER, "parameter", 0, BL_ON_ALL) /* This and the next two are in control.h. */                    \
+    X(LOOP, "loop", BL_VARIADIC, BL_HAS_EFFECT | BL_ON_ALL)                                                  \
+    X(BRANCH, "branch", BL_VARIADIC, BL_HAS_EFFECT | BL_ON_ALL)                                              \
+    X(RESULT, "result", 1, BL_ON_ALL) /* Of a host call, a loop or a branch. */
 
 #define BL_OP_ENUM(name, text, operand_count, flags) BL_OP_##name,
 typedef enum bl_op { BL_OPS(BL_OP_ENUM) BL_OP_COUNT } bl_op;

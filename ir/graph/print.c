@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "ir/graph/builder.h"
+#include "ir/graph/control.h"
 
 enum { SIZE_TEXT_BYTES = 256 };
 
@@ -44,7 +45,7 @@ static void print_attributes(const bl_node *node, FILE *stream) {
     switch (node->op) {
     case BL_OP_INPUT:
     case BL_OP_HOST:
-    case BL_OP_HOST_RESULT:
+    case BL_OP_RESULT:
         (void)fprintf(stream, " #%d", node->index);
         break;
     case BL_OP_CONSTANT:
@@ -91,6 +92,14 @@ static void print_attributes(const bl_node *node, FILE *stream) {
     case BL_OP_QUANTIZED_MATMUL:
         (void)fprintf(stream, " k=%" PRId64 " bits=%d", node->quantized.k, node->quantized.bits);
         break;
+    case BL_OP_LOOP:
+        (void)fprintf(stream, " trips=%s carried=%d sliced=%d%s",
+                      node->control->trip_count != NULL
+                          ? bl_size_format(node->control->trip_count, text, sizeof text)
+                          : "any",
+                      node->control->carried_count, node->control->sliced_count,
+                      node->control->is_reversed ? " reversed" : "");
+        break;
     case BL_OP_REQUIRE:
         (void)fprintf(stream, " \"%s\"", node->message);
         break;
@@ -102,7 +111,7 @@ static void print_attributes(const bl_node *node, FILE *stream) {
 void bl_graph_print(const bl_graph *graph, FILE *stream) {
     for (size_t index = 0; index < graph->nodes.count; index++) {
         const bl_node *node = graph->nodes.items[index];
-        if (node->op == BL_OP_REQUIRE || node->op == BL_OP_HOST) {
+        if (bl_op_table[node->op].flags & BL_HAS_EFFECT) {
             (void)fprintf(stream, "%%%d", node->id);
         } else {
             (void)fprintf(stream, "%%%d: ", node->id);
@@ -112,6 +121,11 @@ void bl_graph_print(const bl_graph *graph, FILE *stream) {
         for (int operand = 0; operand < node->operand_count; operand++)
             (void)fprintf(stream, " %%%d", node->operands[operand]->id);
         print_attributes(node, stream);
+        for (int way = 0; way < bl_body_count(node); way++) {
+            (void)fputs(" {\n", stream);
+            bl_graph_print(node->control->bodies[way], stream);
+            (void)fputc('}', stream);
+        }
         (void)fputc('\n', stream);
     }
     for (size_t index = 0; index < graph->outputs.count; index++)

@@ -1,5 +1,6 @@
 /* The rules that every graph keeps. Each function returns the rule that is broken, or NULL. */
 #include "ir/graph/builder.h"
+#include "ir/graph/control.h"
 #include "ir/graph/quantized.h"
 
 static bool contains(const bl_graph *graph, const bl_node *node, size_t before) {
@@ -32,8 +33,9 @@ static const char *check_structure(const bl_graph *graph, const bl_node *node, s
     for (int operand = 0; operand < node->operand_count; operand++) {
         if (!contains(graph, node->operands[operand], index))
             return "an operand is not an earlier node";
-        if ((node->operands[operand]->op == BL_OP_HOST) != (node->op == BL_OP_HOST_RESULT))
-            return "only a host result reads a host call";
+        bl_op source = node->operands[operand]->op;
+        if ((source == BL_OP_HOST || bl_op_is_control(source)) != (node->op == BL_OP_RESULT))
+            return "only a result reads a host call, a loop or a branch";
     }
     for (int axis = 0; axis < node->shape.rank; axis++)
         if (node->shape.sizes[axis] == NULL || node->shape.sizes[axis]->hint < 0)
@@ -239,6 +241,9 @@ static const char *check_node(const bl_graph *graph, const bl_node *node, size_t
         return check_rounding(graph->shapes, node);
     case BL_OP_QUANTIZED_MATMUL:
         return check_quantized_matmul(graph->shapes, node);
+    case BL_OP_LOOP:
+    case BL_OP_BRANCH:
+        return bl_check_control(graph->shapes, node);
     case BL_OP_REQUIRE:
         return node->operands[0]->dtype == BL_BOOL ? NULL : "its condition is not bool";
     default:
@@ -254,6 +259,8 @@ bl_status bl_graph_verify(const bl_graph *graph, const char *stage, bl_error *er
         if (broken != NULL)
             return bl_fail(error, BL_INVALID_GRAPH, "after %s, node %zu (%s) is invalid: %s", stage, index,
                            bl_op_table[node->op].text, broken);
+        for (int way = 0; way < bl_body_count(node); way++)
+            BL_TRY(bl_graph_verify(node->control->bodies[way], stage, error));
     }
     for (size_t index = 0; index < graph->outputs.count; index++)
         if (!contains(graph, graph->outputs.items[index], count))

@@ -6,6 +6,7 @@
 #include "ir/passes/fold_constants.h"
 
 #include "ir/graph/builder.h"
+#include "ir/graph/control.h"
 #include "ir/passes/passes.h"
 
 /* An elementwise result that is both this large and this many times its sources, as a broadcast or a mask
@@ -90,7 +91,7 @@ static const bl_node *under_view(const bl_node *node) {
 static bool widens_for_free(const bl_node *user, int position) {
     if (user->op == BL_OP_MATMUL || user->op == BL_OP_RAGGED_MATMUL || user->op == BL_OP_CONVOLUTION)
         return position == 1;
-    return user->op != BL_OP_HOST && user->op != BL_OP_ATTENTION;
+    return user->op != BL_OP_HOST && !bl_op_is_control(user->op) && user->op != BL_OP_ATTENTION;
 }
 
 /* A view or a free widening stays in the graph, since to fold it would only take more memory. */

@@ -50,7 +50,7 @@ static bool casts_whole_input(const bl_node *node) {
 
 static bool can_be_copied(const bl_node *node) {
     return node->history.repeat_count > 0 && node->operand_count > 0 &&
-           node->operand_count <= MOST_OPERANDS && node->op != BL_OP_VIEW && node->op != BL_OP_HOST_RESULT &&
+           node->operand_count <= MOST_OPERANDS && node->op != BL_OP_VIEW && node->op != BL_OP_RESULT &&
            bl_node_chain_root(node)->op != BL_OP_INPUT && bl_node_hinted_bytes(node) >= LEAST_COPIED_BYTES &&
            !casts_whole_input(node);
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "runtime/reference/control.h"
 #include "runtime/reference/ops.h"
 #include "support/os/unwind.h"
 
@@ -83,18 +84,19 @@ static bl_status allocate(const evaluation *state, slot *place) {
     return BL_OK;
 }
 
-static bool is_result_of(const evaluation *state, const bl_node *node, const bl_node *host) {
-    return node->op == BL_OP_HOST_RESULT && node->operands[0] == host && is_live(state, node);
+static bool is_result_of(const evaluation *state, const bl_node *node, const bl_node *callee) {
+    return node->op == BL_OP_RESULT && node->operands[0] == callee && is_live(state, node);
 }
 
 /* `pointers` has room for the operands and then the results. */
-static bl_status call_with(const evaluation *state, const bl_node *host, void **pointers, int result_count) {
-    void **results = pointers + host->operand_count;
-    for (int index = 0; index < host->operand_count; index++)
-        pointers[index] = state->slots[host->operands[index]->id].value.elements;
-    for (size_t index = (size_t)host->id; index < state->graph->nodes.count; index++) {
+static bl_status call_with(const evaluation *state, const bl_node *callee, void **pointers,
+                           int result_count) {
+    void **results = pointers + callee->operand_count;
+    for (int index = 0; index < callee->operand_count; index++)
+        pointers[index] = state->slots[callee->operands[index]->id].value.elements;
+    for (size_t index = (size_t)callee->id; index < state->graph->nodes.count; index++) {
         const bl_node *node = state->graph->nodes.items[index];
-        if (!is_result_of(state, node, host))
+        if (!is_result_of(state, node, callee))
             continue;
         if (results[node->index] != NULL)
             return bl_fail(state->error, BL_INVALID_GRAPH, "host result %d has two types", node->index);
@@ -103,23 +105,27 @@ static bl_status call_with(const evaluation *state, const bl_node *host, void **
         results[node->index] = state->slots[index].value.elements;
     }
     const bl_run *run = state->run;
-    return run->host_call(run->host_call_context, host->index, pointers, results, result_count, state->error);
+    if (bl_op_is_control(callee->op))
+        return bl_reference_control(callee, run->symbols, pointers, results, result_count, state->error);
+    return run->host_call(run->host_call_context, callee->index, pointers, results, result_count,
+                          state->error);
 }
 
-static bl_status call_host(const evaluation *state, const bl_node *host) {
-    if (state->run->host_call == NULL)
+/* For a host call, a loop or a branch. */
+static bl_status call(const evaluation *state, const bl_node *callee) {
+    if (callee->op == BL_OP_HOST && state->run->host_call == NULL)
         return bl_fail(state->error, BL_INVALID_ARGUMENT, "the graph calls a host, and the run has none");
     int result_count = 0;
-    for (size_t index = (size_t)host->id; index < state->graph->nodes.count; index++) {
+    for (size_t index = (size_t)callee->id; index < state->graph->nodes.count; index++) {
         const bl_node *node = state->graph->nodes.items[index];
-        if (is_result_of(state, node, host) && node->index >= result_count)
+        if (is_result_of(state, node, callee) && node->index >= result_count)
             result_count = node->index + 1;
     }
-    void **pointers = (void **)bl_allocate((size_t)(host->operand_count + result_count) * sizeof *pointers);
+    void **pointers = (void **)bl_allocate((size_t)(callee->operand_count + result_count) * sizeof *pointers);
     if (pointers == NULL)
         return bl_fail(state->error, BL_OUT_OF_MEMORY, "no memory for a host call");
     BL_FINALLY(bl_free, (void *)pointers);
-    return call_with(state, host, pointers, result_count);
+    return call_with(state, callee, pointers, result_count);
 }
 
 /* A write takes over the memory of a base that nothing else will read. */
@@ -148,9 +154,9 @@ static bl_status prepare_result(const evaluation *state, const bl_node *node) {
 }
 
 static bl_status evaluate(const evaluation *state, const bl_node *node) {
-    if (node->op == BL_OP_HOST)
-        return call_host(state, node);
-    if (node->op == BL_OP_HOST_RESULT)
+    if (node->op == BL_OP_HOST || bl_op_is_control(node->op))
+        return call(state, node);
+    if (node->op == BL_OP_RESULT)
         return BL_OK;
     BL_TRY(measure(state, node));
     bl_dense *result = &state->slots[node->id].value;

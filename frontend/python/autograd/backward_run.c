@@ -51,14 +51,17 @@ static int compare_events(const void *left_item, const void *right_item) {
 
 static void list_events(bl_lifetimes *lifetimes) {
     const bl_plan *plan = lifetimes->program->plan;
+    size_t end = 0;
     for (size_t index = 0; index < plan->steps.count; index++) {
         const bl_plan_step *step = &plan->steps.items[index];
+        /* What any step of a loop uses must last until the loop is over. */
+        end = Py_MAX(end, Py_MAX(index, (size_t)step->last_step) + 1);
         for (int position = 0; position < step->argument_count; position++) {
             int buffer = buffer_of(lifetimes, &step->arguments[position]);
             if (buffer >= lifetimes->first_output && lifetimes->ends[buffer] == 0)
                 lifetimes->events[lifetimes->event_count++] = (event){index, buffer, false};
             if (buffer >= 0)
-                lifetimes->ends[buffer] = index + 1;
+                lifetimes->ends[buffer] = end;
         }
     }
     for (int buffer = 0; buffer < lifetimes->buffer_count; buffer++) {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -65,7 +64,7 @@ def _step(note: _native.Note, seconds: float | None) -> Step:
 def _plan(notes: tuple[_native.Note, ...], runs: list[bytes], call_count: int) -> Plan:
     if not runs:
         return Plan(tuple(_step(note, None) for note in notes), 0)
-    durations = [[end - start for start, end in itertools.pairwise(memoryview(run).cast("d"))] for run in runs]
+    durations = [memoryview(run).cast("d") for run in runs]
     medians = map(statistics.median, zip(*durations, strict=True))
     return Plan(tuple(map(_step, notes, medians)), len(runs) / call_count)
 

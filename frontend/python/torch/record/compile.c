@@ -94,7 +94,7 @@ bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_prog
     BL_TRY(bl_compile_graph(recording->trace.graph, &options, &program->plan, error));
     bl_plan_summary summary = bl_plan_summarize(program->plan);
     program->summary.kernels = summary.kernel_count;
-    program->is_long = summary.work >= LONG_WORK;
+    program->is_long = summary.work >= LONG_WORK || summary.has_unbounded_loop;
     program->symbol_count = bl_shapes_symbol_count(recording->shapes);
     return BL_OK;
 }

@@ -113,9 +113,12 @@ void bl_range_end(void *range) {
 
 static void reach_step(bl_watcher *watcher, size_t index) {
     bl_plan_profile *profile = (bl_plan_profile *)watcher;
-    if (profile->starts != NULL) {
-        profile->starts[index] =
+    if (profile->seconds != NULL) {
+        double now =
             profile->model.core_count > 0 ? bl_core_model_seconds(&profile->model) : bl_milliseconds() / 1e3;
+        profile->seconds[profile->step] += now - profile->start;
+        profile->step = index;
+        profile->start = now;
         return;
     }
     bl_range_end(profile->range);
@@ -130,24 +133,26 @@ static bool launch_on_model(bl_watcher *watcher, const bl_launch *launch, void *
 void bl_plan_profile_begin(bl_plan_profile *profile, const bl_plan *plan, bl_run *run) {
     *profile = (bl_plan_profile){.watcher.reach_step = reach_step,
                                  .notes = bl_plan_notes_of(plan),
+                                 .step = bl_plan_notes_of(plan)->step_count,
                                  .model.core_count = modelled_cores};
     if (timings != NULL)
-        profile->starts = bl_allocate((profile->notes->step_count + 1) * sizeof *profile->starts);
-    if (profile->starts != NULL || bl_is_profiling())
+        profile->seconds = bl_allocate((profile->notes->step_count + 1) * sizeof *profile->seconds);
+    if (profile->seconds != NULL || bl_is_profiling())
         run->watcher = &profile->watcher;
-    if (profile->starts != NULL && modelled_cores > 0)
+    if (profile->seconds != NULL && modelled_cores > 0)
         profile->watcher.launch = launch_on_model;
 }
 
 void bl_plan_profile_end(bl_plan_profile *profile, bool has_succeeded) {
     bl_range_end(profile->range);
-    if (profile->starts != NULL && has_succeeded) {
+    if (profile->seconds != NULL && has_succeeded) {
         PyObject *runs = enter_plan(timings, profile->notes);
-        Py_ssize_t bytes = (Py_ssize_t)((profile->notes->step_count + 1) * sizeof *profile->starts);
-        PyObject *run = runs != NULL ? PyBytes_FromStringAndSize((const char *)profile->starts, bytes) : NULL;
+        Py_ssize_t bytes = (Py_ssize_t)(profile->notes->step_count * sizeof *profile->seconds);
+        PyObject *run =
+            runs != NULL ? PyBytes_FromStringAndSize((const char *)profile->seconds, bytes) : NULL;
         if (run == NULL || PyList_Append(runs, run) < 0)
             bl_clear_own_error();
         Py_XDECREF(run);
     }
-    bl_free(profile->starts);
+    bl_free(profile->seconds);
 }

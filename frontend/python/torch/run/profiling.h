@@ -11,7 +11,9 @@ typedef struct bl_plan_profile {
     bl_watcher watcher; /* First, so that its address is the profile's. */
     const bl_plan_notes *notes;
     void *range;         /* The profiler's, for the step under way. */
-    double *starts;      /* Of each step, and then the end of the last. NULL if the run is not timed. */
+    double *seconds;     /* That each step took, over all its trips. NULL if the run is not timed. */
+    size_t step;         /* The one under way, */
+    double start;        /* and when it began. */
     bl_core_model model; /* With no cores, the times are real. */
 } bl_plan_profile;
 
