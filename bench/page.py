@@ -24,6 +24,7 @@ _TABLES = {
         tables.limits(results, [records.BRUSHLESS]),
     ],
     "encoders": lambda results: [tables.steady(results)],
+    "recurrent": lambda results: [tables.steady(results)],
     "main": lambda results: [tables.steady(results)],
     "starts": lambda results: [tables.starts(results)],
     "training": lambda results: [tables.steady(results), tables.starts(results)],

@@ -21,6 +21,7 @@ ENCODERS = ("minilm", "minilm_batch", "bert_base")
 MAIN = ("add_one", "policy_mlp", "bias_gelu", "norm_softmax", "lstm_cell", "minilm", "distilgpt2", "resnet18")
 MODULES = ("policy_mlp", "minilm", "distilgpt2", "resnet18")
 OTHERS = ("llama_prompt", "vit_tiny", "pairwise_forces", "heat_stencil")
+RECURRENT = ("lstm", "lstm_batch", "gru", "gru_batch")
 DEPTHS = (6, 60)
 NEW_TOKENS = 32
 COMPILERS = (records.TORCH_COMPILE, records.BRUSHLESS)
@@ -52,6 +53,9 @@ SECTIONS = {
     "prompt": Section("A prompt, quantized", ("smollm_prompt",), LLAMAS, cold=(records.BRUSHLESS,), bits=(8, 4)),
     "decode": Section("A decode step, quantized", ("smollm_decode",), LLAMAS, bits=(16, 8, 4)),
     "encoders": Section("Encoders at 8 bits", ENCODERS, (records.BRUSHLESS, records.ONNX_RUNTIME), bits=(8,)),
+    "recurrent": Section(
+        "Recurrent layers", RECURRENT, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.RUNTIMES)
+    ),
     "main": Section("Against torch.compile", MAIN, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.PEERS)),
     "starts": Section("The first two calls", tuple(dict.fromkeys(MAIN + MODELS)), (), cold=COMPILERS, warm=COMPILERS),
     "generation": Section(

@@ -13,6 +13,7 @@ from sections import DEPTHS, ENCODERS, MAIN, MODELS
 # Against the better of ONNX Runtime and OpenVINO.
 MODEL_SPEEDUP = 1.05
 MEAN_MODEL_SPEEDUPS = {BRUSHLESS: 1.15, BRUSHLESS_FROZEN: 1.25}
+RECURRENT_SPEEDUP = 1.3
 # Against llama.cpp and ONNX Runtime, at the same bits.
 PROMPT_SPEEDUP = 1.7
 DECODE_SPEEDUP = 1.2
@@ -125,6 +126,12 @@ def _models(results):
         yield from _with_mean(verdicts, len(MODELS), mean)
 
 
+def _recurrent(results):
+    for result in _with(results, *RUNTIMES):
+        speedup = _against(result, BRUSHLESS, RUNTIMES)
+        yield Verdict("speed-up against the faster runtime", result.workload.name, speedup, RECURRENT_SPEEDUP)
+
+
 def _against_peer(results, peer, bound):
     return [
         Verdict(f"speed-up against {peer}", result.workload.name, _against(result, BRUSHLESS, [peer]), bound)
@@ -212,6 +219,7 @@ _JUDGES = {
     "prompt": _prompt,
     "decode": _decode,
     "encoders": _encoders,
+    "recurrent": _recurrent,
     "main": lambda results: [*_with_mean(list(_steady(results)), len(MAIN), MEAN_SPEEDUP), *_memory(results)],
     "starts": lambda results: [*_starts(results, "cold"), *_starts(results, "warm")],
     "generation": lambda results: _against_eager(results, "in generate()", GENERATION_SPEEDUP),

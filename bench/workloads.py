@@ -60,6 +60,30 @@ def lstm_cell(scale=1):
     return recur, tuple(0.1 * torch.randn(shape) for shape in shapes)
 
 
+def _recurrent(kind, batch):
+    return kind(256, 256).eval(), (torch.randn(100, batch, 256),)
+
+
+def lstm():
+    """One layer of width 256, on one sequence of 100 steps."""
+    return _recurrent(nn.LSTM, 1)
+
+
+def lstm_batch():
+    """The same on 16 sequences."""
+    return _recurrent(nn.LSTM, 16)
+
+
+def gru():
+    """One layer of width 256, on one sequence of 100 steps."""
+    return _recurrent(nn.GRU, 1)
+
+
+def gru_batch():
+    """The same on 16 sequences."""
+    return _recurrent(nn.GRU, 16)
+
+
 def _minilm_config(layers=6, **settings):
     from transformers import BertConfig
 

@@ -149,65 +149,7 @@ static void encoder_layer(bl_lowering *call) {
     bl_output(call, reshape(call, x, &source->shape), source->dtype, NULL);
 }
 
-/* One direction of one layer of nn.LSTM on [length, batch, features], unrolled. */
-static void lstm_layer(bl_lowering *call) {
-    enum { LSTM_MODE = 2, MAX_STEPS = 256 };
-    const char *input_weight = "weight0", *state_weight = "weight1", *input_bias = "weight2",
-               *state_bias = "weight3";
-    const bl_traced_tensor *input = tensor_at(call, "input");
-    const bl_size *length = bl_size_simplify(call->shapes, input->shape.sizes[0]);
-    if (call->is_differentiated)
-        bl_decline(call, "eager's derivative reads a private workspace");
-    if (length == NULL || !bl_size_is_constant(length) || length->value > MAX_STEPS) {
-        bl_decline(call, "its sequence is long, or changes in length");
-        return;
-    }
-    expect(call, length_at(call, "batch_sizes") == 0 && integer_at(call, "mode") == LSTM_MODE);
-    bl_node *rows = as_rows(call, value_at(call, "input"));
-    bl_node *hidden = value_at(call, "hx_");
-    bl_node *cell = value_at(call, "cx_");
-    bl_node **outputs = (bl_node **)bl_scratch(call, (size_t)length->value, sizeof *outputs);
-    if (bl_has_failed(call))
-        return;
-    const bl_size *batch = input->shape.sizes[1];
-    const bl_size *width = tensor_at(call, state_weight)->shape.sizes[1];
-    bl_shape state = {2, {batch, width}};
-    const char *parameters[] = {input_weight, state_weight, input_bias, state_bias};
-    for (size_t index = 0; index < BL_COUNT_OF(parameters); index++)
-        expect(call, same_size(call, tensor_at(call, parameters[index])->shape.sizes[0],
-                               times(call, width, constant_size(call, 4))));
-    if (!expect(call,
-                bl_same_shape(call, &hidden->shape, &state) && bl_same_shape(call, &cell->shape, &state)))
-        return;
-    bl_node *bias = flag_at(call, "has_biases")
-                        ? add(call, value_at(call, input_bias), value_at(call, state_bias))
-                        : NULL;
-    bl_node *projected_input = linear(call, rows, value_at(call, input_weight), bias);
-    for (int64_t count = 0; count < length->value; count++) {
-        int64_t step = flag_at(call, "reverse") ? length->value - 1 - count : count;
-        bl_node *all =
-            linear(call, hidden, value_at(call, state_weight),
-                   narrow(call, projected_input, 0, times(call, batch, constant_size(call, step)), batch));
-        bl_node *gates[4];
-        for (int gate = 0; gate < 4; gate++)
-            gates[gate] = narrow(call, all, 1, times(call, width, constant_size(call, gate)), width);
-        bl_node *admitted = multiply(call, sigmoid(call, gates[0]), unary(call, BL_OP_TANH, gates[2]));
-        cell = multiply_add(call, sigmoid(call, gates[1]), cell, admitted);
-        hidden = multiply(call, sigmoid(call, gates[3]), unary(call, BL_OP_TANH, cell));
-        outputs[step] = bl_unsqueeze(call, hidden, 0);
-    }
-    bl_output(call, bl_graph_concatenate(call->graph, outputs, (int)length->value, 0), input->dtype, NULL);
-    bl_output(call, hidden, input->dtype, NULL);
-    bl_output(call, cell, input->dtype, NULL);
-    bl_output_value(call, tensor_value(NULL));
-}
-
 const bl_aten_rule bl_fused_layer_rules[] = {
-    BL_RULE("mkldnn_rnn_layer",
-            "Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx_, "
-            "Tensor cx_, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, "
-            "bool has_biases, bool bidirectional, bool batch_first, bool train",
-            lstm_layer),
     BL_RULE("_native_multi_head_attention",
             "Tensor query, Tensor key, Tensor value, int embed_dim, int num_head, Tensor qkv_weight, "
             "Tensor qkv_bias, Tensor proj_weight, Tensor proj_bias, Tensor? mask, bool need_weights, "

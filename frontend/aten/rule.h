@@ -99,6 +99,7 @@ struct bl_aten_rule {
     X(interpolation)                                                                                         \
     X(sorting)                                                                                               \
     X(fused_layer)                                                                                           \
+    X(recurrent)                                                                                             \
     X(quantized)                                                                                             \
     X(expert)                                                                                                \
     X(loss)                                                                                                  \

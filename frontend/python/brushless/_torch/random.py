@@ -28,12 +28,15 @@ class Redrawing:
         self.generator.set_state(self.before)
         return self._as_mode(self.function, args, kwargs)
 
+    def state(self) -> torch.Tensor:
+        return self.generator.get_state()
+
     def _state_after_trial(self, args: Any, kwargs: Any) -> torch.Tensor:
         self.generator.set_state(self.before)
         # If it fails, so does the call itself.
         with torch.no_grad(), contextlib.suppress(RuntimeError, IndexError, ValueError):
             self._as_mode(self.function, _copy(args), {name: _copy(value) for name, value in kwargs.items()})
-        return self.generator.get_state()
+        return self.state()
 
     def _as_mode(self, function: Any, args: Any, kwargs: Any) -> Any:
         _C._push_on_torch_dispatch_stack(self)

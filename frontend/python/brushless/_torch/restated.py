@@ -175,6 +175,12 @@ def _istft(
     return torch.constant_pad_nd(result, [0, end - span]) if end > span else result
 
 
+def _recurrent(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    from brushless._torch import recurrent  # Only a program with such layers gets its operators registered.
+
+    return recurrent.run(function, *arguments, **keywords)
+
+
 _UPSAMPLERS = [
     *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
     *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
@@ -183,6 +189,7 @@ _UPSAMPLERS = [
 # By the name of torch's function.
 RESTATED: dict[str, Callable[..., Any]] = {
     **{name: _for_symbols(functools.partial(_upsample, name)) for name in _UPSAMPLERS},
+    **dict.fromkeys(("lstm", "lstm_cell", "gru", "gru_cell", "rnn_tanh", "rnn_relu"), _recurrent),
     "take_along_dim": _for_symbols(_take_along_dim),
     "kron": _for_symbols(_kron),
     "unsafe_chunk": _for_symbols(_unsafe_chunk),

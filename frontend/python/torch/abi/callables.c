@@ -35,7 +35,7 @@ static const struct {
     {BL_TREAT_STRIDED, "as_strided as_strided_ as_strided_copy as_strided_scatter"},
     {BL_TREAT_DROPOUT,
      "dropout dropout_ feature_dropout feature_dropout_ alpha_dropout feature_alpha_dropout "
-     "scaled_dot_product_attention"},
+     "scaled_dot_product_attention lstm gru rnn_tanh rnn_relu"},
     {BL_TREAT_STATISTICS, "batch_norm instance_norm native_batch_norm _native_batch_norm_legit "
                           "_batch_norm_impl_index _batch_norm_with_update"},
     {BL_TREAT_SET_REQUIRES_GRAD, "requires_grad_"},

@@ -249,6 +249,10 @@ static bool add_step(bl_recorded_call *call, bool is_random) {
     step->call_number = call->recording->call_count;
     step->is_random = is_random;
     step->recorded_state = is_random ? Py_XNewRef(call->random_state) : NULL;
+    size_t index = call->recording->host_steps.count - 1;
+    bl_host_step *earlier = index > 0 ? call->recording->host_steps.items[index - 1] : NULL;
+    if (earlier != NULL && earlier->call_number == step->call_number)
+        earlier->next_of_call = step;
     step->buffers = bl_allocate(count * sizeof *step->buffers);
     step->slots = bl_allocate(count * sizeof *step->slots);
     step->outputs = bl_allocate((call->outputs.count + 1) * sizeof *step->outputs);

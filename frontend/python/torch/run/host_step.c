@@ -129,6 +129,8 @@ bool bl_host_step_run(const bl_host_step *step, const int64_t *symbols, void *co
         PyObject *result =
             callable != NULL ? bl_call_mapped(callable, step->arguments, step->keywords, from_template, &run)
                              : NULL;
+        if (result != NULL && step->recorded_state != NULL && step->next_of_call != NULL)
+            Py_XSETREF(step->next_of_call->recorded_state, PyObject_CallMethod(callable, "state", NULL));
         Py_XDECREF(callable);
         bl_thread_state_leave(&saved);
         succeeded = result != NULL && bl_visit_leaves(result, take_output, &run) &&

@@ -29,7 +29,9 @@ typedef struct bl_host_step {
     bl_thread_state thread_state;
     size_t call_number;
     bool is_random;
-    PyObject *recorded_state; /* The generator's, before the recorded call. */
+    PyObject *recorded_state; /* The generator's, before it drew in the recorded call. */
+    struct bl_host_step
+        *next_of_call; /* If the torch call is several steps. It draws where this one stops. */
     bl_host_buffer *buffers;
     bl_host_argument *slots; /* The call's operands, then its varying numbers. */
     bl_host_output *outputs;
