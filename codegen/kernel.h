@@ -161,6 +161,22 @@ typedef struct bl_runs {
     bl_kernel_word block_tiles; /* The most that a block has, of MR rows each. */
 } bl_runs;
 
+/* The keys or the values of decoding. Strides count bytes. */
+typedef struct bl_cache_stream {
+    int32_t dtype, width;
+    bl_stream matrices;
+    bl_kernel_word row_stride;
+    /* If it is an argument: dense matrices, which the kernel copies to the first rows of these. */
+    bl_kernel_word past, past_count;
+} bl_cache_stream;
+
+/* See codegen/gemm/attention.h. */
+typedef struct bl_decoding {
+    int32_t rows;
+    bl_kernel_word part_count;
+    bl_cache_stream keys, values;
+} bl_decoding;
+
 /* A matmul, a convolution or attention. The nest is its epilogue, whose last loop is over the columns. */
 typedef struct bl_contraction {
     int32_t batch_rank, mr;
@@ -175,11 +191,12 @@ typedef struct bl_contraction {
     bl_indirection indirection; /* If it has a `fill`, that table holds the GEMM's row offsets. */
 
     /* Attention: `gemm` gives the scores, in blocks of `key_block` keys. */
-    int32_t is_causal, has_mask, mask_replaces, masked_rows_are_nan;
+    int32_t is_causal, has_mask, mask_replaces, masked_rows_are_nan, skips_hidden_end;
     bl_kernel_word keys, key_block, scale;
     bl_kernel_word statistics; /* In the scratch: each row's greatest score and its sum of weights. */
     bl_stream mask;            /* Its strides are those of the batch, the rows and the keys. */
     bl_gemm values;
+    bl_decoding decoding;
 
     bl_kernel_word depthwise, taps; /* A microkernel, and the size of its window. */
     bl_winograd winograd;
@@ -226,6 +243,8 @@ typedef struct bl_microkernel {
     X(KERNEL_LOOPS, "loops", 0)                                                                              \
     X(KERNEL_GEMM, "product", 20)                                                                            \
     X(KERNEL_ATTENTION, "attention", 100)                                                                    \
+    X(KERNEL_DECODING, "attention_decoding", 100)                                                            \
+    X(KERNEL_MERGING, "attention_merging", 30)                                                               \
     X(KERNEL_WINOGRAD, "winograd", 60)                                                                       \
     X(KERNEL_DEPTHWISE, "depthwise", 10)                                                                     \
     X(KERNEL_QUANTIZED, "quantized", 30)                                                                     \

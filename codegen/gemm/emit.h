@@ -8,6 +8,8 @@
 
 void bl_emit_gemm_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_attention_kernel(bl_emitter *emitter, const bl_kernel *kernel);
+void bl_emit_decoding_kernel(bl_emitter *emitter, const bl_kernel *kernel);
+void bl_emit_merging_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_winograd_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_depthwise_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 

@@ -1,5 +1,6 @@
 /* Stages for matmul, convolution and attention. Operands are read where they lie, whatever their strides. A
  * convolution is a product whose rows are pixels, and whose depth is the channels and the window. */
+#include "codegen/gemm/attention.h"
 #include "codegen/gemm/blocking.h"
 #include "codegen/gemm/convolution.h"
 #include "codegen/gemm/gemm.h"
@@ -307,6 +308,25 @@ static void find_loops_of_a(bl_algebra *algebra, bl_stage *stage, const bl_shape
              bl_scaled(algebra, strides[last], step));
 }
 
+/* Finishes a stage that leaves the sums of each part of the keys, and returns the one that merges them. */
+static bl_stage *split_keys(bl_schedule *schedule, bl_stage *stage, const bl_node *node) {
+    bl_algebra *algebra = &schedule->algebra;
+    int rank = stage->batch.rank;
+    const bl_size *rows =
+        bl_scaled(algebra, bl_product_of(algebra, node->shape.sizes, rank + 1), stage->part_count);
+    bl_shape parts = {2, {rows, bl_number(algebra, node->shape.sizes[rank + 1]->value + BL_PART_TRAILER)}};
+    bl_access dense = bl_access_in_order(algebra, &parts, NULL);
+    bl_append_with_epilogue(schedule, stage, node, &parts, &dense, &dense);
+    bl_stage *merging = bl_schedule_new_stage(schedule, BL_STAGE_MERGING, 1);
+    if (merging == NULL)
+        return NULL;
+    merging->operands[BL_LEFT] = schedule->nodes[node->id].layout;
+    merging->batch = stage->batch;
+    merging->format = stage->format;
+    merging->part_count = stage->part_count;
+    return merging;
+}
+
 static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
     stage->format = place_matrices(schedule, stage, node);
@@ -324,8 +344,13 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
     const bl_size *column_stride = right[is_attention ? last - 1 : last];
     right[stage->batch.rank] = depth_stride;
     right[stage->batch.rank + 1] = column_stride;
-    if (is_attention)
+    if (is_attention) {
         stage->keys = node->operands[1]->shape.sizes[last - 1];
+        stage->part_count = bl_count_decoding_parts(schedule, stage, node);
+        stage->kind = stage->part_count > 0 ? BL_STAGE_DECODING : BL_STAGE_ATTENTION;
+        if (stage->part_count > 1 && (stage = split_keys(schedule, stage, node)) == NULL)
+            return;
+    }
     const bl_size *m = bl_count_of(algebra, &stage->rows.loops), *k = left->sizes[last],
                   *n = node->shape.sizes[last];
     if (node->op == BL_OP_MATMUL && gains_from_early_panels(schedule, stage, m, k, n))
@@ -513,7 +538,8 @@ static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node
 
 void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {
     bl_stage_kind kind = node->op == BL_OP_ATTENTION ? BL_STAGE_ATTENTION : BL_STAGE_GEMM;
-    bl_stage *stage = bl_schedule_new_stage(schedule, kind, node->operand_count);
+    bl_stage *stage = bl_schedule_new_stage(
+        schedule, kind, kind == BL_STAGE_ATTENTION ? BL_ATTENTION_OPERANDS : node->operand_count);
     if (stage == NULL)
         return;
     if (bl_node_run_ends(node) != NULL) {

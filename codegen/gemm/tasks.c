@@ -2,6 +2,7 @@
  * block. A kernel joins the tasks of its range into blocks again, so small tasks cost few threads nothing. */
 #include <math.h>
 
+#include "codegen/gemm/attention.h"
 #include "codegen/gemm/blocking.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/gemm/microkernels.h"
@@ -478,6 +479,7 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
         key_block = bl_clamp(stage->keys->value, 1, key_block);
     bl_plan_c(planner, scores, &contraction->gemm, rows, bl_number(algebra, key_block));
 
+    bl_plan_softmax(planner, stage, scores->mc, contraction);
     bl_gemm_problem values = {.format = bl_find_plain_format(planner->schedule->target, stage->node->dtype,
                                                              stage->operands[BL_VALUES].buffer->dtype),
                               .b = stage->operands[BL_VALUES],
@@ -487,28 +489,14 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
                               .k = stage->keys,
                               .is_a_dense = true,
                               .has_any_rows = scores->mc < scores->m->hint,
-                              .may_stop_early = is_causal,
+                              .may_stop_early = is_causal || contraction->skips_hidden_end,
                               .mc = scores->mc};
     bl_choose_tile(planner, &values);
     bl_pack_known_weights(planner, &values);
     bl_plan_gemm(planner, &values, &contraction->values);
     bl_plan_c(planner, &values, &contraction->values, rows, stage->columns);
 
-    contraction->keys = bl_plan_size(planner, stage->keys);
     contraction->key_block = bl_plan_number(planner, key_block);
-    contraction->scale = bl_plan_address(planner, &stage->operands[BL_SCALE]);
-    contraction->statistics =
-        bl_plan_scratch(planner, bl_number(algebra, scores->mc * 2 * (int64_t)sizeof(double)));
-    contraction->is_causal = is_causal;
-    contraction->mask_replaces = (stage->node->attention_flags & BL_ATTENTION_MASK_REPLACES) != 0;
-    contraction->masked_rows_are_nan = (stage->node->attention_flags & BL_ATTENTION_MASKED_ROWS_ARE_NAN) != 0;
-    contraction->has_mask = stage->operand_count > BL_MASK;
-    if (contraction->has_mask) {
-        const bl_buffer_view *mask = &stage->operands[BL_MASK];
-        contraction->mask.base = bl_plan_address(planner, mask);
-        for (int axis = 0; axis < stage->batch.rank + 2; axis++)
-            contraction->mask.strides[axis] = bl_plan_size(planner, mask->access.strides[axis]);
-    }
     return row_work;
 }
 
@@ -589,12 +577,8 @@ static const bl_size *plan_tasks(bl_planner *planner, const bl_stage *stage, bl_
     }
 }
 
-void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
+static void plan_tiled(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
     bl_algebra *algebra = planner->algebra;
-    if (stage->kind == BL_STAGE_QUANTIZED) {
-        bl_plan_quantized_gemm(planner, stage, kernel);
-        return;
-    }
     kernel->dtype = stage->node->dtype;
     bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
     const bl_size *results = bl_times(algebra, problem.m, stage->columns);
@@ -619,4 +603,20 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
         work = bl_times(algebra, work, bl_count_of(algebra, &stage->batch));
     const bl_size *packing_work = bl_times(algebra, bl_matrices_read(planner, &problem), row_work);
     planner->work = bl_plus(algebra, work, bl_scaled(algebra, packing_work, PACKING_ROWS));
+}
+
+void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
+    switch (stage->kind) {
+    case BL_STAGE_QUANTIZED:
+        bl_plan_quantized_gemm(planner, stage, kernel);
+        break;
+    case BL_STAGE_DECODING:
+        bl_plan_decoding(planner, stage, kernel);
+        break;
+    case BL_STAGE_MERGING:
+        bl_plan_merging(planner, stage, kernel);
+        break;
+    default:
+        plan_tiled(planner, stage, kernel);
+    }
 }

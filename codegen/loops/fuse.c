@@ -234,6 +234,7 @@ static bl_buffer_view start_from_base(bl_schedule *schedule, bl_node *node, cons
     result.buffer->base = old.buffer;
     if (old.buffer != NULL) {
         old.buffer->is_base = true;
+        result.buffer->is_extended = old.buffer->is_extended;
         result.access = old.access;
     }
     return result;
@@ -369,6 +370,7 @@ static void schedule_leaf(bl_schedule *schedule, const bl_node *node) {
     if (node->op == BL_OP_INPUT) {
         layout.buffer->place = BL_PLACE_INPUT;
         layout.buffer->index = node->index;
+        layout.buffer->is_extended = node->is_extended;
         state_of(schedule, node)->in_place = layout.buffer;
     } else {
         layout.buffer->place = BL_PLACE_CONSTANT;

@@ -211,7 +211,7 @@ static bool keeps_groups_whole(bl_algebra *algebra, const bl_stage *stage, const
     if (!body->is_epilogue)
         return loop != BL_NO_VALUE;
     return loop == body->loops.rank - 1 &&
-           (stage->kind == BL_STAGE_QUANTIZED || stage->kind == BL_STAGE_ATTENTION);
+           (stage->kind == BL_STAGE_QUANTIZED || stage->node->op == BL_OP_ATTENTION);
 }
 
 static bool try_merge(bl_schedule *schedule, bl_stage *producer, const bl_loop_body *consumer,

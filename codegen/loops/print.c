@@ -46,7 +46,8 @@ static void print_body(const bl_loop_body *body, FILE *stream) {
 static void print_stage(const bl_stage *stage, const char *label, FILE *stream) {
     static const char *const kinds[] = {
         [BL_STAGE_LOOPS] = "loops",         [BL_STAGE_GEMM] = "product",
-        [BL_STAGE_ATTENTION] = "attention", [BL_STAGE_WINOGRAD] = "winograd",
+        [BL_STAGE_ATTENTION] = "attention", [BL_STAGE_DECODING] = "decoding",
+        [BL_STAGE_MERGING] = "merging",     [BL_STAGE_WINOGRAD] = "winograd",
         [BL_STAGE_DEPTHWISE] = "depthwise", [BL_STAGE_QUANTIZED] = "quantized",
         [BL_STAGE_HOST] = "host",           [BL_STAGE_COPY] = "copy",
         [BL_STAGE_SORT] = "sort",           [BL_STAGE_CONTROL] = "control"};
@@ -61,7 +62,9 @@ static void print_stage(const bl_stage *stage, const char *label, FILE *stream) 
     }
     (void)fputc('\n', stream);
     for (int index = 0; index < stage->operand_count; index++) {
-        bool is_matrix = is_contraction && index != BL_SCALE && index != BL_LEFT &&
+        if (is_contraction && stage->operands[index].buffer == NULL)
+            continue;
+        bool is_matrix = is_contraction && index != BL_SCALE && index != BL_LEFT && index < BL_PAST_KEYS &&
                          (index != BL_RUN_ENDS || bl_node_run_ends(stage->node) == NULL);
         (void)fprintf(stream, "  operand %d:", index);
         print_layout(&stage->operands[index], is_matrix ? stage->batch.rank + 2 : 0, stream);

@@ -26,9 +26,10 @@ struct bl_buffer {
     bl_buffer *saved_base; /* A copy of the base that is made before the producer, for later readers. */
     const void *data;      /* BL_PLACE_CONSTANT: borrowed, until it has an index in the plan. */
     bool is_in_plan;
-    bool is_known; /* Constant data or a frozen input, which bl_derive_buffer takes. */
-    bool is_base;  /* Of some other buffer. */
-    int last_read; /* The order of a stage. */
+    bool is_known;    /* Constant data or a frozen input, which bl_derive_buffer takes. */
+    bool is_extended; /* An input that the graph marks so, or a write to one. */
+    bool is_base;     /* Of some other buffer. */
+    int last_read;    /* The order of a stage. */
 
     /* Buffers that follow one another in the same memory have one owner, the first, and it has the place. */
     bl_buffer *owner;
@@ -40,7 +41,7 @@ struct bl_buffer {
 };
 
 /* The operands of a stage that is not just loops. */
-enum { BL_LEFT, BL_RIGHT, BL_VALUES, BL_SCALE, BL_MASK };
+enum { BL_LEFT, BL_RIGHT, BL_VALUES, BL_SCALE, BL_MASK, BL_PAST_KEYS, BL_PAST_VALUES, BL_ATTENTION_OPERANDS };
 enum { BL_FIRST_GROUP_TABLE = BL_RIGHT + 1 }; /* The scales and zero points of a dequantizing matmul. */
 enum { BL_RUN_ENDS = BL_RIGHT + 1 };          /* Of a ragged product. */
 enum { BL_TARGET, BL_SOURCE };
@@ -55,6 +56,8 @@ typedef enum bl_stage_kind {
     BL_STAGE_LOOPS,
     BL_STAGE_GEMM,
     BL_STAGE_ATTENTION,
+    BL_STAGE_DECODING, /* This and the next are in codegen/gemm/attention.h. */
+    BL_STAGE_MERGING,
     BL_STAGE_WINOGRAD,
     BL_STAGE_DEPTHWISE,
     BL_STAGE_QUANTIZED,
@@ -77,6 +80,8 @@ struct bl_stage {
     bl_shape batch;
     bl_loop_group rows, depth;
     const bl_size *columns, *keys;
+    int part_count;
+    const bl_size *past_counts[2]; /* The rows of the past keys and values, if the stage copies those. */
     const struct bl_gemm_format *format; /* The depth, and the right operand's strides, count its steps. */
     /* A convolution that finds its pixels through an indirection table: its image's strides by axis, and
      * whether a filter lies as [window, channels] rather than [channels, window]. */

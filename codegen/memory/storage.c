@@ -209,7 +209,7 @@ static void prepare_stores(bl_schedule *schedule, bl_stage *stage, double later_
         if (buffer->base != NULL)
             append_copy(schedule, buffer, (bl_buffer_view){buffer->base, {.offset = schedule->algebra.zero}},
                         buffer->count);
-        if (buffer->owner->place != BL_PLACE_INPUT)
+        if (buffer->owner->place != BL_PLACE_INPUT || buffer->is_extended)
             continue;
         if (stage->order < schedule->last_effect || is_worth_undoing(schedule, stage, later_work))
             bl_append_undo_log(schedule, stage, store);
@@ -260,6 +260,7 @@ void bl_assign_storage(bl_schedule *schedule) {
     keep_partial_writes_in_place(schedule);
     update_in_place(schedule);
     place_results(schedule);
+    bl_move_copies_into_decoding(schedule);
     add_copies(schedule);
     bl_place_temporaries(schedule);
 }

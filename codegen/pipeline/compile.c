@@ -68,6 +68,7 @@ static bl_status run_passes(bl_graph *graph, const bl_compile_options *options, 
     BL_TRY(bl_algebra_start(&schedule->algebra, graph->shapes, error));
     if (options->stays_here)
         list_tensor_sizes(graph, schedule);
+    BL_TRY(bl_grow_in_place(graph, options->growths, options->growth_count, error));
     BL_TRY(bl_graph_optimize(graph, error));
     schedule->weights = &plan->weights;
     plan->weights.first_input = graph->input_count;

@@ -4,7 +4,7 @@
 
 #include "codegen/kernel.h"
 #include "codegen/target.h"
-#include "ir/graph/graph.h"
+#include "ir/passes/grow_in_place.h"
 #include "runtime/plan.h"
 
 /* A zeroed struct gives the defaults. */
@@ -16,6 +16,8 @@ typedef struct bl_compile_options {
     bool folds_constants;   /* What depends on literals and frozen inputs alone is computed ahead of runs. */
     bool is_interruptible;  /* A write to an input can be undone if much work follows it. */
     int thread_count;       /* That tasks are cut for. Zero for this machine's, if the code stays here. */
+    const bl_graph_growth *growths; /* The outputs that are to extend inputs in place. */
+    int growth_count;
 } bl_compile_options;
 
 /* Optimizes the graph in place, and may add shape guards, so compile the check afterwards. The plan does not

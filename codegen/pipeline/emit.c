@@ -15,6 +15,8 @@ LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const ch
         [BL_KERNEL_LOOPS] = {&bl_kernel_prototype, NULL},
         [BL_KERNEL_GEMM] = {&bl_kernel_prototype, bl_emit_gemm_kernel},
         [BL_KERNEL_ATTENTION] = {&bl_kernel_prototype, bl_emit_attention_kernel},
+        [BL_KERNEL_DECODING] = {&bl_kernel_prototype, bl_emit_decoding_kernel},
+        [BL_KERNEL_MERGING] = {&bl_kernel_prototype, bl_emit_merging_kernel},
         [BL_KERNEL_WINOGRAD] = {&bl_kernel_prototype, bl_emit_winograd_kernel},
         [BL_KERNEL_DEPTHWISE] = {&bl_kernel_prototype, bl_emit_depthwise_kernel},
         [BL_KERNEL_QUANTIZED] = {&bl_kernel_prototype, bl_emit_quantized_kernel},

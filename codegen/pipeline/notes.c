@@ -157,7 +157,7 @@ static void note_loops(note_writer *writer, const bl_stage *stage, bl_step_note 
             bl_shape *group = !body->is_epilogue && (body->inner >> loop & 1) ? &reduced : &kept;
             group->sizes[group->rank++] = body->loops.sizes[loop];
         }
-        if (stage->kind == BL_STAGE_ATTENTION)
+        if (stage->keys != NULL)
             reduced = (bl_shape){1, {stage->keys}};
         (void)snprintf(text, sizeof text, "%s%s%s", bl_shape_format(&kept, outer),
                        reduced.rank > 0 ? " over " : "",
@@ -165,9 +165,12 @@ static void note_loops(note_writer *writer, const bl_stage *stage, bl_step_note 
         if (stage->format != NULL)
             note->flops =
                 writer->trip_count * 2 * stage->format->kr * element_count(&kept) * element_count(&reduced);
-        /* That counts the product with the values. The scores are a second one. */
-        if (stage->kind == BL_STAGE_ATTENTION && note->flops > 0)
-            note->flops *= 1 + element_count(&stage->depth.loops) / constant_or_zero(stage->columns);
+        /* The product with the values, and that for the scores. */
+        if (stage->keys != NULL && note->flops > 0)
+            note->flops = writer->trip_count * 2 * element_count(&stage->node->shape) *
+                          element_count(&reduced) *
+                          (1 + element_count(&stage->depth.loops) /
+                                   constant_or_zero(stage->node->shape.sizes[stage->batch.rank + 1]));
     }
     note->loops = keep_text(writer, text);
 }

@@ -79,6 +79,7 @@ typedef struct bl_node {
     bl_shape shape;
     bool is_allocated; /* The program gives it memory, so a run fails if it could not have that much. */
     bool is_frozen;    /* INPUT: it seldom changes, so what is computed from it alone is kept between runs. */
+    bool is_extended;  /* INPUT: it is written only past what anyone has seen, so no write needs undoing. */
     bl_node_history history;
     const bl_origin *origin; /* May be NULL. */
     bl_op combiner;          /* REDUCE, SCAN, SCATTER */

@@ -206,5 +206,5 @@ static bl_node *build(const bl_rewriter *rewriter, const bl_node *node) {
 }
 
 bl_status bl_fuse_dequantization(bl_graph *graph, bl_error *error) {
-    return bl_rewrite_graph(graph, &(bl_rewrite){matches, build}, error);
+    return bl_rewrite_graph(graph, &(bl_rewrite){.matches = matches, .build = build}, error);
 }

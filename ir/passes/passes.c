@@ -1,9 +1,9 @@
 #include "ir/passes/passes.h"
 
 static bl_status (*const passes[])(bl_graph *graph, bl_error *error) = {
-    bl_remove_dead_nodes,     bl_prune_bodies,           bl_refold,
-    bl_recognize_attention,   bl_group_query_heads,      bl_fuse_dequantization,
-    bl_gather_quantized_rows, bl_cancel_unsigned_offset,
+    bl_remove_dead_nodes,          bl_prune_bodies,          bl_refold,
+    bl_drop_repeated_requirements, bl_recognize_attention,   bl_group_query_heads,
+    bl_fuse_dequantization,        bl_gather_quantized_rows, bl_cancel_unsigned_offset,
 };
 
 bl_status bl_graph_optimize(bl_graph *graph, bl_error *error) {

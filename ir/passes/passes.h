@@ -12,6 +12,7 @@ bl_status bl_graph_optimize(bl_graph *graph, bl_error *error);
 bl_status bl_remove_dead_nodes(bl_graph *graph, bl_error *error);
 bl_status bl_refold(bl_graph *graph, bl_error *error);
 bl_status bl_prune_bodies(bl_graph *graph, bl_error *error);
+bl_status bl_drop_repeated_requirements(bl_graph *graph, bl_error *error);
 bl_status bl_recognize_attention(bl_graph *graph, bl_error *error);
 bl_status bl_group_query_heads(bl_graph *graph, bl_error *error);
 bl_status bl_fuse_dequantization(bl_graph *graph, bl_error *error);

@@ -140,7 +140,7 @@ bl_status bl_rewrite_graph(bl_graph *graph, const bl_rewrite *rewrite, bl_error 
     if (uses == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to optimize the graph");
     count_uses(graph, uses);
-    bl_rewriter rewriter = {.graph = graph, .uses = uses};
+    bl_rewriter rewriter = {.graph = graph, .uses = uses, .context = rewrite->context};
     bool has_match = false;
     for (size_t index = 0; !has_match && index < graph->nodes.count; index++)
         has_match = rewrite->matches(&rewriter, graph->nodes.items[index]);

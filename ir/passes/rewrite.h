@@ -10,12 +10,14 @@ typedef struct bl_rewriter {
     bl_graph *graph;
     const int *uses; /* As an operand, an output or a write-back. */
     bl_node **rebuilt;
+    const void *context; /* That of the rewrite. */
 } bl_rewriter;
 
 typedef struct bl_rewrite {
     bool (*matches)(const bl_rewriter *rewriter, const bl_node *node);
     /* For a node that matches: another with its value, from the rebuilt nodes. It fails as a builder does. */
     bl_node *(*build)(const bl_rewriter *rewriter, const bl_node *node);
+    const void *context;
 } bl_rewrite;
 
 /* The graph must have no dead nodes, and is left with none. If nothing matches, it stays as it is. */

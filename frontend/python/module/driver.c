@@ -100,6 +100,7 @@ typedef struct start {
 } start;
 
 static bl_recording_request request_for(driver *state, const start *here) {
+    bl_settle_growing_tensors();
     return (bl_recording_request){
         .interpreter = &state->interpreter,
         .entry = here->entry,
@@ -216,6 +217,14 @@ static bool run_cached(driver *state, const start *here, bl_continuation *contin
     return false;
 }
 
+static bool run_cached_on_settled_tensors(driver *state, const start *here, bl_continuation *continuation,
+                                          int32_t *failed_guard) {
+    bl_let_checks_settle(true);
+    bool has_run = run_cached(state, here, continuation, failed_guard);
+    bl_let_checks_settle(false);
+    return has_run;
+}
+
 static bl_continuation after_miss(driver *state, const start *here, int32_t failed_guard) {
     bl_thread_state thread_state;
     bl_thread_state_read(&thread_state);
@@ -245,7 +254,9 @@ static bl_continuation advance(driver *state, const bl_call *entry, bool is_one_
         uint64_t version = here.position->version;
         bl_continuation continuation;
         int32_t failed_guard;
-        if (run_cached(state, &here, &continuation, &failed_guard))
+        if (run_cached(state, &here, &continuation, &failed_guard) ||
+            (bl_has_growing_tensors() &&
+             run_cached_on_settled_tensors(state, &here, &continuation, &failed_guard)))
             return continuation;
         bl_turn turn = bl_wait_for_turn(&here.position->claim);
         if (turn == BL_TURN_INTERRUPTED)
@@ -259,12 +270,25 @@ static bl_continuation advance(driver *state, const bl_call *entry, bool is_one_
     return BL_THEN_LEAVE_FRAME;
 }
 
+static void settle_what_the_step_may_see(const bl_interpreter *interpreter) {
+    const bl_activation *top = bl_interpreter_top(interpreter);
+    const bl_instruction *instruction = bl_current_instruction(top);
+    /* Some read an operand that they leave on the stack. */
+    int count = instruction->input_count;
+    for (const uint8_t *place = instruction->operands; *place != BL_END_OF_OPERANDS; place++)
+        count = *place <= BL_AT_FIFTH ? Py_MAX(count, *place) : count;
+    for (int depth = 1; depth <= count && bl_has_growing_tensors(); depth++)
+        if (bl_may_reach_growing_tensor(bl_frame_peek(top->frame, depth)))
+            bl_settle_growing_tensors();
+}
+
 /* Signals are delivered where CPython would deliver them: after a call, and never between a context manager's
  * `__enter__` and its block. A polyfill may be in the midst of that, so there they come before the step. */
 static void step_unrecorded(driver *state) {
     bl_interpreter *interpreter = &state->interpreter;
     bool is_polyfill = bl_interpreter_top(interpreter)->bytecode->kind == BL_POLYFILL_CODE;
     bl_step step = bl_step_of(NULL);
+    settle_what_the_step_may_see(interpreter);
     if (!is_polyfill || bl_interpreter_poll(interpreter)) {
         *state->is_compiling = false;
         bl_signals_allow();
@@ -282,6 +306,7 @@ static void step_unrecorded(driver *state) {
 
 static void leave_frame(bl_interpreter *interpreter) {
     size_t depth = interpreter->stack.count;
+    bl_settle_growing_tensors();
     bl_signals_allow();
     while (interpreter->stack.count == depth && !bl_interpreter_hand_over(interpreter))
         bl_interpreter_complete(interpreter, bl_execute(interpreter));
@@ -294,6 +319,8 @@ static void run_frames(driver *state, bl_continuation continuation) {
     bool has_polled = false;
     int part = 0;
     while (interpreter->stack.count > 0) {
+        if (bl_has_growing_tensors())
+            bl_forget_outgrown_tensors();
         if (continuation == BL_THEN_STEP) {
             step_unrecorded(state);
             has_polled = true;
@@ -356,6 +383,7 @@ static PyObject *run(driver *state, const bl_call *call) {
         return result;
     }
     run_frames(state, continuation);
+    bl_settle_growing_tensors();
     if (state->refusal != NULL &&
         (state->interpreter.result != NULL ||
          (bl_is_own_error() && !PyErr_ExceptionMatches((PyObject *)Py_TYPE(state->refusal))))) {

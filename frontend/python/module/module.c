@@ -33,6 +33,10 @@ static PyObject *declare_pure(PyObject *Py_UNUSED(module), PyObject *class) {
     return PyErr_Occurred() ? NULL : Py_NewRef(class);
 }
 
+static PyObject *settle(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    return bl_settle_tensor(tensor) ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
 static PyObject *time_plans(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *function;
     int core_count = 0;
@@ -53,6 +57,7 @@ static PyMethodDef functions[] = {
      "interpret($module, function, /, *args, **kwargs)\n--\n\nRun a function in the interpreter, with "
      "recording off."},
     {"declare_pure", declare_pure, METH_O, NULL},
+    {"settle", settle, METH_O, NULL},
     {"time_plans", time_plans, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -14,8 +14,9 @@ static bl_status compile(bl_recorder *recorder, bl_python_segment *segment, bl_e
     /* Even an empty segment guards the tensors that it looked at, since they may be why it is empty. */
     const bl_tensor_exit *tensor_exit =
         segment->exit != NULL ? segment->exit->tensors : bl_tensors_mark_exit(recorder->tensors, NULL, 0);
+    bool call_goes_on = segment->exit != NULL && segment->exit->continuation != BL_THEN_RETURN;
     if (tensor_exit != NULL && (recorder->has_used_tensors || segment->exit == NULL))
-        BL_TRY(bl_tensors_compile(recorder->tensors, tensor_exit, &segment->program, error));
+        BL_TRY(bl_tensors_compile(recorder->tensors, tensor_exit, call_goes_on, &segment->program, error));
     if (recorder->options->tensors.debug)
         BL_TRY(bl_shapes_verify(recorder->shapes, error));
     BL_TRY(bl_write_check(recorder, segment, error));

@@ -162,7 +162,7 @@ bl_tensor_exit *bl_tensors_mark_exit(bl_tensor_recording *recording, PyObject *c
 
 /* Compiles the work up to an exit. Ends the recording's use for anything but bl_tensors_emit_check.
  * Under the debug setting, a difference from the real run is BL_INTERNAL_ERROR. */
-bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exit *exit,
+bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exit *exit, bool call_goes_on,
                              bl_tensor_program **program, bl_error *error);
 /* Guards every tensor that was looked at, binds its symbols, and keeps what the program needs. It asks for
  * the registers of floats last, since they may depend on those symbols. The program owns whatever the check
@@ -196,6 +196,23 @@ enum { BL_WRITES_REMAIN = -1 };
 bool bl_tensor_program_run(const bl_tensor_program *program, const int64_t *symbols, const intptr_t *kept,
                            bl_signal_policy *policy, PyObject **results, int32_t *label);
 void bl_tensor_program_destroy(bl_tensor_program *program);
+
+/* Tensors that grow by `cat` from segment to segment: run/roomy_tensors.h says what a driver must do about
+ * them. These concern the calling thread. */
+bool bl_has_growing_tensors(void);
+/* After each segment: lets go of those that have grown into others. */
+void bl_forget_outgrown_tensors(void);
+void bl_settle_growing_tensors(void);
+/* Whether code that is given only this object, which may be NULL, could come upon one. */
+bool bl_may_reach_growing_tensor(PyObject *object);
+/* Otherwise a check that needs one settled fails, so that it costs no copy if another segment fits. */
+void bl_let_checks_settle(bool may_settle);
+/* Guards that the source is a plain Tensor, as it was when it was recorded. `program` may be NULL. */
+void bl_tensors_guard_class(const bl_tensor_recording *recording, const bl_tensor_program *program,
+                            bl_source_id source, bl_check *check, bl_register object, int32_t label);
+bool bl_torch_is_plain_tensor(PyObject *object);
+/* It takes any object, and runs no Python. False when memory ran out. */
+bool bl_settle_tensor(PyObject *object);
 
 /* Adds the program's plan, if it has one, to a dict of the form that _native.pyi calls Plans. */
 int bl_tensor_program_describe(const bl_tensor_program *program, PyObject *plans);

@@ -257,7 +257,8 @@ void compare_with_reference(trial *test) {
     ck_assert_msg(graph->error.status == BL_OK, "seed %llu: %s", seed, graph->error.message);
     buffer buffers[2 * ORACLE_MOST_BUFFERS] = {{0}};
     int count = describe_buffers(test, buffers);
-    bl_compile_options options = {.verify = true, .target = test->custom_target};
+    bl_compile_options options = {
+        .verify = true, .target = test->custom_target, .thread_count = test->thread_count};
     bl_error error = {0};
     bl_plan *plan;
     ck_assert(test->target == NULL || bl_target_find(test->target, &options.target, NULL) == BL_OK);

@@ -11,6 +11,7 @@ typedef struct trial {
     bl_graph *graph;
     const char *target;             /* NULL for the host's. */
     const bl_target *custom_target; /* In place of that. */
+    int thread_count;               /* That tasks are cut for, or zero. */
     uint64_t seed;
     /* For each output and then each write-back: the absolute error allowed. */
     double tolerances[ORACLE_MOST_BUFFERS];

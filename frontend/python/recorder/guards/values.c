@@ -53,6 +53,20 @@ static bool needs_type_guard(const bl_source *source) {
     return source->guards.has_type && !bl_is_atom(source->object);
 }
 
+static void guard_type(bl_guard_writer *writer, bl_source *source) {
+    bl_check *check = writer->check;
+    PyTypeObject *type = Py_TYPE(source->object);
+    bl_register value = source->emitted.location;
+    int32_t label = bl_check_label(check, "the type of %s changed from %s",
+                                   bl_source_name(writer->recorder, source), type->tp_name);
+    if (bl_torch_is_plain_tensor(source->object))
+        bl_tensors_guard_class(writer->recorder->tensors, writer->segment->program, source->id, check, value,
+                               label);
+    else
+        bl_check_guard(check, bl_guard_load(writer, value, offsetof(PyObject, ob_type)), BL_EQUAL,
+                       bl_guard_constant(writer, (PyObject *)type), label);
+}
+
 void bl_guard_contents(bl_guard_writer *writer, bl_source *source) {
     bl_check *check = writer->check;
     PyObject *object = source->object;
@@ -60,10 +74,7 @@ void bl_guard_contents(bl_guard_writer *writer, bl_source *source) {
     if (needs_type_guard(source) || source->guards.length >= 0 || source->guards.first_entry != NULL)
         bl_check_expect_read(check, object + 1);
     if (needs_type_guard(source))
-        bl_check_guard(check, bl_guard_load(writer, value, offsetof(PyObject, ob_type)), BL_EQUAL,
-                       bl_guard_constant(writer, (PyObject *)Py_TYPE(object)),
-                       bl_check_label(check, "the type of %s changed from %s",
-                                      bl_source_name(writer->recorder, source), Py_TYPE(object)->tp_name));
+        guard_type(writer, source);
     if (source->guards.length >= 0 || source->guards.is_not_empty) {
         bl_register length = bl_guard_load(writer, value,
                                            PyDict_Check(object) ? offsetof(PyDictObject, ma_used)

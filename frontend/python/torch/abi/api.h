@@ -8,7 +8,8 @@
 
 /* c10::StorageImpl */
 typedef struct bl_storage_impl {
-    void *header[2];
+    void *virtual_table;
+    uint32_t strong_count, weak_count;
     char *data;
     void *owner[3];
     int64_t bytes;
@@ -132,6 +133,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(kernel_of, "brushless._torch.proxy", "kernel_of")                                                      \
     X(subscript, "brushless._torch.proxy", "subscript")                                                      \
     X(allow_lazy_clones, "brushless._torch.lazy_clone", "allow_lazy_clones")                                 \
+    X(roomy_class, "brushless._torch.roomy", "Roomy")                                                        \
     X(report_additions, "brushless._torch.library", "report_additions")                                      \
     X(is_cast_current, "brushless._torch.autocast", "is_cast_current")                                       \
     X(redrawing_class, "brushless._torch.random", "Redrawing")                                               \

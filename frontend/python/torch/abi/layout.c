@@ -75,6 +75,17 @@ bl_tensor_handle bl_allocate_bytes(int64_t count) {
                       : NULL;
 }
 
+void bl_impl_exchange_memory(bl_tensor_impl *impl, bl_tensor_impl *other) {
+    bl_tensor_body *body = (bl_tensor_body *)bl_body(impl);
+    bl_storage_impl *storage = impl->storage;
+    impl->storage = other->storage;
+    other->storage = storage;
+    memcpy((int64_t *)bl_impl_strides(impl), bl_impl_strides(other), (size_t)body->rank * sizeof(int64_t));
+    body->offset = bl_body(other)->offset;
+    /* These say in which ways it is contiguous. */
+    body->traits = bl_body(other)->traits;
+}
+
 PyObject *bl_extents_tuple(const int64_t *values, int count) {
     PyObject *tuple = PyTuple_New(count);
     for (int index = 0; tuple != NULL && index < count; index++) {

@@ -30,6 +30,9 @@ bool bl_layout_flat(bl_shapes *shapes, const bl_node *node, bl_tensor_layout *la
 /* From torch's allocator, with no need of the GIL. NULL when memory ran out. */
 bl_tensor_handle bl_allocate_tensor(bl_dtype dtype, int rank, const bl_extents *extents);
 bl_tensor_handle bl_allocate_bytes(int64_t count);
+/* Gives `impl` the storage, offset and strides of a tensor of the same sizes and dtype, which gets its
+ * storage. */
+void bl_impl_exchange_memory(bl_tensor_impl *impl, bl_tensor_impl *other);
 /* A tuple of ints. */
 PyObject *bl_extents_tuple(const int64_t *values, int count);
 /* States a real stride in terms of other axes: as that of `shape` and `strides` which is next in a dense
@@ -38,5 +41,13 @@ const bl_size *bl_dense_stride(bl_shapes *shapes, const bl_shape *shape, const b
                                int64_t stride);
 /* Writes the axes from the smallest stride to the largest. */
 void bl_order_axes(const bl_tensor_impl *impl, int *order);
+
+/* A new tensor asks one of the thread's autograd flags whether it is an inference tensor. Returns the flags
+ * to put back. */
+static inline uint8_t bl_make_inference_tensors(uint8_t *flags, bool are_inference) {
+    uint8_t before = *flags;
+    *flags = are_inference ? before | BL_INFERENCE_MODE : before & ~BL_INFERENCE_MODE;
+    return before;
+}
 
 #endif

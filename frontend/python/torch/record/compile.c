@@ -6,6 +6,7 @@
 #include "frontend/python/torch/record/debug.h"
 #include "frontend/python/torch/record/determinism.h"
 #include "frontend/python/torch/record/freeze.h"
+#include "frontend/python/torch/record/growth.h"
 #include "frontend/python/torch/run/profiling.h"
 
 /* Below this much work, handing the GIL over and waking threads cost more than they give. */
@@ -83,6 +84,12 @@ static bool freezes(const bl_tensor_recording *recording, const bl_tensor_progra
     return recording->options.freeze && program->node_builder == NULL;
 }
 
+/* Deterministic mode runs the program again, on results that exist already. */
+static bool may_grow(const bl_tensor_recording *recording, const bl_tensor_program *program) {
+    return program->call_goes_on && program->node_builder == NULL && !program->has_wrappers &&
+           !recording->is_deterministic;
+}
+
 bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,
                                   bl_error *error) {
     bl_compile_options options = {.verify = recording->options.debug,
@@ -90,6 +97,9 @@ bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_prog
                                   .is_interruptible = true,
                                   .thread_count = bl_modelled_core_count(),
                                   .has_outside_slots = program->is_backward};
+    if (may_grow(recording, program) && (options.growths = bl_plan_growths(recording, program)) == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a compiled segment");
+    options.growth_count = program->growth_count;
     program->is_for_gradients = program->is_backward || program->node_builder != NULL;
     BL_TRY(bl_compile_graph(recording->trace.graph, &options, &program->plan, error));
     bl_plan_summary summary = bl_plan_summarize(program->plan);
@@ -134,12 +144,13 @@ static bl_status compile_program(bl_tensor_recording *recording, bl_tensor_exit 
     return BL_OK;
 }
 
-bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exit *exit,
+bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exit *exit, bool call_goes_on,
                              bl_tensor_program **program, bl_error *error) {
     *program = bl_allocate(sizeof **program);
     if (*program == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a compiled segment");
     (*program)->shapes = bl_shapes_retain(recording->shapes);
+    (*program)->call_goes_on = call_goes_on;
     bl_tensor_exit extended = *exit;
     bl_status status = compile_program(recording, &extended, *program, error);
     (*program)->takes_signals = true;

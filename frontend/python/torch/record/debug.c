@@ -128,6 +128,44 @@ static bl_status compare(const bl_comparison *comparison, const compared_buffer 
     return BL_OK;
 }
 
+/* A growing tensor at the recorded sizes. */
+typedef struct growing_rows {
+    int64_t count, bytes, length; /* It is `count` matrices, each of `length` rows of these bytes. */
+} growing_rows;
+
+static growing_rows rows_of(const bl_tensor_program *program, const bl_growth *growth) {
+    const bl_extents *extents = &program->specs[growth->spec].layout.recorded;
+    growing_rows rows = {1, extents->strides[growth->axis] * growth->element_bytes,
+                         extents->sizes[growth->axis]};
+    for (int axis = 0; axis < growth->axis; axis++)
+        rows.count *= extents->sizes[axis];
+    return rows;
+}
+
+static void copy_rows(growing_rows rows, char *target, int64_t target_length, const char *source,
+                      int64_t source_length) {
+    for (int64_t index = 0; index < rows.count; index++)
+        memcpy(target + index * target_length * rows.bytes, source + index * source_length * rows.bytes,
+               (size_t)(Py_MIN(target_length, source_length) * rows.bytes));
+}
+
+/* Gives each growing tensor room, and takes it out of the outputs. */
+static bool make_room(bl_arena *arena, const bl_tensor_program *program, void **inputs, void **outputs) {
+    for (int index = program->growth_count - 1; index >= 0; index--) {
+        const bl_growth *growth = &program->growths[index];
+        growing_rows rows = rows_of(program, growth);
+        void **past = &inputs[program->bindings[growth->binding].slot];
+        char *room = bl_arena_allocate(arena, (size_t)(rows.count * growth->capacity->hint * rows.bytes));
+        if (room == NULL)
+            return false;
+        copy_rows(rows, room, growth->capacity->hint, *past, rows.length - growth->added);
+        *past = inputs[growth->slot] = room;
+        memmove((void *)&outputs[growth->output], (const void *)&outputs[growth->output + 1],
+                (size_t)(program->output_count - growth->output - 1) * sizeof *outputs);
+    }
+    return true;
+}
+
 bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording *recording,
                             const bl_tensor_program *program, bl_error *error) {
     const int64_t *symbols = bl_recorded_symbols(recording);
@@ -137,6 +175,8 @@ bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to compare a segment with eager");
     memcpy((void *)inputs, (const void *)comparison->inputs,
            (size_t)comparison->input_count * sizeof *inputs);
+    if (!make_room(&recording->arena, program, inputs, comparison->outputs))
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to compare a segment with eager");
     bl_stored_weight **weights = NULL;
     if (program->has_frozen_weights && (weights = bl_frozen_weights_acquire(program, NULL, inputs)) == NULL)
         return bl_fail(error, BL_INTERNAL_ERROR, "the frozen weights could not be computed");
@@ -152,6 +192,12 @@ bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording
     if (status != BL_OK)
         return bl_fail(error, BL_INTERNAL_ERROR, "the program failed where eager did not: %s",
                        failure.message);
+    for (int index = 0; index < program->growth_count; index++) {
+        const bl_growth *growth = &program->growths[index];
+        growing_rows rows = rows_of(program, growth);
+        copy_rows(rows, comparison->buffers[growth->output].actual, rows.length, inputs[growth->slot],
+                  growth->capacity->hint);
+    }
     for (int index = 0; index < comparison->buffer_count; index++) {
         if (comparison->buffers[index].expected != NULL)
             BL_TRY(compare(comparison, &comparison->buffers[index], error));

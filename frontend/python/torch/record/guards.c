@@ -1,6 +1,8 @@
 /* The tensors' part of a segment's check: plain loads from torch's own structures. */
 #include "frontend/python/torch/abi/settings.h"
 #include "frontend/python/torch/record/recording.h"
+#include "frontend/python/torch/run/growth.h"
+#include "frontend/python/torch/run/roomy_tensors.h"
 
 typedef struct emitter {
     bl_tensor_recording *recording;
@@ -57,8 +59,7 @@ static void emit_extent(const emitter *out, bl_register value, const bl_size *si
         bl_check_guard(out->check, value, BL_EQUAL, bl_check_size(out->check, size), label);
 }
 
-/* Whether a stride is a symbol that no size, and no stride before it, is. */
-static bool is_own_symbol(const bl_input *input, int axis) {
+bool bl_has_own_stride_symbol(const bl_input *input, int axis) {
     bool is_own = input->strides[axis]->kind == BL_SIZE_SYMBOL;
     for (int other = 0; is_own && other < input->shape.rank; other++)
         is_own = input->shape.sizes[other] != input->strides[axis] &&
@@ -66,7 +67,17 @@ static bool is_own_symbol(const bl_input *input, int axis) {
     return is_own;
 }
 
-static void emit_extents(const emitter *out, const bl_input *input, const char *name, bl_register impl) {
+static void emit_capacity(const emitter *out, const bl_growth *growth, bl_register object, int32_t label) {
+    bl_check *check = out->check;
+    bl_register arguments[] = {object, bl_check_address(check, growth)};
+    bl_register capacity =
+        bl_check_call(check, (bl_check_helper)bl_choose_capacity, arguments, BL_COUNT_OF(arguments));
+    bl_check_guard(check, capacity, BL_NOT_EQUAL, bl_check_constant(check, 0), label);
+    bl_check_bind(check, growth->capacity, capacity);
+}
+
+static void emit_extents(const emitter *out, const bl_input *input, const bl_growth *growth, const char *name,
+                         bl_register object, bl_register impl) {
     bl_check *check = out->check;
     int rank = input->shape.rank;
     int32_t shape_label = label_extents(out, name, "shape", input->shape.sizes, rank);
@@ -79,9 +90,13 @@ static void emit_extents(const emitter *out, const bl_input *input, const char *
     for (int axis = 0; axis < rank; axis++)
         emit_extent(out, bl_check_load(check, base, sizes + word * axis, (int)word), input->shape.sizes[axis],
                     true, shape_label);
+    if (growth != NULL) {
+        emit_capacity(out, growth, object, stride_label);
+        return;
+    }
     for (int binds = 1; binds >= 0; binds--) {
         for (int axis = 0; axis < rank; axis++) {
-            if (is_own_symbol(input, axis) == binds)
+            if (bl_has_own_stride_symbol(input, axis) == binds)
                 emit_extent(out, bl_check_load(check, base, strides + word * axis, (int)word),
                             input->strides[axis], binds, stride_label);
         }
@@ -128,7 +143,7 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     if (input->keys != bl_torch.plain_keys)
         bl_check_guard(check, load_pointer(check, impl, offsetof(bl_tensor_impl, version)),
                        input->is_inference ? BL_EQUAL : BL_NOT_EQUAL, bl_check_constant(check, 0), label);
-    emit_extents(out, input, name, impl);
+    emit_extents(out, input, binding != NULL ? binding->growth : NULL, name, object, impl);
     if (input->guards_requires_grad)
         emit_requires_grad(out, input, name, impl);
     if (input->guards_offset)
@@ -136,6 +151,21 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
                    label_change(out, name, "changed its storage offset", ""));
     if (binding != NULL)
         binding->kept = bl_check_keep(check, object);
+}
+
+bool bl_torch_is_plain_tensor(PyObject *object) {
+    return (PyObject *)Py_TYPE(object) == bl_torch.tensor_class;
+}
+
+void bl_tensors_guard_class(const bl_tensor_recording *recording, const bl_tensor_program *program,
+                            bl_source_id source, bl_check *check, bl_register object, int32_t label) {
+    bool keeps_room = false;
+    for (int index = 0; program != NULL && index < program->growth_count; index++)
+        keeps_room |= recording->inputs.items[program->growths[index].binding]->source == source;
+    bl_register arguments[] = {object, bl_check_constant(check, keeps_room), bl_check_constant(check, label)};
+    bl_check_recheck(check, load_pointer(check, object, offsetof(PyObject, ob_type)),
+                     bl_check_address(check, bl_torch.tensor_class), (bl_check_helper)bl_recheck_tensor_class,
+                     arguments, BL_COUNT_OF(arguments));
 }
 
 typedef struct byte_range {

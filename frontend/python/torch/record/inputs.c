@@ -1,9 +1,6 @@
 /* Turns the tensors and floats that a segment fetches into inputs of its graph. */
 #include "frontend/python/torch/record/recording.h"
 
-/* More elements than any address space holds. The bound lets guards against INT64_MAX be proved away. */
-#define LARGEST_EXTENT (INT64_C(1) << 48)
-
 static const char *name_of(const bl_tensor_recording *recording, bl_source_id source) {
     return recording->hooks.source_name(recording->hooks.context, source);
 }
@@ -12,9 +9,9 @@ static const char *name_of(const bl_tensor_recording *recording, bl_source_id so
 static const bl_size *describe_extent(bl_tensor_recording *recording, const bl_input *input, int key,
                                       int64_t value) {
     bool varies = recording->hooks.size_varies(recording->hooks.context, input->source, key, value);
-    if (!varies || value < 2 || value > LARGEST_EXTENT)
+    if (!varies || value < 2 || value > BL_LARGEST_EXTENT)
         return bl_size_constant(recording->shapes, value);
-    return bl_shapes_new_symbol(recording->shapes, value, (bl_range){2, LARGEST_EXTENT});
+    return bl_shapes_new_symbol(recording->shapes, value, (bl_range){2, BL_LARGEST_EXTENT});
 }
 
 static bool describe_extents(bl_tensor_recording *recording, bl_input *input, const bl_tensor_impl *impl) {

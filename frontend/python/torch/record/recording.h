@@ -4,6 +4,9 @@
 
 #include "frontend/python/torch/run/program.h"
 
+/* More elements than any address space holds. The bound lets guards against INT64_MAX be proved away. */
+#define BL_LARGEST_EXTENT (INT64_C(1) << 48)
+
 /* A tensor's version counter, and how far the segment has advanced it. */
 typedef struct bl_counter {
     uint32_t moves;
@@ -140,6 +143,8 @@ bl_record *bl_input_add(bl_tensor_recording *recording, PyObject *tensor, bl_sou
                         bl_cause *cause);
 /* The input that is this object, even if its data has been set since. NULL if there is none. */
 bl_input *bl_input_find(const bl_tensor_recording *recording, PyObject *tensor);
+/* Whether a stride is a symbol that no size, and no stride before it, is. */
+bool bl_has_own_stride_symbol(const bl_input *input, int axis);
 /* Notes that an operator reads the input. False if its memory is missing, or was written through another. */
 bool bl_input_use(bl_tensor_recording *recording, bl_input *input, bl_cause *cause);
 /* False if a write to the input would also reach another one, or one element twice. */

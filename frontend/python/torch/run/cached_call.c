@@ -3,6 +3,7 @@
 #include "frontend/python/torch/abi/storage_watch.h"
 #include "frontend/python/torch/abi/thread_state.h"
 #include "frontend/python/torch/run/frozen_weights.h"
+#include "frontend/python/torch/run/growth.h"
 #include "frontend/python/torch/run/plan_run.h"
 #include "frontend/python/torch/run/pytree.h"
 #include "frontend/python/torch/run/random.h"
@@ -17,6 +18,7 @@ typedef struct program_run {
     PyObject *const *adopters; /* NULL, but for bl_program_run_again. */
     void **inputs, **outputs;
     bl_storage_holds holds;
+    bl_growth_step *growths;
     bl_signal_policy *policy;
     bool is_long, has_finished_plan;
 } program_run;
@@ -37,9 +39,8 @@ static void set_version(PyObject *tensor, uint32_t version) {
 }
 
 static PyObject *allocate(const program_run *run, const bl_tensor_spec *spec, const bl_extents *extents) {
-    /* A new tensor asks this flag alone whether it is an inference tensor. */
-    uint8_t *flags = &bl_torch_thread()->autograd->flags, before = *flags;
-    *flags = spec->is_inference ? before | BL_INFERENCE_MODE : before & ~BL_INFERENCE_MODE;
+    uint8_t *flags = &bl_torch_thread()->autograd->flags,
+            before = bl_make_inference_tensors(flags, spec->is_inference);
     bl_tensor_handle handle = bl_allocate_tensor(spec->layout.dtype, spec->layout.shape.rank, extents);
     *flags = before;
     PyObject *tensor = handle != NULL ? bl_torch_wrap(handle, spec->type) : NULL;
@@ -127,6 +128,8 @@ static PyObject *materialize(const program_run *run, const bl_tensor_spec *spec)
         return Py_NewRef(Py_None);
     if (spec->kind == BL_SPEC_INPUT)
         return Py_NewRef(run->fetched[spec->index]);
+    if (spec->kind == BL_SPEC_GROW)
+        return bl_growth_result(&run->growths[spec->index]);
     bl_extents scratch;
     const bl_extents *extents = bl_layout_evaluate(&spec->layout, run->symbols, &scratch);
     if (extents == NULL)
@@ -254,6 +257,19 @@ static bool finish(program_run *run, PyObject **results) {
     return true;
 }
 
+static inline bool hold_storages(program_run *run) {
+    return !(run->is_long || run->program->may_yield) || bl_storage_holds_take_among_threads(&run->holds);
+}
+
+/* The holds come in between, since they would make every past look shared. */
+static bool begin_growths(program_run *run) {
+    run->growths = bl_growths_begin(run->program, run->symbols, run->fetched, run->inputs);
+    if (run->growths == NULL || !hold_storages(run))
+        return false;
+    bl_growths_copy(run->program, run->growths, run->is_long);
+    return true;
+}
+
 static bool bind_inputs(program_run *run, const intptr_t *kept) {
     const bl_tensor_program *program = run->program;
     bool succeeded = true;
@@ -265,8 +281,9 @@ static bool bind_inputs(program_run *run, const intptr_t *kept) {
     for (int index = 0; index < program->real_count; index++)
         run->inputs[program->reals[index].slot] = (void *)&kept[program->reals[index].kept];
     run->holds = (bl_storage_holds){run->fetched, program->binding_count, NULL};
-    return succeeded &&
-           (!(run->is_long || program->may_yield) || bl_storage_holds_take_among_threads(&run->holds));
+    if (program->growth_count > 0)
+        return succeeded && begin_growths(run);
+    return succeeded && hold_storages(run);
 }
 
 /* Results are allocated before the plan runs, so that nothing can fail after it has written an input. */
@@ -320,6 +337,8 @@ static inline bool fetch_and_run(const bl_tensor_program *program, const int64_t
                 !(program->has_autocast && has_stale_cast(&run)) && run_program(&run, results);
     if (!succeeded && run.has_finished_plan && !program->summary.is_repeatable)
         *label = BL_WRITES_REMAIN;
+    if (run.growths != NULL)
+        bl_growths_end(program, run.growths, run.fetched, succeeded);
     if (run.holds.handles != NULL)
         bl_storage_holds_release(&run.holds);
     for (int index = 0; index < fetched_count; index++)

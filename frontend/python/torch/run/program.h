@@ -29,12 +29,14 @@ typedef struct bl_tensor_spec {
     enum {
         BL_SPEC_INPUT,
         BL_SPEC_ALLOCATE,
+        BL_SPEC_GROW,
         BL_SPEC_ALIAS,
         BL_SPEC_WRAP,
         BL_SPEC_BY_AUTOGRAD, /* None until the node builder makes it: a view with a grad_fn, or a placeholder.
                               */
     } kind;
-    int index;  /* Of the input, of the graph's output, or of the spec for the alias's parent. */
+    int index;  /* Of the input, of the graph's output, of the growth, or of the spec for the alias's parent.
+                 */
     int memory; /* For an alias: the input that its offset counts from, or -1. */
     bl_link link;
     bl_tensor_layout layout;
@@ -49,6 +51,16 @@ typedef struct bl_tensor_spec {
     const bl_history_entry *history;
 } bl_tensor_spec;
 
+/* A result that is an input with more along one axis. See growth.h. */
+typedef struct bl_growth {
+    int spec, binding;
+    int output; /* The number that it would have had among the graph's outputs. */
+    int slot;   /* The graph's input that is written. */
+    int axis, element_bytes;
+    int64_t added;
+    const bl_size *capacity; /* A symbol. */
+} bl_growth;
+
 /* What a run does with one input tensor. `kept` is its index among the values that the check keeps. */
 typedef struct bl_binding {
     int32_t kept;
@@ -59,7 +71,8 @@ typedef struct bl_binding {
     bool is_autocast;
     bl_checked_cast checked_cast; /* Runs update it. */
     uint32_t version_moves;
-    int replacement; /* The spec for its new `data`, or -1. */
+    int replacement;         /* The spec for its new `data`, or -1. */
+    const bl_growth *growth; /* If a result extends it. */
 } bl_binding;
 
 typedef struct bl_real_binding {
@@ -81,13 +94,15 @@ struct bl_tensor_program {
     bl_real_binding *reals;
     bl_host_step **host_steps;
     bl_object_test *tests;
+    bl_growth *growths;
     PyObject *node_builder; /* NULL unless a result needs gradients. */
     bl_thread_state autograd_thread_state, autocast_thread_state;
-    int symbol_count, test_count;
+    int symbol_count, test_count, growth_count;
     int spec_count, result_count, binding_count, real_count, host_step_count, slot_count, output_count;
     bool has_input_effects, has_wrappers, has_frozen_weights, has_autocast, is_long;
     bool is_for_gradients; /* Its arena goes back to torch after a run, for the rest of the training step. */
     bool is_backward;
+    bool call_goes_on;  /* In another segment. */
     bool may_yield;     /* Even a short run calls what may give up the GIL before its plan ends. */
     bool always_fails;  /* Only eager can repeat the recorded call: see compile_program. */
     bool takes_signals; /* False while the recorder runs it, since that cannot take an exception. */

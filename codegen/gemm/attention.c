@@ -1,0 +1,160 @@
+#include "codegen/gemm/attention.h"
+
+#include "codegen/gemm/blocking.h"
+#include "ir/graph/builder.h"
+
+enum {
+    MOST_DECODING_ROWS = 16,
+    FEWEST_KEYS_FOR_EACH_ROW = 8,
+    FEWEST_KEYS_TO_SPLIT = 128,
+    MOST_PARTS = 16,
+    WIDEST_HEAD = 1024,
+    LIKELY_THREADS = 8, /* Of a program that runs an exported object. */
+    DECODING_KEY_BLOCK = 64,
+    READING_ROWS = 12, /* What it costs to read a key from memory. */
+};
+
+static bool is_whole_vectors(const bl_schedule *schedule, const bl_size *size) {
+    return bl_size_is_constant(size) && size->value <= WIDEST_HEAD &&
+           size->value % (schedule->target->vector_bytes / (int)sizeof(float)) == 0;
+}
+
+static bool is_decoding(const bl_schedule *schedule, const bl_stage *stage, const bl_node *node) {
+    int last = node->shape.rank - 1;
+    const bl_size *rows = node->shape.sizes[last - 1];
+    /* The keys' matrix is transposed by now. */
+    return node->dtype == BL_FLOAT32 && !(node->attention_flags & BL_ATTENTION_CAUSAL) &&
+           bl_size_is_constant(rows) && rows->value <= MOST_DECODING_ROWS &&
+           (!bl_size_is_constant(stage->keys) ||
+            stage->keys->value >= FEWEST_KEYS_FOR_EACH_ROW * rows->value) &&
+           is_whole_vectors(schedule, node->operands[0]->shape.sizes[last]) &&
+           is_whole_vectors(schedule, node->shape.sizes[last]) &&
+           bl_size_is(stage->operands[BL_LEFT].access.strides[last], 1) &&
+           bl_size_is(stage->operands[BL_RIGHT].access.strides[last - 1], 1) &&
+           bl_size_is(stage->operands[BL_VALUES].access.strides[last], 1);
+}
+
+int bl_count_decoding_parts(const bl_schedule *schedule, const bl_stage *stage, const bl_node *node) {
+    if (!is_decoding(schedule, stage, node))
+        return 0;
+    if (bl_size_is_constant(stage->keys) && stage->keys->value < FEWEST_KEYS_TO_SPLIT)
+        return 1;
+    int64_t threads = schedule->stays_here ? schedule->thread_count : LIKELY_THREADS;
+    int64_t batch = (int64_t)bl_shape_hinted_count(&stage->batch);
+    int parts = 1;
+    /* Until the threads are busy for nine tenths of the time. */
+    while (parts < MOST_PARTS && 10 * batch * parts < 9 * bl_round_up(batch * parts, threads))
+        parts++;
+    return parts;
+}
+
+/* A tensor from outside, into which the graph writes some keys. Its end is likely not filled yet. */
+static bool is_cache(const bl_node *keys) {
+    while (keys->op == BL_OP_VIEW || keys->op == BL_OP_CAST)
+        keys = keys->operands[0];
+    const bl_node *root = bl_node_chain_root(keys);
+    return root != keys && root->op == BL_OP_INPUT && !root->is_extended;
+}
+
+void bl_plan_softmax(bl_planner *planner, const bl_stage *stage, int64_t rows, bl_contraction *contraction) {
+    unsigned flags = stage->node->attention_flags;
+    const bl_buffer_view *mask = &stage->operands[BL_MASK];
+    contraction->keys = bl_plan_size(planner, stage->keys);
+    contraction->scale = bl_plan_address(planner, &stage->operands[BL_SCALE]);
+    contraction->statistics = bl_plan_scratch(
+        planner, bl_number(planner->algebra, rows * BL_STATISTIC_COUNT * (int64_t)sizeof(double)));
+    contraction->is_causal = (flags & BL_ATTENTION_CAUSAL) != 0;
+    contraction->mask_replaces = (flags & BL_ATTENTION_MASK_REPLACES) != 0;
+    contraction->masked_rows_are_nan = (flags & BL_ATTENTION_MASKED_ROWS_ARE_NAN) != 0;
+    contraction->has_mask = mask->buffer != NULL;
+    if (!contraction->has_mask)
+        return;
+    contraction->mask.base = bl_plan_address(planner, mask);
+    for (int axis = 0; axis < stage->batch.rank + 2; axis++)
+        contraction->mask.strides[axis] = bl_plan_size(planner, mask->access.strides[axis]);
+    contraction->skips_hidden_end = !contraction->is_causal && is_cache(stage->node->operands[BL_RIGHT]) &&
+                                    bl_size_is(mask->access.strides[stage->batch.rank + 1], 1);
+}
+
+static void plan_rows_of_c(bl_planner *planner, int64_t rows, int64_t columns, bl_gemm *gemm) {
+    int64_t stride = columns * (int64_t)sizeof(float);
+    gemm->c_stride = bl_plan_number(planner, stride);
+    gemm->c = bl_plan_scratch(planner, bl_number(planner->algebra, rows * stride));
+}
+
+/* Sets the strides of the batch, and returns that from row to row. All count bytes. */
+static bl_kernel_word plan_matrices(bl_planner *planner, const bl_stage *stage, int operand, int row_axis,
+                                    bl_stream *stream) {
+    const bl_buffer_view *view = &stage->operands[operand];
+    int bytes = bl_dtype_table[view->buffer->dtype].bytes;
+    stream->base = bl_plan_address(planner, view);
+    for (int axis = 0; axis < stage->batch.rank; axis++)
+        stream->strides[axis] =
+            bl_plan_size(planner, bl_scaled(planner->algebra, view->access.strides[axis], bytes));
+    return bl_plan_size(planner, bl_scaled(planner->algebra, view->access.strides[row_axis], bytes));
+}
+
+static void plan_cache(bl_planner *planner, const bl_stage *stage, int side, bl_cache_stream *cache) {
+    int operand = BL_RIGHT + side, last = stage->batch.rank + 1;
+    const bl_buffer_view *past = &stage->operands[BL_PAST_KEYS + side];
+    cache->dtype = stage->operands[operand].buffer->dtype;
+    cache->width = (int32_t)stage->node->operands[operand]->shape.sizes[last]->value;
+    cache->row_stride =
+        plan_matrices(planner, stage, operand, operand == BL_RIGHT ? last : last - 1, &cache->matrices);
+    if (past->buffer != NULL) {
+        cache->past = bl_plan_address(planner, past);
+        cache->past_count = bl_plan_size(planner, stage->past_counts[side]);
+    }
+}
+
+void bl_plan_decoding(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
+    bl_algebra *algebra = planner->algebra;
+    bl_contraction *contraction = &kernel->contraction;
+    bl_decoding *decoding = &contraction->decoding;
+    int rank = stage->batch.rank;
+    int64_t rows = stage->node->shape.sizes[rank]->value;
+    kernel->kind = BL_KERNEL_DECODING;
+    kernel->dtype = BL_FLOAT32;
+    contraction->batch_rank = rank;
+    for (int axis = 0; axis < rank; axis++)
+        contraction->batch_extents[axis] = bl_plan_size(planner, stage->batch.sizes[axis]);
+    contraction->mr = decoding->rows = (int32_t)rows;
+    contraction->m.count = (bl_kernel_word){.value = (int16_t)rows};
+    contraction->m.strides[0] = plan_matrices(planner, stage, BL_LEFT, rank, &contraction->a);
+    contraction->row_blocks = (bl_kernel_word){.value = 1};
+    contraction->n = bl_plan_size(planner, stage->node->shape.sizes[rank + 1]);
+    contraction->key_block = (bl_kernel_word){.value = DECODING_KEY_BLOCK};
+    decoding->part_count = bl_plan_size(planner, bl_number(algebra, stage->part_count));
+    plan_cache(planner, stage, 0, &decoding->keys);
+    plan_cache(planner, stage, 1, &decoding->values);
+    bl_plan_softmax(planner, stage, rows, contraction);
+    plan_rows_of_c(planner, rows, DECODING_KEY_BLOCK, &contraction->gemm);
+    plan_rows_of_c(planner, rows, bl_round_up(stage->columns->value, 2L * BL_MOST_LANES),
+                   &contraction->values);
+    bl_plan_epilogue(planner, stage->body, BL_FLOAT32, 2 * BL_MOST_LANES, &kernel->nest);
+    const bl_size *batch = bl_count_of(algebra, &stage->batch);
+    planner->task_count = bl_scaled(algebra, batch, stage->part_count);
+    planner->work = bl_scaled(algebra, bl_times(algebra, batch, stage->keys),
+                              (rows + READING_ROWS) * (decoding->keys.width + decoding->values.width));
+}
+
+void bl_plan_merging(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
+    bl_algebra *algebra = planner->algebra;
+    bl_contraction *contraction = &kernel->contraction;
+    int64_t rows = stage->node->shape.sizes[stage->batch.rank]->value, columns = stage->columns->value;
+    kernel->kind = BL_KERNEL_MERGING;
+    kernel->dtype = BL_FLOAT32;
+    contraction->decoding.rows = (int32_t)rows;
+    contraction->decoding.values.width = (int32_t)columns;
+    contraction->decoding.part_count = bl_plan_number(planner, stage->part_count);
+    contraction->a.base = bl_plan_address(planner, &stage->operands[BL_LEFT]);
+    contraction->n = bl_plan_size(planner, stage->columns);
+    contraction->masked_rows_are_nan = (stage->node->attention_flags & BL_ATTENTION_MASKED_ROWS_ARE_NAN) != 0;
+    contraction->statistics =
+        bl_plan_scratch(planner, bl_number(algebra, rows * BL_STATISTIC_COUNT * (int64_t)sizeof(float)));
+    plan_rows_of_c(planner, rows, bl_round_up(columns, 2L * BL_MOST_LANES), &contraction->values);
+    int element_work = bl_plan_epilogue(planner, stage->body, BL_FLOAT32, 2 * BL_MOST_LANES, &kernel->nest);
+    planner->task_count = bl_count_of(algebra, &stage->batch);
+    planner->work =
+        bl_scaled(algebra, planner->task_count, rows * columns * (stage->part_count + element_work));
+}

@@ -1,0 +1,52 @@
+/* What is particular to attention among the contractions.
+ *
+ * In *decoding*, a few queries meet a long cache of keys and values, so the time is that of reading the
+ * cache. A kernel of its own streams it once for all the queries. If the batch is too small for the threads,
+ * the keys are cut into *parts*, and a second stage merges their sums, as in Dao et al., "Flash-Decoding"
+ * (2023). */
+#ifndef BL_CODEGEN_GEMM_ATTENTION_H
+#define BL_CODEGEN_GEMM_ATTENTION_H
+
+#include "codegen/gemm/emit.h"
+#include "codegen/loops/planner.h"
+
+/* Of a row's softmax so far: its greatest score, and its sum of weights. */
+enum { BL_PEAK, BL_TOTAL, BL_STATISTIC_COUNT };
+/* A part's row of sums is followed by this many columns, which start with its statistics. */
+enum { BL_PART_TRAILER = BL_MOST_LANES };
+
+/* codegen/gemm/attention.c */
+
+/* For a stage whose operands are placed. The parts, or zero if it is not decoding. */
+int bl_count_decoding_parts(const bl_schedule *schedule, const bl_stage *stage, const bl_node *node);
+/* The scale, the mask, and statistics for blocks of up to `rows`. */
+void bl_plan_softmax(bl_planner *planner, const bl_stage *stage, int64_t rows, bl_contraction *contraction);
+void bl_plan_decoding(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
+void bl_plan_merging(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
+
+/* codegen/gemm/emit_softmax.c. The scores are the C of the contraction's `gemm`, and the sums that of its
+ * `values`. */
+
+typedef struct bl_softmax {
+    bl_emitter *emitter;
+    const bl_contraction *contraction;
+    bl_dtype dtype;
+    int lanes; /* The rows of scores are padded to these. */
+    bl_row_block rows;
+    LLVMValueRef first_key, key_count;
+} bl_softmax;
+
+LLVMValueRef bl_c_row(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef row);
+LLVMValueRef bl_statistic_address(const bl_softmax *softmax, LLVMValueRef row, int statistic);
+/* It may drop a NaN, which reaches the sum all the same. */
+LLVMValueRef bl_greater_score(const bl_softmax *softmax, LLVMValueRef left, LLVMValueRef right);
+/* exp(score - peak). A row that has seen only -infinity gets weights of zero. */
+LLVMValueRef bl_weight_of_score(const bl_softmax *softmax, LLVMValueRef score, LLVMValueRef peak);
+/* How many keys the rows must read: all, but for the end of a cache that the mask hides. */
+LLVMValueRef bl_emit_needed_keys(const bl_softmax *softmax);
+/* Turns a block of scores into weights. If the i1 `has_sums` holds, it rescales those of earlier blocks. */
+void bl_emit_softmax_block(const bl_softmax *softmax, LLVMValueRef has_sums);
+/* Divides the sums by the totals, and hands them to the epilogue. */
+void bl_emit_attention_results(const bl_softmax *softmax, const bl_kernel *kernel);
+
+#endif

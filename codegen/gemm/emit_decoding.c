@@ -1,0 +1,323 @@
+/* The kernels of decoding. A task is one part of the keys, for all the queries of one matrix. Nothing is
+ * packed: the scores are dot products along the keys' rows, and the values' rows are summed as they lie. */
+#include <math.h>
+
+#include "codegen/gemm/attention.h"
+#include "codegen/loops/operations.h"
+
+enum { TILE_KEYS = 4, MOST_TILE_ROWS = 6, MOST_TILE_VECTORS = 8, PART_STEP = 16 };
+
+static const bl_lanes SCALAR = {1, NULL};
+
+/* One block of the keys or of the values. */
+typedef struct cache_block {
+    const bl_cache_stream *stream;
+    LLVMValueRef first, row_stride;
+    LLVMValueRef ahead; /* How far it is to where the next block comes from. */
+} cache_block;
+
+static LLVMValueRef float_at(bl_emitter *emitter, LLVMValueRef address, int64_t index) {
+    return bl_element(emitter, BL_FLOAT32, address, bl_int(emitter, index));
+}
+
+static LLVMValueRef real(const bl_emitter *emitter, double value, int lanes) {
+    return bl_constant_of(emitter, BL_FLOAT32, (bl_scalar){.real = value}, lanes);
+}
+
+static int row_bytes_of(const bl_cache_stream *stream) {
+    return stream->width * bl_dtype_table[stream->dtype].bytes;
+}
+
+static LLVMValueRef load_widened(bl_emitter *emitter, const bl_cache_stream *stream, LLVMValueRef row,
+                                 LLVMValueRef column) {
+    LLVMValueRef address = bl_element(emitter, stream->dtype, row, column);
+    return bl_emit_cast(emitter,
+                        bl_load(emitter, stream->dtype, address, bl_whole_vector(emitter, BL_FLOAT32)),
+                        stream->dtype, BL_FLOAT32);
+}
+
+static void prefetch_ahead(bl_emitter *emitter, const cache_block *block, LLVMValueRef address, int bytes) {
+    for (int byte = 0; byte < bytes; byte += BL_LINE_BYTES)
+        bl_prefetch(emitter,
+                    bl_advance(emitter, bl_advance(emitter, address, block->ahead), bl_int(emitter, byte)));
+}
+
+static void copy_past(const bl_softmax *softmax, const cache_block *block, LLVMValueRef source) {
+    bl_emitter *emitter = softmax->emitter;
+    const bl_cache_stream *stream = block->stream;
+    bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
+    LLVMValueRef rows = bl_int_minimum(
+        emitter, softmax->key_count,
+        bl_int_subtract(emitter, bl_kernel_integer(emitter, stream->past_count), softmax->first_key));
+    bl_loop loop = bl_loop_begin(emitter, bl_int(emitter, 0),
+                                 bl_int_multiply(emitter, rows, bl_int(emitter, stream->width)));
+    bl_store(emitter, stream->dtype, bl_element(emitter, stream->dtype, block->first, loop.index),
+             bl_load(emitter, stream->dtype, bl_element(emitter, stream->dtype, source, loop.index), whole),
+             whole);
+    bl_loop_end(emitter, &loop, bl_int(emitter, whole.count));
+}
+
+static cache_block open_block(const bl_softmax *softmax, const bl_cache_stream *stream) {
+    bl_emitter *emitter = softmax->emitter;
+    const bl_contraction *contraction = softmax->contraction;
+    cache_block block = {stream, .row_stride = bl_kernel_integer(emitter, stream->row_stride)};
+    LLVMValueRef matrix = bl_advance(
+        emitter, bl_kernel_address(emitter, stream->matrices.base),
+        bl_distance(emitter, softmax->rows.batch, stream->matrices.strides, contraction->batch_rank));
+    block.first = bl_step_by(emitter, matrix, softmax->first_key, block.row_stride);
+    block.ahead =
+        bl_int_multiply(emitter, bl_kernel_integer(emitter, contraction->key_block), block.row_stride);
+    if (stream->past.is_argument) {
+        LLVMValueRef row = bl_int_add(
+            emitter, softmax->first_key,
+            bl_int_multiply(emitter, softmax->rows.matrix, bl_kernel_integer(emitter, stream->past_count)));
+        LLVMValueRef source =
+            bl_step_by(emitter, bl_kernel_address(emitter, stream->past), row, block.row_stride);
+        copy_past(softmax, &block, source);
+        block.ahead =
+            bl_int_add(emitter, block.ahead,
+                       LLVMBuildPtrDiff2(emitter->builder, emitter->module->int8, source, block.first, ""));
+    }
+    return block;
+}
+
+/* Within each four lanes: the sums of the left's two pairs, and then those of the right's. */
+static LLVMValueRef add_pairs(bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
+    int lanes = bl_lane_count(left), even[BL_MOST_LANES], odd[BL_MOST_LANES];
+    for (int lane = 0; lane < lanes; lane++) {
+        even[lane] = lane / 4 * 4 + lane % 2 * 2 + (lane % 4 >= 2 ? lanes : 0);
+        odd[lane] = even[lane] + 1;
+    }
+    return bl_add_sums(emitter, bl_shuffle(emitter, left, right, even, lanes),
+                       bl_shuffle(emitter, left, right, odd, lanes));
+}
+
+/* Four lanes, each with the sum of one variable's. */
+static LLVMValueRef sum_four(bl_emitter *emitter, const LLVMValueRef *variables) {
+    LLVMValueRef sums =
+        add_pairs(emitter, add_pairs(emitter, bl_get(emitter, variables[0]), bl_get(emitter, variables[1])),
+                  add_pairs(emitter, bl_get(emitter, variables[2]), bl_get(emitter, variables[3])));
+    for (int half = bl_lane_count(sums) / 2; half >= TILE_KEYS; half /= 2)
+        sums = bl_add_sums(emitter, bl_extract_lanes(emitter, sums, NULL, 0, 1, half),
+                           bl_extract_lanes(emitter, sums, NULL, half, 1, half));
+    return sums;
+}
+
+/* Past the block's end it repeats the last key, whose scores the softmax drops. */
+static void score_keys(const bl_softmax *softmax, const cache_block *block, int first_row, int rows) {
+    bl_emitter *emitter = softmax->emitter;
+    const bl_contraction *contraction = softmax->contraction;
+    bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
+    LLVMValueRef zero = bl_int(emitter, 0), keys[TILE_KEYS], sums[MOST_TILE_ROWS][TILE_KEYS];
+    bl_loop tiles = bl_loop_enter(emitter, zero, softmax->key_count);
+    for (int key = 0; key < TILE_KEYS; key++) {
+        keys[key] =
+            bl_step_by_clamped(emitter, block->first, bl_int_add(emitter, tiles.index, bl_int(emitter, key)),
+                               softmax->key_count, block->row_stride);
+        if (first_row == 0)
+            prefetch_ahead(emitter, block, keys[key], row_bytes_of(block->stream));
+        for (int row = 0; row < rows; row++)
+            sums[row][key] = bl_variable(emitter, real(emitter, 0, whole.count));
+    }
+    bl_loop columns = bl_loop_enter(emitter, zero, bl_int(emitter, block->stream->width));
+    LLVMValueRef queries[MOST_TILE_ROWS];
+    for (int row = 0; row < rows; row++) {
+        LLVMValueRef query = bl_step_by(emitter, softmax->rows.a, bl_int(emitter, first_row + row),
+                                        bl_kernel_integer(emitter, contraction->m.strides[0]));
+        queries[row] =
+            bl_load(emitter, BL_FLOAT32, bl_element(emitter, BL_FLOAT32, query, columns.index), whole);
+    }
+    for (int key = 0; key < TILE_KEYS; key++) {
+        LLVMValueRef part = load_widened(emitter, block->stream, keys[key], columns.index);
+        for (int row = 0; row < rows; row++)
+            bl_set(emitter, sums[row][key],
+                   bl_emit_multiply_add(emitter, queries[row], part, bl_get(emitter, sums[row][key])));
+    }
+    bl_loop_end(emitter, &columns, bl_int(emitter, whole.count));
+    for (int row = 0; row < rows; row++) {
+        LLVMValueRef scores = bl_c_row(emitter, &contraction->gemm, bl_int(emitter, first_row + row));
+        bl_store(emitter, BL_FLOAT32, bl_element(emitter, BL_FLOAT32, scores, tiles.index),
+                 sum_four(emitter, sums[row]), (bl_lanes){TILE_KEYS, NULL});
+    }
+    bl_loop_end(emitter, &tiles, bl_int(emitter, TILE_KEYS));
+}
+
+static void add_values(const bl_softmax *softmax, const cache_block *block, int first_row, int rows) {
+    bl_emitter *emitter = softmax->emitter;
+    const bl_contraction *contraction = softmax->contraction;
+    const bl_cache_stream *stream = block->stream;
+    bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
+    int vectors = MOST_TILE_VECTORS;
+    while (rows * (vectors + 1) >= emitter->module->target->vector_registers ||
+           stream->width % (vectors * whole.count) != 0)
+        vectors--;
+    LLVMValueRef zero = bl_int(emitter, 0), results[MOST_TILE_ROWS], sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
+    bl_loop columns = bl_loop_enter(emitter, zero, bl_int(emitter, stream->width));
+    for (int row = 0; row < rows; row++) {
+        results[row] = bl_element(emitter, BL_FLOAT32,
+                                  bl_c_row(emitter, &contraction->values, bl_int(emitter, first_row + row)),
+                                  columns.index);
+        for (int vector = 0; vector < vectors; vector++)
+            sums[row][vector] = bl_variable(
+                emitter, bl_load(emitter, BL_FLOAT32, bl_vector_at(emitter, results[row], vector), whole));
+    }
+    LLVMValueRef first = bl_element(emitter, stream->dtype, block->first, columns.index),
+                 weights[MOST_TILE_ROWS];
+    bl_loop keys = bl_loop_enter(emitter, zero, softmax->key_count);
+    LLVMValueRef values = bl_step_by(emitter, first, keys.index, block->row_stride);
+    if (first_row == 0)
+        prefetch_ahead(emitter, block, values, vectors * whole.count * bl_dtype_table[stream->dtype].bytes);
+    for (int row = 0; row < rows; row++) {
+        LLVMValueRef scores = bl_c_row(emitter, &contraction->gemm, bl_int(emitter, first_row + row));
+        weights[row] = bl_splat(
+            emitter,
+            bl_load(emitter, BL_FLOAT32, bl_element(emitter, BL_FLOAT32, scores, keys.index), SCALAR),
+            whole.count);
+    }
+    for (int vector = 0; vector < vectors; vector++) {
+        LLVMValueRef part =
+            load_widened(emitter, stream, values, bl_int(emitter, (int64_t)vector * whole.count));
+        for (int row = 0; row < rows; row++)
+            bl_set(emitter, sums[row][vector],
+                   bl_emit_multiply_add(emitter, weights[row], part, bl_get(emitter, sums[row][vector])));
+    }
+    bl_loop_end(emitter, &keys, bl_int(emitter, 1));
+    for (int row = 0; row < rows; row++)
+        for (int vector = 0; vector < vectors; vector++)
+            bl_store(emitter, BL_FLOAT32, bl_vector_at(emitter, results[row], vector),
+                     bl_get(emitter, sums[row][vector]), whole);
+    bl_loop_end(emitter, &columns, bl_int(emitter, (int64_t)vectors * whole.count));
+}
+
+/* The first rows bring the block into the cache for the rest. */
+static void for_each_tile_of_rows(const bl_softmax *softmax, const bl_cache_stream *stream,
+                                  void (*emit)(const bl_softmax *, const cache_block *, int first_row,
+                                               int rows)) {
+    cache_block block = open_block(softmax, stream);
+    int rows = softmax->contraction->decoding.rows;
+    int most = (softmax->emitter->module->target->vector_registers - 1) / (TILE_KEYS + 1);
+    int tiles = (rows + most - 1) / most;
+    for (int tile = 0; tile < tiles; tile++)
+        emit(softmax, &block, rows * tile / tiles, rows * (tile + 1) / tiles - rows * tile / tiles);
+}
+
+static void clear_row(const bl_softmax *softmax, LLVMValueRef row) {
+    bl_emitter *emitter = softmax->emitter;
+    bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
+    LLVMValueRef sums = bl_c_row(emitter, &softmax->contraction->values, row);
+    for (int column = 0; column < softmax->contraction->decoding.values.width; column += whole.count)
+        bl_store(emitter, BL_FLOAT32, float_at(emitter, sums, column), real(emitter, 0, whole.count), whole);
+    bl_store(emitter, BL_FLOAT32, bl_statistic_address(softmax, row, BL_PEAK), real(emitter, -INFINITY, 1),
+             SCALAR);
+    bl_store(emitter, BL_FLOAT32, bl_statistic_address(softmax, row, BL_TOTAL), real(emitter, 0, 1), SCALAR);
+}
+
+static void store_part(const bl_softmax *softmax, const bl_kernel *kernel, LLVMValueRef task) {
+    bl_emitter *emitter = softmax->emitter;
+    const bl_gemm *values = &softmax->contraction->values;
+    int width = softmax->contraction->decoding.values.width;
+    bl_lanes statistics = {BL_STATISTIC_COUNT, NULL};
+    bl_loop rows = bl_loop_enter(emitter, bl_int(emitter, 0), softmax->rows.count);
+    bl_store(emitter, BL_FLOAT32, float_at(emitter, bl_c_row(emitter, values, rows.index), width),
+             bl_load(emitter, BL_FLOAT32, bl_statistic_address(softmax, rows.index, 0), statistics),
+             statistics);
+    bl_loop_end(emitter, &rows, bl_int(emitter, 1));
+    bl_block block = {.first_row = bl_int_multiply(emitter, task, softmax->rows.count),
+                      .row_count = softmax->rows.count,
+                      .first_column = bl_int(emitter, 0),
+                      .column_count = bl_int(emitter, width + BL_PART_TRAILER),
+                      .elements = bl_scratch_at(emitter, values->c),
+                      .row_bytes = bl_kernel_integer(emitter, values->c_stride)};
+    bl_emit_epilogue(emitter, kernel, &block);
+}
+
+void bl_emit_decoding_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
+    const bl_contraction *contraction = &kernel->contraction;
+    const bl_decoding *decoding = &contraction->decoding;
+    bl_softmax softmax = {emitter, contraction, BL_FLOAT32,
+                          .lanes = 2 * bl_whole_vector(emitter, BL_FLOAT32).count};
+    LLVMValueRef one = bl_int(emitter, 1), parts = bl_kernel_integer(emitter, decoding->part_count);
+    LLVMValueRef key_block = bl_kernel_integer(emitter, contraction->key_block);
+    bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
+                                  bl_parameter(emitter, BL_PARAMETER_END));
+    softmax.rows = bl_emit_row_block(emitter, contraction, bl_int_divide(emitter, tasks.index, parts));
+    bl_loop rows = bl_loop_enter(emitter, bl_int(emitter, 0), softmax.rows.count);
+    clear_row(&softmax, rows.index);
+    bl_loop_end(emitter, &rows, one);
+
+    LLVMValueRef needed = bl_emit_needed_keys(&softmax);
+    LLVMValueRef length =
+        bl_int_add(emitter, bl_int_divide(emitter, needed, parts), bl_int(emitter, PART_STEP));
+    length = LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -PART_STEP), "");
+    LLVMValueRef part =
+        bl_int_subtract(emitter, tasks.index, bl_int_multiply(emitter, softmax.rows.matrix, parts));
+    LLVMValueRef begin = bl_int_multiply(emitter, part, length);
+    bl_loop keys =
+        bl_loop_begin(emitter, begin, bl_int_minimum(emitter, bl_int_add(emitter, begin, length), needed));
+    softmax.first_key = keys.index;
+    softmax.key_count = bl_int_minimum(emitter, key_block, bl_int_subtract(emitter, keys.end, keys.index));
+    for_each_tile_of_rows(&softmax, &decoding->keys, score_keys);
+    bl_emit_softmax_block(&softmax, bl_int_less(emitter, begin, keys.index));
+    for_each_tile_of_rows(&softmax, &decoding->values, add_values);
+    bl_loop_end(emitter, &keys, key_block);
+
+    if (bl_kernel_word_is(decoding->part_count, 1))
+        bl_emit_attention_results(&softmax, kernel);
+    else
+        store_part(&softmax, kernel, tasks.index);
+    bl_loop_end(emitter, &tasks, one);
+}
+
+/* Adds a part's row, which is at `sums`, to the row so far. Both are scaled to the greater of their peaks. */
+static void merge_row(const bl_softmax *softmax, LLVMValueRef row, LLVMValueRef sums) {
+    bl_emitter *emitter = softmax->emitter;
+    bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
+    int width = softmax->contraction->decoding.values.width;
+    LLVMValueRef peak_address = bl_statistic_address(softmax, row, BL_PEAK);
+    LLVMValueRef peaks[] = {bl_load(emitter, BL_FLOAT32, peak_address, SCALAR),
+                            bl_load(emitter, BL_FLOAT32, float_at(emitter, sums, width + BL_PEAK), SCALAR)};
+    LLVMValueRef peak = bl_greater_score(softmax, peaks[0], peaks[1]);
+    bl_store(emitter, BL_FLOAT32, peak_address, peak, SCALAR);
+    LLVMValueRef decay = bl_weight_of_score(softmax, peaks[0], peak),
+                 weight = bl_weight_of_score(softmax, peaks[1], peak);
+    LLVMValueRef merged = bl_c_row(emitter, &softmax->contraction->values, row);
+    for (int column = 0; column <= width; column += whole.count) {
+        bool is_total = column == width;
+        bl_lanes lanes = is_total ? SCALAR : whole;
+        LLVMValueRef address =
+            is_total ? bl_statistic_address(softmax, row, BL_TOTAL) : float_at(emitter, merged, column);
+        LLVMValueRef added = bl_load(emitter, BL_FLOAT32,
+                                     float_at(emitter, sums, is_total ? width + BL_TOTAL : column), lanes);
+        LLVMValueRef kept =
+            bl_emit_binary(emitter, BL_OP_MULTIPLY, BL_FLOAT32, bl_load(emitter, BL_FLOAT32, address, lanes),
+                           bl_splat(emitter, decay, lanes.count));
+        bl_store(emitter, BL_FLOAT32, address,
+                 bl_emit_multiply_add(emitter, added, bl_splat(emitter, weight, lanes.count), kept), lanes);
+    }
+}
+
+/* A task is one matrix. The parts lie as [matrix][part][row]. */
+void bl_emit_merging_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
+    const bl_contraction *contraction = &kernel->contraction;
+    const bl_decoding *decoding = &contraction->decoding;
+    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1), count = bl_int(emitter, decoding->rows);
+    LLVMValueRef part_count = bl_kernel_integer(emitter, decoding->part_count);
+    bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
+                                  bl_parameter(emitter, BL_PARAMETER_END));
+    bl_softmax softmax = {
+        emitter, contraction, BL_FLOAT32,
+        .rows = {.count = count, .flat_first = bl_int_multiply(emitter, tasks.index, count)}};
+    bl_loop rows = bl_loop_enter(emitter, zero, count);
+    clear_row(&softmax, rows.index);
+    bl_loop parts = bl_loop_enter(emitter, zero, part_count);
+    LLVMValueRef part = bl_int_add(emitter, bl_int_multiply(emitter, tasks.index, part_count), parts.index);
+    merge_row(
+        &softmax, rows.index,
+        bl_step_by(emitter, bl_kernel_address(emitter, contraction->a.base),
+                   bl_int_add(emitter, bl_int_multiply(emitter, part, count), rows.index),
+                   bl_int(emitter, (decoding->values.width + BL_PART_TRAILER) * (int64_t)sizeof(float))));
+    bl_loop_end(emitter, &parts, one);
+    bl_loop_end(emitter, &rows, one);
+    bl_emit_attention_results(&softmax, kernel);
+    bl_loop_end(emitter, &tasks, one);
+}

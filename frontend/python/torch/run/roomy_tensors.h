@@ -1,0 +1,37 @@
+/* A tensor that grows by `cat` from segment to segment is kept with spare room along that axis, so that a
+ * step writes only what it adds. Its values are right, but its strides are not eager's. So a *roomy* tensor
+ * exists only inside one compiled call, and is *settled*, which is to say copied to eager's layout, before
+ * anything can tell:
+ *
+ * - by the driver, before it records, runs code that could reach the tensor, or returns;
+ * - by the check of a segment that looks at it for any other purpose;
+ * - by its class, `_torch/roomy.py`, if another thread or a signal handler gives it to torch.
+ *
+ * A *lineage* is one such tensor through its steps. It gets room at its second step, and gets none once it
+ * has often been settled, since each time costs a second copy. */
+#ifndef BL_FRONTEND_PYTHON_TORCH_RUN_ROOMY_TENSORS_H
+#define BL_FRONTEND_PYTHON_TORCH_RUN_ROOMY_TENSORS_H
+
+#include "frontend/python/torch/abi/layout.h"
+
+static inline bool bl_is_roomy(PyObject *object) {
+    return (PyObject *)Py_TYPE(object) == bl_torch.roomy_class;
+}
+
+/* A dense tensor but for gaps at even distances. All count elements. */
+typedef struct bl_pitched_runs {
+    int64_t count, length, pitch;
+} bl_pitched_runs;
+/* False if the tensor does not lie so. */
+bool bl_find_runs(const bl_tensor_impl *impl, bl_pitched_runs *runs);
+/* The strides of a dense tensor of these sizes, but with `capacity` along the axis. */
+void bl_fill_roomy_strides(const int64_t *sizes, int rank, int axis, int64_t capacity, int64_t *strides);
+
+/* Whether the next step of this plain tensor should make room. It runs no Python. */
+bool bl_deserves_room(PyObject *tensor);
+/* Call it once the new tensor has all its values. */
+void bl_continue_lineage(PyObject *past, PyObject *grown);
+/* A check's helper, for an object that is no plain Tensor. It returns zero or the label. */
+intptr_t bl_recheck_tensor_class(PyObject *object, intptr_t keeps_room, intptr_t label);
+
+#endif
