@@ -71,6 +71,18 @@ static void fill(bl_lowering *call) {
               &layout);
 }
 
+static void resize(bl_lowering *call) {
+    bl_traced_tensor *self = tensor_at(call, "self");
+    const bl_aten_value *sizes = &call->arguments[1];
+    bl_shape shape = sizes->kind == BL_ATEN_TENSOR ? sizes->tensor->shape : bl_shape_at(call, "size");
+    expect_countable(call, &shape);
+    if (is_given(call, "memory_format") || bl_has_failed(call) ||
+        (!bl_same_shape(call, &self->shape, &shape) &&
+         bl_traced_grow(call->trace, self, &shape, NULL) != BL_OK))
+        bl_decline(call, "it resizes a tensor that has elements, or is not new");
+    bl_output_tensor(call, self);
+}
+
 static void arange_of_integers(bl_lowering *call) {
     bl_dtype dtype = bl_dtype_of_options(call, BL_INT64);
     const bl_size *start = is_given(call, "start") ? size_at(call, "start") : constant_size(call, 0);
@@ -177,6 +189,10 @@ const bl_aten_rule bl_factory_rules[] = {
     BL_RULE("scalar_tensor", "Scalar s, " BL_TENSOR_OPTIONS, scalar_tensor),
     BL_RULE("fill", "Tensor self, Tensor|Scalar value", fill, .variant = ARGUMENT),
     BL_RULE("zero", "Tensor self", fill, .variant = ZEROS),
+    {.name = "resize_", .schema = "Tensor self, int[] size, MemoryFormat? memory_format", .lower = resize},
+    {.name = "resize_as_",
+     .schema = "Tensor self, Tensor the_template, MemoryFormat? memory_format",
+     .lower = resize},
     BL_RULE("arange", "int end, " BL_TENSOR_OPTIONS, arange_of_integers),
     BL_RULE("arange", "int start, int end, " BL_TENSOR_OPTIONS, arange_of_integers),
     BL_RULE("arange", "int start, int end, int step, " BL_TENSOR_OPTIONS, arange_of_integers),

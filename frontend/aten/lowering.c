@@ -122,7 +122,9 @@ static bl_status write_result(bl_lowering *call, bl_traced_tensor *target, bl_no
 static void store(bl_lowering *call, bl_traced_tensor *target, bl_traced_tensor *result) {
     if (result == target)
         return;
-    if (!bl_same_shape(call, &target->shape, &result->shape))
+    const bl_size *const *strides = is_elementwise(call->rule) ? result->layout.strides : NULL;
+    if (!bl_same_shape(call, &target->shape, &result->shape) &&
+        (call->rule->in_place || bl_traced_grow(call->trace, target, &result->shape, strides) != BL_OK))
         bl_decline(call, "it resizes its destination");
     else if (target->dtype != result->dtype && !is_elementwise(call->rule))
         bl_decline(call, "its destination has another dtype");
@@ -172,6 +174,30 @@ static bl_aten_value collect_results(bl_lowering *call) {
     return (bl_aten_value){.kind = BL_ATEN_LIST, .list = {items, (int)count}};
 }
 
+static const bl_aten_rule *matching_rule(const bl_aten_rule *rule, bl_lowering *call) {
+    while (rule != NULL &&
+           !bl_schema_match(rule->schema, call->arguments, call->argument_count, call->parameters))
+        rule = next_named(rule + 1, rule->name);
+    return rule;
+}
+
+/* The `out=` form of a factory has no options, and takes its dtype from the destination. */
+static const bl_aten_rule *matching_factory(const bl_aten_rule *rule, bl_lowering *call) {
+    enum { OPTION_COUNT = 4 };
+    int count = call->argument_count;
+    const bl_aten_value *destination = &call->arguments[count];
+    bl_aten_value *arguments = bl_scratch(call, (size_t)count + OPTION_COUNT, sizeof *arguments);
+    if (arguments == NULL || destination->kind != BL_ATEN_TENSOR || rule == NULL ||
+        next_named(bl_factory_rules, rule->name) != rule)
+        return NULL;
+    for (int index = 0; index < count + OPTION_COUNT; index++)
+        arguments[index] = index < count ? call->arguments[index] : (bl_aten_value){.kind = BL_ATEN_NONE};
+    arguments[count] = (bl_aten_value){.kind = BL_ATEN_DTYPE, .dtype = destination->tensor->dtype};
+    call->arguments = arguments;
+    call->argument_count += OPTION_COUNT;
+    return matching_rule(rule, call);
+}
+
 bl_status bl_aten_lower(const bl_aten_rule *rule, bl_aten_call *call, bl_error *error) {
     BL_USE_IEEE_FLOAT_MODE();
     int count = call->argument_count - call->out_count;
@@ -182,8 +208,8 @@ bl_status bl_aten_lower(const bl_aten_rule *rule, bl_aten_call *call, bl_error *
                             .is_differentiated = call->is_differentiated,
                             .arguments = call->arguments,
                             .argument_count = count};
-    while (rule != NULL && !bl_schema_match(rule->schema, call->arguments, count, lowering.parameters))
-        rule = next_named(rule + 1, rule->name);
+    const bl_aten_rule *matched = matching_rule(rule, &lowering);
+    rule = matched == NULL && call->out_count == 1 ? matching_factory(rule, &lowering) : matched;
     if (rule == NULL)
         return bl_fail(error, BL_UNSUPPORTED, "no rule takes arguments of these kinds");
     lowering.rule = rule;

@@ -46,6 +46,7 @@ void bl_cache_reset(bl_cache *cache) {
                 remove_segment(position, position->segment_count - 1);
             bl_history_free(&position->history);
             position->traces_left = BL_MAX_SEGMENTS_AT_POSITION;
+            position->failed_assumptions = 0;
             position->hits = 0;
         }
     }
@@ -75,6 +76,17 @@ void bl_position_move_to_front(bl_position *position, const bl_segment *segment)
     for (; index > 0; index--)
         position->segments[index] = position->segments[index - 1];
     position->segments[0] = found;
+}
+
+void bl_position_note_failed_assumption(bl_position *position) {
+    if (position->hits >= BL_HITS_TO_FORGIVE_FAILURE)
+        position->failed_assumptions = 0;
+    position->hits = 0;
+    if (++position->failed_assumptions != BL_MAX_FAILED_ASSUMPTIONS)
+        return;
+    for (int index = 0; index < position->segment_count; index++)
+        position->segments[index]->is_stale = true;
+    position->traces_left += position->segment_count;
 }
 
 bool bl_position_begin_trace(bl_position *position) {

@@ -11,15 +11,20 @@ enum {
     BL_MAX_POSITIONS = 512,
     /* A position that has used up its traces earns another after this many hits. */
     BL_HITS_FOR_ANOTHER_TRACE = 200,
+    /* A failed assumption costs far more than a branch. After this many, with fewer hits than the next
+     * between any two, a position makes no more. */
+    BL_MAX_FAILED_ASSUMPTIONS = 4,
+    BL_HITS_TO_FORGIVE_FAILURE = 50,
 };
 
 typedef struct bl_position {
     struct bl_position *next;                          /* With the same hash. */
     bl_segment *segments[BL_MAX_SEGMENTS_AT_POSITION]; /* Last hit first. */
     int segment_count;
-    int traces_left;    /* Segments that were evicted or never finished count too. */
-    int hits;           /* Since the last trace. */
-    bool was_disturbed; /* The last trace was cut short by another thread or a signal. */
+    int traces_left;        /* Segments that were evicted or never finished count too. */
+    int hits;               /* Since the last trace. */
+    int failed_assumptions; /* In close succession. */
+    bool was_disturbed;     /* The last trace was cut short by another thread or a signal. */
     /* In deterministic mode the segments stay oldest first, since two may fit one call and round differently.
      */
     bool keeps_order;
@@ -49,6 +54,9 @@ static inline void bl_position_note_hit(bl_position *position, const bl_segment 
     if (position->segments[0] != segment)
         bl_position_move_to_front(position, segment);
 }
+
+/* With the last that is allowed, every segment here becomes stale. */
+void bl_position_note_failed_assumption(bl_position *position);
 
 /* Asked after a miss. False means that the code should run uncompiled. */
 bool bl_position_begin_trace(bl_position *position);

@@ -29,6 +29,8 @@ typedef enum bl_consequence {
     X(OPAQUE_TENSOR, BL_HOST_SPLIT, "a tensor is not a plain, dense CPU tensor",                             \
       "use a plain tensor, or for a subclass see declare_pure")                                              \
     X(OVERLAPPING_INPUTS, BL_HOST_SPLIT, "a written tensor shares memory with another", "clone one of them") \
+    X(SCRIPTED, BL_HOST_SPLIT, "TorchScript runs a function",                                                \
+      "remove torch.jit.script, so that it is compiled too")                                                 \
     X(EXCEPTION, BL_SPLIT, "an exception is raised or handled", "")                                          \
     X(UNRECORDED, BL_SPLIT, "Python must run this step itself", "")                                          \
     X(CHECKPOINT, BL_SPLIT, "torch must do this activation checkpointing itself", "")                        \
@@ -41,6 +43,8 @@ typedef enum bl_consequence {
     X(LONG_WORK, BL_SPLIT, "long work with writes pauses, so that signal handlers can run", "")              \
     X(UNKNOWN_CALL, BL_GRAPH_BREAK, "a C function with unknown effects is called", BL_MOVE_IT)               \
     X(UNKNOWN_OBJECT, BL_GRAPH_BREAK, "an object's behaviour is hidden in C", BL_MOVE_IT)                    \
+    X(NUMPY, BL_GRAPH_BREAK, "NumPy works on data that can change",                                          \
+      "use torch's operators, or keep the result in a buffer")                                               \
     X(UNKNOWN_INSTRUCTION, BL_GRAPH_BREAK, "a statement cannot be traced", BL_MOVE_IT)                       \
     X(DISABLED, BL_GRAPH_BREAK, "a disabled function is called", BL_MOVE_IT)                                 \
     X(REQUESTED, BL_GRAPH_BREAK, "graph_break() is called", "remove it")                                     \

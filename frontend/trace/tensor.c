@@ -218,3 +218,14 @@ bl_status bl_traced_restride(bl_tensor_trace *trace, bl_traced_tensor *tensor, c
     tensor->storage->write_count++;
     return BL_OK;
 }
+
+bl_status bl_traced_grow(bl_tensor_trace *trace, bl_traced_tensor *tensor, const bl_shape *shape,
+                         const bl_size *const *strides) {
+    if (tensor->storage->input != NULL || !bl_size_is(tensor->layout.offset, 0) ||
+        !bl_traced_is_empty(trace->graph->shapes, &tensor->storage->contents->shape))
+        return BL_UNSUPPORTED;
+    const bl_traced_tensor *grown =
+        bl_traced_new(trace, bl_graph_undefined(trace->graph, tensor->dtype, shape), strides);
+    BL_TRY(replace_contents(trace, tensor, grown != NULL ? grown->storage->contents : NULL));
+    return bl_traced_restride(trace, tensor, shape, &grown->layout);
+}

@@ -67,6 +67,10 @@ bl_status bl_traced_scatter(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl
 /* Changes the tensor's own sizes and strides, as `squeeze_` does. */
 bl_status bl_traced_restride(bl_tensor_trace *trace, bl_traced_tensor *tensor, const bl_shape *shape,
                              const bl_access *layout);
+/* Gives a tensor new, undefined elements in the same storage, as `resize_` does. `strides` are as for
+ * bl_traced_new. BL_UNSUPPORTED unless the storage is empty, and not the caller's. */
+bl_status bl_traced_grow(bl_tensor_trace *trace, bl_traced_tensor *tensor, const bl_shape *shape,
+                         const bl_size *const *strides);
 
 /* False if a size or a stride is NULL, because it could not be built. */
 bool bl_traced_is_complete(const bl_shape *shape, const bl_size *const *strides);

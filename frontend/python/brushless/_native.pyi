@@ -113,6 +113,12 @@ def advance(iterator: Iterator[Any], /) -> Any:
 def allows(use: bytes, value: object, /) -> bool:
     """Whether the recorder can follow this use of the value. False when nothing is being recorded."""
 
+def borrow(array: object, /) -> Any:
+    """The result of torch.from_numpy, or None if only torch can give it."""
+
+def entered(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a Python function, and not the polyfill that stands for it."""
+
 def exhaust(iterator: Iterator[Any], /) -> Any:
     """Ends a sequence's iterator or a reversed for good, and gives Missing."""
 

@@ -110,6 +110,7 @@ static bl_recording_request request_for(driver *state, const start *here) {
         .is_one_trip = here->is_one_trip || here->part == MAX_PARTS,
         .is_last_part = here->part == MAX_PARTS,
         .follows_data = state->follows_data,
+        .assumes_nothing = here->position->failed_assumptions >= BL_MAX_FAILED_ASSUMPTIONS,
     };
 }
 
@@ -117,6 +118,9 @@ static bl_continuation after_recording(driver *state, bl_position *position,
                                        const bl_recording_result *result) {
     state->follows_data = result->segment != NULL && result->segment->ends_for_data;
     count_work(state, result->has_tensor_work);
+    /* Under fullgraph the branch would be an error. */
+    if (result->has_failed_assumption && !state->compiled->options.fullgraph)
+        bl_position_note_failed_assumption(position);
     if (!result->is_refused)
         return result->continuation;
     position->traces_left++;
@@ -131,6 +135,7 @@ static bl_continuation record(driver *state, const start *here) {
     bl_unclaim(&here->position->claim, previous);
     state->has_traced = true;
     here->position->was_disturbed = result.was_disturbed;
+    here->position->traces_left += result.has_failed_assumption && result.segment == NULL;
     if (result.segment == NULL)
         return after_recording(state, here->position, &result);
     here->position->keeps_order |= bl_thread_state_is_deterministic(&result.segment->thread_state);

@@ -27,6 +27,11 @@ OF_ONE(advance) {
     return item != NULL ? item : or_missing(NULL);
 }
 
+/* A check adds a number, which tells its calls apart. */
+OF_MANY(borrow) {
+    return count > 0 ? bl_torch_borrow_array(arguments[0]) : misuse();
+}
+
 OF_MANY(lacks) {
     if (count != 2)
         return misuse();
@@ -247,6 +252,11 @@ static PyObject *purely(PyObject *module, PyObject *const *arguments, Py_ssize_t
     return unrecorded(module, arguments, count, keyword_names);
 }
 
+static PyObject *entered(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
+                         PyObject *keyword_names) {
+    return unrecorded(module, arguments, count, keyword_names);
+}
+
 static PyObject *checked(PyObject *module, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *keyword_names) {
     return unrecorded(module, arguments + 1, count - 1, keyword_names);
@@ -257,11 +267,13 @@ static PyObject *checked(PyObject *module, PyObject *const *arguments, Py_ssize_
 static PyMethodDef intrinsics[] = {
     ROW(advance, METH_O),
     ROW(allows, METH_FASTCALL),
+    ROW(borrow, METH_FASTCALL),
     ROW(cached_result, METH_FASTCALL),
     ROW(checked, METH_FASTCALL | METH_KEYWORDS),
     ROW(container_of, METH_O),
     ROW(contents_of, METH_O),
     ROW(descriptor_of, METH_O),
+    ROW(entered, METH_FASTCALL | METH_KEYWORDS),
     ROW(entry, METH_FASTCALL),
     ROW(exhaust, METH_O),
     ROW(exit_with_error, METH_FASTCALL),

@@ -166,7 +166,8 @@ bl_continuation bl_record_until_end(bl_recording_state *state) {
         bl_preview_store(recorder);
         bl_step step = bl_review_instruction(recorder, bl_record_instruction(recorder));
         if (step.kind == BL_STEP_STOP)
-            return continuation_of(recorder->cause.reason);
+            return bl_ends_at_failed_check(recorder) ? BL_THEN_LEAVE_FRAME
+                                                     : continuation_of(recorder->cause.reason);
         size_t operation_count = bl_tensors_operation_count(recorder->tensors);
         bool precedes_update = false;
         if (operation_count != state->operation_count) {

@@ -73,6 +73,7 @@ static bool begin(bl_recording_state *state) {
     }
     recorder->stretch = 1;
     recorder->interruption.may_split = recorder->options->export == NULL && !state->request->is_discarded;
+    recorder->assumes_nothing = state->request->assumes_nothing;
     recorder->interruption.is_last_part = state->request->is_last_part;
     interpreter->defers_signals = state->request->signalled != NULL;
     recorder->has_other_threads =
@@ -106,6 +107,7 @@ static void finish(bl_recording_state *state, bl_continuation continuation) {
     bl_recording_result *result = &state->result;
     result->continuation = continuation;
     result->has_tensor_work = bl_tensors_operation_count(recorder->tensors) > 0;
+    result->has_failed_assumption = recorder->has_failed_assumption;
     if (continuation != BL_THEN_RETURN && !recorder->is_abandoned) {
         bool is_break = bl_reason_table[recorder->cause.reason].consequence == BL_GRAPH_BREAK;
         result->cause = recorder->cause;
@@ -121,7 +123,7 @@ static void finish(bl_recording_state *state, bl_continuation continuation) {
     bl_guard_ids(recorder);
     result->was_disturbed = recorder->is_abandoned || !bl_containers_are_intact(recorder);
     if (!result->is_refused && !state->request->is_discarded && !result->was_disturbed &&
-        bl_settle_updates(recorder))
+        !bl_ends_at_failed_check(recorder) && bl_settle_updates(recorder))
         result->segment = bl_make_segment(state, continuation);
 }
 
@@ -141,6 +143,9 @@ static void end(bl_recording_state *state) {
     bl_sources_release(recorder);
     for (size_t index = 0; index < recorder->finalizables.count; index++)
         Py_DECREF(recorder->finalizables.items[index].object);
+    for (size_t index = 0; index < recorder->lent_arrays.count; index++)
+        Py_DECREF(recorder->lent_arrays.items[index]);
+    bl_free((void *)recorder->lent_arrays.items);
     bl_free((void *)recorder->symbol_names.items);
     bl_free(recorder->effects.items);
     bl_free(recorder->updates.items);

@@ -15,6 +15,7 @@ typedef struct bl_recording_request {
     bool is_last_part; /* No more parts can follow, but only single trips. */
     bool follows_data; /* The value on top of the stack has just come from a tensor. */
     bool is_discarded; /* Run the program as a recording would, but make no segment. */
+    bool assumes_nothing;
     /* If it is not zero, the recording ends before this instruction, counted as a segment's points are. */
     size_t last_instruction;
     /* If it is not NULL, signals wait for this segment's signal point, and the recording ends there. */
@@ -26,7 +27,8 @@ typedef struct bl_recording_result {
     bl_continuation continuation; /* For this call, which may have run past the segment's safe point. */
     bool has_tensor_work;
     bool was_disturbed; /* There is no segment, and another try may well give one. */
-    bool is_refused;    /* A graph break under fullgraph. */
+    bool has_failed_assumption;
+    bool is_refused; /* A graph break under fullgraph. */
     bl_cause cause;
 } bl_recording_result;
 

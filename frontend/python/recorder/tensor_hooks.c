@@ -85,6 +85,10 @@ static bl_source_id real_source(void *context, PyObject *real) {
     return BL_NO_SOURCE;
 }
 
+static PyObject *number_in(void *context, PyObject *scalar) {
+    return bl_number_in(context, scalar);
+}
+
 static bool specialize(void *context, PyObject *value) {
     return bl_specialize(context, value);
 }
@@ -149,6 +153,7 @@ bl_recorder_hooks bl_tensor_hooks(bl_recorder *recorder) {
         .size_varies = size_varies,
         .integer_size = integer_size,
         .real_source = real_source,
+        .number_in = number_in,
         .specialize = specialize,
         .new_integer = new_integer,
         .new_real = new_real,

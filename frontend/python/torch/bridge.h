@@ -17,10 +17,30 @@ int bl_torch_initialize(void);
 /* Tensor or any subclass. */
 bool bl_torch_is_tensor(PyObject *object);
 /* An immutable value that == compares without effects: a dtype, device, layout, memory format,
- * finfo or iinfo, or a placement or device mesh of DTensor. Its C attributes and methods are pure. */
+ * finfo or iinfo, SDPBackend, torch's version, or a placement or device mesh of DTensor. Its C attributes and
+ * methods are pure. */
 bool bl_torch_is_value(PyObject *object);
 /* Marks an exact wrapper class as one whose dispatch depends on its flattened parts alone. */
 int bl_torch_declare_pure(PyObject *wrapper_class);
+
+/* The objects of NumPy that torch takes as arguments. Subclasses are none of them. */
+typedef enum bl_numpy_kind {
+    BL_NOT_NUMPY,
+    BL_NUMPY_ARRAY,
+    BL_NUMPY_INTEGER,
+    BL_NUMPY_REAL,
+    BL_NUMPY_CONSTANT, /* A bool, or a dtype of numbers. */
+} bl_numpy_kind;
+
+bl_numpy_kind bl_numpy_kind_of(PyObject *object);
+
+static inline bool bl_is_numpy_number(PyObject *object) {
+    bl_numpy_kind kind = bl_numpy_kind_of(object);
+    return kind == BL_NUMPY_INTEGER || kind == BL_NUMPY_REAL;
+}
+
+/* What torch.from_numpy gives, or None where that would warn or raise. It runs no Python. */
+PyObject *bl_torch_borrow_array(PyObject *array);
 
 typedef enum bl_torch_callable {
     BL_TORCH_UNKNOWN,
@@ -57,6 +77,7 @@ bool bl_thread_state_has_current_settings(const bl_thread_state *thread_state);
 bool bl_thread_state_is_foreign(const bl_thread_state *thread_state);
 /* Whether equal calls must give equal bits. */
 bool bl_thread_state_is_deterministic(const bl_thread_state *thread_state);
+bool bl_thread_state_is_inference(const bl_thread_state *thread_state);
 bool bl_thread_state_is_in_autocast_block(const bl_thread_state *thread_state);
 /* The length of the real stack of torch function modes, in a few nanoseconds. */
 intptr_t bl_torch_mode_count(void);
@@ -80,6 +101,8 @@ typedef struct bl_recorder_hooks {
     const bl_size *(*integer_size)(void *context, PyObject *integer);
     /* The source of a float that varies. Otherwise BL_NO_SOURCE, with the value guarded. */
     bl_source_id (*real_source)(void *context, PyObject *real);
+    /* The int or float in a NumPy scalar, as a new reference. NULL when memory ran out. */
+    PyObject *(*number_in)(void *context, PyObject *scalar);
     /* Guards the value of a number, or of data nested to any depth. False if that cannot be done. */
     bool (*specialize)(void *context, PyObject *value);
     /* A new int with the size's hint as its value, that the recorder knows as this size. */
@@ -124,10 +147,21 @@ typedef enum bl_tensor_outcome {
 } bl_tensor_outcome;
 
 /* One torch call. `keywords` may be NULL. The arguments nest in exact tuples, lists, slices and torch.Size.
- * Their leaves are tensors, ints, floats, and constants that are guarded already. Whatever is in the result,
- * other than tensors and numbers from the hooks, is constant under the guards. */
+ * Their leaves are tensors, ints, floats, NumPy's scalars, and constants that are guarded already, which may
+ * be arrays. Whatever is in the result, other than tensors and numbers from the hooks, is constant under the
+ * guards. */
 bl_tensor_outcome bl_tensors_call(bl_tensor_recording *recording, PyObject *callable, PyObject *arguments,
                                   PyObject *keywords, PyObject **result, bl_cause *cause);
+typedef enum bl_assumption {
+    BL_ASSUMED,          /* It holds now, and a run fails unless it holds then. */
+    BL_ASSUMPTION_FALSE, /* The recording is as before, as it is for the next. */
+    BL_NOT_ASSUMABLE,
+} bl_assumption;
+
+/* For a call such as `tensor.__bool__()` or `tensor.item()`, which need not run if it is known to give
+ * `truth`. */
+bl_assumption bl_tensors_assume(bl_tensor_recording *recording, PyObject *callable, PyObject *tensor,
+                                bool truth);
 /* Call it when any torch call has run outside. */
 void bl_tensors_note_outside_call(bl_tensor_recording *recording);
 /* Reads one of Tensor's C attributes (`shape`, `T`, `data`), or sets it if `value` is not NULL. */

@@ -10,6 +10,7 @@ import time
 import types
 
 import brushless
+import numpy
 import pytest
 import torch
 import torch.utils.checkpoint
@@ -186,6 +187,7 @@ PROGRAMS = [
     ("OPAQUE_OPERATOR", lambda x: x.resize_(8), [[X.clone()]], "resize_"),
     ("OPAQUE_TENSOR", lambda x: x + x, [[X.to_sparse()]], "x"),
     ("OVERLAPPING_INPUTS", writes_a_view, [[X[:3], X[1:]]], ""),
+    ("SCRIPTED", lambda x, scripted: scripted(x), [[X, torch.jit.trace(torch.neg, X)]], "scripted"),
     ("EXCEPTION", lambda x: x[9], [[X]], "Tensor.__getitem__"),
     ("UNRECORDED", lambda x: (x + 1, repr(object())), [[X]], "object.__repr__"),
     ("CHECKPOINT", checkpoints, [[X.clone().requires_grad_()]], "side effects"),
@@ -198,6 +200,7 @@ PROGRAMS = [
     ("UNKNOWN_CALL", lambda x: x + time.time(), [[X]], "time.time"),
     ("UNKNOWN_CALL", lambda x: x + len(str(Number(1))), [[X]], "Number()"),
     ("UNKNOWN_OBJECT", lambda x, view: x + view.nbytes, [[X, memoryview(b"")]], "memoryview.nbytes"),
+    ("NUMPY", lambda x, table: x + table.sum(), [[X, numpy.ones(2)]], "table"),
     ("UNKNOWN_INSTRUCTION", defines_class, [[X]], "a class definition"),
     ("DISABLED", lambda x, off: off(x), [[X, brushless.disable(loops)]], "loops"),
     ("REQUESTED", lambda x: brushless.graph_break(), [[X]], ""),

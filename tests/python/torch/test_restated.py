@@ -3,7 +3,7 @@
 import brushless
 import pytest
 import torch
-from bridge_helpers import compile_and_compare, randoms
+from bridge_helpers import compile_and_compare, computed_by_torch, randoms
 from brushless._polyfills import modes
 from harness import outcome, run_python
 from torch import nn
@@ -159,3 +159,26 @@ def test_hooks_get_the_modules_that_are_listed():
     results = [model(torch.ones(2)) for _ in range(3)]
     assert [next(name for name, each in listed if each is module) for module in seen] == ["0", "1", ""] * 3
     assert_close(results[0], results[2])
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("mask_check", [True, False])
+@torch.no_grad()
+def test_an_encoder_gives_what_eager_gives_for_padding(mask_check):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 1, nn.LayerNorm(8), mask_check=mask_check).eval()
+    encoder.norm.bias.uniform_()
+    compiled, x = brushless.compile(encoder, fullgraph=True), torch.randn(2, 3, 8)
+    for rows in ("001", "000"), ("011", "111"), ("010", "001"), ("111", "111"), ("001", "011"):
+        mask = torch.tensor([[digit == "1" for digit in row] for row in rows])
+        source = x.masked_fill(mask[..., None], torch.nan) if rows[0] == "011" else x
+        ours, theirs = (outcome(each, source, src_key_padding_mask=mask) for each in (compiled, encoder))
+        if isinstance(theirs, Exception):
+            assert repr(ours) == repr(theirs)
+        else:
+            assert_close(ours, theirs)
+    assert not computed_by_torch(lambda: compiled(x, src_key_padding_mask=mask))
+    seen = []
+    encoder.layers[0].register_forward_pre_hook(lambda layer, args: seen.append(args[0].is_nested))
+    assert_close(compiled(x, src_key_padding_mask=mask), encoder(x, src_key_padding_mask=mask))
+    assert seen == [True, True]

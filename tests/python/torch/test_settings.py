@@ -327,3 +327,16 @@ def test_a_failing_call_does_not_rewind_another_threads_numbers():
             with contextlib.suppress(IndexError):
                 compiled(torch.ones(3), torch.tensor([index]))
     assert len(set(drawn)) == len(drawn) >= 5 and brushless.stats(compiled).traces == 1
+
+
+def test_a_context_of_shared_settings_is_no_graph_break_and_is_left_after_an_error():
+    def function(query, position):
+        with sdpa_kernel([SDPBackend.MATH], set_priority=True), torch.backends.mkldnn.flags(False, allow_tf32=None):
+            attended = F.scaled_dot_product_attention(query, query, query)
+            return attended[position], torch.backends.cuda.flash_sdp_enabled(), torch.backends.mkldnn.enabled
+
+    compiled = compile_and_compare(function, lambda: (torch.randn(2, 1, 3, 4), torch.tensor([1])))
+    assert not computed_by_torch(compiled, torch.randn(2, 1, 3, 4), torch.tensor([0]))
+    with pytest.raises(IndexError):
+        compiled(torch.randn(2, 1, 3, 4), torch.tensor([5]))
+    assert torch.backends.cuda.flash_sdp_enabled() and torch.backends.mkldnn.enabled

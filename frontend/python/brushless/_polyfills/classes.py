@@ -4,7 +4,7 @@ import copyreg
 import types
 from typing import Any
 
-from brushless._native import Missing, lookup, special, type_name, unrecorded
+from brushless._native import USE_LOCAL, USE_TYPE, Missing, checked, lookup, special, type_name, unrecorded
 
 derives = type.__subclasscheck__
 
@@ -30,6 +30,13 @@ def make_namespace(real: Any, /, **kwargs: Any) -> Any:
 
 def fill_namespace(real: Any, namespace: Any, /, **kwargs: Any) -> None:
     namespace.__dict__.update(kwargs)
+
+
+def initialize_property(real: Any, made: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It asks its getter for a doc, which only a function gives without running code."""
+    if kwargs or len(args) != 1 or type(args[0]) is not types.FunctionType:
+        return unrecorded(real, made, *args, **kwargs)
+    return checked(USE_LOCAL + USE_TYPE, real, made, args[0])
 
 
 def _alternatives(classes: Any) -> Any:

@@ -11,6 +11,7 @@ from brushless._polyfills.classes import derives
 
 # The table of rules finds pybind11's metaclass here.
 PybindClass: type = type(torch._C.DispatchKey)
+TENSOR_TYPE_CHECK = vars(type(torch.FloatTensor))["__instancecheck__"]
 # What is restated of torch here and in recomputation.py is used only on the releases that the tests compare it with.
 IS_KNOWN_RELEASE = (2, 10) <= tuple(map(int, str(torch.__version__).split(".")[:2])) <= (2, 14)
 # Otherwise the Python part of Function.apply has bound them.
@@ -104,6 +105,10 @@ def dispatch(function: Any, seen: tuple[Any, ...], overriders: list[Any]) -> Any
 def call_without_overrides(real: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None, /) -> Any:
     with torch._C.DisableTorchFunctionSubclass():
         return function(*args, **(kwargs or {}))
+
+
+def is_of_tensor_type(real: Any, cls: Any, value: Any, /) -> Any:
+    return isinstance(value, torch.Tensor) and unrecorded(real, cls, value)
 
 
 def enter_device(real: Any, device: torch.device, /) -> torch.device:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from brushless._native import USE_VALUE, Missing, checked, lookup, read_descriptor, special, type_name, unrecorded
+from brushless._polyfills.arrays import SCALAR_TYPES, number_in
 from brushless._polyfills.classes import derives
 
 # Columns: the stem of the special methods, and the symbol in messages.
@@ -208,6 +209,8 @@ def with_indices(real: Any, /, *values: Any) -> Any:
 def on_numbers(real: Any, /, *values: Any, **options: Any) -> Any:
     if real in _UNARY and len(values) == 1 and not options:
         return unary(real, values[0])
+    if len(values) == 1 and not options and type(values[0]) in SCALAR_TYPES:
+        return real(number_in(values[0]))
     return checked(USE_VALUE, real, *values, **options)
 
 

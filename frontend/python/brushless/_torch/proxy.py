@@ -52,6 +52,12 @@ def call_from_here(function: Any, arguments: Any, keywords: Any = None) -> None:
     function(*arguments, **(keywords or {}))
 
 
+def legacy_empty(made: torch.Tensor, *args: Any, **options: Any) -> torch.Tensor:
+    """`torch.Tensor(n, m)` and the like, whose real call has given `made`. A class or a tensor may come first."""
+    sizes = [each for each in args if not isinstance(each, type | torch.Tensor)]
+    return torch.empty(*(sizes or [0]), dtype=made.dtype, device="cpu")
+
+
 def kernel_of(name: str) -> Callable[..., Any]:
     """The CPU kernel of the operator "namespace.name". A dispatch mode sees the operators that it calls."""
     namespace, _, own_name = name.partition(".")

@@ -228,3 +228,42 @@ bool bl_passes_all_handlers(const bl_bytecode *bytecode, int offset,
     }
     return handler == BL_NO_HANDLER;
 }
+
+/* Whether every way from here ends in a raise, with no loop. */
+static bool only_raises(const bl_bytecode *bytecode, int start) {
+    bool *is_reached = bl_allocate((size_t)bytecode->unit_count);
+    bool raises = is_reached != NULL;
+    for (int offset = start; raises && offset < bytecode->unit_count; offset++) {
+        const bl_instruction *instruction = &bytecode->instructions[offset];
+        if (offset != start && !is_reached[offset])
+            continue;
+        raises = instruction->operation != BL_DO_RETURN && instruction->operation != BL_DO_YIELD &&
+                 (!can_jump(instruction) || instruction->target > offset);
+        if (can_jump(instruction))
+            is_reached[instruction->target] = true;
+        if (can_fall_through(bytecode, instruction))
+            is_reached[instruction->next] = true;
+    }
+    bl_free(is_reached);
+    return raises;
+}
+
+bool bl_finds_raising_truth(const bl_bytecode *bytecode, int offset, bool *truth) {
+    PyObject *same = bl_object_at("operator:truth"), *opposite = bl_object_at("operator:not_");
+    const bl_instruction *branch = &bytecode->instructions[offset];
+    bool is_negated = false;
+    while (branch->delivery == BL_PUSH) {
+        do
+            branch = next_of(bytecode, branch);
+        while (branch->operation == BL_DO_NOTHING && branch->delivery == BL_DISCARD &&
+               branch->input_count == 0);
+        if (branch->function != same && branch->function != opposite)
+            return false;
+        is_negated ^= branch->function == opposite;
+    }
+    if (branch->delivery != BL_JUMP_IF_TRUE && branch->delivery != BL_JUMP_IF_FALSE)
+        return false;
+    bool jump_raises = only_raises(bytecode, branch->target);
+    *truth = (jump_raises == (branch->delivery == BL_JUMP_IF_TRUE)) != is_negated;
+    return jump_raises != only_raises(bytecode, branch->next);
+}

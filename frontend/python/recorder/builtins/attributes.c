@@ -2,6 +2,7 @@
 
 #include <structmember.h>
 
+#include "frontend/python/recorder/builtins/numpy_calls.h"
 #include "frontend/python/recorder/builtins/torch_calls.h"
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/effects.h"
@@ -37,6 +38,7 @@ static bool has_plain_getters(const PyTypeObject *type) {
         "types:MemberDescriptorType",
         "types:UnionType",
         "collections:deque",
+        "torch:FloatTensor.__class__",
     };
     for (size_t index = 0; index < BL_COUNT_OF(paths); index++)
         if ((const PyObject *)type == bl_object_at(paths[index]))
@@ -56,6 +58,8 @@ static bl_step get_by_c_getter(bl_recorder *recorder, PyObject *descriptor, PyOb
         return bl_step_of(Py_XNewRef(bl_read_instance_dict(recorder, instance, true)));
     if (bl_torch_is_tensor(instance) && !is_named(descriptor, "__weakref__"))
         return bl_record_tensor_attribute(recorder, descriptor, instance, NULL);
+    if (bl_numpy_kind_of(instance) != BL_NOT_NUMPY)
+        return bl_record_numpy_attribute(recorder, descriptor, instance);
     PyObject *operands[] = {descriptor, instance}, *read = bl_object_at("brushless._native:read_descriptor");
     bool is_outside = bl_source_of(recorder, instance) != NULL;
     if (owner == &PyCell_Type) {

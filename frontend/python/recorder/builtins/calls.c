@@ -1,6 +1,7 @@
 #include "frontend/python/recorder/builtins/calls.h"
 
 #include "frontend/python/recorder/builtins/attributes.h"
+#include "frontend/python/recorder/builtins/numpy_calls.h"
 #include "frontend/python/recorder/builtins/torch_calls.h"
 #include "frontend/python/recorder/builtins/wrapper.h"
 #include "frontend/python/recorder/core/arithmetic.h"
@@ -127,6 +128,17 @@ bl_step bl_record_entry(bl_recorder *recorder, const bl_call *call) {
     return bytecode != NULL ? enter(recorder, call, bytecode) : bl_stop_at_unknown(recorder, call);
 }
 
+BL_HANDLER(enter) {
+    return bl_record_entry(recorder, call);
+}
+
+BL_HANDLER(entered) {
+    if (call->count == 0 || bl_type_of(recorder, call->arguments[0]) != &PyFunction_Type)
+        return bl_split_at_call(recorder, call);
+    return bl_record_entry(
+        recorder, &(bl_call){call->arguments[0], call->arguments + 1, call->count - 1, call->keyword_names});
+}
+
 static bl_step call_torch(bl_recorder *recorder, const bl_call *call, bl_torch_callable kind) {
     if (kind == BL_TORCH_OPERATOR && bl_part_ends_before_call(recorder))
         return bl_stop(recorder, BL_REASON_LONG_WORK, "%s", "");
@@ -187,7 +199,7 @@ static bl_step call_object(bl_recorder *recorder, const bl_call *call) {
 static bl_step dispatch(bl_recorder *recorder, const bl_call *call) {
     PyObject *callable = call->callable;
     PyTypeObject *type = bl_type_of(recorder, callable);
-    if (type == &PyFunction_Type)
+    if (type == &PyFunction_Type && !bl_is_numpy_function(callable))
         return call_python_function(recorder, call);
     if (type == &PyMethod_Type) {
         PyObject *function = bl_read_field(recorder, callable, offsetof(PyMethodObject, im_func));
@@ -204,6 +216,8 @@ static bl_step dispatch(bl_recorder *recorder, const bl_call *call) {
         return call_bound_builtin(recorder, call, descriptor, receiver);
     if (!has_fit_receiver(recorder, call))
         return bl_stop_at(recorder, BL_REASON_EXCEPTION, callable);
+    if (bl_is_numpy_function(callable))
+        return bl_record_numpy_call(recorder, call);
     const bl_rule *rule = bl_rule_of(callable);
     /* A module that is imported afresh has new function objects, and polyfills know the first ones. */
     if (rule != NULL && strncmp(rule->path, "operator:", strlen("operator:")) == 0 &&

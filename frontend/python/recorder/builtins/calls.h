@@ -17,9 +17,11 @@ bl_step bl_record_polyfill(bl_recorder *recorder, const bl_call *call, const cha
 /* Enters a Python function, whatever its rule. */
 bl_step bl_record_entry(bl_recorder *recorder, const bl_call *call);
 
+BL_HANDLER(enter); /* For a rule that is only there for its fields. */
 BL_HANDLER(polyfill);
 BL_HANDLER(pure);
-BL_HANDLER(purely); /* The intrinsic `purely(function, *arguments)`. */
+BL_HANDLER(purely);  /* The intrinsic `purely(function, *arguments)`. */
+BL_HANDLER(entered); /* Likewise. */
 BL_HANDLER(unrecorded);
 BL_HANDLER(unknown);
 BL_HANDLER(read); /* It has no effect, and reads nothing that a segment can write. */

@@ -1,6 +1,7 @@
 #include "frontend/python/recorder/builtins/iteration.h"
 
 #include "frontend/python/recorder/builtins/attributes.h"
+#include "frontend/python/recorder/builtins/numpy_calls.h"
 #include "frontend/python/recorder/cached/builders.h"
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/effects.h"
@@ -60,6 +61,9 @@ BL_HANDLER(advance) {
     const char *polyfill = NULL;
     bl_iterator_kind kind = bl_iterator_kind_of(iterator, &polyfill);
     bl_source *source = bl_source_of(recorder, iterator);
+    PyObject *sequence = type == &PySeqIter_Type ? ((bl_counting_iterator *)iterator)->source : NULL;
+    if (source == NULL && sequence != NULL && bl_is_constant_array(recorder, sequence))
+        return bl_step_of(bl_call_run(call));
     if (kind != BL_ITERATOR_OPAQUE && bl_update_needs_split(recorder, iterator))
         return bl_stop_for_update(recorder, iterator);
     if (kind == BL_ITERATOR_COMPOSITE || (kind == BL_ITERATOR_STATEFUL && source == NULL))

@@ -81,7 +81,8 @@ BL_HANDLER(scalar_method) {
     bool is_operator = is_operator_slot(call->callable), has_member = false;
     /* For an operand of an unrelated type, the answer is NotImplemented whatever the values. */
     if (is_operator && bl_call_takes(call, 2, 2) && !is_simple(call->arguments[1]) &&
-        !derives_from_scalar(call->arguments[1]) &&
+        (!derives_from_scalar(call->arguments[1]) ||
+         (bl_is_numpy_number(call->arguments[1]) && PyLong_Check(call->arguments[0]))) &&
         !PyObject_TypeCheck(call->arguments[1], PyDescr_TYPE(call->callable))) {
         (void)bl_type_of(recorder, call->arguments[1]);
         return bl_step_of(bl_call_run(call));
@@ -140,7 +141,9 @@ BL_HANDLER(truth) {
         return bl_step_of_bool(!negates);
     /* Skipping the polyfill puts the break at the user's branch, so each arm gets its own cache position. */
     if (method != NULL && bl_torch_is_tensor(value) && bl_is_atom(method) &&
-        recorder->modes.modes.count == 0 && (PyObject *)type == bl_object_at("torch:Tensor"))
+        recorder->modes.modes.count == 0 &&
+        ((PyObject *)type == bl_object_at("torch:Tensor") ||
+         (PyObject *)type == bl_object_at("torch.nn:Parameter")))
         return negate_if(negates, bl_record_function(recorder, method, &value, 1));
     return bl_record_function(recorder, bl_object_at(negates ? ".operators:falsity" : ".operators:truth"),
                               &value, 1);
@@ -212,8 +215,9 @@ BL_HANDLER(new) {
     if (call->count == 0 || !PyType_Check(call->arguments[0]))
         return bl_split_at_call(recorder, call);
     PyTypeObject *class = (PyTypeObject *)call->arguments[0];
-    /* list shares its __new__ with many types that the recorder knows nothing of. */
+    /* These two share their __new__ with many types that the recorder knows nothing of. */
     if (call->callable != bl_object_at("builtins:list.__new__") &&
+        call->callable != bl_object_at("builtins:property.__new__") &&
         ((PyTypeObject *)PyCFunction_GET_SELF(call->callable))->tp_new == PyType_GenericNew)
         return bl_stop_at_unknown(recorder, call);
     /* Its finalizer would have to run at the right moment of every cached call. */
@@ -252,20 +256,52 @@ BL_HANDLER(construct) {
     return bl_step_of(bl_call_run(&direct));
 }
 
+/* The function of a cache that its rule says it does not need, or NULL. */
+static PyObject *uncached_function(bl_recorder *recorder, PyObject *cache) {
+    PyObject *function = ((bl_function_cache *)cache)->function;
+    bl_bytecode *bytecode = PyFunction_Check(function) ? bl_decode_function(function) : NULL;
+    const bl_rule *rule = bytecode != NULL ? bl_rule_of_function(function, bytecode) : NULL;
+    return rule != NULL && rule->needs_no_cache
+               ? bl_read_field(recorder, cache, offsetof(bl_function_cache, function))
+               : NULL;
+}
+
+/* Replaces an argument with an equal one that a check can look up. */
+static bool prepare_cache_key(bl_recorder *recorder, PyObject *cache, PyObject **argument) {
+    if ((PyObject *)Py_TYPE(*argument) == bl_object_at("torch:Size")) {
+        /* A tuple stands for it, unless this cache tells types apart. */
+        bl_specialize_identity(recorder, cache);
+        bool is_alike = !((bl_function_cache *)cache)->is_typed && bl_track_elements(recorder, *argument);
+        PyObject *tuple = is_alike ? bl_contents_of(*argument) : NULL;
+        if (tuple == NULL) {
+            bl_clear_own_error();
+            return false;
+        }
+        Py_SETREF(*argument, tuple);
+    }
+    const bl_source *changing = bl_changing_key(recorder, *argument);
+    if (changing != NULL)
+        Py_SETREF(*argument, Py_NewRef(changing->traced));
+    return changing != NULL || bl_use_as_key(recorder, *argument) <= BL_KEY_OUTSIDE;
+}
+
 /* A cached call only ever repeats a hit: the check looks the result up, and an effect counts the hit. */
 BL_HANDLER(cached_call) {
     bl_call inner = {call->arguments[0], call->arguments + 1, call->count - 1, call->keyword_names};
-    bool has_keys = true;
-    for (Py_ssize_t index = 0; has_keys && index < bl_call_total(&inner); index++)
-        has_keys = bl_use_as_key(recorder, inner.arguments[index]) <= BL_KEY_OUTSIDE;
-    if (!has_keys || bl_source_of(recorder, inner.callable) == NULL)
-        return bl_split_at_call(recorder, call);
+    PyObject *function = uncached_function(recorder, inner.callable);
+    if (function != NULL)
+        return bl_record_prepended(recorder, &inner, function, NULL, 0);
     bl_owned_call query;
     PyObject *first[] = {inner.callable, inner.keyword_names != NULL ? inner.keyword_names : Py_None};
     if (bl_call_prepend(&inner, bl_object_at("brushless._native:cached_result"), first, 2, &query) < 0)
         return bl_step_of(NULL);
-    bl_step step =
-        bl_read_call(recorder, query.call.callable, query.call.arguments, (int)bl_call_total(&query.call));
+    bool has_keys = bl_source_of(recorder, inner.callable) != NULL;
+    PyObject **arguments = PySequence_Fast_ITEMS(query.values) + BL_COUNT_OF(first);
+    for (Py_ssize_t index = 0; has_keys && index < bl_call_total(&inner); index++)
+        has_keys = prepare_cache_key(recorder, inner.callable, &arguments[index]);
+    bl_step step = has_keys ? bl_read_call(recorder, query.call.callable, query.call.arguments,
+                                           (int)bl_call_total(&query.call))
+                            : bl_split_at_call(recorder, call);
     bl_owned_call_release(&query);
     if (step.kind != BL_STEP_VALUE)
         return step;

@@ -25,7 +25,9 @@ static uint64_t key_of(PyObject *callable) {
 }
 
 static int add_rule(PyObject *callable, const bl_rule *rule) {
-    uint64_t key = key_of(callable);
+    /* pybind11 wraps its methods so. */
+    uint64_t key =
+        key_of(PyInstanceMethod_Check(callable) ? PyInstanceMethod_GET_FUNCTION(callable) : callable);
     if (key == 0 || bl_map_get(&rules_by_key, key) != NULL || bl_map_set(&rules_by_key, key, (void *)rule))
         return 0;
     PyErr_NoMemory();

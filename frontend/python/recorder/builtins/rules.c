@@ -4,6 +4,7 @@
 #include "frontend/python/recorder/builtins/context_variables.h"
 #include "frontend/python/recorder/builtins/formatting.h"
 #include "frontend/python/recorder/builtins/iteration.h"
+#include "frontend/python/recorder/builtins/numpy_calls.h"
 #include "frontend/python/recorder/builtins/objects.h"
 #include "frontend/python/recorder/builtins/output.h"
 #include "frontend/python/recorder/builtins/recomputation.h"
@@ -151,6 +152,7 @@ const bl_rule bl_c_rules[] = {
     RULE("types:GetSetDescriptorType.__delete__", descriptor_set, .deletes = true),
     RULE("types:MemberDescriptorType.__set__", descriptor_set),
     RULE("types:MemberDescriptorType.__delete__", descriptor_set, .deletes = true),
+    POLYFILL("builtins:property.__init__", ".classes:initialize_property"),
     POLYFILL("builtins:staticmethod.__call__", ".objects:call_static_method"),
     RULE("builtins:super", super),
     RULE("builtins:type", type),
@@ -168,6 +170,7 @@ const bl_rule bl_c_rules[] = {
     USAGE("builtins:type.__or__", BL_USE_ANNOTATION),
     USAGE("builtins:type.__ror__", BL_USE_ANNOTATION),
     USAGE("types:UnionType.__or__", BL_USE_ANNOTATION),
+    RULE("builtins:type.__subclasses__", unrecorded),
     RULE("builtins:type.__repr__", read),
     USAGE("builtins:object", BL_USE_STORED),
     RULE("builtins:object.__new__", new, .usage = BL_USAGE(BL_USE_STORED)),
@@ -436,11 +439,16 @@ const bl_rule bl_c_rules[] = {
     RULE("torch._C:_disabled_torch_function_impl", restated, .polyfill = ".modes:call_without_overrides"),
     RULE("torch:device.__enter__", restated, .polyfill = ".modes:enter_device"),
     RULE("torch:device.__exit__", restated, .polyfill = ".modes:exit_device"),
+    RULE(".modes:TENSOR_TYPE_CHECK", is_of_tensor_type, .polyfill = ".modes:is_of_tensor_type"),
     COMPARISONS("torch:device", scalar_method),
     PURE("torch:device.__str__"),
     PURE("torch:device.__repr__"),
     RULE("torch._C:_group_tensors_by_device_and_dtype", restated, .polyfill = ".modes:group_tensors"),
     RULE("torch._C:_FunctionBase.apply", restated, .polyfill = ".modes:apply_function"),
+    RULE("torch._C:Generator", unrecorded),
+    RULE("torch._C:Generator.*", unrecorded),
+    RULE("torch._C:ScriptFunction.__call__", scripted),
+    RULE("torch._C:ScriptMethod.__call__", scripted),
     /* No functorch level is active, or the call would run uncompiled. */
     RULE("torch._C._functorch:unwrap_if_dead", first_argument),
 
@@ -448,6 +456,8 @@ const bl_rule bl_c_rules[] = {
     RULE("brushless._native:is_compiling", is_compiling),
     RULE("brushless._native:graph_break", graph_break),
     RULE("brushless._native:advance", advance),
+    RULE("brushless._native:borrow", borrow),
+    RULE("brushless._native:entered", entered),
     RULE("brushless._native:parts", parts),
     RULE("brushless._native:fields", parts),
     RULE("brushless._native:set_field", local_only, .usage = BL_USAGE(BL_USE_STORED)),
@@ -498,6 +508,24 @@ const bl_rule bl_python_rules[] = {
     /* These look an operator up once, and keep it as an attribute. */
     RULE("torch._ops:_OpNamespace.__getattr__", unrecorded),
     RULE("torch._ops:OpOverloadPacket.__getattr__", unrecorded),
+    /* All threads share what these set or save, so each runs in its place, and in one step. */
+    RULE("torch.nn.attention:_cur_sdpa_kernel_backends", unrecorded),
+    RULE("torch.nn.attention:_sdpa_kernel", unrecorded),
+    RULE("torch.backends.cudnn:set_flags", unrecorded),
+    RULE("torch.backends.mkldnn:set_flags", unrecorded),
+    RULE("torch.random:manual_seed", unrecorded),
+    /* These take a tensor apart, down to its storage. */
+    RULE("torch._tensor:Tensor.__deepcopy__", unrecorded),
+    RULE("torch._tensor:Tensor.__reduce_ex__", unrecorded),
+    RULE("torch._utils:_rebuild_tensor_v2", unrecorded),
+    RULE("torch.nn.modules.transformer:TransformerEncoder.forward", restated, .polyfill = ".layers:encode"),
+    RULE("torch.nn.modules.transformer:_detect_is_causal_mask", enter, .expects_truth = true),
+    PURE("torch.torch_version:TorchVersion._cmp_wrapper"),
+    /* einops caches these, which depend on their arguments alone. The first keeps its sizes symbolic. */
+    RULE("einops.einops:_reconstruct_from_shape_uncached", enter, .needs_no_cache = true),
+    RULE("einops.einops:_prepare_transformation_recipe", pure, .needs_no_cache = true),
+    RULE("einops.einops:_compactify_pattern_for_einsum", pure, .needs_no_cache = true),
+    RULE("einops.packing:analyze_pattern", pure, .needs_no_cache = true),
     /* Text that is deferred must be made before the options change. */
     RULE("torch._tensor_str:set_printoptions", unrecorded),
     RULE("torch._tensor:Tensor.__format__", tensor_text),

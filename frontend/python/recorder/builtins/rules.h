@@ -25,8 +25,10 @@ struct bl_rule {
     bool deletes;               /* __delitem__ and the like, where the handler otherwise stores. */
     bool only_tests;            /* hasattr */
     bool takes_sequence;        /* Its one argument holds the values. */
-    bool is_intrinsic;  /* One of module/intrinsics.c, which takes its subject as its first argument. */
-    bool is_from_torch; /* torch's spelling of one of our functions. */
+    bool is_intrinsic;   /* One of module/intrinsics.c, which takes its subject as its first argument. */
+    bool needs_no_cache; /* A call of its lru_cache is recorded as a call of the function. */
+    bool expects_truth;  /* A tensor that it tests is likely true on every call, if it is on one. */
+    bool is_from_torch;  /* torch's spelling of one of our functions. */
 };
 
 /* Resolves the table. Returns -1 with an exception. */

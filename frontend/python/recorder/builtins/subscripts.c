@@ -130,11 +130,13 @@ BL_HANDLER(set_contains) {
     if (bl_call_takes(call, 2, 2) && bl_is_atom(call->arguments[0]) && PyLong_CheckExact(call->arguments[1]))
         return bl_call_pure(recorder, call);
     bl_source *source = bl_source_of(recorder, call->arguments[0]);
-    if (source == NULL || source->contents.is_tracked || !bl_call_takes(call, 2, 2) ||
-        bl_use_as_key(recorder, call->arguments[1]) > BL_KEY_OUTSIDE)
+    bool can_look_up = source != NULL && !source->contents.is_tracked && bl_call_takes(call, 2, 2);
+    const bl_source *changing = can_look_up ? bl_changing_key(recorder, call->arguments[1]) : NULL;
+    if (!can_look_up || (changing == NULL && bl_use_as_key(recorder, call->arguments[1]) > BL_KEY_OUTSIDE))
         return bl_record_usage(recorder, call, BL_USAGE(BL_USE_CONTAINER, BL_USE_KEY));
     source->contents.is_read = true;
-    return bl_read_call(recorder, bl_object_at("brushless._native:has_member"), call->arguments, 2);
+    PyObject *operands[] = {call->arguments[0], changing != NULL ? changing->traced : call->arguments[1]};
+    return bl_read_call(recorder, bl_object_at("brushless._native:has_member"), operands, 2);
 }
 
 static bool can_use_key(bl_recorder *recorder, const bl_call *call) {
@@ -153,11 +155,9 @@ static bl_step read_under_key(bl_recorder *recorder, const bl_call *call, Py_ssi
     if (!bl_call_takes(call, 2, most_arguments))
         return bl_split_at_call(recorder, call);
     PyObject *dict = call->arguments[0], *key = call->arguments[1];
-    bl_source *source = bl_source_of(recorder, dict);
-    if (source != NULL && !source->contents.is_written && bl_key_stays_lazy(recorder, dict, key)) {
-        source->contents.is_read = true;
-        return bl_read_call(recorder, bl_object_at("brushless._native:entry"), call->arguments, 2);
-    }
+    bl_step step = bl_read_under_lazy_key(recorder, dict, key);
+    if (step.kind != BL_STEP_VALUE || step.value != NULL)
+        return step;
     if (!can_use_key(recorder, call))
         return stop_at_key(recorder, call);
     PyObject *value = bl_read_entry(recorder, dict, key);

@@ -1,6 +1,8 @@
 #include "frontend/python/recorder/builtins/torch_calls.h"
 
+#include "frontend/python/cpython/bytecode/flow.h"
 #include "frontend/python/cpython/signals.h"
+#include "frontend/python/recorder/builtins/numpy_calls.h"
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/effects.h"
 #include "frontend/python/recorder/core/names.h"
@@ -52,6 +54,7 @@ bl_torch_callable bl_classify_torch_callable(bl_recorder *recorder, PyObject *ca
 typedef struct survey {
     PyObject *overriders; /* A list. */
     PyObject *obstacle;   /* An argument that the tensor recording cannot take. */
+    PyObject *array;      /* The last that is a constant. */
 } survey;
 
 static void survey_argument(bl_recorder *recorder, PyObject *value, survey *result, int depth) {
@@ -70,7 +73,9 @@ static void survey_argument(bl_recorder *recorder, PyObject *value, survey *resu
         if (items == NULL)
             result->obstacle = value;
         Py_XDECREF(items);
-    } else if (!bl_torch_is_tensor(value)) {
+    } else if (bl_is_constant_array(recorder, value)) {
+        result->array = value;
+    } else if (!bl_torch_is_tensor(value) && !bl_is_numpy_number(value)) {
         result->obstacle = value;
     }
 }
@@ -131,12 +136,22 @@ static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, 
 /* These never consult a mode or an override. */
 static bool never_dispatches(PyObject *callable) {
     return PyType_Check(callable) || callable == bl_object_at("torch:Tensor.as_subclass") ||
+           callable == bl_object_at("torch:from_numpy") ||
+           strcmp(bl_callable_name(callable), "__new__") == 0 ||
+           strcmp(bl_callable_name(callable), "__instancecheck__") == 0 ||
            (PyCFunction_Check(callable) &&
             strncmp(bl_callable_name(callable), "_make_", strlen("_make_")) == 0);
 }
 
-/* BL_STEP_VALUE with no value if the call can go to the tensor recording. */
-static bl_step intercept(bl_recorder *recorder, const bl_call *call) {
+static bool converts_arrays(PyObject *callable) {
+    bool converts = PySequence_Contains(bl_object_at(".arrays:CONVERTERS"), callable) == 1;
+    bl_clear_own_error();
+    return converts;
+}
+
+/* BL_STEP_VALUE with no value if the call can go to the tensor recording. `*array` is then a constant array
+ * among the arguments, or NULL. */
+static bl_step intercept(bl_recorder *recorder, const bl_call *call, PyObject **array) {
     survey found = {.overriders = PyList_New(0)};
     if (found.overriders == NULL)
         return bl_step_of(NULL);
@@ -144,22 +159,58 @@ static bl_step intercept(bl_recorder *recorder, const bl_call *call) {
         survey_argument(recorder, call->arguments[index], &found, 0);
     bl_clear_own_error();
     bl_step step = {.kind = BL_STEP_VALUE};
-    if (found.obstacle != NULL && !PyType_Check(call->callable)) {
+    bool has_handlers = modes_are_enabled(recorder) || PyList_GET_SIZE(found.overriders) > 0;
+    bool is_array = found.obstacle != NULL && bl_numpy_kind_of(found.obstacle) == BL_NUMPY_ARRAY;
+    *array = found.array;
+    if (is_array && !has_handlers && converts_arrays(call->callable)) {
+        step = bl_record_polyfill(recorder, call, ".arrays:convert");
+    } else if (found.obstacle != NULL &&
+               (is_array || !PyType_Check(call->callable) ||
+                !bl_is_wrapper_class(recorder, (PyTypeObject *)call->callable)) &&
+               call->callable != bl_object_at("torch:Size")) {
         step = bl_stop(recorder, BL_REASON_OPAQUE_OPERATOR, "%s is given a %s",
                        bl_callable_name(call->callable), Py_TYPE(found.obstacle)->tp_name);
         bl_qualify_tensor_method(&recorder->cause);
-    } else if ((modes_are_enabled(recorder) || PyList_GET_SIZE(found.overriders) > 0) &&
-               !never_dispatches(call->callable)) {
+    } else if (has_handlers && !never_dispatches(call->callable)) {
         step = dispatch_to_handlers(recorder, call, found.overriders, false);
     }
     Py_DECREF(found.overriders);
     return step;
 }
 
+/* `if tensor: raise ...` needs no branch: the plan tests the tensor, and fails if the program would raise.
+ * This is for a call that the tensor recording has refused. */
+static bl_step assume_truth(bl_recorder *recorder, const bl_call *call) {
+    const bl_step refusal = {.kind = BL_STEP_STOP};
+    const bl_activation *top = bl_interpreter_top(recorder->interpreter);
+    bool is_expected = top->bytecode->rule != NULL && top->bytecode->rule->expects_truth, raising = false;
+    bl_reason reason = recorder->cause.reason;
+    if ((reason != BL_REASON_TENSOR_BRANCH && reason != BL_REASON_DATA_DEPENDENT) ||
+        !bl_call_takes(call, 1, 1) ||
+        (!is_expected && !bl_finds_raising_truth(top->bytecode, top->offset, &raising)))
+        return refusal;
+    if (is_expected)
+        recorder->cause.reason = BL_REASON_DATA_DEPENDENT;
+    if (recorder->assumes_nothing)
+        return refusal;
+    bool is_negated = bl_instruction_call(recorder->interpreter).callable == bl_object_at("operator:not_");
+    bool truth = raising == is_negated;
+    bl_assumption assumption =
+        bl_tensors_assume(recorder->tensors, call->callable, call->arguments[0], truth);
+    if (assumption == BL_ASSUMED)
+        return bl_step_of_bool(truth);
+    recorder->has_failed_assumption = assumption == BL_ASSUMPTION_FALSE;
+    return recorder->has_failed_assumption && !is_expected
+               ? bl_stop(recorder, BL_REASON_EXCEPTION, "a check on tensor data has failed")
+               : refusal;
+}
+
 static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
-    bl_step step = intercept(recorder, call);
+    PyObject *array;
+    bl_step step = intercept(recorder, call, &array);
     if (step.kind != BL_STEP_VALUE || step.value != NULL)
         return step;
+    Py_ssize_t array_references = array != NULL ? Py_REFCNT(array) : 0;
     PyObject *arguments = bl_tuple_of(call->arguments, call->count), *result = NULL;
     PyObject *keywords = bl_call_keyword_count(call) > 0 ? bl_call_keywords(call) : NULL;
     step = bl_step_of(NULL);
@@ -168,9 +219,14 @@ static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
         bl_tensor_outcome outcome = bl_tensors_call(recorder->tensors, call->callable, arguments, keywords,
                                                     &result, &recorder->cause);
         step = step_of(recorder, outcome, result);
+        if (outcome == BL_TENSOR_REFUSED)
+            step = assume_truth(recorder, call);
     }
     Py_XDECREF(arguments);
     Py_XDECREF(keywords);
+    /* A result that shares an array's memory holds the array. */
+    if (array != NULL && Py_REFCNT(array) > array_references)
+        bl_lend_array(recorder, array);
     return step;
 }
 
@@ -199,7 +255,8 @@ bl_step bl_record_tensor_attribute(bl_recorder *recorder, PyObject *descriptor, 
     PyObject *access = bl_object_at(value != NULL ? "types:GetSetDescriptorType.__set__"
                                                   : "types:GetSetDescriptorType.__get__");
     bl_call call = {access, operands, value != NULL ? 3 : 2, NULL};
-    bl_step step = intercept(recorder, &call);
+    PyObject *array;
+    bl_step step = intercept(recorder, &call, &array);
     if (step.kind != BL_STEP_VALUE || step.value != NULL)
         return step;
     bl_source *source = bl_source_of(recorder, tensor);
@@ -275,6 +332,15 @@ bl_step bl_record_torch_call(bl_recorder *recorder, const bl_call *call, bl_torc
     return step;
 }
 
+BL_HANDLER(is_of_tensor_type) {
+    if (!bl_call_takes(call, 2, 2))
+        return bl_split_at_call(recorder, call);
+    (void)bl_type_of(recorder, call->arguments[1]);
+    /* For any other object, torch would ask isinstance whether it is a Tensor. */
+    return bl_torch_is_tensor(call->arguments[1]) ? call_operator(recorder, call)
+                                                  : bl_record_polyfill(recorder, call, rule->polyfill);
+}
+
 BL_HANDLER(has_torch_function) {
     PyObject *const *values = call->arguments;
     Py_ssize_t count = call->count;
@@ -334,6 +400,11 @@ BL_HANDLER(graph_break) {
     if (rule->is_from_torch && is_called_by_torch(recorder))
         return bl_step_borrowing(Py_None);
     return bl_stop(recorder, BL_REASON_REQUESTED, "%s", "");
+}
+
+BL_HANDLER(scripted) {
+    return bl_stop(recorder, BL_REASON_SCRIPTED, "%s",
+                   call->count > 0 ? bl_object_name(recorder, call->arguments[0]) : "");
 }
 
 BL_HANDLER(restated) {

@@ -15,6 +15,7 @@ bl_step bl_record_snapshot(bl_recorder *recorder, PyObject *tensor);
 bool bl_has_torch_function(bl_recorder *recorder, PyObject *value);
 
 BL_HANDLER(has_torch_function); /* Reads `takes_sequence`. */
+BL_HANDLER(is_of_tensor_type);  /* isinstance(x, torch.FloatTensor) */
 BL_HANDLER(push_mode);
 BL_HANDLER(pop_mode);
 BL_HANDLER(count_modes);
@@ -22,6 +23,7 @@ BL_HANDLER(mode_at);
 BL_HANDLER(modes_are_enabled);
 BL_HANDLER(is_compiling); /* Reads `is_from_torch`. */
 BL_HANDLER(graph_break);  /* Likewise. */
+BL_HANDLER(scripted);
 BL_HANDLER(torch_disable);
 BL_HANDLER(for_torch); /* A polyfill if torch itself calls the function, which is otherwise entered. */
 /* A polyfill that stands for a function of torch's. On an unknown release, that function runs unrecorded. */

@@ -161,6 +161,10 @@ bl_step bl_record_usage(bl_recorder *recorder, const bl_call *call, const char *
                                                                : drain(recorder, call, usage, index);
     if (usage[0] == BL_USE_MUTATED && call->count > 0 && bl_update_needs_split(recorder, call->arguments[0]))
         return bl_stop_for_update(recorder, call->arguments[0]);
+    /* `seen.add(x.shape)` would need a trace for each shape. */
+    if (usage[0] == BL_USE_MUTATED && call->count > 1 && use_of(call, usage, 1) == BL_USE_KEY &&
+        bl_source_of(recorder, call->arguments[0]) != NULL && bl_key_holds_size(recorder, call->arguments[1]))
+        return bl_split_at_call(recorder, call);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
         bl_use use = use_of(call, usage, index);
         if (!declare_use(recorder, call->arguments[index], use))

@@ -61,7 +61,8 @@ bool bl_is_atom(PyObject *value) {
             return true;
     return PyType_Check(value) || PyModule_Check(value) || type == &Py_GenericAliasType ||
            (PyObject *)type == bl_object_at("types:UnionType") ||
-           (PyObject *)type == bl_object_at("re:Pattern") || bl_torch_is_value(value);
+           (PyObject *)type == bl_object_at("re:Pattern") || bl_torch_is_value(value) ||
+           bl_numpy_kind_of(value) == BL_NUMPY_CONSTANT;
 }
 
 static bool have_same_items(PyObject *actual, PyObject *expected) {

@@ -192,6 +192,7 @@ PyObject *bl_read_item(bl_recorder *recorder, PyObject *sequence, Py_ssize_t ind
 static void specialize_lazy_keys(bl_recorder *recorder, bl_source *dict) {
     PyObject *keys = dict->contents.lazy_keys;
     dict->contents.lazy_keys = NULL;
+    dict->contents.has_fixed_write |= keys != NULL;
     for (Py_ssize_t index = 0; keys != NULL && index < PyList_GET_SIZE(keys); index++) {
         (void)bl_specialize(recorder, PyList_GET_ITEM(keys, index));
         bl_source *place = bl_entry_place(recorder, dict, PyList_GET_ITEM(keys, index));
@@ -204,10 +205,40 @@ static void specialize_lazy_keys(bl_recorder *recorder, bl_source *dict) {
 
 bool bl_key_stays_lazy(bl_recorder *recorder, PyObject *dict, PyObject *key) {
     const bl_source *source = bl_source_of(recorder, dict);
-    bl_source *key_source =
-        PyLong_CheckExact(key) || PyUnicode_CheckExact(key) ? bl_source_of(recorder, key) : NULL;
-    return source != NULL && !source->contents.is_tracked && key_source != NULL &&
-           key_source->fetch != BL_FETCH_DEFERRED && !bl_is_id(key_source) && bl_varies(recorder, key_source);
+    return source != NULL && !source->contents.is_tracked && bl_changing_key(recorder, key) != NULL;
+}
+
+/* Whether two keys that change are equal, guarded. */
+static bool keys_are_equal(bl_recorder *recorder, bl_source *left, bl_source *right) {
+    if (left == right)
+        return true;
+    bool are_equal = PyObject_RichCompareBool(left->object, right->object, Py_EQ) == 1;
+    bl_source *test = bl_source_call(recorder, bl_object_at("operator:eq"), (bl_source *[]){left, right}, 2);
+    if (test != NULL && !test->is_fetched)
+        (void)bl_source_fetch(recorder, test, are_equal ? Py_True : Py_False);
+    return are_equal;
+}
+
+bl_step bl_read_under_lazy_key(bl_recorder *recorder, PyObject *dict, PyObject *key) {
+    const bl_step specializes = {.kind = BL_STEP_VALUE};
+    bl_source *source = bl_source_of(recorder, dict);
+    PyObject *written = source != NULL ? source->contents.lazy_keys : NULL;
+    if (source == NULL ||
+        (source->contents.is_written && (written == NULL || source->contents.has_fixed_write)) ||
+        !bl_key_stays_lazy(recorder, dict, key))
+        return specializes;
+    source->contents.is_read = true;
+    bl_source *wanted = bl_changing_key(recorder, key);
+    for (Py_ssize_t index = written != NULL ? PyList_GET_SIZE(written) : 0; index-- > 0;) {
+        bl_source *other = bl_changing_key(recorder, PyList_GET_ITEM(written, index));
+        if (wanted == NULL || other == NULL)
+            return specializes;
+        if (keys_are_equal(recorder, wanted, other))
+            return bl_step_borrowing(PyDict_GetItem(dict, key));
+    }
+    return wanted != NULL ? bl_read_call(recorder, bl_object_at("brushless._native:entry"),
+                                         (PyObject *[]){dict, wanted->traced}, 2)
+                          : specializes;
 }
 
 bl_source *bl_entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key) {

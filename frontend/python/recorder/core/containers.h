@@ -48,8 +48,10 @@ bl_source *bl_entry_place(bl_recorder *recorder, bl_source *dict, PyObject *key)
 /* The key must be prepared, or a constant. Borrowed, or NULL if it is absent. */
 PyObject *bl_read_entry(bl_recorder *recorder, PyObject *dict, PyObject *key);
 
-/* True for a scalar key that has changed between calls, and an outside dict that is not tracked. Such a key
- * can be written under, or read under before any write, without being prepared. */
+/* True for a key that has changed between calls, and an outside dict that is not tracked. Such a key can be
+ * written under without being prepared. */
 bool bl_key_stays_lazy(bl_recorder *recorder, PyObject *dict, PyObject *key);
+/* The value under such a key, or BL_MISSING. BL_STEP_VALUE with no value if the key must be prepared. */
+bl_step bl_read_under_lazy_key(bl_recorder *recorder, PyObject *dict, PyObject *key);
 
 #endif

@@ -124,6 +124,7 @@ bl_step bl_write_entry(bl_recorder *recorder, PyObject *dict, PyObject *key, PyO
         source->contents.is_written = true;
         if (value != NULL && bl_key_stays_lazy(recorder, dict, key))
             return write_under_lazy_key(recorder, source, operands, is_ordered);
+        source->contents.has_fixed_write = true;
         place = bl_entry_place(recorder, source, key);
     }
     bl_step step = bl_step_of(bl_build_entry(operands, (size_t)count, is_ordered));

@@ -1,12 +1,13 @@
 #include "frontend/python/recorder/core/keys.h"
 
 #include "frontend/python/recorder/core/containers.h"
+#include "frontend/python/recorder/core/python_reads.h"
 #include "frontend/python/recorder/core/sources.h"
 #include "frontend/python/recorder/core/stand_ins.h"
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/core/values.h"
 
-enum { MAX_KEY_DEPTH = 32 };
+enum { MAX_KEY_DEPTH = 32, MAX_CHANGING_KEY_LENGTH = 16 };
 
 static bl_key_kind use_object_as_key(bl_recorder *recorder, PyObject *key) {
     PyTypeObject *type = bl_type_of(recorder, key);
@@ -53,7 +54,8 @@ static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
     /* A NaN is found by its identity alone, and some atoms have no hash. */
     if (bl_is_nan(key) || (bl_is_atom(key) && Py_TYPE(key)->tp_hash == PyObject_HashNotImplemented))
         return BL_KEY_OPAQUE;
-    if (bl_is_scalar(key) || (bl_is_atom(key) && !PyType_Check(key) && !PyModule_Check(key)))
+    if (bl_is_scalar(key) || bl_numpy_kind_of(key) == BL_NUMPY_INTEGER ||
+        (bl_is_atom(key) && !PyType_Check(key) && !PyModule_Check(key)))
         return bl_specialize(recorder, key) ? BL_KEY_CONSTANT : BL_KEY_OPAQUE;
     if (!PyTuple_Check(key) ||
         bl_lookup(recorder, bl_type_of(recorder, key), "__eq__") != bl_object_at("builtins:tuple.__eq__"))
@@ -74,6 +76,74 @@ static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
 
 bl_key_kind bl_use_as_key(bl_recorder *recorder, PyObject *key) {
     return use_as_key(recorder, key, 0);
+}
+
+static bool is_plain_tuple(PyObject *key) {
+    return PyTuple_CheckExact(key) || (PyObject *)Py_TYPE(key) == bl_object_at("torch:Size");
+}
+
+static bl_source *changing_key(bl_recorder *recorder, PyObject *key, int depth);
+
+static bl_source *changing_tuple(bl_recorder *recorder, PyObject *key, int depth) {
+    bl_source *items[MAX_CHANGING_KEY_LENGTH];
+    int count = (int)Py_MIN(PyTuple_GET_SIZE(key), MAX_CHANGING_KEY_LENGTH + 1);
+    if (depth > MAX_KEY_DEPTH || count > MAX_CHANGING_KEY_LENGTH || !bl_track_elements(recorder, key))
+        return NULL;
+    bool changes = false;
+    for (int index = 0; index < count; index++) {
+        items[index] = changing_key(recorder, PyTuple_GET_ITEM(key, index), depth + 1);
+        changes |= items[index] != NULL;
+    }
+    for (int index = 0; changes && index < count; index++) {
+        PyObject *item = PyTuple_GET_ITEM(key, index);
+        if (items[index] != NULL)
+            continue;
+        if (bl_use_as_key(recorder, item) != BL_KEY_CONSTANT || !bl_hashes_natively(item))
+            return NULL;
+        items[index] = bl_source_of(recorder, item);
+        if (items[index] == NULL)
+            items[index] = bl_source_constant(recorder, item);
+    }
+    bl_source *source =
+        changes ? bl_source_call(recorder, bl_object_at("brushless._native:pack"), items, count) : NULL;
+    if (source == NULL || source->is_fetched)
+        return source;
+    PyObject *tuple = bl_tuple_of(PySequence_Fast_ITEMS(key), count);
+    if (tuple == NULL) {
+        bl_abandon(recorder);
+        return NULL;
+    }
+    source->derived.is_arithmetic = true;
+    (void)bl_source_fetch(recorder, source, tuple);
+    Py_DECREF(tuple);
+    return source;
+}
+
+static bl_source *changing_key(bl_recorder *recorder, PyObject *key, int depth) {
+    if (is_plain_tuple(key))
+        return changing_tuple(recorder, key, depth);
+    bl_source *source =
+        PyLong_CheckExact(key) || PyUnicode_CheckExact(key) ? bl_source_of(recorder, key) : NULL;
+    return source != NULL && source->fetch != BL_FETCH_DEFERRED && !bl_is_id(source) &&
+                   bl_varies(recorder, source)
+               ? source
+               : NULL;
+}
+
+bl_source *bl_changing_key(bl_recorder *recorder, PyObject *key) {
+    return changing_key(recorder, key, 0);
+}
+
+static bool holds_size(const bl_recorder *recorder, PyObject *key, int depth) {
+    for (Py_ssize_t index = 0; is_plain_tuple(key) && index < PyTuple_GET_SIZE(key); index++)
+        if (depth < MAX_KEY_DEPTH && holds_size(recorder, PyTuple_GET_ITEM(key, index), depth + 1))
+            return true;
+    const bl_source *source = bl_source_of(recorder, key);
+    return source != NULL && source->fetch == BL_FETCH_SIZE && !source->is_specialized;
+}
+
+bool bl_key_holds_size(const bl_recorder *recorder, PyObject *key) {
+    return holds_size(recorder, key, 0);
 }
 
 static bool is_lazy_id_key(const bl_source *source) {

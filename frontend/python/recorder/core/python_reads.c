@@ -50,6 +50,7 @@ bool bl_is_native_read(PyObject *function, PyObject *const *operands, int count)
         {"brushless._native:has_member", KEY_IS_NATIVE_OR_TENSOR},
         {"brushless._native:cached_result", KEYS_ARE_NATIVE},
         {"brushless._native:read_descriptor", GETTER_IS_NATIVE},
+        {"brushless._native:borrow", ALWAYS},
         {"brushless._native:container_of", ALWAYS},
         {"brushless._native:descriptor_of", ALWAYS},
         {"brushless._native:fields", ALWAYS},
@@ -69,5 +70,7 @@ bool bl_is_native_read(PyObject *function, PyObject *const *operands, int count)
     for (size_t index = 0; index < BL_COUNT_OF(reads); index++)
         if (function == bl_object_at(reads[index].path))
             return holds(reads[index].condition, operands, count);
-    return false;
+    /* The length of an array. */
+    return count == 1 && Py_IS_TYPE(function, &PyWrapperDescr_Type) &&
+           bl_numpy_kind_of(operands[0]) == BL_NUMPY_ARRAY;
 }

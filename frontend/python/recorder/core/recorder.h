@@ -134,8 +134,15 @@ typedef struct bl_recorder {
     BL_ARRAY(uintptr_t) context_sets;
     PyObject *context_variable; /* Its source holds it. */
 
+    /* The arrays made in the segment whose memory a tensor uses. They are owned. See
+     * numpy_calls.h. */
+    BL_ARRAY(PyObject *) lent_arrays;
+
     int recomputed_depth; /* Running calls of torch's `checkpoint`. An exit cannot rebuild them either. */
     struct bl_program_state *state_before; /* The outermost of those calls began. */
+
+    bool assumes_nothing;       /* A check on tensor data is a branch like any other. */
+    bool has_failed_assumption; /* The recording ends at such a check. */
 
     bl_exit *safe_point; /* See exits/safe_point.h. */
     bl_cause cause;
@@ -148,6 +155,11 @@ typedef struct bl_recorder {
 static inline bool bl_can_write_exit(const bl_recorder *recorder) {
     return recorder->handled_depth == 0 && recorder->recomputed_depth == 0 &&
            recorder->context_sets.count == 0;
+}
+
+/* Whether the recording ends at a check on data that is about to raise. That says nothing of later calls. */
+static inline bool bl_ends_at_failed_check(const bl_recorder *recorder) {
+    return recorder->has_failed_assumption && recorder->cause.reason == BL_REASON_EXCEPTION;
 }
 
 static inline bl_source *bl_source_of(const bl_recorder *recorder, PyObject *traced) {

@@ -61,6 +61,7 @@ typedef struct bl_source_place_state {
 typedef struct bl_source_contents {
     bool is_read, is_written;
     bool is_rewritten;    /* By a call, so its places do not know whether they have changed. */
+    bool has_fixed_write; /* Under a key that is not among `lazy_keys`. */
     bool is_behind_proxy; /* It may be a class's dict, whose values CPython caches without a reference. */
     bool is_tracked;      /* See bl_track_elements. */
     /* The last stretches in which it was read as a whole, and in any way, or 0. See sharing.h. */

@@ -79,6 +79,37 @@ static bool is_plain_class(bl_recorder *recorder, PyObject *class) {
     return true;
 }
 
+PyObject *bl_number_in(bl_recorder *recorder, PyObject *scalar) {
+    bl_source *source = bl_source_of(recorder, scalar);
+    /* The segment has made it from a lazy number. */
+    if (source != NULL && source->derived.is_arithmetic)
+        return Py_NewRef(source->operands[0]->traced);
+    PyObject *convert =
+        bl_object_at(bl_numpy_kind_of(scalar) == BL_NUMPY_REAL ? "builtins:float" : "operator:index");
+    PyObject *number = PyObject_CallOneArg(convert, scalar);
+    if (number == NULL)
+        bl_abandon(recorder);
+    if (number == NULL || source == NULL)
+        return number;
+    source->guards.has_type = true;
+    bl_source *read = bl_source_call(recorder, convert, &source, 1);
+    Py_SETREF(number, Py_NewRef(read != NULL && read->is_fetched ? read->traced
+                                                                 : bl_source_fetch(recorder, read, number)));
+    return number;
+}
+
+/* C code cannot be lazy about a NumPy scalar. If that changes, the end of a segment is better than a trace
+ * for each value. */
+static bool specialize_numpy_number(bl_recorder *recorder, PyObject *scalar) {
+    PyObject *number = bl_number_in(recorder, scalar);
+    bl_source *source = bl_source_of(recorder, number);
+    bool is_steady = number != NULL && (source == NULL || !bl_varies(recorder, source));
+    if (is_steady && source != NULL)
+        bl_specialize_source(recorder, source);
+    Py_XDECREF(number);
+    return is_steady;
+}
+
 static bool specialize(bl_recorder *recorder, PyObject *value, int depth) {
     bl_source *source = bl_source_of(recorder, value);
     if (bl_is_scalar(value)) {
@@ -88,6 +119,8 @@ static bool specialize(bl_recorder *recorder, PyObject *value, int depth) {
             bl_specialize_source(recorder, source);
         return true;
     }
+    if (bl_is_numpy_number(value))
+        return specialize_numpy_number(recorder, value);
     if (PyType_Check(value))
         return is_plain_class(recorder, value);
     if (bl_is_atom(value) && !PyFrozenSet_CheckExact(value))

@@ -13,6 +13,10 @@ bool bl_specialize(bl_recorder *recorder, PyObject *value);
 /* Specializes a str and returns its original, or returns NULL if the value is no exact str. */
 PyObject *bl_specialize_name(bl_recorder *recorder, PyObject *value);
 
+/* A new reference to the int or float in a NumPy scalar, which is lazy if the scalar has a source. NULL when
+ * the recording is abandoned. */
+PyObject *bl_number_in(bl_recorder *recorder, PyObject *scalar);
+
 /* Whether the value of a scalar has differed between traces. */
 bool bl_varies(bl_recorder *recorder, bl_source *source);
 void bl_specialize_source(bl_recorder *recorder, bl_source *source);

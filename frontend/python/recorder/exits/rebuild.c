@@ -237,6 +237,9 @@ static rebuilder rebuilder_of(PyObject *object) {
         return PyTuple_CheckExact(object) ? rebuild_tuple : rebuild_frozen;
     if (bl_torch_is_tensor(object))
         return rebuild_tensor;
+    /* With no source, it was computed from constants. */
+    if (bl_is_numpy_number(object))
+        return bl_write_constant;
     if (bl_is_view(object))
         return rebuild_view;
     PyObject *base = (PyObject *)builtin_base(Py_TYPE(object));

@@ -79,7 +79,8 @@ bool bl_torch_is_value(PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     return type == bl_torch.dtype_class || type == bl_torch.device_class || type == bl_torch.layout_class ||
            type == bl_torch.memory_format_class || type == bl_torch.finfo_class ||
-           type == bl_torch.iinfo_class || bl_is_placement_class(Py_TYPE(object)) ||
+           type == bl_torch.iinfo_class || type == bl_torch.attention_backend_class ||
+           type == bl_torch.version_class || bl_is_placement_class(Py_TYPE(object)) ||
            bl_is_mesh_class(Py_TYPE(object));
 }
 

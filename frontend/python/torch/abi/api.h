@@ -105,11 +105,17 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(memory_format_class, "torch", "memory_format")                                                         \
     X(finfo_class, "torch", "finfo")                                                                         \
     X(iinfo_class, "torch", "iinfo")                                                                         \
+    X(attention_backend_class, "torch", "_C._SDPBackend")                                                    \
+    X(version_class, "torch", "__version__.__class__")                                                       \
     X(symbolic_int_class, "torch", "SymInt")                                                                 \
     X(symbolic_float_class, "torch", "SymFloat")                                                             \
     X(symbolic_bool_class, "torch", "SymBool")                                                               \
     X(overload_class, "torch", "_ops.OpOverload")                                                            \
     X(packet_class, "torch", "_ops.OpOverloadPacket")                                                        \
+    X(tensor_type_class, "torch", "FloatTensor.__class__")                                                   \
+    X(new_tensor, "torch", "_C.TensorBase.__new__")                                                          \
+    X(new_variable, "torch", "_C._LegacyVariableBase.__new__")                                               \
+    X(from_dlpack, "torch", "_C._from_dlpack")                                                               \
     X(functions, "torch", "_C._VariableFunctions")                                                           \
     X(make_wrapper, "torch", "Tensor._make_wrapper_subclass")                                                \
     X(swap_impl, "torch", "_C._swap_tensor_impl")                                                            \
@@ -130,6 +136,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(describe, "brushless._torch.proxy", "describe")                                                        \
     X(restated, "brushless._torch.restated", "RESTATED")                                                     \
     X(call_from_here, "brushless._torch.proxy", "call_from_here")                                            \
+    X(legacy_empty, "brushless._torch.proxy", "legacy_empty")                                                \
     X(kernel_of, "brushless._torch.proxy", "kernel_of")                                                      \
     X(subscript, "brushless._torch.proxy", "subscript")                                                      \
     X(allow_lazy_clones, "brushless._torch.lazy_clone", "allow_lazy_clones")                                 \
@@ -154,11 +161,11 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "_C.Argument.default_value", "_C.Argument.is_out", "_C.Argument.name", "_C.Argument.real_type",      \
         "_C.Argument.type", "_C.DispatchKey", "_C.DispatchKeySet.raw_repr", "_C.FunctionSchema.arguments",   \
         "_C.FunctionSchema.is_mutable", "_C.FunctionSchema.name", "_C.FunctionSchema.overload_name",         \
-        "_C.TensorType", "_C._DisableTorchDispatch", "_C._FunctionBase.apply",                               \
-        "_C._accelerator_getAccelerator", "_C._autograd._get_current_graph_task_keep_graph",                 \
-        "_C._set_torch_function_state", "_C._autograd._saved_tensors_hooks_is_enabled",                      \
-        "_C._autograd._top_saved_tensors_default_hooks", "_C._data_address",                                 \
-        "_C._disabled_torch_function_impl", "_C._dispatch_keys", "_C._dispatch_library",                     \
+        "_C.TensorType", "_C.ScriptFunction.__call__", "_C.ScriptMethod.__call__", "_C.Generator",           \
+        "_C._DisableTorchDispatch", "_C._FunctionBase.apply", "_C._accelerator_getAccelerator",              \
+        "_C._autograd._get_current_graph_task_keep_graph", "_C._set_torch_function_state",                   \
+        "_C._autograd._saved_tensors_hooks_is_enabled", "_C._autograd._top_saved_tensors_default_hooks",     \
+        "_C._data_address", "_C._disabled_torch_function_impl", "_C._dispatch_keys", "_C._dispatch_library", \
         "_C._dynamo.eval_frame.set_eval_frame", "_C._functorch.pop_dynamic_layer_stack",                     \
         "_C._functorch.push_dynamic_layer_stack", "_C._functorch.unwrap_if_dead",                            \
         "_C._get_function_stack_at", "_C._group_tensors_by_device_and_dtype", "_C._has_torch_function",      \
@@ -170,11 +177,13 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "autograd.profiler._is_profiler_enabled", "ops.aten._lazy_clone.default._op_dk",                     \
         "ops.aten._scaled_dot_product_flash_attention_for_cpu.default", "ops.aten.add.Tensor._schema",       \
         "ops.aten.add.Tensor.is_view", "ops.aten.add.Tensor.redispatch", "ops.aten._assert_async",           \
-        "ops.aten._fft_c2c", "ops.aten._fft_r2c", "ops.aten._unsafe_view", "utils._device.DeviceContext"
+        "ops.aten._fft_c2c", "ops.aten._fft_r2c", "ops.aten._unsafe_view", "utils._device.DeviceContext",    \
+        "nn.modules.module._global_forward_hooks", "nn.modules.module._global_forward_pre_hooks"
 
 /* Callables that a program may call, for bl_torch_classify. */
 #define BL_TORCH_OTHER_OPERATORS                                                                             \
-    "Size", "Size.numel", "Tensor._make_subclass", "Tensor._make_wrapper_subclass", "Tensor._dtensor__new__"
+    "Size", "Size.numel", "Tensor._make_subclass", "Tensor._make_wrapper_subclass",                          \
+        "Tensor._dtensor__new__", "_C.TensorBase.__new__", "_C._LegacyVariableBase.__new__"
 
 /* Beside the setters that settings.c says are replayed. */
 #define BL_TORCH_THREAD_STATE_CALLABLES                                                                      \
@@ -198,7 +207,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "_C._get_deterministic_algorithms_warn_only", "_C._get_cudnn_deterministic",                         \
         "_C._get_cudnn_benchmark", "_C._get_float32_matmul_precision", "_C._get_flash_sdp_enabled",          \
         "_C._get_math_sdp_enabled", "_C._get_mem_efficient_sdp_enabled", "_C._get_cudnn_sdp_enabled",        \
-        "_C._get_privateuse1_backend_name", "_C._get_warnAlways", "_C._autograd._profiler_enabled"
+        "_C._get_privateuse1_backend_name", "_C._get_warnAlways", "_C._autograd._profiler_enabled",          \
+        "is_anomaly_check_nan_enabled", "_C._get_overrideable_sdp_enabled", "_C._mtia_isBuilt"
 
 /* Every C function in these is an operator. */
 #define BL_TORCH_OPERATOR_MODULES "torch._C._nn", "torch._C._linalg", "torch._C._fft", "torch._C._special"

@@ -14,7 +14,7 @@ static const struct {
                        "is_cpu is_cuda is_mtia is_xla is_xpu is_ipu is_mps is_maia is_vulkan is_meta "
                        "is_sparse is_sparse_csr is_mkldnn is_quantized is_nested is_distributed "
                        "_is_zerotensor _python_dispatch _has_symbolic_sizes_strides can_cast promote_types "
-                       "_is_functional_tensor _parse_to"},
+                       "_is_functional_tensor _parse_to __instancecheck__"},
     {BL_TREAT_SIZES, "size shape"},
     {BL_TREAT_STRIDES, "stride"},
     {BL_TREAT_LENGTH, "__len__"},
@@ -25,7 +25,8 @@ static const struct {
     {BL_TREAT_REQUIRES_GRAD, "requires_grad"},
     {BL_TREAT_HISTORY, "grad_fn is_leaf retains_grad output_nr"},
     {BL_TREAT_ALIAS, "data as_subclass _make_subclass"},
-    {BL_TREAT_LITERAL, "tensor as_tensor asarray new_tensor"},
+    {BL_TREAT_LITERAL, "tensor as_tensor asarray new_tensor from_numpy"},
+    {BL_TREAT_LEGACY, "new"},
     {BL_TREAT_SUBSCRIPT, "__getitem__ __setitem__"},
     {BL_TREAT_PYTHON_KERNEL,
      "torchao.choose_qparams_affine torchao.quantize_affine torchao.dequantize_affine"},
@@ -43,9 +44,9 @@ static const struct {
     {BL_TREAT_NUMBER, "item __int__ __long__ __index__ __float__ __complex__ equal allclose"},
     {BL_TREAT_ESCAPE, "tolist numpy data_ptr const_data_ptr untyped_storage apply_ map_ map2_ retain_grad "
                       "_cdata _backward_hooks _post_accumulate_grad_hooks _use_count _fix_weakref "
-                      "from_numpy frombuffer _from_blob"},
+                      "frombuffer _from_blob"},
     {BL_TREAT_OPAQUE,
-     "new set_ detach_ is_set_to _is_view _base _version grad _grad _grad_fn grad_dtype name "
+     "set_ detach_ is_set_to _is_view _base _version grad _grad _grad_fn grad_dtype name "
      "volatile _view_func _view_func_unsafe _rev_view_func_unsafe _make_wrapper_subclass "
      "_dtensor__new__ __new__ __delitem__ _lazy_clone pin_memory record_stream "
      "batch_norm_update_stats fused_moving_avg_obs_fake_quant _fused_moving_avg_obs_fq_helper "
@@ -82,7 +83,8 @@ static PyObject *without_binding(PyObject *callable) {
 }
 
 int bl_callables_add(PyObject *callable, bl_torch_callable kind) {
-    if (bl_map_set(&kinds, (uintptr_t)without_binding(callable), (void *)(intptr_t)kind))
+    uintptr_t key = (uintptr_t)without_binding(callable);
+    if (bl_map_get(&kinds, key) != NULL || bl_map_set(&kinds, key, (void *)(intptr_t)kind))
         return 0;
     PyErr_NoMemory();
     return -1;
@@ -160,6 +162,11 @@ static bool is_descriptor(PyObject *callable) {
            Py_IS_TYPE(callable, &PyGetSetDescr_Type);
 }
 
+/* torch.FloatTensor and its siblings. */
+static bool is_tensor_type(PyObject *callable) {
+    return (PyObject *)Py_TYPE(callable) == bl_torch.tensor_type_class;
+}
+
 bl_torch_callable bl_torch_classify(PyObject *callable) {
     bl_torch_callable kind =
         (bl_torch_callable)(intptr_t)bl_map_get(&kinds, (uintptr_t)without_binding(callable));
@@ -167,6 +174,8 @@ bl_torch_callable bl_torch_classify(PyObject *callable) {
         return kind;
     if (PyFunction_Check(callable))
         return bl_is_dtensor_function(callable) ? BL_TORCH_OPERATOR : BL_TORCH_UNKNOWN;
+    if (is_tensor_type(callable))
+        return BL_TORCH_OPERATOR;
     if (PyType_Check(callable))
         return bl_is_placement_class((PyTypeObject *)callable) ? BL_TORCH_THREAD_STATE : BL_TORCH_UNKNOWN;
     bool is_operator = is_descriptor(callable) ? (PyObject *)PyDescr_TYPE(callable) == bl_torch.tensor_base
@@ -214,6 +223,10 @@ bool bl_is_known_operator(const char *space, const char *name) {
 }
 
 bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capacity) {
+    if (callable == bl_torch.new_tensor || callable == bl_torch.new_variable) {
+        (void)snprintf(name, capacity, "%s", callable == bl_torch.new_tensor ? "Tensor" : "Variable");
+        return callable == bl_torch.new_tensor ? BL_TREAT_LEGACY : BL_TREAT_ALIAS;
+    }
     if (is_descriptor(callable)) {
         (void)snprintf(name, capacity, "%s", PyUnicode_AsUTF8(PyDescr_NAME(callable)));
         if ((PyObject *)PyDescr_TYPE(callable) == bl_torch.size_class)
@@ -226,6 +239,8 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
         (void)snprintf(name, capacity, "%s", ((PyTypeObject *)callable)->tp_name);
         if (callable == bl_torch.size_class)
             return BL_TREAT_MAKE_SIZE;
+        if (is_tensor_type(callable))
+            return BL_TREAT_LEGACY;
         return bl_is_pure_wrapper((PyTypeObject *)callable) ? BL_TREAT_CONSTRUCT : BL_TREAT_OPAQUE;
     } else if (PyCFunction_Check(callable) && !is_registered_function(callable)) {
         (void)snprintf(name, capacity, "%s", function_name(callable));

@@ -20,6 +20,8 @@ typedef enum bl_treatment {
     /* Operators that a replay would not show as they are. */
     BL_TREAT_ALIAS,
     BL_TREAT_LITERAL,
+    BL_TREAT_LEGACY, /* `Tensor()`, `FloatTensor()` or `x.new()`. Its arguments decide what it is. */
+    BL_TREAT_LEGACY_EMPTY,
     BL_TREAT_ONE_HOT,
     BL_TREAT_QUANTILE,
     BL_TREAT_DROPOUT,
@@ -40,7 +42,8 @@ typedef enum bl_treatment {
 } bl_treatment;
 
 int bl_callables_initialize(void);
-/* Gives bl_torch_classify its answer for a callable. The caller never releases its reference. */
+/* Gives bl_torch_classify its answer for a callable that has none. The caller never releases its reference.
+ */
 int bl_callables_add(PyObject *callable, bl_torch_callable kind);
 /* Copies the first of some names that are separated by spaces, and returns the rest. NULL at the end. */
 const char *bl_next_name(const char *text, char *name, size_t capacity);

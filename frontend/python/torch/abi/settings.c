@@ -184,18 +184,28 @@ PyObject *bl_call_without_node_hooks(PyObject *function) {
     return result;
 }
 
+/* Does nothing if this release has no such function. */
+static int classify(const char *path, bl_torch_callable kind) {
+    PyObject *function = bl_torch_find(path);
+    if (function == NULL && !PyErr_ExceptionMatches(PyExc_AttributeError))
+        return -1;
+    bl_clear_own_error();
+    return function != NULL ? bl_callables_add(function, kind) : 0;
+}
+
 static int classify_setters(role kind, const char *names) {
     if (kind == MODELLED || kind == FOREIGN || kind == OF_AN_OBJECT)
         return 0;
     char path[96] = "_C.";
     size_t start = strlen(path);
     while ((names = bl_next_name(names, path + start, sizeof path - start)) != NULL) {
-        PyObject *setter = bl_torch_find(path);
-        if (setter == NULL && !PyErr_ExceptionMatches(PyExc_AttributeError))
+        if (classify(path, kind == REPLAYED ? BL_TORCH_THREAD_STATE : BL_TORCH_SETTER) < 0)
             return -1;
-        if (setter == NULL)
-            bl_clear_own_error();
-        else if (bl_callables_add(setter, kind == REPLAYED ? BL_TORCH_THREAD_STATE : BL_TORCH_SETTER) < 0)
+        if (kind == REPLAYED || strncmp(path + start, "_set_", strlen("_set_")) != 0)
+            continue;
+        /* Its getter, as `_get_qengine` is that of `_set_qengine`. */
+        path[start + 1] = 'g';
+        if (classify(path, BL_TORCH_SETTING) < 0)
             return -1;
     }
     return 0;

@@ -98,6 +98,10 @@ bool bl_thread_state_is_deterministic(const bl_thread_state *thread_state) {
     return bl_settings_are_deterministic(bl_thread_state_settings(thread_state));
 }
 
+bool bl_thread_state_is_inference(const bl_thread_state *thread_state) {
+    return (((state){.thread_state = *thread_state}).autograd_flags & BL_INFERENCE_MODE) != 0;
+}
+
 bool bl_thread_state_is_in_autocast_block(const bl_thread_state *thread_state) {
     return ((state){.thread_state = *thread_state}).autocast_depth > 0;
 }

@@ -57,7 +57,8 @@ static bool trace_natively(bl_recorded_call *call) {
 }
 
 static bool leaves_memory_unwritten(const bl_recorded_call *call) {
-    return strstr(call->name, "empty") != NULL || strstr(call->name, "resize") != NULL;
+    return call->treatment == BL_TREAT_LEGACY_EMPTY || strstr(call->name, "empty") != NULL ||
+           strstr(call->name, "resize") != NULL;
 }
 
 static bool record_effects(bl_recorded_call *call, bool warned) {
@@ -82,7 +83,7 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
     if (PyErr_Occurred() || bl_reason_table[call->cause->reason].consequence != BL_HOST_CALL)
         return false;
     /* A wrapper's dispatch may do what cannot be undone, and only eager knows a host call's gradient. */
-    if (has_wrappers(call) || call->is_differentiable) {
+    if (has_wrappers(call) || call->is_differentiable || call->is_unrepeatable) {
         call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
         return false;
     }
@@ -193,6 +194,10 @@ static bl_tensor_outcome record_call(bl_recorded_call *call, PyObject *named, Py
     /* With no argument, `type` is a query. */
     if (strcmp(call->name, "type") == 0 && bl_call_argument(call, 1, "dtype") == NULL)
         call->treatment = BL_TREAT_GUARDED;
+    if (call->treatment == BL_TREAT_LEGACY) {
+        call->treatment = bl_legacy_treatment(call);
+        call->is_unrepeatable = true;
+    }
     *result = call->treatment == BL_TREAT_NUMBER ? bl_read_counter(call) : NULL;
     if (*result != NULL)
         return BL_TENSOR_RECORDED;

@@ -21,6 +21,7 @@ typedef struct bl_tensor_operand {
 /* A number among the arguments that changes between calls. */
 typedef struct bl_varying_number {
     PyObject *object;
+    PyObject *number;    /* The object itself, or the int or float in a NumPy scalar. */
     const bl_size *size; /* For an int. */
     bl_node *node;       /* For a float. */
 } bl_varying_number;
@@ -49,6 +50,9 @@ typedef struct bl_recorded_call {
     bl_thread_state thread_state;
     PyObject *random_state; /* The one that the real call drew from. May be NULL. */
     bool is_differentiable;
+    /* A host call could not be given its arguments again: an array may change, and a number's type matters.
+     */
+    bool is_unrepeatable;
     BL_ARRAY(bl_tensor_operand) operands;
     BL_ARRAY(bl_varying_number) varyings;
     PyObject *result; /* Of the real call. */
@@ -106,6 +110,8 @@ PyObject *bl_read_counter(const bl_recorded_call *call);
 /* literals.c: each gives the outputs their traced tensors, or returns false with the cause. */
 bool bl_trace_literal(bl_recorded_call *call);
 bool bl_trace_alias(bl_recorded_call *call);
+/* What a call whose treatment is BL_TREAT_LEGACY amounts to. */
+bl_treatment bl_legacy_treatment(const bl_recorded_call *call);
 /* A constant with a plain tensor's present values. */
 bl_traced_tensor *bl_trace_constant(bl_tensor_recording *recording, PyObject *tensor);
 

@@ -52,9 +52,9 @@ static bool gather_tensor(bl_recorded_call *call, PyObject *tensor) {
     return BL_APPEND(call->operands, operand) || bl_blame_memory(call->cause);
 }
 
-static bool gather_number(bl_recorded_call *call, PyObject *number) {
+static bool gather_number(bl_recorded_call *call, PyObject *leaf, PyObject *number) {
     const bl_recorder_hooks *hooks = &call->recording->hooks;
-    bl_varying_number varying = {.object = number};
+    bl_varying_number varying = {.object = leaf, .number = number};
     if (PyLong_CheckExact(number)) {
         varying.size = hooks->integer_size(hooks->context, number);
         if (varying.size == NULL || bl_size_is_constant(varying.size))
@@ -70,6 +70,22 @@ static bool gather_number(bl_recorded_call *call, PyObject *number) {
     return BL_APPEND(call->varyings, varying) || bl_blame_memory(call->cause);
 }
 
+static bool gather_numpy_number(bl_recorded_call *call, PyObject *scalar) {
+    const bl_recorder_hooks *hooks = &call->recording->hooks;
+    PyObject *number = hooks->number_in(hooks->context, scalar);
+    if (number == NULL)
+        return bl_blame_memory(call->cause);
+    /* Unlike an int, one of these may be a mask. */
+    bool is_byte = strcmp(Py_TYPE(scalar)->tp_name, "numpy.uint8") == 0;
+    size_t varying_count = call->varyings.count;
+    bool is_gathered =
+        is_byte ? hooks->specialize(hooks->context, number) : gather_number(call, scalar, number);
+    call->is_unrepeatable |= call->varyings.count > varying_count && call->treatment == BL_TREAT_LITERAL;
+    /* The recorder holds a number that varies. */
+    Py_DECREF(number);
+    return is_gathered;
+}
+
 /* Anything else could hold data or state, as an array or a generator does. */
 static bool is_immutable(PyObject *leaf) {
     return leaf == Py_None || leaf == Py_Ellipsis || PyLong_Check(leaf) || PyFloat_Check(leaf) ||
@@ -82,7 +98,14 @@ static bool gather_leaf(void *context, PyObject *leaf) {
     if (bl_torch_is_tensor(leaf))
         return gather_tensor(call, leaf);
     if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf))
-        return gather_number(call, leaf);
+        return gather_number(call, leaf, leaf);
+    if (bl_is_numpy_number(leaf))
+        return gather_numpy_number(call, leaf);
+    bool takes_data = call->treatment == BL_TREAT_LITERAL || call->treatment == BL_TREAT_SUBSCRIPT;
+    if (bl_numpy_kind_of(leaf) != BL_NOT_NUMPY && takes_data) {
+        call->is_unrepeatable = true;
+        return true;
+    }
     return is_immutable(leaf) || (call->treatment == BL_TREAT_CONSTRUCT && bl_guard_object(call, leaf)) ||
            bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s is given a %s", call->name,
                     Py_TYPE(leaf)->tp_name);

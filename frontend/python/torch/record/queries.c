@@ -43,9 +43,10 @@ static bool guard_leaf(void *context, PyObject *leaf) {
         state->subject = state->subject != NULL ? state->subject : record;
         return record != NULL;
     }
-    if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf))
+    if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf) || bl_is_numpy_number(leaf))
         return hooks->specialize(hooks->context, leaf);
-    return leaf == Py_None || PyBool_Check(leaf) || PyUnicode_Check(leaf) || bl_torch_is_value(leaf);
+    return leaf == Py_None || PyBool_Check(leaf) || PyUnicode_Check(leaf) || bl_torch_is_value(leaf) ||
+           (PyObject *)Py_TYPE(leaf) == bl_torch.tensor_type_class;
 }
 
 static PyObject *integer_of(const bl_recorded_call *call, const bl_size *size) {

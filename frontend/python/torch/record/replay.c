@@ -76,7 +76,7 @@ static PyObject *stand_in_for(void *context, PyObject *leaf) {
     else if (varying != NULL && varying->size != NULL)
         stand_in = bl_symbolic_integer(shapes, varying->size);
     else if (varying != NULL)
-        stand_in = bl_symbolic_real(shapes, varying->node, PyFloat_AS_DOUBLE(leaf));
+        stand_in = bl_symbolic_real(shapes, varying->node, PyFloat_AS_DOUBLE(varying->number));
     else
         return Py_NewRef(leaf);
     if (stand_in != NULL && PyList_Append(state->alive, stand_in) == 0 &&
@@ -102,6 +102,8 @@ static PyObject *callable_to_replay(const bl_recorded_call *call) {
     PyObject *restated = PyDict_GetItemString(bl_torch.restated, call->name);
     if (restated != NULL)
         return PyMethod_New(restated, call->callable);
+    if (call->treatment == BL_TREAT_LEGACY_EMPTY)
+        return PyMethod_New(bl_torch.legacy_empty, call->result);
     /* Eager's autograd does not look inside the kernel. */
     if (call->treatment == BL_TREAT_PYTHON_KERNEL && !call->is_differentiable)
         return PyObject_CallFunction(bl_torch.kernel_of, "s", call->name);
@@ -196,7 +198,7 @@ static bool specialize_reals(const bl_replay_state *state) {
         const bl_varying_number *varying = &call->varyings.items[index];
         PyObject *stand_in = bl_map_get(&state->stand_ins, (uintptr_t)varying->object);
         if (varying->node != NULL && bl_symbolic_real_is_specialized(stand_in) &&
-            !hooks->specialize(hooks->context, varying->object))
+            !hooks->specialize(hooks->context, varying->number))
             return false;
     }
     return true;
