@@ -34,6 +34,9 @@ typedef enum bl_consequence {
     X(EXCEPTION, BL_SPLIT, "an exception is raised or handled", "")                                          \
     X(UNRECORDED, BL_SPLIT, "Python must run this step itself", "")                                          \
     X(CHECKPOINT, BL_SPLIT, "torch must do this activation checkpointing itself", "")                        \
+    X(CONTROL_FLOW, BL_SPLIT,                                                                                \
+      "torch.cond, one of torch's loops or flex_attention cannot be compiled as one",                        \
+      "keep its function free of side effects, random numbers and gradients")                                \
     X(SHARED_CALL, BL_SPLIT, "an object that other threads can reach is changed", BL_MOVE_IT_IF_HOT)         \
     X(SHARED_STATE, BL_SPLIT, "a variable that other threads can change is read or updated",                 \
       BL_MOVE_IT_IF_HOT)                                                                                     \
@@ -48,7 +51,7 @@ typedef enum bl_consequence {
     X(UNKNOWN_INSTRUCTION, BL_GRAPH_BREAK, "a statement cannot be traced", BL_MOVE_IT)                       \
     X(DISABLED, BL_GRAPH_BREAK, "a disabled function is called", BL_MOVE_IT)                                 \
     X(REQUESTED, BL_GRAPH_BREAK, "graph_break() is called", "remove it")                                     \
-    X(TENSOR_BRANCH, BL_GRAPH_BREAK, "a branch depends on tensor data", "use torch.where")                   \
+    X(TENSOR_BRANCH, BL_GRAPH_BREAK, "a branch depends on tensor data", "use torch.where or torch.cond")     \
     X(TENSOR_ESCAPE, BL_GRAPH_BREAK, "tensor data or autograd state goes to Python", BL_MOVE_IT)             \
     X(FOREIGN_DEVICE, BL_FALLBACK, "a tensor is not on the CPU", "use torch.compile for that device")        \
     X(FOREIGN_TRANSFORM, BL_FALLBACK, "a dispatch mode, a torch.func transform or a JIT trace is active",    \

@@ -2,9 +2,9 @@
  *
  *     softmax(q @ k * scale + mask) @ v
  *
- * The scale may divide or be absent. The mask may be absent, or be masked_fill or where with a constant.
- * Reshapes of the batch axes may come between any two of these. No other node may use the scores or the
- * weights, and so it does not apply when a backward pass has saved them.
+ * The scale may divide or be absent. The mask may be absent, subtracted, or masked_fill or where with a
+ * constant. Reshapes of the batch axes may come between any two of these. No other node may use the scores or
+ * the weights, and so it does not apply when a backward pass has saved them.
  *
  * Only the order of roundings changes. A row that is wholly masked still gives NaN, and a score that is
  * filled in still hides an infinity or a NaN. */
@@ -22,7 +22,7 @@ enum { QUERIES_IN_A_TASK = 96, FEWEST_TASKS = 4, MOST_UNSHARED_PRODUCTS = 1 << 1
 typedef struct pattern {
     const bl_node *product; /* q @ k */
     const bl_node *scale;   /* NULL, or of the scores' shape with one value. */
-    const bl_node *masked;  /* NULL, or the ADD or SELECT that applies the mask. */
+    const bl_node *masked;  /* NULL, or the ADD, SUBTRACT or SELECT that applies the mask. */
     int score_operand;      /* Of `masked`. */
     bool divides, scales_fill, zeroes_masked_rows;
 } pattern;
@@ -150,6 +150,8 @@ static bool match_scores(const bl_rewriter *rewriter, const bl_node *node, int u
         return match_scale(rewriter, source, 0, found);
     case BL_OP_ADD:
         return match_mask(rewriter, source, 0, found) || match_mask(rewriter, source, 1, found);
+    case BL_OP_SUBTRACT:
+        return match_mask(rewriter, source, 0, found);
     case BL_OP_SELECT:
         return match_mask(rewriter, source, 2, found) || match_mask(rewriter, source, 1, found);
     default:
@@ -207,6 +209,9 @@ static bl_node *build_mask(const bl_rewriter *rewriter, const pattern *found) {
     const bl_node *masked = found->masked;
     if (masked->op == BL_OP_ADD)
         return bl_rebuilt(rewriter, masked->operands[1 - found->score_operand]);
+    if (masked->op == BL_OP_SUBTRACT)
+        return bl_graph_unary(graph, BL_OP_NEGATE,
+                              without_repeats(graph, bl_rebuilt(rewriter, masked->operands[1])));
     bl_node *operands[3] = {without_repeats(graph, bl_rebuilt(rewriter, masked->operands[0]))};
     operands[found->score_operand] = bl_graph_real(graph, masked->dtype, NAN);
     operands[3 - found->score_operand] = bl_graph_real(graph, masked->dtype, fill_of(found));

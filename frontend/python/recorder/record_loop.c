@@ -137,7 +137,8 @@ static bool ends_at_limit(bl_recording_state *state, bl_continuation *continuati
     state->instruction_count += bl_interpreter_top(recorder->interpreter)->bytecode->kind != BL_POLYFILL_CODE;
     size_t last = state->request->last_instruction;
     recorder->is_abandoned |= last != 0 && state->instruction_count >= last;
-    if (recorder->interpreter->defers_signals && has_reached_signal_point(state)) {
+    if (recorder->interpreter->defers_signals && recorder->bodies.count == 0 &&
+        has_reached_signal_point(state)) {
         recorder->interpreter->defers_signals = false;
         recorder->is_abandoned |= !bl_tensors_repeat_draws(recorder->tensors);
     }

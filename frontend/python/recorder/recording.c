@@ -1,5 +1,6 @@
 #include "frontend/python/recorder/recording.h"
 
+#include "frontend/python/recorder/builtins/control_flow.h"
 #include "frontend/python/recorder/cached/builders.h"
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/frames.h"
@@ -109,6 +110,8 @@ static void finish(bl_recording_state *state, bl_continuation continuation) {
     result->has_tensor_work = bl_tensors_operation_count(recorder->tensors) > 0;
     result->has_failed_assumption = recorder->has_failed_assumption;
     if (continuation != BL_THEN_RETURN && !recorder->is_abandoned) {
+        if (recorder->bodies.count > 0)
+            bl_blame_open_body(recorder);
         bool is_break = bl_reason_table[recorder->cause.reason].consequence == BL_GRAPH_BREAK;
         result->cause = recorder->cause;
         result->is_refused = is_break && recorder->options->fullgraph;
@@ -136,6 +139,7 @@ static void end(bl_recording_state *state) {
     /* From here on finalizers may run, and they find the program's state whole. */
     bl_exit_free(recorder->safe_point);
     bl_program_state_free(recorder->state_before);
+    bl_release_open_bodies(recorder);
     if (recorder->tensors != NULL)
         bl_tensors_end(recorder->tensors);
     for (size_t index = 0; index < recorder->effects.count; index++)
@@ -178,7 +182,12 @@ bl_recording_result bl_record_segment(const bl_recording_request *request) {
     bl_clear_own_error();
     end(&state);
     PyErr_Restore(type, value, traceback);
-    if (state.recorder.ran_outside) {
+    if (state.recorder.bodies.count > 0 && !state.result.is_refused &&
+        request->interpreter->stack.count > 0) {
+        bl_abandon_bodies(request->interpreter, state.recorder.ran_outside ? &state.pending : NULL);
+        /* The frame that catches it has nothing worth recording. */
+        state.result.continuation = BL_THEN_LEAVE_FRAME;
+    } else if (state.recorder.ran_outside) {
         bl_interpreter_complete(request->interpreter, state.pending);
         if (state.result.continuation == BL_THEN_STEP || request->interpreter->stack.count == 0)
             state.result.continuation = BL_THEN_CONTINUE;

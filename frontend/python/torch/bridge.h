@@ -176,6 +176,23 @@ bl_tensor_outcome bl_tensors_snapshot(bl_tensor_recording *recording, PyObject *
 bool bl_tensors_can_recompute(bl_tensor_recording *recording);
 bool bl_tensors_begin_recomputed(bl_tensor_recording *recording);
 bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause);
+/* Around the body of a loop or a branch. Meanwhile each real call is made as `watcher(callable, ...)`, and
+ * one that needs a gradient or a host call is not recorded. Tensors come in tuples, and false comes with the
+ * cause.
+ *
+ *     a loop     begin, can_enter, add_parameters, its calls, add_loop, add_results, end
+ *     a branch   begin, its calls, cut_arm, its other calls, cut_arm, add_branch, add_results, end */
+bool bl_tensors_begin_body(bl_tensor_recording *recording, PyObject *watcher);
+bool bl_tensors_can_enter_body(bl_tensor_recording *recording, PyObject *examples, bl_cause *cause);
+/* The copies of those examples stand for the carried values, and then the slices. */
+bool bl_tensors_add_parameters(bl_tensor_recording *recording, PyObject *copies, bl_cause *cause);
+bool bl_tensors_cut_arm(bl_tensor_recording *recording, PyObject *outputs, bl_cause *cause);
+bool bl_tensors_add_branch(bl_tensor_recording *recording, PyObject *predicate, bl_cause *cause);
+bool bl_tensors_add_loop(bl_tensor_recording *recording, PyObject *carried, PyObject *sequences,
+                         PyObject *outputs, bool is_reversed, bl_cause *cause);
+/* They are new and dense. */
+bool bl_tensors_add_results(bl_tensor_recording *recording, PyObject *results, bl_cause *cause);
+void bl_tensors_end_body(bl_tensor_recording *recording);
 /* How many calls have added work, as opposed to reading metadata. */
 size_t bl_tensors_operation_count(const bl_tensor_recording *recording);
 

@@ -125,6 +125,24 @@ def test_two_objects_serve_other_sizes_from_several_threads(models, batch, lengt
     assert_models_agree(models, batch, length)
 
 
+def test_loops_and_branches_take_any_length(tmp_path):
+    layer = nn.GRU(4, 8, bidirectional=True).requires_grad_(False)
+
+    def halve(x):
+        _, sums = torch._higher_order_ops.scan(lambda total, row: (total + row, total * 1), x[0] * 0, x)
+        (small,) = torch.while_loop(lambda x: x.max() > 1, lambda x: (x / 2,), (sums,))
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (small,))
+
+    examples = (dynamic(torch.randn(5, 3, 4), 0, 1),), (dynamic(torch.rand(3, 2), 0),)
+    program = Program(tmp_path, (layer, examples[0]), (halve, examples[1]))
+    for length, batch, sign in [(9, 2, 1), (1, 7, -1), (30, 1, -1)]:
+        x, rows = torch.randn(length, batch, 4), sign * torch.rand(length, 2)
+        small = rows.cumsum(0) - rows
+        while small.max() > 1:
+            small = small / 2
+        torch.testing.assert_close(program(x, rows), [*layer(x), small.sin() if sign > 0 else small.cos()])
+
+
 def test_bad_inputs_are_a_status(models):
     pixels = torch.zeros(1, 3, 8, 8)
     assert models.run(torch.zeros(2, 41, dtype=torch.int64), pixels).returncode == GUARD_FAILED

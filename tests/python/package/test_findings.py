@@ -191,6 +191,7 @@ PROGRAMS = [
     ("EXCEPTION", lambda x: x[9], [[X]], "Tensor.__getitem__"),
     ("UNRECORDED", lambda x: (x + 1, repr(object())), [[X]], "object.__repr__"),
     ("CHECKPOINT", checkpoints, [[X.clone().requires_grad_()]], "side effects"),
+    ("CONTROL_FLOW", lambda x: torch.cond(x[0] > 0, torch.rand_like, torch.cos, (x,)), [[X]], "rand_like draws"),
     ("SHARED_CALL", lambda x, jobs: x + jobs.pop(), [[X, [1]]], "jobs"),
     ("SHARED_STATE", lambda x, stop: (x + 1) * stop.is_set(), [[X, threading.Event()]], "stop"),
     ("OUTPUT", lambda x: print(x + 1), [[X]], "print"),

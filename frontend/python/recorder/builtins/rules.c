@@ -2,6 +2,7 @@
  * torch's is unknown, and a graph break. */
 #include "frontend/python/recorder/builtins/attributes.h"
 #include "frontend/python/recorder/builtins/context_variables.h"
+#include "frontend/python/recorder/builtins/control_flow.h"
 #include "frontend/python/recorder/builtins/formatting.h"
 #include "frontend/python/recorder/builtins/iteration.h"
 #include "frontend/python/recorder/builtins/numpy_calls.h"
@@ -497,6 +498,22 @@ const bl_rule bl_python_rules[] = {
     RULE("torch._tensor:Tensor.backward", unrecorded),
     RULE("torch.autograd:backward", unrecorded),
     RULE("torch.autograd:grad", unrecorded),
+    RULE("torch._higher_order_ops.cond:cond", restated, .polyfill = ".control_flow:cond"),
+    RULE("torch._higher_order_ops.cond:CondOp.__call__", restated, .polyfill = ".control_flow:cond_operator"),
+    RULE("torch._higher_order_ops.while_loop:while_loop", restated, .polyfill = ".control_flow:while_loop"),
+    RULE("torch._higher_order_ops.scan:scan", restated, .polyfill = ".control_flow:scan"),
+    RULE("torch._higher_order_ops.associative_scan:associative_scan", restated,
+         .polyfill = ".control_flow:associative_scan"),
+    RULE("torch.nn.attention.flex_attention:flex_attention", restated,
+         .polyfill = ".control_flow:flex_attention"),
+    RULE("brushless._polyfills.control_flow:begin", begin_body, .helper = ".control_flow:make_watcher"),
+    RULE("brushless._polyfills.control_flow:is_speculating", is_speculating),
+    RULE("brushless._polyfills.control_flow:parameters", body_parameters, .helper = ".control_flow:copy_all"),
+    RULE("brushless._polyfills.control_flow:cut_arm", cut_arm),
+    RULE("brushless._polyfills.control_flow:end_branch", end_branch, .helper = ".control_flow:run_plainly"),
+    RULE("brushless._polyfills.control_flow:end_loop", end_loop, .helper = ".control_flow:run_plainly"),
+    RULE("brushless._polyfills.control_flow:end_in_line", end_in_line),
+    RULE("brushless._polyfills.control_flow:give_up", give_up_body),
     RULE("torch.utils.checkpoint:checkpoint", restated, .polyfill = ".recomputation:checkpoint"),
     RULE("brushless._polyfills.recomputation:begin", begin_recomputed,
          .helper = ".recomputation:start_eagerly"),

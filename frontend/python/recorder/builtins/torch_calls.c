@@ -392,6 +392,7 @@ BL_HANDLER(modes_are_enabled) {
 BL_HANDLER(is_compiling) {
     if (!bl_call_takes(call, 0, 0))
         return bl_split_at_call(recorder, call);
+    recorder->must_interpret_bodies = true;
     return bl_step_of_bool(!rule->is_from_torch || !is_called_by_torch(recorder));
 }
 

@@ -79,6 +79,13 @@ typedef struct bl_interruption {
     bool follows_contraction;
 } bl_interruption;
 
+/* See builtins/control_flow.h. */
+typedef struct bl_open_body {
+    PyObject *roots;                /* All that its function is given. */
+    struct bl_program_state *state; /* When it began. */
+    bool deferred_signals;          /* The interpreter's flag then. */
+} bl_open_body;
+
 typedef struct bl_recorder {
     bl_interpreter *interpreter;
     const bl_options *options;
@@ -144,6 +151,10 @@ typedef struct bl_recorder {
     bool assumes_nothing;       /* A check on tensor data is a branch like any other. */
     bool has_failed_assumption; /* The recording ends at such a check. */
 
+    BL_ARRAY(bl_open_body) bodies; /* Of torch's loops and branches. An exit cannot rebuild them. */
+    bool must_interpret_bodies;    /* They nest, or ask whether they are compiled, so CPython would run them
+                                      differently. */
+
     bl_exit *safe_point; /* See exits/safe_point.h. */
     bl_cause cause;
     bool ran_outside;  /* The current instruction has run, but is no part of the segment. */
@@ -154,7 +165,7 @@ typedef struct bl_recorder {
 /* False while the program is in the midst of something that no exit can rebuild. */
 static inline bool bl_can_write_exit(const bl_recorder *recorder) {
     return recorder->handled_depth == 0 && recorder->recomputed_depth == 0 &&
-           recorder->context_sets.count == 0;
+           recorder->context_sets.count == 0 && recorder->bodies.count == 0;
 }
 
 /* Whether the recording ends at a check on data that is about to raise. That says nothing of later calls. */

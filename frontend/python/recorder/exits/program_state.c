@@ -12,6 +12,7 @@ bl_program_state *bl_capture_program_state(bl_recorder *recorder, PyObject *root
         return NULL;
     state->writer = bl_begin_writing(recorder);
     bl_exit_writer *writer = &state->writer;
+    writer->is_for_comparison = true;
     if (!writer->has_failed) {
         bl_write_effects(writer);
         (void)bl_write_value(writer, root);

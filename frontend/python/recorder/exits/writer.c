@@ -89,7 +89,7 @@ static int32_t write_source(bl_exit_writer *writer, const bl_source *source) {
     if (source->fetch == BL_FETCH_DEFERRED)
         return bl_write_step_on(writer, bl_build_call, 0, (PyObject *[]){source->key, Py_None}, 2,
                                 source->deferred);
-    if (source->derived.is_folded || source->fetch == BL_FETCH_CONSTANT)
+    if ((source->derived.is_folded && !writer->is_for_comparison) || source->fetch == BL_FETCH_CONSTANT)
         return bl_write_constant(writer, source->object);
     return append(writer, (bl_exit_value){.kind = BL_VALUE_KEPT, .detail = source->id});
 }

@@ -35,6 +35,7 @@ typedef struct bl_exit_writer {
     bl_map unfilled;        /* The containers whose contents are being written. */
     size_t written_effects; /* A value written now is built before the later effects. */
     int depth;
+    bool is_for_comparison; /* Then a source is written alike before and after its value is specialized. */
     bool has_failed;
 } bl_exit_writer;
 

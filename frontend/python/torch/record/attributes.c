@@ -97,6 +97,10 @@ bl_tensor_outcome bl_tensors_attribute(bl_tensor_recording *recording, PyObject 
                                        PyObject *value, PyObject **result, bl_cause *cause) {
     if (value == NULL)
         return bl_read_attribute(recording, descriptor, tensor, result, cause);
+    if (recording->body != NULL) {
+        bl_blame(cause, BL_REASON_CONTROL_FLOW, "its function sets an attribute of a tensor");
+        return BL_TENSOR_REFUSED;
+    }
     int32_t functions = bl_torch_disable_functions();
     bl_tensor_outcome outcome = set_attribute(recording, descriptor, tensor, value, cause);
     bl_torch_restore_functions(functions);

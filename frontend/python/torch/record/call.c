@@ -65,6 +65,8 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
     bl_tensor_recording *recording = call->recording;
     if (!bl_gather_outputs(call) || !bl_tape_admit(call))
         return false;
+    if (recording->body != NULL && call->is_differentiable)
+        return bl_blame(call->cause, BL_REASON_CONTROL_FLOW, "%s needs a gradient", call->name);
     bl_note_origin(call);
     size_t step_count = recording->host_steps.count;
     if (warned) {
@@ -80,7 +82,8 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
         }
         return true;
     }
-    if (PyErr_Occurred() || bl_reason_table[call->cause->reason].consequence != BL_HOST_CALL)
+    if (PyErr_Occurred() || recording->body != NULL ||
+        bl_reason_table[call->cause->reason].consequence != BL_HOST_CALL)
         return false;
     /* A wrapper's dispatch may do what cannot be undone, and only eager knows a host call's gradient. */
     if (has_wrappers(call) || call->is_differentiable || call->is_unrepeatable) {
@@ -102,7 +105,8 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
 static bool run_for_real(bl_recorded_call *call) {
     PyObject *after, *drawn = bl_draws_find(call->recording->draws, ++call->recording->call_count, &after);
     call->random_state = drawn != NULL ? Py_NewRef(drawn) : bl_random_state();
-    PyObject *callable = bl_random_redrawing(call->callable, drawn, after);
+    PyObject *callable = call->recording->body != NULL ? bl_watched_callable(call)
+                                                       : bl_random_redrawing(call->callable, drawn, after);
     bool is_overridden = bl_is_overridden(call->name);
     if (callable != NULL && bl_overrides_fingerprint() != 0)
         call->result = bl_call_noting_python(callable, call->arguments, call->keywords, &is_overridden);
@@ -147,6 +151,8 @@ static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     bool warned = bl_warnings_unwatch(&watch);
     if (call->result == NULL) {
         bl_blame(call->cause, BL_REASON_EXCEPTION, "%s", call->name);
+        if (recording->body != NULL)
+            bl_blame_refusal_in_body(call);
     } else if (is_overridden) {
         bl_blame(call->cause, BL_REASON_IRREVERSIBLE_OPERATOR, "%s, with a kernel from torch.library",
                  call->name);
@@ -185,6 +191,8 @@ static bool is_refused(bl_recorded_call *call) {
         if (refusals[index].treatment == call->treatment)
             return !bl_blame(call->cause, refusals[index].reason, "%s", call->name);
     }
+    if (call->recording->body != NULL && call->treatment == BL_TREAT_SET_REQUIRES_GRAD)
+        return !bl_blame(call->cause, BL_REASON_CONTROL_FLOW, "%s", call->name);
     return false;
 }
 

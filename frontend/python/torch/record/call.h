@@ -104,6 +104,10 @@ bl_tensor_outcome bl_read_attribute(bl_tensor_recording *recording, PyObject *de
 bool bl_is_query(bl_treatment treatment);
 bl_tensor_outcome bl_record_query(bl_recorded_call *call);
 
+/* bodies.c: for a call inside a body, what to call in its place, and why that has raised. */
+PyObject *bl_watched_callable(const bl_recorded_call *call);
+void bl_blame_refusal_in_body(const bl_recorded_call *call);
+
 /* counters.c: the result of a call that asks a counter for its number, or NULL for any other call. */
 PyObject *bl_read_counter(const bl_recorded_call *call);
 

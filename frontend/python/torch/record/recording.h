@@ -80,6 +80,8 @@ typedef struct bl_recomputation {
     BL_ARRAY(bl_snapshot) older;
 } bl_recomputation;
 
+typedef struct bl_traced_body bl_traced_body;
+
 struct bl_tensor_recording {
     bl_shapes *shapes;
     bl_recorder_hooks hooks;
@@ -108,6 +110,7 @@ struct bl_tensor_recording {
     bool writes_cast_weight; /* While autocast's cache has its cast, which only eager would have put there. */
     BL_ARRAY(bl_snapshot) snapshots;
     bl_recomputation recomputation;
+    bl_traced_body *body; /* The innermost of a loop or a branch that is being recorded, or NULL. */
     bool is_incomparable; /* For the debug setting: the real tensors hold what the graph does not define. */
 };
 
