@@ -104,7 +104,11 @@ bl_register bl_check_load(bl_check *check, bl_register base, int64_t offset, int
 }
 
 void bl_check_expect_read(bl_check *check, const void *address) {
-    (void)BL_APPEND(check->likely_reads, (int64_t)(intptr_t)address);
+    enum { LINE_BYTES = 64 };
+    bl_likely_read read = {(uintptr_t)address / LINE_BYTES * LINE_BYTES, check->instructions.count - 1};
+    size_t count = check->likely_reads.count;
+    if (count == 0 || check->likely_reads.items[count - 1].address != read.address)
+        (void)BL_APPEND(check->likely_reads, read);
 }
 
 bl_register bl_check_compute(bl_check *check, bl_word_op op, bl_register left, bl_register right) {
@@ -214,7 +218,11 @@ static void remove_dead_instructions(bl_check *check, int32_t *numbers) {
             numbers[instructions[index].operands[operand]] = 1;
     }
     int32_t kept = 0;
+    size_t read = 0;
     for (size_t index = 0; index < check->instructions.count; index++) {
+        for (; read < check->likely_reads.count && check->likely_reads.items[read].instruction == index;
+             read++)
+            check->likely_reads.items[read].instruction = (size_t)kept;
         if (!numbers[index])
             continue;
         bl_check_instruction instruction = instructions[index];

@@ -32,6 +32,11 @@ typedef struct bl_check_instruction {
     };
 } bl_check_instruction;
 
+typedef struct bl_likely_read {
+    uintptr_t address;
+    size_t instruction; /* About where it is read. */
+} bl_likely_read;
+
 enum { BL_CHECK_PARAMETER_COUNT = 3 };
 
 struct bl_check {
@@ -39,7 +44,7 @@ struct bl_check {
     bl_arena arena;
     BL_ARRAY(bl_check_instruction) instructions;
     BL_ARRAY(const char *) labels;
-    BL_ARRAY(int64_t) likely_reads;
+    BL_ARRAY(bl_likely_read) likely_reads;
     int32_t kept_count, shape_guard_count, slot_count;
     bool is_finished;
     bl_error error;

@@ -14,6 +14,8 @@
 #include "support/map.h"
 
 enum { LONGEST_PLAIN_CHECK = 768, LONGEST_PIECE = 24 };
+/* The first word of a piece has the number of its form, and above that an address to prefetch. */
+enum { FORM_BITS = 16, PREFETCH_DISTANCE = 512, TABLE_PREFETCH_BYTES = 2048 };
 /* What one instruction of a check becomes, generously. */
 enum { LLVM_INSTRUCTIONS_EACH = 8, TABLE_BYTES_EACH = 64 };
 
@@ -45,12 +47,12 @@ typedef struct check_compiler {
     piece current;
     /* For a long check only. */
     LLVMValueRef frame;
-    LLVMValueRef row;      /* Points to the current piece's words: the number of its form, then the rest. */
-    LLVMValueRef dispatch; /* The switch on that number. */
+    LLVMValueRef row;      /* Points to the current piece's words. */
+    LLVMValueRef dispatch; /* The switch on its form. */
     int64_t words_taken;
     BL_ARRAY(int64_t) table;
     BL_ARRAY(int64_t) signature;
-    size_t form_count;
+    size_t form_count, next_likely_read;
     bl_map forms_by_hash;
     bl_arena arena;
     bool is_out_of_memory;
@@ -290,31 +292,40 @@ static LLVMValueRef emit_table(const check_compiler *state, const int64_t *words
     return table;
 }
 
-/* A model's weights push its objects out of every cache, and the pieces would wait for them one by one. */
-static void prefetch_likely_reads(const check_compiler *state) {
-    bl_emitter *emitter = state->emitter;
-    size_t count = state->check->likely_reads.count;
-    if (count == 0)
-        return;
-    LLVMValueRef table = emit_table(state, state->check->likely_reads.items, count);
-    bl_loop reads = bl_loop_enter(emitter, bl_int(emitter, 0), bl_int(emitter, (int64_t)count));
-    bl_prefetch(emitter, address_of(state, bl_load_word(emitter, table, reads.index), bl_int(emitter, 0)));
-    bl_loop_end(emitter, &reads, bl_int(emitter, 1));
+/* A model's weights push its objects out of every cache, and the pieces would wait for them one by one. So
+ * each piece prefetches a line that a later one is likely to read. All at once, most requests would be
+ * dropped. */
+static uint64_t take_likely_read(check_compiler *state) {
+    const bl_likely_read *reads = state->check->likely_reads.items;
+    size_t next = state->next_likely_read;
+    if (next == state->check->likely_reads.count ||
+        reads[next].instruction > state->current.begin + PREFETCH_DISTANCE)
+        return (uintptr_t)state->check;
+    state->next_likely_read++;
+    return reads[next].address;
 }
 
 /* False when memory ran out. Form 0 ends the table. */
 static bool emit_long_check(check_compiler *state) {
     LLVMBuilderRef builder = state->emitter->builder;
     state->frame = bl_stack_words(state->emitter, (size_t)state->check->slot_count);
-    prefetch_likely_reads(state);
     LLVMBasicBlockRef entry = LLVMGetInsertBlock(builder);
     LLVMBasicBlockRef loop = bl_new_block(state->emitter);
     LLVMBasicBlockRef success = bl_new_block(state->emitter);
     LLVMBuildBr(builder, loop);
     LLVMPositionBuilderAtEnd(builder, loop);
     state->row = LLVMBuildPhi(builder, state->module.pointer, "");
+    LLVMValueRef heading = bl_load_nth_word(state->emitter, state->row, 0);
+    bl_prefetch_for(state->emitter,
+                    LLVMBuildIntToPtr(builder,
+                                      LLVMBuildLShr(builder, heading, bl_int(state->emitter, FORM_BITS), ""),
+                                      state->module.pointer, ""),
+                    BL_READ_NEXT);
+    bl_prefetch_for(state->emitter, bl_field_address(state->emitter, state->row, TABLE_PREFETCH_BYTES),
+                    BL_READ_NEXT);
     state->dispatch = LLVMBuildSwitch(
-        builder, bl_load_word(state->emitter, state->row, bl_int(state->emitter, 0)), success, 0);
+        builder, LLVMBuildAnd(builder, heading, bl_int(state->emitter, (1 << FORM_BITS) - 1), ""), success,
+        0);
     LLVMPositionBuilderAtEnd(builder, success);
     bl_emitter_finish(state->emitter, NULL);
 
@@ -326,9 +337,9 @@ static bool emit_long_check(check_compiler *state) {
         describe_piece(state);
         forget_results(state);
         const form *shared = state->is_out_of_memory ? NULL : find_form(state);
-        if (shared == NULL)
+        if (shared == NULL || shared->number >> FORM_BITS != 0)
             return false;
-        state->table.items[row] = (int64_t)shared->number;
+        state->table.items[row] = (int64_t)(take_likely_read(state) << FORM_BITS | shared->number);
     }
     if (!BL_APPEND(state->table, 0))
         return false;

@@ -83,13 +83,17 @@ int bl_set_instance_dict(PyObject *object, PyObject *dict) {
     return PyObject_GenericSetDict(object, dict, NULL);
 }
 
+PyObject **bl_managed_dict_address(PyObject *object) {
+    enum { WORD_BEFORE_OBJECT = -3 };
+    return PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT)
+               ? (PyObject **)object + WORD_BEFORE_OBJECT
+               : NULL;
+}
+
 /* The dict that an instance of a Python class has already, or NULL. 3.12 marks with the lowest bit that the
  * word leads to bare values. */
 static PyObject *managed_dict(PyObject *object) {
-    enum { WORD_BEFORE_OBJECT = -3 };
-    PyObject *dict = PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT)
-                         ? ((PyObject **)object)[WORD_BEFORE_OBJECT]
-                         : NULL;
+    PyObject **address = bl_managed_dict_address(object), *dict = address != NULL ? *address : NULL;
     return dict != NULL && ((uintptr_t)dict & 1) == 0 && !has_values_in_instance(dict) ? dict : NULL;
 }
 

@@ -32,6 +32,8 @@ static inline int64_t *bl_dict_version_word(PyObject *dict) {
 
 /* Borrowed, and made if need be. From then on the attributes live in it alone. NULL with an exception. */
 PyObject *bl_instance_dict(PyObject *object);
+/* The word that leads to it, in an instance of a Python class. Otherwise NULL. */
+PyObject **bl_managed_dict_address(PyObject *object);
 int bl_set_instance_dict(PyObject *object, PyObject *dict);
 /* Borrowed. */
 PyObject *bl_type_dict(PyTypeObject *type);

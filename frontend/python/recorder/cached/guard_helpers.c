@@ -2,10 +2,12 @@
 
 #include "frontend/python/recorder/cached/constants.h"
 
-static bool accept(bl_group_entry *entry, PyObject *value) {
+/* `*next` is where the value of the next present entry goes. */
+static bool accept(const bl_group_entry *entry, PyObject *value, PyObject ***next) {
     if (entry->expectation == BL_EXPECT_CONSTANT)
-        return bl_is_same_constant(value, entry->value);
-    entry->value = value;
+        return bl_is_same_constant(value, entry->constant);
+    if (entry->expectation == BL_EXPECT_PRESENT)
+        *(*next)++ = value;
     return (value != NULL) == (entry->expectation == BL_EXPECT_PRESENT);
 }
 
@@ -21,11 +23,12 @@ static bool has_keys(PyObject *dict, PyObject *keys) {
 
 intptr_t bl_recheck_dict(bl_group *group, PyObject *dict) {
     group->version = BL_NO_VERSION;
+    PyObject **next = group->values;
     if (group->keys != NULL && !has_keys(dict, group->keys))
         return group->keys_label;
     for (bl_group_entry *entry = group->entries; entry < group->entries + group->entry_count; entry++) {
         PyObject *value = _PyDict_GetItem_KnownHash(dict, entry->key, entry->hash);
-        if ((value == NULL && PyErr_Occurred()) || !accept(entry, value)) {
+        if ((value == NULL && PyErr_Occurred()) || !accept(entry, value, &next)) {
             bl_clear_own_error();
             return entry->label;
         }
@@ -36,8 +39,9 @@ intptr_t bl_recheck_dict(bl_group *group, PyObject *dict) {
 
 intptr_t bl_recheck_type(bl_group *group, PyTypeObject *type) {
     group->version = BL_NO_VERSION;
+    PyObject **next = group->values;
     for (bl_group_entry *entry = group->entries; entry < group->entries + group->entry_count; entry++)
-        if (!accept(entry, bl_type_entry(type, entry->key, entry->base_class)))
+        if (!accept(entry, bl_type_entry(type, entry->key, entry->base_class), &next))
             return entry->label;
     group->version = bl_type_version(type);
     return 0;

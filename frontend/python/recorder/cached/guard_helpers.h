@@ -23,16 +23,18 @@ typedef struct bl_group_entry {
     Py_hash_t hash; /* Of the key, whose __hash__ may be Python. */
     bl_expectation expectation;
     int32_t label;
-    PyObject *value; /* The constant, or else borrowed from the owner for as long as its version stands. */
+    PyObject *constant;
 } bl_group_entry;
 
 /* All that is read from one dict or class. While the version matches, none of it is looked up again. */
 typedef struct bl_group {
-    int64_t version;
     PyObject *keys; /* All of a dict's, in order, if they are guarded. */
     int32_t keys_label;
     size_t entry_count;
-    bl_group_entry entries[];
+    bl_group_entry *entries;
+    /* A check reads only the rest, which therefore lies together. */
+    int64_t version;
+    PyObject *values[]; /* Of the entries that must be present, borrowed for as long as the version stands. */
 } bl_group;
 
 /* These return 0 to pass, or a label. */

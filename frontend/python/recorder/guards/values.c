@@ -71,8 +71,11 @@ void bl_guard_contents(bl_guard_writer *writer, bl_source *source) {
     bl_check *check = writer->check;
     PyObject *object = source->object;
     bl_register value = source->emitted.location;
-    if (needs_type_guard(source) || source->guards.length >= 0 || source->guards.first_entry != NULL)
-        bl_check_expect_read(check, object + 1);
+    if (needs_type_guard(source) || source->guards.length >= 0 || source->guards.first_entry != NULL) {
+        bl_check_expect_read(check, object);
+        if (PyDict_Check(object) || source->guards.length >= 0)
+            bl_check_expect_read(check, object + 1);
+    }
     if (needs_type_guard(source))
         guard_type(writer, source);
     if (source->guards.length >= 0 || source->guards.is_not_empty) {

@@ -129,6 +129,9 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     bl_check_expect_read(check, bl_impl(input->object));
     bl_check_expect_read(check, body);
     bl_check_expect_read(check, &body->keys);
+    /* For the run that follows. */
+    if (binding != NULL)
+        bl_check_expect_read(check, &bl_impl(input->object)->storage->data);
     bl_dtype dtype;
     bool is_known = bl_torch_dtype((int32_t)(input->traits & BL_TRAITS_DTYPE), &dtype);
     int32_t dtype_label =
