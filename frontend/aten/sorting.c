@@ -156,13 +156,18 @@ static void histogram(bl_lowering *call) {
 /* The same steps as eager's binary search, so that unsorted boundaries and NaN give its answers too. */
 static bl_node *binary_search(bl_lowering *call, bl_node *boundaries, bl_node *values, bool from_right) {
     int axis = boundaries->shape.rank - 1;
-    int64_t count = specialize(call, boundaries->shape.sizes[axis]);
+    const bl_size *count = boundaries->shape.sizes[axis];
+    /* Spare steps change nothing, so a count that varies is given some. */
+    int64_t most =
+        bl_size_is_constant(count) ? count->value : (2LL << (64 - __builtin_clzll(count->hint | 1))) - 1;
+    expect(call,
+           !size_less(call, constant_size(call, most), count) && (most == 0 || !size_is(call, count, 0)));
     bl_node *low = filled(call, BL_INT64, &values->shape, 0);
-    bl_node *high = filled(call, BL_INT64, &values->shape, (double)count);
-    for (int64_t left = count; left > 0; left /= 2) {
+    bl_node *high = broadcast(call, size_node(call, count, BL_INT64), &values->shape);
+    bl_node *last = size_node(call, minus(call, count, constant_size(call, 1)), BL_INT64);
+    for (int64_t left = most; left > 0; left /= 2) {
         bl_node *middle = binary(call, BL_OP_SHIFT_RIGHT, add(call, low, high), constant(call, low, 1));
-        bl_node *probe = bl_take_along(call, boundaries, axis,
-                                       minimum(call, middle, constant(call, low, (double)count - 1)));
+        bl_node *probe = bl_take_along(call, boundaries, axis, minimum(call, middle, last));
         bl_node *goes_down =
             bitwise_or(call, binary(call, from_right ? BL_OP_LESS : BL_OP_LESS_EQUAL, values, probe),
                        equal(call, low, high));
@@ -197,17 +202,47 @@ static void search_sorted(bl_lowering *call) {
               NULL);
 }
 
+/* For isin(arange(count), candidates), as a mask over a vocabulary is made. Strays go to a spare place. */
+static bl_node *mark_positions(bl_lowering *call, const bl_size *count, bl_node *candidates) {
+    bl_node *end = size_node(call, count, BL_INT64);
+    bl_node *is_inside = bitwise_and(call, less_equal(call, constant(call, candidates, 0), candidates),
+                                     less(call, candidates, end));
+    bl_node *marks = filled(call, BL_BOOL, &(bl_shape){1, {plus(call, count, constant_size(call, 1))}}, 0);
+    const bl_size *zero = constant_size(call, 0);
+    marks =
+        bl_graph_scatter(call->graph, marks, filled(call, BL_BOOL, &candidates->shape, 1),
+                         where(call, is_inside, candidates, end), &(bl_access){zero, {zero}}, BL_OVERWRITE);
+    return narrow(call, marks, 0, zero, count);
+}
+
+static bl_node *search_among(bl_lowering *call, bl_node *elements, bl_node *candidates) {
+    const bl_size *count = candidates->shape.sizes[0];
+    bl_node *order = bl_graph_sort(call->graph, keys_of(call, candidates, false), count, BL_SORT_UNSTABLE);
+    bl_node *sorted = bl_take_along(call, candidates, 0, order);
+    bl_node *boundaries = keys_of(call, sorted, false), *keys = keys_of(call, elements, false);
+    if (boundaries == NULL || keys == NULL)
+        return NULL;
+    bl_node *last = size_node(call, minus(call, count, constant_size(call, 1)), BL_INT64);
+    bl_node *place = minimum(call, binary_search(call, boundaries, keys, false), last);
+    return equal(call, elements, bl_take_along(call, sorted, 0, place));
+}
+
 static void is_in(bl_lowering *call) {
-    enum { MAX_CANDIDATES = 64 };
+    enum { MOST_COMPARED = 64 };
     bl_dtype dtype = bl_result_type(call, call->arguments, 2);
     bl_node *elements = widen(call, operand_at(call, "elements", dtype));
-    bl_node *candidates = bl_along_axis(call, widen(call, operand_at(call, "test_elements", dtype)), 0, 2);
-    if (elements == NULL || candidates == NULL || flag_at(call, "assume_unique") ||
-        size_less(call, constant_size(call, MAX_CANDIDATES), candidates->shape.sizes[0])) {
-        bl_decline(call, "eager sorts so many candidates");
+    bl_node *candidates = bl_along_axis(call, widen(call, operand_at(call, "test_elements", dtype)), 0, 1);
+    bl_node *flat = bl_along_axis(call, elements, 0, 1), *found;
+    if (flat == NULL || candidates == NULL || flag_at(call, "assume_unique")) {
+        bl_decline(call, "it is told that its elements are unique");
         return;
     }
-    bl_node *found = reduce(call, equal(call, bl_along_axis(call, elements, 1, 2), candidates), BL_OP_OR, 1);
+    if (flat->op == BL_OP_IOTA)
+        found = mark_positions(call, flat->shape.sizes[0], candidates);
+    else if (size_less(call, constant_size(call, MOST_COMPARED), candidates->shape.sizes[0]))
+        found = search_among(call, flat, candidates);
+    else
+        found = reduce(call, equal(call, flat, bl_unsqueeze(call, candidates, 1)), BL_OP_OR, 1);
     bl_output(call,
               reshape(call, flag_at(call, "invert") ? bitwise_not(call, found) : found, &elements->shape),
               BL_BOOL, NULL);

@@ -5,6 +5,7 @@
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/frames.h"
 #include "frontend/python/recorder/core/keys.h"
+#include "frontend/python/recorder/core/privacy.h"
 #include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/sources.h"
 #include "frontend/python/recorder/core/stand_ins.h"
@@ -79,6 +80,8 @@ static bool begin(bl_recording_state *state) {
     interpreter->defers_signals = state->request->signalled != NULL;
     recorder->has_other_threads =
         recorder->options->export == NULL && bl_has_other_threads(interpreter->thread);
+    if (recorder->has_other_threads)
+        bl_find_private_objects(recorder);
     recorder->hooks = bl_tensor_hooks(recorder);
     recorder->shapes = bl_shapes_create(recorder->options->tensors.debug);
     if (recorder->shapes == NULL)
@@ -153,6 +156,7 @@ static void end(bl_recording_state *state) {
     bl_free((void *)recorder->symbol_names.items);
     bl_free(recorder->effects.items);
     bl_free(recorder->updates.items);
+    bl_map_free(&recorder->private_objects);
     bl_free(recorder->interruption.early_writes.items);
     bl_free(recorder->context_sets.items);
     bl_free(recorder->finalizables.items);

@@ -91,6 +91,20 @@ def test_medians(dtype):
     assert not torch_work(compiled, x)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_membership_among_many_candidates(dtype):
+    def find(x):
+        numbers = torch.arange(x.shape[1] // 2)
+        return torch.isin(x, x[-1]), torch.isin(x[0], x[1:3], invert=True), torch.isin(numbers, x[0].long())
+
+    compiled = brushless.compile(find, fullgraph=True, dynamic=True)
+    for length in 70, 127, 200:
+        x = rows(length, dtype)[:-1]
+        assert_same_bits(compiled(x), find(x))
+    assert_compiled(compiled, traces=1)
+    assert not torch_work(compiled, x)
+
+
 def test_a_count_that_is_out_of_range_raises_as_in_eager():
     compiled = brushless.compile(lambda x, k: x.topk(k).indices)
     x = torch.randn(9)

@@ -343,7 +343,7 @@ list(itertools.product(items, repeat=2)), list(itertools.combinations(items, 2))
 list(itertools.accumulate(items)), list(itertools.accumulate(items, max, initial=2)), list(zip(itertools.count(), text))
 list(itertools.zip_longest(items, text)), list(itertools.starmap(pow, [(n, 2)])), list(zip(itertools.cycle(items), text))
 list(itertools.takewhile(bool, items)), list(itertools.dropwhile(bool, items)), list(itertools.compress(text, items))
-copy.copy(items), copy.deepcopy({"a": [items, table]}), copy.copy(Point(n)), copy.deepcopy(Point(n, tags=items))
+copy.copy(items), copy.deepcopy({"a": [items, table, torch.half]}), copy.copy(Point(n)), copy.deepcopy(Point(n, tags=items))
 list(inspect.signature(keywords).parameters), inspect.signature(Square(n).area).return_annotation, inspect.isgenerator(n)
 dict(inspect.signature(keywords).bind(n, d=1).arguments), inspect.isfunction(keywords), keywords.__code__.co_argcount
 keywords(n, d=1), keywords(*items, 8, 9, **{text: 1}, d=n), (lambda *values, **named: (values, named))(*text, **table)

@@ -271,6 +271,27 @@ def test_own_containers_and_iterators_do_not_split():
     assert [finding.kind for finding in brushless.explain(compiled).findings] == ["graph break"]
 
 
+def test_state_that_the_call_has_made_does_not_split_until_it_is_shared():
+    shared = types.SimpleNamespace(counts={"steps": 0})
+
+    def step(**options):
+        brushless.graph_break()
+        result = work()
+        options["state"].counts["steps"] += 1
+        return result + work(), options["state"].counts["steps"]
+
+    def request(is_shared):
+        options = {"state": shared if is_shared else types.SimpleNamespace(counts={"steps": 0})}
+        return step(**options)
+
+    compiled = brushless.compile(request)
+    assert call_in_threads(lambda: compiled(False)[1], thread_count=1, call_count=3) == [1, 1, 1]
+    assert [finding.kind for finding in brushless.explain(compiled).findings] == ["graph break"]
+    assert_compiled(compiled, traces=1)
+    call_in_threads(lambda: compiled(True))
+    assert shared.counts["steps"] == THREAD_COUNT * CALL_COUNT
+
+
 def test_lone_thread_guards_an_update_that_ends_after_a_break():
     script = """
         import sys, threading, time, types, brushless, torch

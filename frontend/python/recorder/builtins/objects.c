@@ -315,10 +315,12 @@ BL_HANDLER(cached_call) {
     return step;
 }
 
-/* deepcopy would look a scalar up by its id, which no guard can follow. */
+/* deepcopy would look a scalar up by its id, which no guard can follow. A dtype is its own copy too. */
 BL_HANDLER(copy) {
-    return call->count > 0 && bl_is_scalar(call->arguments[0]) ? bl_step_borrowing(call->arguments[0])
-                                                               : bl_record_entry(recorder, call);
+    PyObject *value = call->count > 0 ? call->arguments[0] : NULL;
+    return value != NULL && (bl_is_scalar(value) || (PyObject *)Py_TYPE(value) == bl_object_at("torch:dtype"))
+               ? bl_step_borrowing(value)
+               : bl_record_entry(recorder, call);
 }
 
 BL_HANDLER(handled_exception) {

@@ -108,6 +108,7 @@ typedef struct bl_recorder {
 
     /* See sharing.h. */
     bool has_other_threads;
+    bl_map private_objects; /* Their counts of references. See privacy.h. */
     size_t stretch;
     BL_ARRAY(bl_update) updates;
     bl_source *last_place; /* That the current instruction has read. */

@@ -2,6 +2,7 @@
 
 #include "frontend/python/cpython/bytecode/flow.h"
 #include "frontend/python/recorder/core/names.h"
+#include "frontend/python/recorder/core/privacy.h"
 #include "frontend/python/recorder/core/stops.h"
 
 static bool is_mutable_container(PyObject *value) {
@@ -46,7 +47,7 @@ Py_ssize_t bl_count_private_references(const bl_recorder *recorder, PyObject *ow
 
 static bool is_shared(const bl_recorder *recorder, PyObject *container) {
     bl_source *source = bl_source_of(recorder, container);
-    if (source == NULL)
+    if (source == NULL || (!PyIter_Check(container) && bl_assume_private(recorder, source)))
         return false;
     /* An iterator is as private as the one that it is a part of. */
     while (PyIter_Check(container) && source->place.private_references == 0) {
