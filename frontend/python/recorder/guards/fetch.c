@@ -67,7 +67,8 @@ bl_register bl_guard_fetch(bl_guard_writer *writer, bl_source *source) {
         return bl_guard_load(writer, bl_guard_load(writer, parent, offsetof(PyListObject, ob_item)),
                              word * sizeof(PyObject *));
     case BL_FETCH_INSTANCE_DICT:
-        bl_check_expect_read(check, bl_managed_dict_address(source->parent->object));
+        if (source->parent != NULL)
+            bl_check_expect_read(check, bl_managed_dict_address(source->parent->object));
         return bl_check_call(check, BL_HELPER(bl_fetch_instance_dict), &parent, 1);
     case BL_FETCH_CALL:
         return fetch_call(writer, source);
