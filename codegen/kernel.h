@@ -172,7 +172,7 @@ typedef struct bl_cache_stream {
 
 /* See codegen/gemm/attention.h. */
 typedef struct bl_decoding {
-    int32_t rows;
+    int32_t rows, run_keys;
     bl_kernel_word part_count;
     bl_cache_stream keys, values;
 } bl_decoding;

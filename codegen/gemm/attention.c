@@ -10,7 +10,8 @@ enum {
     MOST_PARTS = 16,
     WIDEST_HEAD = 1024,
     LIKELY_THREADS = 8, /* Of a program that runs an exported object. */
-    DECODING_KEY_BLOCK = 64,
+    SHORT_RUN_KEYS = 8,
+    RUN_BYTES = 2048,
     READING_ROWS = 12, /* What it costs to read a key from memory. */
 };
 
@@ -123,12 +124,15 @@ void bl_plan_decoding(bl_planner *planner, const bl_stage *stage, bl_kernel *ker
     contraction->m.strides[0] = plan_matrices(planner, stage, BL_LEFT, rank, &contraction->a);
     contraction->row_blocks = (bl_kernel_word){.value = 1};
     contraction->n = bl_plan_size(planner, stage->node->shape.sizes[rank + 1]);
-    contraction->key_block = (bl_kernel_word){.value = DECODING_KEY_BLOCK};
     decoding->part_count = bl_plan_size(planner, bl_number(algebra, stage->part_count));
     plan_cache(planner, stage, 0, &decoding->keys);
     plan_cache(planner, stage, 1, &decoding->values);
     bl_plan_softmax(planner, stage, rows, contraction);
-    plan_rows_of_c(planner, rows, DECODING_KEY_BLOCK, &contraction->gemm);
+    /* Long runs spend less on the softmax, and short ones keep memory busier. */
+    bool has_long_rows =
+        SHORT_RUN_KEYS * decoding->keys.width * bl_dtype_table[decoding->keys.dtype].bytes >= RUN_BYTES;
+    decoding->run_keys = has_long_rows ? SHORT_RUN_KEYS : 2 * SHORT_RUN_KEYS;
+    plan_rows_of_c(planner, rows, 2L * decoding->run_keys, &contraction->gemm);
     plan_rows_of_c(planner, rows, bl_round_up(stage->columns->value, 2L * BL_MOST_LANES),
                    &contraction->values);
     bl_plan_epilogue(planner, stage->body, BL_FLOAT32, 2 * BL_MOST_LANES, &kernel->nest);

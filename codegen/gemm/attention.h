@@ -34,8 +34,11 @@ typedef struct bl_softmax {
     int lanes; /* The rows of scores are padded to these. */
     bl_row_block rows;
     LLVMValueRef first_key, key_count;
+    LLVMValueRef gap; /* The keys that a block skips after its first `lanes`, or NULL. */
 } bl_softmax;
 
+/* From a key's place in the block to that among all. */
+LLVMValueRef bl_key_position(const bl_softmax *softmax, LLVMValueRef key);
 LLVMValueRef bl_c_row(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef row);
 LLVMValueRef bl_statistic_address(const bl_softmax *softmax, LLVMValueRef row, int statistic);
 /* It may drop a NaN, which reaches the sum all the same. */

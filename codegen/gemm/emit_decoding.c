@@ -1,19 +1,23 @@
 /* The kernels of decoding. A task is one part of the keys, for all the queries of one matrix. Nothing is
- * packed: the scores are dot products along the keys' rows, and the values' rows are summed as they lie. */
+ * packed: the scores are dot products along the keys' rows, and the values' rows are summed as they lie.
+ *
+ * Memory serves several streams faster than one. So a block is two short *runs* of keys, one from each half
+ * of the part, which are read by turns. The blocks of a short part, and the last of a long one, have no gap.
+ */
 #include <math.h>
 
 #include "codegen/gemm/attention.h"
 #include "codegen/loops/operations.h"
 
-enum { TILE_KEYS = 4, MOST_TILE_ROWS = 6, MOST_TILE_VECTORS = 8, PART_STEP = 16 };
+enum { TILE_KEYS = 4, MOST_TILE_ROWS = 6, MOST_TILE_VECTORS = 8, PART_STEP = 16, FEWEST_PAIRED_KEYS = 256 };
 
 static const bl_lanes SCALAR = {1, NULL};
 
 /* One block of the keys or of the values. */
 typedef struct cache_block {
     const bl_cache_stream *stream;
-    LLVMValueRef first, row_stride;
-    LLVMValueRef ahead; /* How far it is to where the next block comes from. */
+    LLVMValueRef matrix, row_stride;
+    LLVMValueRef ahead; /* From a row to where that of the next block comes from. */
 } cache_block;
 
 static LLVMValueRef float_at(bl_emitter *emitter, LLVMValueRef address, int64_t index) {
@@ -36,47 +40,66 @@ static LLVMValueRef load_widened(bl_emitter *emitter, const bl_cache_stream *str
                         stream->dtype, BL_FLOAT32);
 }
 
-static void prefetch_ahead(bl_emitter *emitter, const cache_block *block, LLVMValueRef address, int bytes) {
-    for (int byte = 0; byte < bytes; byte += BL_LINE_BYTES)
-        bl_prefetch(emitter,
-                    bl_advance(emitter, bl_advance(emitter, address, block->ahead), bl_int(emitter, byte)));
+/* The key that is read at this turn, counted in the block. A turn takes `step` of them. */
+static LLVMValueRef key_at_turn(const bl_softmax *softmax, LLVMValueRef turn, int step) {
+    bl_emitter *emitter = softmax->emitter;
+    LLVMValueRef is_second =
+        bl_compare(emitter, LLVMBuildAnd(emitter->builder, turn, bl_int(emitter, step), ""), LLVMIntNE,
+                   bl_int(emitter, 0));
+    LLVMValueRef in_run = LLVMBuildAnd(emitter->builder, bl_int_divide(emitter, turn, bl_int(emitter, 2)),
+                                       bl_int(emitter, -step), "");
+    LLVMValueRef key = bl_int_add(
+        emitter, in_run, bl_select(emitter, is_second, bl_int(emitter, softmax->lanes), bl_int(emitter, 0)));
+    return bl_select(emitter, bl_int_less(emitter, bl_int(emitter, 0), softmax->gap), key, turn);
 }
 
-static void copy_past(const bl_softmax *softmax, const cache_block *block, LLVMValueRef source) {
+static LLVMValueRef row_of(const bl_softmax *softmax, const cache_block *block, LLVMValueRef key) {
+    return bl_step_by(softmax->emitter, block->matrix, bl_key_position(softmax, key), block->row_stride);
+}
+
+static void prefetch_ahead(bl_emitter *emitter, const cache_block *block, LLVMValueRef address, int bytes) {
+    for (int byte = 0; byte < bytes; byte += BL_LINE_BYTES)
+        bl_prefetch_for(
+            emitter, bl_advance(emitter, bl_advance(emitter, address, block->ahead), bl_int(emitter, byte)),
+            BL_READ_NEXT);
+}
+
+/* `shift` leads from a row to its place in the past. */
+static void copy_past(const bl_softmax *softmax, const cache_block *block, LLVMValueRef shift) {
     bl_emitter *emitter = softmax->emitter;
     const bl_cache_stream *stream = block->stream;
     bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
-    LLVMValueRef rows = bl_int_minimum(
-        emitter, softmax->key_count,
-        bl_int_subtract(emitter, bl_kernel_integer(emitter, stream->past_count), softmax->first_key));
-    bl_loop loop = bl_loop_begin(emitter, bl_int(emitter, 0),
-                                 bl_int_multiply(emitter, rows, bl_int(emitter, stream->width)));
-    bl_store(emitter, stream->dtype, bl_element(emitter, stream->dtype, block->first, loop.index),
-             bl_load(emitter, stream->dtype, bl_element(emitter, stream->dtype, source, loop.index), whole),
-             whole);
-    bl_loop_end(emitter, &loop, bl_int(emitter, whole.count));
+    bl_loop turns = bl_loop_enter(emitter, bl_int(emitter, 0), softmax->key_count);
+    LLVMValueRef key = key_at_turn(softmax, turns.index, 1), row = row_of(softmax, block, key);
+    LLVMBasicBlockRef pending = bl_if(emitter, bl_int_less(emitter, bl_key_position(softmax, key),
+                                                           bl_kernel_integer(emitter, stream->past_count)));
+    for (int column = 0; column < stream->width; column += whole.count) {
+        LLVMValueRef address = bl_element(emitter, stream->dtype, row, bl_int(emitter, column));
+        bl_store(emitter, stream->dtype, address,
+                 bl_load(emitter, stream->dtype, bl_advance(emitter, address, shift), whole), whole);
+    }
+    bl_end_if(emitter, pending);
+    bl_loop_end(emitter, &turns, bl_int(emitter, 1));
 }
 
 static cache_block open_block(const bl_softmax *softmax, const bl_cache_stream *stream) {
     bl_emitter *emitter = softmax->emitter;
-    const bl_contraction *contraction = softmax->contraction;
     cache_block block = {stream, .row_stride = bl_kernel_integer(emitter, stream->row_stride)};
-    LLVMValueRef matrix = bl_advance(
-        emitter, bl_kernel_address(emitter, stream->matrices.base),
-        bl_distance(emitter, softmax->rows.batch, stream->matrices.strides, contraction->batch_rank));
-    block.first = bl_step_by(emitter, matrix, softmax->first_key, block.row_stride);
-    block.ahead =
-        bl_int_multiply(emitter, bl_kernel_integer(emitter, contraction->key_block), block.row_stride);
+    block.matrix = bl_advance(emitter, bl_kernel_address(emitter, stream->matrices.base),
+                              bl_distance(emitter, softmax->rows.batch, stream->matrices.strides,
+                                          softmax->contraction->batch_rank));
+    LLVMValueRef distance = bl_select(emitter, bl_int_less(emitter, bl_int(emitter, 0), softmax->gap),
+                                      bl_int(emitter, softmax->lanes), bl_int(emitter, 2L * softmax->lanes));
+    block.ahead = bl_int_multiply(emitter, distance, block.row_stride);
     if (stream->past.is_argument) {
-        LLVMValueRef row = bl_int_add(
-            emitter, softmax->first_key,
-            bl_int_multiply(emitter, softmax->rows.matrix, bl_kernel_integer(emitter, stream->past_count)));
-        LLVMValueRef source =
-            bl_step_by(emitter, bl_kernel_address(emitter, stream->past), row, block.row_stride);
-        copy_past(softmax, &block, source);
-        block.ahead =
-            bl_int_add(emitter, block.ahead,
-                       LLVMBuildPtrDiff2(emitter->builder, emitter->module->int8, source, block.first, ""));
+        LLVMValueRef rows =
+            bl_int_multiply(emitter, softmax->rows.matrix, bl_kernel_integer(emitter, stream->past_count));
+        LLVMValueRef past =
+            bl_step_by(emitter, bl_kernel_address(emitter, stream->past), rows, block.row_stride);
+        LLVMValueRef shift =
+            LLVMBuildPtrDiff2(emitter->builder, emitter->module->int8, past, block.matrix, "");
+        copy_past(softmax, &block, shift);
+        block.ahead = bl_int_add(emitter, block.ahead, shift);
     }
     return block;
 }
@@ -110,10 +133,11 @@ static void score_keys(const bl_softmax *softmax, const cache_block *block, int 
     bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
     LLVMValueRef zero = bl_int(emitter, 0), keys[TILE_KEYS], sums[MOST_TILE_ROWS][TILE_KEYS];
     bl_loop tiles = bl_loop_enter(emitter, zero, softmax->key_count);
+    LLVMValueRef first = key_at_turn(softmax, tiles.index, TILE_KEYS),
+                 address = row_of(softmax, block, first);
+    LLVMValueRef keys_left = bl_int_subtract(emitter, softmax->key_count, first);
     for (int key = 0; key < TILE_KEYS; key++) {
-        keys[key] =
-            bl_step_by_clamped(emitter, block->first, bl_int_add(emitter, tiles.index, bl_int(emitter, key)),
-                               softmax->key_count, block->row_stride);
+        keys[key] = bl_step_by_clamped(emitter, address, bl_int(emitter, key), keys_left, block->row_stride);
         if (first_row == 0)
             prefetch_ahead(emitter, block, keys[key], row_bytes_of(block->stream));
         for (int row = 0; row < rows; row++)
@@ -136,57 +160,75 @@ static void score_keys(const bl_softmax *softmax, const cache_block *block, int 
     bl_loop_end(emitter, &columns, bl_int(emitter, whole.count));
     for (int row = 0; row < rows; row++) {
         LLVMValueRef scores = bl_c_row(emitter, &contraction->gemm, bl_int(emitter, first_row + row));
-        bl_store(emitter, BL_FLOAT32, bl_element(emitter, BL_FLOAT32, scores, tiles.index),
+        bl_store(emitter, BL_FLOAT32, bl_element(emitter, BL_FLOAT32, scores, first),
                  sum_four(emitter, sums[row]), (bl_lanes){TILE_KEYS, NULL});
     }
     bl_loop_end(emitter, &tiles, bl_int(emitter, TILE_KEYS));
 }
 
+/* Some rows by some vectors of the sums, as variables. */
+typedef struct value_tile {
+    int rows, vectors;
+    bool prefetches;
+    LLVMValueRef weights[MOST_TILE_ROWS], sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
+} value_tile;
+
+static void add_value(bl_emitter *emitter, const cache_block *block, const value_tile *tile, LLVMValueRef key,
+                      LLVMValueRef values) {
+    int lanes = bl_whole_vector(emitter, BL_FLOAT32).count;
+    if (tile->prefetches)
+        prefetch_ahead(emitter, block, values,
+                       tile->vectors * lanes * bl_dtype_table[block->stream->dtype].bytes);
+    LLVMValueRef weights[MOST_TILE_ROWS];
+    for (int row = 0; row < tile->rows; row++)
+        weights[row] = bl_splat(
+            emitter,
+            bl_load(emitter, BL_FLOAT32, bl_element(emitter, BL_FLOAT32, tile->weights[row], key), SCALAR),
+            lanes);
+    for (int vector = 0; vector < tile->vectors; vector++) {
+        LLVMValueRef part =
+            load_widened(emitter, block->stream, values, bl_int(emitter, (int64_t)vector * lanes));
+        for (int row = 0; row < tile->rows; row++)
+            bl_set(
+                emitter, tile->sums[row][vector],
+                bl_emit_multiply_add(emitter, weights[row], part, bl_get(emitter, tile->sums[row][vector])));
+    }
+}
+
 static void add_values(const bl_softmax *softmax, const cache_block *block, int first_row, int rows) {
     bl_emitter *emitter = softmax->emitter;
     const bl_contraction *contraction = softmax->contraction;
-    const bl_cache_stream *stream = block->stream;
     bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
-    int vectors = MOST_TILE_VECTORS;
-    while (rows * (vectors + 1) >= emitter->module->target->vector_registers ||
-           stream->width % (vectors * whole.count) != 0)
-        vectors--;
-    LLVMValueRef zero = bl_int(emitter, 0), results[MOST_TILE_ROWS], sums[MOST_TILE_ROWS][MOST_TILE_VECTORS];
-    bl_loop columns = bl_loop_enter(emitter, zero, bl_int(emitter, stream->width));
+    value_tile tile = {rows, MOST_TILE_VECTORS, .prefetches = first_row == 0};
+    while (rows * (tile.vectors + 1) >= emitter->module->target->vector_registers ||
+           block->stream->width % (tile.vectors * whole.count) != 0)
+        tile.vectors--;
+    LLVMValueRef zero = bl_int(emitter, 0), run = bl_int(emitter, softmax->lanes), results[MOST_TILE_ROWS];
+    bl_loop columns = bl_loop_enter(emitter, zero, bl_int(emitter, block->stream->width));
     for (int row = 0; row < rows; row++) {
-        results[row] = bl_element(emitter, BL_FLOAT32,
-                                  bl_c_row(emitter, &contraction->values, bl_int(emitter, first_row + row)),
-                                  columns.index);
-        for (int vector = 0; vector < vectors; vector++)
-            sums[row][vector] = bl_variable(
+        LLVMValueRef number = bl_int(emitter, first_row + row);
+        tile.weights[row] = bl_c_row(emitter, &contraction->gemm, number);
+        results[row] =
+            bl_element(emitter, BL_FLOAT32, bl_c_row(emitter, &contraction->values, number), columns.index);
+        for (int vector = 0; vector < tile.vectors; vector++)
+            tile.sums[row][vector] = bl_variable(
                 emitter, bl_load(emitter, BL_FLOAT32, bl_vector_at(emitter, results[row], vector), whole));
     }
-    LLVMValueRef first = bl_element(emitter, stream->dtype, block->first, columns.index),
-                 weights[MOST_TILE_ROWS];
-    bl_loop keys = bl_loop_enter(emitter, zero, softmax->key_count);
-    LLVMValueRef values = bl_step_by(emitter, first, keys.index, block->row_stride);
-    if (first_row == 0)
-        prefetch_ahead(emitter, block, values, vectors * whole.count * bl_dtype_table[stream->dtype].bytes);
-    for (int row = 0; row < rows; row++) {
-        LLVMValueRef scores = bl_c_row(emitter, &contraction->gemm, bl_int(emitter, first_row + row));
-        weights[row] = bl_splat(
-            emitter,
-            bl_load(emitter, BL_FLOAT32, bl_element(emitter, BL_FLOAT32, scores, keys.index), SCALAR),
-            whole.count);
-    }
-    for (int vector = 0; vector < vectors; vector++) {
-        LLVMValueRef part =
-            load_widened(emitter, stream, values, bl_int(emitter, (int64_t)vector * whole.count));
-        for (int row = 0; row < rows; row++)
-            bl_set(emitter, sums[row][vector],
-                   bl_emit_multiply_add(emitter, weights[row], part, bl_get(emitter, sums[row][vector])));
-    }
+    LLVMValueRef runs[] = {
+        bl_element(emitter, block->stream->dtype, row_of(softmax, block, zero), columns.index),
+        bl_element(emitter, block->stream->dtype, row_of(softmax, block, run), columns.index)};
+    bl_loop keys = bl_loop_enter(emitter, zero, bl_int_minimum(emitter, run, softmax->key_count));
+    add_value(emitter, block, &tile, keys.index, bl_step_by(emitter, runs[0], keys.index, block->row_stride));
+    LLVMValueRef partner = bl_int_add(emitter, keys.index, run);
+    LLVMBasicBlockRef pending = bl_if(emitter, bl_int_less(emitter, partner, softmax->key_count));
+    add_value(emitter, block, &tile, partner, bl_step_by(emitter, runs[1], keys.index, block->row_stride));
+    bl_end_if(emitter, pending);
     bl_loop_end(emitter, &keys, bl_int(emitter, 1));
     for (int row = 0; row < rows; row++)
-        for (int vector = 0; vector < vectors; vector++)
+        for (int vector = 0; vector < tile.vectors; vector++)
             bl_store(emitter, BL_FLOAT32, bl_vector_at(emitter, results[row], vector),
-                     bl_get(emitter, sums[row][vector]), whole);
-    bl_loop_end(emitter, &columns, bl_int(emitter, (int64_t)vectors * whole.count));
+                     bl_get(emitter, tile.sums[row][vector]), whole);
+    bl_loop_end(emitter, &columns, bl_int(emitter, (int64_t)tile.vectors * whole.count));
 }
 
 /* The first rows bring the block into the cache for the rest. */
@@ -231,13 +273,35 @@ static void store_part(const bl_softmax *softmax, const bl_kernel *kernel, LLVMV
     bl_emit_epilogue(emitter, kernel, &block);
 }
 
+/* The count may be negative. */
+static void attend_to_part(bl_softmax *softmax, LLVMValueRef begin, LLVMValueRef count) {
+    bl_emitter *emitter = softmax->emitter;
+    const bl_decoding *decoding = &softmax->contraction->decoding;
+    LLVMValueRef zero = bl_int(emitter, 0), two = bl_int(emitter, 2),
+                 block = bl_int(emitter, 2L * softmax->lanes);
+    LLVMValueRef paired = LLVMBuildAnd(emitter->builder, count, bl_int(emitter, -2L * softmax->lanes), "");
+    paired =
+        bl_select(emitter, bl_int_less(emitter, count, bl_int(emitter, FEWEST_PAIRED_KEYS)), zero, paired);
+    bl_loop passed = bl_loop_begin(emitter, zero, count);
+    LLVMValueRef is_paired = bl_int_less(emitter, passed.index, paired);
+    softmax->first_key =
+        bl_int_add(emitter, begin,
+                   bl_select(emitter, is_paired, bl_int_divide(emitter, passed.index, two), passed.index));
+    softmax->gap = bl_select(
+        emitter, is_paired,
+        bl_int_subtract(emitter, bl_int_divide(emitter, paired, two), bl_int(emitter, softmax->lanes)), zero);
+    softmax->key_count = bl_int_minimum(emitter, block, bl_int_subtract(emitter, count, passed.index));
+    for_each_tile_of_rows(softmax, &decoding->keys, score_keys);
+    bl_emit_softmax_block(softmax, bl_int_less(emitter, zero, passed.index));
+    for_each_tile_of_rows(softmax, &decoding->values, add_values);
+    bl_loop_end(emitter, &passed, block);
+}
+
 void bl_emit_decoding_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     const bl_contraction *contraction = &kernel->contraction;
     const bl_decoding *decoding = &contraction->decoding;
-    bl_softmax softmax = {emitter, contraction, BL_FLOAT32,
-                          .lanes = 2 * bl_whole_vector(emitter, BL_FLOAT32).count};
+    bl_softmax softmax = {emitter, contraction, BL_FLOAT32, .lanes = decoding->run_keys};
     LLVMValueRef one = bl_int(emitter, 1), parts = bl_kernel_integer(emitter, decoding->part_count);
-    LLVMValueRef key_block = bl_kernel_integer(emitter, contraction->key_block);
     bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
                                   bl_parameter(emitter, BL_PARAMETER_END));
     softmax.rows = bl_emit_row_block(emitter, contraction, bl_int_divide(emitter, tasks.index, parts));
@@ -252,14 +316,7 @@ void bl_emit_decoding_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     LLVMValueRef part =
         bl_int_subtract(emitter, tasks.index, bl_int_multiply(emitter, softmax.rows.matrix, parts));
     LLVMValueRef begin = bl_int_multiply(emitter, part, length);
-    bl_loop keys =
-        bl_loop_begin(emitter, begin, bl_int_minimum(emitter, bl_int_add(emitter, begin, length), needed));
-    softmax.first_key = keys.index;
-    softmax.key_count = bl_int_minimum(emitter, key_block, bl_int_subtract(emitter, keys.end, keys.index));
-    for_each_tile_of_rows(&softmax, &decoding->keys, score_keys);
-    bl_emit_softmax_block(&softmax, bl_int_less(emitter, begin, keys.index));
-    for_each_tile_of_rows(&softmax, &decoding->values, add_values);
-    bl_loop_end(emitter, &keys, key_block);
+    attend_to_part(&softmax, begin, bl_int_minimum(emitter, length, bl_int_subtract(emitter, needed, begin)));
 
     if (bl_kernel_word_is(decoding->part_count, 1))
         bl_emit_attention_results(&softmax, kernel);

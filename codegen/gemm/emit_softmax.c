@@ -45,6 +45,15 @@ static void scale_output(const bl_softmax *softmax, LLVMValueRef row, LLVMValueR
     bl_loop_end(emitter, &columns, bl_int(emitter, whole.count));
 }
 
+LLVMValueRef bl_key_position(const bl_softmax *softmax, LLVMValueRef key) {
+    bl_emitter *emitter = softmax->emitter;
+    LLVMValueRef position = bl_int_add(emitter, softmax->first_key, key);
+    if (softmax->gap == NULL)
+        return position;
+    return bl_select(emitter, bl_int_less(emitter, key, bl_int(emitter, softmax->lanes)), position,
+                     bl_int_add(emitter, position, softmax->gap));
+}
+
 static LLVMValueRef mask_address(const bl_softmax *softmax, LLVMValueRef query, LLVMValueRef key) {
     bl_emitter *emitter = softmax->emitter;
     const bl_stream *mask = &softmax->contraction->mask;
@@ -58,8 +67,7 @@ static LLVMValueRef mask_address(const bl_softmax *softmax, LLVMValueRef query, 
 
 static LLVMValueRef load_mask(const bl_softmax *softmax, LLVMValueRef query, const bl_vector_loop *sweep) {
     const bl_contraction *contraction = softmax->contraction;
-    LLVMValueRef address =
-        mask_address(softmax, query, bl_int_add(softmax->emitter, softmax->first_key, sweep->index));
+    LLVMValueRef address = mask_address(softmax, query, bl_key_position(softmax, sweep->index));
     return bl_load_strided(softmax->emitter, softmax->dtype, address,
                            contraction->mask.strides[contraction->batch_rank + 1], NULL, sweep->lanes);
 }
@@ -169,12 +177,13 @@ void bl_emit_softmax_block(const bl_softmax *softmax, LLVMValueRef has_sums) {
     LLVMValueRef peak = finish_scores(softmax, rows.index);
     LLVMBasicBlockRef pending = bl_if(emitter, has_sums);
     LLVMValueRef old_peak = bl_load(emitter, dtype, peak_address, SCALAR);
-    LLVMValueRef new_peak = bl_greater_score(softmax, peak, old_peak);
-    LLVMValueRef decay = bl_weight_of_score(softmax, old_peak, new_peak);
-    bl_store(emitter, dtype, peak_address, new_peak, SCALAR);
+    LLVMBasicBlockRef rises = bl_if(emitter, apply(softmax, BL_OP_LESS, old_peak, peak));
+    LLVMValueRef decay = bl_weight_of_score(softmax, old_peak, peak);
+    bl_store(emitter, dtype, peak_address, peak, SCALAR);
     bl_store(emitter, dtype, total_address,
              apply(softmax, BL_OP_MULTIPLY, bl_load(emitter, dtype, total_address, SCALAR), decay), SCALAR);
     scale_output(softmax, rows.index, decay);
+    bl_end_if(emitter, rises);
     pending = bl_else(emitter, pending);
     bl_store(emitter, dtype, peak_address, peak, SCALAR);
     bl_store(emitter, dtype, total_address, real(softmax, 0, 1), SCALAR);

@@ -35,15 +35,15 @@ START_TEST(keys_are_split_among_threads_on_every_table) {
                   .seed = _i,
                   .tolerances = {2e-5}};
     bl_graph *graph = test.graph;
-    const bl_size *length = symbol(&test, PICK(&source, 3, 17, 130, 333), 1);
+    const bl_size *length = symbol(&test, PICK(&source, 3, 17, 130, 700), 1);
     bl_dtype stored = PICK(&source, BL_FLOAT32, BL_FLOAT16, BL_BFLOAT16);
-    bl_node *keys = input_of(graph, stored, heads_of(graph, 3, length, PICK(&source, 16, 48)));
+    bl_node *keys = input_of(graph, stored, heads_of(graph, 3, length, PICK(&source, 16, 48, 128)));
     bl_node *values = input_of(graph, stored, heads_of(graph, 3, length, PICK(&source, 16, 64, 80)));
     /* It may hide whole parts, or every key. */
     bl_node *mask =
-        _i % 3 == 0
-            ? NULL
-            : mask_from(graph, length, bl_graph_integer(graph, BL_INT64, PICK(&source, 0, 2, 70)), -INFINITY);
+        _i % 3 == 0 ? NULL
+                    : mask_from(graph, length,
+                                bl_graph_integer(graph, BL_INT64, PICK(&source, 0, 2, 70, 200)), -INFINITY);
     check(&test, attend(graph, PICK(&source, 1, 3, 4, 7), keys, values, mask,
                         _i % 5 == 0 ? BL_ATTENTION_MASKED_ROWS_ARE_NAN : 0));
     ck_assert_int_eq(test.summary.kernel_count, 1 + (mask != NULL) + (test.thread_count > 1));
@@ -56,7 +56,7 @@ START_TEST(a_joined_cache_is_copied_as_it_is_read) {
     bl_graph *graph = test.graph;
     bool is_read_first = _i >= 4;
     int heads = _i % 4 < 2 ? 3 : 1;
-    const bl_size *length = symbol(&test, 150, 1), *added = bl_size_constant(graph->shapes, 1 + _i % 3);
+    const bl_size *length = symbol(&test, 530, 1), *added = bl_size_constant(graph->shapes, 1 + _i % 3);
     bl_node *caches[2];
     for (int side = 0; side < 2; side++) {
         bl_dtype stored = _i % 2 == 0 ? BL_FLOAT32 : BL_BFLOAT16;
