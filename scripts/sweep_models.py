@@ -85,7 +85,7 @@ FAMILIES = [
     ("AutoModel", text, "xlm-roberta clip_text_model"),
     ("AutoModelForCausalLM", text, "bloom cohere falcon gemma gemma2 gemma3_text gpt2 gpt_bigcode gpt_neo gpt_neox"),
     ("AutoModelForCausalLM", text, "gptj granite llama mistral mixtral olmo2 opt phi phi3 qwen2 qwen3 stablelm"),
-    ("AutoModelForCausalLM", text, "starcoder2"),
+    ("AutoModelForCausalLM", text, "mamba starcoder2"),
     ("AutoModelForSeq2SeqLM", text_pair, "bart marian mbart mt5 pegasus t5"),
     ("AutoModel", image, "beit clip_vision_model convnext convnextv2 deit dinov2 mobilenet_v1 mobilenet_v2"),
     ("AutoModel", image, "poolformer regnet resnet segformer siglip_vision_model swin vit"),

@@ -43,6 +43,8 @@ typedef enum bl_consequence {
     X(OUTPUT, BL_SPLIT, "something is printed, logged or warned of", BL_MOVE_IT_IF_HOT)                      \
     X(FINALIZER, BL_SPLIT, "an object with a finalizer is created or dropped", "")                           \
     X(LONG_LOOP, BL_SPLIT, "a loop is too long to unroll", "work on whole tensors")                          \
+    X(CHANGING_LOOP, BL_SPLIT, "a loop's length keeps changing, so each trip runs by itself",                \
+      "use torch's scan or a recurrent layer")                                                               \
     X(LONG_WORK, BL_SPLIT, "long work with writes pauses, so that signal handlers can run", "")              \
     X(UNKNOWN_CALL, BL_GRAPH_BREAK, "a C function with unknown effects is called", BL_MOVE_IT)               \
     X(UNKNOWN_OBJECT, BL_GRAPH_BREAK, "an object's behaviour is hidden in C", BL_MOVE_IT)                    \

@@ -24,7 +24,7 @@ typedef struct driver {
     bl_interpreter interpreter;
     bool *is_compiling;
     bool has_traced, has_tensor_work, is_uncompiled;
-    bool follows_data;
+    bool follows_data, has_changing_loop;
     int idle_segments;
     bl_segment *expecting_error; /* The last segment, if the step after it should raise. */
     PyObject *refusal;           /* An Unsupported, raised even if the program catches it. */
@@ -109,6 +109,7 @@ static bl_recording_request request_for(driver *state, const start *here) {
         .journal = &state->compiled->journal,
         .is_one_trip = here->is_one_trip || here->part == MAX_PARTS,
         .is_last_part = here->part == MAX_PARTS,
+        .has_changing_loop = state->has_changing_loop,
         .follows_data = state->follows_data,
         .assumes_nothing = here->position->failed_assumptions >= BL_MAX_FAILED_ASSUMPTIONS,
     };
@@ -117,6 +118,7 @@ static bl_recording_request request_for(driver *state, const start *here) {
 static bl_continuation after_recording(driver *state, bl_position *position,
                                        const bl_recording_result *result) {
     state->follows_data = result->segment != NULL && result->segment->ends_for_data;
+    state->has_changing_loop |= result->segment != NULL && result->segment->ends_in_changing_loop;
     count_work(state, result->has_tensor_work);
     /* Under fullgraph the branch would be an error. */
     if (result->has_failed_assumption && !state->compiled->options.fullgraph)
@@ -191,6 +193,7 @@ static bl_continuation after_attempt(driver *state, const start *here, bl_python
     bl_position_note_hit(here->position, &segment->base);
     count_work(state, segment->has_tensor_work);
     state->follows_data = segment->ends_for_data;
+    state->has_changing_loop |= segment->ends_in_changing_loop;
     if (attempt != BL_RAN)
         return attempt == BL_INTERRUPTED ? raise_interrupt(state, here, segment) : raise_here(state);
     if (segment->expects_error && segment->exit->continuation == BL_THEN_STEP) {
@@ -309,6 +312,15 @@ static void step_unrecorded(driver *state) {
     bl_interpreter_complete(interpreter, is_polyfill ? step : bl_interpreter_poll_after(interpreter, step));
 }
 
+/* A segment guards the value of any range that it starts with. See recorder/core/changing_loops.h. */
+static bool has_changing_range_on_top(const driver *state) {
+    if (!state->has_changing_loop || !state->follows_data || state->interpreter.stack.count == 0)
+        return false;
+    bl_frame *frame = bl_interpreter_top(&state->interpreter)->frame;
+    PyObject *top = bl_frame_height(frame) > 0 ? bl_frame_peek(frame, 1) : NULL;
+    return top != NULL && PyRange_Check(top);
+}
+
 static void leave_frame(bl_interpreter *interpreter) {
     size_t depth = interpreter->stack.count;
     bl_settle_growing_tensors();
@@ -329,7 +341,7 @@ static void run_frames(driver *state, bl_continuation continuation) {
         if (continuation == BL_THEN_STEP) {
             step_unrecorded(state);
             has_polled = true;
-            continuation = BL_THEN_CONTINUE;
+            continuation = has_changing_range_on_top(state) ? BL_THEN_STEP : BL_THEN_CONTINUE;
         } else if (continuation == BL_THEN_LEAVE_CALL || state->refusal != NULL ||
                    bl_is_traced(interpreter->thread)) {
             leave_frame(interpreter);

@@ -58,8 +58,10 @@ bl_python_segment *bl_make_segment(bl_recording_state *state, bl_continuation co
         segment->exit = bl_write_exit(recorder, continuation);
     segment->expects_error =
         segment->exit != NULL && recorder->ran_outside && state->pending.kind == BL_STEP_RAISED;
-    segment->ends_for_data = segment->exit != NULL && continuation == BL_THEN_STEP &&
-                             recorder->cause.reason == BL_REASON_DATA_DEPENDENT;
+    bool ends_at_step = segment->exit != NULL && continuation == BL_THEN_STEP;
+    segment->ends_in_changing_loop = ends_at_step && recorder->cause.reason == BL_REASON_CHANGING_LOOP;
+    segment->ends_for_data = segment->ends_in_changing_loop ||
+                             (ends_at_step && recorder->cause.reason == BL_REASON_DATA_DEPENDENT);
     bool is_at_safe_point = segment->exit == NULL;
     if (is_at_safe_point) {
         segment->exit = recorder->safe_point;

@@ -1,5 +1,6 @@
 /* The recorder's main loop, and the limits that end a segment. */
 #include "frontend/python/cpython/bytecode/flow.h"
+#include "frontend/python/recorder/core/changing_loops.h"
 #include "frontend/python/recorder/core/frames.h"
 #include "frontend/python/recorder/core/interruption.h"
 #include "frontend/python/recorder/core/names.h"
@@ -78,6 +79,8 @@ static bool ends_at_back_edge(bl_recording_state *state, int jump, bl_continuati
     bool has_worked = activation->operations_at_trip != state->operation_count;
     activation->operations_at_trip = state->operation_count;
     activation->trip_count += has_worked;
+    if (activation->trip_count > 1)
+        bl_note_working_loop(recorder);
     /* The first count may be for work before the loop. */
     activation->idle_trip_count += !has_worked && activation->trip_count > 1;
     if (recorder->integer_fact_count > MAX_INTEGER_FACTS ||

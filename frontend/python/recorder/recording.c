@@ -75,6 +75,7 @@ static bool begin(bl_recording_state *state) {
     }
     recorder->stretch = 1;
     recorder->interruption.may_split = recorder->options->export == NULL && !state->request->is_discarded;
+    recorder->has_changing_loop = state->request->has_changing_loop;
     recorder->assumes_nothing = state->request->assumes_nothing;
     recorder->interruption.is_last_part = state->request->is_last_part;
     interpreter->defers_signals = state->request->signalled != NULL;

@@ -11,10 +11,11 @@ typedef struct bl_recording_request {
     const bl_options *options;
     bl_history *history;
     bl_journal *journal;
-    bool is_one_trip;  /* Record one trip of a loop: end on coming back to this position. */
-    bool is_last_part; /* No more parts can follow, but only single trips. */
-    bool follows_data; /* The value on top of the stack has just come from a tensor. */
-    bool is_discarded; /* Run the program as a recording would, but make no segment. */
+    bool is_one_trip;       /* Record one trip of a loop: end on coming back to this position. */
+    bool is_last_part;      /* No more parts can follow, but only single trips. */
+    bool has_changing_loop; /* See core/changing_loops.h. */
+    bool follows_data;      /* The value on top of the stack is known to change between calls. */
+    bool is_discarded;      /* Run the program as a recording would, but make no segment. */
     bool assumes_nothing;
     /* If it is not zero, the recording ends before this instruction, counted as a segment's points are. */
     size_t last_instruction;

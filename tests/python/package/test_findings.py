@@ -197,6 +197,7 @@ PROGRAMS = [
     ("OUTPUT", lambda x: print(x + 1), [[X]], "print"),
     ("FINALIZER", lambda x: (x + 1, Finalized()), [[X]], "Finalized"),
     ("LONG_LOOP", loops, [[X]], ""),
+    ("CHANGING_LOOP", lambda x: sum(x), [[vector(size)] for size in (2, 3, 4)], ""),
     ("LONG_WORK", reports_progress, [[torch.ones(900, 900), {}]], ""),
     ("UNKNOWN_CALL", lambda x: x + time.time(), [[X]], "time.time"),
     ("UNKNOWN_CALL", lambda x: x + len(str(Number(1))), [[X]], "Number()"),

@@ -295,6 +295,59 @@ def test_cond_in_a_program_from_torch_export():
     assert_whole(compiled, x)
 
 
+def by_index(x, step):
+    state, outputs = x[:, 0] * 0, []
+    for time in range(x.shape[1]):
+        state = step(state, x[:, time])
+        outputs.append(state)
+    return torch.stack(outputs, 1).sin()
+
+
+def backwards(x, step):
+    state = x[:, 0] * 0
+    for count, time in enumerate(reversed(range(x.size(1)))):
+        state = step(state, x[:, time]) + count
+    return state
+
+
+def by_rows(x, step):
+    return torch.cat([step(row, row) for row in x.transpose(0, 1)])
+
+
+def in_pairs(x, step):
+    state = x[:, 0] * 0
+    for row, other in zip(x.unbind(1), torch.unbind(x * 2, dim=1), strict=True):
+        for _ in range(2):
+            state = step(state, row) * other
+    return state
+
+
+@pytest.mark.parametrize("loop", [by_index, backwards, by_rows, in_pairs])
+@pytest.mark.parametrize("has_gradients", [False, True])
+def test_a_python_loop_over_a_changing_length_settles(loop, has_gradients):
+    weight = (torch.randn(4, 4) / 4).requires_grad_(has_gradients)
+
+    def step(state, row):
+        return (state @ weight + row).tanh()
+
+    compiled = brushless.compile(loop, fullgraph=True)
+    for length in [*range(3, 10), 2, 140]:
+        x = torch.randn(2, length, 4) / 4
+        got, wanted = compiled(x, step), loop(x, step)
+        assert_close(got, wanted, rtol=1e-3, atol=1e-3)
+        if has_gradients:
+            assert_close(*(torch.autograd.grad(each.sum(), weight) for each in (got, wanted)), rtol=1e-3, atol=1e-3)
+    assert_compiled(compiled, traces=5)
+    assert "aten::mm" not in torch_work(compiled, x, step)
+
+
+def test_a_python_loop_with_two_lengths_stays_unrolled():
+    compiled = brushless.compile(by_index)
+    for length in (3, 5, 3, 5):
+        compiled(torch.ones(2, length), torch.add)
+    assert_whole(compiled, torch.ones(2, 5), torch.add, traces=2)
+
+
 def test_bad_arguments_raise_eagers_errors():
     with pytest.raises(RuntimeError, match="single-element tensor"):
         brushless.compile(lambda x: torch.cond(x > 0, torch.sin, torch.cos, (x,)))(torch.ones(2))

@@ -86,7 +86,10 @@ def test_a_branch_that_can_return_either_way_is_still_a_break():
     assert type(outcome(brushless.compile(function, fullgraph=True), vector(), False)) is brushless.Unsupported
 
 
-def test_distributions_validate_natively():
+def test_distributions_validate_natively(monkeypatch):
+    # torch.compile turns validation off for the whole process.
+    monkeypatch.setattr(distributions.Distribution, "_validate_args", True)
+
     def function(logits, scale):
         choice, amount = distributions.Categorical(logits=logits), distributions.Normal(logits, scale.exp() - 1e-3)
         return choice.log_prob(choice.sample()) + choice.entropy(), amount.log_prob(amount.rsample())

@@ -2,7 +2,9 @@
 
 #include "frontend/python/recorder/builtins/attributes.h"
 #include "frontend/python/recorder/builtins/numpy_calls.h"
+#include "frontend/python/recorder/builtins/objects.h"
 #include "frontend/python/recorder/cached/builders.h"
+#include "frontend/python/recorder/core/changing_loops.h"
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/effects.h"
 #include "frontend/python/recorder/core/frames.h"
@@ -58,6 +60,8 @@ BL_HANDLER(advance) {
     PyTypeObject *type = bl_type_of(recorder, iterator);
     if (type == &PyGen_Type)
         return bl_record_resume(recorder, iterator, Py_None, BL_END_EXHAUSTS);
+    if (bl_has_changing_length(recorder, iterator))
+        return bl_stop_for_changing_loop(recorder);
     const char *polyfill = NULL;
     bl_iterator_kind kind = bl_iterator_kind_of(iterator, &polyfill);
     bl_source *source = bl_source_of(recorder, iterator);
@@ -108,10 +112,19 @@ BL_HANDLER(send) {
     return bl_record_resume(recorder, call->arguments[0], call->arguments[1], BL_END_RAISES);
 }
 
+BL_HANDLER(range) {
+    for (Py_ssize_t index = 0; index < call->count; index++)
+        if (bl_length_keeps_changing(recorder, call->arguments[index]))
+            return bl_stop_for_changing_loop(recorder);
+    return bl_handle_scalars(recorder, call, rule);
+}
+
 BL_HANDLER(iter_slot) {
     PyObject *iterable = call->arguments[0];
     if (Py_TYPE(iterable)->tp_iter == PyObject_SelfIter && bl_call_takes(call, 1, 1))
         return bl_step_borrowing(iterable);
+    if (bl_has_changing_length(recorder, iterable))
+        return bl_stop_for_changing_loop(recorder);
     PyObject *mapping = bl_viewed_mapping(recorder, iterable);
     if (Py_IS_TYPE(iterable, &PyDictProxy_Type))
         return bl_record_function(recorder, bl_object_at("builtins:iter"), &mapping, 1);

@@ -4,6 +4,7 @@
 
 #include "frontend/python/recorder/builtins/calls.h"
 
+BL_HANDLER(range);
 BL_HANDLER(iter);
 BL_HANDLER(iter_slot); /* __iter__ and __reversed__ of a builtin container. */
 BL_HANDLER(next);

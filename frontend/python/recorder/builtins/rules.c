@@ -212,7 +212,7 @@ const bl_rule bl_c_rules[] = {
     SCALARS("builtins:float", ".operators:convert"),
     RULE("builtins:complex", scalars),
     RULE("builtins:bytes", scalars),
-    SCALARS("builtins:range", ".operators:with_indices"),
+    RULE("builtins:range", range, .polyfill = ".operators:with_indices"),
     USAGE("builtins:slice", BL_USE_STORED),
     SCALARS("builtins:abs", ".operators:unary"),
     SCALARS("builtins:round", ".operators:round_object"),

@@ -3,6 +3,7 @@
 #include "frontend/python/cpython/bytecode/flow.h"
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/recorder/builtins/numpy_calls.h"
+#include "frontend/python/recorder/core/changing_loops.h"
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/effects.h"
 #include "frontend/python/recorder/core/names.h"
@@ -205,7 +206,30 @@ static bl_step assume_truth(bl_recorder *recorder, const bl_call *call) {
                : refusal;
 }
 
+static bool unbinds_changing_axis(bl_recorder *recorder, const bl_call *call) {
+    if (strcmp(bl_callable_name(call->callable), "unbind") != 0 || call->count == 0 ||
+        (PyObject *)bl_type_of(recorder, call->arguments[0]) != bl_object_at("torch:Tensor"))
+        return false;
+    PyObject *axis = bl_call_total(call) == 2 ? call->arguments[1] : NULL, *size = NULL;
+    PyObject *arguments = axis != NULL && PyLong_CheckExact(axis)
+                              ? PyTuple_Pack(2, call->arguments[0], axis)
+                              : Py_BuildValue("Oi", call->arguments[0], 0);
+    prepare_tensors(recorder);
+    bl_cause cause;
+    bool changes = arguments != NULL &&
+                   bl_tensors_call(recorder->tensors, bl_object_at("torch:Tensor.size"), arguments, NULL,
+                                   &size, &cause) == BL_TENSOR_RECORDED &&
+                   bl_length_keeps_changing(recorder, size);
+    Py_XDECREF(arguments);
+    Py_XDECREF(size);
+    bl_clear_own_error();
+    return changes;
+}
+
 static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
+    if ((call->count > 0 && bl_has_collected_trips(recorder, call->arguments[0])) ||
+        unbinds_changing_axis(recorder, call))
+        return bl_stop_for_changing_loop(recorder);
     PyObject *array;
     bl_step step = intercept(recorder, call, &array);
     if (step.kind != BL_STEP_VALUE || step.value != NULL)

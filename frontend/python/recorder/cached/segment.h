@@ -25,7 +25,8 @@ typedef struct bl_python_segment {
     size_t signal_point;
     bool has_tensor_work, has_effects;
     bool expects_error; /* It ends before a torch call that raised. It is dropped if that call succeeds. */
-    bool ends_for_data; /* The step after it takes a number from a tensor. */
+    bool ends_for_data; /* The step after it gives a number that changes, such as one from a tensor. */
+    bool ends_in_changing_loop;
     int evaluations;
     int guard_count;
     int32_t last_own_label;    /* Those after it are the shape guards', which are relations of symbols. */
