@@ -25,6 +25,7 @@ enum {
  *   UPDATE    a store of operand 0                        SCATTER  a store displaced by operand 1
  *   REDUCE    operand 0, combined over the inner loops    SCAN     the same, so far
  *   REQUIRE   fails the kernel unless operand 0 holds
+ *   UPDATE with an operand 1  also stores that, in the next element
  *   MASKED_UPDATE  a store of operand 0 in the lanes where operand 1 holds
  *   ROUND_GROUPS   of operand 0, and rotated if the constant is 1. The vector is one group, along which its
  *                  access is dense */

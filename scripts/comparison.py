@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 5e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 # All that a cached call may ask of torch while computing nothing.
 BOOKKEEPING = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "as_strided", "view", "alias"}
-BOOKKEEPING |= {"detach"}
+BOOKKEEPING |= {"detach", "view_as_real", "view_as_complex", "conj", "_conj"}
 
 
 def is_plain(value):
@@ -120,7 +120,7 @@ def assert_same_call(compiled, function, make_arguments, slack=1):
     our_inputs, their_inputs = tensors_in(ours), tensors_in(theirs)
     for one, other in zip(our_inputs, their_inputs, strict=True):
         assert_same_tensor(one, other, slack)
-        assert (one._version > 0) == (other._version > 0), "other version counters moved"
+        assert other.is_inference() or (one._version > 0) == (other._version > 0), "other version counters moved"
     assert sharing(our_inputs + tensors_in(got)) == sharing(their_inputs + tensors_in(want)), (
         "the results share memory differently"
     )

@@ -192,6 +192,9 @@ LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef a
                              LLVMValueRef displacement, bl_lanes lanes);
 void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                       LLVMValueRef value, bl_lanes lanes);
+/* Each lane stores `first`, and `second` in the next element. */
+void bl_store_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
+                    LLVMValueRef first, LLVMValueRef second, bl_lanes lanes);
 /* Stores only the active lanes in which `mask` holds. */
 void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                      LLVMValueRef value, LLVMValueRef mask, bl_lanes lanes);

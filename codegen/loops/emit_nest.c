@@ -115,6 +115,11 @@ static void emit_masked_store(walker *state, const bl_value *value, LLVMValueRef
                     mask, lanes_of(state, value));
 }
 
+static void emit_pair_store(walker *state, const bl_value *value, LLVMValueRef first, LLVMValueRef second) {
+    bl_store_pairs(state->emitter, value->dtype, address_of(state, value), stride_of(state, value), first,
+                   second, lanes_of(state, value));
+}
+
 static void emit_requirement(walker *state, LLVMValueRef holds) {
     bl_emitter *emitter = state->emitter;
     LLVMBuilderRef builder = emitter->builder;
@@ -276,6 +281,8 @@ static void emit_effects(walker *state, bool inner) {
             emit_requirement(state, operands[index][0]);
         else if (operands[index][0] != NULL && nest->values[index].op == BL_OP_MASKED_UPDATE)
             emit_masked_store(state, &nest->values[index], operands[index][0], operands[index][1]);
+        else if (operands[index][1] != NULL && nest->values[index].op == BL_OP_UPDATE)
+            emit_pair_store(state, &nest->values[index], operands[index][0], operands[index][1]);
         else if (operands[index][0] != NULL)
             emit_store(state, &nest->values[index], operands[index][0], operands[index][1]);
     }

@@ -292,6 +292,44 @@ static void schedule_update(bl_schedule *schedule, bl_node *node) {
     }
 }
 
+/* Whether two neighbouring nodes interleave their values in new memory, as the parts of complex numbers lie.
+ */
+static bool is_interleaving(bl_schedule *schedule, const bl_node *second) {
+    bl_algebra *algebra = &schedule->algebra;
+    const bl_node *first = second->op == BL_OP_UPDATE ? second->operands[0] : NULL;
+    if (first == NULL || first->op != BL_OP_UPDATE || first->id + 1 != second->id ||
+        first->operands[0]->op != BL_OP_UNDEFINED || state_of(schedule, first)->uses != 1 ||
+        state_of(schedule, second)->uses == 0 || second->operands[1] == first ||
+        second->access.offset != bl_plus(algebra, first->access.offset, algebra->one))
+        return false;
+    const bl_shape *shape = &first->operands[1]->shape, *other = &second->operands[1]->shape;
+    bool is_alike = shape->rank == other->rank;
+    for (int axis = 0; is_alike && axis < shape->rank; axis++)
+        is_alike = shape->sizes[axis] == other->sizes[axis] &&
+                   first->access.strides[axis] == second->access.strides[axis] &&
+                   bl_exact_quotient(algebra, first->access.strides[axis], bl_number(algebra, 2)) != NULL;
+    return is_alike;
+}
+
+/* One store of whole vectors takes the place of two that would each skip every other element. */
+static void schedule_interleaving(bl_schedule *schedule, bl_node *second) {
+    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
+    bl_buffer_view layout = new_layout(schedule, second, NULL);
+    if (stage == NULL || layout.buffer == NULL)
+        return;
+    bl_node *first = second->operands[0], *parts[] = {first->operands[1], second->operands[1]};
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, stage->body, &parts[0]->shape, 0);
+    int values[2];
+    if (!bl_inline_nodes(&inliner, parts, 2, values))
+        return;
+    bl_loop_body_add(stage->body,
+                     bl_value_make(BL_OP_UPDATE, second->dtype, values[0], values[1], BL_NO_VALUE),
+                     &(bl_buffer_view){layout.buffer, bl_inliner_by_loop(&inliner, &first->access)});
+    bl_merge_or_append(schedule, stage);
+    set_layout(schedule, second, layout);
+}
+
 static void schedule_rounding(bl_schedule *schedule, bl_node *node) {
     bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
     bl_buffer_view layout = new_layout(schedule, node, NULL);
@@ -422,6 +460,12 @@ static void visit(bl_schedule *schedule, bl_node *node) {
         store_node(schedule, node, state->wants_dense);
         break;
     case BL_OP_UPDATE:
+        if (is_interleaving(schedule, node))
+            schedule_interleaving(schedule, node);
+        else if ((size_t)node->id + 1 == schedule->graph->nodes.count ||
+                 !is_interleaving(schedule, schedule->graph->nodes.items[node->id + 1]))
+            schedule_update(schedule, node);
+        break;
     case BL_OP_MASKED_UPDATE:
     case BL_OP_SCATTER:
         schedule_update(schedule, node);

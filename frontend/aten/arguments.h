@@ -7,7 +7,8 @@
 #include "frontend/aten/sizes.h"
 
 static inline bool is_number(const bl_aten_value *value) {
-    return value->kind == BL_ATEN_BOOL || value->kind == BL_ATEN_INTEGER || value->kind == BL_ATEN_REAL;
+    return value->kind == BL_ATEN_BOOL || value->kind == BL_ATEN_INTEGER || value->kind == BL_ATEN_REAL ||
+           value->kind == BL_ATEN_COMPLEX;
 }
 
 static inline bl_aten_value tensor_value(bl_traced_tensor *tensor) {

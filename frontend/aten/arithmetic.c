@@ -409,6 +409,8 @@ const bl_aten_rule bl_arithmetic_rules[] = {
     BL_POINTWISE("sgn", "Operand self", sign),
     BL_POINTWISE("signbit", "Operand self", sign_bit, .flags = BL_RULE_TO_BOOL),
     BL_POINTWISE("conj_physical", "Operand self", identity, .flags = BL_RULE_NO_ARITHMETIC),
+    BL_POINTWISE("_conj_physical", "Operand self", identity,
+                 .flags = BL_RULE_NO_ARITHMETIC | BL_RULE_LIKE_SELF),
     BL_POINTWISE("angle", "Operand self", angle, .flags = BL_RULE_TO_FLOAT),
     BL_POINTWISE("floor", "Operand self", round_to_integer, .variant = BL_OP_FLOOR),
     BL_POINTWISE("ceil", "Operand self", round_to_integer, .variant = BL_OP_CEIL),

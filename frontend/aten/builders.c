@@ -12,6 +12,11 @@ void bl_require(bl_lowering *call, bl_node *condition, const char *message) {
     bl_graph_require(call->graph, condition, message);
 }
 
+void bl_defer_unless(bl_lowering *call, bl_node *condition, const char *message) {
+    call->trace->may_defer = true;
+    bl_require(call, condition, message);
+}
+
 bl_op bl_combiner_for(bl_op combiner, bl_dtype dtype) {
     if (dtype != BL_BOOL)
         return combiner;

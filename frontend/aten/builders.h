@@ -184,6 +184,9 @@ static inline bl_node *narrow(bl_lowering *call, bl_node *x, int axis, const bl_
 /* Fails the run unless every element is true. Eager then raises its own exception. */
 void bl_require(bl_lowering *call, bl_node *condition, const char *message);
 
+/* The same, for data on which only eager knows its answer, be that a result or an exception. */
+void bl_defer_unless(bl_lowering *call, bl_node *condition, const char *message);
+
 /* On bools, ADD and MAXIMUM become OR, and MULTIPLY and MINIMUM become AND. */
 bl_op bl_combiner_for(bl_op combiner, bl_dtype dtype);
 

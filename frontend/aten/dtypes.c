@@ -22,8 +22,8 @@ bl_dtype bl_promote(bl_dtype left, bl_dtype right) {
 
 static bl_dtype own_dtype(const bl_lowering *call, const bl_aten_value *value) {
     if (value->kind == BL_ATEN_TENSOR)
-        return value->tensor->dtype;
-    if (value->kind == BL_ATEN_REAL)
+        return bl_dtype_of_parts(value->tensor->dtype);
+    if (value->kind == BL_ATEN_REAL || value->kind == BL_ATEN_COMPLEX)
         return call->default_dtype;
     return value->kind == BL_ATEN_INTEGER ? BL_INT64 : BL_BOOL;
 }

@@ -18,7 +18,8 @@ static inline bl_dtype widened(bl_dtype dtype) {
 }
 
 bl_dtype bl_promote(bl_dtype left, bl_dtype right);
-/* As torch.result_type, over the tensors and numbers among `values`. */
+/* As torch.result_type, over the tensors and numbers among `values`. Of a complex result, it gives the parts'
+ * dtype. */
 bl_dtype bl_result_type(const bl_lowering *call, const bl_aten_value *values, int count);
 double bl_largest_finite(bl_dtype dtype);
 

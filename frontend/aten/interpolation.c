@@ -183,7 +183,8 @@ static taps grid_taps(bl_lowering *call, bl_node *coordinate, const bl_size *siz
     bl_node *position = multiply_add(call, add_constant(call, coordinate, 1),
                                      multiply_constant(call, aligned ? last : extent, 0.5),
                                      constant(call, extent, aligned ? 0 : -0.5));
-    bl_require(call, less_than(call, absolute(call, position), INT32_MAX), "a sampling grid is not finite");
+    bl_defer_unless(call, less_than(call, absolute(call, position), INT32_MAX),
+                    "a sampling grid is not finite");
     if (integer_at(call, "padding_mode") == BORDER_PADDING)
         position = bl_clamp(call, position, constant(call, position, 0), last);
     bl_node *base = unary(call, BL_OP_FLOOR, position);

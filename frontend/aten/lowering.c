@@ -1,5 +1,5 @@
 /* Finds a rule, runs it, and derives its in-place and `out=` forms. */
-#include "frontend/aten/builders.h"
+#include "frontend/aten/complex.h"
 #include "frontend/aten/layout.h"
 #include "support/os/float_mode.h"
 
@@ -28,6 +28,11 @@ static void *refuse(bl_lowering *call, bl_status status, const char *reason) {
 
 void *bl_decline(bl_lowering *call, const char *reason) {
     return refuse(call, BL_UNSUPPORTED, reason);
+}
+
+void bl_leave_to_eager_above(bl_lowering *call, const bl_size *work, const bl_size *limit) {
+    if (!call->trace->is_exported && size_less(call, limit, work))
+        bl_decline(call, "eager is quicker at this size");
 }
 
 static const bl_error *first_failure(const bl_lowering *call) {
@@ -128,8 +133,20 @@ static void store(bl_lowering *call, bl_traced_tensor *target, bl_traced_tensor 
         bl_decline(call, "it resizes its destination");
     else if (target->dtype != result->dtype && !is_elementwise(call->rule))
         bl_decline(call, "its destination has another dtype");
+    else if (bl_dtype_is_complex(target->dtype))
+        bl_write_complex(call, target, result);
     else if (write_result(call, target, cast(call, read_tensor(call, result), target->dtype)) != BL_OK)
         bl_decline(call, "its write could not be built");
+}
+
+static void run_rule(bl_lowering *call) {
+    bool is_complex = false;
+    for (int index = 0; index < call->argument_count; index++)
+        is_complex |= bl_is_complex_value(&call->arguments[index]);
+    if (is_complex && !(call->rule->flags & (BL_RULE_VIEW | BL_RULE_COMPLEX)))
+        bl_lower_complex(call);
+    else
+        call->rule->lower(call);
 }
 
 static void lower_into(bl_lowering *call, const bl_aten_value *targets, int count) {
@@ -140,7 +157,7 @@ static void lower_into(bl_lowering *call, const bl_aten_value *targets, int coun
                 bl_decline(call, "its destinations share memory");
     }
     if (!bl_has_failed(call))
-        call->rule->lower(call);
+        run_rule(call);
     if (call->results.count != (size_t)count)
         bl_decline(call, "its results do not match its destinations");
     for (int index = 0; index < count && !bl_has_failed(call); index++) {
@@ -216,7 +233,7 @@ bl_status bl_aten_lower(const bl_aten_rule *rule, bl_aten_call *call, bl_error *
     if (call->out_count > 0)
         lower_into(&lowering, call->arguments + count, call->out_count);
     else if (!rule->in_place || call->arguments[0].kind != BL_ATEN_TENSOR)
-        rule->lower(&lowering);
+        run_rule(&lowering);
     else if (rule->flags & BL_RULE_VIEW)
         lower_view_in_place(&lowering);
     else

@@ -14,6 +14,7 @@ typedef enum bl_aten_kind {
     BL_ATEN_BOOL,
     BL_ATEN_INTEGER,
     BL_ATEN_REAL,
+    BL_ATEN_COMPLEX,
     BL_ATEN_DTYPE,
     BL_ATEN_TEXT, /* Also a device ("cpu"), a layout ("strided") or a memory format ("channels_last"). */
     BL_ATEN_LIST,
@@ -31,6 +32,7 @@ typedef struct bl_aten_value {
             bl_node *node; /* float64 of rank 0: a CONSTANT, unless the number changes between calls. */
             bool *pinned;  /* NULL for a constant. Set by a rule that specializes on the hint. */
         } real;
+        double parts[2]; /* Of a complex number. */
         bl_dtype dtype;
         const char *text;
         struct {

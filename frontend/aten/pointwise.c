@@ -28,7 +28,7 @@ static bool is_promoted(const bl_lowering *call, int position) {
     return role == BL_ROLE_OPERAND || role == BL_ROLE_SCALAR_OPERAND;
 }
 
-static bl_dtype common_dtype(const bl_lowering *call) {
+bl_dtype bl_pointwise_dtype(const bl_lowering *call) {
     bl_aten_value operands[BL_MAX_SCHEMA_LENGTH];
     int count = 0;
     for (int position = 0; position < call->argument_count; position++)
@@ -60,7 +60,7 @@ static bl_node *convert(bl_lowering *call, int position) {
     return bl_checked_operand(call, argument, arithmetic);
 }
 
-static bl_access result_layout(bl_lowering *call, const bl_shape *shape) {
+bl_access bl_pointwise_layout(bl_lowering *call, const bl_shape *shape) {
     unsigned flags = call->rule->flags;
     if (call->rule->in_place || (flags & BL_RULE_CONTIGUOUS))
         return bl_layout_contiguous(call, shape);
@@ -87,7 +87,7 @@ static bl_access result_layout(bl_lowering *call, const bl_shape *shape) {
 }
 
 void bl_lower_pointwise(bl_lowering *call) {
-    call->common_dtype = common_dtype(call);
+    call->common_dtype = bl_pointwise_dtype(call);
     bl_shape shape = {0};
     bl_node *x[BL_MAX_SCHEMA_LENGTH] = {0};
     for (int position = 0; position < call->argument_count; position++) {
@@ -98,6 +98,6 @@ void bl_lower_pointwise(bl_lowering *call) {
     if (bl_has_failed(call))
         return;
     bl_node *value = broadcast(call, bl_apply_formula(call, x, 0), &shape);
-    bl_access layout = result_layout(call, &shape);
+    bl_access layout = bl_pointwise_layout(call, &shape);
     bl_output(call, value, call->rule->flags & BL_RULE_TO_BOOL ? BL_BOOL : call->common_dtype, &layout);
 }

@@ -50,6 +50,7 @@ enum {
     BL_RULE_VIEW = 1 << 0,        /* In place, it changes the tensor's sizes and strides. */
     BL_RULE_ELEMENTWISE = 1 << 1, /* The destination may alias an operand, and have another dtype. */
     BL_RULE_DENSE_OUT = 1 << 2,   /* Eager may fill an `out=` tensor as if it were contiguous. */
+    BL_RULE_COMPLEX = 1 << 10,    /* It takes complex arguments itself, as a view does. See complex.h. */
     /* The rest are for BL_POINTWISE rules, which are all elementwise. */
     BL_RULE_TO_FLOAT = 1 << 3,      /* Integers promote to the default dtype. */
     BL_RULE_TO_BOOL = 1 << 4,       /* The result is bool. */
@@ -102,6 +103,9 @@ struct bl_aten_rule {
     X(recurrent)                                                                                             \
     X(quantized)                                                                                             \
     X(expert)                                                                                                \
+    X(complex)                                                                                               \
+    X(linear_algebra)                                                                                        \
+    X(fourier)                                                                                               \
     X(loss)                                                                                                  \
     X(foreach)
 
@@ -110,6 +114,8 @@ BL_RULE_TOPICS(BL_DECLARE_RULES)
 
 /* Leaves the operator to eager. Only the first reason is kept. Returns NULL, for a helper to return. */
 void *bl_decline(bl_lowering *call, const char *reason);
+/* Declines if eager is the quicker, because a measure of the work exceeds the limit. An export never does. */
+void bl_leave_to_eager_above(bl_lowering *call, const bl_size *work, const bl_size *limit);
 bool bl_has_failed(const bl_lowering *call);
 /* Zeroed, and freed with the graph. */
 void *bl_scratch(bl_lowering *call, size_t count, size_t item_bytes);
@@ -127,6 +133,10 @@ bl_traced_tensor *bl_destination(bl_lowering *call, const bl_access *layout);
 bl_aten_value bl_delegate(bl_lowering *call, const char *name, const bl_aten_value *arguments, int count);
 
 void bl_lower_pointwise(bl_lowering *call);
+/* What the operands of such a rule are promoted to, and the strides of its result, once `common_dtype` is
+ * set. */
+bl_dtype bl_pointwise_dtype(const bl_lowering *call);
+bl_access bl_pointwise_layout(bl_lowering *call, const bl_shape *shape);
 /* Calls the rule's formula on the tensors and numbers from position `first` on. `operands` has a node for
  * each argument. */
 bl_node *bl_apply_formula(bl_lowering *call, bl_node *const *operands, int first);

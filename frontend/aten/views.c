@@ -99,7 +99,8 @@ static void as_strided(bl_lowering *call) {
     const bl_size *end =
         plus(call, view.layout.offset, bl_traced_span(call->shapes, &view.shape, strides.sizes));
     if (is_negative(call, view.layout.offset) ||
-        size_less(call, element_count(call, &self->storage->contents->shape), end))
+        size_less(call, element_count(call, &self->storage->contents->shape),
+                  bl_storage_shape(call->shapes, self->dtype, end).sizes[0]))
         bl_decline(call, "it reaches outside the tensor's own memory");
     output_view(call, &view);
 }
@@ -322,8 +323,8 @@ const bl_aten_rule bl_view_rules[] = {
     VIEW("squeeze", "Tensor self, int dim", squeeze),
     VIEW("squeeze", "Tensor self, int[] dim", squeeze),
     VIEW("alias", "Tensor self", alias),
-    {.name = "detach", .schema = "Tensor self", .lower = alias},
-    {.name = "lift_fresh", .schema = "Tensor self", .lower = alias},
+    {.name = "detach", .schema = "Tensor self", .lower = alias, .flags = BL_RULE_COMPLEX},
+    {.name = "lift_fresh", .schema = "Tensor self", .lower = alias, .flags = BL_RULE_COMPLEX},
     VIEW("as_strided", "Tensor self, int[] size, int[] stride, int? storage_offset", as_strided),
     VIEW("_reshape_alias", "Tensor self, int[] size, int[] stride", as_strided),
     VIEW("diagonal", "Tensor self, int offset, int dim1, int dim2", diagonal),

@@ -121,7 +121,18 @@ static bool lie_apart(bl_shapes *shapes, const bl_traced_tensor *first, const bl
            (period == NULL || bl_shapes_decide(shapes, high.last, BL_LESS, period));
 }
 
+bl_access bl_layout_of_part(bl_shapes *shapes, const bl_traced_tensor *tensor, int part) {
+    const bl_access *own = &tensor->layout;
+    bl_access layout = {.offset = bl_size_add(shapes, bl_size_add(shapes, own->offset, own->offset),
+                                              bl_size_constant(shapes, part))};
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        layout.strides[axis] = bl_size_add(shapes, own->strides[axis], own->strides[axis]);
+    return layout;
+}
+
 bool bl_traced_overlap(bl_shapes *shapes, const bl_traced_tensor *first, const bl_traced_tensor *second) {
+    if (bl_dtype_is_complex(first->dtype) != bl_dtype_is_complex(second->dtype))
+        return first->storage == second->storage;
     if (first->storage != second->storage || bl_traced_is_empty(shapes, &first->shape) ||
         bl_traced_is_empty(shapes, &second->shape) || lie_apart(shapes, first, second, NULL))
         return false;
@@ -135,7 +146,8 @@ bool bl_traced_overlap(bl_shapes *shapes, const bl_traced_tensor *first, const b
 }
 
 bool bl_traced_coincide(bl_shapes *shapes, const bl_traced_tensor *first, const bl_traced_tensor *second) {
-    if (first->storage != second->storage || first->shape.rank != second->shape.rank ||
+    if (first->storage != second->storage || first->dtype != second->dtype ||
+        first->shape.rank != second->shape.rank ||
         !equal(shapes, first->layout.offset, second->layout.offset))
         return false;
     for (int axis = 0; axis < first->shape.rank; axis++)

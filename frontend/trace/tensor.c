@@ -49,31 +49,51 @@ void bl_tensor_trace_rewind(bl_tensor_trace *trace, bl_tensor_mark mark) {
     bl_graph_truncate(trace->graph, mark.node_count);
 }
 
-static bl_traced_tensor *new_tensor(bl_tensor_trace *trace, bl_storage *storage, const bl_shape *shape,
-                                    const bl_access *layout) {
+static bl_traced_tensor *new_tensor(bl_tensor_trace *trace, bl_storage *storage, bl_dtype dtype,
+                                    const bl_shape *shape, const bl_access *layout) {
     if (layout->offset == NULL || !bl_traced_is_complete(shape, layout->strides))
         return NULL;
     bl_traced_tensor *tensor = allocate(trace, sizeof *tensor);
     if (tensor != NULL)
-        *tensor = (bl_traced_tensor){
-            .storage = storage, .dtype = storage->contents->dtype, .shape = *shape, .layout = *layout};
+        *tensor = (bl_traced_tensor){.storage = storage, .dtype = dtype, .shape = *shape, .layout = *layout};
     return tensor;
 }
 
-bl_traced_tensor *bl_traced_over(bl_tensor_trace *trace, bl_node *contents, const bl_shape *shape,
-                                 const bl_access *layout) {
+bl_traced_tensor *bl_traced_over_as(bl_tensor_trace *trace, bl_dtype dtype, bl_node *contents,
+                                    const bl_shape *shape, const bl_access *layout) {
     bl_storage *storage = contents != NULL ? allocate(trace, sizeof *storage) : NULL;
     if (storage == NULL)
         return NULL;
     contents->is_allocated = contents->op != BL_OP_INPUT;
     storage->contents = contents;
-    storage->origin = new_tensor(trace, storage, shape, layout);
+    storage->origin = new_tensor(trace, storage, dtype, shape, layout);
     return storage->origin;
+}
+
+bl_traced_tensor *bl_traced_over(bl_tensor_trace *trace, bl_node *contents, const bl_shape *shape,
+                                 const bl_access *layout) {
+    return contents != NULL ? bl_traced_over_as(trace, contents->dtype, contents, shape, layout) : NULL;
+}
+
+bl_traced_tensor *bl_traced_view_as(bl_tensor_trace *trace, bl_traced_tensor *base, bl_dtype dtype,
+                                    const bl_shape *shape, const bl_access *layout) {
+    return base != NULL ? new_tensor(trace, base->storage, dtype, shape, layout) : NULL;
 }
 
 bl_traced_tensor *bl_traced_view(bl_tensor_trace *trace, bl_traced_tensor *base, const bl_shape *shape,
                                  const bl_access *layout) {
-    return base != NULL ? new_tensor(trace, base->storage, shape, layout) : NULL;
+    return base != NULL ? bl_traced_view_as(trace, base, base->dtype, shape, layout) : NULL;
+}
+
+bl_shape bl_storage_shape(bl_shapes *shapes, bl_dtype dtype, const bl_size *count) {
+    return (bl_shape){1, {bl_dtype_is_complex(dtype) ? bl_size_add(shapes, count, count) : count}};
+}
+
+/* The positions of a complex tensor are not its storage's. */
+static bool check_real(bl_tensor_trace *trace, const bl_traced_tensor *tensor) {
+    if (tensor != NULL && bl_dtype_is_complex(tensor->dtype) && trace->graph->error.status == BL_OK)
+        bl_fail(&trace->graph->error, BL_UNSUPPORTED, "a tensor is complex");
+    return tensor != NULL && !bl_dtype_is_complex(tensor->dtype);
 }
 
 static bl_access layout_from(bl_shapes *shapes, int rank, const bl_size *const *strides) {
@@ -86,10 +106,11 @@ static bl_access layout_from(bl_shapes *shapes, int rank, const bl_size *const *
 bl_traced_tensor *bl_traced_input(bl_tensor_trace *trace, bl_dtype dtype, const bl_shape *shape,
                                   const bl_size *const *strides) {
     bl_shapes *shapes = trace->graph->shapes;
-    bl_shape flat = {1, {bl_traced_span(shapes, shape, strides)}};
+    bl_shape flat = bl_storage_shape(shapes, dtype, bl_traced_span(shapes, shape, strides));
     bl_access layout = layout_from(shapes, shape->rank, strides);
-    bl_node *input = flat.sizes[0] != NULL ? bl_graph_input(trace->graph, dtype, &flat) : NULL;
-    bl_traced_tensor *tensor = bl_traced_over(trace, input, shape, &layout);
+    bl_node *input =
+        flat.sizes[0] != NULL ? bl_graph_input(trace->graph, bl_dtype_of_parts(dtype), &flat) : NULL;
+    bl_traced_tensor *tensor = bl_traced_over_as(trace, dtype, input, shape, &layout);
     if (tensor != NULL)
         tensor->storage->input = input;
     return tensor;
@@ -140,7 +161,7 @@ bl_traced_tensor *bl_traced_new(bl_tensor_trace *trace, bl_node *value, const bl
 }
 
 bl_node *bl_traced_read(bl_tensor_trace *trace, bl_traced_tensor *tensor) {
-    if (tensor == NULL)
+    if (!check_real(trace, tensor))
         return NULL;
     bl_node *contents = tensor->storage->contents;
     if (tensor->cached_contents == contents)
@@ -162,7 +183,7 @@ static bl_status replace_contents(bl_tensor_trace *trace, bl_traced_tensor *tens
 }
 
 bl_status bl_traced_write(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value) {
-    if (tensor == NULL || value == NULL)
+    if (!check_real(trace, tensor) || value == NULL)
         return failure(trace);
     bl_graph *graph = trace->graph;
     bl_shapes *shapes = graph->shapes;
@@ -182,7 +203,7 @@ bl_status bl_traced_write(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_n
 }
 
 bl_status bl_traced_write_selected(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value) {
-    if (tensor == NULL || value == NULL || tensor->storage->input == NULL)
+    if (!check_real(trace, tensor) || value == NULL || tensor->storage->input == NULL)
         return bl_traced_write(trace, tensor, value);
     bl_graph *graph = trace->graph;
     const bl_node *old = bl_traced_read(trace, tensor);
@@ -201,7 +222,7 @@ bl_status bl_traced_write_selected(bl_tensor_trace *trace, bl_traced_tensor *ten
 
 bl_status bl_traced_scatter(bl_tensor_trace *trace, bl_traced_tensor *tensor, bl_node *value,
                             bl_node *displacement, const bl_access *access, bl_op combiner) {
-    if (tensor == NULL)
+    if (!check_real(trace, tensor))
         return failure(trace);
     bl_node *old = tensor->storage->contents;
     return replace_contents(trace, tensor,

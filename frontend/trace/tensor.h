@@ -2,7 +2,9 @@
  *
  * A storage holds the node for its current contents, whose positions are the elements of eager's memory. A
  * tensor is eager's sizes, strides and offset into a storage. A write gives the storage a new node, so every
- * view of it sees the change. All of it lives in the graph's arena, and fails as the graph's builders do. */
+ * view of it sees the change. An element of a complex tensor takes two positions, and only real views of
+ * its parts can be read or written. All of it lives in the graph's arena, and fails as the graph's builders
+ * do. */
 #ifndef BL_FRONTEND_TRACE_TENSOR_H
 #define BL_FRONTEND_TRACE_TENSOR_H
 
@@ -32,6 +34,8 @@ typedef struct bl_tensor_trace {
     bl_graph *graph;
     bl_tensor_change *changes; /* Newest first. */
     bool is_backward;          /* It traces a backward pass. */
+    bool is_exported;          /* There will be no eager to leave work to. */
+    bool may_defer; /* A run may fail on data that eager accepts, so that eager computes the result. */
 } bl_tensor_trace;
 
 typedef struct bl_tensor_mark {
@@ -54,6 +58,15 @@ bl_traced_tensor *bl_traced_over(bl_tensor_trace *trace, bl_node *contents, cons
                                  const bl_access *layout);
 bl_traced_tensor *bl_traced_view(bl_tensor_trace *trace, bl_traced_tensor *base, const bl_shape *shape,
                                  const bl_access *layout);
+/* As the two above, for a dtype that may be complex where the storage's is real. */
+bl_traced_tensor *bl_traced_over_as(bl_tensor_trace *trace, bl_dtype dtype, bl_node *contents,
+                                    const bl_shape *shape, const bl_access *layout);
+bl_traced_tensor *bl_traced_view_as(bl_tensor_trace *trace, bl_traced_tensor *base, bl_dtype dtype,
+                                    const bl_shape *shape, const bl_access *layout);
+/* The flat shape of a storage for `count` elements of a tensor. */
+bl_shape bl_storage_shape(bl_shapes *shapes, bl_dtype dtype, const bl_size *count);
+/* Where a complex tensor's real parts lie in its storage, or with a `part` of 1 its imaginary ones. */
+bl_access bl_layout_of_part(bl_shapes *shapes, const bl_traced_tensor *tensor, int part);
 
 bl_node *bl_traced_read(bl_tensor_trace *trace, bl_traced_tensor *tensor);
 /* `value` has the tensor's dtype and shape. */

@@ -1,7 +1,8 @@
 #include "ir/graph/dtype.h"
 
 #define DTYPE_INFO(name, text, kind, bytes) {text, kind, bytes},
-const bl_dtype_info bl_dtype_table[BL_DTYPE_COUNT] = {BL_DTYPES(DTYPE_INFO)};
+const bl_dtype_info bl_dtype_table[BL_TENSOR_DTYPE_COUNT] = {BL_DTYPES(DTYPE_INFO)
+                                                                 BL_COMPLEX_DTYPES(DTYPE_INFO)};
 
 bl_data_type bl_dtype_to_public(bl_dtype dtype) {
     static const uint8_t codes[] = {[BL_KIND_BOOL] = BL_TYPE_BOOL,

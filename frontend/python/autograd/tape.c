@@ -59,6 +59,8 @@ static const char *obstacle(const bl_recorded_call *call) {
         /* A node watches a saved tensor through the version counter of its memory. */
         if (record->hides_writes)
             return "a tensor that came from `data`";
+        if (bl_dtype_is_complex(record->traced->storage->origin->dtype))
+            return "complex numbers";
         if (record->requires_grad && record->input == NULL && record->history == NULL)
             return "a view that was made with gradients off";
         has_source |= record->requires_grad;
@@ -66,6 +68,12 @@ static const char *obstacle(const bl_recorded_call *call) {
     for (size_t index = 0; index < call->varyings.count; index++) {
         if (call->varyings.items[index].node != NULL)
             return "a float that changes";
+    }
+    for (size_t index = 0; index < call->outputs.count; index++) {
+        bl_dtype dtype;
+        if (bl_impl_is_plain(bl_impl(call->outputs.items[index].object), &dtype) &&
+            bl_dtype_is_complex(dtype))
+            return "complex numbers";
     }
     if (!has_source || !bl_is_grad_enabled() || call->treatment == BL_TREAT_ALIAS)
         return "a new leaf or a subclass";
@@ -129,6 +137,8 @@ PyObject *bl_tape_layout(bl_shapes *shapes, const bl_tensor_layout *layout) {
 static PyObject *make_value(bl_tensor_recording *recording, const bl_traced_tensor *traced,
                             const bl_history_entry *history) {
     bl_storage *storage = traced->storage;
+    if (bl_dtype_is_complex(traced->dtype) || bl_dtype_is_complex(storage->origin->dtype))
+        return PyErr_Format(PyExc_NotImplementedError, "the tape holds no complex numbers");
     if (!BL_APPEND(recording->snapshots,
                    (bl_snapshot){storage, storage->contents, storage->write_count, traced}))
         return PyErr_NoMemory();

@@ -11,6 +11,10 @@ static bl_status not_plain(const char *name, bl_error *error) {
     return bl_fail(error, BL_UNSUPPORTED, "%s is not a plain, dense CPU tensor", name);
 }
 
+static bl_status is_complex(const char *name, bl_error *error) {
+    return bl_fail(error, BL_UNSUPPORTED, "%s is complex: pass it through torch.view_as_real", name);
+}
+
 static bl_status add_output(bl_tensor_recording *recording, PyObject *row, const char **name,
                             bl_error *error) {
     PyObject *tensor;
@@ -21,6 +25,8 @@ static bl_status add_output(bl_tensor_recording *recording, PyObject *row, const
     if (record == NULL || record->traced->storage == NULL ||
         (record->memory != NULL && !bl_input_use(recording, record->memory, &cause)))
         return not_plain(*name, error);
+    if (bl_dtype_is_complex(record->traced->dtype))
+        return is_complex(*name, error);
     bl_graph *graph = recording->trace.graph;
     bl_status status = bl_graph_add_output(graph, bl_traced_read(&recording->trace, record->traced));
     return status == BL_OK ? BL_OK : bl_fail(error, status, "%s", graph->error.message);
@@ -44,6 +50,8 @@ static bl_status describe_input(bl_tensor_recording *recording, PyObject *row, b
         return bl_fail(error, BL_INVALID_ARGUMENT, "an input is not a name, a tensor and its dynamic axes");
     if (!bl_torch_is_tensor(tensor) || !bl_impl_is_plain(bl_impl(tensor), &port->dtype))
         return not_plain(port->name, error);
+    if (bl_dtype_is_complex(port->dtype))
+        return is_complex(port->name, error);
     const bl_record *record = bl_map_get(&recording->records, (uintptr_t)tensor);
     port->index = -1;
     if (record == NULL) {

@@ -43,8 +43,10 @@ static PyObject *add(PyObject *object, PyObject *arguments) {
         return NULL;
     request.effects = PyList_New(0);
     ((bl_compiled *)compiled)->options.export = &request.hook;
+    ((bl_compiled *)compiled)->options.tensors.exports = true;
     PyObject *result = request.effects != NULL ? PyObject_Call(compiled, positional, keywords) : NULL;
     ((bl_compiled *)compiled)->options.export = NULL;
+    ((bl_compiled *)compiled)->options.tensors.exports = false;
     ((exporter_object *)object)->exporter = request.exporter;
     PyObject *answer = NULL;
     if (result != NULL && request.exception != NULL)

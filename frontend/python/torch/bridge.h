@@ -124,8 +124,9 @@ typedef struct bl_recorder_hooks {
 } bl_recorder_hooks;
 
 typedef struct bl_tensor_options {
-    bool freeze; /* What depends on parameters and buffers alone is kept until they are written. */
-    bool debug;  /* Runs the new program beside the real run, and compares. */
+    bool freeze;  /* What depends on parameters and buffers alone is kept until they are written. */
+    bool debug;   /* Runs the new program beside the real run, and compares. */
+    bool exports; /* The recording is for an object file. */
 } bl_tensor_options;
 
 /* The tensor work of one segment while it is recorded, and once it is compiled. */

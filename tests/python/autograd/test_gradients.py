@@ -85,7 +85,7 @@ def test_derivatives_match(name, dynamic, caplog):
     assert brushless.stats(compiled).traces == 1
 
 
-@pytest.mark.parametrize("function", [write_a_slice, lambda x, weight: torch.linalg.inv(weight * 2).sum() * x])
+@pytest.mark.parametrize("function", [write_a_slice, lambda x, weight: torch.linalg.pinv(weight * 2).sum() * x])
 def test_what_the_tape_cannot_take_runs_between_segments(function):
     compiled = compile_and_compare(function, leaves((5, 4), (4, 4)))
     inputs = leaves((5, 4), (4, 4))()

@@ -469,3 +469,18 @@ def test_sorting_and_experts(tmp_path, target):
     program = Program(tmp_path, (mixture, (dynamic(x.clone(), 0),)), (ranks, (x,)), target)
     for count in 40, 3:
         torch.testing.assert_close(program(x[:count], x), [*mixture(x[:count]), ranks(x)])
+
+
+def test_an_object_takes_transforms_that_a_compiled_call_leaves_to_eager(tmp_path):
+    window, x = torch.hann_window(200), torch.randn(3, 900)
+
+    def spectrogram(x):
+        return torch.stft(x, 200, window=window, return_complex=True).abs()
+
+    def inverse(x):
+        return torch.linalg.inv(x[:, :3] + 9 * torch.eye(3))
+
+    program = Program(tmp_path, (spectrogram, (dynamic(x.clone(), 1),)), (inverse, (x,)))
+    torch.testing.assert_close(program(x[:, :700], x), [spectrogram(x[:, :700]), inverse(x)], rtol=1e-4, atol=1e-4)
+    with pytest.raises(brushless.Unsupported, match="is complex"):
+        brushless.export(lambda x: x * 1j, (x,), tmp_path / "complex")

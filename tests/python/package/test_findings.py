@@ -180,7 +180,7 @@ def note(x: torch.Tensor) -> torch.Tensor:
 # The reason, a program that meets it, its calls, and what the detail must hold.
 X = torch.ones(4)
 PROGRAMS = [
-    ("NO_LOWERING", lambda x: torch.linalg.inv(x), [[torch.eye(2)]], "inv"),
+    ("NO_LOWERING", lambda x: torch.linalg.qr(x), [[torch.eye(2)]], "qr"),
     ("RANDOM_OPERATOR", lambda x: x + torch.rand(4), [[X]], "rand"),
     ("DATA_DEPENDENT", lambda x: x.nonzero(), [[X]], "nonzero"),
     ("IRREVERSIBLE_OPERATOR", lambda x: note(x), [[X]], "note"),

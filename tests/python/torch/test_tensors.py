@@ -175,7 +175,7 @@ def batch_statistics(x):
 HOSTED = {
     "no rule": lambda x: torch.special.bessel_j0(x * 2) + 1,
     "strided operand": lambda x: torch.special.bessel_j0((x * 2).t()[1:]) + 1,
-    "several results": lambda x: torch.linalg.slogdet(x[:4] * 2)[1] + 1,
+    "several results": lambda x: torch.linalg.qr(x[:4] * 2)[1] + 1,
     "random": lambda x: F.dropout(x * 2, 0.5) + torch.randn_like(x) + torch.rand(x.shape),
     "random in place": lambda x: (x[1].uniform_(), (x * 2).normal_()),
     "out": lambda x: torch.special.bessel_j0(x * 2, out=x),

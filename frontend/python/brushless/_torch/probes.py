@@ -85,13 +85,14 @@ def sample_lazy_clone() -> torch.Tensor:
 
 
 def sample_kinds() -> tuple[object, ...]:
-    """A plain tensor, an inference tensor, a wrapper, one that answers for its own sizes, and the key of names."""
+    """Tensors that are plain, for inference, a wrapper, of custom sizes and conjugate, and the key of names."""
     with torch.inference_mode():
         inference = torch.empty(1)
     wrapper = torch.Tensor._make_wrapper_subclass(Proxy, (1,))
     custom = torch.Tensor._make_wrapper_subclass(Proxy, (1,), dispatch_sizes_strides_policy="sizes")
     names = _C._parse_dispatch_key("Named")
-    return torch.empty(1), inference, wrapper, custom, 0 if names is None else _C.DispatchKeySet(names).raw_repr()
+    names_key = 0 if names is None else _C.DispatchKeySet(names).raw_repr()
+    return torch.empty(1), inference, wrapper, custom, torch.empty(1, dtype=torch.complex64).conj(), names_key
 
 
 def sample_dtype(dtype: torch.dtype) -> torch.Tensor:

@@ -52,7 +52,7 @@ int bl_torch_set_data(PyObject *tensor, PyObject *data) {
 }
 
 bool bl_torch_dtype(int32_t code, bl_dtype *dtype) {
-    for (int index = 0; index < BL_DTYPE_COUNT; index++) {
+    for (int index = 0; index < BL_TENSOR_DTYPE_COUNT; index++) {
         if (bl_torch.dtype_codes[index] == code) {
             *dtype = (bl_dtype)index;
             return true;
@@ -62,7 +62,7 @@ bool bl_torch_dtype(int32_t code, bl_dtype *dtype) {
 }
 
 bool bl_torch_dtype_of(PyObject *object, bl_dtype *dtype) {
-    for (int index = 0; index < BL_DTYPE_COUNT; index++) {
+    for (int index = 0; index < BL_TENSOR_DTYPE_COUNT; index++) {
         if (bl_torch.dtypes[index] == object) {
             *dtype = (bl_dtype)index;
             return true;
@@ -85,10 +85,18 @@ bool bl_torch_is_value(PyObject *object) {
 }
 
 bool bl_impl_is_plain(const bl_tensor_impl *impl, bl_dtype *dtype) {
-    return (bl_body(impl)->keys == bl_torch.plain_keys || bl_body(impl)->keys == bl_torch.inference_keys) &&
-           (bl_body(impl)->traits & BL_TRAITS_CUSTOM) == 0 && impl->storage != NULL &&
-           bl_body(impl)->rank <= BL_MAX_RANK &&
-           bl_torch_dtype((int32_t)(bl_body(impl)->traits & BL_TRAITS_DTYPE), dtype);
+    uint64_t keys = bl_body(impl)->keys & ~bl_torch.conjugate_key;
+    if ((keys != bl_torch.plain_keys && keys != bl_torch.inference_keys) ||
+        (bl_body(impl)->traits & BL_TRAITS_CUSTOM) != 0 || impl->storage == NULL ||
+        bl_body(impl)->rank > BL_MAX_RANK ||
+        !bl_torch_dtype((int32_t)(bl_body(impl)->traits & BL_TRAITS_DTYPE), dtype))
+        return false;
+    if (keys == bl_body(impl)->keys)
+        return true;
+    if (!bl_dtype_is_complex(*dtype))
+        return false;
+    *dtype = bl_dtype_conjugated(*dtype);
+    return true;
 }
 
 int64_t bl_impl_span(const bl_tensor_impl *impl) {
@@ -249,15 +257,17 @@ static int probe_materializers(void) {
 }
 
 static int probe_keys(void) {
-    PyObject *samples = sample("sample_kinds"), *plain, *inference, *proxy, *custom;
+    PyObject *samples = sample("sample_kinds"), *plain, *inference, *proxy, *custom, *conjugate;
     if (samples == NULL)
         return -1;
     unsigned long long names_key;
-    bool matches = PyArg_ParseTuple(samples, "OOOOK", &plain, &inference, &proxy, &custom, &names_key);
+    bool matches =
+        PyArg_ParseTuple(samples, "OOOOOK", &plain, &inference, &proxy, &custom, &conjugate, &names_key);
     if (matches) {
         bl_torch.names_key = names_key;
         bl_torch.plain_keys = bl_body(bl_impl(plain))->keys;
         bl_torch.inference_keys = bl_body(bl_impl(inference))->keys;
+        bl_torch.conjugate_key = bl_body(bl_impl(conjugate))->keys & ~bl_torch.plain_keys;
         bl_torch.python_keys = bl_body(bl_impl(proxy))->keys & ~bl_torch.plain_keys;
         matches =
             bl_impl(inference)->version == NULL && (bl_body(bl_impl(custom))->traits & BL_TRAITS_CUSTOM) != 0;
@@ -267,7 +277,7 @@ static int probe_keys(void) {
 }
 
 static int probe_dtypes(void) {
-    for (int index = 0; index < BL_DTYPE_COUNT; index++) {
+    for (int index = 0; index < BL_TENSOR_DTYPE_COUNT; index++) {
         PyObject *dtype = bl_torch_require(bl_dtype_table[index].text);
         Py_XSETREF(bl_torch.dtypes[index], dtype);
         PyObject *tensor = dtype ? PyObject_CallMethod(bl_torch.probes, "sample_dtype", "O", dtype) : NULL;

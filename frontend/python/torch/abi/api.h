@@ -126,6 +126,10 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(untyped_storage, "torch", "_C.TensorBase.untyped_storage")                                             \
     X(is_shared, "torch", "_C.StorageBase.is_shared")                                                        \
     X(as_strided, "torch", "_C.TensorBase.as_strided")                                                       \
+    X(view_as_real, "torch", "view_as_real")                                                                 \
+    X(view_as_complex, "torch", "view_as_complex")                                                           \
+    X(conjugate, "torch", "conj")                                                                            \
+    X(set_conjugate, "torch", "_C._set_conj")                                                                \
     X(as_subclass, "torch", "_C.TensorBase.as_subclass")                                                     \
     X(push_dispatch_mode, "torch", "_C._push_on_torch_dispatch_stack")                                       \
     X(pop_dispatch_mode, "torch", "_C._pop_torch_dispatch_stack")                                            \
@@ -265,10 +269,11 @@ typedef struct bl_torch_api {
     size_t body_offset;    /* From a bl_tensor_impl. */
     uint8_t autograd_mask; /* The flags that this release has. */
     bool has_materializers;
-    PyObject *dtypes[BL_DTYPE_COUNT];
-    int32_t dtype_codes[BL_DTYPE_COUNT];
+    PyObject *dtypes[BL_TENSOR_DTYPE_COUNT];
+    int32_t dtype_codes[BL_TENSOR_DTYPE_COUNT];
     uint64_t plain_keys, inference_keys; /* Those of a dense CPU tensor. */
     uint64_t python_keys;                /* What a class with a __torch_dispatch__ adds to them. */
+    uint64_t conjugate_key;              /* What a lazy conjugate adds. */
     uint64_t names_key;                  /* Where named tensors still exist, the engine excludes it. */
     bl_local_keys inference_change;      /* What inference mode flips. */
 } bl_torch_api;
@@ -299,7 +304,7 @@ PyObject *bl_torch_wrap(bl_tensor_handle handle, PyTypeObject *type);
 /* Reads `tensor.data`, or sets it. */
 PyObject *bl_torch_get_data(PyObject *tensor);
 int bl_torch_set_data(PyObject *tensor, PyObject *data);
-/* False if the graph has no such dtype. */
+/* False if no traced tensor has such a dtype. */
 bool bl_torch_dtype(int32_t code, bl_dtype *dtype);
 bool bl_torch_dtype_of(PyObject *object, bl_dtype *dtype);
 
@@ -345,7 +350,7 @@ static inline int bl_impl_device(const bl_tensor_impl *impl) {
     return (int)((bl_body(impl)->traits & BL_TRAITS_DEVICE) >> 16);
 }
 
-/* True for a dense CPU tensor whose dtype and rank the graph has. */
+/* True for a dense CPU tensor whose dtype and rank a traced tensor can have. */
 bool bl_impl_is_plain(const bl_tensor_impl *impl, bl_dtype *dtype);
 
 /* The address of the first element. NULL if there is no memory. */

@@ -98,6 +98,50 @@ PyObject *bl_extents_tuple(const int64_t *values, int count) {
     return tuple;
 }
 
+PyObject *bl_strided_view(PyObject *base, int rank, const int64_t *sizes, const int64_t *strides,
+                          int64_t offset) {
+    PyObject *arguments[] = {base, bl_extents_tuple(sizes, rank), bl_extents_tuple(strides, rank),
+                             PyLong_FromLongLong(offset)};
+    bool is_complete = arguments[1] != NULL && arguments[2] != NULL && arguments[3] != NULL;
+    PyObject *view = is_complete
+                         ? PyObject_Vectorcall(bl_torch.as_strided, arguments, BL_COUNT_OF(arguments), NULL)
+                         : NULL;
+    for (size_t index = 1; index < BL_COUNT_OF(arguments); index++)
+        Py_XDECREF(arguments[index]);
+    return view;
+}
+
+/* Takes the reference to `tensor`, which may be NULL. */
+static PyObject *apply_if(bool condition, PyObject *function, PyObject *tensor) {
+    if (condition && tensor != NULL)
+        Py_SETREF(tensor, PyObject_CallOneArg(function, tensor));
+    return tensor;
+}
+
+PyObject *bl_view_with_dtype(PyObject *base, const bl_tensor_layout *layout, const bl_extents *extents,
+                             const bl_tensor_impl *origin) {
+    bl_dtype base_dtype, origin_dtype;
+    if (!bl_torch_is_tensor(base) || !bl_impl_is_plain(bl_impl(base), &base_dtype) ||
+        (origin != NULL && !bl_impl_is_plain(origin, &origin_dtype)))
+        return PyErr_Format(PyExc_TypeError, "the base of a complex view is no plain tensor");
+    int rank = layout->shape.rank, parts = bl_dtype_part_count(layout->dtype);
+    int64_t sizes[BL_MAX_RANK + 1], strides[BL_MAX_RANK + 1], offset = parts * extents->offset;
+    for (int axis = 0; axis < rank; axis++) {
+        sizes[axis] = extents->sizes[axis];
+        strides[axis] = parts * extents->strides[axis];
+    }
+    sizes[rank] = parts;
+    strides[rank] = 1;
+    if (origin != NULL)
+        offset += bl_dtype_part_count(origin_dtype) * bl_body(origin)->offset;
+    PyObject *view = apply_if(bl_dtype_is_conjugate(base_dtype), bl_torch.conjugate, Py_NewRef(base));
+    view = apply_if(bl_dtype_is_complex(base_dtype), bl_torch.view_as_real, view);
+    if (view != NULL)
+        Py_SETREF(view, bl_strided_view(view, rank + parts - 1, sizes, strides, offset));
+    view = apply_if(bl_dtype_is_complex(layout->dtype), bl_torch.view_as_complex, view);
+    return apply_if(bl_dtype_is_conjugate(layout->dtype), bl_torch.conjugate, view);
+}
+
 const bl_size *bl_dense_stride(bl_shapes *shapes, const bl_shape *shape, const bl_size *const *strides,
                                int64_t stride) {
     if (stride <= 1)

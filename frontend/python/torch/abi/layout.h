@@ -33,6 +33,12 @@ bl_tensor_handle bl_allocate_bytes(int64_t count);
 /* Gives `impl` the storage, offset and strides of a tensor of the same sizes and dtype, which gets its
  * storage. */
 void bl_impl_exchange_memory(bl_tensor_impl *impl, bl_tensor_impl *other);
+
+PyObject *bl_strided_view(PyObject *base, int rank, const int64_t *sizes, const int64_t *strides,
+                          int64_t offset);
+/* The same where either tensor may be complex. The offset counts from `origin`, unless that is NULL. */
+PyObject *bl_view_with_dtype(PyObject *base, const bl_tensor_layout *layout, const bl_extents *extents,
+                             const bl_tensor_impl *origin);
 /* A tuple of ints. */
 PyObject *bl_extents_tuple(const int64_t *values, int count);
 /* States a real stride in terms of other axes: as that of `shape` and `strides` which is next in a dense

@@ -48,6 +48,9 @@ static bool add_output(bl_recorded_call *call, const bl_call_output *output) {
     if (output->traced == NULL || bl_map_get(&recording->records, (uintptr_t)output->object) != NULL)
         return true;
     const bl_tensor_operand *operand = bl_aliased_operand(call, output);
+    bl_input *memory = operand != NULL ? operand->record->memory : NULL;
+    if (memory != NULL && bl_dtype_is_complex(output->traced->dtype))
+        memory->guards_even_offset = !bl_dtype_is_complex(memory->storage->origin->dtype);
     PyObject *parent = operand != NULL ? operand->object : NULL;
     for (const bl_call_output *other = call->outputs.items; parent == NULL && other < output; other++) {
         if (other->traced != NULL && other->traced->storage == output->traced->storage)

@@ -5,8 +5,7 @@
 static bool output_agrees(const bl_recorded_call *call, const bl_call_output *output) {
     const bl_tensor_operand *operand = bl_aliased_operand(call, output);
     const bl_storage_impl *storage = bl_impl(output->object)->storage;
-    if (operand != NULL ? operand->real_storage != storage || operand->layout.dtype != output->traced->dtype
-                        : bl_call_shares_memory(call, output->object))
+    if (operand != NULL ? operand->real_storage != storage : bl_call_shares_memory(call, output->object))
         return false;
     for (const bl_call_output *other = call->outputs.items; operand == NULL && other < output; other++) {
         if (other->traced != NULL && (other->traced->storage == output->traced->storage) !=

@@ -189,6 +189,8 @@ bl_status bl_comparison_run(const bl_comparison *comparison, bl_tensor_recording
         NULL, NULL, &failure);
     bl_warnings_unwatch(&watch);
     bl_frozen_weights_release(program, weights);
+    if (status == BL_BAD_DATA && recording->trace.may_defer)
+        return BL_OK;
     if (status != BL_OK)
         return bl_fail(error, BL_INTERNAL_ERROR, "the program failed where eager did not: %s",
                        failure.message);

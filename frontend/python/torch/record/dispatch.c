@@ -60,6 +60,12 @@ PyObject *bl_proxy_create(bl_shapes *shapes, const bl_traced_tensor *traced, boo
     Py_XDECREF(sizes);
     Py_XDECREF(strides);
     Py_XDECREF(offset);
+    if (proxy != NULL && bl_dtype_is_conjugate(traced->dtype)) {
+        PyObject *result = PyObject_CallFunctionObjArgs(bl_torch.set_conjugate, proxy, Py_True, NULL);
+        if (result == NULL)
+            Py_CLEAR(proxy);
+        Py_XDECREF(result);
+    }
     return proxy;
 }
 
@@ -136,6 +142,11 @@ bool bl_dispatch_convert(bl_replay_state *state, PyObject *object, bl_aten_value
         *value = (bl_aten_value){.kind = BL_ATEN_REAL,
                                  .real = {real, bl_graph_real(graph, BL_FLOAT64, real), NULL}};
         return value->real.node != NULL;
+    }
+    if (PyComplex_CheckExact(object)) {
+        *value = (bl_aten_value){.kind = BL_ATEN_COMPLEX,
+                                 .parts = {PyComplex_RealAsDouble(object), PyComplex_ImagAsDouble(object)}};
+        return true;
     }
     if (bl_torch_is_tensor(object))
         return convert_tensor(state, object, value);

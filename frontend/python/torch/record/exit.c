@@ -36,7 +36,9 @@ static bool fills_storage(bl_shapes *shapes, const bl_traced_tensor *traced) {
         span = bl_size_add(shapes, span, bl_size_multiply(shapes, last, traced->layout.strides[axis]));
     }
     const bl_size *own = bl_shape_element_count(shapes, &traced->shape);
-    if (count == NULL || span == NULL || own == NULL || !bl_size_is(traced->layout.offset, 0))
+    span = bl_storage_shape(shapes, traced->dtype, span).sizes[0];
+    if (count == NULL || span == NULL || own == NULL || !bl_size_is(traced->layout.offset, 0) ||
+        bl_dtype_is_conjugate(traced->dtype))
         return false;
     if (own->hint == 0)
         return bl_shapes_decide(shapes, count, BL_EQUAL, own) && bl_shapes_specialize(shapes, own) == 0;
@@ -47,7 +49,7 @@ static int add_allocation(exit_builder *builder, bl_tensor_spec spec, const bl_t
     bl_shapes *shapes = builder->recording->shapes;
     bl_node *contents = traced->storage->contents;
     const bl_size *count = bl_shape_element_count(shapes, &contents->shape);
-    if (count == NULL || contents->dtype != traced->dtype)
+    if (count == NULL || contents->dtype != bl_dtype_of_parts(traced->dtype))
         return -1;
     const bl_storage_impl *real = bl_map_get(&builder->real_storages, (uintptr_t)traced->storage);
     int64_t bytes = count->hint * bl_dtype_table[contents->dtype].bytes;
@@ -67,6 +69,7 @@ static int add_allocation(exit_builder *builder, bl_tensor_spec spec, const bl_t
     whole.type = (PyTypeObject *)bl_torch.tensor_class;
     spec.kind = BL_SPEC_ALIAS;
     spec.link = BL_LINK_DETACHED;
+    spec.crosses_dtypes = traced->dtype != contents->dtype;
     spec.index = add_spec(builder, &whole);
     return spec.index >= 0 ? add_spec(builder, &spec) : -1;
 }
@@ -124,6 +127,9 @@ static int spec_for(exit_builder *builder, const bl_record *record, bool needs_h
         spec.kind =
             record->history != NULL && record->link == BL_LINK_VIEW ? BL_SPEC_BY_AUTOGRAD : BL_SPEC_ALIAS;
         spec.index = spec_for(builder, record->parent, record->link == BL_LINK_VIEW);
+        spec.crosses_dtypes =
+            record->traced->dtype != record->parent->traced->dtype ||
+            (record->memory != NULL && record->traced->dtype != record->memory->storage->origin->dtype);
         number = spec.index >= 0 ? add_spec(builder, &spec) : -1;
     }
     return number >= 0 && bl_map_set(&builder->numbers, (uintptr_t)record, (void *)((intptr_t)number + 1))
@@ -152,7 +158,7 @@ static bool bind_input(exit_builder *builder, const bl_input *input, bl_binding 
                             .replacement = -1};
     if (input->is_used) {
         binding->slot = input->storage->input->index;
-        binding->element_bytes = bl_dtype_table[input->storage->input->dtype].bytes;
+        binding->element_bytes = bl_input_element_bytes(input);
         binding->is_written = bl_input_is_written(input);
     }
     if (binding->is_written) {

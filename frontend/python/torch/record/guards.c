@@ -152,6 +152,11 @@ static void emit_input(const emitter *out, const bl_input *input, bl_binding *bi
     if (input->guards_offset)
         guard_word(out, LOAD_BODY(check, impl, offset), input->offset,
                    label_change(out, name, "changed its storage offset", ""));
+    else if (input->guards_even_offset)
+        guard_word(
+            out,
+            bl_check_compute(check, BL_WORD_AND, LOAD_BODY(check, impl, offset), bl_check_constant(check, 1)),
+            0, label_change(out, name, "has an odd storage offset", ""));
     if (binding != NULL)
         binding->kept = bl_check_keep(check, object);
 }

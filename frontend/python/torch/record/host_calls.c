@@ -5,6 +5,8 @@
 #include "frontend/python/torch/run/random.h"
 #include "ir/graph/views.h"
 
+enum { MOST_COPIED_BYTES = 32 << 10 };
+
 static bool starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
@@ -59,7 +61,7 @@ static bool describe_arguments(const bl_recorded_call *call, bl_host_step *step,
             nodes[number] = storage->contents;
             step->buffers[number] = (bl_host_buffer){byte_count(shapes, storage->contents), -1};
         }
-        if (step->buffers[number].bytes == NULL || storage->contents->dtype != operand->layout.dtype)
+        if (step->buffers[number].bytes == NULL || bl_dtype_is_conjugate(operand->layout.dtype))
             return false;
         if (step->buffers[number].copy < 0 && operand->is_target)
             step->buffers[number].copy = step->result_count++;
@@ -174,7 +176,7 @@ static bl_traced_tensor *trace_output(const bl_recorded_call *call, bl_node *hos
     const bl_tensor_impl *impl = bl_impl(tensor);
     bl_shape shape;
     bl_dtype dtype;
-    if (!bl_impl_is_plain(impl, &dtype) || bl_body(impl)->offset != 0 ||
+    if (!bl_impl_is_plain(impl, &dtype) || bl_dtype_is_conjugate(dtype) || bl_body(impl)->offset != 0 ||
         bl_impl_span(impl) != bl_body(impl)->element_count || bl_impl_may_overlap_itself(impl) ||
         !expect_shape(call, impl, &shape))
         return NULL;
@@ -186,11 +188,12 @@ static bl_traced_tensor *trace_output(const bl_recorded_call *call, bl_node *hos
         const bl_size *size = bl_dense_stride(shapes, &shape, layout.strides, stride);
         layout.strides[order[place]] = size != NULL ? size : bl_size_constant(shapes, stride);
     }
-    bl_shape flat = {1, {bl_shape_element_count(shapes, &shape)}};
+    bl_shape flat = bl_storage_shape(shapes, dtype, bl_shape_element_count(shapes, &shape));
     if (bl_shapes_error(shapes)->status != BL_OK)
         return NULL;
-    return bl_traced_over(trace, bl_graph_host_result(trace->graph, host, result, dtype, &flat), &shape,
-                          &layout);
+    return bl_traced_over_as(
+        trace, dtype, bl_graph_host_result(trace->graph, host, result, bl_dtype_of_parts(dtype), &flat),
+        &shape, &layout);
 }
 
 static bool trace_writes(const bl_recorded_call *call, const bl_host_step *step, bl_node *host) {
@@ -266,7 +269,6 @@ static bool add_step(bl_recorded_call *call, bool is_random) {
 /* A host call writes a copy of the whole storage, so that a later failure can undo it. That may cost no more
  * than the split which would write in place, unless the call fills the storage anyway. */
 static bool can_afford_copy(const bl_recorded_call *call, const bl_tensor_operand *target, bool is_filled) {
-    enum { MOST_COPIED_BYTES = 32 << 10 };
     bl_shapes *shapes = call->recording->shapes;
     const bl_size *count = bl_shape_element_count(shapes, &target->layout.shape);
     const bl_size *bytes = byte_count(shapes, target->contents),
@@ -278,13 +280,19 @@ static bool can_afford_copy(const bl_recorded_call *call, const bl_tensor_operan
            bl_shapes_decide(shapes, bytes, BL_LESS_EQUAL, limit);
 }
 
+/* An FFT takes little longer than the copy of its result, which a split saves. */
+static bool is_large_transform(const bl_recorded_call *call) {
+    return strstr(call->cause->detail, "(aten._fft_") != NULL && call->outputs.count == 1 &&
+           bl_impl(call->outputs.items[0].object)->storage->bytes > MOST_COPIED_BYTES;
+}
+
 bool bl_trace_host_call(bl_recorded_call *call) {
     bool fills_targets = call->cause->reason == BL_REASON_RANDOM_OPERATOR;
     /* The replay may have stopped before it reached a random operator. */
     bool is_random = fills_targets || bl_random_has_moved(call->random_state);
     /* On failure, the detail still names the operator that had no native form. */
     call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
-    if (call->treatment == BL_TREAT_STRIDED)
+    if (call->treatment == BL_TREAT_STRIDED || is_large_transform(call))
         return false;
     for (size_t index = 0; index < call->operands.count; index++) {
         bl_tensor_operand *operand = &call->operands.items[index];

@@ -115,8 +115,7 @@ static bool overlap(const bl_input *left, const bl_input *right) {
 bool bl_input_use(bl_tensor_recording *recording, bl_input *input, bl_cause *cause) {
     if (input->is_used)
         return true;
-    if (input->storage == NULL ||
-        !bl_impl_has_memory(bl_impl(input->object), bl_dtype_table[input->storage->input->dtype].bytes))
+    if (input->storage == NULL || !bl_impl_has_memory(bl_impl(input->object), bl_input_element_bytes(input)))
         return bl_blame(cause, BL_REASON_OPAQUE_TENSOR, "%s", name_of(recording, input->source));
     for (size_t index = 0; index < recording->inputs.count; index++) {
         const bl_input *other = recording->inputs.items[index];

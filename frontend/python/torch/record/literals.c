@@ -17,7 +17,8 @@ bl_traced_tensor *bl_trace_constant(bl_tensor_recording *recording, PyObject *te
         return NULL;
     if (span > 0)
         memcpy(data, bl_impl_data(impl, element_bytes), (size_t)span * element_bytes);
-    bl_shape flat = {1, {bl_size_constant(graph->shapes, span)}}, shape = {.rank = (int)bl_body(impl)->rank};
+    bl_shape flat = bl_storage_shape(graph->shapes, dtype, bl_size_constant(graph->shapes, span));
+    bl_shape shape = {.rank = (int)bl_body(impl)->rank};
     bl_access layout = {.offset = bl_size_constant(graph->shapes, 0)};
     for (int axis = 0; axis < shape.rank; axis++) {
         shape.sizes[axis] = bl_size_constant(graph->shapes, bl_impl_sizes(impl)[axis]);
@@ -25,7 +26,8 @@ bl_traced_tensor *bl_trace_constant(bl_tensor_recording *recording, PyObject *te
     }
     if (bl_shapes_error(graph->shapes)->status != BL_OK)
         return NULL;
-    return bl_traced_over(&recording->trace, bl_graph_data(graph, dtype, &flat, data), &shape, &layout);
+    return bl_traced_over_as(&recording->trace, dtype,
+                             bl_graph_data(graph, bl_dtype_of_parts(dtype), &flat, data), &shape, &layout);
 }
 
 /* Whether a class or a tensor comes before the data or the sizes. */

@@ -29,6 +29,7 @@ bl_tensor_recording *bl_tensors_begin(bl_shapes *shapes, const bl_recorder_hooks
     recording->shapes = bl_shapes_retain(shapes);
     recording->hooks = *hooks;
     recording->options = *options;
+    recording->trace.is_exported = options->exports;
     recording->is_deterministic = bl_settings_are_deterministic(bl_settings_read());
     recording->draws = bl_draws_take_over();
     return recording;
@@ -199,8 +200,9 @@ bool bl_record_agrees(bl_tensor_recording *recording, bl_traced_tensor *traced, 
     if (!bl_impl_is_plain(impl, &dtype) || dtype != traced->dtype ||
         !bl_extents_describe(&layout.recorded, traced->shape.rank, impl))
         return false;
-    int64_t offset = bl_body(impl)->offset - (memory != NULL ? memory->offset : 0);
-    if (offset != layout.recorded.offset && bl_body(impl)->element_count > 0)
+    int64_t origin = memory != NULL ? memory->offset * bl_input_element_bytes(memory) : 0;
+    if ((bl_body(impl)->offset - layout.recorded.offset) * bl_dtype_table[dtype].bytes != origin &&
+        bl_body(impl)->element_count > 0)
         return false;
     for (int axis = 0; axis < bl_body(impl)->rank; axis++) {
         int64_t stride = bl_impl_strides(impl)[axis];

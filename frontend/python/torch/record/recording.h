@@ -31,8 +31,14 @@ typedef struct bl_input {
     bool is_used;     /* An operator was given it. */
     bool is_autocast; /* It has been cast inside an autocast block. */
     bool guards_requires_grad, guards_offset;
+    bool guards_even_offset;       /* It is real, and has a complex view. */
     struct bl_record *replacement; /* What its `data` was last set to. */
 } bl_input;
+
+/* For an input that has a storage. */
+static inline int bl_input_element_bytes(const bl_input *input) {
+    return bl_dtype_table[input->storage->origin->dtype].bytes;
+}
 
 /* What the recording knows of one real tensor object. It stays valid after the object has died. */
 struct bl_record {

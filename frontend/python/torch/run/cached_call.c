@@ -52,18 +52,12 @@ static PyObject *allocate(const program_run *run, const bl_tensor_spec *spec, co
 }
 
 static PyObject *make_view(const program_run *run, const bl_tensor_spec *spec, const bl_extents *extents) {
-    int64_t origin = spec->memory >= 0 ? bl_body(bl_impl(run->fetched[spec->memory]))->offset : 0;
-    int rank = spec->layout.shape.rank;
-    PyObject *arguments[] = {run->objects[spec->index], bl_extents_tuple(extents->sizes, rank),
-                             bl_extents_tuple(extents->strides, rank),
-                             PyLong_FromLongLong(origin + extents->offset)};
-    bool is_complete = arguments[1] != NULL && arguments[2] != NULL && arguments[3] != NULL;
-    PyObject *view = is_complete
-                         ? PyObject_Vectorcall(bl_torch.as_strided, arguments, BL_COUNT_OF(arguments), NULL)
-                         : NULL;
-    for (size_t index = 1; index < BL_COUNT_OF(arguments); index++)
-        Py_XDECREF(arguments[index]);
-    return view;
+    const bl_tensor_impl *memory = spec->memory >= 0 ? bl_impl(run->fetched[spec->memory]) : NULL;
+    if (spec->crosses_dtypes)
+        return bl_view_with_dtype(run->objects[spec->index], &spec->layout, extents, memory);
+    return bl_strided_view(run->objects[spec->index], spec->layout.shape.rank, extents->sizes,
+                           extents->strides,
+                           extents->offset + (memory != NULL ? bl_body(memory)->offset : 0));
 }
 
 static PyObject *make_alias(const program_run *run, const bl_tensor_spec *spec, const bl_extents *extents) {

@@ -39,6 +39,8 @@ typedef struct bl_tensor_spec {
                  */
     int memory; /* For an alias: the input that its offset counts from, or -1. */
     bl_link link;
+    bool
+        crosses_dtypes; /* For an alias: its parent or that input is complex where it is real, or the like. */
     bl_tensor_layout layout;
     PyTypeObject *type;
     bool requires_grad, is_inference;
