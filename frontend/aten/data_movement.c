@@ -15,6 +15,13 @@ static void to_copy(bl_lowering *call) {
               &layout);
 }
 
+/* vmap converts the number in `x / 2` like a tensor. */
+static void number_to_copy(bl_lowering *call) {
+    bl_dtype dtype = bl_dtype_of_options(call, BL_FLOAT64);
+    if (expect(call, is_given(call, "dtype")))
+        bl_output(call, operand_at(call, "self", dtype), dtype, NULL);
+}
+
 static void copy(bl_lowering *call) {
     const bl_traced_tensor *self = tensor_at(call, "self");
     bl_access layout = bl_layout_preserved(call, self);
@@ -498,6 +505,8 @@ const bl_aten_rule bl_data_movement_rules[] = {
     BL_RULE("lift_fresh_copy", "Tensor self", clone_tensor),
     BL_RULE("_to_copy", "Tensor self, " BL_TENSOR_OPTIONS ", bool non_blocking, MemoryFormat? memory_format",
             to_copy),
+    BL_RULE("_to_copy", "Scalar self, " BL_TENSOR_OPTIONS ", bool non_blocking, MemoryFormat? memory_format",
+            number_to_copy),
     BL_RULE("copy", "Tensor self, Tensor|Scalar src, bool non_blocking", copy, .flags = BL_RULE_ELEMENTWISE),
     BL_RULE("cat", "Tensor[] tensors, int dim", concatenate),
     BL_RULE("stack", "Tensor[] tensors, int dim", stack),

@@ -164,7 +164,9 @@ static bl_history_entry *make_history(bl_tensor_recording *recording, bl_traced_
 PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *operand) {
     bl_tensor_recording *recording = writer->call->recording;
     bl_record *record = operand->record;
-    if (!writer->call->is_differentiable || !record->requires_grad)
+    /* In a transform, the proxy serves later calls too. */
+    bool is_shared = recording->transform != NULL && (record->input != NULL || record->history != NULL);
+    if ((!writer->call->is_differentiable && !is_shared) || !record->requires_grad)
         return bl_proxy_create(recording->shapes, record->traced, record->requires_grad);
     if (record->history == NULL && (record->history = make_history(recording, record->traced, NULL)) == NULL)
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();

@@ -1,6 +1,7 @@
 #include "frontend/python/recorder/recording.h"
 
 #include "frontend/python/recorder/builtins/control_flow.h"
+#include "frontend/python/recorder/builtins/transforms.h"
 #include "frontend/python/recorder/cached/builders.h"
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/frames.h"
@@ -76,6 +77,7 @@ static bool begin(bl_recording_state *state) {
     recorder->stretch = 1;
     recorder->interruption.may_split = recorder->options->export == NULL && !state->request->is_discarded;
     recorder->has_changing_loop = state->request->has_changing_loop;
+    recorder->has_traces_to_spare = state->request->has_traces_to_spare;
     recorder->assumes_nothing = state->request->assumes_nothing;
     recorder->interruption.is_last_part = state->request->is_last_part;
     interpreter->defers_signals = state->request->signalled != NULL;
@@ -116,6 +118,7 @@ static void finish(bl_recording_state *state, bl_continuation continuation) {
     if (continuation != BL_THEN_RETURN && !recorder->is_abandoned) {
         if (recorder->bodies.count > 0)
             bl_blame_open_body(recorder);
+        bl_blame_open_transform(recorder);
         bool is_break = bl_reason_table[recorder->cause.reason].consequence == BL_GRAPH_BREAK;
         result->cause = recorder->cause;
         result->is_refused = is_break && recorder->options->fullgraph;

@@ -16,6 +16,7 @@ typedef struct bl_recording_request {
     bool has_changing_loop; /* See core/changing_loops.h. */
     bool follows_data;      /* The value on top of the stack is known to change between calls. */
     bool is_discarded;      /* Run the program as a recording would, but make no segment. */
+    bool has_traces_to_spare;
     bool assumes_nothing;
     /* If it is not zero, the recording ends before this instruction, counted as a segment's points are. */
     size_t last_instruction;

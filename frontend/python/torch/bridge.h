@@ -194,6 +194,10 @@ bool bl_tensors_add_loop(bl_tensor_recording *recording, PyObject *carried, PyOb
 /* They are new and dense. */
 bool bl_tensors_add_results(bl_tensor_recording *recording, PyObject *results, bl_cause *cause);
 void bl_tensors_end_body(bl_tensor_recording *recording);
+/* Around the outermost call of a transform of torch.func. The first is false if torch must run that. The
+ * second is false if the thread's state is not as it was. */
+bool bl_tensors_begin_transform(bl_tensor_recording *recording, bool may_specialize);
+bool bl_tensors_end_transform(bl_tensor_recording *recording);
 /* How many calls have added work, as opposed to reading metadata. */
 size_t bl_tensors_operation_count(const bl_tensor_recording *recording);
 

@@ -69,6 +69,14 @@ def _take_along_dim(function: Any, input: Tensor, indices: Tensor, dim: Any = No
     return source.gather(dim, indices.remainder(source.shape[dim]))
 
 
+def _linear(function: Any, input: Tensor, *rest: Any, **keywords: Any) -> Any:
+    """Inside `torch.func.grad`, torch's own asks for constant sizes unless the input is a matrix."""
+    if not torch._C._functorch.is_functorch_wrapped_tensor(input) or input.dim() < 3 or not _is_symbolic(input):
+        return function(input, *rest, **keywords)
+    rows = function(input.flatten(0, -2), *rest, **keywords)
+    return rows.view(*input.shape[:-1], *rows.shape[1:])
+
+
 def _kron(function: Any, input: Tensor, other: Tensor) -> Tensor:
     rank = max(input.dim(), other.dim())
     outer, inner = ([1] * (rank - each.dim()) + [*each.shape] for each in (input, other))
@@ -191,6 +199,7 @@ RESTATED: dict[str, Callable[..., Any]] = {
     **{name: _for_symbols(functools.partial(_upsample, name)) for name in _UPSAMPLERS},
     **dict.fromkeys(("lstm", "lstm_cell", "gru", "gru_cell", "rnn_tanh", "rnn_relu"), _recurrent),
     "take_along_dim": _for_symbols(_take_along_dim),
+    "linear": _linear,
     "kron": _for_symbols(_kron),
     "unsafe_chunk": _for_symbols(_unsafe_chunk),
     "linalg_multi_dot": _for_symbols(_multi_dot),

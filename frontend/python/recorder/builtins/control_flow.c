@@ -25,6 +25,8 @@ BL_HANDLER(begin_body) {
         return bl_step_of(PyLong_FromLong(0));
     if (recorder->modes.modes.count > 0)
         return stop(recorder, "a torch function mode is active");
+    if (recorder->transform_depth > 0)
+        return stop(recorder, "it is inside a torch.func transform");
     if (recorder->bodies.count == 0)
         bl_mark_safe_point(recorder);
     recorder->has_used_tensors = true;

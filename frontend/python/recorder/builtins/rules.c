@@ -11,6 +11,7 @@
 #include "frontend/python/recorder/builtins/recomputation.h"
 #include "frontend/python/recorder/builtins/subscripts.h"
 #include "frontend/python/recorder/builtins/torch_calls.h"
+#include "frontend/python/recorder/builtins/transforms.h"
 #include "frontend/python/recorder/builtins/updates.h"
 #include "frontend/python/recorder/builtins/usage.h"
 
@@ -75,6 +76,7 @@
         POLYFILL(owner ".popitem", ".mappings:pop_item"),                                                    \
         POLYFILL(owner ".fromkeys", ".mappings:from_keys"), POLYFILL(owner ".__eq__", ".mappings:compare"),  \
         POLYFILL(owner ".__ne__", ".mappings:compare"), POLYFILL(owner ".__repr__", ".text:mapping_repr")
+#define TRANSFORM(path) RULE("torch._functorch." path, restated, .polyfill = ".transforms:transform")
 #define LOG_METHOD(name) RULE("logging:Logger." name, log, .helper = ".output:logs_plainly")
 
 /* The first rule for a callable holds. A path that ends in * covers the C callables of a module or type. */
@@ -493,6 +495,7 @@ const bl_rule bl_python_rules[] = {
     RULE("threading:Event.is_set", synchronize),
     RULE("re:_compile", read),
     RULE("functools:singledispatch.<locals>.dispatch", read),
+    USAGE("collections.abc:_CallableGenericAlias.__new__", BL_USE_ANNOTATION),
     RULE("copy:deepcopy", copy),
     /* The engine runs the compiled backward nodes. */
     RULE("torch._tensor:Tensor.backward", unrecorded),
@@ -525,6 +528,27 @@ const bl_rule bl_python_rules[] = {
     /* These look an operator up once, and keep it as an attribute. */
     RULE("torch._ops:_OpNamespace.__getattr__", unrecorded),
     RULE("torch._ops:OpOverloadPacket.__getattr__", unrecorded),
+    TRANSFORM("apis:vmap.<locals>.wrapped"),
+    TRANSFORM("apis:grad.<locals>.wrapper"),
+    TRANSFORM("apis:grad_and_value.<locals>.wrapper"),
+    TRANSFORM("eager_transforms:jacrev.<locals>.wrapper_fn"),
+    RULE("brushless._polyfills.transforms:begin", begin_transform, .helper = ".transforms:import_helpers"),
+    RULE("brushless._polyfills.transforms:end", end_transform),
+    /* What vjp returns holds functorch's wrappers. */
+    RULE("torch._functorch.eager_transforms:vjp", enter_in_transform),
+    RULE("torch._functorch.eager_transforms:_vjp_with_argnums.<locals>.wrapper", enter_in_transform),
+    RULE("torch._functorch.eager_transforms:_autograd_grad", call_in_transform),
+    /* All threads share the level of forward-mode derivatives. */
+    RULE("torch._functorch.eager_transforms:jvp", unrecorded),
+    RULE("torch._functorch.eager_transforms:jacfwd.<locals>.wrapper_fn", unrecorded),
+    RULE("torch._functorch.eager_transforms:linearize", unrecorded),
+    RULE("torch._functorch.eager_transforms:functionalize.<locals>.wrapped", unrecorded),
+    RULE("torch._functorch.autograd_function:CustomFunctionHigherOrderOperator.__call__", restated,
+         .polyfill = ".transforms:apply_custom"),
+    RULE("brushless._torch.transforms:apply_function", call_in_transform),
+    /* These do their work once in a process. */
+    PURE("torch._functorch.vmap:lazy_load_decompositions"),
+    PURE("torch._functorch.predispatch:lazy_load_decompositions"),
     /* All threads share what these set or save, so each runs in its place, and in one step. */
     RULE("torch.nn.attention:_cur_sdpa_kernel_backends", unrecorded),
     RULE("torch.nn.attention:_sdpa_kernel", unrecorded),

@@ -192,7 +192,8 @@ static bl_step assume_truth(bl_recorder *recorder, const bl_call *call) {
         return refusal;
     if (is_expected)
         recorder->cause.reason = BL_REASON_DATA_DEPENDENT;
-    if (recorder->assumes_nothing)
+    /* The body of a branch also runs where the program would not take it. */
+    if (recorder->assumes_nothing || recorder->bodies.count > 0)
         return refusal;
     bool is_negated = bl_instruction_call(recorder->interpreter).callable == bl_object_at("operator:not_");
     bool truth = raising == is_negated;

@@ -29,13 +29,13 @@ static bool specialize_annotation(bl_recorder *recorder, PyObject *part, int dep
     enum { MAX_DEPTH = 8 };
     if (bl_is_scalar(part))
         return bl_specialize(recorder, part);
-    if (!PyTuple_CheckExact(part)) {
+    if (!PyTuple_CheckExact(part) && !PyList_CheckExact(part)) {
         bl_specialize_identity(recorder, part);
         return bl_source_outside(recorder, part) != NULL;
     }
     bool is_specialized = depth < MAX_DEPTH && bl_track_elements(recorder, part);
-    for (Py_ssize_t index = 0; is_specialized && index < PyTuple_GET_SIZE(part); index++)
-        is_specialized = specialize_annotation(recorder, PyTuple_GET_ITEM(part, index), depth + 1);
+    for (Py_ssize_t index = 0; is_specialized && index < Py_SIZE(part); index++)
+        is_specialized = specialize_annotation(recorder, PySequence_Fast_GET_ITEM(part, index), depth + 1);
     return is_specialized;
 }
 

@@ -60,6 +60,7 @@ bool bl_is_atom(PyObject *value) {
         if (type == atom_types[index])
             return true;
     return PyType_Check(value) || PyModule_Check(value) || type == &Py_GenericAliasType ||
+           (PyObject *)type == bl_object_at("_collections_abc:_CallableGenericAlias") ||
            (PyObject *)type == bl_object_at("types:UnionType") ||
            (PyObject *)type == bl_object_at("re:Pattern") || bl_torch_is_value(value) ||
            bl_numpy_kind_of(value) == BL_NUMPY_CONSTANT;

@@ -147,9 +147,11 @@ typedef struct bl_recorder {
      * numpy_calls.h. */
     BL_ARRAY(PyObject *) lent_arrays;
 
+    int transform_depth;  /* Running transforms of torch.func, which an exit cannot rebuild. */
     int recomputed_depth; /* Running calls of torch's `checkpoint`. An exit cannot rebuild them either. */
     struct bl_program_state *state_before; /* The outermost of those calls began. */
 
+    bool has_traces_to_spare;   /* A trace for each size is still better than work in torch. */
     bool assumes_nothing;       /* A check on tensor data is a branch like any other. */
     bool has_failed_assumption; /* The recording ends at such a check. */
 
@@ -167,7 +169,7 @@ typedef struct bl_recorder {
 /* False while the program is in the midst of something that no exit can rebuild. */
 static inline bool bl_can_write_exit(const bl_recorder *recorder) {
     return recorder->handled_depth == 0 && recorder->recomputed_depth == 0 &&
-           recorder->context_sets.count == 0 && recorder->bodies.count == 0;
+           recorder->transform_depth == 0 && recorder->context_sets.count == 0 && recorder->bodies.count == 0;
 }
 
 /* Whether the recording ends at a check on data that is about to raise. That says nothing of later calls. */

@@ -143,6 +143,10 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(legacy_empty, "brushless._torch.proxy", "legacy_empty")                                                \
     X(kernel_of, "brushless._torch.proxy", "kernel_of")                                                      \
     X(subscript, "brushless._torch.proxy", "subscript")                                                      \
+    X(constant_extents, "brushless._torch.transforms", "constant_extents")                                   \
+    X(leave_levels, "brushless._torch.transforms", "leave_levels")                                           \
+    X(innermost, "brushless._torch.transforms", "innermost")                                                 \
+    X(pair_results, "brushless._torch.transforms", "pair_results")                                           \
     X(allow_lazy_clones, "brushless._torch.lazy_clone", "allow_lazy_clones")                                 \
     X(roomy_class, "brushless._torch.roomy", "Roomy")                                                        \
     X(report_additions, "brushless._torch.library", "report_additions")                                      \
@@ -172,6 +176,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "_C._data_address", "_C._disabled_torch_function_impl", "_C._dispatch_keys", "_C._dispatch_library", \
         "_C._dynamo.eval_frame.set_eval_frame", "_C._functorch.pop_dynamic_layer_stack",                     \
         "_C._functorch.push_dynamic_layer_stack", "_C._functorch.unwrap_if_dead",                            \
+        "_C._functorch.get_unwrapped", "_C._functorch.maybe_get_bdim", "_C._functorch.maybe_get_level",      \
         "_C._get_function_stack_at", "_C._group_tensors_by_device_and_dtype", "_C._has_torch_function",      \
         "_C._has_torch_function_unary", "_C._has_torch_function_variadic", "_C._infer_size",                 \
         "_C._is_cow_tensor", "_C._is_torch_function_mode_enabled", "_C._len_torch_function_stack",           \
@@ -188,6 +193,19 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
 #define BL_TORCH_OTHER_OPERATORS                                                                             \
     "Size", "Size.numel", "Tensor._make_subclass", "Tensor._make_wrapper_subclass",                          \
         "Tensor._dtensor__new__", "_C.TensorBase.__new__", "_C._LegacyVariableBase.__new__"
+
+/* What the transforms of torch.func are written with. See record/transforms.h. */
+#define BL_TORCH_TRANSFORM_OPERATORS                                                                         \
+    "_C._functorch._add_batch_dim", "_C._functorch._remove_batch_dim", "_C._functorch._wrap_for_grad",       \
+        "_C._functorch._unwrap_for_grad", "_C._functorch.is_batchedtensor",                                  \
+        "_C._functorch.is_functorch_wrapped_tensor", "_C._functorch._grad_increment_nesting",                \
+        "_C._functorch._grad_decrement_nesting", "_C._functorch._vmap_increment_nesting",                    \
+        "_C._functorch._vmap_decrement_nesting",                                                             \
+                                                                                                             \
+        "_C._functorch.get_inplace_requires_grad_allowed",                                                   \
+        "_C._functorch.set_inplace_requires_grad_allowed", "_C._autograd._saved_tensors_hooks_disable",      \
+        "_C._autograd._saved_tensors_hooks_enable",                                                          \
+        "_C._autograd._saved_tensors_hooks_get_disabled_error_message"
 
 /* Beside the setters that settings.c says are replayed. */
 #define BL_TORCH_THREAD_STATE_CALLABLES                                                                      \

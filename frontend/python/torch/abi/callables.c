@@ -9,12 +9,13 @@ static const struct {
     bl_treatment treatment;
     const char *names;
 } treatment_rows[] = {
-    {BL_TREAT_GUARDED, "dim ndim ndimension dtype device layout itemsize element_size is_floating_point "
-                       "is_complex is_signed is_conj is_neg is_inference is_pinned get_device result_type "
-                       "is_cpu is_cuda is_mtia is_xla is_xpu is_ipu is_mps is_maia is_vulkan is_meta "
-                       "is_sparse is_sparse_csr is_mkldnn is_quantized is_nested is_distributed "
-                       "_is_zerotensor _python_dispatch _has_symbolic_sizes_strides can_cast promote_types "
-                       "_is_functional_tensor _parse_to __instancecheck__"},
+    {BL_TREAT_GUARDED,
+     "dim ndim ndimension dtype device layout itemsize element_size is_floating_point "
+     "is_complex is_signed is_conj is_neg is_inference is_pinned get_device result_type "
+     "is_cpu is_cuda is_mtia is_xla is_xpu is_ipu is_mps is_maia is_vulkan is_meta "
+     "is_sparse is_sparse_csr is_mkldnn is_quantized is_nested is_distributed "
+     "_is_zerotensor _python_dispatch _has_symbolic_sizes_strides can_cast promote_types "
+     "_is_functional_tensor _parse_to __instancecheck__ is_batchedtensor is_functorch_wrapped_tensor"},
     {BL_TREAT_SIZES, "size shape"},
     {BL_TREAT_STRIDES, "stride"},
     {BL_TREAT_LENGTH, "__len__"},
@@ -40,6 +41,11 @@ static const struct {
     {BL_TREAT_STATISTICS, "batch_norm instance_norm native_batch_norm _native_batch_norm_legit "
                           "_batch_norm_impl_index _batch_norm_with_update"},
     {BL_TREAT_SET_REQUIRES_GRAD, "requires_grad_"},
+    {BL_TREAT_LEVEL,
+     "_grad_increment_nesting _grad_decrement_nesting _vmap_increment_nesting "
+     "_vmap_decrement_nesting get_inplace_requires_grad_allowed set_inplace_requires_grad_allowed "
+     "_saved_tensors_hooks_disable _saved_tensors_hooks_enable "
+     "_saved_tensors_hooks_get_disabled_error_message"},
     {BL_TREAT_BRANCH, "__bool__ __nonzero__ is_nonzero"},
     {BL_TREAT_NUMBER, "item __int__ __long__ __index__ __float__ __complex__ equal allclose"},
     {BL_TREAT_ESCAPE, "tolist numpy data_ptr const_data_ptr untyped_storage apply_ map_ map2_ retain_grad "
@@ -59,7 +65,7 @@ static const struct {
     bl_torch_callable kind;
     const char *const *paths;
 } callable_rows[] = {
-    {BL_TORCH_OPERATOR, (const char *const[]){BL_TORCH_OTHER_OPERATORS, NULL}},
+    {BL_TORCH_OPERATOR, (const char *const[]){BL_TORCH_OTHER_OPERATORS, BL_TORCH_TRANSFORM_OPERATORS, NULL}},
     {BL_TORCH_THREAD_STATE, (const char *const[]){BL_TORCH_THREAD_STATE_CALLABLES, NULL}},
     {BL_TORCH_SETTING, (const char *const[]){BL_TORCH_SETTINGS, NULL}},
 };
@@ -83,8 +89,7 @@ static PyObject *without_binding(PyObject *callable) {
 }
 
 int bl_callables_add(PyObject *callable, bl_torch_callable kind) {
-    uintptr_t key = (uintptr_t)without_binding(callable);
-    if (bl_map_get(&kinds, key) != NULL || bl_map_set(&kinds, key, (void *)(intptr_t)kind))
+    if (bl_map_set(&kinds, (uintptr_t)without_binding(callable), (void *)(intptr_t)kind))
         return 0;
     PyErr_NoMemory();
     return -1;
@@ -234,7 +239,7 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
     } else if (PyFunction_Check(callable)) {
         (void)snprintf(name, capacity, "%s",
                        PyUnicode_AsUTF8(((PyCodeObject *)PyFunction_GET_CODE(callable))->co_qualname));
-        return BL_TREAT_CONSTRUCT;
+        return bl_is_dtensor_function(callable) ? BL_TREAT_CONSTRUCT : BL_TREAT_REPLAY;
     } else if (PyType_Check(callable)) {
         (void)snprintf(name, capacity, "%s", ((PyTypeObject *)callable)->tp_name);
         if (callable == bl_torch.size_class)

@@ -33,6 +33,8 @@ typedef enum bl_treatment {
     BL_TREAT_SET_REQUIRES_GRAD,
     BL_TREAT_MAKE_SIZE,
     BL_TREAT_SIZE_PRODUCT,
+    /* Refused, except inside a transform of torch.func. */
+    BL_TREAT_LEVEL, /* It enters or leaves one, or sets state that the transform puts back. */
     /* Refused. */
     BL_TREAT_BRANCH,
     BL_TREAT_NUMBER,
@@ -42,7 +44,7 @@ typedef enum bl_treatment {
 } bl_treatment;
 
 int bl_callables_initialize(void);
-/* Gives bl_torch_classify its answer for a callable that has none. The caller never releases its reference.
+/* Gives bl_torch_classify its answer for a callable. The caller never releases its reference.
  */
 int bl_callables_add(PyObject *callable, bl_torch_callable kind);
 /* Copies the first of some names that are separated by spaces, and returns the rest. NULL at the end. */

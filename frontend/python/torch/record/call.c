@@ -17,6 +17,7 @@
 #include "frontend/python/torch/record/determinism.h"
 #include "frontend/python/torch/record/host_calls.h"
 #include "frontend/python/torch/record/replay.h"
+#include "frontend/python/torch/record/transforms.h"
 #include "frontend/python/torch/record/warnings.h"
 #include "frontend/python/torch/record/wrappers.h"
 #include "frontend/python/torch/run/random.h"
@@ -47,6 +48,8 @@ static bool has_wrappers(const bl_recorded_call *call) {
 }
 
 static bool trace_natively(bl_recorded_call *call) {
+    if (call->recording->transform != NULL)
+        return bl_replay_in_transform(call);
     if (has_wrappers(call)) {
         bl_specialize_for_wrappers(call);
         return bl_replay(call);
@@ -86,7 +89,8 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
         bl_reason_table[call->cause->reason].consequence != BL_HOST_CALL)
         return false;
     /* A wrapper's dispatch may do what cannot be undone, and only eager knows a host call's gradient. */
-    if (has_wrappers(call) || call->is_differentiable || call->is_unrepeatable) {
+    if (has_wrappers(call) || call->is_differentiable || call->is_unrepeatable ||
+        recording->transform != NULL) {
         call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
         return false;
     }
@@ -156,7 +160,7 @@ static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     } else if (is_overridden) {
         bl_blame(call->cause, BL_REASON_IRREVERSIBLE_OPERATOR, "%s, with a kernel from torch.library",
                  call->name);
-    } else if (record_effects(call, warned && warns_every_time(call))) {
+    } else if (bl_below_transform(call, record_effects, warned && warns_every_time(call))) {
         recording->is_incomparable |= leaves_memory_unwritten(call);
         bl_note_stale_casts(call);
         return BL_TENSOR_RECORDED;
@@ -187,6 +191,8 @@ static bool is_refused(bl_recorded_call *call) {
         {BL_TREAT_OPAQUE, BL_REASON_OPAQUE_OPERATOR},
         {BL_TREAT_IRREVERSIBLE, BL_REASON_IRREVERSIBLE_OPERATOR},
     };
+    if (call->treatment == BL_TREAT_LEVEL && call->recording->transform == NULL)
+        return !bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s", call->name);
     for (size_t index = 0; index < BL_COUNT_OF(refusals); index++) {
         if (refusals[index].treatment == call->treatment)
             return !bl_blame(call->cause, refusals[index].reason, "%s", call->name);
@@ -214,7 +220,9 @@ static bl_tensor_outcome record_call(bl_recorded_call *call, PyObject *named, Py
     bl_recording_sweep(call->recording);
     int32_t functions = bl_torch_disable_functions();
     bl_thread_state_read(&call->thread_state);
-    bl_tensor_outcome outcome = bl_is_query(call->treatment) ? bl_record_query(call) : record_operator(call);
+    bl_tensor_outcome outcome = call->treatment == BL_TREAT_LEVEL ? bl_record_level_call(call)
+                                : bl_is_query(call->treatment)    ? bl_record_query(call)
+                                                                  : record_operator(call);
     bl_torch_restore_functions(functions);
     bl_free(call->operands.items);
     bl_free(call->varyings.items);

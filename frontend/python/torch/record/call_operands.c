@@ -1,5 +1,6 @@
 /* Collects the tensors and numbers in a call's arguments, and the tensors in its result. */
 #include "frontend/python/torch/record/call.h"
+#include "frontend/python/torch/record/transforms.h"
 #include "frontend/python/torch/record/wrappers.h"
 #include "frontend/python/torch/run/pytree.h"
 
@@ -28,6 +29,9 @@ PyObject *bl_call_argument(const bl_recorded_call *call, Py_ssize_t position, co
 static bool gather_leaf(void *context, PyObject *leaf);
 
 static bool gather_tensor(bl_recorded_call *call, PyObject *tensor) {
+    if (bl_shadow_of(call->recording, tensor) != NULL &&
+        (tensor = bl_innermost(call->recording, tensor)) == NULL)
+        return bl_blame_memory(call->cause);
     if (bl_call_operand(call, tensor) != NULL || bl_call_wrapped(call, tensor) != NULL)
         return true;
     bl_record *record = bl_record_find(call->recording, tensor, call->cause);
@@ -127,6 +131,8 @@ static bool gather_output(void *context, PyObject *leaf) {
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s returns NotImplemented", call->name);
     if (!bl_torch_is_tensor(leaf))
         return bl_blame(call->cause, BL_REASON_DATA_DEPENDENT, "%s", call->name);
+    if ((leaf = bl_innermost(call->recording, leaf)) == NULL)
+        return bl_blame_memory(call->cause);
     const bl_tensor_impl *impl = bl_impl(leaf);
     bl_dtype dtype;
     if (bl_impl_device(impl) != BL_DEVICE_CPU && bl_impl_device(impl) != BL_DEVICE_META)

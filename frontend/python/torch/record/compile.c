@@ -7,6 +7,7 @@
 #include "frontend/python/torch/record/determinism.h"
 #include "frontend/python/torch/record/freeze.h"
 #include "frontend/python/torch/record/growth.h"
+#include "frontend/python/torch/record/transforms.h"
 #include "frontend/python/torch/run/profiling.h"
 
 /* Below this much work, handing the GIL over and waking threads cost more than they give. */
@@ -152,7 +153,9 @@ bl_status bl_tensors_compile(bl_tensor_recording *recording, const bl_tensor_exi
     (*program)->shapes = bl_shapes_retain(recording->shapes);
     (*program)->call_goes_on = call_goes_on;
     bl_tensor_exit extended = *exit;
+    PyObject *suspension = bl_suspend_transform(recording);
     bl_status status = compile_program(recording, &extended, *program, error);
+    Py_XDECREF(suspension);
     (*program)->takes_signals = true;
     for (int index = 0; index < (*program)->host_step_count; index++)
         bl_host_step_forget_draws((*program)->host_steps[index]);

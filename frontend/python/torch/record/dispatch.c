@@ -305,7 +305,8 @@ static PyObject *lower(bl_replay_state *state, const schema *callee, const bl_at
             before[index] = *values[index].tensor;
     }
     bl_aten_call call = {.trace = state->trace,
-                         .is_differentiated = state->call->is_differentiable,
+                         .is_differentiated =
+                             state->call->is_differentiable || state->call->recording->transform != NULL,
                          .arguments = values,
                          .argument_count = count,
                          .out_count = callee->out_count};
@@ -368,6 +369,10 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     const schema *callee = state != NULL ? schema_of(function) : NULL;
     if (callee == NULL)
         return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_RuntimeError, "no replay is under way");
+    if (state->may_specialize && (strcmp(callee->name, "size") == 0 || strcmp(callee->name, "stride") == 0) &&
+        PyTuple_GET_SIZE(arguments) == 1)
+        return PyObject_CallFunction(bl_torch.constant_extents, "Os", PyTuple_GET_ITEM(arguments, 0),
+                                     callee->name);
     for (Py_ssize_t index = 0; PyTuple_Check(types) && index < PyTuple_GET_SIZE(types); index++) {
         if (PyTuple_GET_ITEM(types, index) != bl_torch.proxy_class)
             return Py_NewRef(Py_NotImplemented);

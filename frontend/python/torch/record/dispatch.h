@@ -15,6 +15,7 @@ typedef struct bl_replay_state {
     PyObject *alive;  /* A list of all the objects in those maps. */
     bl_tape_writer tape;
     size_t output_count, wrapper_count;
+    bool may_specialize; /* Where torch's C++ asks for constant sizes, as many batching rules do. */
     bool has_failed;
 } bl_replay_state;
 

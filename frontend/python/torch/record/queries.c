@@ -1,7 +1,8 @@
 /* Questions about a tensor's metadata. They run for real, and sizes in the answer become symbolic. */
 #include "frontend/python/cpython/signals.h"
+#include "frontend/python/torch/abi/symbolic.h"
 #include "frontend/python/torch/record/call.h"
-#include "frontend/python/torch/record/dispatch.h"
+#include "frontend/python/torch/record/transforms.h"
 #include "frontend/python/torch/run/pytree.h"
 #include "ir/graph/views.h"
 
@@ -29,15 +30,22 @@ bool bl_is_query(bl_treatment treatment) {
 typedef struct query {
     bl_recorded_call *call;
     bl_record *subject; /* The first tensor among the arguments. */
+    bool has_shadow;    /* One of them is a wrapper of functorch's. */
 } query;
 
 static bool guard_leaf(void *context, PyObject *leaf) {
     query *state = context;
     const bl_recorded_call *call = state->call;
     const bl_recorder_hooks *hooks = &call->recording->hooks;
+    if (bl_shadow_of(call->recording, leaf) != NULL) {
+        bool is_first = !state->has_shadow && state->subject == NULL;
+        state->has_shadow = true;
+        return call->treatment == BL_TREAT_GUARDED ||
+               (is_first && call->treatment != BL_TREAT_HISTORY && call->treatment != BL_TREAT_OFFSET);
+    }
     if (bl_torch_is_tensor(leaf)) {
         /* A second tensor would be an axis, and so data. */
-        if (state->subject != NULL && call->treatment != BL_TREAT_GUARDED)
+        if ((state->subject != NULL || state->has_shadow) && call->treatment != BL_TREAT_GUARDED)
             return bl_blame(call->cause, BL_REASON_DATA_DEPENDENT, "%s", call->name);
         bl_record *record = bl_record_find(call->recording, leaf, call->cause);
         state->subject = state->subject != NULL ? state->subject : record;
@@ -128,6 +136,34 @@ static PyObject *answer(const bl_recorded_call *call, const bl_record *record) {
     }
 }
 
+static PyObject *to_shadow(void *context, PyObject *leaf) {
+    PyObject *shadow = bl_shadow_of(context, leaf);
+    return Py_NewRef(shadow != NULL ? shadow : leaf);
+}
+
+static PyObject *to_integer(void *context, PyObject *leaf) {
+    const bl_recorded_call *call = context;
+    bl_aten_value value;
+    if (!bl_symbolic_unwrap(call->recording->trace.graph, leaf, &value))
+        return Py_NewRef(leaf);
+    return value.kind == BL_ATEN_INTEGER ? integer_of(call, value.integer) : PyBool_FromLong(value.boolean);
+}
+
+/* Inside a transform, a wrapper's shadow knows its sizes as symbols. */
+static PyObject *answer_by_shadows(bl_recorded_call *call) {
+    if (call->treatment == BL_TREAT_GUARDED)
+        return Py_NewRef(call->result);
+    PyObject *symbolic =
+        bl_call_mapped(call->callable, call->arguments, call->keywords, to_shadow, call->recording);
+    if (symbolic != NULL && bl_torch_is_tensor(symbolic))
+        Py_SETREF(symbolic, Py_NewRef(call->result));
+    else if (symbolic != NULL)
+        Py_SETREF(symbolic, bl_map_leaves(symbolic, to_integer, call));
+    if (symbolic != NULL && (PyObject *)Py_TYPE(call->result) == bl_torch.size_class)
+        Py_SETREF(symbolic, PyObject_CallOneArg(bl_torch.size_class, symbolic));
+    return symbolic;
+}
+
 /* Guards what the answer depends on beyond the usual. False if the answer cannot be guarded. */
 static bool guard_autograd(const bl_recorded_call *call, const bl_record *record) {
     if (call->treatment == BL_TREAT_REQUIRES_GRAD || call->treatment == BL_TREAT_HISTORY ||
@@ -184,6 +220,7 @@ bl_tensor_outcome bl_record_query(bl_recorded_call *call) {
     }
     PyObject *symbolic = call->treatment == BL_TREAT_SIZE_PRODUCT
                              ? answer_size_product(call, PyTuple_GET_ITEM(call->arguments, 0))
+                         : state.has_shadow      ? answer_by_shadows(call)
                          : state.subject != NULL ? answer(call, state.subject)
                                                  : Py_NewRef(call->result);
     if (symbolic == call->result ||

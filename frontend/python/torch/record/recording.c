@@ -2,6 +2,7 @@
 
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/abi/settings.h"
+#include "frontend/python/torch/record/transforms.h"
 #include "frontend/python/torch/run/random.h"
 #include "ir/shapes/environment.h"
 
@@ -38,6 +39,7 @@ bl_tensor_recording *bl_tensors_begin(bl_shapes *shapes, const bl_recorder_hooks
 void bl_tensors_end(bl_tensor_recording *recording) {
     if (recording == NULL)
         return;
+    bl_transform_destroy(recording->transform);
     for (size_t index = 0; index < recording->made.count; index++)
         Py_DECREF(recording->made.items[index]);
     for (size_t index = 0; index < recording->held.count; index++)

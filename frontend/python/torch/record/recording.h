@@ -116,7 +116,8 @@ struct bl_tensor_recording {
     bool writes_cast_weight; /* While autocast's cache has its cast, which only eager would have put there. */
     BL_ARRAY(bl_snapshot) snapshots;
     bl_recomputation recomputation;
-    bl_traced_body *body; /* The innermost of a loop or a branch that is being recorded, or NULL. */
+    bl_traced_body *body;           /* The innermost of a loop or a branch that is being recorded, or NULL. */
+    struct bl_transform *transform; /* While one of torch.func runs. */
     bool is_incomparable; /* For the debug setting: the real tensors hold what the graph does not define. */
 };
 

@@ -4,6 +4,7 @@
 #include "frontend/python/torch/abi/symbolic.h"
 #include "frontend/python/torch/abi/thread_state.h"
 #include "frontend/python/torch/record/dispatch.h"
+#include "frontend/python/torch/record/transforms.h"
 #include "frontend/python/torch/record/warnings.h"
 #include "frontend/python/torch/record/wrappers.h"
 #include "frontend/python/torch/run/pytree.h"
@@ -80,7 +81,7 @@ static PyObject *stand_in_for(void *context, PyObject *leaf) {
     else
         return Py_NewRef(leaf);
     if (stand_in != NULL && PyList_Append(state->alive, stand_in) == 0 &&
-        bl_map_set(&state->stand_ins, (uintptr_t)leaf, stand_in))
+        PyList_Append(state->alive, leaf) == 0 && bl_map_set(&state->stand_ins, (uintptr_t)leaf, stand_in))
         return stand_in;
     Py_XDECREF(stand_in);
     return PyErr_Occurred() ? NULL : PyErr_NoMemory();
@@ -239,6 +240,8 @@ static bool require_what_replay_omits(const bl_recorded_call *call) {
 static bool replay_and_match(bl_replay_state *state) {
     bl_recorded_call *call = state->call;
     PyObject *result = run_under_mode(state);
+    if (result != NULL && call->recording->transform != NULL)
+        result = bl_pair_shadows(call, result);
     if (result == NULL)
         return false;
     bool matches = bl_visit_leaves(result, match_output, state) &&
@@ -264,16 +267,13 @@ static bool replay_and_match(bl_replay_state *state) {
     return true;
 }
 
-static bool begin(bl_replay_state *state, bl_recorded_call *call) {
-    *state = (bl_replay_state){.call = call,
-                               .trace = &call->recording->trace,
-                               .alive = PyList_New(0),
-                               .tape = {.call = call, .traced = &state->traced}};
-    return state->alive != NULL || bl_blame_memory(call->cause);
+bool bl_replay_begin(bl_replay_state *state, bl_tensor_recording *recording) {
+    *state =
+        (bl_replay_state){.trace = &recording->trace, .alive = PyList_New(0), .tape.traced = &state->traced};
+    return state->alive != NULL;
 }
 
-static void end(bl_replay_state *state) {
-    bl_clear_own_error();
+void bl_replay_end(bl_replay_state *state) {
     Py_XDECREF(state->alive);
     bl_map_free(&state->traced);
     bl_map_free(&state->stand_ins);
@@ -283,10 +283,21 @@ static void end(bl_replay_state *state) {
     bl_arena_free(&state->arena);
 }
 
+bool bl_replay_with(bl_replay_state *state, bl_recorded_call *call) {
+    state->call = state->tape.call = call;
+    state->output_count = state->wrapper_count = 0;
+    bl_map_free(&state->tape.writes);
+    bool succeeded = replay_and_match(state);
+    bl_clear_own_error();
+    return succeeded;
+}
+
 bool bl_replay(bl_recorded_call *call) {
     bl_replay_state state;
-    bool succeeded = begin(&state, call) && replay_and_match(&state);
-    end(&state);
+    bool succeeded = bl_replay_begin(&state, call->recording) ? bl_replay_with(&state, call)
+                                                              : bl_blame_memory(call->cause);
+    bl_clear_own_error();
+    bl_replay_end(&state);
     return succeeded;
 }
 
@@ -306,7 +317,9 @@ static PyObject *proxies_of(bl_replay_state *state, bl_traced_tensor *const *inp
 bool bl_replay_function(bl_recorded_call *call, bl_traced_tensor *const *inputs, size_t count,
                         bl_traced_tensor ***results, size_t *result_count) {
     bl_replay_state state;
-    call->arguments = begin(&state, call) ? proxies_of(&state, inputs, count) : NULL;
+    bool has_begun = bl_replay_begin(&state, call->recording) || bl_blame_memory(call->cause);
+    state.call = state.tape.call = call;
+    call->arguments = has_begun ? proxies_of(&state, inputs, count) : NULL;
     PyObject *result = call->arguments != NULL ? run_under_mode(&state) : NULL;
     bl_aten_value value = {0};
     bool succeeded =
@@ -319,6 +332,7 @@ bool bl_replay_function(bl_recorded_call *call, bl_traced_tensor *const *inputs,
             value.list.items[index].kind == BL_ATEN_TENSOR ? value.list.items[index].tensor : NULL;
     Py_XDECREF(result);
     Py_CLEAR(call->arguments);
-    end(&state);
+    bl_clear_own_error();
+    bl_replay_end(&state);
     return succeeded && *results != NULL;
 }
