@@ -187,6 +187,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "ops.aten._scaled_dot_product_flash_attention_for_cpu.default", "ops.aten.add.Tensor._schema",       \
         "ops.aten.add.Tensor.is_view", "ops.aten.add.Tensor.redispatch", "ops.aten._assert_async",           \
         "ops.aten._fft_c2c", "ops.aten._fft_r2c", "ops.aten._unsafe_view", "utils._device.DeviceContext",    \
+        "utils._pytree", "_C._dispatch_has_kernel_for_dispatch_key", "_C._VariableFunctions._safe_softmax",  \
         "nn.modules.module._global_forward_hooks", "nn.modules.module._global_forward_pre_hooks"
 
 /* Callables that a program may call, for bl_torch_classify. */
