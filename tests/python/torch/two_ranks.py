@@ -10,6 +10,7 @@ import torch.distributed as dist
 from bridge_helpers import computed_by_torch
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.testing import assert_close
 
 
@@ -34,6 +35,39 @@ def check_collectives(mesh):
     for _ in range(3):
         parts = torch.randn(2, 5)
         assert_close(compiled(parts[dist.get_rank()]), (parts + 1).sum(0) * 2)
+
+
+def check_changing_sizes(mesh):
+    whole = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh(), torch.nn.Linear(8, 4)).requires_grad_(False)
+    split = parallelize_module(copy.deepcopy(whole), mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    compiled = brushless.compile(lambda x: split(x) + x, fullgraph=True)
+    for length in range(3, 12):
+        x = torch.randn(2, length, 4)
+        assert_close(compiled(x), whole(x) + x)
+    # The legacy profiler cannot follow a collective to another thread.
+    with torch.profiler.profile() as profile:
+        compiled(x)
+    assert brushless.stats(compiled).traces <= 3 and not any("addmm" in event.name for event in profile.events())
+
+    def reshaped(x):
+        flat = (x * 2).view(-1, 4).add_(1)
+        return flat.view(x.shape[0], x.shape[1], 2, 2).transpose(1, 3) * flat._spec.shape[0]
+
+    # The slice is local only up to six rows.
+    for function in (lambda x: x[:6].sum(2)), reshaped:
+        compiled = brushless.compile(function, fullgraph=True)
+        for rows, length in (4, 3), (6, 5), (4, 7), (8, 4), (10, 3), (12, 5):
+            x = distribute_tensor(torch.randn(rows, length, 4), mesh, [Shard(0)])
+            ours, theirs = compiled(x), function(x)
+            assert ours._spec == theirs._spec
+            assert_close(ours.to_local(), theirs.to_local())
+    assert brushless.stats(compiled).traces == 2, brushless.explain(compiled)
+
+    compiled = brushless.compile(lambda x: (x * 2).t().tanh(), fullgraph=True)
+    for rows in 4, 6, 8, 10, 7, 5, 12:
+        whole = torch.randn(rows, 3)
+        assert_close(compiled(distribute_tensor(whole, mesh, [Shard(0)])).full_tensor(), (whole * 2).t().tanh())
+    assert brushless.stats(compiled).traces <= 4, brushless.explain(compiled)
 
 
 def check_gradients(mesh):
@@ -63,7 +97,7 @@ if __name__ == "__main__":
     dist.init_process_group("gloo", init_method=sys.argv[-1], rank=int(os.environ["RANK"]), world_size=2)
     torch.manual_seed(0)
     device_mesh = init_device_mesh("cpu", (2,))
-    for check in (check_local_work, check_collectives, check_gradients):
+    for check in (check_local_work, check_collectives, check_changing_sizes, check_gradients):
         check(device_mesh)
     check_data_parallel()
     dist.barrier()

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brushless._torch.sharded import redistribute
+
 _aten = torch.ops.aten
 
 
@@ -200,6 +202,7 @@ RESTATED: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("lstm", "lstm_cell", "gru", "gru_cell", "rnn_tanh", "rnn_relu"), _recurrent),
     "take_along_dim": _for_symbols(_take_along_dim),
     "linear": _linear,
+    "DTensor.redistribute": redistribute,
     "kron": _for_symbols(_kron),
     "unsafe_chunk": _for_symbols(_unsafe_chunk),
     "linalg_multi_dot": _for_symbols(_multi_dot),

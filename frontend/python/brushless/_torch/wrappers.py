@@ -20,7 +20,7 @@ class Form(NamedTuple):
     context: object
 
 
-def _is_dtensor(kind: type) -> bool:
+def is_dtensor(kind: type) -> bool:
     return (kind.__module__, kind.__qualname__) == ("torch.distributed.tensor", "DTensor")
 
 
@@ -30,12 +30,7 @@ def _is_torchao_int8(kind: type) -> bool:
 
 
 def is_pure(kind: type) -> bool:
-    return _is_dtensor(kind) or _is_torchao_int8(kind) or (kind in pure_classes and hasattr(kind, "__tensor_flatten__"))
-
-
-def needs_constant_sizes(kind: type) -> bool:
-    """DTensor hashes sizes to find its plans."""
-    return _is_dtensor(kind)
+    return is_dtensor(kind) or _is_torchao_int8(kind) or (kind in pure_classes and hasattr(kind, "__tensor_flatten__"))
 
 
 def _snapshot(value: Any) -> Any:
@@ -71,8 +66,15 @@ def is_same(actual: Any, expected: Any) -> bool:
     return bool(actual == expected)
 
 
+def _without_extents(part: Any) -> Any:
+    """A DTensor's context repeats its sizes and strides, and `__tensor_unflatten__` does not read them."""
+    return part._replace(shape=None, stride=None) if type(part).__name__ == "TensorMeta" else part
+
+
 def _take_apart(wrapper: Any) -> tuple[Form, tuple[torch.Tensor, ...]]:
     names, context = wrapper.__tensor_flatten__()
+    if is_dtensor(type(wrapper)):
+        context = tuple(map(_without_extents, context))
     others = {name: getattr(wrapper, name) for name in names}
     tensors = {name: others.pop(name) for name in names if isinstance(others[name], torch.Tensor)}
     return Form(type(wrapper), tuple(tensors), others, context), tuple(tensors.values())
@@ -89,6 +91,11 @@ def unflatten(form: Form, tensors: Sequence[torch.Tensor], sizes: Sequence[int],
     if type(wrapper) is not form.kind:
         raise TypeError(f"{form.kind.__name__}.__tensor_unflatten__ returned a {type(wrapper).__name__}")
     return wrapper
+
+
+def restate_extents(wrapper: Any, sizes: Sequence[int], strides: Sequence[int]) -> None:
+    """Puts the recorder's own ints in a DTensor's spec, so that Python which reads them there sees symbols."""
+    wrapper._spec = unflatten(*flatten(wrapper), sizes, strides)._spec
 
 
 def extents(wrapper: torch.Tensor) -> tuple[Sequence[int], Sequence[int], int]:

@@ -145,6 +145,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(subscript, "brushless._torch.proxy", "subscript")                                                      \
     X(constant_extents, "brushless._torch.transforms", "constant_extents")                                   \
     X(leave_levels, "brushless._torch.transforms", "leave_levels")                                           \
+    X(dispatch_sharded, "brushless._torch.sharded", "dispatch")                                              \
     X(innermost, "brushless._torch.transforms", "innermost")                                                 \
     X(pair_results, "brushless._torch.transforms", "pair_results")                                           \
     X(allow_lazy_clones, "brushless._torch.lazy_clone", "allow_lazy_clones")                                 \
@@ -241,6 +242,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
  *   "_C._is_grad_layout_enforcement_enabled"                    one more flag in bl_autograd_state
  *   "_C._get_dtensor_allow_implicit_replication"                guarded with a DTensor's form
  *   "_C._distributed"                                           DTensor's placements
+ *   "ops._c10d_functional"                                      its collectives
  *   "autograd.function._bind_default_args"                      with it, Function.apply is all in C
  *   "utils.checkpoint._checkpoint_without_reentrant_generator"  without it, a checkpoint is a split */
 

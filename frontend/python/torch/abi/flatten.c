@@ -41,6 +41,6 @@ bool bl_forms_equal(PyObject *actual, PyObject *expected) {
     return is_true(bl_wrappers_call("is_same", "(OO)", actual, expected));
 }
 
-bool bl_wrapper_needs_constant_sizes(PyTypeObject *type) {
-    return is_true(bl_wrappers_call("needs_constant_sizes", "(O)", type));
+bool bl_is_dtensor_class(PyTypeObject *type) {
+    return is_true(bl_wrappers_call("is_dtensor", "(O)", type));
 }

@@ -20,6 +20,6 @@ static inline PyObject *bl_flattened_tensors(PyObject *flattened) {
 }
 
 bool bl_forms_equal(PyObject *actual, PyObject *expected);
-bool bl_wrapper_needs_constant_sizes(PyTypeObject *type);
+bool bl_is_dtensor_class(PyTypeObject *type);
 
 #endif

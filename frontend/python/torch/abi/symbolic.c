@@ -254,6 +254,7 @@ static PyObject *evaluate(const symbol *self, PyObject *symbols) {
     X(wrap_int, METH_O, integer(self->shapes, bl_size_constant(self->shapes, PyLong_AsLongLong(argument))))  \
     X(wrap_float, METH_O, real(self->shapes, PyFloat_AsDouble(argument)))                                    \
     X(wrap_bool, METH_O, truth(self->shapes, argument == Py_True))                                           \
+    X(hint, METH_NOARGS, self->kind == INTEGER ? PyLong_FromLongLong(self->size->hint) : Py_NewRef(Py_None)) \
     X(maybe_as_int, METH_NOARGS, known_integer(self))                                                        \
     X(int_, METH_NOARGS, guard_integer(self))                                                                \
     X(guard_int, METH_VARARGS, guard_integer(self))                                                          \

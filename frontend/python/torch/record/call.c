@@ -50,13 +50,21 @@ static bool has_wrappers(const bl_recorded_call *call) {
 static bool trace_natively(bl_recorded_call *call) {
     if (call->recording->transform != NULL)
         return bl_replay_in_transform(call);
-    if (has_wrappers(call)) {
-        bl_specialize_for_wrappers(call);
+    if (has_wrappers(call))
         return bl_replay(call);
-    }
     if (call->treatment == BL_TREAT_ALIAS)
         return bl_trace_alias(call);
     return call->treatment == BL_TREAT_LITERAL ? bl_trace_literal(call) : bl_replay(call);
+}
+
+/* Some of DTensor's work has a native form at constant sizes only. A collective has none. */
+static bool attempt_natively(bl_recorded_call *call) {
+    if (attempt(call, trace_natively))
+        return true;
+    call->operator_count = 0;
+    return !PyErr_Occurred() && call->cause->reason != BL_REASON_IRREVERSIBLE_OPERATOR &&
+           call->recording->transform == NULL && bl_specialize_for_wrappers(call) &&
+           attempt(call, trace_natively);
 }
 
 static bool leaves_memory_unwritten(const bl_recorded_call *call) {
@@ -76,7 +84,7 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
         bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which warns", call->name);
     } else if (recording->is_deterministic && leaves_memory_unwritten(call)) {
         bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which deterministic mode fills", call->name);
-    } else if (attempt(call, trace_natively)) {
+    } else if (attempt_natively(call)) {
         recording->operation_count += call->operator_count > 0;
         recording->native_count += call->operator_count;
         if (recording->host_steps.count > step_count) {

@@ -375,7 +375,8 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
                                      callee->name);
     for (Py_ssize_t index = 0; PyTuple_Check(types) && index < PyTuple_GET_SIZE(types); index++) {
         if (PyTuple_GET_ITEM(types, index) != bl_torch.proxy_class)
-            return Py_NewRef(Py_NotImplemented);
+            return PyObject_CallFunctionObjArgs(bl_torch.dispatch_sharded, self, function, arguments,
+                                                keywords != NULL ? keywords : Py_None, NULL);
     }
     if (!bl_is_known_operator(callee->space, callee->name))
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "");

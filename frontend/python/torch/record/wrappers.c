@@ -102,19 +102,19 @@ static void specialize(bl_shapes *shapes, const bl_traced_tensor *traced) {
     }
 }
 
-static bool needs_constant_sizes(const bl_wrapped *wrappers, size_t count) {
+static bool has_dtensor(const bl_wrapped *wrappers, size_t count) {
     for (size_t index = 0; index < count; index++) {
-        if (bl_wrapper_needs_constant_sizes(Py_TYPE(wrappers[index].object)))
+        if (bl_is_dtensor_class(Py_TYPE(wrappers[index].object)))
             return true;
     }
     return false;
 }
 
-void bl_specialize_for_wrappers(const bl_recorded_call *call) {
+bool bl_specialize_for_wrappers(const bl_recorded_call *call) {
     bl_shapes *shapes = call->recording->shapes;
-    if (!needs_constant_sizes(call->wrappers.items, call->wrappers.count) &&
-        !needs_constant_sizes(call->made_wrappers.items, call->made_wrappers.count))
-        return;
+    if (!has_dtensor(call->wrappers.items, call->wrappers.count) &&
+        !has_dtensor(call->made_wrappers.items, call->made_wrappers.count))
+        return false;
     for (size_t index = 0; index < call->wrappers.count; index++)
         specialize(shapes, call->wrappers.items[index].outside);
     for (size_t index = 0; index < call->operands.count; index++)
@@ -123,6 +123,7 @@ void bl_specialize_for_wrappers(const bl_recorded_call *call) {
         if (call->varyings.items[index].size != NULL)
             bl_shapes_specialize(shapes, call->varyings.items[index].size);
     }
+    return true;
 }
 
 static bool has_extents(const bl_wrapped *wrapped) {
@@ -149,11 +150,41 @@ bool bl_wrappers_are_intact(const bl_recorded_call *call) {
     return true;
 }
 
+static PyObject *integers_of(const bl_tensor_recording *recording, const bl_size *const *sizes, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int index = 0; tuple != NULL && index < count; index++) {
+        PyObject *integer = recording->hooks.new_integer(recording->hooks.context, sizes[index]);
+        if (integer == NULL)
+            Py_CLEAR(tuple);
+        else
+            PyTuple_SET_ITEM(tuple, index, integer);
+    }
+    return tuple;
+}
+
+static bool restate_extents(const bl_tensor_recording *recording, const bl_wrapped *made) {
+    const bl_traced_tensor *outside = made->outside;
+    if (bl_layout_of(outside).is_constant || !bl_is_dtensor_class(Py_TYPE(made->object)))
+        return true;
+    PyObject *sizes = integers_of(recording, outside->shape.sizes, outside->shape.rank);
+    PyObject *strides =
+        sizes != NULL ? integers_of(recording, outside->layout.strides, outside->shape.rank) : NULL;
+    PyObject *result =
+        strides != NULL ? bl_wrappers_call("restate_extents", "(OOO)", made->object, sizes, strides) : NULL;
+    Py_XDECREF(sizes);
+    Py_XDECREF(strides);
+    Py_XDECREF(result);
+    bl_clear_own_error();
+    return result != NULL;
+}
+
 static bool commit_made_wrapper(bl_recorded_call *call, const bl_wrapped *made) {
     bl_tensor_recording *recording = call->recording;
     if (bl_map_get(&recording->records, (uintptr_t)made->object) != NULL)
         return true;
-    bl_record *record = bl_record_add(recording, made->object, made->outside, NULL, NULL);
+    bl_record *record = restate_extents(recording, made)
+                            ? bl_record_add(recording, made->object, made->outside, NULL, NULL)
+                            : NULL;
     if (record == NULL || !bl_recording_hold(recording, bl_flattened_form(made->flattened)))
         return false;
     record->form = bl_flattened_form(made->flattened);

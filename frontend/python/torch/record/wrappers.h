@@ -13,8 +13,8 @@ PyObject *bl_gather_made_wrapper(bl_recorded_call *call, PyObject *wrapper);
 const bl_wrapped *bl_call_wrapped(const bl_recorded_call *call, PyObject *wrapper);
 /* Guards any object that a constructor is given. */
 bool bl_guard_object(bl_recorded_call *call, PyObject *object);
-/* Guards that every size keeps its value, if some wrapper in the call cannot take symbolic ones. */
-void bl_specialize_for_wrappers(const bl_recorded_call *call);
+/* If the call has a DTensor, guards that every size keeps its value, and returns true. */
+bool bl_specialize_for_wrappers(const bl_recorded_call *call);
 /* Whether the wrappers among the arguments still hold what they did. */
 bool bl_wrappers_are_intact(const bl_recorded_call *call);
 bool bl_commit_wrappers(bl_recorded_call *call);
