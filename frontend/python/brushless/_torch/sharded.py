@@ -123,7 +123,9 @@ class _Examples:
             return example if example is None else self.originals[id(example)][1]
         form, (local_example,) = flatten(example)
         local, counts = self.originals[id(local_example)][1], _shard_counts(example)
-        sizes = [_scaled(*extents, [count]) for *extents, count in zip(local.shape, example.shape, counts, strict=True)]
+        sizes = [
+            _scaled(size, whole, [count]) for size, whole, count in zip(local.shape, example.shape, counts, strict=True)
+        ]
         factors = [factor for factor in range(1, math.prod(counts) + 1) if math.prod(counts) % factor == 0]
         strides = [_scaled(*extents, factors) for extents in zip(local.stride(), example.stride(), strict=True)]
         return unflatten(form, [local], sizes, tuple(strides))
