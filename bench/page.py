@@ -25,6 +25,7 @@ _TABLES = {
     ],
     "encoders": lambda results: [tables.steady(results)],
     "recurrent": lambda results: [tables.steady(results)],
+    "requests": lambda results: [tables.steady(results)],
     "main": lambda results: [tables.steady(results)],
     "starts": lambda results: [tables.starts(results)],
     "training": lambda results: [tables.steady(results), tables.starts(results)],

@@ -1,11 +1,13 @@
 """Race brushless against eager, torch.compile, ONNX Runtime, OpenVINO and llama.cpp. See docs/performance.md."""
 
 import argparse
+import concurrent.futures
 import datetime
 import hashlib
 import importlib.util
 import json
 import math
+import multiprocessing
 import pathlib
 import shlex
 import subprocess
@@ -20,7 +22,7 @@ from brushless._bench.session import Session
 from brushless._doctor import describe_machine
 from brushless._text import duration
 from report import Report, markdown
-from sections import CORE, SECTIONS, WORKLOADS_FILE, workloads_of
+from sections import CORE, REQUESTS_FILE, SECTIONS, WORKLOADS_FILE, workloads_of
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 PACKAGES = ("transformers", *records.RUNTIMES, "llama-cpp-python")
@@ -89,6 +91,21 @@ def exports_of(workload, machine, cache):
     return cache.resolve() / f"{workload.spec.rpartition(':')[2]}-{digest[:12]}"
 
 
+def measure_request(*arguments):
+    import whole_requests  # Only the child needs transformers.
+
+    return whole_requests.measure(*arguments)
+
+
+def race_request(workload, options):
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(measure_request, workload, options.rounds, options.seconds).result()
+        except Exception as error:
+            failure = records.Measurement(failure=f"{type(error).__name__}: {error}".partition("\n")[0])
+            return records.Result(workload, {records.BRUSHLESS: failure})
+
+
 def outcome(result):
     ours = result.engines[records.BRUSHLESS]
     if ours.failure:
@@ -121,8 +138,11 @@ def measure(options, report, session):
             cold = chosen(section.cold) if options.starts else []
             if not cold and not section.engines:
                 continue
-            exports = exports_of(workload, report.machine, options.peer_cache)
-            result = session.measure(workload, chosen(section.engines), cold, section.warm, exports)
+            if section.file == REQUESTS_FILE:
+                result = race_request(workload, options)
+            else:
+                exports = exports_of(workload, report.machine, options.peer_cache)
+                result = session.measure(workload, chosen(section.engines), cold, section.warm, exports)
             report.results.setdefault(name, []).append(result)
             report.save(options.output / "results.json")
             session.say(f"{workload.name}: {outcome(result)}")

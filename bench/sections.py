@@ -7,6 +7,7 @@ import pathlib
 from brushless._bench import records
 
 WORKLOADS_FILE = pathlib.Path(__file__).with_name("workloads.py").resolve()
+REQUESTS_FILE = WORKLOADS_FILE.with_name("whole_requests.py")
 MODELS = (
     "minilm",
     "minilm_batch",
@@ -22,6 +23,7 @@ MAIN = ("add_one", "policy_mlp", "bias_gelu", "norm_softmax", "lstm_cell", "mini
 MODULES = ("policy_mlp", "minilm", "distilgpt2", "resnet18")
 OTHERS = ("llama_prompt", "vit_tiny", "pairwise_forces", "heat_stencil")
 RECURRENT = ("lstm", "lstm_batch", "gru", "gru_batch")
+REQUESTS = ("whisper_tiny", "t5_small", "sentence_transformer")
 DEPTHS = (6, 60)
 NEW_TOKENS = 32
 COMPILERS = (records.TORCH_COMPILE, records.BRUSHLESS)
@@ -42,6 +44,8 @@ class Section:
     variants: tuple[dict[str, int], ...] = ({},)
     # And at each of these widths, where None is float32.
     bits: tuple[int | None, ...] = (None,)
+    # Which defines the workloads.
+    file: pathlib.Path = WORKLOADS_FILE
 
     @property
     def size(self):
@@ -56,6 +60,7 @@ SECTIONS = {
     "recurrent": Section(
         "Recurrent layers", RECURRENT, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.RUNTIMES)
     ),
+    "requests": Section("Whole requests at 8 bits", REQUESTS, bits=(8,), file=REQUESTS_FILE),
     "main": Section("Against torch.compile", MAIN, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.PEERS)),
     "starts": Section("The first two calls", tuple(dict.fromkeys(MAIN + MODELS)), (), cold=COMPILERS, warm=COMPILERS),
     "generation": Section(
@@ -87,5 +92,5 @@ def workloads_of(section, names, threads):
         for keywords, bits in itertools.product(section.variants if name in names else (), section.bits):
             label = f"{name}, {keywords['layers']} layers" if "layers" in keywords else name
             label += "" if bits is None else ", bfloat16" if bits == 16 else f", {bits} bits"
-            spec = f"{WORKLOADS_FILE}:{name}"
+            spec = f"{section.file}:{name}"
             yield records.Workload(label, spec, section.threads or threads, section.gradients, keywords, bits)

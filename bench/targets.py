@@ -21,6 +21,8 @@ ENCODER_SPEEDUP = 1.1
 MEAN_ENCODER_SPEEDUP = 1.25
 DECODE_READ_PERCENT = 80
 QUANTIZED_COLD_SECONDS = 2
+# Against eager in float32.
+REQUEST_SPEEDUPS = {"whisper_tiny": 2.5, "t5_small": 2.5, "sentence_transformer": 1.8}
 # Against the better of eager and torch.compile.
 SPEEDUPS = {
     "add_one": 1.5,
@@ -160,6 +162,12 @@ def _encoders(results):
     )
 
 
+def _requests(results):
+    for result in results:
+        bound = REQUEST_SPEEDUPS[result.workload.spec.rpartition(":")[2]]
+        yield from _against_eager([result], "in float32", bound)
+
+
 def _steady(results):
     peers = (EAGER, TORCH_COMPILE)
     for result in _with(results, *peers):
@@ -219,6 +227,7 @@ _JUDGES = {
     "prompt": _prompt,
     "decode": _decode,
     "encoders": _encoders,
+    "requests": _requests,
     "recurrent": _recurrent,
     "main": lambda results: [*_with_mean(list(_steady(results)), len(MAIN), MEAN_SPEEDUP), *_memory(results)],
     "starts": lambda results: [*_starts(results, "cold"), *_starts(results, "warm")],

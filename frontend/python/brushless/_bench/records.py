@@ -14,6 +14,7 @@ TORCH_COMPILE_FROZEN = "torch.compile-frozen"
 ONNX_RUNTIME = "onnxruntime"
 OPENVINO = "openvino"
 LLAMA_CPP = "llama.cpp"
+CTRANSLATE2 = "ctranslate2"
 BRUSHLESS = "brushless"
 BRUSHLESS_FROZEN = "brushless-frozen"
 BRUSHLESS_DYNAMIC = "brushless-dynamic"
@@ -24,7 +25,8 @@ RUNTIMES = (ONNX_RUNTIME, OPENVINO)
 PEERS = (TORCH_COMPILE, TORCH_COMPILE_FROZEN, *RUNTIMES)
 # llama.cpp runs only one kind of model.
 RIVALS = (EAGER, *PEERS, LLAMA_CPP)
-ENGINES = (*RIVALS, BRUSHLESS, BRUSHLESS_FROZEN, BRUSHLESS_DYNAMIC, BRUSHLESS_EXPORTED)
+# CTranslate2 is shown beside the others, and no speed-up is against it.
+ENGINES = (*RIVALS, CTRANSLATE2, BRUSHLESS, BRUSHLESS_FROZEN, BRUSHLESS_DYNAMIC, BRUSHLESS_EXPORTED)
 
 # The largest difference from eager that still agrees, as a share of each result's largest element.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
