@@ -18,15 +18,10 @@ static void no_memory(bl_check *check) {
     mark_failed(check, BL_OUT_OF_MEMORY, "no memory for a check");
 }
 
-static bool has_result(const bl_check_instruction *instruction) {
-    return instruction->op != BL_CHECK_GUARD && instruction->op != BL_CHECK_RECHECK &&
-           instruction->op != BL_CHECK_STORE;
-}
-
 static bl_register append(bl_check *check, bl_check_instruction instruction) {
     for (int index = 0; index < instruction.operand_count; index++) {
         size_t operand = (size_t)instruction.operands[index];
-        if (operand >= check->instructions.count || !has_result(&check->instructions.items[operand]))
+        if (operand >= check->instructions.count || !bl_check_has_result(&check->instructions.items[operand]))
             mark_failed(check, BL_INVALID_ARGUMENT, "a check reads a register that holds nothing");
     }
     if (check->is_finished)
@@ -129,6 +124,11 @@ static bl_register append_call(bl_check *check, bl_check_instruction call, const
 bl_register bl_check_call(bl_check *check, bl_check_helper helper, const bl_register *arguments, int count) {
     return append_call(check, (bl_check_instruction){.op = BL_CHECK_CALL, .helper = helper}, arguments,
                        count);
+}
+
+bl_register bl_check_get_field(bl_check *check, bl_check_helper getter, bl_register base, int32_t offset) {
+    bl_check_instruction call = {.op = BL_CHECK_CALL, .field_offset = offset, .helper = getter};
+    return append_call(check, call, &base, 1);
 }
 
 static bl_register compute_size(bl_check *check, const bl_size *size, int32_t label) {
@@ -250,7 +250,7 @@ static void assign_slots(bl_check *check, int32_t *free_slots) {
             if (source >= BL_CHECK_PARAMETER_COUNT && instructions[source].last_use == index && !is_repeated)
                 free_slots[free_count++] = instructions[source].slot;
         }
-        if (!has_result(instruction))
+        if (!bl_check_has_result(instruction))
             continue;
         instruction->slot = free_count > 0 ? free_slots[--free_count] : check->slot_count++;
         if (instruction->last_use == 0 && index >= BL_CHECK_PARAMETER_COUNT)

@@ -44,6 +44,9 @@ void bl_check_expect_read(bl_check *check, const void *address);
 /* Wraps on overflow. */
 bl_register bl_check_compute(bl_check *check, bl_word_op op, bl_register left, bl_register right);
 bl_register bl_check_call(bl_check *check, bl_check_helper helper, const bl_register *arguments, int count);
+/* Calls getter(base). If that has once returned the word at base + offset, it does for as long as that word
+ * stays. The offset is not zero. */
+bl_register bl_check_get_field(bl_check *check, bl_check_helper getter, bl_register base, int32_t offset);
 /* Its symbols must be bound already. Overflow and division by zero fail the check. */
 bl_register bl_check_size(bl_check *check, const bl_size *size);
 

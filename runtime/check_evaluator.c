@@ -68,19 +68,21 @@ static int32_t execute(const bl_check_instruction *instruction, const int64_t *s
     }
 }
 
-int32_t bl_check_evaluate(const bl_check *check, void *argument, int64_t *symbols, intptr_t *kept) {
-    if (!check->is_finished)
-        return BL_CHECK_SIZE_LABEL;
-    int64_t frame[check->slot_count];
-    frame[BL_CHECK_ARGUMENT] = (intptr_t)argument;
-    frame[BL_CHECK_SYMBOLS] = (intptr_t)symbols;
-    frame[BL_CHECK_KEPT] = (intptr_t)kept;
-    const bl_check_instruction *end = check->instructions.items + check->instructions.count;
-    for (const bl_check_instruction *next = check->instructions.items + BL_CHECK_PARAMETER_COUNT; next < end;
-         next++) {
-        int32_t label = execute(next, symbols, frame);
+int32_t bl_check_execute(const bl_check_instruction *instructions, size_t count, const int64_t *symbols,
+                         int64_t *frame) {
+    for (size_t index = 0; index < count; index++) {
+        int32_t label = execute(&instructions[index], symbols, frame);
         if (label != 0)
             return label;
     }
     return 0;
+}
+
+int32_t bl_check_evaluate(const bl_check *check, void *argument, int64_t *symbols, intptr_t *kept) {
+    if (!check->is_finished)
+        return BL_CHECK_SIZE_LABEL;
+    int64_t frame[check->slot_count];
+    bl_check_start_frame(frame, argument, symbols, kept);
+    return bl_check_execute(check->instructions.items + BL_CHECK_PARAMETER_COUNT,
+                            check->instructions.count - BL_CHECK_PARAMETER_COUNT, symbols, frame);
 }

@@ -19,7 +19,10 @@ typedef enum bl_check_op {
 
 typedef struct bl_check_instruction {
     uint8_t op, variant, operand_count;
-    int32_t label;
+    union {
+        int32_t label;
+        int32_t field_offset; /* Of a call from bl_check_get_field. Otherwise zero. */
+    };
     /* Earlier instructions while building. A finished check has a frame of slots instead, each reused once
      * its word is dead, with the parameters in the first three. */
     bl_register operands[2 + BL_CHECK_MAX_ARGUMENTS];
@@ -52,5 +55,20 @@ struct bl_check {
 
 /* Every check has this label, for a size that overflows or divides by zero. */
 enum { BL_CHECK_SIZE_LABEL = 1 };
+
+static inline bool bl_check_has_result(const bl_check_instruction *instruction) {
+    return instruction->op != BL_CHECK_GUARD && instruction->op != BL_CHECK_RECHECK &&
+           instruction->op != BL_CHECK_STORE;
+}
+
+static inline void bl_check_start_frame(int64_t *frame, void *argument, int64_t *symbols, intptr_t *kept) {
+    frame[BL_CHECK_ARGUMENT] = (intptr_t)argument;
+    frame[BL_CHECK_SYMBOLS] = (intptr_t)symbols;
+    frame[BL_CHECK_KEPT] = (intptr_t)kept;
+}
+
+/* Interprets them on the frame. Returns 0, or the label of the first that fails. */
+int32_t bl_check_execute(const bl_check_instruction *instructions, size_t count, const int64_t *symbols,
+                         int64_t *frame);
 
 #endif

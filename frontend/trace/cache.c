@@ -39,6 +39,7 @@ static void remove_segment(bl_position *position, int index) {
 }
 
 void bl_cache_reset(bl_cache *cache) {
+    bl_map_free(&cache->varied_functions);
     for (size_t index = 0; index < cache->positions.capacity; index++) {
         bl_position *position = cache->positions.entries[index].value;
         for (; position != NULL; position = position->next) {
@@ -48,6 +49,7 @@ void bl_cache_reset(bl_cache *cache) {
             position->traces_left = BL_MAX_SEGMENTS_AT_POSITION;
             position->failed_assumptions = 0;
             position->hits = 0;
+            position->idle_misses = 0;
         }
     }
 }

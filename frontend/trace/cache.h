@@ -28,8 +28,9 @@ typedef struct bl_position {
     /* In deterministic mode the segments stay oldest first, since two may fit one call and round differently.
      */
     bool keeps_order;
-    uint64_t version; /* Changes with `segments`. */
-    uint64_t claim;   /* The frontend's mark of the thread that is recording here, or 0. */
+    uint64_t idle_misses; /* For which no trace was made, since no tensor work was expected. */
+    uint64_t version;     /* Changes with `segments`. */
+    uint64_t claim;       /* The frontend's mark of the thread that is recording here, or 0. */
     bl_history history;
     size_t word_count;
     uint64_t words[];
@@ -37,6 +38,7 @@ typedef struct bl_position {
 
 /* A zeroed struct is empty. */
 typedef struct bl_cache {
+    bl_map varied_functions; /* By the frontend's number: those in which a position has had idle misses. */
     bl_map positions;
 } bl_cache;
 

@@ -1,5 +1,6 @@
 #include "frontend/python/module/driver.h"
 
+#include "frontend/python/cpython/bytecode/flow.h"
 #include "frontend/python/cpython/tracing.h"
 #include "frontend/python/module/claims.h"
 #include "frontend/python/recorder/cached/labels.h"
@@ -12,6 +13,9 @@ enum {
     IDLE_CALLS_ALLOWED = 8,
     /* After this many segments in a row with no tensor work, CPython gets the frame. */
     IDLE_SEGMENTS_ALLOWED = 300,
+    /* At one position, from which its function has never gone on to tensor work. */
+    IDLE_TRACES_ALLOWED = 2,
+    FIRST_IDLE_RETRY = 64, /* In misses. Later ones come at each power of 8. */
     /* Of trying the segments at a position, while other threads keep changing them. */
     MAX_ROUNDS = 2 * BL_MAX_SEGMENTS_AT_POSITION,
     MAX_POSITION_WORDS = 256,
@@ -25,6 +29,7 @@ typedef struct driver {
     bool *is_compiling;
     bool has_traced, has_tensor_work, is_uncompiled;
     bool follows_data, has_changing_loop;
+    bool missed_in_own_frame; /* Every segment that was just tried, on what the current frame reads. */
     int idle_segments;
     bl_segment *expecting_error; /* The last segment, if the step after it should raise. */
     PyObject *refusal;           /* An Unsupported, raised even if the program catches it. */
@@ -107,6 +112,7 @@ static bl_recording_request request_for(driver *state, const start *here) {
         .options = &state->compiled->options,
         .history = &here->position->history,
         .journal = &state->compiled->journal,
+        .varied_functions = &state->compiled->cache.varied_functions,
         .is_one_trip = here->is_one_trip || here->part == MAX_PARTS,
         .is_last_part = here->part == MAX_PARTS,
         .has_changing_loop = state->has_changing_loop,
@@ -208,6 +214,7 @@ static bl_continuation after_attempt(driver *state, const start *here, bl_python
 static bool run_cached(driver *state, const start *here, bl_continuation *continuation,
                        int32_t *failed_guard) {
     *failed_guard = 0;
+    state->missed_in_own_frame = true;
     for (int index = 0; index < here->position->segment_count; index++) {
         bl_python_segment *segment = (bl_python_segment *)here->position->segments[index];
         if (segment->base.is_stale)
@@ -219,6 +226,7 @@ static bool run_cached(driver *state, const start *here, bl_continuation *contin
             *continuation = after_attempt(state, here, segment, attempt);
         else if (index == 0)
             *failed_guard = label;
+        state->missed_in_own_frame &= label < segment->first_frame_labels;
         bl_segment_release(&segment->base);
         if (attempt != BL_MISSED)
             return true;
@@ -234,6 +242,27 @@ static bool run_cached_on_settled_tensors(driver *state, const start *here, bl_c
     return has_run;
 }
 
+/* The innermost frame that is no polyfill's, or NULL. */
+static const bl_activation *own_frame(const bl_interpreter *interpreter) {
+    for (size_t depth = interpreter->stack.count; depth > 0; depth--)
+        if (interpreter->stack.items[depth - 1].bytecode->kind != BL_POLYFILL_CODE)
+            return &interpreter->stack.items[depth - 1];
+    return NULL;
+}
+
+/* A function such as a streamer's `put` handles other text each time, and gains nothing from further traces.
+ * It is looked at again ever more rarely, in case it now takes a branch that has tensor work. */
+static bool is_varied_and_idle(const driver *state, bl_position *position) {
+    const bl_activation *frame = own_frame(&state->interpreter);
+    if (state->compiled->call_count == 0 || position->segment_count < IDLE_TRACES_ALLOWED ||
+        !state->missed_in_own_frame || frame == NULL ||
+        bl_may_reach_tensor_work(frame->bytecode, frame->offset))
+        return false;
+    (void)bl_map_set(&state->compiled->cache.varied_functions, frame->bytecode->id + 1, position);
+    uint64_t misses = ++position->idle_misses;
+    return misses < FIRST_IDLE_RETRY || (misses & (misses - 1)) != 0 || __builtin_ctzll(misses) % 3 != 0;
+}
+
 static bl_continuation after_miss(driver *state, const start *here, int32_t failed_guard) {
     bl_thread_state thread_state;
     bl_thread_state_read(&thread_state);
@@ -244,6 +273,10 @@ static bl_continuation after_miss(driver *state, const start *here, int32_t fail
     if (state->compiled->options.compiles_nothing) {
         state->idle_segments = 0;
         return rerun(state, here, 0, NULL);
+    }
+    if (is_varied_and_idle(state, here->position)) {
+        note(state, BL_REASON_NO_TENSOR_WORK);
+        return BL_THEN_LEAVE_FRAME;
     }
     bool may_trace = bl_position_begin_trace(here->position);
     bl_cause cause = {.reason = may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING};

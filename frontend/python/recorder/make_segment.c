@@ -20,7 +20,7 @@ static bl_status compile(bl_recorder *recorder, bl_python_segment *segment, bl_e
     if (recorder->options->tensors.debug)
         BL_TRY(bl_shapes_verify(recorder->shapes, error));
     BL_TRY(bl_write_check(recorder, segment, error));
-    return segment->has_tensor_work ? bl_segment_compile_check(&segment->base, error) : BL_OK;
+    return segment->has_tensor_work ? bl_python_segment_compile_check(segment, error) : BL_OK;
 }
 
 static void count(bl_counters *counters, const bl_python_segment *segment) {

@@ -116,6 +116,10 @@ static uint64_t innermost_clause(const bl_interpreter *interpreter, bl_clause_ki
 
 static void note_tensor_work(bl_recording_state *state) {
     bl_note_call_for_signals(&state->recorder, state->instruction_count);
+    const bl_interpreter *interpreter = state->recorder.interpreter;
+    for (size_t depth = 0; depth < interpreter->stack.count; depth++)
+        ((bl_instruction *)bl_current_instruction(&interpreter->stack.items[depth]))->has_had_tensor_work =
+            true;
     for (bl_clause_kind kind = 0; kind < BL_CLAUSE_KIND_COUNT; kind++) {
         uint64_t clause = innermost_clause(state->recorder.interpreter, kind);
         bl_try_region *last = &state->last_regions[kind];
@@ -158,6 +162,13 @@ static bool ends_at_limit(bl_recording_state *state, bl_continuation *continuati
     return true;
 }
 
+/* Its guards would make the whole segment miss on every call. */
+static bool has_entered_varied_and_idle_function(const bl_recording_state *state) {
+    const bl_bytecode *bytecode = bl_interpreter_top(state->recorder.interpreter)->bytecode;
+    return bl_map_get(state->request->varied_functions, bytecode->id + 1) != NULL &&
+           bl_can_write_exit(&state->recorder) && !bl_may_reach_tensor_work(bytecode, bytecode->start);
+}
+
 bl_continuation bl_record_until_end(bl_recording_state *state) {
     bl_recorder *recorder = &state->recorder;
     bl_interpreter *interpreter = recorder->interpreter;
@@ -197,8 +208,11 @@ bl_continuation bl_record_until_end(bl_recording_state *state) {
         state->operation_count = operation_count;
         if (interpreter->stack.count == 0)
             break;
-        if (step.kind == BL_STEP_ENTER && interpreter->stack.count > depth)
+        if (step.kind == BL_STEP_ENTER && interpreter->stack.count > depth) {
             bl_note_entered_frame(recorder);
+            if (has_entered_varied_and_idle_function(state))
+                return end_for(recorder, BL_REASON_NO_TENSOR_WORK, BL_THEN_LEAVE_FRAME);
+        }
         PyObject *dropped = dropped_object(recorder);
         if (dropped != NULL)
             return split_for(recorder, BL_REASON_FINALIZER,

@@ -21,6 +21,8 @@ static void expose_frame(void *context) {
     if (depth >= recorder->surviving_depth)
         return;
     recorder->surviving_depth = depth;
+    if (depth == recorder->first_frame_depth)
+        recorder->first_frame_sources = recorder->sources.count;
     if (depth > 0) {
         PyObject *type, *value, *traceback;
         PyErr_Fetch(&type, &value, &traceback);
@@ -72,7 +74,10 @@ static bool begin(bl_recording_state *state) {
         interpreter->stack.items[depth].source = NULL;
         interpreter->stack.items[depth].costly_offset = 0;
         interpreter->stack.items[depth].trip_count = interpreter->stack.items[depth].idle_trip_count = 0;
-        recorder->entry_visible_count += interpreter->stack.items[depth].bytecode->kind != BL_POLYFILL_CODE;
+        if (interpreter->stack.items[depth].bytecode->kind != BL_POLYFILL_CODE) {
+            recorder->entry_visible_count++;
+            recorder->first_frame_depth = depth;
+        }
     }
     recorder->stretch = 1;
     recorder->interruption.may_split = recorder->options->export == NULL && !state->request->is_discarded;

@@ -11,6 +11,8 @@ typedef struct bl_recording_request {
     const bl_options *options;
     bl_history *history;
     bl_journal *journal;
+    /* By their bytecode's id, plus one. See bl_cache. */
+    const bl_map *varied_functions;
     bool is_one_trip;       /* Record one trip of a loop: end on coming back to this position. */
     bool is_last_part;      /* No more parts can follow, but only single trips. */
     bool has_changing_loop; /* See core/changing_loops.h. */

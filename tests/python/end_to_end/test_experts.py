@@ -70,6 +70,7 @@ def test_strides_that_torch_refuses_are_refused():
         compiled(torch.randn(5, 6), torch.randn(2, 6, 12), ends_of([2, 3]))
 
 
+@pytest.mark.skip_sanitized
 @pytest.mark.parametrize("name", MODELS)
 def test_models_are_wholly_native(name):
     model = build(name)

@@ -95,7 +95,8 @@ typedef struct bl_instruction {
     bool pushes_null;    /* Beside its result, which is to be called. */
     bool is_second_half; /* Of an opcode, so CPython cannot go on from here. */
     bool handler_wants_offset;
-    bool ends_update; /* It is the store of a computed update. */
+    bool ends_update;         /* It is the store of a computed update. */
+    bool has_had_tensor_work; /* It was running when some was recorded. */
     bl_place_kind loaded, stored;
     bl_update_kind update; /* That this load starts. */
     int unit;              /* Where CPython would stand while running it. */

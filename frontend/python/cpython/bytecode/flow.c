@@ -75,25 +75,32 @@ void bl_find_updates(bl_bytecode *bytecode) {
     }
 }
 
+enum { TENSOR_WORK = -1 };
+
+/* The goal is an offset, or any instruction that has had tensor work. */
 static bool reaches(const bl_bytecode *bytecode, int start, int goal) {
     bool *is_seen = bl_allocate((size_t)bytecode->unit_count);
     BL_ARRAY(int) pending = {0};
-    bool has_room = is_seen != NULL && BL_APPEND(pending, start);
-    while (has_room && pending.count > 0 && !is_seen[goal]) {
+    bool has_room = is_seen != NULL && BL_APPEND(pending, start), is_reached = false;
+    while (has_room && pending.count > 0 && !is_reached) {
         int offset = pending.items[--pending.count];
         if (is_seen[offset])
             continue;
         is_seen[offset] = true;
         const bl_instruction *instruction = &bytecode->instructions[offset];
+        is_reached = goal == TENSOR_WORK ? instruction->has_had_tensor_work : offset == goal;
         if (can_jump(instruction))
             has_room = BL_APPEND(pending, instruction->target);
         if (can_fall_through(bytecode, instruction))
             has_room &= BL_APPEND(pending, instruction->next);
     }
-    bool is_reached = has_room && is_seen[goal];
     bl_free(is_seen);
     bl_free(pending.items);
     return is_reached;
+}
+
+bool bl_may_reach_tensor_work(const bl_bytecode *bytecode, int offset) {
+    return reaches(bytecode, offset, TENSOR_WORK);
 }
 
 bool bl_can_leave_loop(const bl_bytecode *bytecode, int offset) {

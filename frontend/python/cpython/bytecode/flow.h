@@ -9,6 +9,8 @@ void bl_find_updates(bl_bytecode *bytecode);
 /* Whether the instruction at this offset is a branch with one way that can come back to it, and one that
  * cannot. */
 bool bl_can_leave_loop(const bl_bytecode *bytecode, int offset);
+/* Whether the code can go on from this offset to an instruction that has had any. */
+bool bl_may_reach_tensor_work(const bl_bytecode *bytecode, int offset);
 /* Whether the result of the instruction at this offset decides a branch of which just one way can only raise,
  * as in `assert`. If so, `*truth` is the result that goes that way. */
 bool bl_finds_raising_truth(const bl_bytecode *bytecode, int offset, bool *truth);

@@ -10,6 +10,7 @@ static void destroy(bl_segment *base) {
     if (segment->program != NULL)
         bl_tensor_program_destroy(segment->program);
     bl_exit_free(segment->exit);
+    bl_check_memo_destroy(segment->memo);
     bl_free(segment->python_reads.items);
     bl_arena_free(&segment->arena);
     /* weakref.getweakrefs() can keep a callback alive for longer than the segment. */
@@ -88,11 +89,24 @@ static inline bool make_python_reads(const bl_python_segment *segment, PyObject 
     return can_go_on;
 }
 
+static inline void release_owned(void *argument) {
+    bl_roots *roots = argument;
+    while (roots->owned_count > 0)
+        Py_DECREF(roots->owned[--roots->owned_count]);
+}
+
+bl_status bl_python_segment_compile_check(bl_python_segment *segment, bl_error *error) {
+    BL_TRY(bl_segment_compile_check(&segment->base, error));
+    segment->memo = bl_check_memo_create(segment->base.check, segment->base.function, release_owned);
+    return BL_OK;
+}
+
 /* A collection would run finalizers. No other thread can see that it was off. */
 static inline int32_t check(const bl_python_segment *segment, bl_roots *roots, int64_t *symbols,
                             intptr_t *kept) {
     bool was_collecting = PyGC_Disable();
-    int32_t label = bl_segment_check(&segment->base, roots, symbols, kept);
+    int32_t label = segment->memo != NULL ? bl_check_memo_run(segment->memo, roots, symbols, kept)
+                                          : bl_segment_check(&segment->base, roots, symbols, kept);
     if (was_collecting)
         (void)PyGC_Enable();
     return label;
@@ -125,8 +139,7 @@ static inline bl_roots make_roots(const bl_python_segment *segment, const bl_cal
 static inline void release_roots(const bl_python_segment *segment, bl_roots *roots) {
     for (size_t index = 0; index < segment->python_reads.count; index++)
         Py_XDECREF(roots->python_results[index]);
-    while (roots->owned_count > 0)
-        Py_DECREF(roots->owned[--roots->owned_count]);
+    release_owned(roots);
 }
 
 /* A segment with effects, while its kernels run. */
@@ -227,6 +240,6 @@ bl_attempt bl_segment_attempt(bl_python_segment *segment, const bl_call *entry, 
     if (words != on_stack)
         bl_free(words);
     if (segment->base.function == NULL && ++segment->evaluations == EVALUATIONS_BEFORE_COMPILING)
-        (void)bl_segment_compile_check(&segment->base, NULL);
+        (void)bl_python_segment_compile_check(segment, NULL);
     return attempt;
 }

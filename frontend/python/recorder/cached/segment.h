@@ -4,6 +4,7 @@
 
 #include "frontend/python/recorder/cached/exit.h"
 #include "frontend/trace/segment.h"
+#include "runtime/check_memo.h"
 
 /* See python_reads.h. The segment holds these objects, some of them weakly. */
 typedef struct bl_python_read {
@@ -13,6 +14,7 @@ typedef struct bl_python_read {
 
 typedef struct bl_python_segment {
     bl_segment base;
+    bl_check_memo *memo;          /* NULL unless the check is long. */
     bl_thread_state thread_state; /* At entry. */
     bl_tensor_program *program;   /* NULL if no tensor was looked at. */
     bl_exit *exit;                /* NULL if the segment is empty, and CPython must take over. */
@@ -29,8 +31,9 @@ typedef struct bl_python_segment {
     bool ends_in_changing_loop;
     int evaluations;
     int guard_count;
-    int32_t last_own_label;    /* Those after it are the shape guards', which are relations of symbols. */
-    const char **symbol_names; /* In the arena. */
+    int32_t first_frame_labels; /* Those below it test what is read before the frame at its start ends. */
+    int32_t last_own_label;     /* Those after it are the shape guards', which are relations of symbols. */
+    const char **symbol_names;  /* In the arena. */
     size_t symbol_name_count;
     bl_arena arena;
     PyObject *held; /* By address: an object, or a weak reference that makes the segment stale. */
@@ -41,6 +44,8 @@ typedef struct bl_python_segment {
 bl_python_segment *bl_python_segment_create(void);
 /* Keeps the object alive, or else makes sure that the segment never runs without it. */
 bool bl_segment_hold(bl_python_segment *segment, PyObject *object);
+/* As bl_segment_compile_check. */
+bl_status bl_python_segment_compile_check(bl_python_segment *segment, bl_error *error);
 
 typedef enum bl_attempt {
     BL_MISSED,

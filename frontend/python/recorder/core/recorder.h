@@ -131,6 +131,9 @@ typedef struct bl_recorder {
 
     size_t entry_depth;
     int entry_visible_count;
+    /* Of the innermost frame at entry that is no polyfill: its depth, and the count of sources when it ended,
+     * or 0. */
+    size_t first_frame_depth, first_frame_sources;
     bl_source *last_entry_frame; /* The outermost frame at entry that has run. */
     size_t surviving_depth;      /* How many of the frames at entry have never been popped. */
     int handled_depth;           /* Running except blocks. An exit cannot rebuild them. */

@@ -113,6 +113,8 @@ bl_status bl_write_check(bl_recorder *recorder, bl_python_segment *segment, bl_e
                        bl_check_label(writer.check, "the process has started another thread"));
     for (size_t index = 0; index < recorder->sources.count; index++) {
         bl_source *source = recorder->sources.items[index];
+        if (index > 0 && index == recorder->first_frame_sources)
+            segment->first_frame_labels = bl_check_label(writer.check, "%s", "");
         source->emitted.needs_symbols = source->fetch == BL_FETCH_SIZE;
         for (int operand = 0; operand < source->operand_count; operand++)
             source->emitted.needs_symbols |= needs_symbols(source->operands[operand]);
@@ -120,6 +122,8 @@ bl_status bl_write_check(bl_recorder *recorder, bl_python_segment *segment, bl_e
         if (must_be_written(source) && !needs_symbols(source))
             (void)bl_source_register(recorder, source);
     }
+    if (segment->first_frame_labels == 0)
+        segment->first_frame_labels = bl_check_label(writer.check, "%s", "");
     if (segment->program != NULL)
         bl_tensors_emit_check(recorder->tensors, segment->program, writer.check);
     write_late_sources(&writer, recorder->sources.count);

@@ -43,6 +43,16 @@ static bl_register fetch_call(bl_guard_writer *writer, bl_source *source) {
                          4);
 }
 
+static bl_register fetch_instance_dict(bl_check *check, const bl_source *owner, bl_register object) {
+    PyObject **field =
+        owner != NULL && owner->guards.has_type ? bl_managed_dict_address(owner->object) : NULL;
+    if (field == NULL)
+        return bl_check_call(check, BL_HELPER(bl_fetch_instance_dict), &object, 1);
+    bl_check_expect_read(check, (void *)field);
+    return bl_check_get_field(check, BL_HELPER(bl_fetch_instance_dict), object,
+                              (int32_t)((char *)field - (char *)owner->object));
+}
+
 bl_register bl_guard_fetch(bl_guard_writer *writer, bl_source *source) {
     bl_check *check = writer->check;
     size_t word = (size_t)source->word;
@@ -67,9 +77,7 @@ bl_register bl_guard_fetch(bl_guard_writer *writer, bl_source *source) {
         return bl_guard_load(writer, bl_guard_load(writer, parent, offsetof(PyListObject, ob_item)),
                              word * sizeof(PyObject *));
     case BL_FETCH_INSTANCE_DICT:
-        if (source->parent != NULL)
-            bl_check_expect_read(check, bl_managed_dict_address(source->parent->object));
-        return bl_check_call(check, BL_HELPER(bl_fetch_instance_dict), &parent, 1);
+        return fetch_instance_dict(check, source->parent, parent);
     case BL_FETCH_CALL:
         return fetch_call(writer, source);
     case BL_FETCH_SIZE:

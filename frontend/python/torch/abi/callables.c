@@ -31,6 +31,7 @@ static const struct {
     {BL_TREAT_SUBSCRIPT, "__getitem__ __setitem__"},
     {BL_TREAT_PYTHON_KERNEL,
      "torchao.choose_qparams_affine torchao.quantize_affine torchao.dequantize_affine"},
+    {BL_TREAT_MULTINOMIAL, "multinomial"},
     {BL_TREAT_ONE_HOT, "one_hot"},
     {BL_TREAT_QUANTILE, "quantile nanquantile"},
     {BL_TREAT_REPLAY, "transformers.grouped_mm_fallback"},

@@ -22,6 +22,7 @@ typedef enum bl_treatment {
     BL_TREAT_LITERAL,
     BL_TREAT_LEGACY, /* `Tensor()`, `FloatTensor()` or `x.new()`. Its arguments decide what it is. */
     BL_TREAT_LEGACY_EMPTY,
+    BL_TREAT_MULTINOMIAL,
     BL_TREAT_ONE_HOT,
     BL_TREAT_QUANTILE,
     BL_TREAT_DROPOUT,

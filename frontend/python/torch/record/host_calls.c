@@ -141,6 +141,17 @@ static bool has_symbolic_sizes(const bl_recorded_call *call) {
     return false;
 }
 
+/* The shape of the probabilities, with the count of samples in place of their last axis. */
+static bool samples_shape(const bl_recorded_call *call, const bl_tensor_impl *impl, bl_shape *shape) {
+    const bl_varying_number *count = bl_call_varying(call, bl_call_argument(call, 1, "num_samples"));
+    *shape = call->operands.items[0].layout.shape;
+    const bl_size *size = count != NULL ? count->size
+                                        : bl_size_constant(call->recording->shapes,
+                                                           bl_impl_sizes(impl)[bl_body(impl)->rank - 1]);
+    shape->sizes[shape->rank - 1] = size;
+    return size != NULL;
+}
+
 /* Under symbolic sizes, a result must have a shape that the call was given. Every run tests that. */
 static bool expect_shape(const bl_recorded_call *call, const bl_tensor_impl *impl, bl_shape *shape) {
     if (bl_body(impl)->rank == 0 || !has_symbolic_sizes(call)) {
@@ -160,6 +171,8 @@ static bool expect_shape(const bl_recorded_call *call, const bl_tensor_impl *imp
         }
         return false;
     }
+    if (call->treatment == BL_TREAT_MULTINOMIAL && call->operands.count == 1)
+        return samples_shape(call, impl, shape) && has_hints(shape, impl);
     /* A varying int may be what sets a size, and match the operand's by chance. */
     for (size_t index = 0; index < call->varyings.count; index++) {
         if (call->varyings.items[index].size != NULL)
