@@ -28,7 +28,7 @@ typedef struct driver {
     bl_interpreter interpreter;
     bool *is_compiling;
     bool has_traced, has_tensor_work, is_uncompiled;
-    bool follows_data, has_changing_loop;
+    bool follows_data, has_changing_loop, has_read_data;
     bool missed_in_own_frame; /* Every segment that was just tried, on what the current frame reads. */
     int idle_segments;
     bl_segment *expecting_error; /* The last segment, if the step after it should raise. */
@@ -126,6 +126,7 @@ static bl_continuation after_recording(driver *state, bl_position *position,
                                        const bl_recording_result *result) {
     state->follows_data = result->segment != NULL && result->segment->ends_for_data;
     state->has_changing_loop |= result->segment != NULL && result->segment->ends_in_changing_loop;
+    state->has_read_data |= result->segment != NULL && result->segment->ends_at_read_of_data;
     count_work(state, result->has_tensor_work);
     /* Under fullgraph the branch would be an error. */
     if (result->has_failed_assumption && !state->compiled->options.fullgraph)
@@ -200,6 +201,7 @@ static bl_continuation after_attempt(driver *state, const start *here, bl_python
     bl_position_note_hit(here->position, &segment->base);
     count_work(state, segment->has_tensor_work);
     state->follows_data = segment->ends_for_data;
+    state->has_read_data |= segment->ends_at_read_of_data;
     state->has_changing_loop |= segment->ends_in_changing_loop;
     if (attempt != BL_RAN)
         return attempt == BL_INTERRUPTED ? raise_interrupt(state, here, segment) : raise_here(state);
@@ -254,8 +256,8 @@ static const bl_activation *own_frame(const bl_interpreter *interpreter) {
  * It is looked at again ever more rarely, in case it now takes a branch that has tensor work. */
 static bool is_varied_and_idle(const driver *state, bl_position *position) {
     const bl_activation *frame = own_frame(&state->interpreter);
-    if (state->compiled->call_count == 0 || position->segment_count < IDLE_TRACES_ALLOWED ||
-        !state->missed_in_own_frame || frame == NULL ||
+    if (!state->has_read_data || state->compiled->call_count == 0 ||
+        position->segment_count < IDLE_TRACES_ALLOWED || !state->missed_in_own_frame || frame == NULL ||
         bl_may_reach_tensor_work(frame->bytecode, frame->offset))
         return false;
     (void)bl_map_set(&state->compiled->cache.varied_functions, frame->bytecode->id + 1, position);

@@ -62,6 +62,10 @@ bl_python_segment *bl_make_segment(bl_recording_state *state, bl_continuation co
     segment->ends_in_changing_loop = ends_at_step && recorder->cause.reason == BL_REASON_CHANGING_LOOP;
     segment->ends_for_data = segment->ends_in_changing_loop ||
                              (ends_at_step && recorder->cause.reason == BL_REASON_DATA_DEPENDENT);
+    bl_reason reason = recorder->cause.reason;
+    segment->ends_at_read_of_data =
+        ends_at_step && (reason == BL_REASON_DATA_DEPENDENT || reason == BL_REASON_TENSOR_BRANCH ||
+                         reason == BL_REASON_TENSOR_ESCAPE);
     bool is_at_safe_point = segment->exit == NULL;
     if (is_at_safe_point) {
         segment->exit = recorder->safe_point;

@@ -7,6 +7,7 @@ from pathlib import Path
 import brushless
 import pytest
 import torch
+import tqdm
 import transformers
 from harness import assert_compiled, torch_work
 from torch.testing import assert_close
@@ -16,6 +17,15 @@ PAGE = (Path(__file__).parents[3] / "docs" / "serving.md").read_text()
 RECIPES = dict(re.findall(r"^## (.*?)\n\n```python\n(.*?)```", PAGE, re.S | re.M))
 SIZES = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 PRODUCTS = {"aten::mm", "aten::addmm", "aten::bmm", "aten::convolution"}
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left(monkeypatch):
+    """A progress bar would leave one, beside which later tests would split."""
+    monkeypatch.setattr(tqdm.tqdm, "monitor_interval", 0)
+    before = set(threading.enumerate())
+    yield
+    assert {thread for thread in threading.enumerate() if thread.daemon} <= before
 
 
 def llama():

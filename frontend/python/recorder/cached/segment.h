@@ -29,6 +29,7 @@ typedef struct bl_python_segment {
     bool expects_error; /* It ends before a torch call that raised. It is dropped if that call succeeds. */
     bool ends_for_data; /* The step after it gives a number that changes, such as one from a tensor. */
     bool ends_in_changing_loop;
+    bool ends_at_read_of_data; /* The step after it hands Python anything of what a tensor holds. */
     int evaluations;
     int guard_count;
     int32_t first_frame_labels; /* Those below it test what is read before the frame at its start ends. */
