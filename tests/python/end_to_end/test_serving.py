@@ -165,3 +165,14 @@ def test_offloading_to_disk_neither_retraces_nor_grows(tmp_path):
         states.append((brushless.stats(compiled).traces, brushless.explain(compiled).held_bytes))
     assert states[1] == states[3]
     assert_compiled(compiled)
+
+
+@torch.no_grad()
+def test_a_block_inside_an_offloaded_group_compiles_whole():
+    model, arguments = unet(), (torch.randn(1, 3, 4, 4), torch.tensor(3))
+    expected, cpu, block = model(*arguments).sample, torch.device("cpu"), model.down_blocks[1]
+    model.enable_group_offload(cpu, cpu, num_blocks_per_group=3)
+    block.forward = brushless.compile(block.forward, fullgraph=True)
+    for _ in range(2):
+        assert_close(model(*arguments).sample, expected, atol=1e-4, rtol=1e-4)
+    assert_compiled(block.forward, traces=1)
