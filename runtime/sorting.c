@@ -230,6 +230,40 @@ static item *merge_sort(item *items, item *spare, int64_t count) {
     return items;
 }
 
+static void order_pair(item *lesser, item *greater) {
+    if (greater->key < lesser->key)
+        swap(lesser, greater);
+}
+
+/* Hoare's Find, with Sedgewick's median of three, whose outer two stop the scans. torch.kthvalue has its own.
+ */
+static void quickselect(item *items, int64_t count, int64_t nth) {
+    item *first = items, *last = items + count - 1, *wanted = items + nth;
+    while (last - first > 1) {
+        swap(first + (last - first) / 2, first + 1);
+        order_pair(first + 1, last);
+        order_pair(first, last);
+        order_pair(first + 1, first);
+        item *up = first + 1, *down = last;
+        for (;;) {
+            while ((++up)->key < first->key) {
+            }
+            while ((--down)->key > first->key) {
+            }
+            if (down < up)
+                break;
+            swap(up, down);
+        }
+        swap(first, down);
+        if (down <= wanted)
+            first = up;
+        if (down >= wanted)
+            last = down - 1;
+    }
+    if (last - first == 1)
+        order_pair(first, last);
+}
+
 void bl_sort_row(const void *keys, int64_t key_bytes, int64_t count, int64_t wanted, int64_t method,
                  bl_sort_item *room, int64_t *positions) {
     key_row row = {keys, key_bytes};
@@ -242,6 +276,8 @@ void bl_sort_row(const void *keys, int64_t key_bytes, int64_t count, int64_t wan
         room = merge_sort(room, room + count, count);
     } else if (method == BL_SORT_UNSTABLE) {
         introsort(room, count, depth_limit(count));
+    } else if (method == BL_SORT_NTH) {
+        quickselect(room, count, wanted - 1);
     } else {
         introselect(room, count, wanted - 1);
         if (method == BL_SORT_LEAST)

@@ -37,10 +37,10 @@ DTYPES = ["float32", "float64", "bfloat16", "complex64", "int64", "bool"]
 # Fresh memory holds anything, and the singular vectors of a matrix of low rank swing with its last bits.
 UNSPECIFIED = re.compile("empty|_lowrank")
 # Given sizes that do not agree, eager reads or writes out of bounds.
-UNCHECKED = re.compile("native_batch_norm|lu_unpack|_batch_norm_with_update")
+UNCHECKED = re.compile("native_batch_norm|lu_unpack")
 # Given a mode that it does not know, eager returns fresh memory.
 UNCHECKED_MODES = re.compile("grid_sampler")
-# Given a negative offset, eager reads out of bounds, and quotes what it found in its error.
+# Given offsets that are negative or go down, eager reads out of bounds, or returns fresh memory.
 UNCHECKED_OFFSETS = "nn.functional.embedding_bag"
 # Given `out=` tensors in another layout, eager writes out of bounds.
 NEEDS_OWN_LAYOUT = {"lu_unpack", "linalg.lu"}
@@ -239,7 +239,7 @@ def check_sample(operator, operation, recorded, compared, options, outcome, is_m
     if statistics.host_ops or statistics.graph_breaks or not statistics.native_ops or UNCHECKED.search(operator.name):
         return compiled
     choose = random.Random(str([tensor.shape for tensor in tensors_in(recorded)])).choice
-    for _ in range(4 if options.dynamic else 0):
+    for _ in range(4 if options.dynamic and operator.name != UNCHECKED_OFFSETS else 0):
         assert_same_call(compiled, function, copier(resized(compared, choose)), slack)
     if options.numbers and not UNCHECKED_MODES.search(operator.name):
         # A function of its own, since one that has raised may keep a split.

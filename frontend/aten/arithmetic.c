@@ -1,5 +1,6 @@
 /* Pointwise arithmetic, comparisons, logic and mathematical functions. */
 #include "frontend/aten/builders.h"
+#include "frontend/aten/layout.h"
 
 static bl_op op_of(const bl_lowering *call) {
     return (bl_op)call->rule->variant;
@@ -141,13 +142,6 @@ static bl_node *rounded_quotient(bl_lowering *call, bl_node *self, bl_node *othe
     return is_float(self->dtype) ? unary(call, BL_OP_TRUNC, division_step(call, quotient)) : quotient;
 }
 
-static bl_node *integer_power(bl_lowering *call, bl_node *base, int64_t exponent) {
-    if (exponent <= 1)
-        return exponent == 1 ? base : constant(call, base, 1);
-    bl_node *even = square(call, integer_power(call, base, exponent / 2));
-    return exponent % 2 == 0 ? even : multiply(call, even, base);
-}
-
 static bl_node *power(bl_lowering *call, bl_node *self, bl_node *exponent) {
     if (is_float(self->dtype))
         return binary(call, BL_OP_POWER, self, exponent);
@@ -171,7 +165,7 @@ static bl_node *power_of_number(bl_lowering *call, bl_node *self, bl_node *expon
         double number = bl_real_at(call, "exponent");
         if (self->dtype == BL_BOOL || number < 0 || number > INT32_MAX)
             return bl_decline(call, "its exponent is out of the rule's range");
-        return integer_power(call, self, (int64_t)number);
+        return bl_integer_power(call, self, (int64_t)number);
     }
     for (int number = -2; number <= 3; number++) {
         if (!bl_is_constant_at(call, "exponent", number))
@@ -180,8 +174,8 @@ static bl_node *power_of_number(bl_lowering *call, bl_node *self, bl_node *expon
             return reciprocal(call, round_to(call, square(call, self), BL_BFLOAT16));
         if (number == 3 && call->common_dtype == BL_BFLOAT16)
             return multiply(call, round_to(call, square(call, self), BL_BFLOAT16), self);
-        return number < 0 ? reciprocal(call, integer_power(call, self, -number))
-                          : integer_power(call, self, number);
+        return number < 0 ? reciprocal(call, bl_integer_power(call, self, -number))
+                          : bl_integer_power(call, self, number);
     }
     bl_node *general = binary(call, BL_OP_POWER, self, exponent);
     if (is_half(call->common_dtype))
@@ -365,18 +359,35 @@ static bl_node *times_power_of_two(bl_lowering *call, bl_node *self, bl_node *ot
     return multiply(call, self, round_to(call, unary(call, BL_OP_EXP2, other), call->common_dtype));
 }
 
+/* Works on the bits of a float64, which holds every narrower float as a normal number. */
+static void split_exponent(bl_lowering *call) {
+    enum { FRACTION_BITS = 52, EXPONENT_OF_HALF = 1022, LIFT = 64 };
+    const bl_traced_tensor *self = tensor_at(call, "self");
+    bl_node *x = operand_at(call, "self", BL_FLOAT64), *size = absolute(call, x),
+            *is_small = less_than(call, size, 1);
+    bl_node *bits = bl_graph_bitcast(
+        call->graph, where(call, is_small, multiply_constant(call, size, ldexp(1, LIFT)), size), BL_INT64);
+    bl_node *shift = constant(call, bits, FRACTION_BITS);
+    bl_node *exponent = add_constant(call, binary(call, BL_OP_SHIFT_RIGHT, bits, shift), -EXPONENT_OF_HALF);
+    bl_node *mantissa = bl_graph_bitcast(
+        call->graph, subtract(call, bits, binary(call, BL_OP_SHIFT_LEFT, exponent, shift)), BL_FLOAT64);
+    bl_node *is_ordinary = bitwise_and(call, greater_than(call, size, 0), less_than(call, size, INFINITY));
+    bl_access layout = bl_layout_preserved(call, self);
+    bl_output(call, where(call, is_ordinary, binary(call, BL_OP_COPYSIGN, mantissa, x), x), self->dtype,
+              &layout);
+    bl_output(
+        call,
+        zero_unless(call, is_ordinary, where(call, is_small, add_constant(call, exponent, -LIFT), exponent)),
+        BL_INT32, &layout);
+}
+
 #define MATH(name, op)                                                                                       \
     BL_POINTWISE(name, "Operand self", apply_unary, .variant = BL_OP_##op, .flags = BL_RULE_TO_FLOAT)
 #define BINARY(name, op, ...)                                                                                \
     BL_POINTWISE(name, "Operand self, Operand other", apply_binary, .variant = BL_OP_##op, __VA_ARGS__)
-/* For an operator that has only an in-place form. */
-#define BINARY_IN_PLACE(aten_name, op)                                                                       \
-    {.name = (aten_name),                                                                                    \
-     .in_place = true,                                                                                       \
-     .schema = "Operand self, Operand other",                                                                \
-     .lower = bl_lower_pointwise,                                                                            \
-     .variant = BL_OP_##op,                                                                                  \
-     .formula = BL_FORMULA(apply_binary)}
+#define BINARY_IN_PLACE(name, op)                                                                            \
+    BL_IN_PLACE_RULE(name, "Operand self, Operand other", bl_lower_pointwise, .variant = BL_OP_##op,         \
+                     .formula = BL_FORMULA(apply_binary))
 
 const bl_aten_rule bl_arithmetic_rules[] = {
     BL_POINTWISE("add", "Operand self, Operand other, Scalar alpha", add_scaled),
@@ -513,5 +524,6 @@ const bl_aten_rule bl_arithmetic_rules[] = {
     BL_POINTWISE("mvlgamma", "Operand self, int p", multivariate_log_gamma,
                  .flags = BL_RULE_TO_FLOAT | BL_RULE_CONTIGUOUS),
     BL_POINTWISE("ldexp", "Operand self, Operand other", times_power_of_two, .flags = BL_RULE_TO_FLOAT),
+    BL_RULE("frexp", "Tensor self", split_exponent),
     {0},
 };

@@ -25,6 +25,13 @@ bl_op bl_combiner_for(bl_op combiner, bl_dtype dtype) {
     return combiner == BL_OP_MULTIPLY || combiner == BL_OP_MINIMUM ? BL_OP_AND : combiner;
 }
 
+bl_node *bl_integer_power(bl_lowering *call, bl_node *base, int64_t exponent) {
+    if (exponent <= 1)
+        return exponent == 1 ? base : constant(call, base, 1);
+    bl_node *even = square(call, bl_integer_power(call, base, exponent / 2));
+    return exponent % 2 == 0 ? even : multiply(call, even, base);
+}
+
 bl_node *bl_mean_over(bl_lowering *call, bl_node *x, unsigned axes) {
     if (x == NULL)
         return NULL;
@@ -225,7 +232,8 @@ bl_node *bl_checked_index(bl_lowering *call, bl_node *index, const bl_size *size
     if (index == NULL)
         return NULL;
     if (size_is(call, size, 0))
-        return bl_decline(call, "it indexes an empty axis");
+        return is_empty(call, &index->shape) ? cast(call, index, BL_INT64)
+                                             : bl_decline(call, "it indexes an empty axis");
     index = cast(call, index, BL_INT64);
     /* A guard on sizes is cheaper than a test of each element, and cannot fail a run half way. */
     const bl_size *bounds[2];

@@ -199,6 +199,8 @@ static inline bl_node *sum(bl_lowering *call, bl_node *x, unsigned axes) {
     return reduce(call, x, BL_OP_ADD, axes);
 }
 
+/* By repeated squaring. The exponent is not negative. */
+bl_node *bl_integer_power(bl_lowering *call, bl_node *base, int64_t exponent);
 bl_node *bl_mean_over(bl_lowering *call, bl_node *x, unsigned axes);
 /* Scales each term before adding it. That is less accurate, but the sum does not overflow. */
 bl_node *bl_estimate_mean(bl_lowering *call, bl_node *x, unsigned axes);

@@ -389,9 +389,6 @@ static void output_shuffled(bl_lowering *call, const bl_shape *parts, const int 
         split.sizes[split.rank++] = parts->sizes[axis];
     for (int axis = 0; axis < 3; axis++)
         result.sizes[batch + axis] = merged[axis];
-    if (!expect(call, !is_empty(call, &self->shape) &&
-                          same_size(call, element_count(call, &split), element_count(call, &self->shape))))
-        return;
     bl_node *moved = bl_graph_permute(call->graph, reshape(call, value_at(call, "self"), &split), order);
     output_like_image(call, reshape(call, moved, &result), self);
 }
@@ -401,6 +398,7 @@ static void pixel_shuffle(bl_lowering *call) {
     const bl_size *const *sizes = shape->sizes + shape->rank - 3;
     const bl_size *factor = constant_size(call, integer_at(call, "upscale_factor"));
     const bl_size *channels = floor_quotient(call, sizes[0], times(call, factor, factor));
+    expect(call, same_size(call, times(call, channels, times(call, factor, factor)), sizes[0]));
     output_shuffled(
         call, &(bl_shape){5, {channels, factor, factor, sizes[1], sizes[2]}}, (int[]){0, 1, 4, 2, 5, 3},
         (const bl_size *[]){channels, times(call, sizes[1], factor), times(call, sizes[2], factor)});
@@ -412,6 +410,8 @@ static void pixel_unshuffle(bl_lowering *call) {
     const bl_size *factor = constant_size(call, integer_at(call, "downscale_factor"));
     const bl_size *height = floor_quotient(call, sizes[1], factor);
     const bl_size *width = floor_quotient(call, sizes[2], factor);
+    expect(call, same_size(call, times(call, height, factor), sizes[1]) &&
+                     same_size(call, times(call, width, factor), sizes[2]));
     output_shuffled(call, &(bl_shape){5, {sizes[0], height, factor, width, factor}},
                     (int[]){0, 1, 3, 5, 2, 4},
                     (const bl_size *[]){times(call, sizes[0], times(call, factor, factor)), height, width});

@@ -218,9 +218,15 @@ static void index_select(bl_lowering *call) {
 
 static void gather(bl_lowering *call) {
     const bl_traced_tensor *self = tensor_at(call, "self");
+    const bl_shape *shape = &tensor_at(call, "index")->shape;
+    /* With no indices, eager looks at no other size. */
+    if (is_empty(call, shape)) {
+        axis_at(call, "dim", self->shape.rank);
+        bl_output(call, filled(call, self->dtype, shape, 0), self->dtype, NULL);
+        return;
+    }
     selection chosen = select_elements(call, self);
-    bl_output(call, reshape(call, gather_selection(call, self, &chosen), &tensor_at(call, "index")->shape),
-              self->dtype, NULL);
+    bl_output(call, reshape(call, gather_selection(call, self, &chosen), shape), self->dtype, NULL);
 }
 
 static void take(bl_lowering *call) {
@@ -444,6 +450,49 @@ static void put(bl_lowering *call) {
     bl_output(call, only_where_chosen(call, &chosen, result), self->dtype, &layout);
 }
 
+/* For `max_norm`. A row that is named twice is given the same value twice. */
+static void embedding_renorm(bl_lowering *call) {
+    bl_traced_tensor *table = tensor_at(call, "self");
+    if (!expect(call, table->shape.rank == 2 && !is_half(table->dtype)))
+        return;
+    selection chosen = select_slices(call, table, 0, value_at(call, "indices"), false);
+    bl_node *rows = gather_selection(call, table, &chosen);
+    bl_node *norms = cast(call, bl_norm(call, rows, bl_real_at(call, "norm_type"), 1U << 1), BL_FLOAT64);
+    bl_node *limit = operand_at(call, "max_norm", BL_FLOAT64);
+    bl_node *scales = cast(call, divide(call, limit, add_constant(call, norms, 1e-7)), table->dtype);
+    scatter_selection(call, table, &chosen,
+                      where(call, less(call, limit, norms), multiply(call, rows, scales), rows),
+                      BL_OVERWRITE);
+}
+
+/* Each element that counts sends its position to its place among them, and the others send theirs to a spare
+ * place. */
+static void nonzero_static(bl_lowering *call) {
+    const bl_shape *shape = &tensor_at(call, "self")->shape;
+    const bl_size *count = size_at(call, "size"), *zero = constant_size(call, 0);
+    if (!expect(call, !is_negative(call, count)))
+        return;
+    bl_node *counts = bl_along_axis(call, operand_at(call, "self", BL_BOOL), 0, 1),
+            *spare = size_node(call, count, BL_INT64);
+    bl_node *places =
+        add_constant(call, bl_graph_scan(call->graph, cast(call, counts, BL_INT64), BL_OP_ADD, 0), -1);
+    bl_node *positions = bl_graph_scatter(
+        call->graph, filled(call, BL_INT64, &(bl_shape){1, {plus(call, count, constant_size(call, 1))}}, -1),
+        bl_graph_iota(call->graph, element_count(call, shape)),
+        where(call, counts, minimum(call, places, spare), spare), &(bl_access){zero, {zero}}, BL_OVERWRITE);
+    positions = bl_along_axis(call, narrow(call, positions, 0, zero, count), 0, 2);
+    bl_node *columns[BL_MAX_RANK] = {filled(call, BL_INT64, &(bl_shape){2, {count, zero}}, 0)},
+            *rest = positions;
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        bl_node *size = size_node(call, shape->sizes[axis], BL_INT64);
+        columns[axis] = where(call, less_than(call, positions, 0), operand_at(call, "fill_value", BL_INT64),
+                              axis > 0 ? binary(call, BL_OP_REMAINDER, rest, size) : rest);
+        rest = divide(call, rest, size);
+    }
+    bl_output(call, bl_graph_concatenate(call->graph, columns, shape->rank > 0 ? shape->rank : 1, 1),
+              BL_INT64, NULL);
+}
+
 const bl_aten_rule bl_indexing_rules[] = {
     BL_RULE("embedding",
             "Tensor weight, Tensor indices, int padding_idx, bool scale_grad_by_freq, bool sparse",
@@ -485,5 +534,8 @@ const bl_aten_rule bl_indexing_rules[] = {
             scatter_reduce, .variant = BY_ELEMENTS),
     BL_RULE("masked_scatter", "Tensor self, Tensor mask, Tensor source", masked_scatter),
     BL_RULE("put", "Tensor self, Tensor index, Tensor source, bool accumulate", put),
+    BL_IN_PLACE_RULE("embedding_renorm_", "Tensor self, Tensor indices, float max_norm, float norm_type",
+                     embedding_renorm),
+    BL_RULE("nonzero_static", "Tensor self, int size, int fill_value", nonzero_static),
     {0},
 };

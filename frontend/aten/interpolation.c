@@ -1,15 +1,8 @@
 /* Resampling, one axis at a time. Each result is a weighted sum of a few taps along that axis. */
-#include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
+#include "frontend/aten/taps.h"
 
-enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC };
-enum { MAX_TAPS = 4 };
-
-typedef struct taps {
-    int count;
-    bl_node *indices[MAX_TAPS];
-    bl_node *weights[MAX_TAPS]; /* NULL for a single tap. */
-} taps;
+enum { NEAREST, NEAREST_EXACT, LINEAR, CUBIC, ANTIALIASED_LINEAR, ANTIALIASED_CUBIC };
 
 /* Zero if there is none. */
 static double given_scale(bl_lowering *call, int spatial_axis) {
@@ -31,15 +24,6 @@ static bl_node *step_of(bl_lowering *call, const bl_size *from, const bl_size *t
         return bl_graph_real(call->graph, dtype, 1 / factor);
     }
     return divide(call, size_node(call, from, dtype), size_node(call, to, dtype));
-}
-
-/* Keys's kernel with a = -0.75, at a distance within 1, or between 1 and 2. */
-static bl_node *cubic_weight(bl_lowering *call, bl_node *distance, bool is_outer) {
-    static const double coefficients[2][4] = {{1.25, -2.25, 0, 1}, {-0.75, 3.75, -6, 3}};
-    bl_node *weight = constant(call, distance, coefficients[is_outer][0]);
-    for (int power = 1; power < 4; power++)
-        weight = add_constant(call, multiply(call, weight, distance), coefficients[is_outer][power]);
-    return weight;
 }
 
 static taps taps_of(bl_lowering *call, const bl_shape *source, const bl_size *to, int axis, bl_dtype dtype) {
@@ -76,8 +60,7 @@ static taps taps_of(bl_lowering *call, const bl_shape *source, const bl_size *to
     for (int tap = 0; tap < MAX_TAPS; tap++) {
         result.indices[tap] =
             bl_clamp(call, add_constant(call, base, tap - 1), constant(call, base, 0), last);
-        result.weights[tap] =
-            cubic_weight(call, absolute(call, add_constant(call, fraction, 1 - tap)), tap == 0 || tap == 3);
+        result.weights[tap] = cubic_tap_weight(call, fraction, tap);
     }
     return result;
 }
@@ -93,7 +76,65 @@ static int64_t repetition(bl_lowering *call, const bl_size *from, const bl_size 
     return is_exact && same_size(call, times(call, from, constant_size(call, ratio)), to) ? ratio : 0;
 }
 
+/* An antialiasing filter widens as the image shrinks, so its taps lie along an axis of their own, after
+ * `axis`. */
+typedef struct wide_taps {
+    bl_node *indices, *weights, *is_used;
+} wide_taps;
+
+static wide_taps wide_taps_of(bl_lowering *call, const bl_shape *source, const bl_size *to, int axis,
+                              bl_dtype dtype) {
+    enum { MOST_SHRINKING = 64 };
+    int radius = call->rule->variant == ANTIALIASED_CUBIC ? 2 : 1, rank = source->rank + 1;
+    const bl_size *from = source->sizes[axis], *one = constant_size(call, 1);
+    double factor = flag_at(call, "align_corners") ? 0 : given_scale(call, axis - 2);
+    if (factor > 0 && factor < 1.0 / MOST_SHRINKING)
+        bl_decline(call, "it shrinks too much");
+    const bl_size *trim = constant_size(call, flag_at(call, "align_corners") && !size_is(call, to, 1));
+    const bl_size *span =
+        factor > 0
+            ? constant_size(call, (int64_t)(2 * radius / fmax(factor, 1.0 / MOST_SHRINKING)))
+            : floor_quotient(call,
+                             times(call, minus(call, from, trim), constant_size(call, 2 * (int64_t)radius)),
+                             minus(call, to, trim));
+    const bl_size *count =
+        plus(call, bl_size_maximum(call->shapes, span, constant_size(call, 2 * (int64_t)radius)), one);
+    bl_node *step = step_of(call, from, to, factor, dtype),
+            *width = maximum(call, step, constant(call, step, 1));
+    bl_node *centre =
+        multiply(call, add_constant(call, cast(call, bl_iota_along(call, to, axis, rank), dtype), 0.5), step);
+    bl_node *reach = multiply_constant(call, width, radius),
+            *last = size_node(call, minus(call, from, one), dtype);
+    bl_node *first = unary(call, BL_OP_TRUNC, add_constant(call, subtract(call, centre, reach), 0.5));
+    bl_node *end = unary(call, BL_OP_TRUNC, add_constant(call, add(call, centre, reach), 0.5));
+    bl_node *places = add(call, maximum(call, first, constant(call, first, 0)),
+                          cast(call, bl_iota_along(call, count, axis + 1, rank), dtype));
+    bl_node *distance =
+        absolute(call, divide(call, add_constant(call, subtract(call, places, centre), 0.5), width));
+    bl_node *weights =
+        radius == 1 ? one_minus(call, distance)
+                    : where(call, less_than(call, distance, 1), cubic_weight(call, distance, -0.5, false),
+                            cubic_weight(call, distance, -0.5, true));
+    bl_node *is_used = bitwise_and(call, less(call, places, end), less_equal(call, places, last));
+    weights = zero_unless(call, bitwise_and(call, is_used, less_than(call, distance, radius)), weights);
+    bl_node *total = sum(call, weights, 2U << axis);
+    return (wide_taps){cast(call, minimum(call, places, last), BL_INT64),
+                       divide(call, weights, fill_where(call, equals(call, total, 0), 1, total)), is_used};
+}
+
+static bl_node *resample_widely(bl_lowering *call, bl_node *x, int axis, const bl_size *to) {
+    if (same_size(call, x->shape.sizes[axis], to))
+        return x;
+    wide_taps along = wide_taps_of(call, &x->shape, to, axis, x->dtype);
+    bl_node *taken = bl_take_along(call, bl_unsqueeze(call, x, axis + 1), axis, along.indices);
+    return bl_squeeze(
+        call, sum(call, multiply(call, zero_unless(call, along.is_used, taken), along.weights), 2U << axis),
+        2U << axis);
+}
+
 static bl_node *resample(bl_lowering *call, bl_node *x, int axis, const bl_size *to) {
+    if (call->rule->variant >= ANTIALIASED_LINEAR)
+        return resample_widely(call, x, axis, to);
     bl_shape shape = x->shape;
     int64_t ratio = repetition(call, shape.sizes[axis], to, axis);
     if (ratio > 0) {
@@ -145,6 +186,14 @@ static void forward(bl_lowering *call) {
 
 static bl_node *resample_backward(bl_lowering *call, bl_node *x, const bl_shape *source, int axis) {
     bl_shape shape = x->shape;
+    if (call->rule->variant >= ANTIALIASED_LINEAR) {
+        wide_taps along = wide_taps_of(call, source, shape.sizes[axis], axis, x->dtype);
+        bl_node *shares =
+            zero_unless(call, along.is_used, multiply(call, bl_unsqueeze(call, x, axis + 1), along.weights));
+        bl_node *indices = bl_along_axis(call, along.indices, axis, shape.rank);
+        shape.sizes[axis] = shape_of(indices).sizes[axis];
+        return bl_scatter_add_along(call, reshape(call, shares, &shape), axis, indices, source->sizes[axis]);
+    }
     int64_t ratio = repetition(call, source->sizes[axis], shape.sizes[axis], axis);
     if (ratio > 0) {
         shape.sizes[axis] = constant_size(call, ratio);
@@ -169,77 +218,6 @@ static void backward(bl_lowering *call) {
     for (int axis = 2; axis < source.rank && !bl_has_failed(call); axis++)
         x = resample_backward(call, x, &source, axis);
     output_resampled(call, x, tensor_at(call, "grad_output"));
-}
-
-/* Values of grid_sampler's `interpolation_mode` and `padding_mode`. */
-enum { BILINEAR_MODE = 0 };
-enum { BORDER_PADDING = 1 };
-
-/* A grid's coordinates along one axis of the image, as the two neighbours and their weights. */
-static taps grid_taps(bl_lowering *call, bl_node *coordinate, const bl_size *size, bl_node **is_inside) {
-    bl_node *extent = size_node(call, size, dtype_of(coordinate));
-    bl_node *last = add_constant(call, extent, -1);
-    bool aligned = flag_at(call, "align_corners");
-    bl_node *position = multiply_add(call, add_constant(call, coordinate, 1),
-                                     multiply_constant(call, aligned ? last : extent, 0.5),
-                                     constant(call, extent, aligned ? 0 : -0.5));
-    bl_defer_unless(call, less_than(call, absolute(call, position), INT32_MAX),
-                    "a sampling grid is not finite");
-    if (integer_at(call, "padding_mode") == BORDER_PADDING)
-        position = bl_clamp(call, position, constant(call, position, 0), last);
-    bl_node *base = unary(call, BL_OP_FLOOR, position);
-    bl_node *fraction = subtract(call, position, base);
-    taps result = {2, {base, add_constant(call, base, 1)}, {one_minus(call, fraction), fraction}};
-    for (int tap = 0; tap < 2; tap++) {
-        bl_node *index = cast(call, result.indices[tap], BL_INT64);
-        is_inside[tap] = bitwise_and(call, greater_than(call, index, -1),
-                                     less(call, index, size_node(call, size, BL_INT64)));
-        result.indices[tap] = zero_unless(call, is_inside[tap], index);
-    }
-    return result;
-}
-
-static void sample_grid(bl_lowering *call) {
-    const bl_traced_tensor *image = tensor_at(call, "input");
-    const bl_shape *grid = &tensor_at(call, "grid")->shape;
-    int rank = image->shape.rank - 2;
-    if (integer_at(call, "interpolation_mode") != BILINEAR_MODE ||
-        integer_at(call, "padding_mode") > BORDER_PADDING || is_half(image->dtype))
-        bl_decline(call, "it is not linear sampling of full floats, with zeros or the border outside");
-    if (!expect(call, rank <= BL_MAX_SPATIAL_RANK && !is_empty(call, &image->shape) &&
-                          same_size(call, grid->sizes[0], image->shape.sizes[0]) &&
-                          size_is(call, grid->sizes[grid->rank - 1], rank)))
-        return;
-    bl_shape result = image->shape;
-    bl_access planes = image->layout;
-    taps along[BL_MAX_SPATIAL_RANK];
-    bl_node *is_inside[BL_MAX_SPATIAL_RANK][2];
-    for (int axis = 0; axis < rank; axis++) {
-        result.sizes[axis + 2] = grid->sizes[axis + 1];
-        planes.strides[axis + 2] = constant_size(call, 0);
-        bl_node *coordinate = narrow(call, value_at(call, "grid"), rank + 1,
-                                     constant_size(call, rank - 1 - axis), constant_size(call, 1));
-        coordinate = bl_unsqueeze(call, bl_squeeze(call, coordinate, 2U << rank), 1);
-        along[axis] = grid_taps(call, coordinate, image->shape.sizes[axis + 2], is_inside[axis]);
-    }
-    bl_node *total = bl_graph_real(call->graph, image->dtype, 0);
-    for (unsigned corner = 0; corner < 1U << rank; corner++) {
-        bl_node *weight = constant(call, total, 1);
-        bl_node *counts = bl_graph_integer(call->graph, BL_BOOL, 1);
-        bl_node *displacement = bl_graph_integer(call->graph, BL_INT64, 0);
-        for (int axis = 0; axis < rank; axis++) {
-            int tap = has_axis(corner, axis);
-            weight = multiply(call, weight, along[axis].weights[tap]);
-            counts = bitwise_and(call, counts, is_inside[axis][tap]);
-            displacement =
-                multiply_add(call, along[axis].indices[tap],
-                             size_node(call, image->layout.strides[axis + 2], BL_INT64), displacement);
-        }
-        bl_node *taken = bl_graph_gather(call->graph, image->storage->contents,
-                                         broadcast(call, displacement, &result), &planes);
-        total = multiply_add(call, zero_unless(call, counts, taken), weight, total);
-    }
-    bl_output(call, total, image->dtype, NULL);
 }
 
 const bl_aten_rule bl_interpolation_rules[] = {
@@ -294,12 +272,6 @@ const bl_aten_rule bl_interpolation_rules[] = {
             "Tensor grad_output, int[] output_size, int[] input_size, bool align_corners, float? scales_h, "
             "float? scales_w",
             backward, .variant = CUBIC),
-    BL_RULE("grid_sampler_2d",
-            "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners",
-            sample_grid),
-    BL_RULE("grid_sampler_3d",
-            "Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners",
-            sample_grid),
     BL_RULE("_upsample_nearest_exact1d_backward",
             "Tensor grad_output, int[] output_size, int[] input_size, float? scales", backward,
             .variant = NEAREST_EXACT),
@@ -310,5 +282,19 @@ const bl_aten_rule bl_interpolation_rules[] = {
             "Tensor grad_output, int[] output_size, int[] input_size, float? scales_d, float? scales_h, "
             "float? scales_w",
             backward, .variant = NEAREST_EXACT),
+    BL_RULE("_upsample_bilinear2d_aa",
+            "Tensor self, int[] output_size, bool align_corners, float? scales_h, float? scales_w", forward,
+            .variant = ANTIALIASED_LINEAR),
+    BL_RULE("_upsample_bilinear2d_aa_backward",
+            "Tensor grad_output, int[] output_size, int[] input_size, bool align_corners, float? scales_h, "
+            "float? scales_w",
+            backward, .variant = ANTIALIASED_LINEAR),
+    BL_RULE("_upsample_bicubic2d_aa",
+            "Tensor self, int[] output_size, bool align_corners, float? scales_h, float? scales_w", forward,
+            .variant = ANTIALIASED_CUBIC),
+    BL_RULE("_upsample_bicubic2d_aa_backward",
+            "Tensor grad_output, int[] output_size, int[] input_size, bool align_corners, float? scales_h, "
+            "float? scales_w",
+            backward, .variant = ANTIALIASED_CUBIC),
     {0},
 };

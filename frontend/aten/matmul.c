@@ -100,6 +100,82 @@ static void cross(bl_lowering *call) {
     bl_output(call, bl_graph_concatenate(call->graph, parts, 3, axis), dtype, NULL);
 }
 
+/* An operand of a contraction. It has size 1 on the axes that it lacks. */
+typedef struct factor {
+    bl_node *value;
+    unsigned axes;
+} factor;
+
+static factor read_factor(bl_lowering *call, const char *name, const char *lacking) {
+    int rank = tensor_at(call, name)->shape.rank + length_at(call, lacking);
+    if (!expect(call, rank <= BL_MAX_RANK))
+        return (factor){0};
+    factor result = {widened_at(call, name), axes_below(rank) & ~bl_axes_at(call, lacking, rank)};
+    for (int axis = 0; axis < rank; axis++)
+        if (!has_axis(result.axes, axis))
+            result.value = bl_unsqueeze(call, result.value, axis);
+    return result;
+}
+
+/* Lists the axes of each of three groups in turn, and then the rest. */
+static void order_by_groups(const unsigned *groups, int rank, int *order) {
+    int count = 0;
+    for (int group = 0; group <= 3; group++)
+        for (int axis = 0; axis < rank; axis++)
+            if (has_axis(group < 3 ? groups[group] : ~(groups[0] | groups[1] | groups[2]), axis))
+                order[count++] = axis;
+}
+
+static bl_node *as_matrices(bl_lowering *call, bl_node *x, const unsigned *groups) {
+    int order[BL_MAX_RANK];
+    order_by_groups(groups, x->shape.rank, order);
+    bl_shape shape = {.rank = 3};
+    for (int group = 0; group < 3; group++)
+        shape.sizes[group] = bl_count_over(call, &x->shape, groups[group]);
+    return reshape(call, bl_graph_permute(call->graph, x, order), &shape);
+}
+
+/* The product, summed over these axes. */
+static factor contract(bl_lowering *call, factor left, factor right, unsigned summed) {
+    unsigned shared = left.axes & right.axes, inner = shared & summed;
+    left.value = sum(call, left.value, summed & left.axes & ~shared);
+    right.value = sum(call, right.value, summed & right.axes & ~shared);
+    if (left.value == NULL || right.value == NULL ||
+        !expect(call, left.value->shape.rank == right.value->shape.rank))
+        return (factor){0};
+    unsigned groups[] = {shared & ~summed, left.axes & ~shared & ~summed, right.axes & ~shared & ~summed};
+    int rank = left.value->shape.rank, order[BL_MAX_RANK], back[BL_MAX_RANK];
+    order_by_groups(groups, rank, order);
+    bl_shape shape = {.rank = rank};
+    for (int place = 0; place < rank; place++) {
+        int axis = order[place];
+        const bl_size *own = left.value->shape.sizes[axis], *other = right.value->shape.sizes[axis];
+        expect(call, !has_axis(shared, axis) || same_size(call, own, other));
+        shape.sizes[place] = has_axis(summed, axis)      ? constant_size(call, 1)
+                             : has_axis(left.axes, axis) ? own
+                                                         : other;
+        back[axis] = place;
+    }
+    bl_node *product =
+        bl_batched_matmul(call, as_matrices(call, left.value, (unsigned[]){groups[0], groups[1], inner}),
+                          as_matrices(call, right.value, (unsigned[]){groups[0], inner, groups[2]}));
+    return (factor){bl_graph_permute(call->graph, reshape(call, product, &shape), back),
+                    groups[0] | groups[1] | groups[2]};
+}
+
+/* What `bilinear` and its gradients call. Eager takes a slice at a time, so it never holds the whole first
+ * product. */
+static void trilinear(bl_lowering *call) {
+    enum { MOST_HELD_ELEMENTS = 1 << 22 };
+    factor first = read_factor(call, "i1", "expand1"), last = read_factor(call, "i3", "expand3");
+    unsigned summed = bl_axes_at(call, "sumdim", shape_of(first.value).rank);
+    factor partial = contract(call, first, read_factor(call, "i2", "expand2"), summed & ~last.axes);
+    bl_shape shape = shape_of(partial.value);
+    bl_leave_to_eager_above(call, element_count(call, &shape), constant_size(call, MOST_HELD_ELEMENTS));
+    bl_output(call, bl_squeeze(call, contract(call, partial, last, summed).value, summed),
+              tensor_at(call, "i1")->dtype, NULL);
+}
+
 const bl_aten_rule bl_matmul_rules[] = {
     BL_RULE("mm", "Tensor self, Tensor mat2", matmul),
     BL_RULE("bmm", "Tensor self, Tensor mat2", matmul),
@@ -114,5 +190,9 @@ const bl_aten_rule bl_matmul_rules[] = {
             add_summed_products),
     BL_RULE("addr", "Tensor self, Tensor vec1, Tensor vec2, Scalar beta, Scalar alpha", add_outer_product),
     BL_RULE("linalg_cross", "Tensor self, Tensor other, int dim", cross),
+    BL_RULE("_trilinear",
+            "Tensor i1, Tensor i2, Tensor i3, int[] expand1, int[] expand2, int[] expand3, int[] sumdim, "
+            "int unroll_dim",
+            trilinear),
     {0},
 };

@@ -137,7 +137,9 @@ static bl_shape grouped_shape(bl_lowering *call, const bl_traced_tensor *input) 
     const bl_size *groups = constant_size(call, integer_at(call, "group"));
     const bl_size *group_size = floor_quotient(call, size_at(call, "C"), groups);
     bl_shape shape = {4, {size_at(call, "N"), groups, group_size, size_at(call, "HxW")}};
-    expect(call, !is_empty(call, &input->shape) &&
+    bl_shape sample = bl_without_axes(&shape, 1);
+    expect(call, !is_empty(call, &sample) &&
+                     same_size(call, times(call, groups, group_size), size_at(call, "C")) &&
                      same_size(call, element_count(call, &shape), element_count(call, &input->shape)));
     return shape;
 }

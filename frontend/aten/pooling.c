@@ -173,18 +173,17 @@ typedef struct bins {
 } bins;
 
 static bins bins_of(bl_lowering *call, const bl_size *size, const bl_size *wanted) {
-    int64_t count = specialize(call, wanted);
-    bins result = {.count = constant_size(call, count)};
-    if (!expect(call, count > 0))
+    bins result = {.count = wanted};
+    if (!expect(call, size_less(call, constant_size(call, 0), wanted)))
         return result;
-    result.longest = floor_quotient(call, size, result.count);
+    result.longest = size == wanted ? constant_size(call, 1) : floor_quotient(call, size, result.count);
     if (same_size(call, times(call, result.longest, result.count), size)) {
         result.length = size_node(call, result.longest, BL_INT64);
         return result;
     }
     result.longest = plus(call, result.longest, constant_size(call, 2));
     bl_node *total = size_node(call, size, BL_INT64);
-    bl_node *parts = constant(call, total, (double)count);
+    bl_node *parts = size_node(call, wanted, BL_INT64);
     bl_node *scaled = multiply(call, bl_iota_along(call, result.count, 0, 2), total);
     bl_node *start = divide(call, scaled, parts);
     bl_node *last = divide(call, add_constant(call, add(call, scaled, total), -1), parts);

@@ -155,31 +155,6 @@ static void norm(bl_lowering *call) {
     output_reduced(call, &plan, bl_norm(call, converted(call, plan.dtype), order, plan.axes), plan.dtype);
 }
 
-static void distance(bl_lowering *call) {
-    bl_aten_value one = {.kind = BL_ATEN_INTEGER, .integer = constant_size(call, 1)};
-    bl_aten_value operands[] = {*bl_argument_at(call, "self"), *bl_argument_at(call, "other"), one};
-    bl_aten_value difference = bl_delegate(call, "sub", operands, BL_COUNT_OF(operands));
-    bl_aten_value arguments[] = {difference, *bl_argument_at(call, "p")};
-    bl_output_value(call, bl_delegate(call, "norm", arguments, BL_COUNT_OF(arguments)));
-}
-
-static void pairwise_distances(bl_lowering *call) {
-    bl_node *left = widened_at(call, "x1");
-    bl_node *right = widened_at(call, "x2");
-    if (!expect(call, shape_of(left).rank >= 2 && shape_of(right).rank >= 2 &&
-                          !is_empty(call, &left->shape) &&
-                          same_size(call, left->shape.sizes[left->shape.rank - 1],
-                                    right->shape.sizes[right->shape.rank - 1])))
-        return;
-    if (bl_real_at(call, "p") == 0)
-        bl_decline(call, "it counts differences");
-    bl_node *gaps = subtract(call, bl_unsqueeze(call, left, left->shape.rank - 1),
-                             bl_unsqueeze(call, right, right->shape.rank - 2));
-    unsigned last = (1U << shape_of(gaps).rank) >> 1;
-    bl_output(call, bl_squeeze(call, bl_norm(call, gaps, bl_real_at(call, "p"), last), last),
-              tensor_at(call, "x1")->dtype, NULL);
-}
-
 static void log_sum_exp(bl_lowering *call) {
     reduction plan = read_reduction(call);
     bl_dtype dtype = is_float(plan.dtype) ? plan.dtype : call->default_dtype;
@@ -214,6 +189,35 @@ static void running_total(bl_lowering *call) {
     /* Eager carries a float32 total in float64. */
     bl_node *x = cast(call, converted(call, dtype), dtype == BL_FLOAT32 ? BL_FLOAT64 : widened(dtype));
     bl_output(call, scan(call, x, combiner_of(call)), dtype, NULL);
+}
+
+/* e^(x - peak), which is 1 where both are the same infinity. */
+static bl_node *relative_to_peak(bl_lowering *call, bl_node *x, bl_node *peak) {
+    return exponential(call, fill_where(call, equal(call, x, peak), 0, subtract(call, x, peak)));
+}
+
+/* Hillis and Steele's scan, of sums relative to the running maximum. Each round adds what lies twice as far
+ * back as the last did. */
+static void running_log_sum_exp(bl_lowering *call) {
+    enum { LONGEST = 1 << 14 };
+    bl_node *x = widened_at(call, "self"), *peaks = scan(call, x, BL_OP_MAXIMUM);
+    bl_node *totals = relative_to_peak(call, x, peaks);
+    bl_shape shape = shape_of(x);
+    int axis = axis_at(call, "dim", shape.rank);
+    const bl_size *count = shape.rank > 0 ? shape.sizes[axis] : constant_size(call, 1);
+    bl_leave_to_eager_above(call, count, constant_size(call, LONGEST));
+    for (int64_t reach = 1; !bl_has_failed(call) && size_less(call, constant_size(call, reach), count);
+         reach *= 2) {
+        const bl_size *distance = constant_size(call, reach), *rest = minus(call, count, distance),
+                      *zero = constant_size(call, 0);
+        bl_node *factors = relative_to_peak(call, narrow(call, peaks, axis, zero, rest),
+                                            narrow(call, peaks, axis, distance, rest));
+        bl_node *parts[] = {narrow(call, totals, axis, zero, distance),
+                            multiply_add(call, narrow(call, totals, axis, zero, rest), factors,
+                                         narrow(call, totals, axis, distance, rest))};
+        totals = bl_graph_concatenate(call->graph, parts, 2, axis);
+    }
+    bl_output(call, add(call, peaks, logarithm(call, totals)), tensor_at(call, "self")->dtype, NULL);
 }
 
 /* A tie gives the last index. */
@@ -285,8 +289,6 @@ const bl_aten_rule bl_reduction_rules[] = {
     BL_RULE("norm", "Tensor self, Scalar? p, ScalarType? dtype", norm),
     BL_RULE("norm", "Tensor self, Scalar? p, int[] dim, bool keepdim", norm),
     BL_RULE("norm", "Tensor self, Scalar? p, int[] dim, bool keepdim, ScalarType? dtype", norm),
-    BL_RULE("dist", "Tensor self, Tensor other, Scalar p", distance),
-    BL_RULE("_cdist_forward", "Tensor x1, Tensor x2, float p, int? compute_mode", pairwise_distances),
     BL_RULE("logsumexp", "Tensor self, int[] dim, bool keepdim", log_sum_exp),
     BL_RULE("trace", "Tensor self", trace),
     BL_RULE("cumsum", "Tensor self, int dim, ScalarType? dtype", running_total, .variant = BL_OP_ADD),
@@ -297,5 +299,6 @@ const bl_aten_rule bl_reduction_rules[] = {
     BL_RULE("_assert_async", "Tensor self, str assert_msg", assert_true),
     BL_RULE("linalg__powsum", "Tensor self, Scalar ord, int[]? dim, bool keepdim, ScalarType? dtype",
             sum_of_powers),
+    BL_RULE("logcumsumexp", "Tensor self, int dim", running_log_sum_exp),
     {0},
 };

@@ -79,6 +79,9 @@ struct bl_aten_rule {
     {.name = (aten_name), .schema = (parameters), .lower = __VA_ARGS__}, {                                   \
         .name = aten_name "_", .in_place = true, .schema = (parameters), .lower = __VA_ARGS__                \
     }
+/* For an operator that has no other form. */
+#define BL_IN_PLACE_RULE(aten_name, parameters, ...)                                                         \
+    {.name = (aten_name), .in_place = true, .schema = (parameters), .lower = __VA_ARGS__}
 #define BL_POINTWISE(aten_name, parameters, function, ...)                                                   \
     BL_RULE(aten_name, parameters, bl_lower_pointwise, .formula = BL_FORMULA(function), __VA_ARGS__)
 
@@ -87,6 +90,10 @@ struct bl_aten_rule {
     X(view)                                                                                                  \
     X(arithmetic)                                                                                            \
     X(special_function)                                                                                      \
+    X(bessel)                                                                                                \
+    X(orthogonal_polynomial)                                                                                 \
+    X(distance)                                                                                              \
+    X(grid_sampling)                                                                                         \
     X(activation)                                                                                            \
     X(factory)                                                                                               \
     X(data_movement)                                                                                         \

@@ -95,6 +95,29 @@ static void top_k(bl_lowering *call) {
     bl_output(call, reshape(call, sources, &shape), BL_INT64, NULL);
 }
 
+/* One element along the axis, and its position if the operator takes a dimension. */
+static void output_chosen(bl_lowering *call, bl_node *x, int axis, bl_node *source) {
+    const bl_traced_tensor *self = tensor_at(call, "self");
+    bl_shape shape = flag_at(call, "keepdim") && self->shape.rank > 0
+                         ? shape_of(source)
+                         : bl_without_axes(&x->shape, 1U << axis);
+    bl_output(call, reshape(call, bl_take_along(call, x, axis, source), &shape), self->dtype, NULL);
+    if (is_given(call, "dim"))
+        bl_output(call, reshape(call, source, &shape), BL_INT64, NULL);
+}
+
+static void kth_value(bl_lowering *call) {
+    const bl_traced_tensor *self = tensor_at(call, "self");
+    bl_node *x = rows_at(call, "self");
+    int axis = axis_at(call, "dim", self->shape.rank);
+    const bl_size *count = size_at(call, "k"), *one = constant_size(call, 1);
+    if (x == NULL ||
+        !expect(call, !size_less(call, count, one) && !size_less(call, x->shape.sizes[axis], count)))
+        return;
+    bl_node *source = sort_along(call, keys_of(call, x, false), axis, count, BL_SORT_NTH);
+    output_chosen(call, x, axis, narrow(call, source, axis, minus(call, count, one), one));
+}
+
 /* Eager takes the first NaN, or else the lower middle. Along a dimension it breaks ties by position, so that
  * is put in the low half of each key. */
 static void median(bl_lowering *call) {
@@ -122,12 +145,7 @@ static void median(bl_lowering *call) {
                BL_OP_MINIMUM, 1U << axis);
     source = where(call, less(call, first_nan, past), first_nan,
                    narrow(call, source, axis, minus(call, half, one), one));
-    bl_shape shape = flag_at(call, "keepdim") && self->shape.rank > 0
-                         ? shape_of(source)
-                         : bl_without_axes(&x->shape, 1U << axis);
-    bl_output(call, reshape(call, bl_take_along(call, x, axis, source), &shape), self->dtype, NULL);
-    if (has_dim)
-        bl_output(call, reshape(call, source, &shape), BL_INT64, NULL);
+    output_chosen(call, x, axis, source);
 }
 
 /* Each step rounds as eager's does, so that an element at the edge of a bin falls on the same side. */
@@ -183,10 +201,8 @@ static void search_sorted(bl_lowering *call) {
     bl_dtype dtype = bl_result_type(call, call->arguments, 2);
     bl_node *boundaries = widen(call, operand_at(call, sequence, dtype));
     bl_node *values = widen(call, operand_at(call, "self", dtype));
-    if (is_given(call, "sorter") || boundaries == NULL || values == NULL) {
-        bl_decline(call, "it takes a sorter");
+    if (boundaries == NULL || values == NULL)
         return;
-    }
     int last = boundaries->shape.rank - 1;
     if (last > 0) {
         bl_shape rows = bl_without_axes(&boundaries->shape, 1U << last);
@@ -195,6 +211,13 @@ static void search_sorted(bl_lowering *call) {
     }
     bl_node *queries = last > 0 ? values : bl_along_axis(call, values, 0, 1);
     if (!expect(call, last >= 0 && queries != NULL))
+        return;
+    if (is_given(call, "sorter") &&
+        expect(call, bl_same_shape(call, &tensor_at(call, "sorter")->shape, &boundaries->shape)))
+        boundaries = bl_take_along(
+            call, boundaries, last,
+            bl_checked_index(call, value_at(call, "sorter"), boundaries->shape.sizes[last], false));
+    if (boundaries == NULL)
         return;
     bl_node *found =
         binary_search(call, boundaries, queries, flag_at(call, "right") || text_is(call, "side", "right"));
@@ -262,5 +285,6 @@ const bl_aten_rule bl_sorting_rules[] = {
     BL_RULE("bucketize", "Tensor|Scalar self, Tensor boundaries, bool out_int32, bool right", search_sorted),
     BL_RULE("isin", "Tensor|Scalar elements, Tensor|Scalar test_elements, bool assume_unique, bool invert",
             is_in),
+    BL_RULE("kthvalue", "Tensor self, int k, int dim, bool keepdim", kth_value),
     {0},
 };

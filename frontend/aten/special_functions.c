@@ -2,23 +2,15 @@
  *
  * Each table holds a polynomial, highest power first. Unless it is a series, it interpolates its function at
  * Chebyshev points to a relative error below 1e-8, which is too coarse for a float64 result. */
-#include "frontend/aten/builders.h"
+#include "frontend/aten/special_functions.h"
 
 #include <float.h>
 
-#define POLYNOMIAL(call, x, coefficients) polynomial(call, x, coefficients, BL_COUNT_OF(coefficients))
-
-static bl_node *polynomial(bl_lowering *call, bl_node *x, const double *coefficients, size_t count) {
+bl_node *bl_polynomial(bl_lowering *call, bl_node *x, const double *coefficients, size_t count) {
     bl_node *total = constant(call, x, coefficients[0]);
     for (size_t index = 1; index < count; index++)
         total = multiply_add(call, total, x, constant(call, x, coefficients[index]));
     return total;
-}
-
-static bl_node *as_float64(bl_lowering *call, bl_node *x) {
-    if (call->common_dtype == BL_FLOAT64)
-        return bl_decline(call, "the rule is not exact enough for float64");
-    return cast(call, x, BL_FLOAT64);
 }
 
 static bl_node *digamma(bl_lowering *call, bl_node *self) {
@@ -50,6 +42,96 @@ static bl_node *digamma(bl_lowering *call, bl_node *self) {
     bl_node *cotangent = divide(call, unary(call, BL_OP_COS, angle), unary(call, BL_OP_SIN, angle));
     bl_node *reflected = subtract(call, result, multiply_constant(call, cotangent, M_PI));
     return where(call, is_reflected, fill_where(call, equals(call, part, 0), NAN, reflected), result);
+}
+
+static bl_node *negative_power(bl_lowering *call, bl_node *base, bl_node *exponent) {
+    enum { HIGHEST_MULTIPLIED = 64 };
+    double number = exponent != NULL && exponent->op == BL_OP_CONSTANT ? exponent->constant.real : 0;
+    if (number >= 1 && number <= HIGHEST_MULTIPLIED && number == trunc(number))
+        return bl_integer_power(call, reciprocal(call, base), (int64_t)number);
+    return exponential(call, multiply(call, negate(call, exponent), logarithm(call, base)));
+}
+
+/* The sum of (q + k)^-s for a positive q: a few terms, and then Euler and Maclaurin's formula. */
+static bl_node *hurwitz_sum(bl_lowering *call, bl_node *s, bl_node *q) {
+    enum { DIRECT_TERMS = 7 };
+    /* The Bernoulli numbers B(2k) / (2k)!, from k = 5 down. */
+    static const double WEIGHTS[] = {1.0 / 47900160, -1.0 / 1209600, 1.0 / 30240, -1.0 / 720, 1.0 / 12};
+    bl_node *end = add_constant(call, q, DIRECT_TERMS), *inverse = reciprocal(call, end);
+    bl_node *tail = constant(call, q, WEIGHTS[0]);
+    for (int index = 1, k = BL_COUNT_OF(WEIGHTS) - 1; k > 0; index++, k--) {
+        bl_node *rise = multiply(call, add_constant(call, s, 2 * k - 1), add_constant(call, s, 2 * k));
+        tail = multiply_add(call, tail, multiply(call, rise, square(call, inverse)),
+                            constant(call, q, WEIGHTS[index]));
+    }
+    tail = multiply_add(call, tail, multiply(call, s, inverse),
+                        add_constant(call, divide(call, end, add_constant(call, s, -1)), 0.5));
+    bl_node *last = negative_power(call, end, s),
+            *total = fill_where(call, equals(call, last, 0), 0, multiply(call, tail, last));
+    for (int k = DIRECT_TERMS - 1; k >= 0; k--)
+        total = add(call, total, negative_power(call, add_constant(call, q, k), s));
+    return total;
+}
+
+static bl_node *zeta(bl_lowering *call, bl_node *self, bl_node *other) {
+    bl_node *s = as_float64(call, self), *q = as_float64(call, other), *whole = unary(call, BL_OP_FLOOR, q);
+    bl_node *is_pole = bitwise_and(call, less_than(call, q, 1), equal(call, q, whole));
+    bl_node *is_usual = bitwise_or(call, bitwise_or(call, greater_than(call, q, 0), is_pole),
+                                   not_equal(call, s, unary(call, BL_OP_FLOOR, s)));
+    bl_node *is_finite = bitwise_and(call, less_than(call, s, INFINITY), less_than(call, q, INFINITY));
+    bl_defer_unless(
+        call,
+        bitwise_or(call, less_equal(call, s, constant(call, s, 1)), bitwise_and(call, is_usual, is_finite)),
+        "zeta has a whole exponent and a negative offset, or an operand that is not finite");
+    bl_node *result = fill_where(call, less_than(call, s, 1), NAN,
+                                 fill_where(call, is_pole, INFINITY, hurwitz_sum(call, s, q)));
+    return fill_where(call, equals(call, s, 1), INFINITY, result);
+}
+
+enum { HIGHEST_DERIVATIVE = 16 };
+
+/* The sum of (x + k)^-s over all whole k. It is pi cot(pi x) for s = 1, and each next is a derivative of the
+ * last, so a polynomial in that cotangent. */
+static bl_node *lattice_sum(bl_lowering *call, bl_node *x, int s) {
+    double lowest_first[HIGHEST_DERIVATIVE + 3] = {0, M_PI}, coefficients[HIGHEST_DERIVATIVE + 2];
+    for (int degree = 1; degree < s; degree++) {
+        double below = 0;
+        for (int power = 0; power <= degree + 1; power++) {
+            double own = lowest_first[power];
+            lowest_first[power] =
+                M_PI / degree * ((power + 1) * lowest_first[power + 1] + (power - 1) * below);
+            below = own;
+        }
+    }
+    for (int power = 0; power <= s; power++)
+        coefficients[s - power] = lowest_first[power];
+    bl_node *angle = multiply_constant(call, subtract(call, x, unary(call, BL_OP_ROUND, x)), M_PI);
+    return bl_polynomial(call, divide(call, unary(call, BL_OP_COS, angle), unary(call, BL_OP_SIN, angle)),
+                         coefficients, (size_t)s + 1);
+}
+
+static bl_node *polygamma(bl_lowering *call, bl_node *self) {
+    int64_t n = integer_at(call, "n");
+    if (n == 0)
+        return digamma(call, self);
+    if (n < 0 || n > HIGHEST_DERIVATIVE || is_half(call->common_dtype))
+        return bl_decline(call, "its order is high, or it takes half precision");
+    bl_node *x = as_float64(call, self), *is_reflected = less_than(call, x, 0.5), *whole;
+    if (n == 1) {
+        /* Eager rounds the angle, so that it is finite at the negative poles. */
+        bl_node *sine = unary(call, BL_OP_SIN, cast(call, multiply_constant(call, self, M_PI), BL_FLOAT64));
+        whole = divide(call, constant(call, x, M_PI * M_PI), square(call, sine));
+    } else {
+        whole = fill_where(call, equal(call, x, unary(call, BL_OP_FLOOR, x)), INFINITY,
+                           lattice_sum(call, x, (int)n + 1));
+    }
+    double sign = n % 2 == 0 ? -1 : 1;
+    bl_node *total =
+        hurwitz_sum(call, constant(call, x, (double)n + 1), where(call, is_reflected, one_minus(call, x), x));
+    total = where(call, is_reflected, multiply_add(call, total, constant(call, x, -sign), whole), total);
+    if (n > 1)
+        total = fill_where(call, equals(call, x, INFINITY), NAN, total);
+    return multiply_constant(call, total, sign * tgamma((double)n + 1));
 }
 
 /* erfinv(x), given also 1 - x^2 without cancellation. With w = -log(1 - x^2), the first table is erfinv(x) /
@@ -148,18 +230,26 @@ static bl_node *modified_bessel(bl_lowering *call, bl_node *self) {
     return multiply(call, result, cast(call, exponential(call, absolute(call, self)), BL_FLOAT64));
 }
 
-#define SPECIAL(name, formula, ...)                                                                          \
-    BL_POINTWISE(name, "Operand self", formula, .flags = BL_RULE_TO_FLOAT, __VA_ARGS__)
+static bl_node *modified_bessel_with_one_zero(bl_lowering *call, bl_node *self) {
+    return add_constant(call, modified_bessel(call, self), 0);
+}
 
 const bl_aten_rule bl_special_function_rules[] = {
-    SPECIAL("digamma", digamma),
-    SPECIAL("erfinv", inverse_erf),
-    SPECIAL("special_ndtri", normal_quantile),
-    SPECIAL("special_erfcx", scaled_erfc),
-    SPECIAL("special_log_ndtr", log_normal_cdf),
-    SPECIAL("i0", modified_bessel),
-    SPECIAL("special_i0e", modified_bessel, .variant = SCALED),
-    SPECIAL("special_i1", modified_bessel, .variant = FIRST_ORDER),
-    SPECIAL("special_i1e", modified_bessel, .variant = FIRST_ORDER | SCALED),
+    SPECIAL("digamma", "Operand self", digamma),
+    SPECIAL("erfinv", "Operand self", inverse_erf),
+    SPECIAL("special_ndtri", "Operand self", normal_quantile),
+    SPECIAL("special_erfcx", "Operand self", scaled_erfc),
+    SPECIAL("special_log_ndtr", "Operand self", log_normal_cdf),
+    SPECIAL("i0", "Operand self", modified_bessel),
+    SPECIAL("special_i0e", "Operand self", modified_bessel, .variant = SCALED),
+    SPECIAL("special_i1", "Operand self", modified_bessel, .variant = FIRST_ORDER),
+    SPECIAL("special_i1e", "Operand self", modified_bessel, .variant = FIRST_ORDER | SCALED),
+    SPECIAL("special_modified_bessel_i0", "Operand self", modified_bessel),
+    SPECIAL("special_modified_bessel_i1", "Operand self", modified_bessel_with_one_zero,
+            .variant = FIRST_ORDER),
+    SPECIAL("special_zeta", "Operand self, Operand other", zeta),
+    SPECIAL("polygamma", "int n, Operand self", polygamma),
+    BL_IN_PLACE_RULE("polygamma_", "Operand self, int n", bl_lower_pointwise,
+                     .formula = BL_FORMULA(polygamma)),
     {0},
 };

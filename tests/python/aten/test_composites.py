@@ -24,6 +24,15 @@ CASES = {
     ),
     "by_size": ("23ab", lambda x: F.interpolate(x, (x.shape[2] + 20, 3), mode="bilinear", align_corners=True)),
     "stack": ("2ab3", stacks),
+    "pooling": ("2ab", lambda x: (F.max_pool1d(x, 3, 2), F.max_pool1d(x.mT, 2), F.adaptive_avg_pool2d(x, (None, 1)))),
+    "gradient": (
+        "ab",
+        lambda x: (
+            torch.gradient(x, spacing=2.0),
+            torch.gradient(x, spacing=[x[0].exp().cumsum(0)], dim=1, edge_order=2),
+        ),
+    ),
+    "weighted_loss": ("a6 a6 6", lambda x, target, weight: F.cross_entropy(x, target, weight, label_smoothing=0.1)),
     "kron": ("ab b", torch.kron),
     "chunks": ("6b", lambda x: [part + 1 for part in x.unsafe_chunk(3)]),
     "chain": ("ab b2 2", lambda *factors: torch.linalg.multi_dot(factors)),

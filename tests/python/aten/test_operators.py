@@ -9,6 +9,8 @@ from comparison import assert_same_call
 from operator_helpers import AWKWARD, INF, SIZES, arguments, assert_native, compile_afresh
 
 SPECIAL = ["digamma", "erfinv", "ndtri", "erfcx", "log_ndtr", "i0", "i0e", "i1", "i1e"]
+BLENDS = ["bilinear", "bicubic"]
+GRID_MODES = [("nearest", "reflection", True), ("bicubic", "reflection", False)]
 
 # Each case has the shapes of its arguments, where a letter is a size that varies, and "i" first means int64 indices.
 EXACT = {
@@ -30,6 +32,9 @@ EXACT = {
     "padding": ("2ab", lambda x: (F.pad(x, (2, -1, 0, 1)), F.pad(x, (2, 1), "reflect"), F.pad(x, (1, 3), "replicate"))),
     "factories": ("ab", lambda x: (torch.arange(1, len(x), 2), x.new_ones(len(x), 2), torch.full_like(x, len(x)))),
     "gather": ("ab icb", lambda x, i: (x[i], x[:, i[0]], x[i, i], x.gather(0, i), x.index_select(1, i[0]), x.take(i))),
+    "kth": ("ab", lambda x: (*x.kthvalue(2), *x.kthvalue(1, 0, keepdim=True), *x.round().kthvalue(x.shape[1] // 2))),
+    "exponents": ("ab", lambda x: (*x.frexp(), *(x * 1e-42).frexp(), *(x.double() * 1e-310).frexp())),
+    "nonzero_static": ("abc", lambda x: (x > 2).nonzero_static(size=40, fill_value=-7)),
     "embedding": ("ab icd", lambda table, i: F.embedding(i, table)),
     "scatter": ("ab iab", lambda x, i: (x.scatter(1, i, 2), x.index_fill(0, i[0], -1), x.masked_scatter(i > 0, x))),
     "max_pool": (
@@ -50,6 +55,11 @@ ROUNDED = {
     "activations": ("ab", lambda x: (x.sigmoid(), F.silu(x), F.gelu(x, approximate="tanh"), F.elu(x), F.softplus(x))),
     "sums": ("abc", lambda x: (x.sum((0, 2)), x.mean(1), x.nansum(), x.cumsum(1), x.logsumexp(2), x.norm(dim=0))),
     "special": ("ab", lambda x: (x.digamma(), x.erfinv(), *(getattr(torch.special, name)(x) for name in SPECIAL[2:]))),
+    "running_log_sum": ("ab", lambda x: x.logcumsumexp(1)),
+    "distances": (
+        "ab cb",
+        lambda x, y: [(torch.cdist(x, y, p), F.pdist(x, p)) for p in (0, INF)],
+    ),
     "softmax": ("ab", lambda x: (x.softmax(0), x.log_softmax(-1))),
     "average_pool": ("23ab", lambda x: (F.avg_pool2d(x, 3, 2, 1, True, False), F.adaptive_avg_pool2d(x, (3, 2)))),
 }
@@ -68,7 +78,12 @@ FINITE = {
     "causal": ("a4b8 a2c8", lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True, enable_gqa=True)),
     "masked": ("a2b8 a2c8 bc", lambda q, k, m: F.scaled_dot_product_attention(q, k, k, m > 0.5)),
     "resampling": ("23ab", lambda x: (F.interpolate(x, (7, 4), mode="bilinear"), F.interpolate(x, 5, mode="bicubic"))),
+    "antialiasing": ("23ab", lambda x: [F.interpolate(x, (7, 4), mode=mode, antialias=True) for mode in BLENDS]),
     "grid": ("23ab 2cd2", lambda x, grid: F.grid_sample(x, grid, align_corners=False)),
+    "grid_modes": ("23ab 2cd2", lambda x, grid: [F.grid_sample(x, grid, *mode) for mode in GRID_MODES]),
+    "bilinear": ("ab ac dbc", F.bilinear),
+    "euclidean": ("ab cb", lambda x, y: torch.cdist(x, y, compute_mode="use_mm_for_euclid_dist")),
+    "max_norm": ("ab icd", lambda table, i: F.embedding(i, table, max_norm=4.0)),
     "cross_entropy": ("ab ia b", lambda x, i, w: (F.cross_entropy(x, i, w.abs(), ignore_index=1), F.nll_loss(x, i))),
     "losses": ("ab ab", lambda x, y: (F.mse_loss(x, y), F.huber_loss(x, y), F.binary_cross_entropy_with_logits(x, y))),
     "accumulate": ("ab iab", lambda x, i: (x.scatter_add(0, i, x), x.scatter_reduce(1, i, x, "mean"))),

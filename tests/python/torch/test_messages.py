@@ -26,7 +26,7 @@ def test_a_tensor_guard_says_what_changed(label):
 
 
 CAUSES = {
-    "special_bessel_j0 (aten.special_bessel_j0)": torch.special.bessel_j0,
+    "igamma (aten.igamma)": lambda x: torch.igamma(x, x),
     "nonzero (aten.nonzero)": lambda x: x.nonzero(),
     "the function writes a tensor that it did not make": lambda x: checkpoint(
         lambda y: y * x.add_(1), x.clone().requires_grad_(), use_reentrant=False

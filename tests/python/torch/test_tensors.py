@@ -173,12 +173,12 @@ def batch_statistics(x):
 
 
 HOSTED = {
-    "no rule": lambda x: torch.special.bessel_j0(x * 2) + 1,
-    "strided operand": lambda x: torch.special.bessel_j0((x * 2).t()[1:]) + 1,
+    "no rule": lambda x: torch.igamma(x.exp(), x.abs()) + 1,
+    "strided operand": lambda x: torch.igamma(x.exp().t()[1:], x[:, 0].abs()) + 1,
     "several results": lambda x: torch.linalg.qr(x[:4] * 2)[1] + 1,
     "random": lambda x: F.dropout(x * 2, 0.5) + torch.randn_like(x) + torch.rand(x.shape),
     "random in place": lambda x: (x[1].uniform_(), (x * 2).normal_()),
-    "out": lambda x: torch.special.bessel_j0(x * 2, out=x),
+    "out": lambda x: torch.igamma(x.exp(), x.abs(), out=x),
 }
 
 
@@ -334,7 +334,7 @@ def test_a_changing_number_that_overflows_raises():
 
 
 def test_no_tensor_is_retained():
-    compiled = brushless.compile(lambda x: torch.special.bessel_j0(x * 2)[1:])
+    compiled = brushless.compile(lambda x: torch.igamma(x.exp(), x.abs())[1:])
     for _ in range(3):
         x = torch.randn(4)
         references = [weakref.ref(x), weakref.ref(compiled(x))]

@@ -51,6 +51,8 @@ def scaled_size(size: Any, factor: float) -> Any:
 
 def _upsample(name: str, function: Any, input: Tensor, output_size: Any, *rest: Any, **keywords: Any) -> Any:
     """The form that `interpolate` calls takes sizes or a list of factors, after `align_corners` if it blends."""
+    if keywords.keys() <= {"align_corners", "scale_factors"}:
+        rest, keywords = (*rest, *(keywords[key] for key in sorted(keywords))), {}
     if keywords or len(rest) != (1 if "nearest" in name else 2) or isinstance(rest[-1], float | torch.SymFloat):
         return function(input, output_size, *rest, **keywords)
     *corners, factors = rest
@@ -114,6 +116,71 @@ def _multi_dot(function: Any, tensors: Sequence[Tensor]) -> Tensor:
 
     shape = [*tensors[0].shape[:-1], *tensors[-1].shape[1:]]
     return _aten._unsafe_view(product(0, len(matrices)), shape)  # type: ignore[no-any-return]
+
+
+def _max_pool1d(
+    function: Any,
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    result = torch.max_pool1d_with_indices(input, kernel_size, stride, padding, dilation, ceil_mode)[0]
+    return result if result.requires_grad else result.contiguous()
+
+
+def _cross_entropy(
+    function: Any, input: Tensor, target: Tensor, weight: Any = None, *rest: Any, **keywords: Any
+) -> Any:
+    """Torch's own wants the number of weights to be constant."""
+    return function(input, target, None if weight is None else weight.view(int(weight.shape[0])), *rest, **keywords)
+
+
+def _slope(values: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
+    """Second-order differences inside, and one-sided ones at the ends."""
+
+    def at(tensor: Tensor, start: int | None, stop: int | None) -> Tensor:
+        return tensor[(slice(None),) * axis + (slice(start, stop),)]
+
+    _expect(values.shape[axis] > edge_order)
+    if isinstance(spacing, Tensor):
+        _expect(spacing.shape[0] == values.shape[axis])
+        steps = spacing.diff().view([-1 if other == axis else 1 for other in range(values.dim())])
+        before, after = at(steps, None, -1), at(steps, 1, None)
+        middle = (
+            -after / (before * (before + after)) * at(values, None, -2)
+            + (after - before) / (before * after) * at(values, 1, -1)
+            + before / (after * (before + after)) * at(values, 2, None)
+        )
+    else:
+        middle = (at(values, 2, None) - at(values, None, -2)) / spacing / 2
+    ends = []
+    for sign, bounds in (1, [(0, 1), (1, 2), (2, 3)]), (-1, [(-1, None), (-2, -1), (-3, -2)]):
+        outer, inner, innermost = (at(values, *each) for each in bounds)
+        near, far = (at(steps, *each) if isinstance(spacing, Tensor) else spacing for each in bounds[:2])
+        if edge_order == 1:
+            ends.append(sign * (inner - outer) / near)
+        else:
+            both = near + far
+            ends.append(
+                sign
+                * (
+                    both / (near * far) * inner
+                    - (near + both) / (near * both) * outer
+                    - near / (far * both) * innermost
+                )
+            )
+    return torch.cat([ends[0], middle, ends[1]], axis)
+
+
+def _gradient(function: Any, input: Tensor, *, spacing: Any = None, dim: Any = None, edge_order: int = 1) -> Any:
+    axes = range(input.dim()) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
+    spacings = spacing if isinstance(spacing, list | tuple) else [1.0 if spacing is None else spacing] * len(axes)
+    return tuple(
+        _slope(input, int(axis) % input.dim(), each, int(edge_order)) for axis, each in zip(axes, spacings, strict=True)
+    )
 
 
 def _centred_window(window: Tensor | None, win_length: int | None, n_fft: int, like: Tensor) -> Tensor:
@@ -203,6 +270,9 @@ RESTATED: dict[str, Callable[..., Any]] = {
     "take_along_dim": _for_symbols(_take_along_dim),
     "linear": _linear,
     "DTensor.redistribute": redistribute,
+    "max_pool1d": _for_symbols(_max_pool1d),
+    "gradient": _for_symbols(_gradient),
+    "cross_entropy_loss": _for_symbols(_cross_entropy),
     "kron": _for_symbols(_kron),
     "unsafe_chunk": _for_symbols(_unsafe_chunk),
     "linalg_multi_dot": _for_symbols(_multi_dot),
