@@ -169,7 +169,7 @@ def llama_prompt():
     return LlamaForCausalLM(config).eval(), (torch.randint(8000, (1, 8)),)
 
 
-def _smollm():
+def llama_of_smollm_shape():
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = LlamaConfig(
@@ -181,7 +181,12 @@ def _smollm():
         vocab_size=49152,
         tie_word_embeddings=True,
     )
-    return LlamaForCausalLM(config).eval(), torch.randint(config.vocab_size, (1, 128))
+    return LlamaForCausalLM(config).eval()
+
+
+def _smollm():
+    model = llama_of_smollm_shape()
+    return model, torch.randint(model.config.vocab_size, (1, 128))
 
 
 def _last_logits(model, tokens):

@@ -17,7 +17,7 @@ from brushless._doctor import describe_machine
 from brushless._spec import Program
 
 _FILE_TYPES = {16: "BF16", 8: "Q8_0", 4: "Q4_0"}
-_CONTEXT_TOKENS = 512
+_FEWEST_CONTEXT_TOKENS = 512
 
 
 def _write_gguf(model: Any, path: pathlib.Path) -> None:
@@ -67,7 +67,9 @@ class LlamaCpp(Engine):
         self.steps: int = getattr(program.caller, "steps", 1)
         self.dtype = torch.bfloat16 if bits == 16 else torch.float32
         self.function, self.arguments = self.run, (program.arguments[0].flatten().tolist(),)
-        self.open(min((False, True), key=self.time_with))
+        quicker, slower = sorted((self.open(False), self.open(True)), key=self.time_with)
+        library.llama_free(slower)
+        self.context, self.step = quicker, 0
 
     def export(self, model: Any, bits: int, folder: pathlib.Path) -> None:
         _write_gguf(model, folder / "float.gguf")
@@ -78,20 +80,20 @@ class LlamaCpp(Engine):
             raise CannotRun(f"llama.cpp cannot convert the model to {_FILE_TYPES[bits]}")
         (folder / "float.gguf").unlink()
 
-    def open(self, has_flash_attention: bool) -> None:
+    def open(self, has_flash_attention: bool) -> Any:
         options = self.library.llama_context_default_params()
-        options.n_ctx = _CONTEXT_TOKENS
+        options.n_ctx = max(_FEWEST_CONTEXT_TOKENS, len(self.past) + self.steps)
+        options.n_batch = max(options.n_batch, len(self.past))
         options.n_threads = options.n_threads_batch = torch.get_num_threads()
         options.flash_attn_type = int(has_flash_attention)
-        self.context, self.step = self.library.llama_init_from_model(self.model, options), 0
+        self.context = self.library.llama_init_from_model(self.model, options)
         if self.past:
             self.decode(self.past)
+        return self.context
 
-    def time_with(self, has_flash_attention: bool) -> float:
-        self.open(has_flash_attention)
-        seconds = min(timeit.repeat(self.call, number=1, repeat=max(3, self.steps)))
-        self.library.llama_free(self.context)
-        return seconds
+    def time_with(self, context: Any) -> float:
+        self.context, self.step = context, 0
+        return min(timeit.repeat(self.call, number=1, repeat=max(3, self.steps)))
 
     def decode(self, tokens: list[int]) -> None:
         array = (self.library.llama_token * len(tokens))(*tokens)
@@ -105,10 +107,13 @@ class LlamaCpp(Engine):
         self.decode(tokens)
         return self.library.llama_get_logits_ith(self.context, -1)
 
+    def logits_at(self, address: Any) -> torch.Tensor:
+        logits = ctypes.cast(address, ctypes.POINTER(ctypes.c_float * self.vocabulary)).contents
+        return torch.frombuffer(logits, dtype=torch.float32)
+
     def call(self) -> torch.Tensor:
         """The race times `run`, which makes no tensor."""
-        logits = ctypes.cast(super().call(), ctypes.POINTER(ctypes.c_float * self.vocabulary)).contents
-        return torch.frombuffer(logits, dtype=torch.float32).view(1, 1, -1).to(self.dtype)
+        return self.logits_at(super().call()).view(1, 1, -1).to(self.dtype)
 
     def check_fairness(self) -> None:
         has_avx2 = "avx2" in describe_machine()["features"].split()

@@ -8,6 +8,7 @@ import itertools
 import math
 import statistics
 import time
+from collections.abc import Callable, Iterable, Iterator
 
 from brushless._bench.engines import Engine
 from brushless._bench.records import Measurement
@@ -45,6 +46,23 @@ def _wait_for_idle_threads() -> float:
     return time.process_time() - began
 
 
+def _record_turns(turns: list[float], measurement: Measurement) -> None:
+    # Doubled, since one sample alone has no quartiles.
+    lower, median, upper = statistics.quantiles(turns * 2, method="inclusive")
+    measurement.turns, measurement.seconds, measurement.spread = turns, median, (upper - lower) / median
+
+
+def _in_turns(names: Iterable[str], rounds: int, seconds: float) -> Iterator[str]:
+    """In rotating order. It stops early once it has taken `seconds` for each name."""
+    order = list(names)
+    deadline = time.perf_counter() + seconds * len(order)
+    for finished in range(rounds):
+        if finished >= LEAST_ROUNDS and time.perf_counter() > deadline:
+            break
+        yield from order
+        order.append(order.pop(0))
+
+
 @dataclasses.dataclass
 class _Racer:
     engine: Engine
@@ -66,16 +84,14 @@ class _Racer:
         self.spin_times.append(_wait_for_idle_threads())
 
     def record(self, measurement: Measurement) -> None:
-        # Doubled, since one sample alone has no quartiles.
-        lower, median, upper = statistics.quantiles(self.turns * 2, method="inclusive")
-        measurement.turns, measurement.seconds, measurement.spread = self.turns, median, (upper - lower) / median
+        _record_turns(self.turns, measurement)
         measurement.tail_seconds = sorted(self.single_calls)[math.ceil(0.99 * len(self.single_calls)) - 1]
         measurement.cpu_seconds = statistics.median(self.cpu_times)
         measurement.spin_seconds = statistics.median(self.spin_times)
 
 
 def race(engines: dict[str, Engine], measurements: dict[str, Measurement], rounds: int, seconds: float) -> None:
-    """Fills in each engine's times. The race stops early once it has taken `seconds` for each engine."""
+    """Fills in each engine's times."""
     # Else a full collection walks the compilers' objects, at the cost of whichever engine is running.
     gc.collect()
     gc.freeze()
@@ -84,13 +100,23 @@ def race(engines: dict[str, Engine], measurements: dict[str, Measurement], round
         estimates[name] = _estimate_call(engine)
         _wait_for_idle_threads()
     racers = {name: _Racer(engine, max(1, round(BLOCK_SECONDS / estimates[name]))) for name, engine in engines.items()}
-    order = list(racers.values())
-    deadline = time.perf_counter() + seconds * len(engines)
-    for finished in range(rounds):
-        if finished >= LEAST_ROUNDS and time.perf_counter() > deadline:
-            break
-        for racer in order:
-            racer.take_turn(warm_up=min(estimates.values()) < LONG_CALL_SECONDS)
-        order.append(order.pop(0))
+    for name in _in_turns(racers, rounds, seconds):
+        racers[name].take_turn(warm_up=min(estimates.values()) < LONG_CALL_SECONDS)
     for name, racer in racers.items():
         racer.record(measurements[name])
+
+
+def race_timers(
+    timers: dict[str, Callable[[], float]], measurements: dict[str, Measurement], rounds: int, seconds: float
+) -> None:
+    """The same for engines that time a part of their own work. The first two calls of each do not count."""
+    turns: dict[str, list[float]] = {name: [] for name in timers}
+    for timer in timers.values():
+        timer(), timer()
+    gc.collect()
+    gc.freeze()
+    for name in _in_turns(timers, rounds, seconds):
+        _wait_for_idle_threads()
+        turns[name].append(timers[name]())
+    for name in timers:
+        _record_turns(turns[name], measurements[name])
