@@ -46,8 +46,9 @@ class Clock:
         pass
 
 
-def _start_brushless(compiled, context, token):
+def _start_brushless(model, context, token):
     """Returns the logits of the first step, compiled and in eager, and a function that times a token."""
+    compiled = brushless.compile(model)
     cache = compiled(context, logits_to_keep=1).past_key_values
     tokens = torch.cat([context, token], 1)
     length = {"min_new_tokens": TIMED_TOKENS + 1, "max_new_tokens": TIMED_TOKENS + 1}
@@ -58,12 +59,14 @@ def _start_brushless(compiled, context, token):
         compiled.generate(tokens, streamer=clock, do_sample=False, **options, **length)
         return (clock.times[-1] - clock.times[1]) / TIMED_TOKENS
 
-    logits = [model(token, past_key_values=copy.deepcopy(cache)).logits for model in (compiled, compiled.__wrapped__)]
+    logits = [run(token, past_key_values=copy.deepcopy(cache)).logits for run in (compiled, model)]
     return *logits, time_token
 
 
 def _start_llama_cpp(model, context, token, folder, bits):
-    engine = LlamaCpp(Program(model, (token,), types.SimpleNamespace(context=context, steps=TIMED_TOKENS)), folder, bits)
+    engine = LlamaCpp(
+        Program(model, (token,), types.SimpleNamespace(context=context, steps=TIMED_TOKENS)), folder, bits
+    )
     engine.check_fairness()
     logits = engine.call().clone()
 
@@ -77,23 +80,24 @@ def _start_llama_cpp(model, context, token, folder, bits):
 
 
 @torch.no_grad()
-def measure(workload, engines, rounds, seconds, exports):
+def measure(job):
     """Runs in a process of its own."""
+    workload = job.workload
     torch.set_num_threads(workload.threads)
     torch.manual_seed(0)
     transformers.logging.set_verbosity_error()
     model, bits = globals()[workload.spec.rpartition(":")[2]](), workload.bits
     context, token = torch.randint(model.config.vocab_size, (1, workload.keywords["tokens"] + 1)).tensor_split([-1], 1)
     logits, timers = {}, {}
-    if records.LLAMA_CPP in engines:
-        folder = pathlib.Path(exports, records.LLAMA_CPP)
+    if records.LLAMA_CPP in job.engines:
+        folder = pathlib.Path(job.exports, records.LLAMA_CPP)
         logits[records.LLAMA_CPP], timers[records.LLAMA_CPP] = _start_llama_cpp(model, context, token, folder, bits)
-    compiled = brushless.compile(model.bfloat16() if bits == 16 else brushless.quantize(model, bits))
-    logits[records.BRUSHLESS], expected, timers[records.BRUSHLESS] = _start_brushless(compiled, context, token)
+    model = model.bfloat16() if bits == 16 else brushless.quantize(model, bits)
+    logits[records.BRUSHLESS], expected, timers[records.BRUSHLESS] = _start_brushless(model, context, token)
     result = records.Result(workload)
     for name, found in logits.items():
         tolerance = records.TOLERANCES_BY_BITS[bits][name == records.LLAMA_CPP]
         difference, agrees = agreement.compare([found], [expected], tolerance)
         result.engines[name] = records.Measurement(difference=difference, agrees=agrees)
-    timing.race_timers(timers, result.engines, rounds, seconds)
+    timing.race_timers(timers, result.engines, job.rounds, job.seconds)
     return result

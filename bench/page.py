@@ -25,6 +25,8 @@ _TABLES = {
     ],
     "encoders": lambda results: [tables.steady(results)],
     "recurrent": lambda results: [tables.steady(results)],
+    "short_context": lambda results: [tables.steady(results)],
+    "long_context": lambda results: [tables.steady(results)],
     "requests": lambda results: [tables.steady(results)],
     "main": lambda results: [tables.steady(results)],
     "starts": lambda results: [tables.starts(results)],

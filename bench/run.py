@@ -22,7 +22,7 @@ from brushless._bench.session import Session
 from brushless._doctor import describe_machine
 from brushless._text import duration
 from report import Report, markdown
-from sections import CORE, REQUESTS_FILE, SECTIONS, WORKLOADS_FILE, workloads_of
+from sections import CORE, SECTIONS, WORKLOADS_FILE, workloads_of
 
 ROOT = pathlib.Path(__file__).resolve().parent.parent
 PACKAGES = ("transformers", *records.RUNTIMES, "llama-cpp-python")
@@ -83,6 +83,7 @@ def exports_of(workload, machine, cache):
     """The folder of a workload's exported models. Its name changes with whatever they are made from."""
     origin = [
         WORKLOADS_FILE.read_text(encoding="utf-8"),
+        pathlib.Path(workload.spec.rpartition(":")[0]).read_text(encoding="utf-8"),
         workload.keywords,
         workload.bits,
         [machine[name] for name in ("torch", *PACKAGES)],
@@ -91,19 +92,19 @@ def exports_of(workload, machine, cache):
     return cache.resolve() / f"{workload.spec.rpartition(':')[2]}-{digest[:12]}"
 
 
-def measure_request(*arguments):
-    import whole_requests  # Only the child needs transformers.
+def measure_by(module, job):
+    """Only the child needs transformers."""
+    return importlib.import_module(module).measure(job)
 
-    return whole_requests.measure(*arguments)
 
-
-def race_request(workload, options):
+def race_by(module, job):
+    """For a section whose file has a race of its own."""
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
-            return pool.submit(measure_request, workload, options.rounds, options.seconds).result()
+            return pool.submit(measure_by, module, job).result()
         except Exception as error:
             failure = records.Measurement(failure=f"{type(error).__name__}: {error}".partition("\n")[0])
-            return records.Result(workload, {records.BRUSHLESS: failure})
+            return records.Result(job.workload, {records.BRUSHLESS: failure})
 
 
 def outcome(result):
@@ -138,11 +139,12 @@ def measure(options, report, session):
             cold = chosen(section.cold) if options.starts else []
             if not cold and not section.engines:
                 continue
-            if section.file == REQUESTS_FILE:
-                result = race_request(workload, options)
-            else:
-                exports = exports_of(workload, report.machine, options.peer_cache)
+            exports = exports_of(workload, report.machine, options.peer_cache)
+            if section.file == WORKLOADS_FILE:
                 result = session.measure(workload, chosen(section.engines), cold, section.warm, exports)
+            else:
+                job = records.Job(workload, chosen(section.engines), options.rounds, options.seconds, str(exports))
+                result = race_by(section.file.stem, job)
             report.results.setdefault(name, []).append(result)
             report.save(options.output / "results.json")
             session.say(f"{workload.name}: {outcome(result)}")

@@ -23,6 +23,8 @@ MAIN = ("add_one", "policy_mlp", "bias_gelu", "norm_softmax", "lstm_cell", "mini
 MODULES = ("policy_mlp", "minilm", "distilgpt2", "resnet18")
 OTHERS = ("llama_prompt", "vit_tiny", "pairwise_forces", "heat_stencil")
 RECURRENT = ("lstm", "lstm_batch", "gru", "gru_batch")
+GENERATION_FILE = WORKLOADS_FILE.with_name("generation.py")
+DECODERS = ("smollm", "wide_llama")
 REQUESTS = ("whisper_tiny", "t5_small", "sentence_transformer")
 DEPTHS = (6, 60)
 NEW_TOKENS = 32
@@ -34,7 +36,7 @@ LLAMAS = (records.BRUSHLESS, records.LLAMA_CPP)
 class Section:
     title: str
     workloads: tuple[str, ...] = ()
-    # Eager always races beside these. With none, there is no race.
+    # Eager races beside these, but for GENERATION_FILE. With none, there is no race.
     engines: tuple[str, ...] = (records.BRUSHLESS,)
     cold: tuple[str, ...] = ()
     warm: tuple[str, ...] = ()
@@ -59,6 +61,22 @@ SECTIONS = {
     "encoders": Section("Encoders at 8 bits", ENCODERS, (records.BRUSHLESS, records.ONNX_RUNTIME), bits=(8,)),
     "recurrent": Section(
         "Recurrent layers", RECURRENT, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.RUNTIMES)
+    ),
+    "short_context": Section(
+        "A token of generate() after 128",
+        DECODERS,
+        LLAMAS,
+        variants=({"tokens": 128},),
+        bits=(16, 8, 4),
+        file=GENERATION_FILE,
+    ),
+    "long_context": Section(
+        "A token of generate() after 2,048",
+        DECODERS,
+        LLAMAS,
+        variants=({"tokens": 2048},),
+        bits=(8, 4),
+        file=GENERATION_FILE,
     ),
     "requests": Section("Whole requests at 8 bits", REQUESTS, bits=(8,), file=REQUESTS_FILE),
     "main": Section("Against torch.compile", MAIN, (records.BRUSHLESS, records.BRUSHLESS_FROZEN, *records.PEERS)),

@@ -17,6 +17,8 @@ RECURRENT_SPEEDUP = 1.3
 # Against llama.cpp and ONNX Runtime, at the same bits.
 PROMPT_SPEEDUP = 1.7
 DECODE_SPEEDUP = 1.2
+SHORT_CONTEXT_SPEEDUP = 1.15
+LONG_CONTEXT_SPEEDUP = 1.5
 ENCODER_SPEEDUP = 1.1
 MEAN_ENCODER_SPEEDUP = 1.25
 DECODE_READ_PERCENT = 80
@@ -227,6 +229,8 @@ _JUDGES = {
     "prompt": _prompt,
     "decode": _decode,
     "encoders": _encoders,
+    "short_context": lambda results: _against_peer(results, records.LLAMA_CPP, SHORT_CONTEXT_SPEEDUP),
+    "long_context": lambda results: _against_peer(results, records.LLAMA_CPP, LONG_CONTEXT_SPEEDUP),
     "requests": _requests,
     "recurrent": _recurrent,
     "main": lambda results: [*_with_mean(list(_steady(results)), len(MAIN), MEAN_SPEEDUP), *_memory(results)],

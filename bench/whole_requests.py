@@ -118,8 +118,9 @@ def _check(request, quantized, expected):
     return records.Measurement(difference=difference, agrees=agrees)
 
 
-def measure(workload, rounds, seconds):
+def measure(job):
     """Runs in a process of its own."""
+    workload = job.workload
     torch.set_num_threads(workload.threads)
     torch.manual_seed(0)
     transformers.logging.set_verbosity_error()
@@ -138,5 +139,5 @@ def measure(workload, rounds, seconds):
                 result.engines[records.CTRANSLATE2] = records.Measurement(agrees=True)
             except Exception as error:
                 result.engines[records.CTRANSLATE2] = records.Measurement(failure=f"{type(error).__name__}: {error}")
-        timing.race(engines, result.engines, rounds, seconds)
+        timing.race(engines, result.engines, job.rounds, job.seconds)
     return result

@@ -194,7 +194,11 @@ def whole_report(cpu):
         return Result(workload, {name: steady(1, **fields) for name in records.ENGINES}, records.Floor(1, 1, 1, 1))
 
     results = {
-        name: list(map(result_of, sections.workloads_of(section, [*vars(workloads), *sections.REQUESTS], 2)))
+        name: list(
+            map(
+                result_of, sections.workloads_of(section, [*vars(workloads), *sections.REQUESTS, *sections.DECODERS], 2)
+            )
+        )
         for name, section in sections.SECTIONS.items()
     }
     machine = dict.fromkeys(("threads", "target", "date", "torch", "llama-cpp-python", *records.RUNTIMES), "2") | {
