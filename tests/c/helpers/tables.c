@@ -135,3 +135,11 @@ void check(trial *test, bl_node *output) {
     bl_graph_add_output(test->graph, output);
     compare_with_reference(test);
 }
+
+bl_node *ends_of_runs(bl_graph *graph, dice *source, int count, int m) {
+    int32_t *ends = bl_arena_allocate(&graph->arena, count * sizeof *ends), end = 0;
+    for (int index = 0; index < count; index++)
+        ends[index] = end += PICK(source, -2, 0, 1, 4, 5, m / 3, m);
+    bl_shape shape = SHAPE(graph, count);
+    return bl_graph_data(graph, BL_INT32, &shape, ends);
+}

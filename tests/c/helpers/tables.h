@@ -13,6 +13,8 @@ void write_in_plain_ir(bl_gemm_format *format);
 /* Fails the test unless LLVM makes machine code of the kernel. */
 void expect_to_compile(const bl_target *target, const bl_kernel *kernel);
 const bl_size *symbol(trial *test, int64_t hint, int64_t least);
+/* For a ragged product of about `m` rows. Some go back, and some pass the last row. */
+bl_node *ends_of_runs(bl_graph *graph, dice *source, int count, int m);
 /* Compares the graph that has this one output. */
 void check(trial *test, bl_node *output);
 

@@ -60,6 +60,27 @@ START_TEST(matmuls_of_every_format) {
 }
 END_TEST
 
+START_TEST(ragged_matmuls_on_every_table) {
+    dice source = {_i};
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
+    bl_graph *graph = test.graph;
+    int m = PICK(&source, 1, 3, 9, 40, 600), k = PICK(&source, 1, 30, m < 600 ? 400 : 8);
+    int n = PICK(&source, 1, 7, 24, m < 600 ? 300 : 17), count = PICK(&source, 1, 3, 5);
+    bl_dtype dtype = PICK(&source, BL_FLOAT32, BL_FLOAT32, BL_BFLOAT16);
+    bl_shape a = SHAPE(graph, m, k);
+    if (roll(&source, 0, 2) == 0)
+        a.sizes[0] = symbol(&test, m, 1);
+    bool is_known = roll(&source, 0, 2) == 0;
+    bl_node *right = roll(&source, 0, 1) == 0
+                         ? bl_graph_permute(graph, operand(graph, dtype, SHAPE(graph, count, n, k), is_known),
+                                            (int[]){0, 2, 1})
+                         : operand(graph, dtype, SHAPE(graph, count, k, n), is_known);
+    check(&test, bl_graph_ragged_matmul(graph, input_of(graph, BL_FLOAT32, a),
+                                        bl_graph_cast(graph, right, BL_FLOAT32),
+                                        ends_of_runs(graph, &source, count, m)));
+}
+END_TEST
+
 START_TEST(symbolic_rows_choose_between_gemv_and_tiles) {
     for (int rows = 1; rows <= 6; rows++) {
         trial test = {.graph = new_graph(), .seed = rows};
@@ -320,6 +341,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("gemm");
     TCase *cases = tcase_create("gemm");
     tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(48));
+    tcase_add_loop_test(cases, ragged_matmuls_on_every_table, 0, scaled(16));
     tcase_add_loop_test(cases, symbolic_rows_choose_between_gemv_and_tiles, 0, 2);
     tcase_add_loop_test(cases, many_rows_share_packed_panels, 0, 2);
     tcase_add_loop_test(cases, few_rows_meet_large_weights, 0, 2 * TARGET_COUNT);

@@ -87,6 +87,26 @@ START_TEST(layers_of_every_format_and_size) {
 }
 END_TEST
 
+START_TEST(experts_of_every_format) {
+    enum { COUNT = 3 };
+    int bits;
+    dice source = {_i};
+    trial test = {.graph = new_graph(),
+                  .custom_target = with_one_row(_i, &bits),
+                  .seed = _i,
+                  .tolerances = {2e-3},
+                  .element = fraction};
+    bl_graph *graph = test.graph;
+    int m = PICK(&source, 1, 2, 13, 70, 300), k = PICK(&source, 32, 45, 160), n = PICK(&source, 16, 48);
+    bl_shape rows = SHAPE(graph, m, k), stack = SHAPE(graph, COUNT, n, bl_row_words(bits, k));
+    if (roll(&source, 0, 2) == 0)
+        rows.sizes[0] = symbol(&test, m, 1);
+    bl_node *weights = bl_graph_reshape(graph, weights_of(graph, bits, (int64_t)COUNT * n, k, false), &stack);
+    check(&test, bl_graph_ragged_quantized_linear(graph, input_of(graph, BL_FLOAT32, rows), weights,
+                                                  ends_of_runs(graph, &source, COUNT, m), bits));
+}
+END_TEST
+
 /* Equal inputs fill every quad to its limit: as they are at 4 bits, and in the partial group at 8. */
 static bl_scalar all_equal(dice *source, bl_dtype dtype) {
     (void)source, (void)dtype;
@@ -169,6 +189,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("quantized");
     TCase *cases = tcase_create("quantized");
     tcase_add_loop_test(cases, layers_of_every_format_and_size, 0, scaled(2 * ROWS));
+    tcase_add_loop_test(cases, experts_of_every_format, 0, scaled(ROWS));
     tcase_add_loop_test(cases, the_greatest_sums_do_not_saturate, 0, ROWS);
     tcase_add_loop_test(cases, rounding_fuses_into_its_producer, 0, 2 * TARGET_COUNT);
     tcase_add_loop_test(cases, any_layout_can_be_rounded, 0, 3);
