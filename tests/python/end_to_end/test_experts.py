@@ -49,6 +49,7 @@ def test_each_run_meets_its_own_matrix_and_no_other(dtype, is_transposed):
     assert not torch_work(compiled, x, weights, ends_of(lengths))
 
 
+@pytest.mark.skip_sanitized
 @pytest.mark.parametrize("ends", [[2, 3, 6], [5, 2, 8], [-3, 6, 8], [2, 4, 99], [0, 0, 0]])
 def test_offsets_that_leave_rows_out_or_go_back_give_eagers_result(ends):
     build("mixtral")  # Registers the operator.
@@ -82,6 +83,7 @@ def test_models_are_wholly_native(name):
     assert not torch_work(compiled, ids, use_cache=False)
 
 
+@pytest.mark.skip_sanitized
 def test_gradients_are_eagers():
     model = build("mixtral").requires_grad_(True)
     compiled, weight = brushless.compile(model), model.model.layers[0].mlp.experts.down_proj
@@ -107,6 +109,7 @@ def relative_error(result, expected):
     return ((result - expected).norm() / expected.norm()).item()
 
 
+@pytest.mark.skip_sanitized
 @pytest.mark.parametrize("name, bits, bound", [("mixtral", 8, 0.03), ("mixtral", 4, 0.25), ("gpt_oss", 8, 0.03)])
 def test_quantized_experts_are_near_the_floats_and_native(name, bits, bound):
     experts, quantized = experts_of(name, bits)
@@ -119,6 +122,7 @@ def test_quantized_experts_are_near_the_floats_and_native(name, bits, bound):
     assert not torch_work(compiled, *arguments)
 
 
+@pytest.mark.skip_sanitized
 @pytest.mark.parametrize("name", ["mixtral", "gpt_oss"])
 def test_quantized_experts_are_read_saved_and_differentiated(name):
     experts, quantized = experts_of(name, 8)
