@@ -21,6 +21,7 @@ bool bl_tensors_begin_recomputed(bl_tensor_recording *recording) {
     state->input_count = recording->inputs.count;
     state->host_step_count = recording->host_steps.count;
     state->older.count = 0;
+    state->draws_anew = false;
     bool is_noted = true;
     for (size_t index = 0; index < recording->inputs.count; index++)
         is_noted &= note_storage(state, recording->inputs.items[index]->storage);
@@ -29,6 +30,10 @@ bool bl_tensors_begin_recomputed(bl_tensor_recording *recording) {
         is_noted &= record == NULL || note_storage(state, record->traced->storage);
     }
     return is_noted;
+}
+
+void bl_tensors_forbid_draws(bl_tensor_recording *recording) {
+    recording->recomputation.draws_anew = true;
 }
 
 static bool has_written_older(const bl_tensor_recording *recording) {
@@ -51,10 +56,12 @@ bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause) 
     bl_recomputation *state = &recording->recomputation;
     if (has_written_older(recording))
         return bl_blame(cause, BL_REASON_CHECKPOINT, "the function writes a tensor that it did not make");
-    /* Their results would have to be stored, and the program asked to save that memory. */
-    if (recording->host_steps.count > state->host_step_count)
-        return bl_blame(cause, BL_REASON_CHECKPOINT,
-                        "the function draws random numbers, or has an operator with no native kernel");
+    /* A host call's result has to be stored, and the program asked to save memory. A mask takes little. */
+    for (size_t index = state->host_step_count; index < recording->host_steps.count; index++) {
+        if (!recording->host_steps.items[index]->is_mask || state->draws_anew)
+            return bl_blame(cause, BL_REASON_CHECKPOINT,
+                            "the function draws random numbers, or has an operator with no native kernel");
+    }
     state->number = 0;
     return true;
 }

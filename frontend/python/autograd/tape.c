@@ -52,6 +52,11 @@ static bool made_history(const bl_recorded_call *call) {
     return false;
 }
 
+/* False for a view that was made with gradients off. */
+static bool has_source_of_gradient(const bl_record *record) {
+    return record->requires_grad && (record->input != NULL || record->history != NULL);
+}
+
 static const char *obstacle(const bl_recorded_call *call) {
     bool has_source = false;
     for (size_t index = 0; index < call->operands.count; index++) {
@@ -61,8 +66,14 @@ static const char *obstacle(const bl_recorded_call *call) {
             return "a tensor that came from `data`";
         if (bl_dtype_is_complex(record->traced->storage->origin->dtype))
             return "complex numbers";
-        if (record->requires_grad && record->input == NULL && record->history == NULL)
+        if (record->requires_grad && !has_source_of_gradient(record) &&
+            (call->treatment != BL_TREAT_JOIN ||
+             bl_tree_holds(bl_call_argument(call, 2, "inputs"), call->operands.items[index].object)))
             return "a view that was made with gradients off";
+        /* An exit adds the hook, so it would reach the history that the write gives. */
+        if (bl_operand_version_moved(&call->operands.items[index]) &&
+            bl_map_get(&call->recording->hooked, (uintptr_t)record->traced->storage) != NULL)
+            return "a write to a tensor that has a hook";
         has_source |= record->requires_grad;
     }
     for (size_t index = 0; index < call->varyings.count; index++) {
@@ -82,7 +93,7 @@ static const char *obstacle(const bl_recorded_call *call) {
 
 bool bl_tape_admit(bl_recorded_call *call) {
     bool wrappers_need = wrappers_need_gradients(call);
-    call->is_differentiable = wrappers_need || made_history(call);
+    call->is_differentiable = wrappers_need || call->treatment == BL_TREAT_JOIN || made_history(call);
     if (!call->is_differentiable)
         return true;
     if (wrappers_need || call->wrappers.count > 0)
@@ -161,6 +172,11 @@ static bl_history_entry *make_history(bl_tensor_recording *recording, bl_traced_
     return history;
 }
 
+static bool ensure_history(bl_tensor_recording *recording, bl_record *record) {
+    return record->history != NULL ||
+           (record->history = make_history(recording, record->traced, NULL)) != NULL;
+}
+
 PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *operand) {
     bl_tensor_recording *recording = writer->call->recording;
     bl_record *record = operand->record;
@@ -168,7 +184,7 @@ PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *o
     bool is_shared = recording->transform != NULL && (record->input != NULL || record->history != NULL);
     if ((!writer->call->is_differentiable && !is_shared) || !record->requires_grad)
         return bl_proxy_create(recording->shapes, record->traced, record->requires_grad);
-    if (record->history == NULL && (record->history = make_history(recording, record->traced, NULL)) == NULL)
+    if (!ensure_history(recording, record))
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
     bool is_written = was_written(operand->object, operand->version);
     PyObject *proxy = bl_proxy_create(recording->shapes, record->traced, !is_written);
@@ -203,17 +219,22 @@ static PyObject *to_argument(void *context, PyObject *leaf) {
     return make_value(writer->call->recording, traced, history);
 }
 
-PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords,
-                        bool is_grad_enabled) {
+static bool writes_mask(const bl_tape_writer *writer, PyObject *first, bool is_mutable) {
+    const bl_traced_tensor *target = is_mutable ? bl_map_get(writer->traced, (uintptr_t)first) : NULL;
+    return target != NULL && target->storage == writer->mask;
+}
+
+PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords, bool is_grad_enabled,
+                        bool is_mutable) {
     keywords = keywords != Py_None ? keywords : NULL;
+    PyObject *first = PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0) : Py_None;
     if (!writer->call->is_differentiable || !is_grad_enabled ||
         (bl_visit_leaves(arguments, requires_no_grad, NULL) &&
-         bl_visit_leaves(keywords, requires_no_grad, NULL)))
+         bl_visit_leaves(keywords, requires_no_grad, NULL) && !writes_mask(writer, first, is_mutable)))
         return Py_NewRef(Py_None);
     PyObject *positional = bl_map_leaves(arguments, to_argument, writer);
     if (positional == NULL)
         return NULL;
-    PyObject *first = PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0) : Py_None;
     return Py_BuildValue("NNO", positional,
                          keywords != NULL ? bl_map_leaves(keywords, to_argument, writer) : PyDict_New(),
                          first);
@@ -236,6 +257,16 @@ static PyObject *to_result(void *context, PyObject *leaf) {
     return Py_NewRef(history->value);
 }
 
+/* Takes the references to all but the function. They may be NULL. */
+static bool append(bl_tensor_recording *recording, PyObject *function, PyObject *arguments,
+                   PyObject *keywords, PyObject *result) {
+    PyObject *entry =
+        Py_BuildValue("ONNNi", function, arguments, keywords, result, recording->recomputation.number);
+    bool is_added = entry != NULL && PyList_Append(recording->tape, entry) == 0;
+    Py_XDECREF(entry);
+    return is_added;
+}
+
 bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, PyObject *result, bool is_view,
                  bool is_mutable) {
     PyObject *first = PyTuple_GET_ITEM(begun, 2);
@@ -246,15 +277,83 @@ bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, Py
     const bl_history_entry *viewed = is_view ? bl_tape_history(writer, first) : NULL;
     result_mapper mapper = {writer, viewed != NULL ? viewed->base : NULL};
     PyObject *values = bl_map_leaves(result, to_result, &mapper);
-    PyObject *entry = values != NULL ? Py_BuildValue("OOOOi", function, PyTuple_GET_ITEM(begun, 0),
-                                                     PyTuple_GET_ITEM(begun, 1), values,
-                                                     writer->call->recording->recomputation.number)
-                                     : NULL;
-    bool is_added = entry != NULL && PyList_Append(writer->call->recording->tape, entry) == 0;
-    Py_XDECREF(values);
-    Py_XDECREF(entry);
+    bool is_added = append(writer->call->recording, function, Py_NewRef(PyTuple_GET_ITEM(begun, 0)),
+                           Py_NewRef(PyTuple_GET_ITEM(begun, 1)), values);
     return is_added && (!is_mutable || bl_map_set(&writer->writes, (uintptr_t)target->storage,
                                                   bl_map_get(&writer->histories, (uintptr_t)first)));
+}
+
+bool bl_tape_add_mask(bl_tape_writer *writer, const bl_traced_tensor *drawn, const bl_traced_tensor *mask) {
+    bl_tensor_recording *recording = writer->call->recording;
+    if (!writer->call->is_differentiable)
+        return true;
+    writer->mask = mask->storage;
+    PyObject *arguments =
+        Py_BuildValue("NO", make_value(recording, drawn, NULL), bl_torch.dtypes[mask->dtype]);
+    return arguments != NULL &&
+           append(recording, bl_torch.widen_mask, arguments, PyDict_New(), make_value(recording, mask, NULL));
+}
+
+static PyObject *to_joined_argument(void *context, PyObject *leaf) {
+    const bl_recorded_call *call = context;
+    const bl_tensor_operand *operand = bl_call_operand(call, leaf);
+    const bl_varying_number *varying = bl_call_varying(call, leaf);
+    if (operand == NULL)
+        return varying != NULL ? bl_symbolic_integer(call->recording->shapes, varying->size)
+                               : Py_NewRef(leaf);
+    bl_record *record = operand->record;
+    if (has_source_of_gradient(record) && !ensure_history(call->recording, record))
+        return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    return make_value(call->recording, record->traced, record->history);
+}
+
+static PyObject *to_joined_result(void *context, PyObject *leaf) {
+    const bl_recorded_call *call = context;
+    bl_tensor_operand *operand = bl_call_operand(call, leaf);
+    if (operand == NULL || !requires_grad(leaf))
+        return Py_NewRef(Py_None);
+    operand->record->is_custom_view = operand->record->link == BL_LINK_VIEW;
+    operand->history = make_history(call->recording, operand->record->traced, NULL);
+    return operand->history != NULL ? Py_NewRef(operand->history->value) : PyErr_NoMemory();
+}
+
+/* A history can be given only to a tensor that the segment has made, and that has none. */
+static bool may_be_joined(const bl_recorded_call *call, const bl_call_output *output) {
+    const bl_tensor_operand *operand = bl_call_operand(call, output->object);
+    if (operand == NULL || !requires_grad(output->object))
+        return operand != NULL && !operand->record->requires_grad;
+    for (const bl_call_output *other = call->outputs.items; other < output; other++) {
+        if (other->object == output->object)
+            return false;
+    }
+    const bl_record *record = operand->record;
+    return record->input == NULL && record->history == NULL &&
+           (!record->requires_grad || record->link == BL_LINK_VIEW);
+}
+
+bool bl_tape_add_join(bl_recorded_call *call) {
+    bool is_added = call->wrappers.count == 0;
+    for (size_t index = 0; index < call->outputs.count; index++)
+        is_added = is_added && may_be_joined(call, &call->outputs.items[index]);
+    if (is_added) {
+        PyObject *arguments = bl_map_leaves(call->arguments, to_joined_argument, call);
+        is_added = arguments != NULL && append(call->recording, call->callable, arguments, PyDict_New(),
+                                               bl_map_leaves(call->result, to_joined_result, call));
+    }
+    bl_clear_own_error();
+    return is_added || bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
+                                "an autograd.Function returns a tensor that it did not make, or one twice");
+}
+
+bool bl_tensors_watch_gradient(bl_tensor_recording *recording, PyObject *tensor) {
+    bl_cause cause;
+    int32_t functions = bl_torch_disable_functions();
+    const bl_record *record =
+        bl_recording_prepare(recording) ? bl_record_find(recording, tensor, &cause) : NULL;
+    bl_torch_restore_functions(functions);
+    if (record == NULL || record->history == NULL || record->memory != NULL || recording->is_deterministic)
+        return false;
+    return bl_map_set(&recording->hooked, (uintptr_t)record->traced->storage, recording);
 }
 
 static bool is_only_live_view(const bl_tensor_recording *recording, const bl_record *record) {

@@ -31,8 +31,9 @@ typedef struct driver {
     bool follows_data, has_changing_loop, has_read_data;
     bool missed_in_own_frame; /* Every segment that was just tried, on what the current frame reads. */
     int idle_segments;
-    bl_segment *expecting_error; /* The last segment, if the step after it should raise. */
-    PyObject *refusal;           /* An Unsupported, raised even if the program catches it. */
+    bl_segment *expecting_error;               /* The last segment, if the step after it should raise. */
+    PyObject *refusal;                         /* An Unsupported, raised even if the program catches it. */
+    PyObject *checkpoint, *checkpoint_options; /* The generator `take_over`, and what it has yielded. */
 } driver;
 
 static void note(driver *state, bl_reason reason) {
@@ -265,6 +266,18 @@ static bool is_varied_and_idle(const driver *state, bl_position *position) {
     return misses < FIRST_IDLE_RETRY || (misses & (misses - 1)) != 0 || __builtin_ctzll(misses) % 3 != 0;
 }
 
+/* For `checkpoint(compiled, x)`. Its hooks would have to see what eager saves. If they are put aside, and the
+ * checkpoint is made inside the compiled call, it is recorded in line. */
+static bool take_over_checkpoint(driver *state) {
+    PyObject *generator = PyObject_CallNoArgs(bl_object_at(".recomputation:take_over"));
+    state->checkpoint_options = generator != NULL ? PyIter_Next(generator) : NULL;
+    if (state->checkpoint_options != NULL)
+        state->checkpoint = Py_NewRef(generator);
+    Py_XDECREF(generator);
+    bl_clear_own_error();
+    return state->checkpoint != NULL;
+}
+
 static bl_continuation after_miss(driver *state, const start *here, int32_t failed_guard) {
     bl_thread_state thread_state;
     bl_thread_state_read(&thread_state);
@@ -280,6 +293,9 @@ static bl_continuation after_miss(driver *state, const start *here, int32_t fail
         note(state, BL_REASON_NO_TENSOR_WORK);
         return BL_THEN_LEAVE_FRAME;
     }
+    if (here->entry != NULL && state->checkpoint == NULL && bl_torch_is_autograd_watched() &&
+        take_over_checkpoint(state))
+        return BL_THEN_LEAVE_CALL;
     bool may_trace = bl_position_begin_trace(here->position);
     bl_cause cause = {.reason = may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING};
     if (failed_guard != 0)
@@ -421,11 +437,29 @@ static bool is_worth_compiling(driver *state, const bl_call *call) {
     return false;
 }
 
+static PyObject *run(driver *state, const bl_call *call);
+
+static PyObject *run_checkpointed(driver *state, const bl_call *call) {
+    PyObject *options = state->checkpoint_options, *result = NULL;
+    PyObject *first[] = {PyTuple_GET_ITEM(options, 0), PyTuple_GET_ITEM(options, 1), call->callable};
+    state->checkpoint_options = NULL;
+    bl_owned_call inner;
+    if (bl_call_prepend(call, bl_object_at(".recomputation:checkpointed"), first, 3, &inner) == 0) {
+        result = run(state, &inner.call);
+        bl_owned_call_release(&inner);
+    }
+    Py_DECREF(options);
+    Py_CLEAR(state->checkpoint);
+    return result;
+}
+
 static PyObject *run(driver *state, const bl_call *call) {
     bl_continuation continuation =
         is_worth_compiling(state, call) ? advance(state, call, false, 0) : BL_THEN_LEAVE_CALL;
     if (continuation == BL_THEN_RETURN)
         return state->interpreter.result;
+    if (state->checkpoint_options != NULL)
+        return run_checkpointed(state, call);
     bool has_started =
         state->interpreter.stack.count > 0 || state->interpreter.result != NULL || PyErr_Occurred();
     if (!has_started) {

@@ -90,6 +90,7 @@ static bool begin(bl_recording_state *state) {
         recorder->options->export == NULL && bl_has_other_threads(interpreter->thread);
     if (recorder->has_other_threads)
         bl_find_private_objects(recorder);
+    bl_note_shared_locals(recorder);
     recorder->hooks = bl_tensor_hooks(recorder);
     recorder->shapes = bl_shapes_create(recorder->options->tensors.debug);
     if (recorder->shapes == NULL)
@@ -166,6 +167,7 @@ static void end(bl_recording_state *state) {
     bl_free(recorder->effects.items);
     bl_free(recorder->updates.items);
     bl_map_free(&recorder->private_objects);
+    bl_map_free(&recorder->shared_locals);
     bl_free(recorder->interruption.early_writes.items);
     bl_free(recorder->context_sets.items);
     bl_free(recorder->finalizables.items);

@@ -177,6 +177,13 @@ bl_tensor_outcome bl_tensors_snapshot(bl_tensor_recording *recording, PyObject *
 bool bl_tensors_can_recompute(bl_tensor_recording *recording);
 bool bl_tensors_begin_recomputed(bl_tensor_recording *recording);
 bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause);
+/* Inside one: eager would not draw the same random numbers when it runs the function again. */
+void bl_tensors_forbid_draws(bl_tensor_recording *recording);
+/* Before a hook is added to a tensor. False unless an exit can add it, with the same outcome. */
+bool bl_tensors_watch_gradient(bl_tensor_recording *recording, PyObject *tensor);
+/* Whether gradients are on, and something keeps their passes from being compiled, as saved-tensor hooks do.
+ */
+bool bl_torch_is_autograd_watched(void);
 /* Around the body of a loop or a branch. Meanwhile each real call is made as `watcher(callable, ...)`, and
  * one that needs a gradient or a host call is not recorded. Tensors come in tuples, and false comes with the
  * cause.

@@ -9,8 +9,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 from bridge_helpers import SCRATCH_BYTES, computed_by_torch, peak_bytes, randoms
-from test_gradients import PROGRAMS, derivatives, leaves
+from test_gradients import PROGRAMS, derivatives, expected_of_torch, leaves, passes_left_to_torch
 from torch.utils.checkpoint import checkpoint
+
+DRAWING = {"bernoulli_"}
 
 
 def checkpointed(function):
@@ -32,7 +34,6 @@ def write_unseen(x, weight):
 
 
 FUNCTIONS = {**PROGRAMS, "nested": nested, "unseen writes": write_unseen}
-del FUNCTIONS["dropout"]
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -46,8 +47,9 @@ def test_the_backward_pass_recomputes_natively(name, dynamic, caplog):
         for rows, order in ((5, 1), (5, 1), (7 if dynamic else 5, 1), (5, 2)):
             inputs = leaves((rows, 4), (4, 4))()
             torch.testing.assert_close(derivatives(compiled, inputs, order), derivatives(function, inputs, order))
-    assert not caplog.records, "torch ran a backward pass"
-    assert computed_by_torch(compiled, *inputs) <= {"select", "t", "transpose", "unbind"}, brushless.explain(compiled)
+    assert passes_left_to_torch(caplog) == expected_of_torch(name, dynamic)
+    views = {"select", "t", "transpose", "unbind"}
+    assert computed_by_torch(compiled, *inputs) <= views | (DRAWING if name == "dropout" else set())
 
 
 def test_it_saves_as_much_memory_as_in_eager():
@@ -111,6 +113,35 @@ def test_a_function_that_could_tell_runs_twice(name):
     theirs = copy.deepcopy(ours)
     for seed in range(4):
         torch.testing.assert_close(observe(compiled, ours, seed), observe(function, theirs, seed))
+
+
+def test_masks_that_eager_would_draw_anew_are_drawn_anew():
+    def function(x):
+        return checkpoint(lambda x: F.dropout(x).sin(), x, use_reentrant=False, preserve_rng_state=False)
+
+    compiled, inputs = brushless.compile(function), leaves(50)()
+    for _ in range(2):
+        torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1))
+
+
+@pytest.mark.parametrize("has_statistics", [False, True])
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_checkpoint_around_a_compiled_module(is_whole, has_statistics):
+    norm = torch.nn.BatchNorm1d(4) if has_statistics else torch.nn.LayerNorm(4)
+    plain = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Dropout(0.4), norm, torch.nn.GELU()).double()
+    compiled = brushless.compile(copy.deepcopy(plain))
+
+    def observe(module, seed):
+        torch.manual_seed(seed)
+        (x,) = leaves((5, 4))()
+        result = checkpointed(module if is_whole else lambda x: module(x.sin()).sin())(x).sum()
+        found = [torch.autograd.grad(result, [x, *module.parameters()], retain_graph=True) for _ in range(2)]
+        assert torch._C._autograd._top_saved_tensors_default_hooks(True) is None
+        return found, list(module.buffers()), torch.get_rng_state()
+
+    for seed in range(3):
+        torch.testing.assert_close(observe(compiled, seed), observe(plain, seed))
+    assert ("addmm" not in computed_by_torch(observe, compiled, 0)) == (is_whole and not has_statistics)
 
 
 def test_the_first_call_runs_again_down_the_same_branch():

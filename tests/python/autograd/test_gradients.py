@@ -33,6 +33,15 @@ def derivatives(function, inputs, order):
     return found
 
 
+def passes_left_to_torch(caplog):
+    return [record.args[0].args[0] for record in caplog.records if record.msg.startswith("torch runs a backward pass")]
+
+
+def expected_of_torch(name, dynamic):
+    """One of torch's formulas for the loss's second derivative asks for constant sizes."""
+    return ["backward (aten.size)"] if name == "loss" and dynamic else []
+
+
 def shared_work(x, weight):
     hidden = (x @ weight).sin()
     left, right = hidden.chunk(2, 1)
@@ -81,7 +90,7 @@ def test_derivatives_match(name, dynamic, caplog):
     with caplog.at_level(logging.INFO, "brushless"):
         for order in (1, 2):
             torch.testing.assert_close(derivatives(compiled, inputs, order), derivatives(function, inputs, order))
-    assert not caplog.records, "torch ran a backward pass"
+    assert passes_left_to_torch(caplog) == expected_of_torch(name, dynamic)
     assert brushless.stats(compiled).traces == 1
 
 
@@ -193,6 +202,22 @@ def test_torch_computes_nothing():
     for _ in range(2):
         computed = computed_by_torch(lambda: torch.autograd.grad(compiled(*inputs), inputs, seed))
     assert not computed
+
+
+@pytest.mark.parametrize("dropout", [F.dropout, F.dropout1d, F.alpha_dropout])
+def test_masks_and_the_generator_are_those_of_eager(dropout):
+    def function(x):
+        return dropout(x, 0.1, True), dropout(x.t(), 0.75, True)
+
+    compiled = brushless.compile(function, dynamic=True)
+    # The generator has 624 words at a time, and an element takes two.
+    for words_before, rows in ((0, 5), (0, 156), (0, 78), (1, 156), (623, 1000), (622, 2)):
+        x, found = torch.randn(rows, 2), []
+        for each in (compiled, function):
+            torch.manual_seed(rows)
+            torch.empty(words_before, dtype=torch.uint8).random_()
+            found.append((each(x), torch.get_rng_state()))
+        torch.testing.assert_close(*found)
 
 
 def test_gradcheck():
@@ -471,6 +496,49 @@ def test_a_saved_tensor_overwritten_inside_raises():
     compiled = compile_and_compare(lambda x: x.exp().add_(1), leaves(3))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         compiled(*leaves(3)()).sum().backward()
+
+
+def test_a_gradient_penalty_is_native():
+    def penalize(critic, x, weight):
+        (slope,) = torch.autograd.grad(critic(x, weight), x, create_graph=True)
+        return torch.autograd.grad(slope, weight, seed)
+
+    def critic(x, weight):
+        return ((x @ weight).tanh() @ weight).square().sum()
+
+    compiled, seed = brushless.compile(critic), torch.randn(5, 4, dtype=torch.float64)
+    for _ in range(2):
+        inputs = leaves((5, 4), (4, 4))()
+        torch.testing.assert_close(penalize(compiled, *inputs), penalize(critic, *inputs))
+    assert computed_by_torch(penalize, compiled, *inputs) <= {"ones_like", "fill_"}
+
+
+def test_a_second_derivative_reaches_only_what_it_does_in_eager():
+    def observe(function):
+        torch.manual_seed(0)
+        x, y = leaves(3, 3)()
+        left, right = x.exp(), y.exp()
+        of_left, of_right, constant = torch.autograd.grad(function(left, right, x), (left, right, x), create_graph=True)
+        of_left.sum().backward()
+        of_right.sum().backward()
+        return x.grad, y.grad, constant
+
+    def function(left, right, x):
+        return (left.sin() + right.sin() + x).sum()
+
+    compiled = brushless.compile(function)
+    for _ in range(2):
+        torch.testing.assert_close(observe(compiled), observe(function))
+
+
+def test_a_second_derivative_checks_what_it_has_saved():
+    compiled = brushless.compile(lambda x: x.sin())
+    for index in (0, 0, 1):
+        x, seed = leaves(3, 3)()
+        (slope,) = torch.autograd.grad(compiled(x), x, seed, create_graph=True)
+        (x, seed)[index].detach().add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            slope.sum().backward()
 
 
 def test_second_derivatives_with_an_input_made_from_another():

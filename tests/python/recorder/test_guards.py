@@ -630,3 +630,16 @@ def test_one_of_many_written_lists_becomes_another(written, read):
     lists = [[] for _ in range(12)]
     lists[written] = lists[read]
     assert compiled(torch.zeros(1), lists).item() == 14 and lists[read] == [0, 1]
+
+
+def test_a_container_that_the_segment_makes_private_is_not_guarded_as_private():
+    def function(holder, x):
+        holder[0] = collected = {"first": x}
+        brushless.graph_break()
+        holder[0] = None
+        return collected.pop("first") + 1
+
+    compiled, holder = brushless.compile(function), [None]
+    for _ in range(3):
+        assert compiled(holder, torch.zeros(2)).tolist() == [1, 1]
+    assert brushless.stats(compiled).traces == 1

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from brushless._autograd.custom import join
 from brushless._autograd.tape import Layout, Operation, Region, Value, leaves, map_tree
 from brushless._torch.proxy import Proxy
 
@@ -77,6 +78,11 @@ class _RecordedResults:
             return tensors[leaf.history]
 
         arguments, keywords = map_tree(to_argument, (list(operation.arguments), operation.keywords))
+        if operation.operator is join:
+            for output, value in zip(arguments[0], operation.result, strict=True):
+                if value is not None:
+                    output.stands_for, tensors[value] = _Content(value, False), output
+            return tuple(join(*arguments))
         if operation.operator._schema.is_mutable:
             # The tape is functional: an operator that writes gives a new value, and leaves the old one.
             arguments[0] = arguments[0].clone()
@@ -142,7 +148,8 @@ class MetaGraph:
                     for operation in region.operations:
                         self.hooks.saver = operation
                         first = mode.run(operation, tensors)[0]
-                        self.hooks.watch_numbers(getattr(first, "grad_fn", None))
+                        if operation.operator is not join:
+                            self.hooks.watch_numbers(getattr(first, "grad_fn", None))
                 finally:
                     _C._pop_torch_dispatch_stack(None)
         self.outputs = [tensors[value] for value in region.outputs]
@@ -151,12 +158,17 @@ class MetaGraph:
         self, gradients: Sequence[torch.Tensor | None], create_graph: bool, wanted: Sequence[bool]
     ) -> tuple[Any, ...]:
         """The gradient of each input that is wanted, and None for the others."""
-        given = [pair for pair in zip(self.outputs, gradients, strict=True) if pair[1] is not None]
-        outputs, defined = zip(*given, strict=True)
-        inputs = tuple(itertools.compress(self.inputs, wanted))
-        # Not torch.autograd.grad, which imports sympy to compare sizes.
-        results = iter(ENGINE.run_backward(outputs, defined, True, create_graph, inputs, True, accumulate_grad=False))
-        return tuple(next(results) if is_wanted else None for is_wanted in wanted)
+        return run_backward(self.outputs, gradients, self.inputs, wanted, create_graph)
+
+
+def run_backward(
+    outputs: Sequence[Any], gradients: Sequence[Any], inputs: Sequence[Any], wanted: Sequence[bool], create_graph: bool
+) -> tuple[Any, ...]:
+    """Stands for torch.autograd.grad, which imports sympy to compare sizes."""
+    roots, defined = zip(*(pair for pair in zip(outputs, gradients, strict=True) if pair[1] is not None), strict=True)
+    targets = tuple(itertools.compress(inputs, wanted))
+    results = iter(ENGINE.run_backward(roots, defined, True, create_graph, targets, True, accumulate_grad=False))
+    return tuple(next(results) if is_wanted else None for is_wanted in wanted)
 
 
 def view_of(buffer: torch.Tensor, layout: Layout, symbols: bytes | None) -> torch.Tensor:

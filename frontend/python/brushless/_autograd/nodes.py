@@ -2,21 +2,30 @@
 
 import collections
 import contextlib
-import copy
-import logging
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
+from brushless._autograd.custom import join
 from brushless._autograd.meta_graph import ENGINE, MetaGraph, evaluate
-from brushless._autograd.saved import Producers, Program, SavePlan, Services, laid_out, raise_freed, raise_modified
-from brushless._autograd.tape import Layout, Operation, Region, Value, leaves, partition, sources_of
-
-_keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
-_is_transformed = torch._C._are_functorch_transforms_active
-_logger = logging.getLogger("brushless")
+from brushless._autograd.passes import (
+    Kinds,
+    Pass,
+    Run,
+    as_arguments,
+    compile_pass,
+    gradient_layouts,
+    keeps_graph,
+    kinds_of,
+    put_aside,
+    spread,
+    wanted_by_engine,
+)
+from brushless._autograd.saved import Producers, SavePlan, Services, laid_out
+from brushless._autograd.second_order import run_with_graph
+from brushless._autograd.tape import Operation, Region, Value, leaves, partition, results_of, sources_of
 
 
 class Attach(torch.autograd.Function):
@@ -33,7 +42,7 @@ class Attach(torch.autograd.Function):
 
 
 class Detour(torch.autograd.Function):
-    """An identity on its first tensor. Its backward gives the others the gradients that `_put_aside` has taken."""
+    """An identity on its first tensor. Its backward gives the others the gradients that `put_aside` has taken."""
 
     @staticmethod
     def forward(ctx: Any, aside: list[Any], source: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
@@ -93,76 +102,6 @@ def _placeholder(sizes: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype)
 
 
-def _put_aside(outputs: list[torch.Tensor], aside: list[Any]) -> None:
-    """Take from their node the gradients that reach these outputs."""
-    numbers = [output.output_nr for output in outputs]
-
-    def intercept(gradients: tuple[Any, ...]) -> tuple[Any, ...]:
-        aside[:] = [gradients[number] for number in numbers]
-        return tuple(None if number in numbers else gradient for number, gradient in enumerate(gradients))
-
-    node: Any = outputs[0].grad_fn
-    node.register_prehook(intercept)
-
-
-def _gradient_layout(value: Value, is_repeated: bool) -> Layout:
-    """No strides stand for those of a contiguous tensor."""
-    sizes = value.layout.sizes
-    return Layout(sizes, (0,) * len(sizes) if is_repeated else (), 0, value.layout.dtype)
-
-
-def _is_wanted(node: Any) -> bool:
-    try:
-        return bool(torch._C._will_engine_execute_node(node))
-    except RuntimeError:
-        # It declines to answer for just those leaves that autograd.grad was asked about.
-        return True
-
-
-class _Run:
-    """What one call saves for a node. Unlike `save_for_backward`, it checks and frees tensors one by one, as eager."""
-
-    __slots__ = ("anchors", "freed", "buffers", "node", "symbols", "versions")
-
-    def __init__(self, node: "_Node", symbols: bytes, anchors: list[torch.Tensor], buffers: list[Any]) -> None:
-        self.node, self.symbols, self.anchors, self.buffers = node, symbols, anchors, buffers
-        self.versions = node.read_versions(buffers)
-        self.freed: frozenset[int] = frozenset()
-
-    def check(self, numbers: Iterable[int], buffers: list[Any], freed: frozenset[int]) -> None:
-        """Raise what eager would, if it unpacked these saved tensors."""
-        save_plan, versions = self.node.save_plan, self.node.read_versions(buffers)
-        if not freed and not save_plan.overwritten and versions == self.versions:
-            return
-        for number in sorted(numbers, reverse=True):
-            if number in freed:
-                raise_freed()
-            for index in save_plan.needs[number]:
-                if number in save_plan.overwritten:
-                    raise_modified(self._saved(number, buffers), "was written later in the same compiled call")
-                if versions[index] != self.versions[index]:
-                    detail = f"is at version {versions[index]}; expected version {self.versions[index]} instead"
-                    raise_modified(buffers[index], detail)
-
-    def _saved(self, number: int, buffers: list[Any]) -> Any:
-        return self.node.save_plan.reader(buffers, self.symbols)(number)
-
-    def free(self, numbers: frozenset[int], finished: frozenset[int] | None = None) -> None:
-        """`finished` is what `finished_with` gives for these numbers alone."""
-        if finished is None or self.freed:
-            numbers |= self.freed
-            finished = self.node.save_plan.finished_with(numbers)
-        self.freed, buffers = numbers, self.buffers
-        for index in finished:
-            buffers[index] = None
-
-
-class _Pass(NamedTuple):
-    program: Program
-    numbers: frozenset[int]  # The saved tensors that eager would unpack in it.
-    finished: frozenset[int]
-
-
 class _Node:
     """One region, and the backward passes that have been compiled for it."""
 
@@ -173,6 +112,11 @@ class _Node:
             builder.services.call_privately,
             builder.services.call_unobserved,
         )
+        # A custom backward need not be linear, so a higher derivative must join the other gradients before it. The
+        # results of such a Function are therefore results of the node too, which only that derivative uses.
+        custom = [value for each in region.operations if each.operator is join for value in results_of(each)]
+        read = {value for operation in region.operations for value in sources_of(operation)}
+        region.outputs += [value for value in custom if value in read]
         self.inputs = [builder.position_of(value) for value in region.inputs]
         self.outputs = [(builder.position_of(value), value.layout) for value in region.outputs]
         self.meta_graph = MetaGraph(region, None)
@@ -184,12 +128,13 @@ class _Node:
         self.saved_outputs = [
             number
             for number, value in enumerate(region.outputs)
-            if value in saved_values and self.outputs[number][0] in builder.unattached
+            if (value in custom and (value in read or value in saved_values))
+            or (value in saved_values and self.outputs[number][0] in builder.unattached)
         ]
         self.all_inputs = (True,) * len(self.inputs)
         uses = collections.Counter(value for operation in region.operations for value in sources_of(operation))
         self.summed_inputs = [index for index, value in enumerate(region.inputs) if uses[value] > 1]
-        self.passes: dict[tuple[Any, ...], _Pass | None] = {}
+        self.passes: dict[tuple[Any, ...], Any] = {}  # By what is given and wanted. second_order.py adds its own.
 
     def connect(self, tensors: list[Any], symbols: bytes) -> None:
         for position, layout in self.outputs:
@@ -206,20 +151,23 @@ class _Node:
         ]
         outputs = tuple([tensors[position] for position, _ in self.outputs])
         saved_outputs = self.saved_outputs and [outputs[number] for number in self.saved_outputs]
-        _apply((_Run(self, symbols, anchors, buffers), saved_outputs, outputs), *inputs)
+        _apply((Run(self, symbols, anchors, buffers), saved_outputs, outputs), *inputs)
 
     def backward(self, ctx: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
         wanted = self.all_inputs
-        # This tells whether the engine runs the whole graph, or only the paths to some inputs.
         if len(wanted) > 1 and not ENGINE.is_checkpoint_valid():
-            wanted = tuple([_is_wanted(node) for node, _ in ctx.next_functions])
+            wanted = wanted_by_engine(ctx)
         if all(gradient is None for gradient in gradients) or not any(wanted):
             return (None,) * len(wanted)
-        needs_torch = torch.is_grad_enabled() or (self.summed_inputs and self._other_dtypes(ctx.run))
-        results = None if needs_torch else self._run_natively(ctx.run, gradients, wanted)
+        kinds, results = kinds_of(gradients), None
+        if kinds is not None and not (self.summed_inputs and self._other_dtypes(ctx.run)):
+            if torch.is_grad_enabled():
+                results = run_with_graph(ctx, gradients, kinds, wanted)
+            else:
+                results = self._run_natively(ctx.run, gradients, kinds, wanted)
         return results if results is not None else self._run_eagerly(ctx, gradients, wanted)
 
-    def _other_dtypes(self, run: _Run) -> list[tuple[int, torch.dtype]]:
+    def _other_dtypes(self, run: Run) -> list[tuple[int, torch.dtype]]:
         """The inputs whose gradient is a sum in a `grad_dtype` that is not their own dtype."""
         anchors: list[Any] = run.anchors
         return [
@@ -228,59 +176,41 @@ class _Node:
             if (anchor := anchors[index]).is_leaf and anchor.grad_dtype not in (anchor.dtype, None)
         ]
 
-    def _run_natively(self, run: _Run, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...] | None:
-        defined = [gradient for gradient in gradients if gradient is not None]
-        if _is_transformed() or any(type(each) is not torch.Tensor or each.layout != torch.strided for each in defined):
-            return None
-        # The gradient of a sum is one number, repeated.
-        kinds = tuple([None if gradient is None else not any(gradient.stride()) for gradient in gradients])
+    def _run_natively(
+        self, run: Run, gradients: tuple[Any, ...], kinds: Kinds, wanted: Sequence[bool]
+    ) -> tuple[Any, ...] | None:
         if (kinds, wanted) not in self.passes:
             with self.lock:
                 self.passes[kinds, wanted] = self._compile(kinds, wanted)
         chosen = self.passes[kinds, wanted]
-        if chosen is None:
-            return None
-        freed = run.freed
-        run.check(chosen.numbers, run.buffers, freed)
-        tensors = run.buffers + [gradient.contiguous() if any(gradient.stride()) else gradient for gradient in defined]
-        if not _keeps_graph():
-            run.free(chosen.numbers, chosen.finished)
-        results = chosen.program(run.symbols, tensors)
-        if results is None:
-            run.freed, run.buffers = freed, tensors[: len(run.buffers)]
-        return results
+        return None if chosen is None else run.execute(chosen, as_arguments(gradients), not keeps_graph())
 
-    def _compile(self, kinds: tuple[bool | None, ...], wanted: Sequence[bool]) -> _Pass | None:
-        numbers = set()
-
-        def differentiate(*proxies: torch.Tensor) -> tuple[Any, ...]:
-            given, read = iter(proxies[len(self.save_plan.positions) :]), self.save_plan.reader(proxies, None)
-
-            def fetch(number: int) -> Any:
-                numbers.add(number)
-                return read(number)
-
-            self.meta_graph.hooks.fetch = fetch
-            try:
-                gradients = [None if kind is None else next(given) for kind in kinds]
-                return self.meta_graph.differentiate(gradients, False, wanted)
-            finally:
-                self.meta_graph.hooks.fetch = None
-
-        layouts = [
-            _gradient_layout(value, is_repeated)
-            for value, is_repeated in zip(self.region.outputs, kinds, strict=True)
-            if is_repeated is not None
-        ]
-        try:
-            program = self.compile(differentiate, (*self.save_plan.layouts, *layouts))
-        except NotImplementedError as error:
-            _logger.info("torch runs a backward pass: %s", error)
-            return None
-        return _Pass(program, frozenset(numbers), self.save_plan.finished_with(frozenset(numbers)))
+    def _compile(self, kinds: Kinds, wanted: Sequence[bool]) -> Pass | None:
+        graph, layouts = self.meta_graph, gradient_layouts(self.region.outputs, kinds)
+        return compile_pass(
+            self, graph, layouts, lambda given: graph.differentiate(spread(given, kinds), False, wanted)
+        )
 
     def _run_eagerly(self, ctx: Any, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...]:
-        create_graph, run = torch.is_grad_enabled(), ctx.run
+        create_graph = torch.is_grad_enabled()
+        outputs = ctx.saved_tensors if create_graph and self.saved_outputs else ()
+        aside = [None] * len(outputs)
+        meta_graph, numbers = self.rebuild_graph(ctx.run, create_graph, outputs, aside)
+        results = meta_graph.differentiate(gradients, create_graph, wanted)
+        if outputs:
+            put_aside([meta_graph.outputs[number] for number in self.saved_outputs], aside)
+        if not keeps_graph():
+            ctx.run.free(frozenset(numbers))
+        return results
+
+    def rebuild_graph(
+        self, run: Run, create_graph: bool, outputs: Sequence[torch.Tensor], aside: list[Any]
+    ) -> tuple[MetaGraph, set[int]]:
+        """Eager's graph on the real saved tensors, and a set that gets the number of each one that it unpacks.
+
+        A higher derivative that flows into a saved result must pass the real node, where the user's hooks are.
+        So `outputs` are given whatever is put in `aside`.
+        """
         buffers = [buffer if buffer is None else buffer.detach() for buffer in run.buffers]
         # Setting a tensor's `data` can change its strides.
         readable = [
@@ -290,17 +220,13 @@ class _Node:
         read = self.save_plan.reader(readable, run.symbols)
         freed, numbers = run.freed, set()
         # The graph that is made here keeps `fetch`, and must not keep the anchors.
-        checker = copy.copy(run)
+        checker = run.copy()
         checker.anchors = checker.buffers = []
 
         def fetch(number: int) -> Any:
             checker.check([number], buffers, freed)
             numbers.add(number)
             return read(number)
-
-        # A higher derivative that flows into a saved result must pass the real node, where the user's hooks are.
-        outputs = ctx.saved_tensors if create_graph and self.saved_outputs else ()
-        aside = [None] * len(outputs)
 
         def build() -> MetaGraph:
             with _outside_functorch():
@@ -312,19 +238,14 @@ class _Node:
         if [each.value for each in meta_graph.hooks.saved] != [each.value for each in self.save_plan.saved]:
             raise RuntimeError("a tensor stopped requiring a gradient between a compiled call and its backward pass")
         meta_graph.hooks.fetch = fetch
-        results = meta_graph.differentiate(gradients, create_graph, wanted)
-        if outputs:
-            _put_aside([meta_graph.outputs[number] for number in self.saved_outputs], aside)
-        if not _keeps_graph():
-            run.free(frozenset(numbers))
-        return results
+        return meta_graph, numbers
 
 
 class _View:
     def __init__(self, region: Region, builder: "NodeBuilder") -> None:
         (self.operation,) = region.operations
         self.positions = {value: builder.position_of(value) for value in (*region.inputs, *region.outputs)}
-        if not self.operation.operator.is_view:
+        if not getattr(self.operation.operator, "is_view", False):
             raise NotImplementedError(f"{self.operation.operator} gave a view")
 
     def connect(self, tensors: list[Any], symbols: bytes) -> None:

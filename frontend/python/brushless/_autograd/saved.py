@@ -9,8 +9,20 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 
+from brushless._autograd.custom import join
 from brushless._autograd.meta_graph import Saved, evaluate, view_of
-from brushless._autograd.tape import Layout, Operation, Value, arguments_of, leaves, map_tree, results_of
+from brushless._autograd.tape import (
+    Layout,
+    Operation,
+    Value,
+    arguments_of,
+    is_mutable,
+    leaves,
+    map_tree,
+    results_of,
+    sources_of,
+    widen_mask,
+)
 
 # Takes the symbols and a list of tensors, which it may empty. Gives None if they are not what it was compiled for.
 Program = Callable[[bytes, list[Any]], tuple[Any, ...] | None]
@@ -46,16 +58,20 @@ class Producers:
     def __init__(self, tape: list[Operation], services: Services) -> None:
         self.examine = services.examine
         self.operations: dict[Hashable, Operation] = {}
+        self.masks: set[Hashable] = set()  # Of dropout. They are made again from bools.
         unfit = {torch.Tag.nondeterministic_seeded, torch.Tag.inplace_view}
         for operation in tape:
+            operator = operation.operator
             # Attention is tagged as random, but reaches the tape only without dropout.
-            is_unfit = not unfit.isdisjoint(operation.operator.tags) and operation.operator is not _ATTENTION
-            if operation.operator.is_view or is_unfit:
+            is_known = operator is widen_mask or operator is _ATTENTION
+            if operator is join or not is_known and (operator.is_view or not unfit.isdisjoint(operator.tags)):
                 continue
             given = [self.contents_of(value) for value in arguments_of(operation)]
             made = [self.contents_of(value) for value in results_of(operation)]
             if len({*given, *made}) == len(set(given)) + len(made):
                 self.operations.update(dict.fromkeys(made, operation))
+                if operator is widen_mask or (given and self.masks.issuperset(given) and not sources_of(operation)):
+                    self.masks.update(made)
 
     def contents_of(self, value: Value) -> Hashable:
         return self.examine(value.snapshot)[0]
@@ -175,7 +191,7 @@ class SavePlan:
 
         arguments, keywords = map_tree(to_argument, (list(operation.arguments), operation.keywords))
         with torch.autocast("cpu", enabled=False):
-            if operation.operator._schema.is_mutable:
+            if is_mutable(operation):
                 old = found[self._contents[operation.arguments[0]]]
                 result = old.new_empty_strided(old.shape, old.stride()).copy_(old)
                 operation.operator(view_of(result, operation.arguments[0].layout, symbols), *arguments[1:], **keywords)
@@ -213,10 +229,10 @@ def _find_cheap(saved: list[Saved], producers: Producers) -> set[Hashable]:
     facts = [(each.saver, *producers.examine(each.value.snapshot)) for each in saved if each.value is not None]
     intact = {(id(saver), contents) for saver, contents, _, is_overwritten in facts if not is_overwritten}
     private = {contents for _, contents, is_stable, is_overwritten in facts if is_stable and not is_overwritten}
-    cheap = set()
+    cheap = set(producers.masks)
     for saver, contents, _, _ in facts:
         producer = producers.operations.get(contents)
-        if producer is None or contents not in private or producer.operator._schema.is_mutable or saver.checkpoint:
+        if producer is None or contents in cheap or contents not in private or is_mutable(producer) or saver.checkpoint:
             continue
         given = [producers.contents_of(value) for value in arguments_of(producer)]
         if producer.operator is _ATTENTION:

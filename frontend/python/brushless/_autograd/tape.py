@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -31,6 +32,16 @@ class Operation(NamedTuple):
     keywords: dict[str, Any]
     result: Any
     checkpoint: int = 0  # The number of the call of `checkpoint` that it ran in, if any.
+
+
+def widen_mask(drawn: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """The operator that makes a dropout's mask from the bools that were drawn for it."""
+    return drawn.to(dtype)
+
+
+def is_mutable(operation: Operation) -> bool:
+    """An operator is torch's, or a plain function: `widen_mask`, or `join` of custom.py."""
+    return not isinstance(operation.operator, FunctionType) and operation.operator._schema.is_mutable
 
 
 def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -6,7 +6,7 @@ import torch
 import torch.utils._device
 from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
 
-from brushless._native import lookup, unrecorded
+from brushless._native import unrecorded
 from brushless._polyfills.classes import derives
 
 # The table of rules finds pybind11's metaclass here.
@@ -14,8 +14,6 @@ PybindClass: type = type(torch._C.DispatchKey)
 TENSOR_TYPE_CHECK = vars(type(torch.FloatTensor))["__instancecheck__"]
 # What is restated of torch here and in recomputation.py is used only on the releases that the tests compare it with.
 IS_KNOWN_RELEASE = (2, 10) <= tuple(map(int, str(torch.__version__).split(".")[:2])) <= (2, 14)
-# Otherwise the Python part of Function.apply has bound them.
-_APPLY_BINDS_DEFAULTS = hasattr(torch.autograd.function, "_bind_default_args")
 
 
 class _Captured(BaseException):
@@ -156,74 +154,6 @@ def _is_grouped_with(tensor: Any, first: torch.Tensor, may_be_counter: bool) -> 
     if not derives(torch.Tensor, type(tensor)) or tensor.device != first.device:
         return False
     return tensor.dtype == first.dtype or (may_be_counter and tensor.dtype == torch.float32)
-
-
-class _Context(torch.autograd.function.FunctionCtx):
-    """The `ctx` of a forward that no backward will follow."""
-
-    to_save: Any = None
-    dirty_tensors: Any = None
-    non_differentiable: Any = None
-    output_grad_dtypes: Any = None
-    saved_tensors = next_functions = ()
-
-    def __init__(self, cls: Any, needs_input_grad: tuple[bool, ...]) -> None:
-        self._forward_cls, self.needs_input_grad = cls, needs_input_grad
-
-
-class _Finish(torch.autograd.Function):
-    """Has torch do what follows a forward that has run already."""
-
-    @staticmethod
-    def forward(ctx: Any, finished: tuple[_Context, Any], *inputs: Any) -> Any:
-        context, outputs = finished
-        for name in ("dirty_tensors", "output_grad_dtypes"):
-            if getattr(context, name) is not None:
-                setattr(ctx, name, getattr(context, name))
-        return outputs
-
-
-def _requires_grad(value: Any) -> bool:
-    return derives(torch.Tensor, type(value)) and value.requires_grad
-
-
-def _is_among(value: Any, inputs: tuple[Any, ...]) -> bool:
-    for each in inputs:  # noqa: SIM110 (a generator would be a closure)
-        if each is value:
-            return True
-    return False
-
-
-def _as_output(output: Any, inputs: tuple[Any, ...]) -> Any:
-    if not derives(torch.Tensor, type(output)) or not _is_among(output, inputs):
-        return output
-    return output.detach() if output.requires_grad else output.view_as(output)
-
-
-def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
-    """autograd.Function.apply, where no gradient is needed."""
-    has_setup = lookup(cls, "setup_context") is not lookup(torch.autograd.Function, "setup_context")
-    if has_setup and _APPLY_BINDS_DEFAULTS:
-        module: Any = torch.autograd.function
-        inputs, kwargs = module._bind_default_args(cls.forward, inputs, kwargs)
-    with torch._C.DisableTorchFunction():
-        context = _Context(cls, tuple(map(_requires_grad, inputs)))
-    if kwargs or (any(context.needs_input_grad) and torch.is_grad_enabled()):
-        return unrecorded(real, cls, *inputs, **kwargs)
-    with torch.no_grad():
-        outputs = cls.forward(*inputs) if has_setup else cls.forward(context, *inputs)
-        if has_setup:
-            cls.setup_context(context, inputs, outputs)
-        is_usual = context.dirty_tensors is None and context.output_grad_dtypes is None
-        is_usual = is_usual and (type(outputs) is tuple or not derives(tuple, type(outputs)))
-        results = []
-        with torch._C.DisableTorchFunction():
-            for output in outputs if type(outputs) is tuple else (outputs,):
-                is_usual = is_usual and (_is_among(output, inputs) or not _requires_grad(output))
-                results.append(_as_output(output, inputs) if is_usual else None)
-        if not is_usual:
-            return unrecorded(_Finish.apply, (context, outputs), *inputs)
-    return tuple(results) if type(outputs) is tuple else results[0]
 
 
 def set_in_context(real: Any, holder: Any, value: Any) -> Any:

@@ -1,5 +1,6 @@
-"""Activation checkpointing. recorder/recomputation.c records `begin` and `end`."""
+"""Activation checkpointing. recorder/builtins/recomputation.c records `begin` and `end`."""
 
+import functools
 import inspect
 import sys
 from collections.abc import Generator
@@ -13,6 +14,7 @@ _OPTIONS = ("use_reentrant", "preserve_rng_state", "determinism_check", "early_s
 _RARE_OPTIONS = frozenset(("context_fn", "debug", "respect_saved_tensors_hooks"))
 _GENERATOR = "_checkpoint_without_reentrant_generator"
 _PARAMETERS = ["fn", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop", "args", "kwargs"]
+_MODULE_CALLS = (torch.nn.Module._wrapped_call_impl.__code__, torch.nn.Module._call_impl.__code__)
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any], dict[str, Any]]
 
@@ -29,7 +31,7 @@ def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return function(*args, **kwargs)
     call = (function, args, kwargs, options)
-    generator = begin(call)
+    generator = begin(call, options.get("preserve_rng_state", True) is True)
     if generator is None:
         return unrecorded(real, function, *args, **kwargs, **options)
     try:
@@ -41,7 +43,39 @@ def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def begin(call: Call) -> Generator[None, None, None] | None:
+def checkpointed(preserves: bool, stops_early: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What module/driver.c compiles in place of a function that `checkpoint` has called."""
+    function = functools.partial(function, **kwargs) if kwargs else function
+    return torch.utils.checkpoint.checkpoint(
+        function, *args, use_reentrant=False, preserve_rng_state=preserves, early_stop=stops_early
+    )
+
+
+def take_over() -> Generator[tuple[bool, bool], None, None]:
+    """Runs natively. If `checkpoint` is the caller of the compiled function, yields its options for `checkpointed`.
+
+    Until it is closed, that checkpoint has no hooks. So it saves nothing, and never runs the function again.
+    """
+    module, autograd = sys.modules.get("torch.utils.checkpoint"), torch._C._autograd
+    frame = sys._getframe().f_back
+    while frame is not None and frame.f_code in _MODULE_CALLS:
+        frame = frame.f_back
+    if module is None or frame is None or frame.f_code is not inspect.unwrap(module.checkpoint).__code__:
+        return
+    given, hooks = frame.f_locals, autograd._top_saved_tensors_default_hooks(True)
+    is_plain = given.get("context_fn") is module.noop_context_fn and given.get("debug") is False
+    if hooks is None or not is_plain or not given.keys() >= {"preserve", "early_stop"}:
+        return
+    autograd._pop_saved_tensors_default_hooks()
+    try:
+        # Any that are left were hidden from the function.
+        if autograd._top_saved_tensors_default_hooks(True) is None:
+            yield given["preserve"], given["early_stop"]
+    finally:
+        autograd._push_saved_tensors_default_hooks(*hooks)
+
+
+def begin(call: Call, repeats_draws: bool) -> Generator[None, None, None] | None:
     """While it is recorded, this is `start_eagerly`."""
     return None
 

@@ -53,3 +53,13 @@ class Redrawing:
             # Its kernel draws through an operator that does take a generator.
             return self._as_mode(func.redispatch, (_CPU, *args), kwargs)
         return func(*args, **kwargs)
+
+
+def sample_mask() -> tuple[Any, ...]:
+    """For torch/run/masks.c: the address of the default generator, and those of two others, before and after a draw."""
+    seed, chance = 0x123456789ABCDEF, 0.7
+    generators: list[Any] = [torch.default_generator, *(torch.Generator().manual_seed(seed) for _ in range(2))]
+    for generator in generators[1:]:
+        torch.empty(1, dtype=torch.uint8, device="cpu").random_(generator=generator)
+    mask = torch.empty(2000, dtype=torch.bool, device="cpu").bernoulli_(chance, generator=generators[2])
+    return *(generator._cdata for generator in generators), mask, chance, seed, generators

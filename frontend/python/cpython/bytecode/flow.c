@@ -255,6 +255,14 @@ static bool only_raises(const bl_bytecode *bytecode, int start) {
     return raises;
 }
 
+bool bl_discards_result(const bl_bytecode *bytecode, int offset) {
+    const bl_instruction *call = &bytecode->instructions[offset];
+    if (call->operation != BL_DO_CALL)
+        return false;
+    const bl_instruction *next = next_of(bytecode, call);
+    return next->operation == BL_DO_NOTHING && next->delivery == BL_DISCARD && next->input_count == 1;
+}
+
 bool bl_finds_raising_truth(const bl_bytecode *bytecode, int offset, bool *truth) {
     PyObject *same = bl_object_at("operator:truth"), *opposite = bl_object_at("operator:not_");
     const bl_instruction *branch = &bytecode->instructions[offset];

@@ -14,6 +14,8 @@ bool bl_may_reach_tensor_work(const bl_bytecode *bytecode, int offset);
 /* Whether the result of the instruction at this offset decides a branch of which just one way can only raise,
  * as in `assert`. If so, `*truth` is the result that goes that way. */
 bool bl_finds_raising_truth(const bl_bytecode *bytecode, int offset, bool *truth);
+/* Whether the instruction at this offset is a call that is a whole statement. */
+bool bl_discards_result(const bl_bytecode *bytecode, int offset);
 
 /* Whether the code can read this local variable, from this offset on, before it assigns to it. A cell counts
  * as read. Reads through the frame, such as that of `locals()`, do not. */

@@ -31,6 +31,8 @@ BL_HANDLER(begin_recomputed) {
         if (!bl_tensors_begin_recomputed(recorder->tensors))
             bl_abandon(recorder);
     }
+    if (call->arguments[1] != Py_True)
+        bl_tensors_forbid_draws(recorder->tensors);
     return bl_step_of(generator);
 }
 

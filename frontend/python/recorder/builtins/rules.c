@@ -1,6 +1,7 @@
 /* The one table of callables that the recorder does not simply enter. A C callable that is neither here nor
  * torch's is unknown, and a graph break. */
 #include "frontend/python/recorder/builtins/attributes.h"
+#include "frontend/python/recorder/builtins/autograd.h"
 #include "frontend/python/recorder/builtins/context_variables.h"
 #include "frontend/python/recorder/builtins/control_flow.h"
 #include "frontend/python/recorder/builtins/formatting.h"
@@ -447,7 +448,8 @@ const bl_rule bl_c_rules[] = {
     PURE("torch:device.__str__"),
     PURE("torch:device.__repr__"),
     RULE("torch._C:_group_tensors_by_device_and_dtype", restated, .polyfill = ".modes:group_tensors"),
-    RULE("torch._C:_FunctionBase.apply", restated, .polyfill = ".modes:apply_function"),
+    RULE("torch._C:TensorBase.retain_grad", watch_gradient),
+    RULE("torch._C:_FunctionBase.apply", restated, .polyfill = ".autograd:apply_function"),
     RULE("torch._C:Generator", unrecorded),
     RULE("torch._C:Generator.*", unrecorded),
     RULE("torch._C:ScriptFunction.__call__", scripted),
@@ -501,6 +503,8 @@ const bl_rule bl_python_rules[] = {
     RULE("torch._tensor:Tensor.backward", unrecorded),
     RULE("torch.autograd:backward", unrecorded),
     RULE("torch.autograd:grad", unrecorded),
+    RULE("torch._tensor:Tensor.register_hook", watch_gradient),
+    RULE("brushless._autograd.custom:join", join),
     RULE("torch._higher_order_ops.cond:cond", restated, .polyfill = ".control_flow:cond"),
     RULE("torch._higher_order_ops.cond:CondOp.__call__", restated, .polyfill = ".control_flow:cond_operator"),
     RULE("torch._higher_order_ops.while_loop:while_loop", restated, .polyfill = ".control_flow:while_loop"),

@@ -31,7 +31,8 @@ static int is_shared_iterator(PyObject *part, void *depth) {
 }
 
 Py_ssize_t bl_count_private_references(const bl_recorder *recorder, PyObject *owner, PyObject *value) {
-    if (value == NULL || !(PyIter_Check(value) || PyCell_Check(value) || is_mutable_container(value)))
+    if (value == NULL || !(PyIter_Check(value) || PyCell_Check(value) || is_mutable_container(value)) ||
+        bl_map_get(&recorder->shared_locals, (uintptr_t)value) != NULL)
         return 0;
     Py_ssize_t count = count_slots_holding(bl_frame_of(owner), value);
     for (size_t depth = 0; depth < recorder->interpreter->stack.count; depth++) {
@@ -43,6 +44,18 @@ Py_ssize_t bl_count_private_references(const bl_recorder *recorder, PyObject *ow
     bool wraps_shared = PyIter_Check(value) && !bl_is_generator(value) && PyObject_IS_GC(value) &&
                         Py_TYPE(value)->tp_traverse(value, is_shared_iterator, &depth);
     return count == Py_REFCNT(value) && !wraps_shared ? count : 0;
+}
+
+void bl_note_shared_locals(bl_recorder *recorder) {
+    for (size_t depth = 0; depth < recorder->interpreter->stack.count; depth++) {
+        const bl_activation *activation = &recorder->interpreter->stack.items[depth];
+        for (int slot = 0; slot < bl_frame_height(activation->frame); slot++) {
+            PyObject *value = bl_frame_get(activation->frame, slot);
+            if (value != NULL && is_mutable_container(value) &&
+                bl_count_private_references(recorder, activation->owner, value) == 0)
+                (void)bl_map_set(&recorder->shared_locals, (uintptr_t)value, value);
+        }
+    }
 }
 
 static bool is_shared(const bl_recorder *recorder, PyObject *container) {

@@ -152,12 +152,15 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(roomy_class, "brushless._torch.roomy", "Roomy")                                                        \
     X(report_additions, "brushless._torch.library", "report_additions")                                      \
     X(is_cast_current, "brushless._torch.autocast", "is_cast_current")                                       \
+    X(sample_mask, "brushless._torch.random", "sample_mask")                                                 \
     X(redrawing_class, "brushless._torch.random", "Redrawing")                                               \
     X(wrappers, "brushless._torch.wrappers", "")                                                             \
     X(pure_classes, "brushless._torch.wrappers", "pure_classes")                                             \
     X(tape_value_class, "brushless._autograd.tape", "Value")                                                 \
     X(tape_layout_class, "brushless._autograd.tape", "Layout")                                               \
     X(node_builder_class, "brushless._autograd.nodes", "NodeBuilder")                                        \
+    X(widen_mask, "brushless._autograd.tape", "widen_mask")                                                  \
+    X(join, "brushless._autograd.custom", "join")                                                            \
     X(with_history, "brushless._autograd.nodes", "with_history")                                             \
     X(library_kernels, "torch", "library._impls")                                                            \
     X(hide_saved_hooks, "torch", "_C._autograd._saved_tensors_hooks_set_tracing")                            \
@@ -171,10 +174,13 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "_C.Argument.type", "_C.DispatchKey", "_C.DispatchKeySet.raw_repr", "_C.FunctionSchema.arguments",   \
         "_C.FunctionSchema.is_mutable", "_C.FunctionSchema.name", "_C.FunctionSchema.overload_name",         \
         "_C.TensorType", "_C.ScriptFunction.__call__", "_C.ScriptMethod.__call__", "_C.Generator",           \
-        "_C._DisableTorchDispatch", "_C._FunctionBase.apply", "_C._accelerator_getAccelerator",              \
-        "_C._autograd._get_current_graph_task_keep_graph", "_C._set_torch_function_state",                   \
-        "_C._autograd._saved_tensors_hooks_is_enabled", "_C._autograd._top_saved_tensors_default_hooks",     \
-        "_C._data_address", "_C._disabled_torch_function_impl", "_C._dispatch_keys", "_C._dispatch_library", \
+        "_C.Generator._cdata", "_C.TensorBase.retain_grad", "_C._autograd._pop_saved_tensors_default_hooks", \
+        "_C._autograd._push_saved_tensors_default_hooks", "nn.Module._call_impl",                            \
+        "nn.Module._wrapped_call_impl", "_C._DisableTorchDispatch", "_C._FunctionBase.apply",                \
+        "_C._accelerator_getAccelerator", "_C._autograd._get_current_graph_task_keep_graph",                 \
+        "_C._set_torch_function_state", "_C._autograd._saved_tensors_hooks_is_enabled",                      \
+        "_C._autograd._top_saved_tensors_default_hooks", "_C._data_address",                                 \
+        "_C._disabled_torch_function_impl", "_C._dispatch_keys", "_C._dispatch_library",                     \
         "_C._dynamo.eval_frame.set_eval_frame", "_C._functorch.pop_dynamic_layer_stack",                     \
         "_C._functorch.push_dynamic_layer_stack", "_C._functorch.unwrap_if_dead",                            \
         "_C._functorch.get_unwrapped", "_C._functorch.maybe_get_bdim", "_C._functorch.maybe_get_level",      \

@@ -233,6 +233,10 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
         (void)snprintf(name, capacity, "%s", callable == bl_torch.new_tensor ? "Tensor" : "Variable");
         return callable == bl_torch.new_tensor ? BL_TREAT_LEGACY : BL_TREAT_ALIAS;
     }
+    if (callable == bl_torch.join) {
+        (void)snprintf(name, capacity, "an autograd.Function");
+        return BL_TREAT_JOIN;
+    }
     if (is_descriptor(callable)) {
         (void)snprintf(name, capacity, "%s", PyUnicode_AsUTF8(PyDescr_NAME(callable)));
         if ((PyObject *)PyDescr_TYPE(callable) == bl_torch.size_class)

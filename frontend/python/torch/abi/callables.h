@@ -31,6 +31,7 @@ typedef enum bl_treatment {
     BL_TREAT_STRIDED,       /* Addresses the storage itself, so it cannot run on a copy. */
     BL_TREAT_CONSTRUCT,     /* The class of a pure wrapper, or a Python function that makes one. */
     BL_TREAT_STATISTICS,    /* Writes its fourth and fifth arguments, and moves no version counter. */
+    BL_TREAT_JOIN,          /* Gives the results of a custom autograd.Function their history. */
     BL_TREAT_SET_REQUIRES_GRAD,
     BL_TREAT_MAKE_SIZE,
     BL_TREAT_SIZE_PRODUCT,

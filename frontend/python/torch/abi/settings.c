@@ -175,6 +175,10 @@ bool bl_can_compile_gradients(void) {
            (hooks == NULL || hooks->begin == hooks->end);
 }
 
+bool bl_torch_is_autograd_watched(void) {
+    return bl_is_grad_enabled() && !bl_can_compile_gradients();
+}
+
 PyObject *bl_call_without_node_hooks(PyObject *function) {
     vector none = {0}, *hooks = node_hooks != NULL ? node_hooks() : &none;
     void *end = hooks->end;

@@ -17,9 +17,10 @@ struct bl_history_entry {
 /* The tape's part of one replay. A zeroed struct with a call is empty. */
 typedef struct bl_tape_writer {
     bl_recorded_call *call;
-    const bl_map *traced; /* By the address of a proxy. */
-    bl_map histories;     /* The same. */
-    bl_map writes;        /* By storage, the result of the last write. Older histories in it are stale. */
+    const bl_map *traced;   /* By the address of a proxy. */
+    bl_map histories;       /* The same. */
+    bl_map writes;          /* By storage, the result of the last write. Older histories in it are stale. */
+    const bl_storage *mask; /* Of the last dropout. */
 } bl_tape_writer;
 
 /* Decides after the real call whether the tape needs it. False, with the cause, if it cannot take it. */
@@ -29,10 +30,14 @@ bool bl_tape_start(bl_tensor_recording *recording, const bl_thread_state *thread
 /* A proxy for an operand, with a history if the operand had one. */
 PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *operand);
 /* Before an operator is lowered: its arguments for the tape, None if it needs no entry, or NULL. */
-PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords,
-                        bool is_grad_enabled);
+PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords, bool is_grad_enabled,
+                        bool is_mutable);
 bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, PyObject *result, bool is_view,
                  bool is_mutable);
+/* Notes how a dropout's mask is made from the bools that were drawn, so that only those need be stored. */
+bool bl_tape_add_mask(bl_tape_writer *writer, const bl_traced_tensor *drawn, const bl_traced_tensor *mask);
+/* Stands for the replay of `join`, of brushless/_autograd/custom.py. It is one entry, and no work. */
+bool bl_tape_add_join(bl_recorded_call *call);
 /* The history of a proxy. NULL if it has none, or a write to another view has changed it. */
 bl_history_entry *bl_tape_history(const bl_tape_writer *writer, PyObject *proxy);
 /* Notes what the call made of an operand's history. False if that changed another tensor's. */

@@ -48,6 +48,8 @@ static bool has_wrappers(const bl_recorded_call *call) {
 }
 
 static bool trace_natively(bl_recorded_call *call) {
+    if (call->treatment == BL_TREAT_JOIN)
+        return bl_tape_add_join(call);
     if (call->recording->transform != NULL)
         return bl_replay_in_transform(call);
     if (has_wrappers(call))
@@ -135,7 +137,7 @@ static bool had_no_effect(const bl_recorded_call *call) {
             return false;
     }
     /* A checkpoint's hooks have counted what it saved. */
-    return call->recording->recomputation.number == 0 &&
+    return call->recording->recomputation.number == 0 && call->treatment != BL_TREAT_JOIN &&
            call->cause->reason != BL_REASON_IRREVERSIBLE_OPERATOR && !bl_random_has_moved(call->random_state);
 }
 

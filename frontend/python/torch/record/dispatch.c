@@ -340,7 +340,8 @@ static PyObject *record_operator(bl_replay_state *state, PyObject *function, con
     /* The gradient of an operator of ours is an autograd.Function, which turns gradients off around it. */
     bool is_grad_enabled = bl_is_grad_enabled() || strcmp(callee->space, "aten") != 0;
     PyObject *entry =
-        cuts_history ? Py_NewRef(Py_None) : bl_tape_begin(&state->tape, arguments, keywords, is_grad_enabled);
+        cuts_history ? Py_NewRef(Py_None)
+                     : bl_tape_begin(&state->tape, arguments, keywords, is_grad_enabled, callee->is_mutable);
     PyObject *result = entry != NULL ? lower(state, callee, values) : NULL;
     if (result != NULL && entry != Py_None &&
         !bl_tape_end(&state->tape, function, entry, result, callee->is_view, callee->is_mutable)) {
@@ -359,6 +360,20 @@ static bool draws_mask(const bl_replay_state *state, const schema *callee, PyObj
         return false;
     return bl_map_get(&state->traced, (uintptr_t)PyTuple_GET_ITEM(arguments, 0)) != NULL &&
            (PyTuple_GET_SIZE(arguments) == 1 || PyFloat_CheckExact(PyTuple_GET_ITEM(arguments, 1)));
+}
+
+/* torch draws the same numbers for every dtype. As bools, they take the least memory until a backward pass.
+ */
+static bool trace_mask(bl_replay_state *state, PyObject *function, PyObject *arguments) {
+    bl_tensor_trace *trace = state->trace;
+    bl_traced_tensor *mask = bl_map_get(&state->traced, (uintptr_t)PyTuple_GET_ITEM(arguments, 0));
+    bl_traced_tensor *drawn = bl_traced_new(
+        trace, bl_graph_cast(trace->graph, bl_traced_read(trace, mask), BL_BOOL), mask->layout.strides);
+    if (drawn == NULL || !bl_trace_host_fill(state->call, function, arguments, drawn))
+        return false;
+    bl_node *numbers = bl_graph_cast(trace->graph, bl_traced_read(trace, drawn), mask->dtype);
+    return numbers != NULL && bl_traced_write(trace, mask, numbers) == BL_OK &&
+           bl_tape_add_mask(&state->tape, drawn, mask);
 }
 
 static PyObject *dispatch(PyObject *self, PyObject *parameters) {
@@ -382,12 +397,9 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "");
     if (bl_is_overridden(callee->name))
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "its kernel is from torch.library");
-    if (!state->has_failed && draws_mask(state, callee, arguments, keywords)) {
-        PyObject *mask = PyTuple_GET_ITEM(arguments, 0);
-        bool is_traced =
-            bl_trace_host_fill(state->call, function, arguments, bl_map_get(&state->traced, (uintptr_t)mask));
-        return is_traced ? Py_NewRef(mask) : decline(state, callee, "");
-    }
+    if (!state->has_failed && draws_mask(state, callee, arguments, keywords))
+        return trace_mask(state, function, arguments) ? Py_NewRef(PyTuple_GET_ITEM(arguments, 0))
+                                                      : decline(state, callee, "");
     if (state->has_failed || callee->rule == NULL)
         return decline(state, callee, "");
     return record_operator(state, function, callee, arguments, keywords);

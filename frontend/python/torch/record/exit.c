@@ -105,7 +105,7 @@ static int spec_for(exit_builder *builder, const bl_record *record, bool needs_h
     if (number >= 0)
         return number;
     bl_tensor_spec spec = {.memory = record->memory != NULL ? record->memory->index : -1,
-                           .link = record->link,
+                           .link = record->is_custom_view ? BL_LINK_VIEW : record->link,
                            .layout = bl_layout_of(record->traced),
                            .type = record->type,
                            .requires_grad = record->requires_grad && record->history == NULL,

@@ -253,7 +253,7 @@ static bool trace_step(bl_recorded_call *call, bl_host_step *step, bl_node **nod
     return is_complete;
 }
 
-static bool add_step(bl_recorded_call *call, bool is_random) {
+static bool add_step(bl_recorded_call *call, bool is_random, bool is_mask) {
     bl_host_step *step = bl_allocate(sizeof *step);
     if (step == NULL || !BL_APPEND(call->recording->host_steps, step)) {
         bl_free(step);
@@ -264,6 +264,7 @@ static bool add_step(bl_recorded_call *call, bool is_random) {
     step->thread_state = call->thread_state;
     step->call_number = call->recording->call_count;
     step->is_random = is_random;
+    step->is_mask = is_mask;
     step->recorded_state = is_random ? Py_XNewRef(call->random_state) : NULL;
     size_t index = call->recording->host_steps.count - 1;
     bl_host_step *earlier = index > 0 ? call->recording->host_steps.items[index - 1] : NULL;
@@ -320,7 +321,7 @@ bool bl_trace_host_call(bl_recorded_call *call) {
             !can_afford_copy(call, operand, fills_targets))
             return false;
     }
-    return add_step(call, is_random);
+    return add_step(call, is_random, false);
 }
 
 bool bl_trace_host_fill(const bl_recorded_call *outer, PyObject *function, PyObject *arguments,
@@ -340,5 +341,5 @@ bool bl_trace_host_fill(const bl_recorded_call *outer, PyObject *function, PyObj
                              .random_state = outer->random_state,
                              .operands = {&operand, 1, 1},
                              .outputs = {&output, 1, 1}};
-    return add_step(&call, true);
+    return add_step(&call, true, true);
 }

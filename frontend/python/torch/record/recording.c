@@ -57,6 +57,7 @@ void bl_tensors_end(bl_tensor_recording *recording) {
     bl_free(recording->object_guards.items);
     bl_free((void *)recording->host_steps.items);
     bl_map_free(&recording->records);
+    bl_map_free(&recording->hooked);
     bl_arena_free(&recording->arena);
     if (recording->trace.graph != NULL)
         bl_graph_destroy(recording->trace.graph);

@@ -50,7 +50,8 @@ struct bl_record {
     bl_counter *counter;
     PyTypeObject *type;
     bool requires_grad, is_inference;
-    bool hides_writes; /* It came from `.data`, so writes to it do not move its base's version counter. */
+    bool hides_writes;   /* It came from `.data`, so writes to it do not move its base's version counter. */
+    bool is_custom_view; /* An autograd.Function has returned this view. Its history is its own. */
     bl_thread_state thread_state; /* The state in which it was made. */
     bl_history_entry *history;    /* If gradients flow from it. */
     PyObject *form;               /* Of a pure wrapper, once it is guarded. */
@@ -83,6 +84,7 @@ typedef struct bl_snapshot {
 typedef struct bl_recomputation {
     int number, count; /* The number is zero outside one. */
     size_t input_count, host_step_count;
+    bool draws_anew; /* Eager would run it again with other random numbers. */
     BL_ARRAY(bl_snapshot) older;
 } bl_recomputation;
 
@@ -116,6 +118,7 @@ struct bl_tensor_recording {
     bool writes_cast_weight; /* While autocast's cache has its cast, which only eager would have put there. */
     BL_ARRAY(bl_snapshot) snapshots;
     bl_recomputation recomputation;
+    bl_map hooked; /* Has the storages of the tensors that were given a hook, or told to retain a gradient. */
     bl_traced_body *body;           /* The innermost of a loop or a branch that is being recorded, or NULL. */
     struct bl_transform *transform; /* While one of torch.func runs. */
     bool is_incomparable; /* For the debug setting: the real tensors hold what the graph does not define. */

@@ -2,6 +2,7 @@
 
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/abi/thread_state.h"
+#include "frontend/python/torch/run/masks.h"
 #include "frontend/python/torch/run/pytree.h"
 #include "frontend/python/torch/run/random.h"
 
@@ -112,6 +113,35 @@ static bool take_output(void *context, PyObject *leaf) {
     return true;
 }
 
+/* The step's arguments are a dense mask, and perhaps the chance. */
+static bool draw_mask(const host_run *run) {
+    PyObject *arguments = run->step->arguments;
+    int64_t count;
+    return PyTuple_GET_SIZE(arguments) == 2 &&
+           bl_size_evaluate(run->step->buffers[0].bytes, run->symbols, &count) &&
+           bl_draw_mask(run->memory[0], count, PyFloat_AS_DOUBLE(PyTuple_GET_ITEM(arguments, 1)));
+}
+
+static bool call_torch(host_run *run) {
+    const bl_host_step *step = run->step;
+    bl_thread_state saved;
+    bl_thread_state_enter(&step->thread_state, &saved);
+    PyObject *callable = bl_random_redrawing(step->callable, step->recorded_state, NULL);
+    PyObject *result = callable != NULL
+                           ? bl_call_mapped(callable, step->arguments, step->keywords, from_template, run)
+                           : NULL;
+    if (result != NULL && step->recorded_state != NULL && step->next_of_call != NULL)
+        Py_XSETREF(step->next_of_call->recorded_state, PyObject_CallMethod(callable, "state", NULL));
+    Py_XDECREF(callable);
+    bl_thread_state_leave(&saved);
+    bool succeeded = result != NULL && bl_visit_leaves(result, take_output, run) &&
+                     run->output_count == step->output_count;
+    Py_XDECREF(result);
+    for (int index = 0; index < step->slot_count; index++)
+        Py_XDECREF(run->objects[index]);
+    return succeeded;
+}
+
 bool bl_host_step_run(const bl_host_step *step, const int64_t *symbols, void *const *operands,
                       void *const *results, int result_count, PyObject **draws) {
     host_run run = {.step = step, .symbols = symbols, .results = results, .result_count = result_count};
@@ -123,21 +153,7 @@ bool bl_host_step_run(const bl_host_step *step, const int64_t *symbols, void *co
     PyObject *before = NULL;
     if (run.memory != NULL && run.objects != NULL && prepare_memory(&run, operands) &&
         (!draws_anew || (before = bl_random_state()) != NULL)) {
-        bl_thread_state saved;
-        bl_thread_state_enter(&step->thread_state, &saved);
-        PyObject *callable = bl_random_redrawing(step->callable, step->recorded_state, NULL);
-        PyObject *result =
-            callable != NULL ? bl_call_mapped(callable, step->arguments, step->keywords, from_template, &run)
-                             : NULL;
-        if (result != NULL && step->recorded_state != NULL && step->next_of_call != NULL)
-            Py_XSETREF(step->next_of_call->recorded_state, PyObject_CallMethod(callable, "state", NULL));
-        Py_XDECREF(callable);
-        bl_thread_state_leave(&saved);
-        succeeded = result != NULL && bl_visit_leaves(result, take_output, &run) &&
-                    run.output_count == step->output_count;
-        Py_XDECREF(result);
-        for (int index = 0; index < step->slot_count; index++)
-            Py_XDECREF(run.objects[index]);
+        succeeded = (step->is_mask && draws_anew && draw_mask(&run)) || call_torch(&run);
     }
     bl_arena_free(&run.arena);
     bl_clear_own_error();

@@ -29,6 +29,7 @@ typedef struct bl_host_step {
     bl_thread_state thread_state;
     size_t call_number;
     bool is_random;
+    bool is_mask;             /* It draws that of a dropout. */
     PyObject *recorded_state; /* The generator's, before it drew in the recorded call. */
     struct bl_host_step
         *next_of_call; /* If the torch call is several steps. It draws where this one stops. */

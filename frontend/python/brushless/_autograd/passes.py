@@ -1,0 +1,168 @@
+"""Compiles and runs the backward passes of a node of nodes.py, of the first order or the second."""
+
+import copy
+import functools
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from brushless._autograd.custom import bypass
+from brushless._autograd.meta_graph import ENGINE, MetaGraph
+from brushless._autograd.saved import Program, raise_freed, raise_modified
+from brushless._autograd.tape import Layout, Value
+
+keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+_is_transformed = torch._C._are_functorch_transforms_active
+_logger = logging.getLogger("brushless")
+
+# For each gradient: None if there is none, or else whether it is one number, repeated, as that of a sum is.
+Kinds = tuple[bool | None, ...]
+
+
+def put_aside(outputs: list[Any], aside: list[Any]) -> None:
+    """Take from their nodes the gradients that reach these outputs."""
+
+    def intercept(places: dict[int, int], gradients: tuple[Any, ...]) -> tuple[Any, ...]:
+        for number, place in places.items():
+            aside[place] = gradients[number]
+        return tuple(None if number in places else gradient for number, gradient in enumerate(gradients))
+
+    for node in {output.grad_fn for output in outputs}:
+        places = {output.output_nr: place for place, output in enumerate(outputs) if output.grad_fn is node}
+        node.register_prehook(functools.partial(intercept, places))
+        bypass(node)
+
+
+def kinds_of(gradients: Sequence[Any]) -> Kinds | None:
+    """None if a program cannot take them."""
+    if _is_transformed() or any(
+        each is not None and (type(each) is not torch.Tensor or each.layout != torch.strided) for each in gradients
+    ):
+        return None
+    return tuple([None if gradient is None else not any(gradient.stride()) for gradient in gradients])
+
+
+def gradient_layouts(values: Sequence[Value], kinds: Kinds) -> list[Layout]:
+    """Of the gradients of these values. No strides stand for those of a contiguous tensor."""
+    return [
+        Layout(value.layout.sizes, (0,) * len(value.layout.sizes) if is_repeated else (), 0, value.layout.dtype)
+        for value, is_repeated in zip(values, kinds, strict=True)
+        if is_repeated is not None
+    ]
+
+
+def as_arguments(gradients: Sequence[Any]) -> list[torch.Tensor]:
+    return [each.contiguous() if any(each.stride()) else each for each in gradients if each is not None]
+
+
+def spread(given: Iterator[Any], kinds: Kinds) -> list[Any]:
+    """Puts back the gaps that `as_arguments` has closed."""
+    return [None if kind is None else next(given) for kind in kinds]
+
+
+def _is_wanted(node: Any) -> bool:
+    try:
+        return bool(torch._C._will_engine_execute_node(node))
+    except RuntimeError:
+        # It declines to answer for just those leaves that autograd.grad was asked about.
+        return True
+
+
+def wanted_by_engine(ctx: Any) -> tuple[bool, ...]:
+    """For each tensor that a node was given."""
+    # This tells whether the engine runs the whole graph, or only the paths to some inputs.
+    if len(ctx.next_functions) == 1 or ENGINE.is_checkpoint_valid():
+        return (True,) * len(ctx.next_functions)
+    return tuple([node is not None and _is_wanted(node) for node, _ in ctx.next_functions])
+
+
+class Run:
+    """What one call saves for a node. Unlike `save_for_backward`, it checks and frees tensors one by one, as eager."""
+
+    __slots__ = ("anchors", "freed", "buffers", "node", "symbols", "versions")
+
+    def __init__(self, node: Any, symbols: bytes, anchors: list[torch.Tensor], buffers: list[Any]) -> None:
+        self.node, self.symbols, self.anchors, self.buffers = node, symbols, anchors, buffers
+        self.versions = node.read_versions(buffers)
+        self.freed: frozenset[int] = frozenset()
+
+    def copy(self) -> "Run":
+        """One that frees its tensors on its own."""
+        made = copy.copy(self)
+        made.buffers = self.buffers[:]
+        return made
+
+    def check(self, numbers: Iterable[int], buffers: list[Any], freed: frozenset[int]) -> None:
+        """Raise what eager would, if it unpacked these saved tensors."""
+        save_plan, versions = self.node.save_plan, self.node.read_versions(buffers)
+        if not freed and not save_plan.overwritten and versions == self.versions:
+            return
+        for number in sorted(numbers, reverse=True):
+            if number in freed:
+                raise_freed()
+            for index in save_plan.needs[number]:
+                if number in save_plan.overwritten:
+                    raise_modified(self._saved(number, buffers), "was written later in the same compiled call")
+                if versions[index] != self.versions[index]:
+                    detail = f"is at version {versions[index]}; expected version {self.versions[index]} instead"
+                    raise_modified(buffers[index], detail)
+
+    def _saved(self, number: int, buffers: list[Any]) -> Any:
+        return self.node.save_plan.reader(buffers, self.symbols)(number)
+
+    def free(self, numbers: frozenset[int], finished: frozenset[int] | None = None) -> None:
+        """`finished` is what `finished_with` gives for these numbers alone."""
+        if finished is None or self.freed:
+            numbers |= self.freed
+            finished = self.node.save_plan.finished_with(numbers)
+        self.freed, buffers = numbers, self.buffers
+        for index in finished:
+            buffers[index] = None
+
+    def execute(self, chosen: "Pass", gradients: list[torch.Tensor], frees: bool) -> tuple[Any, ...] | None:
+        """It may empty the list. None if the program does not fit this call."""
+        freed = self.freed
+        self.check(chosen.numbers, self.buffers, freed)
+        tensors = self.buffers + gradients
+        gradients.clear()
+        if frees:
+            self.free(chosen.numbers, chosen.finished)
+        results = chosen.program(self.symbols, tensors)
+        if results is None:
+            self.freed, self.buffers = freed, tensors[: len(self.buffers)]
+        return results
+
+
+class Pass(NamedTuple):
+    program: Program
+    numbers: frozenset[int]  # The saved tensors that eager would unpack in it.
+    finished: frozenset[int]
+
+
+def compile_pass(
+    node: Any, graph: MetaGraph, layouts: Sequence[Layout], differentiate: Callable[[Iterator[Any]], Sequence[Any]]
+) -> Pass | None:
+    """`differentiate` runs the graph backward, from proxies with these layouts."""
+    numbers, save_plan = set(), node.save_plan
+
+    def trace(*proxies: torch.Tensor) -> tuple[Any, ...]:
+        read = save_plan.reader(proxies, None)
+
+        def fetch(number: int) -> Any:
+            numbers.add(number)
+            return read(number)
+
+        graph.hooks.fetch = fetch
+        try:
+            return tuple(differentiate(iter(proxies[len(save_plan.positions) :])))
+        finally:
+            graph.hooks.fetch = None
+
+    try:
+        program = node.compile(trace, (*save_plan.layouts, *layouts))
+    except NotImplementedError as error:
+        _logger.info("torch runs a backward pass: %s", error)
+        return None
+    return Pass(program, frozenset(numbers), save_plan.finished_with(frozenset(numbers)))

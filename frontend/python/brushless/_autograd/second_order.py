@@ -1,0 +1,205 @@
+"""A native backward pass under `create_graph`, whose results have a native backward pass of their own.
+
+That second pass runs the meta graph backward on proxies, and then the graph that this has built. A gradient can depend
+on three kinds of *source*, numbered in this order: the node's inputs, the gradients that it was given, and its saved
+results. Gradients with the same sources share a node, so the engine reaches just what it would in eager.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from brushless._autograd.meta_graph import MetaGraph, run_backward
+from brushless._autograd.passes import (
+    Kinds,
+    Pass,
+    Run,
+    as_arguments,
+    compile_pass,
+    gradient_layouts,
+    keeps_graph,
+    kinds_of,
+    put_aside,
+    spread,
+    wanted_by_engine,
+)
+from brushless._autograd.saved import raise_modified
+
+
+class _Request(NamedTuple):
+    """What the first pass was given, and asked for."""
+
+    kinds: Kinds
+    have_histories: tuple[bool, ...]
+    wanted: tuple[bool, ...]
+
+
+class _Group(NamedTuple):
+    sources: tuple[int, ...]
+    members: tuple[int, ...]  # The inputs whose gradients depend on just those.
+
+
+def run_with_graph(
+    ctx: Any, gradients: tuple[Any, ...], kinds: Kinds, wanted: tuple[bool, ...]
+) -> tuple[Any, ...] | None:
+    """The first pass of a node. None if torch must run it."""
+    run, node = ctx.run, ctx.run.node
+    request = _Request(kinds, tuple([each is not None and each.requires_grad for each in gradients]), wanted)
+    if request not in node.passes:
+        with node.lock:
+            node.passes[request] = _compile_first(node, request)
+    chosen, groups = node.passes[request]
+    if chosen is None or not all(anchor.requires_grad for anchor in run.anchors):
+        return None
+    outputs = ctx.saved_tensors if node.saved_outputs else ()
+    copies = [run.copy() for _ in groups]
+    with torch.no_grad():
+        results = run.execute(chosen, as_arguments(gradients), not keeps_graph())
+    if results is None:
+        return None
+    sources = (*run.anchors, *gradients, *outputs)
+    for group, copy in zip(groups, copies, strict=True):
+        members = tuple([results[index] for index in group.members])
+        _apply((_SecondPass(copy, request, group, gradients, outputs), members), *[sources[n] for n in group.sources])
+    return tuple(results)
+
+
+def _new_graph(node: Any) -> MetaGraph:
+    graph: MetaGraph = node.call_unobserved(lambda: MetaGraph(node.region, None))
+    return graph
+
+
+def _first_gradients(given: Iterator[Any], request: _Request) -> list[Any]:
+    pairs = zip(spread(given, request.kinds), request.have_histories, strict=True)
+    return [proxy.requires_grad_() if has_history else proxy for proxy, has_history in pairs]
+
+
+def _compile_first(node: Any, request: _Request) -> tuple[Pass | None, list[_Group]]:
+    graph = node.meta_graph
+    members: dict[tuple[int, ...], list[int]] = {}
+
+    def differentiate(given: Iterator[Any]) -> Sequence[Any]:
+        gradients = _first_gradients(given, request)
+        results: Sequence[Any] = graph.differentiate(gradients, True, request.wanted)
+        outputs = [graph.outputs[number] for number in node.saved_outputs]
+        for index, result in enumerate(results):
+            if result is not None and result.requires_grad:
+                members.setdefault(_find_sources(result, [*graph.inputs, *gradients], outputs), []).append(index)
+        return results
+
+    chosen = compile_pass(node, graph, gradient_layouts(node.region.outputs, request.kinds), differentiate)
+    return chosen, [_Group(sources, tuple(indices)) for sources, indices in members.items()]
+
+
+def _find_sources(result: Any, leaves: list[Any], outputs: list[Any]) -> tuple[int, ...]:
+    by_identity = {id(leaf): number for number, leaf in enumerate(leaves)}
+    if result.grad_fn is None:
+        return (by_identity[id(result)],)
+    by_edge = {(output.grad_fn, output.output_nr): number for number, output in enumerate(outputs, len(leaves))}
+    found, seen, edges = set(), {None}, [(result.grad_fn, result.output_nr)]
+    while edges:
+        edge = edges.pop()
+        if edge in by_edge:
+            found.add(by_edge[edge])
+        elif edge[0] not in seen:
+            seen.add(edge[0])
+            edges += edge[0].next_functions
+            if hasattr(edge[0], "variable"):
+                found.add(by_identity[id(edge[0].variable)])
+    return tuple(sorted(found))
+
+
+class _SecondPass:
+    """What one first pass saves for a group."""
+
+    def __init__(
+        self, run: Run, request: _Request, group: _Group, gradients: Sequence[Any], outputs: Sequence[Any]
+    ) -> None:
+        self.run, self.request, self.group = run, request, group
+        self.gradients, self.outputs = list(gradients), outputs
+        self.versions = run.node.read_versions(self.gradients)
+
+    def backward(self, ctx: Any, seeds: tuple[Any, ...]) -> tuple[Any, ...]:
+        node, wanted = self.run.node, wanted_by_engine(ctx)
+        if all(seed is None for seed in seeds) or not any(wanted):
+            return (None,) * len(wanted)
+        for gradient, old, new in zip(self.gradients, self.versions, node.read_versions(self.gradients), strict=True):
+            if old != new:
+                raise_modified(gradient, f"is at version {new}; expected version {old} instead")
+        # In eager, the members that have no seed may have graphs of their own.
+        frees = not keeps_graph() and all(seed is not None for seed in seeds)
+        kinds = None if torch.is_grad_enabled() else kinds_of(seeds)
+        key = (self.request, self.group, kinds, wanted)
+        if kinds is not None and key not in node.passes:
+            with node.lock:
+                node.passes[key] = self._compile(kinds, wanted)
+        if (chosen := node.passes.get(key)) is not None:
+            results = self.run.execute(chosen, as_arguments([*self.gradients, *seeds]), frees)
+            if results is not None:
+                return results
+        return self._run_eagerly(seeds, wanted, frees)
+
+    def _compile(self, kinds: Kinds, wanted: Sequence[bool]) -> Pass | None:
+        node, graph = self.run.node, _new_graph(self.run.node)
+        inputs = node.region.inputs
+        layouts = gradient_layouts(node.region.outputs, self.request.kinds)
+        layouts += gradient_layouts([inputs[index] for index in self.group.members], kinds)
+
+        def differentiate(given: Iterator[Any]) -> Sequence[Any]:
+            gradients, aside = _first_gradients(given, self.request), [None] * len(self.outputs)
+            return self._differentiate(graph, gradients, spread(given, kinds), wanted, aside, False)
+
+        return compile_pass(node, graph, layouts, differentiate)
+
+    def _run_eagerly(self, seeds: Sequence[Any], wanted: Sequence[bool], frees: bool) -> tuple[Any, ...]:
+        aside = [None] * len(self.outputs)
+        with torch.enable_grad():
+            graph, numbers = self.run.node.rebuild_graph(self.run, True, self.outputs, aside)
+            # Through views, so that a gradient does not flow on from one source into another.
+            gradients = [each if each is None else each.view_as(each) for each in self.gradients]
+        results = self._differentiate(graph, gradients, seeds, wanted, aside, torch.is_grad_enabled())
+        if frees:
+            self.run.free(frozenset(numbers))
+        return results
+
+    def _differentiate(
+        self,
+        graph: MetaGraph,
+        gradients: list[Any],
+        seeds: Sequence[Any],
+        wanted: Sequence[bool],
+        aside: list[Any],
+        create_graph: bool,
+    ) -> tuple[Any, ...]:
+        members, leaves = self.group.members, [*graph.inputs, *gradients]
+        first = graph.differentiate(gradients, True, [index in members for index in range(len(graph.inputs))])
+        asked = {number for number, is_wanted in zip(self.group.sources, wanted, strict=True) if is_wanted}
+        if aside:
+            put_aside([graph.outputs[number] for number in self.run.node.saved_outputs], aside)
+        # The engine reaches the saved results only on its way to an input.
+        if max(asked) >= len(leaves):
+            asked.update(range(len(graph.inputs)))
+        is_asked = [number in asked for number in range(len(leaves))]
+        found = (*run_backward([first[index] for index in members], seeds, leaves, is_asked, create_graph), *aside)
+        aside[:] = [None] * len(aside)
+        return tuple(
+            found[number] if is_wanted else None for number, is_wanted in zip(self.group.sources, wanted, strict=True)
+        )
+
+
+class CompiledBackward(torch.autograd.Function):
+    """The first pass has run by the time that this is applied."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[_SecondPass, Any], *sources: torch.Tensor) -> Any:
+        ctx.second_pass, members = call
+        ctx.set_materialize_grads(False)
+        return members
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: Any) -> Any:
+        return None, *ctx.second_pass.run.node.call_privately(ctx.second_pass.backward, ctx, seeds)
+
+
+_apply: Any = super(torch.autograd.Function, CompiledBackward).apply

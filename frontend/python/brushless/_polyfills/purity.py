@@ -1,0 +1,77 @@
+"""Tells from a function's code that it only computes. That is for code which runs where nothing is recorded."""
+
+import builtins
+import dis
+import math
+import types
+from typing import Any
+
+import torch
+
+from brushless._native import USE_VALUE, Missing, allows, purely
+
+_OPERATOR_MODULES = ("torch._C._nn", "torch._C._linalg", "torch._C._special", math.__name__)
+_BUILTINS = (abs, float, int, len, max, min, range, sum, tuple)
+_REACHES_OUTSIDE = ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "MAKE_FUNCTION")
+_SETS_ATTRIBUTE = ("STORE_ATTR", "DELETE_ATTR")
+
+
+def _scan(code: types.CodeType) -> tuple[list[list[str]], tuple[str, ...], bool] | None:
+    """Runs natively. None if the code may do more than this tells.
+
+    It gives each global that is read, with the attributes that follow; all other attributes that are read; and
+    whether any is set.
+    """
+    paths: list[list[str]] = []
+    others: dict[str, None] = {}
+    is_in_path = sets = False
+    for instruction in dis.get_instructions(code):
+        name, is_attribute = instruction.argval, instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        if instruction.opname in _REACHES_OUTSIDE or (is_attribute and name.startswith("_")):
+            return None
+        if instruction.opname == "LOAD_GLOBAL":
+            paths.append([name])
+        elif is_attribute and is_in_path:
+            paths[-1].append(name)
+        elif is_attribute:
+            others[name] = None
+        sets |= instruction.opname in _SETS_ATTRIBUTE
+        is_in_path = instruction.opname == "LOAD_GLOBAL" or (is_attribute and is_in_path)
+    return None if code.co_freevars else (paths, tuple(others), sets)
+
+
+def _only_computes(value: Any, may_be_number: bool) -> bool:
+    if type(value) is types.FunctionType:
+        return bool(value.__module__ == "torch.nn.functional")
+    if type(value) is types.BuiltinFunctionType and value not in _BUILTINS:
+        return value.__module__ in _OPERATOR_MODULES or value is getattr(
+            torch._C._VariableFunctions, value.__name__, None
+        )
+    if type(value) in (int, float, bool, types.NoneType, torch.dtype):
+        return may_be_number and allows(USE_VALUE, value)
+    return type(value) in (type, types.BuiltinFunctionType) and value in _BUILTINS
+
+
+def attributes_read(function: Any, runs_at_once: bool) -> tuple[str, ...] | None:
+    """None unless it only computes with its arguments, torch's operators and constants. Reading those guards them.
+
+    If it runs after the compiled call, it may set no attribute, and read no global number, since that may change.
+    """
+    if (
+        type(function) is not types.FunctionType
+        or function.__kwdefaults__
+        or not allows(USE_VALUE, function.__defaults__ or 0)
+    ):
+        return None
+    found = purely(_scan, function.__code__)
+    if found is None or (found[2] and not runs_at_once):
+        return None
+    for name, *attributes in found[0]:
+        value = function.__globals__[name] if name in function.__globals__ else getattr(builtins, name, Missing)
+        may_be_number = runs_at_once or value is torch or value is math
+        for attribute in attributes:
+            value = getattr(value, attribute, Missing)
+        if not _only_computes(value, may_be_number):
+            return None
+    names: tuple[str, ...] = found[1]
+    return names
