@@ -488,3 +488,20 @@ def test_reads_that_run_python_follow_their_operands(run):
     run(read, "a.", "first", (Color.RED, 1))
     ordered.move_to_end(Color.RED)
     run(read, "b.", "second", (Color.GREEN, 1))
+
+
+@pytest.mark.parametrize("holder", [lambda counts: counts, lambda counts: [counts]])
+def test_a_shared_object_does_not_pass_for_a_private_one_with_as_many_references(holder):
+    def count():
+        counts = shared[0] if shared else {"calls": 0}
+        other = None if shared else holder(counts)  # noqa: F841
+        brushless.graph_break()
+        result = work()
+        counts["calls"] += 1
+        return result
+
+    compiled, shared = brushless.compile(count), []
+    call_in_threads(compiled, thread_count=1, call_count=2)
+    shared.append({"calls": 0})
+    call_in_threads(compiled, thread_count=1, call_count=2)
+    assert "counts is now shared" in str(brushless.explain(compiled))

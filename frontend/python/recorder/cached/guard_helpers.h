@@ -11,6 +11,7 @@ typedef struct bl_roots {
     PyObject *callable;
     PyObject *const *arguments;
     const bl_activation *activations;
+    size_t activation_count;
     PyObject **python_results;
     PyObject **owned; /* What the check has computed, for its caller to release. */
     size_t owned_count;

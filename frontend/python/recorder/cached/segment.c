@@ -127,6 +127,7 @@ static size_t count_check_words(const bl_python_segment *segment) {
 static inline bl_roots make_roots(const bl_python_segment *segment, const bl_call *entry,
                                   const bl_interpreter *interpreter, PyObject **results) {
     bl_roots roots = {.activations = interpreter->stack.items,
+                      .activation_count = interpreter->stack.count,
                       .python_results = results,
                       .owned = results + segment->python_reads.count};
     if (entry != NULL) {

@@ -16,8 +16,8 @@ void bl_touch_slot(bl_recorder *recorder, bl_source *source, int slot) {
     bl_source *place =
         bl_source_place(recorder, BL_FETCH_SLOT, source, (intptr_t)bl_slot_offset(source->object, slot));
     if (place != NULL)
-        place->place.private_references =
-            bl_count_private_references(recorder, source->object, bl_frame_get(frame, slot));
+        place->place.is_private_variable =
+            bl_is_private_variable(recorder, source->object, bl_frame_get(frame, slot));
     if (place != NULL)
         place->name = bl_slot_name(recorder, frame, slot);
     PyObject *traced = bl_source_read(recorder, place, bl_frame_get(frame, slot));

@@ -1,9 +1,4 @@
-/* Objects that only the running call can reach, such as the cache that `generate` has made in an earlier
- * segment.
- *
- * They are found as a garbage collector finds garbage. Starting from the frames, each reference is counted.
- * An object whose references have all been counted is private, and those that it holds are counted in turn.
- */
+/* What a recording may assume of the objects that cached/private_objects.h describes. */
 #ifndef BL_FRONTEND_PYTHON_RECORDER_CORE_PRIVACY_H
 #define BL_FRONTEND_PYTHON_RECORDER_CORE_PRIVACY_H
 
@@ -12,7 +7,7 @@
 /* Call it before the recorder holds any reference of its own. */
 void bl_find_private_objects(bl_recorder *recorder);
 /* Whether the source's object was private then, as were all that lead to it from a frame. If so, the check
- * tests that none of them has more references. */
+ * tests that they still are. */
 bool bl_assume_private(const bl_recorder *recorder, bl_source *source);
 
 #endif

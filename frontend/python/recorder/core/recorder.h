@@ -108,7 +108,7 @@ typedef struct bl_recorder {
 
     /* See sharing.h. */
     bool has_other_threads;
-    bl_map private_objects; /* Their counts of references. See privacy.h. */
+    bl_map private_objects; /* See privacy.h. */
     bl_map shared_locals; /* The containers in the frames that something else held when the segment began. */
     size_t stretch;
     BL_ARRAY(bl_update) updates;

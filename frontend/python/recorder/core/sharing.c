@@ -1,6 +1,7 @@
 #include "frontend/python/recorder/core/sharing.h"
 
 #include "frontend/python/cpython/bytecode/flow.h"
+#include "frontend/python/recorder/cached/private_objects.h"
 #include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/privacy.h"
 #include "frontend/python/recorder/core/stops.h"
@@ -8,13 +9,6 @@
 static bool is_mutable_container(PyObject *value) {
     return PyDict_Check(value) || PyList_Check(value) || PySet_Check(value) ||
            Py_IS_TYPE(value, (PyTypeObject *)bl_object_at("collections:deque"));
-}
-
-static Py_ssize_t count_slots_holding(const bl_frame *frame, PyObject *value) {
-    Py_ssize_t count = 0;
-    for (int slot = 0; slot < bl_frame_height(frame); slot++)
-        count += bl_frame_get(frame, slot) == value;
-    return count;
 }
 
 /* Finds an iterator inside `zip` or `enumerate` that something else holds too. It is a `visitproc`. */
@@ -30,20 +24,17 @@ static int is_shared_iterator(PyObject *part, void *depth) {
            Py_TYPE(part)->tp_traverse(part, is_shared_iterator, &deeper);
 }
 
-Py_ssize_t bl_count_private_references(const bl_recorder *recorder, PyObject *owner, PyObject *value) {
+bool bl_is_private_variable(const bl_recorder *recorder, PyObject *owner, PyObject *value) {
     if (value == NULL || !(PyIter_Check(value) || PyCell_Check(value) || is_mutable_container(value)) ||
         bl_map_get(&recorder->shared_locals, (uintptr_t)value) != NULL)
-        return 0;
-    Py_ssize_t count = count_slots_holding(bl_frame_of(owner), value);
-    for (size_t depth = 0; depth < recorder->interpreter->stack.count; depth++) {
-        const bl_activation *activation = &recorder->interpreter->stack.items[depth];
-        if (activation->owner != owner)
-            count += count_slots_holding(activation->frame, value);
-    }
+        return false;
+    const bl_interpreter *interpreter = recorder->interpreter;
+    Py_ssize_t count =
+        bl_count_slots_holding(interpreter->stack.items, interpreter->stack.count, owner, value);
     int depth = 0;
     bool wraps_shared = PyIter_Check(value) && !bl_is_generator(value) && PyObject_IS_GC(value) &&
                         Py_TYPE(value)->tp_traverse(value, is_shared_iterator, &depth);
-    return count == Py_REFCNT(value) && !wraps_shared ? count : 0;
+    return count == Py_REFCNT(value) && !wraps_shared;
 }
 
 void bl_note_shared_locals(bl_recorder *recorder) {
@@ -52,7 +43,7 @@ void bl_note_shared_locals(bl_recorder *recorder) {
         for (int slot = 0; slot < bl_frame_height(activation->frame); slot++) {
             PyObject *value = bl_frame_get(activation->frame, slot);
             if (value != NULL && is_mutable_container(value) &&
-                bl_count_private_references(recorder, activation->owner, value) == 0)
+                !bl_is_private_variable(recorder, activation->owner, value))
                 (void)bl_map_set(&recorder->shared_locals, (uintptr_t)value, value);
         }
     }
@@ -63,7 +54,7 @@ static bool is_shared(const bl_recorder *recorder, PyObject *container) {
     if (source == NULL || (!PyIter_Check(container) && bl_assume_private(recorder, source)))
         return false;
     /* An iterator is as private as the one that it is a part of. */
-    while (PyIter_Check(container) && source->place.private_references == 0) {
+    while (PyIter_Check(container) && !source->place.is_private_variable) {
         if (source->fetch == BL_FETCH_FIELD && PyTuple_CheckExact(source->parent->object))
             source = source->parent;
         else if (source->fetch == BL_FETCH_CALL && source->key == bl_object_at("brushless._native:parts"))
@@ -71,7 +62,7 @@ static bool is_shared(const bl_recorder *recorder, PyObject *container) {
         else
             return true;
     }
-    source->guards.is_assumed_private = source->place.private_references > 0;
+    source->guards.is_assumed_private = source->place.is_private_variable;
     return !source->guards.is_assumed_private;
 }
 

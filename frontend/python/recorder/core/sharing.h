@@ -20,9 +20,9 @@
 
 #include "frontend/python/recorder/core/recorder.h"
 
-/* Call it with the value of a frame's slot, before that has a source. If only this call's frames lead to it,
- * as to the iterator of a loop, returns how many references it has. Otherwise returns 0. */
-Py_ssize_t bl_count_private_references(const bl_recorder *recorder, PyObject *owner, PyObject *value);
+/* Call it with the value of a frame's slot, before that has a source. True if only this call's frames lead to
+ * it, as to the iterator of a loop. */
+bool bl_is_private_variable(const bl_recorder *recorder, PyObject *owner, PyObject *value);
 /* Call it before the recording has run anything. The check counts references at that point, and the segment
  * may drop one before it first looks at the variable. */
 void bl_note_shared_locals(bl_recorder *recorder);

@@ -54,7 +54,7 @@ typedef struct bl_source_place_state {
     size_t read_stretch;          /* The last in which it was read, or 0. See sharing.h. */
     const bl_bytecode *tested_by; /* The code that has branched on it, or NULL. */
     bool is_lock; /* One function tests it, sets it and puts it back, to keep other threads out. */
-    Py_ssize_t private_references; /* To its value. Zero unless this call's frames have them all. */
+    bool is_private_variable; /* This call's frames have all the references to its value. */
 } bl_source_place_state;
 
 /* A source as a container or an iterator. */

@@ -1,6 +1,7 @@
 /* The guards on one value: that it exists, and its identity, type and length. */
 #include "frontend/python/recorder/cached/constants.h"
 #include "frontend/python/recorder/cached/guard_helpers.h"
+#include "frontend/python/recorder/cached/private_objects.h"
 #include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/guards/check.h"
 #include "frontend/python/recorder/guards/writer.h"
@@ -67,6 +68,18 @@ static void guard_type(bl_guard_writer *writer, bl_source *source) {
                        bl_guard_constant(writer, (PyObject *)type), label);
 }
 
+/* An object with one reference is as private as what the check has fetched it from. */
+static void guard_privacy(bl_guard_writer *writer, bl_source *source) {
+    bl_check *check = writer->check;
+    bl_register object = source->emitted.location;
+    bl_register arguments[] = {
+        BL_CHECK_ARGUMENT, source->fetch == BL_FETCH_SLOT ? source->parent->emitted.location : writer->zero,
+        object, bl_check_constant(check, bl_guard_label(writer, source, "is now shared with other code"))};
+    bl_check_recheck(check, bl_guard_load(writer, object, offsetof(PyObject, ob_refcnt)),
+                     bl_check_constant(check, 1), BL_HELPER(bl_recheck_privacy), arguments,
+                     BL_COUNT_OF(arguments));
+}
+
 void bl_guard_contents(bl_guard_writer *writer, bl_source *source) {
     bl_check *check = writer->check;
     PyObject *object = source->object;
@@ -91,9 +104,7 @@ void bl_guard_contents(bl_guard_writer *writer, bl_source *source) {
                            : bl_guard_label(writer, source, "is now empty"));
     }
     if (source->guards.is_assumed_private)
-        bl_check_guard(check, bl_check_load(check, value, offsetof(PyObject, ob_refcnt), sizeof(int32_t)),
-                       BL_LESS_EQUAL, bl_check_constant(check, source->place.private_references),
-                       bl_guard_label(writer, source, "is now shared with other code"));
+        guard_privacy(writer, source);
     if (source->guards.has_no_attributes)
         bl_check_guard(check, bl_check_call(check, BL_HELPER(bl_has_attributes), &value, 1), BL_EQUAL,
                        writer->zero, bl_guard_label(writer, source, "now has attributes of its own"));
