@@ -182,12 +182,25 @@ static elimination eliminate(bl_lowering *call, bl_node *x, int count) {
         join(call, pivots, count, COLUMNS, transposed(call, filled(call, whole->dtype, &none, 0))), sign};
 }
 
-/* `x` may have further columns than the `count` that are eliminated. */
+/* For each pivot, the size of what was subtracted from its row. */
+static bl_node *subtracted_from_rows(bl_lowering *call, bl_node *factors) {
+    bl_node *sizes = absolute(call, factors);
+    bl_node *is_lower = less(call, numbers_along(call, factors, COLUMNS), numbers_along(call, factors, ROWS));
+    bl_node *of_rows = reduce(call, fill_where(call, is_lower, 0, sizes), BL_OP_MAXIMUM, 1U << COLUMNS);
+    return transposed(call,
+                      sum(call, multiply(call, zero_unless(call, is_lower, sizes), transposed(call, of_rows)),
+                          1U << COLUMNS));
+}
+
+/* `x` may have further columns than the `count` that are eliminated. A pivot is measured against its column
+ * or its row, whichever is less, so that mere scaling does not make a matrix look singular. */
 static elimination eliminate_regular(bl_lowering *call, bl_node *x, int count) {
     elimination result = eliminate(call, x, count);
-    bl_node *scales =
+    bl_node *of_columns =
         reduce(call, absolute(call, part(call, x, COLUMNS, 0, count)), BL_OP_MAXIMUM, 1U << ROWS);
-    defer_unless_pivots_stand(call, absolute(call, result.pivots), scales, count);
+    bl_node *of_rows =
+        subtracted_from_rows(call, part(call, part(call, result.rows, COLUMNS, 0, count), ROWS, 0, count));
+    defer_unless_pivots_stand(call, absolute(call, result.pivots), minimum(call, of_columns, of_rows), count);
     return result;
 }
 

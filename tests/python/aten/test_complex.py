@@ -116,3 +116,13 @@ def test_gradients_pass_through_complex_numbers():
         x, weight, table = arguments("a52 52 z6", seed)
         weight.requires_grad_()
         assert_same(*(torch.autograd.grad(each(x, weight, table), weight) for each in (compiled, function)))
+
+
+def test_a_complex_number_that_changes():
+    def function(x, factor, angle):
+        return x * factor + x * (1j * angle) + x * (2j / len(x))
+
+    compiled = compile_afresh(function)
+    for length, factor, angle in (3, 1j, 0.5), (3, 2j, 0.5), (3, 2j, 0.7), (3, 2j, 0.9), (4, 2j, 0.9), (5, 2j, 0.9):
+        x = torch.randn(length)
+        assert_same(compiled(x, factor, angle), function(x, factor, angle))

@@ -43,11 +43,19 @@ def test_singular_matrices_get_eagers_answer(operator):
     good = torch.eye(3) * 2 + 1
     row = torch.tensor([0.1, 0.7, 0.3])
     bad = [torch.ones(3, 3), torch.arange(1.0, 10).view(3, 3), row.outer(row), good * torch.nan, good * 0]
+    bad.append(torch.tensor([[0.1, 0.7, 0], [1, 2, 3], [0.3, 2.1, 0]]))
     compiled = compile_afresh(function)
     compiled(good)
     for matrix in bad:
         assert_same_call(compiled, function, lambda matrix=matrix: [matrix], slack=0)
     assert_native(compiled, good)
+
+
+def test_a_badly_scaled_matrix_is_not_taken_for_singular():
+    compiled, shift = compile_afresh(linalg.inv), torch.tensor([[1, 0, 5e8], [0, 1, -3e8], [0, 0, 1]])
+    for matrix in shift, shift, shift.mT.contiguous():
+        assert_same(compiled(matrix), linalg.inv(matrix))
+    assert_native(compiled, shift)
 
 
 def test_gradients():
