@@ -36,8 +36,8 @@ from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 DTYPES = ["float32", "float64", "bfloat16", "complex64", "int64", "bool"]
 # Fresh memory holds anything, and the singular vectors of a matrix of low rank swing with its last bits.
 UNSPECIFIED = re.compile("empty|_lowrank")
-# Given sizes that do not agree, eager reads or writes out of bounds.
-UNCHECKED = re.compile("native_batch_norm|lu_unpack")
+# Given sizes that do not agree, eager reads or writes out of bounds, or grows a tensor by fresh memory.
+UNCHECKED = re.compile("native_batch_norm|lu_unpack|resize_as")
 # Given a mode that it does not know, eager returns fresh memory.
 UNCHECKED_MODES = re.compile("grid_sampler")
 # Given offsets that are negative or go down, eager reads out of bounds, or returns fresh memory.
