@@ -24,7 +24,7 @@ intptr_t bl_choose_capacity(PyObject *past, const bl_growth *growth) {
         return 0;
     if (length <= capacity)
         return capacity;
-    return bl_is_roomy(past) || bl_deserves_room(past) ? length + length / 2 : length;
+    return bl_is_roomy(past) || bl_deserves_room(past, growth->has_continued) ? length + length / 2 : length;
 }
 
 static bool begin_step(const bl_tensor_spec *spec, const bl_growth *growth, PyObject *past, int64_t capacity,
@@ -130,7 +130,8 @@ void bl_growths_end(const bl_tensor_program *program, bl_growth_step *steps, PyO
                     bool has_succeeded) {
     for (int index = 0; index < program->growth_count; index++) {
         if (has_succeeded)
-            bl_continue_lineage(fetched[program->growths[index].binding], steps[index].object);
+            program->growths[index].has_continued =
+                bl_continue_lineage(fetched[program->growths[index].binding], steps[index].object);
         else if (steps[index].result != NULL)
             bl_torch.release(steps[index].result);
     }

@@ -61,6 +61,7 @@ typedef struct bl_growth {
     int axis, element_bytes;
     int64_t added;
     const bl_size *capacity; /* A symbol. */
+    bool has_continued;      /* The last run went on with a lineage. Runs update it. */
 } bl_growth;
 
 /* What a run does with one input tensor. `kept` is its index among the values that the check keeps. */

@@ -86,16 +86,19 @@ static int count_settlings(const lineage *line) {
     return line->settling_count + (line->was_roomy && !bl_is_roomy(line->tensor));
 }
 
-bool bl_deserves_room(PyObject *tensor) {
+bool bl_deserves_room(PyObject *tensor, bool is_likely_to_grow_on) {
     const lineage *line = find_lineage(tensor);
-    return line != NULL && !line->has_successor && count_settlings(line) < MOST_SETTLINGS;
+    if (line == NULL)
+        return is_likely_to_grow_on;
+    return !line->has_successor && count_settlings(line) < MOST_SETTLINGS;
 }
 
-void bl_continue_lineage(PyObject *past, PyObject *grown) {
+bool bl_continue_lineage(PyObject *past, PyObject *grown) {
     if (!bl_is_roomy(grown) && bl_impl(grown)->storage->bytes < LEAST_BYTES)
-        return;
+        return false;
     lineage *line = find_lineage(past), next = {grown, .was_roomy = bl_is_roomy(grown)};
-    if (line != NULL) {
+    bool was_followed = line != NULL;
+    if (was_followed) {
         next.settling_count = count_settlings(line);
         line->has_successor = true;
     }
@@ -103,6 +106,7 @@ void bl_continue_lineage(PyObject *past, PyObject *grown) {
         Py_INCREF(grown);
     else
         (void)bl_settle_tensor(grown);
+    return was_followed;
 }
 
 /* Dropping a tensor can run any code, so the list is taken off the thread meanwhile. */

@@ -7,8 +7,9 @@
  * - by the check of a segment that looks at it for any other purpose;
  * - by its class, `_torch/roomy.py`, if another thread or a signal handler gives it to torch.
  *
- * A *lineage* is one such tensor through its steps. It gets room at its second step, and gets none once it
- * has often been settled, since each time costs a second copy. */
+ * A *lineage* is one such tensor through its steps. It gets room at its second step, or at its first if the
+ * segment went on with a lineage last time. It gets none once it has often been settled, since each time
+ * costs a second copy. */
 #ifndef BL_FRONTEND_PYTHON_TORCH_RUN_ROOMY_TENSORS_H
 #define BL_FRONTEND_PYTHON_TORCH_RUN_ROOMY_TENSORS_H
 
@@ -28,9 +29,9 @@ bool bl_find_runs(const bl_tensor_impl *impl, bl_pitched_runs *runs);
 void bl_fill_roomy_strides(const int64_t *sizes, int rank, int axis, int64_t capacity, int64_t *strides);
 
 /* Whether the next step of this plain tensor should make room. It runs no Python. */
-bool bl_deserves_room(PyObject *tensor);
-/* Call it once the new tensor has all its values. */
-void bl_continue_lineage(PyObject *past, PyObject *grown);
+bool bl_deserves_room(PyObject *tensor, bool is_likely_to_grow_on);
+/* Call it once the new tensor has all its values. Returns whether the past had a lineage. */
+bool bl_continue_lineage(PyObject *past, PyObject *grown);
 /* A check's helper, for an object that is no plain Tensor. It returns zero or the label. */
 intptr_t bl_recheck_tensor_class(PyObject *object, intptr_t keeps_room, intptr_t label);
 
