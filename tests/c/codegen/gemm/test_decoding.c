@@ -88,7 +88,7 @@ START_TEST(the_hidden_end_of_a_written_cache_changes_nothing) {
     bl_graph_add_write_back(graph, cache, keys);
     bl_node *ends = bl_graph_reshape(graph, bl_graph_iota(graph, bl_size_constant(graph->shapes, rows)),
                                      &(bl_shape){2, {bl_size_constant(graph->shapes, rows), shape.sizes[0]}});
-    ends = bl_graph_binary(graph, BL_OP_ADD, ends, bl_graph_integer(graph, BL_INT64, (_i / 2 % 3) * 43));
+    ends = bl_graph_binary(graph, BL_OP_ADD, ends, bl_graph_integer(graph, BL_INT64, _i / 2 % 3 * 43L));
     bl_node *mask = mask_from(graph, length, ends, _i < 6 ? -INFINITY : -3.4e38);
     check(&test, attend(graph, rows, keys, input_of(graph, BL_FLOAT32, shape), mask, 0));
 }
