@@ -30,6 +30,11 @@ _TABLES = {
     "requests": lambda results: [tables.steady(results)],
     "main": lambda results: [tables.steady(results)],
     "starts": lambda results: [tables.starts(results)],
+    "finetuning": lambda results: [
+        tables.steady(results),
+        "Share of the machine's limit:",
+        tables.limits(results, [records.BRUSHLESS]),
+    ],
     "training": lambda results: [tables.steady(results), tables.starts(results)],
 }
 

@@ -76,7 +76,7 @@ def _c_call(figures):
 def _section(report, name):
     results = report.results[name]
     parts = [f"### {SECTIONS[name].title}"]
-    if name in ("models", "prompt", "decode", "encoders", "main"):
+    if name in ("models", "prompt", "decode", "encoders", "main", "finetuning"):
         parts += [f"{title}\n\n{text}" for title, text in tables.details(results).items()]
     else:
         parts.append(tables.steady(results))

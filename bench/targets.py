@@ -25,6 +25,7 @@ DECODE_READ_PERCENT = 80
 QUANTIZED_COLD_SECONDS = 2
 # Against eager in float32.
 REQUEST_SPEEDUPS = {"whisper_tiny": 2.5, "t5_small": 2.5, "sentence_transformer": 1.8}
+FINETUNING_SPEEDUPS = {"bert_step": 1.55, "resnet_step": 1.9, "lora_step": 1.6}
 # Against the better of eager and torch.compile.
 SPEEDUPS = {
     "add_one": 1.5,
@@ -170,6 +171,12 @@ def _requests(results):
         yield from _against_eager([result], "in float32", bound)
 
 
+def _finetuning(results):
+    for result in results:
+        yield from _against_eager([result], "for a step", FINETUNING_SPEEDUPS[result.workload.name])
+    yield from _memory(results)
+
+
 def _steady(results):
     peers = (EAGER, TORCH_COMPILE)
     for result in _with(results, *peers):
@@ -243,6 +250,7 @@ _JUDGES = {
     "exported": _exported,
     "gradients": lambda results: _against_eager(results, "with gradients on"),
     "training": lambda results: [*_steady(results), *_starts(results, "cold"), *_memory(results)],
+    "finetuning": _finetuning,
     "others": _steady,
     "large": lambda results: _against_eager(results, "at ten times the batch"),
     "threads": lambda results: _against_eager(results, "on one thread"),

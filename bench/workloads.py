@@ -278,7 +278,7 @@ def distilgpt2_generate(new_tokens=32):
 
 
 def _training_step(model, compute_loss, arguments):
-    optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-4)
+    optimizer = torch.optim.AdamW([each for each in model.train().parameters() if each.requires_grad], lr=1e-4)
 
     def step(inputs, targets):
         optimizer.zero_grad()
@@ -292,6 +292,10 @@ def _training_step(model, compute_loss, arguments):
     return step, arguments
 
 
+def _cross_entropy(output, labels):
+    return functional.cross_entropy(output.logits.flatten(0, -2), labels.flatten())
+
+
 def policy_mlp_step():
     """A whole AdamW step on a batch of 64."""
     model, (observations,) = policy_mlp(scale=64)
@@ -302,8 +306,34 @@ def minilm_step():
     """A whole AdamW step on 8 sentences of 32 tokens. Dropout is off, since torch.compile draws other numbers."""
     from transformers import BertForSequenceClassification
 
-    def compute_loss(output, labels):
-        return functional.cross_entropy(output.logits, labels)
-
     model = BertForSequenceClassification(_minilm_config(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0))
-    return _training_step(model, compute_loss, (torch.randint(30000, (8, 32)), torch.randint(2, (8,))))
+    return _training_step(model, _cross_entropy, (torch.randint(30000, (8, 32)), torch.randint(2, (8,))))
+
+
+def bert_step():
+    """A whole AdamW step on 16 sentences of 64 tokens, with dropout."""
+    from transformers import BertForSequenceClassification
+
+    model = BertForSequenceClassification(_minilm_config())
+    return _training_step(model, _cross_entropy, (torch.randint(30000, (16, 64)), torch.randint(2, (16,))))
+
+
+def resnet_step():
+    """A whole AdamW step of ResNet-18 on 16 images of 64 × 64 pixels."""
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    config = ResNetConfig(layer_type="basic", hidden_sizes=[64, 128, 256, 512], depths=[2, 2, 2, 2], num_labels=10)
+    arguments = (torch.randn(16, 3, 64, 64), torch.randint(10, (16,)))
+    return _training_step(ResNetForImageClassification(config), _cross_entropy, arguments)
+
+
+def lora_step():
+    """A whole AdamW step of LoRA on a small Llama, for 4 × 64 tokens, with checkpointing and dropout."""
+    import peft
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 192, "intermediate_size": 512, "num_hidden_layers": 4, "num_attention_heads": 4}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=2000, use_cache=False, **sizes))
+    model.gradient_checkpointing_enable()
+    model = peft.get_peft_model(model, peft.LoraConfig(r=8, lora_dropout=0.05, task_type="CAUSAL_LM"))
+    return _training_step(model, _cross_entropy, (torch.randint(2000, (4, 64)), torch.randint(2000, (4, 64))))

@@ -59,7 +59,19 @@ def accumulate(x, weight):
 def write_a_slice(x, weight):
     y = x * 2
     y[1] = weight[0].sin()
-    return y.tanh()
+    y[x.shape[0] - 1, ::2] = 0.5
+    rows = x.new_zeros(x.shape)
+    rows[..., 1:3] = y[None, :, :2] * weight[1, 1]
+    rows[-2:, 0] = weight[2, 3].float()
+    return y.tanh(), rows
+
+
+def write_beside_a_view(x, weight):
+    y = x * 2
+    row = y[1]
+    y[1] = weight[0].sin()
+    row[2] = weight[1, 1]
+    return y.tanh(), row.exp()
 
 
 def pause_gradients(x, weight):
@@ -77,6 +89,7 @@ PROGRAMS = {
     "dropout": lambda x, weight: F.dropout(x @ weight, 0.5).sin(),
     "shared work": shared_work,
     "in place": accumulate,
+    "slices": write_a_slice,
     "paused": pause_gradients,
 }
 
@@ -94,7 +107,7 @@ def test_derivatives_match(name, dynamic, caplog):
     assert brushless.stats(compiled).traces == 1
 
 
-@pytest.mark.parametrize("function", [write_a_slice, lambda x, weight: torch.linalg.pinv(weight * 2).sum() * x])
+@pytest.mark.parametrize("function", [write_beside_a_view, lambda x, weight: torch.linalg.pinv(weight * 2).sum() * x])
 def test_what_the_tape_cannot_take_runs_between_segments(function):
     compiled = compile_and_compare(function, leaves((5, 4), (4, 4)))
     inputs = leaves((5, 4), (4, 4))()

@@ -35,6 +35,7 @@ def _build(name: str, workload: Workload) -> _spec.Program:
 def _start(
     name: str, program: _spec.Program, job: Job, import_seconds: float
 ) -> tuple[Engine, Start, list[torch.Tensor]]:
+    torch.manual_seed(0)  # For dropout.
     grown_bytes = resources.watch_resident_memory()
     began = time.perf_counter()
     engine = (

@@ -161,6 +161,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(node_builder_class, "brushless._autograd.nodes", "NodeBuilder")                                        \
     X(widen_mask, "brushless._autograd.tape", "widen_mask")                                                  \
     X(join, "brushless._autograd.custom", "join")                                                            \
+    X(assign, "brushless._torch.proxy", "assign")                                                            \
     X(with_history, "brushless._autograd.nodes", "with_history")                                             \
     X(library_kernels, "torch", "library._impls")                                                            \
     X(hide_saved_hooks, "torch", "_C._autograd._saved_tensors_hooks_set_tracing")                            \

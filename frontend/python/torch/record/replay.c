@@ -98,6 +98,9 @@ static void hide_saved_hooks(const bl_recorded_call *call, bool hides) {
 }
 
 static PyObject *callable_to_replay(const bl_recorded_call *call) {
+    if (call->is_differentiable && call->recording->transform == NULL &&
+        strcmp(call->name, "__setitem__") == 0)
+        return PyMethod_New(bl_torch.assign, call->callable);
     if (call->treatment == BL_TREAT_SUBSCRIPT && call->varyings.count > 0)
         return PyMethod_New(bl_torch.subscript, call->callable);
     PyObject *restated = PyDict_GetItemString(bl_torch.restated, call->name);
