@@ -1,12 +1,14 @@
 /* Scaled dot-product attention, on [batch, heads, length, features]. */
 #include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
+#include "ir/graph/control.h"
 
 /* Grouped-query attention splits the heads into [key heads, group size]. Keys and values broadcast over a
  * group. */
 typedef struct attention {
     bl_shape batch;
     bl_node *query, *key, *value, *mask, *scale;
+    bl_node *rows; /* The numbers of the queries, if they are only a block of all. */
     bool causal;
 } attention;
 
@@ -62,7 +64,9 @@ static bl_node *scores_of(bl_lowering *call, const attention *plan) {
     if (!plan->causal || scores == NULL)
         return scores;
     const bl_size *const *sizes = scores->shape.sizes + plan->batch.rank;
-    bl_node *is_ahead = less(call, bl_iota_along(call, sizes[0], 0, 2), bl_iota_along(call, sizes[1], 1, 2));
+    bl_node *rows =
+        plan->rows != NULL ? bl_along_axis(call, plan->rows, 0, 2) : bl_iota_along(call, sizes[0], 0, 2);
+    bl_node *is_ahead = less(call, rows, bl_iota_along(call, sizes[1], 1, 2));
     return fill_where(call, is_ahead, -INFINITY, scores);
 }
 
@@ -93,47 +97,125 @@ static void forward(bl_lowering *call) {
     bl_output(call, reshape(call, log_total, &rows), widened(query->dtype), &layout);
 }
 
-static void output_gradient(bl_lowering *call, const attention *plan, bl_node *gradient, const char *name) {
+enum { OF_KEY, OF_VALUE, OF_QUERY, GRADIENT_COUNT };
+
+static void output_gradient(bl_lowering *call, bl_node *gradient, const char *name) {
     const bl_traced_tensor *operand = tensor_at(call, name);
-    bool is_shared = strcmp(name, "query") != 0;
-    if (is_shared && plan->batch.rank == 3)
-        gradient = sum(call, gradient, 1U << 2);
     bl_access layout = heads_inside(call, &operand->shape);
     bl_output(call, reshape(call, gradient, &operand->shape), operand->dtype, &layout);
 }
 
-/* The derivative holds all the scores at once, where eager's holds a block of them. */
+/* Enough for efficient products, while a block's scores take about as much memory as the keys and values. */
+static const bl_size *block_queries(bl_lowering *call) {
+    enum { FEWEST = 32, MOST = 128 };
+    int64_t count = 2 * tensor_at(call, "query")->shape.sizes[3]->hint;
+    return constant_size(call, count < FEWEST ? FEWEST : count < MOST ? count : MOST);
+}
+
 static bool scores_are_too_many(bl_lowering *call, const bl_shape *query, const bl_size *key_count) {
     enum { MAX_KEYS_PER_FEATURE = 16, MAX_SCORES = 1 << 24 };
     const bl_size *scores = times(call, bl_count_over(call, query, axes_below(3)), key_count);
     return size_less(call, times(call, query->sizes[3], constant_size(call, MAX_KEYS_PER_FEATURE)),
                      key_count) &&
-           size_less(call, constant_size(call, MAX_SCORES), scores);
+           size_less(call, constant_size(call, MAX_SCORES), scores) &&
+           size_less(call, block_queries(call), query->sizes[2]);
+}
+
+/* This holds all the scores of the plan's queries at once. */
+static void differentiate(bl_lowering *call, const attention *plan, bl_node *gradient, bl_node **results) {
+    unsigned keys = 1U << (plan->batch.rank + 1), group = plan->batch.rank == 3 ? 1U << 2 : 0;
+    bl_node *scores = scores_of(call, plan);
+    bl_node *weights = exponential(call, subtract(call, scores, bl_finite_max(call, scores, keys)));
+    bl_node *total = sum(call, weights, keys);
+    weights = multiply(call, weights, reciprocal(call, fill_where(call, equals(call, total, 0), 1, total)));
+
+    bl_node *of_weights = bl_batched_matmul(call, gradient, bl_transpose_matrices(call, plan->value));
+    bl_node *centred = subtract(call, of_weights, sum(call, multiply(call, of_weights, weights), keys));
+    bl_node *of_scores = multiply(call, multiply(call, weights, centred), plan->scale);
+    results[OF_QUERY] = bl_batched_matmul(call, of_scores, plan->key);
+    results[OF_KEY] =
+        sum(call, bl_batched_matmul(call, bl_transpose_matrices(call, of_scores), plan->query), group);
+    results[OF_VALUE] =
+        sum(call, bl_batched_matmul(call, bl_transpose_matrices(call, weights), gradient), group);
+}
+
+/* Of matrices. One that has a single row is broadcast. */
+static bl_node *take_rows(bl_lowering *call, bl_node *x, bl_node *rows) {
+    int rank = shape_of(x).rank;
+    if (rank < 2 || bl_size_is(x->shape.sizes[rank - 2], 1))
+        return x;
+    return bl_take_along(call, x, rank - 2, bl_along_axis(call, rows, rank - 2, rank));
+}
+
+/* A block that passes the end repeats the last query, with a gradient of zero. */
+static void differentiate_block(bl_lowering *call, attention plan, bl_node *gradient, bl_node *rows,
+                                bl_node **results) {
+    bl_shape scores = tensor_at(call, "query")->shape;
+    bl_node *last = add_constant(call, size_node(call, scores.sizes[2], BL_INT64), -1);
+    scores.sizes[2] = block_queries(call);
+    scores.sizes[3] = tensor_at(call, "key")->shape.sizes[2];
+    plan.rows = minimum(call, rows, last);
+    plan.query = take_rows(call, plan.query, plan.rows);
+    if (plan.mask != NULL) {
+        bl_node *mask =
+            cast(call, take_rows(call, value_at(call, "attn_mask"), plan.rows), dtype_of(plan.query));
+        plan.mask = to_batch_axes(call, &plan, broadcast(call, mask, &scores), false);
+    }
+    bl_node *exists = bl_along_axis(call, less_equal(call, rows, last), 0, 2);
+    differentiate(call, &plan, zero_unless(call, exists, take_rows(call, gradient, plan.rows)), results);
+}
+
+/* A loop over blocks of queries, so that memory grows with the length and not with its square. */
+static void differentiate_by_blocks(bl_lowering *call, const attention *plan, bl_node *gradient,
+                                    bl_node **results) {
+    const bl_size *count = tensor_at(call, "query")->shape.sizes[2], *block = block_queries(call);
+    const bl_size *trips =
+        floor_quotient(call, plus(call, count, minus(call, block, constant_size(call, 1))), block);
+    const bl_shape *key = &tensor_at(call, "key")->shape;
+    bl_node *zeros = filled(call, dtype_of(plan->query), key, 0);
+    bl_node *rows =
+        reshape(call, bl_iota_along(call, times(call, trips, block), 0, 1), &(bl_shape){2, {trips, block}});
+    size_t first_node = call->graph->nodes.count;
+    bl_node *parameters[] = {bl_graph_parameter(call->graph, dtype_of(zeros), key),
+                             bl_graph_parameter(call->graph, dtype_of(zeros), key),
+                             bl_graph_parameter(call->graph, BL_INT64, &(bl_shape){1, {block}})};
+    differentiate_block(call, *plan, gradient, parameters[2], results);
+    for (int index = OF_KEY; index <= OF_VALUE; index++)
+        results[index] = add(call, parameters[index], reshape(call, results[index], key));
+    if (bl_has_failed(call))
+        return;
+    bl_node *loop = bl_graph_loop(call->graph, &(bl_loop_parts){.first_node = first_node,
+                                                                .trip_count = trips,
+                                                                .carried_count = 2,
+                                                                .sliced_count = 1,
+                                                                .stacked_count = 1,
+                                                                .parameters = parameters,
+                                                                .operands = (bl_node *[]){zeros, zeros, rows},
+                                                                .outputs = results});
+    for (int index = 0; index < GRADIENT_COUNT; index++)
+        results[index] = bl_graph_result(call->graph, loop, index);
+    int axis = plan->batch.rank;
+    for (int place = 0; place < axis; place++)
+        results[OF_QUERY] = bl_swap_axes(call, results[OF_QUERY], place, place + 1);
+    bl_shape padded = plan->query->shape;
+    padded.sizes[axis] = times(call, trips, block);
+    results[OF_QUERY] =
+        narrow(call, reshape(call, results[OF_QUERY], &padded), axis, constant_size(call, 0), count);
 }
 
 static void backward(bl_lowering *call) {
     attention plan;
     if (!read_attention(call, &plan))
         return;
-    if (scores_are_too_many(call, &tensor_at(call, "query")->shape, tensor_at(call, "key")->shape.sizes[2])) {
-        bl_decline(call, "its scores would take far more memory than eager's");
-        return;
-    }
-    unsigned keys = 1U << (plan.batch.rank + 1);
-    bl_node *scores = scores_of(call, &plan);
-    bl_node *weights = exponential(call, subtract(call, scores, bl_finite_max(call, scores, keys)));
-    bl_node *total = sum(call, weights, keys);
-    weights = multiply(call, weights, reciprocal(call, fill_where(call, equals(call, total, 0), 1, total)));
-
     bl_node *gradient = to_batch_axes(call, &plan, widened_at(call, "grad_out"), false);
-    bl_node *of_weights = bl_batched_matmul(call, gradient, bl_transpose_matrices(call, plan.value));
-    bl_node *centred = subtract(call, of_weights, sum(call, multiply(call, of_weights, weights), keys));
-    bl_node *of_scores = multiply(call, multiply(call, weights, centred), plan.scale);
-    output_gradient(call, &plan, bl_batched_matmul(call, of_scores, plan.key), "query");
-    output_gradient(call, &plan, bl_batched_matmul(call, bl_transpose_matrices(call, of_scores), plan.query),
-                    "key");
-    output_gradient(call, &plan, bl_batched_matmul(call, bl_transpose_matrices(call, weights), gradient),
-                    "value");
+    bl_node *results[GRADIENT_COUNT] = {0};
+    if (scores_are_too_many(call, &tensor_at(call, "query")->shape, tensor_at(call, "key")->shape.sizes[2]))
+        differentiate_by_blocks(call, &plan, gradient, results);
+    else
+        differentiate(call, &plan, gradient, results);
+    output_gradient(call, results[OF_QUERY], "query");
+    output_gradient(call, results[OF_KEY], "key");
+    output_gradient(call, results[OF_VALUE], "value");
 }
 
 const bl_aten_rule bl_attention_rules[] = {

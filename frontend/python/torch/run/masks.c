@@ -6,6 +6,7 @@
 #include "frontend/python/cpython/signals.h"
 
 enum { STATE_WORDS = 624, MIDDLE_WORD = 397, LANES = 4, FRACTION_BITS = 53 };
+enum { SPARE_PAIRS = 8 }; /* They round a block up to whole vectors of bytes. */
 
 /* torch's CPUGeneratorImpl. */
 typedef struct generator {
@@ -43,10 +44,21 @@ static void twist(uint32_t *state) {
     memcpy(state, sequence + STATE_WORDS, STATE_WORDS * sizeof *state);
 }
 
-/* An element takes two words, the high one first. Their low 53 bits are a fraction, which is compared. */
+/* An element takes two words, the high one first. Their low 53 bits are a fraction, which is compared. The
+ * count is fixed, so that the loop becomes vector code. */
+static void compare(const uint32_t *restrict pairs, uint64_t limit, uint8_t *restrict results) {
+    int32_t high_limit = (int32_t)(limit >> 32);
+    for (ptrdiff_t index = 0; index < STATE_WORDS / 2 + SPARE_PAIRS; index++) {
+        int32_t high = (int32_t)(pairs[2 * index] & ((1U << (FRACTION_BITS - 32)) - 1));
+        results[index] = high < high_limit + (pairs[2 * index + 1] < (uint32_t)limit);
+    }
+}
+
 static void draw(generator *source, uint8_t *mask, int64_t count, double chance) {
     uint64_t limit = (uint64_t)ceil(ldexp(chance, FRACTION_BITS));
-    uint32_t block[1 + STATE_WORDS] = {0}; /* The first is a word that the last block left over. */
+    uint32_t block[2 * (STATE_WORDS + SPARE_PAIRS) + 1] = {
+        0}; /* The first is a word that the last block left over. */
+    uint8_t results[STATE_WORDS / 2 + SPARE_PAIRS];
     int spare = 0;
     while (count > 0) {
         if (source->left == 1) {
@@ -57,10 +69,8 @@ static void draw(generator *source, uint8_t *mask, int64_t count, double chance)
         for (int index = 0; index < STATE_WORDS; index += LANES)
             *(words *)(block + 1 + index) = tempered(*(words *)(source->state + index));
         int taken = (int)Py_MIN(source->left - 1, 2 * count - spare), pairs = (taken + spare) / 2;
-        const uint32_t *first = block + 1 + source->next - spare;
-        for (ptrdiff_t index = 0; index < pairs; index++)
-            mask[index] = ((uint64_t)(first[2 * index] & ((1U << (FRACTION_BITS - 32)) - 1)) << 32 |
-                           first[2 * index + 1]) < limit;
+        compare(block + 1 + source->next - spare, limit, results);
+        memcpy(mask, results, (size_t)pairs);
         source->next += (uint32_t)taken;
         source->left -= taken;
         spare = (taken + spare) % 2;
