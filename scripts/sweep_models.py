@@ -2,6 +2,7 @@
 
 By default the architectures are built from small configurations with random weights. Each is recorded on one input
 and compared on another. --pretrained downloads five real models, which must also need no host call.
+--library takes a sample of timm or diffusers in their place, and calls each model at eight sizes.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import brushless
 import torch
 import transformers
 from comparison import assert_same, isolated, summary, tensors_in, torch_computations
+from image_models import LIBRARIES, SIZES
 
 sys.path.append(str(pathlib.Path(__file__).parents[1] / "tests/python/helpers"))
 from wording import assert_readable
@@ -132,13 +134,32 @@ def check(name, options):
     # Another batch size, so that there is a retrace to read too.
     compiled(**{key: torch.cat([tensor, tensor]) for key, tensor in arguments.items()})
     assert_readable(brushless.explain(compiled).findings)
-    return statistics.graph_breaks, statistics.host_ops, "yes" if computed else "no"
+    return statistics.graph_breaks, statistics.host_ops, "yes" if computed else "no", statistics.traces
+
+
+@torch.no_grad()
+def check_at_changing_sizes(name, options):
+    torch.manual_seed(0)
+    model, inputs = LIBRARIES[options.library][1](name)
+    compiled = brushless.compile(model.eval(), dynamic=options.dynamic or None)
+    for sizes in SIZES:
+        arguments = inputs(*sizes)
+        got, want = compiled(**arguments), model(**arguments)
+        assert type(got) is type(want)
+        assert_same(tensors_in(got), tensors_in(want), slack=4)
+    statistics = brushless.stats(compiled)
+    computed = torch_computations(compiled, **arguments)
+    if options.verbose and (statistics.graph_breaks or computed or statistics.traces > 2):
+        print(brushless.explain(compiled), flush=True)
+    assert_readable(brushless.explain(compiled).findings)
+    return statistics.graph_breaks, statistics.host_ops, "yes" if computed else "no", statistics.traces
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", "--match", default="", help="only models whose name matches this pattern")
     parser.add_argument("--pretrained", action="store_true")
+    parser.add_argument("--library", choices=LIBRARIES)
     parser.add_argument("--dynamic", action="store_true", help="make every size symbolic")
     parser.add_argument("-v", "--verbose", action="store_true", help="explain graph breaks and host calls")
     options = parser.parse_args()
@@ -146,21 +167,21 @@ def main():
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
+    known, builder = LIBRARIES.get(options.library, (list(ARCHITECTURES), build))
     # Loads what every child would otherwise load for itself.
-    build("bert")
-    names = sorted(
-        name for name in (PRETRAINED if options.pretrained else ARCHITECTURES) if re.search(options.match, name)
-    )
-    print("| model | matches eager | graph breaks | host calls | torch computes |\n|---|---|---|---|---|", flush=True)
+    builder(known[0])
+    names = sorted(name for name in (PRETRAINED if options.pretrained else known) if re.search(options.match, name))
+    print("| model | matches eager | graph breaks | host calls | torch computes | traces |")
+    print("|---|---|---|---|---|---|", flush=True)
     rows = []
     for name in names:
         try:
-            rows.append(isolated(check, name, options))
+            rows.append(isolated(check_at_changing_sizes if options.library else check, name, options))
             print(f"| `{name}` | yes | {' | '.join(map(str, rows[-1]))} |", flush=True)
         except ChildProcessError as error:
-            print(f"| `{name}` | NO: {summary(str(error)[-400:])} | | | |", flush=True)
-    whole = sum(breaks == 0 for breaks, _, _ in rows)
-    native = sum(row == (0, 0, "no") for row in rows)
+            print(f"| `{name}` | NO: {summary(str(error)[-400:])} | | | | |", flush=True)
+    whole = sum(breaks == 0 for breaks, *_ in rows)
+    native = sum(row[:3] == (0, 0, "no") for row in rows)
     print(f"\n{len(rows)} of {len(names)} match eager, {whole} with no graph break, {native} wholly native.")
     enough = native == len(names) if options.pretrained else whole >= 0.9 * len(names)
     return 0 if names and len(rows) == len(names) and enough else 1

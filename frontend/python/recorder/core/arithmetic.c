@@ -52,15 +52,39 @@ static bool are_sizes(bl_source *const *operands, int count) {
     return true;
 }
 
+/* `math.ceil(a / b)` and the like, which a double gets exactly right while `a` is below 2**53. */
+static const bl_size *round_quotient(bl_recorder *recorder, PyObject *function, const bl_source *quotient) {
+    bool is_ceiling = function == bl_object_at("math:ceil");
+    if ((!is_ceiling && function != bl_object_at("math:floor") && function != (PyObject *)&PyLong_Type) ||
+        !quotient->derived.is_arithmetic || quotient->key != bl_object_at("operator:truediv") ||
+        !are_sizes(quotient->operands, 2))
+        return NULL;
+    bl_shapes *shapes = recorder->shapes;
+    const bl_size *dividend = size_of_source(recorder, quotient->operands[0]);
+    const bl_size *divisor = size_of_source(recorder, quotient->operands[1]);
+    const bl_size *one = bl_size_constant(shapes, 1), *limit = bl_size_constant(shapes, INT64_C(1) << 53);
+    if (dividend == NULL || divisor == NULL || one == NULL || limit == NULL ||
+        !bl_shapes_decide(shapes, one, BL_LESS_EQUAL, divisor) ||
+        !bl_shapes_decide(shapes, bl_size_constant(shapes, 0), BL_LESS_EQUAL, dividend) ||
+        !bl_shapes_decide(shapes, dividend, BL_LESS, limit))
+        return NULL;
+    if (is_ceiling)
+        dividend = bl_size_add(shapes, dividend, bl_size_subtract(shapes, divisor, one));
+    return bl_size_floor_divide(shapes, dividend, divisor);
+}
+
 /* NULL if the call has no form as a size. */
 static const bl_size *compose(bl_recorder *recorder, PyObject *function, bl_source *const *operands,
                               int count) {
     bl_shapes *shapes = recorder->shapes;
-    if (!are_sizes(operands, count))
+    bool takes_float = count == 1 && PyFloat_CheckExact(operands[0]->object);
+    if (!takes_float && !are_sizes(operands, count))
         return NULL;
     const bl_size *zero = bl_size_constant(shapes, 0), *result = NULL;
     size_builder build = count == 2 ? size_builder_of(function) : NULL;
-    if (count == 1 && function == bl_object_at("operator:neg")) {
+    if (takes_float) {
+        result = round_quotient(recorder, function, operands[0]);
+    } else if (count == 1 && function == bl_object_at("operator:neg")) {
         result = bl_size_subtract(shapes, zero, size_of_source(recorder, operands[0]));
     } else if (build != NULL) {
         const bl_size *left = size_of_source(recorder, operands[0]),
