@@ -289,10 +289,12 @@ static const bl_size *modulo(bl_shapes *shapes, const bl_size *left, const bl_si
     if (is_reduced(shapes, rest, right))
         return rest;
     /* -(x % d) % d pads x to a multiple of d. In this form, their sum is plainly one. */
-    const bl_size *inner = rest->kind == BL_SIZE_PRODUCT && rest->operand_count == 1 ? rest->operands[0] : rest;
+    const bl_size *inner =
+        rest->kind == BL_SIZE_PRODUCT && rest->operand_count == 1 ? rest->operands[0] : rest;
     if (inner != rest && rest->value == -1 && inner->kind == BL_SIZE_MODULO && inner->operands[1] == right &&
         is_positive_constant(right)) {
-        const bl_size *raised = bl_size_add(shapes, inner->operands[0], bl_size_constant(shapes, right->value - 1));
+        const bl_size *raised =
+            bl_size_add(shapes, inner->operands[0], bl_size_constant(shapes, right->value - 1));
         const bl_size *multiple = bl_size_multiply(shapes, right, floor_divide(shapes, raised, right));
         return bl_size_subtract(shapes, multiple, inner->operands[0]);
     }

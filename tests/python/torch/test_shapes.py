@@ -1,8 +1,11 @@
 """Sizes, strides and Python numbers that change between calls."""
 
+import math
+
 import brushless
 import pytest
 import torch
+import torch.nn.functional as F
 from bridge_helpers import assert_call_matches
 from harness import assert_compiled, like_eager, outcome, torch_work, vector
 
@@ -148,3 +151,64 @@ def test_the_gradient_of_an_index_that_changes():
         ours, theirs = (torch.autograd.grad(each(x, index).square().sum(), x) for each in (compiled, function))
         torch.testing.assert_close(ours, theirs)
     assert brushless.stats(compiled).traces <= 6, brushless.explain(compiled)
+
+
+FROM_SIZES = {
+    "a whole window's maximum": lambda x: F.max_pool2d(x.round(), x.shape[2:]),
+    "a whole row's maximum": lambda x: F.max_pool1d(x[0], x.size(3)),
+    "a whole window's mean": lambda x: F.avg_pool2d(x, kernel_size=(x.size(2), x.size(3)), stride=1),
+    "linspace": lambda x: x * torch.linspace(-1, 0.5, steps=x.size(3), dtype=x.dtype),
+    "linspace to a size": lambda x: x * torch.linspace(0, x.size(3) - 1, x.size(3)),
+    "each row's mean": lambda x: F.avg_pool2d(x, (1, x.size(3))),
+    "one_hot": lambda x: F.one_hot(x.argmax(3), x.size(3)) * x,
+}
+
+
+@pytest.mark.parametrize("name", FROM_SIZES)
+def test_arguments_that_torch_takes_as_constants_stay_symbolic(name):
+    compiled = brushless.compile(FROM_SIZES[name], fullgraph=True)
+    for size in range(3, 9):
+        x = torch.randn(2, 2, size + 1, size, requires_grad=True)
+        results = [(result, torch.autograd.grad(result.sum(), x)) for result in (compiled(x), FROM_SIZES[name](x))]
+        torch.testing.assert_close(*results)
+    assert_compiled(compiled, traces=2)
+    assert brushless.stats(compiled).host_ops == 0
+
+
+def test_other_windows_and_bad_classes_are_as_in_eager():
+    for function in (
+        lambda x: F.avg_pool2d(x, x.shape[2:], divisor_override=2),
+        lambda x: F.avg_pool2d(x, x.shape[2:], 1, 1),
+        lambda x: F.max_pool2d(x, x.size(3)),
+        lambda x: F.max_pool2d(x, (1, x.size(3)), 2),
+        lambda x: F.max_pool2d(x, (x.size(2), 1)),
+        lambda x: F.one_hot(x.long(), x.size(3)),
+    ):
+        compiled = brushless.compile(function, dynamic=True)
+        for rows, columns in (4, 4), (9, 4), (3, 3):
+            x = torch.arange(rows * columns).view(1, 1, rows, columns) % 4.0
+            assert repr(outcome(compiled, x)) == repr(outcome(function, x))
+
+
+@like_eager(fullgraph=True, traces=3)
+def test_padding_to_a_stride_or_a_window_stays_symbolic(run):
+    def work(x):
+        for _ in range(4):
+            size = x.size(1)
+            extra = max((math.ceil(size / 2) - 1) * 2 + 3 - size, 0)
+            x = F.pad(x, (extra // 2, extra - extra // 2)).unfold(1, 3, 2).amax(2)
+        windows = F.pad(x, (0, (7 - x.size(1) % 7) % 7)).view(2, -1, 7)
+        return windows + int(size / 3), x[:, : math.floor(x.size(1) / 2)] + 1
+
+    for size in range(200, 500, 23):
+        run.once(work, matrix(2, size))
+
+
+@like_eager
+def test_rounded_quotients_of_any_sign(run):
+    def work(x, top, bottom):
+        quotient = (len(x) + top) / bottom
+        return [x.new_ones(40 + rounded(quotient)).cumsum(0) for rounded in (int, math.floor, math.ceil)]
+
+    for size, top, bottom in (3, 2, 2), (4, 5, 3), (5, 6, 4), (6, -13, 2), (7, 2, -4), (5, -5, 3), (4, 4, 0):
+        run.once(work, vector(size), top, bottom)

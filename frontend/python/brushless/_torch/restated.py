@@ -81,6 +81,48 @@ def _linear(function: Any, input: Tensor, *rest: Any, **keywords: Any) -> Any:
     return rows.view(*input.shape[:-1], *rows.shape[1:])
 
 
+def _pool(name: str, function: Any, input: Tensor, kernel_size: Any, *rest: Any, **keywords: Any) -> Any:
+    """A window has a constant size. One that takes each axis whole or one at a time becomes adaptive pooling."""
+    rank = int(name[-2])
+    names = ("dilation",) if name.startswith("max") else ("ceil_mode", "count_include_pad", "divisor_override")
+    options = dict(zip(("stride", "padding", *names), rest, strict=False)) | keywords
+
+    def per_axis(value: Any) -> list[Any]:
+        return [*value] * (rank // len(value)) if isinstance(value, list | tuple) else [value] * rank
+
+    window, stride = per_axis(kernel_size), options.get("stride")
+    strides = window if stride is None or stride in ((), []) else per_axis(stride)
+    axes = [*zip(window, strides, input.shape[-rank:], strict=True)]
+    if (
+        _is_symbolic(window)
+        and input.is_floating_point()
+        and per_axis(options.get("padding", 0)) == [0] * rank
+        and per_axis(options.get("dilation", 1)) == [1] * rank
+        and options.get("divisor_override") is None
+        and all(extent == size or (extent == 1 and step == 1) for extent, step, size in axes)
+    ):
+        adaptive = getattr(torch.nn.functional, f"adaptive_{name}")
+        return adaptive(input, [1 if extent == size else size for extent, _, size in axes])
+    return function(input, kernel_size, *rest, **keywords)
+
+
+def _linspace(function: Any, start: Any, end: Any, steps: Any, **options: Any) -> Any:
+    """The operator's schema makes `steps` a constant, but its rule does not need one. So this goes to the mode."""
+    if not {type(start), type(end)} <= {int, float, torch.SymInt} or options.keys() - {"dtype", "device"}:
+        return function(start, end, steps, **options)
+    mode = torch._C._pop_torch_dispatch_stack(None)
+    try:
+        return mode.__torch_dispatch__(_aten.linspace.default, (), (start, end, steps), {"dtype": options.get("dtype")})
+    finally:
+        torch._C._push_on_torch_dispatch_stack(mode)
+
+
+def _one_hot(function: Any, input: Tensor, num_classes: Any = -1) -> Any:
+    if not isinstance(num_classes, torch.SymInt) or num_classes < 1:
+        return function(input, num_classes)
+    return input.new_zeros(*input.shape, num_classes).scatter_(-1, input[..., None], 1)
+
+
 def _kron(function: Any, input: Tensor, other: Tensor) -> Tensor:
     rank = max(input.dim(), other.dim())
     outer, inner = ([1] * (rank - each.dim()) + [*each.shape] for each in (input, other))
@@ -127,7 +169,8 @@ def _max_pool1d(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> Tensor:
-    result = torch.max_pool1d_with_indices(input, kernel_size, stride, padding, dilation, ceil_mode)[0]
+    arguments = input, kernel_size, stride, padding, dilation, ceil_mode
+    result: Tensor = _pool("max_pool1d", lambda *given: torch.max_pool1d_with_indices(*given)[0], *arguments)
     return result if result.requires_grad else result.contiguous()
 
 
@@ -263,6 +306,7 @@ _UPSAMPLERS = [
     *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
     *("_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"),
 ]
+_POOLS = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool2d", "max_pool3d"]
 # By the name of torch's function.
 RESTATED: dict[str, Callable[..., Any]] = {
     **{name: _for_symbols(functools.partial(_upsample, name)) for name in _UPSAMPLERS},
@@ -273,6 +317,9 @@ RESTATED: dict[str, Callable[..., Any]] = {
     "max_pool1d": _for_symbols(_max_pool1d),
     "gradient": _for_symbols(_gradient),
     "cross_entropy_loss": _for_symbols(_cross_entropy),
+    **{name: _for_symbols(functools.partial(_pool, name)) for name in _POOLS},
+    "linspace": _for_symbols(_linspace),
+    "one_hot": _one_hot,
     "kron": _for_symbols(_kron),
     "unsafe_chunk": _for_symbols(_unsafe_chunk),
     "linalg_multi_dot": _for_symbols(_multi_dot),
