@@ -34,6 +34,8 @@ typedef enum bl_consequence {
     X(EXCEPTION, BL_SPLIT, "an exception is raised or handled", "")                                          \
     X(UNRECORDED, BL_SPLIT, "Python must run this step itself", "")                                          \
     X(CHECKPOINT, BL_SPLIT, "torch must do this activation checkpointing itself", "")                        \
+    X(FORWARD_MODE, BL_SPLIT, "torch computes jvp, jacfwd and hessian itself",                               \
+      "use jacrev, which is compiled")                                                                       \
     X(CONTROL_FLOW, BL_SPLIT,                                                                                \
       "torch.cond, one of torch's loops or flex_attention cannot be compiled as one",                        \
       "keep its function free of side effects, random numbers and gradients")                                \

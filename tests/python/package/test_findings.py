@@ -188,6 +188,7 @@ PROGRAMS = [
     ("OPAQUE_TENSOR", lambda x: x + x, [[X.to_sparse()]], "x"),
     ("OVERLAPPING_INPUTS", writes_a_view, [[X[:3], X[1:]]], ""),
     ("SCRIPTED", lambda x, scripted: scripted(x), [[X, torch.jit.trace(torch.neg, X)]], "scripted"),
+    ("FORWARD_MODE", lambda x: torch.func.jvp(torch.sin, (x + 1,), (x,)), [[X]], "jvp"),
     ("EXCEPTION", lambda x: x[9], [[X]], "Tensor.__getitem__"),
     ("UNRECORDED", lambda x: (x + 1, repr(object())), [[X]], "object.__repr__"),
     ("CHECKPOINT", checkpoints, [[X.clone().requires_grad_()]], "side effects"),

@@ -543,8 +543,8 @@ const bl_rule bl_python_rules[] = {
     RULE("torch._functorch.eager_transforms:_vjp_with_argnums.<locals>.wrapper", enter_in_transform),
     RULE("torch._functorch.eager_transforms:_autograd_grad", call_in_transform),
     /* All threads share the level of forward-mode derivatives. */
-    RULE("torch._functorch.eager_transforms:jvp", unrecorded),
-    RULE("torch._functorch.eager_transforms:jacfwd.<locals>.wrapper_fn", unrecorded),
+    RULE("torch._functorch.eager_transforms:jvp", forward_mode),
+    RULE("torch._functorch.eager_transforms:jacfwd.<locals>.wrapper_fn", forward_mode),
     RULE("torch._functorch.eager_transforms:linearize", unrecorded),
     RULE("torch._functorch.eager_transforms:functionalize.<locals>.wrapped", unrecorded),
     RULE("torch._functorch.autograd_function:CustomFunctionHigherOrderOperator.__call__", restated,

@@ -433,6 +433,10 @@ BL_HANDLER(scripted) {
                    call->count > 0 ? bl_object_name(recorder, call->arguments[0]) : "");
 }
 
+BL_HANDLER(forward_mode) {
+    return bl_stop(recorder, BL_REASON_FORWARD_MODE, "%s", bl_qualified_name(recorder, call->callable));
+}
+
 BL_HANDLER(restated) {
     return is_known_release() ? bl_record_polyfill(recorder, call, rule->polyfill)
                               : bl_split_at_call(recorder, call);

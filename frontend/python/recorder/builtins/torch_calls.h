@@ -24,6 +24,7 @@ BL_HANDLER(modes_are_enabled);
 BL_HANDLER(is_compiling); /* Reads `is_from_torch`. */
 BL_HANDLER(graph_break);  /* Likewise. */
 BL_HANDLER(scripted);
+BL_HANDLER(forward_mode);
 BL_HANDLER(torch_disable);
 BL_HANDLER(for_torch); /* A polyfill if torch itself calls the function, which is otherwise entered. */
 /* A polyfill that stands for a function of torch's. On an unknown release, that function runs unrecorded. */
