@@ -188,12 +188,16 @@ static void constant_pad(bl_lowering *call) {
     const bl_size *after[BL_MAX_RANK] = {0};
     if (!read_padding(call, "pad", self->shape.rank, before, after))
         return;
-    /* One guard on the total, which holds even if "same" padding moves from one side to the other. */
-    const bl_size *added = constant_size(call, 0);
-    for (int index = 0; index < length_at(call, "pad"); index++)
-        if (!is_negative(call, item_at(call, "pad", index)->integer))
-            added = plus(call, added, item_at(call, "pad", index)->integer);
-    bool grows = size_less(call, constant_size(call, 0), added);
+    /* One guard on each axis, which holds even if "same" padding moves from one side to the other. */
+    bool grows = false;
+    for (int axis = 0; axis < self->shape.rank && !grows; axis++) {
+        if (before[axis] == NULL)
+            continue;
+        bool is_cut = is_negative(call, before[axis]) || is_negative(call, after[axis]);
+        grows = size_less(call, constant_size(call, 0),
+                          is_cut ? bl_size_maximum(call->shapes, before[axis], after[axis])
+                                 : plus(call, before[axis], after[axis]));
+    }
     bl_node *fill = bl_checked_operand(call, bl_argument_at(call, "value"), self->dtype);
     bl_node *padded = bl_pad(call, value_at(call, "self"), before, after, fill);
     if (grows) {

@@ -434,7 +434,7 @@ BL_HANDLER(scripted) {
 }
 
 BL_HANDLER(forward_mode) {
-    return bl_stop(recorder, BL_REASON_FORWARD_MODE, "%s", bl_qualified_name(recorder, call->callable));
+    return bl_stop_at(recorder, BL_REASON_FORWARD_MODE, call->callable);
 }
 
 BL_HANDLER(restated) {
