@@ -9,7 +9,7 @@ _Class = TypeVar("_Class", bound=type)
 _Origin = tuple[bytes, bytes | None, int]
 # The fields of runtime/notes.h.
 Note = tuple[str, str, float, tuple[_Origin, ...], tuple[int, ...]]
-# By serial: the steps, and for each run the doubles of the times at which they began, and the last ended.
+# By serial: the steps, and for each run the seconds that each took, as doubles.
 Plans = dict[int, tuple[tuple[Note, ...], list[bytes]]]
 
 version: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Callable
 
 from brushless import _native
@@ -47,10 +46,10 @@ class Scaling:
 
 def _time_steps(call: Callable[[], object], core_count: int) -> list[tuple[str, str, float]]:
     return [
-        (name, loops, end - start)
+        (name, loops, seconds)
         for notes, runs in _native.time_plans(call, core_count).values()
         for run in runs
-        for (name, loops, *_), (start, end) in zip(notes, itertools.pairwise(memoryview(run).cast("d")), strict=True)
+        for (name, loops, *_), seconds in zip(notes, memoryview(run).cast("d"), strict=True)
     ]
 
 
