@@ -12,7 +12,7 @@ MIDDLE_WEIGHT = 128
 ZERO_STEPS = 16
 _GROUPS_AT_ONCE = 2048
 # At 8 bits, the steps from zero to the largest weight. Some other grid than the finest often happens to fit better.
-_REACHES = [127 - 0.75 * index for index in range(8)]
+_REACHES = [127 - 0.75 * index for index in range(16)]
 # At 4 bits, the steps by which the least and the greatest weight lie outside the grid.
 _OVERHANGS = list(itertools.product((-0.3, -0.1, 0.1, 0.3, 0.5), repeat=2))
 
