@@ -82,6 +82,9 @@ def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
 
 def _names_read_by_backward(cls: Any) -> tuple[str, ...] | None:
     """The attributes that it reads. None if it may touch Python state in any other way."""
+    # torch goes on to use the nodes of its own Functions, as for a module's backward hooks.
+    if cls.__module__.startswith("torch."):
+        return None
     if getattr(cls, "boxed_grads_call", False) or getattr(cls, "clear_saved_tensors_on_access", False):
         return None
     return attributes_read(cls.backward, False) if cls.vjp is torch.autograd.Function.vjp else None

@@ -90,6 +90,8 @@ def _differentiate(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
     layer = _Layer(*tensors, ctx.kind, ctx.reverse)  # type: ignore[call-arg]
     if type(sums) is not Proxy:
         return _differentiate_unrolled(layer, ctx.needs_input_grad, gradients[:3])
+    if torch.is_grad_enabled():
+        raise NotImplementedError("the loop that differentiates a recurrent layer has no derivative itself")
     of_hidden, of_memory, of_sums, of_projected, of_results, unprojected = torch.ops.brushless.recurrence_backward(
         *gradients[:3], layer.projected, sums, hiddens, memories, layer.weight, *layer[5:]
     )
