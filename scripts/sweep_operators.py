@@ -56,9 +56,11 @@ OTHER_NUMBERS = {
 }
 STRAY_INDICES = [-1, -2, -1000, 5, 10, 1000]
 # The differences that docs/operators.md lists.
-EITHER_ZERO = re.compile("max|min|clamp|mm|matmul|conv|(layer|group|batch|instance)_norm|linear|grid_|lerp|softshrink")
+EITHER_ZERO = re.compile(
+    "max|min|clamp|mm|matmul|conv|(layer|group|batch|instance)_norm|linear|grid_|lerp|softshrink|fft|stft|linalg.lu|^lu|solve|inv|cholesky"
+)
 DIFFERS_ON_INFINITY = re.compile("(var|std)_mean|(layer|group|batch|instance)_norm|gelu")
-DIFFERS_ON_NAN = re.compile("conv|attention")
+DIFFERS_ON_NAN = re.compile("conv|attention|fft|stft|lu_solve")
 # In place of a dtype, this names an operator's error inputs.
 ERRORS = "errors"
 
