@@ -26,7 +26,7 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release")
     include(CheckIPOSupported)
     check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION)
     # Link-time optimization does not see the symbols that its assembly defines.
-    set_source_files_properties(codegen/export/link_executor.c PROPERTIES COMPILE_OPTIONS -fno-lto)
+    set_source_files_properties(codegen/llvm/embedded.c PROPERTIES COMPILE_OPTIONS -fno-lto)
     foreach(flag -mstringop-strategy=libcall -fno-plt)
         string(MAKE_C_IDENTIFIER "has${flag}" is_known)
         check_c_compiler_flag(${flag} ${is_known})
