@@ -21,7 +21,7 @@ bl_position *bl_cache_position(bl_cache *cache, const uint64_t *words, size_t wo
         return NULL;
     }
     position->next = first;
-    position->traces_left = BL_MAX_SEGMENTS_AT_POSITION;
+    position->traces_left = BL_FREE_TRACES;
     position->word_count = word_count;
     memcpy(position->words, words, bytes);
     return position;
@@ -46,7 +46,7 @@ void bl_cache_reset(bl_cache *cache) {
             while (position->segment_count > 0)
                 remove_segment(position, position->segment_count - 1);
             bl_history_free(&position->history);
-            position->traces_left = BL_MAX_SEGMENTS_AT_POSITION;
+            position->traces_left = BL_FREE_TRACES;
             position->failed_assumptions = 0;
             position->hits = 0;
             position->idle_misses = 0;

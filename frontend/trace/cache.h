@@ -7,7 +7,10 @@
 #include "frontend/trace/segment.h"
 
 enum {
-    BL_MAX_SEGMENTS_AT_POSITION = 16,
+    BL_FREE_TRACES = 16,
+    /* Those that a position earns are kept too. A server's kinds of request would otherwise evict one
+       another. */
+    BL_MAX_SEGMENTS_AT_POSITION = 64,
     BL_MAX_POSITIONS = 512,
     /* A position that has used up its traces earns another after this many hits. */
     BL_HITS_FOR_ANOTHER_TRACE = 200,

@@ -118,7 +118,7 @@ static bl_recording_request request_for(driver *state, const start *here) {
         .is_last_part = here->part == MAX_PARTS,
         .has_changing_loop = state->has_changing_loop,
         .follows_data = state->follows_data,
-        .has_traces_to_spare = here->position->traces_left >= BL_MAX_SEGMENTS_AT_POSITION / 2,
+        .has_traces_to_spare = here->position->traces_left >= BL_FREE_TRACES / 2,
         .assumes_nothing = here->position->failed_assumptions >= BL_MAX_FAILED_ASSUMPTIONS,
     };
 }
