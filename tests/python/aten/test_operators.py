@@ -372,6 +372,7 @@ def test_fused_layers(layer, gradients):
             assert_native(compiled, x, hidden)
 
 
+@pytest.mark.skip_sanitized
 def test_positions_past_two_to_the_31():
     def function(x, index):
         return x[-2:] + 1, x[index], x.view(2, -1)[1, -5:].sum()

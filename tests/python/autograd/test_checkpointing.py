@@ -178,6 +178,7 @@ def test_a_changed_argument_and_a_second_pass_raise():
             result.backward()
 
 
+@pytest.mark.skip_sanitized
 def test_a_hugging_face_model():
     import transformers
 

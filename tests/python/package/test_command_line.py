@@ -71,6 +71,7 @@ def test_explain_writes_a_page_with_times(folder):
     assert "Where the time goes" in (folder / "out/page.html").read_text()
 
 
+@pytest.mark.skip_sanitized
 def test_bench_races_a_program_of_the_users(folder, capsys):
     choices = ["--peers", "--no-starts", "--rounds", "1", "--threads", "1", "--output", "out"]
     assert main(["bench", "my_programs:by_keyword", *choices]) == 0

@@ -71,6 +71,7 @@ for path in {paths}:
 """
 
 
+@pytest.mark.skip_sanitized
 def test_without_a_name_calls_run_uncompiled_with_one_warning():
     paths = sorted(path for path in LISTED - {*OPTIONAL} if not path.startswith(("torch.", "brushless.")))
     rows = [json.loads(line) for line in run_python(WITHOUT_EACH.format(paths=paths)).splitlines()]

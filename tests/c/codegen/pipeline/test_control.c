@@ -69,7 +69,7 @@ START_TEST(any_results_of_a_loop_may_be_read) {
 START_TEST(the_reference_runs_trips_in_order) {
     bl_graph *graph = new_graph();
     output_results(graph, fibonacci(graph, _i), 1U << 1 | 1U << 3);
-    int32_t a = 0, b = 1, xs[] = {1, 2, 3}, last = 0, all[3];
+    int32_t a = 0, b = 1, xs[] = {1, 2, 3}, last = 0, all[3] = {0};
     bl_run run = {
         .symbols = (int64_t[]){3, 1}, .inputs = (void *[]){&a, &b, xs}, .outputs = (void *[]){&last, all}};
     ck_assert_int_eq(bl_reference_run(graph, &run, NULL), BL_OK);

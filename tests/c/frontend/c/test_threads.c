@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "frontend/trace/cache.h"
 #include "tests/c/helpers/embedding.h"
 
 enum { THREADS = 4, SIDE = 96, INDICES = 1000 };
@@ -77,7 +78,8 @@ static bl_handle *wrap_rows(float *data, int64_t rows) {
     return handle;
 }
 
-/* The factors are more than the cache holds, so segments are evicted while others run. */
+/* The factors are more than the cache holds, so segments are evicted while others run. The first keeps coming
+ * back, which earns the traces. */
 static void *call_jit(void *argument) {
     static const bl_mode doubling = {double_products, NULL};
     int number = *(int *)argument;
@@ -85,9 +87,9 @@ static void *call_jit(void *argument) {
     float *out = x + (ptrdiff_t)SIDE * SIDE;
     if (number % 2 == 1)
         bl_push_mode(&doubling);
-    for (int call = 0; call < 1200; call++) {
-        int rows = call % 100 == 0 ? SIDE : 2 + call % 3;
-        int factor = 1 + call / 100;
+    for (int call = 0; call < 8000; call++) {
+        int rows = call % 700 == 0 ? SIDE : 2 + call % 3;
+        int factor = call % 8 == 0 ? 2 + call / 100 : 1;
         x[0] = (float)call;
         bl_handle *handles[] = {wrap_rows(out, rows), wrap_rows(x, rows)};
         faults += compiled(handles[0], handles[1], factor) != BL_OK;
@@ -106,7 +108,7 @@ START_TEST(threads_share_a_jit_and_not_their_modes) {
     weights = WRAP(ones, FLOAT32, SIDE, SIDE);
     compiled = COMPILE(scale, "oti");
     run_threads(call_jit);
-    ck_assert_int_gt(counter("traces"), 16);
+    ck_assert_int_gt(counter("traces"), BL_MAX_SEGMENTS_AT_POSITION);
     release_fixtures();
 }
 
