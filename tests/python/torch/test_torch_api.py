@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 from harness import run_python
 
 FRONTEND = Path(__file__).parents[3] / "frontend" / "python"
