@@ -1,7 +1,6 @@
 #include "codegen/llvm/jit.h"
 
 #include <llvm-c/LLJIT.h>
-#include <llvm/Config/llvm-config.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -145,7 +144,7 @@ typedef struct loading {
 
 static bl_status load(void *context, bl_error *error) {
     loading *job = context;
-    if (!bl_llvm_initialize(LLVM_HOST_TRIPLE))
+    if (!bl_llvm_initialize())
         return bl_fail(error, BL_INTERNAL_ERROR, "LLVM could not be initialized");
     (void)free_released_code(NULL, NULL);
     BL_TRY(take_library(&job->code, error));

@@ -2,35 +2,24 @@
 
 #include <llvm-c/Target.h>
 #include <pthread.h>
-#include <string.h>
 
 /* A generous bound on what LLVM takes to hold one. */
 enum { INSTRUCTION_BYTES = 512 };
 
-/* LLVM's list of back ends has no lock, so it is complete before anyone reads it. */
-static void list_back_ends(void) {
+static void initialize(void) {
     LLVMInitializeX86TargetInfo();
-    LLVMInitializeAArch64TargetInfo();
-}
-
-static void initialize_x86(void) {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
-}
-
-static void initialize_aarch64(void) {
+    LLVMInitializeAArch64TargetInfo();
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
 }
 
-bool bl_llvm_initialize(const char *triple) {
-    static pthread_once_t list = PTHREAD_ONCE_INIT, x86 = PTHREAD_ONCE_INIT, aarch64 = PTHREAD_ONCE_INIT;
-    bool is_aarch64 = strncmp(triple, "aarch64", strlen("aarch64")) == 0;
-    return pthread_once(&list, list_back_ends) == 0 &&
-           (is_aarch64 ? pthread_once(&aarch64, initialize_aarch64) : pthread_once(&x86, initialize_x86)) ==
-               0;
+bool bl_llvm_initialize(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    return pthread_once(&once, initialize) == 0;
 }
 
 bl_status bl_llvm_take_error(LLVMErrorRef failure, const char *doing, bl_error *error) {
@@ -50,7 +39,7 @@ bl_status bl_module_work(bl_module *module, bl_llvm_task task, void *context, bl
 
 static bl_status create(void *context, bl_error *error) {
     bl_module *module = context;
-    if (!bl_llvm_initialize(module->target->triple))
+    if (!bl_llvm_initialize())
         return bl_fail(error, BL_INTERNAL_ERROR, "LLVM could not be initialized");
     module->context = LLVMContextCreate();
     module->module = LLVMModuleCreateWithNameInContext("brushless", module->context);

@@ -11,9 +11,8 @@
 #include "codegen/llvm/headroom.h"
 #include "codegen/target.h"
 
-/* Sets up the triple's back end, once. Another would only bring megabytes of its code into memory.
- * bl_module_create calls it. */
-bool bl_llvm_initialize(const char *triple);
+/* Registers the back ends, once. bl_module_create calls it. */
+bool bl_llvm_initialize(void);
 /* Frees a failure of LLVM's, and reports it as "LLVM failed to `doing`". NULL is BL_OK. */
 bl_status bl_llvm_take_error(LLVMErrorRef failure, const char *doing, bl_error *error);
 
