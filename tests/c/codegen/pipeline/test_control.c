@@ -74,7 +74,9 @@ START_TEST(the_reference_runs_trips_in_order) {
         .symbols = (int64_t[]){3, 1}, .inputs = (void *[]){&a, &b, xs}, .outputs = (void *[]){&last, all}};
     ck_assert_int_eq(bl_reference_run(graph, &run, NULL), BL_OK);
     ck_assert_int_eq(last, 10);
-    ck_assert_mem_eq(all, _i ? ((int32_t[]){10, 7, 3}) : ((int32_t[]){1, 3, 10}), sizeof all);
+    static const int32_t expected[2][3] = {{1, 3, 10}, {10, 7, 3}};
+    for (int trip = 0; trip < 3; trip++)
+        ck_assert_int_eq(all[trip], expected[_i][trip]);
     bl_graph_destroy(graph);
 }
 
