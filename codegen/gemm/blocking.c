@@ -20,7 +20,9 @@ enum {
     MOST_KC = 384,
     USUAL_KC = 256,
     MOST_MC = 512,
-    STREAMED_MC = 48,
+    STREAMED_KC = 768,
+    STREAMED_MC = 24,
+    MOST_STREAMING_ROWS = 128,
     MOST_PREFETCH_OFFSETS = 4096,
     GEMV_NR = 16,
     DOT_NC = 1024,
@@ -114,10 +116,21 @@ void bl_choose_tile(const bl_planner *planner, bl_gemm_problem *problem) {
     problem->mr = problem->nr > format->nr ? format->mr * format->nr / problem->nr : format->mr;
 }
 
-/* A panel takes up to three quarters of L1. The blocks are about equal, so that the last is not a sliver. */
+/* Whether the weights of a linear layer come straight from memory to the tiles, which use them only briefly.
+ */
+static bool streams_weights(const bl_planner *planner, const bl_gemm_problem *problem) {
+    return problem->streamed_a_stride != NULL ||
+           (problem->is_prepacked && problem->segment == 0 && problem->m->hint <= MOST_STREAMING_ROWS &&
+            is_beyond_l2(planner, problem));
+}
+
+/* A panel takes up to three quarters of L1, unless memory is the limit: that serves long runs best. The
+ * blocks are about equal, so that the last is not a sliver. */
 static int64_t choose_kc(const bl_planner *planner, const bl_gemm_problem *problem) {
     int64_t most = planner->schedule->caches.level1_bytes * 3 / 4 / bl_panel_row_bytes(problem);
-    most = problem->fused_tile != NULL ? MOST_KC : bl_clamp(most, LEAST_KC, MOST_KC);
+    most = problem->fused_tile != NULL         ? MOST_KC
+           : streams_weights(planner, problem) ? STREAMED_KC
+                                               : bl_clamp(most, LEAST_KC, MOST_KC);
     int64_t step = problem->taps > 1 ? BL_MOST_LANES * problem->taps : KC_STEP;
     most = most > step ? most / step * step : step;
     int64_t k = problem->segment > 0              ? problem->segment

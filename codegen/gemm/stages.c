@@ -267,10 +267,10 @@ static void share_panels_among_trips(bl_schedule *schedule, bl_stage *stage, con
 static bool gains_from_swapping(const bl_schedule *schedule, const bl_stage *stage, const bl_size *m,
                                 const bl_size *k, const bl_size *n) {
     const bl_size *const *strides = stage->operands[BL_RIGHT].access.strides;
+    int lanes = schedule->target->vector_bytes / bl_dtype_table[stage->format->accumulator].bytes;
     return stage->rows.loops.rank == 1 && stage->depth.loops.rank == 1 && fills_panels(schedule, stage, m) &&
-           m->value >= stage->format->nr && m->value <= MOST_SWAPPED_ROWS &&
-           k->value >= FEWEST_SWAPPED_STEPS && n->value >= 4 * m->value && bl_size_is(strides[0], 1) &&
-           bl_size_is_constant(strides[1]);
+           m->value >= 2L * lanes && m->value <= MOST_SWAPPED_ROWS && k->value >= FEWEST_SWAPPED_STEPS &&
+           n->value >= 4 * m->value && bl_size_is(strides[0], 1) && bl_size_is_constant(strides[1]);
 }
 
 static void swap_operands(bl_schedule *schedule, bl_stage *stage, const bl_node *node, const bl_size *m,
