@@ -147,11 +147,32 @@ def test_decoders_are_quantized_whole_and_stay_tied(name):
     assert distance(compiled(tokens).logits, exact(tokens).logits) < 0.03
 
 
+@pytest.mark.parametrize(("width", "key_width", "shares_input"), [(64, 64, True), (40, 40, False), (64, 48, False)])
+@torch.no_grad()
+def test_attention_multiplies_the_integers(width, key_width, shares_input, monkeypatch):
+    exact = nn.MultiheadAttention(width, 2, kdim=key_width, vdim=key_width, batch_first=True).eval()
+    nn.init.normal_(exact.in_proj_bias)
+    layer, query = quantized(exact), torch.randn(2, 5, width)
+    keys = query if shares_input else torch.randn(2, 7, key_width)
+    assert all(tensor.dim() == 1 or tensor.dtype == torch.int32 for tensor in layer.state_dict().values())
+    monkeypatch.delattr(type(layer.out_proj.weight_quantized), "floats")
+    compiled = brushless.compile(layer, fullgraph=True)
+    assert_native(compiled, query, keys, keys)
+    for run in layer, compiled:
+        assert max(map(distance, run(query, keys, keys), exact(query, keys, keys))) < ERRORS[8]
+
+
+@torch.no_grad()
+def test_a_transformer_leaves_its_fast_path():
+    exact, rows = nn.Transformer(64, 2, 1, 1, 96, batch_first=True).eval(), torch.randn(2, 5, 64)
+    compiled = brushless.compile(quantized(exact), fullgraph=True)
+    assert_native(compiled, rows, rows + 1)
+    assert distance(compiled(rows, rows + 1), exact(rows, rows + 1)) < ERRORS[8]
+
+
 @torch.no_grad()
 def test_code_that_reads_a_weight_gets_its_values():
-    """The encoder layer's fast path takes the weights of its linear layers, and T5 asks for one's dtype."""
-    exact, rows = nn.TransformerEncoderLayer(64, 2, 96, batch_first=True).eval(), torch.randn(2, 5, 64)
-    assert distance(quantized(exact)(rows), exact(rows)) < 0.02
+    """T5 asks for the dtype of one."""
     config = transformers.T5Config(vocab_size=100, d_model=64, d_kv=32, d_ff=96, num_layers=1, num_heads=2)
     exact, tokens = transformers.T5EncoderModel(config).eval(), torch.randint(100, (2, 9))
     compiled = brushless.compile(quantized(exact), fullgraph=True)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
-from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 from brushless._quantized.blocks import encode, runs_of_panels
 from brushless._quantized.weight import QuantizedExperts, QuantizedMatrix, QuantizedWeight
@@ -15,6 +14,7 @@ _LARGEST_WEIGHT = 2.0**120  # A rotation adds up 32 of them.
 _FEWEST_WEIGHTS_FOR_PROGRESS = 100_000_000
 
 _EXPERT_WEIGHTS = ("gate_up_proj", "up_proj", "down_proj")
+_ATTENTION_WEIGHTS = ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 
 class Holder(NamedTuple):
@@ -47,12 +47,13 @@ def _is_transposed(layer: nn.Module) -> bool:
 def _can_quantize(layer: nn.Module, key: str) -> bool:
     if _is_experts(layer):
         return key in _EXPERT_WEIGHTS
+    if isinstance(layer, nn.MultiheadAttention):
+        return key in _ATTENTION_WEIGHTS
     if key != "weight":
         return False
     if isinstance(layer, nn.Embedding):
         return layer.max_norm is None
-    # MultiheadAttention never calls the layer that it has of that class. It reads the weight.
-    return _is_transposed(layer) or isinstance(layer, nn.Linear) and type(layer) is not NonDynamicallyQuantizableLinear
+    return _is_transposed(layer) or isinstance(layer, nn.Linear)
 
 
 def _find_skipped(model: nn.Module, skip: list[str]) -> set[nn.Module]:

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from brushless import _native
-from brushless._quantized.blocks import FORMAT, decode_matrices, look_up, row_words
+from brushless._quantized.attention import attention_with
+from brushless._quantized.blocks import FORMAT, PANEL_ROWS, decode_matrices, look_up, row_words
 from brushless._quantized.experts import quantized_grouped_mm
 from brushless._quantized.linear import quantized_linear
 
@@ -65,6 +66,14 @@ class QuantizedMatrix(nn.Module):
         self._check_width(input)
         result: Tensor = quantized_linear(input, self.blocks, bias, self.bits)
         return result
+
+    def multiply_part(self, input: Tensor, bias: Tensor | None, first: int, count: int) -> Tensor:
+        """Some of the outputs. Only whole panels can be cut from the blocks."""
+        self._check_width(input)
+        spare = first % PANEL_ROWS
+        panels = slice(first - spare, first + count + -(first + count) % PANEL_ROWS)
+        result: Tensor = quantized_linear(input, self.blocks[panels], None if bias is None else bias[panels], self.bits)
+        return result[..., spare : spare + count].contiguous()
 
     def rows(self, indices: Tensor) -> Tensor:
         return look_up(self.blocks, indices, self.width, self.bits).to(self.dtype)
@@ -135,6 +144,14 @@ def _matmul(input: Tensor, other: Tensor, **options: object) -> Tensor | None:
 
 def _addmm(input: Tensor, mat1: Tensor, mat2: Tensor, **options: object) -> Tensor | None:
     return None if options else _multiply(mat1, _matrix_of(mat2, True), input)
+
+
+def _project(query: Tensor, key: Tensor, value: Tensor, weight: Tensor, bias: Tensor | None = None) -> list[Tensor]:
+    matrix = _matrix_of(weight, False)
+    if matrix is None or query is key is value:
+        return functional._in_projection_packed(query, key, value, weight, bias)  # type: ignore[attr-defined, no-any-return]
+    count = matrix.count // 3
+    return [matrix.multiply_part(input, bias, index * count, count) for index, input in enumerate((query, key, value))]
 
 
 def _embedding(input: Tensor, weight: Tensor, max_norm: float | None = None, **_: object) -> Tensor | None:
@@ -218,6 +235,7 @@ _LAYERS: dict[object, Callable[..., Tensor | None]] = {
     **dict.fromkeys((torch.matmul, Tensor.matmul, Tensor.__matmul__), _matmul),
     Tensor.__getitem__: _select,
     functional.embedding: _embedding,
+    functional.multi_head_attention_forward: attention_with(_project),
 }
 _GROUPED_PRODUCTS = {"_grouped_mm", "grouped_mm_fallback"}
 _FROM_SHAPE = {
