@@ -167,8 +167,9 @@ typedef struct bl_cache_stream {
     int32_t dtype, width;
     bl_stream matrices;
     bl_kernel_word row_stride;
-    /* If it is an argument: dense matrices, which the kernel copies to the first rows of these. */
-    bl_kernel_word past, past_count;
+    /* If it is an argument: dense matrices, a pitch apart, which the kernel copies to the first rows of
+     * these. */
+    bl_kernel_word past, past_count, past_pitch;
 } bl_cache_stream;
 
 /* See codegen/gemm/attention.h. */

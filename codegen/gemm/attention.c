@@ -105,6 +105,8 @@ static void plan_cache(bl_planner *planner, const bl_stage *stage, int side, bl_
     if (past->buffer != NULL) {
         cache->past = bl_plan_address(planner, past);
         cache->past_count = bl_plan_size(planner, stage->past_counts[side]);
+        cache->past_pitch = bl_plan_size(planner, bl_scaled(planner->algebra, past->access.strides[0],
+                                                            bl_dtype_table[cache->dtype].bytes));
     }
 }
 

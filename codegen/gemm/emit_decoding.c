@@ -92,10 +92,8 @@ static cache_block open_block(const bl_softmax *softmax, const bl_cache_stream *
                                       bl_int(emitter, softmax->lanes), bl_int(emitter, 2L * softmax->lanes));
     block.ahead = bl_int_multiply(emitter, distance, block.row_stride);
     if (stream->past.is_argument) {
-        LLVMValueRef rows =
-            bl_int_multiply(emitter, softmax->rows.matrix, bl_kernel_integer(emitter, stream->past_count));
-        LLVMValueRef past =
-            bl_step_by(emitter, bl_kernel_address(emitter, stream->past), rows, block.row_stride);
+        LLVMValueRef past = bl_step_by(emitter, bl_kernel_address(emitter, stream->past),
+                                       softmax->rows.matrix, bl_kernel_integer(emitter, stream->past_pitch));
         LLVMValueRef shift =
             LLVMBuildPtrDiff2(emitter->builder, emitter->module->int8, past, block.matrix, "");
         copy_past(softmax, &block, shift);

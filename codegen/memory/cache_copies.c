@@ -14,8 +14,7 @@ static const bl_buffer_view *find_copied_past(bl_algebra *algebra, const bl_stag
     const bl_access *written = &body->accesses[body->values[1].access].access;
     int last = body->loops.rank - 1;
     bool has_matrices =
-        last == 0 || (body->loops.sizes[0] == batch && written->strides[0] == matrix_elements &&
-                      past->access.strides[0] == body->loops.sizes[last]);
+        last == 0 || (body->loops.sizes[0] == batch && written->strides[0] == matrix_elements);
     return has_matrices && written->offset == algebra->zero && written->strides[last] == algebra->one &&
                    past->access.strides[last] == algebra->one
                ? past

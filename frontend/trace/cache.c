@@ -48,6 +48,7 @@ void bl_cache_reset(bl_cache *cache) {
             bl_history_free(&position->history);
             position->traces_left = BL_FREE_TRACES;
             position->failed_assumptions = 0;
+            position->refunds = 0;
             position->hits = 0;
             position->idle_misses = 0;
         }
@@ -67,7 +68,7 @@ void bl_cache_free(bl_cache *cache) {
     bl_map_free(&cache->positions);
 }
 
-void bl_position_move_to_front(bl_position *position, const bl_segment *segment) {
+static void move_to_front(bl_position *position, const bl_segment *segment) {
     int index = 0;
     while (index < position->segment_count && position->segments[index] != segment)
         index++;
@@ -78,6 +79,15 @@ void bl_position_move_to_front(bl_position *position, const bl_segment *segment)
     for (; index > 0; index--)
         position->segments[index] = position->segments[index - 1];
     position->segments[0] = found;
+}
+
+void bl_position_note_return(bl_position *position, bl_segment *segment) {
+    if (!segment->has_returned && position->refunds < BL_MAX_SEGMENTS_AT_POSITION - BL_FREE_TRACES) {
+        position->refunds++;
+        position->traces_left++;
+    }
+    segment->has_returned = true;
+    move_to_front(position, segment);
 }
 
 void bl_position_note_failed_assumption(bl_position *position) {
@@ -113,5 +123,5 @@ void bl_position_add(bl_position *position, bl_segment *segment) {
     while (position->segment_count == BL_MAX_SEGMENTS_AT_POSITION)
         remove_segment(position, position->segment_count - 1);
     position->segments[position->segment_count++] = segment;
-    bl_position_move_to_front(position, segment);
+    move_to_front(position, segment);
 }

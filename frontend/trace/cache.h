@@ -25,6 +25,7 @@ typedef struct bl_position {
     bl_segment *segments[BL_MAX_SEGMENTS_AT_POSITION]; /* Last hit first. */
     int segment_count;
     int traces_left;        /* Segments that were evicted or never finished count too. */
+    int refunds;            /* One trace for each segment that has returned, until the position is full. */
     int hits;               /* Since the last trace. */
     int failed_assumptions; /* In close succession. */
     bool was_disturbed;     /* The last trace was cut short by another thread or a signal. */
@@ -52,12 +53,14 @@ bl_position *bl_cache_position(bl_cache *cache, const uint64_t *words, size_t wo
 void bl_cache_reset(bl_cache *cache);
 void bl_cache_free(bl_cache *cache);
 
-void bl_position_move_to_front(bl_position *position, const bl_segment *segment);
+/* A segment that is needed again after others serves a kind of call, not a value that never comes back. So
+ * its trace is refunded. */
+void bl_position_note_return(bl_position *position, bl_segment *segment);
 
-static inline void bl_position_note_hit(bl_position *position, const bl_segment *segment) {
+static inline void bl_position_note_hit(bl_position *position, bl_segment *segment) {
     position->hits += position->hits < BL_HITS_FOR_ANOTHER_TRACE;
     if (position->segments[0] != segment)
-        bl_position_move_to_front(position, segment);
+        bl_position_note_return(position, segment);
 }
 
 /* With the last that is allowed, every segment here becomes stale. */

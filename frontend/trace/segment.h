@@ -9,6 +9,7 @@ typedef struct bl_segment {
     void (*destroy)(struct bl_segment *segment); /* Frees the frontend's part, and the struct. */
     int references;                              /* The cache's, and one for each call that is using it. */
     bool is_stale;                               /* Something that it guards by identity has died. */
+    bool has_returned;                           /* It was hit after another had taken its place. */
     int symbol_count, kept_count;
     bl_check *check;
     bl_check_function function; /* NULL while the check is evaluated. */

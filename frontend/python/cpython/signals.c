@@ -7,6 +7,8 @@
 #include <opcode.h>
 #include <pthread.h>
 
+void (*bl_before_signal_handlers)(void);
+
 static _Thread_local PyObject *put_aside;
 /* While these are false, no delivery needs to look further. */
 static bool has_put_any_aside, has_asked_for_delivery;
@@ -77,6 +79,8 @@ static bool run_handlers(void) {
         set_exception(exception);
         return false;
     }
+    if (bl_signals_are_pending() && bl_before_signal_handlers != NULL)
+        bl_before_signal_handlers();
     /* The first call also takes our request out of CPython's queue, which is short, and on 3.11 only it
      * clears the flag of pending signals. */
     return !(has_asked_for_delivery || bl_signals_are_pending()) ||

@@ -11,6 +11,9 @@
 
 #include <stdbool.h>
 
+/* Runs before the handlers that we deliver, to put in order what they could see. It may be NULL. */
+extern void (*bl_before_signal_handlers)(void);
+
 /* Returns whether they were held already, for bl_signals_release. */
 bool bl_signals_hold(void);
 /* Unless they `were_held`, ends the hold and delivers. False if that raised. */

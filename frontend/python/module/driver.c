@@ -1,9 +1,11 @@
 #include "frontend/python/module/driver.h"
 
 #include "frontend/python/cpython/bytecode/flow.h"
+#include "frontend/python/cpython/internals.h"
 #include "frontend/python/cpython/tracing.h"
 #include "frontend/python/module/claims.h"
 #include "frontend/python/recorder/cached/labels.h"
+#include "frontend/python/recorder/cached/private_objects.h"
 #include "frontend/python/recorder/cached/segment.h"
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/recording.h"
@@ -29,6 +31,7 @@ typedef struct driver {
     bool *is_compiling;
     bool has_traced, has_tensor_work, is_uncompiled;
     bool follows_data, has_changing_loop, has_read_data;
+    bool step_reads_data;     /* The step after the last segment is one of torch's, such as `item`. */
     bool missed_in_own_frame; /* Every segment that was just tried, on what the current frame reads. */
     int idle_segments;
     bl_segment *expecting_error;               /* The last segment, if the step after it should raise. */
@@ -127,7 +130,8 @@ static bl_continuation after_recording(driver *state, bl_position *position,
                                        const bl_recording_result *result) {
     state->follows_data = result->segment != NULL && result->segment->ends_for_data;
     state->has_changing_loop |= result->segment != NULL && result->segment->ends_in_changing_loop;
-    state->has_read_data |= result->segment != NULL && result->segment->ends_at_read_of_data;
+    state->step_reads_data = result->segment != NULL && result->segment->ends_at_read_of_data;
+    state->has_read_data |= state->step_reads_data;
     count_work(state, result->has_tensor_work);
     /* Under fullgraph the branch would be an error. */
     if (result->has_failed_assumption && !state->compiled->options.fullgraph)
@@ -202,7 +206,8 @@ static bl_continuation after_attempt(driver *state, const start *here, bl_python
     bl_position_note_hit(here->position, &segment->base);
     count_work(state, segment->has_tensor_work);
     state->follows_data = segment->ends_for_data;
-    state->has_read_data |= segment->ends_at_read_of_data;
+    state->step_reads_data = segment->ends_at_read_of_data;
+    state->has_read_data |= state->step_reads_data;
     state->has_changing_loop |= segment->ends_in_changing_loop;
     if (attempt != BL_RAN)
         return attempt == BL_INTERRUPTED ? raise_interrupt(state, here, segment) : raise_here(state);
@@ -242,7 +247,7 @@ static bool run_cached_on_settled_tensors(driver *state, const start *here, bl_c
     bl_let_checks_settle(true);
     bool has_run = run_cached(state, here, continuation, failed_guard);
     bl_let_checks_settle(false);
-    return has_run;
+    return has_run || (bl_settle_views_for_checks() && run_cached(state, here, continuation, failed_guard));
 }
 
 /* The innermost frame that is no polyfill's, or NULL. */
@@ -330,16 +335,20 @@ static bl_continuation advance(driver *state, const bl_call *entry, bool is_one_
     return BL_THEN_LEAVE_FRAME;
 }
 
-static void settle_what_the_step_may_see(const bl_interpreter *interpreter) {
+static void settle_what_the_step_may_see(const driver *state) {
+    const bl_interpreter *interpreter = &state->interpreter;
     const bl_activation *top = bl_interpreter_top(interpreter);
     const bl_instruction *instruction = bl_current_instruction(top);
     /* Some read an operand that they leave on the stack. */
     int count = instruction->input_count;
     for (const uint8_t *place = instruction->operands; *place != BL_END_OF_OPERANDS; place++)
         count = *place <= BL_AT_FIFTH ? Py_MAX(count, *place) : count;
-    for (int depth = 1; depth <= count && bl_has_growing_tensors(); depth++)
-        if (bl_may_reach_growing_tensor(bl_frame_peek(top->frame, depth)))
-            bl_settle_growing_tensors();
+    /* A plain tensor's method looks at nothing else, and runs no signal handler. */
+    bool is_inert = state->step_reads_data;
+    for (int depth = 1; is_inert && depth <= count; depth++)
+        is_inert = !bl_may_reach_growing_tensor(bl_frame_peek(top->frame, depth));
+    if (!is_inert || bl_has_other_threads(interpreter->thread))
+        bl_settle_tensors_unless_private(interpreter, count);
 }
 
 /* Signals are delivered where CPython would deliver them: after a call, and never between a context manager's
@@ -348,7 +357,9 @@ static void step_unrecorded(driver *state) {
     bl_interpreter *interpreter = &state->interpreter;
     bool is_polyfill = bl_interpreter_top(interpreter)->bytecode->kind == BL_POLYFILL_CODE;
     bl_step step = bl_step_of(NULL);
-    settle_what_the_step_may_see(interpreter);
+    if (bl_has_growing_tensors())
+        settle_what_the_step_may_see(state);
+    state->step_reads_data = false;
     if (!is_polyfill || bl_interpreter_poll(interpreter)) {
         *state->is_compiling = false;
         bl_signals_allow();
@@ -375,7 +386,9 @@ static bool has_changing_range_on_top(const driver *state) {
 
 static void leave_frame(bl_interpreter *interpreter) {
     size_t depth = interpreter->stack.count;
-    bl_settle_growing_tensors();
+    if (bl_has_growing_tensors())
+        bl_settle_tensors_unless_private(interpreter,
+                                         bl_frame_height(bl_interpreter_top(interpreter)->frame));
     bl_signals_allow();
     while (interpreter->stack.count == depth && !bl_interpreter_hand_over(interpreter))
         bl_interpreter_complete(interpreter, bl_execute(interpreter));
@@ -396,6 +409,7 @@ static void run_frames(driver *state, bl_continuation continuation) {
             continuation = has_changing_range_on_top(state) ? BL_THEN_STEP : BL_THEN_CONTINUE;
         } else if (continuation == BL_THEN_LEAVE_CALL || state->refusal != NULL ||
                    bl_is_traced(interpreter->thread)) {
+            bl_settle_growing_tensors();
             leave_frame(interpreter);
         } else if (continuation == BL_THEN_LEAVE_FRAME || state->idle_segments > IDLE_SEGMENTS_ALLOWED) {
             leave_frame(interpreter);
@@ -406,6 +420,8 @@ static void run_frames(driver *state, bl_continuation continuation) {
             bl_interpreter_complete(interpreter, bl_step_of(NULL));
             continuation = BL_THEN_CONTINUE;
         } else {
+            if (!has_polled && bl_has_growing_tensors() && bl_has_other_threads(interpreter->thread))
+                bl_settle_tensors_unless_private(interpreter, 0);
             part = continuation == BL_THEN_NEXT_PART ? Py_MIN(part + 1, MAX_PARTS) : 0;
             continuation = advance(state, NULL, continuation == BL_THEN_NEXT_TRIP, part);
             has_polled = false;

@@ -1,5 +1,6 @@
 #include "frontend/python/module/startup.h"
 
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/module/claims.h"
 #include "frontend/python/recorder/builtins/rules.h"
 
@@ -7,6 +8,7 @@ static enum { UNKNOWN, READY, BROKEN } state;
 
 static void start_up(void) {
     if (bl_cpython_initialize() == 0 && bl_torch_initialize() == 0 && bl_rules_initialize() == 0) {
+        bl_before_signal_handlers = bl_settle_growing_tensors;
         state = READY;
     } else if (bl_is_own_error() && !PyErr_ExceptionMatches(PyExc_RecursionError)) {
         /* Any other error may not happen again. */

@@ -9,6 +9,7 @@
 
 #include "frontend/trace/reasons.h"
 #include "runtime/check.h"
+#include "support/map.h"
 
 /* Imports torch and probes what is used of it, once. Returns -1 with an exception that names what is
  * missing. Nothing else here may be called before it has succeeded. */
@@ -266,15 +267,19 @@ bool bl_has_growing_tensors(void);
 /* After each segment: lets go of those that have grown into others. */
 void bl_forget_outgrown_tensors(void);
 void bl_settle_growing_tensors(void);
+/* Settles those that have other references than the `private_references` counts, by address. */
+void bl_settle_shared_growing_tensors(const bl_map *private_references);
 /* Whether code that is given only this object, which may be NULL, could come upon one. */
 bool bl_may_reach_growing_tensor(PyObject *object);
 /* Otherwise a check that needs one settled fails, so that it costs no copy if another segment fits. */
 void bl_let_checks_settle(bool may_settle);
+/* A check cannot settle one that is to become a view. If one has just wanted to, this settles them all. */
+bool bl_settle_views_for_checks(void);
 /* Guards that the source is a plain Tensor, as it was when it was recorded. `program` may be NULL. */
 void bl_tensors_guard_class(const bl_tensor_recording *recording, const bl_tensor_program *program,
                             bl_source_id source, bl_check *check, bl_register object, int32_t label);
 bool bl_torch_is_plain_tensor(PyObject *object);
-/* It takes any object, and runs no Python. False when memory ran out. */
+/* It takes any object. False when memory ran out. */
 bool bl_settle_tensor(PyObject *object);
 
 /* Adds the program's plan, if it has one, to a dict of the form that _native.pyi calls Plans. */

@@ -67,3 +67,11 @@ def test_falling_back_for_good_warns_once(caplog):
     (message,) = caplog.messages
     assert "the guards keep failing" in message and __file__ in message
     assert brushless.stats(compiled).uncompiled_calls == 8
+
+
+def test_kinds_of_call_that_come_back_use_up_no_traces():
+    compiled, x = brushless.compile(lambda x, tensors: sum(tensors, x)), torch.ones(2)
+    for count in range(1, 25):
+        for length in count, max(count - 1, 1):
+            assert compiled(x, [x] * length).tolist() == [length + 1] * 2
+    assert brushless.stats(compiled).uncompiled_calls == 0

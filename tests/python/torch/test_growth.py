@@ -2,6 +2,7 @@
 
 import copy
 import signal
+import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -62,6 +63,30 @@ def test_a_step_costs_what_it_adds(axis, dtype, mode):
         cost = allocated_bytes(lambda: compiled(state, axis=axis))
         assert 0 < cost < allocated_bytes(lambda: grow(other, axis=axis)) / 3
     assert_compiled(compiled, traces=2)
+
+
+@pytest.mark.parametrize(
+    ("window", "mode"), [(1000, torch.no_grad), (1000, torch.inference_mode), (130, torch.no_grad)]
+)
+def test_a_window_costs_what_is_added_until_it_is_full(window, mode):
+    def slide(state, step):
+        state.keys = state.keys[:, :, -window:]
+        if step == 20:
+            state.middle = state.keys * 2
+
+    compiled = brushless.compile(grow)
+    with mode():
+        grow(expected := start(), slide)
+        for _ in range(3):
+            compiled(state := start(), slide)
+            assert_close(vars(state), vars(expected), check_stride=True)
+            assert type(state.keys) is torch.Tensor and state.keys._is_view() == expected.keys._is_view()
+            if expected.keys._is_view():
+                assert_same(state.keys._base, expected.keys._base)
+                assert state.keys.untyped_storage().data_ptr() == state.keys._base.data_ptr()
+        state, other = start(), start()
+        assert allocated_bytes(lambda: compiled(state, slide)) < allocated_bytes(lambda: grow(other, slide)) / 2
+    assert_compiled(compiled)
 
 
 def test_earlier_tensors_stay_their_own():
@@ -130,8 +155,9 @@ def test_another_thread_that_looks_sees_eagers_tensor(use):
     def watch():
         while not state.is_done:
             keys = state.keys
+            assert type(keys) is torch.Tensor
             assert_same(use(keys).view(keys.shape).clone(), whole[:, :, : keys.shape[2]].contiguous())
-            assert keys.is_contiguous() and type(keys) is torch.Tensor
+            assert keys.is_contiguous()
 
     compiled, state = brushless.compile(grow), start()
     grow(state)
@@ -152,7 +178,7 @@ def test_another_thread_that_looks_sees_eagers_tensor(use):
 
 def test_a_signal_handler_that_looks_sees_eagers_tensor():
     def handle(*_):
-        seen.append((type(state.keys), state.keys.view(-1).clone(), type(state.keys)))
+        seen.append((type(state.keys), state.keys.view(-1).clone()))
 
     def look(state, step):
         if step == 30:
@@ -164,9 +190,54 @@ def test_a_signal_handler_that_looks_sees_eagers_tensor():
             function(state := start(), look)
     finally:
         signal.signal(signal.SIGUSR1, previous)
-    # The first is what shows that there was room.
-    assert seen[-1][0] is not torch.Tensor and seen[-1][2] is torch.Tensor
+    assert seen[-1][0] is torch.Tensor
     assert_close(seen[-1][1], seen[0][1])
+
+
+def test_a_handler_that_interrupts_any_step_sees_eagers_tensor():
+    def handle(*_):
+        seen.add(type(state.keys))
+
+    compiled, seen, state = brushless.compile(grow), set(), start()
+    compiled(start()), compiled(start())
+    previous = signal.signal(signal.SIGALRM, handle)
+    signal.setitimer(signal.ITIMER_REAL, 3e-4, 3e-4)
+    try:
+        for _ in range(30):
+            compiled(state := start())
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+    assert seen == {torch.Tensor}
+
+
+def test_a_tensor_of_the_calls_own_keeps_its_room_beside_threads_and_plain_python():
+    def serve(keys):
+        state = types.SimpleNamespace(keys=keys)
+        return grow(state, lambda state, step: report(step))
+
+    report, keys = brushless.disable(lambda step: None), start().keys
+    compiled = brushless.compile(serve)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        for _ in range(3):
+            assert_close(compiled(keys), serve(keys))
+        assert allocated_bytes(lambda: compiled(keys)) < allocated_bytes(lambda: serve(keys)) / 3
+
+
+def test_code_that_inspects_its_callers_gets_eagers_tensor_from_torch():
+    @brushless.disable
+    def report():
+        keys = sys._getframe(2).f_locals["state"].keys
+        seen.append((torch.stack([keys]).shape, keys.stride()))
+
+    def serve(keys):
+        return grow(types.SimpleNamespace(keys=keys), lambda state, step: step == 30 and report())
+
+    compiled, seen = brushless.compile(serve), []
+    for function in serve, compiled, compiled, compiled:
+        function(start().keys)
+    assert seen == seen[:1] * 4
 
 
 def test_a_step_that_fails_leaves_the_past():
@@ -184,8 +255,8 @@ def test_a_step_that_fails_leaves_the_past():
         assert_same(state.keys, states[0].keys)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_decoding_returns_eagers_cache(dtype):
+@pytest.mark.parametrize(("dtype", "dropped"), [(torch.float32, 0), (torch.bfloat16, 0), (torch.float32, 1)])
+def test_decoding_returns_eagers_cache(dtype, dropped):
     def step(query, keys, values, new):
         keys, values = torch.cat([keys, new], 2), torch.cat([values, -new], 2)
         return functional.scaled_dot_product_attention(query, keys, values, enable_gqa=True), keys, values
@@ -193,6 +264,7 @@ def test_decoding_returns_eagers_cache(dtype):
     compiled = brushless.compile(step, dynamic=True)
     for length in 70, 129, 400:
         arguments = [torch.randn(1, *shape, 32).to(dtype) for shape in [(6, 1), (3, length), (3, length), (3, 1)]]
+        arguments[1:3] = [past[:, :, dropped:] for past in arguments[1:3]]
         assert_close(compiled(*arguments), step(*arguments), check_stride=True, atol=1e-2, rtol=0)
     assert not torch_work(compiled, *arguments)
 

@@ -12,6 +12,9 @@
 
 /* Adds each to the map, as its own value. */
 void bl_list_private_objects(const bl_interpreter *interpreter, bl_map *objects);
+/* Settles the growing tensors that are not private. The last `exposed_slots` of the top frame count as
+ * shared. */
+void bl_settle_tensors_unless_private(const bl_interpreter *interpreter, int exposed_slots);
 /* The slots that hold the object, in these frames and in that of `owner`, which may be NULL. */
 Py_ssize_t bl_count_slots_holding(const bl_activation *activations, size_t depth, PyObject *owner,
                                   PyObject *object);

@@ -14,6 +14,32 @@ static bool has_dense_strides(bl_shapes *shapes, const bl_shape *shape, const bl
     return true;
 }
 
+static bool is_whole_view(bl_shapes *shapes, const bl_tensor_spec *alias, const bl_tensor_spec *base) {
+    const bl_tensor_layout *layout = &alias->layout;
+    return (alias->link == BL_LINK_VIEW || alias->is_inference) && alias->type == base->type &&
+           !alias->requires_grad && alias->is_inference == base->is_inference &&
+           layout->dtype == base->layout.dtype &&
+           bl_shape_same(shapes, &layout->shape, &base->layout.shape) &&
+           has_dense_strides(shapes, &layout->shape, layout->access.strides);
+}
+
+/* The spec, or a view of all of it if the program keeps only that. */
+static int find_result(bl_shapes *shapes, const bl_tensor_program *program, int spec) {
+    int result = spec;
+    for (int index = 0; index < program->spec_count; index++) {
+        const bl_tensor_spec *other = &program->specs[index];
+        if (other->kind != BL_SPEC_ALIAS || other->index != spec)
+            continue;
+        if (result != spec || !is_whole_view(shapes, other, &program->specs[spec]))
+            return spec;
+        result = index;
+    }
+    for (int index = 0; index < program->result_count; index++)
+        if (program->results[index] == spec)
+            return spec;
+    return result;
+}
+
 /* Whether another tensor is made from the spec, or lies in the binding's memory. If not, the spec is a
  * result. */
 static bool is_shared(const bl_tensor_program *program, int spec, int binding) {
@@ -51,7 +77,8 @@ static int find_past(const bl_tensor_recording *recording, const bl_tensor_progr
         for (int axis = 0; axis < input->shape.rank; axis++)
             is_plain &= !bl_has_own_stride_symbol(input, axis);
         bool is_only_read = !binding->is_written && binding->version_moves == 0 && binding->replacement < 0;
-        return is_plain && is_only_read && binding->growth == NULL && !is_shared(program, number, index) &&
+        return is_plain && is_only_read && binding->growth == NULL &&
+                       !is_shared(program, find_result(shapes, program, number), index) &&
                        bl_shape_same(shapes, &input->shape, &growth->past_shape) &&
                        has_dense_strides(shapes, &input->shape, input->strides)
                    ? index
@@ -93,6 +120,7 @@ const bl_graph_growth *bl_plan_growths(bl_tensor_recording *recording, bl_tensor
         program->growths[spec->index] =
             (bl_growth){.spec = number,
                         .binding = binding,
+                        .result_spec = find_result(recording->shapes, program, number),
                         .output = next->output,
                         .slot = next->room_input,
                         .axis = next->axis,

@@ -117,6 +117,12 @@ static bool make_wrappers(program_run *run) {
     return true;
 }
 
+/* The step that the alias is the result of, or NULL. */
+static bl_growth_step *growth_of_alias(const program_run *run, const bl_tensor_spec *alias) {
+    const bl_tensor_spec *parent = &run->program->specs[alias->index];
+    return parent->kind == BL_SPEC_GROW ? &run->growths[parent->index] : NULL;
+}
+
 static PyObject *materialize(const program_run *run, const bl_tensor_spec *spec) {
     if (spec->kind == BL_SPEC_WRAP || spec->kind == BL_SPEC_BY_AUTOGRAD)
         return Py_NewRef(Py_None);
@@ -124,11 +130,19 @@ static PyObject *materialize(const program_run *run, const bl_tensor_spec *spec)
         return Py_NewRef(run->fetched[spec->index]);
     if (spec->kind == BL_SPEC_GROW)
         return bl_growth_result(&run->growths[spec->index]);
+    bl_growth_step *growth = spec->kind == BL_SPEC_ALIAS ? growth_of_alias(run, spec) : NULL;
+    if (growth != NULL && growth->has_room)
+        return Py_NewRef(growth->object);
     bl_extents scratch;
     const bl_extents *extents = bl_layout_evaluate(&spec->layout, run->symbols, &scratch);
     if (extents == NULL)
         return NULL;
-    return spec->kind == BL_SPEC_ALLOCATE ? allocate(run, spec, extents) : make_alias(run, spec, extents);
+    if (spec->kind == BL_SPEC_ALLOCATE)
+        return allocate(run, spec, extents);
+    PyObject *alias = make_alias(run, spec, extents);
+    if (growth != NULL)
+        growth->object = alias;
+    return alias;
 }
 
 static void apply_input_effects(const program_run *run) {

@@ -129,9 +129,12 @@ PyObject *bl_growth_result(bl_growth_step *step) {
 void bl_growths_end(const bl_tensor_program *program, bl_growth_step *steps, PyObject *const *fetched,
                     bool has_succeeded) {
     for (int index = 0; index < program->growth_count; index++) {
+        bl_growth *growth = &program->growths[index];
+        const bl_tensor_spec *result = &program->specs[growth->result_spec];
+        bool is_view = result->kind == BL_SPEC_ALIAS && !result->is_inference;
         if (has_succeeded)
-            program->growths[index].has_continued =
-                bl_continue_lineage(fetched[program->growths[index].binding], steps[index].object);
+            growth->has_continued = bl_continue_lineage(fetched[growth->binding], steps[index].object,
+                                                        is_view ? &result->thread_state : NULL);
         else if (steps[index].result != NULL)
             bl_torch.release(steps[index].result);
     }

@@ -56,6 +56,9 @@ typedef struct bl_tensor_spec {
 /* A result that is an input with more along one axis. See growth.h. */
 typedef struct bl_growth {
     int spec, binding;
+    /* The spec of the result, which may instead be a view of all of it, as a window that is not yet full is.
+     * A roomy tensor stands for that view until it is settled. */
+    int result_spec;
     int output; /* The number that it would have had among the graph's outputs. */
     int slot;   /* The graph's input that is written. */
     int axis, element_bytes;

@@ -1,5 +1,8 @@
 #include "frontend/python/torch/run/roomy_tensors.h"
 
+#include "frontend/python/cpython/internals.h"
+#include "frontend/python/torch/abi/thread_state.h"
+
 enum {
     LEAST_BYTES = 16 << 10, /* Fewer are as quick to copy. */
     MOST_SETTLINGS = 3,
@@ -10,13 +13,16 @@ enum {
 typedef struct lineage {
     PyObject *tensor; /* Owned. */
     bool was_roomy, has_successor;
+    bool is_private; /* When that was last judged. */
+    bool is_view;    /* In eager. */
     int settling_count;
+    bl_thread_state view_state;
 } lineage;
 
 static _Thread_local struct {
     BL_ARRAY(lineage) lineages;
     size_t cursor; /* Steps come in the same order each time, so a search starts at the last hit. */
-    bool checks_settle;
+    bool checks_settle, check_wants_view;
 } thread;
 
 bool bl_find_runs(const bl_tensor_impl *impl, bl_pitched_runs *runs) {
@@ -55,22 +61,6 @@ static bool move_to_dense_memory(bl_tensor_impl *impl, bl_dtype dtype, const bl_
     return true;
 }
 
-/* Code that has turned __torch_function__ off may have viewed or rearranged it, and then it has to stay as it
- * is. */
-bool bl_settle_tensor(PyObject *object) {
-    if (!bl_is_roomy(object))
-        return true;
-    bl_tensor_impl *impl = bl_impl(object);
-    bl_dtype dtype;
-    bl_pitched_runs runs;
-    if (impl->strong_count == 1 && bl_impl_is_plain(impl, &dtype) && bl_find_runs(impl, &runs) &&
-        bl_impl_has_memory(impl, bl_dtype_table[dtype].bytes) && !move_to_dense_memory(impl, dtype, &runs))
-        return false;
-    Py_SET_TYPE(object, (PyTypeObject *)Py_NewRef(bl_torch.tensor_class));
-    Py_DECREF(bl_torch.roomy_class);
-    return true;
-}
-
 static lineage *find_lineage(PyObject *tensor) {
     for (size_t passed = 0; passed < thread.lineages.count; passed++) {
         size_t index = (thread.cursor + passed) % thread.lineages.count;
@@ -82,21 +72,72 @@ static lineage *find_lineage(PyObject *tensor) {
     return NULL;
 }
 
+/* The object becomes a view of all of a new tensor that has its memory. A finalizer must not run meanwhile,
+ * since it could change the lineages. */
+static void become_view(PyObject *object, const bl_thread_state *thread_state) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    bool collects = PyGC_Disable();
+    bl_thread_state saved;
+    bl_thread_state_enter(thread_state, &saved);
+    bl_tensor_impl *impl = bl_impl(object);
+    int rank = (int)bl_body(impl)->rank;
+    const int64_t *sizes = bl_impl_sizes(impl), *strides = bl_impl_strides(impl);
+    bl_tensor_handle handle = NULL;
+    PyObject *base = bl_torch.reinterpret(&impl, rank, sizes, strides, 0, &handle) == 0
+                         ? bl_torch_wrap(handle, Py_TYPE(object))
+                         : NULL;
+    PyObject *view = base != NULL ? bl_strided_view(base, rank, sizes, strides, 0) : NULL;
+    Py_XDECREF(view != NULL ? PyObject_CallFunctionObjArgs(bl_torch.swap_impl, object, view, NULL) : NULL);
+    Py_XDECREF(view);
+    Py_XDECREF(base);
+    bl_thread_state_leave(&saved);
+    if (collects)
+        PyGC_Enable();
+    PyErr_Restore(type, value, traceback);
+}
+
+/* Code that has turned __torch_function__ off may have viewed or rearranged it, and then it has to stay as it
+ * is. */
+bool bl_settle_tensor(PyObject *object) {
+    if (!bl_is_roomy(object))
+        return true;
+    bl_tensor_impl *impl = bl_impl(object);
+    bl_dtype dtype;
+    bl_pitched_runs runs;
+    bool moves = impl->strong_count == 1 && bl_impl_is_plain(impl, &dtype) && bl_find_runs(impl, &runs) &&
+                 bl_impl_has_memory(impl, bl_dtype_table[dtype].bytes);
+    if (moves && !move_to_dense_memory(impl, dtype, &runs))
+        return false;
+    Py_SET_TYPE(object, (PyTypeObject *)Py_NewRef(bl_torch.tensor_class));
+    Py_DECREF(bl_torch.roomy_class);
+    const lineage *line = find_lineage(object);
+    if (moves && line != NULL && line->is_view)
+        become_view(object, &line->view_state);
+    return true;
+}
+
 static int count_settlings(const lineage *line) {
     return line->settling_count + (line->was_roomy && !bl_is_roomy(line->tensor));
 }
 
 bool bl_deserves_room(PyObject *tensor, bool is_likely_to_grow_on) {
     const lineage *line = find_lineage(tensor);
+    if ((line == NULL || !line->is_private) && bl_has_other_threads(PyThreadState_Get()))
+        return false;
     if (line == NULL)
         return is_likely_to_grow_on;
     return !line->has_successor && count_settlings(line) < MOST_SETTLINGS;
 }
 
-bool bl_continue_lineage(PyObject *past, PyObject *grown) {
+bool bl_continue_lineage(PyObject *past, PyObject *grown, const bl_thread_state *view_state) {
     if (!bl_is_roomy(grown) && bl_impl(grown)->storage->bytes < LEAST_BYTES)
         return false;
     lineage *line = find_lineage(past), next = {grown, .was_roomy = bl_is_roomy(grown)};
+    if (view_state != NULL) {
+        next.is_view = true;
+        next.view_state = *view_state;
+    }
     bool was_followed = line != NULL;
     if (was_followed) {
         next.settling_count = count_settlings(line);
@@ -147,12 +188,37 @@ void bl_settle_growing_tensors(void) {
     end_lineages(true);
 }
 
+void bl_settle_shared_growing_tensors(const bl_map *private_references) {
+    for (lineage *line = thread.lineages.items; line < thread.lineages.items + thread.lineages.count;
+         line++) {
+        Py_ssize_t count = (Py_ssize_t)bl_map_get(private_references, (uintptr_t)line->tensor);
+        line->is_private = count + 1 == Py_REFCNT(line->tensor) && !bl_has_weak_references(line->tensor);
+        if (!line->is_private)
+            (void)bl_settle_tensor(line->tensor);
+    }
+}
+
 void bl_let_checks_settle(bool may_settle) {
     thread.checks_settle = may_settle;
 }
 
+bool bl_settle_views_for_checks(void) {
+    bool is_wanted = thread.check_wants_view;
+    thread.check_wants_view = false;
+    if (is_wanted)
+        bl_settle_growing_tensors();
+    return is_wanted;
+}
+
+static bool settle_for_check(PyObject *object) {
+    const lineage *line = find_lineage(object);
+    bool is_view = line != NULL && line->is_view;
+    thread.check_wants_view |= is_view;
+    return !is_view && bl_settle_tensor(object);
+}
+
 intptr_t bl_recheck_tensor_class(PyObject *object, intptr_t keeps_room, intptr_t label) {
-    return bl_is_roomy(object) && (keeps_room || (thread.checks_settle && bl_settle_tensor(object))) ? 0
+    return bl_is_roomy(object) && (keeps_room || (thread.checks_settle && settle_for_check(object))) ? 0
                                                                                                      : label;
 }
 
