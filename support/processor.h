@@ -4,6 +4,13 @@
 
 #include <stdint.h>
 
+/* Compiles a function for each width of vector unit. The loader picks one. */
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define BL_FOR_WIDE_VECTORS __attribute__((target_clones("default", "avx2")))
+#else
+#define BL_FOR_WIDE_VECTORS
+#endif
+
 #if defined(__x86_64__)
 
 /* One trip of a loop that waits for another core: some tens of nanoseconds. */

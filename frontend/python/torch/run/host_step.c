@@ -54,7 +54,7 @@ static bool prepare_memory(host_run *run, void *const *operands) {
         copy = copy != NULL ? copy : bl_arena_allocate(&run->arena, (size_t)bytes + 1);
         if (copy == NULL)
             return false;
-        if (bytes > 0)
+        if (bytes > 0 && !run->step->is_mask)
             memmove(copy, operands[index], (size_t)bytes);
         run->memory[index] = copy;
     }

@@ -4,9 +4,11 @@
 #include <pthread.h>
 
 #include "frontend/python/cpython/signals.h"
+#include "support/processor.h"
 
-enum { STATE_WORDS = 624, MIDDLE_WORD = 397, LANES = 4, FRACTION_BITS = 53 };
-enum { SPARE_PAIRS = 8 }; /* They round a block up to whole vectors of bytes. */
+enum { STATE_WORDS = 624, MIDDLE_WORD = 397, FRACTION_BITS = 53 };
+enum { LANES = 32 }; /* Each loop below has a fixed count of whole vectors, so that compilers vectorize it. */
+enum { BLOCK_ELEMENTS = (STATE_WORDS / 2 + LANES - 1) / LANES * LANES };
 
 /* torch's CPUGeneratorImpl. */
 typedef struct generator {
@@ -20,76 +22,120 @@ typedef struct generator {
     uint32_t next, state[STATE_WORDS];
 } generator;
 
-typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t)), aligned(4), may_alias));
+/* A generator's state, with room for loops to run past its end. */
+typedef struct twister {
+    uint32_t words[STATE_WORDS + 2 * BLOCK_ELEMENTS];
+    int next; /* STATE_WORDS once all have been read. */
+} twister;
 
-static words twisted(words own, words following, words middle) {
-    words joined = (own & 0x80000000U) | (following & 0x7fffffffU);
+#define INLINED static inline __attribute__((always_inline))
+
+INLINED uint32_t twisted(uint32_t own, uint32_t following, uint32_t middle) {
+    uint32_t joined = (own & 0x80000000U) | (following & 0x7fffffffU);
     return middle ^ (joined >> 1) ^ (-(following & 1) & 0x9908b0dfU);
 }
 
-static words tempered(words value) {
+INLINED uint32_t tempered(uint32_t value) {
     value ^= value >> 11;
     value ^= (value << 7) & 0x9d2c5680U;
     value ^= (value << 15) & 0xefc60000U;
     return value ^ (value >> 18);
 }
 
-/* The new state follows the old in `sequence`, so that no index wraps round. */
-static void twist(uint32_t *state) {
-    uint32_t sequence[2 * STATE_WORDS];
-    memcpy(sequence, state, STATE_WORDS * sizeof *state);
-    for (uint32_t *word = sequence; word < sequence + STATE_WORDS; word += LANES)
-        *(words *)(word + STATE_WORDS) =
-            twisted(*(words *)word, *(words *)(word + 1), *(words *)(word + MIDDLE_WORD));
-    memcpy(state, sequence + STATE_WORDS, STATE_WORDS * sizeof *state);
+INLINED void twist_run(uint32_t *words, int first, int end, int middle) {
+    for (ptrdiff_t index = first; index < end; index++)
+        words[index] = twisted(words[index], words[index + 1], words[index + middle]);
 }
 
-/* An element takes two words, the high one first. Their low 53 bits are a fraction, which is compared. The
- * count is fixed, so that the loop becomes vector code. */
-static void compare(const uint32_t *restrict pairs, uint64_t limit, uint8_t *restrict results) {
-    int32_t high_limit = (int32_t)(limit >> 32);
-    for (ptrdiff_t index = 0; index < STATE_WORDS / 2 + SPARE_PAIRS; index++) {
-        int32_t high = (int32_t)(pairs[2 * index] & ((1U << (FRACTION_BITS - 32)) - 1));
-        results[index] = high < high_limit + (pairs[2 * index + 1] < (uint32_t)limit);
+/* The first new words are repeated after the end, so that no index wraps round inside a vector. */
+INLINED void twist(twister *source) {
+    enum { REPEATED = LANES / 2, EARLY = (STATE_WORDS - MIDDLE_WORD) / REPEATED * REPEATED };
+    twist_run(source->words, 0, EARLY, MIDDLE_WORD);
+    memcpy(source->words + STATE_WORDS, source->words, REPEATED * sizeof *source->words);
+    twist_run(source->words, EARLY, EARLY + REPEATED, MIDDLE_WORD);
+    twist_run(source->words, EARLY + REPEATED, STATE_WORDS, MIDDLE_WORD - STATE_WORDS);
+    source->next = 0;
+}
+
+INLINED int32_t high_bits(uint32_t word) {
+    return (int32_t)(tempered(word) & ((1U << (FRACTION_BITS - 32)) - 1));
+}
+
+/* An element takes two words, the high one first. Their low 53 bits are a fraction. */
+INLINED bool is_below(uint32_t high, uint32_t low, uint64_t limit) {
+    return ((uint64_t)high_bits(high) << 32 | tempered(low)) < limit;
+}
+
+/* The same for a block, from the high words alone. False if one ties, as one in two million does. */
+INLINED bool compare_high_words(const uint32_t *restrict pairs, uint64_t limit, uint8_t *restrict results) {
+    int32_t high_limit = (int32_t)(limit >> 32), ties = 0;
+    for (ptrdiff_t index = 0; index < BLOCK_ELEMENTS; index++) {
+        int32_t high = high_bits(pairs[2 * index]);
+        results[index] = high < high_limit;
+        ties |= high == high_limit ? -1 : 0;
     }
+    return ties == 0;
 }
 
-static void draw(generator *source, uint8_t *mask, int64_t count, double chance) {
-    uint64_t limit = (uint64_t)ceil(ldexp(chance, FRACTION_BITS));
-    uint32_t block[2 * (STATE_WORDS + SPARE_PAIRS) + 1] = {
-        0}; /* The first is a word that the last block left over. */
-    uint8_t results[STATE_WORDS / 2 + SPARE_PAIRS];
-    int spare = 0;
-    while (count > 0) {
-        if (source->left == 1) {
-            twist(source->state);
-            source->left = STATE_WORDS + 1;
-            source->next = 0;
+INLINED void draw_inlined(twister *source, uint8_t *mask, int64_t count, uint64_t limit) {
+    for (const uint8_t *end = mask + count; mask < end;) {
+        if (source->next == STATE_WORDS - 1) {
+            uint32_t high = source->words[source->next];
+            twist(source);
+            *mask++ = is_below(high, source->words[source->next++], limit);
+        } else if (source->next == STATE_WORDS) {
+            twist(source);
         }
-        for (int index = 0; index < STATE_WORDS; index += LANES)
-            *(words *)(block + 1 + index) = tempered(*(words *)(source->state + index));
-        int taken = (int)Py_MIN(source->left - 1, 2 * count - spare), pairs = (taken + spare) / 2;
-        compare(block + 1 + source->next - spare, limit, results);
-        memcpy(mask, results, (size_t)pairs);
-        source->next += (uint32_t)taken;
-        source->left -= taken;
-        spare = (taken + spare) % 2;
-        block[0] = block[STATE_WORDS];
-        mask += pairs;
-        count -= pairs;
+        const uint32_t *pairs = source->words + source->next;
+        ptrdiff_t taken = Py_MIN((STATE_WORDS - source->next) / 2, end - mask);
+        if (end - mask < BLOCK_ELEMENTS || !compare_high_words(pairs, limit, mask)) {
+            for (ptrdiff_t index = 0; index < taken; index++)
+                mask[index] = is_below(pairs[2 * index], pairs[2 * index + 1], limit);
+        }
+        source->next += 2 * (int)taken;
+        mask += taken;
     }
+}
+
+INLINED void skip_inlined(twister *source, int64_t words) {
+    for (words += source->next; words > STATE_WORDS; words -= STATE_WORDS)
+        twist(source);
+    source->next = (int)words;
+}
+
+/* With no mask, it only passes over the elements. */
+BL_FOR_WIDE_VECTORS static void draw(twister *source, uint8_t *mask, int64_t count, double chance) {
+    if (mask != NULL)
+        draw_inlined(source, mask, count, (uint64_t)ceil(ldexp(chance, FRACTION_BITS)));
+    else
+        skip_inlined(source, 2 * count);
+}
+
+/* False for a state that only `set_state` can make. */
+static bool load(twister *source, const generator *owner) {
+    *source = (twister){.next = STATE_WORDS + 1 - owner->left};
+    memcpy(source->words, owner->state, sizeof owner->state);
+    return owner->left == 1 || (owner->left > 1 && source->next == (int64_t)owner->next);
+}
+
+static void store(generator *owner, const twister *source) {
+    memcpy(owner->state, source->words, sizeof owner->state);
+    owner->next = (uint32_t)source->next;
+    owner->left = STATE_WORDS + 1 - source->next;
 }
 
 static bool agrees_with_sample(const generator *before, const generator *after, PyObject *mask, double chance,
                                uint64_t seed) {
-    if (before->seed != seed || before->left < 1 || before->left + (int64_t)before->next != STATE_WORDS + 1)
+    twister source;
+    if (before->seed != seed || !load(&source, before))
         return false;
-    generator copy = *before;
     int64_t count = bl_body(bl_impl(mask))->element_count;
     uint8_t *ours = bl_allocate((size_t)count);
     if (ours == NULL)
         return false;
-    draw(&copy, ours, count, chance);
+    draw(&source, ours, count, chance);
+    generator copy;
+    store(&copy, &source);
     bool agrees = memcmp(ours, bl_impl_data(bl_impl(mask), 1), (size_t)count) == 0 &&
                   copy.left == after->left && copy.next == after->next &&
                   memcmp(copy.state, after->state, sizeof copy.state) == 0;
@@ -111,20 +157,27 @@ static generator *find_generator(void) {
     return agrees ? (generator *)(uintptr_t)shared : NULL;
 }
 
-bool bl_draw_mask(uint8_t *mask, int64_t count, double chance) {
+static generator *default_generator(void) {
     static generator *shared;
     static bool has_looked;
     if (!has_looked) {
         has_looked = true;
         shared = find_generator();
     }
-    if (shared == NULL || !(chance >= 0 && chance <= 1) || pthread_mutex_trylock(&shared->lock) != 0)
+    return shared;
+}
+
+bool bl_draw_mask(uint8_t *mask, int64_t count, double chance) {
+    generator *shared = default_generator();
+    if (shared == NULL || count == 0 || !(chance >= 0 && chance <= 1) ||
+        pthread_mutex_trylock(&shared->lock) != 0)
         return false;
-    /* `set_state` accepts other values. */
-    bool is_valid =
-        shared->left == 1 || (shared->left > 1 && shared->left + (int64_t)shared->next == STATE_WORDS + 1);
-    if (is_valid)
-        draw(shared, mask, count, chance);
+    twister source;
+    bool is_valid = load(&source, shared);
+    if (is_valid) {
+        draw(&source, mask, count, chance);
+        store(shared, &source);
+    }
     (void)pthread_mutex_unlock(&shared->lock);
     return is_valid;
 }
