@@ -22,8 +22,6 @@ SIZES = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 32, "num_hidd
     ("title", "is_quantized"), [("Trainer with PEFT", False), ("Trainer with PEFT", True), ("Lightning", False)]
 )
 def test_a_recipe_trains_as_in_eager(title, is_quantized, tmp_path, monkeypatch):
-    if title == "Lightning":
-        pytest.importorskip("lightning")
     # A progress bar would leave a thread, beside which later tests would split.
     monkeypatch.setattr(tqdm.tqdm, "monitor_interval", 0)
 
