@@ -15,14 +15,15 @@ static bool note_storage(bl_recomputation *state, bl_storage *storage) {
            BL_APPEND(state->older, (bl_snapshot){storage, storage->contents, storage->write_count, NULL});
 }
 
-bool bl_tensors_begin_recomputed(bl_tensor_recording *recording) {
+bool bl_tensors_begin_recomputed(bl_tensor_recording *recording, PyObject *policy) {
     bl_recomputation *state = &recording->recomputation;
     state->number = ++state->count;
     state->input_count = recording->inputs.count;
     state->host_step_count = recording->host_steps.count;
     state->older.count = 0;
     state->draws_anew = false;
-    bool is_noted = true;
+    state->policy = policy;
+    bool is_noted = bl_recording_hold(recording, policy);
     for (size_t index = 0; index < recording->inputs.count; index++)
         is_noted &= note_storage(state, recording->inputs.items[index]->storage);
     for (size_t index = 0; index < recording->made.count; index++) {

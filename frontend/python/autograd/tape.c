@@ -260,8 +260,9 @@ static PyObject *to_result(void *context, PyObject *leaf) {
 /* Takes the references to all but the function. They may be NULL. */
 static bool append(bl_tensor_recording *recording, PyObject *function, PyObject *arguments,
                    PyObject *keywords, PyObject *result) {
-    PyObject *entry =
-        Py_BuildValue("ONNNi", function, arguments, keywords, result, recording->recomputation.number);
+    const bl_recomputation *checkpoint = &recording->recomputation;
+    PyObject *entry = Py_BuildValue("ONNNiO", function, arguments, keywords, result, checkpoint->number,
+                                    checkpoint->number != 0 ? checkpoint->policy : Py_None);
     bool is_added = entry != NULL && PyList_Append(recording->tape, entry) == 0;
     Py_XDECREF(entry);
     return is_added;

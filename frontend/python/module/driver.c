@@ -284,6 +284,9 @@ static bool take_over_checkpoint(driver *state) {
 }
 
 static bl_continuation after_miss(driver *state, const start *here, int32_t failed_guard) {
+    if (here->entry != NULL && state->checkpoint == NULL && !state->compiled->options.compiles_nothing &&
+        bl_torch_is_autograd_watched() && take_over_checkpoint(state))
+        return BL_THEN_LEAVE_CALL;
     bl_thread_state thread_state;
     bl_thread_state_read(&thread_state);
     if (bl_thread_state_is_foreign(&thread_state)) {
@@ -298,9 +301,6 @@ static bl_continuation after_miss(driver *state, const start *here, int32_t fail
         note(state, BL_REASON_NO_TENSOR_WORK);
         return BL_THEN_LEAVE_FRAME;
     }
-    if (here->entry != NULL && state->checkpoint == NULL && bl_torch_is_autograd_watched() &&
-        take_over_checkpoint(state))
-        return BL_THEN_LEAVE_CALL;
     bool may_trace = bl_position_begin_trace(here->position);
     bl_cause cause = {.reason = may_trace ? BL_REASON_GUARD_FAILED : BL_REASON_KEEPS_MISSING};
     if (failed_guard != 0)
@@ -457,10 +457,10 @@ static PyObject *run(driver *state, const bl_call *call);
 
 static PyObject *run_checkpointed(driver *state, const bl_call *call) {
     PyObject *options = state->checkpoint_options, *result = NULL;
-    PyObject *first[] = {PyTuple_GET_ITEM(options, 0), PyTuple_GET_ITEM(options, 1), call->callable};
+    PyObject *first[] = {options, call->callable};
     state->checkpoint_options = NULL;
     bl_owned_call inner;
-    if (bl_call_prepend(call, bl_object_at(".recomputation:checkpointed"), first, 3, &inner) == 0) {
+    if (bl_call_prepend(call, bl_object_at(".recomputation:checkpointed"), first, 2, &inner) == 0) {
         result = run(state, &inner.call);
         bl_owned_call_release(&inner);
     }

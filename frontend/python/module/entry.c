@@ -9,6 +9,7 @@ enum { STACK_MARGIN_BYTES = 256 * 1024 };
 
 typedef struct calling_thread {
     bool is_compiling;
+    bl_compiled *running;
     uintptr_t stack_limit; /* Zero until it is known. */
 } calling_thread;
 
@@ -16,6 +17,10 @@ static _Thread_local calling_thread this_thread;
 
 bool bl_is_compiling(void) {
     return this_thread.is_compiling;
+}
+
+bl_compiled *bl_running_compiled(void) {
+    return this_thread.running;
 }
 
 PyObject *bl_run_disabled(const bl_call *call) {
@@ -56,13 +61,16 @@ static PyObject *run_compiled(bl_compiled *compiled, const bl_call *call) {
         return PyErr_Occurred() ? NULL : bl_call_run(call);
     }
     bool was_compiling = thread->is_compiling;
+    bl_compiled *outer = thread->running;
     thread->is_compiling = true;
+    thread->running = compiled;
     bool were_held = bl_signals_hold();
     void *range = bl_is_profiling() ? begin_range(call->callable) : NULL;
     PyObject *result = bl_drive(compiled, call, &thread->is_compiling);
     if (range != NULL)
         bl_range_end(range);
     thread->is_compiling = was_compiling;
+    thread->running = outer;
     bl_log_findings(compiled);
     if (!bl_signals_release(were_held))
         Py_CLEAR(result);

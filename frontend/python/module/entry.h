@@ -9,5 +9,7 @@ PyObject *bl_run_compiled(bl_compiled *compiled, const bl_call *call);
 PyObject *bl_run_disabled(const bl_call *call);
 /* For this thread. */
 bool bl_is_compiling(void);
+/* The innermost compiled function that this thread is in, or NULL. */
+bl_compiled *bl_running_compiled(void);
 
 #endif

@@ -10,6 +10,11 @@ static PyObject *is_compiling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(n
     return PyBool_FromLong(bl_is_compiling());
 }
 
+static PyObject *running_compiled(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    bl_compiled *running = bl_running_compiled();
+    return Py_NewRef(running != NULL ? (PyObject *)running : Py_None);
+}
+
 static PyObject *graph_break(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     Py_RETURN_NONE;
 }
@@ -57,6 +62,7 @@ static PyMethodDef functions[] = {
      "interpret($module, function, /, *args, **kwargs)\n--\n\nRun a function in the interpreter, with "
      "recording off."},
     {"declare_pure", declare_pure, METH_O, NULL},
+    {"running_compiled", running_compiled, METH_NOARGS, NULL},
     {"settle", settle, METH_O, NULL},
     {"time_plans", time_plans, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

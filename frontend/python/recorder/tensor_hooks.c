@@ -98,12 +98,14 @@ static PyObject *new_integer(void *context, const bl_size *size) {
 }
 
 static PyObject *new_real(void *context, PyObject *value, PyObject *function, bl_source_id tensor,
-                          PyObject *amount) {
+                          PyObject *amount, bl_source_id varying) {
     bl_recorder *recorder = context;
     /* An exported object has no check that could call it. */
     if (recorder->options->export != NULL)
         return NULL;
-    bl_source *operands[] = {recorder->sources.items[tensor], bl_source_constant(recorder, amount)};
+    bl_source *operands[] = {recorder->sources.items[tensor], varying != BL_NO_SOURCE
+                                                                  ? recorder->sources.items[varying]
+                                                                  : bl_source_constant(recorder, amount)};
     bl_source *source = bl_source_call(recorder, function, operands, BL_COUNT_OF(operands));
     if (source == NULL)
         return NULL;

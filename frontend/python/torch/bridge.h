@@ -109,9 +109,9 @@ typedef struct bl_recorder_hooks {
     /* A new int with the size's hint as its value, that the recorder knows as this size. */
     PyObject *(*new_integer)(void *context, const bl_size *size);
     /* A new float with this value, that changes between calls. A check gets it from `function(tensor,
-     * amount)`. NULL if none can. */
+     * amount)`, where the amount is that of `varying`, if that is a source. NULL if none can. */
     PyObject *(*new_real)(void *context, PyObject *value, PyObject *function, bl_source_id tensor,
-                          PyObject *amount);
+                          PyObject *amount, bl_source_id varying);
     /* Reads an instance attribute, such as a wrapper's inner tensor, as the program would. */
     PyObject *(*read_attribute)(void *context, PyObject *object, PyObject *name);
     /* Reports a host call at the user's current line. */
@@ -174,9 +174,9 @@ bl_tensor_outcome bl_tensors_attribute(bl_tensor_recording *recording, PyObject 
 bl_tensor_outcome bl_tensors_snapshot(bl_tensor_recording *recording, PyObject *tensor, PyObject **result,
                                       bl_cause *cause);
 /* Around a checkpointed function, in this order. The last is false, with the cause, if the function's work
- * cannot simply be done again. */
+ * cannot simply be done again. The policy is that of a selective checkpoint, or None. */
 bool bl_tensors_can_recompute(bl_tensor_recording *recording);
-bool bl_tensors_begin_recomputed(bl_tensor_recording *recording);
+bool bl_tensors_begin_recomputed(bl_tensor_recording *recording, PyObject *policy);
 bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause);
 /* Inside one: eager would not draw the same random numbers when it runs the function again. */
 void bl_tensors_forbid_draws(bl_tensor_recording *recording);

@@ -1,6 +1,8 @@
 """Activation checkpointing inside a compiled function."""
 
+import contextlib
 import copy
+import functools
 import logging
 import warnings
 
@@ -9,8 +11,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from bridge_helpers import SCRATCH_BYTES, computed_by_torch, peak_bytes, randoms
+from brushless import _steps
 from test_gradients import PROGRAMS, derivatives, expected_of_torch, leaves, passes_left_to_torch
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 DRAWING = {"bernoulli_"}
 
@@ -194,3 +197,92 @@ def test_a_hugging_face_model():
     for _ in range(2):
         torch.testing.assert_close(gradients(compiled), gradients(model), rtol=1e-4, atol=1e-4)
     assert not computed_by_torch(gradients, compiled), brushless.explain(compiled)
+
+
+@pytest.mark.parametrize("name", ["drop", "count", "normalize"])
+def test_a_reentrant_checkpoint_is_two_compiled_calls(name):
+    def function(world, x, weight):
+        for _ in range(2):
+            x = checkpoint(lambda x: getattr(world, name)(x @ weight, None), x.cos(), use_reentrant=True)
+        return x.sum()
+
+    def observe(each, world, seed):
+        torch.manual_seed(seed)
+        inputs = leaves((5, 4), (4, 4))()
+        each(world, *inputs).backward()
+        return [each.grad for each in inputs], world.calls, world.norm.state_dict(), torch.get_rng_state()
+
+    compiled, ours = brushless.compile(function, fullgraph=True), World()
+    theirs = copy.deepcopy(ours)
+    for seed in range(3):
+        torch.testing.assert_close(observe(compiled, ours, seed), observe(function, theirs, seed))
+    assert not {"mm", "sin", "cos"} & computed_by_torch(observe, compiled, ours, 0), brushless.explain(compiled)
+    inputs = leaves((5, 4), (4, 4))()
+    with pytest.raises(RuntimeError, match="use_reentrant=True"):
+        torch.autograd.grad(compiled(ours, *inputs), inputs)
+
+
+PRODUCTS = [torch.ops.aten.mm.default]
+
+
+def keep_products(context, operator, *args, **kwargs):
+    is_wide = operator in PRODUCTS and args[1].shape[1] > 1
+    return CheckpointPolicy.MUST_SAVE if is_wide else CheckpointPolicy.PREFER_RECOMPUTE
+
+
+def selective(function, policy):
+    contexts = functools.partial(create_selective_checkpoint_contexts, policy)
+    return lambda *inputs: checkpoint(function, *inputs, use_reentrant=False, context_fn=contexts)
+
+
+def dropping_block(x, weight):
+    return F.dropout((x @ weight).sin(), 0.3).exp()
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+@pytest.mark.parametrize(("policy", "products"), [([], 4), (PRODUCTS, 3), (keep_products, 3)])
+def test_a_selective_checkpoint_stores_what_its_policy_says(policy, products, is_inside):
+    plain = selective(dropping_block, policy)
+    compiled = brushless.compile(plain if is_inside else dropping_block, fullgraph=True)
+    ours, inputs = compiled if is_inside else selective(compiled, policy), leaves((32, 32), (32, 32))()
+
+    def gradients(function):
+        torch.manual_seed(0)
+        return torch.autograd.grad(function(*inputs).sum(), inputs), torch.get_rng_state()
+
+    for _ in range(3):
+        torch.testing.assert_close(gradients(ours), gradients(plain))
+    assert not {"mm", "sin", "cos"} & computed_by_torch(gradients, ours), brushless.explain(compiled)
+    plans = _steps.plans_of([], lambda: gradients(ours))
+    assert sum(step.name.startswith("product") for plan in plans for step in plan.steps) == products
+    assert torch._C._len_torch_dispatch_stack() == 0
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_a_policy_or_a_context_with_side_effects_is_left_to_torch(is_inside):
+    notes, inputs = [], leaves((5, 4), (4, 4))()
+
+    def policy(context, operator, *args, **kwargs):
+        notes.append(operator)
+        return False
+
+    @contextlib.contextmanager
+    def noting(text):
+        notes.append(text)
+        yield
+
+    def in_contexts(function):
+        return lambda *inputs: checkpoint(
+            function, *inputs, use_reentrant=False, context_fn=lambda: (noting("first"), noting("again"))
+        )
+
+    def observe(function):
+        notes.clear()
+        return derivatives(function, inputs, 1), notes[:]
+
+    for wrap in (functools.partial(selective, policy=policy), in_contexts):
+        ours = brushless.compile(wrap(dropping_block)) if is_inside else wrap(brushless.compile(dropping_block))
+        for _ in range(2):
+            (got, our_notes), (wanted, their_notes) = observe(ours), observe(wrap(dropping_block))
+            torch.testing.assert_close(got, wanted)
+            assert our_notes == their_notes != []

@@ -14,6 +14,19 @@ OPTIMIZERS = {
     "adamw": lambda parameters: optim.AdamW(parameters, lr=0.05),
     "amsgrad": lambda parameters: optim.Adam(parameters, lr=0.05, amsgrad=True),
     "foreach": lambda parameters: optim.AdamW(parameters, lr=0.05, foreach=True),
+    "nadam": lambda parameters: optim.NAdam(parameters, lr=0.05, weight_decay=0.1),
+    "foreach nadam": lambda parameters: optim.NAdam(parameters, lr=0.05, foreach=True),
+    "adafactor": lambda parameters: optim.Adafactor(parameters, lr=0.4, weight_decay=0.1, maximize=True, d=1.1),
+    "foreach adafactor": lambda parameters: optim.Adafactor(parameters, lr=0.05, eps=(1e-3, 0.2), foreach=True),
+    "fused adamw": lambda parameters: optim.AdamW(parameters, lr=0.05, fused=True),
+    "fused amsgrad": lambda parameters: optim.Adam(
+        parameters, lr=0.05, weight_decay=0.1, amsgrad=True, maximize=True, fused=True
+    ),
+    "fused sgd": lambda parameters: optim.SGD(parameters, lr=0.05, momentum=0.9, dampening=0.2, fused=True),
+    "fused nesterov": lambda parameters: optim.SGD(
+        parameters, lr=0.05, momentum=0.9, nesterov=True, weight_decay=0.1, fused=True
+    ),
+    "fused adagrad": lambda parameters: optim.Adagrad(parameters, lr=0.05, lr_decay=0.1, weight_decay=0.1, fused=True),
 }
 
 
@@ -47,7 +60,7 @@ def test_a_whole_step_follows_eager_and_a_schedule_causes_no_retrace(name):
     assert (brushless.stats(step).traces, brushless.stats(step).uncompiled_calls) == (2, 0)
 
 
-@pytest.mark.parametrize("name", ["sgd", "momentum", "adamw", "amsgrad"])
+@pytest.mark.parametrize("name", OPTIMIZERS)
 def test_an_update_is_a_few_kernels_for_each_parameter(name):
     model = make_model()
     model(torch.randn(3, 8, dtype=torch.float64)).sum().backward()
@@ -58,7 +71,26 @@ def test_an_update_is_a_few_kernels_for_each_parameter(name):
     assert not computed_by_torch(step)
     statistics = brushless.stats(step)
     assert (statistics.traces, statistics.host_ops) == (1, 0)
-    assert 0 < statistics.kernels <= 3 * len(list(model.parameters()))
+    assert 0 < statistics.kernels <= (10 if "adafactor" in name else 5 if "nadam" in name else 3) * 4
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", ["fused amsgrad", "fused nesterov", "fused adagrad", "adafactor"])
+def test_a_restated_step_in_fewer_bits_and_another_layout(name, dtype):
+    def train(wrap):
+        torch.manual_seed(0)
+        weight = torch.randn(4, 3, 2, 5).to(dtype, memory_format=torch.channels_last)
+        optimizer = OPTIMIZERS[name]([weight])
+        step = wrap(optimizer.step)
+        for _ in range(3):
+            weight.grad = torch.randn_like(weight)
+            step()
+        return step, (weight, weight.grad, optimizer.state_dict()["state"])
+
+    step, ours = train(brushless.compile)
+    tolerance = {"rtol": 0.02, "atol": 0.02} if dtype == torch.bfloat16 else {}
+    torch.testing.assert_close(ours, train(lambda step: step)[1], **tolerance)
+    assert bool(computed_by_torch(step)) == ((name, dtype) == ("fused nesterov", torch.bfloat16))
 
 
 def test_a_counter_is_read_without_a_split():

@@ -25,6 +25,7 @@ from brushless._autograd.passes import (
 )
 from brushless._autograd.saved import Producers, SavePlan, Services, laid_out
 from brushless._autograd.second_order import run_with_graph
+from brushless._autograd.selective import is_stored
 from brushless._autograd.tape import Operation, Region, Value, leaves, partition, results_of, sources_of
 
 
@@ -261,11 +262,15 @@ class NodeBuilder:
     def __init__(
         self, tape: list[tuple[Any, ...]], escaping: list[tuple[Value, int, bool]], services: tuple[Any, ...]
     ) -> None:
-        """`escaping` holds a value, its position in the list, and whether it is a view that is still to be made."""
+        """An entry of `tape` is an operation and its checkpoint's policy.
+
+        `escaping` holds a value, its position in the list, and whether it is a view that is still to be made.
+        """
         self.services, self.lock = Services(*services), threading.RLock()
         self._positions = {value: position for value, position, _ in escaping}
-        operations = [Operation(*fields) for fields in tape]
-        self.producers = Producers(operations, self.services)
+        operations = [Operation(*fields) for *fields, _ in tape]
+        repeatable = [each for each, (*_, policy) in zip(operations, tape, strict=True) if not is_stored(each, policy)]
+        self.producers = Producers(repeatable, self.services)
         self._made = {leaf for operation in operations for leaf in leaves(operation.result)}
         # The positions of the results that no step so far gives a history.
         self.unattached = {position for value, position, _ in escaping if value in self._made}

@@ -14,6 +14,14 @@ _OPERATOR_MODULES = ("torch._C._nn", "torch._C._linalg", "torch._C._special", ma
 _BUILTINS = (abs, float, int, len, max, min, range, sum, tuple)
 _REACHES_OUTSIDE = ("STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "MAKE_FUNCTION")
 _SETS_ATTRIBUTE = ("STORE_ATTR", "DELETE_ATTR")
+_CHANGES_CONTAINER = frozenset(
+    name
+    for kind in (list, set, dict)
+    for name in dir(kind)
+    if not hasattr(frozenset, name) and not hasattr(tuple, name) and not hasattr(types.MappingProxyType, name)
+)
+_DATA_TYPES = (list, tuple, set, frozenset, dict, str, int, float, bool, types.NoneType)
+_PREDICATES = (all, any, isinstance, len, str)
 
 
 def _scan(code: types.CodeType) -> tuple[list[list[str]], tuple[str, ...], bool] | None:
@@ -75,3 +83,40 @@ def attributes_read(function: Any, runs_at_once: bool) -> tuple[str, ...] | None
             return None
     names: tuple[str, ...] = found[1]
     return names
+
+
+def _globals_if_unwritten(code: types.CodeType) -> tuple[str, ...] | None:
+    """Runs natively. The globals that the code reads. None if it may change anything but its locals."""
+    names: list[str] = []
+    for instruction in dis.get_instructions(code):
+        action, _, place = instruction.opname.partition("_")
+        is_own = place.startswith("FAST") or (place == "DEREF" and instruction.argval in code.co_cellvars)
+        if action == "IMPORT" or (action in ("STORE", "DELETE") and not is_own):
+            return None
+        if instruction.opname == "LOAD_GLOBAL":
+            names.append(instruction.argval)
+    for inner in code.co_consts:
+        if (more := _globals_if_unwritten(inner) if type(inner) is types.CodeType else ()) is None:
+            return None
+        names += more
+    return tuple(names) if _CHANGES_CONTAINER.isdisjoint(code.co_names) else None
+
+
+def only_decides(function: Any) -> bool:
+    """Whether a checkpoint's policy has no side effect: it reaches only torch and plain data, and changes neither."""
+    names = purely(_globals_if_unwritten, function.__code__) if type(function) is types.FunctionType else None
+    if names is None:
+        return False
+    values = []
+    for name in names:
+        values.append(function.__globals__[name] if name in function.__globals__ else getattr(builtins, name, None))
+    for cell in function.__closure__ or ():
+        values.append(cell.cell_contents)
+    for value in values:
+        if type(value) is types.ModuleType:
+            is_harmless = value.__name__.partition(".")[0] == "torch"
+        else:
+            is_harmless = type(value) in _DATA_TYPES or type(value).__module__ == "torch._ops"
+        if not (is_harmless or value is torch.utils.checkpoint.CheckpointPolicy or value in _PREDICATES):
+            return False
+    return True

@@ -8,10 +8,11 @@ from typing import Any
 
 import torch
 
-from brushless._native import Compiled, unrecorded
+from brushless._native import Compiled, running_compiled, unrecorded
+from brushless._polyfills.purity import only_decides
 
 _OPTIONS = ("use_reentrant", "preserve_rng_state", "determinism_check", "early_stop")
-_RARE_OPTIONS = frozenset(("context_fn", "debug", "respect_saved_tensors_hooks"))
+_RARE_OPTIONS = frozenset(("debug", "respect_saved_tensors_hooks"))
 _GENERATOR = "_checkpoint_without_reentrant_generator"
 _PARAMETERS = ["fn", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop", "args", "kwargs"]
 _MODULE_CALLS = (torch.nn.Module._wrapped_call_impl.__code__, torch.nn.Module._call_impl.__code__)
@@ -20,9 +21,17 @@ Call = tuple[Any, tuple[Any, ...], dict[str, Any], dict[str, Any]]
 
 
 def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    is_usual = kwargs.get("use_reentrant") is False and kwargs.get("determinism_check", "none") in ("default", "none")
+    if kwargs.get("use_reentrant") is not False:
+        return unrecorded(_reenter, real, function, args, kwargs)
+    is_usual = kwargs.get("determinism_check", "none") in ("default", "none")
     if not is_usual or function is None or not _RARE_OPTIONS.isdisjoint(kwargs):
         return unrecorded(real, function, *args, **kwargs)
+    contexts = policy = None
+    if "context_fn" in kwargs and (make_contexts := kwargs.pop("context_fn")) is not _module().noop_context_fn:
+        contexts = make_contexts()
+        policy = _policy_of(contexts)
+        if policy is None:
+            return unrecorded(_run_in_torch, real, contexts, function, args, kwargs)
     options = {}
     for name in _OPTIONS:
         if name in kwargs:
@@ -31,9 +40,9 @@ def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return function(*args, **kwargs)
     call = (function, args, kwargs, options)
-    generator = begin(call, options.get("preserve_rng_state", True) is True)
+    generator = begin(call, options.get("preserve_rng_state", True) is True, policy)
     if generator is None:
-        return unrecorded(real, function, *args, **kwargs, **options)
+        return unrecorded(_run_in_torch, real, contexts, function, args, kwargs | options)
     try:
         result = function(*args, **kwargs)
     except BaseException:
@@ -43,15 +52,66 @@ def checkpoint(real: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def checkpointed(preserves: bool, stops_early: bool, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _module() -> Any:
+    return torch.utils.checkpoint
+
+
+def _policy_of(contexts: Any) -> Any:
+    """That of a selective checkpoint. None for other contexts, and for a policy that could tell who asks it."""
+    if type(contexts) is not tuple or len(contexts) != 2:
+        return None
+    (forward, again), module = contexts, _module()
+    if type(forward) is not module._CachingTorchDispatchMode or type(again) is not module._CachedTorchDispatchMode:
+        return None
+    return forward.policy_fn if only_decides(forward.policy_fn) else None
+
+
+def _run_in_torch(real: Any, contexts: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """Runs natively. `context_fn` has been called already, if there are contexts."""
+    if contexts is not None:
+        kwargs = kwargs | {"context_fn": functools.partial(_identity, contexts)}
+    return real(function, *args, **kwargs)
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _call(*args: Any, checkpointed: Any) -> Any:
+    """The keyword gives these calls a position of their own."""
+    return checkpointed(*args)
+
+
+def _reenter(real: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """Runs natively. A reentrant checkpoint calls the function twice, and each is a compiled call of its own."""
+    owner = running_compiled()
+    if owner is not None and callable(function):
+        function = owner._share_with(functools.partial(_call, checkpointed=function))
+    return real(function, *args, **kwargs)
+
+
+def checkpointed(options: tuple[bool, bool, Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What module/driver.c compiles in place of a function that `checkpoint` has called."""
-    function = functools.partial(function, **kwargs) if kwargs else function
-    return torch.utils.checkpoint.checkpoint(
-        function, *args, use_reentrant=False, preserve_rng_state=preserves, early_stop=stops_early
+    preserves, stops_early, contexts = options
+    return _module().checkpoint(
+        functools.partial(function, **kwargs) if kwargs else function,
+        *args,
+        use_reentrant=False,
+        preserve_rng_state=preserves,
+        early_stop=stops_early,
+        context_fn=_module().noop_context_fn if contexts is None else functools.partial(_identity, contexts),
     )
 
 
-def take_over() -> Generator[tuple[bool, bool], None, None]:
+def _selective_contexts(module: Any, given: dict[str, Any]) -> tuple[Any, Any] | None:
+    """Runs natively. From the locals of torch's `checkpoint`, if its context is the only dispatch mode."""
+    state = getattr(getattr(given.get("gen"), "gi_frame", None), "f_locals", {})
+    contexts = state.get("forward_context"), state.get("recompute_context")
+    is_alone = torch._C._len_torch_dispatch_stack() == 1 and torch._C._get_dispatch_stack_at(0) is contexts[0]
+    return contexts if is_alone and type(contexts[0]) is module._CachingTorchDispatchMode else None
+
+
+def take_over() -> Generator[tuple[bool, bool, Any], None, None]:
     """Runs natively. If `checkpoint` is the caller of the compiled function, yields its options for `checkpointed`.
 
     Until it is closed, that checkpoint has no hooks. So it saves nothing, and never runs the function again.
@@ -63,19 +123,24 @@ def take_over() -> Generator[tuple[bool, bool], None, None]:
     if module is None or frame is None or frame.f_code is not inspect.unwrap(module.checkpoint).__code__:
         return
     given, hooks = frame.f_locals, autograd._top_saved_tensors_default_hooks(True)
-    is_plain = given.get("context_fn") is module.noop_context_fn and given.get("debug") is False
+    contexts = _selective_contexts(module, given)
+    is_plain = (contexts or given.get("context_fn") is module.noop_context_fn) and given.get("debug") is False
     if hooks is None or not is_plain or not given.keys() >= {"preserve", "early_stop"}:
         return
     autograd._pop_saved_tensors_default_hooks()
+    if contexts:
+        contexts[0].__exit__(None, None, None)
     try:
         # Any that are left were hidden from the function.
         if autograd._top_saved_tensors_default_hooks(True) is None:
-            yield given["preserve"], given["early_stop"]
+            yield given["preserve"], given["early_stop"], contexts
     finally:
+        if contexts:
+            contexts[0].__enter__()
         autograd._push_saved_tensors_default_hooks(*hooks)
 
 
-def begin(call: Call, repeats_draws: bool) -> Generator[None, None, None] | None:
+def begin(call: Call, repeats_draws: bool, policy: Any) -> Generator[None, None, None] | None:
     """While it is recorded, this is `start_eagerly`."""
     return None
 

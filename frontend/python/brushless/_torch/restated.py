@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brushless._torch.fused_optimizers import FUSED_OPTIMIZERS
 from brushless._torch.sharded import redistribute
 
 _aten = torch.ops.aten
@@ -311,6 +312,7 @@ _POOLS = ["avg_pool1d", "avg_pool2d", "avg_pool3d", "max_pool2d", "max_pool3d"]
 RESTATED: dict[str, Callable[..., Any]] = {
     **{name: _for_symbols(functools.partial(_upsample, name)) for name in _UPSAMPLERS},
     **dict.fromkeys(("lstm", "lstm_cell", "gru", "gru_cell", "rnn_tanh", "rnn_relu"), _recurrent),
+    **FUSED_OPTIMIZERS,
     "take_along_dim": _for_symbols(_take_along_dim),
     "linear": _linear,
     "DTensor.redistribute": redistribute,

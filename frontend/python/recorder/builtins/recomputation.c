@@ -28,7 +28,7 @@ BL_HANDLER(begin_recomputed) {
     }
     if (recorder->recomputed_depth++ == 0) {
         recorder->state_before = state;
-        if (!bl_tensors_begin_recomputed(recorder->tensors))
+        if (!bl_tensors_begin_recomputed(recorder->tensors, call->arguments[2]))
             bl_abandon(recorder);
     }
     if (call->arguments[1] != Py_True)

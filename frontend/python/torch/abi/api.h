@@ -196,7 +196,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "ops.aten.add.Tensor.is_view", "ops.aten.add.Tensor.redispatch", "ops.aten._assert_async",           \
         "ops.aten._fft_c2c", "ops.aten._fft_r2c", "ops.aten._unsafe_view", "utils._device.DeviceContext",    \
         "utils._pytree", "_C._dispatch_has_kernel_for_dispatch_key", "_C._VariableFunctions._safe_softmax",  \
-        "nn.modules.module._global_forward_hooks", "nn.modules.module._global_forward_pre_hooks"
+        "nn.modules.module._global_forward_hooks", "nn.modules.module._global_forward_pre_hooks",            \
+        "_C._get_dispatch_stack_at"
 
 /* Callables that a program may call, for bl_torch_classify. */
 #define BL_TORCH_OTHER_OPERATORS                                                                             \
@@ -251,6 +252,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
  *   "_C._distributed"                                           DTensor's placements
  *   "ops._c10d_functional"                                      its collectives
  *   "autograd.function._bind_default_args"                      with it, Function.apply is all in C
+ *   "utils.checkpoint._CachingTorchDispatchMode"                the first context of a selective checkpoint
+ *   "utils.checkpoint._CachedTorchDispatchMode"                 its second
  *   "utils.checkpoint._checkpoint_without_reentrant_generator"  without it, a checkpoint is a split */
 
 /* Columns: field, symbol, result, parameters. None of these throws a C++ exception. */

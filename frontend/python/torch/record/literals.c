@@ -26,8 +26,14 @@ bl_traced_tensor *bl_trace_constant(bl_tensor_recording *recording, PyObject *te
     }
     if (bl_shapes_error(graph->shapes)->status != BL_OK)
         return NULL;
-    return bl_traced_over_as(&recording->trace, dtype,
-                             bl_graph_data(graph, bl_dtype_of_parts(dtype), &flat, data), &shape, &layout);
+    bl_node *contents;
+    if (span == 1 && (dtype == BL_FLOAT32 || dtype == BL_FLOAT64)) {
+        double value = dtype == BL_FLOAT32 ? *(const float *)data : *(const double *)data;
+        contents = bl_graph_broadcast(graph, bl_graph_real(graph, dtype, value), &flat);
+    } else {
+        contents = bl_graph_data(graph, bl_dtype_of_parts(dtype), &flat, data);
+    }
+    return bl_traced_over_as(&recording->trace, dtype, contents, &shape, &layout);
 }
 
 /* Whether a class or a tensor comes before the data or the sizes. */

@@ -84,7 +84,8 @@ typedef struct bl_snapshot {
 typedef struct bl_recomputation {
     int number, count; /* The number is zero outside one. */
     size_t input_count, host_step_count;
-    bool draws_anew; /* Eager would run it again with other random numbers. */
+    PyObject *policy; /* That of a selective checkpoint, or None. The recording holds it. */
+    bool draws_anew;  /* Eager would run it again with other random numbers. */
     BL_ARRAY(bl_snapshot) older;
 } bl_recomputation;
 
