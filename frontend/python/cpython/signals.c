@@ -79,11 +79,12 @@ static bool run_handlers(void) {
         set_exception(exception);
         return false;
     }
-    if (bl_signals_are_pending() && bl_before_signal_handlers != NULL)
+    bool are_pending = bl_signals_are_pending();
+    if (are_pending && bl_before_signal_handlers != NULL)
         bl_before_signal_handlers();
     /* The first call also takes our request out of CPython's queue, which is short, and on 3.11 only it
      * clears the flag of pending signals. */
-    return !(has_asked_for_delivery || bl_signals_are_pending()) ||
+    return !(has_asked_for_delivery || are_pending) ||
            (Py_MakePendingCalls() == 0 && PyErr_CheckSignals() == 0);
 }
 

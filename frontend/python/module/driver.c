@@ -335,7 +335,8 @@ static bl_continuation advance(driver *state, const bl_call *entry, bool is_one_
     return BL_THEN_LEAVE_FRAME;
 }
 
-static void settle_what_the_step_may_see(const driver *state) {
+/* Returns whether signal handlers may run during the step. */
+static bool settle_what_the_step_may_see(const driver *state) {
     const bl_interpreter *interpreter = &state->interpreter;
     const bl_activation *top = bl_interpreter_top(interpreter);
     const bl_instruction *instruction = bl_current_instruction(top);
@@ -343,12 +344,13 @@ static void settle_what_the_step_may_see(const driver *state) {
     int count = instruction->input_count;
     for (const uint8_t *place = instruction->operands; *place != BL_END_OF_OPERANDS; place++)
         count = *place <= BL_AT_FIFTH ? Py_MAX(count, *place) : count;
-    /* A plain tensor's method looks at nothing else, and runs no signal handler. */
+    /* A plain tensor's method looks at nothing else, and handlers can wait for it. */
     bool is_inert = state->step_reads_data;
     for (int depth = 1; is_inert && depth <= count; depth++)
         is_inert = !bl_may_reach_growing_tensor(bl_frame_peek(top->frame, depth));
     if (!is_inert || bl_has_other_threads(interpreter->thread))
         bl_settle_tensors_unless_private(interpreter, count);
+    return !is_inert;
 }
 
 /* Signals are delivered where CPython would deliver them: after a call, and never between a context manager's
@@ -357,12 +359,12 @@ static void step_unrecorded(driver *state) {
     bl_interpreter *interpreter = &state->interpreter;
     bool is_polyfill = bl_interpreter_top(interpreter)->bytecode->kind == BL_POLYFILL_CODE;
     bl_step step = bl_step_of(NULL);
-    if (bl_has_growing_tensors())
-        settle_what_the_step_may_see(state);
+    bool takes_signals = !bl_has_growing_tensors() || settle_what_the_step_may_see(state);
     state->step_reads_data = false;
     if (!is_polyfill || bl_interpreter_poll(interpreter)) {
         *state->is_compiling = false;
-        bl_signals_allow();
+        if (takes_signals)
+            bl_signals_allow();
         step = bl_execute(interpreter);
         (void)bl_signals_hold();
         *state->is_compiling = true;

@@ -104,6 +104,20 @@ def test_earlier_tensors_stay_their_own():
     assert_compiled(compiled)
 
 
+def test_an_attribute_stays_with_its_tensor():
+    def mark(state):
+        step = torch.zeros(())
+        while step < STEPS:
+            past, step = state.keys, step + 1
+            state.keys = torch.cat([past, past[:, :, :1]], 2)
+            past.mark = None
+
+    compiled = brushless.compile(mark)
+    for _ in range(3):
+        compiled(state := start())
+        assert not vars(state.keys)
+
+
 def test_two_tensors_that_grow_from_one_stay_apart():
     def fork(state):
         state.other, step = state.keys, torch.zeros(())
@@ -203,7 +217,7 @@ def test_a_handler_that_interrupts_any_step_sees_eagers_tensor():
     previous = signal.signal(signal.SIGALRM, handle)
     signal.setitimer(signal.ITIMER_REAL, 3e-4, 3e-4)
     try:
-        for _ in range(30):
+        for _ in range(100):
             compiled(state := start())
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

@@ -86,6 +86,13 @@ void bl_impl_exchange_memory(bl_tensor_impl *impl, bl_tensor_impl *other) {
     body->traits = bl_body(other)->traits;
 }
 
+void bl_impl_lengthen(bl_tensor_impl *impl, int axis, int64_t length) {
+    bl_tensor_body *body = (bl_tensor_body *)bl_body(impl);
+    int64_t *size = (int64_t *)&bl_impl_sizes(impl)[axis];
+    body->element_count = body->element_count / *size * length;
+    *size = length;
+}
+
 PyObject *bl_extents_tuple(const int64_t *values, int count) {
     PyObject *tuple = PyTuple_New(count);
     for (int index = 0; tuple != NULL && index < count; index++) {

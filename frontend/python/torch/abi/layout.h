@@ -33,6 +33,8 @@ bl_tensor_handle bl_allocate_bytes(int64_t count);
 /* Gives `impl` the storage, offset and strides of a tensor of the same sizes and dtype, which gets its
  * storage. */
 void bl_impl_exchange_memory(bl_tensor_impl *impl, bl_tensor_impl *other);
+/* For a tensor that is not empty, and whose strides leave room along the axis. */
+void bl_impl_lengthen(bl_tensor_impl *impl, int axis, int64_t length);
 
 PyObject *bl_strided_view(PyObject *base, int rank, const int64_t *sizes, const int64_t *strides,
                           int64_t offset);

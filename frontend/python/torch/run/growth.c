@@ -42,13 +42,23 @@ static bool begin_step(const bl_tensor_spec *spec, const bl_growth *growth, PyOb
                              .pitch = capacity * row_bytes,
                              .has_room = capacity > length + growth->added};
     bl_tensor_handle memory = &impl;
+    step->memory = impl->storage->data;
+    if (past_capacity == capacity && impl->storage->strong_count == 2 &&
+        (step->spare = bl_take_spare_tensor(past)) != NULL) {
+        step->has_room = true;
+        bl_impl_lengthen(bl_impl(step->spare), axis, length + growth->added);
+        return true;
+    }
     /* Whoever shares the storage may have grown into it already. */
     if (past_capacity != capacity || impl->storage->strong_count != 1 || bl_body(impl)->offset != 0) {
         step->uncopied = bl_impl_data(impl, growth->element_bytes);
         extents.sizes[axis] = capacity;
         memory = step->result = bl_allocate_tensor(spec->layout.dtype, rank, &extents);
-        if (memory == NULL || !step->has_room)
-            return memory != NULL;
+        if (memory == NULL)
+            return false;
+        step->memory = (*memory)->storage->data;
+        if (!step->has_room)
+            return true;
     }
     /* Even when it is full, it shares its memory with its past. */
     step->has_room = true;
@@ -76,8 +86,7 @@ bl_growth_step *bl_growths_begin(const bl_tensor_program *program, const int64_t
             bl_growths_end(program, steps, fetched, false);
             return NULL;
         }
-        inputs[program->bindings[growth->binding].slot] = inputs[growth->slot] =
-            (*steps[index].result)->storage->data;
+        inputs[program->bindings[growth->binding].slot] = inputs[growth->slot] = steps[index].memory;
     }
     return steps;
 }
@@ -95,8 +104,8 @@ static void copy_shares(int64_t begin, int64_t end, void *argument) {
         int64_t first = step->run_bytes * begin / job->share_count,
                 last = step->run_bytes * end / job->share_count;
         for (int64_t run = 0; step->uncopied != NULL && run < step->run_count; run++)
-            memcpy((*step->result)->storage->data + run * step->pitch + first,
-                   step->uncopied + run * step->past_pitch + first, (size_t)(last - first));
+            memcpy(step->memory + run * step->pitch + first, step->uncopied + run * step->past_pitch + first,
+                   (size_t)(last - first));
     }
 }
 
@@ -121,7 +130,8 @@ void bl_growths_copy(const bl_tensor_program *program, const bl_growth_step *ste
 
 PyObject *bl_growth_result(bl_growth_step *step) {
     PyObject *class = step->has_room ? bl_torch.roomy_class : bl_torch.tensor_class;
-    step->object = bl_torch_wrap(step->result, (PyTypeObject *)class);
+    step->object = step->spare != NULL ? step->spare : bl_torch_wrap(step->result, (PyTypeObject *)class);
+    step->spare = NULL;
     step->result = NULL;
     return step->object;
 }
@@ -137,6 +147,7 @@ void bl_growths_end(const bl_tensor_program *program, bl_growth_step *steps, PyO
                                                         is_view ? &result->thread_state : NULL);
         else if (steps[index].result != NULL)
             bl_torch.release(steps[index].result);
+        Py_XDECREF(steps[index].spare);
     }
     bl_free(steps);
 }

@@ -11,8 +11,10 @@ intptr_t bl_choose_capacity(PyObject *past, const bl_growth *growth);
 /* One growth in one run. */
 typedef struct bl_growth_step {
     bl_tensor_handle result; /* Until it is given an object. */
-    PyObject *object;        /* Borrowed. */
-    const char *uncopied;    /* The past, if it does not lie in the result's memory. */
+    PyObject *spare;         /* In its place: an object that is used again. */
+    char *memory;
+    PyObject *object;     /* Borrowed. */
+    const char *uncopied; /* The past, if it does not lie in the result's memory. */
     int64_t run_count, run_bytes, past_pitch, pitch;
     bool has_room;
 } bl_growth_step;

@@ -10,13 +10,18 @@ enum {
     DEEPEST_VISIT = 4,
 };
 
-typedef struct lineage {
-    PyObject *tensor; /* Owned. */
-    bool was_roomy, has_successor;
-    bool is_private; /* When that was last judged. */
-    bool is_view;    /* In eager. */
-    int settling_count;
+typedef struct member {
+    PyObject *tensor; /* Owned, or NULL. */
+    bool is_view;     /* In eager. */
     bl_thread_state view_state;
+} member;
+
+typedef struct lineage {
+    member last;
+    member previous; /* Once the program has dropped it, its object serves for the next step. */
+    bool was_roomy;
+    bool is_private; /* When that was last judged. */
+    int settling_count;
 } lineage;
 
 static _Thread_local struct {
@@ -64,12 +69,25 @@ static bool move_to_dense_memory(bl_tensor_impl *impl, bl_dtype dtype, const bl_
 static lineage *find_lineage(PyObject *tensor) {
     for (size_t passed = 0; passed < thread.lineages.count; passed++) {
         size_t index = (thread.cursor + passed) % thread.lineages.count;
-        if (thread.lineages.items[index].tensor == tensor) {
+        lineage *line = &thread.lineages.items[index];
+        if (line->last.tensor == tensor || line->previous.tensor == tensor) {
             thread.cursor = index;
-            return &thread.lineages.items[index];
+            return line;
         }
     }
     return NULL;
+}
+
+static lineage *find_lineage_ending_in(PyObject *tensor) {
+    lineage *line = find_lineage(tensor);
+    return line != NULL && line->last.tensor == tensor ? line : NULL;
+}
+
+/* NULL unless the tensor stands for a view. */
+static const bl_thread_state *find_view_state(PyObject *tensor) {
+    const lineage *line = find_lineage(tensor);
+    const member *found = line == NULL ? NULL : line->last.tensor == tensor ? &line->last : &line->previous;
+    return found != NULL && found->is_view ? &found->view_state : NULL;
 }
 
 /* The object becomes a view of all of a new tensor that has its memory. A finalizer must not run meanwhile,
@@ -111,69 +129,98 @@ bool bl_settle_tensor(PyObject *object) {
         return false;
     Py_SET_TYPE(object, (PyTypeObject *)Py_NewRef(bl_torch.tensor_class));
     Py_DECREF(bl_torch.roomy_class);
-    const lineage *line = find_lineage(object);
-    if (moves && line != NULL && line->is_view)
-        become_view(object, &line->view_state);
+    const bl_thread_state *view_state = moves ? find_view_state(object) : NULL;
+    if (view_state != NULL)
+        become_view(object, view_state);
     return true;
 }
 
 static int count_settlings(const lineage *line) {
-    return line->settling_count + (line->was_roomy && !bl_is_roomy(line->tensor));
+    return line->settling_count + (line->was_roomy && !bl_is_roomy(line->last.tensor));
 }
 
 bool bl_deserves_room(PyObject *tensor, bool is_likely_to_grow_on) {
-    const lineage *line = find_lineage(tensor);
+    const lineage *line = find_lineage_ending_in(tensor);
     if ((line == NULL || !line->is_private) && bl_has_other_threads(PyThreadState_Get()))
         return false;
-    if (line == NULL)
-        return is_likely_to_grow_on;
-    return !line->has_successor && count_settlings(line) < MOST_SETTLINGS;
+    return line == NULL ? is_likely_to_grow_on : count_settlings(line) < MOST_SETTLINGS;
+}
+
+/* Only the lineage knows of it, it is as it was made, and it lies where the last does. */
+static bool has_spare(const lineage *line) {
+    PyObject *spare = line->previous.tensor;
+    if (spare == NULL || Py_REFCNT(spare) != 1 || !bl_is_roomy(spare) || bl_has_weak_references(spare))
+        return false;
+    PyObject **dict = bl_managed_dict_address(spare);
+    if (dict == NULL || *dict != NULL)
+        return false;
+    const bl_tensor_impl *impl = bl_impl(spare), *last = bl_impl(line->last.tensor);
+    return impl->strong_count == 1 && impl->storage == last->storage &&
+           bl_body(impl)->keys == bl_body(last)->keys;
+}
+
+PyObject *bl_take_spare_tensor(PyObject *past) {
+    lineage *line = find_lineage_ending_in(past);
+    if (line == NULL || !has_spare(line))
+        return NULL;
+    PyObject *spare = line->previous.tensor;
+    line->previous.tensor = NULL;
+    return spare;
 }
 
 bool bl_continue_lineage(PyObject *past, PyObject *grown, const bl_thread_state *view_state) {
     if (!bl_is_roomy(grown) && bl_impl(grown)->storage->bytes < LEAST_BYTES)
         return false;
-    lineage *line = find_lineage(past), next = {grown, .was_roomy = bl_is_roomy(grown)};
-    if (view_state != NULL) {
-        next.is_view = true;
-        next.view_state = *view_state;
+    lineage *line = find_lineage_ending_in(past),
+            next = {.last.tensor = grown, .was_roomy = bl_is_roomy(grown)};
+    if (view_state != NULL)
+        next.last = (member){grown, true, *view_state};
+    if (line == NULL) {
+        if (BL_APPEND(thread.lineages, next))
+            Py_INCREF(grown);
+        else
+            (void)bl_settle_tensor(grown);
+        return false;
     }
-    bool was_followed = line != NULL;
-    if (was_followed) {
-        next.settling_count = count_settlings(line);
-        line->has_successor = true;
-    }
-    if (BL_APPEND(thread.lineages, next))
-        Py_INCREF(grown);
-    else
-        (void)bl_settle_tensor(grown);
-    return was_followed;
+    PyObject *unused = line->previous.tensor;
+    next.previous = line->last;
+    next.settling_count = count_settlings(line);
+    *line = next;
+    Py_INCREF(grown);
+    Py_XDECREF(unused);
+    return true;
 }
 
-/* Dropping a tensor can run any code, so the list is taken off the thread meanwhile. */
+/* Dropping a tensor can run any code, which may change the list. */
+static void release_member(member *released) {
+    PyObject *tensor = released->tensor;
+    /* After a failure its class tries again. */
+    if (tensor != NULL && Py_REFCNT(tensor) > 1)
+        (void)bl_settle_tensor(tensor);
+    released->tensor = NULL;
+    Py_XDECREF(tensor);
+}
+
 static void end_lineages(bool ends_all) {
-    __typeof__(thread.lineages) list = thread.lineages;
-    size_t kept = 0;
-    for (size_t index = 0; index < list.count; index++) {
-        lineage line = list.items[index];
-        bool is_dead = Py_REFCNT(line.tensor) == 1;
-        if (!is_dead && !line.has_successor && !ends_all) {
-            list.items[index] = list.items[kept];
-            list.items[kept++] = line;
-        } else if (!is_dead) {
-            /* After a failure its class tries again. */
-            (void)bl_settle_tensor(line.tensor);
+    for (size_t index = 0; index < thread.lineages.count;) {
+        lineage *line = &thread.lineages.items[index];
+        bool ends = ends_all || Py_REFCNT(line->last.tensor) == 1;
+        if (line->previous.tensor != NULL && (ends || !has_spare(line))) {
+            release_member(&line->previous);
+        } else if (ends) {
+            PyObject *tensor = line->last.tensor;
+            if (Py_REFCNT(tensor) > 1)
+                (void)bl_settle_tensor(tensor);
+            *line = thread.lineages.items[--thread.lineages.count];
+            Py_DECREF(tensor);
+        } else {
+            index++;
         }
     }
-    thread.lineages = (__typeof__(list)){0};
-    thread.cursor = 0;
-    for (size_t index = kept; index < list.count; index++)
-        Py_DECREF(list.items[index].tensor);
-    bl_free(thread.lineages.items);
-    list.count = kept;
-    thread.lineages = kept > 0 ? list : (__typeof__(list)){0};
-    if (kept == 0)
-        bl_free(list.items);
+    if (thread.lineages.count == 0) {
+        bl_free(thread.lineages.items);
+        thread.lineages = (__typeof__(thread.lineages)){0};
+    }
 }
 
 bool bl_has_growing_tensors(void) {
@@ -191,10 +238,11 @@ void bl_settle_growing_tensors(void) {
 void bl_settle_shared_growing_tensors(const bl_map *private_references) {
     for (lineage *line = thread.lineages.items; line < thread.lineages.items + thread.lineages.count;
          line++) {
-        Py_ssize_t count = (Py_ssize_t)bl_map_get(private_references, (uintptr_t)line->tensor);
-        line->is_private = count + 1 == Py_REFCNT(line->tensor) && !bl_has_weak_references(line->tensor);
+        Py_ssize_t count = (Py_ssize_t)bl_map_get(private_references, (uintptr_t)line->last.tensor);
+        line->is_private =
+            count + 1 == Py_REFCNT(line->last.tensor) && !bl_has_weak_references(line->last.tensor);
         if (!line->is_private)
-            (void)bl_settle_tensor(line->tensor);
+            (void)bl_settle_tensor(line->last.tensor);
     }
 }
 
@@ -211,8 +259,7 @@ bool bl_settle_views_for_checks(void) {
 }
 
 static bool settle_for_check(PyObject *object) {
-    const lineage *line = find_lineage(object);
-    bool is_view = line != NULL && line->is_view;
+    bool is_view = find_view_state(object) != NULL;
     thread.check_wants_view |= is_view;
     return !is_view && bl_settle_tensor(object);
 }

@@ -32,6 +32,8 @@ void bl_fill_roomy_strides(const int64_t *sizes, int rank, int axis, int64_t cap
 
 /* Whether the next step of this plain tensor should make room. It runs no Python. */
 bool bl_deserves_room(PyObject *tensor, bool is_likely_to_grow_on);
+/* A roomy tensor of the past's memory and strides that nothing else knows of, or NULL. The caller owns it. */
+PyObject *bl_take_spare_tensor(PyObject *past);
 /* Call it once the new tensor has all its values. Returns whether the past had a lineage. If eager gives a
  * view of all of the grown tensor, `view_state` is the state that it is made in, and else NULL. */
 bool bl_continue_lineage(PyObject *past, PyObject *grown, const bl_thread_state *view_state);
