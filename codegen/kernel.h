@@ -211,6 +211,20 @@ typedef struct bl_sorting {
     bl_kernel_word keys, key_bytes, count, wanted, method, room, positions;
 } bl_sorting;
 
+enum { BL_RADIX_COUNT = 7 };
+
+/* See codegen/loops/fourier.h. The nest is its epilogue. Strides count elements. */
+typedef struct bl_fourier_transform {
+    int32_t input_parts, output_parts, is_inverse;
+    int32_t may_pad;                     /* For Bluestein's method. */
+    int32_t reads_across, writes_across; /* Memory is dense from row to row, and not along each. */
+    bl_kernel_word input, group_stride, row_stride, element_stride;
+    bl_kernel_word group_rows, block_rows;
+    bl_kernel_word twiddles, length, input_count, output_count;
+    bl_kernel_word planes, plane_bytes, tables; /* In the scratch. */
+    bl_kernel_word passes[BL_RADIX_COUNT];      /* Microkernels, for those of the radices that it may need. */
+} bl_fourier_transform;
+
 typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl_packing;
 
 enum { BL_SCALE_TABLE, BL_ZERO_POINT_TABLE, BL_MOST_GROUP_TABLES };
@@ -251,6 +265,8 @@ typedef struct bl_microkernel {
     X(KERNEL_DEPTHWISE, "depthwise", 10)                                                                     \
     X(KERNEL_QUANTIZED, "quantized", 30)                                                                     \
     X(KERNEL_SORT, "sort", 100)                                                                              \
+    X(KERNEL_FOURIER, "fourier", 100)                                                                        \
+    X(MICROKERNEL_BUTTERFLIES, "butterflies", 40)                                                            \
     X(MICROKERNEL_QUANTIZED_TILES, "quantized_tiles", 60)                                                    \
     X(MICROKERNEL_QUANTIZED_GEMV, "quantized_gemv", 30)                                                      \
     X(MICROKERNEL_TURN, "turn", 20)                                                                          \
@@ -275,6 +291,7 @@ typedef struct bl_kernel {
     bl_microkernel microkernel; /* For a contraction, its fused tiles if it has any. */
     bl_contraction contraction;
     bl_sorting sorting;
+    bl_fourier_transform fourier;
     bl_nest nest;
 } bl_kernel;
 

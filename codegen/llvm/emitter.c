@@ -169,6 +169,10 @@ LLVMValueRef bl_select(const bl_emitter *emitter, LLVMValueRef condition, LLVMVa
     return LLVMBuildSelect(emitter->builder, condition, yes, no, "");
 }
 
+LLVMValueRef bl_int_is_multiple(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef factor) {
+    return LLVMBuildIsNull(emitter->builder, LLVMBuildURem(emitter->builder, value, factor, ""), "");
+}
+
 LLVMValueRef bl_int_minimum(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right) {
     return bl_select(emitter, bl_int_less(emitter, left, right), left, right);
 }

@@ -88,6 +88,7 @@ LLVMValueRef bl_int_subtract(const bl_emitter *emitter, LLVMValueRef left, LLVMV
 LLVMValueRef bl_int_multiply(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_int_divide(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_int_less(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
+LLVMValueRef bl_int_is_multiple(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef factor);
 LLVMValueRef bl_int_minimum(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_int_maximum(const bl_emitter *emitter, LLVMValueRef left, LLVMValueRef right);
 LLVMValueRef bl_select(const bl_emitter *emitter, LLVMValueRef condition, LLVMValueRef yes, LLVMValueRef no);

@@ -1,6 +1,7 @@
 /* Deciding which nodes go to memory, and making their stages. */
 #include <limits.h>
 
+#include "codegen/loops/fourier.h"
 #include "codegen/loops/fuse.h"
 #include "codegen/loops/sort.h"
 #include "ir/graph/scalar.h"
@@ -475,6 +476,9 @@ static void visit(bl_schedule *schedule, bl_node *node) {
         break;
     case BL_OP_SORT:
         bl_schedule_sort(schedule, node);
+        break;
+    case BL_OP_FOURIER:
+        bl_schedule_fourier(schedule, node);
         break;
     case BL_OP_RAGGED_MATMUL:
     case BL_OP_QUANTIZED_MATMUL:

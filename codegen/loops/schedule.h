@@ -62,6 +62,7 @@ typedef enum bl_stage_kind {
     BL_STAGE_DEPTHWISE,
     BL_STAGE_QUANTIZED,
     BL_STAGE_SORT,
+    BL_STAGE_FOURIER,
     BL_STAGE_HOST,
     BL_STAGE_COPY,    /* The count of its source buffer. */
     BL_STAGE_CONTROL, /* A loop or a branch. */
@@ -88,7 +89,9 @@ struct bl_stage {
     bool is_indirect, has_taps_first;
     bl_access image;
     bool has_panels; /* An earlier stage has packed the right operand. */
-    bool is_swapped; /* It computes the transposed product, so its left operand is the node's right. */
+    /* It computes the transposed product, so its left operand is the node's right. A Fourier transform stores
+     * its rows as columns. */
+    bool is_swapped;
     const bl_size *copied_count;            /* COPY */
     bl_stage *undone;                       /* In the undo list. */
     struct bl_schedule *bodies[2];          /* CONTROL */
@@ -181,8 +184,8 @@ bl_buffer *bl_import_buffer(bl_schedule *schedule, bl_buffer *outside);
 const bl_size *bl_buffer_end(bl_algebra *algebra, const bl_buffer *buffer);
 /* Puts the stage last. */
 void bl_schedule_append(bl_schedule *schedule, bl_stage *stage);
-/* The same for the stage of a contraction or a sort, whose first epilogue only stores the node. `written` has
- * the strides of the loops, and `by_axis` those of the node. */
+/* The same for the stage of a contraction, a sort or a transform, whose first epilogue only stores the node.
+ * `written` has the strides of the loops, and `by_axis` those of the node. */
 void bl_append_with_epilogue(bl_schedule *schedule, bl_stage *stage, const bl_node *node,
                              const bl_shape *loops, const bl_access *written, const bl_access *by_axis);
 /* Puts it last too, but it becomes no buffer's producer or reader. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "codegen/gemm/gemm.h"
+#include "codegen/loops/fourier.h"
 #include "codegen/loops/sort.h"
 #include "codegen/pipeline/control.h"
 #include "codegen/pipeline/passes.h"
@@ -29,6 +30,8 @@ static bl_plan_step plan_kernel(bl_planner *planner, const bl_stage *stage) {
         bl_plan_loops(planner, stage->body, &kernel.nest);
     else if (stage->kind == BL_STAGE_SORT)
         bl_plan_sort(planner, stage, &kernel);
+    else if (stage->kind == BL_STAGE_FOURIER)
+        bl_plan_fourier(planner, stage, &kernel);
     else
         bl_plan_contraction(planner, stage, &kernel);
     add_work(planner->plan, planner->work->hint);

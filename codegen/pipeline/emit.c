@@ -3,6 +3,7 @@
 #include "codegen/gemm/emit.h"
 #include "codegen/gemm/microkernels.h"
 #include "codegen/gemm/quantized.h"
+#include "codegen/loops/fourier.h"
 #include "codegen/loops/sort.h"
 #include "support/os/float_mode.h"
 
@@ -21,6 +22,8 @@ LLVMValueRef bl_emit_kernel(bl_module *module, const bl_kernel *kernel, const ch
         [BL_KERNEL_DEPTHWISE] = {&bl_kernel_prototype, bl_emit_depthwise_kernel},
         [BL_KERNEL_QUANTIZED] = {&bl_kernel_prototype, bl_emit_quantized_kernel},
         [BL_KERNEL_SORT] = {&bl_kernel_prototype, bl_emit_sort_kernel},
+        [BL_KERNEL_FOURIER] = {&bl_kernel_prototype, bl_emit_fourier_kernel},
+        [BL_MICROKERNEL_BUTTERFLIES] = {&bl_butterflies_prototype, bl_emit_butterflies},
         [BL_MICROKERNEL_QUANTIZED_TILES] = {&bl_quantized_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_QUANTIZED_GEMV] = {&bl_quantized_gemv_prototype, bl_emit_format_microkernel},
         [BL_MICROKERNEL_TURN] = {&bl_turn_prototype, bl_emit_format_microkernel},

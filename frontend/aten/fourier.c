@@ -1,5 +1,4 @@
-/* Discrete Fourier transforms, as one matrix product for each axis. That takes n^2 steps where an FFT takes
- * n log n, so long transforms are left to eager.
+/* Discrete Fourier transforms, as one FOURIER for each axis.
  *
  * A value here has a last axis of its own for the parts of an element: two, or one if it is real. */
 #include "frontend/aten/complex.h"
@@ -10,33 +9,13 @@ enum { REAL_TO_COMPLEX, COMPLEX_TO_COMPLEX, COMPLEX_TO_REAL };
 /* The values of `normalization`. */
 enum { UNSCALED, BY_ROOT, BY_LENGTH };
 
-enum {
-    LONGEST = 2048, /* Its angles, as whole numbers, are still exact in float32. */
-    /* In multiplications: what eager's FFT costs for each number that it reads or writes, and for a call. */
-    EAGER_REAL_COST = 24,
-    EAGER_COMPLEX_COST = 12,
-    EAGER_CALL_COST = 600000,
-    MOVE_COST = 30, /* Ours, for a number on another axis than the last. */
-    /* A matrix is read at the cost of this many rows, or computed from a symbolic length at the next. */
-    ROWS_TO_READ = 8,
-    ROWS_TO_COMPUTE = 150,
-};
-
 /* Along one axis. */
 typedef struct transform {
     int kind, axis;
     bool is_inverse;
-    const bl_size *length, *input_count, *output_count;
+    const bl_size *length, *output_count;
     int64_t normalization;
 } transform;
-
-static int input_parts(const transform *step) {
-    return step->kind == REAL_TO_COMPLEX ? 1 : 2;
-}
-
-static int output_parts(const transform *step) {
-    return step->kind == COMPLEX_TO_REAL ? 1 : 2;
-}
 
 /* sin(2 pi position / period), exact at multiples of a quarter turn and never -0. */
 static bl_node *sine_of_turns(bl_lowering *call, bl_node *position, bl_node *period) {
@@ -48,91 +27,50 @@ static bl_node *sine_of_turns(bl_lowering *call, bl_node *position, bl_node *per
     return unary(call, BL_OP_SIN, multiply(call, rest, divide(call, constant(call, period, M_PI), period)));
 }
 
-/* For each row or column of the matrix, which element it belongs to. `part` gets which part of that. */
-static bl_node *elements_along(bl_lowering *call, const bl_size *count, int parts, int axis, bl_dtype dtype,
-                               bl_node **part) {
-    bl_node *numbers = bl_iota_along(call, times(call, count, constant_size(call, parts)), axis, 2);
-    numbers = cast(call, cast(call, numbers, BL_INT32), dtype);
-    bl_node *elements = unary(call, BL_OP_FLOOR, multiply_constant(call, numbers, 1.0 / parts));
-    *part = subtract(call, numbers, multiply_constant(call, elements, parts));
-    return elements;
+/* Each entry is one sine, whose angle counts quarters of a step. A cosine leads by a quarter turn. */
+static bl_node *build_twiddles(bl_lowering *call, const bl_size *count, bl_dtype dtype) {
+    bl_node *length = size_node(call, count, BL_FLOAT64);
+    bl_node *steps = cast(call, bl_iota_along(call, count, 0, 2), BL_FLOAT64);
+    bl_node *part = cast(call, bl_iota_along(call, constant_size(call, 2), 1, 2), BL_FLOAT64);
+    bl_node *angle = multiply_add(call, one_minus(call, part), length, multiply_constant(call, steps, -4));
+    return cast(call, sine_of_turns(call, angle, multiply_constant(call, length, 4)), dtype);
 }
 
-/* A row for each input number, and a column for each output. With angles in quarter turns, each entry is one
- * sine: a cosine leads by one, an imaginary input turns the product by one more, and an imaginary output
- * looks at it one back. */
-static bl_node *build_matrix(bl_lowering *call, const transform *step, bl_dtype dtype) {
-    bl_node *length = size_node(call, step->length, dtype), *input_part, *output_part;
-    bl_node *input = elements_along(call, step->input_count, input_parts(step), 0, dtype, &input_part);
-    bl_node *output = elements_along(call, step->output_count, output_parts(step), 1, dtype, &output_part);
-    bl_node *quarters = subtract(call, add_constant(call, input_part, 1), output_part);
-    bl_node *angle = multiply(call, multiply_constant(call, input, step->is_inverse ? 4 : -4), output);
-    bl_node *entries =
-        sine_of_turns(call, multiply_add(call, quarters, length, angle), multiply_constant(call, length, 4));
-    if (step->kind == COMPLEX_TO_REAL) {
-        /* A frequency stands for its mirror image too, unless it is its own. */
-        bl_node *is_single =
-            bitwise_or(call, equals(call, input, 0), equal(call, add(call, input, input), length));
-        entries = where(call, is_single, entries, add(call, entries, entries));
-    }
-    if (step->normalization == UNSCALED)
-        return entries;
-    return divide(call, entries, step->normalization == BY_ROOT ? square_root(call, length) : length);
-}
-
-/* At a fixed length it is computed now, in a graph of its own. */
-static bl_node *matrix_of(bl_lowering *call, const transform *step, bl_dtype dtype, const bl_shape *shape) {
-    if (!bl_size_is_constant(step->length))
-        return build_matrix(call, step, dtype);
-    void *data = bl_scratch(call, (size_t)specialize(call, element_count(call, shape)),
-                            (size_t)bl_dtype_table[dtype].bytes);
+/* At a fixed length they are computed now, in a graph of their own. */
+static bl_node *twiddles_of(bl_lowering *call, const bl_size *length, bl_dtype dtype) {
+    if (!bl_size_is_constant(length))
+        return build_twiddles(call, length, dtype);
+    void *data = bl_scratch(call, 2 * (size_t)length->value, (size_t)bl_dtype_table[dtype].bytes);
     bl_lowering apart = {.graph = bl_graph_create(call->shapes), .shapes = call->shapes};
     bl_error error = {0};
     bool is_computed = data != NULL && apart.graph != NULL &&
-                       bl_graph_add_output(apart.graph, cast(&apart, build_matrix(&apart, step, BL_FLOAT64),
-                                                             dtype)) == BL_OK &&
+                       bl_graph_add_output(apart.graph, build_twiddles(&apart, length, dtype)) == BL_OK &&
                        bl_reference_run(apart.graph, &(bl_run){.outputs = &data}, &error) == BL_OK;
     if (apart.graph != NULL)
         bl_graph_destroy(apart.graph);
-    return is_computed ? bl_graph_data(call->graph, dtype, shape, data)
-                       : bl_decline(call, "its matrix could not be built");
-}
-
-static void weigh_against_eager(bl_lowering *call, const transform *step, const bl_size *rows,
-                                const bl_shape *matrix) {
-    int extra_rows = bl_size_is_constant(step->length) ? ROWS_TO_READ : ROWS_TO_COMPUTE;
-    int number_cost = (step->kind == COMPLEX_TO_COMPLEX ? EAGER_COMPLEX_COST : EAGER_REAL_COST) -
-                      (step->axis == tensor_at(call, "self")->shape.rank - 1 ? 0 : MOVE_COST);
-    const bl_size *ours =
-        times(call, element_count(call, matrix), plus(call, rows, constant_size(call, extra_rows)));
-    const bl_size *numbers = times(call, rows, plus(call, matrix->sizes[0], matrix->sizes[1]));
-    const bl_size *eagers = plus(call, times(call, numbers, constant_size(call, number_cost)),
-                                 constant_size(call, EAGER_CALL_COST / length_at(call, "dim")));
-    if (size_less(call, constant_size(call, LONGEST), step->length))
-        bl_decline(call, "it is long");
-    else
-        bl_leave_to_eager_above(call, ours, eagers);
+    return is_computed
+               ? bl_graph_data(call->graph, dtype, &(bl_shape){2, {length, constant_size(call, 2)}}, data)
+               : bl_decline(call, "its twiddle factors could not be computed");
 }
 
 /* The axis is moved next to the parts, and back again. */
 static bl_node *apply(bl_lowering *call, bl_node *x, const transform *step) {
     if (x == NULL)
         return NULL;
-    int last = x->shape.rank - 2;
-    x = bl_swap_axes(call, x, step->axis, last);
-    bl_shape result = shape_of(x);
-    bl_shape rows = {2,
-                     {bl_count_over(call, &result, axes_below(last)),
-                      times(call, step->input_count, constant_size(call, input_parts(step)))}};
-    bl_shape matrix = {
-        2, {rows.sizes[1], times(call, step->output_count, constant_size(call, output_parts(step)))}};
-    weigh_against_eager(call, step, rows.sizes[0], &matrix);
-    if (bl_has_failed(call))
-        return NULL;
-    result.sizes[last] = step->output_count;
-    result.sizes[last + 1] = constant_size(call, output_parts(step));
-    x = bl_batched_matmul(call, reshape(call, x, &rows), matrix_of(call, step, dtype_of(x), &matrix));
-    return bl_swap_axes(call, reshape(call, x, &result), step->axis, last);
+    int last = x->shape.rank - 2, there[BL_MAX_RANK], back[BL_MAX_RANK];
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        there[axis] = axis < step->axis || axis > last ? axis : axis == last ? step->axis : axis + 1;
+        back[there[axis]] = axis;
+    }
+    x = bl_graph_fourier(call->graph, bl_graph_permute(call->graph, x, there),
+                         twiddles_of(call, step->length, x->dtype), step->output_count,
+                         step->kind == COMPLEX_TO_REAL ? 1 : 2, step->is_inverse);
+    if (step->normalization != UNSCALED) {
+        bl_node *divisor = size_node(call, step->length, BL_FLOAT64);
+        divisor = step->normalization == BY_ROOT ? square_root(call, divisor) : divisor;
+        x = multiply(call, x, cast(call, reciprocal(call, divisor), dtype_of(x)));
+    }
+    return bl_graph_permute(call->graph, x, back);
 }
 
 static void sort_by_falling_stride(bl_lowering *call, const bl_access *layout, int *axes, int count) {
@@ -203,7 +141,6 @@ static transform describe_transform(bl_lowering *call, int kind, int axis) {
                        .axis = axis,
                        .is_inverse = call->rule->variant != REAL_TO_COMPLEX && !flag_at(call, "forward"),
                        .length = length,
-                       .input_count = kind == COMPLEX_TO_REAL ? distinct : length,
                        .output_count =
                            kind == REAL_TO_COMPLEX && flag_at(call, "onesided") ? distinct : length,
                        .normalization = integer_at(call, "normalization")};

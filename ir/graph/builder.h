@@ -38,6 +38,7 @@ const bl_shape *bl_node_access_shape(const bl_node *node);
 bool bl_access_fits(const bl_shape *shape, const bl_access *access, const bl_shape *source);
 /* What is wrong with such a node on these operands, or NULL. */
 const char *bl_check_dequantizing_matmul(bl_shapes *shapes, const bl_node *node, bl_node *const *operands);
+const char *bl_check_fourier(bl_shapes *shapes, const bl_node *node, bl_node *const *operands);
 const char *bl_check_ragged_matmul(bl_shapes *shapes, const bl_node *node, bl_node *const *operands);
 /* The start of a chain of updates and scatters. */
 const bl_node *bl_node_chain_root(const bl_node *node);

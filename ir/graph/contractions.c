@@ -1,4 +1,5 @@
-/* Builders of the nodes that combine many elements into one: reductions, scans, sorts and products. */
+/* Builders of the nodes that combine many elements into one: reductions, scans, sorts, transforms and
+ * products. */
 #include "ir/graph/builder.h"
 #include "ir/graph/scalar.h"
 #include "ir/graph/views.h"
@@ -71,6 +72,26 @@ bl_node *bl_graph_sort(bl_graph *graph, bl_node *keys, const bl_size *count, bl_
     if (bl_shape_is_empty(&header.shape) || bl_size_is(keys->shape.sizes[shape.rank - 1], 1))
         return bl_graph_constant(graph, BL_INT64, &header.shape, (bl_scalar){.integer = 0});
     return bl_graph_emit(graph, &header, &keys);
+}
+
+bl_node *bl_graph_fourier(bl_graph *graph, bl_node *signal, bl_node *twiddles, const bl_size *count,
+                          int parts, bool is_inverse) {
+    if (signal == NULL || twiddles == NULL)
+        return NULL;
+    bl_shape shape = signal->shape;
+    if (shape.rank < 2)
+        return bl_graph_fail(graph, BL_INVALID_GRAPH, "a Fourier transform needs elements and their parts");
+    shape.sizes[shape.rank - 2] = count;
+    shape.sizes[shape.rank - 1] = bl_size_constant(graph->shapes, parts);
+    bl_node header = {
+        .op = BL_OP_FOURIER, .dtype = signal->dtype, .is_inverse = is_inverse, .operand_count = 2};
+    bl_node *operands[] = {signal, twiddles};
+    if (!bl_graph_take_shape(graph, &shape, &header.shape))
+        return NULL;
+    const char *broken = bl_check_fourier(graph->shapes, &header, operands);
+    if (broken != NULL)
+        return bl_graph_fail(graph, BL_INVALID_GRAPH, "a Fourier transform is invalid: %s", broken);
+    return bl_graph_emit(graph, &header, operands);
 }
 
 /* The first `ranked_count` operands must have one rank, of at least `least_rank`. */

@@ -189,6 +189,8 @@ static void put_attributes(signature *result, const bl_node *node, bl_node *cons
         put(result, node->axes);
     } else if (node->op == BL_OP_SORT) {
         put(result, node->sort_method);
+    } else if (node->op == BL_OP_FOURIER) {
+        put(result, node->is_inverse);
     } else if (node->op == BL_OP_ATTENTION) {
         put(result, node->attention_flags);
     } else if (node->op == BL_OP_DEQUANTIZING_MATMUL) {

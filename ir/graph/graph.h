@@ -94,6 +94,7 @@ typedef struct bl_node {
         unsigned attention_flags;   /* ATTENTION */
         bl_dtype rounding;          /* DEQUANTIZING_MATMUL */
         bool is_rotated;            /* ROUND_GROUPS */
+        bool is_inverse;            /* FOURIER */
         bl_quantization quantized;  /* QUANTIZED_MATMUL */
         bl_sort_method sort_method; /* SORT */
         const char *message;        /* REQUIRE */
@@ -196,6 +197,12 @@ bl_node *bl_graph_scan(bl_graph *graph, bl_node *operand, bl_op combiner, int ax
 /* The int64 positions of the `count` least keys along the last axis. The keys are int32 or int64, and the
  * caller keeps the count within them. */
 bl_node *bl_graph_sort(bl_graph *graph, bl_node *keys, const bl_size *count, bl_sort_method method);
+/* The discrete Fourier transform of each row of [rows..., elements, parts], not scaled. An element has two
+ * parts, or one if it is real. `twiddles` is [n, 2], and holds e^(-2 pi i j / n). The result has `count`
+ * elements of `parts` each. A real signal goes forwards, and gives n or n / 2 + 1 frequencies. The inverse to
+ * one takes n / 2 + 1. All other counts are n. */
+bl_node *bl_graph_fourier(bl_graph *graph, bl_node *signal, bl_node *twiddles, const bl_size *count,
+                          int parts, bool is_inverse);
 
 /* [batch..., m, k] by [batch..., k, n], with equal batch sizes. Of the integers it takes only int32. */
 bl_node *bl_graph_matmul(bl_graph *graph, bl_node *left, bl_node *right);

@@ -107,6 +107,7 @@ enum { BL_VARIADIC = -1 };
     X(REDUCE, "reduce", 1, BL_ON_ORDERED)                                                                    \
     X(SCAN, "scan", 1, BL_ON_ORDERED)                                                                        \
     X(SORT, "sort", 1, BL_ON_INTEGERS)                                                                       \
+    X(FOURIER, "fourier", 2, BL_ON_FLOATS)                                                                   \
     X(MATMUL, "matmul", 2, BL_ON_NUMBERS)                                                                    \
     X(RAGGED_MATMUL, "ragged_matmul", 3, BL_ON_FLOATS)                                                       \
     X(DEQUANTIZING_MATMUL, "dequantizing_matmul", BL_VARIADIC, BL_ON_FLOATS)                                 \

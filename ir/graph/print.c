@@ -71,6 +71,9 @@ static void print_attributes(const bl_node *node, FILE *stream) {
     case BL_OP_SORT:
         (void)fprintf(stream, " method=%d", node->sort_method);
         break;
+    case BL_OP_FOURIER:
+        (void)fputs(node->is_inverse ? " inverse" : "", stream);
+        break;
     case BL_OP_CONVOLUTION:
         print_integers(" strides=", node->window.strides, node->shape.rank - 2, stream);
         print_integers(" dilations=", node->window.dilations, node->shape.rank - 2, stream);

@@ -188,6 +188,26 @@ static const char *check_sort(bl_shapes *shapes, const bl_node *node) {
     return agrees ? NULL : "its shape does not follow from its operand's";
 }
 
+const char *bl_check_fourier(bl_shapes *shapes, const bl_node *node, bl_node *const *operands) {
+    const bl_shape *signal = &operands[0]->shape, *twiddles = &operands[1]->shape;
+    int axis = node->shape.rank - 2;
+    if (!bl_op_accepts(node->op, node->dtype) || operands[0]->dtype != node->dtype ||
+        operands[1]->dtype != node->dtype || axis < 0 || signal->rank != node->shape.rank ||
+        twiddles->rank != 2 || !bl_size_is(twiddles->sizes[1], 2))
+        return "an operand has the wrong dtype or rank";
+    const bl_shape *samples = node->is_inverse ? &node->shape : signal;
+    const bl_shape *spectrum = node->is_inverse ? signal : &node->shape;
+    int64_t length = twiddles->sizes[0]->hint, frequencies = spectrum->sizes[axis]->hint;
+    bool is_real = bl_size_is(samples->sizes[axis + 1], 1);
+    bool agrees = length > 0 && same_leading_sizes(shapes, signal, &node->shape, axis) &&
+                  same_sizes(shapes, samples->sizes[axis], twiddles->sizes[0]) &&
+                  (is_real || bl_size_is(samples->sizes[axis + 1], 2)) &&
+                  bl_size_is(spectrum->sizes[axis + 1], 2) &&
+                  ((is_real && frequencies == length / 2 + 1) ||
+                   (!(is_real && node->is_inverse) && frequencies == length));
+    return agrees ? NULL : "its shapes do not agree";
+}
+
 static const char *check_rounding(bl_shapes *shapes, const bl_node *node) {
     const bl_shape *shape = &node->shape;
     bool agrees = node->dtype == BL_INT16 && node->operands[0]->dtype == BL_FLOAT32 && shape->rank == 2 &&
@@ -237,6 +257,8 @@ static const char *check_node(const bl_graph *graph, const bl_node *node, size_t
         return bl_check_ragged_matmul(graph->shapes, node, node->operands);
     case BL_OP_SORT:
         return check_sort(graph->shapes, node);
+    case BL_OP_FOURIER:
+        return bl_check_fourier(graph->shapes, node, node->operands);
     case BL_OP_ROUND_GROUPS:
         return check_rounding(graph->shapes, node);
     case BL_OP_QUANTIZED_MATMUL:

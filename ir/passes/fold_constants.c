@@ -53,6 +53,7 @@ static bool is_foldable(const bl_node *node) {
     case BL_OP_REDUCE:
     case BL_OP_SCAN:
     case BL_OP_SORT:
+    case BL_OP_FOURIER:
     case BL_OP_MATMUL:
     case BL_OP_RAGGED_MATMUL:
     case BL_OP_DEQUANTIZING_MATMUL:
@@ -164,6 +165,8 @@ static bool note_attributes(folder *pass, const bl_node *node, bl_node *header) 
         return note(pass, node->axes);
     case BL_OP_SORT:
         return note(pass, node->sort_method);
+    case BL_OP_FOURIER:
+        return note(pass, node->is_inverse);
     case BL_OP_CONVOLUTION:
         return note_bytes(pass, &node->window, sizeof node->window);
     case BL_OP_ATTENTION:

@@ -33,6 +33,9 @@ static bl_node *rebuild_node(bl_graph *graph, const bl_node *node, bl_node **ope
         return bl_graph_scan(graph, operands[0], node->combiner, __builtin_ctz(node->axes));
     case BL_OP_SORT:
         return bl_graph_sort(graph, operands[0], node->shape.sizes[node->shape.rank - 1], node->sort_method);
+    case BL_OP_FOURIER:
+        return bl_graph_fourier(graph, operands[0], operands[1], node->shape.sizes[node->shape.rank - 2],
+                                (int)node->shape.sizes[node->shape.rank - 1]->value, node->is_inverse);
     case BL_OP_RAGGED_MATMUL:
         return bl_graph_ragged_matmul(graph, operands[0], operands[1], operands[2]);
     case BL_OP_MATMUL:

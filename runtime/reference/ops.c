@@ -301,6 +301,32 @@ static bl_status compute_sort(bl_sort_method method, const bl_dense *keys, const
     return BL_OK;
 }
 
+/* The plain sum. Where the result is real, a frequency stands for its mirror image too, unless it is its own.
+ */
+static void compute_fourier(bool is_inverse, const bl_dense *signal, const bl_dense *twiddles,
+                            const bl_dense *result) {
+    int axis = result->rank - 2;
+    int64_t length = twiddles->sizes[0], inputs = signal->sizes[axis], outputs = result->sizes[axis];
+    int64_t input_parts = signal->sizes[axis + 1], parts = result->sizes[axis + 1];
+    for (int64_t element = 0; element < result->count / parts; element++) {
+        double sums[2] = {0};
+        for (int64_t index = 0; index < inputs; index++) {
+            int64_t position = (element / outputs * inputs + index) * input_parts;
+            int64_t angle = index * (element % outputs) % length;
+            bool is_single = 2 * index % length == 0;
+            double real = real_at(signal, position), weight = parts == 1 && !is_single ? 2 : 1;
+            double imaginary =
+                input_parts == 1 || (parts == 1 && is_single) ? 0 : real_at(signal, position + 1);
+            double cosine = real_at(twiddles, 2 * angle);
+            double sine = real_at(twiddles, 2 * angle + 1) * (is_inverse ? -1 : 1);
+            sums[0] += weight * (real * cosine - imaginary * sine);
+            sums[1] += real * sine + imaginary * cosine;
+        }
+        for (int part = 0; part < 2 && part < parts; part++)
+            store(result, element * parts + part, (bl_scalar){.real = sums[part]});
+    }
+}
+
 /* `output` indexes the result, and `tap` one filter. Padding is zero, which an infinite tap makes NaN. */
 static double pixel_under(const bl_window *window, const bl_dense *image, int64_t first_channel,
                           const int64_t *output, const int64_t *tap) {
@@ -353,6 +379,9 @@ bl_status bl_reference_compute(const bl_node *node, const bl_dense *const *opera
     switch (node->op) {
     case BL_OP_SORT:
         return compute_sort(node->sort_method, operands[0], result, error);
+    case BL_OP_FOURIER:
+        compute_fourier(node->is_inverse, operands[0], operands[1], result);
+        return BL_OK;
     case BL_OP_REDUCE:
     case BL_OP_SCAN:
         return compute_reduction(node, operands[0], result, error);

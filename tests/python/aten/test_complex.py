@@ -94,7 +94,22 @@ def test_a_host_call_takes_and_gives_complex_tensors():
         x = torch.randn(2, 600) / 100
         assert_same(compiled(x), function(x))
     statistics = brushless.stats(compiled)
-    assert (statistics.traces, statistics.host_ops) == (1, 2)
+    assert (statistics.traces, statistics.host_ops) == (1, 1)
+
+
+def test_one_trace_transforms_any_length():
+    """Among these are powers of two, other primes than the radices, and lengths that are padded."""
+
+    def function(x):
+        return fft.rfft(x), fft.irfft(x * (1 + 2j), x.shape[1], dim=1)
+
+    compiled = compile_afresh(function, dynamic=True)
+    for shape in (2, 6, 400), (3, 143, 7), (2, 4, 2048), (2, 262, 17), (5, 3, 1021):
+        x = torch.randn(shape)
+        for got, want in zip(compiled(x), function(x), strict=True):
+            torch.testing.assert_close(got, want, rtol=0, atol=1e-6 * want.abs().max().item(), check_stride=True)
+    assert_native(compiled, x)
+    assert not compiled(x)[0][..., 0].imag.any()
 
 
 def test_istft_raises_where_the_windows_leave_a_gap():

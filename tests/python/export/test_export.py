@@ -143,6 +143,21 @@ def test_loops_and_branches_take_any_length(tmp_path):
         torch.testing.assert_close(program(x, rows), [*layer(x), small.sin() if sign > 0 else small.cos()])
 
 
+def test_fourier_transforms_take_any_length(tmp_path):
+    window = torch.hann_window(400)
+
+    def spectrogram(x):
+        return torch.stft(x, 400, 160, window=window, return_complex=True).abs()
+
+    def smooth(x):
+        return torch.fft.irfft(torch.fft.rfft(x) / 2, len(x))
+
+    program = Program(tmp_path, (spectrogram, (dynamic(torch.randn(900), 0),)), (smooth, (dynamic(torch.randn(9), 0),)))
+    for length in 4000, 1009:
+        x = torch.randn(length)
+        torch.testing.assert_close(program(x, x), [spectrogram(x), smooth(x)], rtol=1e-5, atol=1e-4)
+
+
 def test_bad_inputs_are_a_status(models):
     pixels = torch.zeros(1, 3, 8, 8)
     assert models.run(torch.zeros(2, 41, dtype=torch.int64), pixels).returncode == GUARD_FAILED

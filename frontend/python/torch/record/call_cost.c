@@ -40,7 +40,8 @@ static bool may_be_attention_scores(const bl_node *node) {
 
 static double loop_nanoseconds(const bl_node *node) {
     unsigned flags = bl_op_table[node->op].flags;
-    if ((flags & BL_FROM_LIBM) || node->op == BL_OP_RESULT || node->op == BL_OP_SORT)
+    if ((flags & BL_FROM_LIBM) || node->op == BL_OP_RESULT || node->op == BL_OP_SORT ||
+        node->op == BL_OP_FOURIER)
         return COSTLY_ELEMENT * count_elements(node);
     if (node->op == BL_OP_REDUCE || node->op == BL_OP_SCAN)
         return PLAIN_ELEMENT * count_elements(node->operands[0]);

@@ -294,19 +294,13 @@ static bool can_afford_copy(const bl_recorded_call *call, const bl_tensor_operan
            bl_shapes_decide(shapes, bytes, BL_LESS_EQUAL, limit);
 }
 
-/* An FFT takes little longer than the copy of its result, which a split saves. */
-static bool is_large_transform(const bl_recorded_call *call) {
-    return strstr(call->cause->detail, "(aten._fft_") != NULL && call->outputs.count == 1 &&
-           bl_impl(call->outputs.items[0].object)->storage->bytes > MOST_COPIED_BYTES;
-}
-
 bool bl_trace_host_call(bl_recorded_call *call) {
     bool fills_targets = call->cause->reason == BL_REASON_RANDOM_OPERATOR;
     /* The replay may have stopped before it reached a random operator. */
     bool is_random = fills_targets || bl_random_has_moved(call->random_state);
     /* On failure, the detail still names the operator that had no native form. */
     call->cause->reason = BL_REASON_OPAQUE_OPERATOR;
-    if (call->treatment == BL_TREAT_STRIDED || is_large_transform(call))
+    if (call->treatment == BL_TREAT_STRIDED)
         return false;
     for (size_t index = 0; index < call->operands.count; index++) {
         bl_tensor_operand *operand = &call->operands.items[index];
