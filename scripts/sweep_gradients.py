@@ -44,6 +44,9 @@ STEPS = [
     "{made}.add_({b}.cos())",
     "{made}.sigmoid_()",
     "write_row({made}, {b})",
+    "add_to_row({made}, {b})",
+    "({made}[1:, 1:].mul_({b}[:-1, 1:].cos()), {a})[1]",
+    "{made}.diagonal().copy_({b}[0] + 1).expand_as({a}) + 0",
     "{a}.data * {b}",
     "({made}.data.mul_(0.5), {b})[1]",
     "set_data(w, {made}.detach().cos())",
@@ -57,6 +60,11 @@ def without_gradients(a, b):
 
 def write_row(target, source):
     target[1] = source[0].sin()
+    return target
+
+
+def add_to_row(target, source):
+    target[-1] += source[0].sin()
     return target
 
 
@@ -126,6 +134,7 @@ def check(seed):
         "checkpoint": checkpoint,
         "without_gradients": without_gradients,
         "write_row": write_row,
+        "add_to_row": add_to_row,
         "set_data": set_data,
     }
     exec(source, namespace)

@@ -145,7 +145,7 @@ PyObject *bl_tape_layout(bl_shapes *shapes, const bl_tensor_layout *layout) {
                                  bl_torch.dtypes[layout->dtype]);
 }
 
-static PyObject *make_value(bl_tensor_recording *recording, const bl_traced_tensor *traced,
+PyObject *bl_tape_new_value(bl_tensor_recording *recording, const bl_traced_tensor *traced,
                             const bl_history_entry *history) {
     bl_storage *storage = traced->storage;
     if (bl_dtype_is_complex(traced->dtype) || bl_dtype_is_complex(storage->origin->dtype))
@@ -159,9 +159,9 @@ static PyObject *make_value(bl_tensor_recording *recording, const bl_traced_tens
                                  history != NULL ? history->value : Py_None);
 }
 
-static bl_history_entry *make_history(bl_tensor_recording *recording, bl_traced_tensor *traced,
+bl_history_entry *bl_tape_new_history(bl_tensor_recording *recording, bl_traced_tensor *traced,
                                       bl_history_entry *base) {
-    PyObject *value = make_value(recording, traced, NULL);
+    PyObject *value = bl_tape_new_value(recording, traced, NULL);
     bl_history_entry *history = value != NULL && bl_recording_hold(recording, value)
                                     ? bl_arena_allocate(&recording->arena, sizeof *history)
                                     : NULL;
@@ -174,7 +174,7 @@ static bl_history_entry *make_history(bl_tensor_recording *recording, bl_traced_
 
 static bool ensure_history(bl_tensor_recording *recording, bl_record *record) {
     return record->history != NULL ||
-           (record->history = make_history(recording, record->traced, NULL)) != NULL;
+           (record->history = bl_tape_new_history(recording, record->traced, NULL)) != NULL;
 }
 
 PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *operand) {
@@ -216,7 +216,7 @@ static PyObject *to_argument(void *context, PyObject *leaf) {
     const bl_history_entry *history = requires_grad(leaf) ? bl_tape_history(writer, leaf) : NULL;
     if (traced == NULL || (history == NULL && requires_grad(leaf)))
         return PyErr_Format(PyExc_NotImplementedError, "a write has changed the history of another view");
-    return make_value(writer->call->recording, traced, history);
+    return bl_tape_new_value(writer->call->recording, traced, history);
 }
 
 static bool writes_mask(const bl_tape_writer *writer, PyObject *first, bool is_mutable) {
@@ -224,13 +224,22 @@ static bool writes_mask(const bl_tape_writer *writer, PyObject *first, bool is_m
     return target != NULL && target->storage == writer->mask;
 }
 
+static bool is_stale(const bl_tape_writer *writer, PyObject *proxy) {
+    const bl_traced_tensor *traced = bl_map_get(writer->traced, (uintptr_t)proxy);
+    return traced != NULL && bl_map_get(&writer->writes, (uintptr_t)traced->storage) != NULL &&
+           bl_tape_history(writer, proxy) == NULL;
+}
+
 PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords, bool is_grad_enabled,
-                        bool is_mutable) {
+                        bool is_view, bool is_mutable) {
     keywords = keywords != Py_None ? keywords : NULL;
     PyObject *first = PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0) : Py_None;
     if (!writer->call->is_differentiable || !is_grad_enabled ||
         (bl_visit_leaves(arguments, requires_no_grad, NULL) &&
          bl_visit_leaves(keywords, requires_no_grad, NULL) && !writes_mask(writer, first, is_mutable)))
+        return Py_NewRef(Py_None);
+    /* After a write to a view of a proxy, torch takes that view again, only to give it a node. */
+    if (is_view && is_stale(writer, first))
         return Py_NewRef(Py_None);
     PyObject *positional = bl_map_leaves(arguments, to_argument, writer);
     if (positional == NULL)
@@ -251,15 +260,14 @@ static PyObject *to_result(void *context, PyObject *leaf) {
     bl_traced_tensor *traced = bl_map_get(writer->traced, (uintptr_t)leaf);
     if (traced == NULL)
         return Py_NewRef(Py_None);
-    bl_history_entry *history = make_history(writer->call->recording, traced, mapper->base);
+    bl_history_entry *history = bl_tape_new_history(writer->call->recording, traced, mapper->base);
     if (history == NULL || !bl_map_set(&writer->histories, (uintptr_t)leaf, history))
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
     return Py_NewRef(history->value);
 }
 
-/* Takes the references to all but the function. They may be NULL. */
-static bool append(bl_tensor_recording *recording, PyObject *function, PyObject *arguments,
-                   PyObject *keywords, PyObject *result) {
+bool bl_tape_append(bl_tensor_recording *recording, PyObject *function, PyObject *arguments,
+                    PyObject *keywords, PyObject *result) {
     const bl_recomputation *checkpoint = &recording->recomputation;
     PyObject *entry = Py_BuildValue("ONNNiO", function, arguments, keywords, result, checkpoint->number,
                                     checkpoint->number != 0 ? checkpoint->policy : Py_None);
@@ -278,8 +286,11 @@ bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, Py
     const bl_history_entry *viewed = is_view ? bl_tape_history(writer, first) : NULL;
     result_mapper mapper = {writer, viewed != NULL ? viewed->base : NULL};
     PyObject *values = bl_map_leaves(result, to_result, &mapper);
-    bool is_added = append(writer->call->recording, function, Py_NewRef(PyTuple_GET_ITEM(begun, 0)),
-                           Py_NewRef(PyTuple_GET_ITEM(begun, 1)), values);
+    bool is_added = bl_tape_append(writer->call->recording, function, Py_NewRef(PyTuple_GET_ITEM(begun, 0)),
+                                   Py_NewRef(PyTuple_GET_ITEM(begun, 1)), values);
+    const bl_history_entry *earlier =
+        is_mutable ? bl_map_get(&writer->writes, (uintptr_t)target->storage) : NULL;
+    writer->has_mixed_writes |= earlier != NULL && earlier->traced != target;
     return is_added && (!is_mutable || bl_map_set(&writer->writes, (uintptr_t)target->storage,
                                                   bl_map_get(&writer->histories, (uintptr_t)first)));
 }
@@ -290,9 +301,9 @@ bool bl_tape_add_mask(bl_tape_writer *writer, const bl_traced_tensor *drawn, con
         return true;
     writer->mask = mask->storage;
     PyObject *arguments =
-        Py_BuildValue("NO", make_value(recording, drawn, NULL), bl_torch.dtypes[mask->dtype]);
-    return arguments != NULL &&
-           append(recording, bl_torch.widen_mask, arguments, PyDict_New(), make_value(recording, mask, NULL));
+        Py_BuildValue("NO", bl_tape_new_value(recording, drawn, NULL), bl_torch.dtypes[mask->dtype]);
+    return arguments != NULL && bl_tape_append(recording, bl_torch.widen_mask, arguments, PyDict_New(),
+                                               bl_tape_new_value(recording, mask, NULL));
 }
 
 static PyObject *to_joined_argument(void *context, PyObject *leaf) {
@@ -305,7 +316,7 @@ static PyObject *to_joined_argument(void *context, PyObject *leaf) {
     bl_record *record = operand->record;
     if (has_source_of_gradient(record) && !ensure_history(call->recording, record))
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
-    return make_value(call->recording, record->traced, record->history);
+    return bl_tape_new_value(call->recording, record->traced, record->history);
 }
 
 static PyObject *to_joined_result(void *context, PyObject *leaf) {
@@ -314,7 +325,7 @@ static PyObject *to_joined_result(void *context, PyObject *leaf) {
     if (operand == NULL || !requires_grad(leaf))
         return Py_NewRef(Py_None);
     operand->record->is_custom_view = operand->record->link == BL_LINK_VIEW;
-    operand->history = make_history(call->recording, operand->record->traced, NULL);
+    operand->history = bl_tape_new_history(call->recording, operand->record->traced, NULL);
     return operand->history != NULL ? Py_NewRef(operand->history->value) : PyErr_NoMemory();
 }
 
@@ -338,8 +349,9 @@ bool bl_tape_add_join(bl_recorded_call *call) {
         is_added = is_added && may_be_joined(call, &call->outputs.items[index]);
     if (is_added) {
         PyObject *arguments = bl_map_leaves(call->arguments, to_joined_argument, call);
-        is_added = arguments != NULL && append(call->recording, call->callable, arguments, PyDict_New(),
-                                               bl_map_leaves(call->result, to_joined_result, call));
+        is_added =
+            arguments != NULL && bl_tape_append(call->recording, call->callable, arguments, PyDict_New(),
+                                                bl_map_leaves(call->result, to_joined_result, call));
     }
     bl_clear_own_error();
     return is_added || bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
@@ -355,26 +367,6 @@ bool bl_tensors_watch_gradient(bl_tensor_recording *recording, PyObject *tensor)
     if (record == NULL || record->history == NULL || record->memory != NULL || recording->is_deterministic)
         return false;
     return bl_map_set(&recording->hooked, (uintptr_t)record->traced->storage, recording);
-}
-
-static bool is_only_live_view(const bl_tensor_recording *recording, const bl_record *record) {
-    for (size_t index = 0; index < recording->made.count; index++) {
-        PyObject *tensor = recording->made.items[index];
-        const bl_record *other = bl_map_get(&recording->records, (uintptr_t)tensor);
-        if (other != NULL && other != record && other->traced->storage == record->traced->storage &&
-            Py_REFCNT(tensor) > 1)
-            return false;
-    }
-    return true;
-}
-
-bool bl_tape_settle_operand(const bl_tape_writer *writer, bl_tensor_operand *operand, PyObject *proxy) {
-    const bl_record *record = operand->record;
-    if (bl_map_get(&writer->writes, (uintptr_t)record->traced->storage) == NULL)
-        return requires_grad(operand->object) == record->requires_grad;
-    operand->history = bl_tape_history(writer, proxy);
-    return operand->history != NULL && requires_grad(operand->object) &&
-           is_only_live_view(writer->call->recording, record);
 }
 
 /* A view is rebuilt from its base's history. One that has a history of its own is rebuilt as no view. */
@@ -398,6 +390,8 @@ void bl_tape_commit(const bl_recorded_call *call) {
         if (operand->history != NULL)
             set_history(operand->record, operand->history);
     }
+    for (size_t index = 0; index < call->rebased.count; index++)
+        set_history(call->rebased.items[index].record, call->rebased.items[index].history);
     for (size_t index = 0; index < call->outputs.count; index++) {
         const bl_call_output *output = &call->outputs.items[index];
         if (output->history != NULL)

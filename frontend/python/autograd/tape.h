@@ -6,5 +6,14 @@
 
 /* A brushless._autograd.tape.Layout. */
 PyObject *bl_tape_layout(bl_shapes *shapes, const bl_tensor_layout *layout);
+/* A Value for the tensor as it is now. The history is NULL unless gradients flow from it. */
+PyObject *bl_tape_new_value(bl_tensor_recording *recording, const bl_traced_tensor *traced,
+                            const bl_history_entry *history);
+/* For a result. `base` is NULL unless it is a view. */
+bl_history_entry *bl_tape_new_history(bl_tensor_recording *recording, bl_traced_tensor *traced,
+                                      bl_history_entry *base);
+/* Takes the references to all but the function. They may be NULL. */
+bool bl_tape_append(bl_tensor_recording *recording, PyObject *function, PyObject *arguments,
+                    PyObject *keywords, PyObject *result);
 
 #endif

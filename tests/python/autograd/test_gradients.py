@@ -74,6 +74,28 @@ def write_beside_a_view(x, weight):
     return y.tanh(), row.exp()
 
 
+def write_beside_pieces(x, weight):
+    y = x * 2
+    left, _ = y.chunk(2, 1)
+    total = left.sum()
+    y[1] = weight[0].sin()
+    return y.tanh(), total
+
+
+def update_parts(x, weight):
+    y = x.sin()
+    y[0] += weight[1]
+    y[1:, ::2] *= weight[2, :2].sum().detach()
+    y[1, torch.tensor([3, 0])] = weight[3, :2]
+    y[2] = y[3]
+    y.view(-1)[3:7].sigmoid_()
+    square = x.new_zeros(4, 4)
+    columns = square.t()
+    square.diagonal().add_(y[0].detach() * weight[0])
+    square.narrow(0, 1, 2).copy_(x[:2])
+    return y * 2, square, columns
+
+
 def pause_gradients(x, weight):
     with torch.no_grad():
         scale = weight.sum(0)
@@ -90,6 +112,8 @@ PROGRAMS = {
     "shared work": shared_work,
     "in place": accumulate,
     "slices": write_a_slice,
+    "parts": update_parts,
+    "views of written memory": write_beside_a_view,
     "paused": pause_gradients,
 }
 
@@ -107,7 +131,7 @@ def test_derivatives_match(name, dynamic, caplog):
     assert brushless.stats(compiled).traces == 1
 
 
-@pytest.mark.parametrize("function", [write_beside_a_view, lambda x, weight: torch.linalg.pinv(weight * 2).sum() * x])
+@pytest.mark.parametrize("function", [write_beside_pieces, lambda x, weight: torch.linalg.pinv(weight * 2).sum() * x])
 def test_what_the_tape_cannot_take_runs_between_segments(function):
     compiled = compile_and_compare(function, leaves((5, 4), (4, 4)))
     inputs = leaves((5, 4), (4, 4))()

@@ -12,6 +12,7 @@ import torch
 
 from brushless._autograd.custom import join
 from brushless._autograd.tape import Layout, Operation, Region, Value, leaves, map_tree
+from brushless._autograd.view_writes import put_back
 from brushless._torch.proxy import Proxy
 
 _C: Any = torch._C
@@ -83,6 +84,11 @@ class _RecordedResults:
                 if value is not None:
                     output.stands_for, tensors[value] = _Content(value, False), output
             return tuple(join(*arguments))
+        if operation.operator is put_back:
+            base, view = (Layout(*evaluate(tuple(value.layout), self.symbols)) for value in operation.arguments)
+            result = self.new_proxy(_Content(operation.result, False))
+            tensors[operation.result] = put_back(arguments[0], arguments[1], (result, base, view))
+            return (result,)
         if operation.operator._schema.is_mutable:
             # The tape is functional: an operator that writes gives a new value, and leaves the old one.
             arguments[0] = arguments[0].clone()
@@ -148,7 +154,7 @@ class MetaGraph:
                     for operation in region.operations:
                         self.hooks.saver = operation
                         first = mode.run(operation, tensors)[0]
-                        if operation.operator is not join:
+                        if operation.operator not in (join, put_back):
                             self.hooks.watch_numbers(getattr(first, "grad_fn", None))
                 finally:
                     _C._pop_torch_dispatch_stack(None)

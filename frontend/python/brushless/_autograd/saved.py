@@ -23,6 +23,7 @@ from brushless._autograd.tape import (
     sources_of,
     widen_mask,
 )
+from brushless._autograd.view_writes import put_back
 
 # Takes the symbols and a list of tensors, which it may empty. Gives None if they are not what it was compiled for.
 Program = Callable[[bytes, list[Any]], tuple[Any, ...] | None]
@@ -64,7 +65,11 @@ class Producers:
             operator = operation.operator
             # Attention is tagged as random, but reaches the tape only without dropout.
             is_known = operator is widen_mask or operator is _ATTENTION
-            if operator is join or not is_known and (operator.is_view or not unfit.isdisjoint(operator.tags)):
+            if (
+                operator in (join, put_back)
+                or not is_known
+                and (operator.is_view or not unfit.isdisjoint(operator.tags))
+            ):
                 continue
             given = [self.contents_of(value) for value in arguments_of(operation)]
             made = [self.contents_of(value) for value in results_of(operation)]

@@ -47,33 +47,6 @@ def subscript(method: Any, tensor: torch.Tensor, key: Any, *value: Any) -> Any:
     return method(view, ..., *value) if value else view
 
 
-def assign(method: Any, tensor: torch.Tensor, key: Any, value: Any) -> None:
-    """A differentiable `__setitem__`, as a write to the whole tensor. A tape has no entry for one to a view."""
-    items = list(key) if type(key) is tuple else [key]
-    kinds = [type(item) for item in items]
-    if not set(kinds) <= {int, torch.SymInt, slice, EllipsisType} or kinds.count(EllipsisType) > 1:
-        subscript(method, tensor, key, value)
-        return
-    if EllipsisType in kinds:
-        place = kinds.index(EllipsisType)
-        items[place : place + 1] = [slice(None)] * (tensor.dim() - len(items) + 1)
-    tensor.copy_(_replaced(tensor, items, 0, value))
-
-
-def _replaced(tensor: torch.Tensor, items: list[Any], axis: int, value: Any) -> torch.Tensor:
-    if not items:
-        if not isinstance(value, torch.Tensor):
-            return torch.full_like(tensor, value)
-        return value.view(value.shape[max(value.dim() - tensor.dim(), 0) :]).expand(tensor.shape).to(tensor.dtype)
-    item, *rest = items
-    if type(item) is not slice:
-        return tensor.select_scatter(_replaced(tensor.select(axis, item), rest, axis, value), axis, item)
-    if item.start is None and item.stop is None and item.step is None:
-        return _replaced(tensor, rest, axis + 1, value)
-    bounds = (axis, item.start, item.stop, 1 if item.step is None else item.step)
-    return tensor.slice_scatter(_replaced(torch.ops.aten.slice(tensor, *bounds), rest, axis + 1, value), *bounds)
-
-
 def call_from_here(function: Any, arguments: Any, keywords: Any = None) -> None:
     """Python shows a warning once for each line, and has shown none for this one."""
     function(*arguments, **(keywords or {}))

@@ -161,7 +161,9 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
     X(node_builder_class, "brushless._autograd.nodes", "NodeBuilder")                                        \
     X(widen_mask, "brushless._autograd.tape", "widen_mask")                                                  \
     X(join, "brushless._autograd.custom", "join")                                                            \
-    X(assign, "brushless._torch.proxy", "assign")                                                            \
+    X(put_back, "brushless._autograd.view_writes", "put_back")                                               \
+    X(follows_base, "brushless._autograd.view_writes", "follows_base")                                       \
+    X(strided_view, "torch", "ops.aten.as_strided.default")                                                  \
     X(with_history, "brushless._autograd.nodes", "with_history")                                             \
     X(library_kernels, "torch", "library._impls")                                                            \
     X(hide_saved_hooks, "torch", "_C._autograd._saved_tensors_hooks_set_tracing")                            \
@@ -197,7 +199,7 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "ops.aten._fft_c2c", "ops.aten._fft_r2c", "ops.aten._unsafe_view", "utils._device.DeviceContext",    \
         "utils._pytree", "_C._dispatch_has_kernel_for_dispatch_key", "_C._VariableFunctions._safe_softmax",  \
         "nn.modules.module._global_forward_hooks", "nn.modules.module._global_forward_pre_hooks",            \
-        "_C._get_dispatch_stack_at"
+        "_C._get_dispatch_stack_at", "_C._autograd._get_creation_meta", "_C._autograd.CreationMeta"
 
 /* Callables that a program may call, for bl_torch_classify. */
 #define BL_TORCH_OTHER_OPERATORS                                                                             \

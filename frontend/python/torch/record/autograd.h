@@ -21,6 +21,7 @@ typedef struct bl_tape_writer {
     bl_map histories;       /* The same. */
     bl_map writes;          /* By storage, the result of the last write. Older histories in it are stale. */
     const bl_storage *mask; /* Of the last dropout. */
+    bool has_mixed_writes;  /* The call has written one storage through two tensors. */
 } bl_tape_writer;
 
 /* Decides after the real call whether the tape needs it. False, with the cause, if it cannot take it. */
@@ -31,7 +32,7 @@ bool bl_tape_start(bl_tensor_recording *recording, const bl_thread_state *thread
 PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *operand);
 /* Before an operator is lowered: its arguments for the tape, None if it needs no entry, or NULL. */
 PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords, bool is_grad_enabled,
-                        bool is_mutable);
+                        bool is_view, bool is_mutable);
 bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, PyObject *result, bool is_view,
                  bool is_mutable);
 /* Notes how a dropout's mask is made from the bools that were drawn, so that only those need be stored. */
@@ -40,7 +41,7 @@ bool bl_tape_add_mask(bl_tape_writer *writer, const bl_traced_tensor *drawn, con
 bool bl_tape_add_join(bl_recorded_call *call);
 /* The history of a proxy. NULL if it has none, or a write to another view has changed it. */
 bl_history_entry *bl_tape_history(const bl_tape_writer *writer, PyObject *proxy);
-/* Notes what the call made of an operand's history. False if that changed another tensor's. */
+/* Notes what the call made of an operand's history, and of its views'. False if the tape cannot say it. */
 bool bl_tape_settle_operand(const bl_tape_writer *writer, bl_tensor_operand *operand, PyObject *proxy);
 /* Gives the records of the call's tensors their histories. */
 void bl_tape_commit(const bl_recorded_call *call);

@@ -34,6 +34,7 @@ static bool attempt(bl_recorded_call *call, bool (*trace)(bl_recorded_call *)) {
     bl_tensor_trace_rewind(&recording->trace, mark);
     bl_shapes_clear_error(recording->shapes);
     bl_tape_truncate(recording, tape_length);
+    call->rebased.count = 0;
     while (recording->host_steps.count > step_count)
         bl_host_step_destroy(recording->host_steps.items[--recording->host_steps.count]);
     for (size_t index = 0; index < call->outputs.count; index++)
@@ -237,6 +238,7 @@ static bl_tensor_outcome record_call(bl_recorded_call *call, PyObject *named, Py
     bl_free(call->operands.items);
     bl_free(call->varyings.items);
     bl_free(call->outputs.items);
+    bl_free(call->rebased.items);
     Py_XDECREF(call->random_state);
     bl_release_wrappers(call);
     *result = call->result;

@@ -15,7 +15,7 @@ typedef struct bl_tensor_operand {
     bl_node *contents;
     int write_count;
     bool is_target;            /* Of a host call, which may write it. */
-    bl_history_entry *history; /* If the call gave it a new one. */
+    bl_history_entry *history; /* If an autograd.Function gave it one. */
 } bl_tensor_operand;
 
 /* A number among the arguments that changes between calls. */
@@ -41,6 +41,12 @@ typedef struct bl_wrapped {
     uint32_t version;
 } bl_wrapped;
 
+/* A tensor that a write has given a new history. */
+typedef struct bl_rebased {
+    bl_record *record;
+    bl_history_entry *history;
+} bl_rebased;
+
 typedef struct bl_recorded_call {
     bl_tensor_recording *recording;
     PyObject *callable, *arguments, *keywords;
@@ -58,6 +64,7 @@ typedef struct bl_recorded_call {
     PyObject *result; /* Of the real call. */
     BL_ARRAY(bl_call_output) outputs;
     BL_ARRAY(bl_wrapped) wrappers, made_wrappers;
+    BL_ARRAY(bl_rebased) rebased;
     size_t operator_count; /* How many aten operators were lowered for it. */
 } bl_recorded_call;
 
@@ -88,6 +95,8 @@ static inline bool bl_operand_version_moved(const bl_tensor_operand *operand) {
 /* call_verify.c and call_commit.c. False with the cause. */
 bool bl_verify_call(bl_recorded_call *call);
 bool bl_commit_call(bl_recorded_call *call);
+/* Whether the operand has the sizes, strides and offset that it had before the call. */
+bool bl_keeps_layout(bl_shapes *shapes, const bl_tensor_operand *operand);
 
 /* autocast.c: for a cast in the call's replay, and once the call has been recorded. */
 void bl_note_cast(const bl_recorded_call *call, const bl_traced_tensor *source);

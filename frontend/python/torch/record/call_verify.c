@@ -16,7 +16,9 @@ static bool output_agrees(const bl_recorded_call *call, const bl_call_output *ou
                             output->object);
 }
 
-static bool keeps_layout(bl_shapes *shapes, const bl_traced_tensor *traced, const bl_tensor_layout *before) {
+bool bl_keeps_layout(bl_shapes *shapes, const bl_tensor_operand *operand) {
+    const bl_traced_tensor *traced = operand->record->traced;
+    const bl_tensor_layout *before = &operand->layout;
     bool is_kept = traced->shape.rank == before->shape.rank &&
                    bl_shapes_decide(shapes, traced->layout.offset, BL_EQUAL, before->access.offset);
     for (int axis = 0; is_kept && axis < traced->shape.rank; axis++) {
@@ -35,7 +37,7 @@ static bool operand_agrees(const bl_recorded_call *call, const bl_tensor_operand
         return false;
     bool is_fetched =
         call->recording->hooks.tensor_source(call->recording->hooks.context, operand->object) != BL_NO_SOURCE;
-    return !is_fetched || keeps_layout(call->recording->shapes, record->traced, &operand->layout);
+    return !is_fetched || bl_keeps_layout(call->recording->shapes, operand);
 }
 
 /* A run makes its results before it sets any input's `data`, so such a view would be of the old data. */

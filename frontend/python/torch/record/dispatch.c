@@ -339,9 +339,9 @@ static PyObject *record_operator(bl_replay_state *state, PyObject *function, con
     bool cuts_history = strcmp(callee->name, "detach") == 0;
     /* The gradient of an operator of ours is an autograd.Function, which turns gradients off around it. */
     bool is_grad_enabled = bl_is_grad_enabled() || strcmp(callee->space, "aten") != 0;
-    PyObject *entry =
-        cuts_history ? Py_NewRef(Py_None)
-                     : bl_tape_begin(&state->tape, arguments, keywords, is_grad_enabled, callee->is_mutable);
+    PyObject *entry = cuts_history ? Py_NewRef(Py_None)
+                                   : bl_tape_begin(&state->tape, arguments, keywords, is_grad_enabled,
+                                                   callee->is_view, callee->is_mutable);
     PyObject *result = entry != NULL ? lower(state, callee, values) : NULL;
     if (result != NULL && entry != Py_None &&
         !bl_tape_end(&state->tape, function, entry, result, callee->is_view, callee->is_mutable)) {

@@ -98,9 +98,6 @@ static void hide_saved_hooks(const bl_recorded_call *call, bool hides) {
 }
 
 static PyObject *callable_to_replay(const bl_recorded_call *call) {
-    if (call->is_differentiable && call->recording->transform == NULL &&
-        strcmp(call->name, "__setitem__") == 0)
-        return PyMethod_New(bl_torch.assign, call->callable);
     if (call->treatment == BL_TREAT_SUBSCRIPT && call->varyings.count > 0)
         return PyMethod_New(bl_torch.subscript, call->callable);
     PyObject *restated = PyDict_GetItemString(bl_torch.restated, call->name);
@@ -290,6 +287,7 @@ bool bl_replay_with(bl_replay_state *state, bl_recorded_call *call) {
     state->call = state->tape.call = call;
     state->output_count = state->wrapper_count = 0;
     bl_map_free(&state->tape.writes);
+    state->tape.has_mixed_writes = false;
     bool succeeded = replay_and_match(state);
     bl_clear_own_error();
     return succeeded;
