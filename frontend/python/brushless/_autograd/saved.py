@@ -65,11 +65,9 @@ class Producers:
             operator = operation.operator
             # Attention is tagged as random, but reaches the tape only without dropout.
             is_known = operator is widen_mask or operator is _ATTENTION
-            if (
-                operator in (join, put_back)
-                or not is_known
-                and (operator.is_view or not unfit.isdisjoint(operator.tags))
-            ):
+            if operator in (join, put_back):
+                continue
+            if not is_known and (operator.is_view or not unfit.isdisjoint(operator.tags)):
                 continue
             given = [self.contents_of(value) for value in arguments_of(operation)]
             made = [self.contents_of(value) for value in results_of(operation)]

@@ -40,7 +40,7 @@ def widen_mask(drawn: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 def is_mutable(operation: Operation) -> bool:
-    """An operator is torch's, or a plain function: `widen_mask`, `join` of custom.py or `put_back` of view_writes.py."""
+    """An operator is torch's, or a plain function: `widen_mask`, `join` or `put_back`."""
     return not isinstance(operation.operator, FunctionType) and operation.operator._schema.is_mutable
 
 
