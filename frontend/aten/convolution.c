@@ -175,17 +175,20 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
     bl_shape shape = {image->shape.rank, {image->shape.sizes[0], exchanged.sizes[0]}};
     const bl_size *before[BL_MAX_RANK] = {0}, *after[BL_MAX_RANK] = {0};
     int64_t margins[BL_MAX_SPATIAL_RANK];
+    bool has_gaps = false; /* Some phase has no taps. */
     for (int axis = 0; axis < sliding->rank; axis++) {
         int64_t stride = sliding->window.strides[axis];
         int64_t beyond = (sizes[axis]->value - 1 + sliding->window.padding[axis]) / stride + 1 -
                          image->shape.sizes[axis + 2]->value;
+        has_gaps |= sliding->kernel[axis] < stride;
         margins[axis] = (sliding->kernel[axis] - 1) / stride;
         before[axis + 2] = constant_size(call, margins[axis]);
         after[axis + 2] = constant_size(call, beyond > 0 ? beyond : 0);
         shape.sizes[axis + 2] = sizes[axis];
     }
     bl_node *padded = bl_pad(call, image, before, after, constant(call, image, 0));
-    bl_node *result = filled(call, image->dtype, &shape, 0);
+    bl_node *result = has_gaps ? filled(call, image->dtype, &shape, 0)
+                               : bl_graph_undefined(call->graph, image->dtype, &shape);
     for (int64_t phase = 0; phase < phases; phase++)
         result = convolve_phase(call, sliding, phase, padded, margins, filters, result);
     return result;
