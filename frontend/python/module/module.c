@@ -75,6 +75,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     if (module != NULL &&
         (PyModule_AddStringConstant(module, "version", BL_VERSION) < 0 || bl_add_intrinsics(module) < 0 ||
          PyModule_AddFunctions(module, bl_machine_probes) < 0 ||
+         PyModule_AddFunctions(module, bl_stream_functions) < 0 ||
          PyModule_AddType(module, &bl_compiled_type) < 0 || PyModule_AddType(module, &bl_disabled_type) < 0 ||
          PyModule_AddType(module, &bl_missing_type) < 0 || PyModule_AddType(module, &bl_exporter_type) < 0))
         Py_CLEAR(module);

@@ -15,6 +15,9 @@
  * missing. Nothing else here may be called before it has succeeded. */
 int bl_torch_initialize(void);
 
+/* For brushless/_torch/attention.py. */
+extern PyMethodDef bl_stream_functions[];
+
 /* Tensor or any subclass. */
 bool bl_torch_is_tensor(PyObject *object);
 /* An immutable value that == compares without effects: a dtype, device, layout, memory format,

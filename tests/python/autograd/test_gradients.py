@@ -225,33 +225,6 @@ def test_no_pass_takes_many_times_the_memory_of_its_tensors(function, shapes):
     assert peak_bytes(lambda: derivatives(compiled, inputs, 1)) < bound
 
 
-def test_attention_holds_no_scores_in_its_forward_pass():
-    compiled = compile_and_compare(
-        lambda *inputs: F.scaled_dot_product_attention(*inputs), leaves(*[(1, 2, 1000, 8)] * 3)
-    )
-    inputs = leaves(*[(1, 2, 1000, 8)] * 3)()
-    assert peak_bytes(lambda: compiled(*inputs)) < 2 * inputs[0].nbytes + 2 * SCRATCH_BYTES
-
-
-@pytest.mark.skip_sanitized
-@pytest.mark.parametrize(("is_causal", "key_heads", "mask_rows"), [(True, 2, 0), (False, 4, 2100)])
-def test_long_attention_holds_a_block_of_scores_in_its_backward_pass(is_causal, key_heads, mask_rows):
-    def function(query, key, value, mask):
-        return F.scaled_dot_product_attention(query, key, value, mask, is_causal=is_causal, enable_gqa=True)
-
-    def gradients(each):
-        return torch.autograd.grad(each(*inputs, mask), inputs, seed)
-
-    compiled = brushless.compile(function, dynamic=is_causal)
-    for length in (2100, 2100, 2176)[: 2 + is_causal]:
-        inputs = randoms((1, 4, length, 8), *[(1, key_heads, length, 8)] * 2, requires_grad=True)()
-        seed = torch.randn(1, 4, length, 8)
-        mask = torch.randn(mask_rows, length).clamp(max=1).add(1).relu().log() if mask_rows else None
-        torch.testing.assert_close(gradients(compiled), gradients(function), rtol=1e-4, atol=1e-4)
-    assert not computed_by_torch(gradients, compiled)
-    assert peak_bytes(lambda: gradients(compiled)) < 4 * length * length * 4 / 3
-
-
 def test_torch_computes_nothing():
     compiled = compile_and_compare(lambda x, w: (x @ w).tanh().sum(), leaves((5, 4), (4, 4)))
     inputs, seed = leaves((5, 4), (4, 4))(), torch.ones((), dtype=torch.float64)

@@ -302,6 +302,25 @@ def _recurrent(function: Any, *arguments: Any, **keywords: Any) -> Any:
     return recurrent.run(function, *arguments, **keywords)
 
 
+def _attention(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    """The real call comes here too, so this checks what it is given."""
+    given = dict(zip(("query", "key", "value", "attn_mask", "dropout_p"), arguments, strict=False)) | keywords
+    query, key, chance = given.get("query"), given.get("key"), given.get("dropout_p")
+    result = None
+    if isinstance(chance, float | torch.SymFloat) and chance != 0 and _has_many_scores(query, key):
+        from brushless._torch import attention  # As in `_recurrent`.
+
+        result = attention.attend(*arguments, **keywords) if attention.takes(arguments, keywords) else None
+    return function(*arguments, **keywords) if result is None else result
+
+
+def _has_many_scores(query: Any, key: Any) -> bool:
+    if not all(isinstance(each, Tensor) and each.dim() == 4 and not each.is_nested for each in (query, key)):
+        return False
+    batch, heads, queries, _ = query.shape
+    return bool(key.shape[2] >= 512 and queries >= 256 and batch * heads * queries * key.shape[2] >= 1 << 20)
+
+
 _UPSAMPLERS = [
     *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
     *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d"),
@@ -315,6 +334,7 @@ RESTATED: dict[str, Callable[..., Any]] = {
     **FUSED_OPTIMIZERS,
     "take_along_dim": _for_symbols(_take_along_dim),
     "linear": _linear,
+    "scaled_dot_product_attention": _attention,
     "DTensor.redistribute": redistribute,
     "max_pool1d": _for_symbols(_max_pool1d),
     "gradient": _for_symbols(_gradient),

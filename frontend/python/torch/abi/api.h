@@ -199,7 +199,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "ops.aten._fft_c2c", "ops.aten._fft_r2c", "ops.aten._unsafe_view", "utils._device.DeviceContext",    \
         "utils._pytree", "_C._dispatch_has_kernel_for_dispatch_key", "_C._VariableFunctions._safe_softmax",  \
         "nn.modules.module._global_forward_hooks", "nn.modules.module._global_forward_pre_hooks",            \
-        "_C._get_dispatch_stack_at", "_C._autograd._get_creation_meta", "_C._autograd.CreationMeta"
+        "_C._get_dispatch_stack_at", "_safe_softmax", "_C._autograd._get_creation_meta",                     \
+        "_C._autograd.CreationMeta"
 
 /* Callables that a program may call, for bl_torch_classify. */
 #define BL_TORCH_OTHER_OPERATORS                                                                             \

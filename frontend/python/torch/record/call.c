@@ -116,12 +116,22 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
     return true;
 }
 
+/* Long attention with dropout takes little memory in the recorded call too, unless hooks see what it saves.
+ */
+static PyObject *real_callable(const bl_recorded_call *call) {
+    bool is_restated = strcmp(call->name, "scaled_dot_product_attention") == 0 &&
+                       bl_can_compile_gradients() && call->recording->recomputation.number == 0;
+    return is_restated ? PyMethod_New(PyDict_GetItemString(bl_torch.restated, call->name), call->callable)
+                       : Py_NewRef(call->callable);
+}
+
 /* Returns whether the call has reached a kernel from torch.library. */
 static bool run_for_real(bl_recorded_call *call) {
     PyObject *after, *drawn = bl_draws_find(call->recording->draws, ++call->recording->call_count, &after);
     call->random_state = drawn != NULL ? Py_NewRef(drawn) : bl_random_state();
-    PyObject *callable = call->recording->body != NULL ? bl_watched_callable(call)
-                                                       : bl_random_redrawing(call->callable, drawn, after);
+    PyObject *callable = call->recording->body != NULL ? bl_watched_callable(call) : real_callable(call);
+    if (callable != NULL && call->recording->body == NULL)
+        Py_SETREF(callable, bl_random_redrawing(callable, drawn, after));
     bool is_overridden = bl_is_overridden(call->name);
     if (callable != NULL && bl_overrides_fingerprint() != 0)
         call->result = bl_call_noting_python(callable, call->arguments, call->keywords, &is_overridden);

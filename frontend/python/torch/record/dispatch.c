@@ -400,6 +400,12 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     if (!state->has_failed && draws_mask(state, callee, arguments, keywords))
         return trace_mask(state, function, arguments) ? Py_NewRef(PyTuple_GET_ITEM(arguments, 0))
                                                       : decline(state, callee, "");
+    if (!state->has_failed && strcmp(callee->name, "reserve_streams") == 0) {
+        bl_traced_tensor *streams = bl_map_get(&state->traced, (uintptr_t)PyTuple_GET_ITEM(arguments, 0));
+        bool is_traced = state->call->treatment == BL_TREAT_DROPOUT && streams != NULL &&
+                         bl_trace_host_fill(state->call, function, arguments, streams);
+        return is_traced ? Py_NewRef(PyTuple_GET_ITEM(arguments, 0)) : decline(state, callee, "");
+    }
     if (state->has_failed || callee->rule == NULL)
         return decline(state, callee, "");
     return record_operator(state, function, callee, arguments, keywords);

@@ -1,6 +1,7 @@
 #include "frontend/python/torch/record/host_calls.h"
 
 #include "frontend/python/cpython/signals.h"
+#include "frontend/python/torch/abi/symbolic.h"
 #include "frontend/python/torch/run/pytree.h"
 #include "frontend/python/torch/run/random.h"
 #include "ir/graph/views.h"
@@ -327,6 +328,18 @@ bool bl_trace_host_fill(const bl_recorded_call *outer, PyObject *function, PyObj
                                  .layout = bl_layout_of(target),
                                  .contents = target->storage->contents,
                                  .is_target = true};
+    enum { MOST_SIZES = 2 };
+    bl_varying_number sizes[MOST_SIZES];
+    size_t size_count = 0;
+    for (Py_ssize_t index = 1; index < PyTuple_GET_SIZE(arguments) && size_count < MOST_SIZES; index++) {
+        PyObject *argument = PyTuple_GET_ITEM(arguments, index);
+        bl_aten_value value;
+        if ((PyObject *)Py_TYPE(argument) != bl_torch.symbolic_int_class)
+            continue;
+        if (!bl_symbolic_unwrap(outer->recording->trace.graph, argument, &value))
+            return false;
+        sizes[size_count++] = (bl_varying_number){.object = argument, .size = value.integer};
+    }
     bl_call_output output = {.object = proxy};
     bl_recorded_call call = {.recording = outer->recording,
                              .callable = function,
@@ -334,6 +347,7 @@ bool bl_trace_host_fill(const bl_recorded_call *outer, PyObject *function, PyObj
                              .thread_state = outer->thread_state,
                              .random_state = outer->random_state,
                              .operands = {&operand, 1, 1},
+                             .varyings = {sizes, size_count, size_count},
                              .outputs = {&output, 1, 1}};
     return add_step(&call, true, true);
 }

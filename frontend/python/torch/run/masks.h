@@ -1,5 +1,5 @@
 /* Draws a dropout's mask several times faster than torch, and to the same numbers. torch asks its Mersenne
- * Twister (Matsumoto and Nishimura, 1998) for one word at a time. This advances the same state, under the
+ * Twister for one word at a time. This advances the same state, under the
  * same lock, by whole blocks. */
 #ifndef BL_FRONTEND_PYTHON_TORCH_RUN_MASKS_H
 #define BL_FRONTEND_PYTHON_TORCH_RUN_MASKS_H
