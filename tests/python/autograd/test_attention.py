@@ -98,7 +98,7 @@ def test_dropout_keeps_the_masks_of_eager(way):
         )
         torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
     index = torch.tensor([0])
-    assert "bmm" not in computed_by_torch(observe, compiled, inputs)
+    assert "bmm" not in computed_by_torch(observe, compiled, inputs), brushless.explain(compiled)
 
 
 def test_what_torch_refuses_of_long_attention_still_raises():

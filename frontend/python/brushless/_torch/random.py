@@ -59,7 +59,9 @@ def sample_mask() -> tuple[Any, ...]:
     """For torch/run/masks.c: the address of the default generator, and those of two others, before and after a draw."""
     seed, chance = 0x123456789ABCDEF, 0.7
     generators: list[Any] = [torch.default_generator, *(torch.Generator().manual_seed(seed) for _ in range(2))]
-    for generator in generators[1:]:
-        torch.empty(1, dtype=torch.uint8, device="cpu").random_(generator=generator)
-    mask = torch.empty(2000, dtype=torch.bool, device="cpu").bernoulli_(chance, generator=generators[2])
+    # A replay may be the first to ask.
+    with _C._DisableTorchDispatch():
+        for generator in generators[1:]:
+            torch.empty(1, dtype=torch.uint8, device="cpu").random_(generator=generator)
+        mask = torch.empty(2000, dtype=torch.bool, device="cpu").bernoulli_(chance, generator=generators[2])
     return *(generator._cdata for generator in generators), mask, chance, seed, generators

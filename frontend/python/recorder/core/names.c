@@ -78,6 +78,8 @@ static const char *name_of_statement(const char *name) {
         {"BUILD_", "building a container or a string"},
         {"DICT_", "** unpacking"},
         {"GET_", "an await or a yield from"},
+        {"_reenter", "a reentrant checkpoint, around compiled calls"},
+        {"_run_in_torch", "checkpoint"},
         {"_order_of", "sorting"},
         {"_judge", "checking the result of a special method"},
     };
