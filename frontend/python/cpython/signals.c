@@ -6,6 +6,9 @@
 #include <internal/pycore_runtime.h>
 #include <opcode.h>
 #include <pthread.h>
+#include <signal.h>
+
+#include "frontend/python/cpython/named_objects.h"
 
 void (*bl_before_signal_handlers)(void);
 
@@ -54,6 +57,18 @@ bool bl_signals_hold(void) {
 bool bl_thread_takes_signals(void) {
     unsigned long thread = pthread_self();
     return *main_thread == thread || *main_thread == ~thread;
+}
+
+bool bl_has_signal_handlers(void) {
+    PyObject *get = bl_object_at("_signal:getsignal"), *usual = bl_object_at("_signal:default_int_handler");
+    bool has_any = get == NULL || usual == NULL;
+    for (int number = 1; !has_any && number < NSIG; number++) {
+        PyObject *handler = PyObject_CallFunction(get, "i", number);
+        has_any = handler == NULL || (handler != usual && PyCallable_Check(handler));
+        Py_XDECREF(handler);
+    }
+    bl_clear_own_error();
+    return has_any;
 }
 
 /* The exception that is set, as an instance that holds its traceback, or NULL. */

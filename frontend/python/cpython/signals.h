@@ -25,6 +25,8 @@ bool bl_signals_deliver(void);
 void bl_signals_allow(void);
 /* Whether a handler waits to be run. Any thread may ask, without the GIL. */
 bool bl_signals_are_pending(void);
+/* Whether the program may have set a handler of its own. */
+bool bl_has_signal_handlers(void);
 /* Whether handlers run on this thread, held or not. */
 bool bl_thread_takes_signals(void);
 

@@ -335,7 +335,7 @@ static bl_continuation advance(driver *state, const bl_call *entry, bool is_one_
     return BL_THEN_LEAVE_FRAME;
 }
 
-/* Returns whether signal handlers may run during the step. */
+/* Returns whether signal handlers may run during the step. They can wait for a plain tensor's method. */
 static bool settle_what_the_step_may_see(const driver *state) {
     const bl_interpreter *interpreter = &state->interpreter;
     const bl_activation *top = bl_interpreter_top(interpreter);
@@ -344,13 +344,16 @@ static bool settle_what_the_step_may_see(const driver *state) {
     int count = instruction->input_count;
     for (const uint8_t *place = instruction->operands; *place != BL_END_OF_OPERANDS; place++)
         count = *place <= BL_AT_FIFTH ? Py_MAX(count, *place) : count;
-    /* A plain tensor's method looks at nothing else, and handlers can wait for it. */
-    bool is_inert = state->step_reads_data;
-    for (int depth = 1; is_inert && depth <= count; depth++)
-        is_inert = !bl_may_reach_growing_tensor(bl_frame_peek(top->frame, depth));
-    if (!is_inert || bl_has_other_threads(interpreter->thread))
+    bool may_see = bl_has_other_threads(interpreter->thread), holds_signals = state->step_reads_data;
+    for (int depth = 1; depth <= count; depth++) {
+        if (bl_may_reach_growing_tensor(bl_frame_peek(top->frame, depth))) {
+            may_see = true;
+            holds_signals = false;
+        }
+    }
+    if (may_see || (!holds_signals && bl_thread_takes_signals() && bl_has_signal_handlers()))
         bl_settle_tensors_unless_private(interpreter, count);
-    return !is_inert;
+    return !holds_signals;
 }
 
 /* Signals are delivered where CPython would deliver them: after a call, and never between a context manager's

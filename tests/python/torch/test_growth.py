@@ -3,6 +3,7 @@
 import copy
 import signal
 import sys
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -237,6 +238,15 @@ def test_a_tensor_of_the_calls_own_keeps_its_room_beside_threads_and_plain_pytho
         for _ in range(3):
             assert_close(compiled(keys), serve(keys))
         assert allocated_bytes(lambda: compiled(keys)) < allocated_bytes(lambda: serve(keys)) / 3
+
+
+def test_a_shared_tensor_keeps_its_room_beside_a_builtin_that_cannot_reach_it():
+    def look(state, step):
+        time.sleep(0)
+
+    compiled, states = brushless.compile(grow), [start() for _ in range(4)]
+    compiled(states[0], look), compiled(states[1], look)
+    assert allocated_bytes(lambda: compiled(states[2], look)) < allocated_bytes(lambda: grow(states[3], look)) / 3
 
 
 def test_code_that_inspects_its_callers_gets_eagers_tensor_from_torch():
