@@ -117,6 +117,9 @@ def advance(iterator: Iterator[Any], /) -> Any:
 def allows(use: bytes, value: object, /) -> bool:
     """Whether the recorder can follow this use of the value. False when nothing is being recorded."""
 
+def array_state(array: object, /) -> str | None:
+    """The dtype, the shape and the elements of a small, dense array of numbers."""
+
 def borrow(array: object, /) -> Any:
     """The result of torch.from_numpy, or None if only torch can give it."""
 

@@ -27,6 +27,10 @@ OF_ONE(advance) {
     return item != NULL ? item : or_missing(NULL);
 }
 
+OF_MANY(array_state) {
+    return count == 1 ? bl_numpy_array_state(arguments[0]) : misuse();
+}
+
 /* A check adds a number, which tells its calls apart. */
 OF_MANY(borrow) {
     return count > 0 ? bl_torch_borrow_array(arguments[0]) : misuse();
@@ -267,6 +271,7 @@ static PyObject *checked(PyObject *module, PyObject *const *arguments, Py_ssize_
 static PyMethodDef intrinsics[] = {
     ROW(advance, METH_O),
     ROW(allows, METH_FASTCALL),
+    ROW(array_state, METH_FASTCALL),
     ROW(borrow, METH_FASTCALL),
     ROW(cached_result, METH_FASTCALL),
     ROW(checked, METH_FASTCALL | METH_KEYWORDS),

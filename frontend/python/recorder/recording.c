@@ -1,6 +1,7 @@
 #include "frontend/python/recorder/recording.h"
 
 #include "frontend/python/recorder/builtins/control_flow.h"
+#include "frontend/python/recorder/builtins/numpy_calls.h"
 #include "frontend/python/recorder/builtins/transforms.h"
 #include "frontend/python/recorder/cached/builders.h"
 #include "frontend/python/recorder/core/containers.h"
@@ -91,6 +92,7 @@ static bool begin(bl_recording_state *state) {
     if (recorder->has_other_threads)
         bl_find_private_objects(recorder);
     bl_note_shared_locals(recorder);
+    bl_find_numpy_functions();
     recorder->hooks = bl_tensor_hooks(recorder);
     recorder->shapes = bl_shapes_create(recorder->options->tensors.debug);
     if (recorder->shapes == NULL)

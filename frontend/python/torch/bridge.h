@@ -45,6 +45,9 @@ static inline bool bl_is_numpy_number(PyObject *object) {
 
 /* What torch.from_numpy gives, or None where that would warn or raise. It runs no Python. */
 PyObject *bl_torch_borrow_array(PyObject *array);
+/* A str that differs whenever a small, dense array's dtype, shape or elements do. None for any other object.
+ * It runs no Python either. */
+PyObject *bl_numpy_array_state(PyObject *array);
 
 typedef enum bl_torch_callable {
     BL_TORCH_UNKNOWN,
@@ -211,6 +214,10 @@ bool bl_tensors_begin_transform(bl_tensor_recording *recording, bool may_special
 bool bl_tensors_end_transform(bl_tensor_recording *recording);
 /* How many calls have added work, as opposed to reading metadata. */
 size_t bl_tensors_operation_count(const bl_tensor_recording *recording);
+bool bl_tensors_have_written_input(const bl_tensor_recording *recording);
+/* If the tensor is computed from sizes that change and from nothing else, specializes those, so that Python
+ * may have its elements. */
+bool bl_tensors_make_known(bl_tensor_recording *recording, PyObject *tensor);
 
 /* A rough guess at what the calls so far will cost as kernels, at the recorded sizes. */
 typedef struct bl_tensor_cost {

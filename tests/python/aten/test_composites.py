@@ -1,9 +1,12 @@
 """Operators that torch builds from others stay native while their sizes change."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
 from brushless._torch.restated import scaled_size
+from brushless._torch.tables import count_lower
 from harness import run_python
 from operator_helpers import assert_native_at_any_size
 
@@ -33,6 +36,27 @@ CASES = {
         ),
     ),
     "weighted_loss": ("a6 a6 6", lambda x, target, weight: F.cross_entropy(x, target, weight, label_smoothing=0.1)),
+    "windows": (
+        "b",
+        lambda x: [
+            window(len(x), periodic, dtype=dtype)
+            for window in (torch.hann_window, torch.hamming_window, torch.blackman_window, torch.bartlett_window)
+            for periodic, dtype in ((True, None), (False, torch.float64))
+        ],
+    ),
+    "frequencies": ("b", lambda x: (torch.fft.fftfreq(len(x), 0.1), torch.fft.rfftfreq(len(x)))),
+    "triangles": (
+        "ab",
+        lambda x: (torch.triu_indices(len(x), len(x), 1), torch.tril_indices(*x.shape, 2, dtype=torch.int32)),
+    ),
+    "affine_grid": (
+        "a23 a34 cb",
+        lambda plane, space, x: (
+            F.affine_grid(plane, [len(plane), 1, *x.shape], False),
+            F.affine_grid(space, [len(plane), 1, 2, *x.shape], True),
+        ),
+    ),
+    "padded_sequences": ("a3 b3 c3", lambda *rows: torch.nn.utils.rnn.pad_sequence(rows, padding_value=-1)),
     "kron": ("ab b", torch.kron),
     "chunks": ("6b", lambda x: [part + 1 for part in x.unsafe_chunk(3)]),
     "chain": ("ab b2 2", lambda *factors: torch.linalg.multi_dot(factors)),
@@ -48,6 +72,11 @@ def test_one_trace_takes_any_size(name):
 def test_a_scaled_size_rounds_as_in_floats(factor):
     for size in [*range(1, 200), 10**6, 3 * 2**30]:
         assert scaled_size(size, factor) == int(size * factor)
+
+
+def test_a_triangle_is_counted_at_every_offset():
+    for rows, columns, offset in itertools.product((1, 2, 5), (1, 3, 5), range(-6, 7)):
+        assert count_lower(rows, columns, offset) == torch.tril_indices(rows, columns, offset).shape[1]
 
 
 def test_a_warning_that_torch_issues_once_leaves_the_call_native():

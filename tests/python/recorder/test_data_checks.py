@@ -1,5 +1,7 @@
 """A check on tensor data that can only raise is a step that can fail, and no graph break."""
 
+import math
+
 import brushless
 import pytest
 import torch
@@ -109,3 +111,64 @@ def test_an_encoder_takes_a_causal_mask_to_stay_causal():
     for mask in causal, causal, causal.T.contiguous(), causal:
         assert_close(compiled(x, mask), encoder(x, mask))
     assert not computed_by_torch(compiled, x, causal)
+
+
+def test_a_multivariate_normal_validates_its_covariance_natively():
+    def function(x, covariance):
+        return distributions.MultivariateNormal(x, covariance).log_prob(x * 2)
+
+    compiled, x = brushless.compile(function, fullgraph=True), vector()
+    for scale in 1, 2, 3:
+        assert_close(compiled(x, torch.eye(4) * scale), function(x, torch.eye(4) * scale))
+    assert not computed_by_torch(compiled, x, torch.eye(4))
+    for refused in torch.ones(4, 4).triu(), -torch.eye(4):
+        assert repr(outcome(compiled, x, refused)) == repr(outcome(function, x, refused))
+
+
+def test_the_divergence_of_two_normals_takes_any_batch():
+    def function(x, y):
+        first = distributions.MultivariateNormal(x, torch.eye(3) * 2)
+        return distributions.kl_divergence(first, distributions.MultivariateNormal(y, torch.eye(3)))
+
+    compiled = brushless.compile(function, fullgraph=True)
+    for batch in range(4, 9):
+        x, y = torch.randn(2, batch, 3), torch.randn(batch, 3)
+        assert_close(compiled(x, y), function(x, y))
+    assert brushless.stats(compiled).traces == 2
+    assert repr(outcome(compiled, x, y[1:])) == repr(outcome(function, x, y[1:]))
+
+
+def test_python_may_read_a_tensor_of_constants():
+    def function(x):
+        sizes = torch.tensor(x.shape)
+        sizes[0] += 1
+        scale = math.sqrt(sizes.sum()) if (sizes > 1).all() else 0
+        return x.sum(torch.arange(1, x.dim()).tolist()) / scale, x.view(-1, sizes[1:].prod()) * sizes[0].item()
+
+    compiled = compile_and_compare(function, randoms((2, 3, 4)))
+    assert not brushless.explain(compiled).findings and not computed_by_torch(compiled, torch.ones(2, 3, 4))
+    for shape in (1, 5, 2), (3, 1, 2), (4, 6, 7), (5, 2, 3):
+        x = torch.randn(shape)
+        assert_close(compiled(x), function(x))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x, number: torch.zeros(4).copy_(x),
+        lambda x, number: torch.tensor([number]),
+        lambda x, number: torch.arange(9.0)[number : number + 1],
+        lambda x, number: torch.ones(number),
+        lambda x, number: torch.rand(1),
+    ],
+)
+def test_a_tensor_that_can_differ_is_read_on_every_call(make):
+    def function(x, number):
+        return x * make(x, number).sum().item()
+
+    compiled = brushless.compile(function)
+    for number in range(2, 8):
+        torch.manual_seed(number)
+        want = function(vector(start=number), number)
+        torch.manual_seed(number)
+        assert_close(compiled(vector(start=number), number), want)

@@ -153,3 +153,53 @@ def test_an_array_from_outside_is_read_and_written_in_place():
     assert array.tolist() == [8, 1] * 3
     for refused in array[::-1], np.array(["a"]), array.astype(">f8"):
         assert repr(outcome(doubling, refused)) == repr(outcome(torch.from_numpy, refused))
+
+
+def test_a_stored_array_is_a_constant_until_it_changes():
+    settings = types.SimpleNamespace(anchors=np.array([[1.0, 2], [3, 4]]))
+
+    def function(x):
+        return x * settings.anchors[1, 0] + torch.tensor(settings.anchors / 2).flatten() + settings.anchors.sum()
+
+    compiled = compile_and_compare(function, randoms((4,)))
+    assert not splits_of(compiled) and not computed_by_torch(compiled, vector())
+    compiled = brushless.compile(function)
+    for change in range(30):
+        settings.anchors[1, 0] = change
+        assert_same(compiled(vector()), function(vector()))
+    report = brushless.explain(compiled)
+    assert report.stats.traces <= 5 and "the contents of settings.anchors changed" in str(report)
+    assert str(report).replace("\n", "").isprintable() and "\\x" not in str(report)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda array: array.__iadd__(1),
+        lambda array: np.add(array, 1, out=array),
+        lambda array: array[1:].__iadd__(1),
+        lambda array: torch.from_numpy(np.asarray(array)).add_(1),
+        lambda array: torch.from_numpy(array).add_(1),
+    ],
+)
+def test_a_write_to_a_stored_array_is_made_and_seen(write):
+    table = np.zeros(3)
+
+    def function(x):
+        write(table)
+        return x + table.sum()
+
+    compiled, want = brushless.compile(function), function(vector())
+    written = table.copy()
+    for _ in range(4):
+        table.fill(0)
+        assert_same((compiled(vector()), table), (want, written))
+
+
+def test_scipys_pure_functions_are_constants():
+    special, fft = pytest.importorskip("scipy.special"), pytest.importorskip("scipy.fft")
+
+    def function(x):
+        return x * special.gamma(2.5) * special.comb(5, 2) + fft.next_fast_len(len(x) + 7) + np.linalg.norm([3, 4])
+
+    assert not splits_of(compile_and_compare(function, randoms((4,))))

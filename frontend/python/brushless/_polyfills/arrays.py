@@ -16,14 +16,26 @@ numpy: Any = sys.modules.get("numpy")
 SCALAR_TYPES: Any = (numpy.int64, numpy.float64) if numpy else ()
 
 _FUNCTIONS = """
-    all allclose amax amin any append arange argmax argmin argsort around array array_equal array_split asarray
-    ascontiguousarray atleast_1d atleast_2d broadcast_to clip column_stack concatenate copy count_nonzero cumprod cumsum
-    delete diag diff dot dtype einsum empty empty_like expand_dims eye fill_diagonal finfo flip fliplr flipud full
-    full_like geomspace hamming hanning hstack identity indices insert isclose kron linspace logspace max mean median
-    meshgrid min moveaxis ndim nonzero ones ones_like outer pad prod ravel repeat reshape roll rot90 round searchsorted
-    shape size sort split squeeze stack std sum swapaxes take tile trace transpose tri tril tril_indices triu
-    triu_indices unique var vstack where zeros zeros_like
+    all allclose amax amin any append arange argmax argmin argsort argwhere around array array_equal array_equiv
+    array_split asanyarray asarray ascontiguousarray atleast_1d atleast_2d average bartlett bincount blackman block
+    broadcast_to clip column_stack concatenate convolve copy correlate count_nonzero cross cumprod cumsum delete diag
+    diag_indices diagflat diagonal diff digitize dot dstack dtype einsum empty empty_like expand_dims eye fill_diagonal
+    finfo flatnonzero flip fliplr flipud full full_like geomspace hamming hanning histogram hstack identity imag indices
+    inner insert interp intersect1d isclose isin ix_ kaiser kron linspace logspace max mean median meshgrid min moveaxis
+    nan_to_num ndim nonzero ones ones_like outer pad percentile polyval prod promote_types ptp quantile ravel
+    ravel_multi_index real repeat reshape result_type roll rollaxis rot90 round searchsorted setdiff1d shape sinc size
+    sort split squeeze stack std sum swapaxes take tensordot tile trace transpose tri tril tril_indices triu
+    triu_indices union1d unique unravel_index vander var vstack where zeros zeros_like
 """
+# Those of modules that the program may import later. Their ufuncs count too.
+_IMPORTED_LATER = {
+    "numpy.linalg": "cholesky det inv matrix_power norm pinv solve",
+    "scipy.fft": "next_fast_len",
+    "scipy.fftpack": "next_fast_len",
+    "scipy.linalg": "circulant hadamard toeplitz",
+    "scipy.signal": "firwin get_window",
+    "scipy.special": "comb factorial perm",
+}
 _SCALARS = "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 _METHODS = """
     all any argmax argmin argsort astype clip copy cumprod cumsum dot fill flatten item max mean min nonzero prod ravel
@@ -48,17 +60,32 @@ def _holds_array(value: Any) -> bool:
     return any(map(_holds_array, value)) if type(value) in (tuple, list) else type(value) is numpy.ndarray
 
 
-def _copy(value: Any) -> Any:
+def _copy(value: Any, shared: list[Any], copies: list[Any]) -> Any:
+    """The copy of an array among `shared` is read-only, and is added to `copies`."""
     if type(value) in (tuple, list):
-        return type(value)(map(_copy, value))
-    return copy.copy(value) if type(value) is numpy.ndarray else value
+        return type(value)(_copy(item, shared, copies) for item in value)
+    if type(value) is not numpy.ndarray:
+        return value
+    made = copy.copy(value)
+    if any(value is each for each in shared):
+        made.flags.writeable = False
+        copies.append(made)
+    return made
 
 
-def try_call(function: Any, /, *args: Any, **kwargs: Any) -> bool | None:
-    """Runs natively, on copies. It raises where any setting of NumPy would warn."""
+def _views(value: Any, arrays: list[Any]) -> bool:
+    if type(value) in (tuple, list):
+        return any(_views(item, arrays) for item in value)
+    return type(value) is numpy.ndarray and any(value is each or numpy.may_share_memory(value, each) for each in arrays)
+
+
+def try_call(function: Any, shared: list[Any], /, *args: Any, **kwargs: Any) -> bool | None:
+    """Runs natively, on copies. It raises where any setting of NumPy would warn, or a shared array is written."""
+    copies: list[Any] = []
+    args, values = _copy((args, [*kwargs.values()]), shared, copies)
     with numpy.errstate(all="raise"):
-        result = function(*_copy(args), **{name: _copy(value) for name, value in kwargs.items()})
-    return _holds_array(result) if _is_plain(result) else None
+        result = function(*args, **dict(zip(kwargs, values, strict=True)))
+    return _holds_array(result) if _is_plain(result) and not _views(result, copies) else None
 
 
 def number_in(value: Any) -> Any:
@@ -172,6 +199,17 @@ def _functions() -> dict[int, tuple[Any, str, Any]]:
 _BOOLS: Any = (numpy.False_, numpy.True_) if numpy else ()
 # By address: the function, its name, and its form for numbers that change, or None.
 FUNCTIONS = _functions() if numpy else {}
+
+
+def add_imported() -> None:
+    """Runs natively, before each recording. A module that is still being imported waits for the next."""
+    for path in [*_IMPORTED_LATER] if numpy else ():
+        names, public = _IMPORTED_LATER.get(path, "").split(), getattr(sys.modules.get(path), "__dict__", {}).copy()
+        if names and public.keys() >= {*names}:
+            names += [name for name, each in public.items() if type(each) is numpy.ufunc]
+            FUNCTIONS.update({id(public[name]): (public[name], f"{path}.{name}", None) for name in names} | FUNCTIONS)
+            _IMPORTED_LATER.pop(path, None)
+
 
 _TENSOR_TYPES = tuple(
     getattr(torch, f"{name}Tensor") for name in "Float Double Half Long Int Short Char Byte Bool".split()

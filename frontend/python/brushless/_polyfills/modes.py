@@ -109,6 +109,19 @@ def is_of_tensor_type(real: Any, cls: Any, value: Any, /) -> Any:
     return isinstance(value, torch.Tensor) and unrecorded(real, cls, value)
 
 
+def broadcast_sizes(real: Any, /, *shapes: Any) -> Any:
+    if len(shapes) != 2 or type(shapes[0]) is not torch.Size or type(shapes[1]) is not torch.Size:
+        return unrecorded(real, *shapes)
+    shorter, longer = shapes if len(shapes[0]) < len(shapes[1]) else shapes[::-1]
+    sizes = [*longer]
+    for axis in range(-len(shorter), 0):
+        if sizes[axis] == 1:
+            sizes[axis] = shorter[axis]
+        elif shorter[axis] != 1 and shorter[axis] != sizes[axis]:
+            return unrecorded(real, *shapes)
+    return torch.Size(sizes)
+
+
 def enter_device(real: Any, device: torch.device, /) -> torch.device:
     _push_on_torch_function_stack(torch.utils._device.DeviceContext(device))
     return device

@@ -37,6 +37,9 @@ _UNARY: dict[Any, str] = {
     operator.neg: "__neg__", operator.pos: "__pos__", operator.invert: "__invert__", operator.abs: "__abs__",
     abs: "__abs__", math.floor: "__floor__", math.ceil: "__ceil__", math.trunc: "__trunc__",
 }  # fmt: skip
+# These take whatever has a __float__.
+_REAL_NAMES = "sqrt exp log log2 log10 log1p pow fabs sin cos tan tanh asin acos atan atan2 isnan isinf isfinite"
+_ON_REALS = frozenset([getattr(math, name) for name in _REAL_NAMES.split()])
 _CONVERSIONS: dict[Any, tuple[str, type]] = {
     int: ("__int__", int), float: ("__float__", float), operator.index: ("__index__", int)
 }  # fmt: skip
@@ -211,6 +214,8 @@ def on_numbers(real: Any, /, *values: Any, **options: Any) -> Any:
         return unary(real, values[0])
     if len(values) == 1 and not options and type(values[0]) in SCALAR_TYPES:
         return real(number_in(values[0]))
+    if real in _ON_REALS and any([type(value) is torch.Tensor for value in values]):
+        return real(*[float(value) if type(value) is torch.Tensor else value for value in values], **options)
     return checked(USE_VALUE, real, *values, **options)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from brushless._torch.fused_optimizers import FUSED_OPTIMIZERS
 from brushless._torch.sharded import redistribute
+from brushless._torch.tables import TABLES
 
 _aten = torch.ops.aten
 
@@ -182,6 +183,30 @@ def _cross_entropy(
     return function(input, target, None if weight is None else weight.view(int(weight.shape[0])), *rest, **keywords)
 
 
+def _conv3d(function: Any, input: Tensor, weight: Tensor, *rest: Any, **keywords: Any) -> Any:
+    """Padding that follows from a window of three symbols makes sizes with too many terms."""
+    if "same" in [each for each in (*rest, keywords.get("padding")) if isinstance(each, str)]:
+        weight = weight.expand(*weight.shape[:2], *map(int, weight.shape[2:]))
+    return function(input, weight, *rest, **keywords)
+
+
+def _pad_sequence(
+    function: Any,
+    sequences: Sequence[Tensor],
+    batch_first: bool = False,
+    padding_value: Any = 0.0,
+    padding_side: str = "right",
+) -> Tensor:
+    first = sequences[0]
+    _expect(all(each.dtype == first.dtype and each.shape[1:] == first.shape[1:] for each in sequences))
+    length = functools.reduce(torch.sym_max, [each.shape[0] for each in sequences])
+    padded = []
+    for each in sequences:
+        filling = each.new_full((length - each.shape[0], *each.shape[1:]), padding_value)
+        padded.append(torch.cat([each, filling] if padding_side == "right" else [filling, each]))
+    return torch.stack(padded, 0 if batch_first else 1).contiguous()
+
+
 def _slope(values: Tensor, axis: int, spacing: Any, edge_order: int) -> Tensor:
     """Second-order differences inside, and one-sided ones at the ends."""
 
@@ -347,4 +372,7 @@ RESTATED: dict[str, Callable[..., Any]] = {
     "linalg_multi_dot": _for_symbols(_multi_dot),
     "stft": _for_symbols(_stft),
     "istft": _istft,
+    "conv3d": _for_symbols(_conv3d),
+    "pad_sequence": _for_symbols(_pad_sequence),
+    **TABLES,
 }

@@ -20,6 +20,11 @@ bool bl_is_numpy_function(PyObject *callable) {
     return row_of(callable) != NULL;
 }
 
+void bl_find_numpy_functions(void) {
+    Py_XDECREF(PyObject_CallNoArgs(bl_object_at(".arrays:add_imported")));
+    bl_clear_own_error();
+}
+
 /* The array that owns the memory. NumPy keeps no chain of views. Borrowed. */
 static PyObject *owner_of(PyObject *array) {
     PyObject *base = PyObject_GetAttr(array, bl_name("base"));
@@ -46,9 +51,11 @@ void bl_lend_array(bl_recorder *recorder, PyObject *array) {
 
 /* What the arguments of a call hold. */
 typedef struct survey {
-    BL_ARRAY(bl_source *) numbers; /* The sources of those that are lazy. */
+    BL_ARRAY(bl_source *)
+    numbers; /* The sources of those that are lazy, and of the states of shared arrays. */
     bool varies, has_array;
     PyObject *obstacle;
+    PyObject *shared; /* A list of the arrays from outside whose elements can be guarded. */
 } survey;
 
 static void survey_number(bl_recorder *recorder, PyObject *value, survey *found) {
@@ -60,6 +67,28 @@ static void survey_number(bl_recorder *recorder, PyObject *value, survey *found)
     else if (source != NULL)
         found->varies |= bl_varies(recorder, source);
     Py_XDECREF(number);
+}
+
+/* One that an attribute or a global holds is likely a table. An argument or a local variable is likely data.
+ */
+static bool is_stored_array(const bl_recorder *recorder, PyObject *value) {
+    const bl_source *source = bl_source_of(recorder, value);
+    return bl_numpy_kind_of(value) == BL_NUMPY_ARRAY && source != NULL &&
+           source->fetch != BL_FETCH_ARGUMENT && source->fetch != BL_FETCH_SLOT;
+}
+
+/* The check reads the elements as they were before the segment, which a tensor over them may have changed. */
+static void survey_shared_array(bl_recorder *recorder, PyObject *array, survey *found) {
+    bl_step read = bl_tensors_have_written_input(recorder->tensors)
+                       ? bl_step_borrowing(Py_None)
+                       : bl_read_call(recorder, bl_object_at("brushless._native:array_state"), &array, 1);
+    bl_source *state =
+        read.kind == BL_STEP_VALUE && read.value != Py_None ? bl_source_of(recorder, read.value) : NULL;
+    if (state == NULL || (bl_varies(recorder, state) && !recorder->options->fullgraph) ||
+        !BL_APPEND(found->numbers, state) || PyList_Append(found->shared, array) < 0)
+        found->obstacle = array;
+    if (read.kind == BL_STEP_VALUE)
+        Py_XDECREF(read.value);
 }
 
 /* A class among the arguments must be a dtype, and never something to call. */
@@ -86,6 +115,8 @@ static void survey_argument(bl_recorder *recorder, PyObject *value, survey *foun
         Py_XDECREF(items);
     } else if (bl_is_constant_array(recorder, value)) {
         found->has_array = true;
+    } else if (is_stored_array(recorder, value)) {
+        survey_shared_array(recorder, value, found);
     } else if (!is_plain_atom(value)) {
         found->obstacle = value;
     }
@@ -140,9 +171,6 @@ static bool defers_to_tensor(const bl_call *call) {
 static bl_step call_with_obstacle(bl_recorder *recorder, const bl_call *call, PyObject *obstacle) {
     if (defers_to_tensor(call))
         return bl_step_borrowing(Py_NotImplemented);
-    bool is_array = bl_numpy_kind_of(obstacle) == BL_NUMPY_ARRAY;
-    if (is_array && bl_source_of(recorder, obstacle) != NULL && is_named(call, "__len__"))
-        return bl_read_call(recorder, call->callable, call->arguments, (int)call->count);
     const char *name = bl_text_of(PyTuple_GET_ITEM(row_of(call->callable), 1));
     if (bl_torch_is_tensor(obstacle))
         return bl_stop(recorder, BL_REASON_TENSOR_ESCAPE, "%s is given a tensor", name);
@@ -151,10 +179,11 @@ static bl_step call_with_obstacle(bl_recorder *recorder, const bl_call *call, Py
 
 /* What arrays.try_call says: None if the call has an effect or may have one, or else whether it gives an
  * array. */
-static PyObject *try_call(const bl_call *call) {
+static PyObject *try_call(const bl_call *call, PyObject *shared) {
     bl_owned_call trial;
     PyObject *answer = NULL;
-    if (bl_call_prepend(call, bl_object_at(".arrays:try_call"), &call->callable, 1, &trial) == 0) {
+    if (bl_call_prepend(call, bl_object_at(".arrays:try_call"), (PyObject *[]){call->callable, shared}, 2,
+                        &trial) == 0) {
         bl_warning_watch watch;
         bl_warnings_watch(&watch, true);
         answer = bl_call_run(&trial.call);
@@ -169,7 +198,11 @@ static PyObject *try_call(const bl_call *call) {
 
 static bl_step call_on_constants(bl_recorder *recorder, const bl_call *call, const survey *found) {
     const char *name = bl_text_of(PyTuple_GET_ITEM(row_of(call->callable), 1));
-    PyObject *gives_array = is_named(call, "__iter__") ? Py_True : try_call(call);
+    bool has_shared = PyList_GET_SIZE(found->shared) > 0;
+    PyObject *gives_array =
+        is_named(call, "__iter__") && !has_shared ? Py_True : try_call(call, found->shared);
+    if (has_shared && !PyErr_Occurred() && (gives_array == Py_None || found->varies))
+        return call_with_obstacle(recorder, call, PyList_GET_ITEM(found->shared, 0));
     if (gives_array == Py_None || (found->varies && gives_array == Py_False && !found->has_array))
         return PyErr_Occurred() ? bl_step_of(NULL) : bl_stop(recorder, BL_REASON_UNRECORDED, "%s", name);
     /* A trace for each value is the last resort. */
@@ -191,19 +224,27 @@ bl_step bl_record_numpy_call(bl_recorder *recorder, const bl_call *call) {
     bl_step step = convert(recorder, call);
     if (step.kind != BL_STEP_VALUE || step.value != NULL)
         return step;
-    survey found = {0};
+    if (is_named(call, "__len__") && bl_call_takes(call, 1, 1) &&
+        bl_source_of(recorder, call->arguments[0]) != NULL &&
+        bl_numpy_kind_of(call->arguments[0]) == BL_NUMPY_ARRAY)
+        return bl_read_call(recorder, call->callable, call->arguments, 1);
+    survey found = {.shared = PyList_New(0)};
+    if (found.shared == NULL)
+        return bl_step_of(NULL);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
         survey_argument(recorder, call->arguments[index], &found, 0);
     bl_clear_own_error();
     PyObject *form = PyTuple_GET_ITEM(row_of(call->callable), 2);
     if (found.obstacle != NULL)
         step = call_with_obstacle(recorder, call, found.obstacle);
-    else if (found.varies && !found.has_array && form != Py_None && bl_call_keyword_count(call) == 0)
+    else if (found.varies && !found.has_array && PyList_GET_SIZE(found.shared) == 0 && form != Py_None &&
+             bl_call_keyword_count(call) == 0)
         step = bl_record_prepended(recorder, call, bl_object_at(".arrays:on_changing_numbers"),
                                    (PyObject *[]){call->callable, form}, 2);
     else
         step = call_on_constants(recorder, call, &found);
     bl_free((void *)found.numbers.items);
+    Py_DECREF(found.shared);
     return step;
 }
 

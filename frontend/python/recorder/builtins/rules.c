@@ -299,7 +299,7 @@ const bl_rule bl_c_rules[] = {
     POLYFILL("torch:Size.__add__", ".containers:concatenate_sizes"),
     POLYFILL("torch:Size.__radd__", ".containers:concatenate_sizes"),
     USAGE("torch:Size.__mul__", BL_USE_CONTAINER, BL_USE_VALUE),
-    USAGE("torch._C:_infer_size", BL_USE_VALUE),
+    POLYFILL("torch._C:_infer_size", ".modes:broadcast_sizes"),
     POLYFILL("torch:Size.__repr__", ".text:size_repr"),
     USAGE("collections:deque", BL_USE_ITEMS, BL_USE_VALUE),
     RULE("collections:deque.__iter__", iter_slot),
@@ -567,6 +567,10 @@ const bl_rule bl_python_rules[] = {
     RULE("torch._utils:_rebuild_tensor_v2", unrecorded),
     RULE("torch.nn.modules.transformer:TransformerEncoder.forward", restated, .polyfill = ".layers:encode"),
     RULE("torch.nn.modules.transformer:_detect_is_causal_mask", enter, .expects_truth = true),
+    /* Where one of these tests fails, the distribution that asks goes on to raise. */
+    RULE("torch.distributions.constraints:_Symmetric.check", enter, .expects_truth = true),
+    RULE("torch.distributions.constraints:_PositiveDefinite.check", enter, .expects_truth = true),
+    RULE("torch.distributions.constraints:_PositiveSemidefinite.check", enter, .expects_truth = true),
     PURE("torch.torch_version:TorchVersion._cmp_wrapper"),
     /* einops caches these, which depend on their arguments alone. The first keeps its sizes symbolic. */
     RULE("einops.einops:_reconstruct_from_shape_uncached", enter, .needs_no_cache = true),

@@ -246,6 +246,11 @@ static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
         step = step_of(recorder, outcome, result);
         if (outcome == BL_TENSOR_REFUSED)
             step = assume_truth(recorder, call);
+        /* A trace for each size is the last resort. */
+        if (outcome == BL_TENSOR_REFUSED && step.kind == BL_STEP_STOP && recorder->options->fullgraph &&
+            bl_reason_table[recorder->cause.reason].consequence == BL_GRAPH_BREAK && call->count == 1 &&
+            bl_tensors_make_known(recorder->tensors, call->arguments[0]))
+            step = call_operator(recorder, call);
     }
     Py_XDECREF(arguments);
     Py_XDECREF(keywords);

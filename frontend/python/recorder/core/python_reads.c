@@ -50,6 +50,7 @@ bool bl_is_native_read(PyObject *function, PyObject *const *operands, int count)
         {"brushless._native:has_member", KEY_IS_NATIVE_OR_TENSOR},
         {"brushless._native:cached_result", KEYS_ARE_NATIVE},
         {"brushless._native:read_descriptor", GETTER_IS_NATIVE},
+        {"brushless._native:array_state", ALWAYS},
         {"brushless._native:borrow", ALWAYS},
         {"brushless._native:container_of", ALWAYS},
         {"brushless._native:descriptor_of", ALWAYS},

@@ -246,7 +246,8 @@ enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
         "is_anomaly_check_nan_enabled", "_C._get_overrideable_sdp_enabled", "_C._mtia_isBuilt"
 
 /* Every C function in these is an operator. */
-#define BL_TORCH_OPERATOR_MODULES "torch._C._nn", "torch._C._linalg", "torch._C._fft", "torch._C._special"
+#define BL_TORCH_OPERATOR_MODULES                                                                            \
+    "torch._C._nn", "torch._C._linalg", "torch._C._fft", "torch._C._special", "torch._C._sparse"
 
 /* Only some releases or builds have these, so the code that uses each does without it:
  *

@@ -9,13 +9,13 @@ static const struct {
     bl_treatment treatment;
     const char *names;
 } treatment_rows[] = {
-    {BL_TREAT_GUARDED,
-     "dim ndim ndimension dtype device layout itemsize element_size is_floating_point "
-     "is_complex is_signed is_conj is_neg is_inference is_pinned get_device result_type "
-     "is_cpu is_cuda is_mtia is_xla is_xpu is_ipu is_mps is_maia is_vulkan is_meta "
-     "is_sparse is_sparse_csr is_mkldnn is_quantized is_nested is_distributed "
-     "_is_zerotensor _python_dispatch _has_symbolic_sizes_strides can_cast promote_types "
-     "_is_functional_tensor _parse_to __instancecheck__ is_batchedtensor is_functorch_wrapped_tensor"},
+    {BL_TREAT_GUARDED, "dim ndim ndimension dtype device layout itemsize element_size is_floating_point "
+                       "is_complex is_signed is_conj is_neg is_inference is_pinned get_device result_type "
+                       "is_cpu is_cuda is_mtia is_xla is_xpu is_ipu is_mps is_maia is_vulkan is_meta "
+                       "is_sparse is_sparse_csr is_mkldnn is_quantized is_nested is_distributed "
+                       "_is_zerotensor _python_dispatch _has_symbolic_sizes_strides can_cast promote_types "
+                       "_has_compatible_shallow_copy_type _is_functional_tensor _parse_to __instancecheck__ "
+                       "is_batchedtensor is_functorch_wrapped_tensor"},
     {BL_TREAT_SIZES, "size shape"},
     {BL_TREAT_STRIDES, "stride"},
     {BL_TREAT_LENGTH, "__len__"},

@@ -61,3 +61,25 @@ PyObject *bl_torch_borrow_array(PyObject *array) {
     bl_clear_own_error();
     return tensor != NULL ? tensor : Py_NewRef(Py_None);
 }
+
+PyObject *bl_numpy_array_state(PyObject *array) {
+    enum { MOST_BYTES = 4096, HEADER_BYTES = 2 + BL_MAX_RANK * sizeof(Py_ssize_t) };
+    Py_buffer view;
+    if (bl_numpy_kind_of(array) != BL_NUMPY_ARRAY ||
+        PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) < 0) {
+        bl_clear_own_error();
+        Py_RETURN_NONE;
+    }
+    bool fits = view.len <= MOST_BYTES && view.ndim <= BL_MAX_RANK && strlen(view.format) == 1 &&
+                strchr("?bBhHiIlLqQefd", view.format[0]) != NULL;
+    PyObject *state = NULL;
+    if (fits) {
+        char bytes[HEADER_BYTES + MOST_BYTES] = {view.format[0], (char)view.ndim};
+        if (view.ndim > 0)
+            memcpy(bytes + 2, view.shape, (size_t)view.ndim * sizeof *view.shape);
+        memcpy(bytes + HEADER_BYTES, view.buf, (size_t)view.len);
+        state = PyUnicode_DecodeLatin1(bytes, HEADER_BYTES + view.len, NULL);
+    }
+    PyBuffer_Release(&view);
+    return fits ? state : Py_NewRef(Py_None);
+}

@@ -233,7 +233,9 @@ static bl_tensor_outcome record_call(bl_recorded_call *call, PyObject *named, Py
         call->treatment = bl_legacy_treatment(call);
         call->is_unrepeatable = true;
     }
-    *result = call->treatment == BL_TREAT_NUMBER ? bl_read_counter(call) : NULL;
+    *result = bl_read_known_tensor(call);
+    if (*result == NULL && call->treatment == BL_TREAT_NUMBER)
+        *result = bl_read_counter(call);
     if (*result != NULL)
         return BL_TENSOR_RECORDED;
     if (is_refused(call))

@@ -376,6 +376,21 @@ static bool trace_mask(bl_replay_state *state, PyObject *function, PyObject *arg
            bl_tape_add_mask(&state->tape, drawn, mask);
 }
 
+/* The real tensor, if the operator asks for the number in an operand that is known, as where that is a size.
+ */
+static PyObject *known_number(const bl_replay_state *state, const schema *callee, PyObject *arguments) {
+    const bl_recorded_call *call = state->call;
+    for (size_t index = 0; strcmp(callee->name, "_local_scalar_dense") == 0 && index < call->operands.count;
+         index++) {
+        const bl_tensor_operand *operand = &call->operands.items[index];
+        if (bl_map_get(&state->traced, (uintptr_t)PyTuple_GET_ITEM(arguments, 0)) ==
+                operand->record->traced &&
+            !bl_may_have_written(call, operand) && bl_is_known_tensor(call->recording, operand->object))
+            return operand->object;
+    }
+    return NULL;
+}
+
 static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     bl_replay_state *state = ((mode *)self)->state;
     PyObject *function, *types, *arguments, *keywords = NULL;
@@ -406,6 +421,9 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
                          bl_trace_host_fill(state->call, function, arguments, streams);
         return is_traced ? Py_NewRef(PyTuple_GET_ITEM(arguments, 0)) : decline(state, callee, "");
     }
+    PyObject *known = known_number(state, callee, arguments);
+    if (known != NULL)
+        return PyObject_CallOneArg(function, known);
     if (state->has_failed || callee->rule == NULL)
         return decline(state, callee, "");
     return record_operator(state, function, callee, arguments, keywords);

@@ -73,6 +73,13 @@ size_t bl_tensors_operation_count(const bl_tensor_recording *recording) {
     return recording->operation_count;
 }
 
+bool bl_tensors_have_written_input(const bl_tensor_recording *recording) {
+    for (size_t index = 0; index < recording->inputs.count; index++)
+        if (bl_input_is_written(recording->inputs.items[index]))
+            return true;
+    return false;
+}
+
 bl_tensor_cost bl_tensors_cost(const bl_tensor_recording *recording) {
     return recording->cost;
 }
