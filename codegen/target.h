@@ -17,6 +17,9 @@ typedef struct bl_target {
     int vector_bytes, vector_registers;
     const struct bl_gemm_format *formats; /* The microkernel table. */
     bl_caches caches;                     /* What is assumed where the machine is not known. */
+    /* The bytes that a quantized GEMV prefetches ahead, if the machine keeps so many lines in flight that one
+     * stream is quickest. Otherwise 0. */
+    int deep_prefetch_bytes;
     int least_masked_bytes;  /* The narrowest element that has masked loads and stores, or 0 if none has. */
     bool has_mask_registers; /* A masked operation costs what a plain one does. */
     bool has_fma, has_float16_conversions;

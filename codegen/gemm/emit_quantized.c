@@ -45,7 +45,7 @@ static LLVMValueRef readable_panel(const nest *state, LLVMValueRef column) {
 
 /* Panels that must be copied go one by one. */
 static void multiply_by_gemv(const nest *state) {
-    int streams = bl_gemv_streams(state->format->weight_bits);
+    int streams = bl_gemv_streams(state->emitter->module->target, state->format->weight_bits);
     bl_emitter *emitter = state->emitter;
     const bl_gemm_operands *operands = &state->trip->operands;
     bl_kernel_word rows_in_place = state->contraction->quantized.rows_in_place;

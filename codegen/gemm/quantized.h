@@ -18,9 +18,10 @@ enum {
     BL_UNPACKED_GROUP_BYTES = sizeof(int32_t) * BL_QUANTIZED_NR * (BL_UNPACKED_STEPS + BL_GROUP_SIZE / 4)
 };
 
-/* Memory serves several long streams faster than one. At 4 bits, to take turns costs more than that gains. */
-static inline int bl_gemv_streams(int bits) {
-    return bits == 8 ? 4 : 1;
+/* Memory may serve several long streams faster than one. At 4 bits, to take turns costs more than that gains.
+ */
+static inline int bl_gemv_streams(const bl_target *target, int bits) {
+    return bits == 8 && target->deep_prefetch_bytes == 0 ? 4 : 1;
 }
 
 /* Some groups of a whole stored panel, into one half of the columns of unpacked groups. */

@@ -272,7 +272,10 @@ static void prefetch_stream(const columns *b) {
     bl_emitter *emitter = b->emitter;
     int bits = b->format->weight_bits, header_bytes = BL_PANEL_ROWS * bl_header_bytes_per_group(bits);
     int step = header_bytes + BL_PANEL_ROWS * BL_GROUP_SIZE * bits / 8;
-    size_t lead = bl_gemv_streams(bits) > 1 ? 256 : 2048;
+    const bl_target *target = emitter->module->target;
+    size_t lead = target->deep_prefetch_bytes > 0     ? (size_t)target->deep_prefetch_bytes
+                  : bl_gemv_streams(target, bits) > 1 ? 256
+                                                      : 2048;
     LLVMValueRef place = bl_step_by(emitter, b->start, b->group_count, bl_int(emitter, header_bytes));
     place = bl_step_by(emitter, place, b->group, bl_int(emitter, step));
     for (size_t offset = 0; offset < (size_t)step; offset += BL_LINE_BYTES)

@@ -145,6 +145,7 @@ static const bl_target targets[] = {
      .vector_registers = 32,
      .formats = avx512_formats,
      .caches = {32 << 10, 1 << 20},
+     .deep_prefetch_bytes = 6 << 10,
      .least_masked_bytes = 1,
      .has_mask_registers = true,
      .has_fma = true,
