@@ -1,9 +1,9 @@
 /* The kernels of decoding. A task is one part of the keys, for all the queries of one matrix. Nothing is
  * packed: the scores are dot products along the keys' rows, and the values' rows are summed as they lie.
  *
- * Memory serves several streams faster than one. So a block is two short *runs* of keys, one from each half
- * of the part, which are read by turns. The blocks of a short part, and the last of a long one, have no gap.
- */
+ * Unless the target prefetches deeply, memory serves several streams faster than one. So a block is two short
+ * *runs* of keys, one from each half of the part, which are read by turns. The blocks of a short part, and
+ * the last of a long one, have no gap. */
 #include <math.h>
 
 #include "codegen/gemm/attention.h"
@@ -278,8 +278,10 @@ static void attend_to_part(bl_softmax *softmax, LLVMValueRef begin, LLVMValueRef
     LLVMValueRef zero = bl_int(emitter, 0), two = bl_int(emitter, 2),
                  block = bl_int(emitter, 2L * softmax->lanes);
     LLVMValueRef paired = LLVMBuildAnd(emitter->builder, count, bl_int(emitter, -2L * softmax->lanes), "");
-    paired =
-        bl_select(emitter, bl_int_less(emitter, count, bl_int(emitter, FEWEST_PAIRED_KEYS)), zero, paired);
+    paired = emitter->module->target->deep_prefetch_bytes > 0
+                 ? zero
+                 : bl_select(emitter, bl_int_less(emitter, count, bl_int(emitter, FEWEST_PAIRED_KEYS)), zero,
+                             paired);
     bl_loop passed = bl_loop_begin(emitter, zero, count);
     LLVMValueRef is_paired = bl_int_less(emitter, passed.index, paired);
     softmax->first_key =
