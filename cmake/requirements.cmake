@@ -18,6 +18,15 @@ macro(require_library prefix name debian_package)
     endif()
 endmacro()
 
+# pip always names its interpreter. No package that could be installed would help, so this comes first.
+if(Python_EXECUTABLE)
+    execute_process(COMMAND "${Python_EXECUTABLE}" -c "import sysconfig as s; print(s.get_config_var('Py_GIL_DISABLED'))"
+                    OUTPUT_VARIABLE lacks_gil OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+    if(lacks_gil STREQUAL "1")
+        message(FATAL_ERROR "brushless needs the GIL, and ${Python_EXECUTABLE} is a free-threaded build of CPython. "
+                            "Install it for the usual build, such as python3.14 in place of python3.14t.")
+    endif()
+endif()
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
     message(FATAL_ERROR "brushless runs only on Linux, not on ${CMAKE_SYSTEM_NAME}.")
 endif()

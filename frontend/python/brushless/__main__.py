@@ -133,16 +133,19 @@ def _cache(options: argparse.Namespace) -> int:
     return 0
 
 
-def _doctor_command(_options: argparse.Namespace) -> int:
+def _doctor_command(options: argparse.Namespace) -> int:
     settings = {name: value for name, value in os.environ.items() if name.startswith("BRUSHLESS_")}
     for name, value in (_doctor.describe_machine() | {"cache": str(_disk_cache.folder() or "off")} | settings).items():
         print(f"{name + ':':11} {value}")
+    is_whole = False
     try:
+        lines, is_whole = _doctor.examine_torch(options.self_test)
+        print(*lines, sep="\n")
         problem = _doctor.self_check()
     except Exception as error:
         problem = f"{type(error).__name__}: {error}"
     print(f"self-check: {'passed' if problem is None else f'FAILED: {problem}'}")
-    return 0 if problem is None else 1
+    return 0 if problem is None and is_whole else 1
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -161,7 +164,7 @@ def _parser() -> argparse.ArgumentParser:
     explain = add_command("explain", _explain, "run a program, and list its graph breaks, host calls and retraces")
     export = add_command("export", _export, "write a program as an object file and a C header")
     cache = add_command("cache", _cache, "show the disk cache of compiled kernels, or clear it")
-    add_command("doctor", _doctor_command, "print versions and CPU features, and check that compiling works")
+    doctor = add_command("doctor", _doctor_command, "print versions and CPU features, and check that compiling works")
 
     for command in (bench, explain, export):
         command.add_argument("program", help=_PROGRAM_HELP)
@@ -183,6 +186,7 @@ def _parser() -> argparse.ArgumentParser:
         help="keep these sizes open. An argument goes by its position from 0, or by its key in a dict",
     )
     cache.add_argument("--clear", action="store_true", help="remove every entry")
+    doctor.add_argument("--self-test", action="store_true", help="run the self-test anew, on any release of torch")
     return parser
 
 

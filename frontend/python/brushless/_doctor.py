@@ -46,6 +46,22 @@ def describe_machine(*packages: str) -> dict[str, str]:
     }
 
 
+def examine_torch(runs_self_test: bool) -> tuple[list[str], bool]:
+    """Lines on what can be used with this torch, and whether that is everything."""
+    from brushless import _self_test
+    from brushless._self_test import outcome
+
+    if _self_test.is_tested_release() and not runs_self_test:
+        summary, found = "not needed, since this release of torch is tested", outcome.Outcome()
+    else:
+        found = (None if runs_self_test else outcome.load()) or outcome.renew()
+        summary = "FAILED" if found.faults else "passed"
+        _self_test.known_faults = found.faults
+    faults = _native.faults()
+    lines = [f"self-test:  {summary}", *(f"turned off: {name}: {reason}" for name, reason in faults.items())]
+    return lines + [f"not found:  {path}, so calls of it may be slower" for path in found.unrecognized], not faults
+
+
 def self_check() -> str | None:
     """Compiles a small network. Returns what went wrong, if anything did."""
     import torch

@@ -69,6 +69,11 @@ def reserve_streams(generator: int, streams: object, head_scores: int, block_sco
 def draw_from_streams(streams: object, mask: object, chance: float, /) -> None: ...
 def settle(tensor: object, /) -> None: ...
 def time_plans(function: Callable[[], object], core_count: int = 0, /) -> Plans: ...
+def faults() -> dict[str, str]:
+    """Starts up as a first compiled call does. Gives the reason for each part or operator that is turned off."""
+
+def torch_surface() -> list[tuple[str, str, str]]:
+    """The kind, the part and the name of each row of torch/abi/surface.h. One that may be missing has no part."""
 
 # What the command line measures with.
 

@@ -287,21 +287,6 @@ bool bl_has_lazy_annotations(PyObject *function) {
 #endif
 }
 
-/* A release that stopped counting a dict's changes would otherwise give stale results, and no error. */
-static int probe_versions(void) {
-    PyObject *dict = PyDict_New();
-    if (dict == NULL)
-        return -1;
-    int64_t before = bl_dict_version(dict);
-    int status = PyDict_SetItem(dict, Py_None, Py_None);
-    if (status == 0 && *bl_dict_version_word(dict) == before) {
-        PyErr_SetString(PyExc_ImportError, "this CPython does not show that a dict has changed");
-        status = -1;
-    }
-    Py_DECREF(dict);
-    return status;
-}
-
 int bl_cpython_initialize(void) {
     start_versions();
     bl_zero_of_re = bl_object_at("re:_zero_sentinel");
@@ -309,5 +294,5 @@ int bl_cpython_initialize(void) {
         return -1;
     PyErr_Clear();
     bl_bound_slot_type = (PyTypeObject *)bl_object_at("types:MethodWrapperType");
-    return bl_bound_slot_type != NULL ? probe_versions() : -1;
+    return bl_bound_slot_type != NULL ? 0 : -1;
 }

@@ -14,7 +14,7 @@
 #error "brushless relies on the GIL, and cannot be built for a free-threaded CPython"
 #endif
 
-/* Returns -1 with an exception if this CPython is not as the rest of this file says. */
+/* Returns -1 with an exception. probes.h then tests that this CPython is as the rest of this file says. */
 int bl_cpython_initialize(void);
 
 /* Versions. For as long as a dict or a class holds the word that these return, it is the same object with the

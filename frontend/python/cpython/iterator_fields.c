@@ -56,7 +56,7 @@ static Py_ssize_t field_count(const PyTypeObject *type) {
     return (type->tp_basicsize - (Py_ssize_t)sizeof(PyObject)) / (Py_ssize_t)sizeof(PyObject *);
 }
 
-static bool holds_object(const PyTypeObject *type, Py_ssize_t index) {
+bool bl_field_holds_object(const PyTypeObject *type, Py_ssize_t index) {
     return index < MAX_FIELDS && kinds_of(type)[index] == OBJECT;
 }
 
@@ -69,8 +69,8 @@ PyObject *bl_read_fields(PyObject *iterator) {
     PyObject *fields = bl_has_fields(type) ? PyTuple_New(field_count(type)) : refuse(type);
     for (Py_ssize_t index = 0; fields != NULL && index < field_count(type); index++) {
         PyObject *word = ((PyObject **)(iterator + 1))[index];
-        PyObject *field = holds_object(type, index) ? Py_NewRef(word != NULL ? word : BL_MISSING)
-                                                    : PyLong_FromSsize_t((Py_ssize_t)word);
+        PyObject *field = bl_field_holds_object(type, index) ? Py_NewRef(word != NULL ? word : BL_MISSING)
+                                                             : PyLong_FromSsize_t((Py_ssize_t)word);
         if (field != NULL)
             PyTuple_SET_ITEM(fields, index, field);
         else
@@ -86,7 +86,7 @@ int bl_write_iterator_field(PyObject *iterator, Py_ssize_t index, PyObject *valu
         return -1;
     }
     PyObject **word = (PyObject **)(iterator + 1) + index;
-    if (holds_object(type, index)) {
+    if (bl_field_holds_object(type, index)) {
         Py_XSETREF(*word, value != BL_MISSING ? Py_NewRef(value) : NULL);
         return 0;
     }

@@ -9,6 +9,8 @@
 
 /* False for other objects, and for an iterator that keeps part of its state elsewhere. */
 bool bl_has_fields(const PyTypeObject *type);
+/* For such a type: whether the field is an object, and not a number. */
+bool bl_field_holds_object(const PyTypeObject *type, Py_ssize_t index);
 /* A new tuple, in the order of the table. A field is an object, BL_MISSING if it is empty, or an int. */
 PyObject *bl_read_fields(PyObject *iterator);
 /* Returns -1 with an exception. */

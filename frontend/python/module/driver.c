@@ -9,6 +9,7 @@
 #include "frontend/python/recorder/cached/segment.h"
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/recording.h"
+#include "frontend/python/torch/abi/parts.h"
 
 enum {
     /* A function that never has tensor work is looked at in this many calls, then ever more rarely. */
@@ -274,6 +275,8 @@ static bool is_varied_and_idle(const driver *state, bl_position *position) {
 /* For `checkpoint(compiled, x)`. Its hooks would have to see what eager saves. If they are put aside, and the
  * checkpoint is made inside the compiled call, it is recorded in line. */
 static bool take_over_checkpoint(driver *state) {
+    if (!bl_part_is_on(BL_PART_CHECKPOINT) || !bl_part_is_on(BL_PART_GRADIENTS))
+        return false;
     PyObject *generator = PyObject_CallNoArgs(bl_object_at(".recomputation:take_over"));
     state->checkpoint_options = generator != NULL ? PyIter_Next(generator) : NULL;
     if (state->checkpoint_options != NULL)

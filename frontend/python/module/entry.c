@@ -79,7 +79,7 @@ static PyObject *run_compiled(bl_compiled *compiled, const bl_call *call) {
 
 /* Inside torch.compile, Dynamo would take the frames of our own Python for the program's. */
 static PyObject *run_without_dynamo(bl_compiled *compiled, const bl_call *call) {
-    PyObject *set_hook = bl_object_at("torch:_C._dynamo.eval_frame.set_eval_frame");
+    PyObject *set_hook = bl_object_at("torch._C:_dynamo.eval_frame.set_eval_frame");
     PyObject *hook = set_hook != NULL ? PyObject_CallOneArg(set_hook, Py_None) : NULL;
     if (hook == NULL) {
         /* The probe names what is missing. */

@@ -4,6 +4,8 @@
 #include "frontend/python/module/intrinsics.h"
 #include "frontend/python/module/machine_probe.h"
 #include "frontend/python/module/startup.h"
+#include "frontend/python/torch/abi/parts.h"
+#include "frontend/python/torch/abi/probes.h"
 #include "version.h"
 
 static PyObject *is_compiling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
@@ -49,6 +51,16 @@ static PyObject *time_plans(PyObject *Py_UNUSED(module), PyObject *arguments) {
                                                                       : NULL;
 }
 
+static PyObject *faults(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    (void)bl_frontend_is_ready();
+    PyObject *found = PyErr_Occurred() ? NULL : bl_torch_faults();
+    return found != NULL ? PyDict_Copy(found) : NULL;
+}
+
+static PyObject *torch_surface(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return bl_torch_surface();
+}
+
 static PyMethodDef functions[] = {
     {"is_compiling", is_compiling, METH_NOARGS,
      "is_compiling($module, /)\n--\n\nTrue in this thread during a compiled call, and false in disabled "
@@ -65,6 +77,8 @@ static PyMethodDef functions[] = {
     {"running_compiled", running_compiled, METH_NOARGS, NULL},
     {"settle", settle, METH_O, NULL},
     {"time_plans", time_plans, METH_VARARGS, NULL},
+    {"faults", faults, METH_NOARGS, NULL},
+    {"torch_surface", torch_surface, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -1,28 +1,43 @@
 #include "frontend/python/module/startup.h"
 
+#include "frontend/python/cpython/probes.h"
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/module/claims.h"
 #include "frontend/python/recorder/builtins/rules.h"
+#include "frontend/python/torch/abi/parts.h"
 
 static enum { UNKNOWN, READY, BROKEN } state;
 
+/* The exception that is set is the reason, unless a probe has given one. */
+static void give_up(void) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    PyObject *reason = PyObject_Str(value);
+    if (reason != NULL)
+        (void)bl_turn_off(BL_PART_CALLS, reason);
+    Py_XDECREF(reason);
+    Py_XDECREF(type);
+    Py_XDECREF(value);
+    Py_XDECREF(traceback);
+}
+
 static void start_up(void) {
-    if (bl_cpython_initialize() == 0 && bl_torch_initialize() == 0 && bl_rules_initialize() == 0) {
+    if (bl_cpython_initialize() == 0 && bl_cpython_probe() == 0 && bl_torch_initialize() == 0 &&
+        bl_rules_initialize() == 0) {
         bl_before_signal_handlers = bl_settle_growing_tensors;
         state = READY;
     } else if (bl_is_own_error() && !PyErr_ExceptionMatches(PyExc_RecursionError)) {
-        /* Any other error may not happen again. */
-        PyObject *type, *value, *traceback;
-        PyErr_Fetch(&type, &value, &traceback);
-        PyErr_NormalizeException(&type, &value, &traceback);
         state = BROKEN;
-        PyObject *logger = bl_object_at("brushless._report:LOGGER");
-        const char *text = "brushless cannot work with this Python and PyTorch, so calls run uncompiled: %s";
-        Py_XDECREF(logger != NULL ? PyObject_CallMethod(logger, "warning", "sO", text, value) : NULL);
-        Py_XDECREF(type);
-        Py_XDECREF(value);
-        Py_XDECREF(traceback);
+        give_up();
     }
+    /* Any other error may not happen again. */
+    PyObject *faults = PyErr_Occurred() ? NULL : bl_torch_faults();
+    if (faults == NULL || PyDict_GET_SIZE(faults) == 0)
+        return;
+    PyObject *warn = bl_object_at("brushless._self_test:warn_of");
+    Py_XDECREF(warn != NULL ? PyObject_CallOneArg(warn, faults) : NULL);
+    bl_clear_own_error();
 }
 
 bool bl_frontend_is_ready(void) {

@@ -9,6 +9,7 @@
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/core/values.h"
 #include "frontend/python/recorder/guards/check.h"
+#include "frontend/python/torch/abi/parts.h"
 #include "ir/graph/graph.h"
 
 static bl_source_id tensor_source(void *context, PyObject *tensor) {
@@ -66,7 +67,7 @@ static bool is_dynamic(bl_recorder *recorder, const bl_source *source, int key, 
 static bool size_varies(void *context, bl_source_id tensor, int key, int64_t size) {
     bl_recorder *recorder = context;
     bl_source *source = recorder->sources.items[tensor];
-    if (!is_dynamic(recorder, source, key, size))
+    if (!bl_part_is_on(BL_PART_SYMBOLS) || !is_dynamic(recorder, source, key, size))
         return false;
     bl_name_next_symbol(recorder, bl_format_name(recorder, "%s.%s(%d)", bl_source_name(recorder, source),
                                                  key < BL_MAX_RANK ? "size" : "stride", key % BL_MAX_RANK));
@@ -74,12 +75,14 @@ static bool size_varies(void *context, bl_source_id tensor, int key, int64_t siz
 }
 
 static const bl_size *integer_size(void *context, PyObject *integer) {
+    if (!bl_part_is_on(BL_PART_SYMBOLS))
+        (void)bl_specialize(context, integer);
     return bl_size_of(context, integer);
 }
 
 static bl_source_id real_source(void *context, PyObject *real) {
     bl_source *source = bl_source_of(context, real);
-    if (source != NULL && bl_varies(context, source))
+    if (source != NULL && bl_part_is_on(BL_PART_SYMBOLS) && bl_varies(context, source))
         return source->id;
     (void)bl_specialize(context, real);
     return BL_NO_SOURCE;

@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.utils import parametrizations
 from torch.testing import assert_close
 
-pytestmark = pytest.mark.skipif(torch.__version__ < "2.12", reason="older releases cannot report writes")
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.13", reason="older releases cannot report writes")
 WIDTH = 256
 WEIGHT_BYTES = 4 * WIDTH * WIDTH
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from bridge_helpers import compile_and_compare, computed_by_torch, randoms
 from brushless._polyfills import modes
-from harness import outcome, run_python
+from harness import outcome
 from torch import nn
 from torch.autograd import Function
 from torch.testing import assert_close
@@ -127,28 +127,6 @@ def test_the_options_of_a_checkpoint(options, is_enabled):
 
 def test_a_usual_application_is_no_split():
     assert brushless.stats(compile_and_compare(lambda x: Scale.apply(Round.apply(x)), randoms(3))).host_ops == 0
-
-
-def test_an_unknown_release_runs_torchs_own_code():
-    source = """
-        import torch
-        torch.__version__ = "2.99.0"
-        import brushless
-
-        class Double(torch.autograd.Function):
-            @staticmethod
-            def forward(ctx, x):
-                return x * 2, type(ctx).__name__
-
-        def function(x):
-            with torch.device("meta"):
-                device = torch.ones(1).device
-            return *Double.apply(x + 1), device
-
-        compiled = brushless.compile(function)
-        print(*[compiled(torch.ones(())) for _ in range(3)][-1], brushless.stats(compiled).kernels > 0)
-    """
-    assert run_python(source).split() == ["tensor(4.)", "DoubleBackward", "meta", "True"]
 
 
 def test_hooks_get_the_modules_that_are_listed():

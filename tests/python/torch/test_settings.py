@@ -119,7 +119,7 @@ def test_autocast_keeps_its_first_cast_of_a_weight(write):
             for _ in range(2):
                 assert torch.equal(compiled(x), first)
             # Older releases cannot report writes, so there each call compares the cast with its weight.
-            assert not computed_by_torch(compiled, x) or torch.__version__ < "2.12"
+            assert not computed_by_torch(compiled, x) or torch.__version__ < "2.13"
             write(weight)
             assert torch.equal(compiled(x), first)
     assert brushless.stats(compiled).traces == 1

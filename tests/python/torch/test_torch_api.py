@@ -1,18 +1,24 @@
-"""api.h lists what is used of torch's private API, and calls run uncompiled without any of it."""
+"""surface.h lists what is used of torch's private API, and each thing that breaks turns off its part."""
 
 import ast
-import json
+import os
 import re
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+import torch
+from brushless import _native, _self_test
+from brushless._self_test import outcome, runner
 from harness import run_python
 
-FRONTEND = Path(__file__).parents[3] / "frontend" / "python"
-HEADER = (FRONTEND / "torch" / "abi" / "api.h").read_text()
-OF_PYTHON = {"_IOBase", "_asdict", "_fields", "_getframe", "_replace"}
-OPTIONAL = re.findall(r'^ \*   "([\w.]+)"', HEADER, re.MULTILINE)
-LISTED = {path for path in re.findall(r'"([\w.]+)"', HEADER) if re.search(r"(^_C\.|\._[a-zA-Z])", path)}
+ROOT = Path(__file__).parents[3]
+FRONTEND = ROOT / "frontend" / "python"
+RULES = (FRONTEND / "recorder" / "builtins" / "rules.c").read_text().replace('TRANSFORM("', '("torch._functorch.')
+OF_PYTHON = {"_IOBase", "_asdict", "_fields", "_getframe", "_replace", "_exit"}
+LISTED = {name for _, _, name in _native.torch_surface()}
 
 
 def is_private(name):
@@ -34,49 +40,103 @@ def test_the_package_uses_no_other_private_name():
             elif isinstance(node, ast.AnnAssign):
                 own.add(ast.unparse(node.target))
     used -= own | OF_PYTHON
-    unlisted = used - {name for path in LISTED for name in path.split(".")}
+    unlisted = used - {name for path in LISTED for name in re.split("[.:]", path)}
     assert used and not unlisted, unlisted
 
 
-def test_the_recorder_uses_no_other_private_name():
+def test_the_c_code_looks_up_no_other_private_name():
     text = "".join(path.read_text() for path in FRONTEND.rglob("*.c"))
-    used = {f"{module}.{name}" for module, name in re.findall(r'"torch\.(_C[\w.]*):([\w.]+)"', text)}
+    used = set(re.findall(r'bl_object_at\("(torch\._C[\w.]*:[\w.]+)"', text))
     assert used and not used - LISTED
+    assert not re.search(r'"_Z\w+"', text)
 
 
-WITHOUT_EACH = """
-import functools, json, logging, os, sys, brushless, torch, torch.utils._device
+def test_each_python_function_that_has_a_rule_has_a_row():
+    c_rules, _, python_rules = RULES.partition("bl_python_rules[]")
+    ruled = set(re.findall(r'\("(torch\b[\w.]*:[^"]+)"', python_rules))
+    restated = set(re.findall(r'\("(torch\b[\w.]*:[^"]+)", restated', c_rules))
+    assert len(ruled) > 40 and restated and not (ruled | restated) - LISTED
 
-def run_without(path):
-    *owners, name = path.split(".")
-    owner = functools.reduce(getattr, owners, torch)
-    try:
-        delattr(owner, name)
-    except (AttributeError, TypeError):
-        return  # It is inherited, or lies in a C class.
-    if hasattr(owner, name):
-        return
-    warnings, handler = [], logging.Handler()
-    handler.emit = lambda record: warnings.append(record.getMessage())
-    logging.getLogger("brushless").addHandler(handler)
-    functions = [brushless.compile(function) for function in (torch.sum, torch.max)]
-    results = [function(torch.ones(3)).item() for function in functions for _ in range(2)]
-    kernels = sum(brushless.stats(function).kernels for function in functions)
-    print(json.dumps([path, warnings, results, kernels]), flush=True)
 
-for path in {paths}:
-    if os.fork() == 0:
-        run_without(path)
-        os._exit(0)
-    assert os.wait()[1] == 0, path
-"""
+def test_this_torch_passes_every_probe():
+    found = outcome.Outcome()
+    runner.probe_functions(found)
+    assert (found.faults, found.unrecognized, _native.faults()) == ({}, [], {})
+
+
+def test_each_part_has_a_check():
+    parts = set(re.findall(r'X\(\w+, "(.+)"\)', (FRONTEND / "torch" / "abi" / "parts.h").read_text()))
+    assert parts == {part for check in runner.CHECKS for part in check.parts if not part.startswith("operator ")}
+
+
+def test_the_tested_releases_are_those_of_the_script():
+    assert _self_test.TESTED_RELEASES == tuple(re.findall(r'"(2\.\d+\.\d+) ', (ROOT / "scripts/versions").read_text()))
 
 
 @pytest.mark.skip_sanitized
-def test_without_a_name_calls_run_uncompiled_with_one_warning():
-    paths = sorted(path for path in LISTED - {*OPTIONAL} if not path.startswith(("torch.", "brushless.")))
-    rows = [json.loads(line) for line in run_python(WITHOUT_EACH.format(paths=paths)).splitlines()]
-    assert len(rows) > len(paths) / 2
-    for path, warnings, results, kernels in rows:
-        assert len(warnings) == 1 and path in warnings[0], (path, warnings)
-        assert (results, kernels) == ([3, 3, 1, 1], 0), path
+def test_a_share_of_the_things_that_can_break():
+    command = [sys.executable, ROOT / "scripts" / "break_torch.py", "--quick", "--every", "7"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and re.search(r"^\d\d+ passed", done.stdout), done.stdout + done.stderr
+
+
+@pytest.mark.skip_sanitized
+def test_a_later_release_is_tested_once_and_what_fails_runs_in_torch(tmp_path):
+    """In this one, gelu is another function, and the gradients of compiled calls crash."""
+    release = f"""
+        import ctypes, torch, warnings
+        torch.__version__ = torch.torch_version.TorchVersion("2.99.0")
+        library = torch._C._dispatch_library("IMPL", "aten", "CPU", "", 0)
+        with warnings.catch_warnings(action="ignore"):
+            library.impl("gelu", "CPU", lambda x, **options: x * 3, False)
+        torch._C._autograd._get_current_graph_task_keep_graph = lambda: ctypes.string_at(0)
+        from brushless._self_test import runner
+        runner.CHECKS[:] = [each for each in runner.CHECKS if each.name in ("add", "gelu", "gradients of layers")]
+        print(file=open({str(tmp_path / "starts")!r}, "a"))
+    """
+    program = """
+        import logging, sys, brushless, torch
+        logging.basicConfig(stream=sys.stdout)
+        compiled = brushless.compile(lambda x: torch.nn.functional.gelu(x + 1) + 1)
+        for _ in range(3):
+            x = torch.ones((), requires_grad=True)
+            compiled(x).backward()
+            assert compiled(torch.ones(())) == 7 and x.grad is not None
+        assert brushless.stats(compiled).kernels > 0
+        from brushless.__main__ import main
+        assert main(["doctor"]) == 1
+    """
+    (tmp_path / "sitecustomize.py").write_text(textwrap.dedent(release))
+    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    for starts in (2, 3):
+        output = run_python(program, PYTHONPATH=path, BRUSHLESS_CACHE_DIR=str(tmp_path / "cache"))
+        (warning,) = re.findall("WARNING.*", output)
+        assert "operator gelu (" in warning and "gradients (" in warning and "Segmentation fault" in warning
+        assert "self-test:  FAILED" in output and "turned off: gradients" in output and "operator add" not in output
+        assert len((tmp_path / "starts").read_text()) == starts
+
+
+@pytest.fixture
+def untested(monkeypatch, tmp_path):
+    monkeypatch.setenv("BRUSHLESS_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(torch, "__version__", "2.16.0.dev20270101+cpu")
+    monkeypatch.setattr(_self_test, "known_faults", None)
+
+
+@pytest.mark.parametrize("script", [None, "exit 0", "echo gone >&2; kill -9 $$"])
+def test_a_self_test_that_cannot_finish_turns_all_off_and_is_not_kept(script, untested, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    if script is not None:
+        (tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "python").chmod(0o700)
+    assert list(_self_test.find_faults()) == [_self_test.CALLS] and outcome.load() is None
+
+
+@pytest.mark.parametrize("damage", ["", "[1]", '{"faults": 3}', "mode"])
+def test_an_outcome_that_cannot_be_trusted_is_found_again(damage, untested, monkeypatch, tmp_path):
+    outcomes = iter([outcome.Outcome({"gradients": "first"}), outcome.Outcome()])
+    monkeypatch.setattr(outcome, "_run", lambda: next(outcomes))
+    assert _self_test.find_faults() == _self_test.find_faults() == {"gradients": "first"}
+    (path,) = tmp_path.rglob("*.self-test")
+    path.chmod(0o666) if damage == "mode" else path.write_text(damage)
+    assert _self_test.find_faults() == {}

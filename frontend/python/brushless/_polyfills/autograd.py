@@ -9,8 +9,9 @@ from brushless._native import lookup, unrecorded
 from brushless._polyfills.classes import derives
 from brushless._polyfills.purity import attributes_read
 
+_torch_module: Any = torch.autograd.function
 # Otherwise the Python part of Function.apply has bound them.
-_APPLY_BINDS_DEFAULTS = hasattr(torch.autograd.function, "_bind_default_args")
+_APPLY_BINDS_DEFAULTS = hasattr(_torch_module, "_bind_default_args")
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _CONSTANT_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
 # A compiled backward pass has the values of the saved tensors, and not the objects.
@@ -53,8 +54,12 @@ def _as_output(output: Any, inputs: tuple[Any, ...]) -> Any:
 def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
     has_setup = lookup(cls, "setup_context") is not lookup(torch.autograd.Function, "setup_context")
     if has_setup and _APPLY_BINDS_DEFAULTS:
-        module: Any = torch.autograd.function
-        inputs, kwargs = module._bind_default_args(cls.forward, inputs, kwargs)
+        inputs, kwargs = _torch_module._bind_default_args(cls.forward, inputs, kwargs)
+    # From torch 2.15 on, no Python comes first that would see to this.
+    if torch._C._are_functorch_transforms_active():
+        if not has_setup or not derives(torch.autograd.Function, cls):
+            return unrecorded(real, cls, *inputs, **kwargs)
+        return _torch_module.custom_function_call(cls, *inputs, **kwargs)
     with torch._C.DisableTorchFunction():
         context = Context(cls, tuple(map(_requires_grad, inputs)))
     needs_gradient = any(context.needs_input_grad) and torch.is_grad_enabled()

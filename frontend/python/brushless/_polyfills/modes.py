@@ -12,8 +12,8 @@ from brushless._polyfills.classes import derives
 # The table of rules finds pybind11's metaclass here.
 PybindClass: type = type(torch._C.DispatchKey)
 TENSOR_TYPE_CHECK = vars(type(torch.FloatTensor))["__instancecheck__"]
-# What is restated of torch here and in recomputation.py is used only on the releases that the tests compare it with.
-IS_KNOWN_RELEASE = (2, 10) <= tuple(map(int, str(torch.__version__).split(".")[:2])) <= (2, 14)
+# The attributes differ between releases.
+_BLANK_RANGE = tuple(vars(torch.autograd.profiler.record_function("")).items())
 
 
 class _Captured(BaseException):
@@ -133,7 +133,7 @@ def exit_device(real: Any, device: torch.device, /, *exception: Any) -> None:
 
 def make_silent_range(real: Any, marker: Any, name: str, args: str | None = None) -> None:
     """torch marks its optimizers' steps for the profiler. Inside a segment there is nothing to show."""
-    vars(marker).update(name=name, args=args, record=None, run_callbacks_on_exit=True, _cupti_monitor_external_id=None)
+    vars(marker).update(_BLANK_RANGE, name=name, args=args)
 
 
 def enter_silent_range(real: Any, marker: Any, /) -> Any:

@@ -1,4 +1,4 @@
-"""Samples of torch's behaviour, against which api.c tests the layouts that it reads directly."""
+"""Samples of torch's behaviour, against which torch/abi/probes.c tests the layouts that it reads directly."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -51,6 +51,13 @@ def sample_hooks() -> Iterator[bool]:
             yield True
 
 
+def sample_node_hooks() -> Iterator[bool]:
+    """Yield True with a node creation hook, on a release that has them."""
+    if hook := getattr(torch.autograd.graph, "node_creation_hook", None):
+        with hook(lambda node: None):
+            yield True
+
+
 def _facts(tensor: Any) -> tuple[object, ...]:
     storage = tensor.untyped_storage()
     return (
@@ -72,10 +79,10 @@ def _facts(tensor: Any) -> tuple[object, ...]:
 
 def sample_tensors() -> list[tuple[object, ...]]:
     tensors = (
+        torch.empty(3)._lazy_clone(),
         torch.empty(5, 7, 3).zero_().zero_().zero_()[2:, ::2],
         torch.empty(2, 3, 1, 2, 4, 3, 2).transpose(1, 4),
         torch.empty(3, device="meta"),
-        torch.empty(3)._lazy_clone(),
     )
     return [_facts(tensor) for tensor in tensors]
 

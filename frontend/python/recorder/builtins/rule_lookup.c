@@ -57,8 +57,13 @@ int bl_rules_initialize(void) {
             continue;
         bool has_members = rule->path[strlen(rule->path) - 1] == '*';
         PyObject *callable = has_members ? NULL : bl_object_at(rule->path);
-        if (has_members ? add_members(rule) < 0 : callable == NULL || add_rule(callable, rule) < 0)
-            return -1;
+        if (has_members ? add_members(rule) < 0 : callable == NULL || add_rule(callable, rule) < 0) {
+            /* What cannot be done without has been probed. */
+            if (strncmp(rule->path, "torch", strlen("torch")) != 0 ||
+                !PyErr_ExceptionMatches(PyExc_AttributeError))
+                return -1;
+            PyErr_Clear();
+        }
         if ((rule->polyfill != NULL && bl_object_at(rule->polyfill) == NULL) ||
             (rule->helper != NULL && bl_object_at(rule->helper) == NULL))
             return -1;

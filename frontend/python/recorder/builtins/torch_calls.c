@@ -13,6 +13,8 @@
 #include "frontend/python/recorder/core/values.h"
 #include "frontend/python/recorder/exits/safe_point.h"
 #include "frontend/python/recorder/exits/writer.h"
+#include "frontend/python/torch/abi/parts.h"
+#include "frontend/python/torch/abi/probes.h"
 
 enum { MAX_ARGUMENT_DEPTH = 16 };
 
@@ -21,10 +23,6 @@ static bool ask_torch(const char *path) {
     Py_XDECREF(answer);
     bl_clear_own_error();
     return answer == Py_True;
-}
-
-static bool is_known_release(void) {
-    return bl_object_at(".modes:IS_KNOWN_RELEASE") == Py_True;
 }
 
 static bool modes_are_enabled(const bl_recorder *recorder) {
@@ -107,7 +105,7 @@ static void prepare_tensors(bl_recorder *recorder) {
  * is made under a mode of ours, which captures them and runs nothing. */
 static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders,
                                     bool is_thread_state) {
-    if (!is_known_release())
+    if (!bl_part_is_on(BL_PART_MODES))
         return bl_split_at_call(recorder, call);
     bl_owned_call capture;
     if (bl_call_prepend(call, bl_object_at(".modes:capture"), &call->callable, 1, &capture) < 0)
@@ -442,13 +440,18 @@ BL_HANDLER(forward_mode) {
     return bl_stop_at(recorder, BL_REASON_FORWARD_MODE, call->callable);
 }
 
+BL_HANDLER(without_overrides) {
+    return bl_part_is_on(BL_PART_MODES) ? bl_record_polyfill(recorder, call, rule->polyfill)
+                                        : bl_split_at_call(recorder, call);
+}
+
 BL_HANDLER(restated) {
-    return is_known_release() ? bl_record_polyfill(recorder, call, rule->polyfill)
-                              : bl_split_at_call(recorder, call);
+    return bl_torch_may_restate(rule->path) ? bl_record_polyfill(recorder, call, rule->polyfill)
+                                            : bl_split_at_call(recorder, call);
 }
 
 BL_HANDLER(for_torch) {
-    return is_called_by_torch(recorder) && is_known_release()
+    return is_called_by_torch(recorder) && bl_torch_may_restate(rule->path)
                ? bl_record_polyfill(recorder, call, rule->polyfill)
                : bl_record_entry(recorder, call);
 }

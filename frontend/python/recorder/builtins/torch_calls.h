@@ -27,7 +27,8 @@ BL_HANDLER(scripted);
 BL_HANDLER(forward_mode);
 BL_HANDLER(torch_disable);
 BL_HANDLER(for_torch); /* A polyfill if torch itself calls the function, which is otherwise entered. */
-/* A polyfill that stands for a function of torch's. On an unknown release, that function runs unrecorded. */
+/* A polyfill that stands for a function of torch's. If its part is off, that function runs unrecorded. */
+BL_HANDLER(without_overrides);
 BL_HANDLER(restated);
 
 #endif

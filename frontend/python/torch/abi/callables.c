@@ -61,17 +61,92 @@ static const struct {
     {BL_TREAT_IRREVERSIBLE, "_print"},
 };
 
-/* Each list ends with NULL. */
+/* Callables that a program may call, by their paths from the torch module. None has to exist: one that has
+ * been renamed is an unknown function, and breaks the graph. Each list ends with NULL. */
 static const struct {
     bl_torch_callable kind;
     const char *const *paths;
 } callable_rows[] = {
-    {BL_TORCH_OPERATOR, (const char *const[]){BL_TORCH_OTHER_OPERATORS, BL_TORCH_TRANSFORM_OPERATORS, NULL}},
-    {BL_TORCH_THREAD_STATE, (const char *const[]){BL_TORCH_THREAD_STATE_CALLABLES, NULL}},
-    {BL_TORCH_SETTING, (const char *const[]){BL_TORCH_SETTINGS, NULL}},
+    {BL_TORCH_OPERATOR,
+     (const char *const[]){"Size", "Size.numel", "Tensor._make_subclass", "Tensor._make_wrapper_subclass",
+                           "Tensor._dtensor__new__", "_C.TensorBase.__new__",
+                           "_C._LegacyVariableBase.__new__", NULL}},
+    /* What the transforms of torch.func are written with. See record/transforms.h. */
+    {BL_TORCH_OPERATOR,
+     (const char *const[]){
+         "_C._functorch._add_batch_dim", "_C._functorch._remove_batch_dim", "_C._functorch._wrap_for_grad",
+         "_C._functorch._unwrap_for_grad", "_C._functorch.is_batchedtensor",
+         "_C._functorch.is_functorch_wrapped_tensor", "_C._functorch._grad_increment_nesting",
+         "_C._functorch._grad_decrement_nesting", "_C._functorch._vmap_increment_nesting",
+         "_C._functorch._vmap_decrement_nesting", "_C._functorch.get_inplace_requires_grad_allowed",
+         "_C._functorch.set_inplace_requires_grad_allowed", "_C._autograd._saved_tensors_hooks_disable",
+         "_C._autograd._saved_tensors_hooks_enable",
+         "_C._autograd._saved_tensors_hooks_get_disabled_error_message", NULL}},
+    /* Beside the setters that settings.c says are replayed. */
+    {BL_TORCH_THREAD_STATE, (const char *const[]){"device",
+                                                  "finfo",
+                                                  "iinfo",
+                                                  "is_grad_enabled",
+                                                  "is_inference_mode_enabled",
+                                                  "get_default_dtype",
+                                                  "_C._get_default_device",
+                                                  "_C._is_fwd_grad_enabled",
+                                                  "_C._is_multithreading_enabled",
+                                                  "_C._is_view_replay_enabled",
+                                                  "is_autocast_enabled",
+                                                  "get_autocast_dtype",
+                                                  "is_autocast_cache_enabled",
+                                                  "autocast_increment_nesting",
+                                                  "autocast_decrement_nesting",
+                                                  "_C._is_any_autocast_enabled",
+                                                  "_C._is_autocast_available",
+                                                  "_C._autocast_supported_devices",
+                                                  "_C._get_tracing_state",
+                                                  "_C._is_tracing",
+                                                  "_C._len_torch_dispatch_stack",
+                                                  "_C._are_functorch_transforms_active",
+                                                  "_C._functorch.peek_interpreter_stack",
+                                                  "_C._functorch.maybe_current_level",
+                                                  "_C._is_torch_function_enabled",
+                                                  "_C._is_torch_function_all_disabled",
+                                                  "_C._get_torch_function_state",
+                                                  "_C._log_api_usage_once",
+                                                  "_C.DisableTorchFunction",
+                                                  "_C.DisableTorchFunction.__enter__",
+                                                  "_C.DisableTorchFunction.__exit__",
+                                                  "_C.DisableTorchFunctionSubclass",
+                                                  "_C.DisableTorchFunctionSubclass.__enter__",
+                                                  "_C.DisableTorchFunctionSubclass.__exit__",
+                                                  "_C._InferenceMode",
+                                                  "_C._InferenceMode.__enter__",
+                                                  "_C._InferenceMode.__exit__",
+                                                  NULL}},
+    {BL_TORCH_SETTING, (const char *const[]){"get_num_threads",
+                                             "get_num_interop_threads",
+                                             "is_anomaly_enabled",
+                                             "_C._get_cudnn_enabled",
+                                             "_C._get_mkldnn_enabled",
+                                             "_C._get_deterministic_algorithms",
+                                             "_C._get_deterministic_algorithms_warn_only",
+                                             "_C._get_cudnn_deterministic",
+                                             "_C._get_cudnn_benchmark",
+                                             "_C._get_float32_matmul_precision",
+                                             "_C._get_flash_sdp_enabled",
+                                             "_C._get_math_sdp_enabled",
+                                             "_C._get_mem_efficient_sdp_enabled",
+                                             "_C._get_cudnn_sdp_enabled",
+                                             "_C._get_privateuse1_backend_name",
+                                             "_C._get_warnAlways",
+                                             "_C._autograd._profiler_enabled",
+                                             "is_anomaly_check_nan_enabled",
+                                             "_C._get_overrideable_sdp_enabled",
+                                             "_C._mtia_isBuilt",
+                                             NULL}},
 };
 
-static const char *const operator_modules[] = {BL_TORCH_OPERATOR_MODULES};
+/* Every C function in these is an operator. */
+static const char *const operator_modules[] = {"torch._C._nn", "torch._C._linalg", "torch._C._fft",
+                                               "torch._C._special", "torch._C._sparse"};
 static const char registered_prefix[] = "torch._ops.";
 
 static PyObject *treatments; /* By name. */
@@ -89,18 +164,27 @@ static PyObject *without_binding(PyObject *callable) {
     return PyInstanceMethod_Check(callable) ? PyInstanceMethod_GET_FUNCTION(callable) : callable;
 }
 
-int bl_callables_add(PyObject *callable, bl_torch_callable kind) {
+/* The reference is never released. */
+static int add_callable(PyObject *callable, bl_torch_callable kind) {
     if (bl_map_set(&kinds, (uintptr_t)without_binding(callable), (void *)(intptr_t)kind))
         return 0;
     PyErr_NoMemory();
     return -1;
 }
 
+int bl_callables_add(const char *path, bl_torch_callable kind) {
+    PyObject *callable = bl_torch_find(path);
+    if (callable == NULL && !PyErr_ExceptionMatches(PyExc_AttributeError))
+        return -1;
+    bl_clear_own_error();
+    return callable != NULL ? add_callable(callable, kind) : 0;
+}
+
 /* The list is never released, which keeps the addresses valid. */
 static int add_placement_functions(void) {
     PyObject *functions = PyObject_CallMethod(bl_torch.wrappers, "placement_functions", NULL);
     for (Py_ssize_t index = 0; functions != NULL && index < PyList_GET_SIZE(functions); index++) {
-        if (bl_callables_add(PyList_GET_ITEM(functions, index), BL_TORCH_THREAD_STATE) < 0)
+        if (add_callable(PyList_GET_ITEM(functions, index), BL_TORCH_THREAD_STATE) < 0)
             return -1;
     }
     return functions != NULL ? 0 : -1;
@@ -122,8 +206,7 @@ int bl_callables_initialize(void) {
     }
     for (size_t row = 0; row < BL_COUNT_OF(callable_rows); row++) {
         for (const char *const *path = callable_rows[row].paths; *path != NULL; path++) {
-            PyObject *callable = bl_torch_require(*path);
-            if (callable == NULL || bl_callables_add(callable, callable_rows[row].kind) < 0)
+            if (bl_callables_add(*path, callable_rows[row].kind) < 0)
                 return -1;
         }
     }
@@ -179,7 +262,10 @@ bl_torch_callable bl_torch_classify(PyObject *callable) {
     if (kind != BL_TORCH_UNKNOWN)
         return kind;
     if (PyFunction_Check(callable))
-        return bl_is_dtensor_function(callable) ? BL_TORCH_OPERATOR : BL_TORCH_UNKNOWN;
+        return bl_is_dtensor_function(callable) && bl_part_is_on(BL_PART_DTENSOR) &&
+                       bl_part_is_on(BL_PART_WRAPPERS)
+                   ? BL_TORCH_OPERATOR
+                   : BL_TORCH_UNKNOWN;
     if (is_tensor_type(callable))
         return BL_TORCH_OPERATOR;
     if (PyType_Check(callable))

@@ -46,9 +46,8 @@ typedef enum bl_treatment {
 } bl_treatment;
 
 int bl_callables_initialize(void);
-/* Gives bl_torch_classify its answer for a callable. The caller never releases its reference.
- */
-int bl_callables_add(PyObject *callable, bl_torch_callable kind);
+/* Gives bl_torch_classify its answer for the callable at this path from the torch module, if there is one. */
+int bl_callables_add(const char *path, bl_torch_callable kind);
 /* Copies the first of some names that are separated by spaces, and returns the rest. NULL at the end. */
 const char *bl_next_name(const char *text, char *name, size_t capacity);
 /* Takes what bl_torch_classify calls an operator, or the descriptor of an attribute. Writes its name. */

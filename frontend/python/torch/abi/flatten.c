@@ -30,7 +30,9 @@ static bool is_true(PyObject *answer) {
 }
 
 bool bl_is_pure_wrapper(PyTypeObject *type) {
-    return is_true(bl_wrappers_call("is_pure", "(O)", type));
+    return bl_part_is_on(BL_PART_WRAPPERS) &&
+           (bl_part_is_on(BL_PART_DTENSOR) || !bl_is_dtensor_class(type)) &&
+           is_true(bl_wrappers_call("is_pure", "(O)", type));
 }
 
 PyObject *bl_wrapper_flatten(PyObject *wrapper) {

@@ -47,8 +47,10 @@ static PyObject *note_addition(PyObject *self, PyObject *unused) {
  * torch.library is made to add through a wrapper that tells us. A removal alone shows in the size. */
 int bl_overrides_initialize(void) {
     static PyMethodDef definition = {"note_addition", note_addition, METH_NOARGS, NULL};
-    if (!PySet_CheckExact(bl_torch.library_kernels))
-        return bl_torch_report_missing("library._impls");
+    if (!PySet_CheckExact(bl_torch.library_kernels)) {
+        PyErr_SetString(PyExc_ImportError, "this torch differs in torch.library:_impls");
+        return -1;
+    }
     PyObject *result =
         PyObject_CallFunction(bl_torch.report_additions, "N", PyCFunction_New(&definition, NULL));
     Py_XDECREF(result);

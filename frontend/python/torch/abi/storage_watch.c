@@ -16,7 +16,8 @@ static void mark(bl_storage_impl *storage) {
 }
 
 static bool is_marked(const bl_storage_impl *storage) {
-    return bl_torch.has_materializers && storage->checks_writes && storage->materializer == mark;
+    return bl_torch.has_materializers && bl_checks_of(storage)->checks_writes &&
+           storage->materializer == mark;
 }
 
 uint64_t bl_storage_epoch(const bl_storage_impl *storage) {
@@ -88,12 +89,12 @@ uint64_t bl_storage_watch(PyObject *tensor) {
     watch *found = object != NULL && bl_impl(tensor)->storage == storage && is_private(object)
                        ? find_watch(object, storage)
                        : NULL;
-    if (found != NULL && (!storage->checks_writes || is_marked(storage))) {
+    if (found != NULL && (!bl_checks_of(storage)->checks_writes || is_marked(storage))) {
         if (found->epoch != 0)
             bl_weights_forget(found->epoch);
         epoch = found->epoch = ++last_epoch;
         storage->materializer = mark;
-        storage->checks_writes = true;
+        bl_checks_of(storage)->checks_writes = true;
     }
     Py_XDECREF(object);
     bl_clear_own_error();
@@ -101,10 +102,10 @@ uint64_t bl_storage_watch(PyObject *tensor) {
 }
 
 bool bl_storage_prepare_write(bl_storage_impl *storage) {
+    bl_storage_checks *checks = bl_checks_of(storage);
     if (is_marked(storage)) {
         storage->materializer = NULL;
-        storage->checks_writes =
-            storage->refuses_writes || storage->refuses_reads || storage->warns_of_writes;
+        checks->checks_writes = checks->refuses_writes || checks->refuses_reads || checks->warns_of_writes;
     }
-    return !storage->checks_writes;
+    return !checks->checks_writes;
 }

@@ -87,6 +87,8 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
         bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which warns", call->name);
     } else if (recording->is_deterministic && leaves_memory_unwritten(call)) {
         bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which deterministic mode fills", call->name);
+    } else if (bl_operator_is_off(call->name)) {
+        bl_blame(call->cause, BL_REASON_NO_LOWERING, "%s, which has failed the self-test", call->name);
     } else if (attempt_natively(call)) {
         recording->operation_count += call->operator_count > 0;
         recording->native_count += call->operator_count;

@@ -88,7 +88,7 @@ static bool freezes(const bl_tensor_recording *recording, const bl_tensor_progra
 /* Deterministic mode runs the program again, on results that exist already. */
 static bool may_grow(const bl_tensor_recording *recording, const bl_tensor_program *program) {
     return program->call_goes_on && program->node_builder == NULL && !program->has_wrappers &&
-           !recording->is_deterministic;
+           !recording->is_deterministic && bl_part_is_on(BL_PART_GROWTH);
 }
 
 bl_status bl_program_compile_plan(bl_tensor_recording *recording, bl_tensor_program *program,

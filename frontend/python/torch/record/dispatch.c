@@ -412,6 +412,8 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "");
     if (bl_is_overridden(callee->name))
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "its kernel is from torch.library");
+    if (bl_operator_is_off(callee->name))
+        return decline(state, callee, "it has failed the self-test");
     if (!state->has_failed && draws_mask(state, callee, arguments, keywords))
         return trace_mask(state, function, arguments) ? Py_NewRef(PyTuple_GET_ITEM(arguments, 0))
                                                       : decline(state, callee, "");
