@@ -26,6 +26,7 @@ enum {
  *   REDUCE    operand 0, combined over the inner loops    SCAN     the same, so far
  *   REQUIRE   fails the kernel unless operand 0 holds
  *   UPDATE with an operand 1  also stores that, in the next element
+ *   SCORES    operand 0 takes the place of the product
  *   MASKED_UPDATE  a store of operand 0 in the lanes where operand 1 holds
  *   ROUND_GROUPS   of operand 0, and rotated if the constant is 1. The vector is one group, along which its
  *                  access is dense */
@@ -48,7 +49,7 @@ static inline bool bl_value_is_store(const bl_value *value) {
 }
 
 static inline bool bl_value_has_effect(const bl_value *value) {
-    return bl_value_is_store(value) || value->op == BL_OP_REQUIRE;
+    return bl_value_is_store(value) || value->op == BL_OP_REQUIRE || value->op == BL_OP_SCORES;
 }
 
 /* An integer or an address: an immediate, or the index of one of the words that the kernel is given. */
@@ -293,6 +294,7 @@ typedef struct bl_kernel {
     bl_sorting sorting;
     bl_fourier_transform fourier;
     bl_nest nest;
+    bl_nest score_function; /* Of attention, if it has values: an epilogue for each block of query keyT. */
 } bl_kernel;
 
 typedef BL_ARRAY(bl_kernel *) bl_kernel_list;

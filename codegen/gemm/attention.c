@@ -1,6 +1,7 @@
 #include "codegen/gemm/attention.h"
 
 #include "codegen/gemm/blocking.h"
+#include "codegen/loops/fuse.h"
 #include "ir/graph/builder.h"
 
 enum {
@@ -15,6 +16,37 @@ enum {
     READING_ROWS = 12, /* What it costs to read a key from memory. */
 };
 
+bl_stage *bl_new_attention_stage(bl_schedule *schedule, bl_node *node) {
+    if (!(node->attention_flags & BL_ATTENTION_MASK_IS_SCORES))
+        return bl_schedule_new_stage(schedule, BL_STAGE_ATTENTION, BL_ATTENTION_OPERANDS);
+    bl_loop_body *body = bl_schedule_allocate(schedule, sizeof *body);
+    if (body == NULL)
+        return NULL;
+    bl_inliner inliner;
+    bl_inliner_start(&inliner, schedule, body, &node->operands[BL_MASK]->shape, 0);
+    body->is_epilogue = inliner.has_scores = true;
+    int value;
+    if (!bl_inline_nodes(&inliner, &node->operands[BL_MASK], 1, &value))
+        return NULL;
+    bl_loop_body_add(body, bl_value_make(BL_OP_SCORES, node->dtype, value, BL_NO_VALUE, BL_NO_VALUE), NULL);
+    bl_stage *stage =
+        bl_schedule_new_stage(schedule, BL_STAGE_ATTENTION, BL_ATTENTION_OPERANDS + body->access_count);
+    if (stage != NULL) {
+        stage->score_function = body;
+        memcpy(&stage->operands[BL_ATTENTION_OPERANDS], body->accesses,
+               (size_t)body->access_count * sizeof *body->accesses);
+    }
+    return stage;
+}
+
+void bl_plan_score_function(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
+    bl_loop_body *body = stage->score_function;
+    /* Assigning storage may have given the stage other buffers to read. */
+    memcpy(body->accesses, &stage->operands[BL_ATTENTION_OPERANDS],
+           (size_t)body->access_count * sizeof *body->accesses);
+    bl_plan_epilogue(planner, body, kernel->dtype, kernel->contraction.gemm.nr, &kernel->score_function);
+}
+
 static bool is_whole_vectors(const bl_schedule *schedule, const bl_size *size) {
     return bl_size_is_constant(size) && size->value <= WIDEST_HEAD &&
            size->value % (schedule->target->vector_bytes / (int)sizeof(float)) == 0;
@@ -25,7 +57,7 @@ static bool is_decoding(const bl_schedule *schedule, const bl_stage *stage, cons
     const bl_size *rows = node->shape.sizes[last - 1];
     /* The keys' matrix is transposed by now. */
     return node->dtype == BL_FLOAT32 && !(node->attention_flags & BL_ATTENTION_CAUSAL) &&
-           bl_size_is_constant(rows) && rows->value <= MOST_DECODING_ROWS &&
+           stage->score_function == NULL && bl_size_is_constant(rows) && rows->value <= MOST_DECODING_ROWS &&
            (!bl_size_is_constant(stage->keys) ||
             stage->keys->value >= FEWEST_KEYS_FOR_EACH_ROW * rows->value) &&
            is_whole_vectors(schedule, node->operands[0]->shape.sizes[last]) &&

@@ -17,10 +17,14 @@ enum { BL_PART_TRAILER = BL_MOST_LANES };
 
 /* codegen/gemm/attention.c */
 
+/* With the node's score function, if it has one. NULL after a failure. */
+bl_stage *bl_new_attention_stage(bl_schedule *schedule, bl_node *node);
 /* For a stage whose operands are placed. The parts, or zero if it is not decoding. */
 int bl_count_decoding_parts(const bl_schedule *schedule, const bl_stage *stage, const bl_node *node);
 /* The scale, the mask, and statistics for blocks of up to `rows`. */
 void bl_plan_softmax(bl_planner *planner, const bl_stage *stage, int64_t rows, bl_contraction *contraction);
+/* Once the kernel's GEMMs are planned. */
+void bl_plan_score_function(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
 void bl_plan_decoding(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
 void bl_plan_merging(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
 

@@ -18,6 +18,11 @@ static void emit_key_block(const bl_softmax *state, const bl_kernel *kernel) {
                                  .accumulates = LLVMConstNull(emitter->module->int1),
                                  .next_b = keys};
     bl_emit_gemm(emitter, kernel, scores, &operands);
+    if (kernel->score_function.value_count > 0)
+        bl_emit_nest_on_block(emitter, &kernel->score_function, kernel->dtype,
+                              &(bl_block){state->rows.flat_first, state->rows.count, state->first_key,
+                                          state->key_count, operands.c,
+                                          bl_kernel_integer(emitter, scores->c_stride)});
     LLVMValueRef has_sums = bl_int_less(emitter, bl_int(emitter, 0), state->first_key);
     bl_emit_softmax_block(state, has_sums);
     operands.a = operands.c;

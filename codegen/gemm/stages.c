@@ -178,7 +178,7 @@ static const bl_gemm_format *place_matrices(bl_schedule *schedule, bl_stage *sta
             return format;
     }
     bool is_attention = node->op == BL_OP_ATTENTION;
-    for (int index = 0; index < node->operand_count; index++)
+    for (int index = 0; index < node->operand_count - (stage->score_function != NULL); index++)
         stage->operands[index] = place_operand(schedule, node->operands[index],
                                                index == BL_RIGHT || (is_attention && index == BL_VALUES));
     return plain_format_of(schedule, stage, node);
@@ -538,8 +538,8 @@ static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node
 
 void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {
     bl_stage_kind kind = node->op == BL_OP_ATTENTION ? BL_STAGE_ATTENTION : BL_STAGE_GEMM;
-    bl_stage *stage = bl_schedule_new_stage(
-        schedule, kind, kind == BL_STAGE_ATTENTION ? BL_ATTENTION_OPERANDS : node->operand_count);
+    bl_stage *stage = kind == BL_STAGE_ATTENTION ? bl_new_attention_stage(schedule, node)
+                                                 : bl_schedule_new_stage(schedule, kind, node->operand_count);
     if (stage == NULL)
         return;
     if (bl_node_run_ends(node) != NULL) {

@@ -618,5 +618,7 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
         break;
     default:
         plan_tiled(planner, stage, kernel);
+        if (stage->score_function != NULL)
+            bl_plan_score_function(planner, stage, kernel);
     }
 }

@@ -120,6 +120,11 @@ static void emit_pair_store(walker *state, const bl_value *value, LLVMValueRef f
                    second, lanes_of(state, value));
 }
 
+static LLVMValueRef product_address(const walker *state, const bl_value *value) {
+    return bl_element(state->emitter, value->dtype, state->products,
+                      state->indices[state->nest->vector_loop]);
+}
+
 static void emit_requirement(walker *state, LLVMValueRef holds) {
     bl_emitter *emitter = state->emitter;
     LLVMBuilderRef builder = emitter->builder;
@@ -206,10 +211,8 @@ static LLVMValueRef compute(walker *state, int index) {
     case BL_OP_GATHER:
         return emit_load(state, value, operands[0]);
     case BL_OP_MATMUL:
-        return bl_load(
-            emitter, value->dtype,
-            bl_element(emitter, value->dtype, state->products, state->indices[state->nest->vector_loop]),
-            (bl_lanes){state->lanes.count, NULL});
+        return bl_load(emitter, value->dtype, product_address(state, value),
+                       (bl_lanes){state->lanes.count, NULL});
     case BL_OP_ROUND_GROUPS:
         return bl_emit_round_groups(emitter, bl_splat(emitter, operands[0], state->lanes.count),
                                     value->constant.integer != 0);
@@ -279,6 +282,9 @@ static void emit_effects(walker *state, bool inner) {
     for (int index = 0; index < nest->value_count; index++) {
         if (operands[index][0] != NULL && nest->values[index].op == BL_OP_REQUIRE)
             emit_requirement(state, operands[index][0]);
+        else if (operands[index][0] != NULL && nest->values[index].op == BL_OP_SCORES)
+            bl_store(state->emitter, nest->values[index].dtype, product_address(state, &nest->values[index]),
+                     operands[index][0], (bl_lanes){state->lanes.count, NULL});
         else if (operands[index][0] != NULL && nest->values[index].op == BL_OP_MASKED_UPDATE)
             emit_masked_store(state, &nest->values[index], operands[index][0], operands[index][1]);
         else if (operands[index][1] != NULL && nest->values[index].op == BL_OP_UPDATE)
@@ -538,10 +544,9 @@ LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
     return bl_get(emitter, state.failed);
 }
 
-void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_block *block) {
-    const bl_nest *nest = &kernel->nest;
+void bl_emit_nest_on_block(bl_emitter *emitter, const bl_nest *nest, bl_dtype dtype, const bl_block *block) {
     walker state = {.emitter = emitter, .nest = nest, .lanes = {nest->lanes, NULL}};
-    int element_bytes = bl_dtype_table[kernel->dtype].bytes;
+    int element_bytes = bl_dtype_table[dtype].bytes;
     LLVMValueRef origin =
         bl_advance(emitter, block->elements,
                    bl_int_multiply(emitter, block->first_column, bl_int(emitter, -element_bytes)));

@@ -12,7 +12,12 @@ typedef struct bl_block {
     LLVMValueRef first_row, row_count, first_column, column_count;
     LLVMValueRef elements, row_bytes; /* Padded to whole vectors. */
 } bl_block;
-void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_block *block);
+void bl_emit_nest_on_block(bl_emitter *emitter, const bl_nest *nest, bl_dtype dtype, const bl_block *block);
+
+static inline void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_block *block) {
+    bl_emit_nest_on_block(emitter, &kernel->nest, kernel->dtype, block);
+}
+
 /* For a nest of just rows and columns: one vector of columns in each of `count` rows, whose products are
  * given. */
 void bl_emit_epilogue_of_vectors(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,

@@ -12,6 +12,7 @@ enum {
     MOST_INLINE_ACCESSES = BL_MAX_ACCESSES / 4,
     MOST_REPEATED_COST = 3,
     MOST_REPEATED_INDEX_COST = 16,
+    MOST_REPEATED_SCORE_COST = 24,
     MOST_HOISTED_NODES = 64,
 };
 
@@ -40,12 +41,24 @@ static bool repeats_elements(const bl_node *view) {
     return ratio > 1.25;
 }
 
+static bool is_in_score_function(const bl_schedule *schedule, const bl_node *user, int index) {
+    if (user->op == BL_OP_ATTENTION)
+        return index == BL_MASK && (user->attention_flags & BL_ATTENTION_MASK_IS_SCORES);
+    const bl_node_state *state = state_of(schedule, user);
+    return state->score_uses == state->uses &&
+           ((bl_op_table[user->op].flags & BL_ELEMENTWISE) || user->op == BL_OP_VIEW ||
+            (user->op == BL_OP_GATHER && index == 1));
+}
+
 static void note_user(bl_schedule *schedule, const bl_node *node, int index) {
     const bl_node_state *user = state_of(schedule, node);
     bl_node_state *state = state_of(schedule, node->operands[index]);
     bool is_view = node->op == BL_OP_VIEW;
-    if (index == 0 || node->operands[index] != node->operands[index - 1])
+    if (index == 0 || node->operands[index] != node->operands[index - 1]) {
         state->uses += is_view ? user->uses : 1;
+        if (is_in_score_function(schedule, node, index))
+            state->score_uses += is_view ? user->uses : 1;
+    }
     if (state->last_user < node->id)
         state->last_user = node->id;
     state->is_repeated |= is_view && (user->is_repeated || repeats_elements(node));
@@ -440,6 +453,9 @@ static void consider_inlining(bl_schedule *schedule, bl_node *node) {
     /* Checking and scaling indices costs little beside the gather or scatter, and is not worth a kernel. */
     if (node->dtype == BL_INT64 || (node->dtype == BL_BOOL && !state->is_repeated))
         is_costly &= state->cost > MOST_REPEATED_INDEX_COST;
+    /* It would take as much memory as the scores, or those of one head. */
+    if (state->score_uses == state->uses)
+        is_costly = state->is_repeated && state->cost > MOST_REPEATED_SCORE_COST;
     if (is_too_large || (is_shared && is_costly) || state->last_user > expiry)
         store_node(schedule, node, state->wants_dense);
     else if (expiry < state->expiry)
@@ -497,6 +513,9 @@ static void visit(bl_schedule *schedule, bl_node *node) {
     case BL_OP_LOOP:
     case BL_OP_BRANCH:
         schedule->schedule_control(schedule, node);
+        break;
+    case BL_OP_SCORES:
+        state->value_count = 1;
         break;
     case BL_OP_RESULT:
         break;

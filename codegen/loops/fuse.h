@@ -16,6 +16,7 @@ typedef struct bl_inliner {
     const bl_size *steps[BL_MAX_RANK]; /* and how far one iteration moves along it. */
     bl_access identity;                /* The position in the shape itself. */
     const bl_shape *shape;
+    bool has_scores;   /* It builds a score function, in which a SCORES is the product at hand. */
     bool must_restart; /* A loop was split, so the values so far are void. */
 } bl_inliner;
 

@@ -157,6 +157,32 @@ static int lower_gather(bl_inliner *inliner, bl_node *node, const bl_access *pos
     return lower_read(inliner, gather, &node->shape, &read, position);
 }
 
+static bool is_at_hand(bl_inliner *inliner, const bl_node *node, const bl_access *position) {
+    bl_algebra *algebra = &inliner->schedule->algebra;
+    bl_access whole = bl_access_in_order(algebra, inliner->shape, NULL);
+    bl_access own = bl_access_in_order(algebra, &node->shape, NULL), read;
+    whole = bl_inliner_by_loop(inliner, &whole);
+    return inliner->has_scores && bl_inliner_compose(inliner, position, &node->shape, &own, &read) &&
+           bl_loop_body_same_access(inliner->body, &whole, &read);
+}
+
+/* Anywhere but in its own place in a score function, it has to be stored after all. */
+static int lower_scores(bl_inliner *inliner, bl_node *node, const bl_access *position) {
+    bl_schedule *schedule = inliner->schedule;
+    if (is_at_hand(inliner, node, position))
+        return bl_loop_body_add(
+            inliner->body, bl_value_make(BL_OP_MATMUL, node->dtype, BL_NO_VALUE, BL_NO_VALUE, BL_NO_VALUE),
+            NULL);
+    size_t bytes = sizeof *node + (size_t)node->operand_count * sizeof(bl_node *);
+    bl_node *product = inliner->must_restart ? NULL : bl_schedule_allocate(schedule, bytes);
+    if (product == NULL)
+        return BL_NO_VALUE;
+    memcpy(product, node, bytes);
+    product->op = BL_OP_MATMUL;
+    schedule->schedule_contraction(schedule, product);
+    return lower_load(inliner, node, &schedule->nodes[node->id].layout, position);
+}
+
 /* BL_NO_VALUE if some position is not affine. */
 static int lower(bl_inliner *inliner, bl_node *node, const bl_access *position) {
     bl_algebra *algebra = &inliner->schedule->algebra;
@@ -179,6 +205,8 @@ static int lower(bl_inliner *inliner, bl_node *node, const bl_access *position) 
         return BL_NO_VALUE;
     if (node->op == BL_OP_VIEW)
         return lower_view(inliner, node, position);
+    if (node->op == BL_OP_SCORES)
+        return lower_scores(inliner, node, position);
     if (node->op == BL_OP_GATHER)
         return lower_gather(inliner, node, position);
     for (int index = 0; index < node->operand_count; index++) {

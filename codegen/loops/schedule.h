@@ -81,6 +81,8 @@ struct bl_stage {
     bl_shape batch;
     bl_loop_group rows, depth;
     const bl_size *columns, *keys;
+    /* ATTENTION: NULL, or what computes the scores. Its accesses are the operands after the usual ones. */
+    bl_loop_body *score_function;
     int part_count;
     const bl_size *past_counts[2]; /* The rows of the past keys and values, if the stage copies those. */
     const struct bl_gemm_format *format; /* The depth, and the right operand's strides, count its steps. */
@@ -101,7 +103,8 @@ struct bl_stage {
 
 /* What the scheduler knows of a node. */
 typedef struct bl_node_state {
-    int uses; /* Counted through views. */
+    int uses;       /* Counted through views. */
+    int score_uses; /* Those of them that are in the score function of an attention. */
     int last_user;
     int expiry; /* The id of the first update that may overwrite memory that it reads. */
     bool is_result, is_repeated, wants_dense, is_visited;

@@ -258,8 +258,8 @@ bl_node *bl_graph_attention(bl_graph *graph, bl_node *query, bl_node *key, bl_no
         bl_shape scores = matrices(query, rows_of(query), rows_of(key));
         operands[4] = bl_graph_broadcast(graph, mask, &scores);
         /* Softmax cannot tell a score of -0.0 from +0.0. */
-        if (!(flags & BL_ATTENTION_MASK_REPLACES) && mask->op == BL_OP_CONSTANT && mask->constant.real == 0 &&
-            operands[4] != NULL)
+        if (!(flags & (BL_ATTENTION_MASK_REPLACES | BL_ATTENTION_MASK_IS_SCORES)) &&
+            mask->op == BL_OP_CONSTANT && mask->constant.real == 0 && operands[4] != NULL)
             header.operand_count = 4;
     }
     return emit_product(graph, &header, operands);

@@ -55,6 +55,10 @@ enum {
     BL_ATTENTION_MASKED_ROWS_ARE_NAN = 1 << 1,
     /* The mask is not added. It takes the place of the score, except where it is NaN. */
     BL_ATTENTION_MASK_REPLACES = 1 << 2,
+    /* The mask is all the scores, and the scale is one. A SCORES that it is computed from must be this
+       attention's own query keyT. That is then never stored: the kernel computes the mask from each block of
+       it. */
+    BL_ATTENTION_MASK_IS_SCORES = 1 << 3,
 };
 
 /* In place of a combiner: a scatter overwrites. */

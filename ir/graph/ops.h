@@ -112,6 +112,7 @@ enum { BL_VARIADIC = -1 };
     X(RAGGED_MATMUL, "ragged_matmul", 3, BL_ON_FLOATS)                                                       \
     X(DEQUANTIZING_MATMUL, "dequantizing_matmul", BL_VARIADIC, BL_ON_FLOATS)                                 \
     X(CONVOLUTION, "convolution", 2, BL_ON_FLOATS)                                                           \
+    X(SCORES, "scores", 2, BL_ON_FLOATS) /* A MATMUL. See BL_ATTENTION_MASK_IS_SCORES. */                    \
     X(ATTENTION, "attention", BL_VARIADIC, BL_ON_FLOATS)                                                     \
     X(ROUND_GROUPS, "round_groups", 1, BL_ON_INTEGERS) /* This and the next are in quantized.h. */           \
     X(QUANTIZED_MATMUL, "quantized_matmul", BL_VARIADIC, BL_ON_FLOATS)                                       \

@@ -85,6 +85,7 @@ static void print_attributes(const bl_node *node, FILE *stream) {
         (void)fputs(node->attention_flags & BL_ATTENTION_MASKED_ROWS_ARE_NAN ? " masked_rows_are_nan" : "",
                     stream);
         (void)fputs(node->attention_flags & BL_ATTENTION_MASK_REPLACES ? " mask_replaces" : "", stream);
+        (void)fputs(node->attention_flags & BL_ATTENTION_MASK_IS_SCORES ? " mask_is_scores" : "", stream);
         break;
     case BL_OP_DEQUANTIZING_MATMUL:
         (void)fprintf(stream, " rounding=%s", bl_dtype_table[node->rounding].text);

@@ -128,7 +128,7 @@ static const char *check_product(bl_shapes *shapes, const bl_node *node) {
     if (node->op == BL_OP_CONVOLUTION)
         agrees = same_sizes(shapes, node->shape.sizes[0], operands[0]->shape.sizes[0]) &&
                  same_sizes(shapes, node->shape.sizes[1], operands[1]->shape.sizes[0]);
-    else if (node->op == BL_OP_MATMUL)
+    else if (node->op != BL_OP_ATTENTION)
         agrees = has_matrices(shapes, operands[0], node, rows, depth) &&
                  has_matrices(shapes, operands[1], node, depth, columns);
     else
@@ -249,6 +249,7 @@ static const char *check_node(const bl_graph *graph, const bl_node *node, size_t
         return check_reduction(graph->shapes, node);
     case BL_OP_MATMUL:
     case BL_OP_CONVOLUTION:
+    case BL_OP_SCORES:
     case BL_OP_ATTENTION:
         return check_product(graph->shapes, node);
     case BL_OP_DEQUANTIZING_MATMUL:

@@ -6,6 +6,9 @@
  * constant. Reshapes of the batch axes may come between any two of these. No other node may use the scores or
  * the weights, and so it does not apply when a backward pass has saved them.
  *
+ * Scores of any other form become a function that the kernel computes (score_function.h), and so do those
+ * whose mask would be large and is needed nowhere else.
+ *
  * Only the order of roundings changes. A row that is wholly masked still gives NaN, and a score that is
  * filled in still hides an infinity or a NaN. */
 #include <math.h>
@@ -13,11 +16,14 @@
 #include "ir/graph/builder.h"
 #include "ir/graph/views.h"
 #include "ir/passes/passes.h"
-#include "ir/passes/rewrite.h"
+#include "ir/passes/score_function.h"
 
 /* Threads share an attention by its queries alone, and a matmul by its columns too. So with few queries, two
  * large matmuls are quicker. */
 enum { QUERIES_IN_A_TASK = 96, FEWEST_TASKS = 4, MOST_UNSHARED_PRODUCTS = 1 << 19 };
+
+/* Only the kernel that packs its keys takes a function, which these few queries would not repay. */
+enum { MOST_UNPACKED_QUERIES = 4, MOST_STORED_MASK = 1 << 18 };
 
 typedef struct pattern {
     const bl_node *product; /* q @ k */
@@ -25,6 +31,7 @@ typedef struct pattern {
     const bl_node *masked;  /* NULL, or the ADD, SUBTRACT or SELECT that applies the mask. */
     int score_operand;      /* Of `masked`. */
     bool divides, scales_fill, zeroes_masked_rows;
+    bool is_function; /* If so, it has no scale and no mask. */
 } pattern;
 
 static bool is_used(const bl_rewriter *rewriter, const bl_node *node, bl_op op, int use_count) {
@@ -169,17 +176,45 @@ static bool has_enough_tasks(const bl_node *product) {
     return batch * ceil(queries / QUERIES_IN_A_TASK) >= FEWEST_TASKS || products <= MOST_UNSHARED_PRODUCTS;
 }
 
-static bool match(const bl_rewriter *rewriter, const bl_node *node, pattern *found) {
+static bool is_large_and_computed_once(const bl_rewriter *rewriter, const bl_node *mask) {
+    while (is_used(rewriter, mask, BL_OP_VIEW, 1))
+        mask = mask->operands[0];
+    bool is_computed = (bl_op_table[mask->op].flags & BL_ELEMENTWISE) || mask->op == BL_OP_GATHER;
+    return is_computed && rewriter->uses[mask->id] == 1 &&
+           bl_shape_hinted_count(&mask->shape) > MOST_STORED_MASK;
+}
+
+static bool suits_function(const bl_rewriter *rewriter, const bl_node *scores, const pattern *plain) {
+    const bl_size *queries = scores->shape.sizes[scores->shape.rank - 2];
+    if (bl_size_is_constant(queries) && queries->value <= MOST_UNPACKED_QUERIES)
+        return false;
+    const bl_node *masked = plain->masked;
+    return plain->product == NULL ||
+           (masked != NULL &&
+            is_large_and_computed_once(
+                rewriter, masked->operands[masked->op == BL_OP_SELECT ? 0 : 1 - plain->score_operand]));
+}
+
+static bool match(const bl_rewriter *rewriter, const bl_node *node, pattern *found,
+                  bl_score_function *function) {
     *found = (pattern){0};
     if (node->op != BL_OP_MATMUL)
         return false;
     const bl_node *scores = match_softmax(rewriter, under_regrouping(rewriter, node->operands[0], 1), found);
-    return scores != NULL && match_scores(rewriter, scores, 2, found) && has_enough_tasks(found->product);
+    if (scores == NULL)
+        return false;
+    (void)match_scores(rewriter, scores, 2, found);
+    if (suits_function(rewriter, scores, found) && bl_match_score_function(rewriter, scores, 2, function))
+        *found = (pattern){.product = function->nodes[0],
+                           .zeroes_masked_rows = found->zeroes_masked_rows,
+                           .is_function = true};
+    return found->product != NULL && has_enough_tasks(found->product);
 }
 
 static bool matches(const bl_rewriter *rewriter, const bl_node *node) {
     pattern found;
-    return match(rewriter, node, &found);
+    bl_score_function function;
+    return match(rewriter, node, &found, &function);
 }
 
 /* The node with each axis along which it only repeats itself cut to one element. */
@@ -228,7 +263,8 @@ static bl_node *transpose_matrices(bl_graph *graph, bl_node *matrices) {
 static bl_node *build(const bl_rewriter *rewriter, const bl_node *node) {
     bl_graph *graph = rewriter->graph;
     pattern found;
-    match(rewriter, node, &found);
+    bl_score_function function;
+    match(rewriter, node, &found, &function);
     /* The program's own batch axes, along which the operands have strides. A batched matmul has merged them.
      */
     const bl_shape *batch =
@@ -241,6 +277,10 @@ static bl_node *build(const bl_rewriter *rewriter, const bl_node *node) {
     unsigned flags = found.zeroes_masked_rows ? 0 : BL_ATTENTION_MASKED_ROWS_ARE_NAN;
     if (found.masked != NULL && found.masked->op == BL_OP_SELECT)
         flags |= BL_ATTENTION_MASK_REPLACES;
+    if (found.is_function) {
+        flags |= BL_ATTENTION_MASK_IS_SCORES;
+        mask = bl_build_score_function(rewriter, &function);
+    }
     bl_node *attention =
         bl_graph_attention(graph, query, transpose_matrices(graph, key), value, scale, mask, flags);
     return bl_graph_reshape(graph, attention, &node->shape);

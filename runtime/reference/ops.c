@@ -178,9 +178,9 @@ static int64_t attention_weights(const bl_node *node, const bl_dense *const *ope
         score *= real_at(operands[3], 0);
         if (node->operand_count > 4) {
             double mask = real_at(operands[4], row * rows_of(key) + index);
-            if (!(node->attention_flags & BL_ATTENTION_MASK_REPLACES))
+            if (!(node->attention_flags & (BL_ATTENTION_MASK_REPLACES | BL_ATTENTION_MASK_IS_SCORES)))
                 score += mask;
-            else if (!isnan(mask))
+            else if (!isnan(mask) || (node->attention_flags & BL_ATTENTION_MASK_IS_SCORES))
                 score = mask;
         }
         weights[index] = score;
@@ -200,14 +200,14 @@ static int64_t attention_weights(const bl_node *node, const bl_dense *const *ope
 
 static bl_status compute_product(const bl_node *node, const bl_dense *const *operands, const bl_dense *result,
                                  bl_error *error) {
-    const bl_dense *matrices = operands[node->op == BL_OP_MATMUL ? 1 : 2];
+    const bl_dense *matrices = operands[node->op == BL_OP_ATTENTION ? 2 : 1];
     int64_t depth = rows_of(matrices);
     double *weights = bl_allocate((size_t)(depth + columns_of(result)) * sizeof *weights);
     if (weights == NULL)
         return no_memory(error);
     for (int64_t row = 0; row < result->count / columns_of(result); row++) {
         int64_t count = node->op == BL_OP_ATTENTION ? attention_weights(node, operands, row, weights) : depth;
-        for (int64_t index = 0; node->op == BL_OP_MATMUL && index < depth; index++)
+        for (int64_t index = 0; node->op != BL_OP_ATTENTION && index < depth; index++)
             weights[index] = real_at(operands[0], row * depth + index);
         store_weighted_rows(result, row, weights, count, matrices, weights + depth);
     }
@@ -386,6 +386,7 @@ bl_status bl_reference_compute(const bl_node *node, const bl_dense *const *opera
     case BL_OP_SCAN:
         return compute_reduction(node, operands[0], result, error);
     case BL_OP_MATMUL:
+    case BL_OP_SCORES:
     case BL_OP_ATTENTION:
         if (bl_dtype_is_float(node->dtype))
             return compute_product(node, operands, result, error);

@@ -1,5 +1,6 @@
 """The graph passes: what they rewrite, what they leave alone, and that the results stay eager's."""
 
+import functools
 import math
 
 import brushless
@@ -56,14 +57,19 @@ SCORES = {
     "filled in place": fill_in_place,
     "where": lambda scores, hidden: torch.where(~hidden, scores, -math.inf),
     "scaled by a tensor": lambda scores, hidden: scores / hidden.float().mean(),
-}
-OTHER_SCORES = {
     "a scale for each head": lambda scores, hidden: scores * torch.arange(HEADS).view(HEADS, 1, 1),
     "masked, then scaled": lambda scores, hidden: (scores + bias(hidden)) * -0.5,
     "filled with NaN": lambda scores, hidden: scores.masked_fill(hidden, math.nan),
     "two masks": lambda scores, hidden: (scores + bias(hidden, -1)).masked_fill(hidden, -9),
     "a divisor": lambda scores, hidden: 2 / scores.exp(),
+    "capped": lambda scores, hidden: (scores / 5).tanh() * 5 + bias(hidden),
+    "used twice": lambda scores, hidden: torch.where(scores > 0, scores, scores * 0.2),
+    "a turned bias": lambda scores, hidden: scores.abs() + bias(hidden, -1).mT.contiguous().mT,
+    "too long to fuse": lambda scores, hidden: functools.reduce(lambda x, _: x.tanh() * x.cos(), range(8), scores),
+}
+OTHER_SCORES = {
     "reordered": lambda scores, hidden: scores.flip(-1),
+    "standardized": lambda scores, hidden: scores - scores.mean(-1, keepdim=True),
 }
 
 
@@ -82,6 +88,19 @@ def test_attention_at_changing_sizes_and_with_merged_heads():
     compiled = brushless.compile(attend, dynamic=True)
     for sizes in (5, 9), (11, 270), (4, 6):
         assert is_attention(compiled, *operands(*sizes))
+    assert brushless.stats(compiled).traces == 1
+
+
+def test_a_score_function_reads_what_was_there_before_a_write():
+    def attend(query, key, value, table):
+        scores = (query @ key.mT).tanh() * table[0]
+        table[0] += 1
+        return scores.softmax(-1) @ value
+
+    compiled = brushless.compile(attend, dynamic=True)
+    for sizes in (5, 9), (11, 270), (110, 7):
+        arguments, table = operands(*sizes)[:3], torch.rand(2, *sizes)
+        torch.testing.assert_close(compiled(*arguments, table.clone()), attend(*arguments, table), equal_nan=True)
     assert brushless.stats(compiled).traces == 1
 
 

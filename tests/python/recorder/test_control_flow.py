@@ -9,6 +9,7 @@ import signal
 import brushless
 import pytest
 import torch
+from bridge_helpers import peak_bytes
 from harness import assert_compiled, torch_work
 from torch import nn
 from torch._higher_order_ops import associative_scan, scan, while_loop
@@ -257,7 +258,31 @@ def test_flex_attention(has_mask, has_bias):
         assert_close(compiled(q, k, v), attention(q, k.repeat_interleave(2, 1), v.repeat_interleave(2, 1), change))
     assert_whole(compiled, q, k, v)
     steps = [step.name for plan in brushless.explain(compiled)._plans for step in plan.steps]
-    assert (has_mask and has_bias) or any(name.startswith("attention") for name in steps)
+    assert any(name.startswith("attention") for name in steps)
+
+
+def test_flex_attention_stores_no_scores():
+    length = 600
+    slopes, table, documents = torch.rand(4) / 9, torch.randn(2 * length), torch.arange(length) // 250
+    rows, columns = torch.arange(length)[:, None], torch.arange(length)
+
+    def score(score, batch, head, row, column):
+        return (score / 3).tanh() * 3 - slopes[head] * (row - column) + table[row - column + length]
+
+    def sees(batch, head, row, column):
+        return (row >= column) & (documents[row] == documents[column])
+
+    def change(scores):
+        changed = score(scores, 0, torch.arange(4)[:, None, None], rows, columns)
+        return changed.masked_fill(~sees(0, 0, rows, columns), -torch.inf)
+
+    mask = create_block_mask(sees, None, None, length, length, "cpu")
+    compiled = brushless.compile(lambda *qkv: flex_attention(*qkv, score, mask, enable_gqa=True), fullgraph=True)
+    for _ in range(2):
+        q, k, v = torch.randn(2, 4, length, 8), *torch.randn(2, 2, 2, length, 8)
+        assert_close(compiled(q, k, v), attention(q, k.repeat_interleave(2, 1), v.repeat_interleave(2, 1), change))
+    score_bytes = 2 * 4 * length * length * 4
+    assert peak_bytes(lambda: compiled(q, k, v)) < score_bytes / 4
 
 
 @pytest.mark.skip_sanitized

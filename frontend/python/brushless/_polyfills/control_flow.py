@@ -342,7 +342,7 @@ def flex_attention(
     scores = _speculate(_trace_scores, score_mod, None if block_mask is None else block_mask.mask_mod, scores)
     if scores is None:
         return unrecorded(real, *arguments, **options)
-    result = torch._safe_softmax(scores, -1).to(query.dtype) @ value
+    result = (torch._safe_softmax(scores, -1) @ value.to(dtype)).to(query.dtype)
     # Eager's result has its axes in the order of the query's.
     order = [*sorted(range(3), key=query.stride, reverse=True), 3]
     return result.permute(order).contiguous().permute([order.index(axis) for axis in range(4)])
