@@ -91,8 +91,7 @@ SECTIONS = {
     ),
     "gradients": Section("Inference with gradients left on", MODULES, gradients=True),
     "training": Section("Training", ("policy_mlp_step", "minilm_step"), COMPILERS, cold=COMPILERS, gradients=True),
-    # torch.compile draws other masks than eager, so its results could not be checked.
-    "finetuning": Section("Fine-tuning", ("bert_step", "resnet_step", "lora_step"), gradients=True),
+    "finetuning": Section("Fine-tuning", ("bert_step", "resnet_step", "lora_step"), COMPILERS, gradients=True),
     "others": Section("Other programs", OTHERS, COMPILERS),
     "large": Section("Ten times the batch", MAIN, variants=({"scale": 10},)),
     "threads": Section("One thread", MAIN, threads=1),

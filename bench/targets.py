@@ -174,6 +174,7 @@ def _requests(results):
 def _finetuning(results):
     for result in results:
         yield from _against_eager([result], "for a step", FINETUNING_SPEEDUPS[result.workload.name])
+    yield from _against_peer(results, TORCH_COMPILE, OTHER_SPEEDUP)
     yield from _memory(results)
 
 

@@ -42,7 +42,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def _steady_cell(measurement: Measurement) -> str:
     if measurement.seconds is None:
         return "cannot run" if measurement.failure else ABSENT
-    return duration(measurement.seconds) + ("" if measurement.agrees else " WRONG")
+    return duration(measurement.seconds) + (" WRONG" if measurement.agrees is False else "")
 
 
 def _start_cell(start: Start | None) -> str:

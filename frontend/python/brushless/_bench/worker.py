@@ -56,6 +56,14 @@ def _start(
     return engine, start, [tensor.detach().clone() for tensor in agreement.tensors_in(results)]
 
 
+def _draws(eager: Engine, workload: Workload) -> bool:
+    """torch.compile draws other random numbers than eager, so its results cannot then be checked."""
+    before = torch.get_rng_state()
+    with torch.set_grad_enabled(workload.gradients):
+        eager.call()
+    return not torch.equal(before, torch.get_rng_state())
+
+
 def _describe(error: Exception) -> str:
     first_line = next(iter(str(error).strip().splitlines()), "")
     return first_line if isinstance(error, CannotRun) else f"{type(error).__name__}: {first_line:.200}"
@@ -85,6 +93,8 @@ def measure(job: Job, import_seconds: float) -> Result:
                 result.engines[name] = Measurement(failure=_describe(error))
     if records.EAGER in engines:
         for name, tensors in outputs.items():
+            if name == records.TORCH_COMPILE and _draws(engines[records.EAGER], workload):
+                continue
             measurement = result.engines[name]
             tolerance = records.TOLERANCES_BY_BITS[workload.bits][name in _EXPORTERS] if workload.bits else None
             measurement.difference, measurement.agrees = agreement.compare(tensors, outputs[records.EAGER], tolerance)
