@@ -4,6 +4,7 @@
 #include "frontend/python/autograd/backward.h"
 #include "frontend/python/autograd/tape.h"
 #include "frontend/python/cpython/signals.h"
+#include "frontend/python/torch/abi/flatten.h"
 #include "frontend/python/torch/abi/thread_state.h"
 #include "ir/graph/views.h"
 
@@ -15,6 +16,8 @@ typedef struct locator {
     bl_map positions; /* One more than the number of a spec, by the address of the storage that it fills. */
     bl_map inputs;    /* By the address of their storage. */
     size_t exit_spec_count;
+    PyObject *dtensors; /* A list of pairs: the address of a local storage, and the position of a DTensor over
+                           it. */
 } locator;
 
 static locator *locator_in(PyObject *capsule) {
@@ -155,6 +158,48 @@ static PyMethodDef versions_definition = {"read_versions", read_versions, METH_O
 static PyMethodDef locate_definition = {"locate", locate, METH_VARARGS, NULL};
 static PyMethodDef reserve_definition = {"reserve", reserve, METH_NOARGS, NULL};
 
+static bool append_row(PyObject *rows, PyObject *row) {
+    bool is_added = row != NULL && PyList_Append(rows, row) == 0;
+    Py_XDECREF(row);
+    return is_added;
+}
+
+/* A write to a DTensor moves its own version counter, and not its local tensor's. So a node must watch both.
+ */
+static bool list_dtensor(locator *state, PyObject *wrapper, size_t position) {
+    PyObject *flattened = bl_wrapper_flatten(wrapper);
+    const bl_record *local = flattened != NULL
+                                 ? bl_map_get(&state->recording->records,
+                                              (uintptr_t)PyTuple_GET_ITEM(bl_flattened_tensors(flattened), 0))
+                                 : NULL;
+    Py_XDECREF(flattened);
+    return local == NULL ||
+           append_row(state->dtensors,
+                      Py_BuildValue("Nn", PyLong_FromVoidPtr(local->traced->storage), (Py_ssize_t)position));
+}
+
+/* Each DTensor among the inputs gets a position. */
+static bool survey_dtensors(locator *state, const bl_tensor_exit *exit, PyObject *escaping) {
+    for (int index = 0; index < exit->spec_count; index++) {
+        const bl_tensor_spec *spec = &exit->specs[index];
+        if (spec->is_node_result && !list_dtensor(state, spec->record->wrapper, (size_t)index))
+            return false;
+    }
+    for (int index = 0; index < exit->binding_count; index++) {
+        PyObject *object = state->recording->inputs.items[index]->object;
+        const bl_record *record = bl_map_get(&state->recording->records, (uintptr_t)object);
+        if (record == NULL || record->form == NULL || !bl_is_dtensor_class(Py_TYPE(object)))
+            continue;
+        size_t position = state->specs.count;
+        bl_tensor_spec spec = {.kind = BL_SPEC_INPUT, .index = index, .type = Py_TYPE(object)};
+        if (!BL_APPEND(state->specs, spec) || !list_dtensor(state, object, position) ||
+            (record->history != NULL && !append_row(escaping, Py_BuildValue("OnO", record->history->value,
+                                                                            (Py_ssize_t)position, Py_False))))
+            return false;
+    }
+    return true;
+}
+
 /* Copies the exit, and lists its tensors that have a history. */
 static bool survey(locator *state, const bl_tensor_exit *exit, PyObject *escaping) {
     for (int index = 0; index < exit->output_count; index++) {
@@ -173,11 +218,8 @@ static bool survey(locator *state, const bl_tensor_exit *exit, PyObject *escapin
             return false;
         if (spec->history == NULL || spec->kind == BL_SPEC_INPUT)
             continue;
-        PyObject *row = Py_BuildValue("OiO", spec->history->value, index,
-                                      spec->kind == BL_SPEC_BY_AUTOGRAD ? Py_True : Py_False);
-        int status = row != NULL ? PyList_Append(escaping, row) : -1;
-        Py_XDECREF(row);
-        if (status < 0)
+        PyObject *is_view = spec->kind == BL_SPEC_BY_AUTOGRAD ? Py_True : Py_False;
+        if (!append_row(escaping, Py_BuildValue("OiO", spec->history->value, index, is_view)))
             return false;
     }
     return true;
@@ -192,8 +234,8 @@ static PyObject *make_node_builder(locator *state, const bl_tensor_exit *exit, P
     bl_thread_state thread_state = bl_thread_state_for_autograd(&recording->tape_thread_state), saved;
     bl_thread_state_enter(&thread_state, &saved);
     PyObject *node_builder = PyObject_CallFunction(
-        bl_torch.node_builder_class, "NO(NNNNNNN)",
-        PyList_GetSlice(recording->tape, 0, (Py_ssize_t)exit->tape_length), escaping,
+        bl_torch.node_builder_class, "NOO(NNNNNNN)",
+        PyList_GetSlice(recording->tape, 0, (Py_ssize_t)exit->tape_length), escaping, state->dtensors,
         PyCFunction_New(&examine_definition, capsule), PyCFunction_New(&locate_definition, capsule),
         PyCFunction_New(&reserve_definition, capsule), PyCFunction_New(&versions_definition, NULL),
         bl_backward_compiler(recording->shapes, &thread_state, recording->options.debug),
@@ -235,12 +277,15 @@ bl_status bl_make_node_builder(bl_tensor_recording *recording, bl_tensor_exit *e
         return BL_OK;
     locator state = {.recording = recording, .exit_spec_count = (size_t)exit->spec_count};
     PyObject *escaping = PyList_New(0);
-    bool succeeded = escaping != NULL && survey(&state, exit, escaping);
+    state.dtensors = PyList_New(0);
+    bool succeeded = escaping != NULL && state.dtensors != NULL && survey(&state, exit, escaping);
     if (succeeded && PyList_GET_SIZE(escaping) > 0) {
-        *node_builder = make_node_builder(&state, exit, escaping);
+        *node_builder =
+            survey_dtensors(&state, exit, escaping) ? make_node_builder(&state, exit, escaping) : NULL;
         succeeded = *node_builder != NULL && extend_exit(&state, exit);
     }
     Py_XDECREF(escaping);
+    Py_XDECREF(state.dtensors);
     bl_free(state.specs.items);
     bl_free(state.outputs.items);
     bl_map_free(&state.positions);

@@ -8,6 +8,7 @@
 #include "frontend/python/autograd/tape.h"
 
 #include "frontend/python/cpython/signals.h"
+#include "frontend/python/torch/abi/flatten.h"
 #include "frontend/python/torch/abi/settings.h"
 #include "frontend/python/torch/abi/symbolic.h"
 #include "frontend/python/torch/record/dispatch.h"
@@ -59,6 +60,8 @@ static bool has_source_of_gradient(const bl_record *record) {
 
 static const char *obstacle(const bl_recorded_call *call) {
     bool has_source = false;
+    for (size_t index = 0; index < call->wrappers.count; index++)
+        has_source |= call->wrappers.items[index].record->requires_grad;
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_record *record = call->operands.items[index].record;
         /* A node watches a saved tensor through the version counter of its memory. */
@@ -96,10 +99,8 @@ bool bl_tape_admit(bl_recorded_call *call) {
     call->is_differentiable = wrappers_need || call->treatment == BL_TREAT_JOIN || made_history(call);
     if (!call->is_differentiable)
         return true;
-    if (wrappers_need || call->wrappers.count > 0)
-        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, with a wrapper subclass",
-                        call->name);
-    const char *why = obstacle(call);
+    const char *why = wrappers_need || call->wrappers.count > 0 ? bl_sharded_obstacle(call) : NULL;
+    why = why != NULL ? why : obstacle(call);
     if (why != NULL)
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, with %s", call->name,
                         why);
@@ -182,6 +183,8 @@ PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *o
     bl_record *record = operand->record;
     /* In a transform, the proxy serves later calls too. */
     bool is_shared = recording->transform != NULL && (record->input != NULL || record->history != NULL);
+    if (writer->call->is_differentiable && writer->call->wrappers.count > 0)
+        return bl_proxy_create(recording->shapes, record->traced, false);
     if ((!writer->call->is_differentiable && !is_shared) || !record->requires_grad)
         return bl_proxy_create(recording->shapes, record->traced, record->requires_grad);
     if (!ensure_history(recording, record))
@@ -208,15 +211,28 @@ static bool requires_no_grad(void *context, PyObject *leaf) {
     return !bl_torch_is_tensor(leaf) || !requires_grad(leaf);
 }
 
+/* That of a proxy, or of a DTensor's local one. */
+static bl_traced_tensor *traced_of(const bl_tape_writer *writer, PyObject *leaf, PyObject **outside) {
+    bl_traced_tensor *traced = bl_map_get(writer->traced, (uintptr_t)leaf);
+    *outside = NULL;
+    return traced == NULL && bl_is_dtensor_class(Py_TYPE(leaf)) ? bl_tape_local_of(writer, leaf, outside)
+                                                                : traced;
+}
+
 static PyObject *to_argument(void *context, PyObject *leaf) {
     const bl_tape_writer *writer = context;
     if (!bl_torch_is_tensor(leaf))
         return Py_NewRef(leaf);
-    const bl_traced_tensor *traced = bl_map_get(writer->traced, (uintptr_t)leaf);
+    PyObject *outside, *value = NULL;
+    const bl_traced_tensor *traced = traced_of(writer, leaf, &outside);
     const bl_history_entry *history = requires_grad(leaf) ? bl_tape_history(writer, leaf) : NULL;
-    if (traced == NULL || (history == NULL && requires_grad(leaf)))
-        return PyErr_Format(PyExc_NotImplementedError, "a write has changed the history of another view");
-    return bl_tape_new_value(writer->call->recording, traced, history);
+    if (traced != NULL && (history != NULL || !requires_grad(leaf)))
+        value = bl_tape_new_value(writer->call->recording, traced, history);
+    else if (!PyErr_Occurred())
+        PyErr_SetString(PyExc_NotImplementedError, "a write has changed the history of another view");
+    if (!bl_tape_give_outside(value, outside))
+        Py_CLEAR(value);
+    return value;
 }
 
 static bool writes_mask(const bl_tape_writer *writer, PyObject *first, bool is_mutable) {
@@ -234,7 +250,7 @@ PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *k
                         bool is_view, bool is_mutable) {
     keywords = keywords != Py_None ? keywords : NULL;
     PyObject *first = PyTuple_GET_SIZE(arguments) > 0 ? PyTuple_GET_ITEM(arguments, 0) : Py_None;
-    if (!writer->call->is_differentiable || !is_grad_enabled ||
+    if (!writer->call->is_differentiable || !is_grad_enabled || writer->is_below_wrappers ||
         (bl_visit_leaves(arguments, requires_no_grad, NULL) &&
          bl_visit_leaves(keywords, requires_no_grad, NULL) && !writes_mask(writer, first, is_mutable)))
         return Py_NewRef(Py_None);
@@ -257,11 +273,13 @@ typedef struct result_mapper {
 static PyObject *to_result(void *context, PyObject *leaf) {
     const result_mapper *mapper = context;
     bl_tape_writer *writer = mapper->writer;
-    bl_traced_tensor *traced = bl_map_get(writer->traced, (uintptr_t)leaf);
+    PyObject *outside;
+    bl_traced_tensor *traced = traced_of(writer, leaf, &outside);
     if (traced == NULL)
-        return Py_NewRef(Py_None);
+        return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     bl_history_entry *history = bl_tape_new_history(writer->call->recording, traced, mapper->base);
-    if (history == NULL || !bl_map_set(&writer->histories, (uintptr_t)leaf, history))
+    if (!bl_tape_give_outside(history != NULL ? history->value : NULL, outside) || history == NULL ||
+        !bl_map_set(&writer->histories, (uintptr_t)leaf, history))
         return PyErr_Occurred() ? NULL : PyErr_NoMemory();
     return Py_NewRef(history->value);
 }
@@ -297,7 +315,7 @@ bool bl_tape_end(bl_tape_writer *writer, PyObject *function, PyObject *begun, Py
 
 bool bl_tape_add_mask(bl_tape_writer *writer, const bl_traced_tensor *drawn, const bl_traced_tensor *mask) {
     bl_tensor_recording *recording = writer->call->recording;
-    if (!writer->call->is_differentiable)
+    if (!writer->call->is_differentiable || writer->is_below_wrappers)
         return true;
     writer->mask = mask->storage;
     PyObject *arguments =

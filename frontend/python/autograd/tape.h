@@ -16,4 +16,11 @@ bl_history_entry *bl_tape_new_history(bl_tensor_recording *recording, bl_traced_
 bool bl_tape_append(bl_tensor_recording *recording, PyObject *function, PyObject *arguments,
                     PyObject *keywords, PyObject *result);
 
+/* sharded.c. Why the tape cannot take a differentiable call on wrappers, or NULL. */
+const char *bl_sharded_obstacle(const bl_recorded_call *call);
+/* For a DTensor of a proxy, with a new reference to its Outside. NULL for both otherwise. */
+bl_traced_tensor *bl_tape_local_of(const bl_tape_writer *writer, PyObject *wrapper, PyObject **outside);
+/* Takes the reference to `outside`, which may be NULL. False if the value is NULL. */
+bool bl_tape_give_outside(PyObject *value, PyObject *outside);
+
 #endif

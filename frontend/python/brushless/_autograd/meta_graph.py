@@ -48,7 +48,7 @@ class _RecordedResults:
         self.operation: Operation | None = None
 
     def new_proxy(self, content: _Content) -> Any:
-        sizes, strides, offset, dtype = evaluate(tuple(content.value.layout), self.symbols)
+        sizes, strides, offset, dtype = evaluate(tuple(content.value.seen), self.symbols)
         tensor: Any = torch.Tensor._make_wrapper_subclass(Proxy, sizes, strides, offset, dtype=dtype)
         tensor.stands_for = content
         return tensor
@@ -181,3 +181,8 @@ def view_of(buffer: torch.Tensor, layout: Layout, symbols: bytes | None) -> torc
     """The saved tensor that lies in `buffer`, whose first element its offset counts from."""
     sizes, strides, offset, _ = evaluate(tuple(layout), symbols)
     return buffer.as_strided(sizes, strides, offset if symbols is None else offset + buffer.storage_offset())
+
+
+def tensor_in(buffer: torch.Tensor, value: Value, symbols: bytes | None) -> torch.Tensor:
+    view = view_of(buffer, value.layout, symbols)
+    return view if value.outside is None else value.outside.around(view, symbols)

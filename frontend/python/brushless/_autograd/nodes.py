@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ from brushless._autograd.passes import (
 from brushless._autograd.saved import Producers, SavePlan, Services, laid_out
 from brushless._autograd.second_order import run_with_graph
 from brushless._autograd.selective import is_stored
+from brushless._autograd.sharded import Sharding
 from brushless._autograd.tape import Operation, Region, Value, leaves, partition, results_of, sources_of
 
 
@@ -119,12 +120,18 @@ class _Node:
         read = {value for operation in region.operations for value in sources_of(operation)}
         region.outputs += [value for value in custom if value in read]
         self.inputs = [builder.position_of(value) for value in region.inputs]
-        self.outputs = [(builder.position_of(value), value.layout) for value in region.outputs]
+        self.outputs = [(builder.position_of(value), value.seen) for value in region.outputs]
         self.meta_graph = MetaGraph(region, None)
         self.save_plan = SavePlan(self.meta_graph.hooks.saved, builder.producers, builder.services)
         # A tensor that is given a history by this node or a later one would keep the graph alive in a cycle.
         waiting = {index for index, position in enumerate(self.save_plan.positions) if position in builder.unattached}
         self.detached = list(waiting | self.save_plan.views)
+        self.is_sharded = any(value.outside is not None for value in (*region.inputs, *region.outputs))
+        self.dtensors = [
+            (index, position, position in builder.unattached)
+            for index, storage in enumerate(self.save_plan.storages)
+            for position in builder.dtensors.get(storage, ())
+        ]
         saved_values = {saved.value for saved in self.save_plan.saved}
         self.saved_outputs = [
             number
@@ -145,6 +152,10 @@ class _Node:
         buffers = [tensors[position] for position in self.save_plan.positions]
         for index in self.detached:
             buffers[index] = buffers[index].detach()
+        dtensors = [
+            (index, tensors[position].detach() if is_waiting else tensors[position])
+            for index, position, is_waiting in self.dtensors
+        ]
         # Under create_graph an input's place in the graph is needed. It may be written before then, or freed.
         anchors = [
             tensor if tensor.is_leaf else _attach(tensor, [_placeholder(tensor.shape, tensor.dtype)])
@@ -152,7 +163,7 @@ class _Node:
         ]
         outputs = tuple([tensors[position] for position, _ in self.outputs])
         saved_outputs = self.saved_outputs and [outputs[number] for number in self.saved_outputs]
-        _apply((Run(self, symbols, anchors, buffers), saved_outputs, outputs), *inputs)
+        _apply((Run(self, symbols, anchors, buffers, dtensors), saved_outputs, outputs), *inputs)
 
     def backward(self, ctx: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
         wanted = self.all_inputs
@@ -187,10 +198,14 @@ class _Node:
         return None if chosen is None else run.execute(chosen, as_arguments(gradients), not keeps_graph())
 
     def _compile(self, kinds: Kinds, wanted: Sequence[bool]) -> Pass | None:
-        graph, layouts = self.meta_graph, gradient_layouts(self.region.outputs, kinds)
-        return compile_pass(
-            self, graph, layouts, lambda given: graph.differentiate(spread(given, kinds), False, wanted)
-        )
+        def differentiate(given: Iterator[Any]) -> Sequence[Any]:
+            gradients = [
+                kind.around(local, value.seen.sizes) if isinstance(kind, Sharding) else local
+                for local, kind, value in zip(spread(given, kinds), kinds, self.region.outputs, strict=True)
+            ]
+            return self.meta_graph.differentiate(gradients, False, wanted)
+
+        return compile_pass(self, self.meta_graph, gradient_layouts(self.region.outputs, kinds), differentiate)
 
     def _run_eagerly(self, ctx: Any, gradients: tuple[Any, ...], wanted: Sequence[bool]) -> tuple[Any, ...]:
         create_graph = torch.is_grad_enabled()
@@ -256,25 +271,44 @@ class _View:
             tensors[self.positions[value]] = tensor
 
 
+def _sharded_views(tape: list[Operation], reachable: set[Value]) -> set[Value]:
+    """The DTensors that the program can reach, and that are views of others which it can."""
+    views: set[Value] = set()
+    for operation in tape:
+        if getattr(operation.operator, "is_view", False) and operation.arguments[0].outside is not None:
+            base = operation.arguments[0].history
+            if base in reachable or base in views:
+                views.update(results_of(operation))
+    return views & reachable
+
+
 class NodeBuilder:
     """Called after each run of a segment with the list of its tensors. It attaches their nodes, and makes the views."""
 
     def __init__(
-        self, tape: list[tuple[Any, ...]], escaping: list[tuple[Value, int, bool]], services: tuple[Any, ...]
+        self,
+        tape: list[tuple[Any, ...]],
+        escaping: list[tuple[Value, int, bool]],
+        dtensors: list[tuple[Hashable, int]],
+        services: tuple[Any, ...],
     ) -> None:
         """An entry of `tape` is an operation and its checkpoint's policy.
 
         `escaping` holds a value, its position in the list, and whether it is a view that is still to be made.
+        `dtensors` holds the storage of a local tensor, and the position of a DTensor over it.
         """
         self.services, self.lock = Services(*services), threading.RLock()
         self._positions = {value: position for value, position, _ in escaping}
+        self.dtensors: dict[Hashable, list[int]] = {}
+        for storage, position in dtensors:
+            self.dtensors.setdefault(storage, []).append(position)
         operations = [Operation(*fields) for *fields, _ in tape]
         repeatable = [each for each, (*_, policy) in zip(operations, tape, strict=True) if not is_stored(each, policy)]
         self.producers = Producers(repeatable, self.services)
         self._made = {leaf for operation in operations for leaf in leaves(operation.result)}
         # The positions of the results that no step so far gives a history.
         self.unattached = {position for value, position, _ in escaping if value in self._made}
-        views = {value for value, _, is_view in escaping if is_view}
+        views = {value for value, _, is_view in escaping if is_view} | _sharded_views(operations, set(self._positions))
         regions = partition(operations, set(self._positions) - views, views)
         self._steps: list[_View | _Node] = []
         for region in regions:

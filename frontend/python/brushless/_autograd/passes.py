@@ -11,14 +11,17 @@ import torch
 from brushless._autograd.custom import bypass
 from brushless._autograd.meta_graph import ENGINE, MetaGraph
 from brushless._autograd.saved import Program, raise_freed, raise_modified
+from brushless._autograd.sharded import Outside, Sharding, giving_dtensors, local_of, sharding_of, take_apart
 from brushless._autograd.tape import Layout, Value
+from brushless._torch.wrappers import is_dtensor
 
 keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 _is_transformed = torch._C._are_functorch_transforms_active
 _logger = logging.getLogger("brushless")
 
-# For each gradient: None if there is none, or else whether it is one number, repeated, as that of a sum is.
-Kinds = tuple[bool | None, ...]
+# For each gradient: None if there is none, how it is sharded, or else whether it is one number, repeated, as that of
+# a sum is.
+Kinds = tuple[bool | Sharding | None, ...]
 
 
 def put_aside(outputs: list[Any], aside: list[Any]) -> None:
@@ -35,26 +38,45 @@ def put_aside(outputs: list[Any], aside: list[Any]) -> None:
         bypass(node)
 
 
+def _kind_of(gradient: Any) -> bool | Sharding:
+    if type(gradient) is not torch.Tensor:
+        if type(local_of(gradient)) is not torch.Tensor:
+            raise NotImplementedError
+        if is_dtensor(type(gradient)):
+            return sharding_of(gradient)
+    if gradient.layout != torch.strided:
+        raise NotImplementedError
+    return not any(gradient.stride())
+
+
 def kinds_of(gradients: Sequence[Any]) -> Kinds | None:
     """None if a program cannot take them."""
-    if _is_transformed() or any(
-        each is not None and (type(each) is not torch.Tensor or each.layout != torch.strided) for each in gradients
-    ):
+    try:
+        return None if _is_transformed() else tuple([None if each is None else _kind_of(each) for each in gradients])
+    except NotImplementedError:
         return None
-    return tuple([None if gradient is None else not any(gradient.stride()) for gradient in gradients])
 
 
 def gradient_layouts(values: Sequence[Value], kinds: Kinds) -> list[Layout]:
     """Of the gradients of these values. No strides stand for those of a contiguous tensor."""
-    return [
-        Layout(value.layout.sizes, (0,) * len(value.layout.sizes) if is_repeated else (), 0, value.layout.dtype)
-        for value, is_repeated in zip(values, kinds, strict=True)
-        if is_repeated is not None
-    ]
+
+    def layout_of(whole: Layout, kind: bool | Sharding) -> Layout:
+        sizes = kind.local_sizes_of(whole.sizes) if isinstance(kind, Sharding) else whole.sizes
+        return Layout(sizes, (0,) * len(sizes) if kind is True else (), 0, whole.dtype)
+
+    return [layout_of(value.seen, kind) for value, kind in zip(values, kinds, strict=True) if kind is not None]
+
+
+def _as_argument(gradient: Any) -> Any:
+    if type(gradient) is not torch.Tensor:
+        if is_dtensor(type(gradient)):
+            return local_of(gradient).contiguous()
+        gradient = local_of(gradient)
+    return gradient.contiguous() if any(gradient.stride()) else gradient
 
 
 def as_arguments(gradients: Sequence[Any]) -> list[torch.Tensor]:
-    return [each.contiguous() if any(each.stride()) else each for each in gradients if each is not None]
+    return [_as_argument(each) for each in gradients if each is not None]
 
 
 def spread(given: Iterator[Any], kinds: Kinds) -> list[Any]:
@@ -81,12 +103,30 @@ def wanted_by_engine(ctx: Any) -> tuple[bool, ...]:
 class Run:
     """What one call saves for a node. Unlike `save_for_backward`, it checks and frees tensors one by one, as eager."""
 
-    __slots__ = ("anchors", "freed", "buffers", "node", "symbols", "versions")
+    __slots__ = ("anchors", "dtensors", "freed", "buffers", "node", "symbols", "versions")
 
-    def __init__(self, node: Any, symbols: bytes, anchors: list[torch.Tensor], buffers: list[Any]) -> None:
+    def __init__(
+        self,
+        node: Any,
+        symbols: bytes,
+        anchors: list[torch.Tensor],
+        buffers: list[Any],
+        dtensors: list[tuple[int, Any]],
+    ) -> None:
+        """Each of `dtensors` lies over the buffer with that index, and has a version counter of its own."""
         self.node, self.symbols, self.anchors, self.buffers = node, symbols, anchors, buffers
-        self.versions = node.read_versions(buffers)
+        self.dtensors = dtensors
+        self.versions = self._read_versions(buffers)
         self.freed: frozenset[int] = frozenset()
+
+    def _read_versions(self, buffers: list[Any]) -> Any:
+        versions = self.node.read_versions(buffers)
+        if self.dtensors:
+            versions = list(versions)
+            for index, dtensor in self.dtensors:
+                if versions[index] is not None:
+                    versions[index] += dtensor._version
+        return versions
 
     def copy(self) -> "Run":
         """One that frees its tensors on its own."""
@@ -96,7 +136,7 @@ class Run:
 
     def check(self, numbers: Iterable[int], buffers: list[Any], freed: frozenset[int]) -> None:
         """Raise what eager would, if it unpacked these saved tensors."""
-        save_plan, versions = self.node.save_plan, self.node.read_versions(buffers)
+        save_plan, versions = self.node.save_plan, self._read_versions(buffers)
         if not freed and not save_plan.overwritten and versions == self.versions:
             return
         for number in sorted(numbers, reverse=True):
@@ -120,10 +160,12 @@ class Run:
         self.freed, buffers = numbers, self.buffers
         for index in finished:
             buffers[index] = None
+        if self.dtensors:
+            self.dtensors = [pair for pair in self.dtensors if pair[0] not in finished]
 
     def execute(self, chosen: "Pass", gradients: list[torch.Tensor], frees: bool) -> tuple[Any, ...] | None:
         """It may empty the list. None if the program does not fit this call."""
-        freed = self.freed
+        freed, dtensors = self.freed, self.dtensors
         self.check(chosen.numbers, self.buffers, freed)
         tensors = self.buffers + gradients
         gradients.clear()
@@ -131,7 +173,7 @@ class Run:
             self.free(chosen.numbers, chosen.finished)
         results = chosen.program(self.symbols, tensors)
         if results is None:
-            self.freed, self.buffers = freed, tensors[: len(self.buffers)]
+            self.freed, self.dtensors, self.buffers = freed, dtensors, tensors[: len(self.buffers)]
         return results
 
 
@@ -146,6 +188,7 @@ def compile_pass(
 ) -> Pass | None:
     """`differentiate` runs the graph backward, from proxies with these layouts."""
     numbers, save_plan = set(), node.save_plan
+    outsides: list[Outside | None] = []
 
     def trace(*proxies: torch.Tensor) -> tuple[Any, ...]:
         read = save_plan.reader(proxies, None)
@@ -156,7 +199,9 @@ def compile_pass(
 
         graph.hooks.fetch = fetch
         try:
-            return tuple(differentiate(iter(proxies[len(save_plan.positions) :])))
+            results = [take_apart(each) for each in differentiate(iter(proxies[len(save_plan.positions) :]))]
+            outsides.extend(outside for outside, _ in results)
+            return tuple(local for _, local in results)
         finally:
             graph.hooks.fetch = None
 
@@ -165,4 +210,4 @@ def compile_pass(
     except NotImplementedError as error:
         _logger.info("torch runs a backward pass: %s", error)
         return None
-    return Pass(program, frozenset(numbers), save_plan.finished_with(frozenset(numbers)))
+    return Pass(giving_dtensors(program, outsides), frozenset(numbers), save_plan.finished_with(frozenset(numbers)))

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 
 from brushless._autograd.custom import join
-from brushless._autograd.meta_graph import Saved, evaluate, view_of
+from brushless._autograd.meta_graph import Saved, evaluate, tensor_in, view_of
+from brushless._autograd.sharded import local_of
 from brushless._autograd.tape import (
     Layout,
     Operation,
@@ -37,9 +38,9 @@ class Services(NamedTuple):
     A *position* is an index into the list of tensors that a call hands to the NodeBuilder.
     """
 
-    # From a snapshot: what stands for its storage and contents, whether nothing has changed them or can reach them
+    # From a snapshot: what stands for its storage and its contents, whether nothing has changed them or can reach them
     # after the segment, and whether the segment has overwritten them in a way that autograd would notice.
-    examine: Callable[[int], tuple[Hashable, bool, bool]]
+    examine: Callable[[int], tuple[tuple[Hashable, ...], bool, bool]]
     # From a snapshot and whether a copy is wanted: the position and layout of the tensor that it lies in, and whether
     # it is a view of a tensor that the program can reach.
     locate: Callable[[int, bool], tuple[int, Layout, bool]]
@@ -90,6 +91,7 @@ class SavePlan:
         self.overwritten: set[int] = set()  # The numbers that the segment itself overwrote.
         # The buffers that stand for views. They keep their data if the viewed tensor's `data` is set.
         self.views: set[int] = set()
+        self.storages: list[Hashable] = []  # For each buffer, the storage whose writes reach it, or None.
         self._indices: dict[tuple[int, bool], int] = {}
         self._contents: dict[Value, Hashable] = {}
         self._stored: dict[Hashable, int] = {}
@@ -118,6 +120,7 @@ class SavePlan:
         if index == len(self.positions):
             self.positions.append(position)
             self.layouts.append(layout)
+            self.storages.append(None if is_copy else services.examine(value.snapshot)[0][0])
         if is_view:
             self.views.add(index)
         return index
@@ -169,7 +172,7 @@ class SavePlan:
             if value is None:
                 return None
             if number in self._buffers:
-                return view_of(buffers[self._buffers[number]], value.layout, symbols)
+                return tensor_in(buffers[self._buffers[number]], value, symbols)
             wanted = [self._contents[value]]
             while wanted:
                 if wanted[-1] in found:
@@ -182,14 +185,14 @@ class SavePlan:
                 wanted += missing
                 if not missing:
                     self._recompute(operation, found, symbols)
-            return view_of(found[self._contents[value]], value.layout, symbols)
+            return tensor_in(found[self._contents[value]], value, symbols)
 
         return read
 
     def _recompute(self, operation: Operation, found: dict[Hashable, Any], symbols: bytes | None) -> None:
         def to_argument(leaf: Any) -> Any:
             if type(leaf) is Value:
-                return view_of(found[self._contents[leaf]], leaf.layout, symbols)
+                return tensor_in(found[self._contents[leaf]], leaf, symbols)
             return evaluate(leaf, symbols)
 
         arguments, keywords = map_tree(to_argument, (list(operation.arguments), operation.keywords))
@@ -222,7 +225,7 @@ def _as_recorded(operation: Operation, symbols: bytes | None) -> Callable[[Any],
 
     def lay_out(tensor: Any) -> Any:
         value = next(values)
-        return tensor if value is None else laid_out(tensor, value.layout, symbols)
+        return tensor if value is None else laid_out(local_of(tensor), value.layout, symbols)
 
     return lay_out
 

@@ -25,6 +25,7 @@ from brushless._autograd.passes import (
     wanted_by_engine,
 )
 from brushless._autograd.saved import raise_modified
+from brushless._autograd.sharded import Sharding
 
 
 class _Request(NamedTuple):
@@ -45,6 +46,8 @@ def run_with_graph(
 ) -> tuple[Any, ...] | None:
     """The first pass of a node. None if torch must run it."""
     run, node = ctx.run, ctx.run.node
+    if node.is_sharded or any(isinstance(kind, Sharding) for kind in kinds):
+        return None
     request = _Request(kinds, tuple([each is not None and each.requires_grad for each in gradients]), wanted)
     if request not in node.passes:
         with node.lock:
@@ -130,6 +133,8 @@ class _SecondPass:
         # In eager, the members that have no seed may have graphs of their own.
         frees = not keeps_graph() and all(seed is not None for seed in seeds)
         kinds = None if torch.is_grad_enabled() else kinds_of(seeds)
+        if kinds is not None and any(isinstance(kind, Sharding) for kind in kinds):
+            kinds = None
         key = (self.request, self.group, kinds, wanted)
         if kinds is not None and key not in node.passes:
             with node.lock:

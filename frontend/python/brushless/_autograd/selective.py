@@ -13,7 +13,7 @@ def _example(leaf: Any) -> Any:
     """As it was in the recorded call, but with no data."""
     if type(leaf) is not Value:
         return leaf.node.hint() if isinstance(leaf, torch.SymInt) else leaf
-    sizes, strides, offset, dtype = map_tree(_example, tuple(leaf.layout))
+    sizes, strides, offset, dtype = map_tree(_example, tuple(leaf.seen))
     return torch.Tensor._make_wrapper_subclass(Proxy, sizes, strides, offset, dtype=dtype)
 
 

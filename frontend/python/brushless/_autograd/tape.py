@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from brushless._autograd.sharded import Outside
+
 
 class Layout(NamedTuple):
     """A tensor with no data. Each number may be a SymInt. backward.c reads the fields by position."""
@@ -24,6 +26,13 @@ class Value:
     snapshot: int  # The recording's number for its contents then.
     layout: Layout
     history: "Value | None"  # For an argument that requires a gradient: the result or input that it is.
+    outside: Outside | None = None  # For a DTensor. The snapshot and the layout are then its local tensor's.
+
+    @property
+    def seen(self) -> Layout:
+        """As the program and autograd see it."""
+        outside = self.outside
+        return self.layout if outside is None else Layout(outside.sizes, outside.strides, 0, self.layout.dtype)
 
 
 class Operation(NamedTuple):

@@ -6,6 +6,7 @@ import torch
 import torch.utils._device
 from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
 
+from brushless._autograd.sharded import local_of
 from brushless._native import unrecorded
 from brushless._polyfills.classes import derives
 
@@ -167,6 +168,17 @@ def _is_grouped_with(tensor: Any, first: torch.Tensor, may_be_counter: bool) -> 
     if not derives(torch.Tensor, type(tensor)) or tensor.device != first.device:
         return False
     return tensor.dtype == first.dtype or (may_be_counter and tensor.dtype == torch.float32)
+
+
+def from_collective(real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`DTensor.from_local`. The next operator would wait for the collective, and for that it would run in torch."""
+    return unrecorded(_from_waited, real, args, kwargs)
+
+
+def _from_waited(real: Any, args: Any, kwargs: Any) -> Any:
+    result = real(*args, **kwargs)
+    result._local_tensor = local_of(result)
+    return result
 
 
 def set_in_context(real: Any, holder: Any, value: Any) -> Any:

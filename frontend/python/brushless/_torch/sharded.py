@@ -48,7 +48,7 @@ def _is_symbolic(value: Any) -> bool:
     )
 
 
-def _shard_counts(tensor: Any) -> list[int]:
+def shard_counts(tensor: Any) -> list[int]:
     """For each axis, into how many parts it is cut."""
     counts = [1] * tensor.dim()
     for placement, size in zip(tensor.placements, tensor.device_mesh.shape, strict=True):
@@ -56,6 +56,11 @@ def _shard_counts(tensor: Any) -> list[int]:
         if placement.is_shard():
             counts[placement.dim] *= size
     return counts
+
+
+def is_planning() -> bool:
+    """With no plan for an operator yet, as in a backward pass, DTensor first runs it on fake tensors."""
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
 
 
 class _Examples:
@@ -71,7 +76,7 @@ class _Examples:
             return _hint(value)
         if is_dtensor(type(value)):
             form, (local,) = flatten(value)
-            for whole, part, count in zip(value.shape, local.shape, _shard_counts(value), strict=True):
+            for whole, part, count in zip(value.shape, local.shape, shard_counts(value), strict=True):
                 _expect(not _is_symbolic((whole, part)) or whole == part * count)
             example = unflatten(form, [self.example_of(local)], _hints(value.shape), _hints(value.stride()))
         else:
@@ -100,7 +105,7 @@ class _Examples:
     def __torch_dispatch__(self, func: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
         if any(map(is_dtensor, types)):
             return NotImplemented
-        if func.namespace != "aten":
+        if func.namespace != "aten" or is_planning():
             return func(*args, **(kwargs or {}))  # The replay gives up on a collective.
         local = [args, kwargs or {}]
         if func is self.operator:
@@ -108,9 +113,12 @@ class _Examples:
             self.has_run = True
             local_args, local_kwargs = self.local_argument(local, self.given)
         else:
-            # It redistributes an operand, such as a bias. Its numbers hold for this operand's present sizes only.
+            # It redistributes an operand, such as a bias. Most numbers hold for this operand's present sizes only.
             local_args, local_kwargs = self.local_argument(local, local)
-            _expect(not _is_symbolic(local_args))
+            if func is _aten.chunk.default:
+                _expect(local_args[0].shape[local_args[2] if len(local_args) > 2 else 0] % local_args[1] == 0)
+            else:
+                _expect(func in (_aten.clone.default, _aten.contiguous.default) or not _is_symbolic(local_args))
         result = func(*local_args, **local_kwargs)
         if func._schema.is_mutable:
             _expect(result is local_args[0])
@@ -122,7 +130,7 @@ class _Examples:
         if example is None or id(example) in self.originals:
             return example if example is None else self.originals[id(example)][1]
         form, (local_example,) = flatten(example)
-        local, counts = self.originals[id(local_example)][1], _shard_counts(example)
+        local, counts = self.originals[id(local_example)][1], shard_counts(example)
         sizes = [
             _scaled(size, whole, [count]) for size, whole, count in zip(local.shape, example.shape, counts, strict=True)
         ]
@@ -151,12 +159,12 @@ def dispatch(mode: Any, func: Any, args: Any, kwargs: Any) -> Any:
     if not tensors or not _is_symbolic((args, tuple((kwargs or {}).values()))):
         return NotImplemented
     # A slice of a sharded axis is local only while it happens to cover that axis.
-    _expect(func is not _aten.slice.Tensor or _shard_counts(args[0])[args[1] if len(args) > 1 else 0] == 1)
+    _expect(func is not _aten.slice.Tensor or shard_counts(args[0])[args[1] if len(args) > 1 else 0] == 1)
     # And `new_zeros` shards its result only while that happens to have the operand's shape.
     _expect(not func.__name__.startswith("new_"))
     examples = _Examples(func, args, kwargs or {})
     example_args, example_kwargs = _map(examples.example_of, examples.given)
-    result = _run_under(mode, _run_under, (examples, func, example_args, example_kwargs), {})
+    result = run_under(mode, run_under, (examples, func, example_args, example_kwargs), {})
     _expect(examples.has_run and (not func._schema.is_mutable or result.placements == args[0].placements))
     originals = _map(examples.original_of, result)
     if func in (_aten.view.default, _aten._unsafe_view.default):
@@ -164,12 +172,20 @@ def dispatch(mode: Any, func: Any, args: Any, kwargs: Any) -> Any:
     return tuple(originals) if isinstance(result, tuple) else originals
 
 
-def _run_under(mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
+def run_under(mode: Any, function: Any, args: Any, kwargs: Any) -> Any:
     _C._push_on_torch_dispatch_stack(mode)
     try:
-        return function(*args, **kwargs)
+        return function(*args, **(kwargs or {}))
     finally:
         _C._pop_torch_dispatch_stack(None)
+
+
+def decompose(mode: Any, func: Any, args: Any, kwargs: Any) -> Any:
+    """A wrapper's dispatch runs below autograd, so a composite operator that it calls arrives whole."""
+    key = _C.DispatchKey.CompositeImplicitAutograd
+    if not _C._dispatch_has_kernel_for_dispatch_key(func.name(), key):
+        return NotImplemented
+    return run_under(mode, func._op_dk, (key, *args), kwargs)
 
 
 def redistribute(function: Any, tensor: Any, device_mesh: Any = None, placements: Any = None, **options: Any) -> Any:

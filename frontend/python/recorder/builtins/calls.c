@@ -147,6 +147,14 @@ static bl_step call_torch(bl_recorder *recorder, const bl_call *call, bl_torch_c
                : bl_record_torch_call(recorder, call, kind);
 }
 
+BL_HANDLER(from_local) {
+    if (call->count > 0 &&
+        strcmp(bl_type_of(recorder, call->arguments[0])->tp_name, "AsyncCollectiveTensor") == 0)
+        return bl_record_polyfill(recorder, call, rule->polyfill);
+    return recorder->modes.modes.count == 0 ? call_torch(recorder, call, BL_TORCH_OPERATOR)
+                                            : bl_record_entry(recorder, call);
+}
+
 static bl_step call_python_function(bl_recorder *recorder, const bl_call *call) {
     bl_bytecode *bytecode = read_bytecode(recorder, call->callable);
     if (bytecode == NULL)

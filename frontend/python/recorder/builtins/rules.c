@@ -526,6 +526,8 @@ const bl_rule bl_python_rules[] = {
     RULE("brushless._polyfills.recomputation:begin", begin_recomputed,
          .helper = ".recomputation:start_eagerly"),
     RULE("brushless._polyfills.recomputation:end", end_recomputed),
+    RULE("torch.distributed.tensor._api:DTensor.from_local", from_local,
+         .polyfill = ".modes:from_collective"),
     RULE("torch.optim._adafactor:_single_tensor_adafactor", for_torch, .polyfill = ".optimizers:adafactor"),
     RULE("torch.optim._adafactor:_multi_tensor_adafactor", for_torch, .polyfill = ".optimizers:adafactor"),
     RULE("torch.autograd.profiler:record_function.__init__", for_torch,

@@ -151,6 +151,10 @@ typedef bool bl_context_flag(const void *context);
     X(subscript, "brushless._torch.proxy:subscript")                                                         \
     X(constant_extents, "brushless._torch.transforms:constant_extents")                                      \
     X(leave_levels, "brushless._torch.transforms:leave_levels")                                              \
+    X(is_planning, "brushless._torch.sharded:is_planning")                                                   \
+    X(decompose, "brushless._torch.sharded:decompose")                                                       \
+    X(run_under_mode, "brushless._torch.sharded:run_under")                                                  \
+    X(take_apart, "brushless._autograd.sharded:take_apart")                                                  \
     X(dispatch_sharded, "brushless._torch.sharded:dispatch")                                                 \
     X(innermost, "brushless._torch.transforms:innermost")                                                    \
     X(pair_results, "brushless._torch.transforms:pair_results")                                              \

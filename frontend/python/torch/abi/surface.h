@@ -109,6 +109,8 @@
     NAME(CUSTOM_FUNCTIONS, "torch._C:_FunctionBase.apply") \
     NAME(CHECKPOINT, "torch._C:_autograd._pop_saved_tensors_default_hooks") \
     NAME(CHECKPOINT, "torch._C:_autograd._push_saved_tensors_default_hooks") \
+    NAME(DTENSOR, "torch._C:_get_dispatch_mode") \
+    NAME(DTENSOR, "torch._C:_TorchDispatchModeKey") \
     NAME(CHECKPOINT, "torch._C:_get_dispatch_stack_at") \
     NAME(MODES, "torch:device.__enter__") \
     NAME(MODES, "torch:device.__exit__") \
@@ -133,6 +135,7 @@
     NAME(ANY_RELEASE, "torch._C:_is_grad_layout_enforcement_enabled") /* One more autograd flag. */ \
     NAME(ANY_RELEASE, "torch._C:_get_dtensor_allow_implicit_replication") /* Part of a DTensor's form. */ \
     NAME(ANY_RELEASE, "torch._C:_distributed") /* DTensor's placements. */ \
+    NAME(ANY_RELEASE, "torch:distributed.tensor.DTensor._local_tensor") /* Its part on this rank. */ \
     NAME(ANY_RELEASE, "torch:ops._c10d_functional") /* Its collectives. */ \
     NAME(ANY_RELEASE, "torch.autograd.function:_bind_default_args") /* With it, `apply` is all in C. */ \
     \

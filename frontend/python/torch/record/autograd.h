@@ -22,6 +22,7 @@ typedef struct bl_tape_writer {
     bl_map writes;          /* By storage, the result of the last write. Older histories in it are stale. */
     const bl_storage *mask; /* Of the last dropout. */
     bool has_mixed_writes;  /* The call has written one storage through two tensors. */
+    bool is_below_wrappers; /* An operator on DTensors is running its local ones. */
 } bl_tape_writer;
 
 /* Decides after the real call whether the tape needs it. False, with the cause, if it cannot take it. */
@@ -30,6 +31,8 @@ bool bl_tape_admit(bl_recorded_call *call);
 bool bl_tape_start(bl_tensor_recording *recording, const bl_thread_state *thread_state);
 /* A proxy for an operand, with a history if the operand had one. */
 PyObject *bl_tape_add_operand(bl_tape_writer *writer, const bl_tensor_operand *operand);
+/* The same for the wrapper of proxies that stands for a DTensor. */
+bool bl_tape_add_wrapper(bl_tape_writer *writer, bl_record *record, PyObject *stand_in);
 /* Before an operator is lowered: its arguments for the tape, None if it needs no entry, or NULL. */
 PyObject *bl_tape_begin(bl_tape_writer *writer, PyObject *arguments, PyObject *keywords, bool is_grad_enabled,
                         bool is_view, bool is_mutable);

@@ -39,6 +39,7 @@ typedef struct bl_wrapped {
     bl_record *record;         /* NULL in the result. */
     bl_traced_tensor *outside; /* The wrapper's own sizes and strides, with no storage. */
     uint32_t version;
+    bl_history_entry *history; /* Of a result that requires a gradient. */
 } bl_wrapped;
 
 /* A tensor that a write has given a new history. */

@@ -20,6 +20,11 @@ static bool owns_version_move(const bl_recorded_call *call, const bl_tensor_oper
 
 /* Whether autograd would notice that the call has written this storage. */
 static bool shows_write(const bl_recorded_call *call, const bl_storage *storage) {
+    for (size_t index = 0; index < call->wrappers.count; index++) {
+        const bl_wrapped *wrapped = &call->wrappers.items[index];
+        if (bl_impl_version(bl_impl(wrapped->object)) != wrapped->version)
+            return true;
+    }
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_tensor_operand *operand = &call->operands.items[index];
         if (operand->record->traced->storage == storage && !operand->record->hides_writes &&

@@ -1,5 +1,6 @@
 #include "frontend/python/torch/record/dispatch.h"
 
+#include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/abi/overrides.h"
 #include "frontend/python/torch/abi/symbolic.h"
 #include "frontend/python/torch/abi/thread_state.h"
@@ -391,6 +392,43 @@ static PyObject *known_number(const bl_replay_state *state, const schema *callee
     return NULL;
 }
 
+/* An operator that has been given a wrapper. The tape notes it, and not the local operators that it comes to.
+ */
+static PyObject *dispatch_wrapped(mode *self, PyObject *function, const schema *callee, PyObject *arguments,
+                                  PyObject *keywords) {
+    bl_tape_writer *tape = &self->state->tape;
+    self->state->has_met_wrapper = true;
+    if (!tape->call->is_differentiable || tape->is_below_wrappers)
+        return PyObject_CallFunctionObjArgs(bl_torch.dispatch_sharded, self, function, arguments, keywords,
+                                            NULL);
+    PyObject *entry = strcmp(callee->name, "detach") == 0
+                          ? Py_NewRef(Py_None)
+                          : bl_tape_begin(tape, arguments, keywords, bl_is_grad_enabled(), callee->is_view,
+                                          callee->is_mutable);
+    if (entry == NULL)
+        return NULL;
+    tape->is_below_wrappers = true;
+    PyObject *result =
+        PyObject_CallFunctionObjArgs(bl_torch.run_under_mode, self, function, arguments, keywords, NULL);
+    tape->is_below_wrappers = false;
+    /* The tape knows a wrapper by its address. */
+    if (result != NULL && (PyList_Append(self->state->alive, result) < 0 ||
+                           (entry != Py_None && !bl_tape_end(tape, function, entry, result, callee->is_view,
+                                                             callee->is_mutable)))) {
+        Py_DECREF(result);
+        result = decline(self->state, callee, "the gradient of a write to a DTensor");
+    }
+    Py_DECREF(entry);
+    return result;
+}
+
+static bool is_planning(void) {
+    PyObject *answer = PyObject_CallNoArgs(bl_torch.is_planning);
+    bl_clear_own_error();
+    Py_XDECREF(answer);
+    return answer == Py_True;
+}
+
 static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     bl_replay_state *state = ((mode *)self)->state;
     PyObject *function, *types, *arguments, *keywords = NULL;
@@ -399,14 +437,16 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     const schema *callee = state != NULL ? schema_of(function) : NULL;
     if (callee == NULL)
         return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_RuntimeError, "no replay is under way");
+    if (state->has_met_wrapper && is_planning())
+        return PyObject_Call(function, arguments, keywords != Py_None ? keywords : NULL);
     if (state->may_specialize && (strcmp(callee->name, "size") == 0 || strcmp(callee->name, "stride") == 0) &&
         PyTuple_GET_SIZE(arguments) == 1)
         return PyObject_CallFunction(bl_torch.constant_extents, "Os", PyTuple_GET_ITEM(arguments, 0),
                                      callee->name);
     for (Py_ssize_t index = 0; PyTuple_Check(types) && index < PyTuple_GET_SIZE(types); index++) {
         if (PyTuple_GET_ITEM(types, index) != bl_torch.proxy_class)
-            return PyObject_CallFunctionObjArgs(bl_torch.dispatch_sharded, self, function, arguments,
-                                                keywords != NULL ? keywords : Py_None, NULL);
+            return dispatch_wrapped((mode *)self, function, callee, arguments,
+                                    keywords != NULL ? keywords : Py_None);
     }
     if (!bl_is_known_operator(callee->space, callee->name))
         return give_up(state, callee, BL_REASON_IRREVERSIBLE_OPERATOR, "");
@@ -426,6 +466,13 @@ static PyObject *dispatch(PyObject *self, PyObject *parameters) {
     PyObject *known = known_number(state, callee, arguments);
     if (known != NULL)
         return PyObject_CallOneArg(function, known);
+    if (!state->has_failed && callee->rule == NULL && state->has_met_wrapper) {
+        PyObject *result = PyObject_CallFunctionObjArgs(bl_torch.decompose, self, function, arguments,
+                                                        keywords != NULL ? keywords : Py_None, NULL);
+        if (result != Py_NotImplemented)
+            return result;
+        Py_DECREF(result);
+    }
     if (state->has_failed || callee->rule == NULL)
         return decline(state, callee, "");
     return record_operator(state, function, callee, arguments, keywords);

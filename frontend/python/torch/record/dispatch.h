@@ -16,7 +16,7 @@ typedef struct bl_replay_state {
     bl_tape_writer tape;
     size_t output_count, wrapper_count;
     bool may_specialize; /* Where torch's C++ asks for constant sizes, as many batching rules do. */
-    bool has_failed;
+    bool has_met_wrapper, has_failed;
 } bl_replay_state;
 
 int bl_dispatch_initialize(void);

@@ -87,6 +87,7 @@ static int add_wrapping(exit_builder *builder, bl_tensor_spec spec, const bl_rec
     if (flattened != NULL && bl_forms_equal(bl_flattened_form(flattened), record->form))
         numbers = bl_map_leaves(bl_flattened_tensors(flattened), to_spec_number, builder);
     spec.kind = BL_SPEC_WRAP;
+    spec.is_node_result = record->history != NULL;
     spec.wrapping = numbers != NULL ? PyTuple_Pack(2, record->form, numbers) : NULL;
     bool is_held = spec.wrapping != NULL && bl_recording_hold(builder->recording, spec.wrapping);
     Py_XDECREF(spec.wrapping);

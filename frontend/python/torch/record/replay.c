@@ -49,7 +49,8 @@ static PyObject *wrap_proxies(bl_replay_state *state, const bl_wrapped *wrapped)
     Py_XDECREF(strides);
     /* A class may take its sizes from its tensors, whose symbols are not the wrapper's. */
     const bl_traced_tensor *outside = wrapper != NULL ? outside_of(state, wrapper) : NULL;
-    bool agrees = outside != NULL && outside->shape.rank == wanted->shape.rank;
+    bool agrees = outside != NULL && outside->shape.rank == wanted->shape.rank &&
+                  bl_tape_add_wrapper(&state->tape, wrapped->record, wrapper);
     for (int axis = 0; agrees && axis < wanted->shape.rank; axis++)
         agrees = bl_shapes_decide(shapes, outside->shape.sizes[axis], BL_EQUAL, wanted->shape.sizes[axis]);
     if (agrees)
@@ -162,7 +163,10 @@ static bool match_wrapper(bl_replay_state *state, PyObject *wrapper) {
                    bl_forms_equal(bl_flattened_form(flattened), bl_flattened_form(made->flattened)) &&
                    bl_visit_leaves(bl_flattened_tensors(flattened), match_output, state);
     Py_XDECREF(flattened);
-    return matches;
+    if (!matches || !call->is_differentiable || !bl_torch.requires_grad(bl_impl(made->object)))
+        return matches;
+    made->history = bl_tape_history(&state->tape, wrapper);
+    return made->history != NULL;
 }
 
 /* Pairs the next tensor of the real result with the replay's. */
@@ -186,7 +190,8 @@ static bool match_output(void *context, PyObject *leaf) {
             return false;
     }
     output->traced = value.tensor;
-    if (!call->is_differentiable || !bl_torch.requires_grad(bl_impl(output->object)))
+    if (!call->is_differentiable || call->wrappers.count > 0 ||
+        !bl_torch.requires_grad(bl_impl(output->object)))
         return true;
     output->history = bl_torch.requires_grad(bl_impl(leaf)) ? bl_tape_history(&state->tape, leaf) : NULL;
     return output->history != NULL;

@@ -50,7 +50,8 @@ static bool guard_form(bl_tensor_recording *recording, PyObject *wrapper, bl_rec
 
 PyObject *bl_gather_wrapper(bl_recorded_call *call, PyObject *wrapper, bl_record *record) {
     PyObject *flattened = bl_is_pure_wrapper(Py_TYPE(wrapper)) ? bl_wrapper_flatten(wrapper) : NULL;
-    bl_wrapped wrapped = {wrapper, flattened, record, record->traced, bl_impl_version(bl_impl(wrapper))};
+    bl_wrapped wrapped = {wrapper, flattened, record, record->traced, bl_impl_version(bl_impl(wrapper)),
+                          NULL};
     if (flattened != NULL && guard_form(call->recording, wrapper, record, flattened) &&
         BL_APPEND(call->wrappers, wrapped))
         return bl_flattened_tensors(flattened);
@@ -189,6 +190,7 @@ static bool commit_made_wrapper(bl_recorded_call *call, const bl_wrapped *made) 
         return false;
     record->form = bl_flattened_form(made->flattened);
     record->wrapper = made->object;
+    record->history = made->history;
     for (size_t index = 0; index < call->wrappers.count; index++) {
         if (bl_impl(call->wrappers.items[index].object)->version == bl_impl(made->object)->version)
             record->counter = call->wrappers.items[index].record->counter;

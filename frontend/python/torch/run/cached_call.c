@@ -106,11 +106,12 @@ static PyObject *make_wrapper(program_run *run, const bl_tensor_spec *spec) {
 
 /* __tensor_unflatten__ may read its tensors' values, so wrappers are made after the plan has run. By then
  * nothing can be undone, and its exception goes to the caller. */
-static bool make_wrappers(program_run *run) {
+static bool make_wrappers(program_run *run, bool are_node_results) {
     for (int index = 0; index < run->program->spec_count; index++) {
-        if (run->program->specs[index].kind != BL_SPEC_WRAP)
+        const bl_tensor_spec *spec = &run->program->specs[index];
+        if (spec->kind != BL_SPEC_WRAP || spec->is_node_result != are_node_results)
             continue;
-        Py_SETREF(run->objects[index], make_wrapper(run, &run->program->specs[index]));
+        Py_SETREF(run->objects[index], make_wrapper(run, spec));
         if (run->objects[index] == NULL)
             return false;
     }
@@ -257,8 +258,9 @@ static bool finish(program_run *run, PyObject **results) {
     const bl_tensor_program *program = run->program;
     if (program->has_input_effects)
         apply_input_effects(run);
-    if ((program->node_builder != NULL && !build_autograd_nodes(program, run->symbols, run->objects)) ||
-        (program->has_wrappers && !make_wrappers(run)))
+    if ((program->has_wrappers && !make_wrappers(run, true)) ||
+        (program->node_builder != NULL && !build_autograd_nodes(program, run->symbols, run->objects)) ||
+        (program->has_wrappers && !make_wrappers(run, false)))
         return false;
     for (int index = 0; index < program->result_count; index++)
         results[index] = Py_NewRef(run->objects[program->results[index]]);

@@ -46,7 +46,9 @@ typedef struct bl_tensor_spec {
     bool requires_grad, is_inference;
     uint32_t version; /* For a tensor with a counter of its own. */
     bl_thread_state thread_state;
-    PyObject *wrapping; /* For a wrapper: its form, and a tuple of the specs for its tensors. */
+    PyObject *wrapping;  /* For a wrapper: its form, and a tuple of the specs for its tensors. */
+    bool is_node_result; /* For a wrapper: the node builder gives it a history, so it is made before that
+                            runs. */
     /* These point into the recording, and are valid only while it lives. */
     const bl_record *record;
     const bl_traced_tensor *traced;
