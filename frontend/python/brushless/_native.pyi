@@ -125,6 +125,9 @@ def allows(use: bytes, value: object, /) -> bool:
 def array_state(array: object, /) -> str | None:
     """The dtype, the shape and the elements of a small, dense array of numbers."""
 
+def flag_value(tensor: object, /) -> bool | None:
+    """The truth of a plain tensor of one element."""
+
 def borrow(array: object, /) -> Any:
     """The result of torch.from_numpy, or None if only torch can give it."""
 

@@ -31,6 +31,10 @@ OF_MANY(array_state) {
     return count == 1 ? bl_numpy_array_state(arguments[0]) : misuse();
 }
 
+OF_MANY(flag_value) {
+    return count == 1 ? bl_torch_flag_value(arguments[0]) : misuse();
+}
+
 /* A check adds a number, which tells its calls apart. */
 OF_MANY(borrow) {
     return count > 0 ? bl_torch_borrow_array(arguments[0]) : misuse();
@@ -282,6 +286,7 @@ static PyMethodDef intrinsics[] = {
     ROW(entry, METH_FASTCALL),
     ROW(exhaust, METH_O),
     ROW(exit_with_error, METH_FASTCALL),
+    ROW(flag_value, METH_FASTCALL),
     ROW(fields, METH_O),
     ROW(unrecorded, METH_FASTCALL | METH_KEYWORDS),
     ROW(generator_position, METH_O),

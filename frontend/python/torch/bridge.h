@@ -48,6 +48,8 @@ PyObject *bl_torch_borrow_array(PyObject *array);
 /* A str that differs whenever a small, dense array's dtype, shape or elements do. None for any other object.
  * It runs no Python either. */
 PyObject *bl_numpy_array_state(PyObject *array);
+/* The truth of a plain tensor of one element, and otherwise None. Nor does this. */
+PyObject *bl_torch_flag_value(PyObject *tensor);
 
 typedef enum bl_torch_callable {
     BL_TORCH_UNKNOWN,
@@ -215,6 +217,8 @@ bool bl_tensors_end_transform(bl_tensor_recording *recording);
 /* How many calls have added work, as opposed to reading metadata. */
 size_t bl_tensors_operation_count(const bl_tensor_recording *recording);
 bool bl_tensors_have_written_input(const bl_tensor_recording *recording);
+/* Whether the segment has computed it from constants alone. */
+bool bl_is_known_tensor(const bl_tensor_recording *recording, PyObject *tensor);
 /* If the tensor is computed from sizes that change and from nothing else, specializes those, so that Python
  * may have its elements. */
 bool bl_tensors_make_known(bl_tensor_recording *recording, PyObject *tensor);

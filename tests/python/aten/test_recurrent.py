@@ -140,3 +140,17 @@ def test_a_state_of_another_batch_raises_eagers_error():
     compiled(torch.randn(5, 3, 4), torch.randn(1, 3, 8))
     with pytest.raises(RuntimeError, match="must match"):
         compiled(torch.randn(5, 3, 4), torch.randn(1, 2, 8))
+
+
+def test_a_layer_after_a_split_adds_none_and_sees_a_new_weight():
+    layer = nn.GRU(3, 4, 3, bidirectional=True).requires_grad_(False)
+
+    def function(x):
+        return layer(x * x.max().item())[0]
+
+    compiled, x = brushless.compile(function), torch.rand(5, 2, 3)
+    for _ in range(3):
+        torch.testing.assert_close(compiled(x), function(x))
+    assert [finding.detail for finding in brushless.explain(compiled).findings] == ["item"]
+    layer._parameters["bias_ih_l0"] = nn.Parameter(torch.ones(12), requires_grad=False)
+    torch.testing.assert_close(compiled(x), function(x))

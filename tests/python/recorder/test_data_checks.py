@@ -172,3 +172,27 @@ def test_a_tensor_that_can_differ_is_read_on_every_call(make):
         want = function(vector(start=number), number)
         torch.manual_seed(number)
         assert_close(compiled(vector(start=number), number), want)
+
+
+def test_a_buffer_that_is_a_flag_is_guarded():
+    class Lazy(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("is_ready", torch.tensor([0.0]))
+
+        def forward(self, x, resets):
+            if resets:
+                self.is_ready.zero_()
+            if not self.is_ready:
+                self.is_ready.fill_(1)
+                return x * 2
+            return x + 1
+
+    model = Lazy()
+    compiled = brushless.compile(model)
+    for flag in 0, 1, 0, 0, 1, -0.0, torch.nan:
+        model.is_ready.fill_(flag)
+        assert_close(compiled(vector(), False), vector() + 1 if flag else vector() * 2)
+    assert (brushless.stats(compiled).traces, brushless.stats(compiled).graph_breaks) == (2, 0)
+    for _ in range(3):
+        assert_close(compiled(vector(), True), vector() * 2)

@@ -122,8 +122,18 @@ def returns_array(x):
     return x + torch.tensor(array), array
 
 
+def writes_through_view_of_tensor(x):
+    tensor = torch.zeros(4)
+    array = tensor.numpy()
+    array += 1
+    result = x + tensor
+    tensor += x
+    return result + array[0]
+
+
 @pytest.mark.parametrize(
-    "function", [writes_through_tensor, writes_through_array, writes_while_iterating, returns_array]
+    "function",
+    [writes_through_view_of_tensor, writes_through_tensor, writes_through_array, writes_while_iterating, returns_array],
 )
 def test_an_array_that_is_shared_is_no_constant(function):
     compiled = brushless.compile(function)
@@ -201,5 +211,12 @@ def test_scipys_pure_functions_are_constants():
 
     def function(x):
         return x * special.gamma(2.5) * special.comb(5, 2) + fft.next_fast_len(len(x) + 7) + np.linalg.norm([3, 4])
+
+    assert not splits_of(compile_and_compare(function, randoms((4,))))
+
+
+def test_a_tensor_of_constants_tells_its_numpy_dtype():
+    def function(x):
+        return x.clamp(min=float(np.finfo(torch.tensor(0, dtype=x.dtype).numpy().dtype).min))
 
     assert not splits_of(compile_and_compare(function, randoms((4,))))

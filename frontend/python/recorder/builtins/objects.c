@@ -336,10 +336,19 @@ BL_HANDLER(globals) {
                                            offsetof(PyFunctionObject, func_globals)));
 }
 
+/* Whether a dict's entry, which the segment has read and not written, holds the referent. */
+static bool is_held_by_entry(const bl_recorder *recorder, const bl_call *call) {
+    PyObject *referent = bl_call_takes(call, 1, 1) ? bl_call_run(call) : NULL;
+    const bl_source *source = bl_source_of(recorder, referent);
+    Py_XDECREF(referent);
+    return source != NULL && source->fetch == BL_FETCH_ENTRY && !source->parent->contents.is_written;
+}
+
 /* A check may follow a weak reference only if the segment cannot have killed its referent. That holds for
- * the first segment of a call, until it writes. */
+ * the first segment of a call, until it writes, and for such referents as a recurrent layer's weights. */
 BL_HANDLER(weak_reference) {
-    bool may_have_dropped = recorder->entry_depth > 0 || recorder->effects.count > 0;
+    bool may_have_dropped =
+        (recorder->entry_depth > 0 || recorder->effects.count > 0) && !is_held_by_entry(recorder, call);
     return may_have_dropped ? bl_split_at_call(recorder, call) : bl_handle_read(recorder, call, rule);
 }
 

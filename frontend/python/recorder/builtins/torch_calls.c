@@ -205,6 +205,53 @@ static bl_step assume_truth(bl_recorder *recorder, const bl_call *call) {
                : refusal;
 }
 
+/* A buffer such as `self.is_initialized` is a setting rather than data, so the check reads it. */
+static bl_step read_flag(bl_recorder *recorder, const bl_call *call) {
+    const bl_source *source = bl_source_of(recorder, call->arguments[0]);
+    bl_cause cause = recorder->cause;
+    if (source == NULL || recorder->options->export != NULL ||
+        bl_tensors_have_written_input(recorder->tensors) ||
+        !recorder->hooks.is_module_state(recorder->hooks.context, source->id))
+        return (bl_step){.kind = BL_STEP_STOP};
+    bl_step step = bl_read_call(recorder, bl_object_at("brushless._native:flag_value"), call->arguments, 1);
+    if (step.kind == BL_STEP_VALUE && step.value != Py_None)
+        return step;
+    if (step.kind == BL_STEP_VALUE)
+        Py_XDECREF(step.value);
+    recorder->cause = cause;
+    return (bl_step){.kind = BL_STEP_STOP};
+}
+
+/* The array's dtype and shape can be read. Its elements are the tensor's, so they are no constants. */
+static bl_step view_as_array(bl_recorder *recorder, const bl_call *call) {
+    bl_mark_safe_point(recorder);
+    PyObject *array = bl_call_run(call);
+    if (array == NULL) {
+        bl_clear_own_error();
+        return (bl_step){.kind = BL_STEP_STOP};
+    }
+    bl_lend_array(recorder, array);
+    return bl_step_of(array);
+}
+
+static bl_step call_operator(bl_recorder *recorder, const bl_call *call);
+
+/* For a call that the tensor recording has refused. */
+static bl_step avoid_break(bl_recorder *recorder, const bl_call *call) {
+    bl_step step = assume_truth(recorder, call);
+    bl_reason reason = recorder->cause.reason;
+    if (step.kind != BL_STEP_STOP || bl_reason_table[reason].consequence != BL_GRAPH_BREAK ||
+        !bl_call_takes(call, 1, 1))
+        return step;
+    if (strcmp(bl_callable_name(call->callable), "numpy") == 0 && recorder->modes.modes.count == 0 &&
+        bl_is_known_tensor(recorder->tensors, call->arguments[0]))
+        return view_as_array(recorder, call);
+    /* A trace for each size is the last resort. */
+    if (recorder->options->fullgraph && bl_tensors_make_known(recorder->tensors, call->arguments[0]))
+        return call_operator(recorder, call);
+    return reason == BL_REASON_TENSOR_BRANCH ? read_flag(recorder, call) : step;
+}
+
 static bool unbinds_changing_axis(bl_recorder *recorder, const bl_call *call) {
     if (strcmp(bl_callable_name(call->callable), "unbind") != 0 || call->count == 0 ||
         (PyObject *)bl_type_of(recorder, call->arguments[0]) != bl_object_at("torch:Tensor"))
@@ -243,12 +290,7 @@ static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
                                                     &result, &recorder->cause);
         step = step_of(recorder, outcome, result);
         if (outcome == BL_TENSOR_REFUSED)
-            step = assume_truth(recorder, call);
-        /* A trace for each size is the last resort. */
-        if (outcome == BL_TENSOR_REFUSED && step.kind == BL_STEP_STOP && recorder->options->fullgraph &&
-            bl_reason_table[recorder->cause.reason].consequence == BL_GRAPH_BREAK && call->count == 1 &&
-            bl_tensors_make_known(recorder->tensors, call->arguments[0]))
-            step = call_operator(recorder, call);
+            step = avoid_break(recorder, call);
     }
     Py_XDECREF(arguments);
     Py_XDECREF(keywords);

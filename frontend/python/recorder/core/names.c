@@ -283,6 +283,7 @@ static const char *name_of_call(bl_recorder *recorder, bl_source *call) {
         {"brushless._native:parts", "", "", NULL},
         {"brushless._native:fields", "", "", NULL},
         {"brushless._native:array_state", "the contents of ", "", NULL},
+        {"brushless._native:flag_value", "bool(", ")", NULL},
         {"brushless._native:borrow", "", "", NULL},
         {"brushless._native:descriptor_of", "", "", NULL},
         {"brushless._native:is_handling", "whether an exception is being handled", NULL, NULL},

@@ -54,6 +54,7 @@ bool bl_is_native_read(PyObject *function, PyObject *const *operands, int count)
         {"brushless._native:borrow", ALWAYS},
         {"brushless._native:container_of", ALWAYS},
         {"brushless._native:descriptor_of", ALWAYS},
+        {"brushless._native:flag_value", ALWAYS},
         {"brushless._native:fields", ALWAYS},
         {"brushless._native:generator_position", ALWAYS},
         {"brushless._native:is_handling", ALWAYS},

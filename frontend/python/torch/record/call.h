@@ -121,9 +121,8 @@ void bl_blame_refusal_in_body(const bl_recorded_call *call);
 /* counters.c: the result of a call that asks a counter for its number, or NULL for any other call. */
 PyObject *bl_read_counter(const bl_recorded_call *call);
 
-/* known_tensors.c. The second gives the result of a call that takes such a tensor's elements to Python, or
- * NULL for any other call. */
-bool bl_is_known_tensor(const bl_tensor_recording *recording, PyObject *tensor);
+/* known_tensors.c: the result of a call that takes a known tensor's elements to Python, or NULL for any other
+ * call. */
 PyObject *bl_read_known_tensor(const bl_recorded_call *call);
 
 /* literals.c: each gives the outputs their traced tensors, or returns false with the cause. */

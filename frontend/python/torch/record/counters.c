@@ -1,8 +1,10 @@
 /* `item()` of a tensor that the segment has only added a number to, or multiplied by one, as in Adam's
  * `step += 1; step.item()`. The check can compute that before any kernel runs, so the segment need not end.
+ * It can read a flag too.
  */
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/record/call.h"
+#include "ir/graph/scalar.h"
 
 /* What the counter will hold. A check calls this before it has guarded the tensor. */
 static PyObject *count_ahead(PyObject *multiplies, PyObject *const *arguments, Py_ssize_t count) {
@@ -22,6 +24,16 @@ static PyObject *count_ahead(PyObject *multiplies, PyObject *const *arguments, P
     if (multiplies == Py_True)
         return PyFloat_FromDouble(dtype == BL_FLOAT32 ? value.narrow * (float)amount : value.wide * amount);
     return PyFloat_FromDouble(dtype == BL_FLOAT32 ? value.narrow + (float)amount : value.wide + amount);
+}
+
+PyObject *bl_torch_flag_value(PyObject *tensor) {
+    const bl_tensor_impl *impl = bl_torch_is_tensor(tensor) ? bl_impl(tensor) : NULL;
+    bl_dtype dtype;
+    if (impl == NULL || !bl_impl_is_plain(impl, &dtype) || bl_dtype_is_complex(dtype) ||
+        bl_body(impl)->element_count != 1 || !bl_impl_has_memory(impl, bl_dtype_table[dtype].bytes))
+        Py_RETURN_NONE;
+    bl_scalar value = bl_scalar_load(dtype, bl_impl_data(impl, bl_dtype_table[dtype].bytes), 0);
+    return PyBool_FromLong(bl_dtype_is_float(dtype) ? value.real != 0 : value.integer != 0);
 }
 
 static const bl_node *under_views(const bl_node *node) {

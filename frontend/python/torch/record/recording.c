@@ -75,7 +75,8 @@ size_t bl_tensors_operation_count(const bl_tensor_recording *recording) {
 
 bool bl_tensors_have_written_input(const bl_tensor_recording *recording) {
     for (size_t index = 0; index < recording->inputs.count; index++)
-        if (bl_input_is_written(recording->inputs.items[index]))
+        if (bl_input_is_written(recording->inputs.items[index]) ||
+            recording->inputs.items[index]->replacement != NULL)
             return true;
     return false;
 }
