@@ -53,14 +53,16 @@ target_include_directories(brushless_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT
 target_include_directories(brushless_core SYSTEM PRIVATE ${LLVM_includedir})
 target_link_libraries(brushless_core PUBLIC ${LLVM_libfiles} Threads::Threads m ${CMAKE_DL_LIBS})
 
-# Each exported header repeats one section of the public one, so codegen/ needs that section as a string.
+# Each exported header repeats the start of the public one, so codegen/ needs that as a string.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS include/brushless.h pyproject.toml)
 file(READ include/brushless.h public_header)
-string(REGEX MATCH "#ifndef BL_COMMON_TYPES.*#endif /. BL_COMMON_TYPES ./" common_types "${public_header}")
-string(REPLACE "\n" "\\n\"\n\"" common_types "${common_types}")
-file(CONFIGURE OUTPUT generated/common_types.inc CONTENT "\"@common_types@\"\n" @ONLY)
+string(REGEX MATCH "#ifndef BL_COMMON_TYPES.*#endif /. BL_OBJECT_TYPES ./" common_types "${public_header}")
+string(REPLACE "\n" "\\n\"\n\"" quoted_types "${common_types}")
+file(CONFIGURE OUTPUT generated/common_types.inc CONTENT "\"@quoted_types@\"\n" @ONLY)
 file(CONFIGURE OUTPUT generated/version.h CONTENT "#define BL_VERSION \"@PROJECT_VERSION@\"\n" @ONLY)
 target_include_directories(brushless_core PUBLIC ${PROJECT_BINARY_DIR}/generated)
+
+include(cmake/threads.cmake)
 
 # The library keeps as LLVM IR the C that generated code holds.
 set(generated_folder ${PROJECT_SOURCE_DIR}/codegen/llvm/generated)
@@ -89,12 +91,14 @@ if(BRUSHLESS_PYTHON)
     target_link_libraries(_native PRIVATE brushless_core)
     target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
     install(TARGETS _native DESTINATION brushless COMPONENT python)
+    install(FILES ${thread_source} DESTINATION brushless COMPONENT python)
 
     # An importable copy of the package, for PYTHONPATH.
     set(package ${PROJECT_BINARY_DIR}/package/brushless)
     set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
     add_custom_target(package_files ALL COMMAND ${CMAKE_COMMAND} -E copy_directory
-                      ${PROJECT_SOURCE_DIR}/frontend/python/brushless ${package})
+                      ${PROJECT_SOURCE_DIR}/frontend/python/brushless ${package}
+                      COMMAND ${CMAKE_COMMAND} -E copy ${thread_source} ${package})
 endif()
 
 if(BUILD_TESTING AND NOT SKBUILD)

@@ -28,6 +28,7 @@ configure_file(cmake/brushless.pc.in brushless.pc @ONLY)
 write_basic_package_version_file(brushless-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(TARGETS brushless EXPORT brushless COMPONENT library)
 install(FILES include/brushless.h TYPE INCLUDE COMPONENT library)
+install(FILES ${thread_source} DESTINATION ${CMAKE_INSTALL_DATADIR}/brushless COMPONENT library)
 install(FILES LICENSE TYPE DOC COMPONENT library)
 install(FILES ${PROJECT_BINARY_DIR}/brushless.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT library)
 install(EXPORT brushless NAMESPACE brushless:: FILE brushless-config.cmake DESTINATION ${package_directory}

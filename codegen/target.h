@@ -16,7 +16,10 @@ typedef struct bl_target {
 
     int vector_bytes, vector_registers;
     const struct bl_gemm_format *formats; /* The microkernel table. */
-    bl_caches caches;                     /* What is assumed where the machine is not known. */
+    /* The `runs_here` of the rows that an exported object also has code for, or NULL. */
+    bool (*extension)(void);
+    const char *extended_name;
+    bl_caches caches; /* What is assumed where the machine is not known. */
     /* The bytes that a quantized GEMV prefetches ahead, if the machine keeps so many lines in flight that one
      * stream is quickest. Otherwise 0. */
     int deep_prefetch_bytes;

@@ -1,8 +1,9 @@
 """Exports pretrained MiniLM with dynamic batch and length, and runs it from a C program with no Python in it.
 
-python examples/export_minilm.py [DIRECTORY]
+The same program can be built for Windows and run under wine, or built for AArch64 and run under QEMU.
 """
 
+import argparse
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +14,20 @@ from transformers import AutoModel, AutoTokenizer
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = ["The motor has no brushes.", "Compilers turn programs into machine code, ahead of time or not.", "Hello"]
+# The options of export, the C compiler, and what runs the program.
+PLATFORMS = {
+    "native": ({}, "cc", []),
+    "windows": ({"system": "windows"}, "x86_64-w64-mingw32-gcc", ["wine"]),
+    "aarch64": ({"target": "aarch64"}, "aarch64-linux-gnu-gcc", ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]),
+}
 
 
 def main() -> int:
-    directory = Path(sys.argv[1] if len(sys.argv) > 1 else "build/minilm")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", nargs="?", type=Path, default="build/minilm")
+    parser.add_argument("--platform", choices=PLATFORMS, default="native")
+    options = parser.parse_args()
+    directory, (settings, compiler, emulator) = options.directory, PLATFORMS[options.platform]
     tokenizer = AutoTokenizer.from_pretrained(NAME)
     model = AutoModel.from_pretrained(NAME).eval()
 
@@ -32,18 +43,18 @@ def main() -> int:
     for tensor in example:
         brushless.mark_dynamic(tensor, 0)
         brushless.mark_dynamic(tensor, 1)
-    brushless.export(embed, example, directory / "minilm")
+    brushless.export(embed, example, directory / "minilm", **settings)
 
-    program = directory / "run_minilm"
-    source = Path(__file__).with_name("run_minilm.c")
-    subprocess.run(["cc", "-O2", f"-I{directory}", source, directory / "minilm.o", "-lm", "-o", program], check=True)
+    program = directory / ("run_minilm.exe" if options.platform == "windows" else "run_minilm")
+    sources = [Path(__file__).with_name("run_minilm.c"), directory / "minilm.o"]
+    subprocess.run([compiler, "-O2", f"-I{directory}", *sources, "-lm", "-o", program], check=True)
 
     worst = 0.0
     for sentences in (SENTENCES, SENTENCES[:1]):
         tokens, mask = tokenize(sentences)
         numbers = [*tokens.shape, *tokens.flatten().tolist(), *mask.flatten().tolist()]
         printed = subprocess.run(
-            [program], input=" ".join(map(str, numbers)), text=True, stdout=subprocess.PIPE, check=True
+            [*emulator, program], input=" ".join(map(str, numbers)), text=True, stdout=subprocess.PIPE, check=True
         ).stdout
         actual = torch.tensor([[float(word) for word in line.split()] for line in printed.splitlines()])
         with torch.no_grad():

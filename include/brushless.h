@@ -16,14 +16,15 @@
  * Threads. Scopes, modes and the last error belong to the thread. Any number of threads may use one handle or
  * call one JIT at once, as long as no memory is written while another thread uses it. */
 
-/* The header of each exported object repeats this section, so any of them can be included together. */
+/* The header of each exported object repeats the next two sections, so any of them can be included together.
+ */
 #ifndef BL_COMMON_TYPES
 #define BL_COMMON_TYPES
 
 #include <stddef.h>
 #include <stdint.h>
 
-/* It would change if these types, or the three functions of an exported object, did. */
+/* It would change if these types, or the functions of an exported object, did. */
 #define BL_ABI_VERSION 1
 
 typedef enum bl_status {
@@ -76,6 +77,46 @@ typedef struct bl_host {
 } bl_host;
 
 #endif /* BL_COMMON_TYPES */
+
+#ifndef BL_OBJECT_TYPES
+#define BL_OBJECT_TYPES
+
+/* What one call of an exported object is lent, and what it says of a failure. Zero what is not used. */
+typedef struct bl_context {
+    const bl_host *host;
+    const void *weights; /* All of NAME.weights, if the object has such a file. */
+    size_t weight_bytes;
+    void *workspace; /* Working memory, of any alignment. With it, the call allocates nothing. */
+    size_t workspace_bytes;
+    char message[256]; /* The cause of the failure, or empty after a success. */
+} bl_context;
+
+enum { BL_VARYING_SIZE = -1 };
+enum {
+    BL_PORT_IS_WRITTEN = 1, /* A call writes to it, as to every output. */
+    BL_PORT_IS_STATE = 2,   /* An input that the model keeps between calls. NAME_reset gives it its start. */
+    BL_PORT_STARTS_AT_ZERO = 4 /* That start is all zero bytes. */
+};
+
+/* An input or an output of an exported object. */
+typedef struct bl_port {
+    const char *name;
+    bl_data_type dtype;
+    int32_t ndim;
+    const int64_t *shape; /* BL_VARYING_SIZE where calls may differ. */
+    size_t bytes;         /* Zero if a size varies. */
+    uint64_t flags;
+} bl_port;
+
+/* What it points to lasts as long as the object. */
+typedef struct bl_interface {
+    int32_t input_count, output_count;
+    const bl_port *inputs, *outputs;
+    size_t weight_bytes; /* The size of NAME.weights. Zero if the object holds its weights. */
+    const char *target;  /* The code that runs on this CPU. NULL if none can. */
+} bl_interface;
+
+#endif /* BL_OBJECT_TYPES */
 
 #if !defined(BRUSHLESS_H) && !defined(BL_COMMON_TYPES_ONLY)
 #define BRUSHLESS_H
@@ -161,6 +202,9 @@ bl_handle *bl_mean(bl_handle *x, int axis);
 bl_handle *bl_max(bl_handle *x, int axis);
 bl_handle *bl_argmax(bl_handle *x, int axis);
 bl_handle *bl_softmax(bl_handle *x, int axis);
+/* The `count` greatest along the axis, greatest first, and their int64 positions. */
+bl_handle *bl_top_k(bl_handle *x, int axis, int64_t count);
+bl_handle *bl_top_k_indices(bl_handle *x, int axis, int64_t count);
 /* Gives the last axis mean 0 and variance 1. `epsilon` is a number that is added to the variance. */
 bl_handle *bl_layer_norm(bl_handle *x, bl_handle *epsilon);
 
@@ -168,6 +212,20 @@ bl_handle *bl_layer_norm(bl_handle *x, bl_handle *epsilon);
 bl_handle *bl_matmul(bl_handle *left, bl_handle *right);
 /* [batch, channels, spatial...] with [filters, channels / groups, kernel...], on one to three axes. */
 bl_handle *bl_convolve(bl_handle *image, bl_handle *filters, int64_t stride, int64_t padding, int64_t groups);
+/* Square windows on the same kind of image. The padding is at most half a window, and an average counts it.
+ */
+bl_handle *bl_max_pool(bl_handle *image, int64_t window, int64_t stride, int64_t padding);
+bl_handle *bl_average_pool(bl_handle *image, int64_t window, int64_t stride, int64_t padding);
+/* softmax(query keyT / sqrt(features)) value, on [batch, heads, length, features]. The keys and values have
+ * one shape, and each of their heads may serve several of the query's. If causal, query i sees keys 0 to i.
+ */
+bl_handle *bl_attention(bl_handle *query, bl_handle *key, bl_handle *value, bool is_causal);
+/* The mask broadcasts to [batch, heads, queries, keys]. It is true for what is seen, or is added to the
+ * scores. */
+bl_handle *bl_masked_attention(bl_handle *query, bl_handle *key, bl_handle *value, bl_handle *mask);
+/* Floats [..., k] by the transpose of n rows of 4 or 8 bits, which gives [..., n]. `blocks` is the int32
+ * matrix that brushless.quantize stores for a linear layer, in format 1. */
+bl_handle *bl_quantized_matmul(bl_handle *x, bl_handle *blocks, int bits);
 
 /* In a new shape: the one size that makes the count of elements agree, and the old size of the same axis. */
 enum { BL_INFER_SIZE = -1, BL_KEEP_SIZE = -2 };
@@ -179,10 +237,22 @@ bl_handle *bl_slice(bl_handle *x, int axis, int64_t start, int64_t stop, int64_t
 bl_handle *bl_concatenate(bl_handle *first, bl_handle *second, int axis);
 /* The slices that a vector of int32 or int64 indices names. An index out of range is BL_BAD_DATA. */
 bl_handle *bl_take(bl_handle *x, int axis, bl_handle *indices);
+/* `length` slices from `start` on, where the start may differ in each call. It is an integer number, and the
+ * result then shares the memory of `x`. Or it is a tensor of one int32 or int64, which is an index as above.
+ * The length is an integer number. */
+bl_handle *bl_slice_at(bl_handle *x, int axis, bl_handle *start, bl_handle *length);
+/* Adds so many slices that are full of the number. */
+bl_handle *bl_pad_axis(bl_handle *x, int axis, int64_t before, int64_t after, bl_handle *number);
+/* A copy of `x` in which, for axis 0, [indices[i][j]][j] is set to source[i][j], or has that added. All three
+ * have one rank, and the indices are int64. */
+bl_handle *bl_scatter(bl_handle *x, int axis, bl_handle *indices, bl_handle *source);
+bl_handle *bl_scatter_add(bl_handle *x, int axis, bl_handle *indices, bl_handle *source);
 
-/* The one operator that writes. The source has the destination's dtype, or is a number, and broadcasts to its
+/* Only these two write. The source has the destination's dtype, or is a number, and broadcasts to its
  * shape. It is read in full first, so the two may overlap. */
 bl_status bl_assign(bl_handle *destination, bl_handle *source);
+/* Writes the source's slices from `start` on, which is as for bl_slice_at. The other sizes are equal. */
+bl_status bl_assign_at(bl_handle *destination, int axis, bl_handle *start, bl_handle *source);
 
 /* Questions
  *
@@ -210,8 +280,8 @@ typedef struct bl_operation {
     const int64_t *attributes;
 } bl_operation;
 
-/* The caller's own, which must not change or die while it is on a stack. For "assign", the handle to return
- * is the destination. */
+/* The caller's own, which must not change or die while it is on a stack. For the two that write, the handle
+ * to return is the destination. */
 typedef struct bl_mode {
     bl_handle *(*intercept)(void *context, const bl_operation *operation);
     void *context;
@@ -253,7 +323,8 @@ bl_handle *bl_call_host(bl_c_function function, bl_handle *like, const char *sig
  * bl_call_effect and bl_call_host, and pushes and pops of modes. It is guarded by the dtypes, sizes and
  * strides of the tensors, the values of the other arguments, the modes on the stack, each answer to a
  * question, and each watched variable. A wrapped handle that the function reaches by itself is read on every
- * call, until it is released.
+ * call, until it is released. An integer number that is passed as a handle becomes a variable once it has
+ * changed, as a size does.
  *
  * A trace cannot see anything else that C does. A variable that is read without bl_watch keeps the value that
  * it had, and that includes a variable that holds a handle, and whatever a p argument or a mode's context
@@ -289,8 +360,19 @@ bl_status bl_jit_explain(bl_jit *jit, FILE *stream);
 /* Traces one call, and writes NAME.o and NAME.h for the path "directory/NAME". The object needs only libc and
  * libm. The arguments follow the signature. Each t is an example of an input. Each o takes no argument: it is
  * an output, with the dtype and shape of what is first assigned to it. All else that the function reads is
- * fixed in the object. `target` is "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", or NULL for this CPU. */
+ * fixed in the object. `target` is "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64", several of
+ * them with commas between, or NULL for this CPU. */
 bl_status bl_export(bl_c_function function, const char *path, const char *target, const char *signature, ...);
+
+/* Zeros give the defaults. */
+typedef struct bl_export_options {
+    const char *target;
+    const char *system;   /* "linux", "windows" or "macos". */
+    bool has_weight_file; /* The weights go into NAME.weights, which each call of the object is given. */
+} bl_export_options;
+
+bl_status bl_export_with(bl_c_function function, const char *path, const bl_export_options *options,
+                         const char *signature, ...);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -1,8 +1,8 @@
 /* The executor: it runs the steps of a plan, for the JIT and inside exported objects.
  *
  * It is compiled twice: into the library, and by scripts/generate_executor into the IR that each object gets.
- * So executor.c, region.c, standalone.c and what they include have no state, and call nothing but memcpy,
- * aligned_alloc and free. Run that script after changing them. */
+ * So executor.c, region.c, standalone/ and what they include have no state, and call nothing but memcpy,
+ * memset, malloc and free. Run that script after changing them. */
 #ifndef BL_RUNTIME_EXECUTOR_H
 #define BL_RUNTIME_EXECUTOR_H
 
@@ -37,9 +37,5 @@ void bl_execution_place(bl_execution *state, void *arena, intptr_t *words);
 bl_status bl_execution_run(bl_execution *state, bl_error *error);
 /* Takes back what the steps before `step_index` wrote to inputs. */
 void bl_execution_undo(const bl_execution *state);
-
-/* standalone.c: a whole run in an exported object. The layout has the values of the sizes. */
-bl_status bl_run_standalone(const bl_step_table *table, int64_t *layout, void *const *inputs,
-                            void *const *outputs, const bl_host *host);
 
 #endif

@@ -86,7 +86,8 @@ static void forget_workers(void) {
 }
 
 static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, forget_workers);
+    (void)forget_workers; /* On Windows the next line is empty. */
+    (void)pthread_atfork(NULL, NULL, forget_workers);
 }
 
 /* Starts worker number `index` unless it runs already. One that cannot start only leaves more to the others.

@@ -90,6 +90,10 @@ bl_derivation *bl_derivation_intern(bl_weight_packer packer, const void *descrip
     return result;
 }
 
+size_t bl_derivation_result_bytes(const bl_derivation *derivation) {
+    return derivation->result_bytes;
+}
+
 bool bl_derivation_has_plan(const bl_derivation *derivation) {
     return derivation->plan != NULL;
 }

@@ -29,6 +29,7 @@ typedef struct bl_derivation bl_derivation;
  * NULL when memory ran out. */
 bl_derivation *bl_derivation_intern(bl_weight_packer packer, const void *description,
                                     size_t description_bytes, size_t result_bytes);
+size_t bl_derivation_result_bytes(const bl_derivation *derivation);
 bool bl_derivation_has_plan(const bl_derivation *derivation);
 /* Takes the plan. */
 void bl_derivation_set_plan(bl_derivation *derivation, bl_plan *plan);

@@ -1,4 +1,4 @@
-/* Object files ahead of time: NAME.o, which needs only libc and libm, and NAME.h. */
+/* Object files ahead of time: NAME.o, which needs only libc and libm, NAME.h, and perhaps NAME.weights. */
 #ifndef BL_CODEGEN_EXPORT_EXPORT_H
 #define BL_CODEGEN_EXPORT_EXPORT_H
 
@@ -10,29 +10,45 @@ typedef struct bl_export_input {
     bl_dtype dtype;
     bl_shape shape;
     int index;             /* The graph's input that holds its elements, or -1 if none does. */
-    unsigned dynamic_axes; /* One bit for each size that it would be an error to fix. */
+    unsigned dynamic_axes; /* One bit for each size that the first trace must not fix. */
+    const void *start;     /* If it is the model's state: its elements before the first call. */
 } bl_export_input;
+
+/* A tensor of the model. */
+typedef struct bl_export_tensor {
+    const void *data;
+    const bl_shape *shape;
+    const bl_size *const *strides; /* NULL if it is row-major. */
+} bl_export_tensor;
 
 typedef struct bl_export_trace {
     bl_graph *graph; /* Its outputs are the object's. It makes no host call. */
     const bl_export_input *inputs;
     int input_count;
-    /* For each of the graph's inputs: the elements to hold in the object, or NULL for one of `inputs`. */
-    const void *const *weights;
-    const char *const *output_names; /* May be NULL. */
+    const bl_export_tensor *weights; /* For each of the graph's inputs that is not one of `inputs`. */
+    const char *const *output_names;
 } bl_export_trace;
+
+typedef struct bl_export_settings {
+    const char *path; /* "directory/NAME" */
+    const char
+        *targets; /* With commas between. NULL is this CPU, or all that the system has if it lacks that. */
+    const char *system; /* NULL is Linux. */
+    bool has_weight_file;
+} bl_export_settings;
 
 typedef struct bl_exporter bl_exporter;
 
-/* `path` is "directory/NAME". A NULL target is this CPU. */
-bl_status bl_exporter_create(const char *path, const char *target, bl_exporter **exporter, bl_error *error);
+bl_status bl_exporter_create(const bl_export_settings *settings, bl_exporter **exporter, bl_error *error);
 void bl_exporter_destroy(bl_exporter *exporter);
 
-/* Compiles a trace, which changes its graph, and keeps nothing that it points to. The object runs the first
- * trace whose guards hold. All have the first one's dtypes and ranks. A symbol that no input's size gives is
- * fixed at its hint. */
+/* Plans a trace. It takes the nodes of the graph, even if it fails, and keeps nothing else that the trace
+ * points to. The object runs the first trace whose guards hold. All have the first one's dtypes and ranks. A
+ * symbol that no input's size gives is fixed at its hint. */
 bl_status bl_exporter_add(bl_exporter *exporter, const bl_export_trace *trace, bl_error *error);
-/* Writes both files, or neither. Afterwards the exporter can only be destroyed. */
+/* Whether a trace so far takes inputs of these sizes, which lie in a row. */
+bool bl_exporter_takes(const bl_exporter *exporter, const int64_t *sizes, size_t count);
+/* Writes all the files, or none. Afterwards the exporter can only be destroyed. */
 bl_status bl_exporter_write(bl_exporter *exporter, bl_error *error);
 
 #endif

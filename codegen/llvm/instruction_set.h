@@ -9,8 +9,9 @@ typedef struct bl_instruction_set {
     bool (*runs_here)(const bl_target *target);
     /* What every CPU has, for code that runs before the test of the CPU. NULL if that is all of a target. */
     const char *baseline_cpu, *baseline_features;
-    /* Emits code that returns BL_UNSUPPORTED unless the CPU can run the module's target. May be NULL. */
-    void (*emit_cpu_test)(bl_emitter *emitter);
+    /* Emits code that returns BL_UNSUPPORTED unless the CPU can run the target, and its extension if asked.
+     */
+    void (*emit_cpu_test)(bl_emitter *emitter, const bl_target *target, bool with_extension);
 
     /* value * 2^exponent, on the target's `scaled_lanes`. */
     LLVMValueRef (*emit_scale)(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef exponent);

@@ -22,7 +22,7 @@ enum { COMPILED_INSTRUCTION_BYTES = 8 << 10, COPIES_OF_DATA = 6 };
 /* A target machine serves one thread at a time and takes a millisecond to make, so idle ones are kept. */
 typedef struct machine {
     struct machine *next;
-    const bl_target *target;
+    const char *triple, *cpu; /* They decide the features too. */
     bl_effort effort;
     LLVMTargetMachineRef llvm;
 } machine;
@@ -51,7 +51,8 @@ static bl_status make_room_to_compile(bl_module *module, bl_error *error) {
 static bl_status take_machine(const bl_target *target, bl_effort effort, machine **result, bl_error *error) {
     bl_lock(BL_LOCK_MACHINES);
     machine **link = &idle_machines;
-    while (*link != NULL && ((*link)->target != target || (*link)->effort != effort))
+    while (*link != NULL &&
+           ((*link)->triple != target->triple || (*link)->cpu != target->cpu || (*link)->effort != effort))
         link = &(*link)->next;
     *result = *link;
     if (*link != NULL)
@@ -69,7 +70,8 @@ static bl_status take_machine(const bl_target *target, bl_effort effort, machine
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory for a target machine");
     LLVMCodeGenOptLevel level = effort == BL_EFFORT_QUICK ? LLVMCodeGenLevelNone : LLVMCodeGenLevelLess;
     **result =
-        (machine){.target = target,
+        (machine){.triple = target->triple,
+                  .cpu = target->cpu,
                   .effort = effort,
                   .llvm = LLVMCreateTargetMachine(backend, target->triple, target->cpu, target->features,
                                                   level, LLVMRelocPIC, LLVMCodeModelSmall)};

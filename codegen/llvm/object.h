@@ -9,7 +9,8 @@ typedef enum bl_effort {
     BL_EFFORT_FULL,  /* A few scalar passes and optimizing code generation: for loops. */
 } bl_effort;
 
-/* A position-independent ELF object. bl_free(object.bytes) releases it. */
+/* A position-independent object file, in the format of the target's triple. bl_free(object.bytes) releases
+ * it. */
 typedef struct bl_object {
     char *bytes;
     size_t size;

@@ -36,6 +36,8 @@ static const bl_target targets[] = {
      .vector_bytes = 16,
      .vector_registers = 32,
      .formats = formats,
+     .extension = bl_arm_supports_dot_product,
+     .extended_name = "aarch64+dotprod",
      .caches = {32 << 10, 512 << 10},
      .has_fma = true,
      .has_float16_conversions = true},
@@ -51,4 +53,17 @@ static bool runs_here(const bl_target *target) {
 #endif
 }
 
-const bl_instruction_set bl_aarch64 = {.targets = targets, .runs_here = runs_here};
+/* Every Mac has the dot product. Linux tells through getauxval. */
+static void emit_cpu_test(bl_emitter *emitter, const bl_target *target, bool with_extension) {
+    enum { HARDWARE_CAPABILITIES = 16, DOT_PRODUCT = 1 << 20 };
+    if (!with_extension || strstr(target->triple, "linux") == NULL)
+        return;
+    LLVMValueRef key = bl_int(emitter, HARDWARE_CAPABILITIES);
+    LLVMValueRef bits = bl_call_function(
+        emitter, bl_library_function(emitter, "getauxval", emitter->module->int64, &key, 1), &key);
+    LLVMValueRef present = LLVMBuildAnd(emitter->builder, bits, bl_int(emitter, DOT_PRODUCT), "");
+    bl_return_if(emitter, LLVMBuildIsNull(emitter->builder, present, ""), bl_int32(emitter, BL_UNSUPPORTED));
+}
+
+const bl_instruction_set bl_aarch64 = {
+    .targets = targets, .runs_here = runs_here, .emit_cpu_test = emit_cpu_test};

@@ -144,6 +144,8 @@ static const bl_target targets[] = {
      .vector_bytes = 64,
      .vector_registers = 32,
      .formats = avx512_formats,
+     .extension = bl_x86_supports_avx512_vnni,
+     .extended_name = "x86-64-v4+vnni",
      .caches = {32 << 10, 1 << 20},
      .deep_prefetch_bytes = 6 << 10,
      .least_masked_bytes = 1,
@@ -161,6 +163,8 @@ static const bl_target targets[] = {
      .vector_bytes = 32,
      .vector_registers = 16,
      .formats = avx2_formats,
+     .extension = bl_x86_supports_avx_vnni,
+     .extended_name = "x86-64-v3+vnni",
      .caches = {32 << 10, 512 << 10},
      .least_masked_bytes = 4,
      .has_fma = true,
@@ -201,26 +205,21 @@ static void initialize_assembler(void) {
     LLVMInitializeX86AsmParser();
 }
 
-/* libc has no portable way to ask. In a virtual machine cpuid takes microseconds, so a yes is remembered. */
-static void emit_cpu_test(bl_emitter *emitter) {
+static void emit_requirement(bl_emitter *emitter, const bl_x86_requirement *row) {
+    LLVMValueRef wanted = bl_int32(emitter, row->bits);
+    LLVMValueRef present = LLVMBuildAnd(emitter->builder, emit_query(emitter, row), wanted, "");
+    bl_return_if(emitter, bl_compare(emitter, present, LLVMIntNE, wanted), bl_int32(emitter, BL_UNSUPPORTED));
+}
+
+/* libc has no portable way to ask. */
+static void emit_cpu_test(bl_emitter *emitter, const bl_target *target, bool with_extension) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, initialize_assembler);
-    const bl_module *module = emitter->module;
-    LLVMValueRef has_passed = LLVMAddGlobal(module->module, module->int8, "has_features");
-    LLVMSetLinkage(has_passed, LLVMInternalLinkage);
-    LLVMSetInitializer(has_passed, LLVMConstNull(module->int8));
-    LLVMValueRef remembered = LLVMBuildLoad2(emitter->builder, module->int8, has_passed, "");
-    LLVMSetOrdering(remembered, LLVMAtomicOrderingMonotonic);
-    bl_return_if(emitter, LLVMBuildIsNotNull(emitter->builder, remembered, ""), bl_int32(emitter, BL_OK));
     for (const bl_x86_requirement *row = bl_x86_requirements;
-         row->bits != 0 && (int)row->level <= module->target->level; row++) {
-        LLVMValueRef wanted = bl_int32(emitter, row->bits);
-        LLVMValueRef present = LLVMBuildAnd(emitter->builder, emit_query(emitter, row), wanted, "");
-        bl_return_if(emitter, bl_compare(emitter, present, LLVMIntNE, wanted),
-                     bl_int32(emitter, BL_UNSUPPORTED));
-    }
-    LLVMSetOrdering(LLVMBuildStore(emitter->builder, LLVMConstInt(module->int8, 1, false), has_passed),
-                    LLVMAtomicOrderingMonotonic);
+         row->bits != 0 && (int)row->level <= target->level; row++)
+        emit_requirement(emitter, row);
+    if (with_extension)
+        emit_requirement(emitter, bl_x86_vnni_requirement(target->level));
 }
 
 static LLVMValueRef emit_scale(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef exponent) {

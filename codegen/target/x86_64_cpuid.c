@@ -53,6 +53,10 @@ static const bl_x86_requirement extensions[EXTENSION_COUNT] = {
     [WITH_AVX512_VNNI] = {BL_X86_V4, BL_X86_CPUID, 7, 0, BL_X86_ECX, AVX512_VNNI},
 };
 
+const bl_x86_requirement *bl_x86_vnni_requirement(bl_x86_level level) {
+    return &extensions[level == BL_X86_V4 ? WITH_AVX512_VNNI : WITH_AVX_VNNI];
+}
+
 static bool holds(const bl_x86_requirement *row) {
     uint32_t answers[] = {[BL_X86_EAX] = row->leaf, [BL_X86_ECX] = row->subleaf, [BL_X86_EDX] = 0};
 #if defined(__x86_64__)

@@ -21,6 +21,8 @@ typedef struct bl_x86_requirement {
 
 /* A row is safe to test once those before it have passed. The last has no bits. */
 extern const bl_x86_requirement bl_x86_requirements[];
+/* What VNNI asks beyond this level, which is the third or the fourth. */
+const bl_x86_requirement *bl_x86_vnni_requirement(bl_x86_level level);
 
 /* Of this machine. All are false on another architecture. */
 bool bl_x86_supports(bl_x86_level level);

@@ -238,6 +238,11 @@ static void assert_true(bl_lowering *call) {
     bl_require(call, operand_at(call, "self", BL_BOOL), "an assertion on a tensor failed");
 }
 
+/* torch.export leaves these before casts. Eager has made the test, and a trace guards dtypes and devices. */
+static void assert_metadata(bl_lowering *call) {
+    expect(call, !is_given(call, "size") && !is_given(call, "stride"));
+}
+
 static void sum_of_powers(bl_lowering *call) {
     reduction plan = read_reduction(call);
     double order = bl_real_at(call, "ord");
@@ -297,6 +302,9 @@ const bl_aten_rule bl_reduction_rules[] = {
     BL_RULE("cummin", "Tensor self, int dim", running_extreme, .variant = BL_OP_MINIMUM),
     BL_RULE("_assert_async", "Tensor self", assert_true),
     BL_RULE("_assert_async", "Tensor self, str assert_msg", assert_true),
+    BL_RULE("_assert_tensor_metadata",
+            "Tensor a, int[]? size, int[]? stride, ScalarType? dtype, Device? device, Layout? layout",
+            assert_metadata),
     BL_RULE("linalg__powsum", "Tensor self, Scalar ord, int[]? dim, bool keepdim, ScalarType? dtype",
             sum_of_powers),
     BL_RULE("logcumsumexp", "Tensor self, int dim", running_log_sum_exp),

@@ -11,7 +11,7 @@ typedef struct request {
     bl_c_argument arguments[BL_MAX_PARAMETERS];
     bl_c_recording recording;
     bl_exporter *exporter;
-    const void **weights;
+    bl_export_tensor *weights;
 } request;
 
 static bl_status refuse_calls(const bl_c_recording *recording, bl_error *error) {
@@ -45,11 +45,12 @@ static bl_status add_trace(request *state, bl_error *error) {
         const bl_c_input *input = &recording->inputs.items[index];
         const bl_handle *handle = input->handle;
         if (input->parameter == BL_CAPTURED)
-            state->weights[index] = handle->begin != NULL ? handle->begin : "";
+            state->weights[index] = (bl_export_tensor){handle->begin != NULL ? handle->begin : "",
+                                                       &input->tensor->shape, input->tensor->layout.strides};
         else if (handle->form.is_row_major)
-            inputs[trace.input_count++] =
-                (bl_export_input){names[input->parameter], handle->form.dtype, input->tensor->shape,
-                                  (int)index, handle->dynamic_axes};
+            inputs[trace.input_count++] = (bl_export_input){names[input->parameter], handle->form.dtype,
+                                                            input->tensor->shape,    (int)index,
+                                                            handle->dynamic_axes,    NULL};
         else
             return bl_fail(error, BL_INVALID_ARGUMENT, "argument %d is not row-major", input->parameter);
     }
@@ -66,7 +67,7 @@ static bl_status export_call(request *state, bl_error *error) {
     for (int index = 0; index < BL_MAX_PARAMETERS && outputs[index] != NULL; index++)
         bl_graph_add_output(recording->trace.graph, outputs[index]);
     BL_TRY(bl_c_recording_status(recording, error));
-    state->weights = (const void **)bl_allocate(recording->inputs.count * sizeof *state->weights);
+    state->weights = bl_allocate(recording->inputs.count * sizeof *state->weights);
     if (state->weights == NULL)
         return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to export");
     BL_TRY(add_trace(state, error));
@@ -75,30 +76,47 @@ static bl_status export_call(request *state, bl_error *error) {
 
 static void free_request(void *argument) {
     request *state = argument;
-    bl_free((void *)state->weights);
+    bl_free(state->weights);
     bl_c_recording_end(&state->recording);
     bl_exporter_destroy(state->exporter);
 }
 
-bl_status bl_export(bl_c_function function, const char *path, const char *target, const char *signature,
-                    ...) {
+static bl_status export_with_list(bl_c_function function, const char *path, const bl_export_options *options,
+                                  const char *signature, va_list list) {
     const bl_thread *thread = bl_this_thread();
-    if (function == NULL || path == NULL)
+    if (function == NULL || path == NULL || options == NULL)
         return bl_report_new(BL_INVALID_ARGUMENT, "bl_export is given a null pointer");
     if (thread->recording != NULL)
         return bl_c_recording_give_up(thread->recording, BL_REASON_UNKNOWN_CALL, "bl_export");
     if (thread->scope_status != BL_OK)
         return thread->scope_status;
     request state = {.function = function};
+    bl_export_settings settings = {path, options->target, options->system, options->has_weight_file};
     bl_error error;
     if (bl_signature_parse(&state.signature, signature, BL_TRACED_FUNCTION_LETTERS, &ffi_type_sint, &error) !=
             BL_OK ||
-        bl_exporter_create(path, target, &state.exporter, &error) != BL_OK)
+        bl_exporter_create(&settings, &state.exporter, &error) != BL_OK)
         return bl_report(&error);
-    va_list list;
-    va_start(list, signature);
     bl_signature_read(&state.signature, list, state.arguments);
-    va_end(list);
     BL_FINALLY(free_request, &state);
     return export_call(&state, &error) == BL_OK ? BL_OK : bl_report(&error);
+}
+
+bl_status bl_export(bl_c_function function, const char *path, const char *target, const char *signature,
+                    ...) {
+    va_list list;
+    va_start(list, signature);
+    bl_status status =
+        export_with_list(function, path, &(bl_export_options){.target = target}, signature, list);
+    va_end(list);
+    return status;
+}
+
+bl_status bl_export_with(bl_c_function function, const char *path, const bl_export_options *options,
+                         const char *signature, ...) {
+    va_list list;
+    va_start(list, signature);
+    bl_status status = export_with_list(function, path, options, signature, list);
+    va_end(list);
+    return status;
 }

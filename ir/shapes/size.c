@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "ir/shapes/environment.h"
 
@@ -492,4 +493,20 @@ const char *bl_size_format(const bl_size *size, char *buffer, size_t capacity) {
     else
         append_size(&out, size);
     return buffer;
+}
+
+void bl_spell_symbols(const char *formula, const char *const *names, size_t count, char *buffer,
+                      size_t capacity) {
+    size_t length = 0;
+    buffer[0] = '\0';
+    while (*formula != '\0' && length < capacity) {
+        char *end = NULL;
+        size_t symbol = formula[0] == 's' && formula[1] >= '0' && formula[1] <= '9'
+                            ? strtoul(formula + 1, &end, 10)
+                            : count;
+        const char *name = symbol < count ? names[symbol] : NULL;
+        length += (size_t)(name != NULL ? snprintf(buffer + length, capacity - length, "%s", name)
+                                        : snprintf(buffer + length, capacity - length, "%c", *formula));
+        formula = name != NULL ? end : formula + 1;
+    }
 }

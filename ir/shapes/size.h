@@ -69,5 +69,8 @@ bool bl_size_evaluate(const bl_size *size, const int64_t *symbols, int64_t *valu
 
 /* Writes text such as "2*s0 + 1", cut to fit, and returns `buffer`. */
 const char *bl_size_format(const bl_size *size, char *buffer, size_t capacity);
+/* Copies text such as "2*s0 <= 16", with the name of each symbol in its place: "2*x.size(0) <= 16". */
+void bl_spell_symbols(const char *formula, const char *const *names, size_t count, char *buffer,
+                      size_t capacity);
 
 #endif

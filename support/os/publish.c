@@ -12,6 +12,7 @@ enum { MOST_DRAFTS = 1000 };
 typedef struct file {
     bl_file_contents contents;
     char path[PATH_MAX], draft[PATH_MAX];
+    bool is_published;
 } file;
 
 static bl_status io_error(const file *output, bl_error *error) {
@@ -37,43 +38,50 @@ static FILE *create_draft(file *output) {
     return NULL;
 }
 
+static bool write_piece(FILE *stream, const bl_file_piece *piece) {
+    if (piece->bytes != NULL)
+        return fwrite(piece->bytes, 1, piece->size, stream) == piece->size;
+    size_t written = 0;
+    while (written < piece->size && fputc(0, stream) == 0)
+        written++;
+    return written == piece->size;
+}
+
 static bl_status write_draft(const char *stem, file *output, bl_error *error) {
     (void)snprintf(output->path, sizeof output->path, "%s%s", stem, output->contents.suffix);
     FILE *stream = create_draft(output);
     if (stream == NULL)
         return io_error(output, error);
-    bool is_written =
-        fwrite(output->contents.bytes, 1, output->contents.size, stream) == output->contents.size;
+    bool is_written = true;
+    for (size_t index = 0; is_written && index < output->contents.piece_count; index++)
+        is_written = write_piece(stream, &output->contents.pieces[index]);
     return fclose(stream) == 0 && is_written ? BL_OK : io_error(output, error);
 }
 
 static bl_status publish(file *output, bl_error *error) {
     if (rename(output->draft, output->path) != 0)
         return io_error(output, error);
-    output->draft[0] = '\0';
+    output->is_published = true;
     return BL_OK;
 }
 
-static bl_status replace_both(const char *stem, file *object, file *header, bl_error *error) {
-    BL_TRY(write_draft(stem, object, error));
-    BL_TRY(write_draft(stem, header, error));
-    /* An older header would describe the new object wrongly. */
-    if (unlink(header->path) != 0 && errno != ENOENT)
-        return io_error(header, error);
-    BL_TRY(publish(object, error));
-    bl_status status = publish(header, error);
-    if (status != BL_OK)
-        unlink(object->path);
-    return status;
+static bl_status replace_all(const char *stem, file *files, size_t count, bl_error *error) {
+    for (size_t index = 0; index < count; index++)
+        BL_TRY(write_draft(stem, &files[index], error));
+    if (unlink(files[count - 1].path) != 0 && errno != ENOENT)
+        return io_error(&files[count - 1], error);
+    for (size_t index = 0; index < count; index++)
+        BL_TRY(publish(&files[index], error));
+    return BL_OK;
 }
 
-bl_status bl_publish_files(const char *stem, bl_file_contents object, bl_file_contents header,
+bl_status bl_publish_files(const char *stem, const bl_file_contents *contents, size_t count,
                            bl_error *error) {
-    file object_file = {.contents = object}, header_file = {.contents = header};
-    bl_status status = replace_both(stem, &object_file, &header_file, error);
-    if (status != BL_OK) {
-        unlink(object_file.draft);
-        unlink(header_file.draft);
-    }
+    file files[BL_MOST_PUBLISHED_FILES] = {0};
+    for (size_t index = 0; index < count; index++)
+        files[index].contents = contents[index];
+    bl_status status = replace_all(stem, files, count, error);
+    for (size_t index = 0; status != BL_OK && index < count; index++)
+        unlink(files[index].is_published ? files[index].path : files[index].draft);
     return status;
 }

@@ -1,3 +1,4 @@
+from array import array
 from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any, TypeVar
@@ -41,20 +42,29 @@ class Disabled:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class Exporter:
-    def __new__(cls, path: bytes, target: str | None) -> Exporter: ...
+    def __new__(cls, path: bytes, targets: str | None, system: str, has_weight_file: bool) -> Exporter: ...
     def add(
         self,
         compiled: Compiled,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        inputs: tuple[tuple[str, Any, int], ...],
-        name_outputs: Callable[[Any], tuple[tuple[str, Any], ...]],
-    ) -> tuple[list[tuple[str, int, str]], list[list[int]] | None]:
-        """Traces one call. An input is a name, a tensor, and a bit for each dynamic axis.
+        effects: list[tuple[str, int, str, tuple[str, Any, Any, Any] | None]],
+        writes: list[tuple[str, Any, bytes]],
+        find_ports: Callable[[Any], tuple[tuple[Any, ...], ...] | None],
+    ) -> tuple[Any, list[list[int]] | None]:
+        """Traces one call, and returns its result.
 
-        Returns the file, line and kind of each Python effect. If the trace was added, it also returns a number
-        for each size of each input, which is the same for sizes that must be equal.
+        `effects` gets the file, line and kind of each Python effect. A store also has the name of its place, the
+        dict, list or cell, the key, and the old value. `writes` gets the name, the tensor and the old bytes of each
+        write in place. If the call was one recording, `find_ports` is then given its result. That returns the three
+        tuples of export/tensors.h, or None to leave the trace out.
+
+        If the trace was added, it also returns a number for each size of each input, which is the same for sizes
+        that must be equal.
         """
+
+    def takes(self, sizes: array[int], /) -> bool:
+        """Whether a trace so far takes inputs with these sizes, which are int64 and lie in a row."""
 
     def write(self) -> None: ...
 

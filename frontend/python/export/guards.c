@@ -99,3 +99,33 @@ bl_status bl_export_guard_derived_values(bl_recorder *recorder, bl_error *error)
     }
     return BL_OK;
 }
+
+/* The source that makes this one differ between runs, or NULL. `roots` has that of each earlier source. */
+static bl_source *volatile_root(bl_source *source, bl_source *const *roots) {
+    static const char *const paths[] = {"builtins:id", "_thread:get_ident"};
+    if (source->fetch != BL_FETCH_CALL)
+        return source->parent != NULL ? roots[source->parent->id] : NULL;
+    if (calls_one_of(source, paths, BL_COUNT_OF(paths)) ||
+        (source->key == bl_object_at("builtins:hash") && !source->derived.is_arithmetic))
+        return source;
+    for (int index = 0; index < source->operand_count; index++)
+        if (roots[source->operands[index]->id] != NULL && source->derived.is_arithmetic)
+            return roots[source->operands[index]->id];
+    return NULL;
+}
+
+bl_status bl_export_refuse_volatile_values(bl_recorder *recorder, bl_error *error) {
+    bl_source **roots =
+        (bl_source **)bl_arena_allocate(&recorder->arena, recorder->sources.count * sizeof *roots);
+    if (roots == NULL)
+        return bl_fail(error, BL_OUT_OF_MEMORY, "no memory to export");
+    for (size_t index = 0; index < recorder->sources.count; index++) {
+        bl_source *source = recorder->sources.items[index];
+        roots[index] = source->is_fetched ? volatile_root(source, roots) : NULL;
+        if (roots[index] != NULL &&
+            (source->is_specialized || source->size != NULL || PyFloat_Check(source->object)))
+            return bl_fail(error, BL_UNSUPPORTED, "the result depends on %s, which differs between runs",
+                           bl_source_name(recorder, roots[index]));
+    }
+    return BL_OK;
+}

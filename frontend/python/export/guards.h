@@ -7,5 +7,7 @@
 /* Restates as shape guards what Python has derived from dynamic sizes. A value that has no such form would be
  * wrong for other sizes, and is BL_UNSUPPORTED. */
 bl_status bl_export_guard_derived_values(bl_recorder *recorder, bl_error *error);
+/* BL_UNSUPPORTED if the trace depends on a value that another run would not have, such as an address. */
+bl_status bl_export_refuse_volatile_values(bl_recorder *recorder, bl_error *error);
 
 #endif

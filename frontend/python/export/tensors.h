@@ -5,11 +5,16 @@
 #include "codegen/export/export.h"
 #include "frontend/python/torch/bridge.h"
 
-/* `inputs` is a tuple of (name, contiguous tensor, dynamic axes), and `outputs` one of (name, tensor). Every
- * other tensor that the call read becomes a weight. `*size_ids` gets a list with a number for each size of
- * each input, the same for sizes that are equal. A failure may leave an exception. It ends the recording's
+/* Appends (name, tensor, its bytes before) for each tensor from outside that the recording has written. False
+ * with an exception. */
+bool bl_tensors_list_writes(bl_tensor_recording *recording, PyObject *writes);
+
+/* The three tuples have (name, contiguous tensor, dynamic axes, whether it is state) for each input, (name,
+ * tensor) for each output, and (name, input, the tensor that takes its place) for state that is replaced.
+ * Every other tensor that the call read becomes a weight. `*size_ids` gets a list with a number for each size
+ * of each input, the same for sizes that are equal. A failure may leave an exception. It ends the recording's
  * use. */
 bl_status bl_tensors_export(bl_tensor_recording *recording, bl_exporter *exporter, PyObject *inputs,
-                            PyObject *outputs, PyObject **size_ids, bl_error *error);
+                            PyObject *outputs, PyObject *replacements, PyObject **size_ids, bl_error *error);
 
 #endif

@@ -13,6 +13,7 @@ from pathlib import Path
 import brushless
 import pytest
 import torch
+from export_helpers import dynamic
 from torch import nn
 from torch.nn import functional
 
@@ -44,12 +45,6 @@ def decode(data):
         end = start + math.prod(shape) * bits // 8
         yield torch.tensor(list(data[start:end]), dtype=torch.uint8).view(dtype).reshape(shape)
         data = data[end:]
-
-
-def dynamic(tensor, *axes):
-    for axis in axes:
-        brushless.mark_dynamic(tensor, axis)
-    return tensor
 
 
 class Program:
@@ -165,10 +160,10 @@ def test_bad_inputs_are_a_status(models):
     assert models.run(torch.full((2, 4), 50), pixels).returncode == BAD_DATA
 
 
-def test_an_object_has_three_symbols_and_a_header_that_describes_it(models):
+def test_an_object_has_only_its_own_symbols_and_a_header_that_describes_it(models):
     directory = models.path.parent
     listing = subprocess.check_output(["nm", "-g", "--defined-only", "-j", directory / "first.o"], text=True)
-    assert listing.split() == ["first_check", "first_run", "first_shapes"]
+    assert listing.split() == [f"first_{name}" for name in "call check describe measure reset run shapes".split()]
     header = (directory / "first.h").read_text()
     assert "inputs[0]  int64[s0, s1]  tokens" in header
     assert "outputs[0]  float32[s1, s0, 64]  result['states']" in header
@@ -424,7 +419,6 @@ WEIGHT = torch.ones(3)
             brushless.Unsupported,
             "axis 0 of x .* fixes it at 3",
         ),
-        (lambda x: WEIGHT.mul_(x), (torch.ones(3),), "model", brushless.Unsupported, "changes .*WEIGHT"),
         (lambda x: x @ x, (torch.ones(2, 3),), "model", RuntimeError, "cannot be multiplied"),
     ],
 )

@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import pathlib
+import re
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +17,8 @@ import brushless
 from brushless import _native
 from brushless._bench import records
 from brushless._bench.agreement import tensors_in
-from brushless._bench.exported import ExportedObject
+from brushless._bench.exported import LoadedObject, count_code_bytes
+from brushless._export.values import Call
 from brushless._spec import Program
 
 
@@ -90,13 +94,17 @@ class Brushless(Engine):
         return _native.release_arenas()
 
 
+def _require_plain_call(program: Program) -> None:
+    if program.caller is not None or torch.is_grad_enabled():
+        raise CannotRun("only a plain call under no_grad is exported")
+
+
 class FlatResults(torch.nn.Module):
     """The program as exporters want it: a module from tensors to a tuple of tensors."""
 
     def __init__(self, program: Program) -> None:
         super().__init__()
-        if program.caller is not None or torch.is_grad_enabled():
-            raise CannotRun("only a plain call under no_grad is exported")
+        _require_plain_call(program)
         if not all(isinstance(argument, torch.Tensor) for argument in program.arguments):
             raise CannotRun("only tensor arguments are exported")
         # An exporter finds the weights through this attribute.
@@ -110,9 +118,25 @@ class FlatResults(torch.nn.Module):
 
 class Exported(Engine):
     def __init__(self, program: Program) -> None:
-        self.function = exported = ExportedObject(FlatResults(program), program.arguments)
+        _require_plain_call(program)
+        args = dict(zip(program.names, program.arguments, strict=False)) or program.arguments
+        with tempfile.TemporaryDirectory() as folder:
+            stem = pathlib.Path(folder, "model")
+            brushless.export(program.target, args, stem, thread_pool=True)
+            loaded = LoadedObject(stem, torch.get_num_threads())
+            self.code_bytes = count_code_bytes(f"{stem}.o")
+        loaded.reset()
+        self.names = [port.name for port in loaded.outputs]
+        self.function = loaded.prepare(*(each.tensor for each in Call(program.target, args, {}).inputs))
         self.arguments = ()
-        self.code_bytes = exported.code_bytes
+
+    def call(self) -> list[torch.Tensor]:
+        """Less the attributes of objects, such as a cache's, which no other engine's result is searched for."""
+        return [
+            result
+            for result, name in zip(self.function(), self.names, strict=True)
+            if not re.search(rb"(^result|])\.", name)
+        ]
 
     def facts(self) -> dict[str, int]:
         return {"code_bytes": self.code_bytes}

@@ -18,7 +18,21 @@ static bool is_simple(PyObject *value) {
            (bl_is_atom(value) && !PyType_Check(value) && !PyModule_Check(value) && !PyFunction_Check(value));
 }
 
+/* Whether the constant's hash differs between processes. */
+static bool has_volatile_hash(PyObject *value) {
+    for (Py_ssize_t index = 0; PyTuple_Check(value) && index < PyTuple_GET_SIZE(value); index++)
+        if (has_volatile_hash(PyTuple_GET_ITEM(value, index)))
+            return true;
+    return !PyTuple_Check(value) && !PyNumber_Check(value);
+}
+
 BL_HANDLER(scalars) {
+    /* With a source for it, an export sees what becomes of it. */
+    if (recorder->options->export != NULL && call->callable == bl_object_at("builtins:hash") &&
+        bl_call_takes(call, 1, 1) &&
+        (is_simple(call->arguments[0]) || bl_is_constant(recorder, call->arguments[0])) &&
+        has_volatile_hash(call->arguments[0]))
+        return bl_read_call(recorder, call->callable, call->arguments, 1);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
         PyObject *argument = call->arguments[index];
         bool may_be_called = index >= call->count && PyCallable_Check(argument);
@@ -48,6 +62,10 @@ static bool is_plain_constant(bl_recorder *recorder, PyObject *value) {
 }
 
 BL_HANDLER(constants) {
+    /* The polyfill only compares an address, which an export allows. */
+    if (recorder->options->export != NULL && call->count == 2 &&
+        bl_is_id(bl_source_of(recorder, call->arguments[1])))
+        return bl_record_polyfill(recorder, call, rule->polyfill);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++)
         if (!is_plain_constant(recorder, call->arguments[index]) || holds_nan(call->arguments[index]))
             return bl_record_polyfill(recorder, call, rule->polyfill);

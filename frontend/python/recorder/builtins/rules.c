@@ -598,6 +598,7 @@ const bl_rule bl_python_rules[] = {
     RULE("torch._dynamo.decorators:mark_dynamic", unrecorded),
     POLYFILL("torch._dynamo.mutation_guard:GenerationTracker.tag", ".modes:leave_untagged"),
     POLYFILL("torch._dynamo.mutation_guard:_GenerationTracker.tag", ".modes:leave_untagged"),
+    RULE("torch._dynamo.external_utils:wrap_dunder_call_ctx_manager.<locals>.inner", for_dynamo),
     RULE("torch._compile:_disable_dynamo.<locals>.inner", torch_disable),
     RULE("torch._dynamo.eval_frame:DisableContext.__call__.<locals>._fn", torch_disable),
     RULE("torch._dynamo.eval_frame:_TorchDynamoContext.__call__.<locals>.compile_wrapper", unknown),

@@ -498,6 +498,18 @@ BL_HANDLER(for_torch) {
                : bl_record_entry(recorder, call);
 }
 
+/* Its closure has `func`, and then the context manager. */
+BL_HANDLER(for_dynamo) {
+    const PyCodeObject *code = (PyCodeObject *)PyFunction_GET_CODE(call->callable);
+    if (code->co_nfreevars != 2 ||
+        !bl_is_text(PyTuple_GET_ITEM(code->co_localsplusnames, code->co_nlocalsplus - 2), "func"))
+        return bl_record_entry(recorder, call);
+    PyObject *cells = bl_read_field(recorder, call->callable, offsetof(PyFunctionObject, func_closure));
+    PyObject *cell = bl_read_field(recorder, cells, offsetof(PyTupleObject, ob_item));
+    return bl_record_prepended(recorder, call, bl_read_field(recorder, cell, offsetof(PyCellObject, ob_ref)),
+                               NULL, 0);
+}
+
 BL_HANDLER(torch_disable) {
     PyObject *dict = bl_read_instance_dict(recorder, call->callable, true);
     PyObject *wrapped = dict != NULL ? bl_read_entry(recorder, dict, bl_name("__wrapped__")) : NULL;

@@ -26,7 +26,8 @@ BL_HANDLER(graph_break);  /* Likewise. */
 BL_HANDLER(scripted);
 BL_HANDLER(forward_mode);
 BL_HANDLER(torch_disable);
-BL_HANDLER(for_torch); /* A polyfill if torch itself calls the function, which is otherwise entered. */
+BL_HANDLER(for_dynamo); /* A decorator's wrapper that only changes how Dynamo traces. */
+BL_HANDLER(for_torch);  /* A polyfill if torch itself calls the function, which is otherwise entered. */
 /* A polyfill that stands for a function of torch's. If its part is off, that function runs unrecorded. */
 BL_HANDLER(without_overrides);
 BL_HANDLER(restated);

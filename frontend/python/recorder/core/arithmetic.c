@@ -1,4 +1,5 @@
 #include "frontend/python/recorder/core/arithmetic.h"
+#include "frontend/python/recorder/core/keys.h"
 
 #include "frontend/python/recorder/core/containers.h"
 #include "frontend/python/recorder/core/names.h"
@@ -266,8 +267,18 @@ static void guard_decisions_in_order(bl_recorder *recorder) {
     recorder->decisions.count = 0;
 }
 
+static bool compares_ids(PyObject *function, const operands *inputs) {
+    return inputs->count == 2 && bl_is_id(inputs->sources[0]) && bl_is_id(inputs->sources[1]) &&
+           (function == bl_object_at("operator:eq") || function == bl_object_at("operator:ne") ||
+            function == bl_object_at("builtins:int.__eq__") ||
+            function == bl_object_at("builtins:int.__ne__") || function == bl_object_at("operator:is_"));
+}
+
 /* Takes `result` over, and returns its traced value. */
 static PyObject *derive(bl_recorder *recorder, PyObject *function, const operands *inputs, PyObject *result) {
+    /* An export refuses an address whose value matters. Whether two are equal is the same in every run. */
+    if (recorder->options->export != NULL && compares_ids(function, inputs))
+        return result;
     if (PyBool_Check(result)) {
         bool varies = false;
         for (int index = 0; index < inputs->count; index++)

@@ -16,10 +16,10 @@ static const struct {
                        "_is_zerotensor _python_dispatch _has_symbolic_sizes_strides can_cast promote_types "
                        "_has_compatible_shallow_copy_type _is_functional_tensor _parse_to __instancecheck__ "
                        "is_batchedtensor is_functorch_wrapped_tensor"},
-    {BL_TREAT_SIZES, "size shape"},
-    {BL_TREAT_STRIDES, "stride"},
+    {BL_TREAT_SIZES, "size shape sym_size"},
+    {BL_TREAT_STRIDES, "stride sym_stride"},
     {BL_TREAT_LENGTH, "__len__"},
-    {BL_TREAT_ELEMENT_COUNT, "numel nelement"},
+    {BL_TREAT_ELEMENT_COUNT, "numel nelement sym_numel"},
     {BL_TREAT_BYTE_COUNT, "nbytes"},
     {BL_TREAT_OFFSET, "storage_offset"},
     {BL_TREAT_CONTIGUITY, "is_contiguous"},

@@ -172,6 +172,8 @@ static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     bl_tensor_recording *recording = call->recording;
     if (!bl_gather_arguments(call) || (recording->is_deterministic && !bl_prepare_to_run_again(call)))
         return BL_TENSOR_REFUSED;
+    if (recording->options.exports)
+        bl_keep_originals(call);
     bl_warning_watch watch;
     bl_warnings_watch(&watch, false);
     bool is_overridden = run_for_real(call);

@@ -4,6 +4,17 @@
 #include "frontend/python/torch/record/host_calls.h"
 #include "frontend/python/torch/record/warnings.h"
 
+void bl_keep_originals(const bl_recorded_call *call) {
+    for (size_t index = 0; index < call->operands.count; index++) {
+        const bl_tensor_operand *operand = &call->operands.items[index];
+        bl_input *input = operand->record->memory;
+        if (input != NULL && input->original == NULL && input->begin != input->end &&
+            !bl_input_is_written(input) && bl_is_named_as_written(call, operand))
+            input->original =
+                bl_arena_copy(&call->recording->arena, input->begin, (size_t)(input->end - input->begin));
+    }
+}
+
 bool bl_prepare_to_run_again(const bl_recorded_call *call) {
     bool is_differentiable = false;
     for (size_t index = 0; index < call->operands.count; index++)
@@ -13,7 +24,7 @@ bool bl_prepare_to_run_again(const bl_recorded_call *call) {
                         "the gradient of %s, with autograd hooks or anomaly detection", call->name);
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_tensor_operand *operand = &call->operands.items[index];
-        bl_input *input = operand->record->memory;
+        const bl_input *input = operand->record->memory;
         if (!bl_is_named_as_written(call, operand))
             continue;
         bool has_other_views =
@@ -21,11 +32,8 @@ bool bl_prepare_to_run_again(const bl_recorded_call *call) {
         if (is_differentiable && has_other_views && call->treatment != BL_TREAT_STATISTICS)
             return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
                             "the gradient of %s, which writes a tensor that has views", call->name);
-        if (input != NULL && input->original == NULL && input->begin != input->end &&
-            !bl_input_is_written(input))
-            input->original =
-                bl_arena_copy(&call->recording->arena, input->begin, (size_t)(input->end - input->begin));
     }
+    bl_keep_originals(call);
     return true;
 }
 

@@ -7,7 +7,9 @@
 #include "frontend/python/torch/record/call.h"
 #include "frontend/python/torch/record/exit.h"
 
-/* Before the real call: copies the inputs that it may write. False, with the cause, for a call with effects
+/* Before the real call: copies the inputs that it may write. */
+void bl_keep_originals(const bl_recorded_call *call);
+/* The same. False, with the cause, for a call with effects
  * that would likely be found to be a split only when they have happened. */
 bool bl_prepare_to_run_again(const bl_recorded_call *call);
 /* False if the recorded call has gone on from eager's results, or the run has failed. Nothing has changed

@@ -80,7 +80,8 @@ static PyObject *answer_extents(const bl_recorded_call *call, const bl_size *con
             PyTuple_SET_ITEM(items, axis, item);
     }
     if (items != NULL && !PyTuple_CheckExact(call->result))
-        Py_SETREF(items, PyObject_CallOneArg(bl_torch.size_class, items));
+        Py_SETREF(items, PyList_Check(call->result) ? PySequence_List(items)
+                                                    : PyObject_CallOneArg(bl_torch.size_class, items));
     return items;
 }
 

@@ -26,7 +26,7 @@ typedef struct bl_input {
     bl_storage *storage; /* NULL if only its metadata can be used. */
     char *begin, *end;   /* The bytes that it spans. */
     void *saved_bytes;   /* Under the debug setting, a copy of them. */
-    char *original;      /* In deterministic mode, a copy from before the first write. */
+    char *original;      /* In deterministic mode or an export, a copy from before the first write. */
     bl_counter counter;
     bool is_used;     /* An operator was given it. */
     bool is_autocast; /* It has been cast inside an autocast block. */
