@@ -150,13 +150,66 @@ bl_handle *bl_take(bl_handle *x, int axis, bl_handle *indices) {
     return APPLY("take", OPERANDS(x, indices), ATTRIBUTES(axis));
 }
 
-bl_status bl_assign(bl_handle *destination, bl_handle *source) {
-    const bl_thread *thread = bl_this_thread();
+bl_handle *bl_slice_at(bl_handle *x, int axis, bl_handle *start, bl_handle *length) {
+    return APPLY("slice_at", OPERANDS(x, start, length), ATTRIBUTES(axis));
+}
+
+bl_handle *bl_scatter(bl_handle *x, int axis, bl_handle *indices, bl_handle *source) {
+    return APPLY("scatter", OPERANDS(x, indices, source), ATTRIBUTES(axis));
+}
+
+bl_handle *bl_scatter_add(bl_handle *x, int axis, bl_handle *indices, bl_handle *source) {
+    return APPLY("scatter_add", OPERANDS(x, indices, source), ATTRIBUTES(axis));
+}
+
+bl_handle *bl_top_k(bl_handle *x, int axis, int64_t count) {
+    return APPLY("top_k", OPERANDS(x), ATTRIBUTES(axis, count));
+}
+
+bl_handle *bl_top_k_indices(bl_handle *x, int axis, int64_t count) {
+    return APPLY("top_k_indices", OPERANDS(x), ATTRIBUTES(axis, count));
+}
+
+bl_handle *bl_pad_axis(bl_handle *x, int axis, int64_t before, int64_t after, bl_handle *number) {
+    return APPLY("pad_axis", OPERANDS(x, number), ATTRIBUTES(axis, before, after));
+}
+
+bl_handle *bl_max_pool(bl_handle *image, int64_t window, int64_t stride, int64_t padding) {
+    return APPLY("max_pool", OPERANDS(image), ATTRIBUTES(window, stride, padding));
+}
+
+bl_handle *bl_average_pool(bl_handle *image, int64_t window, int64_t stride, int64_t padding) {
+    return APPLY("average_pool", OPERANDS(image), ATTRIBUTES(window, stride, padding));
+}
+
+bl_handle *bl_attention(bl_handle *query, bl_handle *key, bl_handle *value, bool is_causal) {
+    return APPLY("attention", OPERANDS(query, key, value), ATTRIBUTES(is_causal));
+}
+
+bl_handle *bl_masked_attention(bl_handle *query, bl_handle *key, bl_handle *value, bl_handle *mask) {
+    return APPLY("masked_attention", OPERANDS(query, key, value, mask));
+}
+
+bl_handle *bl_quantized_matmul(bl_handle *x, bl_handle *blocks, int bits) {
+    return APPLY("quantized_matmul", OPERANDS(x, blocks), ATTRIBUTES(bits));
+}
+
+/* A write needs no scope, but a mode that it reaches may. */
+static bl_status write_in_scope(const bl_operation *operation) {
+    bl_thread *thread = bl_this_thread();
     int depth = thread->scope_depth;
-    /* It needs no scope, but a mode that it reaches may. */
-    if (depth == 0)
-        bl_begin();
+    thread->scope_depth += depth == 0;
     BL_FINALLY(bl_return_to_scope, &depth);
-    APPLY("assign", OPERANDS(destination, source));
+    bl_apply(operation);
+    thread->has_lacked_scope = false;
     return thread->scope_status;
+}
+
+bl_status bl_assign(bl_handle *destination, bl_handle *source) {
+    return write_in_scope(&(bl_operation){.name = "assign", OPERANDS(destination, source)});
+}
+
+bl_status bl_assign_at(bl_handle *destination, int axis, bl_handle *start, bl_handle *source) {
+    return write_in_scope(
+        &(bl_operation){.name = "assign_at", OPERANDS(destination, start, source), ATTRIBUTES(axis)});
 }

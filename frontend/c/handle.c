@@ -11,12 +11,15 @@ static bl_handle *create(bl_handle_kind kind) {
     return handle;
 }
 
+static const char no_scope[] = "bl_begin is missing: an operator is used outside bl_begin and bl_end";
+
 bl_handle *bl_handle_temporary(bl_handle_kind kind) {
     bl_thread *thread = bl_this_thread();
     if (thread->scope_status != BL_OK)
         return NULL;
     if (thread->scope_depth == 0) {
-        bl_fail_scope_new(BL_INVALID_ARGUMENT, "an operator is used outside bl_begin and bl_end");
+        thread->has_lacked_scope = true;
+        bl_fail_scope_new(BL_INVALID_ARGUMENT, "%s", no_scope);
         return NULL;
     }
     bl_handle *handle = create(kind);
@@ -45,7 +48,9 @@ void bl_handle_drop(bl_handle *handle) {
 }
 
 bool bl_handle_is_usable(const bl_handle *handle, const char *function) {
-    if (handle == NULL)
+    if (handle == NULL && bl_this_thread()->has_lacked_scope)
+        bl_fail_scope_new(BL_INVALID_ARGUMENT, "%s", no_scope);
+    else if (handle == NULL)
         bl_fail_scope_new(BL_INVALID_ARGUMENT, "bl_%s is given a null handle", function);
     else if (handle->form.kind == BL_HANDLE_TRACED && handle->recording != bl_this_thread()->recording)
         bl_fail_scope_new(BL_INVALID_ARGUMENT, "bl_%s is given a handle from another trace", function);

@@ -1,101 +1,11 @@
-/* The aten rules trust that eager has accepted a call, so what eager would refuse is refused here. */
+/* From an operation to its row, and the rows of arithmetic and shapes. */
 #include "frontend/c/operators.h"
 
 #include <string.h>
 
-#include "frontend/c/recording.h"
+#include "frontend/c/operator_rows.h"
 #include "ir/graph/builder.h"
 #include "ir/graph/views.h"
-
-enum { ONLY_FLOATS = 1 << 0, NO_BOOLS = 1 << 1, NOT_EMPTY = 1 << 2, ONE_DTYPE = 1 << 3 };
-enum { MAX_ARGUMENTS = 10 };
-
-typedef struct call call;
-
-/* Where one of aten's arguments comes from. */
-typedef enum argument_kind {
-    NO_MORE,
-    /* The operation's next operand. */
-    TENSOR,
-    NUMBER,
-    OPERAND, /* Either of those. */
-    /* Its next attribute. */
-    AXIS,      /* Of the first operand. */
-    AXIS_LIST, /* The same, as a list of one. */
-    INTEGER,
-    DTYPE,
-    SHAPE, /* All the attributes that remain. */
-    /* A constant. */
-    ONE,
-    YES,
-    NO,
-    NONE,
-    EXACT, /* The text "none", as an approximation. */
-} argument_kind;
-
-#define TAKES(...) {__VA_ARGS__}
-
-typedef struct row {
-    const char *name, *aten_name;
-    argument_kind recipe[MAX_ARGUMENTS];
-    unsigned flags;
-    /* Checks or rearranges the arguments, and lowers. NULL if the recipe gives just what aten takes. */
-    bl_status (*lower)(call *self);
-} row;
-
-struct call {
-    const row *row;
-    const bl_operation *operation;
-    bl_c_recording *recording;
-    bl_graph *graph;
-    bl_shapes *shapes;
-    bl_aten_value arguments[MAX_ARGUMENTS], items[BL_MAX_RANK], result;
-    size_t argument_count;
-    bl_error error;
-};
-
-#define REFUSE(self, ...) bl_fail(&(self)->error, BL_INVALID_ARGUMENT, __VA_ARGS__)
-
-static bl_aten_value integer(const call *self, int64_t value) {
-    return (bl_aten_value){BL_ATEN_INTEGER, .integer = bl_size_constant(self->shapes, value)};
-}
-
-static bl_aten_value list(bl_aten_value *items, int count) {
-    return (bl_aten_value){BL_ATEN_LIST, .list = {items, count}};
-}
-
-static const bl_aten_value none = {BL_ATEN_NONE, {NULL}};
-
-static bl_status lower_as(call *self, const char *name, const bl_aten_value *arguments, size_t count) {
-    BL_TRY(bl_c_recording_status(self->recording, &self->error));
-    bl_aten_call aten = {.trace = &self->recording->trace,
-                         .default_dtype = BL_FLOAT32,
-                         .arguments = arguments,
-                         .argument_count = (int)count};
-    bl_status status = bl_aten_lower(bl_aten_find_rule(name), &aten, &self->error);
-    self->result = aten.result.kind == BL_ATEN_LIST ? aten.result.list.items[0] : aten.result;
-    if (status == BL_UNSUPPORTED)
-        status = self->error.status = BL_INVALID_ARGUMENT;
-    return status;
-}
-
-static bl_status lower_recipe(call *self) {
-    return lower_as(self, self->row->aten_name, self->arguments, self->argument_count);
-}
-
-#define LOWER(self, ...)                                                                                     \
-    lower_as(self, (self)->row->aten_name, (bl_aten_value[]){__VA_ARGS__},                                   \
-             BL_COUNT_OF(((bl_aten_value[]){__VA_ARGS__})))
-
-static bl_traced_tensor *tensor_at(const call *self, int place) {
-    return self->arguments[place].tensor;
-}
-
-static bl_status give(call *self, bl_node *value) {
-    self->result =
-        (bl_aten_value){BL_ATEN_TENSOR, .tensor = bl_traced_new(&self->recording->trace, value, NULL)};
-    return bl_c_recording_status(self->recording, &self->error);
-}
 
 static bl_status lower_where(call *self) {
     if (tensor_at(self, 0)->dtype != BL_BOOL)
@@ -239,25 +149,21 @@ static bl_status lower_concatenate(call *self) {
     return LOWER(self, list(self->arguments, 2), self->arguments[2]);
 }
 
-static bl_status lower_take(call *self) {
-    const bl_traced_tensor *indices = tensor_at(self, 2);
-    if ((indices->dtype != BL_INT32 && indices->dtype != BL_INT64) || indices->shape.rank != 1)
-        return REFUSE(self, "the indices are %s of rank %d, not a vector of int32 or int64",
-                      bl_dtype_table[indices->dtype].text, indices->shape.rank);
-    return lower_recipe(self);
-}
-
 /* The graph's values never change, so a source that overlaps the destination needs no care. */
-static bl_status lower_assign(call *self) {
-    bl_traced_tensor *destination = tensor_at(self, 0);
+bl_status bl_write_last_operand(call *self, bl_traced_tensor *destination) {
     bl_node *value;
-    BL_TRY(bl_c_recording_read(self->recording, self->operation->operands[1], &value, &self->error));
+    bl_handle *source = self->operation->operands[self->operation->operand_count - 1];
+    BL_TRY(bl_c_recording_read(self->recording, source, &value, &self->error));
     if (bl_traced_overlaps_itself(self->shapes, destination))
         return REFUSE(self, "elements of the destination may share memory");
     value = bl_graph_cast(self->graph, value, destination->dtype);
     bl_traced_write(&self->recording->trace, destination,
                     bl_graph_broadcast(self->graph, value, &destination->shape));
     return bl_c_recording_status(self->recording, &self->error);
+}
+
+static bl_status lower_assign(call *self) {
+    return bl_write_last_operand(self, tensor_at(self, 0));
 }
 
 #define ROW(name, ...) {#name, __VA_ARGS__, NULL},
@@ -274,16 +180,15 @@ static const row rows[] = {
     {"transpose", "transpose", TAKES(TENSOR, AXIS, AXIS), 0, NULL},
     {"slice", "slice", TAKES(TENSOR, AXIS, INTEGER, INTEGER, INTEGER), 0, lower_slice},
     {"concatenate", "cat", TAKES(TENSOR, TENSOR, AXIS), 0, lower_concatenate},
-    {"take", "index_select", TAKES(TENSOR, AXIS, TENSOR), 0, lower_take},
-    {"assign", NULL, TAKES(TENSOR, OPERAND), ONE_DTYPE, lower_assign},
-    BL_UNARY_OPERATORS(ROW) BL_BINARY_OPERATORS(ROW) BL_AXIS_OPERATORS(ROW)};
+    {"assign", NULL, TAKES(TENSOR, OPERAND), ONE_DTYPE | WRITES, lower_assign},
+    BL_UNARY_OPERATORS(ROW) BL_BINARY_OPERATORS(ROW) BL_AXIS_OPERATORS(ROW){0}};
 
 static bool is_operand(argument_kind kind) {
     return kind == TENSOR || kind == NUMBER || kind == OPERAND;
 }
 
 static bool is_attribute(argument_kind kind) {
-    return kind == AXIS || kind == AXIS_LIST || kind == INTEGER || kind == DTYPE;
+    return kind == AXIS || kind == AXIS_LIST || kind == FLAG || kind == INTEGER || kind == DTYPE;
 }
 
 static bl_status take_operand(call *self, argument_kind kind, int index, bl_aten_value *value) {
@@ -297,10 +202,7 @@ static bl_status take_operand(call *self, argument_kind kind, int index, bl_aten
     unsigned flags = self->row->flags;
     if (((flags & ONLY_FLOATS) && !bl_dtype_is_float(dtype)) || ((flags & NO_BOOLS) && dtype == BL_BOOL))
         return REFUSE(self, "operand %d cannot be %s", index, bl_dtype_table[dtype].text);
-    if ((flags & ONE_DTYPE) && dtype != tensor_at(self, 0)->dtype)
-        return REFUSE(self, "the operands are %s and %s", bl_dtype_table[tensor_at(self, 0)->dtype].text,
-                      bl_dtype_table[dtype].text);
-    return BL_OK;
+    return flags & ONE_DTYPE ? require_one_dtype(self, tensor_at(self, 0), value->tensor) : BL_OK;
 }
 
 static bl_status take_attribute(call *self, argument_kind kind, int64_t attribute, bl_aten_value *value) {
@@ -312,7 +214,9 @@ static bl_status take_attribute(call *self, argument_kind kind, int64_t attribut
                    ? BL_OK
                    : REFUSE(self, "the dtype is unknown");
     }
-    if (kind == INTEGER)
+    if (kind == FLAG)
+        *value = (bl_aten_value){BL_ATEN_BOOL, .boolean = attribute != 0};
+    if (kind == INTEGER || kind == FLAG)
         return BL_OK;
     const bl_shape *shape = &tensor_at(self, 0)->shape;
     if (attribute < -shape->rank || attribute >= shape->rank)
@@ -403,15 +307,21 @@ static bl_status record_operation(bl_c_recording *recording, const void *context
     return BL_OK;
 }
 
+static const row *find_row(const char *name) {
+    static const row *const tables[] = {rows, bl_layer_rows, bl_indexing_rows};
+    for (size_t table = 0; table < BL_COUNT_OF(tables); table++)
+        for (const row *found = tables[table]; found->name != NULL; found++)
+            if (strcmp(found->name, name) == 0)
+                return found;
+    return NULL;
+}
+
 bl_handle *bl_operate(const bl_operation *operation) {
-    call request = {.operation = operation};
-    for (size_t index = 0; index < BL_COUNT_OF(rows) && request.row == NULL; index++)
-        if (strcmp(rows[index].name, operation->name) == 0)
-            request.row = &rows[index];
+    call request = {find_row(operation->name), .operation = operation};
     bl_handle *result = NULL;
     if (request.row == NULL)
         bl_fail_scope_new(BL_INVALID_ARGUMENT, "there is no operator \"%s\"", operation->name);
-    else if (request.row->lower != lower_assign)
+    else if (!(request.row->flags & WRITES))
         bl_perform(record_operation, &request, &result);
     else if (bl_perform(record_operation, &request, NULL) == BL_OK)
         result = operation->operands[0];

@@ -4,7 +4,7 @@
 
 #include "frontend/c/handle.h"
 
-/* Columns: our name, aten's, its arguments, and flags. operators.c explains the last two. */
+/* Columns: our name, aten's, its arguments, and flags. operator_rows.h explains the last two. */
 #define BL_UNARY_OPERATORS(X)                                                                                \
     X(negate, "neg", TAKES(OPERAND), NO_BOOLS)                                                               \
     X(abs, "abs", TAKES(OPERAND), NO_BOOLS)                                                                  \
@@ -36,7 +36,7 @@
     X(argmax, "argmax", TAKES(TENSOR, AXIS, YES), NOT_EMPTY | NO_BOOLS)                                      \
     X(softmax, "_softmax", TAKES(TENSOR, AXIS, NO), ONLY_FLOATS)
 
-enum { BL_MAX_OPERANDS = 3, BL_DTYPE_CODE_SCALE = 256 };
+enum { BL_MAX_OPERANDS = 4, BL_DTYPE_CODE_SCALE = 256 };
 
 /* Performs an operation that no mode has taken. */
 bl_handle *bl_operate(const bl_operation *operation);

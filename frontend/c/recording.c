@@ -61,7 +61,19 @@ void bl_c_recording_guard(bl_c_recording *recording, bl_register base, size_t of
     recording->guard_count++;
 }
 
-/* A size, or from key BL_MAX_RANK on a stride. 0 and 1 stay constants, since they decide broadcasting. */
+const bl_size *bl_c_recording_bind_if_varying(bl_c_recording *recording, int parameter, int key,
+                                              bl_register base, size_t offset, int64_t value,
+                                              bool is_marked) {
+    bool varies = recording->varies != NULL && recording->varies(recording->history, parameter, key, value);
+    if (!(varies || is_marked) || value < 2 || value > BL_LARGEST_EXTENT)
+        return NULL;
+    const bl_size *symbol = bl_shapes_new_symbol(recording->shapes, value, (bl_range){1, BL_LARGEST_EXTENT});
+    bl_check_bind(recording->check, symbol,
+                  bl_check_load(recording->check, base, (int64_t)offset, sizeof value));
+    return symbol;
+}
+
+/* A size, or from key BL_MAX_RANK on a stride. */
 static const bl_size *describe_extent(bl_c_recording *recording, const bl_c_input *input, int key) {
     const bl_handle *handle = input->handle;
     bool is_size = key < BL_MAX_RANK;
@@ -69,16 +81,11 @@ static const bl_size *describe_extent(bl_c_recording *recording, const bl_c_inpu
     if (input->parameter == BL_CAPTURED)
         return bl_size_constant(recording->shapes, *extent);
     size_t offset = (size_t)((const char *)extent - (const char *)handle);
-    bool varies =
-        recording->varies != NULL && recording->varies(recording->history, input->parameter, key, *extent);
-    if ((varies || (is_size && (handle->dynamic_axes >> key & 1))) && *extent >= 2 &&
-        *extent <= BL_LARGEST_EXTENT) {
-        const bl_size *symbol =
-            bl_shapes_new_symbol(recording->shapes, *extent, (bl_range){1, BL_LARGEST_EXTENT});
-        bl_check_bind(recording->check, symbol,
-                      bl_check_load(recording->check, input->place, (int64_t)offset, sizeof *extent));
+    const bl_size *symbol =
+        bl_c_recording_bind_if_varying(recording, input->parameter, key, input->place, offset, *extent,
+                                       is_size && (handle->dynamic_axes >> key & 1));
+    if (symbol != NULL)
         return symbol;
-    }
     int32_t label =
         bl_check_label(recording->check, "argument %d changed %s from %lld on axis %d", input->parameter,
                        is_size ? "size" : "stride", (long long)*extent, key % BL_MAX_RANK);

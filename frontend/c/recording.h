@@ -14,7 +14,7 @@
 /* More elements than any address space holds. */
 #define BL_LARGEST_EXTENT (INT64_C(1) << 48)
 
-enum { BL_CAPTURED = -1 };
+enum { BL_CAPTURED = -1, BL_NUMBER_KEY = 2 * BL_MAX_RANK };
 
 /* The tensor that is the graph's input of the same index. */
 typedef struct bl_c_input {
@@ -31,7 +31,7 @@ typedef struct bl_c_frame {
     int64_t mode_count;
 } bl_c_frame;
 
-/* Whether the size or stride at this key of a parameter has changed between calls. */
+/* Whether the size, stride or number at this key of a parameter has changed between calls. */
 typedef bool (*bl_c_history)(void *context, int parameter, int key, int64_t value);
 
 typedef struct bl_c_recording {
@@ -67,6 +67,10 @@ void bl_c_recording_blame(bl_c_recording *recording, bl_reason reason, const cha
 /* The same, from inside the function, which it fails. */
 bl_status bl_c_recording_give_up(bl_c_recording *recording, bl_reason reason, const char *detail);
 
+/* A symbol for the integer at this offset, if it is marked or has changed between calls. Otherwise NULL. 0
+ * and 1 stay constants, since they decide broadcasting. */
+const bl_size *bl_c_recording_bind_if_varying(bl_c_recording *recording, int parameter, int key,
+                                              bl_register base, size_t offset, int64_t value, bool is_marked);
 bl_status bl_c_recording_value(bl_c_recording *recording, bl_handle *handle, bl_aten_value *value,
                                bl_error *error);
 /* A number is read as a tensor of rank 0. */

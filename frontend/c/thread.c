@@ -55,6 +55,7 @@ bl_status bl_fail_scope_new(bl_status status, const char *format, ...) {
 
 void bl_begin(void) {
     this_thread.scope_depth++;
+    this_thread.has_lacked_scope = false;
 }
 
 bl_status bl_end_scopes(int depth) {

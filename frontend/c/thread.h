@@ -15,6 +15,7 @@ typedef struct bl_thread {
     struct bl_c_recording *recording; /* NULL unless a function is being traced. */
     int scope_depth, failed_scope;
     bl_status scope_status;
+    bool has_lacked_scope;  /* An operator has given NULL for that, and the next ones are given the NULL. */
     bl_handle *temporaries; /* Newest first. */
     bl_error last_error;
 } bl_thread;

@@ -50,6 +50,14 @@ static bl_status describe_handle(bl_c_recording *recording, int parameter, bl_ha
                          label);
     if (!is_number)
         return bl_c_recording_add_input(recording, handle, parameter, place, value, error);
+    if (handle->form.kind == BL_HANDLE_INTEGER) {
+        const bl_size *symbol =
+            bl_c_recording_bind_if_varying(recording, parameter, BL_NUMBER_KEY, place,
+                                           offsetof(bl_handle, number), handle->number.integer, false);
+        *value = (bl_aten_value){BL_ATEN_INTEGER, .integer = symbol};
+        if (symbol != NULL)
+            return BL_OK;
+    }
     bl_c_recording_guard(recording, place, offsetof(bl_handle, number), &handle->number,
                          sizeof handle->number, label);
     return bl_c_recording_value(recording, handle, value, error);

@@ -8,18 +8,19 @@ static bl_node *round_groups(bl_graph *graph, bl_node *input, bool is_rotated) {
     if (input == NULL)
         return NULL;
     bl_node header = {.op = BL_OP_ROUND_GROUPS, .dtype = BL_INT16, .shape = input->shape, .operand_count = 1};
+    header.shape.sizes[1] = bl_size_simplify(graph->shapes, input->shape.sizes[1]);
     header.is_rotated = is_rotated;
     return bl_graph_emit(graph, &header, &input);
 }
 
 /* A partial last group is filled with zeros. It is not rotated, since its weights would then fill it too. */
-static bl_node *round_rows(bl_graph *graph, bl_node *input, int bits) {
+static bl_node *round_rows(bl_graph *graph, bl_node *input, int64_t k, int bits) {
     bl_shapes *shapes = graph->shapes;
-    int64_t rest = input->shape.sizes[1]->value % BL_GROUP_SIZE;
+    int64_t rest = k % BL_GROUP_SIZE;
     if (rest == 0)
         return round_groups(graph, input, bits == 8);
     const bl_size *zero = bl_size_constant(shapes, 0);
-    const bl_size *whole = bl_size_constant(shapes, input->shape.sizes[1]->value - rest);
+    const bl_size *whole = bl_size_constant(shapes, k - rest);
     const bl_size *before[] = {zero, zero}, *after[] = {zero, bl_size_constant(shapes, BL_GROUP_SIZE - rest)};
     bl_node *last = bl_graph_slice(graph, input, 1, whole, bl_size_constant(shapes, rest), 1);
     last = round_groups(graph, bl_graph_pad(graph, last, before, after, bl_graph_real(graph, BL_FLOAT32, 0)),
@@ -36,7 +37,8 @@ static bl_node *multiply(bl_graph *graph, bl_node *input, bl_node *weights, bl_n
     if (input == NULL || weights == NULL)
         return NULL;
     int rank = ends != NULL ? 3 : 2;
-    const bl_size *const *sizes = weights->shape.sizes + rank - 2, *k = input->shape.sizes[1];
+    const bl_size *const *sizes = weights->shape.sizes + rank - 2;
+    const bl_size *k = bl_size_simplify(graph->shapes, input->shape.sizes[1]);
     if (input->dtype != BL_FLOAT32 || input->shape.rank != 2 || weights->dtype != BL_INT32 ||
         weights->shape.rank != rank || (bits != 4 && bits != 8) || !bl_size_is_constant(k) ||
         !bl_size_is_constant(sizes[0]) || !bl_size_is(sizes[1], bl_row_words(bits, k->value)))
@@ -48,7 +50,7 @@ static bl_node *multiply(bl_graph *graph, bl_node *input, bl_node *weights, bl_n
                       .operand_count = rank};
     if (k->value == 0 || bl_shape_is_empty(&header.shape) || bl_shape_is_empty(&weights->shape))
         return bl_graph_constant(graph, BL_FLOAT32, &header.shape, (bl_scalar){.real = 0});
-    bl_node *operands[] = {round_rows(graph, input, bits), weights, ends};
+    bl_node *operands[] = {round_rows(graph, input, k->value, bits), weights, ends};
     return operands[0] != NULL ? bl_graph_emit(graph, &header, operands) : NULL;
 }
 

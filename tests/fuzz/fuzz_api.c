@@ -33,11 +33,23 @@ static const struct {
                  {"concatenate", 2, 1},
                  {"take", 2, 1},
                  {"assign", 2, 0},
+                 {"assign_at", 3, 1},
+                 {"slice_at", 3, 1},
+                 {"scatter", 3, 1},
+                 {"scatter_add", 3, 1},
+                 {"top_k", 1, 2},
+                 {"top_k_indices", 1, 2},
+                 {"pad_axis", 2, 3},
+                 {"max_pool", 1, 3},
+                 {"average_pool", 1, 3},
+                 {"attention", 3, 1},
+                 {"masked_attention", 4, 0},
+                 {"quantized_matmul", 2, 1},
                  {"absent", 1, 0},
                  BL_UNARY_OPERATORS(UNARY) BL_BINARY_OPERATORS(BINARY) BL_AXIS_OPERATORS(ON_AXIS)};
 /* The engines may round these differently, and a later comparison would magnify that. */
-static const char ROUNDING[] =
-    " layer_norm sqrt exp log sin cos tanh sigmoid gelu divide power mean softmax ";
+static const char ROUNDING[] = " layer_norm sqrt exp log sin cos tanh sigmoid gelu divide power mean softmax "
+                               "average_pool masked_attention quantized_matmul ";
 
 /* What a call did. Tensors of one dtype lie in one array, so they may overlap. */
 typedef struct outcome {

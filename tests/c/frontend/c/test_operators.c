@@ -4,6 +4,11 @@
 
 #define SHAPE(...) sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), ((int64_t[]){__VA_ARGS__})
 #define ROW(x, row) bl_slice(x, 0, row, (row) + 1, 1)
+#define HEAD(x) bl_reshape(x, SHAPE(1, 1, 2, 3))
+
+/* One row in format 1: the bfloat16 scale 2, and then 1, 2 and 3 above the zero of 128. */
+static int32_t blocks[] = {0x4000, 0x838281};
+static bl_handle *blocks_handle;
 
 /* Columns: name, an expression in x = [[1, -2, 3], [4, 5, -6]], and its elements. */
 #define VALUES(X)                                                                                            \
@@ -35,7 +40,24 @@
     X(reshape, bl_reshape(bl_transpose(x, 0, 1), SHAPE(BL_KEEP_SIZE, 1, BL_INFER_SIZE)), 1, 4, -2, 5, 3, -6) \
     X(slice, bl_slice(x, 1, -3, INT64_MAX, 2), 1, 3, 4, -6)                                                  \
     X(concatenate, bl_concatenate(ROW(x, 1), ROW(x, 0), -1), 4, 5, -6, 1, -2, 3)                             \
-    X(take, bl_take(x, 1, bl_subtract(bl_integer(2), bl_arange(bl_extent(x, 0)))), 3, -2, -6, 5)
+    X(take, bl_take(x, 1, bl_subtract(bl_integer(2), bl_arange(bl_extent(x, 0)))), 3, -2, -6, 5)             \
+    X(slice_at, bl_slice_at(x, 1, bl_integer(1), bl_extent(x, 0)), -2, 3, 5, -6)                             \
+    X(slice_at_data, bl_slice_at(x, -1, bl_argmax(ROW(x, 1), 1), bl_integer(2)), -2, 3, 5, -6)               \
+    X(pad, bl_pad_axis(bl_slice(x, 1, 0, 1, 1), 0, 1, 2, bl_real(9)), 9, 1, 4, 9, 9)                         \
+    X(top_k, bl_top_k(x, 1, 2), 3, 1, 5, 4)                                                                  \
+    X(top_k_indices, bl_top_k_indices(x, 0, 1), 1, 1, 0)                                                     \
+    X(scatter, bl_scatter(x, 1, bl_argmax(x, 1), bl_negate(x)), 1, -2, -1, 4, -4, -6)                        \
+    X(scatter_add, bl_scatter_add(x, 0, bl_full(bl_integer(0), INT64, SHAPE(2, 2)), x), 6, 1, 3, 4, 5, -6)   \
+    X(max_pool, bl_max_pool(bl_reshape(x, SHAPE(1, 2, 3)), 2, 2, 1), 1, 3, 4, 5)                             \
+    X(average_pool, bl_average_pool(HEAD(x), 2, 1, 0), 2, 0)                                                 \
+    X(pool_of_a_volume, bl_average_pool(bl_reshape(x, SHAPE(1, 1, 1, 2, 3)), 1, 2, 0), 1, 3)                 \
+    X(attention, bl_attention(HEAD(bl_divide(x, bl_real(-50))), HEAD(x), HEAD(x), true), 1, -2, 3, 1.712602, \
+      -0.337262, 0.862195)                                                                                   \
+    X(masked_attention,                                                                                      \
+      bl_masked_attention(bl_reshape(x, SHAPE(1, 2, 1, 3)), HEAD(x), HEAD(x),                                \
+                          bl_equal(bl_arange(bl_integer(2)), bl_integer(1))),                                \
+      4, 5, -6, 4, 5, -6)                                                                                    \
+    X(quantized_matmul, bl_quantized_matmul(bl_cast(bl_less(x, bl_real(0)), FLOAT32), blocks_handle, 8), 4, 6)
 
 /* Columns: name, an expression, and a part of its message. */
 #define REFUSALS(X)                                                                                          \
@@ -54,6 +76,14 @@
     X(indices, bl_take(x, 0, x), "the indices are float32 of rank 2")                                        \
     X(filters, bl_convolve(bl_reshape(x, SHAPE(1, 2, 3)), bl_reshape(x, SHAPE(2, 3, 1)), 1, 0, 1),           \
       "bl_convolve: ")                                                                                       \
+    X(late_start, bl_slice_at(x, 1, bl_integer(2), bl_integer(2)), "2 slices from 2 on are not among the 3") \
+    X(real_start, bl_slice_at(x, 1, x, bl_integer(2)), "the start is neither")                               \
+    X(too_many, bl_top_k(x, 0, 3), "it cannot take 3 of 2 elements")                                         \
+    X(long_indices, bl_scatter(ROW(x, 0), 1, bl_argmax(x, 1), x), "the indices are too long on axis 0")      \
+    X(window, bl_max_pool(HEAD(x), 3, 1, 0), "axis 2 has only 2 elements")                                   \
+    X(heads, bl_attention(HEAD(x), bl_reshape(x, SHAPE(1, 2, 1, 3)), HEAD(x), false),                        \
+      "of axis 1 do not go together")                                                                        \
+    X(blocks, bl_quantized_matmul(x, x, 4), "rows of 3 need weights of int32 [n, 2]")                        \
     X(short_output, x, "bl_assign: ")                                                                        \
     X(unknown, bl_apply(&(bl_operation){.name = "fft", .operand_count = 1, .operands = &x}),                 \
       "no operator \"fft\"")                                                                                 \
@@ -89,6 +119,7 @@ static float elements[] = {1, -2, 3, 4, 5, -6};
 
 START_TEST(operators_give_known_values) {
     unary_function functions[] = {values[_i].function, COMPILE(*values[_i].function, "ot")};
+    blocks_handle = WRAP(blocks, ((bl_data_type){BL_TYPE_INT, 32, 1}), 1, 2);
     for (int round = 0; round < 4; round++) {
         float out[6] = {0};
         bl_handle *x = WRAP(elements, FLOAT32, 2, 3);
@@ -101,7 +132,8 @@ START_TEST(operators_give_known_values) {
         }
         EXPECT_OK(functions[round > 0](WRAP(out, FLOAT32, values[_i].count), x));
         for (int index = 0; index < values[_i].count; index++)
-            ck_assert_double_eq_tol(out[index], values[_i].elements[index], 1e-5);
+            ck_assert_double_eq_tol(out[index], values[_i].elements[index],
+                                    values[_i].function == compute_quantized_matmul ? 0.02 : 1e-5);
     }
     ck_assert_int_eq(counter("traces"), 2);
     ck_assert_int_eq(counter("uncompiled_calls"), 0);
@@ -152,15 +184,57 @@ START_TEST(scopes_own_results_and_hold_the_first_failure) {
     EXPECT_OK(bl_end());
 }
 
+START_TEST(a_forgotten_scope_is_named) {
+    bl_handle *x = WRAP(elements, FLOAT32, 2, 3);
+    EXPECT_FAILURE(bl_assign(x, bl_relu(bl_add(x, bl_real(1)))), BL_INVALID_ARGUMENT, "bl_begin is missing");
+    EXPECT_FAILURE(bl_assign(x, NULL), BL_INVALID_ARGUMENT, "bl_assign is given a null handle");
+}
+
+/* Writes a row of the cache, and adds the one before it to `sum`. */
+static bl_status append(bl_handle *cache, bl_handle *position, bl_handle *row, bl_handle *sum) {
+    bl_begin();
+    bl_assign_at(cache, 0, position, row);
+    bl_assign(sum, bl_add(bl_slice_at(cache, 0, position, bl_integer(1)),
+                          bl_slice_at(cache, 0, bl_subtract(position, bl_integer(1)), bl_integer(1))));
+    return bl_end();
+}
+
+/* The position is a tensor in the first run, and a number in the second. */
+START_TEST(a_cache_is_written_at_any_position) {
+    enum { ROWS = 40 };
+    float cache[ROWS][2] = {{0}}, row[2], sum[2];
+    int64_t position;
+    bl_handle *tensor = WRAP(&position, INT64, 1), *cache_handle = WRAP(cache, FLOAT32, ROWS, 2);
+    bl_handle *row_handle = WRAP(row, FLOAT32, 1, 2), *sum_handle = WRAP(sum, FLOAT32, 1, 2);
+    __typeof__(&append) compiled = COMPILE(append, "ttto");
+    for (position = 1; position <= ROWS; position++) {
+        row[0] = row[1] = (float)position;
+        bl_begin();
+        bl_status status =
+            compiled(cache_handle, _i == 0 ? tensor : bl_integer(position), row_handle, sum_handle);
+        bl_end();
+        ck_assert_int_eq(status, position < ROWS ? BL_OK : _i == 0 ? BL_BAD_DATA : BL_INVALID_ARGUMENT);
+        if (position < ROWS)
+            ck_assert(cache[position][0] == row[0] && sum[1] == 2 * row[1] - 1 &&
+                      counter("uncompiled_calls") == 0);
+    }
+    ck_assert(cache[0][1] == 0 && cache[ROWS - 1][1] == ROWS - 1);
+    ck_assert_int_le(counter("traces"), _i == 0 ? 1 : 3);
+}
+
 #define EXTREMES(X)                                                                                          \
     X(bl_slice(x, 2, a, b, c))                                                                               \
     X(bl_slice(bl_slice(x, 1, 0, 2, a), 1, b, 2, c))                                                         \
-    X(bl_convolve(x, x, a, b, c))                                                                            \
-    X(bl_reshape(x, 3, (int64_t[]){a, b, c}))                                                                \
-    X(bl_reshape(bl_slice(x, 0, 0, 0, 1), 3, (int64_t[]){a, b, c}))                                          \
-    X(bl_full(bl_integer(a), INT64, 2, (int64_t[]){b, c}))                                                   \
-    X(bl_add(bl_arange(bl_integer(a)), bl_multiply(bl_integer(b), bl_integer(c))))                           \
-    X(bl_subtract(bl_power(bl_cast(x, INT64), bl_integer(a)), bl_add(bl_integer(b), bl_integer(c))))
+    X(bl_max_pool(x, a, b, c))                                                                               \
+    X(bl_average_pool(x, a, b, c))                                                                           \
+    X(bl_pad_axis(x, 1, a, b, bl_integer(c)))                                                                \
+    X(bl_slice_at(bl_top_k(x, 2, a), 2, bl_integer(b), bl_integer(c)))                                       \
+    X(bl_convolve(x, x, a, b, c)) X(bl_reshape(x, 3, (int64_t[]){a, b, c}))                                  \
+        X(bl_reshape(bl_slice(x, 0, 0, 0, 1), 3, (int64_t[]){a, b, c}))                                      \
+            X(bl_full(bl_integer(a), INT64, 2, (int64_t[]){b, c}))                                           \
+                X(bl_add(bl_arange(bl_integer(a)), bl_multiply(bl_integer(b), bl_integer(c))))               \
+                    X(bl_subtract(bl_power(bl_cast(x, INT64), bl_integer(a)),                                \
+                                  bl_add(bl_integer(b), bl_integer(c))))
 
 static bl_status use_extremes(bl_handle *x, int which, int64_t a, int64_t b, int64_t c) {
     int index = 0;
@@ -195,6 +269,8 @@ Suite *test_suite(void) {
     tcase_add_checked_fixture(tests, NULL, release_fixtures);
     tcase_add_loop_test(tests, operators_give_known_values, 0, BL_COUNT_OF(values));
     tcase_add_loop_test(tests, bad_operands_are_named_and_nothing_is_written, 0, BL_COUNT_OF(refusals));
+    tcase_add_test(tests, a_forgotten_scope_is_named);
+    tcase_add_loop_test(tests, a_cache_is_written_at_any_position, 0, 2);
     tcase_add_test(tests, bad_tensors_are_not_wrapped);
     tcase_add_test(tests, scopes_own_results_and_hold_the_first_failure);
 #define ONE(expression) 1,
