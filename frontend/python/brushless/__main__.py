@@ -8,16 +8,20 @@ import functools
 import json
 import os
 import pathlib
+import re
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import brushless
 from brushless import _disk_cache, _doctor, _spec, _text
 from brushless._bench import chart, records, session, tables
 
 _PROGRAM_HELP = (
-    "module:callable or file.py:callable. The callable returns (function or module, tuple or dict of arguments)."
+    "module:name, file.py:name or model.pt2. The name is that of a module or a function, given with --input, "
+    "or of a callable that returns (function or module, tuple or dict of arguments)."
 )
 
 
@@ -50,11 +54,13 @@ def add_race_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _bench(options: argparse.Namespace) -> int:
-    _spec.find_builder(options.program)
+    _spec.find(options.program)
     if options.output:
         options.output.mkdir(parents=True, exist_ok=True)
-    workload = records.Workload(options.program.rpartition(":")[2], options.program, options.threads, options.gradients)
-    engines = [records.BRUSHLESS, records.BRUSHLESS_FROZEN, *options.peers]
+    name = os.path.basename(options.program).rpartition(":")[2]
+    workload = records.Workload(name, options.program, options.threads, options.gradients, inputs=options.input)
+    exported = [records.BRUSHLESS_EXPORTED] if options.exported else []
+    engines = [records.BRUSHLESS, records.BRUSHLESS_FROZEN, *exported, *options.peers]
     started = [name for name in engines if name in (records.BRUSHLESS, records.TORCH_COMPILE) and options.starts]
     with tempfile.TemporaryDirectory(prefix="brushless-bench-", ignore_cleanup_errors=True) as folder:
         race = session.Session(pathlib.Path(folder), options.rounds, options.seconds)
@@ -70,11 +76,11 @@ def _bench(options: argparse.Namespace) -> int:
         (options.output / "results.json").write_text(json.dumps(report, indent=1))
         picture = chart.draw([result], f"{machine['CPU']}, {options.threads} threads.")
         (options.output / "chart.svg").write_text(picture, encoding="utf-8")
-    return 0 if result.engines[records.BRUSHLESS].agrees else 1
+    return 0 if all(result.engines[name].agrees for name in (records.BRUSHLESS, *exported)) else 1
 
 
 def _explain(options: argparse.Namespace) -> int:
-    program = _spec.build(options.program)
+    program = _spec.build(options.program, options.input)
     import torch
 
     compiled = brushless.compile(program.target)
@@ -98,24 +104,50 @@ def _dimension(text: str) -> tuple[str, int]:
     return argument, int(axis)
 
 
+def _plain_name(name: str) -> str:
+    """past.0.key, for that and for past[0]['key']."""
+    return ".".join(re.findall(r"[^][.'\"]+", name))
+
+
+def _mark_dynamic(program: _spec.Program, args: Any, argument: str, axis: int) -> None:
+    """Marks every tensor that lies under the name."""
+    import torch
+
+    from brushless._export.values import leaves, name_arguments
+
+    named = name_arguments(program.target, args)
+    tensors = [
+        (f"{_plain_name(name)}.", leaf)
+        for place, (key, value) in enumerate(named.items())
+        for alias in (key, str(place))
+        for name, leaf in leaves(alias, value)
+        if isinstance(leaf, torch.Tensor)
+    ]
+    chosen = [tensor for name, tensor in tensors if name.startswith(f"{_plain_name(argument)}.")]
+    if not chosen:
+        known = ", ".join(name[:-1] for name, _ in tensors if not name[0].isdecimal()) or "constants"
+        raise _spec.SpecError(f"there is no tensor {argument!r} to make dynamic, only {known}")
+    try:
+        for tensor in chosen:
+            brushless.mark_dynamic(tensor, axis)
+    except IndexError as error:
+        raise _spec.SpecError(f"--dynamic {argument}:{axis}: {error}") from error
+
+
 def _export(options: argparse.Namespace) -> int:
-    program = _spec.build(options.program)
+    program = _spec.build(options.program, options.input)
     if program.caller is not None:
         raise _spec.SpecError(f"{options.program} returns code that calls its target, which cannot be exported")
-    by_name = dict(zip(program.names, program.arguments, strict=False))
-    known = by_name or {str(place): value for place, value in enumerate(program.arguments)}
+    args = dict(zip(program.names, program.arguments, strict=False)) or program.arguments
     for argument, axis in options.dynamic:
-        if argument not in known:
-            raise _spec.SpecError(f"there is no argument {argument!r} to make dynamic, only {', '.join(known)}")
-        try:
-            brushless.mark_dynamic(known[argument], axis)
-        except (TypeError, IndexError) as error:
-            raise _spec.SpecError(f"--dynamic {argument}:{axis}: {error}") from error
+        _mark_dynamic(program, args, argument, axis)
+    settings = {name: getattr(options, name) for name in ("target", "system", "weight_file", "thread_pool")}
     try:
-        brushless.export(program.target, by_name or program.arguments, options.path, target=options.target)
+        brushless.export(program.target, args, options.path, **settings)
     except (TypeError, ValueError) as error:
         raise _spec.SpecError(f"cannot export {options.program}: {error}") from error
-    print(f"Wrote {options.path}.o and {options.path}.h")
+    stem = options.path.removesuffix(".o")
+    print(f"Wrote {stem}.o{f', {stem}.weights' if options.weight_file else ''} and {stem}.h")
     return 0
 
 
@@ -168,14 +200,29 @@ def _parser() -> argparse.ArgumentParser:
 
     for command in (bench, explain, export):
         command.add_argument("program", help=_PROGRAM_HELP)
+        command.add_argument(
+            "--input",
+            action="append",
+            default=[],
+            metavar="SHAPE[:DTYPE]",
+            help="a random tensor as the next argument, such as 1x3x224x224 or 2x16:int64",
+        )
     for command in (bench, explain):
         command.add_argument("--gradients", action="store_true", help="leave gradients on, as training needs")
     add_race_options(bench)
+    bench.add_argument("--exported", action="store_true", help="also time the exported object, which needs cc")
     bench.add_argument("--output", type=pathlib.Path, metavar="DIR", help="write results.json and chart.svg here")
     explain.add_argument("--calls", type=positive_integer, default=3, help="how often to call it (default: 3)")
     explain.add_argument("--html", type=pathlib.Path, metavar="FILE", help="also time each kernel, and write a page")
     export.add_argument("path", metavar="DIR/NAME", help="write NAME.o and NAME.h in DIR")
-    export.add_argument("--target", help="x86-64-v2, x86-64-v3, x86-64-v4 or aarch64 (default: this CPU)")
+    export.add_argument(
+        "--target",
+        action="append",
+        help="x86-64-v2, x86-64-v3, x86-64-v4 or aarch64, or several with commas between (default: this CPU)",
+    )
+    export.add_argument("--system", default="linux", help="linux, windows or macos (default: linux)")
+    export.add_argument("--weight-file", action="store_true", help="put the weights into NAME.weights")
+    export.add_argument("--thread-pool", action="store_true", help="also write brushless_threads.c")
     export.add_argument(
         "--dynamic",
         type=_dimension,
@@ -183,11 +230,22 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="ARGUMENT:AXIS",
-        help="keep these sizes open. An argument goes by its position from 0, or by its key in a dict",
+        help="keep these sizes open. An argument goes by its position or its name, and a part of one as in past.0",
     )
     cache.add_argument("--clear", action="store_true", help="remove every entry")
     doctor.add_argument("--self-test", action="store_true", help="run the self-test anew, on any release of torch")
     return parser
+
+
+def _describe_exception(error: BaseException) -> str:
+    """With the innermost line that is neither ours nor torch's."""
+    libraries = tuple(sys.modules[name].__path__[0] for name in ("brushless", "torch") if name in sys.modules)
+    lines = [
+        f"{frame.filename}:{frame.lineno}: "
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((*libraries, "<"))
+    ]
+    return f"{''.join(lines[-1:])}{type(error).__name__}: {error}"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -197,6 +255,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (_spec.SpecError, brushless.Unsupported, OSError) as error:
         print(f"brushless: error: {error}", file=sys.stderr)
         return 2
+    except Exception as error:
+        print(f"brushless: error: {_describe_exception(error)}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
 

@@ -1,15 +1,20 @@
-"""Programs that a command line names as module:callable."""
+"""Programs that a command line names as module:name, or as a .pt2 file."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import importlib
+import inspect
 import os
+import pathlib
+import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
+
+from brushless._importing import import_file
 
 
 class SpecError(ValueError):
@@ -34,51 +39,86 @@ class Program:
         return call
 
 
-def _import_module(name: str, folder: str) -> ModuleType:
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
+def _import(place: str) -> ModuleType:
     try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        raise SpecError(f"cannot import {name!r}: {error}") from error
+        if not place.endswith(".py"):
+            if os.getcwd() not in sys.path:
+                sys.path.insert(0, os.getcwd())
+            return importlib.import_module(place)
+        if not os.path.isfile(place):
+            raise SpecError(f"there is no file {place!r}")
+        return import_file(pathlib.Path(place))
+    except (ImportError, SyntaxError) as error:
+        raise SpecError(f"cannot import {place!r}: {error}") from error
 
 
-def _import_file(file: str) -> ModuleType:
+def _load_exported(file: str) -> tuple[Any, Any]:
+    from brushless import _pt2
+
     if not os.path.isfile(file):
         raise SpecError(f"there is no file {file!r}")
-    folder, name = os.path.split(os.path.abspath(file).removesuffix(".py"))
-    if "." in name or not name:
-        raise SpecError(f"cannot import {file!r}, since {name!r} is no name for a module")
-    module = _import_module(name, folder)
-    found = getattr(module, "__file__", None)
-    if found is None or not os.path.samefile(found, file):
-        raise SpecError(f"cannot import {file!r}, since its name is taken by {module!r}")
-    return module
-
-
-def find_builder(spec: str) -> Callable[..., Any]:
-    place, _, path = spec.rpartition(":")
-    is_file = place.endswith(".py")
-    if not place or not path or (place.startswith(".") and not is_file):
-        raise SpecError(f"expected module:callable, such as models:build, not {spec!r}")
-    module = _import_file(place) if is_file else _import_module(place, os.getcwd())
     try:
-        builder: object = functools.reduce(getattr, path.split("."), module)
+        return _pt2.load(file)
+    except Exception as error:
+        raise SpecError(f"torch.export cannot load {file!r}: {error}") from error
+
+
+def find(spec: str) -> Any:
+    if spec.endswith(".pt2"):
+        return _load_exported(spec)
+    place, _, path = spec.rpartition(":")
+    if not place or not path or (place.startswith(".") and not place.endswith(".py")):
+        raise SpecError(f"expected module:callable, such as models:build, or a .pt2 file, not {spec!r}")
+    module = _import(place)
+    try:
+        return functools.reduce(getattr, path.split("."), module)
     except AttributeError as error:
         raise SpecError(f"module {module.__name__!r} has no {path!r}") from error
-    if not callable(builder):
-        raise SpecError(f"{spec} is a {type(builder).__name__}, which cannot be called")
-    return builder
 
 
-def build(spec: str, **keywords: Any) -> Program:
-    """Calls the builder, under one seed, so that every call makes the same program."""
-    builder = find_builder(spec)
+def _draw_input(text: str) -> Any:
+    """A random tensor, for text such as "2x16" or "2x16:int64". Integers are 0 or 1."""
     import torch
 
+    shape, _, name = text.partition(":")
+    dtype = getattr(torch, name or "float32", None)
+    if not re.fullmatch(r"(\d{1,18}(x\d{1,18})*)?", shape) or not isinstance(dtype, torch.dtype):
+        raise SpecError(f"expected an input such as 1x3x224x224 or 2x16:int64, not {text!r}")
+    sizes = [int(size) for size in shape.split("x") if size]
+    return (torch.randn(sizes) if dtype.is_floating_point else torch.randint(2, sizes)).to(dtype)
+
+
+def _is_builder(found: Any, keywords: Mapping[str, Any]) -> bool:
+    import torch
+
+    try:
+        inspect.signature(found).bind(**keywords)
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(found, torch.nn.Module)
+
+
+def build(spec: str, inputs: Sequence[str] = (), /, **keywords: Any) -> Program:
+    """Under one seed, so that every call makes the same program. `inputs` describe arguments for a bare target."""
+    import torch
+
+    torch.manual_seed(0)  # For a module that the import makes.
+    built = find(spec)
+    if not callable(built) and not isinstance(built, (tuple, list)):
+        raise SpecError(f"{spec} is a {type(built).__name__}, which cannot be called")
     torch.manual_seed(0)
-    built = builder(**keywords)
+    if _is_builder(built, keywords):
+        built = built(**keywords)
+    if callable(built):
+        built = built, None
+    if inputs and isinstance(built, (tuple, list)) and len(built) > 1:
+        built = built[0], [_draw_input(text) for text in inputs], *built[2:]
     match built:
+        case (target, None) if callable(target):
+            raise SpecError(
+                f"{spec} has no example arguments: give each with --input, such as --input 2x16:int64. "
+                "Or else it must return (function or module, tuple or dict of arguments)"
+            )
         case (target, arguments, *caller) if len(caller) <= 1 and all(map(callable, (target, *caller))):
             if isinstance(arguments, (tuple, list)):
                 return Program(target, tuple(arguments), *caller)

@@ -43,6 +43,8 @@ class Workload:
     keywords: dict[str, Any] = dataclasses.field(default_factory=dict)
     # Each engine converts the float32 model in its own way: to 8 or 4 bits, or with 16 to bfloat16.
     bits: int | None = None
+    # The arguments, as the command line describes them.
+    inputs: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)

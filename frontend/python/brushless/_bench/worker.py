@@ -25,7 +25,7 @@ _EXPORTERS: dict[str, Callable[..., Engine]] = {**RUNTIMES, records.LLAMA_CPP: L
 
 def _build(name: str, workload: Workload) -> _spec.Program:
     """Each engine has a program of its own, since a program may have state."""
-    program = _spec.build(workload.spec, **workload.keywords)
+    program = _spec.build(workload.spec, workload.inputs, **workload.keywords)
     model: Any = program.target
     if workload.bits is not None and name not in _EXPORTERS:
         model.bfloat16() if workload.bits == 16 else brushless.quantize(model, workload.bits)

@@ -1,0 +1,41 @@
+"""Programs that torch.export.save has written."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from brushless._compile import mark_dynamic
+
+
+class _ByKeyword(torch.nn.Module):
+    """Passes its first few keywords on by position, since an exported program insists on how it was called."""
+
+    def __init__(self, module: torch.nn.Module, positional: list[str]) -> None:
+        super().__init__()
+        self.module, self.positional = module, positional
+
+    def forward(self, **arguments: Any) -> Any:
+        first = [arguments.pop(name) for name in self.positional]
+        return self.module(*first, **arguments)
+
+
+def load(file: str) -> tuple[torch.nn.Module, Any]:
+    """The module, and its example arguments with its symbolic sizes marked, or None if the file has none."""
+    program = torch.export.load(file)
+    module = program.module()
+    if program.example_inputs is None:
+        return module, None
+    args, kwargs = program.example_inputs
+    placeholders = module.graph.find_nodes(op="placeholder")
+    for example, placeholder in zip(tree_leaves((args, kwargs)), placeholders, strict=False):
+        for axis, size in enumerate(getattr(placeholder.meta.get("val"), "shape", ())):
+            if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                mark_dynamic(example, axis)
+    if not args or not kwargs:
+        return module, kwargs or args
+    names = list(inspect.signature(module.forward).parameters)[: len(args)]
+    return _ByKeyword(module, names), dict(zip(names, args, strict=True)) | kwargs
