@@ -15,6 +15,7 @@ enum {
     SMALLEST_SYMBOL = 8, /* A size that varies is assumed to reach this. */
     MEMORY_COST = 3,
     COLD_ELEMENT_WORK = 16,
+    REMOTE_ELEMENT_WORK = 36, /* For one that lies in another core's cache. */
     MOST_SIMPLE_EPILOGUE_COST = 16,
 };
 
@@ -392,6 +393,17 @@ static int count_input_streams(const bl_loop_body *body) {
     return count;
 }
 
+static int count_loaded_products(const bl_loop_body *body) {
+    int count = 0;
+    for (int index = 0; index < body->value_count; index++) {
+        const bl_value *value = &body->values[index];
+        const bl_stage *producer =
+            bl_value_is_load(value) ? body->accesses[value->access].buffer->producer : NULL;
+        count += producer != NULL && producer->kind == BL_STAGE_GEMM;
+    }
+    return count;
+}
+
 void bl_plan_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest) {
     bl_algebra *algebra = planner->algebra;
     planner->task_count = planner->work = algebra->zero;
@@ -409,6 +421,10 @@ void bl_plan_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest) {
     int cost = describe(planner, body, nest);
     if (planner->has_cold_inputs)
         cost += COLD_ELEMENT_WORK * count_input_streams(body);
+    /* The gates of a recurrent layer are little arithmetic, on a product that all threads have just written.
+     */
+    if (planner->places != NULL)
+        cost += REMOTE_ELEMENT_WORK * count_loaded_products(body);
     const bl_size *const *extents = body->loops.sizes;
     int last = nest->outer_rank - 1;
     planner->task_count = bl_product_of(algebra, extents, last);
