@@ -26,10 +26,10 @@ enum {
  *   REDUCE    operand 0, combined over the inner loops    SCAN     the same, so far
  *   REQUIRE   fails the kernel unless operand 0 holds
  *   UPDATE with an operand 1  also stores that, in the next element
- *   SCORES    operand 0 takes the place of the product
- *   MASKED_UPDATE  a store of operand 0 in the lanes where operand 1 holds
- *   ROUND_GROUPS   of operand 0, and rotated if the constant is 1. The vector is one group, along which its
- *                  access is dense */
+ *   INPUT with a constant     one of two that load the two elements of pairs. The constant is one more than
+ * the index of the first SCORES    operand 0 takes the place of the product MASKED_UPDATE  a store of operand
+ * 0 in the lanes where operand 1 holds ROUND_GROUPS   of operand 0, and rotated if the constant is 1. The
+ * vector is one group, along which its access is dense */
 typedef struct bl_value {
     bl_scalar constant;
     int16_t operands[3];

@@ -193,6 +193,8 @@ LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef a
                              LLVMValueRef displacement, bl_lanes lanes);
 void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                       LLVMValueRef value, bl_lanes lanes);
+/* Two elements for each lane, as they lie. */
+LLVMValueRef bl_load_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_lanes lanes);
 /* Each lane stores `first`, and `second` in the next element. */
 void bl_store_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                     LLVMValueRef first, LLVMValueRef second, bl_lanes lanes);

@@ -217,6 +217,15 @@ void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
                      value, bl_lane_mask(emitter, lanes));
 }
 
+static bl_lanes doubled(const bl_emitter *emitter, bl_lanes lanes) {
+    return (bl_lanes){2 * lanes.count,
+                      lanes.active != NULL ? bl_int_add(emitter, lanes.active, lanes.active) : NULL};
+}
+
+LLVMValueRef bl_load_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_lanes lanes) {
+    return bl_load(emitter, dtype, address, doubled(emitter, lanes));
+}
+
 void bl_store_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                     LLVMValueRef first, LLVMValueRef second, bl_lanes lanes) {
     if (lanes.count == 1 || !bl_kernel_word_is(stride, 2)) {
@@ -225,8 +234,7 @@ void bl_store_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, b
                          second, lanes);
         return;
     }
-    bl_lanes both = {2 * lanes.count,
-                     lanes.active != NULL ? bl_int_add(emitter, lanes.active, lanes.active) : NULL};
+    bl_lanes both = doubled(emitter, lanes);
     int picks[MOST_LANES] = {0};
     for (int lane = 0; lane < both.count; lane++)
         picks[lane] = lane / 2 + lane % 2 * lanes.count;

@@ -54,8 +54,7 @@ static LLVMValueRef count_numbers(bl_emitter *emitter, bl_kernel_word count, int
 /* Up to a vector of complex numbers. */
 static bl_complex_vector load_pairs(const bl_planes *planes, LLVMValueRef address, bl_lanes lanes) {
     bl_emitter *emitter = planes->emitter;
-    LLVMValueRef active = lanes.active != NULL ? bl_int_add(emitter, lanes.active, lanes.active) : NULL;
-    LLVMValueRef both = bl_load(emitter, planes->dtype, address, (bl_lanes){2 * lanes.count, active});
+    LLVMValueRef both = bl_load_pairs(emitter, planes->dtype, address, lanes);
     return (bl_complex_vector){bl_extract_lanes(emitter, both, NULL, 0, 2, lanes.count),
                                bl_extract_lanes(emitter, both, NULL, 1, 2, lanes.count)};
 }

@@ -83,6 +83,13 @@ static LLVMValueRef emit_load(walker *state, const bl_value *value, LLVMValueRef
     LLVMValueRef tiled = tile_address(state, value);
     if (tiled != NULL)
         return bl_load(state->emitter, value->dtype, tiled, (bl_lanes){state->lanes.count, NULL});
+    if (value->constant.integer != 0 && state->lanes.count > 1) {
+        const bl_value *first = &state->nest->values[value->constant.integer - 1];
+        return bl_extract_lanes(
+            state->emitter,
+            bl_load_pairs(state->emitter, value->dtype, address_of(state, first), state->lanes), NULL,
+            value != first, 2, state->lanes.count);
+    }
     LLVMValueRef address = address_of(state, value);
     if (displacement != NULL && bl_lane_count(displacement) == 1) {
         address = bl_element(state->emitter, value->dtype, address, displacement);

@@ -350,6 +350,27 @@ static void plan_transposes(bl_planner *planner, const bl_loop_body *body, bl_ne
                                               (bl_microkernel){.mr = nest->lanes});
 }
 
+static bool loads_pairs(const bl_loop_body *body, const bl_nest *nest, int index) {
+    const bl_value *value = &nest->values[index];
+    return value->op == BL_OP_INPUT && value->constant.integer == 0 &&
+           bl_size_is(body->accesses[value->access].access.strides[nest->vector_loop], 2);
+}
+
+/* The parts of complex numbers come from one whole load, where each would otherwise take a masked one. */
+static void pair_loads(bl_algebra *algebra, const bl_loop_body *body, bl_nest *nest) {
+    for (int first = 0; first < nest->value_count; first++) {
+        for (int second = 0; second < nest->value_count && loads_pairs(body, nest, first); second++) {
+            if (!loads_pairs(body, nest, second))
+                continue;
+            bl_buffer_view next = body->accesses[nest->values[first].access];
+            const bl_buffer_view *other = &body->accesses[nest->values[second].access];
+            next.access.offset = bl_plus(algebra, next.access.offset, algebra->one);
+            if (next.buffer == other->buffer && bl_loop_body_same_access(body, &next.access, &other->access))
+                nest->values[first].constant.integer = nest->values[second].constant.integer = first + 1;
+        }
+    }
+}
+
 /* Returns the work for one element. */
 static int describe(bl_planner *planner, const bl_loop_body *body, bl_nest *nest) {
     bl_algebra *algebra = planner->algebra;
@@ -378,6 +399,7 @@ static int describe(bl_planner *planner, const bl_loop_body *body, bl_nest *nest
         cost += moves ? MEMORY_COST + access_cost(body, value, nest->vector_loop, nest->lanes) / 2
                       : bl_op_cost(value->op, value->dtype) / 2.0;
     }
+    pair_loads(algebra, body, nest);
     return 1 + (int)(cost * (nest->lanes < 16 ? 16.0 / nest->lanes : 1));
 }
 

@@ -32,6 +32,35 @@ static bool gives_complex(const bl_lowering *call) {
     return decisive->kind == BL_ATEN_NONE || bl_is_complex_value(decisive);
 }
 
+/* Tensors of one complex dtype are joined with their parts side by side, which takes one copy and no shuffle.
+ * `part` is a part of the result. False if that does not apply. */
+static bool join_pairs(bl_lowering *call, const bl_traced_tensor *part) {
+    int count = length_at(call, "tensors"), rank = part->shape.rank;
+    bool stacks = rule_is(call, "stack");
+    bl_dtype dtype = bl_dtype_with_parts(part->dtype);
+    bl_access dense = bl_layout_contiguous(call, &part->shape);
+    bool applies = count > 0 && rank < BL_MAX_RANK;
+    for (int axis = 0; axis < rank; axis++)
+        applies &= part->layout.strides[axis] == dense.strides[axis];
+    for (int index = 0; index < count; index++) {
+        const bl_traced_tensor *tensor = item_at(call, "tensors", index)->tensor;
+        applies &= tensor->dtype == dtype && tensor->shape.rank == rank - stacks;
+    }
+    bl_node **pairs = applies ? (bl_node **)bl_scratch(call, (size_t)count, sizeof(bl_node *)) : NULL;
+    if (pairs == NULL)
+        return false;
+    int axis = axis_at(call, "dim", rank);
+    for (int index = 0; index < count; index++) {
+        bl_aten_value real = bl_delegate(call, "view_as_real", item_at(call, "tensors", index), 1);
+        pairs[index] = read_tensor(call, as_tensor(&real));
+        if (stacks)
+            pairs[index] = bl_unsqueeze(call, pairs[index], axis);
+    }
+    bl_node *joined = bl_graph_concatenate(call->graph, pairs, count, axis);
+    bl_output_tensor(call, bl_traced_over_as(call->trace, dtype, joined, &part->shape, &dense));
+    return true;
+}
+
 static void lower_linear(bl_lowering *call) {
     const bl_traced_tensor *self = tensor_at(call, "self");
     if (!gives_complex(call) || (call->rule->in_place && bl_dtype_is_conjugate(self->dtype))) {
@@ -42,7 +71,7 @@ static void lower_linear(bl_lowering *call) {
     bl_traced_tensor *imaginary = apply_to_parts(call, BL_IMAGINARY_PART, BL_IMAGINARY_PART);
     if (call->rule->in_place)
         bl_output_value(call, *bl_argument_at(call, "self"));
-    else if (real != NULL)
+    else if (real != NULL && !join_pairs(call, real))
         bl_output_complex(call, (bl_complex){read_tensor(call, real), read_tensor(call, imaginary)},
                           &real->layout);
 }

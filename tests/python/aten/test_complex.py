@@ -38,6 +38,10 @@ CASES = {
         "zab ab i3",
         lambda z, x, i: (torch.cat([z, x]), z[i], z.mH.contiguous(), z.where(x > 0, 0), z.mean(0), torch.ones_like(z)),
     ),
+    "joining": (
+        "zab zab",
+        lambda z, w: (torch.cat([z, w * 2], -1), torch.stack([z, w]), torch.stack([z, w.conj()], 2)),
+    ),
     "products": ("zab zcb", lambda z, w: (z @ w.mH, torch.linalg.vector_norm(z, dim=1))),
     "writes": ("zab ab", write),
     "interleaving": ("ab ab", lambda x, y: (torch.stack([x, y.exp()], -1), torch.stack([x > 0, y > 0], -1))),
