@@ -98,6 +98,20 @@ def test_packed_sequences(name):
 
 
 @torch.no_grad()
+def test_packing_and_padding_inside_the_call_take_any_length():
+    layer = nn.GRU(4, 8)
+
+    def function(x, lengths):
+        return rnn.pad_packed_sequence(layer(rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))[0])
+
+    compiled = brushless.compile(function, fullgraph=True, dynamic=True)
+    for length in range(5, 12):
+        x, lengths = torch.randn(length, 3, 4), torch.tensor([length - 3, length, 2])
+        assert_same(compiled(x, lengths), function(x, lengths))
+    assert brushless.stats(compiled).traces == 1
+
+
+@torch.no_grad()
 def test_counts_that_are_no_packing_go_to_eager():
     layer = nn.GRU(4, 8)
 

@@ -48,7 +48,8 @@ static const struct {
      "_saved_tensors_hooks_disable _saved_tensors_hooks_enable "
      "_saved_tensors_hooks_get_disabled_error_message"},
     {BL_TREAT_BRANCH, "__bool__ __nonzero__ is_nonzero"},
-    {BL_TREAT_NUMBER, "item __int__ __long__ __index__ __float__ __complex__ equal allclose"},
+    {BL_TREAT_NUMBER, "item __int__ __long__ __index__ __float__ __complex__ equal allclose "
+                      "_pack_padded_sequence _pad_packed_sequence"},
     {BL_TREAT_ESCAPE, "tolist numpy data_ptr const_data_ptr untyped_storage apply_ map_ map2_ retain_grad "
                       "_cdata _backward_hooks _post_accumulate_grad_hooks _use_count _fix_weakref "
                       "frombuffer _from_blob"},
