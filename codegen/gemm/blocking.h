@@ -29,6 +29,10 @@ typedef struct bl_gemm_problem {
     bl_microkernel *fused_tile; /* If the kernel is to have tiles of its own, their description goes here. */
 } bl_gemm_problem;
 
+static inline bool bl_may_use_format(const bl_schedule *schedule, const bl_gemm_format *format) {
+    return format->runs_here == NULL || (schedule->stays_here && format->runs_here());
+}
+
 static inline int64_t bl_divide_up(int64_t value, int64_t step) {
     return (value + step - 1) / step;
 }

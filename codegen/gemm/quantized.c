@@ -15,8 +15,7 @@ void bl_place_quantized_operands(bl_schedule *schedule, bl_stage *stage, bl_node
     stage->rows.loops = (bl_shape){1, {node->shape.sizes[0]}};
     stage->depth.loops = (bl_shape){1, {node->operands[0]->shape.sizes[1]}};
     stage->format = schedule->target->formats;
-    while (stage->format->weight_bits != node->quantized.bits ||
-           (stage->format->runs_here != NULL && !(schedule->stays_here && stage->format->runs_here())))
+    while (stage->format->weight_bits != node->quantized.bits || !bl_may_use_format(schedule, stage->format))
         stage->format++;
 }
 

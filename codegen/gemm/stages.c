@@ -1,13 +1,14 @@
-/* Stages for matmul, convolution and attention. Operands are read where they lie, whatever their strides. A
- * convolution is a product whose rows are pixels, and whose depth is the channels and the window. */
+/* Stages for matmul and attention. Operands are read where they lie, whatever their strides. */
+#include "codegen/gemm/stages.h"
+
 #include "codegen/gemm/attention.h"
 #include "codegen/gemm/blocking.h"
-#include "codegen/gemm/convolution.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/gemm/microkernels.h"
 #include "codegen/gemm/quantized.h"
 #include "codegen/loops/fuse.h"
 #include "ir/graph/scalar.h"
+
 enum {
     FEWEST_COPIED_STEPS = 64,
     FEWEST_COLUMNS_TO_COPY = 128,
@@ -32,16 +33,15 @@ static bl_buffer_view place_constant(bl_schedule *schedule, const bl_node *node)
     return layout;
 }
 
-/* The microkernels that read a right operand widen halves as they go. */
-static bl_buffer_view place_operand(bl_schedule *schedule, bl_node *node, bool may_widen) {
+bl_buffer_view bl_place_gemm_operand(bl_schedule *schedule, bl_node *node, bool may_widen) {
     bl_buffer_view layout;
     if (node->op == BL_OP_CONSTANT)
         return place_constant(schedule, node);
     return bl_find_in_memory(schedule, node, may_widen, &layout) ? layout : bl_place_node(schedule, node);
 }
 
-static void add_loop(bl_algebra *algebra, bl_loop_group *group, const bl_size *extent,
-                     const bl_size *stride) {
+void bl_add_gemm_loop(bl_algebra *algebra, bl_loop_group *group, const bl_size *extent,
+                      const bl_size *stride) {
     bl_shape *loops = &group->loops;
     if (extent == algebra->one)
         return;
@@ -104,7 +104,7 @@ static bl_buffer_view copy_narrowed(bl_schedule *schedule, bl_node *node, bl_dty
 static bl_buffer_view place_a_in_steps(bl_schedule *schedule, bl_node *a, const bl_gemm_format *format) {
     bl_buffer_view layout = {0};
     if (bl_dtype_is_float(format->a))
-        return a->op == BL_OP_CAST ? place_operand(schedule, a->operands[0], false) : layout;
+        return a->op == BL_OP_CAST ? bl_place_gemm_operand(schedule, a->operands[0], false) : layout;
     bool is_ready = a->op == BL_OP_CAST && bl_find_in_memory(schedule, a->operands[0], false, &layout) &&
                     is_dense_along(&layout, format->a, a->shape.rank - 1);
     return is_ready ? layout : copy_narrowed(schedule, a, format->a);
@@ -152,10 +152,8 @@ static bool place_in_steps(bl_schedule *schedule, bl_stage *stage, bl_node *node
     return is_dense_along(&stage->operands[BL_LEFT], format->a, last);
 }
 
-/* Each step of a tile would touch another line of A, and those lines would compete for a few sets of the
- * cache. A copy pays if many panels read it. */
-static bool is_worth_turning(const bl_buffer_view *a, int k_axis, const bl_size *k, const bl_size *m,
-                             const bl_size *n) {
+bool bl_is_worth_turning(const bl_buffer_view *a, int k_axis, const bl_size *k, const bl_size *m,
+                         const bl_size *n) {
     return a->buffer != NULL && k->hint >= FEWEST_COPIED_STEPS && n->hint >= FEWEST_COLUMNS_TO_COPY &&
            m->hint >= FEWEST_ROWS_TO_COPY && a->access.strides[k_axis]->hint != 0 &&
            a->access.strides[k_axis]->hint * bl_dtype_table[a->buffer->dtype].bytes %
@@ -163,8 +161,8 @@ static bool is_worth_turning(const bl_buffer_view *a, int k_axis, const bl_size 
                0;
 }
 
-static const bl_gemm_format *plain_format_of(const bl_schedule *schedule, const bl_stage *stage,
-                                             const bl_node *node) {
+const bl_gemm_format *bl_plain_format_of(const bl_schedule *schedule, const bl_stage *stage,
+                                         const bl_node *node) {
     const bl_buffer *b = stage->operands[BL_RIGHT].buffer;
     return b != NULL ? bl_find_plain_format(schedule->target, node->dtype, b->dtype) : NULL;
 }
@@ -172,16 +170,15 @@ static const bl_gemm_format *plain_format_of(const bl_schedule *schedule, const 
 /* Returns the first row of the target's table that the operands suit. */
 static const bl_gemm_format *place_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     for (const bl_gemm_format *format = schedule->target->formats; format->microkernels != NULL; format++) {
-        bool is_available = format->runs_here == NULL || (schedule->stays_here && format->runs_here());
-        if (format->kr > 1 && format->scale_group == 0 && is_available &&
+        if (format->kr > 1 && format->scale_group == 0 && bl_may_use_format(schedule, format) &&
             place_in_steps(schedule, stage, node, format))
             return format;
     }
     bool is_attention = node->op == BL_OP_ATTENTION;
     for (int index = 0; index < node->operand_count - (stage->score_function != NULL); index++)
-        stage->operands[index] = place_operand(schedule, node->operands[index],
-                                               index == BL_RIGHT || (is_attention && index == BL_VALUES));
-    return plain_format_of(schedule, stage, node);
+        stage->operands[index] = bl_place_gemm_operand(
+            schedule, node->operands[index], index == BL_RIGHT || (is_attention && index == BL_VALUES));
+    return bl_plain_format_of(schedule, stage, node);
 }
 
 static bool is_large_weight(const bl_schedule *schedule, const bl_stage *stage, const bl_size *k,
@@ -303,9 +300,9 @@ static void find_loops_of_a(bl_algebra *algebra, bl_stage *stage, const bl_shape
     int last = shape->rank - 1, step = stage->format->kr;
     stage->rows = stage->depth = (bl_loop_group){0};
     for (int axis = stage->batch.rank; axis < last; axis++)
-        add_loop(algebra, &stage->rows, shape->sizes[axis], strides[axis]);
-    add_loop(algebra, &stage->depth, bl_blocks_of(algebra, shape->sizes[last], step),
-             bl_scaled(algebra, strides[last], step));
+        bl_add_gemm_loop(algebra, &stage->rows, shape->sizes[axis], strides[axis]);
+    bl_add_gemm_loop(algebra, &stage->depth, bl_blocks_of(algebra, shape->sizes[last], step),
+                     bl_scaled(algebra, strides[last], step));
 }
 
 /* Finishes a stage that leaves the sums of each part of the keys, and returns the one that merges them. */
@@ -362,7 +359,7 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
         swap_operands(schedule, stage, node, m, k);
         return;
     }
-    if (!is_attention && is_worth_turning(&stage->operands[BL_LEFT], last, k, left->sizes[last - 1], n)) {
+    if (!is_attention && bl_is_worth_turning(&stage->operands[BL_LEFT], last, k, left->sizes[last - 1], n)) {
         stage->operands[BL_LEFT] = bl_copy_in_order(schedule, node->operands[0], NULL);
         if (bl_algebra_has_failed(algebra))
             return;
@@ -382,8 +379,8 @@ static void schedule_ragged_product(bl_schedule *schedule, bl_stage *stage, bl_n
         bl_place_quantized_operands(schedule, stage, node);
     } else {
         stage->operands[BL_LEFT] = bl_place_densely(schedule, node->operands[0]);
-        stage->operands[BL_RIGHT] = place_operand(schedule, node->operands[1], true);
-        stage->format = plain_format_of(schedule, stage, node);
+        stage->operands[BL_RIGHT] = bl_place_gemm_operand(schedule, node->operands[1], true);
+        stage->format = bl_plain_format_of(schedule, stage, node);
     }
     stage->operands[BL_RUN_ENDS] = bl_place_densely(schedule, bl_node_run_ends(node));
     if (bl_algebra_has_failed(algebra))
@@ -395,145 +392,6 @@ static void schedule_ragged_product(bl_schedule *schedule, bl_stage *stage, bl_n
     stage->batch = bl_node_run_ends(node)->shape;
     bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);
     bl_append_with_epilogue(schedule, stage, node, &node->shape, &dense, &dense);
-}
-
-/* Orders the axes of one filter as they lie. Returns their common stride, or NULL if they have gaps. */
-static const bl_size *order_filter_axes(bl_algebra *algebra, const bl_shape *shape, const bl_access *access,
-                                        int *order) {
-    bl_order_by_stride(access->strides + 1, shape->rank - 1, order);
-    bl_loop_group joined = {0};
-    for (int index = 0; index < shape->rank - 1; index++) {
-        order[index]++;
-        add_loop(algebra, &joined, shape->sizes[order[index]], access->strides[order[index]]);
-    }
-    if (joined.loops.rank > 1)
-        return NULL;
-    return joined.loops.rank == 1 ? joined.strides[0] : algebra->one;
-}
-
-/* A derivative's filters have their first two axes exchanged. The copy reads them as they lie. */
-static bl_buffer_view join_filter_axes(bl_schedule *schedule, bl_node *filters, const bl_access *access) {
-    if (filters->op != BL_OP_VIEW || access->strides[0]->hint >= access->strides[1]->hint)
-        return bl_place_densely(schedule, filters);
-    int order[BL_MAX_RANK];
-    for (int axis = 0; axis < filters->shape.rank; axis++)
-        order[axis] = (axis + 1) % filters->shape.rank;
-    return bl_copy_in_order(schedule, filters, order);
-}
-
-static void order_channels_last(int rank, int *order) {
-    order[0] = 0;
-    for (int axis = 2; axis < rank; axis++)
-        order[axis - 1] = axis;
-    order[rank - 1] = 1;
-}
-
-/* The loops are the groups, the pixels, and the filters of a group. The result has its channels last. */
-static void finish_convolution(bl_schedule *schedule, bl_stage *stage, const bl_node *node,
-                               const bl_size *columns) {
-    bl_algebra *algebra = &schedule->algebra;
-    const bl_size *groups = stage->batch.sizes[0];
-    int rank = node->shape.rank, order[BL_MAX_RANK];
-    order_channels_last(rank, order);
-    bl_access by_axis = bl_access_in_order(algebra, &node->shape, order);
-    bl_shape loops = {rank + 1, {groups}};
-    bl_access written = {algebra->zero, {groups == algebra->one ? algebra->zero : columns}};
-    for (int index = 0; index < rank; index++) {
-        int axis = order[index];
-        loops.sizes[index + 1] = axis == 1 ? columns : node->shape.sizes[axis];
-        written.strides[index + 1] =
-            loops.sizes[index + 1] == algebra->one ? algebra->zero : by_axis.strides[axis];
-    }
-    bl_append_with_epilogue(schedule, stage, node, &loops, &written, &by_axis);
-}
-
-/* The kernel loads runs of channels. */
-static bl_buffer_view place_channels_last(bl_schedule *schedule, bl_node *image) {
-    bl_buffer_view layout = bl_place_node(schedule, image);
-    if (layout.buffer == NULL || layout.access.strides[1] == schedule->algebra.one)
-        return layout;
-    int order[BL_MAX_RANK];
-    order_channels_last(image->shape.rank, order);
-    return bl_copy_in_order(schedule, image, order);
-}
-
-static bl_buffer_view place_image(bl_schedule *schedule, const bl_stage *stage, bl_node *node) {
-    bl_node *image = node->operands[0];
-    if (stage->is_indirect)
-        return place_channels_last(schedule, image);
-    const bl_size *const *filters = node->operands[1]->shape.sizes;
-    bl_buffer_view layout = place_operand(schedule, image, false);
-    bool turns = node->window.groups == 1 &&
-                 is_worth_turning(&layout, 1, filters[1], layout.access.strides[1], filters[0]);
-    return turns ? place_channels_last(schedule, image) : layout;
-}
-
-/* An indirection table has its taps in the order of the axes, and the channels are all before or all after
- * them. Returns false if `order` is neither. */
-static bool note_tap_order(bl_stage *stage, const bl_shape *filters, const int *order) {
-    int last = 0;
-    bool has_channels = false, has_taps_before = false, has_taps_after = false;
-    for (int index = 0; index < filters->rank - 1; index++) {
-        int axis = order[index];
-        if (bl_size_is(filters->sizes[axis], 1))
-            continue;
-        if (axis > 1 && axis < last)
-            return false;
-        has_channels |= axis == 1;
-        has_taps_before |= axis > 1 && !has_channels;
-        has_taps_after |= axis > 1 && has_channels;
-        last = axis > 1 ? axis : last;
-    }
-    stage->has_taps_first = has_channels && has_taps_before;
-    return !(has_taps_before && has_taps_after);
-}
-
-/* Returns the stride along K, or NULL after a failure. */
-static const bl_size *place_filters(bl_schedule *schedule, bl_stage *stage, bl_node *filters, int *order) {
-    bl_algebra *algebra = &schedule->algebra;
-    bl_buffer_view *layout = &stage->operands[BL_RIGHT];
-    *layout = place_operand(schedule, filters, true);
-    for (int attempt = 0; attempt < 2 && !bl_algebra_has_failed(algebra); attempt++) {
-        const bl_size *stride = order_filter_axes(algebra, &filters->shape, &layout->access, order);
-        if (stride != NULL && (!stage->is_indirect || note_tap_order(stage, &filters->shape, order)))
-            return stride;
-        *layout = join_filter_axes(schedule, filters, &layout->access);
-    }
-    bl_algebra_expect(algebra, false);
-    return NULL;
-}
-
-/* Unless it is indirect, its padding is explicit by now. A depthwise one counts as a single group. */
-static void schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
-    bl_algebra *algebra = &schedule->algebra;
-    const bl_shape *filter_shape = &node->operands[1]->shape;
-    bl_buffer_view image = place_image(schedule, stage, node);
-    int order[BL_MAX_RANK] = {0};
-    const bl_size *k_stride = place_filters(schedule, stage, node->operands[1], order);
-    if (k_stride == NULL || bl_algebra_has_failed(algebra))
-        return;
-    const bl_size *const *strides = image.access.strides;
-    int rank = node->shape.rank;
-    for (int index = 0; index < rank - 1; index++) {
-        int axis = order[index];
-        add_loop(algebra, &stage->depth, filter_shape->sizes[axis],
-                 bl_scaled(algebra, strides[axis], axis > 1 ? node->window.dilations[axis - 2] : 1));
-    }
-    add_loop(algebra, &stage->rows, node->shape.sizes[0], strides[0]);
-    for (int axis = 2; axis < rank; axis++)
-        add_loop(algebra, &stage->rows, node->shape.sizes[axis],
-                 bl_scaled(algebra, strides[axis], node->window.strides[axis - 2]));
-    int64_t groups = stage->kind == BL_STAGE_DEPTHWISE ? 1 : node->window.groups;
-    const bl_size *columns = bl_blocks_of(algebra, filter_shape->sizes[0], groups);
-    bl_access *filters = &stage->operands[BL_RIGHT].access;
-    *filters = (bl_access){filters->offset,
-                           {bl_times(algebra, filters->strides[0], columns), k_stride, filters->strides[0]}};
-    stage->operands[BL_LEFT] = (bl_buffer_view){
-        image.buffer, {image.access.offset, {bl_times(algebra, strides[1], filter_shape->sizes[1])}}};
-    stage->image = image.access;
-    stage->batch = (bl_shape){1, {bl_number(algebra, groups)}};
-    stage->format = plain_format_of(schedule, stage, node);
-    finish_convolution(schedule, stage, node, columns);
 }
 
 void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {
@@ -552,13 +410,5 @@ void bl_schedule_contraction(bl_schedule *schedule, bl_node *node) {
         bl_append_with_epilogue(schedule, stage, node, &node->shape, &dense, &dense);
         return;
     }
-    if (node->op != BL_OP_CONVOLUTION) {
-        schedule_matrices(schedule, stage, node);
-        return;
-    }
-    bl_convolution_method method = bl_choose_convolution_method(node);
-    stage->is_indirect = bl_pads_as_it_reads(method);
-    if (method == BL_CONVOLVE_BY_WINOGRAD || method == BL_CONVOLVE_DEPTHWISE)
-        stage->kind = method == BL_CONVOLVE_BY_WINOGRAD ? BL_STAGE_WINOGRAD : BL_STAGE_DEPTHWISE;
-    schedule_convolution(schedule, stage, node);
+    (node->op == BL_OP_CONVOLUTION ? bl_schedule_convolution : schedule_matrices)(schedule, stage, node);
 }

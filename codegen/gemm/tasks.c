@@ -199,7 +199,7 @@ static bl_indirection plan_indirection(bl_planner *planner, const bl_stage *stag
     bl_algebra *algebra = planner->algebra;
     const bl_node *node = stage->node;
     const bl_shape *image = &node->operands[0]->shape;
-    int rank = image->rank - 2, bytes = bl_dtype_table[node->dtype].bytes;
+    int rank = image->rank - 2, bytes = bl_dtype_table[stage->format->a].bytes;
     bl_indirection result = {
         .geometry = bl_plan_argument(planner, bl_scaled(algebra, stage->image.strides[0], bytes))};
     int64_t taps = 1;
@@ -530,7 +530,7 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
         problem.has_any_rows = true;
     }
     if (stage->is_indirect) {
-        int64_t channels = stage->node->operands[1]->shape.sizes[1]->value;
+        int64_t channels = stage->node->operands[1]->shape.sizes[1]->value / stage->format->kr;
         contraction->m.count = bl_plan_size(planner, problem.m);
         contraction->k.count = bl_plan_argument(planner, problem.k);
         problem.is_a_dense = true;

@@ -145,3 +145,20 @@ def test_winograd_gives_the_infinities_of_the_plain_sum(freeze, infinite, shape)
     torch.testing.assert_close(result, expected)
     (plan,) = plans_of(_compiled_of(compiled), None)
     assert any(step.name.startswith("winograd") for step in plan.steps)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_bfloat16_in_any_layout(seed):
+    dice = random.Random(seed)
+    torch.manual_seed(seed)
+    groups, channels, side = dice.choice([1, 1, 2]), dice.choice([2, 10, 16, 70]), dice.choice([1, 1, 3, 3, 6])
+    options = {"stride": dice.choice([1, 2]), "padding": dice.choice([0, side // 2]), "groups": groups}
+    layouts = [dice.choice([torch.channels_last, torch.contiguous_format]) for _ in range(2)]
+
+    def make_arguments():
+        tensors = whole_numbers(2, groups * channels, 19, 17), whole_numbers(groups * 40, channels, side, side)
+        return [
+            tensor.to(torch.bfloat16, memory_format=layout) for tensor, layout in zip(tensors, layouts, strict=True)
+        ]
+
+    assert_native_and_equal(lambda image, filters: torch.conv2d(image, filters, **options), make_arguments)

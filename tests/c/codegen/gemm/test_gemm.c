@@ -227,7 +227,10 @@ START_TEST(convolutions_by_every_method) {
     }
     bool is_last = roll(&source, 0, 2) > 0, is_known = roll(&source, 0, 2) == 0;
     bl_dtype stored = dtype == BL_FLOAT32 && roll(&source, 0, 3) == 0 ? BL_BFLOAT16 : dtype;
-    bl_node *pixels = (is_last ? channels_last : operand)(graph, dtype, image, false);
+    bool is_all_stored = stored != dtype && !pads_first && roll(&source, 0, 1) == 0;
+    bl_node *pixels =
+        (is_last ? channels_last : operand)(graph, is_all_stored ? stored : dtype, image, false);
+    pixels = bl_graph_cast(graph, pixels, dtype);
     if (pads_first)
         pixels = bl_graph_pad(graph, pixels, before, after, bl_graph_real(graph, dtype, 0));
     bl_node *taps = (roll(&source, 0, 2) == 0 ? channels_last : operand)(graph, stored, weights, is_known);
@@ -235,7 +238,7 @@ START_TEST(convolutions_by_every_method) {
     if (roll(&source, 0, 1) == 0)
         test.element = rarely_finite;
     check(&test, bl_graph_binary(graph, BL_OP_ADD, result, input_of(graph, dtype, result->shape)));
-    if (method != NARROW && is_last && !is_symbolic)
+    if (method != NARROW && is_last && !is_symbolic && !is_all_stored)
         ck_assert_int_eq(test.summary.kernel_count, 1);
 }
 END_TEST
