@@ -83,11 +83,9 @@ static void resize(bl_lowering *call) {
     bl_output_tensor(call, self);
 }
 
-static void arange_of_integers(bl_lowering *call) {
-    bl_dtype dtype = bl_dtype_of_options(call, BL_INT64);
-    const bl_size *start = is_given(call, "start") ? size_at(call, "start") : constant_size(call, 0);
-    const bl_size *step = is_given(call, "step") ? size_at(call, "step") : constant_size(call, 1);
-    const bl_size *distance = minus(call, size_at(call, "end"), start);
+static void count_in_integers(bl_lowering *call, const bl_size *start, const bl_size *end,
+                              const bl_size *step, bl_dtype dtype) {
+    const bl_size *distance = minus(call, end, start);
     const bl_size *stride = step;
     if (is_negative(call, step)) {
         distance = minus(call, constant_size(call, 0), distance);
@@ -108,9 +106,35 @@ static void arange_of_integers(bl_lowering *call) {
     bl_output(call, values, dtype, NULL);
 }
 
+/* An int, or a float that is a whole constant. Otherwise NULL. */
+static const bl_size *whole_number_at(bl_lowering *call, const char *name, int64_t otherwise) {
+    const bl_aten_value *number = bl_argument_at(call, name);
+    if (number->kind == BL_ATEN_NONE)
+        return constant_size(call, otherwise);
+    if (number->kind != BL_ATEN_REAL)
+        return number->kind == BL_ATEN_INTEGER ? number->integer : NULL;
+    double value = number->real.hint;
+    bool is_whole = bl_is_constant_at(call, name, trunc(value)) && fabs(value) < INT32_MAX &&
+                    !(value == 0 && signbit(value));
+    return is_whole ? constant_size(call, (int64_t)value) : NULL;
+}
+
+static void arange_of_integers(bl_lowering *call) {
+    count_in_integers(call, whole_number_at(call, "start", 0), size_at(call, "end"),
+                      whole_number_at(call, "step", 1), bl_dtype_of_options(call, BL_INT64));
+}
+
 static void arange_of_reals(bl_lowering *call) {
     int number_count = 1 + is_given(call, "start") + is_given(call, "step");
     bl_dtype dtype = bl_dtype_of_options(call, bl_result_type(call, call->arguments, number_count));
+    const bl_size *whole[] = {whole_number_at(call, "start", 0), whole_number_at(call, "end", 0),
+                              whole_number_at(call, "step", 1)};
+    /* So a size stays symbolic in arange(0.0, size). */
+    if (whole[0] != NULL && whole[1] != NULL && whole[2] != NULL && !is_half(dtype) &&
+        !(bl_size_is_constant(whole[0]) && bl_size_is_constant(whole[1]) && bl_size_is_constant(whole[2]))) {
+        count_in_integers(call, whole[0], whole[1], whole[2], dtype);
+        return;
+    }
     double start = is_given(call, "start") ? bl_real_at(call, "start") : 0;
     double end = bl_real_at(call, "end");
     double step = is_given(call, "step") ? bl_real_at(call, "step") : 1;

@@ -3,6 +3,8 @@
 #include "frontend/aten/layout.h"
 #include "frontend/aten/sliding_windows.h"
 
+enum { LONGEST_IDLE_WINDOW = 256 }; /* Its taps beyond the image cost less than a trace for each size. */
+
 static unsigned spatial_axes(const bl_lowering *call, const bl_shape *image) {
     return axes_below(call->rule->variant) << (image->rank - call->rule->variant);
 }
@@ -38,7 +40,10 @@ static bool read_sliding(bl_lowering *call, bl_sliding *sliding) {
 static bl_sliding without_idle_taps(bl_lowering *call, bl_sliding sliding, const bl_shape *image) {
     for (int axis = 0; axis < sliding.rank; axis++) {
         const bl_size *size = image->sizes[image->rank - sliding.rank + axis];
-        if (!size_less(call, size, constant_size(call, bl_sliding_reach(&sliding, axis) / 2)))
+        int64_t reach = bl_sliding_reach(&sliding, axis);
+        bool stays_symbolic =
+            reach <= LONGEST_IDLE_WINDOW && !bl_size_is_constant(bl_size_simplify(call->shapes, size));
+        if (stays_symbolic || !size_less(call, size, constant_size(call, reach / 2)))
             continue;
         int64_t dilation = sliding.window.dilations[axis], *padding = &sliding.window.padding[axis];
         int64_t last_start = (specialize(call, sliding.counts[axis]) - 1) * sliding.window.strides[axis];

@@ -57,6 +57,8 @@ CASES = {
         ),
     ),
     "padded_sequences": ("a3 b3 c3", lambda *rows: torch.nn.utils.rnn.pad_sequence(rows, padding_value=-1)),
+    "counting_in_floats": ("b", lambda x: (torch.arange(0.0, len(x), 2), torch.arange(len(x) - 1, -1, -1.0))),
+    "long_window": ("2ab", lambda x: (F.avg_pool1d(x, 100, ceil_mode=True), F.max_pool1d(x, 99, 1, 49))),
     "kron": ("ab b", torch.kron),
     "chunks": ("6b", lambda x: [part + 1 for part in x.unsafe_chunk(3)]),
     "chain": ("ab b2 2", lambda *factors: torch.linalg.multi_dot(factors)),

@@ -242,6 +242,13 @@ def test_the_line_is_the_callers_of_the_standard_library():
     assert found and all(each.file == __file__ for each in found)
 
 
+def test_a_function_of_numpy_goes_by_its_own_name():
+    def function(x):
+        return x + numpy.random.rand() + numpy.trim_zeros([1, 0])[0]
+
+    assert {each.detail for each in findings_of(function, [X])} >= {"RandomState.rand", "trim_zeros"}
+
+
 def test_the_line_of_a_retrace_is_not_torchs():
     model = nn.Tanh()
     model.forward = brushless.compile(model.forward)

@@ -90,6 +90,21 @@ static const char *name_of_statement(const char *name) {
     return "a rare form of this statement";
 }
 
+/* Cython's functions and NumPy's are objects that keep a name. NULL for any other. It runs no Python. */
+static const char *name_kept_by(bl_recorder *recorder, PyObject *callable) {
+    PyObject *call = _PyType_Lookup(Py_TYPE(callable), bl_name("__call__"));
+    PyObject *getter = _PyType_Lookup(Py_TYPE(callable), bl_name("__qualname__"));
+    if (call == NULL || !Py_IS_TYPE(call, &PyWrapperDescr_Type) || PyErr_Occurred() ||
+        (getter != NULL && !Py_IS_TYPE(getter, &PyGetSetDescr_Type)))
+        return NULL;
+    PyObject *name = PyObject_GenericGetAttr(callable, bl_name("__qualname__"));
+    const char *text =
+        name != NULL && PyUnicode_CheckExact(name) ? bl_format_name(recorder, "%s", bl_text_of(name)) : NULL;
+    Py_XDECREF(name);
+    bl_clear_own_error();
+    return text;
+}
+
 const char *bl_qualified_name(bl_recorder *recorder, PyObject *callable) {
     if (PyMethod_Check(callable))
         callable = PyMethod_GET_FUNCTION(callable);
@@ -104,6 +119,8 @@ const char *bl_qualified_name(bl_recorder *recorder, PyObject *callable) {
         owner = PyDescr_TYPE(callable)->tp_name;
     else if (PyFunction_Check(callable))
         self = PyDict_GetItemString(PyFunction_GET_GLOBALS(callable), "__name__");
+    else if (strcmp(name, Py_TYPE(callable)->tp_name) == 0 && name_kept_by(recorder, callable) != NULL)
+        return name_kept_by(recorder, callable);
     const char *module = PyFunction_Check(callable) ? bl_text_of(self) : owner;
     bool is_statement = owner != NULL && strcmp(owner, "builtins") == 0 && name[0] == '_';
     if (is_statement || (module != NULL && strncmp(module, "brushless._", strlen("brushless._")) == 0))
