@@ -26,6 +26,7 @@ typedef struct bl_target {
     int least_masked_bytes;  /* The narrowest element that has masked loads and stores, or 0 if none has. */
     bool has_mask_registers; /* A masked operation costs what a plain one does. */
     bool has_fma, has_float16_conversions;
+    bool multiplies_by_lane; /* A multiplication can take one factor from any lane of a register. */
     int scaled_lanes; /* Of float32, in the instruction that multiplies by a power of two. 0 if there is none.
                        */
 } bl_target;

@@ -313,14 +313,16 @@ int bl_plan_prefetch(bl_planner *planner, const bl_gemm_problem *problem, bl_pre
     return per_trip;
 }
 
-bl_microkernel bl_plain_tiles(const bl_gemm_problem *problem) {
+bl_microkernel bl_plain_tiles(const bl_target *target, const bl_gemm_problem *problem) {
     const bl_gemm_format *format = problem->format;
     /* In a narrow tile, the loop's own instructions would hold up the few multiply-adds of a step. */
     bool is_narrow = problem->vectors <= 2 || problem->mr < format->mr;
     /* LLVM reorders a long chain of integer additions, and then runs out of registers. */
     bool adds_integers = !bl_dtype_is_float(format->accumulator) && format->kr <= 2;
-    return (bl_microkernel){
-        .steps = is_narrow && !adds_integers ? 4 : 2, .chains = 1, .has_dense_panel = true};
+    int steps = is_narrow && !adds_integers ? 4 : 2, lanes = target->vector_bytes / lane_bytes(problem);
+    return (bl_microkernel){.steps = target->multiplies_by_lane && lanes > steps ? lanes : steps,
+                            .chains = 1,
+                            .has_dense_panel = true};
 }
 
 /* A block of A lies as a panel of a transposed B would, if that were MC wide. */
@@ -351,7 +353,7 @@ static void plan_tiles(bl_planner *planner, const bl_gemm_problem *problem, bl_g
     if (gemm->has_k_offsets)
         gemm->k_offsets = bl_plan_scratch(planner, bl_scaled(algebra, problem->k, sizeof(int64_t)));
 
-    bl_microkernel tiles = bl_plain_tiles(problem);
+    bl_microkernel tiles = bl_plain_tiles(planner->schedule->target, problem);
     if (is_one_tile(problem))
         tiles.fewest_rows = tiles.most_rows = (int32_t)problem->m->value;
     while (is_one_tile(problem) && tiles.chains < tiles.steps &&

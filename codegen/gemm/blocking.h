@@ -77,7 +77,7 @@ void bl_plan_c(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gem
 bl_kernel_word bl_plan_format_microkernel(bl_planner *planner, const bl_gemm_problem *problem,
                                           bl_kernel_kind kind, bl_microkernel microkernel);
 /* Register tiles for any number of dense rows, over a packed panel. */
-bl_microkernel bl_plain_tiles(const bl_gemm_problem *problem);
+bl_microkernel bl_plain_tiles(const bl_target *target, const bl_gemm_problem *problem);
 
 /* codegen/gemm/tasks.c: cuts the rows into blocks, sets the tasks, and sets aside C for whole tiles. */
 void bl_plan_panel_tasks(bl_planner *planner, bl_gemm_problem *problem, int64_t most_rows, int64_t nc,

@@ -127,9 +127,9 @@ static const bl_gemm_format *find_format_of_steps(const bl_schedule *schedule, c
         bl_shape_hinted_count(&node->shape) < FEWEST_PIXELS_FOR_STEPS * (double)node->shape.sizes[1]->hint)
         return NULL;
     for (const bl_gemm_format *format = schedule->target->formats; format->microkernels != NULL; format++)
-        if (format->kr > 1 && format->accumulator == node->dtype && channels->value % format->kr == 0 &&
-            was_cast_from(node->operands[0], format->a) && was_cast_from(node->operands[1], format->b) &&
-            bl_may_use_format(schedule, format))
+        if (format->kr > 1 && format->multiply_matrices == NULL && format->accumulator == node->dtype &&
+            channels->value % format->kr == 0 && was_cast_from(node->operands[0], format->a) &&
+            was_cast_from(node->operands[1], format->b) && bl_may_use_format(schedule, format))
             return format;
     return NULL;
 }

@@ -32,10 +32,15 @@ typedef struct bl_gemm_format {
     bool (*runs_here)(void);
     /* One step: sum + a b, on vectors of the accumulator's type. */
     LLVMValueRef (*multiply_add)(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b, LLVMValueRef sum);
+    /* If it is not NULL, tiles take it in place of that, and K is a multiple of four steps. See
+     * matrix_steps.h. */
+    LLVMValueRef (*multiply_matrices)(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                      LLVMValueRef sum);
 
     /* A row with a scale group is for ir/graph/quantized.h, whose A is signed bytes and B unsigned ones. */
     int weight_bits;
     bool centers_weights; /* Its step takes B as signed too, so 128 is taken off each weight first. */
+    bool takes_lanes;     /* Its step takes A from a lane of a register, of four. It needs signed weights. */
     /* In place of a step: the products, added in neighbouring pairs into int16, those into int32, and either
      * to a sum. */
     LLVMValueRef (*multiply_pairs)(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b);

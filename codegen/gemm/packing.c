@@ -1,4 +1,5 @@
 /* Packing: copying B into panels. */
+#include "codegen/gemm/matrix_steps.h"
 #include "codegen/gemm/microkernels.h"
 
 static LLVMValueRef panel_row(const bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef row) {
@@ -67,6 +68,9 @@ static void pack_transposed(bl_emitter *emitter, const bl_kernel *kernel) {
             vectors[lane] = bl_load_b(emitter, kernel, bl_b_step(emitter, kernel, sources[lane], sweep.index),
                                       sweep.lanes);
         bl_transpose_vectors(emitter, kernel->dtype, vectors, whole.count);
+        for (int step = 0; bl_format_of(emitter, kernel)->multiply_matrices != NULL && step < whole.count;
+             step += 2)
+            bl_interleave_steps(emitter, vectors + step);
         LLVMValueRef target =
             bl_element(emitter, kernel->dtype, panel_row(emitter, kernel, sweep.index), columns.index);
         for (int lane = 0; lane < whole.count; lane++)

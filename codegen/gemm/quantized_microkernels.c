@@ -5,7 +5,9 @@
  * same bits from the tiles and from the GEMV, whatever the blocking. */
 #include <stddef.h>
 
+#include "codegen/gemm/matrix_steps.h"
 #include "codegen/gemm/quantized.h"
+#include "codegen/llvm/instruction_set.h"
 #include "codegen/loops/operations.h"
 
 enum { STEPS = BL_GROUP_SIZE / 4, MOST_VECTORS = 4, WORD_BYTES = BL_PANEL_ROWS * sizeof(int32_t) };
@@ -189,12 +191,144 @@ static void start_sums(tile *state) {
     }
 }
 
+/* Four words of a row's rounded group, from this one on. */
+static LLVMValueRef load_input_words(const tile *state, int row, bl_dtype dtype, size_t offset) {
+    bl_emitter *emitter = state->b.emitter;
+    return bl_load(emitter, dtype, bl_field_address(emitter, state->inputs[row], offset), state->b.lanes);
+}
+
+/* Arm converts integers at a quarter of the rate at which it adds floats. A sum that starts at the bits of
+ * this float is its value more than that, since no group's reaches 2^22. */
+static const double SUM_BIAS = 0x1.8p23;
+
+/* It is loaded for each sum, because a copy would take the place of a multiplication. */
+static LLVMValueRef start_biased_sum(const tile *state) {
+    bl_emitter *emitter = state->b.emitter;
+    LLVMModuleRef module = emitter->module->module;
+    LLVMTypeRef type = bl_type(emitter, BL_FLOAT32, state->b.lanes.count);
+    LLVMValueRef bias = LLVMGetNamedGlobal(module, "sum_bias");
+    if (bias == NULL) {
+        bias = LLVMAddGlobal(module, type, "sum_bias");
+        LLVMSetInitializer(bias, bl_real_like(LLVMConstNull(type), SUM_BIAS));
+        LLVMSetLinkage(bias, LLVMPrivateLinkage);
+        LLVMSetGlobalConstant(bias, true);
+    }
+    LLVMValueRef start = bl_load(emitter, BL_INT32, bias, state->b.lanes);
+    LLVMSetVolatile(start, true);
+    return start;
+}
+
+/* As add_to_totals, with the same bits. */
+static void add_group(const tile *state, LLVMValueRef total, LLVMValueRef sum, const LLVMValueRef scales[2],
+                      LLVMValueRef zeros, LLVMValueRef input_sum) {
+    bl_emitter *emitter = state->b.emitter;
+    sum = LLVMBuildBitCast(emitter->builder, sum, LLVMTypeOf(scales[0]), "");
+    sum = LLVMBuildFSub(emitter->builder, sum, bl_real_like(sum, SUM_BIAS), "");
+    if (zeros != NULL)
+        sum = bl_emit_multiply_add(emitter, zeros, input_sum, sum);
+    LLVMValueRef scale = LLVMBuildFMul(emitter->builder, scales[0], scales[1], "");
+    sum = bl_emit_multiply_add(emitter, sum, scale, bl_get(emitter, total));
+    const bl_instruction_set *instructions = emitter->module->target->instructions;
+    bool needs_registers = state->rows > 1 && instructions->emit_finished != NULL;
+    bl_set(emitter, total, needs_registers ? instructions->emit_finished(emitter, sum) : sum);
+}
+
+/* With a register for each four steps of a row, the whole group of the inputs stays in registers. So each
+ * vector of columns is finished before the next, and few integer sums are in use at a time. */
+enum {
+    HALVES = 2,
+    INPUT_SUM_LANE = (offsetof(bl_rounded_group, sum) - offsetof(bl_rounded_group, scale)) / 4
+};
+
+static void multiply_by_lanes(const tile *state) {
+    bl_emitter *emitter = state->b.emitter;
+    const bl_gemm_format *format = state->b.format;
+    int lanes = state->b.lanes.count;
+    LLVMValueRef a[HALVES][BL_MOST_MR], trailers[BL_MOST_MR], sums[BL_MOST_MR];
+    for (int row = 0; row < state->rows; row++) {
+        for (int half = 0; half < HALVES; half++)
+            a[half][row] = load_input_words(state, row, BL_INT32, half * BL_GROUP_SIZE / HALVES);
+        trailers[row] = load_input_words(state, row, BL_FLOAT32, offsetof(bl_rounded_group, scale));
+    }
+    for (int vector = 0; vector < state->b.vectors; vector++) {
+        for (int row = 0; row < state->rows; row++)
+            sums[row] = start_biased_sum(state);
+        for (int step = 0; step < STEPS; step++) {
+            LLVMValueRef b = load_step(&state->b, step, vector);
+            for (int row = 0; row < state->rows; row++)
+                sums[row] = format->multiply_add(
+                    emitter, bl_extract_lanes(emitter, a[step / lanes][row], NULL, step % lanes, 0, lanes), b,
+                    sums[row]);
+        }
+        LLVMValueRef scales = load_scales(&state->b, vector);
+        LLVMValueRef zeros = format->weight_bits == 4 ? load_zeros(&state->b, vector) : NULL;
+        for (int row = 0; row < state->rows; row++)
+            add_group(state, state->totals[row][vector], sums[row],
+                      (LLVMValueRef[]){scales, bl_extract_lanes(emitter, trailers[row], NULL, 0, 0, lanes)},
+                      zeros, bl_extract_lanes(emitter, trailers[row], NULL, INPUT_SUM_LANE, 0, lanes));
+    }
+}
+
+/* The same for blocks of two rows by two columns, which is how the totals are then kept. */
+static void multiply_by_matrices(const tile *state) {
+    bl_emitter *emitter = state->b.emitter;
+    const bl_gemm_format *format = state->b.format;
+    LLVMValueRef a[HALVES][BL_MOST_MR], trailers[BL_MOST_MR], sums[BL_MOST_MR];
+    for (int row = 0; row < state->rows; row += 2) {
+        LLVMValueRef words[2];
+        for (int half = 0; half < HALVES; half++) {
+            for (int index = 0; index < 2; index++)
+                a[half][row + index] =
+                    load_input_words(state, row + index, BL_INT32, half * BL_GROUP_SIZE / HALVES);
+            bl_exchange_halves(emitter, a[half] + row);
+        }
+        for (int index = 0; index < 2; index++)
+            words[index] =
+                load_input_words(state, row + index, BL_FLOAT32, offsetof(bl_rounded_group, scale));
+        for (int index = 0, lane = 0; index < 2; index++, lane = INPUT_SUM_LANE)
+            trailers[row + index] =
+                bl_shuffle(emitter, words[0], words[1], (int[]){lane, lane, 4 + lane, 4 + lane}, 4);
+    }
+    for (int block = 0; block < 2 * state->b.vectors; block++) {
+        int vector = block / 2, side = block % 2,
+            columns_twice[] = {2 * side, 2 * side + 1, 2 * side, 2 * side + 1};
+        for (int row = 0; row < state->rows; row += 2)
+            sums[row] = start_biased_sum(state);
+        for (int pair = 0; pair < STEPS / 2; pair++) {
+            LLVMValueRef b = load_step(&state->b, 2 * pair + side, vector);
+            for (int row = 0; row < state->rows; row += 2)
+                sums[row] = format->multiply_matrices(emitter, a[pair / 2][row + pair % 2], b, sums[row]);
+        }
+        LLVMValueRef scales = bl_shuffle(emitter, load_scales(&state->b, vector), NULL, columns_twice, 4);
+        LLVMValueRef zeros = format->weight_bits == 4
+                                 ? bl_shuffle(emitter, load_zeros(&state->b, vector), NULL, columns_twice, 4)
+                                 : NULL;
+        for (int row = 0; row < state->rows; row += 2)
+            add_group(state, state->totals[row + side][vector], sums[row],
+                      (LLVMValueRef[]){scales, trailers[row]}, zeros, trailers[row + 1]);
+    }
+}
+
+/* From rows to blocks, or back. */
+static void exchange_totals(const tile *state) {
+    bl_emitter *emitter = state->b.emitter;
+    for (int row = 0; state->b.format->multiply_matrices != NULL && row < state->rows; row += 2)
+        for (int vector = 0; vector < state->b.vectors; vector++)
+            bl_exchange_halves_of(emitter, state->totals[row][vector], state->totals[row + 1][vector]);
+}
+
 static void multiply_group(tile *state) {
     bl_emitter *emitter = state->b.emitter;
+    const bl_gemm_format *format = state->b.format;
     for (int row = 0; row < state->rows; row++) {
         state->inputs[row] = bl_get(emitter, state->next_inputs[row]);
         bl_set(emitter, state->next_inputs[row],
                bl_field_address(emitter, state->inputs[row], sizeof(bl_rounded_group)));
+    }
+    if (format->takes_lanes) {
+        (format->multiply_matrices != NULL && state->rows > 1 ? multiply_by_matrices
+                                                              : multiply_by_lanes)(state);
+        return;
     }
     start_sums(state);
     for (int first = 0; first < STEPS / 2; first++)
@@ -257,11 +391,13 @@ static void emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_loop down = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_M));
     LLVMValueRef c = bl_element(emitter, BL_FLOAT32, bl_parameter(emitter, BL_QUANTIZED_C), across.index);
     start_tile(&state, down.index, c);
+    exchange_totals(&state);
     bl_loop groups = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_GROUPS));
     state.b.start = bl_step_by(emitter, panel, groups.index, bl_int(emitter, BL_UNPACKED_GROUP_BYTES));
     prefetch(emitter, upcoming);
     multiply_group(&state);
     bl_loop_end(emitter, &groups, bl_int(emitter, 1));
+    exchange_totals(&state);
     move_totals(&state, down.index, c, true);
     bl_loop_end(emitter, &down, bl_int(emitter, format->mr));
     bl_loop_end(emitter, &across, bl_int(emitter, format->nr));
@@ -331,10 +467,17 @@ static void emit_unpack(bl_emitter *emitter, const bl_kernel *kernel) {
             bl_store(emitter, BL_FLOAT32, unpacked_address(&target, BL_UNPACKED_ZEROS, vector),
                      load_zeros(&source, vector), source.lanes);
     }
-    for (int step = 0; step < STEPS; step++)
-        for (int vector = 0; vector < source.vectors; vector++)
-            bl_store(emitter, BL_INT32, unpacked_address(&target, BL_UNPACKED_STEPS + step, vector),
-                     load_step(&source, step, vector), source.lanes);
+    for (int first = 0; first < STEPS; first += 2) {
+        for (int vector = 0; vector < source.vectors; vector++) {
+            LLVMValueRef steps[] = {load_step(&source, first, vector), load_step(&source, first + 1, vector)};
+            if (source.format->multiply_matrices != NULL)
+                bl_interleave_steps(emitter, steps);
+            for (int index = 0; index < 2; index++)
+                bl_store(emitter, BL_INT32,
+                         unpacked_address(&target, BL_UNPACKED_STEPS + first + index, vector), steps[index],
+                         source.lanes);
+        }
+    }
     bl_loop_end(emitter, &groups, bl_int(emitter, 1));
 }
 

@@ -132,6 +132,7 @@ static bool place_in_steps(bl_schedule *schedule, bl_stage *stage, bl_node *node
                            const bl_gemm_format *format) {
     bl_algebra *algebra = &schedule->algebra;
     const bl_size *kr = bl_number(algebra, format->kr);
+    bool takes_matrices = format->multiply_matrices != NULL;
     bl_node *a = node->operands[0];
     const bl_size *const *sizes = a->shape.sizes;
     int last = node->shape.rank - 1;
@@ -139,7 +140,8 @@ static bool place_in_steps(bl_schedule *schedule, bl_stage *stage, bl_node *node
     bl_buffer_view b;
     if (node->op != BL_OP_MATMUL || node->dtype != format->accumulator || !suits_a(format, a) ||
         (wants_gemv && format->microkernels->dot == NULL) ||
-        bl_exact_quotient(algebra, sizes[last], kr) == NULL || !find_b_in_steps(schedule, node, format, &b))
+        bl_exact_quotient(algebra, sizes[last], bl_scaled(algebra, kr, takes_matrices ? 4 : 1)) == NULL ||
+        !find_b_in_steps(schedule, node, format, &b))
         return false;
     for (int axis = 0; axis <= last; axis++) {
         if (axis != last - 1)
@@ -147,6 +149,9 @@ static bool place_in_steps(bl_schedule *schedule, bl_stage *stage, bl_node *node
         if (b.access.strides[axis] == NULL)
             return false;
     }
+    /* Only the packer that transposes B interleaves its steps. */
+    if (takes_matrices && bl_size_is(b.access.strides[last], 1))
+        return false;
     stage->operands[BL_LEFT] = place_a_in_steps(schedule, a, format);
     stage->operands[BL_RIGHT] = b;
     return is_dense_along(&stage->operands[BL_LEFT], format->a, last);

@@ -331,7 +331,7 @@ static int plan_raw_filters(bl_planner *planner, const bl_gemm_problem *problem,
     winograd->b = plan_point_matrices(planner, winograd, kc * row_bytes, &winograd->b_stride);
     bl_prefetch_plan filters = {kc * problem->taps, problem->k->value / problem->segment,
                                 bl_winograd_points(winograd->result_side),
-                                kc / bl_plain_tiles(problem).steps};
+                                kc / bl_plain_tiles(planner->schedule->target, problem).steps};
     return bl_plan_prefetch(planner, problem, filters, &winograd->prefetch_offsets,
                             &winograd->prefetch_lines);
 }
@@ -348,9 +348,10 @@ static int plan_transformed_filters(bl_planner *planner, const bl_gemm_problem *
     winograd->transformed_panel_stride =
         bl_plan_number(planner, points.k->value * bl_panel_row_bytes(problem));
     winograd->b_stride = bl_plan_number(planner, kc * bl_panel_row_bytes(problem));
-    return bl_plan_prefetch(planner, &points,
-                            (bl_prefetch_plan){kc, 1, 1, kc / bl_plain_tiles(problem).steps},
-                            &winograd->prefetch_offsets, &winograd->prefetch_lines);
+    return bl_plan_prefetch(
+        planner, &points,
+        (bl_prefetch_plan){kc, 1, 1, kc / bl_plain_tiles(planner->schedule->target, problem).steps},
+        &winograd->prefetch_offsets, &winograd->prefetch_lines);
 }
 
 /* Large tiles' filters take four times the memory of the plain ones. */
@@ -382,7 +383,7 @@ static void plan_winograd_points(bl_planner *planner, const bl_gemm_problem *pro
     winograd->a = plan_point_matrices(planner, winograd, problem->mc * a_row_bytes, &winograd->a_stride);
     winograd->c = plan_point_matrices(planner, winograd, problem->mc * row_bytes, &winograd->c_stride);
 
-    bl_microkernel tiles = bl_plain_tiles(problem);
+    bl_microkernel tiles = bl_plain_tiles(planner->schedule->target, problem);
     bl_buffer *transformed =
         is_ahead ? bl_transform_known_filters(planner, problem, channels, kc, winograd->result_side) : NULL;
     tiles.has_tail = channels % tiles.steps != 0;

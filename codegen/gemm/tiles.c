@@ -1,4 +1,5 @@
 /* The GEMM microkernel. A register tile is MR rows of A times one panel of B, summed as outer products. */
+#include "codegen/gemm/matrix_steps.h"
 #include "codegen/gemm/microkernels.h"
 
 enum { MOST_CHAINS = 4, MOST_SHORT_ROWS = 4 };
@@ -87,6 +88,71 @@ static void take_steps(const tile *state, LLVMValueRef first, int count) {
     bl_set(emitter, state->panel, panel);
 }
 
+/* Each row's next vector of steps. An odd row is there twice. */
+static void load_steps_of_a(const tile *state, LLVMValueRef first, LLVMValueRef *a) {
+    bl_emitter *emitter = state->emitter;
+    bl_dtype dtype = state->kernel->dtype;
+    for (int row = 0; row < state->rows; row++)
+        a[row] = bl_load(emitter, dtype, bl_element(emitter, dtype, state->starts[row], first),
+                         bl_whole_vector(emitter, dtype));
+    if (state->rows % 2 == 1)
+        a[state->rows] = a[state->rows - 1];
+}
+
+/* One load of A serves as many steps as it has lanes. Each vector of B is used up before the next is loaded,
+ * which leaves registers for those of A. */
+static void take_vector_of_steps(const tile *state, LLVMValueRef first) {
+    bl_emitter *emitter = state->emitter;
+    const bl_microkernel *microkernel = &state->kernel->microkernel;
+    const bl_gemm_format *format = bl_format_of(emitter, state->kernel);
+    bl_lanes lanes = bl_whole_vector(emitter, state->kernel->dtype);
+    int height = format->multiply_matrices != NULL ? 2 : 1;
+    LLVMValueRef panel = bl_get(emitter, state->panel), a[BL_MOST_MR + 1];
+    load_steps_of_a(state, first, a);
+    for (int row = 0; height == 2 && row < state->rows; row += 2)
+        bl_exchange_halves(emitter, a + row);
+    for (int step = 0; step < lanes.count; step++, panel = bl_advance(emitter, panel, state->panel_stride)) {
+        for (int vector = 0; vector < microkernel->vectors; vector++) {
+            LLVMValueRef b =
+                bl_load(emitter, state->kernel->dtype, bl_vector_at(emitter, panel, vector), lanes);
+            for (int row = 0; row < state->rows; row += height) {
+                LLVMValueRef sum =
+                    state->sums[step / height % microkernel->chains][row + step % height][vector];
+                LLVMValueRef old = bl_get(emitter, sum);
+                bl_set(emitter, sum,
+                       height == 2
+                           ? format->multiply_matrices(emitter, a[row + step / 2], b, old)
+                           : format->multiply_add(
+                                 emitter, bl_extract_lanes(emitter, a[row], NULL, step, 0, lanes.count), b,
+                                 old));
+            }
+        }
+    }
+    bl_set(emitter, state->panel, panel);
+}
+
+static void take_trip(const tile *state, LLVMValueRef first) {
+    bl_emitter *emitter = state->emitter;
+    const bl_microkernel *microkernel = &state->kernel->microkernel;
+    if (!emitter->module->target->multiplies_by_lane || microkernel->has_k_offsets ||
+        state->unpacked != NULL) {
+        take_steps(state, first, microkernel->steps);
+        return;
+    }
+    int lanes = bl_whole_vector(emitter, state->kernel->dtype).count;
+    for (int step = 0; step < microkernel->steps; step += lanes)
+        take_vector_of_steps(state, bl_int_add(emitter, first, bl_int(emitter, step)));
+}
+
+static void turn_blocks_into_rows(const tile *state) {
+    const bl_microkernel *microkernel = &state->kernel->microkernel;
+    for (int chain = 0; chain < microkernel->chains; chain++)
+        for (int row = 0; row < state->rows; row += 2)
+            for (int vector = 0; vector < microkernel->vectors; vector++)
+                bl_exchange_halves_of(state->emitter, state->sums[chain][row][vector],
+                                      state->sums[chain][row + 1][vector]);
+}
+
 static void prefetch_lines(const tile *state) {
     bl_emitter *emitter = state->emitter;
     int count = state->kernel->microkernel.prefetches;
@@ -111,9 +177,9 @@ static void sum_along_k(tile *state, LLVMValueRef row_offsets, LLVMValueRef pane
     LLVMValueRef unrolled = LLVMBuildAnd(emitter->builder, k, bl_int(emitter, -microkernel->steps), "");
     bl_loop trips = bl_loop_begin(emitter, bl_int(emitter, 0), unrolled);
     prefetch_lines(state);
-    take_steps(state, trips.index, microkernel->steps);
+    take_trip(state, trips.index);
     bl_loop_end(emitter, &trips, bl_int(emitter, microkernel->steps));
-    if (microkernel->has_tail) {
+    if (microkernel->has_tail && bl_format_of(emitter, state->kernel)->multiply_matrices == NULL) {
         bl_loop rest = bl_loop_begin(emitter, unrolled, k);
         take_steps(state, rest.index, 1);
         bl_loop_end(emitter, &rest, bl_int(emitter, 1));
@@ -124,9 +190,10 @@ static void sum_tile(tile *state, LLVMValueRef panel) {
     bl_emitter *emitter = state->emitter;
     const bl_microkernel *microkernel = &state->kernel->microkernel;
     bl_dtype dtype = state->kernel->dtype;
+    bool takes_matrices = bl_format_of(emitter, state->kernel)->multiply_matrices != NULL;
     LLVMValueRef zero = LLVMConstNull(bl_type(emitter, dtype, bl_whole_vector(emitter, dtype).count));
     for (int chain = 0; chain < microkernel->chains; chain++)
-        for (int row = 0; row < state->rows; row++)
+        for (int row = 0; row < state->rows + (takes_matrices && state->rows % 2 == 1); row++)
             for (int vector = 0; vector < microkernel->vectors; vector++)
                 state->sums[chain][row][vector] = bl_variable(emitter, zero);
     LLVMValueRef row_offsets = state->arguments[BL_TILES_ROW_OFFSETS];
@@ -137,6 +204,8 @@ static void sum_tile(tile *state, LLVMValueRef panel) {
     state->panel_stride = stride;
     if (!microkernel->has_taps) {
         sum_along_k(state, row_offsets, panel);
+        if (takes_matrices)
+            turn_blocks_into_rows(state);
         return;
     }
     bl_loop taps = bl_loop_enter(emitter, bl_int(emitter, 0), state->arguments[BL_TILES_TAPS]);

@@ -13,6 +13,9 @@ typedef struct bl_instruction_set {
      */
     void (*emit_cpu_test)(bl_emitter *emitter, const bl_target *target, bool with_extension);
 
+    /* The vector itself, which LLVM must compute before any load that follows. It would otherwise begin later
+     * work early, and run out of registers. May be NULL. */
+    LLVMValueRef (*emit_finished)(const bl_emitter *emitter, LLVMValueRef vector);
     /* value * 2^exponent, on the target's `scaled_lanes`. */
     LLVMValueRef (*emit_scale)(const bl_emitter *emitter, LLVMValueRef value, LLVMValueRef exponent);
 } bl_instruction_set;

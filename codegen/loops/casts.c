@@ -1,5 +1,6 @@
 /* Conversions between dtypes. float16 and bfloat16 go by way of float32. */
 #include "codegen/loops/operations.h"
+#include "ir/graph/scalar.h"
 
 static LLVMValueRef convert(const bl_emitter *emitter, LLVMOpcode opcode, LLVMValueRef value, bl_dtype to) {
     return LLVMBuildCast(emitter->builder, opcode, value, bl_type(emitter, to, bl_lane_count(value)), "");
@@ -75,6 +76,14 @@ static LLVMValueRef narrow_to_half(const bl_emitter *emitter, LLVMValueRef value
 
 static LLVMValueRef truncate_real(const bl_emitter *emitter, LLVMValueRef value, bl_dtype to) {
     bool is_wide = to == BL_INT64 || to == BL_UINT8;
+    if (BL_CASTS_SATURATE) {
+        LLVMTypeRef types[] = {bl_type(emitter, is_wide ? BL_INT64 : BL_INT32, bl_lane_count(value)),
+                               LLVMTypeOf(value)};
+        LLVMValueRef nearest =
+            bl_call_intrinsic(emitter, "llvm.fptosi.sat", types, BL_COUNT_OF(types), &value, 1);
+        return LLVMBuildIntCast2(emitter->builder, nearest, bl_type(emitter, to, bl_lane_count(value)), true,
+                                 "");
+    }
     LLVMValueRef magnitude = bl_intrinsic(emitter, "llvm.fabs", &value, 1);
     LLVMValueRef fits = LLVMBuildFCmp(emitter->builder, LLVMRealOLT, magnitude,
                                       bl_real_like(value, is_wide ? 0x1p63 : 0x1p31), "");

@@ -5,23 +5,62 @@
 #include "codegen/target/targets.h"
 #include "support/os/arm_features.h"
 
-/* sdot, both of whose operands are signed. Weights of 4 bits are the same either way. */
-static LLVMValueRef emit_signed_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
-                                    LLVMValueRef sum) {
+static LLVMValueRef multiply_bytes(const bl_emitter *emitter, const char *intrinsic, LLVMValueRef left,
+                                   LLVMValueRef right, LLVMValueRef sum) {
     LLVMTypeRef types[] = {LLVMTypeOf(sum), bl_type(emitter, BL_INT8, 4 * bl_lane_count(sum))};
-    LLVMValueRef arguments[] = {sum, LLVMBuildBitCast(emitter->builder, b, types[1], ""),
-                                LLVMBuildBitCast(emitter->builder, a, types[1], "")};
-    return bl_call_intrinsic(emitter, "llvm.aarch64.neon.sdot", types, BL_COUNT_OF(types), arguments,
+    LLVMValueRef arguments[] = {sum, LLVMBuildBitCast(emitter->builder, left, types[1], ""),
+                                LLVMBuildBitCast(emitter->builder, right, types[1], "")};
+    return bl_call_intrinsic(emitter, intrinsic, types, BL_COUNT_OF(types), arguments,
                              BL_COUNT_OF(arguments));
 }
 
+/* sdot, both of whose operands are signed. Weights of 4 bits are the same either way. Only its last operand
+ * can be a lane. */
+static LLVMValueRef emit_signed_dot(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                    LLVMValueRef sum) {
+    return multiply_bytes(emitter, "llvm.aarch64.neon.sdot", b, a, sum);
+}
+
+static LLVMValueRef emit_byte_matrices(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                       LLVMValueRef sum) {
+    return multiply_bytes(emitter, "llvm.aarch64.neon.smmla", a, b, sum);
+}
+
+/* bfmmla treats subnormals as zero, and rounds its float32 sums to odd. Both are far below bfloat16's
+ * rounding. */
+static LLVMValueRef emit_bfloat16_matrices(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                           LLVMValueRef sum) {
+    LLVMTypeRef type = LLVMVectorType(LLVMBFloatTypeInContext(emitter->module->context), 8);
+    LLVMValueRef arguments[] = {sum, LLVMBuildBitCast(emitter->builder, a, type, ""),
+                                LLVMBuildBitCast(emitter->builder, b, type, "")};
+    return bl_call_intrinsic(emitter, "llvm.aarch64.neon.bfmmla", NULL, 0, arguments, BL_COUNT_OF(arguments));
+}
+
 #define WITH_DOT_PRODUCT .features = "+neon,+dotprod", .runs_here = bl_arm_supports_dot_product
+#define WITH_BYTE_MATRICES                                                                                   \
+    .multiply_matrices = emit_byte_matrices, .features = "+neon,+dotprod,+i8mm",                             \
+    .runs_here = bl_arm_supports_byte_matrices
+#define SIGNED_FORMATS(...)                                                                                  \
+    BL_QUANTIZED_FORMAT(8, __VA_ARGS__, .multiply_add = emit_signed_dot, .takes_lanes = true,                \
+                        .centers_weights = true),                                                            \
+        BL_QUANTIZED_FORMAT(4, __VA_ARGS__, .multiply_add = emit_signed_dot, .takes_lanes = true)
 
 static const bl_gemm_format formats[] = {
+    {.a = BL_BFLOAT16,
+     .b = BL_BFLOAT16,
+     .accumulator = BL_FLOAT32,
+     .mr = 4,
+     .nr = 16,
+     .kr = 2,
+     .features = "+neon,+bf16",
+     .runs_here = bl_arm_supports_bfloat16,
+     .multiply_matrices = emit_bfloat16_matrices,
+     .microkernels = &bl_dot_product_microkernels},
     BL_FMA_FORMATS(6, 64),
+    BL_INTEGER_FORMAT(BL_INT8, 4, 4, 16, emit_signed_dot, WITH_BYTE_MATRICES),
     BL_INTEGER_FORMAT(BL_INT8, 4, 6, 16, emit_signed_dot, WITH_DOT_PRODUCT),
-    BL_QUANTIZED_FORMAT(8, 4, 16, .multiply_add = emit_signed_dot, .centers_weights = true, WITH_DOT_PRODUCT),
-    BL_QUANTIZED_FORMAT(4, 4, 16, .multiply_add = emit_signed_dot, WITH_DOT_PRODUCT),
+    SIGNED_FORMATS(4, 8, WITH_BYTE_MATRICES),
+    SIGNED_FORMATS(3, 16, WITH_DOT_PRODUCT),
     BL_QUANTIZED_FORMATS(2, 8, .multiply_add = bl_emit_plain_byte_dot),
     {0},
 };
@@ -40,9 +79,19 @@ static const bl_target targets[] = {
      .extended_name = "aarch64+dotprod",
      .caches = {32 << 10, 512 << 10},
      .has_fma = true,
+     .multiplies_by_lane = true,
      .has_float16_conversions = true},
     {0},
 };
+
+static LLVMValueRef emit_finished(const bl_emitter *emitter, LLVMValueRef vector) {
+    static const char constraints[] = "=w,0,~{memory}";
+    LLVMTypeRef type = LLVMTypeOf(vector);
+    LLVMValueRef nothing =
+        LLVMGetInlineAsm(LLVMFunctionType(type, &type, 1, false), "", 0, constraints, sizeof constraints - 1,
+                         true, false, LLVMInlineAsmDialectATT, false);
+    return BL_CALL_ADDRESS(emitter, type, nothing, vector);
+}
 
 static bool runs_here(const bl_target *target) {
     (void)target;
@@ -65,5 +114,7 @@ static void emit_cpu_test(bl_emitter *emitter, const bl_target *target, bool wit
     bl_return_if(emitter, LLVMBuildIsNull(emitter->builder, present, ""), bl_int32(emitter, BL_UNSUPPORTED));
 }
 
-const bl_instruction_set bl_aarch64 = {
-    .targets = targets, .runs_here = runs_here, .emit_cpu_test = emit_cpu_test};
+const bl_instruction_set bl_aarch64 = {.targets = targets,
+                                       .runs_here = runs_here,
+                                       .emit_cpu_test = emit_cpu_test,
+                                       .emit_finished = emit_finished};

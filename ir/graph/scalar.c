@@ -124,12 +124,15 @@ void bl_scalar_store(bl_dtype dtype, void *elements, int64_t position, bl_scalar
     memcpy((char *)elements + position * bytes, &packed, (size_t)bytes);
 }
 
-/* Out of range, x86 gives the least integer. torch converts to uint8 through int64, and to the other narrow
- * types through int32. */
+/* torch converts to uint8 through int64, and to the other narrow types through int32. */
 static int64_t truncate_real(double value, bl_dtype to) {
-    if (to == BL_INT64 || to == BL_UINT8)
-        return value >= -0x1p63 && value < 0x1p63 ? (int64_t)value : INT64_MIN;
-    return value >= -0x1p31 && value < 0x1p31 ? (int64_t)value : INT32_MIN;
+    int64_t greatest = to == BL_INT64 || to == BL_UINT8 ? INT64_MAX : INT32_MAX;
+    double bound = -(double)(-greatest - 1);
+    if (value >= -bound && value < bound)
+        return (int64_t)value;
+    if (!BL_CASTS_SATURATE || value < 0)
+        return -greatest - 1;
+    return isnan(value) ? 0 : greatest;
 }
 
 bl_scalar bl_scalar_cast(bl_scalar value, bl_dtype from, bl_dtype to) {

@@ -4,6 +4,14 @@
 
 #include "ir/graph/graph.h"
 
+/* Eager casts a float to an integer by this machine's instruction. Out of range, and for NaN, x86's gives the
+ * least integer. Arm's gives the nearest one, and zero. An exported object keeps the exporter's rule. */
+#if defined(__aarch64__)
+enum { BL_CASTS_SATURATE = true };
+#else
+enum { BL_CASTS_SATURATE = false };
+#endif
+
 bl_scalar bl_scalar_load(bl_dtype dtype, const void *elements, int64_t position);
 void bl_scalar_store(bl_dtype dtype, void *elements, int64_t position, bl_scalar value);
 

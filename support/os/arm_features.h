@@ -6,5 +6,7 @@
 
 /* False on another architecture. */
 bool bl_arm_supports_dot_product(void);
+bool bl_arm_supports_byte_matrices(void); /* And the dot product. */
+bool bl_arm_supports_bfloat16(void);
 
 #endif

@@ -105,8 +105,8 @@ bool bl_tape_admit(bl_recorded_call *call) {
         return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, with %s", call->name,
                         why);
     return bl_tape_start(call->recording, &call->thread_state) ||
-           bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
-                    "the gradient of %s, with autograd hooks or anomaly detection", call->name);
+           bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, %s", call->name,
+                    bl_why_gradients_are_eager());
 }
 
 bool bl_tape_start(bl_tensor_recording *recording, const bl_thread_state *thread_state) {

@@ -9,7 +9,8 @@ import platform
 import brushless
 from brushless import _native
 
-_FEATURES = ("sse4_2", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_bf16", "asimd")
+_FEATURES = ("sse4_2", "avx2", "fma", "f16c", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_bf16")
+_ARM_FEATURES = ("asimd", "asimddp", "i8mm", "bf16")
 
 
 def _version(package: str) -> str:
@@ -38,7 +39,7 @@ def describe_machine(*packages: str) -> dict[str, str]:
     return {
         "CPU": f"{name} (family {cpu['cpu family']}, model {cpu['model']})" if "cpu family" in cpu else name,
         "cores": str(len(os.sched_getaffinity(0))),
-        "features": " ".join(feature for feature in _FEATURES if feature in flags),
+        "features": " ".join(feature for feature in _FEATURES + _ARM_FEATURES if feature in flags),
         "target": _target(),
         "Python": platform.python_version(),
         "brushless": brushless.__version__,
@@ -57,7 +58,7 @@ def examine_torch(runs_self_test: bool) -> tuple[list[str], bool]:
         found = (None if runs_self_test else outcome.load()) or outcome.renew()
         summary = "FAILED" if found.faults else "passed"
         _self_test.known_faults = found.faults
-    faults = _native.faults()
+    faults = found.faults | _native.faults()
     lines = [f"self-test:  {summary}", *(f"turned off: {name}: {reason}" for name, reason in faults.items())]
     return lines + [f"not found:  {path}, so calls of it may be slower" for path in found.unrecognized], not faults
 

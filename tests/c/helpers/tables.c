@@ -76,9 +76,21 @@ static LLVMValueRef emit_sums_of_pairs(const bl_emitter *emitter, LLVMValueRef p
                                LLVMConstBitCast(bl_integer_like(pairs, 1), type), LLVMConstNull(type));
 }
 
+/* smmla and bfmmla, as two steps. */
+static LLVMValueRef emit_matrix_products(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                         LLVMValueRef sum) {
+    bool is_integer = LLVMGetTypeKind(LLVMGetElementType(LLVMTypeOf(sum))) == LLVMIntegerTypeKind;
+    for (int step = 0; step < 2; step++)
+        sum = (is_integer ? emit_int8_products : emit_pair_products)(
+            emitter, bl_shuffle(emitter, a, NULL, (int[]){step, step, 2 + step, 2 + step}, 4),
+            bl_shuffle(emitter, b, NULL, (int[]){step, 2 + step, step, 2 + step}, 4), sum);
+    return sum;
+}
+
 void write_in_plain_ir(bl_gemm_format *format) {
     format->features = NULL;
     format->runs_here = NULL;
+    format->multiply_matrices = format->multiply_matrices != NULL ? emit_matrix_products : NULL;
     if (format->scale_group != 0) {
         format->multiply_add = format->centers_weights ? emit_int8_products : bl_emit_plain_byte_dot;
         format->multiply_pairs = format->multiply_pairs != NULL ? emit_saturated_pairs : NULL;
@@ -101,10 +113,14 @@ const bl_target *target_numbered(int number) {
     ck_assert(bl_target_find(names[number], &wanted, NULL) == BL_OK && bl_target_host(&host, NULL) == BL_OK);
     if (bl_target_runs_here(wanted))
         return wanted;
+    /* Vectors that are wider than its own would take LLVM minutes there. */
+    if (host->instructions == &bl_aarch64)
+        return host;
     stand_ins[number] = *host;
     stand_ins[number].vector_bytes = wanted->vector_bytes;
     stand_ins[number].vector_registers = wanted->vector_registers;
     stand_ins[number].has_mask_registers = wanted->has_mask_registers;
+    stand_ins[number].multiplies_by_lane = wanted->multiplies_by_lane;
     stand_ins[number].formats = formats[number];
     for (int row = 0; wanted->formats[row].microkernels != NULL; row++) {
         ck_assert_int_lt(row + 1, MOST_FORMATS);

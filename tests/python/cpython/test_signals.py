@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 import threading
+import time
 
 import brushless
 import pytest
@@ -171,12 +172,20 @@ def test_exception_sent_by_another_thread_is_not_lost(error):
     model, x = nn.Sequential(*(nn.Linear(8, 8) for _ in range(30))), torch.ones(8)
     brushless.compile(model)(x)
     target = ctypes.c_ulong(threading.get_ident())
+
+    def send(gate, seconds):
+        with gate:
+            time.sleep(seconds)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(target, ctypes.py_object(error))
+
     for delay in range(10):
-        sender = threading.Timer(
-            0.001 + delay / 2000, ctypes.pythonapi.PyThreadState_SetAsyncExc, (target, ctypes.py_object(error))
-        )
+        # On a busy machine, the exception could otherwise arrive inside Thread.start, which mishandles it.
+        gate = threading.Lock()
+        gate.acquire()
+        sender = threading.Thread(target=send, args=(gate, 0.001 + delay / 2000))
+        sender.start()
         with pytest.raises(error):
-            sender.start()
+            gate.release()
             repeat(lambda: brushless.compile(model, dynamic=True)(x), until=lambda thread=sender: not thread.is_alive())
         sender.join()
 

@@ -130,6 +130,11 @@ bool bl_can_compile_gradients(void) {
            bl_torch.allows_saved_tensor_hooks() && !bl_has_node_hooks();
 }
 
+const char *bl_why_gradients_are_eager(void) {
+    return bl_part_is_on(BL_PART_GRADIENTS) ? "with autograd hooks or anomaly detection"
+                                            : "which is turned off for this torch";
+}
+
 bool bl_torch_is_autograd_watched(void) {
     return bl_is_grad_enabled() && !bl_can_compile_gradients();
 }

@@ -18,6 +18,8 @@ int bl_settings_initialize(void);
 bl_settings bl_settings_read(void);
 /* Whether nothing watches autograd's nodes, so that it may be shown others than eager's. */
 bool bl_can_compile_gradients(void);
+/* For a message, when that is false. */
+const char *bl_why_gradients_are_eager(void);
 
 static inline bool bl_settings_equal(bl_settings left, bl_settings right) {
     return memcmp(&left, &right, sizeof left) == 0;

@@ -1,5 +1,6 @@
 #include "frontend/python/torch/record/determinism.h"
 
+#include "frontend/python/torch/abi/settings.h"
 #include "frontend/python/torch/record/autograd.h"
 #include "frontend/python/torch/record/host_calls.h"
 #include "frontend/python/torch/record/warnings.h"
@@ -20,8 +21,8 @@ bool bl_prepare_to_run_again(const bl_recorded_call *call) {
     for (size_t index = 0; index < call->operands.count; index++)
         is_differentiable |= bl_is_grad_enabled() && call->operands.items[index].record->requires_grad;
     if (is_differentiable && !bl_tape_start(call->recording, &call->thread_state))
-        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR,
-                        "the gradient of %s, with autograd hooks or anomaly detection", call->name);
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "the gradient of %s, %s", call->name,
+                        bl_why_gradients_are_eager());
     for (size_t index = 0; index < call->operands.count; index++) {
         const bl_tensor_operand *operand = &call->operands.items[index];
         const bl_input *input = operand->record->memory;

@@ -60,7 +60,7 @@ typedef struct object {
 static object load(const char *name) {
     static const char *const suffixes[] = {"check", "shapes", "run"};
     char text[128];
-    snprintf(text, sizeof text, "cc -shared -Wl,--no-undefined %s.o -lm -o object.so", name);
+    snprintf(text, sizeof text, C_COMPILER " -shared -Wl,--no-undefined %s.o -lm -o object.so", name);
     /* NOLINTNEXTLINE(cert-env33-c): the names are constants. */
     ck_assert_int_eq(system(text), 0);
     void *library = dlopen("./object.so", RTLD_NOW), *functions[BL_COUNT_OF(suffixes)];

@@ -207,7 +207,7 @@ START_TEST(every_integer_row_is_exact) {
                       .seed = _i,
                       .element = round == 0 ? least_or_greatest : any_byte};
         bl_graph *graph = test.graph;
-        const bl_size *k = number(graph, 1700);
+        const bl_size *k = number(graph, watched.multiply_matrices != NULL ? 1712 : 1700);
         bl_node *a = matrix_of(graph, watched.a == BL_INT16 ? BL_INT8 : watched.a,
                                symbol(&test, 3 + 4 * round, 1), k, false);
         bl_node *b = matrix_of(graph, BL_INT8, k, number(graph, 67), true);
@@ -234,7 +234,7 @@ START_TEST(every_integer_row_compiles_for_its_own_target) {
                                  .vectors = format->nr * (int)sizeof(int32_t) / target->vector_bytes,
                                  .fewest_rows = rows,
                                  .most_rows = rows,
-                                 .steps = 2,
+                                 .steps = 4,
                                  .chains = 1,
                                  .has_tail = true};
             expect_to_compile(target, &kernel);

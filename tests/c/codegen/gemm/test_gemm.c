@@ -1,4 +1,6 @@
 /* Every way to compute a matmul, a convolution or attention, on every row of the microkernel tables. */
+#include <stdatomic.h>
+
 #include <math.h>
 
 #include "codegen/target/targets.h"
@@ -57,6 +59,61 @@ START_TEST(matmuls_of_every_format) {
             : operand(graph, format->b, b, is_known);
     check(&test, bl_graph_matmul(graph, bl_graph_cast(graph, left, format->accumulator),
                                  bl_graph_cast(graph, right, format->accumulator)));
+}
+END_TEST
+
+static bl_gemm_format matrix_rows[MOST_FORMATS];
+static LLVMValueRef (*multiply_matrices)(const bl_emitter *, LLVMValueRef, LLVMValueRef, LLVMValueRef);
+static atomic_bool has_multiplied_matrices;
+
+static LLVMValueRef emit_watched_matrices(const bl_emitter *emitter, LLVMValueRef a, LLVMValueRef b,
+                                          LLVMValueRef sum) {
+    has_multiplied_matrices = true;
+    return multiply_matrices(emitter, a, b, sum);
+}
+
+/* Odd and symbolic rows, narrow and partial panels, a short K that finishes in registers, and several blocks.
+ */
+START_TEST(rows_that_multiply_matrices) {
+    static const int sizes[][3] = {{5, 16, 8}, {23, 64, 50}, {70, 816, 16}, {7, 48, 37}};
+    bl_dtype dtype = _i % 2 == 0 ? BL_BFLOAT16 : BL_INT8;
+    bl_target target = *target_numbered(TARGET_COUNT - 1);
+    const bl_gemm_format *used = NULL;
+    for (int row = 0; target.formats[row].microkernels != NULL; row++) {
+        bl_gemm_format *format = &matrix_rows[row];
+        *format = target.formats[row];
+        if (format->multiply_matrices == NULL || format->b != dtype)
+            continue;
+        if (format->runs_here != NULL && !format->runs_here())
+            write_in_plain_ir(format);
+        multiply_matrices = format->multiply_matrices;
+        format->multiply_matrices = emit_watched_matrices;
+        used = format;
+    }
+    ck_assert(used != NULL);
+    target.formats = matrix_rows;
+    trial test = {.graph = new_graph(), .custom_target = &target, .seed = _i};
+    bl_graph *graph = test.graph;
+    const int *size = sizes[_i / 2];
+    bl_shape a = SHAPE(graph, size[0], size[1]);
+    if (_i / 2 == 3)
+        a.sizes[0] = symbol(&test, size[0], 1);
+    bl_node *right =
+        bl_graph_permute(graph, input_of(graph, dtype, SHAPE(graph, size[2], size[1])), (int[]){1, 0});
+    check(&test, bl_graph_matmul(graph, bl_graph_cast(graph, input_of(graph, dtype, a), used->accumulator),
+                                 bl_graph_cast(graph, right, used->accumulator)));
+    ck_assert(has_multiplied_matrices);
+}
+END_TEST
+
+/* With a tail along K, and a cast that is out of range, which each kind of machine answers in its own way. */
+START_TEST(lanes_of_a_serve_four_steps) {
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(TARGET_COUNT - 1)};
+    bl_graph *graph = test.graph;
+    bl_node *product = bl_graph_matmul(graph, input_of(graph, BL_FLOAT32, SHAPE(graph, 6, 39)),
+                                       input_of(graph, BL_FLOAT32, SHAPE(graph, 39, 16)));
+    bl_node *huge = bl_graph_binary(graph, BL_OP_MULTIPLY, product, bl_graph_real(graph, BL_FLOAT32, 0x1p26));
+    check(&test, bl_graph_cast(graph, huge, BL_INT32));
 }
 END_TEST
 
@@ -344,6 +401,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("gemm");
     TCase *cases = tcase_create("gemm");
     tcase_add_loop_test(cases, matmuls_of_every_format, 0, scaled(48));
+    tcase_add_loop_test(cases, rows_that_multiply_matrices, 2, 8);
     tcase_add_loop_test(cases, ragged_matmuls_on_every_table, 0, scaled(16));
     tcase_add_loop_test(cases, symbolic_rows_choose_between_gemv_and_tiles, 0, 2);
     tcase_add_loop_test(cases, many_rows_share_packed_panels, 0, 2);
@@ -356,5 +414,10 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, attention_on_every_table, 0, scaled(12));
     tcase_add_loop_test(cases, bits_do_not_depend_on_the_thread_count, 0, 3);
     suite_add_tcase(suite, cases);
+    /* What scripts/test also runs under QEMU. */
+    TCase *share = tcase_create("neon");
+    tcase_add_loop_test(share, rows_that_multiply_matrices, 0, 2);
+    tcase_add_test(share, lanes_of_a_serve_four_steps);
+    suite_add_tcase(suite, share);
     return suite;
 }

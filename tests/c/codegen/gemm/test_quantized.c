@@ -7,7 +7,7 @@
 #include "tests/c/helpers/main.h"
 #include "tests/c/helpers/tables.h"
 
-enum { MOST_QUANTIZED_ROWS = 4 };
+enum { MOST_QUANTIZED_ROWS = 6 };
 
 /* A target whose only quantized row is one of its own, in plain IR if this machine lacks what it needs. */
 static const bl_target *with_one_row(int number, int *bits) {
@@ -84,6 +84,21 @@ START_TEST(layers_of_every_format_and_size) {
     bl_graph_add_output(graph, result->operands[0]);
     check(&test, result);
     unsetenv("BRUSHLESS_FENCE");
+}
+END_TEST
+
+/* Symbolic rows take both the GEMV and the tiles. */
+START_TEST(each_row_for_neon) {
+    int bits;
+    trial test = {.graph = new_graph(),
+                  .custom_target = with_one_row((_i + 1) * TARGET_COUNT - 1, &bits),
+                  .tolerances = {2e-3},
+                  .element = fraction};
+    bl_graph *graph = test.graph;
+    bl_shape shape = SHAPE(graph, 7, 64);
+    shape.sizes[0] = symbol(&test, 7, 1);
+    bl_node *weights = weights_of(graph, bits, 32, 64, false)->operands[0];
+    check(&test, bl_graph_quantized_linear(graph, input_of(graph, BL_FLOAT32, shape), weights, bits));
 }
 END_TEST
 
@@ -195,5 +210,9 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, any_layout_can_be_rounded, 0, 3);
     tcase_add_loop_test(cases, every_row_compiles_for_its_own_target, 0, TARGET_COUNT);
     suite_add_tcase(suite, cases);
+    /* What scripts/test also runs under QEMU: the rows with smmla and sdot. */
+    TCase *share = tcase_create("neon");
+    tcase_add_loop_test(share, each_row_for_neon, 0, 4);
+    suite_add_tcase(suite, share);
     return suite;
 }
