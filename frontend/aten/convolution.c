@@ -134,6 +134,38 @@ static bool is_mostly_zeros(const bl_sliding *sliding, const bl_shape *image, co
     return waste > fmin(MAX_WASTE, 1.25 + FOLDING_CHANNELS / channels);
 }
 
+/* Whether the windows of all pixels take much less memory than the filters, as deep in a network. It is then
+ * quicker to copy those than to reorder the filters. Either way is right, so this adds no guard. */
+static bool has_few_pixels(bl_lowering *call, const bl_sliding *sliding, const bl_node *image) {
+    enum { CHANNELS_PER_PIXEL = 4 };
+    bl_shape shape = shape_of(image);
+    const bl_size *pixels = bl_count_over(call, &shape, axes_below(shape.rank) & ~2U);
+    return !bl_has_failed(call) && sliding->window.groups == 1 && 2 + 2 * sliding->rank <= BL_MAX_RANK &&
+           pixels->hint <= shape.sizes[1]->hint / CHANNELS_PER_PIXEL &&
+           bl_is_contiguous(call, tensor_at(call, "weight"));
+}
+
+/* With one group, the pixels of all images are the rows of one product, which reads the filters as they lie.
+ */
+static bl_node *windows_by_rows(bl_lowering *call, bl_node *image, bl_node *filters,
+                                const bl_shape *windows) {
+    int rank = image->shape.rank - 2, channels_last[BL_MAX_RANK] = {0}, order[BL_MAX_RANK] = {0, 1 + rank};
+    for (int axis = 0; axis < rank; axis++) {
+        channels_last[1 + axis] = 2 + axis;
+        order[2 + axis] = 2 + rank + axis;
+        order[2 + rank + axis] = 1 + axis;
+    }
+    channels_last[1 + rank] = 1;
+    bl_shape left = {2, {bl_count_over(call, &image->shape, ~2U), image->shape.sizes[1]}};
+    bl_shape right = {2, {filters->shape.sizes[0], bl_count_over(call, &filters->shape, ~1U)}},
+             by_pixel = *windows;
+    for (int axis = 0; axis < windows->rank; axis++)
+        by_pixel.sizes[order[axis]] = windows->sizes[axis];
+    bl_node *rows = reshape(call, bl_graph_permute(call->graph, image, channels_last), &left);
+    bl_node *shares = bl_batched_matmul(call, rows, reshape(call, filters, &right));
+    return bl_graph_permute(call->graph, reshape(call, shares, &by_pixel), order);
+}
+
 /* A matmul gives the window that each pixel contributes, and col2im sums the windows. */
 static bl_node *convolve_by_folding(bl_lowering *call, bl_sliding sliding, bl_node *image, bl_node *filters,
                                     const bl_size *const *sizes) {
@@ -147,6 +179,8 @@ static bl_node *convolve_by_folding(bl_lowering *call, bl_sliding sliding, bl_no
         windows.sizes[axis + 2] = filters->shape.sizes[axis + 2];
         windows.sizes[axis + 2 + sliding.rank] = sliding.counts[axis];
     }
+    if (has_few_pixels(call, &sliding, image))
+        return bl_fold_windows(call, &sliding, windows_by_rows(call, image, filters, &windows), &result);
     bl_shape taps = {4,
                      {constant_size(call, 1), groups, group_size, bl_count_over(call, &filters->shape, ~1U)}};
     bl_shape places = {4, {batch, groups, group_size, bl_count_over(call, &image->shape, ~3U)}};
@@ -162,7 +196,8 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
     if (image == NULL || filters == NULL || bl_has_failed(call))
         return NULL;
     int64_t phases = count_phases(sliding, &image->shape, sizes);
-    if (phases == 0 && is_mostly_zeros(sliding, &image->shape, sizes))
+    if ((phases == 0 && is_mostly_zeros(sliding, &image->shape, sizes)) ||
+        (call->trace->is_backward && has_few_pixels(call, sliding, image)))
         return convolve_by_folding(call, *sliding, image, filters, sizes);
     int64_t groups = sliding->window.groups;
     bl_shape exchanged = filters->shape;
@@ -304,6 +339,25 @@ static bl_node *correlate_depthwise(bl_lowering *call, const bl_sliding *sliding
     return sum(call, multiply(call, bl_unsqueeze(call, windows, 2), gradient), places | 1U);
 }
 
+/* The filter gradient as a product with the image's windows, which are copied (im2col). It comes out in the
+ * filters' own order, where `correlate_in_place` gives it transposed. */
+static bl_node *correlate_windows(bl_lowering *call, const bl_sliding *sliding, bl_node *image,
+                                  bl_node *gradient) {
+    int rank = sliding->rank, order[BL_MAX_RANK] = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        order[1 + axis] = 2 + rank + axis;
+        order[2 + rank + axis] = 2 + axis;
+    }
+    order[1 + rank] = 1;
+    bl_node *windows = bl_unfold_windows(call, sliding, image, constant(call, image, 0));
+    bl_shape unfolded = shape_of(windows), results = shape_of(gradient);
+    const bl_size *pixels = bl_count_over(call, &results, axes_below(results.rank) & ~2U);
+    bl_shape left = {2, {results.sizes[1], pixels}};
+    bl_shape right = {2, {pixels, bl_count_over(call, &unfolded, axes_below(rank + 1) << 1)}};
+    return bl_batched_matmul(call, reshape(call, bl_swap_axes(call, gradient, 0, 1), &left),
+                             reshape(call, bl_graph_permute(call->graph, windows, order), &right));
+}
+
 /* The gradient of the filters, from the convolution's input and the gradient of its output. */
 static bl_node *correlate(bl_lowering *call, bl_sliding *sliding, bl_node *image, bl_node *gradient) {
     for (int axis = 0; axis < sliding->rank; axis++)
@@ -311,7 +365,8 @@ static bl_node *correlate(bl_lowering *call, bl_sliding *sliding, bl_node *image
     int64_t groups = sliding->window.groups;
     if (groups > 1 && size_is(call, shape_of(image).sizes[1], groups))
         return correlate_depthwise(call, sliding, image, gradient);
-    return correlate_in_place(call, sliding, image, gradient);
+    return has_few_pixels(call, sliding, gradient) ? correlate_windows(call, sliding, image, gradient)
+                                                   : correlate_in_place(call, sliding, image, gradient);
 }
 
 static void convolution_backward(bl_lowering *call) {

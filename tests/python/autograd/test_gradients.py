@@ -180,6 +180,9 @@ def test_gradients_of_convolutions(convolve, options, dynamic):
         (F.conv2d, (2, 4, 45, 39), (6, 2, 20, 17), {"groups": 2, "stride": (20, 18), "padding": 1}),
         (F.conv3d, (2, 3, 7, 8, 9), (3, 1, 2, 3, 2), {"groups": 3, "stride": 3, "dilation": 2}),
         (F.conv_transpose2d, (2, 4, 2, 2), (4, 3, 9, 8), {"padding": 1}),
+        (F.conv2d, (2, 5, 2, 3), (50, 5, 3, 2), {"padding": (1, 0)}),
+        (F.conv2d, (2, 5, 5, 4), (50, 5, 3, 2), {"stride": 2, "padding": (1, 0), "dilation": (1, 2)}),
+        (F.conv_transpose1d, (2, 30, 3), (30, 5, 4), {"stride": 2, "padding": 1, "output_padding": 1}),
         (F.conv_transpose1d, (2, 4, 5), (4, 3, 700), {"groups": 2, "stride": 300, "padding": 9, "output_padding": 40}),
         (
             F.conv_transpose2d,
