@@ -99,6 +99,26 @@ static PyObject *locate(PyObject *capsule, PyObject *arguments) {
                          PyBool_FromLong(is_view));
 }
 
+static PyObject *locate_cast(PyObject *capsule, PyObject *arguments) {
+    locator *state = locator_in(capsule);
+    Py_ssize_t number;
+    PyObject *dtype_object;
+    bl_dtype dtype;
+    const bl_snapshot *snapshot = state != NULL && PyArg_ParseTuple(arguments, "nO", &number, &dtype_object)
+                                      ? snapshot_at(state, number)
+                                      : NULL;
+    if (snapshot == NULL)
+        return NULL;
+    bl_node *contents = bl_torch_dtype_of(dtype_object, &dtype)
+                            ? bl_graph_cast(state->recording->trace.graph, snapshot->contents, dtype)
+                            : NULL;
+    if (contents == NULL || !add_buffer(state, contents))
+        return PyErr_NoMemory();
+    size_t position = state->specs.count - 1;
+    return Py_BuildValue("nN", (Py_ssize_t)position,
+                         bl_tape_layout(state->recording->shapes, &state->specs.items[position].layout));
+}
+
 static PyObject *reserve(PyObject *capsule, PyObject *unused) {
     (void)unused;
     locator *state = locator_in(capsule);
@@ -156,6 +176,7 @@ static PyMethodDef unobserved_definition = {"call_unobserved", call_unobserved, 
 static PyMethodDef examine_definition = {"examine", examine, METH_VARARGS, NULL};
 static PyMethodDef versions_definition = {"read_versions", read_versions, METH_O, NULL};
 static PyMethodDef locate_definition = {"locate", locate, METH_VARARGS, NULL};
+static PyMethodDef cast_definition = {"locate_cast", locate_cast, METH_VARARGS, NULL};
 static PyMethodDef reserve_definition = {"reserve", reserve, METH_NOARGS, NULL};
 
 static bool append_row(PyObject *rows, PyObject *row) {
@@ -234,10 +255,11 @@ static PyObject *make_node_builder(locator *state, const bl_tensor_exit *exit, P
     bl_thread_state thread_state = bl_thread_state_for_autograd(&recording->tape_thread_state), saved;
     bl_thread_state_enter(&thread_state, &saved);
     PyObject *node_builder = PyObject_CallFunction(
-        bl_torch.node_builder_class, "NOO(NNNNNNN)",
+        bl_torch.node_builder_class, "NOO(NNNNNNNN)",
         PyList_GetSlice(recording->tape, 0, (Py_ssize_t)exit->tape_length), escaping, state->dtensors,
         PyCFunction_New(&examine_definition, capsule), PyCFunction_New(&locate_definition, capsule),
-        PyCFunction_New(&reserve_definition, capsule), PyCFunction_New(&versions_definition, NULL),
+        PyCFunction_New(&cast_definition, capsule), PyCFunction_New(&reserve_definition, capsule),
+        PyCFunction_New(&versions_definition, NULL),
         bl_backward_compiler(recording->shapes, &thread_state, recording->options.debug),
         PyCFunction_New(&privately_definition, NULL), PyCFunction_New(&unobserved_definition, NULL));
     bl_thread_state_leave(&saved);

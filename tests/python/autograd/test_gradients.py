@@ -114,6 +114,7 @@ PROGRAMS = {
     "slices": write_a_slice,
     "parts": update_parts,
     "views of written memory": write_beside_a_view,
+    "pooling": lambda x, weight: F.max_pool2d((x @ weight).relu()[None], 2).sin() + (x + 1).relu_().sum(),
     "paused": pause_gradients,
 }
 
@@ -522,6 +523,17 @@ def test_a_backward_pass_frees_as_it_goes(activation, share, dynamic):
         torch.autograd.grad(compiled(*inputs), inputs)
     ours, theirs = (peak_bytes(lambda f=f: torch.autograd.grad(f(*inputs), inputs)) for f in (compiled, function))
     assert ours <= share * theirs + SCRATCH_BYTES
+
+
+def test_only_the_signs_of_a_relu_before_pooling_are_stored():
+    def function(x):
+        return F.max_pool2d((x + 1).relu(), 2).sum()
+
+    compiled, (x,) = brushless.compile(function), randoms((4, 8, 128, 128), requires_grad=True)()
+    x.detach()[0, 0, 0, 0] = torch.nan
+    for _ in range(2):
+        torch.testing.assert_close(torch.autograd.grad(compiled(x), x), torch.autograd.grad(function(x), x))
+    assert sum(buffer.nbytes for buffer in compiled(x).grad_fn.run.buffers) == x.nbytes / 2
 
 
 def test_a_saved_tensor_overwritten_inside_raises():

@@ -1,9 +1,11 @@
 """Decides what a node stores for its backward pass, and what it recomputes.
 
 In `relu(x @ w) @ v`, eager saves x, w, v and the result of relu. So does a node. But it leaves out an elementwise
-result whose operands it stores anyway, and all that a checkpointed function makes.
+result whose operands it stores anyway, and all that a checkpointed function makes. Where only the signs of a
+tensor matter, it stores bools.
 """
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -30,10 +32,14 @@ from brushless._autograd.view_writes import put_back
 Program = Callable[[bytes, list[Any]], tuple[Any, ...] | None]
 
 _ATTENTION: Any = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+_aten: Any = torch.ops.aten
+_RELUS = (_aten.relu.default, _aten.relu_.default)
+# Their derivatives read the indices, and only the sizes of the input.
+_MAX_POOLS = (_aten.max_pool2d_with_indices.default, _aten.max_pool3d_with_indices.default)
 
 
 class Services(NamedTuple):
-    """From node_builder.c. The first three work only while the NodeBuilder is being made.
+    """From node_builder.c. The first four work only while the NodeBuilder is being made.
 
     A *position* is an index into the list of tensors that a call hands to the NodeBuilder.
     """
@@ -44,6 +50,7 @@ class Services(NamedTuple):
     # From a snapshot and whether a copy is wanted: the position and layout of the tensor that it lies in, and whether
     # it is a view of a tensor that the program can reach.
     locate: Callable[[int, bool], tuple[int, Layout, bool]]
+    locate_cast: Callable[[int, torch.dtype], tuple[int, Layout]]  # The same for a copy in another dtype.
     reserve: Callable[[], int]  # Adds a gap to the list.
     read_versions: Callable[[list[Any]], tuple[int | None, ...]]
     # Takes a function of tensors and their layouts. Raises NotImplementedError if it has no native form.
@@ -98,6 +105,7 @@ class SavePlan:
         self._recomputed: dict[Hashable, Operation] = {}
         self._buffers: dict[int, int] = {}
         cheap = _find_cheap(saved, producers)
+        narrow, narrowed = _find_narrow(saved, producers, cheap), {}
         pending = []
         for number, (value, is_copy, saver) in enumerate(saved):
             if value is None:
@@ -105,6 +113,11 @@ class SavePlan:
             contents, _, is_overwritten = services.examine(value.snapshot)
             if saver.checkpoint or contents in cheap:
                 pending.append((value, saver.checkpoint))
+                continue
+            if contents in narrow:
+                if contents not in narrowed:
+                    narrowed[contents] = self._add_buffer(*services.locate_cast(value.snapshot, narrow[contents]), None)
+                self._buffers[number] = narrowed[contents]
                 continue
             self._buffers[number] = self._store(value, is_copy, services)
             if is_overwritten and not is_copy:
@@ -114,13 +127,18 @@ class SavePlan:
         self._trace_back(pending, cheap, producers, services)
         self.needs = self._list_needs(producers)  # The buffers of each number.
 
+    def _add_buffer(self, position: int, layout: Layout, storage: Hashable) -> int:
+        self.positions.append(position)
+        self.layouts.append(layout)
+        self.storages.append(storage)
+        return len(self.positions) - 1
+
     def _store(self, value: Value, is_copy: bool, services: Services) -> int:
         position, layout, is_view = services.locate(value.snapshot, is_copy)
-        index = self._indices.setdefault((position, is_view), len(self.positions))
-        if index == len(self.positions):
-            self.positions.append(position)
-            self.layouts.append(layout)
-            self.storages.append(None if is_copy else services.examine(value.snapshot)[0][0])
+        if (position, is_view) not in self._indices:
+            storage = None if is_copy else services.examine(value.snapshot)[0][0]
+            self._indices[position, is_view] = self._add_buffer(position, layout, storage)
+        index = self._indices[position, is_view]
         if is_view:
             self.views.add(index)
         return index
@@ -172,7 +190,7 @@ class SavePlan:
             if value is None:
                 return None
             if number in self._buffers:
-                return tensor_in(buffers[self._buffers[number]], value, symbols)
+                return tensor_in(buffers[self._buffers[number]].to(value.layout.dtype), value, symbols)
             wanted = [self._contents[value]]
             while wanted:
                 if wanted[-1] in found:
@@ -250,6 +268,30 @@ def _find_cheap(saved: list[Saved], producers: Producers) -> set[Hashable]:
         if is_cheap and not producer.checkpoint:
             cheap.add(contents)
     return cheap
+
+
+def _find_narrow(saved: list[Saved], producers: Producers, cheap: set[Hashable]) -> dict[Hashable, torch.dtype]:
+    """The saved contents that nothing else can see or change, and that lose nothing needed in a smaller dtype."""
+    narrow: dict[Hashable, torch.dtype] = {}
+    whole = {producers.contents_of(value) for each in cheap for value in arguments_of(producers.operations[each])}
+    for value, is_copy, saver in saved:
+        if value is None:
+            continue
+        contents, is_stable, is_overwritten = producers.examine(value.snapshot)
+        if not is_stable or is_overwritten or is_copy or saver.checkpoint:
+            whole.add(contents)
+        elif saver.operator in _RELUS and contents == producers.contents_of(saver.result):
+            narrow[contents] = torch.bool
+        elif saver.operator not in _MAX_POOLS:
+            whole.add(contents)
+        elif value.layout.dtype == torch.int64 and _has_small_planes(saver.arguments[0].layout):
+            narrow[contents] = torch.int32
+    return {contents: dtype for contents, dtype in narrow.items() if contents not in whole}
+
+
+def _has_small_planes(image: Layout) -> bool:
+    plane = image.sizes[-3:]
+    return all(type(size) is int for size in plane) and math.prod(plane) < 2**31
 
 
 def raise_freed() -> NoReturn:
