@@ -63,7 +63,7 @@ def _start_brushless(model, context, token):
     return *logits, time_token
 
 
-def _start_llama_cpp(model, context, token, folder, bits):
+def start_llama_cpp(model, context, token, folder, bits):
     engine = LlamaCpp(
         Program(model, (token,), types.SimpleNamespace(context=context, steps=TIMED_TOKENS)), folder, bits
     )
@@ -91,7 +91,7 @@ def measure(job):
     logits, timers = {}, {}
     if records.LLAMA_CPP in job.engines:
         folder = pathlib.Path(job.exports, records.LLAMA_CPP)
-        logits[records.LLAMA_CPP], timers[records.LLAMA_CPP] = _start_llama_cpp(model, context, token, folder, bits)
+        logits[records.LLAMA_CPP], timers[records.LLAMA_CPP] = start_llama_cpp(model, context, token, folder, bits)
     model = model.bfloat16() if bits == 16 else brushless.quantize(model, bits)
     logits[records.BRUSHLESS], expected, timers[records.BRUSHLESS] = _start_brushless(model, context, token)
     result = records.Result(workload)

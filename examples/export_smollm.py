@@ -14,6 +14,8 @@ import transformers
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = "What is the capital of France?"
 CONTEXT, MOST_TOKENS = 2048, 32
+# Quantized layers round their inputs. So a change in the last bit of the embeddings moves eager's own logits by 0.4.
+NEAR_TIE = 0.8
 
 
 def build_program(model: transformers.PreTrainedModel, directory: Path) -> Path:
@@ -47,11 +49,13 @@ def main() -> int:
     tokens = list(map(int, subprocess.run(command, text=True, stdout=subprocess.PIPE, check=True).stdout.split()))
     print(tokenizer.decode(tokens, skip_special_tokens=True))
 
-    expected = model.generate(**prompt, max_new_tokens=MOST_TOKENS, do_sample=False)[0, len(numbers) - 2 :].tolist()
-    size = sum(path.stat().st_size for path in command[:2])
-    print(f"{program} and its weights take {size / 1e6:.0f} MB.")
-    print("Its tokens are eager's." if tokens == expected else f"Eager gives: {tokenizer.decode(expected)}")
-    return 0 if tokens == expected else 1
+    with torch.no_grad():
+        logits = model(torch.tensor([numbers[2:] + tokens[:-1]]), logits_to_keep=len(tokens)).logits[0]
+    gaps = logits.amax(-1) - logits[range(len(tokens)), tokens]
+    print(f"After the same text, eager picks {(gaps == 0).sum()} of these {len(tokens)} tokens too.")
+    print(f"The others are at most {gaps.max():.2f} below its best logit.")
+    print(f"{program} and its weights take {sum(path.stat().st_size for path in command[:2]) / 1e6:.0f} MB.")
+    return 0 if gaps.max() < NEAR_TIE else 1
 
 
 if __name__ == "__main__":

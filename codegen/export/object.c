@@ -105,7 +105,7 @@ static bl_status emit_measure(const bl_image *traces, const bl_object_trace *cop
                   **next = sizes;
     bl_object_guard *guards = bl_export_allocate(exporter, trace->guard_count * sizeof *guards);
     const char **names = bl_export_name_symbols(exporter, trace);
-    if (exporter->is_out_of_memory)
+    if (sizes == NULL || guards == NULL || exporter->is_out_of_memory)
         return bl_export_no_memory(error);
     for (size_t port = 0; port < exporter->ports.count; port++)
         for (int axis = 0; axis < exporter->ports.items[port].rank; axis++)

@@ -44,6 +44,8 @@ static uint64_t hash_graph(uint64_t hash, const bl_graph *graph) {
             hash = hash_bytes(hash, node->data, (size_t)bl_node_hinted_bytes(node));
         else if (node->op == BL_OP_CONVOLUTION)
             hash = hash_bytes(hash, &node->window, sizeof node->window);
+        else if (node->op == BL_OP_ATTENTION)
+            hash = hash_bytes(hash, &node->attention_flags, sizeof node->attention_flags);
         else if (node->op == BL_OP_REDUCE || node->op == BL_OP_SCAN)
             hash = hash_text(hash, bl_op_table[node->combiner].text);
     }

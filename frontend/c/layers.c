@@ -60,7 +60,8 @@ static bl_status lower_masked_attention(call *self) {
 }
 
 static bl_status check_pooling(call *self) {
-    enum { WINDOW, STRIDE, PADDING, LARGEST = 1 << 16 };
+    enum { WINDOW, STRIDE, PADDING };
+    enum { LARGEST = 1 << 16 };
     const bl_shape *image = &tensor_at(self, 0)->shape;
     const int64_t *attributes = self->operation->attributes;
     if (image->rank < 3 || image->rank > 2 + BL_MAX_SPATIAL_RANK)

@@ -143,6 +143,7 @@ def run(command, function, **environment):
 
 
 @on_x86
+@pytest.mark.skip_sanitized
 def test_an_object_picks_its_code_as_it_runs(tmp_path):
     function = mixed_function()
     program = build(tmp_path, "cc", function, target=["x86-64-v2", "x86-64-v4", "x86-64-v3"])
@@ -154,6 +155,7 @@ def test_an_object_picks_its_code_as_it_runs(tmp_path):
 
 
 @on_x86
+@pytest.mark.skip_sanitized
 def test_the_dot_product_of_aarch64_is_used_where_there_is_one(tmp_path):
     function = mixed_function()
     program = build(tmp_path, "aarch64-linux-gnu-gcc", function, target="aarch64")
@@ -164,7 +166,12 @@ def test_the_dot_product_of_aarch64_is_used_where_there_is_one(tmp_path):
 @pytest.mark.skip_sanitized
 def test_an_object_for_windows_links(tmp_path):
     """With WINEPREFIX set it also runs. To make a prefix takes a minute."""
-    function, more = mixed_function(), ["brushless_threads.c", "-pthread", "-static"]
+    mixed, more = mixed_function(), ["brushless_threads.c", "-pthread", "-static"]
+
+    def function(x):
+        """With work enough for threads."""
+        return mixed(x) + (x.flatten()[:, None] * torch.arange(4000.0) / 4000).sin().mean()
+
     targets = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
     program = build(
         tmp_path, "x86_64-w64-mingw32-gcc", function, *more, system="windows", target=targets, thread_pool=True
@@ -174,6 +181,7 @@ def test_an_object_for_windows_links(tmp_path):
         assert run(["wine", program], function, WINEPREFIX=os.environ["WINEPREFIX"]).startswith("x86-64")
 
 
+@pytest.mark.skip_sanitized
 def test_an_object_for_macos_links(tmp_path):
     brushless.export(mixed_function(), (RAMP,), tmp_path / "model", system="macos")
     # All that it may need of libSystem.

@@ -143,6 +143,13 @@ def test_other_state_is_refused(tmp_path, step, text):
         brushless.export(model, (torch.ones(2, 3),), tmp_path / "model")
 
 
+def test_a_refused_export_leaves_the_state_as_it_was(tmp_path):
+    model = Stateful(lambda self, x: (in_place(self, x), in_a_tuple(self, x), print(end="")))
+    with pytest.raises(brushless.Unsupported, match="printed"):
+        brushless.export(model, (torch.ones(2, 3),), tmp_path / "model")
+    assert model.total.tolist() == [0, 1, 2] and not model.pair[1].any()
+
+
 COUNTING_ALLOCATOR = r"""
 #include <pthread.h>
 #include <stdio.h>
@@ -185,19 +192,22 @@ TOKENS = torch.tensor([[7, 3, 41, 9, 9, 20, 1]])
 
 
 @pytest.mark.skip_sanitized
-@pytest.mark.parametrize("past_length", [0, 3])
+@pytest.mark.parametrize("past_length", [None, 0, 3])
 @torch.no_grad()
 def test_a_decoder_takes_its_prompt_and_each_token(tmp_path, decoder, past_length):
-    cache = decoder(TOKENS[:, :3]).past_key_values
-    layer = cache.layers[0]
-    layer.keys, layer.values = (dynamic(each[:, :, :past_length], 2) for each in (layer.keys, layer.values))
+    import transformers
+
+    cache = transformers.DynamicCache()
+    if past_length is not None:
+        layer = decoder(TOKENS[:, :3], past_key_values=cache).past_key_values.layers[0]
+        layer.keys, layer.values = (dynamic(each[:, :, :past_length], 2) for each in (layer.keys, layer.values))
     args = {
         "input_ids": dynamic(TOKENS[:, :4], 1),
-        "attention_mask": dynamic(torch.ones(1, past_length + 4, dtype=torch.int64), 1),
+        "attention_mask": dynamic(torch.ones(1, (past_length or 0) + 4, dtype=torch.int64), 1),
         "past_key_values": cache,
     }
     loaded = load(decoder, args, tmp_path / "model")
-    assert layer.keys.shape[2] == past_length
+    assert cache.get_seq_length() == (past_length or 0)
     for lengths in (5, 1, 1), (1, 1, 2, 3), (2, 5):
         past, pieces = [torch.empty(1, 1, 0, 16)] * 2, []
         for part in TOKENS.split(lengths, 1):

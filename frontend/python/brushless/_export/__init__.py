@@ -49,8 +49,12 @@ def export(
     The function is called several times, on copies of the arguments. Raises Unsupported, and writes nothing, if it
     has a graph break, a host call or a Python effect.
     """
+    import torch
+
     from brushless._export.tracer import Tracer
 
+    if isinstance(function, torch.export.ExportedProgram):
+        function = function.module()
     if not callable(function):
         raise TypeError(f"export() needs a function or a module, not {type(function).__name__}")
     if not isinstance(args, (tuple, list, Mapping)):

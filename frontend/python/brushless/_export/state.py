@@ -64,7 +64,7 @@ class Changes:
 
     def find_obstacles(self, outputs: list[torch.Tensor]) -> list[str]:
         """Sorts the effects into replacements of state and the rest, which it words."""
-        obstacles = {}
+        obstacles: dict[str, None] = {}
         stores: dict[tuple[int, Any], Store] = {}
         for file, line, kind, place in self.effects:
             store = Store(*place) if place else None

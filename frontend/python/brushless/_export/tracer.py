@@ -12,6 +12,7 @@ import torch
 
 from brushless import _native
 from brushless._compile import Unsupported
+from brushless._export.caches import with_filled_caches
 from brushless._export.sizes import Group, Proposals, example_sizes
 from brushless._export.state import Changes, State
 from brushless._export.values import Arguments, Call, Dimension, Input, name_outputs
@@ -75,10 +76,17 @@ class _Trace:
 class Tracer:
     def __init__(self, make_exporter: Callable[[], _native.Exporter], function: Callable[..., Any], args: Arguments):
         self.exporter = make_exporter()
-        self._make_exporter, self._function, self._args = make_exporter, function, args
-        given = Call(function, args, {}).inputs
+        self._make_exporter, self._function = make_exporter, function
+        self._args = with_filled_caches(function, args, self._run_and_restore)
+        given = Call(function, self._args, {}).inputs
         self._sizes = example_sizes(given)
         self._empty = {(place, axis) for place, axis in self._sizes if given[place].shape[axis] == 0}
+
+    def _run_and_restore(self, call: Call) -> None:
+        changes, compiled = Changes(call), _native.Compiled(self._function, False, False, False, False)
+        self.exporter.add(compiled, call.args, call.kwargs, changes.effects, changes.writes, lambda result: None)
+        changes.find_obstacles([])
+        State(changes).restore()
 
     def _call(self, sizes: Mapping[Dimension, int]) -> Call:
         return Call(self._function, self._args, sizes)
@@ -101,9 +109,11 @@ class Tracer:
         # A first call often imports modules and fills caches.
         first_outputs = [tensor.clone() for _, tensor in name_outputs(first.result)]
         trace = self._trace_example()
-        if trace.size_ids is not None and (state := State(trace.changes)).inputs:
-            # That call has also moved the state on.
-            state.go_back_before(first.changes)
+        trace.changes.find_obstacles([])
+        state = State(trace.changes)
+        # That call has also moved the state on.
+        state.go_back_before(first.changes)
+        if trace.size_ids is not None and state.inputs:
             self.exporter = self._make_exporter()
             trace = self._trace_example()
             if trace.size_ids is not None and not _are_close(first_outputs, trace.outputs):

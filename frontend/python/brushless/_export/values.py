@@ -28,7 +28,7 @@ def marked_axes(tensor: torch.Tensor) -> set[int]:
     return {axis % tensor.dim() for mark in _MARKS for axis in getattr(tensor, mark, ())}
 
 
-def _is_record(value: object) -> bool:
+def is_record(value: object) -> bool:
     """Whether it is an object of plain attributes, such as the cache of a decoder."""
     return hasattr(value, "__dict__") and not callable(value) and not isinstance(value, types.ModuleType)
 
@@ -47,14 +47,14 @@ def leaves(name: str, value: object, outer: tuple[int, ...] = ()) -> Iterator[tu
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         for field in dataclasses.fields(value):
             yield from leaves(f"{name}.{field.name}", getattr(value, field.name), outer)
-    elif _is_record(value) and not isinstance(value, torch.Tensor):
+    elif is_record(value) and not isinstance(value, torch.Tensor):
         inner = [leaf for key, item in vars(value).items() for leaf in leaves(f"{name}.{key}", item, outer)]
         yield from [leaf for leaf in inner if isinstance(leaf[1], torch.Tensor)] or [(name, value)]
     else:
         yield name, value
 
 
-def _holds_tensors(value: object) -> bool:
+def holds_tensors(value: object) -> bool:
     return any(isinstance(leaf, torch.Tensor) for _, leaf in leaves("", value))
 
 
@@ -107,8 +107,20 @@ class Call:
         self.inputs: list[Input] = []
         self.sizes = sizes
         self._records: list[object] = []
-        copies = {name: self._copy(name, value) for name, value in name_arguments(function, args).items()}
-        self.args, self.kwargs = ((), copies) if isinstance(args, Mapping) else (tuple(copies.values()), {})
+        self._copies = {name: self._copy(name, value) for name, value in name_arguments(function, args).items()}
+        self._is_by_keyword = isinstance(args, Mapping)
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return () if self._is_by_keyword else tuple(self._copies.values())
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return self._copies if self._is_by_keyword else {}
+
+    def replace(self, values: dict[str, Any]) -> None:
+        """These are passed as they are."""
+        self._copies |= values
 
     def axes_of(self, place: int) -> dict[int, int]:
         return {axis: size for (other, axis), size in self.sizes.items() if other == place}
@@ -125,7 +137,7 @@ class Call:
             return getattr(value, "_make", type(value))(items)
         if isinstance(value, Mapping):
             return {key: self._copy(f"{name}[{key!r}]", item, is_attribute) for key, item in value.items()}
-        if _is_record(value) and _holds_tensors(value):
+        if is_record(value) and holds_tensors(value):
             record = copy.copy(value)
             vars(record).update({key: self._copy(f"{name}.{key}", item, True) for key, item in vars(value).items()})
             self._records.append(record)

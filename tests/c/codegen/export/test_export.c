@@ -54,11 +54,12 @@ typedef struct object {
     int (*check)(const bl_tensor *inputs);
     int (*shapes)(const bl_tensor *inputs, bl_tensor *outputs);
     int (*run)(const bl_tensor *inputs, bl_tensor *outputs, const bl_host *host);
+    int (*call)(const bl_tensor *inputs, bl_tensor *outputs, bl_context *context);
 } object;
 
 /* Links and loads NAME.o. */
 static object load(const char *name) {
-    static const char *const suffixes[] = {"check", "shapes", "run"};
+    static const char *const suffixes[] = {"check", "shapes", "run", "call"};
     char text[128];
     snprintf(text, sizeof text, C_COMPILER " -shared -Wl,--no-undefined %s.o -lm -o object.so", name);
     /* NOLINTNEXTLINE(cert-env33-c): the names are constants. */
@@ -102,6 +103,26 @@ START_TEST(an_object_holds_its_weights_and_serves_other_sizes) {
     picks[4] = 4;
     ck_assert_int_eq(loaded.run(inputs, &output, NULL), BL_BAD_DATA);
     ck_assert(total[0] == 310 && total[1] == 360);
+}
+
+START_TEST(an_object_takes_its_weights_from_a_file) {
+    bl_export_options options = {.has_weight_file = true};
+    EXPECT_OK(
+        bl_export_with((bl_c_function)look_up, "bare", &options, "totd", picks_handle, total_handle, 10.0));
+    object loaded = load("bare");
+    char weights[256];
+    FILE *file = fopen("bare.weights", "rb");
+    ck_assert_ptr_nonnull(file);
+    bl_context context = {.weights = weights, .weight_bytes = fread(weights, 1, sizeof weights, file)};
+    fclose(file);
+    reset_tensors(&loaded);
+    ck_assert_int_eq(loaded.run(inputs, &output, NULL), BL_INVALID_ARGUMENT);
+    ck_assert_int_eq(loaded.call(inputs, &output, &context), BL_OK);
+    ck_assert(rows[0][1] == 80 && total[1] == 360);
+    picks[4] = 4;
+    ck_assert_int_eq(loaded.call(inputs, &output, &context), BL_BAD_DATA);
+    ck_assert_str_eq(context.message,
+                     "an index is out of range: it comes from argument 0, and must be below 4");
 }
 
 static bl_status cube(bl_handle *x, bl_handle *out) {
@@ -227,6 +248,7 @@ Suite *test_suite(void) {
     tcase_add_test(tests, an_object_holds_its_weights_and_serves_other_sizes);
     tcase_add_test(tests, an_object_refuses_bad_tensors_and_writes_nothing);
     tcase_add_test(tests, an_object_gives_the_same_bits_on_any_number_of_threads);
+    tcase_add_test(tests, an_object_takes_its_weights_from_a_file);
     tcase_add_test(tests, a_refused_export_leaves_no_file);
     tcase_add_test(tests, each_allocation_can_fail);
     suite_add_tcase(suite, tests);
