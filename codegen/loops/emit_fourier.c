@@ -177,23 +177,11 @@ static LLVMValueRef write_across(const bl_planes *planes) {
  *     forwards    x[k] = ((a + b) - i w^k (a - b)) / 2          where z repeats after its length
  *     backwards   x[k] = (a + b) + i conj(w^k) (a - b)
  */
-static void untangle(const bl_planes *planes, LLVMValueRef count) {
+static void store_untangled(const bl_planes *planes, LLVMValueRef k, bl_complex_vector a, bl_complex_vector b,
+                            bl_complex_vector w) {
     bl_emitter *emitter = planes->emitter;
     LLVMBuilderRef builder = emitter->builder;
     bool is_inverse = planes->fourier->is_inverse;
-    bl_loop elements = bl_loop_enter(emitter, bl_int(emitter, 0), count);
-    LLVMValueRef own = elements.index;
-    if (!is_inverse)
-        own = bl_select(emitter, bl_int_less(emitter, own, planes->length), own,
-                        bl_int_subtract(emitter, own, planes->length));
-    LLVMValueRef mirror = bl_int_subtract(emitter, planes->length, own);
-    if (!is_inverse)
-        mirror = bl_select(emitter, LLVMBuildIsNull(builder, own, ""), own, mirror);
-    bl_complex_vector a = bl_planes_load(planes, own), b = bl_planes_load(planes, mirror);
-    bl_complex_vector w = bl_load_twiddle(
-        emitter, planes->dtype,
-        bl_pair_address(emitter, planes->dtype, bl_kernel_address(emitter, planes->fourier->twiddles),
-                        elements.index));
     LLVMValueRef cosine = is_inverse ? LLVMBuildFNeg(builder, w.real, "") : w.real;
     bl_complex_vector apart = {LLVMBuildFSub(builder, a.real, b.real, ""),
                                LLVMBuildFAdd(builder, a.imaginary, b.imaginary, "")};
@@ -207,8 +195,43 @@ static void untangle(const bl_planes *planes, LLVMValueRef count) {
     if (!is_inverse)
         x = (bl_complex_vector){LLVMBuildFMul(builder, x.real, bl_real_like(x.real, 0.5), ""),
                                 LLVMBuildFMul(builder, x.imaginary, bl_real_like(x.real, 0.5), "")};
-    bl_planes_store(planes, planes->spare, elements.index, x);
-    bl_loop_end(emitter, &elements, bl_int(emitter, 1));
+    bl_planes_store(planes, planes->spare, k, x);
+}
+
+static bl_complex_vector reversed(const bl_planes *planes, bl_complex_vector z) {
+    int lanes = planes->whole.count;
+    return (bl_complex_vector){bl_extract_lanes(planes->emitter, z.real, NULL, lanes - 1, -1, lanes),
+                               bl_extract_lanes(planes->emitter, z.imaginary, NULL, lanes - 1, -1, lanes)};
+}
+
+/* Lanes are rows. For a single row they are frequencies, as far as none of those wraps around. */
+static void untangle(const bl_planes *planes, LLVMValueRef count) {
+    bl_emitter *emitter = planes->emitter;
+    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1),
+                 lanes = bl_int(emitter, planes->whole.count);
+    bl_loop elements = bl_loop_enter(emitter, zero, count);
+    LLVMValueRef k = elements.index, mirror = bl_int_subtract(emitter, planes->length, k);
+    LLVMValueRef twiddle =
+        bl_pair_address(emitter, planes->dtype, bl_kernel_address(emitter, planes->fourier->twiddles), k);
+    LLVMValueRef is_inside = LLVMBuildAnd(emitter->builder, bl_int_less(emitter, zero, k),
+                                          bl_int_less(emitter, lanes, mirror), "");
+    LLVMValueRef takes_many = LLVMBuildAnd(emitter->builder, is_one_row_of_pairs(planes, 2), is_inside, "");
+    LLVMBasicBlockRef pending = bl_if(emitter, takes_many);
+    LLVMValueRef lowest = bl_int_add(emitter, bl_int_subtract(emitter, mirror, lanes), one);
+    store_untangled(planes, k, bl_planes_load(planes, k), reversed(planes, bl_planes_load(planes, lowest)),
+                    load_pairs(planes, twiddle, planes->whole));
+    pending = bl_else(emitter, pending);
+    LLVMValueRef own = k;
+    if (!planes->fourier->is_inverse) {
+        own = bl_select(emitter, bl_int_less(emitter, zero, mirror), k,
+                        bl_int_subtract(emitter, k, planes->length));
+        mirror = bl_select(emitter, bl_int_less(emitter, zero, own),
+                           bl_int_subtract(emitter, planes->length, own), zero);
+    }
+    store_untangled(planes, k, bl_planes_load(planes, own), bl_planes_load(planes, mirror),
+                    bl_load_twiddle(emitter, planes->dtype, twiddle));
+    bl_end_if(emitter, pending);
+    bl_loop_end(emitter, &elements, bl_select(emitter, takes_many, lanes, one));
     bl_planes_advance(planes);
 }
 
