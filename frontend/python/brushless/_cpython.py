@@ -44,14 +44,14 @@ def _itertools_samples() -> list[Sample]:
         return iterator
 
     first, second, item = source(), source(), object()
-    inner, cycled, sliced, dropped, paired = (source() for _ in range(5))
-    outer, cycle = iter([inner]), advanced(itertools.cycle(cycled))
+    inner, sliced, dropped, paired = (source() for _ in range(4))
+    outer, cycle = iter([inner]), advanced(advanced(advanced(itertools.cycle("ab"))))
     rows: list[tuple[object, tuple[object, ...]]] = [
         (itertools.accumulate(first, max, initial=item), (Missing, first, max, item)),
         (advanced(itertools.chain.from_iterable(outer)), (outer, inner)),
         (itertools.compress(first, second), (first, second)),
         (itertools.count(5), (5, Missing, 1)),
-        (cycle, (cycled, *_held_by(cycle, list), 0)),
+        (cycle, (Missing, *_held_by(cycle, list), 1)),
         (advanced(itertools.dropwhile(callable, dropped)), (callable, dropped, 1)),
         (itertools.filterfalse(callable, first), (callable, first)),
         (advanced(itertools.islice(sliced, 2, 11, 4)), (sliced, 6, 11, 4, 3)),
