@@ -35,7 +35,8 @@ def test_each_schema_is_that_of_an_aten_overload(file):
     for operator, parameters in TABLES[file]:
         assert {kind.removesuffix("?") for kind, _ in parameters} <= TYPES, operator
         schemas = torch._C._jit_get_schemas_for_operator(f"aten::{operator}")
-        if schemas or torch.__version__ >= "2.13":
+        # Other releases lack a few of the operators.
+        if schemas or torch.__version__.startswith("2.13."):
             assert any(fits(parameters, schema) for schema in schemas), (operator, parameters)
 
 

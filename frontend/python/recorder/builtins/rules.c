@@ -563,6 +563,8 @@ const bl_rule bl_python_rules[] = {
     RULE("torch.nn.attention:_sdpa_kernel", unrecorded),
     RULE("torch.backends.cudnn:set_flags", unrecorded),
     RULE("torch.backends.mkldnn:set_flags", unrecorded),
+    RULE("torch.backends:_get_fp32_precision_state", unrecorded),
+    RULE("torch.backends:_set_fp32_precision_state", unrecorded),
     RULE("torch.random:manual_seed", unrecorded),
     /* These take a tensor apart, down to its storage. */
     RULE("torch._tensor:Tensor.__deepcopy__", unrecorded),

@@ -66,12 +66,14 @@ static const struct {
     {IGNORED, "_set_float32_matmul_precision _set_fp32_precision_setter _set_onednn_allow_tf32 "
               "_set_cpu_allow_fp16_reduced_precision_reduction"},
     /* These choose among torch's own kernels for one operator, which differ only in rounding. */
-    {IGNORED, "_set_nnpack_enabled _set_mkldnn_deterministic"},
+    {IGNORED, "_set_nnpack_enabled _set_mkldnn_deterministic _set_native_aot_enabled "
+              "_set_native_aot_unconditional_masked"},
     /* A plan asks for the number of threads on each run. */
     {IGNORED, "set_num_threads set_num_interop_threads"},
     /* Only other devices read these. */
     {IGNORED,
-     "_set_sdp_use_cudnn _set_sdp_use_fa3 _set_sdp_use_mem_efficient _set_sdp_use_overrideable "
+     "_set_sdp_use_cudnn _set_sdp_use_fa3 _set_sdp_use_fa4 _set_sdp_use_mem_efficient "
+     "_set_sdp_use_overrideable "
      "_set_sdp_priority_order _set_rocm_fa_preferred_backend _set_blas_preferred_backend "
      "_set_linalg_preferred_backend _set_cublas_allow_bf16_reduced_precision_reduction "
      "_set_cublas_allow_fp16_accumulation _set_cublas_allow_fp16_reduced_precision_reduction "
@@ -91,7 +93,7 @@ static const struct {
      "_set_generator_metaclass _set_print_stack_traces_on_fatal_signal _set_thread_name _set_worker_pids "
      "_set_worker_signal_handlers _set_graph_executor_optimize _debug_set_autodiff_subgraph_inlining "
      "_debug_set_fusion_group_inlining _enable_mobile_interface_call_export _logging_set_logger "
-     "_set_should_use_format_with_string_table set_vital"},
+     "_set_should_use_format_with_string_table set_vital _enable_fake_tensor_custom_op_profiles"},
     /* A profile shows the steps that ran (run/profiling.h). */
     {IGNORED, "_autograd._enable_profiler _autograd._disable_profiler _autograd._enable_profiler_legacy "
               "_autograd._disable_profiler_legacy _autograd._enable_record_function "
@@ -101,7 +103,9 @@ static const struct {
      "_set_conj _set_neg _set_tensor_metadata _set_value_trace _set_storage_access_error_msg "
      "_set_storage_data_ptr_access_error_msg _set_throw_on_mutable_data_ptr "
      "_set_warn_deprecated_on_mutable_data_ptr _dispatch_set_report_error_callback "
-     "_autograd._set_creation_meta _autograd._unsafe_set_version_counter _functorch._maybe_unsafe_set_level"},
+     "_autograd._set_creation_meta _autograd._unsafe_set_version_counter _functorch._maybe_unsafe_set_level "
+     "_set_fake_constant _set_fake_device _set_fake_dispatch_keys _set_fake_item_memo _set_fake_sym_memo "
+     "_set_real_tensor"},
 };
 
 enum { DETERMINISTIC = 1 };

@@ -240,6 +240,9 @@
     FUNCTION(ANY_RELEASE, "torch.nn.attention:_sdpa_kernel") \
     FUNCTION(ANY_RELEASE, "torch.backends.cudnn:set_flags") \
     FUNCTION(ANY_RELEASE, "torch.backends.mkldnn:set_flags") \
+    FUNCTION(ANY_RELEASE, "torch.backends:_get_fp32_precision_state") \
+    FUNCTION(ANY_RELEASE, "torch.backends:_set_fp32_precision_state") \
+    FUNCTION(ANY_RELEASE, "torch._dynamo.external_utils:wrap_dunder_call_ctx_manager.<locals>.inner") \
     FUNCTION(ANY_RELEASE, "torch.random:manual_seed") \
     FUNCTION(ANY_RELEASE, "torch._tensor:Tensor.__deepcopy__") \
     FUNCTION(ANY_RELEASE, "torch._tensor:Tensor.__reduce_ex__") \
