@@ -31,6 +31,7 @@ class Compiled:
         *,
         compiles_nothing: bool = False,
     ) -> Compiled: ...
+    def _share_at_split(self, target: Callable[..., Any], /) -> Compiled: ...
     def _share_with(self, target: Callable[..., Any], /) -> Compiled:
         """One that calls `target`, with this one's options, segments and statistics."""
 

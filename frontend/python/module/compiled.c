@@ -52,8 +52,8 @@ static bl_wrapper *create_wrapper(PyTypeObject *type, PyObject *target, vectorca
 static PyObject *call_compiled(PyObject *object, PyObject *const *arguments, size_t count,
                                PyObject *keyword_names) {
     bl_compiled *compiled = (bl_compiled *)object;
-    return bl_run_compiled(compiled->owner, &(bl_call){compiled->wrapper.target, arguments,
-                                                       PyVectorcall_NARGS(count), keyword_names});
+    return bl_run_compiled(
+        compiled, &(bl_call){compiled->wrapper.target, arguments, PyVectorcall_NARGS(count), keyword_names});
 }
 
 static bl_compiled *allocate_compiled(PyObject *target) {
@@ -75,8 +75,21 @@ static bl_compiled *owner_of(PyObject *compiled) {
 /* A segment guards the function that it was entered through, so it is right for any target. */
 static PyObject *share_with(PyObject *object, PyObject *target) {
     bl_compiled *compiled = allocate_compiled(target);
-    if (compiled != NULL)
+    if (compiled != NULL) {
         compiled->owner = (bl_compiled *)Py_NewRef((PyObject *)owner_of(object));
+        compiled->options = compiled->owner->options;
+    }
+    return (PyObject *)compiled;
+}
+
+/* For a function that runs at a split, where a graph break is no error, and whose weights are being trained.
+ */
+static PyObject *share_at_split(PyObject *object, PyObject *target) {
+    if (owner_of(object)->options.export != NULL)
+        return Py_NewRef(target);
+    bl_compiled *compiled = (bl_compiled *)share_with(object, target);
+    if (compiled != NULL)
+        compiled->options.fullgraph = compiled->options.tensors.freeze = false;
     return (PyObject *)compiled;
 }
 
@@ -213,6 +226,7 @@ static PyObject *reduce(PyObject *object, PyObject *Py_UNUSED(nothing)) {
 static PyMethodDef disabled_methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {NULL, NULL, 0, NULL}};
 static PyMethodDef compiled_methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL},
                                          {"_share_with", share_with, METH_O, NULL},
+                                         {"_share_at_split", share_at_split, METH_O, NULL},
                                          {NULL, NULL, 0, NULL}};
 static PyMemberDef members[] = {{"_target", T_OBJECT, offsetof(bl_wrapper, target), READONLY, NULL},
                                 {NULL, 0, 0, 0, NULL}};

@@ -28,6 +28,7 @@ enum {
 
 typedef struct driver {
     bl_compiled *compiled;
+    const bl_options *options;
     bl_interpreter interpreter;
     bool *is_compiling;
     bool has_traced, has_tensor_work, is_uncompiled;
@@ -114,7 +115,7 @@ static bl_recording_request request_for(driver *state, const start *here) {
     return (bl_recording_request){
         .interpreter = &state->interpreter,
         .entry = here->entry,
-        .options = &state->compiled->options,
+        .options = state->options,
         .history = &here->position->history,
         .journal = &state->compiled->journal,
         .varied_functions = &state->compiled->cache.varied_functions,
@@ -135,7 +136,7 @@ static bl_continuation after_recording(driver *state, bl_position *position,
     state->has_read_data |= state->step_reads_data;
     count_work(state, result->has_tensor_work);
     /* Under fullgraph the branch would be an error. */
-    if (result->has_failed_assumption && !state->compiled->options.fullgraph)
+    if (result->has_failed_assumption && !state->options->fullgraph)
         bl_position_note_failed_assumption(position);
     if (!result->is_refused)
         return result->continuation;
@@ -287,7 +288,7 @@ static bool take_over_checkpoint(driver *state) {
 }
 
 static bl_continuation after_miss(driver *state, const start *here, int32_t failed_guard) {
-    if (here->entry != NULL && state->checkpoint == NULL && !state->compiled->options.compiles_nothing &&
+    if (here->entry != NULL && state->checkpoint == NULL && !state->options->compiles_nothing &&
         bl_torch_is_autograd_watched() && take_over_checkpoint(state))
         return BL_THEN_LEAVE_CALL;
     bl_thread_state thread_state;
@@ -296,7 +297,7 @@ static bl_continuation after_miss(driver *state, const start *here, int32_t fail
         note(state, BL_REASON_FOREIGN_TRANSFORM);
         return BL_THEN_LEAVE_CALL;
     }
-    if (state->compiled->options.compiles_nothing) {
+    if (state->options->compiles_nothing) {
         state->idle_segments = 0;
         return rerun(state, here, 0, NULL);
     }
@@ -505,8 +506,9 @@ static PyObject *run(driver *state, const bl_call *call) {
     return state->interpreter.result;
 }
 
-PyObject *bl_drive(bl_compiled *compiled, const bl_call *call, bool *is_compiling) {
-    driver state = {.compiled = compiled, .is_compiling = is_compiling};
+PyObject *bl_drive(bl_compiled *called, const bl_call *call, bool *is_compiling) {
+    bl_compiled *compiled = called->owner;
+    driver state = {.compiled = compiled, .options = &called->options, .is_compiling = is_compiling};
     bl_interpreter_start(&state.interpreter);
     PyObject *result = run(&state, call);
     (void)bl_interpreter_finish(&state.interpreter);

@@ -5,6 +5,6 @@
 #include "frontend/python/module/compiled.h"
 
 /* Signals must be held. `is_compiling` is the thread's flag, which is false during an unrecorded step. */
-PyObject *bl_drive(bl_compiled *compiled, const bl_call *call, bool *is_compiling);
+PyObject *bl_drive(bl_compiled *called, const bl_call *call, bool *is_compiling);
 
 #endif

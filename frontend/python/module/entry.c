@@ -50,7 +50,8 @@ static void *begin_range(PyObject *target) {
                               : Py_TYPE(function)->tp_name);
 }
 
-static PyObject *run_compiled(bl_compiled *compiled, const bl_call *call) {
+static PyObject *run_compiled(bl_compiled *called, const bl_call *call) {
+    bl_compiled *compiled = called->owner;
     calling_thread *thread = &this_thread;
     if (!has_stack_room(thread)) {
         PyErr_SetString(PyExc_RecursionError, "maximum recursion depth exceeded in a compiled function");
@@ -66,7 +67,7 @@ static PyObject *run_compiled(bl_compiled *compiled, const bl_call *call) {
     thread->running = compiled;
     bool were_held = bl_signals_hold();
     void *range = bl_is_profiling() ? begin_range(call->callable) : NULL;
-    PyObject *result = bl_drive(compiled, call, &thread->is_compiling);
+    PyObject *result = bl_drive(called, call, &thread->is_compiling);
     if (range != NULL)
         bl_range_end(range);
     thread->is_compiling = was_compiling;

@@ -199,7 +199,7 @@ def test_a_hugging_face_model():
     assert not computed_by_torch(gradients, compiled), brushless.explain(compiled)
 
 
-@pytest.mark.parametrize("name", ["drop", "count", "normalize"])
+@pytest.mark.parametrize("name", ["drop", "count", "normalize", "branch"])
 def test_a_reentrant_checkpoint_is_two_compiled_calls(name):
     def function(world, x, weight):
         for _ in range(2):

@@ -115,8 +115,10 @@ def only_decides(function: Any) -> bool:
     for value in values:
         if type(value) is types.ModuleType:
             is_harmless = value.__name__.partition(".")[0] == "torch"
+        elif type(value) in (type, types.BuiltinFunctionType):
+            is_harmless = value in _PREDICATES
         else:
             is_harmless = type(value) in _DATA_TYPES or type(value).__module__ == "torch._ops"
-        if not (is_harmless or value is torch.utils.checkpoint.CheckpointPolicy or value in _PREDICATES):
+        if not is_harmless and value is not torch.utils.checkpoint.CheckpointPolicy:
             return False
     return True

@@ -86,7 +86,7 @@ def _reenter(real: Any, function: Any, args: Any, kwargs: Any) -> Any:
     """Runs natively. A reentrant checkpoint calls the function twice, and each is a compiled call of its own."""
     owner = running_compiled()
     if owner is not None and callable(function):
-        function = owner._share_with(functools.partial(_call, checkpointed=function))
+        function = owner._share_at_split(functools.partial(_call, checkpointed=function))
     return real(function, *args, **kwargs)
 
 
