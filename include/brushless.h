@@ -16,8 +16,7 @@
  * Threads. Scopes, modes and the last error belong to the thread. Any number of threads may use one handle or
  * call one JIT at once, as long as no memory is written while another thread uses it. */
 
-/* The header of each exported object repeats the next two sections, so any of them can be included together.
- */
+/* The header of each exported object repeats the next two sections, so all can be included together. */
 #ifndef BL_COMMON_TYPES
 #define BL_COMMON_TYPES
 
@@ -212,13 +211,12 @@ bl_handle *bl_layer_norm(bl_handle *x, bl_handle *epsilon);
 bl_handle *bl_matmul(bl_handle *left, bl_handle *right);
 /* [batch, channels, spatial...] with [filters, channels / groups, kernel...], on one to three axes. */
 bl_handle *bl_convolve(bl_handle *image, bl_handle *filters, int64_t stride, int64_t padding, int64_t groups);
-/* Square windows on the same kind of image. The padding is at most half a window, and an average counts it.
- */
+/* Square windows on the same kind of image. The padding is at most half a window, and a mean counts it. */
 bl_handle *bl_max_pool(bl_handle *image, int64_t window, int64_t stride, int64_t padding);
 bl_handle *bl_average_pool(bl_handle *image, int64_t window, int64_t stride, int64_t padding);
 /* softmax(query keyT / sqrt(features)) value, on [batch, heads, length, features]. The keys and values have
- * one shape, and each of their heads may serve several of the query's. If causal, query i sees keys 0 to i.
- */
+ * one shape, and each of their heads may serve several of the query's. If causal, query i sees keys 0
+ * to i. */
 bl_handle *bl_attention(bl_handle *query, bl_handle *key, bl_handle *value, bool is_causal);
 /* The mask broadcasts to [batch, heads, queries, keys]. It is true for what is seen, or is added to the
  * scores. */

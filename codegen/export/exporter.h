@@ -23,8 +23,7 @@ typedef struct bl_export_system {
     void (*adapt)(const bl_module *module); /* Changes the finished module. May be NULL. */
 } bl_export_system;
 
-/* A kind of CPU that the object has code for. An extended one comes just before the same target's plain one.
- */
+/* A kind of CPU that the object has code for. An extended one comes just before its plain one. */
 typedef struct bl_export_cpu {
     bl_target target; /* With the system's triple, and only the rows of the table that it may use. */
     bool is_extended, is_used;

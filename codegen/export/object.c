@@ -1,5 +1,4 @@
-/* The object as a whole: its runtime, the table that runtime/standalone/object.h describes, and its symbols.
- */
+/* The object as a whole: its runtime, the tables of runtime/standalone/object.h, and its symbols. */
 #include "codegen/export/image.h"
 #include "codegen/llvm/embedded.h"
 #include "codegen/llvm/instruction_set.h"
@@ -194,8 +193,7 @@ static bl_status hold_weights(bl_exporter *exporter, LLVMValueRef *addresses, bl
         return bl_fail(error, BL_UNSUPPORTED,
                        "an object holds at most %zu MiB of weights, and these are %zu: ask for a weight file",
                        MOST_WEIGHT_BYTES >> 20, bytes >> 20);
-    /* x86-64 code reaches 2 GB of data. Only the table points to weights, so Linux can put them beyond that.
-     */
+    /* x86-64 code reaches 2 GB of data. Only the table points to weights, so they can lie beyond that. */
     bool are_far = bytes >= FEWEST_FAR_BYTES && exporter->system->triple == NULL &&
                    exporter->module.target->instructions == &bl_x86_64;
     const uintptr_t *words = bl_export_allocate(exporter, count * sizeof *words);

@@ -11,8 +11,7 @@
 #include "runtime/step_table.h"
 #include "support/status.h"
 
-/* Given the sizes of all the inputs in a row, it stores its values. Nonzero if one does not fit in 64 bits.
- */
+/* Given the sizes of all the inputs in a row, it stores its values. Nonzero if one overflows. */
 typedef int32_t (*bl_size_function)(const int64_t *input_sizes, int64_t *values);
 
 typedef enum bl_bound { BL_EXACTLY, BL_OTHER_THAN, BL_AT_MOST, BL_AT_LEAST, BL_BELOW, BL_ABOVE } bl_bound;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from typing import Any
 
 import torch
@@ -25,7 +26,13 @@ class _ByKeyword(torch.nn.Module):
 
 def load(file: str) -> tuple[torch.nn.Module, Any]:
     """The module, and its example arguments with its symbolic sizes marked, or None if the file has none."""
-    program = torch.export.load(file)
+    # It would log a traceback before it raises.
+    logger = logging.getLogger("torch.export")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        program = torch.export.load(file)
+    finally:
+        logger.disabled = was_disabled
     module = program.module()
     if program.example_inputs is None:
         return module, None

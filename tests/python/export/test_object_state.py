@@ -1,6 +1,7 @@
 """State that a model keeps between calls becomes the caller's tensors."""
 
 import copy
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -233,3 +234,13 @@ def test_a_static_cache_is_state(tmp_path, decoder):
     with pytest.raises(Refusal, match="an index is out of range: .*cumulative_length, and must be below 7"):
         loaded(TOKENS[:, :1].contiguous())
     torch.testing.assert_close(loaded.state, full)
+
+
+@pytest.mark.skip_sanitized
+def test_the_example_of_a_decoder_generates_the_models_tokens(tmp_path, decoder):
+    program = runpy.run_path(EXAMPLES / "export_smollm.py")["build_program"](decoder, tmp_path)
+    command = [program, tmp_path / "smollm.weights", "12", "-1", *map(str, TOKENS[0].tolist())]
+    expected = TOKENS
+    for _ in range(12):
+        expected = torch.cat([expected, decoder(expected).logits[:, -1:].argmax(-1)], 1)
+    assert list(map(int, subprocess.check_output(command).split())) == expected[0, 7:].tolist()
