@@ -33,6 +33,7 @@ typedef enum bl_consequence {
       "remove torch.jit.script, so that it is compiled too")                                                 \
     X(EXCEPTION, BL_SPLIT, "an exception is raised or handled", "")                                          \
     X(UNRECORDED, BL_SPLIT, "Python must run this step itself", "")                                          \
+    X(RANDOM_DRAW, BL_SPLIT, "Python or NumPy draws the random numbers, so that a seed gives eager's", "")   \
     X(CHECKPOINT, BL_SPLIT, "torch must do this activation checkpointing itself", "")                        \
     X(FORWARD_MODE, BL_SPLIT, "torch computes jvp, jacfwd and hessian itself",                               \
       "use jacrev, which is compiled")                                                                       \

@@ -60,9 +60,10 @@ bl_python_segment *bl_make_segment(bl_recording_state *state, bl_continuation co
         segment->exit != NULL && recorder->ran_outside && state->pending.kind == BL_STEP_RAISED;
     bool ends_at_step = segment->exit != NULL && continuation == BL_THEN_STEP;
     segment->ends_in_changing_loop = ends_at_step && recorder->cause.reason == BL_REASON_CHANGING_LOOP;
-    segment->ends_for_data = segment->ends_in_changing_loop ||
-                             (ends_at_step && recorder->cause.reason == BL_REASON_DATA_DEPENDENT);
     bl_reason reason = recorder->cause.reason;
+    segment->ends_for_data =
+        segment->ends_in_changing_loop ||
+        (ends_at_step && (reason == BL_REASON_DATA_DEPENDENT || reason == BL_REASON_RANDOM_DRAW));
     segment->ends_at_read_of_data =
         ends_at_step && (reason == BL_REASON_DATA_DEPENDENT || reason == BL_REASON_TENSOR_BRANCH ||
                          reason == BL_REASON_TENSOR_ESCAPE);

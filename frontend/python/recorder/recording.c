@@ -67,6 +67,19 @@ static bool enter(bl_recorder *recorder, const bl_call *entry) {
     return owner != NULL && bl_interpreter_push(recorder->interpreter, owner, BL_END_RAISES);
 }
 
+/* Makes a number a symbol at once, or the numbers of a short list, such as `lengths.tolist()` gives. */
+static void expect_change(bl_recorder *recorder, bl_source *source, PyObject *value) {
+    enum { MOST_ITEMS = 64 };
+    bl_history_expect_change(recorder->history, source->path);
+    if (!PyList_CheckExact(value) || PyList_GET_SIZE(value) > MOST_ITEMS)
+        return;
+    for (Py_ssize_t index = 0; index < PyList_GET_SIZE(value); index++) {
+        const bl_source *item = bl_source_place(recorder, BL_FETCH_LIST_ITEM, source, index);
+        if (item != NULL)
+            bl_history_expect_change(recorder->history, item->path);
+    }
+}
+
 static bool begin(bl_recording_state *state) {
     bl_recorder *recorder = &state->recorder;
     bl_interpreter *interpreter = recorder->interpreter;
@@ -109,11 +122,11 @@ static bool begin(bl_recording_state *state) {
     state->entry_offset = bl_interpreter_top(interpreter)->offset;
     bl_adopt_entry_frame(recorder);
     bl_frame *frame = bl_interpreter_top(interpreter)->frame;
-    const bl_source *top = state->request->follows_data && bl_frame_height(frame) > 0
-                               ? bl_source_of(recorder, bl_frame_peek(frame, 1))
-                               : NULL;
+    bl_source *top = state->request->follows_data && bl_frame_height(frame) > 0
+                         ? bl_source_of(recorder, bl_frame_peek(frame, 1))
+                         : NULL;
     if (top != NULL)
-        bl_history_expect_change(recorder->history, top->path);
+        expect_change(recorder, top, bl_frame_peek(frame, 1));
     return true;
 }
 

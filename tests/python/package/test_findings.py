@@ -191,6 +191,7 @@ PROGRAMS = [
     ("FORWARD_MODE", lambda x: torch.func.jvp(torch.sin, (x + 1,), (x,)), [[X]], "jvp"),
     ("EXCEPTION", lambda x: x[9], [[X]], "Tensor.__getitem__"),
     ("UNRECORDED", lambda x: (x + 1, repr(object())), [[X]], "object.__repr__"),
+    ("RANDOM_DRAW", lambda x: x + random.randint(1, 9), [[X]], "randint"),
     ("CHECKPOINT", checkpoints, [[X.clone().requires_grad_()]], "side effects"),
     ("CONTROL_FLOW", lambda x: torch.cond(x[0] > 0, torch.rand_like, torch.cos, (x,)), [[X]], "rand_like draws"),
     ("SHARED_CALL", lambda x, jobs: x + jobs.pop(), [[X, [1]]], "jobs"),

@@ -6,6 +6,8 @@ import operator
 import types
 from typing import Any
 
+import torch
+
 from brushless._native import (
     USE_CONTAINER,
     USE_LOCAL,
@@ -25,6 +27,7 @@ from brushless._native import (
     type_name,
     unrecorded,
 )
+from brushless._polyfills.arrays import numpy
 from brushless._polyfills.features import MAP_CAN_BE_STRICT, SUM_KEEPS_ROUNDING_ERRORS
 
 _LARGEST_COUNT = 2**62
@@ -187,8 +190,11 @@ def advance_filter_false(iterator: Any) -> Any:
 
 def advance_sequence(iterator: Any) -> Any:
     cls, (sequence,), *position = parts(iterator)
+    has_item = bool(position) and position[0] >= 0
+    if has_item and numpy is not None and type(sequence) is numpy.ndarray:
+        has_item = position[0] < len(sequence)
     try:
-        item = sequence[position[0]] if position and position[0] >= 0 else Missing
+        item = sequence[position[0]] if has_item else Missing
     except (IndexError, StopIteration):
         item = Missing
     if item is Missing:
@@ -387,9 +393,19 @@ def reduce(real: Any, function: Any, items: Any, result: Any = Missing, /) -> An
     return unrecorded(real, function, ()) if result is Missing else result
 
 
+def _is_integer_vector(value: Any) -> bool:
+    if type(value) is not torch.Tensor or torch.overrides.has_torch_function_unary(value):
+        return False
+    is_plain = value.is_cpu and value.layout is torch.strided and not value.is_nested
+    return is_plain and value.dtype in (torch.int64, torch.int32) and value.dim() == 1 and value.shape[0] > 1
+
+
 def extreme(real: Any, first: Any, /, *more: Any, key: Any = None, default: Any = Missing) -> Any:
     if more and default is not Missing:
         return unrecorded(real, first, *more, default=default)
+    if not more and key is None and _is_integer_vector(first):
+        # The view of the first such element, which the loop would find with a branch for each.
+        return first[(first.argmin() if real is min else first.argmax()).item()]
     best: Any = Missing
     best_key: Any = Missing
     for item in (first, *more) if more else first:

@@ -152,6 +152,7 @@ static bl_step get_by_slot(bl_recorder *recorder, PyObject *getter, PyObject *de
     /* These only pair the descriptor with the instance. */
     if (kind == &PyFunction_Type || kind == &PyMethodDescr_Type || kind == &PyWrapperDescr_Type ||
         kind == &PyClassMethodDescr_Type || kind == &PyMethod_Type ||
+        strstr(kind->tp_name, "cython_function_or_method") != NULL ||
         (BL_PARTIAL_BINDS && (PyObject *)kind == bl_object_at("functools:partial")) ||
         (PyObject *)kind == bl_object_at("functools:_lru_cache_wrapper") ||
         (PyObject *)kind == bl_object_at("brushless._native:Compiled") ||

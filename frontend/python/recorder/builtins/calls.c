@@ -24,6 +24,11 @@ BL_HANDLER(unknown) {
     return bl_stop_at_unknown(recorder, call);
 }
 
+/* The generator is shared and is never rewound, so each draw runs in its place. */
+BL_HANDLER(draw) {
+    return bl_stop_at(recorder, BL_REASON_RANDOM_DRAW, call->callable);
+}
+
 bl_step bl_record_polyfill(bl_recorder *recorder, const bl_call *call, const char *path) {
     return bl_record_prepended(recorder, call, bl_object_at(path), &call->callable, 1);
 }
@@ -190,6 +195,13 @@ static bool has_fit_receiver(bl_recorder *recorder, const bl_call *call) {
            PyType_IsSubtype(bl_type_of(recorder, call->arguments[0]), PyDescr_TYPE(call->callable));
 }
 
+/* By name, since NumPy imports its generators only when they are first used. */
+static bool is_numpy_draw(bl_recorder *recorder, const bl_call *call) {
+    const char *class = call->count > 0 ? Py_TYPE(call->arguments[0])->tp_name : "";
+    return strncmp(class, "numpy.random.", strlen("numpy.random.")) == 0 &&
+           strstr(bl_qualified_name(recorder, call->callable), strrchr(class, '.') + 1) != NULL;
+}
+
 static bl_step call_object(bl_recorder *recorder, const bl_call *call) {
     PyObject *callable = call->callable;
     PyObject *method = bl_lookup(recorder, Py_TYPE(callable), "__call__");
@@ -200,7 +212,8 @@ static bl_step call_object(bl_recorder *recorder, const bl_call *call) {
                                                        strcmp(bl_callable_name(callable), "__str__") == 0))
         return bl_split_at_call(recorder, call);
     if (Py_IS_TYPE(method, &PyWrapperDescr_Type) && bl_rule_of(method) == NULL)
-        return bl_stop_at_unknown(recorder, call);
+        return is_numpy_draw(recorder, call) ? bl_handle_draw(recorder, call, NULL)
+                                             : bl_stop_at_unknown(recorder, call);
     return bl_call_special(recorder, method, callable, call);
 }
 

@@ -24,6 +24,7 @@ BL_HANDLER(purely);  /* The intrinsic `purely(function, *arguments)`. */
 BL_HANDLER(entered); /* Likewise. */
 BL_HANDLER(unrecorded);
 BL_HANDLER(unknown);
+BL_HANDLER(draw);
 /* DTensor.from_local is an operator, except on the result of a collective. Reads `polyfill`. */
 BL_HANDLER(from_local);
 BL_HANDLER(read); /* It has no effect, and reads nothing that a segment can write. */

@@ -199,8 +199,8 @@ static PyObject *try_call(const bl_call *call, PyObject *shared) {
 static bl_step call_on_constants(bl_recorder *recorder, const bl_call *call, const survey *found) {
     const char *name = bl_text_of(PyTuple_GET_ITEM(row_of(call->callable), 1));
     bool has_shared = PyList_GET_SIZE(found->shared) > 0;
-    PyObject *gives_array =
-        is_named(call, "__iter__") && !has_shared ? Py_True : try_call(call, found->shared);
+    /* The iterator reads no element until it is advanced. */
+    PyObject *gives_array = is_named(call, "__iter__") ? Py_True : try_call(call, found->shared);
     if (has_shared && !PyErr_Occurred() && (gives_array == Py_None || found->varies))
         return call_with_obstacle(recorder, call, PyList_GET_ITEM(found->shared, 0));
     if (gives_array == Py_None || (found->varies && gives_array == Py_False && !found->has_array))

@@ -78,6 +78,8 @@
         POLYFILL(owner ".fromkeys", ".mappings:from_keys"), POLYFILL(owner ".__eq__", ".mappings:compare"),  \
         POLYFILL(owner ".__ne__", ".mappings:compare"), POLYFILL(owner ".__repr__", ".text:mapping_repr")
 #define TRANSFORM(path) RULE("torch._functorch." path, restated, .polyfill = ".transforms:transform")
+/* One step, however many bits it draws and rejects. */
+#define DRAW(name) RULE("random:Random." name, draw)
 #define LOG_METHOD(name) RULE("logging:Logger." name, log, .helper = ".output:logs_plainly")
 
 /* The first rule for a callable holds. A path that ends in * covers the C callables of a module or type. */
@@ -410,6 +412,8 @@ const bl_rule bl_c_rules[] = {
     /* The process. */
     RULE("builtins:print", print),
     RULE("_warnings:warn", warn, .helper = ".output:warns_plainly"),
+    RULE("_random:Random.random", draw),
+    RULE("_random:Random.getrandbits", draw),
     RULE("sys:getrecursionlimit", read),
     RULE("contextvars:ContextVar.get", context_get),
     RULE("contextvars:ContextVar.set", context_set),
@@ -496,6 +500,28 @@ const bl_rule bl_python_rules[] = {
     RULE("logging:Logger.isEnabledFor", read),
     RULE("logging:getLogger", read),
     RULE("threading:Event.is_set", synchronize),
+    DRAW("randrange"),
+    DRAW("randint"),
+    DRAW("randbytes"),
+    DRAW("choice"),
+    DRAW("choices"),
+    DRAW("sample"),
+    DRAW("shuffle"),
+    DRAW("uniform"),
+    DRAW("triangular"),
+    DRAW("gauss"),
+    DRAW("normalvariate"),
+    DRAW("lognormvariate"),
+    DRAW("expovariate"),
+    DRAW("vonmisesvariate"),
+    DRAW("gammavariate"),
+    DRAW("betavariate"),
+    DRAW("binomialvariate"),
+    DRAW("paretovariate"),
+    DRAW("weibullvariate"),
+    RULE("random:Random.seed", unrecorded),
+    RULE("random:Random.getstate", unrecorded),
+    RULE("random:Random.setstate", unrecorded),
     RULE("re:_compile", read),
     RULE("functools:singledispatch.<locals>.dispatch", read),
     USAGE("collections.abc:_CallableGenericAlias.__new__", BL_USE_ANNOTATION),

@@ -13,6 +13,7 @@
 #include "frontend/python/recorder/core/values.h"
 #include "frontend/python/recorder/exits/safe_point.h"
 #include "frontend/python/recorder/exits/writer.h"
+#include "frontend/python/torch/abi/api.h"
 #include "frontend/python/torch/abi/parts.h"
 #include "frontend/python/torch/abi/probes.h"
 
@@ -234,6 +235,15 @@ static bl_step view_as_array(bl_recorder *recorder, const bl_call *call) {
     return bl_step_of(array);
 }
 
+/* `lengths.tolist()` is so many calls of `item` in one split. */
+static bool lists_integers(const bl_call *call) {
+    PyObject *tensor = call->arguments[0];
+    bl_dtype dtype;
+    return strcmp(bl_callable_name(call->callable), "tolist") == 0 && bl_torch_is_tensor(tensor) &&
+           bl_impl_is_plain(bl_impl(tensor), &dtype) && (dtype == BL_INT64 || dtype == BL_INT32) &&
+           bl_body(bl_impl(tensor))->rank <= 1;
+}
+
 static bl_step call_operator(bl_recorder *recorder, const bl_call *call);
 
 /* For a call that the tensor recording has refused. */
@@ -249,6 +259,8 @@ static bl_step avoid_break(bl_recorder *recorder, const bl_call *call) {
     /* A trace for each size is the last resort. */
     if (recorder->options->fullgraph && bl_tensors_make_known(recorder->tensors, call->arguments[0]))
         return call_operator(recorder, call);
+    if (lists_integers(call))
+        return bl_stop(recorder, BL_REASON_DATA_DEPENDENT, "tolist");
     return reason == BL_REASON_TENSOR_BRANCH ? read_flag(recorder, call) : step;
 }
 

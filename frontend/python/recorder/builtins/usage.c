@@ -167,10 +167,13 @@ bl_step bl_record_usage(bl_recorder *recorder, const bl_call *call, const char *
         return bl_split_at_call(recorder, call);
     for (Py_ssize_t index = 0; index < bl_call_total(call); index++) {
         bl_use use = use_of(call, usage, index);
-        if (!declare_use(recorder, call->arguments[index], use))
-            return bl_stop(recorder, use == BL_USE_LOCAL ? BL_REASON_UNRECORDED : BL_REASON_UNKNOWN_OBJECT,
-                           "%s is given a %s", bl_qualified_name(recorder, call->callable),
-                           Py_TYPE(call->arguments[index])->tp_name);
+        if (declare_use(recorder, call->arguments[index], use))
+            continue;
+        /* What has to be local is often a polyfill's own object, whose name tells the user nothing. */
+        if (use == BL_USE_LOCAL)
+            return bl_split_at_call(recorder, call);
+        return bl_stop(recorder, BL_REASON_UNKNOWN_OBJECT, "%s is given a %s",
+                       bl_qualified_name(recorder, call->callable), Py_TYPE(call->arguments[index])->tp_name);
     }
     bl_source *target =
         usage[0] == BL_USE_MUTATED && call->count > 0 ? bl_source_of(recorder, call->arguments[0]) : NULL;
