@@ -19,7 +19,8 @@ char *bl_fenced_arena_create(int64_t *parts, size_t part_count, size_t *bytes) {
     size_t start = page;
     for (size_t index = 0; index < part_count; index++) {
         size_t usable = whole_pages(parts[index], page);
-        if (mprotect(arena + start, usable, PROT_READ | PROT_WRITE) != 0) {
+        /* QEMU refuses an empty range. */
+        if (usable > 0 && mprotect(arena + start, usable, PROT_READ | PROT_WRITE) != 0) {
             bl_fenced_arena_destroy(arena, *bytes);
             return NULL;
         }

@@ -89,6 +89,7 @@
     /* Our modules read these when they are imported. */ \
     NAME(CALLS, "torch._C:_FunctionBase.apply") \
     NAME(CALLS, "torch._C:_autograd._get_current_graph_task_keep_graph") \
+    NAME(CALLS, "torch:ops.aten._scaled_dot_product_flash_attention_for_cpu.default") \
     NAME(CALLS, "torch.nn:Module._call_impl") \
     NAME(CALLS, "torch.nn:Module._wrapped_call_impl") \
     NAME(CALLS, "torch.autograd:Variable._execution_engine") \
@@ -105,7 +106,6 @@
     NAME(GRADIENTS, "torch._C:_functorch.peek_interpreter_stack") \
     NAME(GRADIENTS, "torch._C:_functorch.pop_dynamic_layer_stack") \
     NAME(GRADIENTS, "torch._C:_functorch.push_dynamic_layer_stack") \
-    NAME(GRADIENTS, "torch:ops.aten._scaled_dot_product_flash_attention_for_cpu.default") \
     NAME(CUSTOM_FUNCTIONS, "torch._C:_FunctionBase.apply") \
     NAME(CHECKPOINT, "torch._C:_autograd._pop_saved_tensors_default_hooks") \
     NAME(CHECKPOINT, "torch._C:_autograd._push_saved_tensors_default_hooks") \
