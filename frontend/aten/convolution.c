@@ -137,33 +137,28 @@ static bool is_mostly_zeros(const bl_sliding *sliding, const bl_shape *image, co
 /* Whether the windows of all pixels take much less memory than the filters, as deep in a network. It is then
  * quicker to copy those than to reorder the filters. Either way is right, so this adds no guard. */
 static bool has_few_pixels(bl_lowering *call, const bl_sliding *sliding, const bl_node *image) {
-    enum { CHANNELS_PER_PIXEL = 4 };
+    enum { CHANNELS_PER_PIXEL = 4, MOST_TAPS = 27 };
+    int64_t taps = 1;
+    for (int axis = 0; axis < sliding->rank; axis++)
+        taps *= sliding->kernel[axis];
     bl_shape shape = shape_of(image);
     const bl_size *pixels = bl_count_over(call, &shape, axes_below(shape.rank) & ~2U);
-    return !bl_has_failed(call) && sliding->window.groups == 1 && 2 + 2 * sliding->rank <= BL_MAX_RANK &&
+    return !bl_has_failed(call) && sliding->window.groups == 1 && taps <= MOST_TAPS &&
+           2 + 2 * sliding->rank <= BL_MAX_RANK &&
            pixels->hint <= shape.sizes[1]->hint / CHANNELS_PER_PIXEL &&
            bl_is_contiguous(call, tensor_at(call, "weight"));
 }
 
 /* With one group, the pixels of all images are the rows of one product, which reads the filters as they lie.
  */
-static bl_node *windows_by_rows(bl_lowering *call, bl_node *image, bl_node *filters,
-                                const bl_shape *windows) {
-    int rank = image->shape.rank - 2, channels_last[BL_MAX_RANK] = {0}, order[BL_MAX_RANK] = {0, 1 + rank};
-    for (int axis = 0; axis < rank; axis++) {
-        channels_last[1 + axis] = 2 + axis;
-        order[2 + axis] = 2 + rank + axis;
-        order[2 + rank + axis] = 1 + axis;
-    }
-    channels_last[1 + rank] = 1;
+static bl_node *windows_by_pixel(bl_lowering *call, bl_node *image, bl_node *filters) {
+    int rank = image->shape.rank, channels_last[BL_MAX_RANK] = {0};
+    for (int axis = 1; axis < rank; axis++)
+        channels_last[axis] = axis + 1 < rank ? axis + 1 : 1;
     bl_shape left = {2, {bl_count_over(call, &image->shape, ~2U), image->shape.sizes[1]}};
-    bl_shape right = {2, {filters->shape.sizes[0], bl_count_over(call, &filters->shape, ~1U)}},
-             by_pixel = *windows;
-    for (int axis = 0; axis < windows->rank; axis++)
-        by_pixel.sizes[order[axis]] = windows->sizes[axis];
+    bl_shape right = {2, {filters->shape.sizes[0], bl_count_over(call, &filters->shape, ~1U)}};
     bl_node *rows = reshape(call, bl_graph_permute(call->graph, image, channels_last), &left);
-    bl_node *shares = bl_batched_matmul(call, rows, reshape(call, filters, &right));
-    return bl_graph_permute(call->graph, reshape(call, shares, &by_pixel), order);
+    return bl_batched_matmul(call, rows, reshape(call, filters, &right));
 }
 
 /* A matmul gives the window that each pixel contributes, and col2im sums the windows. */
@@ -180,7 +175,7 @@ static bl_node *convolve_by_folding(bl_lowering *call, bl_sliding sliding, bl_no
         windows.sizes[axis + 2 + sliding.rank] = sliding.counts[axis];
     }
     if (has_few_pixels(call, &sliding, image))
-        return bl_fold_windows(call, &sliding, windows_by_rows(call, image, filters, &windows), &result);
+        return bl_fold_by_taps(call, &sliding, windows_by_pixel(call, image, filters), &result);
     bl_shape taps = {4,
                      {constant_size(call, 1), groups, group_size, bl_count_over(call, &filters->shape, ~1U)}};
     bl_shape places = {4, {batch, groups, group_size, bl_count_over(call, &image->shape, ~3U)}};

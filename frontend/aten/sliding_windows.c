@@ -66,6 +66,43 @@ bl_node *bl_unfold_windows(bl_lowering *call, const bl_sliding *sliding, bl_node
                          &view.access);
 }
 
+bl_node *bl_fold_by_taps(bl_lowering *call, const bl_sliding *sliding, bl_node *windows,
+                         const bl_shape *image) {
+    window_view view = window_view_of(call, sliding, image);
+    int rank = sliding->rank, order[BL_MAX_RANK] = {0, 1 + rank};
+    bl_shape stored = view.padded, places = view.padded;
+    stored.sizes[1 + rank] = places.sizes[1 + rank] = image->sizes[1];
+    int64_t taps = 1;
+    for (int axis = 0; axis < rank; axis++) {
+        order[2 + axis] = 1 + axis;
+        stored.sizes[1 + axis] = view.padded.sizes[2 + axis];
+        places.sizes[1 + axis] = sliding->counts[axis];
+        taps *= sliding->kernel[axis];
+    }
+    bl_shape by_tap = places;
+    by_tap.sizes[by_tap.rank++] = constant_size(call, taps);
+    windows = reshape(call, windows, &by_tap);
+    bl_node *result = filled(call, dtype_of(windows), &stored, 0);
+    for (int64_t tap = 0; tap < taps && !bl_has_failed(call); tap++) {
+        bl_access access = bl_access_dense(call->shapes, &stored);
+        int64_t rest = tap;
+        for (int axis = rank - 1; axis >= 0; rest /= sliding->kernel[axis--]) {
+            const bl_size **stride = &access.strides[1 + axis];
+            int64_t first = rest % sliding->kernel[axis] * sliding->window.dilations[axis];
+            access.offset = plus(call, access.offset, times(call, *stride, constant_size(call, first)));
+            *stride = times(call, *stride, constant_size(call, sliding->window.strides[axis]));
+        }
+        bl_node *share = narrow(call, windows, 2 + rank, constant_size(call, tap), constant_size(call, 1));
+        bl_node *total =
+            add(call, bl_graph_view(call->graph, result, &places, &access), reshape(call, share, &places));
+        result = bl_graph_update(call->graph, result, total, &access);
+    }
+    result = bl_graph_permute(call->graph, result, order);
+    for (int axis = 2; axis < image->rank; axis++)
+        result = narrow(call, result, axis, view.before[axis], image->sizes[axis]);
+    return result;
+}
+
 bl_node *bl_fold_windows(bl_lowering *call, const bl_sliding *sliding, bl_node *windows,
                          const bl_shape *image) {
     window_view view = window_view_of(call, sliding, image);

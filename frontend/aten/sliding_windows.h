@@ -24,5 +24,9 @@ bl_node *bl_unfold_windows(bl_lowering *call, const bl_sliding *sliding, bl_node
 /* The reverse, which sums where windows overlap. `windows` need only broadcast over the kernel's axes. */
 bl_node *bl_fold_windows(bl_lowering *call, const bl_sliding *sliding, bl_node *windows,
                          const bl_shape *image);
+/* The same from windows that lie as [batch, counts..., channels, kernel...]. It takes a kernel for each tap,
+ * whose vectors are channels. */
+bl_node *bl_fold_by_taps(bl_lowering *call, const bl_sliding *sliding, bl_node *windows,
+                         const bl_shape *image);
 
 #endif
