@@ -84,7 +84,7 @@ static bool rebase_views(bl_recorded_call *call, const bl_record *base, bl_histo
         if (other == NULL || other == base || !answers_true(bl_torch.is_view, tensor))
             continue;
         if (base_of(other) != base || other->traced->dtype != base->traced->dtype ||
-            !answers_true(bl_torch.follows_base, tensor) ||
+            bl_view_creation(tensor) != 0 ||
             !note(call, other, view_again(recording, history, other->traced)))
             return false;
     }
@@ -123,6 +123,9 @@ bool bl_tape_settle_operand(const bl_tape_writer *writer, bl_tensor_operand *ope
     if (is_rebased(call, base))
         return true;
     if (writer->has_mixed_writes || call->recording->transform != NULL || !operands_share_base(call, base))
+        return false;
+    /* In eager, a second derivative through such a result passes the hooks of the view and of its base. */
+    if (record != base && own != NULL && answers_true(bl_torch.saves_result, proxy))
         return false;
     bl_history_entry *history =
         write->traced == base->traced ? write : put_back(call->recording, base, write);

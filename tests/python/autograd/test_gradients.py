@@ -88,7 +88,7 @@ def update_parts(x, weight):
     y[1:, ::2] *= weight[2, :2].sum().detach()
     y[1, torch.tensor([3, 0])] = weight[3, :2]
     y[2] = y[3]
-    y.view(-1)[3:7].sigmoid_()
+    y.view(-1)[3:7].sin_()
     square = x.new_zeros(4, 4)
     columns = square.t()
     square.diagonal().add_(y[0].detach() * weight[0])
@@ -613,6 +613,27 @@ def test_second_derivatives_pass_the_hooks_on_a_saved_result():
     compiled = compile_and_compare(lambda x: x.tanh(), leaves(3))
     (x,) = leaves(3)()
     torch.testing.assert_close(observe(compiled, x), observe(torch.tanh, x))
+
+
+def test_second_derivatives_pass_the_hooks_on_a_written_view():
+    def function(x):
+        y = x * 2
+        return y.t().sigmoid_(), y
+
+    def observe(each):
+        view, _ = each(x)
+        view.register_hook(lambda gradient: gradient * 3)
+        (first,) = torch.autograd.grad(view.sum(), x, create_graph=True)
+        return torch.autograd.grad(first.sum(), x)
+
+    compiled, (x,) = compile_and_compare(function, leaves((3, 3))), leaves((3, 3))()
+    torch.testing.assert_close(observe(compiled), observe(function))
+
+
+def test_a_piece_that_needed_no_gradient_cannot_be_given_one():
+    compiled = compile_and_compare(lambda x: (x * 2).unbind(), randoms((2, 3)))
+    with pytest.raises(RuntimeError, match="multiple views"):
+        compiled(torch.ones(2, 3))[0].add_(torch.ones(3, requires_grad=True))
 
 
 def test_random_programs():

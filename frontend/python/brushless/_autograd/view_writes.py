@@ -6,11 +6,20 @@ import torch
 
 from brushless._autograd.tape import Layout
 
+_autograd: Any = torch._C._autograd
 
-def follows_base(view: torch.Tensor) -> bool:
-    """Whether eager lets the view be used after a differentiable write to its base."""
-    autograd: Any = torch._C._autograd
-    return bool(autograd._get_creation_meta(view) == autograd.CreationMeta.DEFAULT)
+
+def creation_of(view: torch.Tensor) -> int:
+    """Zero if eager allows differentiable writes to the view and to its base. It does not for one from `unbind`."""
+    return int(_autograd._get_creation_meta(view))
+
+
+def set_creation(view: torch.Tensor, creation: int) -> None:
+    _autograd._set_creation_meta(view, _autograd.CreationMeta(creation))
+
+
+def saves_result(tensor: torch.Tensor) -> bool:
+    return hasattr(type(tensor.grad_fn), "_raw_saved_result")
 
 
 class PutBack(torch.autograd.Function):

@@ -172,7 +172,9 @@ typedef bool bl_context_flag(const void *context);
     X(widen_mask, "brushless._autograd.tape:widen_mask")                                                     \
     X(join, "brushless._autograd.custom:join")                                                               \
     X(put_back, "brushless._autograd.view_writes:put_back")                                                  \
-    X(follows_base, "brushless._autograd.view_writes:follows_base")                                          \
+    X(creation_of, "brushless._autograd.view_writes:creation_of")                                            \
+    X(set_creation, "brushless._autograd.view_writes:set_creation")                                          \
+    X(saves_result, "brushless._autograd.view_writes:saves_result")                                          \
     X(strided_view, "torch:ops.aten.as_strided.default")                                                     \
     X(with_history, "brushless._autograd.nodes:with_history")                                                \
     X(proxy_class, "brushless._torch.proxy:Proxy")

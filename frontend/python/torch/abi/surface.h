@@ -96,6 +96,7 @@
     NAME(GRADIENTS, "torch.autograd:Variable._execution_engine.is_checkpoint_valid") \
     NAME(GRADIENTS, "torch.autograd:Variable._execution_engine.run_backward") \
     NAME(GRADIENTS, "torch._C:_autograd._get_creation_meta") \
+    NAME(GRADIENTS, "torch._C:_autograd._set_creation_meta") \
     NAME(GRADIENTS, "torch._C:_autograd.CreationMeta") \
     NAME(GRADIENTS, "torch._C:TensorType") \
     NAME(GRADIENTS, "torch._C:_DisableTorchDispatch") \

@@ -114,6 +114,7 @@ static int spec_for(exit_builder *builder, const bl_record *record, bool needs_h
                            .traced = record->traced,
                            .history = needs_history ? record->history : NULL,
                            .is_inference = record->is_inference,
+                           .creation = record->creation,
                            .version = record->counter->moves,
                            .thread_state = record->thread_state};
     if (record->input != NULL) {

@@ -146,6 +146,14 @@ static bool is_view(PyObject *tensor) {
     return answer == Py_True;
 }
 
+int bl_view_creation(PyObject *view) {
+    PyObject *answer = PyObject_CallOneArg(bl_torch.creation_of, view);
+    int creation = answer != NULL ? (int)PyLong_AsLong(answer) : -1;
+    Py_XDECREF(answer);
+    bl_clear_own_error();
+    return creation;
+}
+
 /* A view of memory that was made inside the same torch call has a base that Python never saw. */
 static bl_record *add_unseen_base(bl_tensor_recording *recording, const bl_record *view) {
     bl_record *base = bl_arena_copy(&recording->arena, view, sizeof *view);
@@ -175,6 +183,9 @@ static bool link_record(bl_tensor_recording *recording, bl_record *record, PyObj
         record->parent = add_unseen_base(recording, record);
         record->link = BL_LINK_VIEW;
     }
+    /* With gradients off, the thread's state alone marks a view so. */
+    if (record->link == BL_LINK_VIEW && !record->requires_grad && bl_is_grad_enabled())
+        record->creation = bl_view_creation(tensor);
     return record->link == BL_LINK_NONE || record->parent != NULL;
 }
 

@@ -52,6 +52,7 @@ struct bl_record {
     bool requires_grad, is_inference;
     bool hides_writes;   /* It came from `.data`, so writes to it do not move its base's version counter. */
     bool is_custom_view; /* An autograd.Function has returned this view. Its history is its own. */
+    int creation;        /* For a view that needs no gradient: see bl_view_creation. */
     bl_thread_state thread_state; /* The state in which it was made. */
     bl_history_entry *history;    /* If gradients flow from it. */
     PyObject *form;               /* Of a pure wrapper, once it is guarded. */
@@ -146,6 +147,8 @@ bl_record *bl_record_find(bl_tensor_recording *recording, PyObject *tensor, bl_c
 /* Records a new tensor object. `parent` and `parent_object` are NULL unless it shares their memory. */
 bl_record *bl_record_add(bl_tensor_recording *recording, PyObject *tensor, bl_traced_tensor *traced,
                          bl_record *parent, PyObject *parent_object);
+/* torch's CreationMeta for a view: zero unless eager refuses differentiable writes to it. -1 on failure. */
+int bl_view_creation(PyObject *view);
 /* Guards whatever decides whether the tensor requires a gradient. */
 void bl_record_guard_requires_grad(const bl_record *record);
 /* Whether the real tensor is as the trace says. The trace takes over strides that address nothing. */

@@ -79,6 +79,11 @@ static PyObject *make_alias(const program_run *run, const bl_tensor_spec *spec, 
         Py_SETREF(alias, PyObject_CallFunctionObjArgs(bl_torch.make_subclass, spec->type, alias,
                                                       requires_grad, NULL));
     }
+    if (alias != NULL && spec->creation > 0 && spec->link == BL_LINK_VIEW) {
+        PyObject *result = PyObject_CallFunction(bl_torch.set_creation, "Oi", alias, spec->creation);
+        Py_SETREF(alias, result != NULL ? Py_NewRef(alias) : NULL);
+        Py_XDECREF(result);
+    }
     bl_thread_state_leave(&saved);
     return alias;
 }

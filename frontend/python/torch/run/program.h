@@ -44,6 +44,7 @@ typedef struct bl_tensor_spec {
     bl_tensor_layout layout;
     PyTypeObject *type;
     bool requires_grad, is_inference;
+    int creation; /* For a view: if positive, the mark by which eager refuses differentiable writes to it. */
     uint32_t version; /* For a tensor with a counter of its own. */
     bl_thread_state thread_state;
     PyObject *wrapping;  /* For a wrapper: its form, and a tuple of the specs for its tensors. */
