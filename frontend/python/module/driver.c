@@ -122,6 +122,7 @@ static bl_recording_request request_for(driver *state, const start *here) {
         .is_one_trip = here->is_one_trip || here->part == MAX_PARTS,
         .is_last_part = here->part == MAX_PARTS,
         .has_changing_loop = state->has_changing_loop,
+        .has_read_data = state->has_read_data,
         .follows_data = state->follows_data,
         .has_traces_to_spare = here->position->traces_left >= BL_FREE_TRACES / 2,
         .assumes_nothing = here->position->failed_assumptions >= BL_MAX_FAILED_ASSUMPTIONS,

@@ -96,6 +96,7 @@ static bool begin(bl_recording_state *state) {
     recorder->stretch = 1;
     recorder->interruption.may_split = recorder->options->export == NULL && !state->request->is_discarded;
     recorder->has_changing_loop = state->request->has_changing_loop;
+    recorder->has_read_data = state->request->has_read_data;
     recorder->has_traces_to_spare = state->request->has_traces_to_spare;
     recorder->assumes_nothing = state->request->assumes_nothing;
     recorder->interruption.is_last_part = state->request->is_last_part;

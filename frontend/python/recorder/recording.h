@@ -16,6 +16,7 @@ typedef struct bl_recording_request {
     bool is_one_trip;       /* Record one trip of a loop: end on coming back to this position. */
     bool is_last_part;      /* No more parts can follow, but only single trips. */
     bool has_changing_loop; /* See core/changing_loops.h. */
+    bool has_read_data;     /* An earlier step of this call has handed tensor data to Python. */
     bool follows_data;      /* The value on top of the stack is known to change between calls. */
     bool is_discarded;      /* Run the program as a recording would, but make no segment. */
     bool has_traces_to_spare;

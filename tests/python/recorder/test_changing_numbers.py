@@ -72,8 +72,13 @@ def cuts_to_extremes(x, lengths):
 
 
 @pytest.mark.parametrize("function", [masks_padding, cuts_to_extremes])
-def test_lengths_become_symbols(function):
-    assert_settles(function, lambda _: [torch.randn(5, 32), torch.randint(2, 30, (5,))])
+@pytest.mark.parametrize("growth", [0, 1])
+def test_lengths_become_symbols(function, growth):
+    def make_arguments(number):
+        batch = 5 + growth * number
+        return torch.randn(batch, 32), torch.randint(2, 30, (batch,))
+
+    assert_settles(function, make_arguments)
 
 
 @pytest.mark.parametrize("extreme", [min, max])

@@ -119,6 +119,11 @@ BL_HANDLER(range) {
     return bl_handle_scalars(recorder, call, rule);
 }
 
+BL_HANDLER(fold) {
+    return bl_takes_changing_list(recorder, call) ? bl_stop_for_changing_list(recorder, call)
+                                                  : bl_handle_scalars(recorder, call, rule);
+}
+
 BL_HANDLER(iter_slot) {
     PyObject *iterable = call->arguments[0];
     if (Py_TYPE(iterable)->tp_iter == PyObject_SelfIter && bl_call_takes(call, 1, 1))

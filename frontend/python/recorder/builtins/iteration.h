@@ -6,6 +6,7 @@
 
 BL_HANDLER(range);
 BL_HANDLER(iter);
+BL_HANDLER(fold);      /* min and max. Reads `polyfill`. */
 BL_HANDLER(iter_slot); /* __iter__ and __reversed__ of a builtin container. */
 BL_HANDLER(next);
 BL_HANDLER(advance);

@@ -288,6 +288,8 @@ static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
     if ((call->count > 0 && bl_has_collected_trips(recorder, call->arguments[0])) ||
         unbinds_changing_axis(recorder, call))
         return bl_stop_for_changing_loop(recorder);
+    if (bl_takes_changing_list(recorder, call))
+        return bl_stop_for_changing_list(recorder, call);
     PyObject *array;
     bl_step step = intercept(recorder, call, &array);
     if (step.kind != BL_STEP_VALUE || step.value != NULL)

@@ -1,6 +1,7 @@
 #include "frontend/python/recorder/core/changing_loops.h"
 
 #include "frontend/python/recorder/core/iterators.h"
+#include "frontend/python/recorder/core/names.h"
 #include "frontend/python/recorder/core/stops.h"
 #include "frontend/python/recorder/core/values.h"
 
@@ -48,6 +49,23 @@ bool bl_has_collected_trips(bl_recorder *recorder, PyObject *value) {
     return recorder->has_changing_loop && source != NULL && PyList_CheckExact(value) &&
            holds_tensors(value) && can_split(recorder) &&
            differs_from_earlier(recorder, source->path, (uint64_t)PyList_GET_SIZE(value));
+}
+
+bool bl_takes_changing_list(bl_recorder *recorder, const bl_call *call) {
+    for (Py_ssize_t index = 0; recorder->has_read_data && index < bl_call_total(call); index++) {
+        PyObject *list = call->arguments[index];
+        const bl_source *source = PyList_CheckExact(list) ? bl_source_of(recorder, list) : NULL;
+        if (source != NULL && PyList_GET_SIZE(list) > 0 && PyLong_CheckExact(PyList_GET_ITEM(list, 0)) &&
+            can_split(recorder) &&
+            differs_from_earlier(recorder, source->path, (uint64_t)PyList_GET_SIZE(list)))
+            return true;
+    }
+    return false;
+}
+
+bl_step bl_stop_for_changing_list(bl_recorder *recorder, const bl_call *call) {
+    return bl_stop(recorder, BL_REASON_DATA_DEPENDENT, "%s is given a list whose length keeps changing",
+                   bl_callable_name(call->callable));
 }
 
 bl_step bl_stop_for_changing_loop(bl_recorder *recorder) {

@@ -21,6 +21,10 @@ bool bl_length_keeps_changing(bl_recorder *recorder, PyObject *length);
 bool bl_has_changing_length(const bl_recorder *recorder, PyObject *value);
 /* Whether it is a list that such a loop may have filled. */
 bool bl_has_collected_trips(bl_recorder *recorder, PyObject *value);
+/* Whether an argument is a list of ints, as from `tolist`, that had another length here in an earlier trace.
+ */
+bool bl_takes_changing_list(bl_recorder *recorder, const bl_call *call);
+bl_step bl_stop_for_changing_list(bl_recorder *recorder, const bl_call *call);
 bl_step bl_stop_for_changing_loop(bl_recorder *recorder);
 
 #endif

@@ -141,6 +141,7 @@ typedef struct bl_recorder {
     int integer_fact_count;      /* Symbols and decisions that come from Python ints, not from sizes. */
     bool has_long_chain;         /* Of arithmetic on numbers that change. */
     bool has_changing_loop;      /* This call has met one. See changing_loops.h. */
+    bool has_read_data;          /* This call has handed tensor data to Python. */
     int call_depth;              /* Handlers that are calling handlers. */
 
     /* The addresses of the tokens of a context variable that is not yet reset. An exit cannot set it. */
