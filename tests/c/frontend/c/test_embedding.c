@@ -262,7 +262,7 @@ START_TEST(nested_calls_are_inlined_and_data_branches_run_plainly) {
 
 START_TEST(each_stage_can_be_dumped) {
     static const char *const stages[][2] = {{"graph", "= add %"},
-                                            {"llvm", "fadd"},
+                                            {"llvm", "= fadd"},
                                             {"assembly", ".text"},
                                             {"guards", "row-major float32 tensor of rank 1"},
                                             {"events", "new symbol 4"}};
