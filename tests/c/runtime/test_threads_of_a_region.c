@@ -91,7 +91,17 @@ static program *make_program(uint64_t seed, int failing_step) {
 }
 
 static bl_status run_program(program *made, const bl_host *host) {
-    return bl_run_standalone(&made->table, made->layout, made->inputs, NULL, host);
+    bl_run run = {.inputs = made->inputs, .host = host};
+    bl_execution state;
+    if (!bl_lay_out_slots(&made->table, made->layout) ||
+        !bl_execution_start(&state, &made->table, &run, made->layout))
+        return BL_OVERFLOW;
+    void *arena = aligned_alloc(BL_BUFFER_ALIGNMENT, (size_t)state.arena_bytes);
+    intptr_t words[BL_MAX_KERNEL_ARGUMENTS];
+    bl_execution_place(&state, arena, words);
+    bl_status status = bl_execution_run(&state, NULL);
+    free(arena);
+    return status;
 }
 
 static bool agrees_with_one_thread(const bl_host *host, uint64_t seed) {
