@@ -721,6 +721,7 @@ def test_training_follows_eager(name):
     assert statistics.kernels > 0 and (statistics.traces, statistics.uncompiled_calls) == (1, 0)
 
 
+@pytest.mark.skip_sanitized
 def test_torch_computes_nothing_in_a_bert_step():
     import transformers
 

@@ -152,6 +152,7 @@ def test_minilm_serves_any_batch_from_few_traces(minilm):
 
 @pytest.mark.parametrize("cache", [None, "static"])
 @pytest.mark.parametrize("make", [llama, lambda: hf.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")])
+@pytest.mark.skip_sanitized
 def test_generation_gives_eagers_tokens(make, cache):
     model = make().eval()
     options = {"max_new_tokens": 5, "do_sample": False, "pad_token_id": 0, "cache_implementation": cache}

@@ -9,20 +9,17 @@ import pytest
 SCRIPTS = Path(__file__).parents[3] / "scripts"
 
 
-def unsanitized(command):
-    """The tests of operators and of models run the same C code."""
-    return pytest.param(command, marks=pytest.mark.skip_sanitized)
-
-
+# The tests of operators, of random graphs and of models run the same C code.
+@pytest.mark.skip_sanitized
 @pytest.mark.parametrize(
     "command",
     [
         "sweep_operators.py --every 12 --samples 2 --writes --least-native 0.5",
-        unsanitized("sweep_operators.py --every 17 --samples 2 --dtypes float32 --awkward --dynamic --numbers"),
-        unsanitized("sweep_operators.py --every 13 --samples 2 --dtypes float32 --gradients"),
+        "sweep_operators.py --every 17 --samples 2 --dtypes float32 --awkward --dynamic --numbers",
+        "sweep_operators.py --every 13 --samples 2 --dtypes float32 --gradients",
         "sweep_programs.py --count 100 --least-native 0.7",
-        unsanitized("sweep_models.py --match ^(llama|t5|resnet|vit|whisper)$"),
-        unsanitized("document_operators.py --check"),
+        "sweep_models.py --match ^(llama|t5|resnet|vit|whisper)$",
+        "document_operators.py --check",
     ],
 )
 def test_script_passes(command):

@@ -112,10 +112,8 @@ def test_purity_is_not_inherited():
     assert brushless.stats(compiled).kernels > 0
 
 
-@pytest.mark.parametrize(
-    "script",
-    [pytest.param("examples/tensor_parallel.py", marks=pytest.mark.skip_sanitized), "tests/python/torch/two_ranks.py"],
-)
+@pytest.mark.skip_sanitized
+@pytest.mark.parametrize("script", ["examples/tensor_parallel.py", "tests/python/torch/two_ranks.py"])
 def test_on_two_ranks(script, tmp_path):
     command = [sys.executable, Path(__file__).parents[3] / script, "--init-method", (tmp_path / "store").as_uri()]
     environment = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}

@@ -229,12 +229,12 @@ START_TEST(a_cache_is_written_at_any_position) {
     X(bl_average_pool(x, a, b, c))                                                                           \
     X(bl_pad_axis(x, 1, a, b, bl_integer(c)))                                                                \
     X(bl_slice_at(bl_top_k(x, 2, a), 2, bl_integer(b), bl_integer(c)))                                       \
-    X(bl_convolve(x, x, a, b, c)) X(bl_reshape(x, 3, (int64_t[]){a, b, c}))                                  \
-        X(bl_reshape(bl_slice(x, 0, 0, 0, 1), 3, (int64_t[]){a, b, c}))                                      \
-            X(bl_full(bl_integer(a), INT64, 2, (int64_t[]){b, c}))                                           \
-                X(bl_add(bl_arange(bl_integer(a)), bl_multiply(bl_integer(b), bl_integer(c))))               \
-                    X(bl_subtract(bl_power(bl_cast(x, INT64), bl_integer(a)),                                \
-                                  bl_add(bl_integer(b), bl_integer(c))))
+    X(bl_convolve(x, x, a, b, c))                                                                            \
+    X(bl_reshape(x, 3, (int64_t[]){a, b, c}))                                                                \
+    X(bl_reshape(bl_slice(x, 0, 0, 0, 1), 3, (int64_t[]){a, b, c}))                                          \
+    X(bl_full(bl_integer(a), INT64, 2, (int64_t[]){b, c}))                                                   \
+    X(bl_add(bl_arange(bl_integer(a)), bl_multiply(bl_integer(b), bl_integer(c))))                           \
+    X(bl_subtract(bl_power(bl_cast(x, INT64), bl_integer(a)), bl_add(bl_integer(b), bl_integer(c))))
 
 static bl_status use_extremes(bl_handle *x, int which, int64_t a, int64_t b, int64_t c) {
     int index = 0;
