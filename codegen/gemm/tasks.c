@@ -12,9 +12,11 @@
 enum {
     MANY_THREADS = 16, /* The tasks suit these too, since a plan may outlive a thread count or be exported. */
     FEWEST_SPLIT_ROWS = 24,
+    FEWEST_NARROWING_THREADS = 4,
     /* What it costs a block to get its panels, in rows. With fewer rows than that, a GEMM waits on memory. */
     PACKING_ROWS = 12,
     FETCHING_ROWS = 3,
+    AMORTIZING_ROWS = 16 * PACKING_ROWS, /* With these, that cost is small. */
     KEY_BLOCK = 256,
     EXP_WORK = 24,
     MOST_SHALLOW_K = 128,
@@ -416,6 +418,19 @@ static int choose_result_side(const bl_node *node, const bl_gemm_problem *proble
                : BL_WINOGRAD_SMALL;
 }
 
+/* Each block of rows packs or transforms the filters again, so threads that lack tasks get narrower panels.
+ */
+static void narrow_panels_for_threads(const bl_planner *planner, bl_gemm_problem *problem, int64_t block_rows,
+                                      int fewest_vectors) {
+    int64_t blocks = bl_clamp(problem->m->hint / block_rows, 1, BL_MOST_THREADS);
+    int64_t threads = planner->schedule->thread_count;
+    while (threads >= FEWEST_NARROWING_THREADS && problem->vectors % (2 * fewest_vectors) == 0 &&
+           blocks * bl_divide_up(problem->n->hint, problem->nr) < threads) {
+        problem->vectors /= 2;
+        problem->nr /= 2;
+    }
+}
+
 /* The problem is that of the plain convolution, which takes up to one row of a block's pixels. Its M becomes
  * the count of tiles. */
 static const bl_size *plan_winograd(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
@@ -436,6 +451,7 @@ static const bl_size *plan_winograd(bl_planner *planner, const bl_stage *stage, 
         problem->m = bl_times(algebra, problem->m, tiles.counts[axis]);
     }
     contraction->m = (bl_walk){.count = bl_plan_size(planner, problem->m)};
+    narrow_panels_for_threads(planner, problem, FEWEST_SPLIT_ROWS, 1);
     /* Many tiles spread the cost of transforming the filters. Few stay in L2. */
     bool is_ahead = transforms_ahead(problem, side);
     row_split split = split_for_panels(planner, problem, is_ahead ? KNOWN_WINOGRAD_ROWS : WINOGRAD_ROWS);
@@ -584,6 +600,8 @@ static void plan_tiled(bl_planner *planner, const bl_stage *stage, bl_kernel *ke
     bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
     const bl_size *results = bl_times(algebra, problem.m, stage->columns);
     bl_choose_tile(planner, &problem);
+    if (stage->kind == BL_STAGE_GEMM && stage->node->op == BL_OP_CONVOLUTION && !problem.b.buffer->is_known)
+        narrow_panels_for_threads(planner, &problem, AMORTIZING_ROWS, 2);
     /* In a loop the weights stay in the caches, from which a GEMV reads them faster than one row of tiles. */
     bool is_repeated_gemv =
         planner->register_count > 0 && stage->kind == BL_STAGE_GEMM && bl_has_gemv_rows(problem.m);

@@ -238,6 +238,7 @@ START_TEST(convolutions_by_every_method) {
     dice source = {_i};
     trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
     bl_graph *graph = test.graph;
+    test.thread_count = _i / TARGET_COUNT / METHOD_COUNT % 2 * 16;
     int method = _i / TARGET_COUNT % METHOD_COUNT, rank = method == WINOGRAD ? 2 : roll(&source, 1, 3);
     bl_dtype dtype = method != WINOGRAD && roll(&source, 0, 4) == 0 ? BL_FLOAT64 : BL_FLOAT32;
     int64_t channels = PICK(&source, 8, 19, 70), filters = PICK(&source, 5, 24, 37),
