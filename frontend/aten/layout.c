@@ -38,9 +38,9 @@ bl_access bl_layout_contiguous(bl_lowering *call, const bl_shape *shape) {
     return bl_layout_image(call, shape, false);
 }
 
-/* Axes of size 1 may have any stride. */
+/* Axes of size 1 may have any stride. The last come first, since they most often tell without a guard. */
 static bool follows(bl_lowering *call, const bl_traced_tensor *tensor, const bl_access *layout) {
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
+    for (int axis = tensor->shape.rank - 1; axis >= 0; axis--)
         if (tensor->layout.strides[axis] != layout->strides[axis] &&
             !size_is(call, tensor->shape.sizes[axis], 1) &&
             !same_size(call, tensor->layout.strides[axis], layout->strides[axis]))

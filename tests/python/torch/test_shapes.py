@@ -35,6 +35,18 @@ def test_branches_hold_at_their_boundaries(run):
         run.once(work, vector(size))
 
 
+@like_eager(fullgraph=True, traces=1)
+def test_a_stride_that_is_dense_by_chance_fixes_no_size(run):
+    def rotate_half(x):
+        heads = x.view(1, -1, 7, 16).transpose(1, 2)
+        return torch.cat([-heads[..., 8:], heads[..., :8]], -1)
+
+    for length in (2, 5, 20):
+        x = matrix(length, 112)
+        brushless.mark_dynamic(x, 0)
+        run.once(rotate_half, x)
+
+
 @like_eager
 def test_sizes_that_broadcast_vanish_or_disagree(run):
     def work(x, y):
