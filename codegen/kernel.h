@@ -173,10 +173,16 @@ typedef struct bl_cache_stream {
     bl_kernel_word past, past_count, past_pitch;
 } bl_cache_stream;
 
-/* See codegen/gemm/attention.h. */
+/* See codegen/gemm/attention.h. The number of parts is a multiple of the fewest. */
+typedef struct bl_key_parts {
+    int32_t fewest, most;
+    int32_t tasks; /* Of one matrix. If there are several, its parts are shared. */
+} bl_key_parts;
+
 typedef struct bl_decoding {
     int32_t rows, run_keys;
-    bl_kernel_word part_count;
+    bl_key_parts parts;
+    bl_kernel_word merged_sums, merged_statistics; /* In the scratch, if a task merges its parts. */
     bl_cache_stream keys, values;
 } bl_decoding;
 

@@ -9,6 +9,8 @@ enum {
     FEWEST_KEYS_FOR_EACH_ROW = 8,
     FEWEST_KEYS_TO_SPLIT = 128,
     MOST_PARTS = 16,
+    FEW_THREADS = 2,
+    MANY_THREADS = 32,
     WIDEST_HEAD = 1024,
     LIKELY_THREADS = 8, /* Of a program that runs an exported object. */
     SHORT_RUN_KEYS = 8,
@@ -67,18 +69,27 @@ static bool is_decoding(const bl_schedule *schedule, const bl_stage *stage, cons
            bl_size_is(stage->operands[BL_VALUES].access.strides[last], 1);
 }
 
-int bl_count_decoding_parts(const bl_schedule *schedule, const bl_stage *stage, const bl_node *node) {
-    if (!is_decoding(schedule, stage, node))
-        return 0;
-    if (bl_size_is_constant(stage->keys) && stage->keys->value < FEWEST_KEYS_TO_SPLIT)
-        return 1;
-    int64_t threads = schedule->stays_here ? schedule->thread_count : LIKELY_THREADS;
-    int64_t batch = (int64_t)bl_shape_hinted_count(&stage->batch);
-    int parts = 1;
-    /* Until the threads are busy for nine tenths of the time. */
+/* The fewest parts, in steps of `step`, that keep the threads busy for nine tenths of the time. */
+static int count_balanced_parts(int64_t batch, int64_t threads, int step) {
+    int parts = step;
     while (parts < MOST_PARTS && 10 * batch * parts < 9 * bl_round_up(batch * parts, threads))
-        parts++;
+        parts += step;
     return parts;
+}
+
+void bl_choose_decoding(const bl_schedule *schedule, bl_stage *stage, const bl_node *node) {
+    if (!is_decoding(schedule, stage, node))
+        return;
+    int64_t batch = (int64_t)bl_shape_hinted_count(&stage->batch);
+    int64_t keys = bl_size_is_constant(stage->keys) ? stage->keys->value : INT64_MAX;
+    int fewest = keys < FEWEST_KEYS_TO_SPLIT ? 1 : count_balanced_parts(batch, FEW_THREADS, 1);
+    int most = (int)bl_clamp(keys / BL_FEWEST_PART_KEYS / fewest * fewest, fewest,
+                             count_balanced_parts(batch, MANY_THREADS, fewest));
+    int64_t threads = schedule->stays_here ? schedule->thread_count : LIKELY_THREADS;
+    int wanted = count_balanced_parts(batch, threads, 1);
+    stage->kind = BL_STAGE_DECODING;
+    /* With either of these counts, no task has more parts than another, but for those that have none. */
+    stage->parts = (bl_key_parts){fewest, most, .tasks = wanted == 1 ? 1 : wanted == fewest ? fewest : most};
 }
 
 /* A tensor from outside, into which the graph writes some keys. Its end is likely not filled yet. */
@@ -109,10 +120,13 @@ void bl_plan_softmax(bl_planner *planner, const bl_stage *stage, int64_t rows, b
                                     bl_size_is(mask->access.strides[stage->batch.rank + 1], 1);
 }
 
+static bl_kernel_word plan_floats(bl_planner *planner, int64_t count) {
+    return bl_plan_scratch(planner, bl_number(planner->algebra, count * (int64_t)sizeof(float)));
+}
+
 static void plan_rows_of_c(bl_planner *planner, int64_t rows, int64_t columns, bl_gemm *gemm) {
-    int64_t stride = columns * (int64_t)sizeof(float);
-    gemm->c_stride = bl_plan_number(planner, stride);
-    gemm->c = bl_plan_scratch(planner, bl_number(planner->algebra, rows * stride));
+    gemm->c_stride = bl_plan_number(planner, columns * (int64_t)sizeof(float));
+    gemm->c = plan_floats(planner, rows * columns);
 }
 
 /* Sets the strides of the batch, and returns that from row to row. All count bytes. */
@@ -158,7 +172,7 @@ void bl_plan_decoding(bl_planner *planner, const bl_stage *stage, bl_kernel *ker
     contraction->m.strides[0] = plan_matrices(planner, stage, BL_LEFT, rank, &contraction->a);
     contraction->row_blocks = (bl_kernel_word){.value = 1};
     contraction->n = bl_plan_size(planner, stage->node->shape.sizes[rank + 1]);
-    decoding->part_count = bl_plan_size(planner, bl_number(algebra, stage->part_count));
+    decoding->parts = stage->parts;
     plan_cache(planner, stage, 0, &decoding->keys);
     plan_cache(planner, stage, 1, &decoding->values);
     bl_plan_softmax(planner, stage, rows, contraction);
@@ -167,11 +181,15 @@ void bl_plan_decoding(bl_planner *planner, const bl_stage *stage, bl_kernel *ker
         SHORT_RUN_KEYS * decoding->keys.width * bl_dtype_table[decoding->keys.dtype].bytes >= RUN_BYTES;
     decoding->run_keys = has_long_rows ? SHORT_RUN_KEYS : 2 * SHORT_RUN_KEYS;
     plan_rows_of_c(planner, rows, 2L * decoding->run_keys, &contraction->gemm);
-    plan_rows_of_c(planner, rows, bl_round_up(stage->columns->value, 2L * BL_MOST_LANES),
-                   &contraction->values);
+    int64_t columns = bl_round_up(stage->columns->value, 2L * BL_MOST_LANES);
+    plan_rows_of_c(planner, rows, columns, &contraction->values);
+    if (stage->parts.most > 1 && stage->parts.tasks == 1) {
+        decoding->merged_sums = plan_floats(planner, rows * columns);
+        decoding->merged_statistics = plan_floats(planner, rows * BL_STATISTIC_COUNT);
+    }
     bl_plan_epilogue(planner, stage->body, BL_FLOAT32, 2 * BL_MOST_LANES, &kernel->nest);
     const bl_size *batch = bl_count_of(algebra, &stage->batch);
-    planner->task_count = bl_scaled(algebra, batch, stage->part_count);
+    planner->task_count = bl_scaled(algebra, batch, stage->parts.tasks);
     planner->work = bl_scaled(algebra, bl_times(algebra, batch, stage->keys),
                               (rows + READING_ROWS) * (decoding->keys.width + decoding->values.width));
 }
@@ -184,15 +202,14 @@ void bl_plan_merging(bl_planner *planner, const bl_stage *stage, bl_kernel *kern
     kernel->dtype = BL_FLOAT32;
     contraction->decoding.rows = (int32_t)rows;
     contraction->decoding.values.width = (int32_t)columns;
-    contraction->decoding.part_count = bl_plan_number(planner, stage->part_count);
+    contraction->decoding.parts = stage->parts;
     contraction->a.base = bl_plan_address(planner, &stage->operands[BL_LEFT]);
     contraction->n = bl_plan_size(planner, stage->columns);
     contraction->masked_rows_are_nan = (stage->node->attention_flags & BL_ATTENTION_MASKED_ROWS_ARE_NAN) != 0;
-    contraction->statistics =
-        bl_plan_scratch(planner, bl_number(algebra, rows * BL_STATISTIC_COUNT * (int64_t)sizeof(float)));
+    contraction->statistics = plan_floats(planner, rows * BL_STATISTIC_COUNT);
     plan_rows_of_c(planner, rows, bl_round_up(columns, 2L * BL_MOST_LANES), &contraction->values);
     int element_work = bl_plan_epilogue(planner, stage->body, BL_FLOAT32, 2 * BL_MOST_LANES, &kernel->nest);
     planner->task_count = bl_count_of(algebra, &stage->batch);
     planner->work =
-        bl_scaled(algebra, planner->task_count, rows * columns * (stage->part_count + element_work));
+        bl_scaled(algebra, planner->task_count, rows * columns * (stage->parts.most + element_work));
 }

@@ -1,9 +1,13 @@
 /* What is particular to attention among the contractions.
  *
  * In *decoding*, a few queries meet a long cache of keys and values, so the time is that of reading the
- * cache. A kernel of its own streams it once for all the queries. If the batch is too small for the threads,
- * the keys are cut into *parts*, and a second stage merges their sums, as in Dao et al., "Flash-Decoding"
- * (2023). */
+ * cache. A kernel of its own streams it once for all the queries. So that few matrices can keep many threads
+ * busy, the keys are cut into *parts*, whose sums are merged in order, as in Dao et al., "Flash-Decoding"
+ * (2023).
+ *
+ * The cuts decide the rounding, so they depend on sizes alone. The threads only decide who merges. If the
+ * batch divides well among them, a task does so for its matrix. Otherwise the parts are *shared*: a matrix is
+ * several tasks, and a second stage merges. */
 #ifndef BL_CODEGEN_GEMM_ATTENTION_H
 #define BL_CODEGEN_GEMM_ATTENTION_H
 
@@ -12,15 +16,18 @@
 
 /* Of a row's softmax so far: its greatest score, and its sum of weights. */
 enum { BL_PEAK, BL_TOTAL, BL_STATISTIC_COUNT };
-/* A part's row of sums is followed by this many columns, which start with its statistics. */
-enum { BL_PART_TRAILER = BL_MOST_LANES };
+/* A shared part's row of sums is followed by a trailer: its statistics, and the number of its matrix's parts.
+ */
+enum { BL_PART_COUNT = BL_STATISTIC_COUNT, BL_PART_TRAILER = BL_MOST_LANES };
+/* Shorter parts stream worse, so only the fewest parts may be shorter. */
+enum { BL_FEWEST_PART_KEYS = 512 };
 
 /* codegen/gemm/attention.c */
 
 /* With the node's score function, if it has one. NULL after a failure. */
 bl_stage *bl_new_attention_stage(bl_schedule *schedule, bl_node *node);
-/* For a stage whose operands are placed. The parts, or zero if it is not decoding. */
-int bl_count_decoding_parts(const bl_schedule *schedule, const bl_stage *stage, const bl_node *node);
+/* For a stage whose operands are placed. Makes it one of decoding, if that suits it. */
+void bl_choose_decoding(const bl_schedule *schedule, bl_stage *stage, const bl_node *node);
 /* The scale, the mask, and statistics for blocks of up to `rows`. */
 void bl_plan_softmax(bl_planner *planner, const bl_stage *stage, int64_t rows, bl_contraction *contraction);
 /* Once the kernel's GEMMs are planned. */

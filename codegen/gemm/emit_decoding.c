@@ -1,4 +1,4 @@
-/* The kernels of decoding. A task is one part of the keys, for all the queries of one matrix. Nothing is
+/* The kernels of decoding. A task has all the queries of one matrix, and some or all of its keys. Nothing is
  * packed: the scores are dot products along the keys' rows, and the values' rows are summed as they lie.
  *
  * Unless the target prefetches deeply, memory serves several streams faster than one. So a block is two short
@@ -241,28 +241,36 @@ static void for_each_tile_of_rows(const bl_softmax *softmax, const bl_cache_stre
         emit(softmax, &block, rows * tile / tiles, rows * (tile + 1) / tiles - rows * tile / tiles);
 }
 
-static void clear_row(const bl_softmax *softmax, LLVMValueRef row) {
+static void clear_rows(const bl_softmax *softmax) {
     bl_emitter *emitter = softmax->emitter;
     bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
-    LLVMValueRef sums = bl_c_row(emitter, &softmax->contraction->values, row);
+    bl_loop rows = bl_loop_enter(emitter, bl_int(emitter, 0), softmax->rows.count);
+    LLVMValueRef sums = bl_c_row(emitter, &softmax->contraction->values, rows.index);
     for (int column = 0; column < softmax->contraction->decoding.values.width; column += whole.count)
         bl_store(emitter, BL_FLOAT32, float_at(emitter, sums, column), real(emitter, 0, whole.count), whole);
-    bl_store(emitter, BL_FLOAT32, bl_statistic_address(softmax, row, BL_PEAK), real(emitter, -INFINITY, 1),
+    bl_store(emitter, BL_FLOAT32, bl_statistic_address(softmax, rows.index, BL_PEAK),
+             real(emitter, -INFINITY, 1), SCALAR);
+    bl_store(emitter, BL_FLOAT32, bl_statistic_address(softmax, rows.index, BL_TOTAL), real(emitter, 0, 1),
              SCALAR);
-    bl_store(emitter, BL_FLOAT32, bl_statistic_address(softmax, row, BL_TOTAL), real(emitter, 0, 1), SCALAR);
+    bl_loop_end(emitter, &rows, bl_int(emitter, 1));
 }
 
-static void store_part(const bl_softmax *softmax, const bl_kernel *kernel, LLVMValueRef task) {
+/* `place` counts the parts of all matrices, each of which has room for the most. */
+static void store_part(const bl_softmax *softmax, const bl_kernel *kernel, LLVMValueRef place,
+                       LLVMValueRef part_count) {
     bl_emitter *emitter = softmax->emitter;
     const bl_gemm *values = &softmax->contraction->values;
     int width = softmax->contraction->decoding.values.width;
     bl_lanes statistics = {BL_STATISTIC_COUNT, NULL};
     bl_loop rows = bl_loop_enter(emitter, bl_int(emitter, 0), softmax->rows.count);
-    bl_store(emitter, BL_FLOAT32, float_at(emitter, bl_c_row(emitter, values, rows.index), width),
+    LLVMValueRef trailer = float_at(emitter, bl_c_row(emitter, values, rows.index), width);
+    bl_store(emitter, BL_FLOAT32, trailer,
              bl_load(emitter, BL_FLOAT32, bl_statistic_address(softmax, rows.index, 0), statistics),
              statistics);
+    bl_store(emitter, BL_FLOAT32, float_at(emitter, trailer, BL_PART_COUNT),
+             bl_emit_cast(emitter, part_count, BL_INT64, BL_FLOAT32), SCALAR);
     bl_loop_end(emitter, &rows, bl_int(emitter, 1));
-    bl_block block = {.first_row = bl_int_multiply(emitter, task, softmax->rows.count),
+    bl_block block = {.first_row = bl_int_multiply(emitter, place, softmax->rows.count),
                       .row_count = softmax->rows.count,
                       .first_column = bl_int(emitter, 0),
                       .column_count = bl_int(emitter, width + BL_PART_TRAILER),
@@ -271,9 +279,30 @@ static void store_part(const bl_softmax *softmax, const bl_kernel *kernel, LLVMV
     bl_emit_epilogue(emitter, kernel, &block);
 }
 
-/* The count may be negative. */
-static void attend_to_part(bl_softmax *softmax, LLVMValueRef begin, LLVMValueRef count) {
+/* Parts of one length. The last ones may be short or empty. */
+typedef struct key_cuts {
+    LLVMValueRef keys, count, length;
+} key_cuts;
+
+static key_cuts cut_keys(const bl_softmax *softmax) {
     bl_emitter *emitter = softmax->emitter;
+    const bl_key_parts *parts = &softmax->contraction->decoding.parts;
+    LLVMValueRef keys = bl_emit_needed_keys(softmax), fewest = bl_int(emitter, parts->fewest);
+    LLVMValueRef count = bl_int_multiply(
+        emitter, bl_int_divide(emitter, keys, bl_int(emitter, (int64_t)parts->fewest * BL_FEWEST_PART_KEYS)),
+        fewest);
+    count = bl_int_minimum(emitter, bl_int_maximum(emitter, count, fewest), bl_int(emitter, parts->most));
+    LLVMValueRef length =
+        bl_int_add(emitter, bl_int_divide(emitter, keys, count), bl_int(emitter, PART_STEP));
+    return (key_cuts){keys, count, LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -PART_STEP), "")};
+}
+
+static void attend_to_part(bl_softmax *softmax, const key_cuts *cuts, LLVMValueRef part) {
+    bl_emitter *emitter = softmax->emitter;
+    clear_rows(softmax);
+    LLVMValueRef begin = bl_int_multiply(emitter, part, cuts->length);
+    /* It may be negative. */
+    LLVMValueRef count = bl_int_minimum(emitter, cuts->length, bl_int_subtract(emitter, cuts->keys, begin));
     const bl_decoding *decoding = &softmax->contraction->decoding;
     LLVMValueRef zero = bl_int(emitter, 0), two = bl_int(emitter, 2),
                  block = bl_int(emitter, 2L * softmax->lanes);
@@ -297,42 +326,15 @@ static void attend_to_part(bl_softmax *softmax, LLVMValueRef begin, LLVMValueRef
     bl_loop_end(emitter, &passed, block);
 }
 
-void bl_emit_decoding_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
-    const bl_contraction *contraction = &kernel->contraction;
-    const bl_decoding *decoding = &contraction->decoding;
-    bl_softmax softmax = {emitter, contraction, BL_FLOAT32, .lanes = decoding->run_keys};
-    LLVMValueRef one = bl_int(emitter, 1), parts = bl_kernel_integer(emitter, decoding->part_count);
-    bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
-                                  bl_parameter(emitter, BL_PARAMETER_END));
-    softmax.rows = bl_emit_row_block(emitter, contraction, bl_int_divide(emitter, tasks.index, parts));
-    bl_loop rows = bl_loop_enter(emitter, bl_int(emitter, 0), softmax.rows.count);
-    clear_row(&softmax, rows.index);
-    bl_loop_end(emitter, &rows, one);
-
-    LLVMValueRef needed = bl_emit_needed_keys(&softmax);
-    LLVMValueRef length =
-        bl_int_add(emitter, bl_int_divide(emitter, needed, parts), bl_int(emitter, PART_STEP));
-    length = LLVMBuildAnd(emitter->builder, length, bl_int(emitter, -PART_STEP), "");
-    LLVMValueRef part =
-        bl_int_subtract(emitter, tasks.index, bl_int_multiply(emitter, softmax.rows.matrix, parts));
-    LLVMValueRef begin = bl_int_multiply(emitter, part, length);
-    attend_to_part(&softmax, begin, bl_int_minimum(emitter, length, bl_int_subtract(emitter, needed, begin)));
-
-    if (bl_kernel_word_is(decoding->part_count, 1))
-        bl_emit_attention_results(&softmax, kernel);
-    else
-        store_part(&softmax, kernel, tasks.index);
-    bl_loop_end(emitter, &tasks, one);
-}
-
-/* Adds a part's row, which is at `sums`, to the row so far. Both are scaled to the greater of their peaks. */
-static void merge_row(const bl_softmax *softmax, LLVMValueRef row, LLVMValueRef sums) {
+/* Adds a part's row to the row so far. Both are scaled to the greater of their peaks. */
+static void merge_row(const bl_softmax *softmax, LLVMValueRef row, LLVMValueRef sums,
+                      LLVMValueRef statistics) {
     bl_emitter *emitter = softmax->emitter;
     bl_lanes whole = bl_whole_vector(emitter, BL_FLOAT32);
     int width = softmax->contraction->decoding.values.width;
     LLVMValueRef peak_address = bl_statistic_address(softmax, row, BL_PEAK);
     LLVMValueRef peaks[] = {bl_load(emitter, BL_FLOAT32, peak_address, SCALAR),
-                            bl_load(emitter, BL_FLOAT32, float_at(emitter, sums, width + BL_PEAK), SCALAR)};
+                            bl_load(emitter, BL_FLOAT32, float_at(emitter, statistics, BL_PEAK), SCALAR)};
     LLVMValueRef peak = bl_greater_score(softmax, peaks[0], peaks[1]);
     bl_store(emitter, BL_FLOAT32, peak_address, peak, SCALAR);
     LLVMValueRef decay = bl_weight_of_score(softmax, peaks[0], peak),
@@ -343,8 +345,9 @@ static void merge_row(const bl_softmax *softmax, LLVMValueRef row, LLVMValueRef 
         bl_lanes lanes = is_total ? SCALAR : whole;
         LLVMValueRef address =
             is_total ? bl_statistic_address(softmax, row, BL_TOTAL) : float_at(emitter, merged, column);
-        LLVMValueRef added = bl_load(emitter, BL_FLOAT32,
-                                     float_at(emitter, sums, is_total ? width + BL_TOTAL : column), lanes);
+        LLVMValueRef added = bl_load(
+            emitter, BL_FLOAT32,
+            is_total ? float_at(emitter, statistics, BL_TOTAL) : float_at(emitter, sums, column), lanes);
         LLVMValueRef kept =
             bl_emit_binary(emitter, BL_OP_MULTIPLY, BL_FLOAT32, bl_load(emitter, BL_FLOAT32, address, lanes),
                            bl_splat(emitter, decay, lanes.count));
@@ -353,28 +356,94 @@ static void merge_row(const bl_softmax *softmax, LLVMValueRef row, LLVMValueRef 
     }
 }
 
+static void attend_to_matrix(bl_softmax *softmax, const bl_kernel *kernel, const key_cuts *cuts) {
+    bl_emitter *emitter = softmax->emitter;
+    const bl_decoding *decoding = &softmax->contraction->decoding;
+    LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1);
+    if (decoding->parts.most == 1) {
+        attend_to_part(softmax, cuts, zero);
+        bl_emit_attention_results(softmax, kernel);
+        return;
+    }
+    bl_contraction of_merged = *softmax->contraction;
+    of_merged.values.c = decoding->merged_sums;
+    of_merged.statistics = decoding->merged_statistics;
+    bl_softmax merged = {emitter, &of_merged, BL_FLOAT32, .rows = softmax->rows};
+    clear_rows(&merged);
+    bl_loop parts = bl_loop_enter(emitter, zero, cuts->count);
+    attend_to_part(softmax, cuts, parts.index);
+    bl_loop rows = bl_loop_enter(emitter, zero, softmax->rows.count);
+    merge_row(&merged, rows.index, bl_c_row(emitter, &softmax->contraction->values, rows.index),
+              bl_statistic_address(softmax, rows.index, 0));
+    bl_loop_end(emitter, &rows, one);
+    bl_loop_end(emitter, &parts, one);
+    bl_emit_attention_results(&merged, kernel);
+}
+
+/* The parts are spread evenly over the matrix's tasks. Does the tasks from `first` to before `end`, as far as
+ * they are this matrix's, and returns how many that is. */
+static LLVMValueRef attend_to_shared_parts(bl_softmax *softmax, const bl_kernel *kernel, const key_cuts *cuts,
+                                           LLVMValueRef first, LLVMValueRef end) {
+    bl_emitter *emitter = softmax->emitter;
+    const bl_key_parts *limits = &softmax->contraction->decoding.parts;
+    LLVMValueRef matrix = softmax->rows.matrix, tasks = bl_int(emitter, limits->tasks);
+    LLVMValueRef start = bl_int_multiply(emitter, matrix, tasks);
+    first = bl_int_subtract(emitter, first, start);
+    end = bl_int_minimum(emitter, bl_int_subtract(emitter, end, start), tasks);
+    bl_loop parts =
+        bl_loop_begin(emitter, bl_int_divide(emitter, bl_int_multiply(emitter, first, cuts->count), tasks),
+                      bl_int_divide(emitter, bl_int_multiply(emitter, end, cuts->count), tasks));
+    attend_to_part(softmax, cuts, parts.index);
+    store_part(
+        softmax, kernel,
+        bl_int_add(emitter, bl_int_multiply(emitter, matrix, bl_int(emitter, limits->most)), parts.index),
+        cuts->count);
+    bl_loop_end(emitter, &parts, bl_int(emitter, 1));
+    return bl_int_subtract(emitter, end, first);
+}
+
+void bl_emit_decoding_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
+    const bl_contraction *contraction = &kernel->contraction;
+    const bl_key_parts *parts = &contraction->decoding.parts;
+    bl_softmax softmax = {emitter, contraction, BL_FLOAT32, .lanes = contraction->decoding.run_keys};
+    LLVMValueRef end = bl_parameter(emitter, BL_PARAMETER_END), done = bl_int(emitter, 1);
+    bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN), end);
+    softmax.rows = bl_emit_row_block(emitter, contraction,
+                                     bl_int_divide(emitter, tasks.index, bl_int(emitter, parts->tasks)));
+    key_cuts cuts = cut_keys(&softmax);
+    if (parts->tasks > 1)
+        done = attend_to_shared_parts(&softmax, kernel, &cuts, tasks.index, end);
+    else
+        attend_to_matrix(&softmax, kernel, &cuts);
+    bl_loop_end(emitter, &tasks, done);
+}
+
 /* A task is one matrix. The parts lie as [matrix][part][row]. */
 void bl_emit_merging_kernel(bl_emitter *emitter, const bl_kernel *kernel) {
     const bl_contraction *contraction = &kernel->contraction;
     const bl_decoding *decoding = &contraction->decoding;
+    int width = decoding->values.width;
+    int64_t row_bytes = (width + BL_PART_TRAILER) * (int64_t)sizeof(float),
+            part_bytes = decoding->rows * row_bytes;
     LLVMValueRef zero = bl_int(emitter, 0), one = bl_int(emitter, 1), count = bl_int(emitter, decoding->rows);
-    LLVMValueRef part_count = bl_kernel_integer(emitter, decoding->part_count);
     bl_loop tasks = bl_loop_enter(emitter, bl_parameter(emitter, BL_PARAMETER_BEGIN),
                                   bl_parameter(emitter, BL_PARAMETER_END));
     bl_softmax softmax = {
         emitter, contraction, BL_FLOAT32,
         .rows = {.count = count, .flat_first = bl_int_multiply(emitter, tasks.index, count)}};
-    bl_loop rows = bl_loop_enter(emitter, zero, count);
-    clear_row(&softmax, rows.index);
+    clear_rows(&softmax);
+    LLVMValueRef matrix = bl_step_by(emitter, bl_kernel_address(emitter, contraction->a.base), tasks.index,
+                                     bl_int(emitter, decoding->parts.most * part_bytes));
+    LLVMValueRef part_count = bl_emit_cast(
+        emitter, bl_load(emitter, BL_FLOAT32, float_at(emitter, matrix, width + BL_PART_COUNT), SCALAR),
+        BL_FLOAT32, BL_INT64);
     bl_loop parts = bl_loop_enter(emitter, zero, part_count);
-    LLVMValueRef part = bl_int_add(emitter, bl_int_multiply(emitter, tasks.index, part_count), parts.index);
-    merge_row(
-        &softmax, rows.index,
-        bl_step_by(emitter, bl_kernel_address(emitter, contraction->a.base),
-                   bl_int_add(emitter, bl_int_multiply(emitter, part, count), rows.index),
-                   bl_int(emitter, (decoding->values.width + BL_PART_TRAILER) * (int64_t)sizeof(float))));
-    bl_loop_end(emitter, &parts, one);
+    LLVMValueRef part = bl_step_by(emitter, matrix, parts.index, bl_int(emitter, part_bytes));
+    bl_loop rows = bl_loop_enter(emitter, zero, count);
+    LLVMValueRef sums = bl_step_by(emitter, part, rows.index, bl_int(emitter, row_bytes));
+    merge_row(&softmax, rows.index, sums, float_at(emitter, sums, width));
     bl_loop_end(emitter, &rows, one);
+    bl_loop_end(emitter, &parts, one);
     bl_emit_attention_results(&softmax, kernel);
     bl_loop_end(emitter, &tasks, one);
 }

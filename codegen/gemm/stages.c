@@ -315,7 +315,7 @@ static bl_stage *split_keys(bl_schedule *schedule, bl_stage *stage, const bl_nod
     bl_algebra *algebra = &schedule->algebra;
     int rank = stage->batch.rank;
     const bl_size *rows =
-        bl_scaled(algebra, bl_product_of(algebra, node->shape.sizes, rank + 1), stage->part_count);
+        bl_scaled(algebra, bl_product_of(algebra, node->shape.sizes, rank + 1), stage->parts.most);
     bl_shape parts = {2, {rows, bl_number(algebra, node->shape.sizes[rank + 1]->value + BL_PART_TRAILER)}};
     bl_access dense = bl_access_in_order(algebra, &parts, NULL);
     bl_append_with_epilogue(schedule, stage, node, &parts, &dense, &dense);
@@ -325,7 +325,7 @@ static bl_stage *split_keys(bl_schedule *schedule, bl_stage *stage, const bl_nod
     merging->operands[BL_LEFT] = schedule->nodes[node->id].layout;
     merging->batch = stage->batch;
     merging->format = stage->format;
-    merging->part_count = stage->part_count;
+    merging->parts = stage->parts;
     return merging;
 }
 
@@ -348,9 +348,8 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
     right[stage->batch.rank + 1] = column_stride;
     if (is_attention) {
         stage->keys = node->operands[1]->shape.sizes[last - 1];
-        stage->part_count = bl_count_decoding_parts(schedule, stage, node);
-        stage->kind = stage->part_count > 0 ? BL_STAGE_DECODING : BL_STAGE_ATTENTION;
-        if (stage->part_count > 1 && (stage = split_keys(schedule, stage, node)) == NULL)
+        bl_choose_decoding(schedule, stage, node);
+        if (stage->parts.tasks > 1 && (stage = split_keys(schedule, stage, node)) == NULL)
             return;
     }
     const bl_size *m = bl_count_of(algebra, &stage->rows.loops), *k = left->sizes[last],

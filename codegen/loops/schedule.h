@@ -83,7 +83,7 @@ struct bl_stage {
     const bl_size *columns, *keys;
     /* ATTENTION: NULL, or what computes the scores. Its accesses are the operands after the usual ones. */
     bl_loop_body *score_function;
-    int part_count;
+    bl_key_parts parts;
     const bl_size *past_counts[2]; /* The rows of the past keys and values, if the stage copies those. */
     const struct bl_gemm_format *format; /* The depth, and the right operand's strides, count its steps. */
     /* A convolution that finds its pixels through an indirection table: its image's strides by axis, and

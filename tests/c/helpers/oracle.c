@@ -12,6 +12,7 @@
 #include "ir/passes/passes.h"
 #include "runtime/reference/reference.h"
 #include "runtime/steps.h"
+#include "support/hash.h"
 #include "tests/c/helpers/guards.h"
 
 typedef struct buffer {
@@ -128,7 +129,7 @@ static bl_status run_with_weights(const bl_plan *plan, bl_run run, bl_error *err
     return status;
 }
 
-static bl_status run_both(const trial *test, const bl_plan *plan, const buffer *buffers, int count,
+static bl_status run_both(trial *test, const bl_plan *plan, const buffer *buffers, int count,
                           const int64_t *symbols, dice *source) {
     side sides[2];
     bool guards_end = roll(source, 0, 3) > 0;
@@ -163,9 +164,13 @@ static bl_status run_both(const trial *test, const bl_plan *plan, const buffer *
     run.host = roll(source, 0, 3) > 0 ? &host : NULL;
     ck_assert_int_eq(run_with_weights(plan, run, &error), status);
     for (int index = 0; index < count; index++) {
-        if (status == BL_OK || index < input_count)
-            compare(test, index, &buffers[index], count_of(&buffers[index], symbols), sides[0].data[index],
-                    sides[1].data[index]);
+        if (status == BL_OK || index < input_count) {
+            int64_t elements = count_of(&buffers[index], symbols);
+            compare(test, index, &buffers[index], elements, sides[0].data[index], sides[1].data[index]);
+            test->digest = bl_hash_combine(
+                test->digest, bl_hash_bytes(sides[0].data[index],
+                                            (size_t)elements * bl_dtype_table[buffers[index].dtype].bytes));
+        }
         for (int which = 0; which < 2; which++)
             munmap(sides[which].mappings[index].pages, sides[which].mappings[index].bytes);
     }

@@ -24,6 +24,7 @@ typedef struct trial {
     uint64_t frozen_inputs; /* One bit each. Those that the graph writes are left out. */
 
     bl_status status; /* Of the run on the hints. */
+    uint64_t digest;  /* Of the bits that all runs have left in the buffers. */
     bl_plan_summary summary;
     int copy_count, undo_count, function_count;
     int derived_count; /* Of the copies that are packed or folded from frozen inputs. */

@@ -50,6 +50,26 @@ START_TEST(keys_are_split_among_threads_on_every_table) {
 }
 END_TEST
 
+static trial decode_on(int thread_count, int heads, int key_count, const bl_target *target) {
+    trial test = {
+        .graph = new_graph(), .custom_target = target, .thread_count = thread_count, .tolerances = {2e-5}};
+    bl_shape shape = heads_of(test.graph, heads, symbol(&test, key_count, 1), 16);
+    bl_node *keys = input_of(test.graph, BL_FLOAT32, shape);
+    check(&test, attend(test.graph, 2, keys, input_of(test.graph, BL_FLOAT32, shape), NULL, 0));
+    return test;
+}
+
+/* A quantized layer can turn a last bit into another token. */
+START_TEST(the_thread_count_changes_no_bit) {
+    static const int cases[][2] = {{3, 40}, {3, 2100}, {1, 3100}, {4, 1100}};
+    const bl_target *target = target_numbered(_i % TARGET_COUNT);
+    trial alone = decode_on(1, cases[_i][0], cases[_i][1], target),
+          shared = decode_on(16, cases[_i][0], cases[_i][1], target);
+    ck_assert_int_eq(shared.summary.kernel_count, alone.summary.kernel_count + 1);
+    ck_assert_uint_eq(shared.digest, alone.digest);
+}
+END_TEST
+
 /* The copy needs a stage of its own only if another reads the cache first. */
 START_TEST(a_joined_cache_is_copied_as_it_is_read) {
     trial test = {.graph = new_graph(), .thread_count = 1 + _i % 2, .seed = _i, .tolerances = {0, 0, 2e-5}};
@@ -98,6 +118,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("decoding");
     TCase *cases = tcase_create("decoding");
     tcase_add_loop_test(cases, keys_are_split_among_threads_on_every_table, 0, scaled(16));
+    tcase_add_loop_test(cases, the_thread_count_changes_no_bit, 0, 4);
     tcase_add_loop_test(cases, a_joined_cache_is_copied_as_it_is_read, 0, 6);
     tcase_add_loop_test(cases, the_hidden_end_of_a_written_cache_changes_nothing, 0, 8);
     suite_add_tcase(suite, cases);
