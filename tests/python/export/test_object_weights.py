@@ -133,12 +133,42 @@ def kept_function(scale, shift):
     return lambda x: x * scale + shift
 
 
-def test_a_file_of_the_first_format_is_taken(tmp_path):
-    function = kept_function(torch.zeros(2, 3), torch.zeros(3, dtype=torch.int16))
-    loaded = load(function, (torch.ones(2, 3),), tmp_path / "model", weight_file=True)
-    weights = read(KEPT / "model-1.weights")
+def lend_kept_file(loaded, name):
+    weights = read(KEPT / name)
     assert struct.unpack_from("<8sQQ", weights.numpy()) == (b"BLWEIGHT", 1, len(weights))
     # As another release reads it, whose graphs may differ.
     weights[32:48] += 1
     lend_weights(loaded, weights)
+
+
+def test_a_file_of_the_first_format_is_taken(tmp_path):
+    function = kept_function(torch.zeros(2, 3), torch.zeros(3, dtype=torch.int16))
+    loaded = load(function, (torch.ones(2, 3),), tmp_path / "model", weight_file=True)
+    lend_kept_file(loaded, "model-1.weights")
     torch.testing.assert_close(loaded(torch.full((2, 3), 2.0)), [torch.tensor([[7.0, 10, 13], [13, 16, 19]])])
+
+
+class KeptLayers(nn.Module):
+    """Many of its tensors have one shape, so only their order in the file tells them apart."""
+
+    def __init__(self, scale):
+        super().__init__()
+        self.table, self.filter, self.norm = nn.Embedding(4, 4), nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4)
+        self.encoder, self.gru = nn.TransformerEncoderLayer(4, 2, 4), nn.GRU(4, 4)
+        self.register_buffer("hidden", torch.empty(1, 4))
+        for index, tensor in enumerate(self.eval().state_dict().values()):
+            tensor.copy_((torch.arange(tensor.numel()).view_as(tensor) + 17 * index).sin() * scale)
+        self.norm.running_var.abs_()
+
+    def forward(self, tokens):
+        x = self.norm(self.filter(self.table(tokens)[..., None]))[..., 0]
+        x, self.hidden = self.gru(self.encoder(x), self.hidden)
+        return x @ self.table.weight.T
+
+
+def test_layers_keep_their_order_in_a_file_of_the_first_format(tmp_path):
+    tokens = torch.tensor([3, 0, 2])
+    loaded = load(KeptLayers(0.5), (tokens,), tmp_path / "model", weight_file=True)
+    lend_kept_file(loaded, "layers-1.weights")
+    loaded.reset()
+    torch.testing.assert_close(loaded(tokens), [KeptLayers(1)(tokens)])
