@@ -5,26 +5,21 @@
 #include <stdlib.h>
 
 #include "minilm.h"
+#include "require.h"
 
 enum { MOST_BATCH = 64, MOST_LENGTH = 512, WIDTH = 384 };
 
 static int64_t numbers[2 * MOST_BATCH * MOST_LENGTH];
 static float embeddings[MOST_BATCH * WIDTH];
 
-static int fail(const char *message) {
-    fprintf(stderr, "run_minilm: %s\n", message);
-    return EXIT_FAILURE;
-}
-
 int main(void) {
     int64_t shape[2];
-    if (scanf("%" SCNd64 " %" SCNd64, &shape[0], &shape[1]) != 2 || shape[0] < 1 || shape[0] > MOST_BATCH ||
-        shape[1] < 1 || shape[1] > MOST_LENGTH)
-        return fail("expected a batch size up to 64 and a length up to 512");
+    require(scanf("%" SCNd64 " %" SCNd64, &shape[0], &shape[1]) == 2 && shape[0] >= 1 &&
+                shape[0] <= MOST_BATCH && shape[1] >= 1 && shape[1] <= MOST_LENGTH,
+            "expected a batch size up to 64 and a length up to 512");
     int64_t count = shape[0] * shape[1];
     for (int64_t index = 0; index < 2 * count; index++)
-        if (scanf("%" SCNd64, &numbers[index]) != 1)
-            return fail("expected the tokens and then the mask");
+        require(scanf("%" SCNd64, &numbers[index]) == 1, "expected the tokens and then the mask");
 
     bl_tensor inputs[minilm_INPUT_COUNT] = {
         {.data = numbers, .ndim = 2, .dtype = {BL_TYPE_INT, 64, 1}, .shape = shape},
@@ -33,9 +28,8 @@ int main(void) {
     int64_t output_shape[2];
     bl_tensor output = {.data = embeddings, .shape = output_shape};
     bl_context context = {0};
-    if (minilm_measure(inputs, &output, NULL, &context) != BL_OK ||
-        minilm_call(inputs, &output, &context) != BL_OK)
-        return fail(context.message);
+    require(minilm_measure(inputs, &output, NULL, &context) == BL_OK, context.message);
+    require(minilm_call(inputs, &output, &context) == BL_OK, context.message);
     for (int64_t index = 0; index < output_shape[0] * WIDTH; index++)
         printf("%.9g%c", embeddings[index], index % WIDTH == WIDTH - 1 ? '\n' : ' ');
     return EXIT_SUCCESS;

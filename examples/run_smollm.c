@@ -1,4 +1,5 @@
-/* Generates text with the object that export_smollm.py writes, and prints each token's id as it comes.
+/* Generates text with the object that export_smollm.py writes, and prints each token's id and logit as it
+ * comes.
  *
  *     run_smollm WEIGHTS MOST_TOKENS END_TOKEN PROMPT_TOKEN... */
 #include <fcntl.h>
@@ -9,16 +10,10 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "require.h"
 #include "smollm.h"
 
 enum { WEIGHTS = 1, MOST_TOKENS, END_TOKEN, PROMPT };
-
-static void require(int holds, const char *message) {
-    if (holds)
-        return;
-    fprintf(stderr, "run_smollm: %s\n", message);
-    exit(EXIT_FAILURE);
-}
 
 static double milliseconds(void) {
     struct timespec now;
@@ -70,12 +65,14 @@ int main(int count, char **words) {
     bl_context context = {.host = bl_default_host()};
     bl_tensor inputs[smollm_INPUT_COUNT] = {
         {.data = tokens, .ndim = 2, .dtype = {BL_TYPE_INT, 64, 1}, .shape = shape}};
-    bl_tensor output = {.data = &next, .ndim = 1, .dtype = {BL_TYPE_INT, 64, 1}, .shape = (int64_t[]){1}};
+    float logit;
+    bl_tensor outputs[smollm_OUTPUT_COUNT] = {{.data = &next, .dtype = {BL_TYPE_INT, 64, 1}},
+                                              {.data = &logit, .dtype = {BL_TYPE_FLOAT, 32, 1}}};
     map_weights(words[WEIGHTS], &context);
     allocate_cache(inputs);
     while (made < most) {
-        require(smollm_call(inputs, &output, &context) == BL_OK, context.message);
-        printf("%" PRId64 "\n", next);
+        require(smollm_call(inputs, outputs, &context) == BL_OK, context.message);
+        printf("%" PRId64 " %.17g\n", next, logit);
         fflush(stdout);
         if (made++ == 0)
             first = milliseconds();

@@ -1,10 +1,10 @@
 /* Filters float32 samples from standard input to standard output with the object that export_gru.py writes.
  * After `set_up` it allocates nothing and takes no lock, as an audio callback must not. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "gru.h"
+#include "require.h"
 
 enum { BLOCK = 64 };
 enum { SAMPLES, HIDDEN };
@@ -15,13 +15,6 @@ static bl_context context;
 static bl_tensor inputs[gru_INPUT_COUNT] = {
     [SAMPLES] = {.data = block, .ndim = 1, .dtype = {BL_TYPE_FLOAT, 32, 1}, .shape = &length}};
 static bl_tensor output = {.data = filtered, .ndim = 1, .dtype = {BL_TYPE_FLOAT, 32, 1}, .shape = &length};
-
-static void require(int holds, const char *message) {
-    if (holds)
-        return;
-    fprintf(stderr, "stream_gru: %s\n", message);
-    exit(EXIT_FAILURE);
-}
 
 static void set_up(void) {
     bl_interface model;

@@ -180,13 +180,18 @@ def test_the_streaming_example_allocates_nothing_after_its_set_up(tmp_path):
     assert (len(finished.stdout), finished.stderr) == (4 * 641, b"2 0")
 
 
-@pytest.fixture(scope="module")
-def decoder():
+def build_decoder(kind, **options):
     import transformers
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=1, vocab_size=50, **sizes)).eval()
+    config = transformers.AutoConfig.for_model(kind, num_hidden_layers=1, vocab_size=50, **sizes, **options)
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
+
+
+@pytest.fixture(scope="module")
+def decoder():
+    return build_decoder("llama")
 
 
 TOKENS = torch.tensor([[7, 3, 41, 9, 9, 20, 1]])
@@ -237,10 +242,52 @@ def test_a_static_cache_is_state(tmp_path, decoder):
 
 
 @pytest.mark.skip_sanitized
-def test_the_example_of_a_decoder_generates_the_models_tokens(tmp_path, decoder):
-    program = runpy.run_path(EXAMPLES / "export_smollm.py")["build_program"](decoder, tmp_path)
-    command = [program, tmp_path / "smollm.weights", "12", "-1", *map(str, TOKENS[0].tolist())]
-    expected = TOKENS
-    for _ in range(12):
-        expected = torch.cat([expected, decoder(expected).logits[:, -1:].argmax(-1)], 1)
-    assert list(map(int, subprocess.check_output(command).split())) == expected[0, 7:].tolist()
+@torch.no_grad()
+def test_a_sliding_window_works_over_a_static_cache_of_the_whole_context(tmp_path):
+    import transformers
+
+    def step(tokens):
+        return model(tokens, past_key_values=cache).logits
+
+    model, example = build_decoder("mistral", sliding_window=3), dynamic(TOKENS[:, :2], 1)
+    cache = transformers.StaticCache(config=model.config, max_cache_len=7)
+    cache.early_initialization(1, 1, 16, torch.float32, "cpu")
+    with pytest.raises(brushless.Unsupported, match="is changed\n +what to do: .* cache of the whole context"):
+        brushless.export(step, (example,), tmp_path / "model")
+    cache = transformers.Cache(layers=[transformers.StaticLayer(7)])
+    cache.early_initialization(1, 1, 16, torch.float32, "cpu")
+    loaded = load(step, (example,), tmp_path / "model")
+    for lengths in (1, 1, 3, 1, 1), (4, 1, 2):
+        loaded.reset()
+        pieces = [loaded(part.contiguous())[0] for part in TOKENS.split(lengths, 1)]
+        torch.testing.assert_close(torch.cat(pieces, 1), model(TOKENS).logits)
+
+
+@pytest.mark.skip_sanitized
+@torch.no_grad()
+def test_an_example_beyond_a_sliding_window_gives_every_length(tmp_path):
+    import transformers
+
+    model, cache = build_decoder("mistral", sliding_window=8), transformers.DynamicCache()
+    tokens = TOKENS.repeat(1, 3)
+    layer = model(tokens[:, :10], past_key_values=cache).past_key_values.layers[0]
+    dynamic(layer.keys, 2), dynamic(layer.values, 2)
+    loaded = load(model, {"input_ids": dynamic(tokens[:, :9], 1), "past_key_values": cache}, tmp_path / "model")
+    expected = model(tokens).logits
+    for start in range(11):
+        for end in range(start + 1, start + 11):
+            past = [each[:, :, :start].contiguous() for each in (layer.keys, layer.values)]
+            torch.testing.assert_close(loaded(tokens[:, start:end].contiguous(), *past)[0], expected[:, start:end])
+
+
+@pytest.mark.skip_sanitized
+@torch.no_grad()
+def test_the_example_of_a_decoder_gives_the_bits_of_the_compiled_model(tmp_path):
+    example, model = runpy.run_path(EXAMPLES / "export_smollm.py"), brushless.quantize(build_decoder("llama"), bits=4)
+    example["build_program"](model, tmp_path)
+    # Long enough that the keys come to be cut into more parts.
+    prompt = TOKENS[0].tolist() * 285
+    made = example["run_program"](tmp_path, prompt, 50, -1)
+    assert len(made) == 50 and made == example["run_compiled"](model, prompt, 50)
+    expected = model(torch.tensor([prompt + [token for token, _ in made[:-1]]]), logits_to_keep=50).logits[0]
+    torch.testing.assert_close(torch.tensor([logit for _, logit in made]), expected.amax(-1), atol=0.01, rtol=0)

@@ -17,6 +17,11 @@ import torch
 from brushless._export.values import Call, Input, leaves, resized
 from brushless._text import as_written, printable
 
+_NUMBER_ADVICE = (
+    "    what to do: keep a changing number in a tensor, which becomes state. "
+    "For a sliding window, use a cache of the whole context"
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Store:
@@ -66,6 +71,7 @@ class Changes:
         """Sorts the effects into replacements of state and the rest, which it words."""
         obstacles: dict[str, None] = {}
         stores: dict[tuple[int, Any], Store] = {}
+        changes_number = False
         for file, line, kind, place in self.effects:
             store = Store(*place) if place else None
             if store and self._call.has_attributes(store.container):
@@ -78,9 +84,10 @@ class Changes:
                 is_allowed = "._non_persistent_buffers_set " in kind
             if not is_allowed:
                 obstacles[printable(f"{file}:{line}: Python effect: {as_written(kind)}")] = None
+                changes_number |= store is not None and type(store.old) in (int, float)
         self.stores = list(stores.values())
         self.replacements = [row for store in self.stores for row in store.replacements() or ()]
-        return list(obstacles)
+        return list(obstacles) + [_NUMBER_ADVICE] * changes_number
 
     def changed_tensors(self) -> list[Input]:
         """Those that are no arguments."""
