@@ -66,6 +66,8 @@ typedef struct bl_stream {
     bl_kernel_word base, strides[BL_MAX_RANK];
 } bl_stream;
 
+enum { BL_MOST_NEST_LANES = 32 };
+
 /* Loops [0, outer_rank) are shared out as tasks. The rest run once for each pass. */
 typedef struct bl_nest {
     int32_t rank, outer_rank;

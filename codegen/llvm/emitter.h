@@ -195,9 +195,9 @@ void bl_store_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
                       LLVMValueRef value, bl_lanes lanes);
 /* Two elements for each lane, as they lie. */
 LLVMValueRef bl_load_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_lanes lanes);
-/* Each lane stores `first`, and `second` in the next element. */
-void bl_store_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
-                    LLVMValueRef first, LLVMValueRef second, bl_lanes lanes);
+/* The reverse. Pair i is lane `order[i]` of both values, or lane i if that is NULL. */
+void bl_store_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef first,
+                    LLVMValueRef second, const int *order, bl_lanes lanes);
 /* Stores only the active lanes in which `mask` holds. */
 void bl_store_masked(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                      LLVMValueRef value, LLVMValueRef mask, bl_lanes lanes);

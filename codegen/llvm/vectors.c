@@ -226,18 +226,12 @@ LLVMValueRef bl_load_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef add
     return bl_load(emitter, dtype, address, doubled(emitter, lanes));
 }
 
-void bl_store_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
-                    LLVMValueRef first, LLVMValueRef second, bl_lanes lanes) {
-    if (lanes.count == 1 || !bl_kernel_word_is(stride, 2)) {
-        bl_store_strided(emitter, dtype, address, stride, first, lanes);
-        bl_store_strided(emitter, dtype, bl_element(emitter, dtype, address, bl_int(emitter, 1)), stride,
-                         second, lanes);
-        return;
-    }
+void bl_store_pairs(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef first,
+                    LLVMValueRef second, const int *order, bl_lanes lanes) {
     bl_lanes both = doubled(emitter, lanes);
     int picks[MOST_LANES] = {0};
     for (int lane = 0; lane < both.count; lane++)
-        picks[lane] = lane / 2 + lane % 2 * lanes.count;
+        picks[lane] = (order != NULL ? order[lane / 2] : lane / 2) + lane % 2 * lanes.count;
     bl_store(emitter, dtype, address,
              bl_shuffle(emitter, bl_splat(emitter, first, lanes.count),
                         bl_splat(emitter, second, lanes.count), picks, both.count),

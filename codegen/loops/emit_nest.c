@@ -79,17 +79,51 @@ static LLVMValueRef tile_address(const walker *state, const bl_value *value) {
                                                      bl_int(state->emitter, state->nest->lanes)));
 }
 
+static bool moves_pairs(const walker *state, const bl_value *value) {
+    if (value->op == BL_OP_UPDATE)
+        return value->operands[1] != BL_NO_VALUE && bl_kernel_word_is(stride_of(state, value), 2);
+    return value->op == BL_OP_INPUT && value->constant.integer != 0;
+}
+
+/* Whether nothing but loads and stores of pairs can tell which element a lane has. */
+static bool may_reorder_lanes(const walker *state, bl_dtype dtype) {
+    const bl_nest *nest = state->nest;
+    for (int index = 0; index < nest->value_count; index++) {
+        const bl_value *value = &nest->values[index];
+        bool has_place = value->access != BL_NO_VALUE || value->op == BL_OP_MATMUL ||
+                         value->op == BL_OP_SCORES || value->op == BL_OP_ROUND_GROUPS;
+        if (has_place && lanes_of(state, value).count > 1 &&
+            (!moves_pairs(state, value) || value->dtype != dtype))
+            return false;
+    }
+    return state->lanes.active == NULL;
+}
+
+/* Pairs are parted and joined in half the shuffles if none leaves its group of lanes. With two groups of
+ * four, the lanes then have the elements 0 1 4 5 2 3 6 7. */
+static int element_in_lane(const walker *state, bl_dtype dtype, int lane) {
+    int bytes = bl_dtype_table[dtype].bytes, whole = state->emitter->module->target->vector_bytes / bytes;
+    if (state->lanes.count < whole || !may_reorder_lanes(state, dtype))
+        return lane;
+    int length = BL_LANE_GROUP_BYTES / bytes / 2, run = lane % whole / length;
+    return lane / whole * whole + run % 2 * whole / 2 + run / 2 * length + lane % length;
+}
+
+static LLVMValueRef emit_pair_load(walker *state, const bl_value *value) {
+    const bl_value *first = &state->nest->values[value->constant.integer - 1];
+    int picks[BL_MOST_NEST_LANES] = {0};
+    for (int lane = 0; lane < state->lanes.count; lane++)
+        picks[lane] = 2 * element_in_lane(state, value->dtype, lane) + (value != first);
+    LLVMValueRef pairs = bl_load_pairs(state->emitter, value->dtype, address_of(state, first), state->lanes);
+    return bl_shuffle(state->emitter, pairs, NULL, picks, state->lanes.count);
+}
+
 static LLVMValueRef emit_load(walker *state, const bl_value *value, LLVMValueRef displacement) {
     LLVMValueRef tiled = tile_address(state, value);
     if (tiled != NULL)
         return bl_load(state->emitter, value->dtype, tiled, (bl_lanes){state->lanes.count, NULL});
-    if (value->constant.integer != 0 && state->lanes.count > 1) {
-        const bl_value *first = &state->nest->values[value->constant.integer - 1];
-        return bl_extract_lanes(
-            state->emitter,
-            bl_load_pairs(state->emitter, value->dtype, address_of(state, first), state->lanes), NULL,
-            value != first, 2, state->lanes.count);
-    }
+    if (value->constant.integer != 0 && state->lanes.count > 1)
+        return emit_pair_load(state, value);
     LLVMValueRef address = address_of(state, value);
     if (displacement != NULL && bl_lane_count(displacement) == 1) {
         address = bl_element(state->emitter, value->dtype, address, displacement);
@@ -123,8 +157,20 @@ static void emit_masked_store(walker *state, const bl_value *value, LLVMValueRef
 }
 
 static void emit_pair_store(walker *state, const bl_value *value, LLVMValueRef first, LLVMValueRef second) {
-    bl_store_pairs(state->emitter, value->dtype, address_of(state, value), stride_of(state, value), first,
-                   second, lanes_of(state, value));
+    bl_emitter *emitter = state->emitter;
+    bl_lanes lanes = lanes_of(state, value);
+    LLVMValueRef address = address_of(state, value);
+    if (lanes.count == 1 || !moves_pairs(state, value)) {
+        bl_store_strided(emitter, value->dtype, address, stride_of(state, value), first, lanes);
+        bl_store_strided(emitter, value->dtype,
+                         bl_element(emitter, value->dtype, address, bl_int(emitter, 1)),
+                         stride_of(state, value), second, lanes);
+        return;
+    }
+    int order[BL_MOST_NEST_LANES] = {0};
+    for (int lane = 0; lane < lanes.count; lane++)
+        order[element_in_lane(state, value->dtype, lane)] = lane;
+    bl_store_pairs(emitter, value->dtype, address, first, second, order, lanes);
 }
 
 static LLVMValueRef product_address(const walker *state, const bl_value *value) {

@@ -57,6 +57,6 @@ void bl_planes_advance(const bl_planes *planes) {
 void bl_planes_store_pairs(const bl_planes *planes, LLVMValueRef array, LLVMValueRef first,
                            bl_complex_vector z) {
     bl_store_pairs(planes->emitter, planes->dtype,
-                   bl_pair_address(planes->emitter, planes->dtype, array, first),
-                   (bl_kernel_word){.value = 2}, z.real, z.imaginary, planes->whole);
+                   bl_pair_address(planes->emitter, planes->dtype, array, first), z.real, z.imaginary, NULL,
+                   planes->whole);
 }

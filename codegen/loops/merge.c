@@ -26,6 +26,15 @@ static int loop_count(const bl_loop_body *body, const bl_access *access) {
     return count;
 }
 
+/* Neighbours, such as the parts of complex numbers, share their cache lines. */
+static bool start_together(const merge *state, const bl_buffer_view *first, const bl_buffer_view *second) {
+    bl_algebra *algebra = &state->schedule->algebra;
+    return first->buffer == second->buffer &&
+           (second->access.offset == first->access.offset ||
+            (state->producer.inner != 0 && state->consumer.inner != 0 &&
+             second->access.offset == bl_plus(algebra, first->access.offset, algebra->one)));
+}
+
 /* Finds the buffer that both access along the most loops. One that the producer stores is preferred. */
 static bool find_link(const merge *state, int *producer_access, int *consumer_access) {
     int best = -1;
@@ -33,7 +42,7 @@ static bool find_link(const merge *state, int *producer_access, int *consumer_ac
         const bl_buffer_view *read = &state->consumer.accesses[consumer];
         for (int producer = 0; read->buffer != NULL && producer < state->producer.access_count; producer++) {
             const bl_buffer_view *other = &state->producer.accesses[producer];
-            if (other->buffer != read->buffer || other->access.offset != read->access.offset)
+            if (!start_together(state, other, read))
                 continue;
             int score = loop_count(&state->producer, &other->access) +
                         (read->buffer->producer == state->stage ? BL_MAX_RANK : 0);
@@ -273,10 +282,14 @@ void bl_merge_or_append(bl_schedule *schedule, bl_stage *stage) {
             if (earlier != needed && try_merge(schedule, earlier, body, true))
                 return;
         }
-        /* Failing that, it may at least share its loads with the stage before it. */
-        bl_stage *last = schedule->stages.items[schedule->stages.count - 1];
-        if (last != needed && last->kind == BL_STAGE_LOOPS && try_merge(schedule, last, body, false))
-            return;
+        /* Failing that, it may at least share its loads with the stage before it. A long reduction takes two
+         * stages, so another looks that much further back. */
+        int last = (int)schedule->stages.count, first = last - (body->inner != 0);
+        for (int order = last; order >= first && order > (needed != NULL ? needed->order : 0); order--) {
+            bl_stage *recent = schedule->stages.items[order - 1];
+            if (recent->kind == BL_STAGE_LOOPS && try_merge(schedule, recent, body, false))
+                return;
+        }
     }
     bl_schedule_append(schedule, stage);
 }

@@ -7,7 +7,6 @@
 #include "ir/graph/scalar.h"
 
 enum {
-    MOST_LANES = 32,
     LONGEST_PLAIN_SUM = 64,
     MOST_UNROLLED_COST = 160,
     LEAST_KEPT_COST = 8,
@@ -145,7 +144,7 @@ static int native_lanes(const bl_target *target, const bl_loop_body *body) {
     for (int index = 0; index < body->value_count; index++)
         has_floats |= body->values[index].dtype == BL_FLOAT32;
     int lanes = target->vector_bytes / (has_floats && widest > 4 ? 4 : widest);
-    return lanes < MOST_LANES ? lanes : MOST_LANES;
+    return lanes < BL_MOST_NEST_LANES ? lanes : BL_MOST_NEST_LANES;
 }
 
 /* A reduction is bound by the latency of its accumulator, so it uses two registers where it can fill them. */
@@ -153,7 +152,7 @@ static int fit_lanes(const bl_loop_body *body, const bl_size *extent, int lanes)
     bool fills_two = bl_size_is_constant(extent)
                          ? extent->value % (2 * (int64_t)lanes) == 0 || extent->value > 8 * (int64_t)lanes
                          : extent->hint > 8 * (int64_t)lanes;
-    if (body->inner != 0 && fills_two && lanes < MOST_LANES)
+    if (body->inner != 0 && fills_two && lanes < BL_MOST_NEST_LANES)
         return 2 * lanes;
     while (bl_size_is_constant(extent) && lanes > 1 && lanes / 2 >= extent->value)
         lanes /= 2;

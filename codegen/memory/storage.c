@@ -143,18 +143,40 @@ static void note_lasting_write(bl_schedule *schedule) {
         schedule->first_lasting_write = (int)schedule->stages.count + 1;
 }
 
+/* A large copy is a kernel, which threads can share. */
+static bl_stage *new_copy(bl_schedule *schedule, bl_buffer *target, bl_buffer_view source,
+                          const bl_size *count) {
+    enum { LEAST_SHARED_BYTES = 256 << 10 };
+    bl_algebra *algebra = &schedule->algebra;
+    bool is_kernel = target->dtype == source.buffer->dtype &&
+                     count->hint >= LEAST_SHARED_BYTES / bl_dtype_table[target->dtype].bytes;
+    bl_stage *stage =
+        bl_schedule_new_stage(schedule, is_kernel ? BL_STAGE_LOOPS : BL_STAGE_COPY, is_kernel ? 0 : 2);
+    if (stage == NULL)
+        return NULL;
+    bl_buffer_view whole = {target, {algebra->zero, {algebra->one}}};
+    if (is_kernel) {
+        source.access = (bl_access){source.access.offset, {algebra->one}};
+        stage->body->loops = (bl_shape){1, {count}};
+        bl_loop_body_store(stage->body, &whole, bl_loop_body_load(stage->body, &source, BL_NO_VALUE),
+                           BL_NO_VALUE);
+    } else {
+        stage->operands[BL_TARGET] = whole;
+        stage->operands[BL_SOURCE] = source;
+        stage->copied_count = count;
+    }
+    return stage;
+}
+
 static void append_copy(bl_schedule *schedule, bl_buffer *target, bl_buffer_view source,
                         const bl_size *count) {
     if (target == NULL || target->owner == source.buffer->owner ||
         (target->owner->place != BL_PLACE_NONE && target->owner->place == source.buffer->owner->place &&
          target->owner->index == source.buffer->owner->index))
         return;
-    bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_COPY, 2);
+    bl_stage *stage = new_copy(schedule, target, source, count);
     if (stage == NULL)
         return;
-    stage->operands[BL_TARGET] = (bl_buffer_view){target, {.offset = schedule->algebra.zero}};
-    stage->operands[BL_SOURCE] = source;
-    stage->copied_count = count;
     if (target->owner->place == BL_PLACE_INPUT)
         note_lasting_write(schedule);
     bl_schedule_append_quietly(schedule, stage);

@@ -145,3 +145,14 @@ def test_a_complex_number_that_changes():
     for length, factor, angle in (3, 1j, 0.5), (3, 2j, 0.5), (3, 2j, 0.7), (3, 2j, 0.9), (4, 2j, 0.9), (5, 2j, 0.9):
         x = torch.randn(length)
         assert_same(compiled(x, factor, angle), function(x, factor, angle))
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_a_sum_reads_both_parts_in_one_kernel(dtype):
+    z = torch.randint(-9, 9, (70, 83, 2)).to(dtype.to_real())
+    z = torch.view_as_complex(z)
+    for axis in 0, 1:
+        compiled = compile_afresh(lambda z, axis=axis: (z * z).sum(axis))
+        compiled(z.flip(0))
+        assert torch.equal(compiled(z), (z * z).sum(axis))
+        assert brushless.stats(compiled).kernels == 1

@@ -106,6 +106,52 @@ START_TEST(products_cross_every_block) {
 }
 END_TEST
 
+/* Every other column. */
+static bl_node *part_of(bl_graph *graph, bl_node *pairs, int part) {
+    return bl_graph_slice(graph, pairs, 1, bl_size_constant(graph->shapes, part),
+                          bl_size_constant(graph->shapes, pairs->shape.sizes[1]->value / 2), 2);
+}
+
+/* In a matrix with twice the columns. */
+static bl_node *interleaved(bl_graph *graph, bl_node *first, bl_node *second) {
+    int64_t rows = first->shape.sizes[0]->value, columns = first->shape.sizes[1]->value;
+    bl_shape shape = SHAPE(graph, rows, 2 * columns), steps = SHAPE(graph, 2 * columns, 2);
+    bl_node *pairs = bl_graph_undefined(graph, first->dtype, &shape);
+    for (int part = 0; part < 2; part++)
+        pairs = bl_graph_update(
+            graph, pairs, part == 0 ? first : second,
+            &(bl_access){bl_size_constant(graph->shapes, part), {steps.sizes[0], steps.sizes[1]}});
+    return pairs;
+}
+
+START_TEST(pairs_keep_their_places_in_one_kernel) {
+    enum { ALONE, BESIDE_SINGLES, SUMMED_DOWN, SUMMED_ALONG, FORM_COUNT };
+    static const bl_dtype dtypes[] = {BL_FLOAT32, BL_FLOAT64, BL_INT16};
+    for (size_t index = 0; can_run(targets[_i]) && index < BL_COUNT_OF(dtypes) * FORM_COUNT; index++) {
+        bl_dtype dtype = dtypes[index / FORM_COUNT];
+        int form = (int)(index % FORM_COUNT);
+        bl_graph *graph = new_graph();
+        bl_node *pairs = input_of(graph, dtype, SHAPE(graph, 70, 600));
+        bl_node *parts[] = {part_of(graph, pairs, 0), part_of(graph, pairs, 1)};
+        if (form == BESIDE_SINGLES)
+            parts[1] = add(graph, parts[1], input_of(graph, dtype, SHAPE(graph, 70, 300)));
+        for (int part = 0; part < 2 && form >= SUMMED_DOWN; part++)
+            parts[part] = bl_graph_reduce(graph, parts[part], BL_OP_ADD, 1U << (form - SUMMED_DOWN));
+        trial test = check(graph, interleaved(graph, parts[1], parts[0]), targets[_i], 0);
+        ck_assert_int_eq(test.summary.kernel_count, 1);
+    }
+}
+END_TEST
+
+START_TEST(a_large_copy_is_a_kernel) {
+    bl_graph *graph = new_graph();
+    bl_node *matrix = floats(graph, SHAPE(graph, _i == 0 ? 3 : 300, 257));
+    bl_graph_add_output(graph, matrix);
+    ck_assert_int_eq(check(graph, rows_of(graph, matrix, 1, _i == 0 ? 2 : 299), NULL, 0).copy_count,
+                     _i == 0 ? 2 : 0);
+}
+END_TEST
+
 START_TEST(attention_spans_blocks_of_keys) {
     static const int cases[][4] = {{100, 600, false, true},
                                    {300, 300, true, false},
@@ -447,6 +493,8 @@ Suite *test_suite(void) {
     TCase *cases = tcase_create("kernels");
     int target_count = (int)BL_COUNT_OF(targets);
     tcase_add_loop_test(cases, products_cross_every_block, 0, target_count);
+    tcase_add_loop_test(cases, pairs_keep_their_places_in_one_kernel, 0, target_count);
+    tcase_add_loop_test(cases, a_large_copy_is_a_kernel, 0, 2);
     tcase_add_loop_test(cases, attention_spans_blocks_of_keys, 0, target_count);
     tcase_add_loop_test(cases, a_convolution_takes_its_batch_norm_as_an_epilogue, 0, target_count);
     tcase_add_loop_test(cases, short_strides_store_only_their_own_elements, 0, target_count);
