@@ -112,6 +112,7 @@ def target_name() -> str: ...
 USE_STORED: bytes
 USE_TYPE: bytes
 USE_VALUE: bytes
+USE_INDEX: bytes
 USE_ANNOTATION: bytes
 USE_KEY: bytes
 USE_CONTAINER: bytes

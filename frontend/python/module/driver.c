@@ -385,13 +385,22 @@ static void step_unrecorded(driver *state) {
     bl_interpreter_complete(interpreter, is_polyfill ? step : bl_interpreter_poll_after(interpreter, step));
 }
 
+static bool holds_range(PyObject *value) {
+    for (Py_ssize_t index = 0; PyTuple_CheckExact(value) && index < PyTuple_GET_SIZE(value); index++)
+        if (PyRange_Check(PyTuple_GET_ITEM(value, index)))
+            return true;
+    return PyRange_Check(value);
+}
+
 /* A segment guards the value of any range that it starts with. See recorder/core/changing_loops.h. */
-static bool has_changing_range_on_top(const driver *state) {
+static bool has_changing_range_on_stack(const driver *state) {
     if (!state->has_changing_loop || !state->follows_data || state->interpreter.stack.count == 0)
         return false;
     bl_frame *frame = bl_interpreter_top(&state->interpreter)->frame;
-    PyObject *top = bl_frame_height(frame) > 0 ? bl_frame_peek(frame, 1) : NULL;
-    return top != NULL && PyRange_Check(top);
+    for (int slot = bl_frame_code(frame)->co_nlocalsplus; slot < bl_frame_height(frame); slot++)
+        if (bl_frame_get(frame, slot) != NULL && holds_range(bl_frame_get(frame, slot)))
+            return true;
+    return false;
 }
 
 static void leave_frame(bl_interpreter *interpreter) {
@@ -416,7 +425,7 @@ static void run_frames(driver *state, bl_continuation continuation) {
         if (continuation == BL_THEN_STEP) {
             step_unrecorded(state);
             has_polled = true;
-            continuation = has_changing_range_on_top(state) ? BL_THEN_STEP : BL_THEN_CONTINUE;
+            continuation = has_changing_range_on_stack(state) ? BL_THEN_STEP : BL_THEN_CONTINUE;
         } else if (continuation == BL_THEN_LEAVE_CALL || state->refusal != NULL ||
                    bl_is_traced(interpreter->thread)) {
             bl_settle_growing_tensors();

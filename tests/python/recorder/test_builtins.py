@@ -358,6 +358,9 @@ re.sub("-", "+", text), bool(re.match(r"a(.)", text)), re.compile("(.)-").search
 [name for name, value in vars(Square).items() if value == "m"], Square.unit, list(Color.__members__), vars(Point)["__match_args__"]
 bisect.bisect([1, 3], n), globals()["WORLDS"][0][0], repr({n}), repr(frozenset())
 items is items, items is not table, n is None, id(items) == id(table), type(n) is int, type(items) in (list, tuple)
+Pair(first=torch.tensor(n)), Pair(second=Point(n), first=items)
+items[Level.LOW :], (items + [n]).pop(Level.LOW), collections.deque(items)[Level.LOW]
+torch.tensor(n) == None, torch.tensor(n) != None, None != torch.tensor(n)
 """.strip().splitlines()
 
 WORLDS = [

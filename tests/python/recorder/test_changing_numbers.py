@@ -1,5 +1,6 @@
 """Random draws and lists of lengths give numbers that differ on every call. The code around them stays native."""
 
+import copy
 import random
 
 import brushless
@@ -79,6 +80,36 @@ def test_lengths_become_symbols(function, growth):
         return torch.randn(batch, 32), torch.randint(2, 30, (batch,))
 
     assert_settles(function, make_arguments)
+
+
+def rearranges(x, place):
+    rows = [x, x + 1, x + 2, x + 3]
+    rows[place] = x * 5
+    rows.insert(place, rows.pop(place + 1))
+    del rows[place]
+    return torch.stack(rows[place : place + 2])
+
+
+def test_a_tensor_is_an_index_into_a_list():
+    compiled, x = brushless.compile(rearranges, fullgraph=True), torch.randn(3)
+    for place in 0, 1, 0, -3, 1:
+        assert_close(compiled(x, torch.tensor(place)), rearranges(x, torch.tensor(place)))
+    with pytest.raises(IndexError, match="assignment index out of range"):
+        compiled(x, torch.tensor(4))
+    with pytest.raises(TypeError, match="only integer tensors"):
+        compiled(x, torch.tensor(0.5))
+
+
+TAKERS = {
+    "subscript": lambda x, labels: x.log_softmax(1)[range(len(x)), labels % 4].mean(),
+    "literal": lambda x, labels: (x * x.new_tensor(range(len(x), 0, -1))[:, None]).sin(),
+    "deep copy": lambda x, labels: copy.deepcopy(x * 2).add_(labels[:, None]),
+}
+
+
+@pytest.mark.parametrize("name", TAKERS)
+def test_what_python_makes_of_a_changing_size_settles(name):
+    assert_settles(TAKERS[name], lambda number: (torch.randn(2 + number, 4), torch.randint(9, (2 + number,))))
 
 
 @pytest.mark.parametrize("extreme", [min, max])

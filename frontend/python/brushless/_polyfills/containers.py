@@ -112,6 +112,16 @@ def item_by_index(real: Any, sequence: Any, key: Any, /) -> Any:
     return real(sequence, operator.index(key))
 
 
+def call_with_index(real: Any, sequence: Any, key: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if type(key) is not slice:
+        return real(sequence, operator.index(key), *args, **kwargs)
+    bounds = []
+    # CPython reads the step first.
+    for bound in key.step, key.start, key.stop:
+        bounds.append(bound if lookup(type(bound), "__index__") is Missing else operator.index(bound))
+    return real(sequence, slice(bounds[1], bounds[2], bounds[0]), *args, **kwargs)
+
+
 def concatenate(real: Any, left: Any, right: Any, /) -> Any:
     return (
         checked(USE_CONTAINER, real, left, right)

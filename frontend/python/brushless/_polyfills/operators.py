@@ -200,7 +200,9 @@ def judged(real: Any, name: str, result: Any, expected: type) -> Any:
 def convert(real: Any, value: Any, /) -> Any:
     name, expected = _CONVERSIONS[real]
     method = special(value, name)
-    if method is Missing or (real is operator.index and derives(int, type(value))):
+    if real is operator.index and derives(int, type(value)):
+        return int.__index__(value)
+    if method is Missing:
         return unrecorded(real, value)
     return judged(real, name, method(), expected)
 

@@ -245,13 +245,7 @@ BL_HANDLER(new) {
     (void)bl_lookup(recorder, class, "__abstractmethods__");
     (void)bl_lookup(recorder, class, "__init__");
     (void)bl_lookup(recorder, class, "__new__");
-    if (strcmp(rule->usage, BL_USAGE(BL_USE_STORED)) != 0)
-        return bl_record_usage(recorder, call, rule->usage);
-    /* No argument is looked at, by keyword either. */
-    bl_step step = bl_step_of(bl_call_run(call));
-    if (step.kind == BL_STEP_VALUE && !bl_can_rebuild(step.value))
-        bl_mark_safe_point(recorder);
-    return step;
+    return bl_record_usage(recorder, call, rule->usage);
 }
 
 BL_HANDLER(construct) {
@@ -336,6 +330,9 @@ BL_HANDLER(cached_call) {
 /* deepcopy would look a scalar up by its id, which no guard can follow. A dtype is its own copy too. */
 BL_HANDLER(copy) {
     PyObject *value = call->count > 0 ? call->arguments[0] : NULL;
+    /* A tensor copies itself at a split, after which the memo's keys would be guarded. */
+    if (bl_call_takes(call, 1, 1) && bl_torch_is_tensor(value))
+        return bl_split_at_call(recorder, call);
     return value != NULL && (bl_is_scalar(value) || (PyObject *)Py_TYPE(value) == bl_object_at("torch:dtype"))
                ? bl_step_borrowing(value)
                : bl_record_entry(recorder, call);

@@ -59,8 +59,8 @@
         RULE(owner ".index", constants, .polyfill = ".containers:index"),                                    \
         RULE(owner ".count", constants, .polyfill = ".containers:count"),                                    \
         RULE(owner ".__add__", concatenate, .polyfill = ".containers:concatenate"),                          \
-        USAGE(owner ".__mul__", BL_USE_CONTAINER, BL_USE_VALUE),                                             \
-        USAGE(owner ".__rmul__", BL_USE_CONTAINER, BL_USE_VALUE),                                            \
+        USAGE(owner ".__mul__", BL_USE_CONTAINER, BL_USE_INDEX),                                             \
+        USAGE(owner ".__rmul__", BL_USE_CONTAINER, BL_USE_INDEX),                                            \
         POLYFILL(owner ".__repr__", ".text:sequence_repr")
 #define VIEW(owner)                                                                                          \
     RULE(owner ".__iter__", iter_slot), RULE(owner ".__reversed__", iter_slot),                              \
@@ -288,9 +288,9 @@ const bl_rule bl_c_rules[] = {
     RULE("builtins:list.append", append),
     POLYFILL("builtins:list.extend", ".containers:extend"),
     POLYFILL("builtins:list.__iadd__", ".containers:extend"),
-    USAGE("builtins:list.__imul__", BL_USE_MUTATED, BL_USE_VALUE),
-    USAGE("builtins:list.insert", BL_USE_MUTATED, BL_USE_VALUE, BL_USE_STORED),
-    USAGE("builtins:list.pop", BL_USE_MUTATED, BL_USE_VALUE),
+    USAGE("builtins:list.__imul__", BL_USE_MUTATED, BL_USE_INDEX),
+    USAGE("builtins:list.insert", BL_USE_MUTATED, BL_USE_INDEX, BL_USE_STORED),
+    USAGE("builtins:list.pop", BL_USE_MUTATED, BL_USE_INDEX),
     USAGE("builtins:list.clear", BL_USE_MUTATED),
     USAGE("builtins:list.reverse", BL_USE_MUTATED),
     USAGE("builtins:list.copy", BL_USE_CONTAINER),
@@ -300,13 +300,13 @@ const bl_rule bl_c_rules[] = {
     RULE("torch:Size.__getitem__", sequence_item, .polyfill = ".containers:item_by_index"),
     POLYFILL("torch:Size.__add__", ".containers:concatenate_sizes"),
     POLYFILL("torch:Size.__radd__", ".containers:concatenate_sizes"),
-    USAGE("torch:Size.__mul__", BL_USE_CONTAINER, BL_USE_VALUE),
+    USAGE("torch:Size.__mul__", BL_USE_CONTAINER, BL_USE_INDEX),
     POLYFILL("torch._C:_infer_size", ".modes:broadcast_sizes"),
     POLYFILL("torch:Size.__repr__", ".text:size_repr"),
     USAGE("collections:deque", BL_USE_ITEMS, BL_USE_VALUE),
     RULE("collections:deque.__iter__", iter_slot),
     USAGE("collections:deque.__len__", BL_USE_CONTAINER),
-    USAGE("collections:deque.__getitem__", BL_USE_CONTAINER, BL_USE_VALUE),
+    USAGE("collections:deque.__getitem__", BL_USE_CONTAINER, BL_USE_INDEX),
     USAGE("collections:deque.append", BL_USE_MUTATED, BL_USE_STORED),
     USAGE("collections:deque.appendleft", BL_USE_MUTATED, BL_USE_STORED),
     USAGE("collections:deque.extend", BL_USE_MUTATED, BL_USE_SOME_ITEMS),
@@ -314,7 +314,7 @@ const bl_rule bl_c_rules[] = {
     USAGE("collections:deque.pop", BL_USE_MUTATED),
     USAGE("collections:deque.popleft", BL_USE_MUTATED),
     USAGE("collections:deque.clear", BL_USE_MUTATED),
-    USAGE("collections:deque.rotate", BL_USE_MUTATED, BL_USE_VALUE),
+    USAGE("collections:deque.rotate", BL_USE_MUTATED, BL_USE_INDEX),
     RULE("collections:deque.__contains__", constants, .polyfill = ".containers:sequence_contains"),
 
     /* Sets. */

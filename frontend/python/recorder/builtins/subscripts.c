@@ -87,7 +87,7 @@ BL_HANDLER(sequence_item) {
         return bl_record_polyfill(recorder, call, rule->polyfill);
     bl_source *source = bl_source_of(recorder, sequence), *index_source = bl_source_of(recorder, subscript);
     if (source == NULL || !PyLong_CheckExact(subscript) || bl_is_deferred(recorder, subscript))
-        return bl_record_usage(recorder, call, BL_USAGE(BL_USE_CONTAINER, BL_USE_VALUE));
+        return bl_record_usage(recorder, call, BL_USAGE(BL_USE_CONTAINER, BL_USE_INDEX));
     Py_ssize_t index = PyNumber_AsSsize_t(subscript, NULL), length = Py_SIZE(sequence);
     bool is_inside = index >= -length && index < length;
     if (is_inside && (bl_length_varies(recorder, sequence) ||
@@ -117,8 +117,8 @@ BL_HANDLER(concatenate) {
 BL_HANDLER(sequence_write) {
     bool takes_slice = call->count == 3 && PySlice_Check(call->arguments[1]);
     return bl_record_usage(recorder, call,
-                           takes_slice ? BL_USAGE(BL_USE_MUTATED, BL_USE_VALUE, BL_USE_ITEMS)
-                                       : BL_USAGE(BL_USE_MUTATED, BL_USE_VALUE, BL_USE_STORED));
+                           takes_slice ? BL_USAGE(BL_USE_MUTATED, BL_USE_INDEX, BL_USE_ITEMS)
+                                       : BL_USAGE(BL_USE_MUTATED, BL_USE_INDEX, BL_USE_STORED));
 }
 
 BL_HANDLER(append) {

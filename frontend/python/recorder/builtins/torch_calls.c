@@ -59,6 +59,8 @@ typedef struct survey {
 
 static void survey_argument(bl_recorder *recorder, PyObject *value, survey *result, int depth) {
     if (bl_is_scalar(value) || bl_is_atom(value)) {
+        if (PyRange_Check(value))
+            bl_note_working_loop(recorder);
         bool is_lazy = !PyUnicode_CheckExact(value) && !bl_is_deferred(recorder, value);
         if (!is_lazy && !bl_specialize(recorder, value))
             result->obstacle = value;
@@ -284,7 +286,17 @@ static bool unbinds_changing_axis(bl_recorder *recorder, const bl_call *call) {
     return changes;
 }
 
+/* In `if mask != None`, torch's parser declines by the type alone. */
+static bool compares_with_none(bl_recorder *recorder, const bl_call *call) {
+    return bl_call_takes(call, 2, 2) && call->arguments[1] == Py_None &&
+           (call->callable == bl_object_at("torch._C:TensorBase.__eq__") ||
+            call->callable == bl_object_at("torch._C:TensorBase.__ne__")) &&
+           bl_torch_is_tensor(call->arguments[0]) && !bl_has_torch_function(recorder, call->arguments[0]);
+}
+
 static bl_step call_operator(bl_recorder *recorder, const bl_call *call) {
+    if (compares_with_none(recorder, call))
+        return bl_step_borrowing(Py_NotImplemented);
     if ((call->count > 0 && bl_has_collected_trips(recorder, call->arguments[0])) ||
         unbinds_changing_axis(recorder, call))
         return bl_stop_for_changing_loop(recorder);

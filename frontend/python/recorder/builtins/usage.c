@@ -46,6 +46,7 @@ static bool declare_use(bl_recorder *recorder, PyObject *argument, bl_use use) {
     case BL_USE_TYPE:
         return bl_type_of(recorder, argument) != NULL;
     case BL_USE_VALUE:
+    case BL_USE_INDEX:
         /* A class or a builtin is a constant, but calling it need not be pure. */
         return bl_specialize(recorder, argument) && !PyCallable_Check(argument);
     case BL_USE_ANNOTATION:
@@ -73,7 +74,8 @@ static bool declare_use(bl_recorder *recorder, PyObject *argument, bl_use use) {
 }
 
 static bl_use use_of(const bl_call *call, const char *usage, Py_ssize_t index) {
-    if (index >= call->count)
+    bool looks_at_values = usage[1] != BL_END_OF_USAGE || (*usage != BL_USE_STORED && *usage != BL_USE_TYPE);
+    if (index >= call->count && looks_at_values)
         return BL_USE_VALUE;
     return (bl_use)usage[Py_MIN(index, (Py_ssize_t)strlen(usage) - 1)];
 }
@@ -153,7 +155,21 @@ static bool specialize_members(bl_recorder *recorder, PyObject *frozen) {
     return is_specialized;
 }
 
+/* Whether it is or holds an object that stands for an int, as a tensor or a member of an IntEnum does. */
+static bool stands_for_index(PyObject *value) {
+    if (!PySlice_Check(value))
+        return PyIndex_Check(value) && !PyLong_CheckExact(value) && !PyBool_Check(value);
+    const PySliceObject *slice = (PySliceObject *)value;
+    PyObject *bounds[] = {slice->start, slice->stop, slice->step};
+    for (size_t index = 0; index < BL_COUNT_OF(bounds); index++)
+        if (!PySlice_Check(bounds[index]) && stands_for_index(bounds[index]))
+            return true;
+    return false;
+}
+
 bl_step bl_record_usage(bl_recorder *recorder, const bl_call *call, const char *usage) {
+    if (call->count > 1 && use_of(call, usage, 1) == BL_USE_INDEX && stands_for_index(call->arguments[1]))
+        return bl_record_polyfill(recorder, call, ".containers:call_with_index");
     for (Py_ssize_t index = 0; index < call->count; index++)
         if (is_consumed(use_of(call, usage, index)) &&
             !bl_is_builtin_iterable(recorder, call->arguments[index]))

@@ -8,6 +8,7 @@
     X(STORED)     /* Passed on or stored, and never looked at. */                                            \
     X(TYPE)       /* Only its type is looked at. */                                                          \
     X(VALUE)      /* Plain data, whose value matters. */                                                     \
+    X(INDEX)      /* A value that the function first makes an int, or a slice of those. */                   \
     X(ANNOTATION) /* Part of a type annotation, which becomes a constant. */                                 \
     X(KEY)        /* Hashed and compared. */                                                                 \
     X(CONTAINER)  /* A builtin container whose elements are moved, but not looked at. */                     \
@@ -23,7 +24,8 @@
 #define BL_USE_ENUM(name) BL_USE_##name,
 typedef enum bl_use { BL_END_OF_USAGE, BL_USES(BL_USE_ENUM) } bl_use;
 
-/* A usage has a use for each positional argument, and the last one repeats. Keyword arguments are values.
+/* A usage has a use for each positional argument, and the last one repeats. Keyword arguments are values,
+ * unless the whole usage is STORED or TYPE.
  * `list.insert(index, item)` has BL_USAGE(BL_USE_MUTATED, BL_USE_VALUE, BL_USE_STORED). A polyfill has each
  * use as a bytes object of one byte, and writes USE_MUTATED + USE_VALUE + USE_STORED. */
 #define BL_USAGE(...) ((const char[]){__VA_ARGS__, BL_END_OF_USAGE})

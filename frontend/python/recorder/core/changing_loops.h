@@ -12,7 +12,8 @@
 
 #include "frontend/python/recorder/core/recorder.h"
 
-/* The trace unrolls a loop with tensor work. Any other loop costs less to unroll than to split. */
+/* The trace unrolls a loop with tensor work, or gives torch a range, as in `x[range(n), labels]`. Any other
+ * loop costs less to unroll than to split. */
 void bl_note_working_loop(bl_recorder *recorder);
 /* For an int that sets the length of a sequence: whether it is a symbol that an earlier trace has already
  * fixed here, at another value. */
