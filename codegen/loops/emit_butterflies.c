@@ -3,6 +3,7 @@
 
 #include "codegen/loops/fourier.h"
 #include "codegen/loops/operations.h"
+#include "codegen/loops/transpose.h"
 
 enum { OUTPUTS_AT_ONCE = 4 }; /* Pairs of them, for any odd radix. */
 
@@ -137,16 +138,84 @@ static void transform_odd(const pass *state, const bl_complex_vector *inputs, in
     }
 }
 
-static void emit_butterfly(const pass *state, int radix) {
-    bl_complex_vector inputs[BL_GREATEST_RADIX] = {{0}}, outputs[BL_GREATEST_RADIX] = {{0}};
+static void transform_inputs(const pass *state, int radix, bl_complex_vector *outputs) {
+    bl_complex_vector inputs[BL_GREATEST_RADIX] = {{0}};
     for (int j = 0; j < radix; j++)
         inputs[j] = load_input(state, bl_int(state->emitter, j));
     if (bl_is_even_radix(radix))
         transform_power_of_two(state, inputs, 1, radix, outputs);
     else
         transform_odd(state, inputs, radix, outputs);
+}
+
+static void emit_butterfly(const pass *state, int radix) {
+    bl_complex_vector outputs[BL_GREATEST_RADIX] = {{0}};
+    transform_inputs(state, radix, outputs);
     for (int k = 0; k < radix; k++)
         store_output(state, bl_int(state->emitter, k), outputs[k], state->whole);
+}
+
+/* w^(k lane) */
+static bl_complex_vector load_lane_twiddles(const pass *state, int k) {
+    bl_emitter *emitter = state->emitter;
+    int lanes = state->whole.count;
+    LLVMValueRef step = bl_int_divide(
+        emitter,
+        bl_int_multiply(emitter, bl_parameter(emitter, BL_BUTTERFLIES_TWIDDLE_STRIDE), bl_int(emitter, k)),
+        bl_int(emitter, bl_dtype_table[state->dtype].bytes));
+    LLVMValueRef places = bl_int_multiply(emitter, bl_lane_numbers(emitter->module->int64, lanes),
+                                          bl_splat(emitter, step, lanes));
+    LLVMValueRef real = bl_parameter(emitter, BL_BUTTERFLIES_TWIDDLES);
+    LLVMValueRef imaginary = bl_element(emitter, state->dtype, real, bl_int(emitter, 1));
+    return (bl_complex_vector){
+        bl_load_strided(emitter, state->dtype, real, (bl_kernel_word){0}, places, state->whole),
+        bl_load_strided(emitter, state->dtype, imaginary, (bl_kernel_word){0}, places, state->whole)};
+}
+
+/* Lane p of output k goes to element p * radix + k. */
+static void store_turned(const pass *state, const bl_complex_vector *outputs, int radix, bool is_imaginary) {
+    bl_emitter *emitter = state->emitter;
+    int lanes = state->whole.count;
+    LLVMValueRef squares[BL_MOST_LANES], plane = state->target;
+    if (is_imaginary)
+        plane = bl_advance(emitter, plane, bl_parameter(emitter, BL_BUTTERFLIES_PLANE));
+    for (int k = 0; k < BL_MOST_LANES; k++)
+        squares[k] = k >= radix     ? LLVMGetUndef(bl_type(emitter, state->dtype, lanes))
+                     : is_imaginary ? outputs[k].imaginary
+                                    : outputs[k].real;
+    for (int k = 0; k < radix; k += lanes)
+        bl_transpose_vectors(emitter, state->dtype, squares + k, lanes);
+    for (int p = 0; p < lanes; p++)
+        for (int k = 0; k < radix; k += lanes)
+            bl_store(emitter, state->dtype,
+                     bl_element(emitter, state->dtype, plane, bl_int(emitter, p * radix + k)), squares[k + p],
+                     state->whole);
+}
+
+/* A run of one element would fill one lane, so the lanes take neighbouring p instead, of which there must be
+ * enough. Their twiddle factors lie far apart, and are made as w^(k first) w^(k lane). */
+static void emit_pass_across_runs(pass state, int radix) {
+    bl_emitter *emitter = state.emitter;
+    LLVMValueRef count = bl_parameter(emitter, BL_BUTTERFLIES_COUNT),
+                 lanes = bl_int(emitter, state.whole.count);
+    bl_complex_vector by_lane[BL_GREATEST_RADIX] = {{0}}, outputs[BL_GREATEST_RADIX] = {{0}};
+    for (int k = 1; k < radix; k++)
+        by_lane[k] = load_lane_twiddles(&state, k);
+    bl_loop vectors = bl_loop_enter(emitter, bl_int(emitter, 0), count);
+    LLVMValueRef first = bl_int_minimum(emitter, vectors.index, bl_int_subtract(emitter, count, lanes));
+    state.source = bl_element(emitter, state.dtype, bl_parameter(emitter, BL_BUTTERFLIES_SOURCE), first);
+    state.target = bl_element(emitter, state.dtype, bl_parameter(emitter, BL_BUTTERFLIES_TARGET),
+                              bl_int_multiply(emitter, first, bl_int(emitter, radix)));
+    LLVMValueRef stride =
+        bl_int_multiply(emitter, first, bl_parameter(emitter, BL_BUTTERFLIES_TWIDDLE_STRIDE));
+    transform_inputs(&state, radix, outputs);
+    for (int k = 1; k < radix; k++)
+        outputs[k] =
+            bl_complex_product(emitter, bl_complex_product(emitter, outputs[k], by_lane[k]),
+                               twiddle_at(&state, bl_int_multiply(emitter, stride, bl_int(emitter, k))));
+    store_turned(&state, outputs, radix, false);
+    store_turned(&state, outputs, radix, true);
+    bl_loop_end(emitter, &vectors, lanes);
 }
 
 /* Makes variables of the sums, or reads such variables. */
@@ -227,6 +296,15 @@ void bl_emit_butterflies(bl_emitter *emitter, const bl_kernel *kernel) {
     LLVMValueRef position = bl_variable(emitter, zero);
     state.source_stride = bl_int_multiply(emitter, count, run_bytes);
     state.target_stride = run_bytes;
+    if (kernel->microkernel.fewest_rows == 1) {
+        LLVMValueRef is_single =
+            bl_int_less(emitter, bl_parameter(emitter, BL_BUTTERFLIES_RUN), bl_int(emitter, 2));
+        LLVMValueRef has_enough = bl_int_less(emitter, bl_int(emitter, state.whole.count - 1), count);
+        LLVMBasicBlockRef pending = bl_if(emitter, LLVMBuildAnd(emitter->builder, is_single, has_enough, ""));
+        emit_pass_across_runs(state, radix);
+        LLVMBuildRet(emitter->builder, bl_int32(emitter, 0));
+        bl_end_if(emitter, pending);
+    }
 
     bl_loop runs = bl_loop_enter(emitter, zero, count);
     LLVMValueRef within = bl_get(emitter, position), passed = bl_int_multiply(emitter, runs.index, run_bytes);

@@ -51,18 +51,10 @@ static LLVMValueRef count_numbers(bl_emitter *emitter, bl_kernel_word count, int
     return bl_int_multiply(emitter, bl_kernel_integer(emitter, count), bl_int(emitter, parts));
 }
 
-/* Up to a vector of complex numbers. */
-static bl_complex_vector load_pairs(const bl_planes *planes, LLVMValueRef address, bl_lanes lanes) {
-    bl_emitter *emitter = planes->emitter;
-    LLVMValueRef both = bl_load_pairs(emitter, planes->dtype, address, lanes);
-    return (bl_complex_vector){bl_extract_lanes(emitter, both, NULL, 0, 2, lanes.count),
-                               bl_extract_lanes(emitter, both, NULL, 1, 2, lanes.count)};
-}
-
 /* Whether the block is one row of complex numbers, which needs no turning. */
 static LLVMValueRef is_one_row_of_pairs(const bl_planes *planes, int parts) {
     bl_emitter *emitter = planes->emitter;
-    LLVMValueRef is_one = bl_int_less(emitter, planes->rows, bl_int(emitter, 2));
+    LLVMValueRef is_one = bl_planes_have_one_row(planes);
     return parts == 2 ? is_one : LLVMBuildAnd(emitter->builder, is_one, planes->is_halved, "");
 }
 
@@ -78,7 +70,8 @@ static void read_along(const bl_planes *planes, LLVMValueRef input) {
     for (bl_vector_loop pairs = bl_vector_loop_over(zero, halve(emitter, count), lanes, true);
          bl_vector_loop_next(emitter, &pairs);) {
         LLVMValueRef address = bl_pair_address(emitter, planes->dtype, input, pairs.index);
-        bl_planes_store(planes, planes->current, pairs.index, load_pairs(planes, address, pairs.lanes));
+        bl_planes_store(planes, planes->current, pairs.index,
+                        bl_planes_load_pairs(planes, address, pairs.lanes));
     }
     pending = bl_else(emitter, pending);
     for (bl_vector_loop squares = bl_vector_loop_over(zero, count, lanes, true);
@@ -110,7 +103,8 @@ static void read_across(const bl_planes *planes, LLVMValueRef input) {
         bl_loop elements = bl_loop_enter(emitter, zero, bl_kernel_integer(emitter, fourier->input_count));
         LLVMValueRef address = bl_step_by(emitter, input, elements.index, stride);
         if (fourier->input_parts == 2)
-            bl_planes_store(planes, planes->current, elements.index, load_pairs(planes, address, rows.lanes));
+            bl_planes_store(planes, planes->current, elements.index,
+                            bl_planes_load_pairs(planes, address, rows.lanes));
         else
             bl_store(emitter, planes->dtype, any_number_address(planes, &row, elements.index),
                      bl_load(emitter, planes->dtype, address, rows.lanes), planes->whole);
@@ -219,7 +213,7 @@ static void untangle(const bl_planes *planes, LLVMValueRef count) {
     LLVMBasicBlockRef pending = bl_if(emitter, takes_many);
     LLVMValueRef lowest = bl_int_add(emitter, bl_int_subtract(emitter, mirror, lanes), one);
     store_untangled(planes, k, bl_planes_load(planes, k), reversed(planes, bl_planes_load(planes, lowest)),
-                    load_pairs(planes, twiddle, planes->whole));
+                    bl_planes_load_pairs(planes, twiddle, planes->whole));
     pending = bl_else(emitter, pending);
     LLVMValueRef own = k;
     if (!planes->fourier->is_inverse) {

@@ -169,17 +169,27 @@ void bl_emit_fourier_setup(bl_planes *planes) {
     bl_end_if(emitter, pending);
 }
 
-static void multiply_by_table(const bl_planes *planes, int table, LLVMValueRef count, bool conjugates_first) {
+static void multiply_elements(const bl_planes *planes, int table, LLVMValueRef count, bool conjugates_first,
+                              bool is_one_row) {
     bl_emitter *emitter = planes->emitter;
     bl_loop elements = bl_loop_enter(emitter, bl_int(emitter, 0), count);
     bl_complex_vector z = bl_planes_load(planes, elements.index);
     if (conjugates_first)
         z.imaginary = LLVMBuildFNeg(emitter->builder, z.imaginary, "");
-    LLVMValueRef factor =
+    LLVMValueRef entry =
         bl_pair_address(emitter, planes->dtype, table_address(planes, table), elements.index);
-    bl_planes_store(planes, planes->spare, elements.index,
-                    bl_complex_product(emitter, z, bl_load_twiddle(emitter, planes->dtype, factor)));
-    bl_loop_end(emitter, &elements, bl_int(emitter, 1));
+    bl_complex_vector factor = is_one_row ? bl_planes_load_pairs(planes, entry, planes->whole)
+                                          : bl_load_twiddle(emitter, planes->dtype, entry);
+    bl_planes_store(planes, planes->spare, elements.index, bl_complex_product(emitter, z, factor));
+    bl_loop_end(emitter, &elements, bl_int(emitter, is_one_row ? planes->whole.count : 1));
+}
+
+static void multiply_by_table(const bl_planes *planes, int table, LLVMValueRef count, bool conjugates_first) {
+    LLVMBasicBlockRef pending = bl_if(planes->emitter, bl_planes_have_one_row(planes));
+    multiply_elements(planes, table, count, conjugates_first, true);
+    pending = bl_else(planes->emitter, pending);
+    multiply_elements(planes, table, count, conjugates_first, false);
+    bl_end_if(planes->emitter, pending);
     bl_planes_advance(planes);
 }
 

@@ -46,16 +46,27 @@ static int lanes_of(const bl_schedule *schedule, const bl_node *node) {
     return schedule->target->vector_bytes / bl_dtype_table[node->dtype].bytes;
 }
 
-/* As many as keep the four planes within the second cache. */
-static const bl_size *choose_block_rows(bl_schedule *schedule, const bl_node *node) {
+static const bl_size *quotient(bl_algebra *algebra, const bl_size *size, const bl_size *divisor) {
+    const bl_size *result = bl_size_floor_divide(algebra->shapes, size, divisor);
+    return bl_algebra_expect(algebra, result != NULL) ? result : algebra->one;
+}
+
+/* As many as keep the four planes within the second cache. Long dense rows that would leave lanes idle go
+ * one at a time, which needs no turning and gives threads more tasks. */
+static const bl_size *choose_block_rows(bl_schedule *schedule, const bl_stage *stage, const bl_node *node) {
+    enum { SHORTEST_SINGLE_ROW = 1024 };
     bl_algebra *algebra = &schedule->algebra;
     int lanes = lanes_of(schedule, node);
     const bl_size *length = node->operands[TWIDDLES]->shape.sizes[0];
     int64_t room = schedule->caches.level2_bytes / 4 / bl_dtype_table[node->dtype].bytes;
-    const bl_size *fitting = bl_size_floor_divide(algebra->shapes, bl_number(algebra, room), length);
-    if (!bl_algebra_expect(algebra, fitting != NULL))
-        return algebra->one;
-    return bl_at_most(algebra, bl_at_least(algebra, fitting, algebra->one), lanes);
+    const bl_size *fitting = quotient(algebra, bl_number(algebra, room), length);
+    if (!has_dense_rows(&node->operands[SIGNAL]->shape, &stage->operands[SIGNAL].access))
+        return bl_at_most(algebra, bl_at_least(algebra, fitting, algebra->one), lanes);
+    const bl_size *full_blocks = quotient(algebra, bl_smaller(algebra, fitting, stage->rows.loops.sizes[1]),
+                                          bl_number(algebra, lanes));
+    const bl_size *short_rows = quotient(algebra, bl_number(algebra, SHORTEST_SINGLE_ROW - 1), length);
+    const bl_size *takes_many = bl_at_most(algebra, bl_plus(algebra, full_blocks, short_rows), 1);
+    return bl_plus(algebra, bl_scaled(algebra, takes_many, lanes - 1), algebra->one);
 }
 
 void bl_schedule_fourier(bl_schedule *schedule, bl_node *node) {
@@ -76,7 +87,7 @@ void bl_schedule_fourier(bl_schedule *schedule, bl_node *node) {
     /* What was read across the rows is written so too, unless it has to be turned anyway. */
     stage->is_swapped = !has_dense_rows(&signal->shape, &stage->operands[SIGNAL].access) &&
                         !schedule->nodes[node->id].wants_dense &&
-                        choose_block_rows(schedule, node)->hint == lanes_of(schedule, node);
+                        choose_block_rows(schedule, stage, node)->hint == lanes_of(schedule, node);
     const bl_size *outer = stage->is_swapped ? sizes[axis] : rows[1];
     const bl_size *inner = stage->is_swapped ? rows[1] : sizes[axis];
     bl_shape loops = {3, {rows[0], outer, bl_times(algebra, inner, sizes[axis + 1])}};
@@ -101,7 +112,7 @@ static bool has_large_factor(int64_t length) {
 }
 
 /* A constant length needs only the butterflies of its factors. */
-static void plan_passes(bl_planner *planner, const bl_size *length, bl_dtype dtype,
+static void plan_passes(bl_planner *planner, const bl_size *length, bl_dtype dtype, bool may_be_single,
                         bl_fourier_transform *fourier) {
     int64_t rest = length->hint;
     if (rest % 2 == 0 && fourier->input_parts != fourier->output_parts)
@@ -110,9 +121,12 @@ static void plan_passes(bl_planner *planner, const bl_size *length, bl_dtype dty
     for (int index = 0; index < BL_RADIX_COUNT; index++) {
         int radix = bl_radices[index];
         bool is_factor = radix == BL_ANY_ODD_RADIX ? rest > 1 : rest % radix == 0;
-        if (!bl_size_is_constant(length) || (fourier->may_pad ? bl_is_even_radix(radix) : is_factor))
-            fourier->passes[index] = bl_plan_microkernel(planner, BL_MICROKERNEL_BUTTERFLIES, dtype,
-                                                         (bl_microkernel){.mr = radix});
+        if (!bl_size_is_constant(length) || (fourier->may_pad ? bl_is_even_radix(radix) : is_factor)) {
+            bl_microkernel pass = {.mr = radix, .fewest_rows = may_be_single && radix != BL_ANY_ODD_RADIX};
+            fourier->passes[index] = bl_plan_microkernel(planner, BL_MICROKERNEL_BUTTERFLIES, dtype, pass);
+            /* Only the first pass needs that. */
+            may_be_single &= !bl_size_is_constant(length);
+        }
         if (radix != BL_ANY_ODD_RADIX)
             rest = without_factor(rest, radix);
     }
@@ -161,18 +175,18 @@ void bl_plan_fourier(bl_planner *planner, const bl_stage *stage, bl_kernel *kern
     fourier->length = bl_plan_argument(planner, length);
     fourier->input_count = bl_plan_argument(planner, signal->sizes[axis]);
     fourier->output_count = bl_plan_argument(planner, node->shape.sizes[axis]);
-    plan_passes(planner, length, node->dtype, fourier);
 
     const bl_size *block_rows =
-        stage->is_swapped ? bl_number(algebra, lanes) : choose_block_rows(planner->schedule, node);
+        stage->is_swapped ? bl_number(algebra, lanes) : choose_block_rows(planner->schedule, stage, node);
     fourier->block_rows = bl_plan_argument(planner, block_rows);
+    const bl_size *first_rows = bl_smaller(algebra, block_rows, rows[1]);
+    plan_passes(planner, length, node->dtype, !bl_size_is_constant(first_rows) || first_rows->value == 1,
+                fourier);
     plan_scratch(planner, node, block_rows, fourier);
 
     int element_work = bl_plan_epilogue(planner, stage->body, node->dtype, lanes, &kernel->nest);
-    const bl_size *blocks = bl_size_floor_divide(
-        algebra->shapes, bl_plus(algebra, rows[1], bl_plus(algebra, block_rows, bl_number(algebra, -1))),
-        block_rows);
-    if (bl_algebra_expect(algebra, blocks != NULL))
-        planner->task_count = bl_times(algebra, rows[0], blocks);
+    const bl_size *blocks = quotient(
+        algebra, bl_plus(algebra, rows[1], bl_plus(algebra, block_rows, bl_number(algebra, -1))), block_rows);
+    planner->task_count = bl_times(algebra, rows[0], blocks);
     planner->work = bl_scaled(algebra, bl_count_of(algebra, &node->shape), NUMBER_WORK + element_work);
 }

@@ -7,8 +7,8 @@
  *     y[p][k][q] = w^(p k) * the sum over j of x[j][p][q] * e^(-2 pi i j k / r)
  *
  * Here w = e^(-2 pi i / (r m)), with m the count of p. The *run* over q is contiguous, and shares its twiddle
- * factors, so it is the vector loop. It starts as the rows, and grows by r with each pass. So even one row
- * fills the vectors after a pass or two.
+ * factors, so it is the vector loop. It starts as the rows, and grows by r with each pass. So the
+ * greatest radices come first. A block of one row takes its first pass in vectors over p.
  *
  * Nothing in a plane is masked. A short run's vector spills over its end, and later stores mend that, since
  * they go upwards. The length is an argument, and the kernel finds its factors. */
@@ -21,7 +21,7 @@
 /* The radices that have butterflies of their own, in the order that they are taken. The last serves any odd
  * one, at a cost that grows with its square. */
 enum { BL_ANY_ODD_RADIX = 0, BL_GREATEST_RADIX = 8 };
-static const int bl_radices[BL_RADIX_COUNT] = {8, 4, 2, 5, 3, 7, BL_ANY_ODD_RADIX};
+static const int bl_radices[BL_RADIX_COUNT] = {8, 7, 5, 4, 3, 2, BL_ANY_ODD_RADIX};
 
 /* A length with a greater prime factor is padded, for Bluestein's method. Its three tables and its planes are
  * then up to four times as long. */
@@ -35,8 +35,9 @@ void bl_schedule_fourier(bl_schedule *schedule, bl_node *node);
 void bl_plan_fourier(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel);
 void bl_emit_fourier_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 
-/* One pass, whose radix is the microkernel's `mr`. Each imaginary plane lies PLANE bytes after the real one,
- * and w^i lies i times TWIDDLE_STRIDE bytes into the twiddles. */
+/* One pass, whose radix is the microkernel's `mr`. With a `fewest_rows` of 1 it is quick on a run of one.
+ * Each imaginary plane lies PLANE bytes after the real one, and w^i lies i times TWIDDLE_STRIDE bytes into
+ * the twiddles. */
 #define BL_BUTTERFLIES_PARAMETERS(X)                                                                         \
     X(BL_BUTTERFLIES_SOURCE, POINTER)                                                                        \
     X(BL_BUTTERFLIES_TARGET, POINTER)                                                                        \

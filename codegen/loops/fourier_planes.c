@@ -60,3 +60,14 @@ void bl_planes_store_pairs(const bl_planes *planes, LLVMValueRef array, LLVMValu
                    bl_pair_address(planes->emitter, planes->dtype, array, first), z.real, z.imaginary, NULL,
                    planes->whole);
 }
+
+bl_complex_vector bl_planes_load_pairs(const bl_planes *planes, LLVMValueRef address, bl_lanes lanes) {
+    bl_emitter *emitter = planes->emitter;
+    LLVMValueRef both = bl_load_pairs(emitter, planes->dtype, address, lanes);
+    return (bl_complex_vector){bl_extract_lanes(emitter, both, NULL, 0, 2, lanes.count),
+                               bl_extract_lanes(emitter, both, NULL, 1, 2, lanes.count)};
+}
+
+LLVMValueRef bl_planes_have_one_row(const bl_planes *planes) {
+    return bl_int_less(planes->emitter, planes->rows, bl_int(planes->emitter, 2));
+}

@@ -34,6 +34,10 @@ void bl_planes_advance(const bl_planes *planes);
 /* A whole vector of complex numbers, from element `first` of an array of them on. */
 void bl_planes_store_pairs(const bl_planes *planes, LLVMValueRef array, LLVMValueRef first,
                            bl_complex_vector z);
+/* Up to a vector of complex numbers. */
+bl_complex_vector bl_planes_load_pairs(const bl_planes *planes, LLVMValueRef address, bl_lanes lanes);
+/* Then the lanes can take neighbouring elements. */
+LLVMValueRef bl_planes_have_one_row(const bl_planes *planes);
 
 /* emit_fourier_passes.c. The first runs before any block, and sets `padded_length`. */
 void bl_emit_fourier_setup(bl_planes *planes);

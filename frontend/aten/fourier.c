@@ -8,6 +8,7 @@
 enum { REAL_TO_COMPLEX, COMPLEX_TO_COMPLEX, COMPLEX_TO_REAL };
 /* The values of `normalization`. */
 enum { UNSCALED, BY_ROOT, BY_LENGTH };
+enum { LONGEST_LONE_ROW = 1 << 15 };
 
 /* Along one axis. */
 typedef struct transform {
@@ -155,6 +156,10 @@ static void fourier_transform(bl_lowering *call) {
         return;
     for (int index = 0; index < count; index++)
         axes[index] = bl_wrap_axis(call, item_at(call, "dim", index)->integer, shape->rank);
+    /* A row is one thread's work here, where eager shares a lone complex one among all. */
+    if (kind == COMPLEX_TO_COMPLEX && !bl_has_failed(call) &&
+        element_count(call, shape) == shape->sizes[axes[0]])
+        bl_leave_to_eager_above(call, shape->sizes[axes[0]], constant_size(call, LONGEST_LONE_ROW));
     for (int done = 0; done < count && !bl_has_failed(call); done++) {
         int index = kind == COMPLEX_TO_REAL ? done : count - 1 - done;
         transform step =

@@ -116,6 +116,16 @@ def test_one_trace_transforms_any_length():
     assert not compiled(x)[0][..., 0].imag.any()
 
 
+def test_only_a_lone_long_complex_row_is_left_to_eager():
+    def function(z):
+        return fft.fft(z[0]), fft.fft(z), fft.rfft(z[0].real)
+
+    compiled, z = compile_afresh(function, dynamic=True), torch.randn(2, 40_000, dtype=torch.complex64)
+    compiled(z.flip(0))
+    torch.testing.assert_close(compiled(z), function(z), rtol=0, atol=1e-3)
+    assert brushless.stats(compiled).host_ops == 1
+
+
 def test_istft_raises_where_the_windows_leave_a_gap():
     def function(z, window):
         return torch.istft(z, 8, 4, window=window)

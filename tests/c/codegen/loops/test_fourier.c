@@ -52,6 +52,22 @@ START_TEST(every_kind_agrees_along_the_rows_and_across_them) {
                  .tolerances = {(dtype == BL_FLOAT32 ? 1e-5 : 5e-14) * sqrt((double)length)}});
 }
 
+/* Each radix comes first once, and then a length that is padded. */
+START_TEST(one_row_takes_its_first_pass_in_vectors) {
+    static const char *const targets[] = {"avx512", "avx2", "sse4", "neon"};
+    static const int64_t single_lengths[] = {136, 119, 85, 68, 51, 34, 131};
+    for (size_t index = 0; can_run(targets[_i]) && index < BL_COUNT_OF(single_lengths); index++) {
+        bl_graph *graph = new_graph();
+        int64_t length = single_lengths[index];
+        bl_dtype dtype = (index + (size_t)_i) % 3 == 2 ? BL_FLOAT64 : BL_FLOAT32;
+        bl_node *signal = input_of(graph, dtype, SHAPE(graph, length, 2));
+        bl_graph_add_output(graph, bl_graph_fourier(graph, signal, twiddles_of(graph, dtype, length),
+                                                    signal->shape.sizes[0], 2, index % 2));
+        compare_with_reference(&(trial){
+            .graph = graph, .target = targets[_i], .tolerances = {dtype == BL_FLOAT32 ? 1e-4 : 1e-12}});
+    }
+}
+
 START_TEST(the_counts_must_suit_the_length) {
     bl_graph *graph = new_graph();
     bl_node *signal = input_of(graph, BL_FLOAT32, SHAPE(graph, 3, 8, 2));
@@ -65,6 +81,7 @@ Suite *test_suite(void) {
     Suite *suite = suite_create("fourier");
     TCase *cases = tcase_create("fourier");
     tcase_add_loop_test(cases, every_kind_agrees_along_the_rows_and_across_them, 0, scaled(20));
+    tcase_add_loop_test(cases, one_row_takes_its_first_pass_in_vectors, 0, 4);
     tcase_add_test(cases, the_counts_must_suit_the_length);
     suite_add_tcase(suite, cases);
     return suite;
