@@ -150,7 +150,7 @@ static transform describe_transform(bl_lowering *call, int kind, int axis) {
 /* Only the last of the axes has real numbers at one end. It comes first from them, and last towards them. */
 static void fourier_transform(bl_lowering *call) {
     const bl_shape *shape = &tensor_at(call, "self")->shape;
-    int kind = call->rule->variant, count = length_at(call, "dim"), axes[BL_MAX_RANK];
+    int kind = call->rule->variant, count = length_at(call, "dim"), axes[BL_MAX_RANK] = {0};
     bl_node *x = read_with_parts(call);
     if (!expect(call, count > 0 && count <= shape->rank && !is_empty(call, shape) && !is_half(dtype_of(x))))
         return;
