@@ -7,7 +7,6 @@ import logging
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from brushless._compile import mark_dynamic
 
@@ -38,7 +37,7 @@ def load(file: str) -> tuple[torch.nn.Module, Any]:
         return module, None
     args, kwargs = program.example_inputs
     placeholders = module.graph.find_nodes(op="placeholder")
-    for example, placeholder in zip(tree_leaves((args, kwargs)), placeholders, strict=False):
+    for example, placeholder in zip(module.graph.process_inputs(*args, *kwargs.values()), placeholders, strict=False):
         for axis, size in enumerate(getattr(placeholder.meta.get("val"), "shape", ())):
             if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
                 mark_dynamic(example, axis)

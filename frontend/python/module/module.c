@@ -44,6 +44,11 @@ static PyObject *settle(PyObject *Py_UNUSED(module), PyObject *tensor) {
     return bl_settle_tensor(tensor) ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
+static PyObject *end_watch(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    bl_torch_end_watch(tensor);
+    Py_RETURN_NONE;
+}
+
 static PyObject *time_plans(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *function;
     int core_count = 0;
@@ -76,6 +81,7 @@ static PyMethodDef functions[] = {
     {"declare_pure", declare_pure, METH_O, NULL},
     {"running_compiled", running_compiled, METH_NOARGS, NULL},
     {"settle", settle, METH_O, NULL},
+    {"end_watch", end_watch, METH_O, NULL},
     {"time_plans", time_plans, METH_VARARGS, NULL},
     {"faults", faults, METH_NOARGS, NULL},
     {"torch_surface", torch_surface, METH_NOARGS, NULL},

@@ -90,6 +90,11 @@ bool bl_thread_state_is_inference(const bl_thread_state *thread_state);
 bool bl_thread_state_is_in_autocast_block(const bl_thread_state *thread_state);
 /* The length of the real stack of torch function modes, in a few nanoseconds. */
 intptr_t bl_torch_mode_count(void);
+/* Whether torch would now call the __torch_function__ of a mode, and that of an argument. */
+bool bl_torch_allows_modes(void);
+bool bl_torch_allows_overrides(void);
+/* Counts as a write to the storage, for frozen weights. It ignores what is no tensor. */
+void bl_torch_end_watch(PyObject *tensor);
 
 /* The recorder's number for a value that the segment fetches from outside, or derives from such values. */
 typedef int32_t bl_source_id;

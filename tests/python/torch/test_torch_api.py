@@ -17,38 +17,100 @@ from harness import run_python
 ROOT = Path(__file__).parents[3]
 FRONTEND = ROOT / "frontend" / "python"
 RULES = (FRONTEND / "recorder" / "builtins" / "rules.c").read_text().replace('TRANSFORM("', '("torch._functorch.')
-OF_PYTHON = {"_IOBase", "_asdict", "_fields", "_getframe", "_replace", "_exit"}
-LISTED = {name for _, _, name in _native.torch_surface()}
+SURFACE = _native.torch_surface()
+LISTED = {name for _, _, name in SURFACE}
+OF_PYTHON = {"_IOBase", "_asdict", "_fields", "_getframe", "_replace", "_exit", "_make", "_inline_cache_entries"}
+OF_PYTHON |= {"_formatwarning_orig", "_showwarning_orig"}
+# torch's documentation has these.
+DOCUMENTED = {"_raw_saved_result"}
+# These are only compared with what a program has, or are methods that we override. None has to exist.
+RECOGNIZED = {"_apply", "_load_from_state_dict", "_replicate_for_data_parallel", "_base", "_dynamo_dynamic_indices"}
+RECOGNIZED |= {"_call_impl", "_wrapped_call_impl", "_nn", "_linalg", "_special", "_export"}
+# Parts of longer names, and our own type variables.
+OTHERS = {"_cell", "_impl", "_like", "_upsample_nearest_exact", "_Class", "_Result"}
+# The tables of what is recognized when a program calls it, and of the names that messages give.
+RECOGNIZERS = {"surface.h", "callables.c", "settings.c", "distributed.c", "rules.c"}
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__")
+    return re.match("_[^_]", name) and not name.endswith("_")
 
 
-def test_the_package_uses_no_other_private_name():
-    used, own = set(), set(re.findall(r'\{"(_\w+)"', (FRONTEND / "module/compiled.c").read_text()))
-    sources = [path.read_text() for path in (FRONTEND / "brushless").rglob("*.py")]
-    for source in (each for each in sources if "torch" in each):
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Attribute):
-                if ast.unparse(node.value) in ("_C", "torch._C", "ENGINE") or is_private(node.attr):
-                    (own if isinstance(node.ctx, ast.Store) else used).add(node.attr)
-            elif isinstance(node, ast.ImportFrom) and node.module.startswith("torch"):
-                used |= {alias.name for alias in node.names if is_private(alias.name)}
-            elif isinstance(node, ast.FunctionDef):
-                own.add(node.name)
-            elif isinstance(node, ast.AnnAssign):
-                own.add(ast.unparse(node.target))
-    used -= own | OF_PYTHON
-    unlisted = used - {name for path in LISTED for name in re.split("[.:]", path)}
-    assert used and not unlisted, unlisted
+def words_of(paths):
+    return {word for path in paths for word in re.split("[.:]", path)}
 
 
-def test_the_c_code_looks_up_no_other_private_name():
-    text = "".join(path.read_text() for path in FRONTEND.rglob("*.c"))
-    used = set(re.findall(r'bl_object_at\("(torch\._C[\w.]*:[\w.]+)"', text))
-    assert used and not used - LISTED
-    assert not re.search(r'"_Z\w+"', text)
+def assignments(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+                yield from zip(targets, values, strict=False)
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.AST() as value):
+                yield target, value
+
+
+def private_uses(tree):
+    """Yields the private names in a module, and the members that it takes from private modules of torch's."""
+    private = r"torch[\w.]*\._\w+"
+    aliases = [ast.unparse(target) for target, value in assignments(tree) if re.fullmatch(private, ast.unparse(value))]
+    imports = [each for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) for each in node.names]
+    aliases += [each.asname for each in imports if each.asname and is_private(each.name)]
+    owners = "|".join([private, *(rf"{re.escape(alias)}(\._[a-z]\w+)*" for alias in aliases)])
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(owner, name):
+                if is_private(name) or (re.fullmatch(owners, ast.unparse(owner)) and not name.endswith("__")):
+                    yield name
+            case ast.Constant(str(text)) if re.fullmatch(r"[\w.:]+", text) and not text.startswith("brushless"):
+                yield from (word for word in words_of([text]) if is_private(word) and not hasattr(torch.ops.aten, word))
+            case ast.Import() | ast.ImportFrom() if re.match(r"\w+ torch", ast.unparse(node)):
+                yield from filter(is_private, re.findall(r"\w+", ast.unparse(node)))
+
+
+def own_names(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name) | ast.AnnAssign(ast.Name(name)):
+                yield name
+            case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                yield name
+
+
+def test_private_uses_are_found():
+    source = """
+        from torch._a import _b
+        alias: Any = torch._C._c
+        alias.d, torch._C.e, tensor._f, getattr(torch, "_g"), import_module("torch._h"), torch.public
+        tensor._i = 1
+    """
+    assert set(private_uses(ast.parse(textwrap.dedent(source)))) == {*"_a _b _C _c d e _f _g _h _i".split()}
+
+
+def test_the_package_uses_the_listed_private_names_and_no_other():
+    # What the self-test and the benchmark of the peers use can fail only them.
+    paths = [path for path in (FRONTEND / "brushless").rglob("*.py*") if path.suffix in (".py", ".pyi")]
+    trees = [ast.parse(path.read_text()) for path in paths if path.parent.name not in ("_self_test", "_bench")]
+    used = {name for tree in trees for name in private_uses(tree)}
+    own = {name for tree in trees for name in own_names(tree)} | {
+        name for path in paths for name in (path.stem, path.parent.name)
+    }
+    others = own | OTHERS | OF_PYTHON | DOCUMENTED | RECOGNIZED | words_of(LISTED)
+    assert sorted(name for name in used - others if not name.startswith("_brushless")) == []
+    text = "".join(path.read_text() for path in FRONTEND.rglob("*") if path.suffix in (".py", ".c"))
+    named = [path for kind, _, path in SURFACE if kind in ("name", "attribute")]
+    assert not words_of(re.sub(r".*[.:]", "", path) for path in named) - set(re.findall(r"\w+", text))
+
+
+def test_the_c_code_uses_no_other_private_name():
+    text = "".join(path.read_text() for path in FRONTEND.rglob("*.[ch]") if path.name not in RECOGNIZERS)
+    paths = set(re.findall(r'"(torch\b[\w.]*:[\w.]*)"', text))
+    exported = {f"torch._C:{name}" for name in vars(torch) if not name.startswith("_")}
+    private = {path for path in paths if any(map(is_private, words_of([path])))}
+    assert private and not private - LISTED - exported
+    looked_up = re.findall(r'(?:AttrString|ItemString|InternFromString|CallMethod|bl_name)\([^"();]*"(\w+)"', text)
+    of_python = {"_get_filters", "_showwarnmsg_impl"}
+    assert not set(filter(is_private, looked_up)) - words_of(LISTED) - of_python
+    assert not re.search(r'"(_Z|aoti_|torch_)\w+"', text.replace('"torch_surface"', ""))
 
 
 def test_each_python_function_that_has_a_rule_has_a_row():

@@ -17,7 +17,6 @@ from brushless._torch.proxy import Proxy
 
 _C: Any = torch._C
 _aten: Any = torch.ops.aten
-ENGINE: Any = torch.autograd.Variable._execution_engine
 
 
 class Saved(NamedTuple):
@@ -120,7 +119,7 @@ class _SavedTensorHooks:
     def watch_numbers(self, node: Any) -> None:
         """The hooks are not shown a Python number that stands for a tensor."""
         for argument, given in zip(self.saver.operator._schema.arguments, self.saver.arguments, strict=False):
-            if type(given) is Value or not isinstance(argument.type, _C.TensorType):
+            if type(given) is Value or str(argument.real_type) != "Tensor":
                 continue
             if getattr(node, f"_saved_{argument.name}", None) is not None:
                 number = len(self.saved)
@@ -173,7 +172,8 @@ def run_backward(
     """Stands for torch.autograd.grad, which imports sympy to compare sizes."""
     roots, defined = zip(*(pair for pair in zip(outputs, gradients, strict=True) if pair[1] is not None), strict=True)
     targets = tuple(itertools.compress(inputs, wanted))
-    results = iter(ENGINE.run_backward(roots, defined, True, create_graph, targets, True, accumulate_grad=False))
+    engine: Any = torch.autograd.Variable._execution_engine
+    results = iter(engine.run_backward(roots, defined, True, create_graph, targets, True, accumulate_grad=False))
     return tuple(next(results) if is_wanted else None for is_wanted in wanted)
 
 

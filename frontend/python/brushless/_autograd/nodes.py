@@ -1,7 +1,6 @@
 """Joins the results of a compiled segment to torch's autograd, with one node for each region of its tape."""
 
 import collections
-import contextlib
 import threading
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 
 from brushless._autograd.custom import join
-from brushless._autograd.meta_graph import ENGINE, MetaGraph, evaluate
+from brushless._autograd.meta_graph import MetaGraph, evaluate
 from brushless._autograd.passes import (
     Kinds,
     Pass,
@@ -20,6 +19,7 @@ from brushless._autograd.passes import (
     keeps_graph,
     kinds_of,
     put_aside,
+    runs_whole_graph,
     spread,
     wanted_by_engine,
 )
@@ -28,6 +28,7 @@ from brushless._autograd.second_order import run_with_graph
 from brushless._autograd.selective import is_stored
 from brushless._autograd.sharded import Sharding
 from brushless._autograd.tape import Operation, Region, Value, leaves, partition, results_of, sources_of
+from brushless._torch.transforms import outside_levels
 
 
 class Attach(torch.autograd.Function):
@@ -85,19 +86,6 @@ def with_history(proxy: torch.Tensor) -> torch.Tensor:
     """Make a proxy require a gradient without being a leaf, so that it may be written."""
     result: torch.Tensor = _attach(torch.Tensor._make_wrapper_subclass(type(proxy), (), requires_grad=True), [proxy])
     return result
-
-
-@contextlib.contextmanager
-def _outside_functorch() -> Iterator[None]:
-    functorch: Any = torch._C._functorch
-    levels = []
-    try:
-        while functorch.peek_interpreter_stack() is not None:
-            levels.append(functorch.pop_dynamic_layer_stack())
-        yield
-    finally:
-        for level in reversed(levels):
-            functorch.push_dynamic_layer_stack(level)
 
 
 def _placeholder(sizes: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
@@ -167,7 +155,7 @@ class _Node:
 
     def backward(self, ctx: Any, gradients: tuple[Any, ...]) -> tuple[Any, ...]:
         wanted = self.all_inputs
-        if len(wanted) > 1 and not ENGINE.is_checkpoint_valid():
+        if len(wanted) > 1 and not runs_whole_graph():
             wanted = wanted_by_engine(ctx)
         if all(gradient is None for gradient in gradients) or not any(wanted):
             return (None,) * len(wanted)
@@ -245,7 +233,7 @@ class _Node:
             return read(number)
 
         def build() -> MetaGraph:
-            with _outside_functorch():
+            with outside_levels():
                 anchors = [_detour(aside, run.anchors[0], *outputs), *run.anchors[1:]] if outputs else run.anchors
                 return MetaGraph(self.region, run.symbols, anchors if create_graph else None, self._other_dtypes(run))
 

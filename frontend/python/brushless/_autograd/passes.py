@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import torch
 
 from brushless._autograd.custom import bypass
-from brushless._autograd.meta_graph import ENGINE, MetaGraph
+from brushless._autograd.meta_graph import MetaGraph
 from brushless._autograd.saved import Program, raise_freed, raise_modified
 from brushless._autograd.sharded import Outside, Sharding, giving_dtensors, local_of, sharding_of, take_apart
 from brushless._autograd.tape import Layout, Value
+from brushless._torch.transforms import is_in_transform
 from brushless._torch.wrappers import is_dtensor
 
-keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
-_is_transformed = torch._C._are_functorch_transforms_active
 _logger = logging.getLogger("brushless")
 
 # For each gradient: None if there is none, how it is sharded, or else whether it is one number, repeated, as that of
@@ -52,7 +51,7 @@ def _kind_of(gradient: Any) -> bool | Sharding:
 def kinds_of(gradients: Sequence[Any]) -> Kinds | None:
     """None if a program cannot take them."""
     try:
-        return None if _is_transformed() else tuple([None if each is None else _kind_of(each) for each in gradients])
+        return None if is_in_transform() else tuple([None if each is None else _kind_of(each) for each in gradients])
     except NotImplementedError:
         return None
 
@@ -84,6 +83,15 @@ def spread(given: Iterator[Any], kinds: Kinds) -> list[Any]:
     return [None if kind is None else next(given) for kind in kinds]
 
 
+def keeps_graph() -> bool:
+    return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def runs_whole_graph() -> bool:
+    """Otherwise the engine runs only the paths to some inputs."""
+    return torch.autograd.Variable._execution_engine.is_checkpoint_valid()  # type: ignore[attr-defined, no-any-return]
+
+
 def _is_wanted(node: Any) -> bool:
     try:
         return bool(torch._C._will_engine_execute_node(node))
@@ -94,8 +102,7 @@ def _is_wanted(node: Any) -> bool:
 
 def wanted_by_engine(ctx: Any) -> tuple[bool, ...]:
     """For each tensor that a node was given."""
-    # This tells whether the engine runs the whole graph, or only the paths to some inputs.
-    if len(ctx.next_functions) == 1 or ENGINE.is_checkpoint_valid():
+    if len(ctx.next_functions) == 1 or runs_whole_graph():
         return (True,) * len(ctx.next_functions)
     return tuple([node is not None and _is_wanted(node) for node, _ in ctx.next_functions])
 

@@ -31,11 +31,14 @@ from brushless._autograd.view_writes import put_back
 # Takes the symbols and a list of tensors, which it may empty. Gives None if they are not what it was compiled for.
 Program = Callable[[bytes, list[Any]], tuple[Any, ...] | None]
 
-_ATTENTION: Any = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 _aten: Any = torch.ops.aten
 _RELUS = (_aten.relu.default, _aten.relu_.default)
 # Their derivatives read the indices, and only the sizes of the input.
 _MAX_POOLS = (_aten.max_pool2d_with_indices.default, _aten.max_pool3d_with_indices.default)
+
+
+def _is_attention(operator: Any) -> bool:
+    return bool(operator.__name__ == "_scaled_dot_product_flash_attention_for_cpu.default")
 
 
 class Services(NamedTuple):
@@ -72,7 +75,7 @@ class Producers:
         for operation in tape:
             operator = operation.operator
             # Attention is tagged as random, but reaches the tape only without dropout.
-            is_known = operator is widen_mask or operator is _ATTENTION
+            is_known = operator is widen_mask or _is_attention(operator)
             if operator in (join, put_back):
                 continue
             if not is_known and (operator.is_view or not unfit.isdisjoint(operator.tags)):
@@ -259,7 +262,7 @@ def _find_cheap(saved: list[Saved], producers: Producers) -> set[Hashable]:
         if producer is None or contents in cheap or contents not in private or is_mutable(producer) or saver.checkpoint:
             continue
         given = [producers.contents_of(value) for value in arguments_of(producer)]
-        if producer.operator is _ATTENTION:
+        if _is_attention(producer.operator):
             # Only torch's own backward pass reads the log of each row's total.
             is_cheap = contents == producers.contents_of(producer.result[1])
             is_cheap &= all((id(producer), each) in intact for each in given)

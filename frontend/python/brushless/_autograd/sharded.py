@@ -38,7 +38,7 @@ def take_apart(tensor: Any) -> tuple[Outside | None, Any]:
 
 def local_of(tensor: Any) -> Any:
     """Of a DTensor or of any other. The result of a collective is waited for."""
-    local = tensor._local_tensor if is_dtensor(type(tensor)) else tensor
+    local = flatten(tensor)[1][0] if is_dtensor(type(tensor)) else tensor
     return local.trigger_wait() if type(local).__name__ == "AsyncCollectiveTensor" else local
 
 
@@ -66,8 +66,8 @@ class Sharding:
 
 
 def sharding_of(gradient: Any) -> Sharding:
-    form = flatten(gradient)[0]
-    local_sizes = tuple(gradient._local_tensor.shape)
+    form, (local,) = flatten(gradient)
+    local_sizes = tuple(local.shape)
     return Sharding(gradient.device_mesh, form.context, form, local_sizes, tuple(shard_counts(gradient)))
 
 

@@ -15,7 +15,7 @@ def creation_of(view: torch.Tensor) -> int:
 
 
 def set_creation(view: torch.Tensor, creation: int) -> None:
-    _autograd._set_creation_meta(view, _autograd.CreationMeta(creation))
+    _autograd._set_creation_meta(view, type(_autograd._get_creation_meta(view))(creation))
 
 
 def saves_result(tensor: torch.Tensor) -> bool:

@@ -56,7 +56,7 @@ def apply_function(real: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:
     if has_setup and _APPLY_BINDS_DEFAULTS:
         inputs, kwargs = _torch_module._bind_default_args(cls.forward, inputs, kwargs)
     # From torch 2.15 on, no Python comes first that would see to this.
-    if torch._C._are_functorch_transforms_active():
+    if torch._C._functorch.peek_interpreter_stack() is not None:
         if not has_setup or not derives(torch.autograd.Function, cls):
             return unrecorded(real, cls, *inputs, **kwargs)
         return _torch_module.custom_function_call(cls, *inputs, **kwargs)

@@ -4,14 +4,16 @@ from typing import Any
 
 import torch
 import torch.utils._device
-from torch._C import _is_torch_function_mode_enabled, _pop_torch_function_stack, _push_on_torch_function_stack
+from torch._C import _pop_torch_function_stack, _push_on_torch_function_stack
+from torch.overrides import has_torch_function_unary
 
 from brushless._autograd.sharded import local_of
 from brushless._native import unrecorded
 from brushless._polyfills.classes import derives
+from brushless._torch.wrappers import flatten
 
 # The table of rules finds pybind11's metaclass here.
-PybindClass: type = type(torch._C.DispatchKey)
+PybindClass: type = type(torch.Tag)
 TENSOR_TYPE_CHECK = vars(type(torch.FloatTensor))["__instancecheck__"]
 # The attributes differ between releases.
 _BLANK_RANGE = tuple(vars(torch.autograd.profiler.record_function("")).items())
@@ -66,7 +68,8 @@ def _raise_refusal(seen: tuple[Any, ...], mode: Any) -> None:
 
 def _ask_handlers(seen: tuple[Any, ...], overriders: list[Any]) -> Any:
     mode = None
-    if _is_torch_function_mode_enabled():
+    # Only a mode makes this true.
+    if has_torch_function_unary(None):
         mode = _pop_torch_function_stack()
         try:
             result = mode.__torch_function__(*seen)
@@ -85,10 +88,10 @@ def _ask_handlers(seen: tuple[Any, ...], overriders: list[Any]) -> Any:
 
 
 _OPERATORS = frozenset(
-    vars(torch._C.TensorBase)[name]
+    vars(torch.Tensor.__base__)[name]
     for stem in "add sub mul div truediv floordiv mod matmul and or xor lshift rshift eq ne lt le gt ge".split()
     for name in (f"__{stem}__", f"__r{stem}__", f"__i{stem}__")
-    if name in vars(torch._C.TensorBase)
+    if name in vars(torch.Tensor.__base__)
 )
 
 
@@ -177,7 +180,7 @@ def from_collective(real: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _from_waited(real: Any, args: Any, kwargs: Any) -> Any:
     result = real(*args, **kwargs)
-    result._local_tensor = local_of(result)
+    setattr(result, flatten(result)[0].tensor_names[0], local_of(result))
     return result
 
 

@@ -15,7 +15,7 @@ _OPTIONS = ("use_reentrant", "preserve_rng_state", "determinism_check", "early_s
 _RARE_OPTIONS = frozenset(("debug", "respect_saved_tensors_hooks"))
 _GENERATOR = "_checkpoint_without_reentrant_generator"
 _PARAMETERS = ["fn", "preserve_rng_state", "context_fn", "determinism_check", "debug", "early_stop", "args", "kwargs"]
-_MODULE_CALLS = (torch.nn.Module._wrapped_call_impl.__code__, torch.nn.Module._call_impl.__code__)
+_MODULE_CALLS = [("torch.nn.modules.module", f"Module.{name}") for name in ("_wrapped_call_impl", "_call_impl")]
 
 Call = tuple[Any, tuple[Any, ...], dict[str, Any], dict[str, Any]]
 
@@ -118,7 +118,7 @@ def take_over() -> Generator[tuple[bool, bool, Any], None, None]:
     """
     module, autograd = sys.modules.get("torch.utils.checkpoint"), torch._C._autograd
     frame = sys._getframe().f_back
-    while frame is not None and frame.f_code in _MODULE_CALLS:
+    while frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_qualname) in _MODULE_CALLS:
         frame = frame.f_back
     if module is None or frame is None or frame.f_code is not inspect.unwrap(module.checkpoint).__code__:
         return
@@ -127,7 +127,8 @@ def take_over() -> Generator[tuple[bool, bool, Any], None, None]:
     is_plain = (contexts or given.get("context_fn") is module.noop_context_fn) and given.get("debug") is False
     if hooks is None or not is_plain or not given.keys() >= {"preserve", "early_stop"}:
         return
-    autograd._pop_saved_tensors_default_hooks()
+    its_hooks = torch.autograd.graph.saved_tensors_hooks(*hooks)
+    its_hooks.__exit__()
     if contexts:
         contexts[0].__exit__(None, None, None)
     try:
@@ -137,7 +138,7 @@ def take_over() -> Generator[tuple[bool, bool, Any], None, None]:
     finally:
         if contexts:
             contexts[0].__enter__()
-        autograd._push_saved_tensors_default_hooks(*hooks)
+        its_hooks.__enter__()
 
 
 def begin(call: Call, repeats_draws: bool, policy: Any) -> Generator[None, None, None] | None:

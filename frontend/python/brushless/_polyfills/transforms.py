@@ -1,5 +1,6 @@
 """The transforms of torch.func. recorder/builtins/transforms.c records `begin` and `end`."""
 
+import contextlib
 import importlib
 from typing import Any
 
@@ -32,7 +33,8 @@ def end() -> None:
 
 def import_helpers() -> None:
     """Runs natively. The transforms import this when they first run, which would end the segment."""
-    importlib.import_module("torch._export.utils")
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torch._export.utils")
 
 
 def apply_custom(real: Any, dispatcher: Any, cls: Any, /, *inputs: Any, **kwargs: Any) -> Any:

@@ -27,7 +27,9 @@ _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
+    """The qualified names of its functions and classes, and with a dot the attributes that they use."""
     yield code.co_qualname
+    yield from (f".{name}" for name in code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _names_in(constant)
@@ -47,9 +49,9 @@ def probe_functions(outcome: Outcome) -> None:
     found, missing = set(), []
     for kind, part, path in _native.torch_surface():
         module, _, name = path.partition(":")
-        if kind != "function":
+        if kind not in ("function", "attribute"):
             continue
-        if name in _functions_of(module):
+        if ("." * (kind == "attribute") + name) in _functions_of(module):
             found.add(name.strip("_"))
         elif part:
             outcome.faults.setdefault(part, f"this torch differs in {path}")

@@ -358,7 +358,7 @@ def shards(trial: Trial) -> None:
         importlib.import_module("torch.testing._internal.distributed.fake_pg")
         distributed.init_process_group("fake", rank=1, world_size=2, store=distributed.HashStore())
     mesh = sharding.init_device_mesh("cpu", (2,))
-    compiled = trial.compile(lambda x, weight: (x @ weight).tanh())
+    compiled = trial.compile(lambda x, weight: (x.redistribute(mesh, x.placements) @ weight).tanh())
     for rows in (4, 6, 6):
         x = sharding.DTensor.from_local(torch.randn(rows, 8), mesh, [sharding.Replicate()])
         result = compiled(x, sharding.DTensor.from_local(torch.randn(8, 3), mesh, [sharding.Shard(1)]))

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from brushless import _native
 from brushless._torch.proxy import Proxy
+from brushless._torch.transforms import is_wrapped
 
 _STREAM_WORDS = 624
 _BLOCK_QUERIES = 64
@@ -118,7 +119,6 @@ torch.library.define(
 
 
 def _is_plain(tensor: Any) -> bool:
-    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
     return type(tensor) in (Tensor, torch.nn.Parameter, Proxy) and tensor.is_cpu and not is_wrapped(tensor)
 
 
@@ -155,7 +155,7 @@ def attend(
         query, key, value, attn_mask = map(_autocast, (query, key, value, attn_mask))
     if not _fits(query, key, value, attn_mask, is_causal, enable_gqa) or not isinstance(scale, float | int | None):
         return None
-    if not 0 < float(dropout_p) < 1 or not torch._C._get_math_sdp_enabled() or not _native.can_reserve_streams():
+    if not 0 < float(dropout_p) < 1 or not torch.backends.cuda.math_sdp_enabled() or not _native.can_reserve_streams():
         return None
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, query.new_full((), -torch.inf))

@@ -4,15 +4,16 @@ from typing import Any
 
 import torch
 
+from brushless import _native
+
 _C: Any = torch._C
 _libraries: list[object] = []
 
 
 def _end_watch_and_clone(tensor: torch.Tensor) -> Any:
-    # Asking for a pointer that can be written empties the slot, which the clone needs.
+    # The watch is in the slot that the clone needs.
+    _native.end_watch(tensor)
     with _C.DisableTorchFunction():
-        if not _C._is_cow_tensor(tensor):
-            tensor.untyped_storage().data_ptr()
         return torch.ops.aten._lazy_clone.default._op_dk(_C.DispatchKey.CompositeExplicitAutograd, tensor)
 
 

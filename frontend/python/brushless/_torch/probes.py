@@ -1,7 +1,7 @@
 """Samples of torch's behaviour, against which torch/abi/probes.c tests the layouts that it reads directly."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -22,33 +22,29 @@ def enter_default_state() -> ExitStack:
     return stack
 
 
-def sample_states() -> Iterator[tuple[int, int, int]]:
-    """Enter one state after another, and yield its autograd flags, what is disabled, and the count of modes."""
+def sample_states() -> Iterator[tuple[int, int]]:
+    """Enter one state after another, and yield its autograd flags and how many modes it has added."""
 
-    def state() -> tuple[int, int, int]:
-        flags = torch.is_grad_enabled() + 2 * torch.is_inference_mode_enabled()
-        return flags, _C._get_torch_function_state().value, _C._len_torch_function_stack()
+    def flags() -> int:
+        return torch.is_grad_enabled() + 2 * torch.is_inference_mode_enabled()
 
-    yield state()
-    for context in (torch.no_grad, torch.inference_mode):
+    for context in (ExitStack, torch.no_grad, torch.inference_mode):
         with context():
-            yield state()
-    before = _C._get_torch_function_state()
-    _C._set_torch_function_state(type(before).SUBCLASSES_DISABLED)
-    _C._push_on_torch_function_stack(object())
-    try:
-        yield state()
-    finally:
-        _C._pop_torch_function_stack()
-        _C._set_torch_function_state(before)
+            yield flags(), 0
+    with torch.overrides.TorchFunctionMode():
+        yield flags(), 1
+
+
+def sample_disabled_subclasses() -> Iterator[None]:
+    with _C.DisableTorchFunctionSubclass():
+        yield
 
 
 def sample_hooks() -> Iterator[bool]:
-    """Yield whether there are saved-tensor hooks, in the caller's state and then with some."""
+    """Yield whether there are saved-tensor hooks, in the caller's state and then with some, unless it forbids them."""
     yield _C._autograd._top_saved_tensors_default_hooks(True) is not None
-    if _C._autograd._saved_tensors_hooks_is_enabled():
-        with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
-            yield True
+    with suppress(RuntimeError), torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+        yield True
 
 
 def sample_node_hooks() -> Iterator[bool]:
@@ -58,14 +54,15 @@ def sample_node_hooks() -> Iterator[bool]:
             yield True
 
 
-def _facts(tensor: Any) -> tuple[object, ...]:
+def _facts(tensor: Any, copies_on_write: bool = False) -> tuple[object, ...]:
     storage = tensor.untyped_storage()
+    address = storage.data_ptr()  # That would end copy-on-write.
+    if copies_on_write:
+        torch.ops.aten._lazy_clone(tensor)
     return (
         tensor,
-        tensor._cdata,
         _C._dispatch_keys(tensor).raw_repr(),
-        storage._cdata,
-        _C._data_address(tensor),  # data_ptr() would copy a copy-on-write tensor.
+        address,
         tuple(tensor.shape),
         tensor.stride(),
         tensor.storage_offset(),
@@ -73,22 +70,21 @@ def _facts(tensor: Any) -> tuple[object, ...]:
         storage.nbytes(),
         tensor._version,
         _META_DEVICE if tensor.is_meta else 0,
-        _C._is_cow_tensor(tensor),
+        copies_on_write,
     )
 
 
 def sample_tensors() -> list[tuple[object, ...]]:
-    tensors = (
-        torch.empty(3)._lazy_clone(),
-        torch.empty(5, 7, 3).zero_().zero_().zero_()[2:, ::2],
-        torch.empty(2, 3, 1, 2, 4, 3, 2).transpose(1, 4),
-        torch.empty(3, device="meta"),
-    )
-    return [_facts(tensor) for tensor in tensors]
+    return [
+        _facts(torch.empty(3), copies_on_write=True),
+        _facts(torch.empty(5, 7, 3).zero_().zero_().zero_()[2:, ::2]),
+        _facts(torch.empty(2, 3, 1, 2, 4, 3, 2).transpose(1, 4)),
+        _facts(torch.empty(3, device="meta")),
+    ]
 
 
-def sample_lazy_clone() -> torch.Tensor:
-    return torch.empty(3)._lazy_clone()
+def sample_lazy_clone() -> object:
+    return torch.ops.aten._lazy_clone(torch.empty(3))
 
 
 def sample_kinds() -> tuple[object, ...]:

@@ -89,12 +89,12 @@ def _default_of(argument: Any) -> object:
 
 def describe(operator: Any) -> Schema:
     schema, tags = operator._schema, operator.tags
-    namespace, name = schema.name.split("::")
+    name, _, overload = operator.name().partition("::")[2].partition(".")
     arguments = schema.arguments
     return Schema(
-        namespace,
+        operator.namespace,
         name,
-        schema.overload_name,
+        overload,
         tuple(argument.name for argument in arguments),
         tuple(_default_of(argument) for argument in arguments),
         sum(argument.is_out for argument in arguments),

@@ -15,6 +15,7 @@ from torch import Tensor
 from brushless._torch.fused_optimizers import FUSED_OPTIMIZERS
 from brushless._torch.sharded import redistribute
 from brushless._torch.tables import TABLES
+from brushless._torch.transforms import is_wrapped
 
 _aten = torch.ops.aten
 
@@ -77,7 +78,7 @@ def _take_along_dim(function: Any, input: Tensor, indices: Tensor, dim: Any = No
 
 def _linear(function: Any, input: Tensor, *rest: Any, **keywords: Any) -> Any:
     """Inside `torch.func.grad`, torch's own asks for constant sizes unless the input is a matrix."""
-    if not torch._C._functorch.is_functorch_wrapped_tensor(input) or input.dim() < 3 or not _is_symbolic(input):
+    if not is_wrapped(input) or input.dim() < 3 or not _is_symbolic(input):
         return function(input, *rest, **keywords)
     rows = function(input.flatten(0, -2), *rest, **keywords)
     return rows.view(*input.shape[:-1], *rows.shape[1:])
@@ -277,10 +278,8 @@ def _stft(
     frames = (input if input.dim() == 2 else input[None]).unfold(1, n_fft, hop)
     if window is not None or win_length not in (None, n_fft):
         frames = frames * _centred_window(window, win_length, n_fft, input)
-    if frames.is_complex():
-        spectrum: Tensor = _aten._fft_c2c(frames, [2], int(normalized), True)
-    else:
-        spectrum = _aten._fft_r2c(frames, [2], int(normalized), onesided is not False)
+    transform = torch.fft.fft if frames.is_complex() or onesided is False else torch.fft.rfft
+    spectrum: Tensor = transform(frames, norm="ortho" if normalized else None)
     spectrum.transpose_(1, 2)
     if input.dim() == 1:
         spectrum.squeeze_(0)
@@ -316,7 +315,7 @@ def _istft(
         for each in (frames, weights.square().expand(1, count, n_fft))
     )
     _expect(signal.shape[1] > 0)
-    _aten._assert_async(envelope.abs().min() >= 1e-11)
+    torch._assert_async(envelope.abs().min() >= 1e-11)
     result: Tensor = signal / envelope if input.dim() == 3 else (signal / envelope)[0]
     return torch.constant_pad_nd(result, [0, end - span]) if end > span else result
 

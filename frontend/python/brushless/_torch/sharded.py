@@ -48,6 +48,10 @@ def _is_symbolic(value: Any) -> bool:
     )
 
 
+def _has_dtensor(value: Any) -> bool:
+    return any(map(_has_dtensor, value)) if isinstance(value, tuple | list) else is_dtensor(type(value))
+
+
 def shard_counts(tensor: Any) -> list[int]:
     """For each axis, into how many parts it is cut."""
     counts = [1] * tensor.dim()
@@ -155,8 +159,8 @@ def _expect_same_shards(tensor: Any, view: Any) -> None:
 
 def dispatch(mode: Any, func: Any, args: Any, kwargs: Any) -> Any:
     """For the replay's mode, which has been given a wrapper. NotImplemented leaves the operator to that."""
-    tensors = [each for each in torch.utils._pytree.tree_leaves((args, kwargs)) if is_dtensor(type(each))]
-    if not tensors or not _is_symbolic((args, tuple((kwargs or {}).values()))):
+    values = args, tuple((kwargs or {}).values())
+    if not _has_dtensor(values) or not _is_symbolic(values):
         return NotImplemented
     # A slice of a sharded axis is local only while it happens to cover that axis.
     _expect(func is not _aten.slice.Tensor or shard_counts(args[0])[args[1] if len(args) > 1 else 0] == 1)

@@ -1,5 +1,6 @@
 """Watches the real calls of a body that the program might not have run. See _polyfills/control_flow.py."""
 
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,8 +18,9 @@ def _tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield value
 
 
-def _memory_of(*values: Any) -> set[int]:
-    return {tensor.untyped_storage()._cdata for tensor in _tensors_in(values)}
+def _memory_of(*values: Any) -> set[torch.UntypedStorage]:
+    """torch keeps a storage's Python object alive for as long as the storage."""
+    return {tensor.untyped_storage() for tensor in _tensors_in(values)}
 
 
 class Speculation:
@@ -29,7 +31,7 @@ class Speculation:
     """
 
     def __init__(self, elements: tuple[torch.Tensor, ...]) -> None:
-        self.made: set[int] = set()
+        self.made: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self.elements = list(elements)
 
     def __call__(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -48,7 +50,7 @@ class Speculation:
         written = [given.get(each.name) for each in func._schema.arguments if each.is_write]
         if given.get("training"):
             written += [given.get("running_mean"), given.get("running_var")]
-        if not _memory_of(written) <= self.made:
+        if any(each not in self.made for each in _memory_of(written)):
             raise NotImplementedError("writes a tensor that the function did not make")
 
     def _is_elementwise(self, func: Any, given: dict[str, Any]) -> bool:

@@ -1,17 +1,24 @@
 """functorch's wrappers, for torch/record/transforms.h."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-_functorch: Any = torch._C._functorch
+_C: Any = torch._C
 
 
-def innermost(tensor: torch.Tensor) -> torch.Tensor:
-    while _functorch.is_functorch_wrapped_tensor(tensor):
-        tensor = _functorch.get_unwrapped(tensor)
-    return tensor
+def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.func.debug_unwrap(tensor, recurse=False)
+
+
+def is_wrapped(tensor: torch.Tensor) -> bool:
+    return _unwrapped(tensor) is not tensor
+
+
+def is_in_transform() -> bool:
+    return _C._functorch.peek_interpreter_stack() is not None
 
 
 def constant_extents(tensor: torch.Tensor, method: str) -> list[int]:
@@ -26,7 +33,7 @@ def _tensors_in(value: Any) -> list[Any]:
 
 
 def _wrapping_of(tensor: torch.Tensor) -> tuple[int, int]:
-    return _functorch.maybe_get_level(tensor), _functorch.maybe_get_bdim(tensor)
+    return _C._functorch.maybe_get_level(tensor), _C._functorch.maybe_get_bdim(tensor)
 
 
 def pair_results(result: Any, replayed: Any) -> tuple[list[tuple[Any, Any]], list[Any]]:
@@ -34,29 +41,37 @@ def pair_results(result: Any, replayed: Any) -> tuple[list[tuple[Any, Any]], lis
     pairs, proxies = [], []
     for real, shadow in zip(_tensors_in(result), _tensors_in(replayed), strict=True):
         pairs.append((real, shadow))
-        while _functorch.is_functorch_wrapped_tensor(real):
+        while is_wrapped(real):
             if _wrapping_of(real) != _wrapping_of(shadow) or real.requires_grad != shadow.requires_grad:
                 raise NotImplementedError
-            real, shadow = _functorch.get_unwrapped(real), _functorch.get_unwrapped(shadow)
+            real, shadow = _unwrapped(real), _unwrapped(shadow)
             pairs.append((real, shadow))
         proxies.append(shadow)
     return pairs, proxies
 
 
-def leave_levels() -> Iterator[None]:
-    """Takes this thread out of all transforms, from the generator's first item until it is closed."""
-    autograd: Any = torch._C._autograd
-    layers, message = [], autograd._saved_tensors_hooks_get_disabled_error_message()
-    while _functorch.peek_interpreter_stack() is not None:
-        layers.append(_functorch.pop_dynamic_layer_stack())
-    autograd._saved_tensors_hooks_enable()
+@contextlib.contextmanager
+def outside_levels() -> Iterator[None]:
+    layers = []
     try:
+        while is_in_transform():
+            layers.append(_C._functorch.pop_dynamic_layer_stack())
         yield
     finally:
         for layer in reversed(layers):
-            _functorch.push_dynamic_layer_stack(layer)
+            _C._functorch.push_dynamic_layer_stack(layer)
+
+
+def leave_levels() -> Iterator[None]:
+    """Takes this thread out of all transforms, from the generator's first item until it is closed."""
+    message = _C._autograd._saved_tensors_hooks_get_disabled_error_message()
+    _C._autograd._saved_tensors_hooks_enable()
+    try:
+        with outside_levels():
+            yield
+    finally:
         if message is not None:
-            autograd._saved_tensors_hooks_disable(message)
+            _C._autograd._saved_tensors_hooks_disable(message)
 
 
 def apply_function(cls: Any, *inputs: Any) -> Any:

@@ -19,15 +19,8 @@
 
 enum { MAX_ARGUMENT_DEPTH = 16 };
 
-static bool ask_torch(const char *path) {
-    PyObject *answer = PyObject_CallNoArgs(bl_object_at(path));
-    Py_XDECREF(answer);
-    bl_clear_own_error();
-    return answer == Py_True;
-}
-
 static bool modes_are_enabled(const bl_recorder *recorder) {
-    return recorder->modes.modes.count > 0 && !ask_torch("torch._C:_is_torch_function_all_disabled");
+    return recorder->modes.modes.count > 0 && bl_torch_allows_modes();
 }
 
 static bool overrides_torch_function(bl_recorder *recorder, PyObject *value) {
@@ -37,7 +30,7 @@ static bool overrides_torch_function(bl_recorder *recorder, PyObject *value) {
         return false;
     PyObject *method = bl_lookup(recorder, type, "__torch_function__");
     return method != NULL && method != bl_object_at("torch._C:_disabled_torch_function_impl") &&
-           ask_torch("torch._C:_is_torch_function_enabled");
+           bl_torch_allows_overrides();
 }
 
 bool bl_has_torch_function(bl_recorder *recorder, PyObject *value) {

@@ -93,7 +93,7 @@ typedef struct bl_function_state {
     } *first_mode, *end_of_modes;
 } bl_function_state;
 
-enum { BL_FUNCTIONS_DISABLED = 2 };
+enum { BL_FUNCTIONS_ENABLED, BL_SUBCLASSES_DISABLED, BL_FUNCTIONS_DISABLED };
 enum { BL_DEVICE_CPU = 0, BL_DEVICE_CUDA = 1, BL_DEVICE_META = 14 };
 
 /* std::vector, and libstdc++'s std::deque. */
@@ -108,14 +108,17 @@ typedef struct bl_cpp_deque {
     } begin, end;
 } bl_cpp_deque;
 
-/* A getter of at::Context. */
-typedef bool bl_context_flag(const void *context);
-
-#define BL_LOCAL_KEYS_SYMBOL "_ZN3c104impl26raw_local_dispatch_key_setE"
-
-/* The other objects that C code uses: torch's public ones, and our own. Columns: field, path. */
+/* The other objects that C code uses: torch's public ones, and our own. Those that a check calls are
+ * taken from the module that defines them, since a program may replace `torch.NAME`. Columns: field, path. */
 #define BL_TORCH_OBJECTS(X)                                                                                  \
     X(tensor_class, "torch:Tensor")                                                                          \
+    X(tensor_base, "torch:Tensor.__base__")                                                                  \
+    X(overload_class, "torch:ops.aten.add.Tensor.__class__")                                                 \
+    X(packet_class, "torch:ops.aten.add.__class__")                                                          \
+    X(new_variable, "torch.autograd:Variable.__new__")                                                       \
+    X(is_shared, "torch:UntypedStorage.is_shared")                                                           \
+    X(default_dtype, "torch._C:get_default_dtype")                                                           \
+    X(detects_anomalies, "torch._C:is_anomaly_enabled")                                                      \
     X(parameter_class, "torch:nn.Parameter")                                                                 \
     X(size_class, "torch:Size")                                                                              \
     X(dtype_class, "torch:dtype")                                                                            \
@@ -130,15 +133,15 @@ typedef bool bl_context_flag(const void *context);
     X(symbolic_float_class, "torch:SymFloat")                                                                \
     X(symbolic_bool_class, "torch:SymBool")                                                                  \
     X(tensor_type_class, "torch:FloatTensor.__class__")                                                      \
-    X(new_tensor, "torch:_C.TensorBase.__new__")                                                             \
-    X(data_attribute, "torch:_C.TensorBase.data")                                                            \
-    X(clone, "torch:_C.TensorBase.clone")                                                                    \
-    X(untyped_storage, "torch:_C.TensorBase.untyped_storage")                                                \
-    X(as_strided, "torch:_C.TensorBase.as_strided")                                                          \
+    X(new_tensor, "torch:Tensor.__base__.__new__")                                                           \
+    X(data_attribute, "torch:Tensor.__base__.data")                                                          \
+    X(clone, "torch:Tensor.__base__.clone")                                                                  \
+    X(untyped_storage, "torch:Tensor.__base__.untyped_storage")                                              \
+    X(as_strided, "torch:Tensor.__base__.as_strided")                                                        \
     X(view_as_real, "torch:view_as_real")                                                                    \
     X(view_as_complex, "torch:view_as_complex")                                                              \
     X(conjugate, "torch:conj")                                                                               \
-    X(as_subclass, "torch:_C.TensorBase.as_subclass")                                                        \
+    X(as_subclass, "torch:Tensor.__base__.as_subclass")                                                      \
     X(get_random_state, "torch:default_generator.get_state")                                                 \
     X(forward_ad_globals, "torch.autograd.forward_ad:__dict__")                                              \
     X(profiler_globals, "torch.autograd.profiler:__dict__")                                                  \
@@ -156,7 +159,7 @@ typedef bool bl_context_flag(const void *context);
     X(run_under_mode, "brushless._torch.sharded:run_under")                                                  \
     X(take_apart, "brushless._autograd.sharded:take_apart")                                                  \
     X(dispatch_sharded, "brushless._torch.sharded:dispatch")                                                 \
-    X(innermost, "brushless._torch.transforms:innermost")                                                    \
+    X(innermost, "torch.func:debug_unwrap")                                                                  \
     X(pair_results, "brushless._torch.transforms:pair_results")                                              \
     X(allow_lazy_clones, "brushless._torch.lazy_clone:allow_lazy_clones")                                    \
     X(roomy_class, "brushless._torch.roomy:Roomy")                                                           \
@@ -187,7 +190,7 @@ typedef bool bl_context_flag(const void *context);
 /* A field whose part is off, or that any release may lack, can be NULL. */
 typedef struct bl_torch_api {
     BL_TORCH_OBJECTS(BL_OBJECT_FIELD)
-    BL_TORCH_SURFACE(BL_PRIVATE_FIELD, BL_NO_FIELD, BL_SYMBOL_FIELD, BL_NO_FIELD, BL_NO_FIELD)
+    BL_TORCH_SURFACE(BL_PRIVATE_FIELD, BL_NO_FIELD, BL_SYMBOL_FIELD, BL_NO_FIELD, BL_NO_FIELD, BL_NO_FIELD)
     void *library;
     size_t body_offset;     /* From a bl_tensor_impl. */
     size_t checks_offset;   /* Among the flags of a storage. */

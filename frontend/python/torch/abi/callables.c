@@ -68,10 +68,9 @@ static const struct {
     bl_torch_callable kind;
     const char *const *paths;
 } callable_rows[] = {
-    {BL_TORCH_OPERATOR,
-     (const char *const[]){"Size", "Size.numel", "Tensor._make_subclass", "Tensor._make_wrapper_subclass",
-                           "Tensor._dtensor__new__", "_C.TensorBase.__new__",
-                           "_C._LegacyVariableBase.__new__", NULL}},
+    {BL_TORCH_OPERATOR, (const char *const[]){"Size", "Size.numel", "Tensor._make_subclass",
+                                              "Tensor._make_wrapper_subclass", "Tensor._dtensor__new__",
+                                              "Tensor.__base__.__new__", "autograd.Variable.__new__", NULL}},
     /* What the transforms of torch.func are written with. See record/transforms.h. */
     {BL_TORCH_OPERATOR,
      (const char *const[]){

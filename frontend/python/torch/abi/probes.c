@@ -28,30 +28,26 @@ static bool checks_match(const bl_storage_impl *storage, bool checks_writes) {
     return bl_checks_of(storage)->checks_writes == checks_writes;
 }
 
-/* Plain fields are compared before any pointer is followed. */
+/* Plain fields are compared before the pointers among them are followed. */
 static bool tensor_matches(PyObject *facts) {
     PyObject *tensor, *sizes, *strides;
-    unsigned long long address, keys, storage, data;
+    unsigned long long keys, data;
     long long offset, count, bytes;
     unsigned version;
     int device, checks_writes;
-    if (!PyArg_ParseTuple(facts, "OKKKKO!O!LLLIip", &tensor, &address, &keys, &storage, &data, &PyTuple_Type,
-                          &sizes, &PyTuple_Type, &strides, &offset, &count, &bytes, &version, &device,
-                          &checks_writes))
+    if (!PyArg_ParseTuple(facts, "OKKO!O!LLLIip", &tensor, &keys, &data, &PyTuple_Type, &sizes, &PyTuple_Type,
+                          &strides, &offset, &count, &bytes, &version, &device, &checks_writes))
         return false;
     const bl_tensor_impl *impl = bl_impl(tensor);
-    if ((uintptr_t)impl != address)
-        return false;
     if (bl_torch.body_offset == 0)
         bl_torch.body_offset = sizeof *impl + (*(PyObject *const *)(impl + 1) == tensor ? 0 : sizeof(void *));
-    return bl_body(impl)->keys == keys && (uintptr_t)impl->storage == storage &&
-           (impl->weak_count & INT32_MAX) == 1 && bl_body(impl)->object == tensor &&
-           bl_body(impl)->rank == PyTuple_GET_SIZE(sizes) && bl_body(impl)->offset == offset &&
-           bl_body(impl)->element_count == count && bl_impl_device(impl) == device &&
-           (bl_body(impl)->traits & BL_TRAITS_CUSTOM) == 0 && extents_match(bl_impl_sizes(impl), sizes) &&
-           extents_match(bl_impl_strides(impl), strides) && (uintptr_t)impl->storage->data == data &&
-           impl->storage->bytes == bytes && checks_match(impl->storage, checks_writes) &&
-           bl_impl_version(impl) == version;
+    return bl_body(impl)->keys == keys && (impl->weak_count & INT32_MAX) == 1 &&
+           bl_body(impl)->object == tensor && bl_body(impl)->rank == PyTuple_GET_SIZE(sizes) &&
+           bl_body(impl)->offset == offset && bl_body(impl)->element_count == count &&
+           bl_impl_device(impl) == device && (bl_body(impl)->traits & BL_TRAITS_CUSTOM) == 0 &&
+           extents_match(bl_impl_sizes(impl), sizes) && extents_match(bl_impl_strides(impl), strides) &&
+           (uintptr_t)impl->storage->data == data && impl->storage->bytes == bytes &&
+           checks_match(impl->storage, checks_writes) && bl_impl_version(impl) == version;
 }
 
 static bool probe_tensors(void) {
@@ -122,23 +118,38 @@ static bool matches_each_state(const char *name, bool (*state_matches)(PyObject 
     return matches && !PyErr_Occurred();
 }
 
+static intptr_t callers_mode_count;
+
 static bool thread_state_matches(PyObject *state) {
     const bl_torch_thread_locals *thread = bl_torch_thread();
-    int flags, disabled, mode_count;
-    if (!PyArg_ParseTuple(state, "iii", &flags, &disabled, &mode_count))
+    int flags, added_modes;
+    if (!PyArg_ParseTuple(state, "ii", &flags, &added_modes))
         return false;
     if (flags & BL_INFERENCE_MODE)
         bl_torch.inference_change = *thread->keys;
     return (thread->autograd->flags & (BL_GRAD_MODE | BL_INFERENCE_MODE)) == flags &&
-           thread->functions->disabled == disabled && bl_torch_mode_count() == mode_count;
+           thread->functions->disabled == BL_FUNCTIONS_DISABLED &&
+           bl_torch_mode_count() == callers_mode_count + added_modes;
+}
+
+static bool subclasses_are_disabled(PyObject *Py_UNUSED(state)) {
+    return bl_torch_thread()->functions->disabled == BL_SUBCLASSES_DISABLED;
 }
 
 static bool probe_thread_state(void) {
-    bool has_sixth_flag =
-        PyObject_HasAttrString(bl_object_at("torch._C:"), "_is_grad_layout_enforcement_enabled");
+    bool has_sixth_flag = bl_object_at("torch._C:_is_grad_layout_enforcement_enabled") != NULL;
+    if (!has_sixth_flag && !PyErr_ExceptionMatches(PyExc_AttributeError))
+        return false;
+    bl_clear_own_error();
     bl_torch.autograd_mask = has_sixth_flag ? 0x3f : 0x1f;
-    return matches_each_state("sample_states", thread_state_matches) &&
-           bl_torch.inference_change.excluded != 0;
+    callers_mode_count = bl_torch_mode_count();
+    if (!matches_each_state("sample_states", thread_state_matches) || bl_torch.inference_change.excluded == 0)
+        return false;
+    /* torch disables subclasses only where all is enabled, so this tests both numbers. */
+    bl_torch_restore_functions(BL_FUNCTIONS_ENABLED);
+    bool matches = matches_each_state("sample_disabled_subclasses", subclasses_are_disabled);
+    bl_torch_disable_functions();
+    return matches;
 }
 
 static bool saved_tensor_hooks_match(PyObject *has_hooks) {
@@ -157,7 +168,7 @@ static bool probe_node_hooks(void) {
     return matches_each_state("sample_node_hooks", node_hooks_match);
 }
 
-typedef enum row_kind { OBJECT, NAME, SYMBOL, LAYOUT, FUNCTION } row_kind;
+typedef enum row_kind { OBJECT, NAME, SYMBOL, LAYOUT, ATTRIBUTE, FUNCTION } row_kind;
 
 typedef struct row {
     row_kind kind;
@@ -171,8 +182,10 @@ typedef struct row {
 #define NAME_ROW(part, path) {NAME, BL_PART_##part, path, NULL, NULL},
 #define SYMBOL_ROW(part, field, name, ...) {SYMBOL, BL_PART_##part, name, (void *)&bl_torch.field, NULL},
 #define LAYOUT_ROW(part, name, probe) {LAYOUT, BL_PART_##part, name, NULL, probe},
+#define ATTRIBUTE_ROW(part, path) {ATTRIBUTE, BL_PART_##part, path, NULL, NULL},
 #define FUNCTION_ROW(part, path) {FUNCTION, BL_PART_##part, path, NULL, NULL},
-static const row rows[] = {BL_TORCH_SURFACE(OBJECT_ROW, NAME_ROW, SYMBOL_ROW, LAYOUT_ROW, FUNCTION_ROW)};
+static const row rows[] = {
+    BL_TORCH_SURFACE(OBJECT_ROW, NAME_ROW, SYMBOL_ROW, LAYOUT_ROW, ATTRIBUTE_ROW, FUNCTION_ROW)};
 
 static bool passes(const row *probed) {
     if (probed->kind == LAYOUT)
@@ -278,7 +291,7 @@ bool bl_torch_may_restate(const char *path) {
 }
 
 PyObject *bl_torch_surface(void) {
-    static const char *const kinds[] = {"object", "name", "symbol", "layout", "function"};
+    static const char *const kinds[] = {"object", "name", "symbol", "layout", "attribute", "function"};
     PyObject *list = PyList_New(BL_COUNT_OF(rows));
     for (size_t index = 0; list != NULL && index < BL_COUNT_OF(rows); index++) {
         const row *each = &rows[index];

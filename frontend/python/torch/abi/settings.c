@@ -108,19 +108,47 @@ static const struct {
      "_set_real_tensor"},
 };
 
-enum { DETERMINISTIC = 1 };
+enum { DETERMINISTIC = 1 }; /* The first flag. */
 
-static const void *context;
+/* Every cached call makes several such calls, so they skip CPython's dispatch. An exception may be pending.
+ */
+static inline PyObject *call_getter(PyObject *getter) {
+    if (PyCFunction_CheckExact(getter) && PyCFunction_GET_FLAGS(getter) == METH_NOARGS)
+        return PyCFunction_GET_FUNCTION(getter)(PyCFunction_GET_SELF(getter), NULL);
+    /* A later release may define it in another way. */
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyObject *answer = PyObject_CallNoArgs(getter);
+    PyErr_Restore(type, value, traceback);
+    return answer;
+}
+
+static inline bool is_on(PyObject *getter) {
+    PyObject *answer = call_getter(getter);
+    Py_XDECREF(answer);
+    return answer == Py_True;
+}
+
+bool bl_default_dtype(bl_dtype *dtype) {
+    PyObject *answer = call_getter(bl_torch.default_dtype);
+    bool is_known = bl_torch_dtype_of(answer, dtype);
+    Py_XDECREF(answer);
+    return is_known;
+}
 
 bl_settings bl_settings_read(void) {
-    unsigned flags = bl_torch.is_deterministic(context) * DETERMINISTIC | bl_torch.only_warns(context) << 1 |
-                     bl_torch.fills_memory(context) << 2 | bl_torch.uses_flash_attention(context) << 3 |
-                     bl_torch.uses_math_attention(context) << 4 | bl_torch.attends_in_halves(context) << 5 |
-                     bl_torch.uses_mkldnn(context) << 6 | bl_torch.warns_always() << 7;
+    PyObject *getters[] = {bl_torch.is_deterministic,    bl_torch.only_warns,
+                           bl_torch.fills_memory,        bl_torch.uses_flash_attention,
+                           bl_torch.uses_math_attention, bl_torch.attends_in_halves,
+                           bl_torch.uses_mkldnn,         bl_torch.warns_always};
+    unsigned flags = 0;
+    for (size_t index = 0; index < BL_COUNT_OF(getters); index++)
+        flags |= (unsigned)is_on(getters[index]) << index;
+    bl_dtype dtype;
     return (bl_settings){
         .overridden_kernels = bl_overrides_fingerprint(),
         .flags = (uint16_t)flags,
-        .default_dtype = bl_torch.default_dtype(),
+        .default_dtype = (int8_t)(bl_default_dtype(&dtype) ? (int)dtype : -1),
         .denormal_modes = bl_subnormal_modes(),
     };
 }
@@ -130,8 +158,8 @@ bool bl_settings_are_deterministic(bl_settings settings) {
 }
 
 bool bl_can_compile_gradients(void) {
-    return bl_part_is_on(BL_PART_GRADIENTS) && !*bl_torch.detects_anomalies && !bl_has_saved_tensor_hooks() &&
-           bl_torch.allows_saved_tensor_hooks() && !bl_has_node_hooks();
+    return bl_part_is_on(BL_PART_GRADIENTS) && !is_on(bl_torch.detects_anomalies) &&
+           !bl_has_saved_tensor_hooks() && bl_torch.allows_saved_tensor_hooks() && !bl_has_node_hooks();
 }
 
 const char *bl_why_gradients_are_eager(void) {
@@ -171,7 +199,6 @@ static int classify_setters(role kind, const char *names) {
 }
 
 int bl_settings_initialize(void) {
-    context = bl_torch.context();
     for (size_t index = 0; index < BL_COUNT_OF(rows); index++)
         if (classify_setters(rows[index].role, rows[index].setters) < 0)
             return -1;

@@ -16,6 +16,8 @@ typedef struct bl_settings {
 int bl_settings_initialize(void);
 /* These run no Python, so a check may call them. */
 bl_settings bl_settings_read(void);
+/* False if no traced tensor has that dtype. */
+bool bl_default_dtype(bl_dtype *dtype);
 /* Whether nothing watches autograd's nodes, so that it may be shown others than eager's. */
 bool bl_can_compile_gradients(void);
 /* For a message, when that is false. */

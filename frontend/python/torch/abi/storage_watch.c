@@ -109,3 +109,8 @@ bool bl_storage_prepare_write(bl_storage_impl *storage) {
     }
     return !checks->checks_writes;
 }
+
+void bl_torch_end_watch(PyObject *tensor) {
+    if (bl_torch.has_materializers && bl_torch_is_tensor(tensor) && bl_impl(tensor)->storage != NULL)
+        (void)bl_storage_prepare_write(bl_impl(tensor)->storage);
+}

@@ -6,129 +6,106 @@
  *     NAME(part, path)                   one that is used by its name     it is looked up
  *     SYMBOL(part, field, name, type)    an exported symbol               dlsym finds it
  *     LAYOUT(part, name, probe)          a C++ class that api.h copies    samples are read both ways
+ *     ATTRIBUTE(part, path)              one that only instances have     its module's code uses it
  *     FUNCTION(part, path)               Python that has a rule           its module defines it
  *
- * The first compiled call runs the first four kinds, in this order. The last would take it too long, so the
+ * The first compiled call runs the first four kinds, in this order. The others would take it too long, so the
  * self-test runs those. That also tests what the rows do, which no probe can: see brushless/_self_test.
- * test_torch_api.py keeps the table whole, and breaks each row.
+ * test_torch_api.py keeps the table whole, and scripts/break_torch.py breaks each row.
  *
  * A C function that is only recognized when a program calls it has no row, since it need not exist. */
 #ifndef BL_FRONTEND_PYTHON_TORCH_ABI_SURFACE_H
 #define BL_FRONTEND_PYTHON_TORCH_ABI_SURFACE_H
 
+#define BL_LOCAL_KEYS_SYMBOL "_ZN3c104impl26raw_local_dispatch_key_setE"
+
 /* clang-format off */
-#define BL_TORCH_SURFACE(OBJECT, NAME, SYMBOL, LAYOUT, FUNCTION) \
-    OBJECT(CALLS, tensor_base, "torch._C:TensorBase") \
-    OBJECT(CALLS, overload_class, "torch._ops:OpOverload") \
-    OBJECT(CALLS, packet_class, "torch._ops:OpOverloadPacket") \
+#define BL_TORCH_SURFACE(OBJECT, NAME, SYMBOL, LAYOUT, ATTRIBUTE, FUNCTION) \
     OBJECT(CALLS, functions, "torch._C:_VariableFunctions") \
     OBJECT(CALLS, from_dlpack, "torch._C:_from_dlpack") \
     OBJECT(CALLS, make_wrapper, "torch:Tensor._make_wrapper_subclass") \
     OBJECT(CALLS, make_subclass, "torch:Tensor._make_subclass") \
     OBJECT(CALLS, swap_impl, "torch._C:_swap_tensor_impl") \
-    OBJECT(CALLS, is_view, "torch._C:TensorBase._is_view") \
+    OBJECT(CALLS, is_view, "torch:Tensor._is_view") \
     OBJECT(CALLS, set_conjugate, "torch._C:_set_conj") \
     OBJECT(CALLS, push_dispatch_mode, "torch._C:_push_on_torch_dispatch_stack") \
     OBJECT(CALLS, pop_dispatch_mode, "torch._C:_pop_torch_dispatch_stack") \
     OBJECT(CALLS, library_kernels, "torch.library:_impls") \
     OBJECT(CHECKPOINT, hide_saved_hooks, "torch._C:_autograd._saved_tensors_hooks_set_tracing") \
-    OBJECT(FREEZE, is_shared, "torch._C:StorageBase.is_shared") \
-    OBJECT(ANY_RELEASE, new_variable, "torch._C:_LegacyVariableBase.__new__") \
+    /* The public getters of these settings are Python, which a check cannot run. */ \
+    OBJECT(CALLS, is_deterministic, "torch._C:_get_deterministic_algorithms") \
+    OBJECT(CALLS, only_warns, "torch._C:_get_deterministic_algorithms_warn_only") \
+    OBJECT(CALLS, fills_memory, "torch._C:_get_deterministic_fill_uninitialized_memory") \
+    OBJECT(CALLS, uses_flash_attention, "torch._C:_get_flash_sdp_enabled") \
+    OBJECT(CALLS, uses_math_attention, "torch._C:_get_math_sdp_enabled") \
+    OBJECT(CALLS, attends_in_halves, "torch._C:_get_math_sdp_allow_fp16_bf16_reduction") \
+    OBJECT(CALLS, uses_mkldnn, "torch._C:_get_mkldnn_enabled") \
+    OBJECT(CALLS, warns_always, "torch._C:_get_warnAlways") \
     \
     /* For the probes. */ \
-    NAME(CALLS, "torch:Tensor._cdata") \
-    NAME(CALLS, "torch:Tensor._lazy_clone") \
     NAME(CALLS, "torch:Tensor._version") \
-    NAME(CALLS, "torch:UntypedStorage._cdata") \
+    NAME(CALLS, "torch:ops.aten._lazy_clone.default") \
     NAME(CALLS, "torch._C:DispatchKeySet.raw_repr") \
-    NAME(CALLS, "torch._C:_data_address") \
     NAME(CALLS, "torch._C:_dispatch_keys") \
-    NAME(CALLS, "torch._C:_is_cow_tensor") \
     NAME(CALLS, "torch._C:_parse_dispatch_key") \
     NAME(CALLS, "torch._C:_len_torch_dispatch_stack") \
-    NAME(CALLS, "torch._C:_get_torch_function_state") \
-    NAME(CALLS, "torch._C:_set_torch_function_state") \
     /* For the replay. */ \
     NAME(CALLS, "torch._C:Argument.default_value") \
     NAME(CALLS, "torch._C:Argument.is_out") \
-    NAME(CALLS, "torch._C:Argument.type") \
+    NAME(CALLS, "torch._C:Argument.is_write") \
     NAME(CALLS, "torch._C:Argument.name") \
     NAME(CALLS, "torch._C:Argument.real_type") \
     NAME(CALLS, "torch._C:FunctionSchema.arguments") \
     NAME(CALLS, "torch._C:FunctionSchema.is_mutable") \
-    NAME(CALLS, "torch._C:FunctionSchema.name") \
-    NAME(CALLS, "torch._C:FunctionSchema.overload_name") \
     NAME(CALLS, "torch._C:DispatchKey") \
     NAME(CALLS, "torch:ops.aten.add.Tensor._op_dk") \
     NAME(CALLS, "torch:ops.aten.add.Tensor._schema") \
-    NAME(CALLS, "torch:ops.aten.add.Tensor.is_view") \
-    NAME(CALLS, "torch:ops.aten.add.Tensor.redispatch") \
     NAME(CALLS, "torch:_safe_softmax") \
-    NAME(CALLS, "torch._C:_get_math_sdp_enabled") \
-    NAME(CALLS, "torch:ops.aten._assert_async") \
-    NAME(CALLS, "torch:ops.aten._fft_c2c") \
-    NAME(CALLS, "torch:ops.aten._fft_r2c") \
+    NAME(CALLS, "torch:_assert_async") \
     NAME(CALLS, "torch:ops.aten._unsafe_view") \
-    NAME(CALLS, "torch.utils._pytree:") \
     /* For the recorder, which keeps its own stack of torch function modes. */ \
     NAME(CALLS, "torch._C:DisableTorchFunction") \
     NAME(CALLS, "torch._C:DisableTorchFunctionSubclass") \
     NAME(CALLS, "torch._C:_get_function_stack_at") \
-    NAME(CALLS, "torch._C:_len_torch_function_stack") \
     NAME(CALLS, "torch._C:_pop_torch_function_stack") \
     NAME(CALLS, "torch._C:_push_on_torch_function_stack") \
-    NAME(CALLS, "torch._C:_has_torch_function") \
-    NAME(CALLS, "torch._C:_has_torch_function_unary") \
-    NAME(CALLS, "torch._C:_has_torch_function_variadic") \
-    NAME(CALLS, "torch._C:_is_torch_function_all_disabled") \
-    NAME(CALLS, "torch._C:_is_torch_function_enabled") \
-    NAME(CALLS, "torch._C:_is_torch_function_mode_enabled") \
     NAME(CALLS, "torch._C:_disabled_torch_function_impl") \
     NAME(CALLS, "torch._C:_dynamo.eval_frame.set_eval_frame") \
     NAME(CALLS, "torch.autograd.forward_ad:_current_level") \
-    /* Our modules read these when they are imported. */ \
-    NAME(CALLS, "torch._C:_FunctionBase.apply") \
-    NAME(CALLS, "torch._C:_autograd._get_current_graph_task_keep_graph") \
-    NAME(CALLS, "torch:ops.aten._scaled_dot_product_flash_attention_for_cpu.default") \
-    NAME(CALLS, "torch.nn:Module._call_impl") \
-    NAME(CALLS, "torch.nn:Module._wrapped_call_impl") \
-    NAME(CALLS, "torch.autograd:Variable._execution_engine") \
+    /* For the nodes of compiled gradients. */ \
+    NAME(CALLS, "torch._C:_FunctionBase.apply") /* Our modules read it when they are imported. */ \
+    NAME(CALLS, "torch._C:_functorch.peek_interpreter_stack") \
+    NAME(GRADIENTS, "torch._C:_autograd._get_current_graph_task_keep_graph") \
     NAME(GRADIENTS, "torch.autograd:Variable._execution_engine.is_checkpoint_valid") \
     NAME(GRADIENTS, "torch.autograd:Variable._execution_engine.run_backward") \
     NAME(GRADIENTS, "torch._C:_autograd._get_creation_meta") \
     NAME(GRADIENTS, "torch._C:_autograd._set_creation_meta") \
-    NAME(GRADIENTS, "torch._C:_autograd.CreationMeta") \
-    NAME(GRADIENTS, "torch._C:TensorType") \
     NAME(GRADIENTS, "torch._C:_DisableTorchDispatch") \
-    NAME(CALLS, "torch._C:_are_functorch_transforms_active") \
     NAME(GRADIENTS, "torch._C:_will_engine_execute_node") \
-    NAME(GRADIENTS, "torch._C:_autograd._saved_tensors_hooks_is_enabled") \
     NAME(GRADIENTS, "torch._C:_autograd._top_saved_tensors_default_hooks") \
-    NAME(GRADIENTS, "torch._C:_functorch.peek_interpreter_stack") \
     NAME(GRADIENTS, "torch._C:_functorch.pop_dynamic_layer_stack") \
     NAME(GRADIENTS, "torch._C:_functorch.push_dynamic_layer_stack") \
+    /* For one part each. */ \
     NAME(CUSTOM_FUNCTIONS, "torch._C:_FunctionBase.apply") \
-    NAME(CHECKPOINT, "torch._C:_autograd._pop_saved_tensors_default_hooks") \
-    NAME(CHECKPOINT, "torch._C:_autograd._push_saved_tensors_default_hooks") \
     NAME(DTENSOR, "torch._C:_get_dispatch_mode") \
-    NAME(DTENSOR, "torch._C:_TorchDispatchModeKey") \
+    NAME(DTENSOR, "torch._C:_TorchDispatchModeKey.FAKE") \
     NAME(CHECKPOINT, "torch._C:_get_dispatch_stack_at") \
     NAME(MODES, "torch:device.__enter__") \
     NAME(MODES, "torch:device.__exit__") \
     NAME(MODES, "torch.utils._device:DeviceContext") \
     NAME(OPTIMIZERS, "torch._C:_group_tensors_by_device_and_dtype") \
     NAME(TRANSFORMS, "torch.autograd.function:custom_function_call") \
-    NAME(TRANSFORMS, "torch._C:_functorch.is_functorch_wrapped_tensor") \
-    NAME(TRANSFORMS, "torch._C:_functorch.get_unwrapped") \
     NAME(TRANSFORMS, "torch._C:_functorch.maybe_get_bdim") \
     NAME(TRANSFORMS, "torch._C:_functorch.maybe_get_level") \
     NAME(TRANSFORMS, "torch._C:_autograd._saved_tensors_hooks_disable") \
     NAME(TRANSFORMS, "torch._C:_autograd._saved_tensors_hooks_enable") \
     NAME(TRANSFORMS, "torch._C:_autograd._saved_tensors_hooks_get_disabled_error_message") \
     NAME(CONTROL_FLOW, "torch._C:_dispatch_has_kernel_for_dispatch_key") \
+    NAME(CONTROL_FLOW, "torch.utils._pytree:tree_flatten") \
+    NAME(CONTROL_FLOW, "torch.utils._pytree:tree_leaves") \
+    NAME(CONTROL_FLOW, "torch.utils._pytree:tree_unflatten") \
     NAME(ENCODER, "torch.nn.modules.module:_global_forward_hooks") \
     NAME(ENCODER, "torch.nn.modules.module:_global_forward_pre_hooks") \
-    NAME(FREEZE, "torch:ops.aten._lazy_clone.default") \
     NAME(FREEZE, "torch._C:_dispatch_library") \
     NAME(ANY_RELEASE, "torch:Generator._cdata") /* run/masks.c tests its layout when it first draws. */ \
     NAME(ANY_RELEASE, "torch.nn.functional:_in_projection_packed") /* For quantized attention. */ \
@@ -136,8 +113,7 @@
     NAME(ANY_RELEASE, "torch._C:_is_grad_layout_enforcement_enabled") /* One more autograd flag. */ \
     NAME(ANY_RELEASE, "torch._C:_get_dtensor_allow_implicit_replication") /* Part of a DTensor's form. */ \
     NAME(ANY_RELEASE, "torch._C:_distributed") /* DTensor's placements. */ \
-    NAME(ANY_RELEASE, "torch:distributed.tensor.DTensor._local_tensor") /* Its part on this rank. */ \
-    NAME(ANY_RELEASE, "torch:ops._c10d_functional") /* Its collectives. */ \
+    NAME(ANY_RELEASE, "torch:ops._c10d_functional.wait_tensor") /* Its collectives. */ \
     NAME(ANY_RELEASE, "torch.autograd.function:_bind_default_args") /* With it, `apply` is all in C. */ \
     \
     /* None of these throws a C++ exception. The first ten are of torch's stable C interface. */ \
@@ -165,7 +141,6 @@
     SYMBOL(CALLS, first_local_keys, BL_LOCAL_KEYS_SYMBOL, bl_local_keys) \
     SYMBOL(CALLS, autograd_state, "_ZN3c1013AutogradState13get_tls_stateEv", uint8_t *(void)) \
     SYMBOL(CALLS, function_state, "_ZN2at4impl22PythonTorchFunctionTLS9get_stateEv", bl_function_state *(void)) \
-    SYMBOL(CALLS, default_dtype, "_ZN3c1031get_default_dtype_as_scalartypeEv", int8_t(void)) \
     SYMBOL(CALLS, autocast_dtype, "_ZN2at8autocast18get_autocast_dtypeEN3c1010DeviceTypeE", int8_t(int8_t)) \
     SYMBOL(CALLS, set_autocast_dtype, "_ZN2at8autocast18set_autocast_dtypeEN3c1010DeviceTypeENS1_10ScalarTypeE", \
            void(int8_t, int8_t)) \
@@ -173,18 +148,8 @@
     SYMBOL(CALLS, set_autocast_caches, "_ZN2at8autocast26set_autocast_cache_enabledEb", void(bool)) \
     SYMBOL(CALLS, enter_autocast, "_ZN2at8autocast17increment_nestingEv", int(void)) \
     SYMBOL(CALLS, leave_autocast, "_ZN2at8autocast17decrement_nestingEv", int(void)) \
-    SYMBOL(CALLS, context, "_ZN2at13globalContextEv", const void *(void)) \
-    SYMBOL(CALLS, is_deterministic, "_ZNK2at7Context23deterministicAlgorithmsEv", bl_context_flag) \
-    SYMBOL(CALLS, only_warns, "_ZNK2at7Context31deterministicAlgorithmsWarnOnlyEv", bl_context_flag) \
-    SYMBOL(CALLS, fills_memory, "_ZNK2at7Context36deterministicFillUninitializedMemoryEv", bl_context_flag) \
-    SYMBOL(CALLS, uses_flash_attention, "_ZNK2at7Context19userEnabledFlashSDPEv", bl_context_flag) \
-    SYMBOL(CALLS, uses_math_attention, "_ZNK2at7Context18userEnabledMathSDPEv", bl_context_flag) \
-    SYMBOL(CALLS, attends_in_halves, "_ZNK2at7Context29allowFP16BF16ReductionMathSDPEv", bl_context_flag) \
-    SYMBOL(CALLS, uses_mkldnn, "_ZNK2at7Context17userEnabledMkldnnEv", bl_context_flag) \
-    SYMBOL(CALLS, warns_always, "_ZN3c1012WarningUtils14get_warnAlwaysEv", bool(void)) \
     SYMBOL(GRADIENTS, saved_tensor_hooks, "_ZN2at23SavedTensorDefaultHooks13get_tls_stateEv", bl_cpp_deque *(void)) \
     SYMBOL(GRADIENTS, allows_saved_tensor_hooks, "_ZN2at23SavedTensorDefaultHooks10is_enabledEv", bool(void)) \
-    SYMBOL(GRADIENTS, detects_anomalies, "_ZN5torch8autograd11AnomalyMode8_enabledE", const bool) \
     /* From 2.14 and 2.13 on. A probe below and the self-test tell whether they should be there. */ \
     SYMBOL(ANY_RELEASE, node_hooks, "_ZN2at4impl17NodeCreationHooks13get_tls_stateEv", bl_cpp_vector *(void)) \
     SYMBOL(ANY_RELEASE, copy_on_write, "_ZN3c104impl3cow15materialize_cowEPNS_11StorageImplE", \
@@ -197,6 +162,10 @@
     LAYOUT(GRADIENTS, "its saved-tensor hooks", probe_saved_tensor_hooks) \
     LAYOUT(GRADIENTS, "its node creation hooks", probe_node_hooks) \
     LAYOUT(ANY_RELEASE, "the layout of a storage", probe_materializers) \
+    \
+    ATTRIBUTE(ENCODER, "torch.nn.modules.module:_forward_hooks") \
+    ATTRIBUTE(ENCODER, "torch.nn.modules.module:_forward_pre_hooks") \
+    ATTRIBUTE(DTENSOR, "torch.distributed.tensor._api:_spec") \
     \
     FUNCTION(CALLS, "torch._tensor_str:set_printoptions") \
     FUNCTION(CHECKPOINT, "torch.utils.checkpoint:checkpoint") \

@@ -111,6 +111,14 @@ intptr_t bl_torch_mode_count(void) {
     return functions->end_of_modes - functions->first_mode;
 }
 
+bool bl_torch_allows_modes(void) {
+    return bl_torch_thread()->functions->disabled != BL_FUNCTIONS_DISABLED;
+}
+
+bool bl_torch_allows_overrides(void) {
+    return bl_torch_thread()->functions->disabled == BL_FUNCTIONS_ENABLED;
+}
+
 void bl_thread_state_enter(const bl_thread_state *recorded, bl_thread_state *saved) {
     *saved = read_thread().thread_state;
     state wanted = {.thread_state = *recorded};

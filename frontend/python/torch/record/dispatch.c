@@ -312,8 +312,7 @@ static PyObject *lower(bl_replay_state *state, const schema *callee, const bl_at
                          .argument_count = count,
                          .out_count = callee->out_count};
     bl_error error = {0};
-    if (!bl_torch_dtype(bl_torch.default_dtype(), &call.default_dtype) ||
-        apply_rule(state, callee, &call, &error) != BL_OK)
+    if (!bl_default_dtype(&call.default_dtype) || apply_rule(state, callee, &call, &error) != BL_OK)
         return decline(state, callee, error.message);
     if (strcmp(callee->name, "_to_copy") == 0)
         bl_note_cast(state->call, values[0].tensor);
