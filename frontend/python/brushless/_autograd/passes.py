@@ -89,7 +89,7 @@ def keeps_graph() -> bool:
 
 def runs_whole_graph() -> bool:
     """Otherwise the engine runs only the paths to some inputs."""
-    return torch.autograd.Variable._execution_engine.is_checkpoint_valid()  # type: ignore[attr-defined, no-any-return]
+    return torch.autograd.Variable._execution_engine.is_checkpoint_valid()
 
 
 def _is_wanted(node: Any) -> bool:

@@ -38,7 +38,7 @@ def take_apart(tensor: Any) -> tuple[Outside | None, Any]:
 
 def local_of(tensor: Any) -> Any:
     """Of a DTensor or of any other. The result of a collective is waited for."""
-    local = flatten(tensor)[1][0] if is_dtensor(type(tensor)) else tensor
+    local: Any = flatten(tensor)[1][0] if is_dtensor(type(tensor)) else tensor
     return local.trigger_wait() if type(local).__name__ == "AsyncCollectiveTensor" else local
 
 

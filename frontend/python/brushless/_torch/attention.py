@@ -155,7 +155,8 @@ def attend(
         query, key, value, attn_mask = map(_autocast, (query, key, value, attn_mask))
     if not _fits(query, key, value, attn_mask, is_causal, enable_gqa) or not isinstance(scale, float | int | None):
         return None
-    if not 0 < float(dropout_p) < 1 or not torch.backends.cuda.math_sdp_enabled() or not _native.can_reserve_streams():
+    backends: Any = torch.backends
+    if not 0 < float(dropout_p) < 1 or not backends.cuda.math_sdp_enabled() or not _native.can_reserve_streams():
         return None
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0.0, query.new_full((), -torch.inf))
