@@ -95,14 +95,19 @@ static bool widens_for_free(const bl_node *user, int position) {
     return user->op != BL_OP_HOST && !bl_op_is_control(user->op) && user->op != BL_OP_ATTENTION;
 }
 
-/* A view or a free widening stays in the graph, since to fold it would only take more memory. */
+static bool is_cast_iota(const bl_node *node) {
+    return node->op == BL_OP_CAST && under_view(node->operands[0])->op == BL_OP_IOTA;
+}
+
+/* A view, a free widening or argmax's indices stay in the graph, since to fold them would only take more
+ * memory. */
 static void mark_for_folding(const folder *pass, const bl_node *node, bool may_widen) {
     if (!pass->states[node->id].is_constant)
         return;
     node = under_view(node);
     if (may_widen && bl_node_is_widening(node))
         node = under_view(node->operands[0]);
-    pass->states[node->id].is_folded = node->operand_count > 0;
+    pass->states[node->id].is_folded = node->operand_count > 0 && !(may_widen && is_cast_iota(node));
 }
 
 /* Marks the constants that the rest of the graph reads. */

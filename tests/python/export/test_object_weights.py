@@ -57,6 +57,13 @@ def test_each_weight_is_stored_once(tmp_path, build, draw, target):
         torch.testing.assert_close(loaded(x), torch.utils._pytree.tree_leaves(model(x)), atol=1e-4, rtol=1e-4)
 
 
+def test_the_indices_of_argmax_are_not_stored(tmp_path):
+    x = torch.randn(100_000)
+    loaded = load(lambda x: (x.argmax(), x.view(1, -1).min(-1).indices), (x,), tmp_path / "model")
+    assert (tmp_path / "model.o").stat().st_size < len(x)
+    torch.testing.assert_close(loaded(x), [x.argmax(), x.argmin()[None]])
+
+
 def network(seed, activation=nn.ReLU, sizes=(6, 8)):
     torch.manual_seed(seed)
     return nn.Sequential(nn.Linear(*sizes, bias=False), activation(), nn.Flatten(0), nn.LayerNorm(2 * sizes[1])).eval()
