@@ -1,7 +1,8 @@
 #include "codegen/llvm/sizes.h"
 
-LLVMValueRef bl_emit_checked(bl_emitter *emitter, LLVMOpcode opcode, LLVMValueRef left, LLVMValueRef right,
-                             LLVMValueRef *failed) {
+/* Adds or multiplies two i64s, and ors overflow into the i1 at `failed`. */
+static LLVMValueRef emit_checked(bl_emitter *emitter, LLVMOpcode opcode, LLVMValueRef left,
+                                 LLVMValueRef right, LLVMValueRef *failed) {
     const char *intrinsic = opcode == LLVMAdd ? "llvm.sadd.with.overflow" : "llvm.smul.with.overflow";
     LLVMValueRef arguments[] = {left, right};
     LLVMValueRef pair = bl_call_intrinsic(emitter, intrinsic, &emitter->module->int64, 1, arguments, 2);
@@ -49,7 +50,7 @@ LLVMValueRef bl_emit_size(bl_emitter *emitter, const bl_size *size, LLVMValueRef
         for (int index = 0; index < size->operand_count; index++) {
             LLVMValueRef operand = bl_emit_size(emitter, size->operands[index], symbols, failed);
             bool is_first = index == 0 && size->value == (is_sum ? 0 : 1);
-            result = is_first ? operand : bl_emit_checked(emitter, opcode, result, operand, failed);
+            result = is_first ? operand : emit_checked(emitter, opcode, result, operand, failed);
         }
         return result;
     }

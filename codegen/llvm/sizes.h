@@ -9,8 +9,5 @@
  * division by zero never trap: they are or-ed into the i1 at `failed`, which the caller starts as false. */
 LLVMValueRef bl_emit_size(bl_emitter *emitter, const bl_size *size, LLVMValueRef symbols,
                           LLVMValueRef *failed);
-/* Adds or multiplies two i64s, and reports overflow in the same way. */
-LLVMValueRef bl_emit_checked(bl_emitter *emitter, LLVMOpcode opcode, LLVMValueRef left, LLVMValueRef right,
-                             LLVMValueRef *failed);
 
 #endif

@@ -58,7 +58,8 @@ static void *add_constant(bl_planner *planner, size_t bytes) {
                : NULL;
 }
 
-void *bl_plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes) {
+/* Aligned memory that lives as long as the plan, and is described by the buffer from then on. */
+static void *plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes) {
     buffer->place = BL_PLACE_CONSTANT;
     buffer->index = (int32_t)planner->plan->constants.count;
     buffer->is_in_plan = true;
@@ -79,7 +80,7 @@ bl_argument bl_plan_place(bl_planner *planner, const bl_buffer_view *layout) {
     bl_buffer *owner = layout->buffer->owner;
     int bytes = bl_dtype_table[owner->dtype].bytes;
     if (owner->place == BL_PLACE_CONSTANT && !owner->is_in_plan) {
-        void *copy = bl_plan_constant(planner, owner, owner->count->hint * bytes);
+        void *copy = plan_constant(planner, owner, owner->count->hint * bytes);
         if (copy != NULL && owner->count->hint > 0)
             memcpy(copy, owner->data, owner->count->hint * bytes);
     }

@@ -47,8 +47,6 @@ bl_kernel_word bl_plan_table(bl_planner *planner, const int64_t *words, size_t c
 bl_kernel_word bl_plan_zeros(bl_planner *planner, size_t bytes);
 /* Sets aside more of the scratch, and returns its offset. */
 bl_kernel_word bl_plan_scratch(bl_planner *planner, const bl_size *bytes);
-/* Aligned memory that lives as long as the plan, and is described by the buffer from then on. */
-void *bl_plan_constant(bl_planner *planner, bl_buffer *buffer, size_t bytes);
 
 /* Orders and vectorizes the loops, and sets the step's tasks and work. */
 void bl_plan_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest);

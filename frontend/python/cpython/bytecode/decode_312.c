@@ -1,7 +1,8 @@
 /* The opcodes that CPython 3.12 added or changed. */
 #include "frontend/python/cpython/bytecode/opcodes.h"
 
-void bl_adjust_past_one(bl_opcode *row) {
+/* The end of a loop or a delegation jumps over the instructions that would pop what it leaves. */
+static void adjust_past_one(bl_opcode *row) {
     row->argument++;
 }
 
@@ -34,14 +35,14 @@ const bl_opcode bl_opcodes_312[] = {
     BL_PLAIN(LOAD_FAST_CHECK, LOAD_LOCAL, BL_PUSH, NUMBER, 0),
     BL_PLAIN(LOAD_FAST_AND_CLEAR, TAKE_LOCAL, BL_DISCARD, NUMBER, 0),
     BL_PLAIN(RETURN_CONST, RETURN, BL_DISCARD, CONSTANT, 0),
-    BL_PLAIN(SEND, SEND, BL_DELEGATE, FORWARD, 1, .adjust = bl_adjust_past_one),
+    BL_PLAIN(SEND, SEND, BL_DELEGATE, FORWARD, 1, .adjust = adjust_past_one),
     /* These two are jumped over, and only throw(), which CPython runs, has work for the third. */
     BL_PLAIN(END_SEND, NOTHING, BL_DISCARD, NUMBER, 0),
     BL_PLAIN(END_FOR, NOTHING, BL_DISCARD, NUMBER, 0),
     BL_PLAIN(CLEANUP_THROW, RERAISE, BL_DISCARD, NUMBER, 1),
 
     BL_APPLY(FOR_ITER, "brushless._native:advance", (BL_AT_TOP), BL_ITERATE, FORWARD, 0,
-             .adjust = bl_adjust_past_one),
+             .adjust = adjust_past_one),
     BL_APPLY(COMPARE_OP, NULL, (BL_AT_SECOND, BL_AT_TOP), BL_PUSH, NUMBER, 2, .adjust = comparison),
     BL_APPLY(LOAD_ATTR, "builtins:getattr", (BL_AT_TOP, BL_AT_OBJECT), BL_PUSH, NAME, 1,
              .adjust = bl_adjust_callable),

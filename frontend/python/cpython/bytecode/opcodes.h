@@ -76,7 +76,5 @@ void bl_adjust_call(bl_opcode *row);
 void bl_adjust_merge(bl_opcode *row);
 /* The lowest bit asks for a NULL beside the result. */
 void bl_adjust_callable(bl_opcode *row);
-/* The end of a loop or a delegation jumps over the instructions that would pop what it leaves. */
-void bl_adjust_past_one(bl_opcode *row);
 
 #endif
