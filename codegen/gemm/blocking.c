@@ -411,6 +411,15 @@ static bool axpy_can_dequantize(bl_planner *planner, const bl_gemm_problem *prob
     return can;
 }
 
+/* Whether each thread finds its share of B in L2, from the loop's last trip. Prefetching then only takes
+ * load slots. */
+static bool stays_in_l2(const bl_planner *planner, const bl_gemm_problem *problem) {
+    const bl_schedule *schedule = planner->schedule;
+    double bytes = (double)problem->k->hint * (double)problem->n->hint * step_bytes(problem);
+    return problem->rereads_b &&
+           4 * bytes <= 3 * (double)schedule->caches.level2_bytes * schedule->thread_count;
+}
+
 /* A few rows use each weight so little that all that matters is to read them in the order that they lie.
  * Panels that were packed ahead lie in the order of the tiles. */
 static void plan_gemv(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, bl_range rows) {
@@ -425,6 +434,7 @@ static void plan_gemv(bl_planner *planner, const bl_gemm_problem *problem, bl_ge
         gemv.steps = choose_dot_steps(planner, problem);
         if (gemv.steps == 0)
             return;
+        gemv.prefetches &= !stays_in_l2(planner, problem);
         gemv.has_dense_zero_points = has_dense_zero_points(problem);
         gemv.has_one_trip_groups = problem->dequantizing != NULL &&
                                    bl_size_is(group_size_of(planner, problem), (int64_t)gemv.steps * lanes);

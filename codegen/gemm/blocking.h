@@ -14,6 +14,7 @@ typedef struct bl_gemm_problem {
     const bl_size *m, *n, *k;
     bool is_a_dense;                  /* Along K. */
     bool may_use_gemv;                /* Where M is small enough. */
+    bool rereads_b;                   /* On each trip of a loop around the kernel. */
     bool has_any_rows;                /* A block may have fewer than M, however small that is. */
     const bl_size *streamed_a_stride; /* If A is the weights, which are then prefetched: between its rows. */
     bool needs_full_nr;               /* The format's, which is a power of two. */

@@ -354,6 +354,7 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
     }
     const bl_size *m = bl_count_of(algebra, &stage->rows.loops), *k = left->sizes[last],
                   *n = node->shape.sizes[last];
+    stage->rereads_right = bl_is_same_on_many_trips(schedule, stage->operands[BL_RIGHT].buffer);
     if (node->op == BL_OP_MATMUL && gains_from_early_panels(schedule, stage, m, k, n))
         share_panels_among_trips(schedule, stage, k, n);
     if (bl_algebra_has_failed(algebra))

@@ -558,6 +558,7 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
     } else {
         plan_walk(planner, &stage->rows, bytes, &contraction->m);
         plan_walk(planner, k, bytes, &contraction->k);
+        problem.rereads_b = stage->rereads_right;
         problem.may_use_gemv = problem.is_a_dense =
             k->loops.rank == 1 && bl_size_is(k->strides[0], stage->format->kr);
     }

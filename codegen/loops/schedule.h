@@ -90,7 +90,8 @@ struct bl_stage {
      * whether a filter lies as [window, channels] rather than [channels, window]. */
     bool is_indirect, has_taps_first;
     bl_access image;
-    bool has_panels; /* An earlier stage has packed the right operand. */
+    bool rereads_right; /* It is in a loop, and that operand is the same on every trip. */
+    bool has_panels;    /* An earlier stage has packed the right operand. */
     /* It computes the transposed product, so its left operand is the node's right. A Fourier transform stores
      * its rows as columns. */
     bool is_swapped;
