@@ -175,9 +175,9 @@ void bl_lower_complex_pointwise(bl_lowering *call) {
         return;
     bl_complex result = function(call, x);
     result.real = broadcast(call, result.real, &shape);
-    bl_access layout = function == magnitude || function == phase
-                           ? bl_layout_preserved(call, tensor_at(call, "self"))
-                           : bl_pointwise_layout(call, &shape);
+    bl_access layout = function == magnitude ? bl_layout_preserved(call, tensor_at(call, "self"))
+                       : function == phase   ? bl_layout_contiguous(call, &shape)
+                                             : bl_pointwise_layout(call, &shape);
     if (result.imaginary != NULL)
         bl_output_complex(call, result, &layout);
     else

@@ -32,6 +32,7 @@ CASES = {
         "zab zb ab",
         lambda z, w, x: (z * w.conj() - x, (2 - z) / w, (1j * x).exp(), z.abs(), z.angle(), z.log(), z**2, z.sgn()),
     ),
+    "turned": ("zab", lambda z: (z.T.abs(), z.T.angle(), z[:, ::2].T.angle())),
     "coordinates": ("ab b", lambda x, y: (torch.polar(x, y), torch.complex(y, x), x.to(torch.complex128))),
     "views": ("zab a2", lambda z, x: (z.real, z[1:].imag, z.mH, z.conj().conj(), torch.view_as_complex(x[1:]))),
     "movement": (

@@ -44,6 +44,7 @@ CASES = {
             for periodic, dtype in ((True, None), (False, torch.float64))
         ],
     ),
+    "diagonal": ("ab", lambda x: ((x @ x.T).fill_diagonal_(-2), (x + 1).T.fill_diagonal_(len(x)))),
     "frequencies": ("b", lambda x: (torch.fft.fftfreq(len(x), 0.1), torch.fft.rfftfreq(len(x)))),
     "triangles": (
         "ab",

@@ -135,6 +135,12 @@ def _kron(function: Any, input: Tensor, other: Tensor) -> Tensor:
     return _aten._unsafe_view((left * right).contiguous(), shape)  # type: ignore[no-any-return]
 
 
+def _fill_diagonal(function: Any, input: Tensor, fill_value: Any, wrap: bool = False) -> Tensor:
+    _expect(input.dim() == 2 and not wrap)
+    input.diagonal().fill_(fill_value)
+    return input
+
+
 def _unsafe_chunk(function: Any, input: Tensor, chunks: int, dim: int = 0) -> Any:
     _expect(chunks > 0 and input.shape[dim] > 0)
     return torch.unsafe_split(input, (input.shape[dim] + chunks - 1) // chunks, dim)
@@ -367,6 +373,7 @@ RESTATED: dict[str, Callable[..., Any]] = {
     "linspace": _for_symbols(_linspace),
     "one_hot": _one_hot,
     "kron": _for_symbols(_kron),
+    "fill_diagonal_": _for_symbols(_fill_diagonal),
     "unsafe_chunk": _for_symbols(_unsafe_chunk),
     "linalg_multi_dot": _for_symbols(_multi_dot),
     "stft": _for_symbols(_stft),
