@@ -123,6 +123,7 @@ def test_snippets_of_export(session):
 def test_paths_exist():
     folders = ("bench", "codegen", "examples", "frontend", "include", "ir", "runtime", "scripts", "support", "tests")
     paths = [f"/{path.relative_to(ROOT)}" for folder in folders for path in (ROOT / folder).rglob("*")]
+    paths += [f"/{folder}" for folder in folders]
     for page in PAGES:
         for name in re.findall(r"`(scripts/\w+(?=[` ])|[\w/]+\.(?:c|h|py)\b|\w[\w/]*(?=/`))", page.read_text()):
             is_outside = name.startswith(("build", "share/", "path/", "NAME.", "brushless_threads.", "Python.h"))
