@@ -91,7 +91,8 @@ static bool is_one_tile(const bl_gemm_problem *problem) {
 /* A narrow tile loads more for each multiply-add, but may waste fewer columns. So may one that is a vector
  * wider and has fewer rows. */
 static int choose_vectors(const bl_size *n, int lanes, int usual) {
-    static const double slowness[BL_MOST_NR_VECTORS + 1] = {0, 1.8, 1.2, 1.05, 1};
+    static const double slowness[BL_MOST_NR_VECTORS + 1] = {0, 1.8, 1.2, 1.05, 1, 0.97, 0.95};
+    enum { MOST_WIDENED = 4 };
     int64_t needed = bl_divide_up(n->hint, lanes);
     if (!bl_size_is_constant(n))
         return needed <= 2 ? 2 : usual;
@@ -100,7 +101,7 @@ static int choose_vectors(const bl_size *n, int lanes, int usual) {
         if ((double)bl_round_up(needed, vectors) * slowness[vectors] <
             (double)bl_round_up(needed, best) * slowness[best])
             best = vectors;
-    return needed == usual + 1 && usual < BL_MOST_NR_VECTORS ? usual + 1 : best;
+    return needed == usual + 1 && usual < MOST_WIDENED ? usual + 1 : best;
 }
 
 int bl_choose_nr(const bl_target *target, const bl_gemm_format *format, const bl_size *n) {

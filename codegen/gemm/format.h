@@ -12,7 +12,7 @@
 #include "codegen/llvm/emitter.h"
 #include "ir/graph/quantized.h"
 
-enum { BL_MOST_MR = 6, BL_MOST_NR_VECTORS = 4 };
+enum { BL_MOST_MR = 6, BL_MOST_NR_VECTORS = 6 };
 
 typedef void bl_microkernel_emitter(bl_emitter *emitter, const bl_kernel *kernel);
 
@@ -84,6 +84,17 @@ LLVMValueRef bl_emit_integer_multiply_add(const bl_emitter *emitter, LLVMValueRe
      .kr = 1,                                                                                                \
      .multiply_add = (multiply_add_),                                                                        \
      .microkernels = &(microkernels_)}
+
+/* A row that multiplies pairs of bfloat16. Further fields follow by name. */
+#define BL_BFLOAT16_FORMAT(mr_, nr_, ...)                                                                    \
+    {.a = BL_BFLOAT16,                                                                                       \
+     .b = BL_BFLOAT16,                                                                                       \
+     .accumulator = BL_FLOAT32,                                                                              \
+     .mr = (mr_),                                                                                            \
+     .nr = (nr_),                                                                                            \
+     .kr = 2,                                                                                                \
+     .microkernels = &bl_dot_product_microkernels,                                                           \
+     __VA_ARGS__}
 
 /* A row that multiplies int8 exactly, with a lane full of A's elements in each step. */
 #define BL_INTEGER_FORMAT(a_, kr_, mr_, nr_, ...)                                                            \

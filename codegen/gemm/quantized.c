@@ -66,7 +66,7 @@ void bl_plan_quantized_gemm(bl_planner *planner, const bl_stage *stage, bl_kerne
     /* What one tile reads of the packed operand takes up to half of L1, and MC by KC of A up to a third of
      * L2. */
     bool is_swapped = bl_has_swapped_tiles(format);
-    int64_t group_bytes = is_swapped ? bl_turned_group_bytes(format) : BL_UNPACKED_GROUP_BYTES;
+    int64_t group_bytes = is_swapped ? bl_turned_group_bytes(format) : bl_unpacked_group_bytes(format);
     int64_t groups = problem.k->value / BL_GROUP_SIZE;
     int64_t kc =
         caches->level1_bytes / 2 / (is_swapped ? group_bytes : group_bytes * format->nr / BL_QUANTIZED_NR);

@@ -12,11 +12,21 @@
 /* The columns of a task: two stored panels, and one group for an epilogue that rounds its results. */
 enum { BL_QUANTIZED_NR = BL_GROUP_SIZE };
 
-/* An unpacked group is these fields, each a word for every column. A step has a byte for each weight. */
+/* An unpacked group is these fields, each a word for every column. A step has a byte for each weight.
+ *
+ * For blocks of two rows by two columns, a vector of scales or zeros has two columns twice. Those of every
+ * other block are in the last fields. */
 enum { BL_UNPACKED_SCALES, BL_UNPACKED_ZEROS, BL_UNPACKED_STEPS };
 enum {
-    BL_UNPACKED_GROUP_BYTES = sizeof(int32_t) * BL_QUANTIZED_NR * (BL_UNPACKED_STEPS + BL_GROUP_SIZE / 4)
+    BL_UNPACKED_OTHER_SCALES = BL_UNPACKED_STEPS + BL_GROUP_SIZE / 4,
+    BL_UNPACKED_OTHER_ZEROS,
+    BL_UNPACKED_FIELDS
 };
+
+static inline int64_t bl_unpacked_group_bytes(const bl_gemm_format *format) {
+    return (int64_t)sizeof(int32_t) * BL_QUANTIZED_NR *
+           (format->multiply_matrices != NULL ? BL_UNPACKED_FIELDS : BL_UNPACKED_OTHER_SCALES);
+}
 
 /* Memory may serve several long streams faster than one. At 4 bits, to take turns costs more than that gains.
  */

@@ -66,6 +66,11 @@ static LLVMValueRef unpacked_address(const columns *b, int field, int vector) {
         vector);
 }
 
+/* The scales or the zeros of one of a vector's two blocks. */
+static LLVMValueRef block_factors(const columns *b, int field, int vector, int side) {
+    return unpacked_address(b, field + side * BL_UNPACKED_OTHER_SCALES, vector);
+}
+
 static LLVMValueRef load_scales(const columns *b, int vector) {
     bl_emitter *emitter = b->emitter;
     if (b->group == NULL)
@@ -202,7 +207,7 @@ static LLVMValueRef load_input_words(const tile *state, int row, bl_dtype dtype,
 static const double SUM_BIAS = 0x1.8p23;
 
 /* It is loaded for each sum, because a copy would take the place of a multiplication. */
-static LLVMValueRef start_biased_sum(const tile *state) {
+static LLVMValueRef load_bias(const tile *state, bl_dtype dtype) {
     bl_emitter *emitter = state->b.emitter;
     LLVMModuleRef module = emitter->module->module;
     LLVMTypeRef type = bl_type(emitter, BL_FLOAT32, state->b.lanes.count);
@@ -213,24 +218,31 @@ static LLVMValueRef start_biased_sum(const tile *state) {
         LLVMSetLinkage(bias, LLVMPrivateLinkage);
         LLVMSetGlobalConstant(bias, true);
     }
-    LLVMValueRef start = bl_load(emitter, BL_INT32, bias, state->b.lanes);
+    LLVMValueRef start = bl_load(emitter, dtype, bias, state->b.lanes);
     LLVMSetVolatile(start, true);
     return start;
 }
 
+/* Keeps LLVM from starting later work before this, for which it would have no registers. */
+static LLVMValueRef finished(const tile *state, LLVMValueRef vector) {
+    const bl_instruction_set *instructions = state->b.emitter->module->target->instructions;
+    return state->rows > 1 && instructions->emit_finished != NULL
+               ? instructions->emit_finished(state->b.emitter, vector)
+               : vector;
+}
+
+static LLVMValueRef without_bias(const tile *state, LLVMValueRef sum, LLVMValueRef bias) {
+    LLVMBuilderRef builder = state->b.emitter->builder;
+    return LLVMBuildFSub(builder, LLVMBuildBitCast(builder, sum, LLVMTypeOf(bias), ""), bias, "");
+}
+
 /* As add_to_totals, with the same bits. */
-static void add_group(const tile *state, LLVMValueRef total, LLVMValueRef sum, const LLVMValueRef scales[2],
-                      LLVMValueRef zeros, LLVMValueRef input_sum) {
+static void add_scaled(const tile *state, LLVMValueRef total, LLVMValueRef sum, LLVMValueRef scales,
+                       LLVMValueRef input_scale) {
     bl_emitter *emitter = state->b.emitter;
-    sum = LLVMBuildBitCast(emitter->builder, sum, LLVMTypeOf(scales[0]), "");
-    sum = LLVMBuildFSub(emitter->builder, sum, bl_real_like(sum, SUM_BIAS), "");
-    if (zeros != NULL)
-        sum = bl_emit_multiply_add(emitter, zeros, input_sum, sum);
-    LLVMValueRef scale = LLVMBuildFMul(emitter->builder, scales[0], scales[1], "");
-    sum = bl_emit_multiply_add(emitter, sum, scale, bl_get(emitter, total));
-    const bl_instruction_set *instructions = emitter->module->target->instructions;
-    bool needs_registers = state->rows > 1 && instructions->emit_finished != NULL;
-    bl_set(emitter, total, needs_registers ? instructions->emit_finished(emitter, sum) : sum);
+    LLVMValueRef scale = LLVMBuildFMul(emitter->builder, scales, input_scale, "");
+    bl_set(emitter, total,
+           finished(state, bl_emit_multiply_add(emitter, sum, scale, bl_get(emitter, total))));
 }
 
 /* With a register for each four steps of a row, the whole group of the inputs stays in registers. So each
@@ -252,7 +264,7 @@ static void multiply_by_lanes(const tile *state) {
     }
     for (int vector = 0; vector < state->b.vectors; vector++) {
         for (int row = 0; row < state->rows; row++)
-            sums[row] = start_biased_sum(state);
+            sums[row] = load_bias(state, BL_INT32);
         for (int step = 0; step < STEPS; step++) {
             LLVMValueRef b = load_step(&state->b, step, vector);
             for (int row = 0; row < state->rows; row++)
@@ -262,50 +274,76 @@ static void multiply_by_lanes(const tile *state) {
         }
         LLVMValueRef scales = load_scales(&state->b, vector);
         LLVMValueRef zeros = format->weight_bits == 4 ? load_zeros(&state->b, vector) : NULL;
-        for (int row = 0; row < state->rows; row++)
-            add_group(state, state->totals[row][vector], sums[row],
-                      (LLVMValueRef[]){scales, bl_extract_lanes(emitter, trailers[row], NULL, 0, 0, lanes)},
-                      zeros, bl_extract_lanes(emitter, trailers[row], NULL, INPUT_SUM_LANE, 0, lanes));
+        for (int row = 0; row < state->rows; row++) {
+            LLVMValueRef sum = without_bias(state, sums[row], bl_real_like(scales, SUM_BIAS));
+            if (zeros != NULL)
+                sum = bl_emit_multiply_add(
+                    emitter, zeros, bl_extract_lanes(emitter, trailers[row], NULL, INPUT_SUM_LANE, 0, lanes),
+                    sum);
+            add_scaled(state, state->totals[row][vector], sum, scales,
+                       bl_extract_lanes(emitter, trailers[row], NULL, 0, 0, lanes));
+        }
     }
 }
 
-/* The same for blocks of two rows by two columns, which is how the totals are then kept. */
+/* The inputs of each two rows, as blocks. A scale or a sum is there for both columns. */
+typedef struct input_blocks {
+    LLVMValueRef steps[STEPS / 2], scales, sums;
+} input_blocks;
+
+static input_blocks load_input_blocks(const tile *state, int row) {
+    bl_emitter *emitter = state->b.emitter;
+    input_blocks blocks = {0};
+    LLVMValueRef words[2];
+    for (int index = 0; index < 2; index++)
+        words[index] = load_input_words(state, row + index, BL_FLOAT32, offsetof(bl_rounded_group, scale));
+    LLVMValueRef both = finished(
+        state, bl_shuffle(emitter, words[0], words[1], (int[]){0, 4, INPUT_SUM_LANE, 4 + INPUT_SUM_LANE}, 4));
+    blocks.scales = finished(state, bl_shuffle(emitter, both, NULL, (int[]){0, 0, 1, 1}, 4));
+    if (state->b.format->weight_bits == 4)
+        blocks.sums = finished(state, bl_shuffle(emitter, both, NULL, (int[]){2, 2, 3, 3}, 4));
+    for (int half = 0; half < HALVES; half++) {
+        for (int index = 0; index < 2; index++)
+            words[index] = load_input_words(state, row + index, BL_INT32, half * BL_GROUP_SIZE / HALVES);
+        bl_exchange_halves(emitter, words);
+        for (int index = 0; index < 2; index++)
+            blocks.steps[2 * half + index] = finished(state, words[index]);
+    }
+    return blocks;
+}
+
+/* The same for blocks of two rows by two columns, which is how the totals are then kept. A tile is wide, to
+ * repay the shuffles of its inputs. That leaves two registers, so each operand is used up before the next. */
 static void multiply_by_matrices(const tile *state) {
     bl_emitter *emitter = state->b.emitter;
-    const bl_gemm_format *format = state->b.format;
-    LLVMValueRef a[HALVES][BL_MOST_MR], trailers[BL_MOST_MR], sums[BL_MOST_MR];
-    for (int row = 0; row < state->rows; row += 2) {
-        LLVMValueRef words[2];
-        for (int half = 0; half < HALVES; half++) {
-            for (int index = 0; index < 2; index++)
-                a[half][row + index] =
-                    load_input_words(state, row + index, BL_INT32, half * BL_GROUP_SIZE / HALVES);
-            bl_exchange_halves(emitter, a[half] + row);
+    const columns *b = &state->b;
+    int pairs = state->rows / 2;
+    input_blocks a[BL_MOST_MR / 2];
+    for (int pair = 0; pair < pairs; pair++)
+        a[pair] = load_input_blocks(state, 2 * pair);
+    for (int block = 0; block < 2 * b->vectors; block++) {
+        int vector = block / 2, side = block % 2;
+        LLVMValueRef sums[BL_MOST_MR / 2];
+        for (int pair = 0; pair < pairs; pair++)
+            sums[pair] = load_bias(state, BL_INT32);
+        for (int step = 0; step < STEPS / 2; step++) {
+            LLVMValueRef weights = load_step(b, 2 * step + side, vector);
+            for (int pair = 0; pair < pairs; pair++)
+                sums[pair] = b->format->multiply_matrices(emitter, a[pair].steps[step], weights, sums[pair]);
         }
-        for (int index = 0; index < 2; index++)
-            words[index] =
-                load_input_words(state, row + index, BL_FLOAT32, offsetof(bl_rounded_group, scale));
-        for (int index = 0, lane = 0; index < 2; index++, lane = INPUT_SUM_LANE)
-            trailers[row + index] =
-                bl_shuffle(emitter, words[0], words[1], (int[]){lane, lane, 4 + lane, 4 + lane}, 4);
-    }
-    for (int block = 0; block < 2 * state->b.vectors; block++) {
-        int vector = block / 2, side = block % 2,
-            columns_twice[] = {2 * side, 2 * side + 1, 2 * side, 2 * side + 1};
-        for (int row = 0; row < state->rows; row += 2)
-            sums[row] = start_biased_sum(state);
-        for (int pair = 0; pair < STEPS / 2; pair++) {
-            LLVMValueRef b = load_step(&state->b, 2 * pair + side, vector);
-            for (int row = 0; row < state->rows; row += 2)
-                sums[row] = format->multiply_matrices(emitter, a[pair / 2][row + pair % 2], b, sums[row]);
+        LLVMValueRef operand = load_bias(state, BL_FLOAT32);
+        for (int pair = 0; pair < pairs; pair++)
+            sums[pair] = finished(state, without_bias(state, sums[pair], operand));
+        if (b->format->weight_bits == 4) {
+            operand =
+                bl_load(emitter, BL_FLOAT32, block_factors(b, BL_UNPACKED_ZEROS, vector, side), b->lanes);
+            for (int pair = 0; pair < pairs; pair++)
+                sums[pair] =
+                    finished(state, bl_emit_multiply_add(emitter, operand, a[pair].sums, sums[pair]));
         }
-        LLVMValueRef scales = bl_shuffle(emitter, load_scales(&state->b, vector), NULL, columns_twice, 4);
-        LLVMValueRef zeros = format->weight_bits == 4
-                                 ? bl_shuffle(emitter, load_zeros(&state->b, vector), NULL, columns_twice, 4)
-                                 : NULL;
-        for (int row = 0; row < state->rows; row += 2)
-            add_group(state, state->totals[row + side][vector], sums[row],
-                      (LLVMValueRef[]){scales, trailers[row]}, zeros, trailers[row + 1]);
+        operand = bl_load(emitter, BL_FLOAT32, block_factors(b, BL_UNPACKED_SCALES, vector, side), b->lanes);
+        for (int pair = 0; pair < pairs; pair++)
+            add_scaled(state, state->totals[2 * pair + side][vector], sums[pair], operand, a[pair].scales);
     }
 }
 
@@ -393,7 +431,8 @@ static void emit_tiles(bl_emitter *emitter, const bl_kernel *kernel) {
     start_tile(&state, down.index, c);
     exchange_totals(&state);
     bl_loop groups = bl_loop_enter(emitter, zero, bl_parameter(emitter, BL_QUANTIZED_GROUPS));
-    state.b.start = bl_step_by(emitter, panel, groups.index, bl_int(emitter, BL_UNPACKED_GROUP_BYTES));
+    state.b.start =
+        bl_step_by(emitter, panel, groups.index, bl_int(emitter, bl_unpacked_group_bytes(format)));
     prefetch(emitter, upcoming);
     multiply_group(&state);
     bl_loop_end(emitter, &groups, bl_int(emitter, 1));
@@ -452,6 +491,20 @@ void bl_emit_quantized_gemv(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_loop_end(emitter, &groups, one);
 }
 
+/* Scales or zeros. */
+static void store_factors(const columns *target, int field, int vector, LLVMValueRef factors) {
+    bl_emitter *emitter = target->emitter;
+    if (target->format->multiply_matrices == NULL) {
+        bl_store(emitter, BL_FLOAT32, unpacked_address(target, field, vector), factors, target->lanes);
+        return;
+    }
+    for (int side = 0; side < 2; side++) {
+        int columns_twice[] = {2 * side, 2 * side + 1, 2 * side, 2 * side + 1};
+        bl_store(emitter, BL_FLOAT32, block_factors(target, field, vector, side),
+                 bl_shuffle(emitter, factors, NULL, columns_twice, 4), target->lanes);
+    }
+}
+
 static void emit_unpack(bl_emitter *emitter, const bl_kernel *kernel) {
     columns source = columns_of(emitter, kernel, BL_PANEL_ROWS), target = source;
     bl_loop groups = bl_loop_enter(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_UNPACK_COUNT));
@@ -459,13 +512,11 @@ static void emit_unpack(bl_emitter *emitter, const bl_kernel *kernel) {
     source.group = bl_int_add(emitter, bl_parameter(emitter, BL_UNPACK_FIRST), groups.index);
     source.group_count = bl_parameter(emitter, BL_UNPACK_ALL_GROUPS);
     target.start = bl_step_by(emitter, bl_parameter(emitter, BL_UNPACK_TARGET), groups.index,
-                              bl_int(emitter, BL_UNPACKED_GROUP_BYTES));
+                              bl_int(emitter, bl_unpacked_group_bytes(source.format)));
     for (int vector = 0; vector < source.vectors; vector++) {
-        bl_store(emitter, BL_FLOAT32, unpacked_address(&target, BL_UNPACKED_SCALES, vector),
-                 load_scales(&source, vector), source.lanes);
+        store_factors(&target, BL_UNPACKED_SCALES, vector, load_scales(&source, vector));
         if (source.format->weight_bits == 4)
-            bl_store(emitter, BL_FLOAT32, unpacked_address(&target, BL_UNPACKED_ZEROS, vector),
-                     load_zeros(&source, vector), source.lanes);
+            store_factors(&target, BL_UNPACKED_ZEROS, vector, load_zeros(&source, vector));
     }
     for (int first = 0; first < STEPS; first += 2) {
         for (int vector = 0; vector < source.vectors; vector++) {

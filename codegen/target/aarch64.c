@@ -46,20 +46,13 @@ static LLVMValueRef emit_bfloat16_matrices(const bl_emitter *emitter, LLVMValueR
         BL_QUANTIZED_FORMAT(4, __VA_ARGS__, .multiply_add = emit_signed_dot, .takes_lanes = true)
 
 static const bl_gemm_format formats[] = {
-    {.a = BL_BFLOAT16,
-     .b = BL_BFLOAT16,
-     .accumulator = BL_FLOAT32,
-     .mr = 4,
-     .nr = 16,
-     .kr = 2,
-     .features = "+neon,+bf16",
-     .runs_here = bl_arm_supports_bfloat16,
-     .multiply_matrices = emit_bfloat16_matrices,
-     .microkernels = &bl_dot_product_microkernels},
+    /* To interleave the rows of A takes the same units as a multiplication, so tiles of matrices are wide. */
+    BL_BFLOAT16_FORMAT(4, 24, .multiply_matrices = emit_bfloat16_matrices, .features = "+neon,+bf16",
+                       .runs_here = bl_arm_supports_bfloat16),
     BL_FMA_FORMATS(6, 64),
-    BL_INTEGER_FORMAT(BL_INT8, 4, 4, 16, emit_signed_dot, WITH_BYTE_MATRICES),
+    BL_INTEGER_FORMAT(BL_INT8, 4, 4, 24, emit_signed_dot, WITH_BYTE_MATRICES),
     BL_INTEGER_FORMAT(BL_INT8, 4, 6, 16, emit_signed_dot, WITH_DOT_PRODUCT),
-    SIGNED_FORMATS(4, 8, WITH_BYTE_MATRICES),
+    SIGNED_FORMATS(4, 16, WITH_BYTE_MATRICES),
     SIGNED_FORMATS(3, 16, WITH_DOT_PRODUCT),
     BL_QUANTIZED_FORMATS(2, 8, .multiply_add = bl_emit_plain_byte_dot),
     {0},

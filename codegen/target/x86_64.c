@@ -97,16 +97,9 @@ static LLVMValueRef emit_fused_int16_dot(const bl_emitter *emitter, LLVMValueRef
     .features = "+avx512vnni,+evex512,-prefer-256-bit", .runs_here = bl_x86_supports_avx512_vnni
 
 static const bl_gemm_format avx512_formats[] = {
-    {.a = BL_BFLOAT16,
-     .b = BL_BFLOAT16,
-     .accumulator = BL_FLOAT32,
-     .mr = 6,
-     .nr = 64,
-     .kr = 2,
-     .features = "+avx512bf16,+evex512,-prefer-256-bit",
-     .runs_here = bl_x86_supports_bfloat16,
-     .multiply_add = emit_bfloat16_dot,
-     .microkernels = &bl_dot_product_microkernels},
+    BL_BFLOAT16_FORMAT(6, 64, .multiply_add = emit_bfloat16_dot,
+                       .features = "+avx512bf16,+evex512,-prefer-256-bit",
+                       .runs_here = bl_x86_supports_bfloat16),
     BL_FMA_FORMATS(6, 256),
     BL_INTEGER_FORMAT(BL_UINT8, 4, 6, 64, emit_unsigned_a_dot, WITH_AVX512_VNNI),
     BL_INTEGER_FORMAT(BL_INT16, 2, 6, 64, emit_fused_int16_dot, WITH_AVX512_VNNI),

@@ -75,7 +75,7 @@ static LLVMValueRef emit_watched_matrices(const bl_emitter *emitter, LLVMValueRe
 /* Odd and symbolic rows, narrow and partial panels, a short K that finishes in registers, and several blocks.
  */
 START_TEST(rows_that_multiply_matrices) {
-    static const int sizes[][3] = {{5, 16, 8}, {23, 64, 50}, {70, 816, 16}, {7, 48, 37}};
+    static const int sizes[][3] = {{5, 16, 46}, {23, 64, 50}, {70, 816, 16}, {7, 48, 7}};
     bl_dtype dtype = _i % 2 == 0 ? BL_BFLOAT16 : BL_INT8;
     bl_target target = *target_numbered(TARGET_COUNT - 1);
     const bl_gemm_format *used = NULL;
