@@ -179,6 +179,7 @@ def note(x: torch.Tensor) -> torch.Tensor:
 
 # The reason, a program that meets it, its calls, and what the detail must hold.
 X = torch.ones(4)
+SCRIPTS = torch.jit.CompilationUnit("def negate(x):\n    return -x\n")
 PROGRAMS = [
     ("NO_LOWERING", lambda x: torch.linalg.qr(x), [[torch.eye(2)]], "qr"),
     ("RANDOM_OPERATOR", lambda x: x + torch.rand(4), [[X]], "rand"),
@@ -187,7 +188,7 @@ PROGRAMS = [
     ("OPAQUE_OPERATOR", lambda x: x.resize_(8), [[X.clone()]], "resize_"),
     ("OPAQUE_TENSOR", lambda x: x + x, [[X.to_sparse()]], "x"),
     ("OVERLAPPING_INPUTS", writes_a_view, [[X[:3], X[1:]]], ""),
-    ("SCRIPTED", lambda x, scripted: scripted(x), [[X, torch.jit.trace(torch.neg, X)]], "scripted"),
+    ("SCRIPTED", lambda x, scripted: scripted(x), [[X, SCRIPTS.negate]], "scripted"),
     ("FORWARD_MODE", lambda x: torch.func.jvp(torch.sin, (x + 1,), (x,)), [[X]], "jvp"),
     ("EXCEPTION", lambda x: x[9], [[X]], "Tensor.__getitem__"),
     ("UNRECORDED", lambda x: (x + 1, repr(object())), [[X]], "object.__repr__"),
