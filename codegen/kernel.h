@@ -133,6 +133,33 @@ typedef struct bl_indirection {
     bl_kernel_word table, tap_stride; /* In the scratch. */
 } bl_indirection;
 
+enum { BL_BAND_AXES = 1 + BL_MAX_SPATIAL_RANK };
+
+/* See codegen/gemm/band.h. */
+typedef struct bl_band {
+    int32_t rank;
+    bl_kernel_word pack;     /* A microkernel. */
+    bl_kernel_word geometry; /* The first of the arguments that it reads. */
+    bl_kernel_word zeros;    /* A vector of them, if it turns the image. */
+    bl_kernel_word results[BL_BAND_AXES], blocks[BL_BAND_AXES], block_counts[BL_BAND_AXES];
+    bl_kernel_word place, channel_stride; /* In the scratch. */
+} bl_band;
+
+/* See codegen/gemm/planar.h. The nest is its epilogue. Strides count bytes. */
+typedef struct bl_planar {
+    bl_band band;
+    bl_kernel_word tiles; /* A microkernel. */
+    bl_kernel_word image, filters, filter_stride, channel_stride;
+    bl_kernel_word groups, filter_count, channels; /* The last two are those of a group. */
+    bl_kernel_word run_groups, run_channels;       /* That the band holds. */
+    bl_kernel_word block_tasks;                    /* The runs of groups. */
+    bl_kernel_word pitch;                          /* The elements in one of its lines. */
+    bl_kernel_word taps, tap_counts[BL_MAX_SPATIAL_RANK], periods[BL_MAX_SPATIAL_RANK];
+    bl_kernel_word plane_strides[BL_MAX_SPATIAL_RANK], shift_strides[BL_MAX_SPATIAL_RANK]; /* In the band. */
+    bl_kernel_word tap_strides[BL_MAX_SPATIAL_RANK];                                       /* In a filter. */
+    bl_kernel_word tap_offsets, sums, sums_stride; /* In the scratch. */
+} bl_planar;
+
 /* Winograd's convolution. Its rows are tiles of pixels, and it makes a product for each point of a tile. */
 typedef struct bl_winograd {
     int32_t result_side;
@@ -200,6 +227,10 @@ typedef struct bl_contraction {
     bl_kernel_word block_panels; /* The most that are multiplied before the epilogue runs. */
     bl_gemm gemm;
     bl_indirection indirection; /* If it has a `fill`, that table holds the GEMM's row offsets. */
+    /* If it has a `pack`, A is read from there: through `k`, and through the rows of a whole block. */
+    bl_band band;
+    bl_walk band_rows;
+    bl_kernel_word band_channels;
 
     /* Attention: `gemm` gives the scores, in blocks of `key_block` keys. */
     int32_t is_causal, has_mask, mask_replaces, masked_rows_are_nan, skips_hidden_end;
@@ -234,7 +265,16 @@ typedef struct bl_fourier_transform {
     bl_kernel_word passes[BL_RADIX_COUNT];      /* Microkernels, for those of the radices that it may need. */
 } bl_fourier_transform;
 
-typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED } bl_packing;
+typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED, BL_PACK_WINDOWS } bl_packing;
+
+enum { BL_MOST_LISTED_TAPS = 52 };
+
+/* Filters whose taps are not evenly spaced along K: where each lies from a channel's first, in elements. The
+ * stride along K then only leads from one channel's first tap to the next's. */
+typedef struct bl_tap_places {
+    int32_t count;
+    int16_t offsets[BL_MOST_LISTED_TAPS];
+} bl_tap_places;
 
 enum { BL_SCALE_TABLE, BL_ZERO_POINT_TABLE, BL_MOST_GROUP_TABLES };
 
@@ -255,6 +295,8 @@ typedef struct bl_microkernel {
     int32_t prefetches; /* For tiles, the lines in one trip. */
     int32_t has_k_offsets, has_taps, has_dense_panel, packs;
     int32_t packing, spatial_rank;
+    int32_t source_dtype; /* Of a band's image. */
+    bl_tap_places tap_places;
     int32_t group_channels, group_filters, has_taps_first; /* Of a depthwise convolution. */
     int32_t window_width; /* Along its last axis, if that has a stride and a dilation of 1. */
     int32_t result_side;  /* Of Winograd's tiles. */
@@ -272,6 +314,7 @@ typedef struct bl_microkernel {
     X(KERNEL_MERGING, "attention_merging", 30)                                                               \
     X(KERNEL_WINOGRAD, "winograd", 60)                                                                       \
     X(KERNEL_DEPTHWISE, "depthwise", 10)                                                                     \
+    X(KERNEL_PLANAR, "planar", 20)                                                                           \
     X(KERNEL_QUANTIZED, "quantized", 30)                                                                     \
     X(KERNEL_SORT, "sort", 100)                                                                              \
     X(KERNEL_FOURIER, "fourier", 100)                                                                        \
@@ -287,6 +330,8 @@ typedef struct bl_microkernel {
     X(MICROKERNEL_AXPY, "axpy", 20)                                                                          \
     X(MICROKERNEL_INDIRECTION, "indirection", 20)                                                            \
     X(MICROKERNEL_DEPTHWISE, "depthwise_tiles", 20)                                                          \
+    X(MICROKERNEL_BAND, "band", 20)                                                                          \
+    X(MICROKERNEL_PLANAR, "planar_tiles", 30)                                                                \
     X(MICROKERNEL_WINOGRAD_IMAGE, "winograd_image", 20)                                                      \
     X(MICROKERNEL_WINOGRAD_FILTERS, "winograd_filters", 10)                                                  \
     X(MICROKERNEL_WINOGRAD_RESULT, "winograd_result", 10)
@@ -299,6 +344,7 @@ typedef struct bl_kernel {
     int32_t is_tiny;            /* It runs too briefly to be worth optimizing. */
     bl_microkernel microkernel; /* For a contraction, its fused tiles if it has any. */
     bl_contraction contraction;
+    bl_planar planar;
     bl_sorting sorting;
     bl_fourier_transform fourier;
     bl_nest nest;

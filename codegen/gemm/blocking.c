@@ -132,7 +132,8 @@ static int64_t choose_kc(const bl_planner *planner, const bl_gemm_problem *probl
     most = problem->fused_tile != NULL         ? MOST_KC
            : streams_weights(planner, problem) ? STREAMED_KC
                                                : bl_clamp(most, LEAST_KC, MOST_KC);
-    int64_t step = problem->taps > 1 ? BL_MOST_LANES * problem->taps : KC_STEP;
+    int64_t taps = problem->tap_places != NULL ? problem->tap_places->count : problem->taps;
+    int64_t step = taps > 1 ? BL_MOST_LANES * taps : KC_STEP;
     most = most > step ? most / step * step : step;
     int64_t k = problem->segment > 0              ? problem->segment
                 : bl_size_is_constant(problem->k) ? problem->k->value
@@ -252,9 +253,10 @@ void bl_plan_panels(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm
     if (reads_in_place(problem) && (problem->is_prepacked || divides(planner, problem->nr, problem->n)))
         return;
     bl_microkernel packer = {.packing = bl_size_is(n_stride_of(problem), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED};
-    if (is_b_transposed(problem)) {
+    if (problem->tap_places != NULL) {
+        packer = (bl_microkernel){.packing = BL_PACK_WINDOWS, .tap_places = *problem->tap_places};
+    } else if (is_b_transposed(problem)) {
         packer.packing = BL_PACK_TRANSPOSED;
-
         packer.has_tail = !divides(planner, lanes_of(planner, problem), segment_of(planner, problem));
     }
     gemm->pack = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_PACK, packer);
@@ -425,7 +427,8 @@ static bool stays_in_l2(const bl_planner *planner, const bl_gemm_problem *proble
  * Panels that were packed ahead lie in the order of the tiles. */
 static void plan_gemv(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, bl_range rows) {
     const bl_gemm_microkernels *available = problem->format->microkernels;
-    if (!problem->may_use_gemv || problem->is_prepacked || problem->keeps_panels || rows.low > BL_GEMV_ROWS)
+    if (!problem->may_use_gemv || problem->is_prepacked || problem->keeps_panels ||
+        problem->tap_places != NULL || rows.low > BL_GEMV_ROWS)
         return;
     int lanes = lanes_of(planner, problem);
     bl_microkernel gemv = {.fewest_rows = (int32_t)bl_clamp(rows.low, 1, BL_GEMV_ROWS),

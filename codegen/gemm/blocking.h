@@ -20,6 +20,7 @@ typedef struct bl_gemm_problem {
     bool needs_full_nr;               /* The format's, which is a power of two. */
     bool may_stop_early;              /* Anywhere along K. */
     int64_t segment, taps;            /* Of an indirect convolution, as in bl_gemm. Otherwise zeros. */
+    const bl_tap_places *tap_places;
 
     /* From bl_choose_tile. */
     int mr, nr, vectors;

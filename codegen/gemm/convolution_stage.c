@@ -1,10 +1,14 @@
 /* The stage of a convolution: a product whose rows are pixels, and whose depth is the channels and the
  * window. */
+#include <stdlib.h>
+
+#include "codegen/gemm/band.h"
 #include "codegen/gemm/blocking.h"
 #include "codegen/gemm/convolution.h"
 #include "codegen/gemm/stages.h"
 #include "codegen/loops/fuse.h"
 #include "ir/graph/builder.h"
+#include "ir/graph/stride_guess.h"
 
 /* Fewer do not repay a copy of the filters. */
 enum { FEWEST_PIXELS_FOR_STEPS = 48 };
@@ -69,10 +73,22 @@ static bl_buffer_view place_channels_last(bl_schedule *schedule, bl_node *image)
     return bl_copy_in_order(schedule, image, order);
 }
 
+static bl_buffer_view place_for_bands(bl_schedule *schedule, bl_node *image) {
+    bl_buffer_view layout;
+    for (int attempt = 0; attempt < 2; attempt++) {
+        layout = attempt == 0 ? bl_place_gemm_operand(schedule, image, true) : bl_place_node(schedule, image);
+        if (bl_can_pack_band(schedule->target, &layout, &image->shape, image->dtype))
+            return layout;
+    }
+    return bl_place_densely(schedule, image);
+}
+
 static bl_buffer_view place_image(bl_schedule *schedule, const bl_stage *stage, bl_node *node) {
     bl_node *image = node->operands[0];
     if (stage->is_indirect)
         return place_channels_last(schedule, image);
+    if (stage->has_band)
+        return place_for_bands(schedule, image);
     const bl_size *const *filters = node->operands[1]->shape.sizes;
     bl_buffer_view layout = bl_place_gemm_operand(schedule, image, false);
     bool turns = node->window.groups == 1 &&
@@ -100,6 +116,46 @@ static bool note_tap_order(bl_stage *stage, const bl_shape *filters, const int *
     return !(has_taps_before && has_taps_after);
 }
 
+static bool list_tap_places(const bl_shape *shape, const bl_access *access, bl_tap_places *places) {
+    *places = (bl_tap_places){.count = 1};
+    for (int axis = shape->rank - 1; axis > 1; axis--) {
+        const bl_size *stride = access->strides[axis];
+        int count = places->count;
+        if (!bl_size_is_constant(stride) || !bl_size_is_constant(shape->sizes[axis]) ||
+            shape->sizes[axis]->value == 0 || shape->sizes[axis]->value > BL_MOST_LISTED_TAPS / count ||
+            llabs(stride->value) > INT16_MAX / BL_MAX_SPATIAL_RANK / shape->sizes[axis]->value)
+            return false;
+        for (; places->count < count * shape->sizes[axis]->value; places->count++)
+            places->offsets[places->count] =
+                (int16_t)(places->offsets[places->count - count] + stride->value);
+    }
+    return true;
+}
+
+/* Lets the packer pick the taps of live filters from where they lie, in the order [channel][tap]. That serves
+ * the flipped ones of a transposed convolution, and steps of two channels. Returns the stride along K, or
+ * NULL if it cannot. */
+static const bl_size *pick_taps(bl_schedule *schedule, bl_stage *stage, const bl_shape *shape, int kr,
+                                int *order) {
+    bl_algebra *algebra = &schedule->algebra;
+    bl_buffer_view *layout = &stage->operands[BL_RIGHT];
+    bl_tap_places *places = bl_schedule_allocate(schedule, sizeof *places);
+    if (places == NULL || stage->kind == BL_STAGE_DEPTHWISE || layout->buffer->is_known || kr > 2 ||
+        !list_tap_places(shape, &layout->access, places))
+        return NULL;
+    const bl_size *k_stride =
+        bl_exact_quotient(algebra, layout->access.strides[1], bl_number(algebra, places->count));
+    const bl_size *n_stride = bl_exact_quotient(algebra, layout->access.strides[0], bl_number(algebra, kr));
+    if (k_stride == NULL || n_stride == NULL || n_stride == algebra->one)
+        return NULL;
+    layout->access.strides[0] = n_stride;
+    for (int axis = 1; axis < shape->rank; axis++)
+        order[axis - 1] = axis;
+    stage->has_taps_first = false;
+    stage->tap_places = places;
+    return k_stride;
+}
+
 /* Returns the stride along K, or NULL after a failure. */
 static const bl_size *place_filters(bl_schedule *schedule, bl_stage *stage, bl_node *filters, int *order) {
     bl_algebra *algebra = &schedule->algebra;
@@ -108,6 +164,8 @@ static const bl_size *place_filters(bl_schedule *schedule, bl_stage *stage, bl_n
     for (int attempt = 0; attempt < 2 && !bl_algebra_has_failed(algebra); attempt++) {
         const bl_size *stride = order_filter_axes(algebra, &filters->shape, &layout->access, order);
         if (stride != NULL && (!stage->is_indirect || note_tap_order(stage, &filters->shape, order)))
+            return stride;
+        if ((stride = pick_taps(schedule, stage, &filters->shape, 1, order)) != NULL)
             return stride;
         *layout = join_filter_axes(schedule, filters, &layout->access);
     }
@@ -120,10 +178,9 @@ static bool was_cast_from(const bl_node *node, bl_dtype dtype) {
 }
 
 /* The row of the target's table whose steps take several channels at once, or NULL if none suits. */
-static const bl_gemm_format *find_format_of_steps(const bl_schedule *schedule, const bl_stage *stage,
-                                                  const bl_node *node) {
+static const bl_gemm_format *find_format_of_steps(const bl_schedule *schedule, const bl_node *node) {
     const bl_size *channels = node->operands[1]->shape.sizes[1];
-    if (stage->kind != BL_STAGE_GEMM || !bl_size_is_constant(channels) ||
+    if (!bl_size_is_constant(channels) ||
         bl_shape_hinted_count(&node->shape) < FEWEST_PIXELS_FOR_STEPS * (double)node->shape.sizes[1]->hint)
         return NULL;
     for (const bl_gemm_format *format = schedule->target->formats; format->microkernels != NULL; format++)
@@ -134,7 +191,8 @@ static const bl_gemm_format *find_format_of_steps(const bl_schedule *schedule, c
     return NULL;
 }
 
-/* As [filter][window][channels], with no gaps. The strides between filters and along K then count steps. */
+/* Best as [filter][window][channels], with no gaps. The strides between filters and along K then count steps.
+ */
 static const bl_size *place_filters_in_steps(bl_schedule *schedule, bl_stage *stage, bl_node *filters,
                                              int *order) {
     bl_algebra *algebra = &schedule->algebra;
@@ -144,9 +202,13 @@ static const bl_size *place_filters_in_steps(bl_schedule *schedule, bl_stage *st
     memcpy(order, wanted + 1, (size_t)(shape->rank - 1) * sizeof *order);
     bl_access dense = bl_access_in_order(algebra, shape, wanted);
     bl_buffer_view *layout = &stage->operands[BL_RIGHT];
-    bool is_ready = bl_find_in_memory(schedule, filters, false, layout);
+    bool is_found = bl_find_in_memory(schedule, filters, false, layout), is_ready = is_found;
     for (int axis = 0; is_ready && axis < shape->rank; axis++)
         is_ready = bl_size_is(shape->sizes[axis], 1) || layout->access.strides[axis] == dense.strides[axis];
+    const bl_size *k_stride =
+        is_found && !is_ready ? pick_taps(schedule, stage, shape, stage->format->kr, order) : NULL;
+    if (k_stride != NULL)
+        return k_stride;
     if (!is_ready)
         *layout = bl_copy_in_order(schedule, filters, wanted);
     layout->access.strides[0] =
@@ -155,16 +217,43 @@ static const bl_size *place_filters_in_steps(bl_schedule *schedule, bl_stage *st
     return algebra->one;
 }
 
-/* Unless it is indirect, its padding is explicit by now. A depthwise one counts as a single group. */
+static bool is_planar(bl_schedule *schedule, bl_node *image) {
+    int last = image->shape.rank - 1;
+    bl_buffer_view layout;
+    return bl_find_in_memory(schedule, image, true, &layout) ? bl_size_is(layout.access.strides[last], 1)
+                                                             : bl_is_likely_dense_along(image, last);
+}
+
+static void schedule_planar(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
+    stage->kind = BL_STAGE_PLANAR;
+    stage->operands[BL_LEFT] = place_for_bands(schedule, node->operands[0]);
+    stage->operands[BL_RIGHT] = bl_place_gemm_operand(schedule, node->operands[1], false);
+    if (bl_algebra_has_failed(&schedule->algebra))
+        return;
+    stage->image = stage->operands[BL_LEFT].access;
+    stage->format = bl_plain_format_of(schedule, stage, node);
+    bl_access dense = bl_access_in_order(&schedule->algebra, &node->shape, NULL);
+    bl_append_with_epilogue(schedule, stage, node, &node->shape, &dense, &dense);
+}
+
+/* A depthwise one counts as a single group. */
 void bl_schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node *node) {
     bl_algebra *algebra = &schedule->algebra;
     const bl_shape *filter_shape = &node->operands[1]->shape;
-    bl_convolution_method method = bl_choose_convolution_method(node);
-    stage->is_indirect = bl_pads_as_it_reads(method);
+    const bl_gemm_format *steps = find_format_of_steps(schedule, node);
+    bl_convolution_method method = bl_choose_convolution_method(
+        algebra, node, schedule->target->vector_bytes / bl_dtype_table[node->dtype].bytes,
+        is_planar(schedule, node->operands[0]), steps != NULL);
+    if (method == BL_CONVOLVE_PLANAR) {
+        schedule_planar(schedule, stage, node);
+        return;
+    }
+    stage->has_band = method == BL_CONVOLVE_IN_BANDS;
+    stage->is_indirect = method >= BL_CONVOLVE_INDIRECTLY;
     if (method == BL_CONVOLVE_BY_WINOGRAD || method == BL_CONVOLVE_DEPTHWISE)
         stage->kind = method == BL_CONVOLVE_BY_WINOGRAD ? BL_STAGE_WINOGRAD : BL_STAGE_DEPTHWISE;
-    stage->format = find_format_of_steps(schedule, stage, node);
-    int order[BL_MAX_RANK] = {0}, kr = stage->format != NULL ? stage->format->kr : 1;
+    stage->format = stage->kind == BL_STAGE_GEMM && !stage->has_band ? steps : NULL;
+    int *order = stage->filter_order, kr = stage->format != NULL ? stage->format->kr : 1;
     bl_buffer_view image = kr > 1 ? place_channels_last(schedule, node->operands[0]->operands[0])
                                   : place_image(schedule, stage, node);
     const bl_size *k_stride =

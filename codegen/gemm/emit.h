@@ -12,6 +12,19 @@ void bl_emit_decoding_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_merging_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_winograd_kernel(bl_emitter *emitter, const bl_kernel *kernel);
 void bl_emit_depthwise_kernel(bl_emitter *emitter, const bl_kernel *kernel);
+void bl_emit_planar_kernel(bl_emitter *emitter, const bl_kernel *kernel);
+
+/* codegen/gemm/emit_band.c */
+
+/* A block of a convolution's results, by the axes of its band. */
+typedef struct bl_box {
+    LLVMValueRef corner[BL_BAND_AXES], extents[BL_BAND_AXES];
+    LLVMValueRef first, count; /* Counted through all axes. */
+} bl_box;
+
+bl_box bl_emit_box(bl_emitter *emitter, const bl_band *band, LLVMValueRef number);
+void bl_emit_band_packing(bl_emitter *emitter, const bl_band *band, const bl_box *box, LLVMValueRef image,
+                          LLVMValueRef first_channel, LLVMValueRef channels);
 
 /* codegen/gemm/emit_tasks.c */
 
@@ -21,6 +34,7 @@ typedef struct bl_row_block {
     LLVMValueRef first, count;
     LLVMValueRef flat_first; /* Counted through the batch. */
     LLVMValueRef a;          /* The start of its matrix. */
+    bl_box box;              /* If they are read from a band. */
 } bl_row_block;
 
 bl_row_block bl_emit_row_block(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef number);

@@ -123,7 +123,14 @@ bl_row_block bl_emit_row_block(bl_emitter *emitter, const bl_contraction *contra
     bl_row_block rows = {.matrix = bl_int_divide(emitter, number, blocks)};
     LLVMValueRef block = bl_int_subtract(emitter, number, bl_int_multiply(emitter, rows.matrix, blocks));
     bl_split_index(emitter, rows.matrix, contraction->batch_extents, contraction->batch_rank, rows.batch);
-    choose_rows(emitter, contraction, bl_kernel_integer(emitter, contraction->m.count), blocks, block, &rows);
+    if (contraction->band.pack.is_argument) {
+        rows.box = bl_emit_box(emitter, &contraction->band, block);
+        rows.first = rows.box.first;
+        rows.count = rows.box.count;
+    } else {
+        choose_rows(emitter, contraction, bl_kernel_integer(emitter, contraction->m.count), blocks, block,
+                    &rows);
+    }
     rows.flat_first = bl_int_add(
         emitter, bl_int_multiply(emitter, rows.matrix, bl_kernel_integer(emitter, contraction->m.count)),
         rows.first);
@@ -150,6 +157,9 @@ void bl_emit_window_offsets(bl_emitter *emitter, const bl_indirection *indirecti
 void bl_emit_row_offsets(bl_emitter *emitter, const bl_contraction *contraction, const bl_row_block *rows) {
     if (contraction->indirection.fill.is_argument)
         bl_emit_window_offsets(emitter, &contraction->indirection, rows);
+    else if (contraction->band.pack.is_argument)
+        bl_emit_band_packing(emitter, &contraction->band, &rows->box, rows->a, bl_int(emitter, 0),
+                             bl_kernel_integer(emitter, contraction->band_channels));
     else
         bl_emit_offsets(emitter, &contraction->m, rows->first, rows->count,
                         bl_scratch_at(emitter, contraction->gemm.row_offsets));
@@ -168,6 +178,10 @@ static void start_afresh(bl_emitter *emitter, const bl_contraction *contraction)
     LLVMBasicBlockRef pending =
         bl_if(emitter, LLVMBuildIsNull(emitter->builder, bl_parameter(emitter, BL_PARAMETER_RESUMES), ""));
     bl_emit_k_offsets(emitter, contraction);
+    if (contraction->band.pack.is_argument)
+        bl_emit_offsets(emitter, &contraction->band_rows, zero,
+                        bl_kernel_integer(emitter, contraction->band_rows.count),
+                        bl_scratch_at(emitter, contraction->gemm.row_offsets));
     bl_store_nth_word(emitter, bl_scratch_at(emitter, contraction->last_block), 0, bl_int(emitter, -1));
     if (contraction->gemm.panel_source == BL_PANELS_KEPT) {
         bl_loop panels = bl_loop_enter(emitter, zero, bl_kernel_integer(emitter, contraction->panel_count));
@@ -236,6 +250,8 @@ bl_gemm_trip bl_begin_gemm_trips(bl_emitter *emitter, const bl_contraction *cont
                                        .k = bl_kernel_integer(emitter, contraction->k.count),
                                        .first_column = trip.block.first_column,
                                        .accumulates = LLVMConstNull(emitter->module->int1)};
+    if (contraction->band.pack.is_argument)
+        trip.operands.a = bl_scratch_at(emitter, contraction->band.place);
     trip.operands.next_b =
         bl_select(emitter, bl_int_less(emitter, trip.panel_count, panels_left),
                   bl_step_by(emitter, trip.operands.b, trip.panel_count, panel_stride), matrix);

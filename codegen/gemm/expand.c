@@ -1,5 +1,6 @@
 /* Rewriting contractions into the forms that the kernels are best at. Padding moves into a convolution that
- * pads as it reads, and out of any other. A GEMM too narrow for a register tile becomes a sum of products. */
+ * slides a window, since that pads as it reads. A GEMM too narrow for a register tile becomes a sum of
+ * products. */
 #include <string.h>
 
 #include "codegen/gemm/convolution.h"
@@ -12,9 +13,6 @@ enum {
     FEWEST_TILED_COLUMNS = 4,
     FEWEST_GEMV_STEPS = 64,
     FEWEST_GEMV_COLUMNS = 256,
-    FEWEST_SWEPT_PIXELS = 24,
-    FEWEST_RAGGED_PIXELS = 96,
-    MOST_SWEPT_TAPS = 9,
 };
 
 static bl_node *sum_of_products(bl_graph *graph, bl_node *left, bl_node *right, unsigned axes,
@@ -62,40 +60,16 @@ bl_node *bl_expand_matmul(bl_graph *graph, const bl_node *node, bl_node **operan
                            bl_graph_view(graph, operands[1], &shape, &right), 1U << (last + 1), &node->shape);
 }
 
-/* With channels last, pixels a power of two apart would all fall in the same few sets of the cache. So the
- * copy gets a line of spare channels. */
 static bl_node *pad_image(bl_graph *graph, bl_node *image, const bl_window *window) {
-    const bl_size *before[BL_MAX_RANK], *after[BL_MAX_RANK];
+    const bl_size *amounts[BL_MAX_RANK];
     bool is_padded = false;
     for (int axis = 0; axis < image->shape.rank; axis++) {
         int64_t amount = axis > 1 ? window->padding[axis - 2] : 0;
-        before[axis] = after[axis] = bl_size_constant(graph->shapes, amount);
+        amounts[axis] = bl_size_constant(graph->shapes, amount);
         is_padded |= amount > 0;
     }
-    if (!is_padded)
-        return image;
-    const bl_size *channels = image->shape.sizes[1];
-    int bytes = bl_dtype_table[image->dtype].bytes;
-    if (bl_size_is_constant(channels) && channels->value * bytes % BL_CONFLICTING_BYTES == 0)
-        after[1] = bl_size_constant(graph->shapes, BL_LINE_BYTES / bytes);
-    image = bl_graph_pad(graph, image, before, after, bl_graph_real(graph, image->dtype, 0));
-    return bl_graph_slice(graph, image, 1, before[1], channels, 1);
-}
-
-/* A copy that lies as [window..., filters, channels], so that the weights of neighbouring channels load as
- * one vector. The spare line after each tap keeps reads from being forwarded to the original. */
-static bl_node *copy_window_first(bl_graph *graph, bl_node *filters, bl_access *access) {
-    bl_shapes *shapes = graph->shapes;
-    const bl_size *const *sizes = filters->shape.sizes;
-    const bl_size *spare = bl_size_constant(shapes, BL_LINE_BYTES / bl_dtype_table[filters->dtype].bytes);
-    const bl_size *count = bl_size_add(shapes, bl_size_multiply(shapes, sizes[0], sizes[1]), spare);
-    *access = (bl_access){bl_size_constant(shapes, 0), {sizes[1], bl_size_constant(shapes, 1)}};
-    for (int axis = filters->shape.rank - 1; axis > 1; axis--) {
-        access->strides[axis] = count;
-        count = bl_size_multiply(shapes, count, sizes[axis]);
-    }
-    return bl_graph_update(graph, bl_graph_undefined(graph, filters->dtype, &(bl_shape){1, {count}}), filters,
-                           access);
+    return is_padded ? bl_graph_pad(graph, image, amounts, amounts, bl_graph_real(graph, image->dtype, 0))
+                     : image;
 }
 
 /* Over [batch, groups, filters of a group, spatial..., channels of a group, window...]. */
@@ -105,8 +79,7 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
     int spatial_rank = node->shape.rank - 2;
     int channel_axis = 3 + spatial_rank;
     bl_access pixels = bl_access_dense(shapes, &image->shape);
-    bl_access weights;
-    bl_node *taps = copy_window_first(graph, filters, &weights);
+    bl_access weights = bl_access_dense(shapes, &filters->shape);
     const bl_size *zero = pixels.offset;
     const bl_size *groups = bl_size_constant(shapes, window->groups);
     const bl_size *columns = bl_size_floor_divide(shapes, filters->shape.sizes[0], groups);
@@ -134,7 +107,7 @@ static bl_node *convolve_by_windows(bl_graph *graph, const bl_node *node, bl_nod
         right.strides[tap] = weights.strides[axis + 2];
     }
     return sum_of_products(graph, bl_graph_view(graph, image, &shape, &left),
-                           bl_graph_view(graph, taps, &shape, &right), reduced, &node->shape);
+                           bl_graph_view(graph, filters, &shape, &right), reduced, &node->shape);
 }
 
 /* If `padded` is an image with zeros around its planes, returns that image and adds those in front to the
@@ -187,32 +160,20 @@ static bl_node *convolve_by_gemv(bl_graph *graph, const bl_node *node, bl_node *
     return bl_graph_reshape(graph, bl_graph_matmul(graph, filters, image), &node->shape);
 }
 
-/* Loops can sweep along long rows of pixels as they lie, which saves turning the image and the result. */
-static bool has_long_rows(const bl_node *node, const bl_node *image) {
-    int last = node->shape.rank - 1;
-    return node->shape.sizes[1]->hint < FEWEST_TILED_COLUMNS * node->window.groups &&
-           node->shape.sizes[last]->hint >= FEWEST_SWEPT_PIXELS && bl_is_likely_dense_along(image, last);
-}
-
-/* With one channel in a group, the microkernel is so quick that a large window, or the tails of short rows,
- * cost loops more than the turning. */
-static bool suits_sweeping(const bl_node *node, const bl_node *filters) {
-    enum { USUAL_LANES = 8 };
-    int last = node->shape.rank - 1;
-    int64_t taps = 1, width = node->shape.sizes[last]->hint;
-    for (int axis = 2; axis <= last; axis++)
-        taps *= filters->shape.sizes[axis]->hint;
-    return last == 2 || filters->shape.sizes[1]->hint > 1 ||
-           (taps <= MOST_SWEPT_TAPS && (width % USUAL_LANES == 0 || width >= FEWEST_RAGGED_PIXELS));
+/* Whether a GEMM that reads in place would leave most of its lanes empty. */
+static bool suits_plain_loops(const bl_node *node, const bl_node *filters) {
+    enum { MANY_CHANNELS = 32 };
+    int64_t count = filters->shape.sizes[0]->hint / node->window.groups;
+    bool is_pointwise = true;
+    for (int axis = 2; axis < node->shape.rank; axis++)
+        is_pointwise &= bl_size_is(filters->shape.sizes[axis], 1);
+    return count < BL_FEWEST_TILED_FILTERS &&
+           (count == 1 || is_pointwise || filters->shape.sizes[1]->hint < MANY_CHANNELS);
 }
 
 bl_node *bl_expand_convolution(bl_graph *graph, const bl_node *node, bl_node **operands) {
-    bl_convolution_method method = bl_choose_convolution_method(node);
-    if (method == BL_CONVOLVE_DEPTHWISE && has_long_rows(node, operands[0]) &&
-        suits_sweeping(node, operands[1]))
-        method = BL_CONVOLVE_BY_LOOPS;
     bl_node header = *node;
-    if (bl_pads_as_it_reads(method)) {
+    if (bl_slides_a_window(graph->shapes, node)) {
         /* From here on the padding is what lies in front, and the node's shape implies the rest. */
         operands[0] = strip_padding(graph->shapes, operands[0], &header.window);
         return bl_graph_emit(graph, &header, operands);
@@ -220,7 +181,7 @@ bl_node *bl_expand_convolution(bl_graph *graph, const bl_node *node, bl_node **o
     operands[0] = pad_image(graph, operands[0], &node->window);
     if (operands[0] == NULL)
         return NULL;
-    if (method == BL_CONVOLVE_BY_LOOPS) {
+    if (suits_plain_loops(node, operands[1])) {
         bl_node *product = convolve_by_gemv(graph, node, operands[0], operands[1]);
         return product != NULL ? product : convolve_by_windows(graph, node, operands[0], operands[1]);
     }

@@ -7,9 +7,10 @@
 #include "codegen/loops/transpose.h"
 
 enum {
-    BL_GEMV_ROWS = 4,   /* At most. */
-    BL_AXPY_STEPS = 4,  /* The rows of B that are added at once. */
-    BL_TABLE_LANES = 8, /* Tables of offsets are written a cache line at a time. */
+    BL_GEMV_ROWS = 4,          /* At most. */
+    BL_AXPY_STEPS = 4,         /* The rows of B that are added at once. */
+    BL_MOST_PIXEL_VECTORS = 8, /* In a tile of codegen/gemm/planar.h. */
+    BL_TABLE_LANES = 8,        /* Tables of offsets are written a cache line at a time. */
 };
 
 /* Multiplies M rows by one panel. Element (m, k) of A is at a + row_offsets[m] + k_offsets[k], and rows that
@@ -113,6 +114,49 @@ enum {
     X(BL_DEPTHWISE_C_STRIDE, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_depthwise_prototype, BL_DEPTHWISE_PARAMETERS);
 
+/* Packs some channels of the band of codegen/gemm/band.h, for the block whose first result is at the corner.
+ */
+#define BL_BAND_PARAMETERS(X)                                                                                \
+    X(BL_BAND_IMAGE, POINTER)                                                                                \
+    X(BL_BAND_GEOMETRY, POINTER)                                                                             \
+    X(BL_BAND_CORNER, POINTER)                                                                               \
+    X(BL_BAND_CHANNELS, INTEGER)                                                                             \
+    X(BL_BAND_ZEROS, POINTER)                                                                                \
+    X(BL_BAND_TARGET, POINTER)                                                                               \
+    X(BL_BAND_CHANNEL_STRIDE, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_band_prototype, BL_BAND_PARAMETERS);
+
+/* The geometry is the stride between the image's channels, and then these words for each axis of the band. */
+enum {
+    BL_BAND_PIXELS,
+    BL_BAND_PIXEL_STRIDE,
+    BL_BAND_PADDING,
+    BL_BAND_STRIDE,
+    BL_BAND_DILATION,
+    BL_BAND_PLANES,
+    BL_BAND_STEP,
+    BL_BAND_LENGTH,
+    BL_BAND_WORDS
+};
+
+/* Sums over a band's channels and the taps, for each filter and each pixel. A tap has two offsets: in the
+ * band, and in a filter. The sums have room for whole tiles. */
+#define BL_PLANAR_PARAMETERS(X)                                                                              \
+    X(BL_PLANAR_BAND, POINTER)                                                                               \
+    X(BL_PLANAR_BAND_STRIDE, INTEGER)                                                                        \
+    X(BL_PLANAR_PIXELS, INTEGER)                                                                             \
+    X(BL_PLANAR_FILTERS, POINTER)                                                                            \
+    X(BL_PLANAR_FILTER_STRIDE, INTEGER)                                                                      \
+    X(BL_PLANAR_CHANNEL_STRIDE, INTEGER)                                                                     \
+    X(BL_PLANAR_FILTER_COUNT, INTEGER)                                                                       \
+    X(BL_PLANAR_CHANNELS, INTEGER)                                                                           \
+    X(BL_PLANAR_TAP_OFFSETS, POINTER)                                                                        \
+    X(BL_PLANAR_TAPS, INTEGER)                                                                               \
+    X(BL_PLANAR_SUMS, POINTER)                                                                               \
+    X(BL_PLANAR_SUMS_STRIDE, INTEGER)                                                                        \
+    X(BL_PLANAR_ACCUMULATES, INTEGER)
+BL_DECLARE_PROTOTYPE(bl_planar_prototype, BL_PLANAR_PARAMETERS);
+
 /* Winograd's transforms. Each reads or writes one matrix for each point, a point stride apart. */
 
 /* From the pixels of each tile to one row of each A. */
@@ -150,7 +194,7 @@ BL_DECLARE_PROTOTYPE(bl_winograd_result_prototype, BL_WINOGRAD_RESULT_PARAMETERS
 /* A packer, tiles or a GEMV, by the emitter that the kernel's format names. */
 bl_microkernel_emitter bl_emit_format_microkernel;
 bl_microkernel_emitter bl_emit_tiles, bl_emit_pack, bl_emit_dequantizing_pack, bl_emit_dot, bl_emit_axpy;
-bl_microkernel_emitter bl_emit_indirection, bl_emit_depthwise;
+bl_microkernel_emitter bl_emit_indirection, bl_emit_depthwise, bl_emit_band, bl_emit_planar_tiles;
 bl_microkernel_emitter bl_emit_winograd_image, bl_emit_winograd_filters, bl_emit_winograd_result;
 
 /* MR by NR sums, for a kernel to finish by itself. */

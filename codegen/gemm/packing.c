@@ -1,4 +1,6 @@
 /* Packing: copying B into panels. */
+#include <limits.h>
+
 #include "codegen/gemm/matrix_steps.h"
 #include "codegen/gemm/microkernels.h"
 
@@ -80,11 +82,89 @@ static void pack_transposed(bl_emitter *emitter, const bl_kernel *kernel) {
     bl_loop_end(emitter, &columns, bl_int(emitter, whole.count));
 }
 
+/* Some neighbouring elements of one channel, or of the two that make a step. */
+static LLVMValueRef load_window(bl_emitter *emitter, const bl_kernel *kernel, LLVMValueRef address,
+                                bl_lanes lanes) {
+    const bl_gemm_format *format = bl_format_of(emitter, kernel);
+    if (format->kr == 1)
+        return bl_load_b(emitter, kernel, address, lanes);
+    LLVMValueRef to_second =
+        bl_int_divide(emitter,
+                      bl_int_multiply(emitter, bl_parameter(emitter, BL_PACK_K_STRIDE),
+                                      bl_int(emitter, kernel->microkernel.tap_places.count)),
+                      bl_int(emitter, 2));
+    LLVMValueRef first = bl_load(emitter, format->b, address, lanes),
+                 second = bl_load(emitter, format->b, bl_advance(emitter, address, to_second), lanes);
+    int picks[2 * BL_MOST_LANES] = {0};
+    for (int lane = 0; lane < 2 * lanes.count; lane++)
+        picks[lane] = lane / 2 + lane % 2 * lanes.count;
+    return LLVMBuildBitCast(emitter->builder, bl_shuffle(emitter, first, second, picks, 2 * lanes.count),
+                            bl_type(emitter, kernel->dtype, lanes.count), "");
+}
+
+/* The least offset of a tap from `from` on, or INT_MAX. */
+static int next_tap_offset(const bl_tap_places *places, int from) {
+    int least = INT_MAX;
+    for (int tap = 0; tap < places->count; tap++)
+        if (places->offsets[tap] >= from && places->offsets[tap] < least)
+            least = places->offsets[tap];
+    return least;
+}
+
+/* Turns the vector of elements from `first` on of each filter, and stores those that are taps. */
+static void pack_taps(bl_emitter *emitter, const bl_kernel *kernel, const LLVMValueRef *sources, int first,
+                      LLVMValueRef target) {
+    const bl_tap_places *places = &kernel->microkernel.tap_places;
+    bl_lanes whole = bl_whole_vector(emitter, kernel->dtype), lanes = whole;
+    int count = whole.count;
+    while (next_tap_offset(places, first + count - 1) == INT_MAX)
+        lanes.active = bl_int(emitter, --count);
+    LLVMValueRef vectors[BL_MOST_LANES];
+    for (int lane = 0; lane < whole.count; lane++)
+        vectors[lane] = load_window(
+            emitter, kernel,
+            bl_element(emitter, bl_format_of(emitter, kernel)->b, sources[lane], bl_int(emitter, first)),
+            lanes);
+    bl_transpose_vectors(emitter, kernel->dtype, vectors, whole.count);
+    for (int tap = 0; tap < places->count; tap++)
+        if (places->offsets[tap] >= first && places->offsets[tap] < first + count)
+            bl_store(emitter, kernel->dtype, bl_vector_at(emitter, target, tap * kernel->microkernel.vectors),
+                     vectors[places->offsets[tap] - first], whole);
+}
+
+static void pack_windows(bl_emitter *emitter, const bl_kernel *kernel) {
+    enum { CHANNELS_AHEAD = 2 };
+    const bl_tap_places *places = &kernel->microkernel.tap_places;
+    int lanes = bl_whole_vector(emitter, kernel->dtype).count;
+    bl_loop depth = bl_loop_begin(emitter, bl_int(emitter, 0), bl_parameter(emitter, BL_PACK_K));
+    bl_loop columns = bl_loop_enter(emitter, bl_int(emitter, 0),
+                                    bl_int(emitter, (int64_t)kernel->microkernel.vectors * lanes));
+    LLVMValueRef sources[BL_MOST_LANES];
+    for (int lane = 0; lane < lanes; lane++)
+        sources[lane] = bl_step_by(
+            emitter, source_column(emitter, bl_int_add(emitter, columns.index, bl_int(emitter, lane))),
+            depth.index, bl_parameter(emitter, BL_PACK_K_STRIDE));
+    LLVMValueRef target =
+        bl_element(emitter, kernel->dtype, panel_row(emitter, kernel, depth.index), columns.index);
+    /* The channels may lie pages apart, where the machine does not prefetch. */
+    LLVMValueRef ahead = bl_int_multiply(emitter, bl_parameter(emitter, BL_PACK_K_STRIDE),
+                                         bl_int(emitter, (int64_t)CHANNELS_AHEAD * places->count));
+    for (int lane = 0; lane < lanes; lane++)
+        bl_prefetch_for(emitter, bl_advance(emitter, sources[lane], ahead), BL_READ_NEXT);
+    for (int first = next_tap_offset(places, INT_MIN); first < INT_MAX;
+         first = next_tap_offset(places, first + lanes))
+        pack_taps(emitter, kernel, sources, first, target);
+    bl_loop_end(emitter, &columns, bl_int(emitter, lanes));
+    bl_loop_end(emitter, &depth, bl_int(emitter, places->count));
+}
+
 void bl_emit_pack(bl_emitter *emitter, const bl_kernel *kernel) {
     if (kernel->microkernel.packing == BL_PACK_ROWS)
         pack_rows(emitter, kernel);
     else if (kernel->microkernel.packing == BL_PACK_TRANSPOSED)
         pack_transposed(emitter, kernel);
+    else if (kernel->microkernel.packing == BL_PACK_WINDOWS)
+        pack_windows(emitter, kernel);
     else
         pack_strided(emitter, kernel);
 }

@@ -3,10 +3,13 @@
 #include <math.h>
 
 #include "codegen/gemm/attention.h"
+#include "codegen/gemm/band.h"
 #include "codegen/gemm/blocking.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/gemm/microkernels.h"
+#include "codegen/gemm/planar.h"
 #include "codegen/gemm/quantized.h"
+#include "codegen/gemm/stages.h"
 #include "codegen/gemm/winograd.h"
 
 enum {
@@ -134,10 +137,14 @@ static const bl_size *plan_row_blocks(bl_planner *planner, bl_gemm_problem *prob
 /* For a kernel whose tasks are panels. */
 static row_split split_for_panels(bl_planner *planner, const bl_gemm_problem *problem, int64_t most_rows) {
     int64_t batch = bl_count_of(planner->algebra, problem->batch)->hint;
+    /* Of the elements that it turns, a packer of windows stores only the taps. */
+    int64_t packing_rows = problem->tap_places != NULL
+                               ? PACKING_ROWS * bl_divide_up(BL_MOST_LANES, problem->tap_places->count)
+                               : PACKING_ROWS;
     return (row_split){.most_rows = most_rows,
                        .block_tasks = batch * bl_divide_up(problem->n->hint, problem->nr),
                        .overhead_rows =
-                           problem->is_prepacked || problem->keeps_panels ? FETCHING_ROWS : PACKING_ROWS,
+                           problem->is_prepacked || problem->keeps_panels ? FETCHING_ROWS : packing_rows,
                        .row_work = (double)batch * (double)problem->n->hint * (double)problem->k->hint};
 }
 
@@ -237,6 +244,40 @@ static void plan_row_indirection(bl_planner *planner, const bl_stage *stage, int
     contraction->gemm.tap_stride = contraction->indirection.tap_stride;
 }
 
+/* Makes the blocks of rows those of a band, of about MC each. Returns their count, and sets their most rows.
+ */
+static const bl_size *plan_band(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
+                                bl_contraction *contraction, const bl_size **block_rows) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_size *channels = stage->node->operands[1]->shape.sizes[1];
+    bl_band_layout layout =
+        bl_lay_out_band(algebra, stage->node,
+                        (bl_band_request){.most_results = problem->mc,
+                                          .fewest_results = AMORTIZING_ROWS / 2,
+                                          .channels = channels->value,
+                                          .most_bytes = planner->schedule->caches.level2_bytes / 2});
+    bl_loop_group rows = {0}, depth = {0};
+    for (int index = 0; index < layout.rank; index++) {
+        const bl_band_axis *axis = &layout.axes[index];
+        bl_add_gemm_loop(algebra, &rows, axis->block, bl_scaled(algebra, axis->stride, axis->advance));
+        axis = &layout.axes[stage->filter_order[index] - 1];
+        if (axis == layout.axes)
+            bl_add_gemm_loop(algebra, &depth, channels, layout.channel_stride);
+        else
+            bl_add_gemm_loop(algebra, &depth, bl_number(algebra, axis->taps),
+                             axis->period > 1 ? axis->plane_stride
+                                              : bl_scaled(algebra, axis->stride, axis->shift));
+    }
+    int bytes = bl_dtype_table[stage->node->dtype].bytes;
+    *block_rows = plan_walk(planner, &rows, bytes, &contraction->band_rows);
+    plan_walk(planner, &depth, bytes, &contraction->k);
+    contraction->band = bl_plan_band(planner, stage, &layout, channels->value, channels->value);
+    contraction->band_channels = bl_plan_argument(planner, channels);
+    contraction->row_blocks = bl_plan_gemm_size(planner, problem, layout.block_count);
+    problem->mc = bl_clamp((*block_rows)->hint, 1, INT32_MAX);
+    return layout.block_count;
+}
+
 /* Each of these plans the tasks, and returns the work for one row. */
 
 static const bl_size *plan_gemm(bl_planner *planner, const bl_stage *stage, bl_gemm_problem *problem,
@@ -256,11 +297,16 @@ static const bl_size *plan_gemm(bl_planner *planner, const bl_stage *stage, bl_g
     }
     row_split split = split_for_panels(planner, problem, most_rows);
     const bl_size *row_blocks = plan_row_blocks(planner, problem, &split, contraction);
+    const bl_size *rows = bl_at_most(algebra, problem->m, problem->mc);
+    if (stage->has_band)
+        row_blocks = plan_band(planner, stage, problem, contraction, &rows);
     const bl_size *nc = bl_plan_gemm(planner, problem, &contraction->gemm);
     if (stage->is_indirect)
         plan_row_indirection(planner, stage, problem->mc, contraction);
-    plan_panel_tasks(planner, problem, row_blocks, bl_at_most(algebra, problem->m, problem->mc),
-                     shallow_nc > 0 ? bl_number(algebra, shallow_nc) : nc, contraction);
+    else if (stage->has_band && !bl_size_is_constant(rows))
+        contraction->gemm.row_offsets = bl_plan_scratch(planner, bl_scaled(algebra, rows, sizeof(int64_t)));
+    plan_panel_tasks(planner, problem, row_blocks, rows, shallow_nc > 0 ? bl_number(algebra, shallow_nc) : nc,
+                     contraction);
     return bl_times(algebra, problem->k, problem->n);
 }
 
@@ -521,7 +567,7 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
     bl_algebra *algebra = planner->algebra;
     const bl_buffer_view *a = &stage->operands[BL_LEFT];
     const bl_loop_group *k = &stage->depth;
-    int bytes = bl_dtype_table[stage->format->a].bytes;
+    int bytes = bl_dtype_table[a->buffer->dtype].bytes;
     contraction->batch_rank = stage->batch.rank;
     contraction->a.base = bl_plan_address(planner, a);
     for (int axis = 0; axis < stage->batch.rank; axis++) {
@@ -538,6 +584,7 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
                                                    : NULL,
                                .batch = &stage->batch,
                                .is_prepacked = stage->has_panels,
+                               .tap_places = stage->tap_places,
                                .streamed_a_stride = stage->is_swapped ? stage->rows.strides[0] : NULL,
                                .m = bl_count_of(algebra, &stage->rows.loops),
                                .n = stage->kind == BL_STAGE_ATTENTION ? stage->keys : stage->columns,
@@ -555,6 +602,9 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
             stage->kind == BL_STAGE_DEPTHWISE && problem.n->value > stage->node->window.groups;
         problem.segment = stage->has_taps_first ? channels : problem.k->value;
         problem.taps = problem.segment / channels;
+    } else if (stage->has_band) {
+        contraction->m.count = bl_plan_size(planner, problem.m);
+        problem.has_any_rows = true;
     } else {
         plan_walk(planner, &stage->rows, bytes, &contraction->m);
         plan_walk(planner, k, bytes, &contraction->k);
@@ -629,6 +679,9 @@ void bl_plan_contraction(bl_planner *planner, const bl_stage *stage, bl_kernel *
     switch (stage->kind) {
     case BL_STAGE_QUANTIZED:
         bl_plan_quantized_gemm(planner, stage, kernel);
+        break;
+    case BL_STAGE_PLANAR:
+        bl_plan_planar_convolution(planner, stage, kernel);
         break;
     case BL_STAGE_DECODING:
         bl_plan_decoding(planner, stage, kernel);

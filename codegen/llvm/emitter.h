@@ -188,6 +188,9 @@ LLVMValueRef bl_intrinsic(const bl_emitter *emitter, const char *name, LLVMValue
 /* None touches the memory of an inactive lane, which loads as zero. */
 LLVMValueRef bl_load(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_lanes lanes);
 void bl_store(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, LLVMValueRef value, bl_lanes lanes);
+/* `address` is one pointer, or one for each lane. */
+LLVMValueRef bl_load_masked(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
+                            LLVMValueRef mask);
 /* `displacement` is NULL or a vector of i64. */
 LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_kernel_word stride,
                              LLVMValueRef displacement, bl_lanes lanes);

@@ -110,9 +110,8 @@ static LLVMValueRef to_memory(const bl_emitter *emitter, bl_dtype dtype, LLVMVal
     return bl_splat(emitter, value, lanes);
 }
 
-/* `address` is one pointer, or one for each lane. */
-static LLVMValueRef masked_load(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
-                                LLVMValueRef mask) {
+LLVMValueRef bl_load_masked(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address,
+                            LLVMValueRef mask) {
     LLVMTypeRef types[] = {memory_type(emitter, dtype, bl_lane_count(mask)), LLVMTypeOf(address)};
     LLVMValueRef arguments[] = {address, bl_int32(emitter, 1), mask, LLVMConstNull(types[0])};
     const char *name = bl_lane_count(address) > 1 ? "llvm.masked.gather" : "llvm.masked.load";
@@ -130,7 +129,7 @@ static void masked_store(const bl_emitter *emitter, bl_dtype dtype, LLVMValueRef
 
 LLVMValueRef bl_load(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, bl_lanes lanes) {
     if (lanes.active != NULL)
-        return masked_load(emitter, dtype, address, bl_lane_mask(emitter, lanes));
+        return bl_load_masked(emitter, dtype, address, bl_lane_mask(emitter, lanes));
     LLVMValueRef load =
         LLVMBuildLoad2(emitter->builder, memory_type(emitter, dtype, lanes.count), address, "");
     LLVMSetAlignment(load, 1);
@@ -180,15 +179,15 @@ LLVMValueRef bl_load_strided(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef a
         return bl_load(emitter, dtype, address, lanes);
     if (step == -1) {
         address = bl_element(emitter, dtype, address, bl_int(emitter, 1 - lanes.count));
-        return reverse(emitter,
-                       masked_load(emitter, dtype, address, reverse(emitter, bl_lane_mask(emitter, lanes))));
+        return reverse(
+            emitter, bl_load_masked(emitter, dtype, address, reverse(emitter, bl_lane_mask(emitter, lanes))));
     }
     if (is_shuffled(emitter, dtype, step))
         return bl_extract_lanes(emitter, bl_load(emitter, dtype, address, span_of(emitter, lanes, step)),
                                 NULL, 0, step, lanes.count);
-    return masked_load(emitter, dtype,
-                       lane_addresses(emitter, dtype, address, stride, displacement, lanes.count),
-                       bl_lane_mask(emitter, lanes));
+    return bl_load_masked(emitter, dtype,
+                          lane_addresses(emitter, dtype, address, stride, displacement, lanes.count),
+                          bl_lane_mask(emitter, lanes));
 }
 
 static void store_spread(bl_emitter *emitter, bl_dtype dtype, LLVMValueRef address, int step,

@@ -223,6 +223,19 @@ static bool keeps_groups_whole(bl_algebra *algebra, const bl_stage *stage, const
            (stage->kind == BL_STAGE_QUANTIZED || stage->node->op == BL_OP_ATTENTION);
 }
 
+/* A planar convolution hands its epilogue one channel at a time, so channels that lie last would be
+ * scattered.
+ */
+static bool would_scatter(const bl_stage *stage, const bl_loop_body *body) {
+    for (int index = 0; stage->kind == BL_STAGE_PLANAR && index < body->access_count; index++) {
+        const bl_buffer_view *view = &body->accesses[index];
+        if (view->buffer != NULL &&
+            view->access.strides[body->loops.rank - 1]->hint > BL_WIDEST_SHUFFLED_STRIDE)
+            return true;
+    }
+    return false;
+}
+
 static bool try_merge(bl_schedule *schedule, bl_stage *producer, const bl_loop_body *consumer,
                       bool must_move) {
     if (producer == NULL || producer->body == NULL || stays_alone(producer->body) ||
@@ -233,7 +246,7 @@ static bool try_merge(bl_schedule *schedule, bl_stage *producer, const bl_loop_b
     merge state = {schedule,        producer,  must_move ? (int)schedule->stages.count + 1 : producer->order,
                    *producer->body, *consumer, {0}};
     if (!align_loops(&state) || !move_values(&state) ||
-        bl_loop_body_reduces_across_layouts(&state.producer) ||
+        bl_loop_body_reduces_across_layouts(&state.producer) || would_scatter(producer, &state.producer) ||
         !keeps_groups_whole(&schedule->algebra, producer, &state.producer))
         return false;
     *producer->body = state.producer;

@@ -51,7 +51,7 @@ static void print_stage(const bl_stage *stage, const char *label, FILE *stream) 
         [BL_STAGE_DEPTHWISE] = "depthwise", [BL_STAGE_QUANTIZED] = "quantized",
         [BL_STAGE_HOST] = "host",           [BL_STAGE_COPY] = "copy",
         [BL_STAGE_SORT] = "sort",           [BL_STAGE_FOURIER] = "fourier",
-        [BL_STAGE_CONTROL] = "control"};
+        [BL_STAGE_CONTROL] = "control",     [BL_STAGE_PLANAR] = "planar"};
     (void)fprintf(stream, "%s %d: %s ", label, stage->order, kinds[stage->kind]);
     const bl_loop_body *body = stage->body;
     if (body != NULL)

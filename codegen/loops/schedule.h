@@ -60,6 +60,7 @@ typedef enum bl_stage_kind {
     BL_STAGE_MERGING,
     BL_STAGE_WINOGRAD,
     BL_STAGE_DEPTHWISE,
+    BL_STAGE_PLANAR,
     BL_STAGE_QUANTIZED,
     BL_STAGE_SORT,
     BL_STAGE_FOURIER,
@@ -86,12 +87,15 @@ struct bl_stage {
     bl_key_parts parts;
     const bl_size *past_counts[2]; /* The rows of the past keys and values, if the stage copies those. */
     const struct bl_gemm_format *format; /* The depth, and the right operand's strides, count its steps. */
-    /* A convolution that finds its pixels through an indirection table: its image's strides by axis, and
-     * whether a filter lies as [window, channels] rather than [channels, window]. */
-    bool is_indirect, has_taps_first;
+    /* A convolution: whether it finds its pixels through an indirection table or in a band, and its image's
+     * strides by axis. */
+    bool is_indirect, has_band;
     bl_access image;
-    bool rereads_right; /* It is in a loop, and that operand is the same on every trip. */
-    bool has_panels;    /* An earlier stage has packed the right operand. */
+    int filter_order[BL_BAND_AXES];  /* The axes of one filter, in the order of the depth. */
+    bool has_taps_first;             /* That is [window, channels] rather than [channels, window]. */
+    const bl_tap_places *tap_places; /* NULL, or the packer needs them. */
+    bool has_panels;                 /* An earlier stage has packed the right operand. */
+    bool rereads_right;              /* It is in a loop, and that operand is the same on every trip. */
     /* It computes the transposed product, so its left operand is the node's right. A Fourier transform stores
      * its rows as columns. */
     bool is_swapped;

@@ -93,30 +93,32 @@ static int64_t count_phases(const bl_sliding *sliding, const bl_shape *image, co
 }
 
 /* One phase: the outputs that are a stride apart use the same filter taps, also a stride apart, and so form a
- * plain convolution. `padded` is the image with `margins` zeros in front. */
-static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int64_t phase, bl_node *padded,
-                               const int64_t *margins, bl_node *filters, bl_node *result) {
+ * plain convolution. */
+static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int64_t phase, bl_node *image,
+                               bl_node *filters, bl_node *result) {
     bl_shape shape = shape_of(result);
     bl_access places = bl_access_dense(call->shapes, &shape);
     bl_window window = {.groups = sliding->window.groups};
+    const bl_size *before[BL_MAX_RANK] = {0}, *after[BL_MAX_RANK] = {0};
     for (int axis = 0; result != NULL && axis < sliding->rank; phase /= sliding->window.strides[axis++]) {
         int64_t stride = sliding->window.strides[axis], first = phase % stride;
         int64_t reached = first + sliding->window.padding[axis];
         int64_t taps = (sliding->kernel[axis] - reached % stride + stride - 1) / stride;
         int64_t count = (shape.sizes[axis + 2]->value - first + stride - 1) / stride;
+        int64_t start = reached / stride - (taps - 1), pixels = image->shape.sizes[axis + 2]->value;
         if (taps == 0 || count == 0)
             return result;
         filters = bl_graph_slice(call->graph, filters, axis + 2, constant_size(call, reached % stride),
                                  constant_size(call, taps), stride);
-        padded =
-            narrow(call, padded, axis + 2, constant_size(call, margins[axis] + reached / stride - (taps - 1)),
-                   constant_size(call, count + taps - 1));
+        before[axis + 2] = constant_size(call, -start);
+        after[axis + 2] = constant_size(call, start + count + taps - 1 - pixels);
         places.offset =
             plus(call, places.offset, times(call, places.strides[axis + 2], constant_size(call, first)));
         places.strides[axis + 2] = times(call, places.strides[axis + 2], constant_size(call, stride));
         window.strides[axis] = window.dilations[axis] = 1;
     }
-    bl_node *part = bl_graph_convolution(call->graph, padded, bl_flip(call, filters, ~3U), &window);
+    image = bl_pad(call, image, before, after, constant(call, image, 0));
+    bl_node *part = bl_graph_convolution(call->graph, image, bl_flip(call, filters, ~3U), &window);
     return part != NULL ? bl_graph_update(call->graph, result, part, &places) : NULL;
 }
 
@@ -203,24 +205,15 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
         return convolve_zero_inserted(call, sliding, image, filters, sizes);
 
     bl_shape shape = {image->shape.rank, {image->shape.sizes[0], exchanged.sizes[0]}};
-    const bl_size *before[BL_MAX_RANK] = {0}, *after[BL_MAX_RANK] = {0};
-    int64_t margins[BL_MAX_SPATIAL_RANK];
     bool has_gaps = false; /* Some phase has no taps. */
     for (int axis = 0; axis < sliding->rank; axis++) {
-        int64_t stride = sliding->window.strides[axis];
-        int64_t beyond = (sizes[axis]->value - 1 + sliding->window.padding[axis]) / stride + 1 -
-                         image->shape.sizes[axis + 2]->value;
-        has_gaps |= sliding->kernel[axis] < stride;
-        margins[axis] = (sliding->kernel[axis] - 1) / stride;
-        before[axis + 2] = constant_size(call, margins[axis]);
-        after[axis + 2] = constant_size(call, beyond > 0 ? beyond : 0);
+        has_gaps |= sliding->kernel[axis] < sliding->window.strides[axis];
         shape.sizes[axis + 2] = sizes[axis];
     }
-    bl_node *padded = bl_pad(call, image, before, after, constant(call, image, 0));
     bl_node *result = has_gaps ? filled(call, image->dtype, &shape, 0)
                                : bl_graph_undefined(call->graph, image->dtype, &shape);
     for (int64_t phase = 0; phase < phases; phase++)
-        result = convolve_phase(call, sliding, phase, padded, margins, filters, result);
+        result = convolve_phase(call, sliding, phase, image, filters, result);
     return result;
 }
 

@@ -194,8 +194,8 @@ bl_node *bl_graph_dequantizing_matmul(bl_graph *graph, bl_node *left, bl_node *i
                : bl_graph_fail(graph, BL_INVALID_GRAPH, "a dequantizing matmul is invalid: %s", broken);
 }
 
-static const bl_size *convolved_size(bl_shapes *shapes, const bl_size *size, const bl_size *kernel,
-                                     const bl_window *window, int axis) {
+const bl_size *bl_convolved_size(bl_shapes *shapes, const bl_size *size, const bl_size *kernel,
+                                 const bl_window *window, int axis) {
     const bl_size *one = bl_size_constant(shapes, 1);
     const bl_size *padding = bl_size_constant(shapes, window->padding[axis]);
     const bl_size *reach = bl_size_multiply(shapes, bl_size_subtract(shapes, kernel, one),
@@ -231,8 +231,8 @@ bl_node *bl_graph_convolution(bl_graph *graph, bl_node *image, bl_node *filters,
         header.window.strides[axis] = window->strides[axis];
         header.window.dilations[axis] = window->dilations[axis];
         header.window.padding[axis] = window->padding[axis];
-        const bl_size *size = convolved_size(shapes, image->shape.sizes[axis + 2],
-                                             filters->shape.sizes[axis + 2], window, axis);
+        const bl_size *size = bl_convolved_size(shapes, image->shape.sizes[axis + 2],
+                                                filters->shape.sizes[axis + 2], window, axis);
         if (!bl_shapes_decide(shapes, bl_size_constant(shapes, 0), BL_LESS_EQUAL, size))
             return bl_graph_fail(graph, BL_INVALID_GRAPH, "a filter is larger than its image on axis %d",
                                  axis);

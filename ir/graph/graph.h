@@ -221,6 +221,9 @@ bl_node *bl_graph_dequantizing_matmul(bl_graph *graph, bl_node *left, bl_node *i
                                       bl_node *zero_points, bl_dtype rounding);
 /* [batch, channels, spatial...] with [filters, channels / groups, kernel...]. */
 bl_node *bl_graph_convolution(bl_graph *graph, bl_node *image, bl_node *filters, const bl_window *window);
+/* The count of its windows along a spatial axis. */
+const bl_size *bl_convolved_size(bl_shapes *shapes, const bl_size *size, const bl_size *kernel,
+                                 const bl_window *window, int axis);
 /* softmax(query keyT * scale + mask) value, on [batch..., l, d], [batch..., s, d] and [batch..., s, e].
  * The operands are in the order of the parameters. `scale` has rank 0. `mask` is NULL or [batch..., l, s]. */
 bl_node *bl_graph_attention(bl_graph *graph, bl_node *query, bl_node *key, bl_node *value, bl_node *scale,

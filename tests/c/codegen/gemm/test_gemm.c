@@ -232,7 +232,7 @@ static bl_scalar rarely_finite(dice *source, bl_dtype dtype) {
     return (bl_scalar){.real = odd < 3 ? oddities[odd] : roll(source, -3, 3)};
 }
 
-enum { INDIRECT, DEPTHWISE, SMALL_GROUPS, WINOGRAD, NARROW, METHOD_COUNT };
+enum { INDIRECT, DEPTHWISE, SMALL_GROUPS, WINOGRAD, NARROW, BANDS, METHOD_COUNT };
 
 START_TEST(convolutions_by_every_method) {
     dice source = {_i};
@@ -255,28 +255,36 @@ START_TEST(convolutions_by_every_method) {
         filters = channels > 100 ? 32 : PICK(&source, 40, 70);
         groups = 1;
     } else if (method == NARROW) {
-        channels = PICK(&source, 2, 3, 70);
-        filters = roll(&source, 1, 3);
+        channels = PICK(&source, 1, 3, 12, 35);
+        filters = PICK(&source, 1, 2, 3, 7);
+    } else if (method == BANDS) {
+        channels = PICK(&source, 1, 3, 7);
+        filters = PICK(&source, 17, 32);
     }
+    bool is_banded = method == NARROW || method == BANDS;
     bl_window window = {.groups = groups};
     bl_shape image = SHAPE(graph, roll(&source, 1, 2), channels * groups);
     bl_shape weights = SHAPE(graph, filters * groups, channels);
     const bl_size *before[BL_MAX_RANK], *after[BL_MAX_RANK];
     before[0] = before[1] = after[0] = after[1] = bl_size_constant(graph->shapes, 0);
     bool is_symbolic = roll(&source, 0, 3) == 0, pads_first = roll(&source, 0, 2) == 0;
-    bool is_pointwise = method == NARROW && roll(&source, 0, 1) == 0;
+    bool is_pointwise = method == NARROW && roll(&source, 0, 5) == 0;
     for (int axis = 0; axis < rank; axis++) {
         bool is_plain = method == WINOGRAD || is_pointwise;
         int taps = method == WINOGRAD ? 3
                    : is_pointwise     ? 1
                                       : roll(&source, axis == 0 ? 2 : 1, rank == 3 ? 3 : 5);
-        window.strides[axis] = is_plain ? 1 : roll(&source, 1, 2);
-        window.dilations[axis] = is_plain ? 1 : roll(&source, 1, 2);
+        window.strides[axis] = is_plain    ? 1
+                               : is_banded ? PICK(&source, 1, 1, 2, 2, 3, 5)
+                                           : roll(&source, 1, 2);
+        window.dilations[axis] = is_plain ? 1 : is_banded ? PICK(&source, 1, 1, 2, 6) : roll(&source, 1, 2);
         window.padding[axis] = is_pointwise ? 0 : roll(&source, 0, 2);
         int64_t reach = (taps - 1) * window.dilations[axis] + 1;
         int64_t size = reach + (rank == 1   ? roll(&source, 0, 300)
                                 : rank == 2 ? roll(&source, 7, 12)
                                             : roll(&source, 0, 3));
+        if (is_banded && axis == rank - 1)
+            size += channels > 3 ? 30 : PICK(&source, 0, 40, rank == 1 ? 3000 : 300);
         image.sizes[image.rank++] =
             is_symbolic ? symbol(&test, size, reach) : bl_size_constant(graph->shapes, size);
         weights.sizes[weights.rank++] = bl_size_constant(graph->shapes, taps);
@@ -296,7 +304,8 @@ START_TEST(convolutions_by_every_method) {
     if (roll(&source, 0, 1) == 0)
         test.element = rarely_finite;
     check(&test, bl_graph_binary(graph, BL_OP_ADD, result, input_of(graph, dtype, result->shape)));
-    if (method != NARROW && is_last && !is_symbolic && !is_all_stored)
+    if (!is_pointwise && (is_last || is_banded) && !is_symbolic && !is_all_stored &&
+        (method != NARROW || stored == dtype))
         ck_assert_int_eq(test.summary.kernel_count, 1);
 }
 END_TEST
@@ -338,6 +347,62 @@ START_TEST(known_filters_change_their_order) {
     bl_node *filters = operand(graph, BL_FLOAT32, SHAPE(graph, 22, 67, 3, 2), true);
     check(&test, bl_graph_convolution(graph, image, filters, &window));
     ck_assert_int_eq(test.summary.kernel_count, 1);
+}
+END_TEST
+
+/* The size of a band is a product over all four axes. */
+START_TEST(bands_of_symbolic_volumes) {
+    trial test = {.graph = new_graph(), .seed = _i};
+    bl_graph *graph = test.graph;
+    bl_window window = {{2, 1, 3}, {1, 2, 1}, {1, 2, 1}, 1};
+    bl_shape image = {5,
+                      {symbol(&test, 2, 1), bl_size_constant(graph->shapes, 2), symbol(&test, 5, 3),
+                       symbol(&test, 6, 3), symbol(&test, 70, 3)}};
+    bl_node *filters = input_of(graph, BL_FLOAT32, SHAPE(graph, _i == 0 ? 2 : 20, 2, 3, 3, 3));
+    check(&test, bl_graph_convolution(graph, input_of(graph, BL_FLOAT32, image), filters, &window));
+    ck_assert_int_le(test.summary.kernel_count, 2);
+}
+END_TEST
+
+/* As a transposed convolution has them: with the first two axes exchanged, flipped, and every few taps. */
+START_TEST(live_filters_are_packed_from_where_they_lie) {
+    dice source = {_i};
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
+    bl_graph *graph = test.graph;
+    int step = roll(&source, 1, 2), side = step == 1 ? 3 : PICK(&source, 4, 6);
+    int64_t channels = PICK(&source, 3, 9, 50), count = PICK(&source, 20, 36, 68), taps = side / step;
+    bl_window window = {{1, 1}, {1, 1}, {roll(&source, 0, 1), 1}, 1};
+    bl_node *stored = input_of(graph, BL_FLOAT32, SHAPE(graph, channels, count, side, side));
+    bl_shape shape = SHAPE(graph, count, channels, taps, taps);
+    const int64_t strides[] = {(int64_t)side * side, count * side * side, -(int64_t)side * step, -step};
+    bl_access access = {.offset = bl_size_constant(graph->shapes, (int64_t)side * side - 1)};
+    for (int axis = 0; axis < 4; axis++)
+        access.strides[axis] = bl_size_constant(graph->shapes, strides[axis]);
+    bl_node *image = channels_last(graph, BL_FLOAT32, SHAPE(graph, 1, channels, 9, 8), false);
+    bl_node *result =
+        bl_graph_convolution(graph, image, bl_graph_view(graph, stored, &shape, &access), &window);
+    check(&test, bl_graph_permute(graph, result, (int[]){0, 2, 3, 1}));
+    ck_assert_int_eq(test.summary.kernel_count, 1);
+}
+END_TEST
+
+/* On a machine with a row for pairs, two channels of a filter make a step, though they lie a window apart. */
+START_TEST(halves_need_no_copy_of_the_filters) {
+    trial test = {.graph = new_graph(), .seed = _i};
+    bl_graph *graph = test.graph;
+    const bl_target *host;
+    ck_assert_int_eq(bl_target_host(&host, NULL), BL_OK);
+    bool has_pairs = false;
+    for (const bl_gemm_format *row = host->formats; row->microkernels != NULL; row++)
+        has_pairs |= row->a == BL_BFLOAT16 && row->multiply_matrices == NULL && row->runs_here();
+    bl_window window = {{2, 1}, {1, 1}, {1, 2}, 1};
+    bl_node *image = channels_last(graph, BL_BFLOAT16, SHAPE(graph, 1, 38, 17, 11), false);
+    bl_node *filters = input_of(graph, BL_BFLOAT16, SHAPE(graph, 21, 38, _i == 0 ? 3 : 7, 5));
+    bl_node *result = bl_graph_convolution(graph, bl_graph_cast(graph, image, BL_FLOAT32),
+                                           bl_graph_cast(graph, filters, BL_FLOAT32), &window);
+    check(&test, bl_graph_permute(graph, result, (int[]){0, 2, 3, 1}));
+    /* Another machine widens the image first. */
+    ck_assert_int_le(test.summary.kernel_count, has_pairs ? 1 : 2);
 }
 END_TEST
 
@@ -409,9 +474,12 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, few_rows_meet_large_weights, 0, 2 * TARGET_COUNT);
     tcase_add_loop_test(cases, swapped_products_follow_one_another, 0, 6);
     tcase_add_loop_test(cases, narrow_results_of_wide_matrices_take_a_gemv, 0, 2);
-    tcase_add_loop_test(cases, convolutions_by_every_method, 0, scaled(40));
+    tcase_add_loop_test(cases, convolutions_by_every_method, 0, scaled(48));
     tcase_add_loop_test(cases, short_sums_finish_in_registers, 0, scaled(16));
     tcase_add_loop_test(cases, known_filters_change_their_order, 0, TARGET_COUNT);
+    tcase_add_loop_test(cases, bands_of_symbolic_volumes, 0, 2);
+    tcase_add_loop_test(cases, live_filters_are_packed_from_where_they_lie, 0, scaled(8));
+    tcase_add_loop_test(cases, halves_need_no_copy_of_the_filters, 0, 2);
     tcase_add_loop_test(cases, attention_on_every_table, 0, scaled(12));
     tcase_add_loop_test(cases, bits_do_not_depend_on_the_thread_count, 0, 3);
     suite_add_tcase(suite, cases);
