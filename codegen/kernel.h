@@ -234,6 +234,9 @@ typedef struct bl_contraction {
 
     /* Attention: `gemm` gives the scores, in blocks of `key_block` keys. */
     int32_t is_causal, has_mask, mask_replaces, masked_rows_are_nan, skips_hidden_end;
+    /* If it is not 0, the value of the score function that selects -infinity by a mask, which is its operand
+     * `hiding_operand`. Blocks of keys that the mask hides from all of a task's queries are then skipped. */
+    int32_t masking_value, hiding_operand, value_dtype;
     bl_kernel_word keys, key_block, scale;
     bl_kernel_word statistics; /* In the scratch: each row's greatest score and its sum of weights. */
     bl_stream mask;            /* Its strides are those of the batch, the rows and the keys. */

@@ -1,5 +1,7 @@
 #include "codegen/gemm/attention.h"
 
+#include <math.h>
+
 #include "codegen/gemm/blocking.h"
 #include "codegen/loops/fuse.h"
 #include "ir/graph/builder.h"
@@ -41,12 +43,41 @@ bl_stage *bl_new_attention_stage(bl_schedule *schedule, bl_node *node) {
     return stage;
 }
 
+/* Looks for a last step of `where(mask, scores, -infinity)`, either way round, whose mask reads no score. */
+static void find_masking(const bl_nest *function, bl_contraction *contraction) {
+    bool reads_scores[BL_MAX_VALUES] = {false};
+    int last = 0;
+    for (int index = 0; index < function->value_count; index++) {
+        const bl_value *value = &function->values[index];
+        reads_scores[index] = value->op == BL_OP_MATMUL;
+        for (int position = 0; position < 3 && value->operands[position] != BL_NO_VALUE; position++)
+            reads_scores[index] |= reads_scores[value->operands[position]];
+        if (value->op == BL_OP_SCORES)
+            last = value->operands[0];
+    }
+    const bl_value *masking = &function->values[last];
+    for (int way = 1; masking->op == BL_OP_SELECT && !reads_scores[masking->operands[0]] && way <= 2; way++) {
+        const bl_value *chosen = &function->values[masking->operands[way]];
+        if (chosen->op == BL_OP_CONSTANT && chosen->constant.real == -INFINITY) {
+            contraction->masking_value = last;
+            contraction->hiding_operand = way;
+        }
+    }
+}
+
 void bl_plan_score_function(bl_planner *planner, const bl_stage *stage, bl_kernel *kernel) {
     bl_loop_body *body = stage->score_function;
     /* Assigning storage may have given the stage other buffers to read. */
     memcpy(body->accesses, &stage->operands[BL_ATTENTION_OPERANDS],
            (size_t)body->access_count * sizeof *body->accesses);
     bl_plan_epilogue(planner, body, kernel->dtype, kernel->contraction.gemm.nr, &kernel->score_function);
+    /* The kernel tests the values of a hidden block where they lie. Known ones may have been packed. */
+    const bl_buffer_view *values = &stage->operands[BL_VALUES];
+    if (!values->buffer->is_known && bl_size_is(values->access.strides[stage->batch.rank + 1], 1) &&
+        (!bl_size_is_constant(stage->keys) || stage->keys->value > BL_KEY_BLOCK)) {
+        kernel->contraction.value_dtype = (int32_t)values->buffer->dtype;
+        find_masking(&kernel->score_function, &kernel->contraction);
+    }
 }
 
 static bool is_whole_vectors(const bl_schedule *schedule, const bl_size *size) {

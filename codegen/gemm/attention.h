@@ -14,6 +14,7 @@
 #include "codegen/gemm/emit.h"
 #include "codegen/loops/planner.h"
 
+enum { BL_KEY_BLOCK = 256 }; /* The keys that a block of queries meets at a time. */
 /* Of a row's softmax so far: its greatest score, and its sum of weights. */
 enum { BL_PEAK, BL_TOTAL, BL_STATISTIC_COUNT };
 /* A shared part's row of sums is followed by a trailer: its statistics, and the number of its matrix's parts.

@@ -20,7 +20,6 @@ enum {
     PACKING_ROWS = 12,
     FETCHING_ROWS = 3,
     AMORTIZING_ROWS = 16 * PACKING_ROWS, /* With these, that cost is small. */
-    KEY_BLOCK = 256,
     EXP_WORK = 24,
     MOST_SHALLOW_K = 128,
     MOST_SHALLOW_NC = 256,
@@ -537,7 +536,7 @@ static const bl_size *plan_attention(bl_planner *planner, const bl_stage *stage,
     const bl_size *rows = bl_at_most(algebra, scores->m, scores->mc);
     bl_plan_gemm(planner, scores, &contraction->gemm);
     /* Each block of keys starts at a panel. */
-    int64_t key_block = bl_round_up(KEY_BLOCK, contraction->gemm.nr);
+    int64_t key_block = bl_round_up(BL_KEY_BLOCK, contraction->gemm.nr);
     if (bl_size_is_constant(stage->keys))
         key_block = bl_clamp(stage->keys->value, 1, key_block);
     bl_plan_c(planner, scores, &contraction->gemm, rows, bl_number(algebra, key_block));

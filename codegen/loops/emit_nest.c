@@ -597,8 +597,10 @@ LLVMValueRef bl_emit_loops(bl_emitter *emitter, const bl_nest *nest) {
     return bl_get(emitter, state.failed);
 }
 
-void bl_emit_nest_on_block(bl_emitter *emitter, const bl_nest *nest, bl_dtype dtype, const bl_block *block) {
+LLVMValueRef bl_emit_nest_on_block(bl_emitter *emitter, const bl_nest *nest, bl_dtype dtype,
+                                   const bl_block *block) {
     walker state = {.emitter = emitter, .nest = nest, .lanes = {nest->lanes, NULL}};
+    state.failed = bl_variable(emitter, LLVMConstNull(emitter->module->int1));
     int element_bytes = bl_dtype_table[dtype].bytes;
     LLVMValueRef origin =
         bl_advance(emitter, block->elements,
@@ -610,6 +612,7 @@ void bl_emit_nest_on_block(bl_emitter *emitter, const bl_nest *nest, bl_dtype dt
     state.products = bl_advance(emitter, origin, bl_int_multiply(emitter, row, block->row_bytes));
     finish_rows(&state, &rows, block->first_column,
                 bl_int_add(emitter, block->first_column, block->column_count));
+    return bl_get(emitter, state.failed);
 }
 
 void bl_emit_epilogue_of_vectors(bl_emitter *emitter, const bl_nest *nest, LLVMValueRef first_row,

@@ -12,7 +12,9 @@ typedef struct bl_block {
     LLVMValueRef first_row, row_count, first_column, column_count;
     LLVMValueRef elements, row_bytes; /* Padded to whole vectors. */
 } bl_block;
-void bl_emit_nest_on_block(bl_emitter *emitter, const bl_nest *nest, bl_dtype dtype, const bl_block *block);
+/* Returns whether a requirement failed. */
+LLVMValueRef bl_emit_nest_on_block(bl_emitter *emitter, const bl_nest *nest, bl_dtype dtype,
+                                   const bl_block *block);
 
 static inline void bl_emit_epilogue(bl_emitter *emitter, const bl_kernel *kernel, const bl_block *block) {
     bl_emit_nest_on_block(emitter, &kernel->nest, kernel->dtype, block);

@@ -286,6 +286,29 @@ def test_flex_attention_stores_no_scores():
 
 
 @pytest.mark.skip_sanitized
+@pytest.mark.parametrize("dtype, fills", [(torch.float32, False), (torch.bfloat16, False), (torch.float64, True)])
+def test_hidden_blocks_of_keys_count_only_for_values_that_are_not_finite(dtype, fills):
+    """The first queries see nothing, and the others a window. No query sees the last keys."""
+
+    def function(q, k, v):
+        rows, columns = torch.arange(q.shape[2])[:, None], torch.arange(k.shape[2])
+        hides = (rows - columns < 300) | (rows - columns > 400)
+
+        def change(scores):
+            return scores.tanh().masked_fill(hides, -torch.inf) if fills else scores.tanh().where(~hides, -torch.inf)
+
+        return attention(q, k, v.to(q.dtype), change)
+
+    compiled = brushless.compile(function, fullgraph=True, dynamic=True)
+    for length, value in (900, 0), (1030, 0), (900, torch.nan), (900, torch.inf):
+        q, k, v = torch.randn(3, 1, 2, length, 20, dtype=torch.promote_types(dtype, torch.float32))
+        v[0, 1, -2, 19] = value
+        assert_close(compiled(q, k, v.to(dtype)), function(q, k, v.to(dtype)), equal_nan=True)
+    steps = [step.name for plan in brushless.explain(compiled)._plans for step in plan.steps]
+    assert any(name.startswith("attention") for name in steps)
+
+
+@pytest.mark.skip_sanitized
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 @torch.no_grad()
 def test_against_torchs_own():
