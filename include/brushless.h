@@ -222,7 +222,7 @@ bl_handle *bl_attention(bl_handle *query, bl_handle *key, bl_handle *value, bool
  * scores. */
 bl_handle *bl_masked_attention(bl_handle *query, bl_handle *key, bl_handle *value, bl_handle *mask);
 /* Floats [..., k] by the transpose of n rows of 4 or 8 bits, which gives [..., n]. `blocks` is the int32
- * matrix that brushless.quantize stores for a linear layer, in format 1. */
+ * matrix that brushless.quantize stores for a linear layer, in format 1 with a fold of 1. */
 bl_handle *bl_quantized_matmul(bl_handle *x, bl_handle *blocks, int bits);
 
 /* In a new shape: the one size that makes the count of elements agree, and the old size of the same axis. */

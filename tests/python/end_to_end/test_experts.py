@@ -110,6 +110,22 @@ def relative_error(result, expected):
 
 
 @pytest.mark.skip_sanitized
+def test_experts_with_short_rows_are_folded():
+    config = transformers.MixtralConfig(hidden_size=64, intermediate_size=20, num_local_experts=4)
+    config._experts_implementation = "grouped_mm"
+    experts = transformers.models.mixtral.modeling_mixtral.MixtralExperts(config).requires_grad_(False)
+    for parameter in experts.parameters():
+        parameter.normal_(0, 0.1).mul_(2.0 ** torch.randint(-3, 2, (*parameter.shape[:2], 1)))
+    quantized, arguments = brushless.quantize(copy.deepcopy(experts)), routed(experts, 9)
+    assert quantized.down_proj_quantized.doublings is not None
+    assert relative_error(quantized.down_proj[2], experts.down_proj[2]) < 0.02
+    compiled = brushless.compile(quantized, fullgraph=True)
+    for run in quantized, compiled, compiled:
+        assert relative_error(run(*arguments), experts(*arguments)) < 0.03
+    assert not torch_work(compiled, *arguments)
+
+
+@pytest.mark.skip_sanitized
 @pytest.mark.parametrize("name, bits, bound", [("mixtral", 8, 0.03), ("mixtral", 4, 0.25), ("gpt_oss", 8, 0.03)])
 def test_quantized_experts_are_near_the_floats_and_native(name, bits, bound):
     experts, quantized = experts_of(name, bits)

@@ -28,7 +28,7 @@ def assert_native(compiled, *arguments):
 
 
 @both_widths
-@pytest.mark.parametrize(("inputs", "outputs"), [(256, 48), (100, 37), (7, 3)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(256, 48), (100, 37), (17, 65), (7, 3)])
 @torch.no_grad()
 def test_any_width_and_any_number_of_rows(bits, inputs, outputs):
     exact = nn.Sequential(nn.Embedding(41, inputs), nn.Linear(inputs, outputs))
@@ -56,6 +56,26 @@ def test_a_row_has_the_same_bits_in_any_batch(bits):
         assert result[2:4].isnan().all() and result[[0, 1]].isfinite().all()
         assert torch.equal(result[4:6], layer.bias.expand(2, -1))
     assert all(torch.equal(compiled(rows[:count])[:1], alone) for count in (2, 4, 5, 70))
+
+
+@both_widths
+@pytest.mark.parametrize("width", [8, 33])
+def test_rows_that_share_their_scales_keep_their_own_precision(bits, width):
+    exact = nn.Sequential(nn.Embedding(201, width, padding_idx=5), nn.Linear(width, 201, bias=False))
+    exact[0].weight.data *= 2.0 ** torch.randint(-6, 6, (201, 1))
+    exact[1].weight = exact[0].weight
+    model, indices = quantized(exact, bits), torch.arange(201)
+    assert model[0].weight_quantized.folding.rows > 1
+    errors = (model[0](indices) - exact[0].weight).norm(dim=1)
+    assert (errors <= 3 * ERRORS[bits] * exact[0].weight.norm(dim=1)).all() and errors[5] == 0
+    rows, compiled = torch.randn(64, width, requires_grad=True), brushless.compile(model[1], fullgraph=True)
+    for run in model[1], compiled, compiled:
+        result = run(rows)
+        assert ((result - exact[1](rows)).norm(dim=0) <= 3 * ERRORS[bits] * exact[1](rows).norm(dim=0)).all()
+        assert distance(torch.autograd.grad(result.sum(), rows)[0][0], model[1].weight.sum(0)) < 1e-5
+    for index in -1, 201:
+        with pytest.raises(IndexError, match="index out of range"):
+            model[0](torch.tensor([index]))
 
 
 @torch.no_grad()

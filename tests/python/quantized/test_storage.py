@@ -15,9 +15,11 @@ KEPT = pathlib.Path(__file__).parents[1] / "kept"
 
 
 def kept_network():
-    """Both widths, each with a partial panel and a partial group."""
-    model = nn.Sequential(nn.Embedding(19, 70), nn.Linear(70, 37), nn.Linear(37, 18))
-    return brushless.quantize(brushless.quantize(model, 8, skip=["2"]), 4, skip=["0", "1"]).requires_grad_(False)
+    """Both widths, each with a partial panel and a partial group, and folded rows with doublings and without."""
+    widths = [70, 100, 3, 93, 18, 65]
+    model = nn.Sequential(nn.Embedding(19, 70), *map(nn.Linear, widths, widths[1:]))
+    brushless.quantize(model, 8, skip=["2", "5"])
+    return brushless.quantize(model, 4, skip=["0", "1", "3", "4"]).requires_grad_(False)
 
 
 def test_format_1_is_read():
@@ -33,9 +35,11 @@ def test_format_1_is_read():
 
 @pytest.mark.parametrize("bits", [8, 4])
 def test_storage_is_at_most_one_and_a_half_bits_more(bits):
-    for width in range(90, 300):
-        blocks = brushless.quantize(nn.Linear(width, 5, device="meta"), bits).state_dict()["weight_quantized.blocks"]
-        assert type(blocks) is torch.Tensor and blocks.nbytes * 8 <= (bits + 1.5) * width * 5
+    for width in range(1, 300):
+        stored = brushless.quantize(nn.Linear(width, 1100 // width + 3, bias=False, device="meta"), bits).state_dict()
+        del stored["weight_quantized.format"]
+        assert all(type(tensor) is torch.Tensor for tensor in stored.values())
+        assert sum(tensor.nbytes for tensor in stored.values()) * 8 <= (bits + 1.5) * width * (1100 // width + 3)
 
 
 @pytest.mark.parametrize("bits", [8, 4])
@@ -81,8 +85,12 @@ def test_a_tied_model_loads_without_its_float_weights(tmp_path):
 @pytest.mark.parametrize(
     ("key", "change", "message"),
     [
-        ("format", lambda tensor: tensor + torch.tensor([1, 0, 0]), "format 2, .* upgrade brushless"),
-        ("format", lambda tensor: tensor - torch.tensor([0, 0, 1]), r"are \[8, 63\], and the layer's are \[8, 64\]"),
+        ("format", lambda tensor: tensor + torch.tensor([1, 0, 0, 0]), "format 2, .* upgrade brushless"),
+        (
+            "format",
+            lambda tensor: tensor - torch.tensor([0, 0, 1, 0]),
+            r"are \[8, 63, 1\], and the layer's are \[8, 64, 1",
+        ),
         ("format", lambda tensor: tensor[:0], "`format` that goes with it is missing"),
         ("blocks", lambda tensor: tensor.half(), "converted from torch.int32 to torch.float16"),
     ],

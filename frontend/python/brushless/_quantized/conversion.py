@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from brushless._quantized.blocks import encode, runs_of_panels
+from brushless._quantized.folding import count_doublings, fold
 from brushless._quantized.weight import QuantizedExperts, QuantizedMatrix, QuantizedWeight
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -89,16 +90,23 @@ def _check(holder: Holder) -> None:
             raise ValueError(f"quantize() needs finite weights below 1e36, and that of {name} holds {largest}")
 
 
+def _encode_into(matrix: QuantizedMatrix, index: int | slice, weights: torch.Tensor) -> None:
+    """`index` chooses an expert, if there are any."""
+    doublings = None
+    if matrix.doublings is not None:
+        doublings = matrix.doublings[index].copy_(count_doublings(weights, matrix.folding))
+    for rows, words in runs_of_panels(matrix.blocks[index], matrix.stored_width):
+        words.copy_(encode(fold(weights, rows, matrix.folding, doublings), matrix.bits).view(words.shape))
+
+
 def _replace(layers: Layers, bits: int) -> None:
     layer, weight = layers[0].module, layers[0].weight
     is_transposed = _is_transposed(layer)
     floats = weight.mT if is_transposed else weight
     matrix = (QuantizedExperts if _is_experts(layer) else QuantizedMatrix)(floats, bits).train(layer.training)
     if not weight.is_meta:
-        parts = zip(floats, matrix.blocks, strict=True) if _is_experts(layer) else [(floats, matrix.blocks)]
-        for part, blocks in parts:
-            for rows, words in runs_of_panels(blocks, matrix.width):
-                words.copy_(encode(part[rows], bits).view(words.shape))
+        for index in range(len(floats)) if _is_experts(layer) else [slice(None)]:
+            _encode_into(matrix, index, floats[index])
     stand_in = QuantizedWeight.of(matrix, is_transposed)
     for _, layer, key in layers:
         delattr(layer, key)

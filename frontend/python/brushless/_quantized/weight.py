@@ -18,6 +18,7 @@ from brushless import _native
 from brushless._quantized.attention import attention_with
 from brushless._quantized.blocks import FORMAT, PANEL_ROWS, decode_matrices, look_up, row_words
 from brushless._quantized.experts import quantized_grouped_mm
+from brushless._quantized.folding import choose_folding, read_factors, spread
 from brushless._quantized.linear import quantized_linear
 
 
@@ -48,12 +49,25 @@ class Blocks(nn.Parameter):
 class QuantizedMatrix(nn.Module):
     """The stored integers. Tied layers share this module, which keeps them tied however they are moved or loaded."""
 
+    doublings: Tensor | None
+
     def __init__(self, rows: Tensor, bits: int) -> None:
         super().__init__()
         self.version, self.bits, self.dtype = FORMAT, bits, rows.dtype
-        self.count, self.width = rows.shape[-2:]
-        self.blocks = Blocks(rows.new_empty((*rows.shape[:-1], row_words(self.width, bits)), dtype=torch.int32), False)
-        self.register_buffer("format", torch.tensor([FORMAT, bits, self.width], dtype=torch.int32, device="cpu"))
+        *experts, self.count, self.width = rows.shape
+        self.folding = choose_folding(self.count, self.width, bits)
+        shape = (*experts, self.folding.stored_rows(self.count), row_words(self.stored_width, bits))
+        self.blocks = Blocks(rows.new_empty(shape, dtype=torch.int32), False)
+        self.register_buffer("format", torch.tensor([FORMAT, *self._layout()], dtype=torch.int32, device="cpu"))
+        doublings = rows.new_empty((*experts, self.folding.doubling_bytes), dtype=torch.uint8)
+        self.register_buffer("doublings", doublings if self.folding.doubling_bytes else None)
+
+    @property
+    def stored_width(self) -> int:
+        return self.folding.rows * self.width
+
+    def _layout(self) -> list[int]:
+        return [self.bits, self.width, self.folding.rows]
 
     def extra_repr(self) -> str:
         return f"bits={self.bits}"
@@ -64,11 +78,24 @@ class QuantizedMatrix(nn.Module):
 
     def multiply(self, input: Tensor, bias: Tensor | None) -> Tensor:
         self._check_width(input)
-        result: Tensor = quantized_linear(input, self.blocks, bias, self.bits)
-        return result
+        if self.folding.rows == 1:
+            result: Tensor = quantized_linear(input, self.blocks, bias, self.bits)
+            return result
+        result = self._unfold_outputs(quantized_linear(spread(input, self.folding), self.blocks, None, self.bits))
+        if self.doublings is not None:
+            result = result * self._all_factors(self.doublings)
+        return (result if bias is None else result + bias.float()).to(input.dtype).contiguous()
+
+    def _unfold_outputs(self, products: Tensor) -> Tensor:
+        return products.mT.flatten(-2)[..., : self.count]
+
+    def _all_factors(self, doublings: Tensor) -> Tensor:
+        return read_factors(doublings, torch.arange(self.count, device=doublings.device))
 
     def multiply_part(self, input: Tensor, bias: Tensor | None, first: int, count: int) -> Tensor:
         """Some of the outputs. Only whole panels can be cut from the blocks."""
+        if self.folding.rows > 1:
+            return self.multiply(input, bias)[..., first : first + count].contiguous()
         self._check_width(input)
         spare = first % PANEL_ROWS
         panels = slice(first - spare, first + count + -(first + count) % PANEL_ROWS)
@@ -76,7 +103,15 @@ class QuantizedMatrix(nn.Module):
         return result[..., spare : spare + count].contiguous()
 
     def rows(self, indices: Tensor) -> Tensor:
-        return look_up(self.blocks, indices, self.width, self.bits).to(self.dtype)
+        if self.folding.rows == 1:
+            return look_up(self.blocks, indices, self.width, self.bits).to(self.dtype)
+        functional.embedding(indices, self.blocks[:1, :1].expand(self.count, 1))  # For its errors.
+        stored = look_up(self.blocks, indices // self.folding.rows, self.stored_width, self.bits)
+        first = indices.long()[..., None] % self.folding.rows * self.width
+        rows = stored.gather(-1, first + torch.arange(self.width, device=indices.device))
+        if self.doublings is not None:
+            rows = rows * read_factors(self.doublings, indices)[..., None]
+        return rows.to(self.dtype)
 
     def floats(self) -> Tensor:
         return self.rows(torch.arange(self.count, device=self.blocks.device))
@@ -96,8 +131,8 @@ class QuantizedMatrix(nn.Module):
         version, *layout = format.tolist()
         if version != FORMAT:
             return _describe_newer(version)
-        if layout != [self.bits, self.width]:
-            return f"its bits and inputs are {layout}, and the layer's are {[self.bits, self.width]}"
+        if layout != self._layout():
+            return f"its bits, inputs and folding are {layout}, and the layer's are {self._layout()}"
         return None if blocks.dtype == torch.int32 else f"it has been converted from torch.int32 to {blocks.dtype}"
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *details: Any) -> None:
@@ -115,11 +150,23 @@ class QuantizedExperts(QuantizedMatrix):
 
     def multiply_runs(self, input: Tensor, offs: Tensor) -> Tensor:
         self._check_width(input)
-        result: Tensor = quantized_grouped_mm(input, self.blocks, offs, self.bits)
-        return result
+        if self.folding.rows == 1:
+            result: Tensor = quantized_grouped_mm(input, self.blocks, offs, self.bits)
+            return result
+        copies = spread(input, self.folding)
+        result = quantized_grouped_mm(copies.flatten(0, 1), self.blocks, offs * self.folding.rows, self.bits)
+        result = self._unfold_outputs(result.view(*copies.shape[:2], self.blocks.shape[1]))
+        if self.doublings is not None:
+            experts = (torch.arange(len(input), device=input.device)[:, None] >= offs[:-1]).sum(1)
+            result = result * self._all_factors(self.doublings[experts])
+        return result.to(input.dtype).contiguous()
 
     def floats(self, experts: Tensor | int | slice = slice(None)) -> Tensor:
-        return decode_matrices(self.blocks[experts], self.width, self.bits).to(self.dtype)
+        stored = decode_matrices(self.blocks[experts], self.stored_width, self.bits)
+        rows = torch.unflatten(stored, -1, (self.folding.rows, self.width)).flatten(-3, -2)[..., : self.count, :]
+        if self.doublings is not None:
+            rows = rows * self._all_factors(self.doublings[experts])[..., None]
+        return rows.to(self.dtype)
 
 
 def _matrix_of(weight: object, is_transposed: bool) -> QuantizedMatrix | None:
