@@ -11,6 +11,7 @@ import functools
 import gc
 import importlib
 import logging
+import operator
 import os
 import subprocess
 import sys
@@ -233,6 +234,7 @@ def cases():
         rows.setdefault((kind, name), set()).update(filter(None, [part]))
     for (kind, name), parts in rows.items():
         yield kind, name, parts, functools.partial(breakers[kind], name)
+    yield "name", "a getter that is not plain C", set(), lambda: wrap("torch._C:_get_mkldnn_enabled", operator.call)
     for index, (_, subject, _) in enumerate(_cpython.samples()):
         yield "cpython", type(subject).__name__, {CALLS}, functools.partial(misdescribe, index)
     for name, (part, change) in BEHAVIOURS.items():
