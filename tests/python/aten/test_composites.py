@@ -60,6 +60,8 @@ CASES = {
     "padded_sequences": ("a3 b3 c3", lambda *rows: torch.nn.utils.rnn.pad_sequence(rows, padding_value=-1)),
     "counting_in_floats": ("b", lambda x: (torch.arange(0.0, len(x), 2), torch.arange(len(x) - 1, -1, -1.0))),
     "long_window": ("2ab", lambda x: (F.avg_pool1d(x, 100, ceil_mode=True), F.max_pool1d(x, 99, 1, 49))),
+    "batched_products": ("cab b4 b 1bd", lambda x, w, v, y: (x @ w, x @ v, x @ y, v @ y, w.T @ y, x[:, None] @ y)),
+    "layers_on_sequences": ("cab 4b 4", lambda x, w, bias: (F.linear(x, w), F.linear(x.transpose(0, 1), w, bias))),
     "kron": ("ab b", torch.kron),
     "chunks": ("6b", lambda x: [part + 1 for part in x.unsafe_chunk(3)]),
     "chain": ("ab b2 2", lambda *factors: torch.linalg.multi_dot(factors)),
@@ -68,6 +70,8 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_one_trace_takes_any_size(name):
+    if name == "weighted_loss" and torch.__version__ < "2.13":
+        pytest.skip("this release asks for constant sizes")
     assert_native_at_any_size(*CASES[name])
 
 

@@ -38,8 +38,9 @@ def passes_left_to_torch(caplog):
 
 
 def expected_of_torch(name, dynamic):
-    """One of torch's formulas for the loss's second derivative asks for constant sizes."""
-    return ["backward (aten.size)"] if name == "loss" and dynamic else []
+    """Until these releases, one of torch's formulas for the second derivative asks for constant sizes."""
+    release = {"loss": "2.14", "norms": "2.13", "nested": "2.13"}.get(name, "2.10")
+    return ["backward (aten.size)"] if dynamic and torch.__version__ < release else []
 
 
 def shared_work(x, weight):

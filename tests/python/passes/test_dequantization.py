@@ -54,6 +54,10 @@ def test_near_misses_keep_their_values(name):
     compile_and_compare(LEFT_ALONE[name], arguments)
 
 
+NEEDS_UNSIGNED = pytest.mark.skipif(torch.__version__ < "2.12", reason="its _int_mm takes only signed bytes")
+
+
+@NEEDS_UNSIGNED
 @pytest.mark.parametrize(("offset", "factor"), [(128, 128), (127, 128), (128, 127)])
 def test_only_a_whole_correction_cancels_the_unsigned_offset(offset, factor):
     def product(x, q, s, z):
@@ -97,7 +101,7 @@ def test_weights_of_symbolic_sizes():
     assert peak_bytes(lambda: compiled(x, q, s)) < q.numel()
 
 
-@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+@pytest.mark.parametrize("dtype", [torch.int8, pytest.param(torch.uint8, marks=NEEDS_UNSIGNED)])
 def test_int_mm_is_exact_at_the_extremes(dtype):
     def extremes():
         a = torch.tensor([-128, 127, -1], dtype=torch.int8).view(dtype)[:, None].repeat(3, K)

@@ -309,6 +309,17 @@ def test_hidden_blocks_of_keys_count_only_for_values_that_are_not_finite(dtype, 
 
 
 @pytest.mark.skip_sanitized
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="its scan takes no length")
+def test_a_keyword_of_a_later_release_is_left_to_torch():
+    def function(x):
+        return scan(lambda carry, nothing: (carry * 2, carry + 1), x, None, length=3)
+
+    compiled, x = brushless.compile(function), torch.rand(4)
+    for _ in range(2):
+        assert_close(compiled(x), function(x))
+
+
+@pytest.mark.skip_sanitized
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 @torch.no_grad()
 def test_against_torchs_own():

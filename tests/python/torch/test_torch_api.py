@@ -25,7 +25,7 @@ OF_PYTHON |= {"_formatwarning_orig", "_showwarning_orig"}
 DOCUMENTED = {"_raw_saved_result"}
 # These are only compared with what a program has, or are methods that we override. None has to exist.
 RECOGNIZED = {"_apply", "_load_from_state_dict", "_replicate_for_data_parallel", "_base", "_dynamo_dynamic_indices"}
-RECOGNIZED |= {"_call_impl", "_wrapped_call_impl", "_nn", "_linalg", "_special", "_export"}
+RECOGNIZED |= {"_call_impl", "_wrapped_call_impl", "_checkpoint_impl", "_nn", "_linalg", "_special", "_export"}
 # Parts of longer names, and our own type variables.
 OTHERS = {"_cell", "_impl", "_like", "_upsample_nearest_exact", "_Class", "_Result"}
 # The tables of what is recognized when a program calls it, and of the names that messages give.

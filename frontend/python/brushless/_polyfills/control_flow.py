@@ -6,6 +6,8 @@ trace, and raises Abandoned in it at whatever would end the segment. The constru
 
 recorder/builtins/control_flow.c records the functions from `begin` to `give_up`. Their code here is for when
 nothing is being recorded.
+
+Each construct leaves a call to torch if it has `later` keywords, which some release has added.
 """
 
 import math
@@ -17,6 +19,9 @@ from torch.utils import _pytree as pytree
 
 from brushless._native import Compiled, unrecorded
 from brushless._torch.speculation import Speculation
+
+# Earlier releases leave them stacked along the first axis.
+_SCAN_MOVES_OUTPUTS = torch.__version__ >= "2.13.0.dev"
 
 Tensors = tuple[Any, ...]
 # Its tensors, and how to put them back together.
@@ -145,7 +150,9 @@ def _branch(*arguments: Any) -> Any:
     return _unflatten(*(traced or _branch_plainly(*arguments)))
 
 
-def cond(real: Any, /, pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+def cond(real: Any, /, pred: Any, true_fn: Any, false_fn: Any, operands: Any = (), **later: Any) -> Any:
+    if later:
+        return unrecorded(real, pred, true_fn, false_fn, operands, **later)
     if isinstance(pred, (bool, int, float)):
         return (true_fn if pred else false_fn)(*operands)
     is_usual = isinstance(pred, Tensor) and pred.numel() == 1 and callable(true_fn) and callable(false_fn)
@@ -212,11 +219,11 @@ def _while_step(context: Any, carried: Tensors, slices: Tensors) -> Flat:
     return (_test(cond_fn, _unflatten(values, form)), *values), new_form
 
 
-def while_loop(real: Any, /, cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
+def while_loop(real: Any, /, cond_fn: Any, body_fn: Any, carried_inputs: Any, **later: Any) -> Any:
     values, form = _flatten(carried_inputs)
     is_usual = callable(cond_fn) and callable(body_fn) and isinstance(carried_inputs, (tuple, list))
-    if not is_usual or any(form[1]) or not all([isinstance(value, (Tensor, int)) for value in values]):
-        return unrecorded(real, cond_fn, body_fn, carried_inputs)
+    if later or not is_usual or any(form[1]) or not all([isinstance(value, (Tensor, int)) for value in values]):
+        return unrecorded(real, cond_fn, body_fn, carried_inputs, **later)
     results, new_form = _loop(
         _while_step, (cond_fn, body_fn, form), (_test(cond_fn, carried_inputs), *values), (), False
     )
@@ -245,15 +252,16 @@ def _scan_step(context: Any, carried: Tensors, slices: Tensors) -> Flat:
     return (*values, *outputs), output_form
 
 
-def scan(real: Any, /, combine_fn: Any, init: Any, xs: Any, *, dim: Any = 0, reverse: Any = False) -> Any:
+def scan(real: Any, /, combine_fn: Any, init: Any, xs: Any, *, dim: Any = 0, reverse: Any = False, **later: Any) -> Any:
     (carried, carried_form), (sequences, sliced_form) = _flatten(init), _flatten(xs)
     is_usual = callable(combine_fn) and type(reverse) is bool and not any(carried_form[1] + sliced_form[1])
-    if not (is_usual and carried and _are_tensors(carried) and _have_one_length(sequences, dim)):
-        return unrecorded(real, combine_fn, init, xs, dim=dim, reverse=reverse)
+    if later or not (is_usual and carried and _are_tensors(carried) and _have_one_length(sequences, dim)):
+        return unrecorded(real, combine_fn, init, xs, dim=dim, reverse=reverse, **later)
     dim %= sequences[0].dim()
     sequences = tuple([each.movedim(dim, 0) for each in sequences])
     results, form = _loop(_scan_step, (combine_fn, carried_form, sliced_form), carried, sequences, reverse)
-    outputs = [each.movedim(0, dim) if 0 < dim < each.dim() else each for each in results[len(carried) :]]
+    axis = dim if _SCAN_MOVES_OUTPUTS else 0
+    outputs = [each.movedim(0, axis) if 0 < axis < each.dim() else each for each in results[len(carried) :]]
     return _unflatten(results[: len(carried)], carried_form), _unflatten(tuple(outputs), form)
 
 
@@ -266,13 +274,20 @@ def _associative_step(context: Any, carried: Tensors, slices: Tensors) -> Flat:
 
 
 def associative_scan(
-    real: Any, /, combine_fn: Any, xs: Any, dim: Any, reverse: Any = False, combine_mode: Any = "pointwise"
+    real: Any,
+    /,
+    combine_fn: Any,
+    xs: Any,
+    dim: Any,
+    reverse: Any = False,
+    combine_mode: Any = "pointwise",
+    **later: Any,
 ) -> Any:
     """In order. That does half the work of eager's tree, and threads share each step."""
     sequences, form = _flatten(xs)
     is_usual = callable(combine_fn) and type(reverse) is bool and combine_mode == "generic" and not any(form[1])
-    if not is_usual or not _have_one_length(sequences, dim):
-        return unrecorded(real, combine_fn, xs, dim, reverse, combine_mode)
+    if later or not is_usual or not _have_one_length(sequences, dim):
+        return unrecorded(real, combine_fn, xs, dim, reverse, combine_mode, **later)
     dim %= sequences[0].dim()
     sequences = tuple([each.movedim(dim, 0) for each in sequences])
     length = sequences[0].shape[0]

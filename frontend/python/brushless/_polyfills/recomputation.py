@@ -120,11 +120,14 @@ def take_over() -> Generator[tuple[bool, bool, Any], None, None]:
     frame = sys._getframe().f_back
     while frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_qualname) in _MODULE_CALLS:
         frame = frame.f_back
-    if module is None or frame is None or frame.f_code is not inspect.unwrap(module.checkpoint).__code__:
+    # From torch 2.14 on, `checkpoint` leaves its work to the first.
+    caller: Any = module and (getattr(module, "_checkpoint_impl", None) or inspect.unwrap(module.checkpoint))
+    if module is None or frame is None or frame.f_code is not caller.__code__:
         return
-    given, hooks = frame.f_locals, autograd._top_saved_tensors_default_hooks(True)
+    given, hooks = dict(frame.f_locals), autograd._top_saved_tensors_default_hooks(True)
     contexts = _selective_contexts(module, given)
     is_plain = (contexts or given.get("context_fn") is module.noop_context_fn) and given.get("debug") is False
+    is_plain = is_plain and given.get("respect_saved_tensors_hooks") is None
     if hooks is None or not is_plain or not given.keys() >= {"preserve", "early_stop"}:
         return
     its_hooks = torch.autograd.graph.saved_tensors_hooks(*hooks)

@@ -386,8 +386,9 @@ def branches_and_loops(trial: Trial) -> None:
         start = torch.zeros((), dtype=torch.int64)
         _, doubled = flow.while_loop(lambda step, x: step < 3, lambda step, x: (step + 1, x * 2), (start, chosen))
         last, each = flow.scan(lambda total, row: (total + row, total * row), torch.zeros(8), doubled, reverse=True)
+        _, across = flow.scan(lambda total, column: (total + column, total * column), torch.zeros(3), x, dim=1)
         running = flow.associative_scan(torch.add, x, 0, combine_mode="generic")
-        return last + 0, each + 0, running + 0
+        return last + 0, each + 0, across + 0, running + 0
 
     with torch.no_grad():
         compiled = trial.compile(function)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
+from brushless._torch import matmul
 from brushless._torch.proxy import Proxy
 
 
@@ -165,7 +166,7 @@ def _run_layers(kind: str, *arguments: Any) -> Any:
             input_weight, weight, *rest = weights[number * share : (number + 1) * share]
             input_bias, bias = rest[:2] if has_biases else (None, None)
             projection = rest[-1] if len(rest) % 2 else None
-            projected = linear(inputs, input_weight, input_bias)
+            projected = matmul.linear(linear, inputs, input_weight, input_bias)
             projected, is_active = (packing.pad(projected), packing.is_active) if packing else (projected, None)
             hidden, memory, output, *_ = torch.ops.brushless.recurrence.default(
                 projected.contiguous(),

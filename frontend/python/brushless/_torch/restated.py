@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brushless._torch import matmul
 from brushless._torch.fused_optimizers import FUSED_OPTIMIZERS
 from brushless._torch.sharded import redistribute
 from brushless._torch.tables import TABLES
@@ -78,7 +79,9 @@ def _take_along_dim(function: Any, input: Tensor, indices: Tensor, dim: Any = No
 
 def _linear(function: Any, input: Tensor, *rest: Any, **keywords: Any) -> Any:
     """Inside `torch.func.grad`, torch's own asks for constant sizes unless the input is a matrix."""
-    if not is_wrapped(input) or input.dim() < 3 or not _is_symbolic(input):
+    if not is_wrapped(input) and "out" not in keywords and _is_symbolic((input, *rest, *keywords.values())):
+        return matmul.linear(function, input, *rest, **keywords)
+    if input.dim() < 3 or not is_wrapped(input) or not _is_symbolic(input):
         return function(input, *rest, **keywords)
     rows = function(input.flatten(0, -2), *rest, **keywords)
     return rows.view(*input.shape[:-1], *rows.shape[1:])
@@ -364,6 +367,7 @@ RESTATED: dict[str, Callable[..., Any]] = {
     **FUSED_OPTIMIZERS,
     "take_along_dim": _for_symbols(_take_along_dim),
     "linear": _linear,
+    **dict.fromkeys(("matmul", "__matmul__", "linalg_matmul"), _for_symbols(matmul.matmul)),
     "scaled_dot_product_attention": _attention,
     "DTensor.redistribute": redistribute,
     "max_pool1d": _for_symbols(_max_pool1d),

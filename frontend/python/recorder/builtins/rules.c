@@ -420,6 +420,9 @@ const bl_rule bl_c_rules[] = {
     RULE("contextvars:ContextVar.reset", context_reset),
     RULE("_thread:get_ident", read),
     RULE("torch._C:_accelerator_getAccelerator", read),
+    /* In a build for GPUs, every step of an optimizer asks whether there is one. */
+    RULE("torch._C:_cuda_getDeviceCount", read),
+    RULE("torch._C:_xpu_getDeviceCount", read),
     RULE("_thread:RLock.*", unrecorded),
     RULE("_thread:LockType.*", unrecorded),
     RULE("weakref:ref", unrecorded),

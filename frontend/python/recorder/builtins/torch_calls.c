@@ -282,8 +282,8 @@ static bool unbinds_changing_axis(bl_recorder *recorder, const bl_call *call) {
 /* In `if mask != None`, torch's parser declines by the type alone. */
 static bool compares_with_none(bl_recorder *recorder, const bl_call *call) {
     return bl_call_takes(call, 2, 2) && call->arguments[1] == Py_None &&
-           (call->callable == bl_object_at("torch._C:TensorBase.__eq__") ||
-            call->callable == bl_object_at("torch._C:TensorBase.__ne__")) &&
+           (call->callable == bl_object_at("torch:Tensor.__base__.__eq__") ||
+            call->callable == bl_object_at("torch:Tensor.__base__.__ne__")) &&
            bl_torch_is_tensor(call->arguments[0]) && !bl_has_torch_function(recorder, call->arguments[0]);
 }
 
