@@ -59,6 +59,7 @@ def copies_and_text(x):
 @program()
 def validation(x):
     square = x @ x.T + torch.eye(3)
+    square = distributions.Normal(x, 1, validate_args=True).log_prob(x) * 0 + square
     constraints = distributions.constraints
     kinds = (constraints.symmetric, constraints.positive_definite, constraints.positive_semidefinite)
     return [bool(kind.check(square)) for kind in kinds], nn.modules.transformer._detect_is_causal_mask(x)

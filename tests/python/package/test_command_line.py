@@ -62,7 +62,7 @@ def test_help_names_every_command(capsys):
 def test_doctor_passes(capsys):
     assert main(["doctor"]) == 0
     output = capsys.readouterr().out
-    assert torch.__version__ in output and "self-check: passed" in output
+    assert torch.__version__.partition("+")[0] in output and "self-check: passed" in output
 
 
 def test_doctor_reports_a_target_that_does_not_exist(capsys, monkeypatch):
@@ -166,7 +166,7 @@ def test_export_takes_a_file_of_torch_export(folder):
 @pytest.mark.parametrize("command", ["explain my_programs:fails", "export my_programs:fails net"])
 def test_an_exception_of_the_program_is_one_line(command, capsys):
     assert main(command.split()) == 1
-    assert re.fullmatch(r"brushless: error: .*my_programs.py:\d+: RuntimeError: mat1 .*\n", capsys.readouterr().err)
+    assert re.fullmatch(r"brushless: error: .*my_programs.py:\d+: RuntimeError: .*mat1 .*\n", capsys.readouterr().err)
 
 
 def test_cache_clears_its_entries_and_nothing_else(folder, monkeypatch, capsys):

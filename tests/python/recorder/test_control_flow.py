@@ -410,5 +410,5 @@ def test_a_python_loop_with_two_lengths_stays_unrolled():
 def test_bad_arguments_raise_eagers_errors():
     with pytest.raises(RuntimeError, match="single-element tensor"):
         brushless.compile(lambda x: torch.cond(x > 0, torch.sin, torch.cos, (x,)))(torch.ones(2))
-    with pytest.raises(ValueError, match="need to be on CUDA"):
-        brushless.compile(lambda x: associative_scan(torch.add, x, 0))(torch.ones(2))
+    with pytest.raises(ValueError, match="must either 'pointwise' or 'generic'"):
+        brushless.compile(lambda x: associative_scan(torch.add, x, 0, combine_mode="other"))(torch.ones(2))

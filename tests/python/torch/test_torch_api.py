@@ -123,7 +123,8 @@ def test_each_python_function_that_has_a_rule_has_a_row():
 def test_this_torch_passes_every_probe():
     found = outcome.Outcome()
     runner.probe_functions(found)
-    later = [path for path in found.unrecognized if torch.__version__ < "2.16" and "fp32_precision_state" in path]
+    newest = "fp32_precision_state|_all_true_or_runtime_assert"
+    later = [path for path in found.unrecognized if torch.__version__ < "2.16" and re.search(newest, path)]
     assert (found.faults, found.unrecognized, _native.faults()) == ({}, later, {})
 
 

@@ -602,6 +602,7 @@ const bl_rule bl_python_rules[] = {
     RULE("torch.nn.modules.transformer:TransformerEncoder.forward", restated, .polyfill = ".layers:encode"),
     RULE("torch.nn.modules.transformer:_detect_is_causal_mask", enter, .expects_truth = true),
     /* Where one of these tests fails, the distribution that asks goes on to raise. */
+    RULE("torch.distributions.distribution:_all_true_or_runtime_assert", enter, .expects_truth = true),
     RULE("torch.distributions.constraints:_Symmetric.check", enter, .expects_truth = true),
     RULE("torch.distributions.constraints:_PositiveDefinite.check", enter, .expects_truth = true),
     RULE("torch.distributions.constraints:_PositiveSemidefinite.check", enter, .expects_truth = true),

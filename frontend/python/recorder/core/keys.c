@@ -42,6 +42,10 @@ bool bl_is_id(const bl_source *source) {
            source->key == bl_object_at("builtins:id");
 }
 
+static bool is_plain_tuple(PyObject *key) {
+    return PyTuple_CheckExact(key) || (PyObject *)Py_TYPE(key) == bl_object_at("torch:Size");
+}
+
 static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
     bl_source *source = bl_source_of(recorder, key);
     if (bl_is_id(source) && source->fetch == BL_FETCH_DEFERRED)
@@ -57,8 +61,10 @@ static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
     if (bl_is_scalar(key) || bl_numpy_kind_of(key) == BL_NUMPY_INTEGER ||
         (bl_is_atom(key) && !PyType_Check(key) && !PyModule_Check(key)))
         return bl_specialize(recorder, key) ? BL_KEY_CONSTANT : BL_KEY_OPAQUE;
+    /* On Python 3.14, torch.Size has a wrapper of its own for the tuple's __eq__. */
     if (!PyTuple_Check(key) ||
-        bl_lookup(recorder, bl_type_of(recorder, key), "__eq__") != bl_object_at("builtins:tuple.__eq__"))
+        (bl_lookup(recorder, bl_type_of(recorder, key), "__eq__") != bl_object_at("builtins:tuple.__eq__") &&
+         !is_plain_tuple(key)))
         return use_object_as_key(recorder, key);
     PyObject *hash = bl_lookup(recorder, Py_TYPE(key), "__hash__");
     if (depth > MAX_KEY_DEPTH || hash == NULL || !bl_is_atom(hash) || !bl_track_elements(recorder, key))
@@ -76,10 +82,6 @@ static bl_key_kind use_as_key(bl_recorder *recorder, PyObject *key, int depth) {
 
 bl_key_kind bl_use_as_key(bl_recorder *recorder, PyObject *key) {
     return use_as_key(recorder, key, 0);
-}
-
-static bool is_plain_tuple(PyObject *key) {
-    return PyTuple_CheckExact(key) || (PyObject *)Py_TYPE(key) == bl_object_at("torch:Size");
 }
 
 static bl_source *changing_key(bl_recorder *recorder, PyObject *key, int depth);

@@ -218,6 +218,7 @@
     FUNCTION(ANY_RELEASE, "torch._tensor:Tensor.__reduce_ex__") \
     FUNCTION(ANY_RELEASE, "torch._utils:_rebuild_tensor_v2") \
     FUNCTION(ANY_RELEASE, "torch.nn.modules.transformer:_detect_is_causal_mask") \
+    FUNCTION(ANY_RELEASE, "torch.distributions.distribution:_all_true_or_runtime_assert") \
     FUNCTION(ANY_RELEASE, "torch.distributions.constraints:_Symmetric.check") \
     FUNCTION(ANY_RELEASE, "torch.distributions.constraints:_PositiveDefinite.check") \
     FUNCTION(ANY_RELEASE, "torch.distributions.constraints:_PositiveSemidefinite.check") \
