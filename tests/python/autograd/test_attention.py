@@ -10,19 +10,6 @@ from bridge_helpers import SCRATCH_BYTES, compile_and_compare, computed_by_torch
 from test_gradients import derivatives, leaves
 from torch.utils.checkpoint import checkpoint
 
-needs_streams = pytest.mark.skipif(
-    "not draws_by_twister()", reason="on this CPU, torch draws masks with MKL, and so holds the scores"
-)
-
-
-@functools.cache
-def draws_by_twister():
-    """By what torch does, so that a fault in our own drawing cannot skip the tests."""
-    drawn, skipped = (torch.Generator().manual_seed(0) for _ in range(2))
-    torch.empty(100).bernoulli_(0.5, generator=drawn)
-    torch.empty(200, dtype=torch.uint8).random_(generator=skipped)
-    return torch.equal(drawn.get_state(), skipped.get_state())
-
 
 def attend(query, key, value, mask=None, **options):
     return F.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True, **options)
@@ -46,7 +33,7 @@ def test_the_forward_pass_holds_no_scores():
     assert peak_bytes(lambda: compiled(*inputs)) < 2 * inputs[0].nbytes + 2 * SCRATCH_BYTES
 
 
-@pytest.mark.parametrize("dropout_p", [0.0, pytest.param(0.3, marks=needs_streams)])
+@pytest.mark.parametrize("dropout_p", [0.0, 0.3])
 @pytest.mark.parametrize(("is_causal", "key_heads", "mask_dtype"), [(True, 1, None), (False, 2, torch.bool)])
 def test_a_pass_holds_a_block_of_scores(is_causal, key_heads, mask_dtype, dropout_p):
     function = functools.partial(attend, is_causal=is_causal, dropout_p=dropout_p)
@@ -63,7 +50,6 @@ def test_a_pass_holds_a_block_of_scores(is_causal, key_heads, mask_dtype, dropou
     assert peak_bytes(lambda: observe(compiled, inputs, mask)) < 4 * queries * keys * 4 * 0.75
 
 
-@needs_streams
 @pytest.mark.skip_sanitized
 def test_memory_with_dropout_grows_with_the_length_from_the_first_call():
     def peaks(length):
@@ -73,7 +59,6 @@ def test_memory_with_dropout_grows_with_the_length_from_the_first_call():
     assert all(long < 2.2 * short for short, long in zip(peaks(600), peaks(1200), strict=True))
 
 
-@needs_streams
 @pytest.mark.skip_sanitized
 @pytest.mark.parametrize("way", ["checkpoint", "autocast", "second derivative", "failing step"])
 def test_dropout_keeps_the_masks_of_eager(way):

@@ -7,7 +7,7 @@
 #include "frontend/python/torch/abi/api.h"
 
 /* As `bernoulli_(chance)` on bools, with the default generator. False if torch must do it: another thread is
- * drawing, or torch draws in another way, as it does on some CPUs. */
+ * drawing, or this build of torch draws in another way. Its public builds leave out their code for MKL. */
 bool bl_draw_mask(uint8_t *mask, int64_t count, double chance);
 
 #endif
