@@ -51,7 +51,12 @@ static bool add_memory(locator *state, const bl_storage *storage) {
     return BL_APPEND(state->specs, spec);
 }
 
-static const bl_snapshot *snapshot_at(const locator *state, Py_ssize_t number) {
+/* The snapshot whose number is a callback's first argument, or NULL with an exception. A second argument is
+ * read into `second`, if `format` has one. */
+static const bl_snapshot *parse_snapshot(const locator *state, PyObject *arguments, const char *format, void *second) {
+    Py_ssize_t number;
+    if (state == NULL || !PyArg_ParseTuple(arguments, format, &number, second))
+        return NULL;
     if (number >= 0 && (size_t)number < state->recording->snapshots.count)
         return &state->recording->snapshots.items[number];
     PyErr_Format(PyExc_IndexError, "there is no snapshot %zd", number);
@@ -60,9 +65,7 @@ static const bl_snapshot *snapshot_at(const locator *state, Py_ssize_t number) {
 
 static PyObject *examine(PyObject *capsule, PyObject *arguments) {
     locator *state = locator_in(capsule);
-    Py_ssize_t number;
-    const bl_snapshot *snapshot =
-        state != NULL && PyArg_ParseTuple(arguments, "n", &number) ? snapshot_at(state, number) : NULL;
+    const bl_snapshot *snapshot = parse_snapshot(state, arguments, "n", NULL);
     if (snapshot == NULL)
         return NULL;
     uintptr_t storage = (uintptr_t)snapshot->storage;
@@ -78,11 +81,8 @@ static PyObject *examine(PyObject *capsule, PyObject *arguments) {
 
 static PyObject *locate(PyObject *capsule, PyObject *arguments) {
     locator *state = locator_in(capsule);
-    Py_ssize_t number;
     int is_copy;
-    const bl_snapshot *snapshot = state != NULL && PyArg_ParseTuple(arguments, "np", &number, &is_copy)
-                                      ? snapshot_at(state, number)
-                                      : NULL;
+    const bl_snapshot *snapshot = parse_snapshot(state, arguments, "np", &is_copy);
     if (snapshot == NULL)
         return NULL;
     const bl_storage *storage = snapshot->storage;
@@ -101,12 +101,9 @@ static PyObject *locate(PyObject *capsule, PyObject *arguments) {
 
 static PyObject *locate_cast(PyObject *capsule, PyObject *arguments) {
     locator *state = locator_in(capsule);
-    Py_ssize_t number;
     PyObject *dtype_object;
     bl_dtype dtype;
-    const bl_snapshot *snapshot = state != NULL && PyArg_ParseTuple(arguments, "nO", &number, &dtype_object)
-                                      ? snapshot_at(state, number)
-                                      : NULL;
+    const bl_snapshot *snapshot = parse_snapshot(state, arguments, "nO", (void *)&dtype_object);
     if (snapshot == NULL)
         return NULL;
     bl_node *contents = bl_torch_dtype_of(dtype_object, &dtype)
