@@ -77,6 +77,7 @@ typedef struct bl_nest {
     int32_t unrolled_count;     /* Of the last loops. Their extents are constants. */
     int32_t pass_count, record_bytes;
     int32_t value_count;
+    int32_t prefetches_rows; /* Of an epilogue, whose loads are too short for the processor to see coming. */
     /* A microkernel, if some streams are dense along the loop before the vector loop. Those go through square
      * tiles, and a task is then a whole row. */
     bl_kernel_word transpose;

@@ -14,6 +14,7 @@ enum {
     FEWEST_COLUMNS_TO_COPY = 128,
     FEWEST_ROWS_TO_COPY = 32,
     FEWEST_ROWS_TO_SHARE_PANELS = 512,
+    FEWEST_ROWS_TO_SHARE_COPIES = 2048, /* Of a B with dense rows, which a first tile packs cheaply. */
     MOST_SHARED_ELEMENTS = 4 << 20,
     MOST_SWAPPED_ROWS = 128,
     FEWEST_SWAPPED_STEPS = 256
@@ -365,12 +366,14 @@ static void schedule_matrices(bl_schedule *schedule, bl_stage *stage, bl_node *n
         return;
     }
     if (!is_attention && bl_is_worth_turning(&stage->operands[BL_LEFT], last, k, left->sizes[last - 1], n)) {
-        stage->operands[BL_LEFT] = bl_copy_in_order(schedule, node->operands[0], NULL);
+        stage->operands[BL_LEFT] = bl_copy_into_rows(schedule, node->operands[0]);
         if (bl_algebra_has_failed(algebra))
             return;
         find_loops_of_a(algebra, stage, left);
     }
-    if (is_large && m->hint >= FEWEST_ROWS_TO_SHARE_PANELS && fills_panels(schedule, stage, n) &&
+    int64_t fewest_rows =
+        bl_size_is(column_stride, 1) ? FEWEST_ROWS_TO_SHARE_COPIES : FEWEST_ROWS_TO_SHARE_PANELS;
+    if (is_large && m->hint >= fewest_rows && fills_panels(schedule, stage, n) &&
         k->value <= MOST_SHARED_ELEMENTS / n->value)
         share_panels(schedule, stage, k, n);
     bl_access dense = bl_access_in_order(algebra, &node->shape, NULL);

@@ -657,10 +657,13 @@ static void plan_tiled(bl_planner *planner, const bl_stage *stage, bl_kernel *ke
         planner->register_count > 0 && stage->kind == BL_STAGE_GEMM && bl_has_gemv_rows(problem.m);
     if (stage->kind != BL_STAGE_WINOGRAD && problem.ragged == NULL && !is_repeated_gemv)
         bl_pack_known_weights(planner, &problem);
+    bool is_beyond_l2 =
+        results->hint > planner->schedule->caches.level2_bytes / bl_dtype_table[kernel->dtype].bytes;
     if (gains_from_fused_tiles(planner, stage, &problem)) {
         problem.fused_tile = &kernel->microkernel;
-        kernel->contraction.prefetches_results =
-            results->hint > planner->schedule->caches.level2_bytes / bl_dtype_table[kernel->dtype].bytes;
+        kernel->contraction.prefetches_results = is_beyond_l2;
+    } else if (stage->kind == BL_STAGE_GEMM) {
+        kernel->nest.prefetches_rows = is_beyond_l2;
     }
     const bl_size *row_work = plan_tasks(planner, stage, &problem, kernel);
     const bl_gemm *last =

@@ -118,6 +118,18 @@ static LLVMValueRef emit_pair_load(walker *state, const bl_value *value) {
     return bl_shuffle(state->emitter, pairs, NULL, picks, state->lanes.count);
 }
 
+static void prefetch_later_row(const walker *state, const bl_value *value, LLVMValueRef address) {
+    enum { ROWS_AHEAD = 8 };
+    const bl_nest *nest = state->nest;
+    if (nest->rank < 2 || !(value->varies >> (nest->rank - 2) & 1) ||
+        !bl_kernel_word_is(stride_of(state, value), 1))
+        return;
+    bl_emitter *emitter = state->emitter;
+    LLVMValueRef stride = bl_kernel_integer(emitter, nest->streams[value->access].strides[nest->rank - 2]);
+    bl_prefetch(emitter, bl_element(emitter, value->dtype, address,
+                                    bl_int_multiply(emitter, stride, bl_int(emitter, ROWS_AHEAD))));
+}
+
 static LLVMValueRef emit_load(walker *state, const bl_value *value, LLVMValueRef displacement) {
     LLVMValueRef tiled = tile_address(state, value);
     if (tiled != NULL)
@@ -125,6 +137,8 @@ static LLVMValueRef emit_load(walker *state, const bl_value *value, LLVMValueRef
     if (value->constant.integer != 0 && state->lanes.count > 1)
         return emit_pair_load(state, value);
     LLVMValueRef address = address_of(state, value);
+    if (state->nest->prefetches_rows && displacement == NULL)
+        prefetch_later_row(state, value, address);
     if (displacement != NULL && bl_lane_count(displacement) == 1) {
         address = bl_element(state->emitter, value->dtype, address, displacement);
         displacement = NULL;

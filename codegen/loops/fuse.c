@@ -100,10 +100,14 @@ static void find_uses(bl_schedule *schedule) {
     }
 }
 
+static bl_buffer_view new_layout_in(bl_schedule *schedule, bl_dtype dtype, const bl_shape *room,
+                                    const int *order) {
+    return (bl_buffer_view){bl_schedule_new_buffer(schedule, dtype, bl_count_of(&schedule->algebra, room)),
+                            bl_access_in_order(&schedule->algebra, room, order)};
+}
+
 static bl_buffer_view new_layout(bl_schedule *schedule, const bl_node *node, const int *order) {
-    return (bl_buffer_view){
-        bl_schedule_new_buffer(schedule, node->dtype, bl_count_of(&schedule->algebra, &node->shape)),
-        bl_access_in_order(&schedule->algebra, &node->shape, order)};
+    return new_layout_in(schedule, node->dtype, &node->shape, order);
 }
 
 static void set_layout(bl_schedule *schedule, const bl_node *node, bl_buffer_view layout) {
@@ -115,8 +119,10 @@ static void set_layout(bl_schedule *schedule, const bl_node *node, bl_buffer_vie
     state->layout = layout;
 }
 
-/* For an elementwise node, a view, a reduction, a scan, or a copy of a node that is in memory. */
-static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order, const int *wanted_order) {
+/* For an elementwise node, a view, a reduction, a scan, or a copy of a node that is in memory. `room` is its
+ * shape, or a larger one that leaves gaps. */
+static void store_in_order(bl_schedule *schedule, bl_node *node, const bl_shape *room, bool has_order,
+                           const int *wanted_order) {
     bl_stage *stage = bl_schedule_new_stage(schedule, BL_STAGE_LOOPS, 0);
     if (stage == NULL)
         return;
@@ -130,7 +136,7 @@ static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order,
     if (!bl_inline_nodes(&inliner, &source, 1, &value))
         return;
     if (bl_loop_body_reduces_across_layouts(stage->body)) {
-        store_in_order(schedule, source, false, NULL);
+        store_in_order(schedule, source, &source->shape, false, NULL);
         if (!bl_inline_nodes(&inliner, &source, 1, &value))
             return;
     }
@@ -141,7 +147,7 @@ static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order,
     }
     int order[BL_MAX_RANK];
     bl_inliner_choose_order(&inliner, order);
-    bl_buffer_view layout = new_layout(schedule, node, has_order ? wanted_order : order);
+    bl_buffer_view layout = new_layout_in(schedule, node->dtype, room, has_order ? wanted_order : order);
     if (layout.buffer == NULL)
         return;
     bl_buffer_view written = {layout.buffer, bl_inliner_by_loop(&inliner, &layout.access)};
@@ -151,7 +157,7 @@ static void store_in_order(bl_schedule *schedule, bl_node *node, bool has_order,
 }
 
 static void store_node(bl_schedule *schedule, bl_node *node, bool must_be_dense) {
-    store_in_order(schedule, node, must_be_dense, NULL);
+    store_in_order(schedule, node, &node->shape, must_be_dense, NULL);
 }
 
 /* Known weights are laid out anew ahead of any run, with no stage. */
@@ -169,7 +175,19 @@ static bool derive_in_order(bl_schedule *schedule, bl_node *node, const int *ord
 
 bl_buffer_view bl_copy_in_order(bl_schedule *schedule, bl_node *node, const int *order) {
     if (!derive_in_order(schedule, node, order))
-        store_in_order(schedule, node, true, order);
+        store_in_order(schedule, node, &node->shape, true, order);
+    return state_of(schedule, node)->layout;
+}
+
+bl_buffer_view bl_copy_into_rows(bl_schedule *schedule, bl_node *node) {
+    bl_algebra *algebra = &schedule->algebra;
+    bl_shape room = node->shape;
+    const bl_size **length = &room.sizes[room.rank - 1];
+    int bytes = bl_dtype_table[node->dtype].bytes;
+    if ((*length)->hint % (BL_CONFLICTING_BYTES / bytes) == 0)
+        *length = bl_plus(algebra, *length, bl_number(algebra, BL_LINE_BYTES / bytes));
+    if (!derive_in_order(schedule, node, NULL))
+        store_in_order(schedule, node, &room, true, NULL);
     return state_of(schedule, node)->layout;
 }
 

@@ -41,6 +41,8 @@ bl_buffer_view bl_place_node(bl_schedule *schedule, bl_node *node);
 bl_buffer_view bl_place_densely(bl_schedule *schedule, bl_node *node);
 /* Stores anew a node that can be found in memory, with its axes in this order. */
 bl_buffer_view bl_copy_in_order(bl_schedule *schedule, bl_node *node, const int *order);
+/* The same in row-major order. Rows get a spare line if stores down a column would evict each other. */
+bl_buffer_view bl_copy_into_rows(bl_schedule *schedule, bl_node *node);
 
 /* Runs the stage's loop body within an earlier stage, or else appends the stage. */
 void bl_merge_or_append(bl_schedule *schedule, bl_stage *stage);

@@ -170,11 +170,29 @@ START_TEST(many_rows_share_packed_panels) {
     bl_graph *graph = test.graph;
     int64_t k = large_k(256);
     /* The plan is for many rows, and the runs have few. */
-    bl_node *a = input_of(graph, BL_FLOAT32,
-                          (bl_shape){2, {symbol(&test, 600, 1), bl_size_constant(graph->shapes, k)}});
+    bl_node *a =
+        input_of(graph, BL_FLOAT32,
+                 (bl_shape){2, {symbol(&test, _i == 1 ? 600 : 2100, 1), bl_size_constant(graph->shapes, k)}});
     test.hints[0] = 12;
     check(&test, bl_graph_matmul(graph, a, weights_of(graph, k, 256, _i == 1)));
     ck_assert_int_eq(test.summary.kernel_count, 2);
+}
+END_TEST
+
+/* As in a weight's gradient. The producer of A turns it, into rows that have a spare line. */
+START_TEST(a_is_turned_into_spaced_rows) {
+    trial test = {.graph = new_graph()};
+    bl_graph *graph = test.graph;
+    bl_shape steps = {2,
+                      {_i == 1 ? symbol(&test, 256, 1) : bl_size_constant(graph->shapes, 256),
+                       bl_size_constant(graph->shapes, 64)}};
+    test.hints[0] = 70;
+    bl_node *a = bl_graph_permute(
+        graph, bl_graph_unary(graph, BL_OP_NEGATE, input_of(graph, BL_FLOAT32, steps)), (int[]){1, 0});
+    steps.sizes[1] = bl_size_constant(graph->shapes, 128);
+    bl_node *product = bl_graph_matmul(graph, a, input_of(graph, BL_FLOAT32, steps));
+    ck_assert_int_eq(bl_graph_add_output(graph, bl_graph_unary(graph, BL_OP_ABS, a)), BL_OK);
+    check(&test, product);
 }
 END_TEST
 
@@ -471,6 +489,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, ragged_matmuls_on_every_table, 0, scaled(16));
     tcase_add_loop_test(cases, symbolic_rows_choose_between_gemv_and_tiles, 0, 2);
     tcase_add_loop_test(cases, many_rows_share_packed_panels, 0, 2);
+    tcase_add_loop_test(cases, a_is_turned_into_spaced_rows, 0, 2);
     tcase_add_loop_test(cases, few_rows_meet_large_weights, 0, 2 * TARGET_COUNT);
     tcase_add_loop_test(cases, swapped_products_follow_one_another, 0, 6);
     tcase_add_loop_test(cases, narrow_results_of_wide_matrices_take_a_gemv, 0, 2);
