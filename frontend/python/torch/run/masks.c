@@ -68,7 +68,9 @@ INLINED bool is_below(uint32_t high, uint32_t low, uint64_t limit) {
 INLINED bool compare_high_words(const uint32_t *restrict pairs, uint64_t limit, uint8_t *restrict results) {
     int32_t high_limit = (int32_t)(limit >> 32), ties = 0;
     for (ptrdiff_t index = 0; index < BLOCK_ELEMENTS; index++) {
-        int32_t high = high_bits(pairs[2 * index]);
+        uint64_t pair; /* Given loads that skip words, GCC would leave the last vector to scalar code. */
+        memcpy(&pair, pairs + 2 * index, sizeof pair);
+        int32_t high = high_bits((uint32_t)pair);
         results[index] = high < high_limit;
         ties |= high == high_limit ? -1 : 0;
     }
