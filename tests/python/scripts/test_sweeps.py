@@ -17,6 +17,7 @@ SCRIPTS = Path(__file__).parents[3] / "scripts"
         "sweep_operators.py --every 12 --samples 2 --writes --least-native 0.5",
         "sweep_operators.py --every 17 --samples 2 --dtypes float32 --awkward --dynamic --numbers",
         "sweep_operators.py --every 13 --samples 2 --dtypes float32 --gradients",
+        "sweep_training.py --count 2",
         "sweep_programs.py --count 100 --least-native 0.7",
         "sweep_models.py --match ^(llama|t5|resnet|vit|whisper)$",
         "document_operators.py --check",
