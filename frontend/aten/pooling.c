@@ -2,6 +2,7 @@
 #include "frontend/aten/builders.h"
 #include "frontend/aten/layout.h"
 #include "frontend/aten/sliding_windows.h"
+#include "ir/graph/stride_guess.h"
 
 enum { LONGEST_IDLE_WINDOW = 256 }; /* Its taps beyond the image cost less than a trace for each size. */
 
@@ -102,10 +103,16 @@ static void max_pool_backward(bl_lowering *call) {
         return;
     unsigned axes = spatial_axes(call, &image->shape);
     const bl_size *area = bl_count_over(call, &image->shape, axes);
-    bl_shape planes = {2, {bl_count_over(call, pooled, ~axes), bl_count_over(call, pooled, axes)}};
-    bl_node *index = reshape(call, bl_checked_index(call, value_at(call, "indices"), area, false), &planes);
-    bl_node *result =
-        bl_scatter_add_along(call, reshape(call, widened_at(call, "grad_output"), &planes), 1, index, area);
+    /* The sums lie as the indices do: [images, places, channels], where an image may be a single plane. */
+    int channel_axis = pooled->rank - call->rule->variant - 1;
+    bl_node *index = value_at(call, "indices");
+    unsigned channels = (unsigned)bl_is_likely_dense_along(index, channel_axis) << channel_axis;
+    bl_shape planes = {3,
+                       {bl_count_over(call, pooled, ~axes & ~channels), bl_count_over(call, pooled, channels),
+                        bl_count_over(call, pooled, axes)}};
+    index = bl_swap_axes(call, reshape(call, bl_checked_index(call, index, area, false), &planes), 1, 2);
+    bl_node *shares = bl_swap_axes(call, reshape(call, widened_at(call, "grad_output"), &planes), 1, 2);
+    bl_node *result = bl_swap_axes(call, bl_scatter_add_along(call, shares, 1, index, area), 1, 2);
     output_pooled(call, image, reshape(call, result, &image->shape), image->dtype);
 }
 

@@ -6,6 +6,7 @@
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/abi/flatten.h"
 #include "frontend/python/torch/abi/thread_state.h"
+#include "ir/graph/stride_guess.h"
 #include "ir/graph/views.h"
 
 /* The state behind those callbacks. Their capsule loses it once the NodeBuilder has been made. */
@@ -31,12 +32,37 @@ static bool remember(locator *state, const bl_storage *storage, size_t position)
     return bl_map_set(&state->positions, (uintptr_t)storage, (void *)(position + 1));
 }
 
+/* Nothing else sees this buffer, so an image whose kernels put its channels last is *turned*: it is stored
+ * as they have it. Any other buffer is flat. */
 static bool add_buffer(locator *state, bl_node *contents) {
+    bl_shapes *shapes = state->recording->shapes;
     bl_tensor_spec spec = {.kind = BL_SPEC_ALLOCATE,
                            .index = (int)state->outputs.count,
                            .type = (PyTypeObject *)bl_torch.tensor_class};
-    return bl_layout_flat(state->recording->shapes, contents, &spec.layout) &&
-           BL_APPEND(state->outputs, (bl_final_contents){.node = contents}) && BL_APPEND(state->specs, spec);
+    if (!bl_layout_flat(shapes, contents, &spec.layout))
+        return false;
+    int rank = contents->shape.rank;
+    if (rank > 2 && bl_is_likely_dense_along(contents, 1)) {
+        int order[BL_MAX_RANK] = {0};
+        for (int axis = 1; axis < rank; axis++)
+            order[axis] = axis + 1 < rank ? axis + 1 : 1;
+        bl_traced_tensor turned = {.dtype = contents->dtype, .shape = contents->shape};
+        contents = bl_graph_permute(state->recording->trace.graph, contents, order);
+        if (contents == NULL)
+            return false;
+        bl_access dense = bl_access_dense(shapes, &contents->shape);
+        turned.layout.offset = dense.offset;
+        for (int axis = 0; axis < rank; axis++)
+            turned.layout.strides[order[axis]] = dense.strides[axis];
+        spec.layout = bl_layout_of(&turned);
+    }
+    return BL_APPEND(state->outputs, (bl_final_contents){.node = contents}) && BL_APPEND(state->specs, spec);
+}
+
+static PyObject *describe_buffer(const locator *state, size_t position) {
+    const bl_tensor_spec *spec = &state->specs.items[position];
+    return Py_BuildValue("nNN", (Py_ssize_t)position, bl_tape_layout(state->recording->shapes, &spec->layout),
+                         PyBool_FromLong(spec->traced == NULL && spec->layout.shape.rank > 1));
 }
 
 static bool add_memory(locator *state, const bl_storage *storage) {
@@ -53,7 +79,8 @@ static bool add_memory(locator *state, const bl_storage *storage) {
 
 /* The snapshot whose number is a callback's first argument, or NULL with an exception. A second argument is
  * read into `second`, if `format` has one. */
-static const bl_snapshot *parse_snapshot(const locator *state, PyObject *arguments, const char *format, void *second) {
+static const bl_snapshot *parse_snapshot(const locator *state, PyObject *arguments, const char *format,
+                                         void *second) {
     Py_ssize_t number;
     if (state == NULL || !PyArg_ParseTuple(arguments, format, &number, second))
         return NULL;
@@ -95,8 +122,7 @@ static PyObject *locate(PyObject *capsule, PyObject *arguments) {
     }
     const bl_tensor_spec *spec = &state->specs.items[position];
     bool is_view = spec->traced != NULL && spec->traced != snapshot->tensor;
-    return Py_BuildValue("nNN", position, bl_tape_layout(state->recording->shapes, &spec->layout),
-                         PyBool_FromLong(is_view));
+    return Py_BuildValue("NN", describe_buffer(state, (size_t)position), PyBool_FromLong(is_view));
 }
 
 static PyObject *locate_cast(PyObject *capsule, PyObject *arguments) {
@@ -111,9 +137,7 @@ static PyObject *locate_cast(PyObject *capsule, PyObject *arguments) {
                             : NULL;
     if (contents == NULL || !add_buffer(state, contents))
         return PyErr_NoMemory();
-    size_t position = state->specs.count - 1;
-    return Py_BuildValue("nN", (Py_ssize_t)position,
-                         bl_tape_layout(state->recording->shapes, &state->specs.items[position].layout));
+    return describe_buffer(state, state->specs.count - 1);
 }
 
 static PyObject *reserve(PyObject *capsule, PyObject *unused) {

@@ -537,6 +537,31 @@ def test_only_the_signs_of_a_relu_before_pooling_are_stored():
     assert sum(buffer.nbytes for buffer in compiled(x).grad_fn.run.buffers) == x.nbytes / 2
 
 
+@pytest.mark.parametrize(("rank", "dynamic"), [(1, False), (2, False), (2, True), (3, False)])
+def test_images_are_saved_with_their_channels_last(rank, dynamic, caplog):
+    convolve, pool = getattr(F, f"conv{rank}d"), getattr(F, f"max_pool{rank}d")
+
+    def function(x, first, second):
+        y = pool(F.batch_norm(convolve(x, first), None, None, training=True).relu(), 3, 2, 1)
+        z = checkpoint(lambda y: convolve(y, second, padding=1).tanh(), y, use_reentrant=False)
+        return (z[:, 1:].flatten(1).sin() * y[:, 1:].flatten(1)).sum(1)
+
+    def by_torch(function, inputs):
+        result = function(*inputs)
+        return torch.autograd.grad(result, inputs, torch.eye(3, dtype=result.dtype), is_grads_batched=True)
+
+    caplog.set_level(logging.INFO, "brushless")
+    compiled = brushless.compile(function, fullgraph=True, dynamic=dynamic)
+    for side in (7, 7, 7 + 2 * dynamic):
+        inputs = leaves((3, 2, *[side] * rank), (8, 2, *[2] * rank), (8, 8, *[3] * rank))()
+        torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1))
+    assert not passes_left_to_torch(caplog)
+    assert any(each.dim() > 2 and each.stride(1) == 1 for each in compiled(*inputs).grad_fn.run.buffers)
+    torch.testing.assert_close(by_torch(compiled, inputs), by_torch(function, inputs))
+    if rank == 2 and not dynamic:
+        torch.testing.assert_close(derivatives(compiled, inputs, 2), derivatives(function, inputs, 2))
+
+
 def test_a_saved_tensor_overwritten_inside_raises():
     compiled = compile_and_compare(lambda x: x.exp().add_(1), leaves(3))
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):

@@ -307,7 +307,7 @@ class NodeBuilder:
         if value not in self._positions:
             is_made = value in self._made
             self._positions[value] = (
-                self.services.reserve() if is_made else self.services.locate(value.snapshot, False)[0]
+                self.services.reserve() if is_made else self.services.locate(value.snapshot, False)[0][0]
             )
         return self._positions[value]
 

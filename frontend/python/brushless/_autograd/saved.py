@@ -50,10 +50,10 @@ class Services(NamedTuple):
     # From a snapshot: what stands for its storage and its contents, whether nothing has changed them or can reach them
     # after the segment, and whether the segment has overwritten them in a way that autograd would notice.
     examine: Callable[[int], tuple[tuple[Hashable, ...], bool, bool]]
-    # From a snapshot and whether a copy is wanted: the position and layout of the tensor that it lies in, and whether
-    # it is a view of a tensor that the program can reach.
-    locate: Callable[[int, bool], tuple[int, Layout, bool]]
-    locate_cast: Callable[[int, torch.dtype], tuple[int, Layout]]  # The same for a copy in another dtype.
+    # From a snapshot and whether a copy is wanted: the position and layout of the tensor that it lies in and whether
+    # that is turned, and then whether it is a view of a tensor that the program can reach.
+    locate: Callable[[int, bool], tuple[tuple[int, Layout, bool], bool]]
+    locate_cast: Callable[[int, torch.dtype], tuple[int, Layout, bool]]  # For a copy in another dtype.
     reserve: Callable[[], int]  # Adds a gap to the list.
     read_versions: Callable[[list[Any]], tuple[int | None, ...]]
     # Takes a function of tensors and their layouts. Raises NotImplementedError if it has no native form.
@@ -102,6 +102,8 @@ class SavePlan:
         # The buffers that stand for views. They keep their data if the viewed tensor's `data` is set.
         self.views: set[int] = set()
         self.storages: list[Hashable] = []  # For each buffer, the storage whose writes reach it, or None.
+        # The buffers whose channels lie last. A contiguous copy of one is the memory that eager would save.
+        self._turned: set[int] = set()
         self._indices: dict[tuple[int, bool], int] = {}
         self._contents: dict[Value, Hashable] = {}
         self._stored: dict[Hashable, int] = {}
@@ -130,17 +132,19 @@ class SavePlan:
         self._trace_back(pending, cheap, producers, services)
         self.needs = self._list_needs(producers)  # The buffers of each number.
 
-    def _add_buffer(self, position: int, layout: Layout, storage: Hashable) -> int:
+    def _add_buffer(self, position: int, layout: Layout, is_turned: bool, storage: Hashable) -> int:
+        if is_turned:
+            self._turned.add(len(self.positions))
         self.positions.append(position)
         self.layouts.append(layout)
         self.storages.append(storage)
         return len(self.positions) - 1
 
     def _store(self, value: Value, is_copy: bool, services: Services) -> int:
-        position, layout, is_view = services.locate(value.snapshot, is_copy)
+        (position, layout, is_turned), is_view = services.locate(value.snapshot, is_copy)
         if (position, is_view) not in self._indices:
             storage = None if is_copy else services.examine(value.snapshot)[0][0]
-            self._indices[position, is_view] = self._add_buffer(position, layout, storage)
+            self._indices[position, is_view] = self._add_buffer(position, layout, is_turned, storage)
         index = self._indices[position, is_view]
         if is_view:
             self.views.add(index)
@@ -186,16 +190,21 @@ class SavePlan:
 
     def reader(self, buffers: Sequence[Any], symbols: bytes | None) -> Callable[[int], torch.Tensor | None]:
         """Gives the saved tensor with a number. With no symbols, the buffers are proxies."""
-        found = {contents: buffers[index] for contents, index in self._stored.items()}
+        found: dict[Hashable, Any] = {}
+
+        def memory_of(index: int) -> Any:
+            return buffers[index].contiguous() if index in self._turned else buffers[index]
 
         def read(number: int) -> torch.Tensor | None:
             value = self.saved[number].value
             if value is None:
                 return None
             if number in self._buffers:
-                return tensor_in(buffers[self._buffers[number]].to(value.layout.dtype), value, symbols)
+                return tensor_in(memory_of(self._buffers[number]).to(value.layout.dtype), value, symbols)
             wanted = [self._contents[value]]
             while wanted:
+                if wanted[-1] in self._stored and wanted[-1] not in found:
+                    found[wanted[-1]] = memory_of(self._stored[wanted[-1]])
                 if wanted[-1] in found:
                     wanted.pop()
                     continue
@@ -226,7 +235,7 @@ class SavePlan:
                 result = operation.operator(*arguments, **keywords)
                 result = map_tree(_as_recorded(operation, symbols), result)
         for value, tensor in zip(leaves(operation.result), leaves(result), strict=True):
-            if value is not None:
+            if value is not None and self._contents[value] not in self._stored:
                 found.setdefault(self._contents[value], tensor)
 
 
