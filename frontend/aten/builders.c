@@ -65,7 +65,9 @@ bl_node *bl_norm(bl_lowering *call, bl_node *x, double order, unsigned axes) {
     if (isinf(order))
         return reduce(call, x, order > 0 ? BL_OP_MAXIMUM : BL_OP_MINIMUM, axes);
     bl_node *total = sum(call, binary(call, BL_OP_POWER, x, constant(call, x, order)), axes);
-    return binary(call, BL_OP_POWER, total, constant(call, x, 1 / order));
+    /* Eager rounds the order first, so one beyond float32 takes the power zero. */
+    double root = dtype_of(x) == BL_FLOAT32 ? 1 / (float)order : 1 / order;
+    return binary(call, BL_OP_POWER, total, constant(call, x, root));
 }
 
 bl_node *bl_squeeze(bl_lowering *call, bl_node *x, unsigned axes) {

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from brushless._torch.restated import scaled_size
 from brushless._torch.tables import count_lower
+from comparison import assert_same_call
 from harness import run_python
-from operator_helpers import assert_native_at_any_size
+from operator_helpers import assert_native_at_any_size, compile_afresh
 
 
 def stacks(x):
@@ -45,6 +46,13 @@ CASES = {
         ],
     ),
     "diagonal": ("ab", lambda x: ((x @ x.T).fill_diagonal_(-2), (x + 1).T.fill_diagonal_(len(x)))),
+    "matrix_norms": (
+        "abc",
+        lambda x: (
+            [torch.linalg.matrix_norm(x, order) for order in (1, -1, torch.inf, -torch.inf, "fro")],
+            [torch.linalg.norm(x, 1, (2, 0), True), torch.linalg.norm(x[0], ord=torch.inf), torch.linalg.norm(x, 1, 1)],
+        ),
+    ),
     "frequencies": ("b", lambda x: (torch.fft.fftfreq(len(x), 0.1), torch.fft.rfftfreq(len(x)))),
     "triangles": (
         "ab",
@@ -96,3 +104,13 @@ def test_a_warning_that_torch_issues_once_leaves_the_call_native():
                 compiled(torch.ones(1, 2, 9), torch.ones(3, 2, 2))
         assert len(issued) == 1 and brushless.stats(compiled).host_ops == 0
     """)
+
+
+def test_a_norm_takes_its_order_and_axes_as_eager_does():
+    def function(x, order, axis):
+        return torch.linalg.norm(x[0], order), torch.linalg.matrix_norm(x, 1, (axis, 0))
+
+    compiled = compile_afresh(function, dynamic=True)
+    for order, axis in (3.0, 1), (1e39, -1), (3.0, 3), (3.0, -2):
+        assert_same_call(compiled, function, lambda order=order, axis=axis: (torch.randn(3, 4) * 9, order, axis))
+        assert_same_call(compiled, function, lambda order=order, axis=axis: (torch.zeros(3, 4), order, axis))

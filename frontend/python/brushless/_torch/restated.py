@@ -144,6 +144,21 @@ def _fill_diagonal(function: Any, input: Tensor, fill_value: Any, wrap: bool = F
     return input
 
 
+def _matrix_norm(function: Any, input: Tensor, *rest: Any, **keywords: Any) -> Any:
+    """The norms that are the greatest or the least sum of a column or a row."""
+    options = dict(zip(("ord", "dim", "keepdim"), rest, strict=False)) | keywords
+    order, axes = options.get("ord"), options.get("dim")
+    if axes is None and (input.dim() == 2 or function is torch.linalg.matrix_norm):
+        axes = (-2, -1)
+    if order not in (1, -1, torch.inf, -torch.inf) or not isinstance(axes, list | tuple) or len(axes) != 2:
+        return function(input, *rest, **keywords)
+    summed, compared = (axis % input.dim() for axis in (axes if order in (1, -1) else axes[::-1]))
+    _expect(summed != compared and all(-input.dim() <= axis < input.dim() for axis in axes))
+    keeps = options.get("keepdim", False)
+    sums = torch.linalg.vector_norm(input, 1, summed, keeps, dtype=options.get("dtype"))
+    return (sums.amax if order > 0 else sums.amin)(compared - (not keeps and summed < compared), keeps)
+
+
 def _unsafe_chunk(function: Any, input: Tensor, chunks: int, dim: int = 0) -> Any:
     _expect(chunks > 0 and input.shape[dim] > 0)
     return torch.unsafe_split(input, (input.shape[dim] + chunks - 1) // chunks, dim)
@@ -378,6 +393,7 @@ RESTATED: dict[str, Callable[..., Any]] = {
     "one_hot": _one_hot,
     "kron": _for_symbols(_kron),
     "fill_diagonal_": _for_symbols(_fill_diagonal),
+    **dict.fromkeys(("linalg_norm", "linalg_matrix_norm"), _for_symbols(_matrix_norm)),
     "unsafe_chunk": _for_symbols(_unsafe_chunk),
     "linalg_multi_dot": _for_symbols(_multi_dot),
     "stft": _for_symbols(_stft),
