@@ -152,7 +152,10 @@ static void norm(bl_lowering *call) {
     double order = is_given(call, name) ? bl_real_at(call, name) : 2;
     if (order < 0 || isinf(order))
         expect_elements(call, &plan);
-    output_reduced(call, &plan, bl_norm(call, converted(call, plan.dtype), order, plan.axes), plan.dtype);
+    /* Eager takes no power of a lone element, so that cannot overflow. */
+    bool is_lone = size_is(call, bl_count_over(call, &tensor_at(call, "self")->shape, plan.axes), 1);
+    output_reduced(call, &plan, bl_norm(call, converted(call, plan.dtype), order, is_lone ? 0 : plan.axes),
+                   plan.dtype);
 }
 
 static void log_sum_exp(bl_lowering *call) {

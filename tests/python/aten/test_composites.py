@@ -108,9 +108,10 @@ def test_a_warning_that_torch_issues_once_leaves_the_call_native():
 
 def test_a_norm_takes_its_order_and_axes_as_eager_does():
     def function(x, order, axis):
-        return torch.linalg.norm(x[0], order), torch.linalg.matrix_norm(x, 1, (axis, 0))
+        lone = torch.linalg.vector_norm(x[..., None], order, 2)
+        return lone, torch.linalg.norm(x[0], order), torch.linalg.matrix_norm(x, 1, (axis, 0))
 
     compiled = compile_afresh(function, dynamic=True)
     for order, axis in (3.0, 1), (1e39, -1), (3.0, 3), (3.0, -2):
-        assert_same_call(compiled, function, lambda order=order, axis=axis: (torch.randn(3, 4) * 9, order, axis))
-        assert_same_call(compiled, function, lambda order=order, axis=axis: (torch.zeros(3, 4), order, axis))
+        for x in torch.randn(3, 4) * 9, torch.randn(3, 4) * 9, torch.zeros(3, 4):
+            assert_same_call(compiled, function, lambda given=(x, order, axis): given)
