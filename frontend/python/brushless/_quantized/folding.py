@@ -17,7 +17,7 @@ _ROW_OF_ZEROS = 15  # In place of a count of doublings.
 
 
 class Folding(NamedTuple):
-    """The rows of weights in a stored row, and the bytes that hold their doublings, as nibbles."""
+    """The rows of weights in a stored row, and the bytes that hold their doublings, as nibbles. Pickles name this."""
 
     rows: int = 1
     doubling_bytes: int = 0
@@ -67,6 +67,5 @@ def fold(weights: Tensor, stored_rows: slice, folding: Folding, doublings: Tenso
 def spread(input: Tensor, folding: Folding) -> Tensor:
     """From [..., input] to float32 [..., place, stored input]: a copy at each place of a stored row, amid zeros."""
     places = torch.eye(folding.rows, dtype=torch.bool, device=input.device)[..., None]
-    return torch.where(places, (input.float() if input.is_floating_point() else input)[..., None, None, :], 0).flatten(
-        -2
-    )
+    input = input.float() if input.is_floating_point() else input  # The product refuses integers.
+    return torch.where(places, input[..., None, None, :], 0).flatten(-2)
