@@ -374,7 +374,7 @@ static void plan_tiles(bl_planner *planner, const bl_gemm_problem *problem, bl_g
                                      !is_one_tile(problem) && is_beyond_l2(planner, problem);
     if (problem->streamed_a_stride != NULL)
         tiles.prefetches = plan_prefetch_of_a(planner, problem, gemm, kc, kc / tiles.steps);
-    else if (gemm->panel_source != BL_PANELS_KEPT)
+    else if (gemm->panel_source != BL_PANELS_KEPT && !problem->is_rare)
         tiles.prefetches = bl_plan_prefetch(planner, problem, (bl_prefetch_plan){kc, 1, 1, kc / tiles.steps},
                                             &gemm->prefetch_offsets, &gemm->prefetch_lines);
     gemm->tiles = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_TILES, tiles);

@@ -18,6 +18,7 @@ typedef struct bl_gemm_problem {
     bool has_any_rows;                /* A block may have fewer than M, however small that is. */
     const bl_size *streamed_a_stride; /* If A is the weights, which are then prefetched: between its rows. */
     bool needs_full_nr;               /* The format's, which is a power of two. */
+    bool is_rare;                     /* It is not worth tiles of its own that prefetch. */
     bool may_stop_early;              /* Anywhere along K. */
     int64_t segment, taps;            /* Of an indirect convolution, as in bl_gemm. Otherwise zeros. */
     const bl_tap_places *tap_places;

@@ -506,6 +506,7 @@ static const bl_size *plan_winograd(bl_planner *planner, const bl_stage *stage, 
     winograd->indirection = plan_indirection(planner, stage, &tiles);
     bl_gemm_problem repair = *problem;
     repair.mc = side * problem->mc;
+    repair.is_rare = true;
     bl_plan_gemm(planner, &repair, &contraction->gemm);
     plan_row_indirection(planner, stage, repair.mc, contraction);
     plan_winograd_points(planner, problem, channels, contraction);

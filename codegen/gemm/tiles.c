@@ -2,7 +2,7 @@
 #include "codegen/gemm/matrix_steps.h"
 #include "codegen/gemm/microkernels.h"
 
-enum { MOST_CHAINS = 4, MOST_SHORT_ROWS = 4 };
+enum { MOST_CHAINS = 4, MOST_SHORT_ROWS = 4, MOST_RARE_ROWS = 2 };
 
 typedef struct tile {
     bl_emitter *emitter;
@@ -174,12 +174,19 @@ static void sum_along_k(tile *state, LLVMValueRef row_offsets, LLVMValueRef pane
         state->starts[row] = bl_advance(emitter, state->arguments[BL_TILES_A],
                                         bl_load_word(emitter, row_offsets, bl_int(emitter, row)));
     LLVMValueRef k = state->arguments[BL_TILES_K];
-    LLVMValueRef unrolled = LLVMBuildAnd(emitter->builder, k, bl_int(emitter, -microkernel->steps), "");
-    bl_loop trips = bl_loop_begin(emitter, bl_int(emitter, 0), unrolled);
-    prefetch_lines(state);
-    take_trip(state, trips.index);
-    bl_loop_end(emitter, &trips, bl_int(emitter, microkernel->steps));
-    if (microkernel->has_tail && bl_format_of(emitter, state->kernel)->multiply_matrices == NULL) {
+    bool takes_matrices = bl_format_of(emitter, state->kernel)->multiply_matrices != NULL;
+    /* Calls with so few rows are too rare to repay the time that compiling a longer loop takes. */
+    bool is_rare = state->rows <= MOST_RARE_ROWS && microkernel->most_rows == 0 &&
+                   microkernel->prefetches == 0 && !takes_matrices;
+    LLVMValueRef unrolled = bl_int(emitter, 0);
+    if (!is_rare) {
+        unrolled = LLVMBuildAnd(emitter->builder, k, bl_int(emitter, -microkernel->steps), "");
+        bl_loop trips = bl_loop_begin(emitter, bl_int(emitter, 0), unrolled);
+        prefetch_lines(state);
+        take_trip(state, trips.index);
+        bl_loop_end(emitter, &trips, bl_int(emitter, microkernel->steps));
+    }
+    if (is_rare || (microkernel->has_tail && !takes_matrices)) {
         bl_loop rest = bl_loop_begin(emitter, unrolled, k);
         take_steps(state, rest.index, 1);
         bl_loop_end(emitter, &rest, bl_int(emitter, 1));
