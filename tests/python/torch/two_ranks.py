@@ -45,9 +45,9 @@ def check_changing_sizes(mesh):
     for length in range(3, 12):
         x = torch.randn(2, length, 4)
         assert_close(compiled(x), whole(x) + x)
-    # Earlier, matmul asks a DTensor for constant sizes.
-    if torch.__version__ >= "2.13":
-        assert brushless.stats(compiled).traces <= 3 and not products_by_torch(compiled, x)
+    # Earlier releases ask a DTensor for constant sizes.
+    is_old = torch.__version__ < "2.13"
+    assert is_old or (brushless.stats(compiled).traces <= 3 and not products_by_torch(compiled, x))
 
     def reshaped(x):
         flat = (x * 2).view(-1, 4).add_(1)
@@ -61,13 +61,13 @@ def check_changing_sizes(mesh):
             ours, theirs = compiled(x), function(x)
             assert ours._spec == theirs._spec
             assert_close(ours.to_local(), theirs.to_local())
-    assert brushless.stats(compiled).traces == 2, brushless.explain(compiled)
+    assert is_old or brushless.stats(compiled).traces == 2, brushless.explain(compiled)
 
     compiled = brushless.compile(lambda x: (x * 2).t().tanh(), fullgraph=True)
     for rows in 4, 6, 8, 10, 7, 5, 12:
         whole = torch.randn(rows, 3)
         assert_close(compiled(distribute_tensor(whole, mesh, [Shard(0)])).full_tensor(), (whole * 2).t().tanh())
-    assert brushless.stats(compiled).traces <= 4, brushless.explain(compiled)
+    assert is_old or brushless.stats(compiled).traces <= 4, brushless.explain(compiled)
 
 
 def products_by_torch(function, *arguments):
