@@ -14,6 +14,9 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
+# These releases ask a DTensor for its sizes as plain numbers.
+WANTS_CONSTANTS = torch.__version__ < "2.13"
+
 
 def check_local_work(mesh):
     compiled = brushless.compile(lambda x: (x * 2).tanh(), fullgraph=True)
@@ -45,9 +48,7 @@ def check_changing_sizes(mesh):
     for length in range(3, 12):
         x = torch.randn(2, length, 4)
         assert_close(compiled(x), whole(x) + x)
-    # Earlier releases ask a DTensor for constant sizes.
-    is_old = torch.__version__ < "2.13"
-    assert is_old or (brushless.stats(compiled).traces <= 3 and not products_by_torch(compiled, x))
+    assert WANTS_CONSTANTS or (brushless.stats(compiled).traces <= 3 and not products_by_torch(compiled, x))
 
     def reshaped(x):
         flat = (x * 2).view(-1, 4).add_(1)
@@ -61,13 +62,13 @@ def check_changing_sizes(mesh):
             ours, theirs = compiled(x), function(x)
             assert ours._spec == theirs._spec
             assert_close(ours.to_local(), theirs.to_local())
-    assert is_old or brushless.stats(compiled).traces == 2, brushless.explain(compiled)
+    assert WANTS_CONSTANTS or brushless.stats(compiled).traces == 2, brushless.explain(compiled)
 
     compiled = brushless.compile(lambda x: (x * 2).t().tanh(), fullgraph=True)
     for rows in 4, 6, 8, 10, 7, 5, 12:
         whole = torch.randn(rows, 3)
         assert_close(compiled(distribute_tensor(whole, mesh, [Shard(0)])).full_tensor(), (whole * 2).t().tanh())
-    assert is_old or brushless.stats(compiled).traces <= 4, brushless.explain(compiled)
+    assert WANTS_CONSTANTS or brushless.stats(compiled).traces <= 4, brushless.explain(compiled)
 
 
 def products_by_torch(function, *arguments):
@@ -101,7 +102,7 @@ def check_training(mesh):
         step(compiled, x), step(theirs, x)
         assert_close(ours[0].weight.grad, theirs[0].weight.grad)
         assert_same_shards(*([each.grad for each in model.parameters()][2:] for model in (ours, theirs)))
-    assert not products_by_torch(step, compiled, x), brushless.explain(compiled)
+    assert WANTS_CONSTANTS or not products_by_torch(step, compiled, x), brushless.explain(compiled)
 
 
 def check_gradients(mesh):
