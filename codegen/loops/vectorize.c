@@ -16,6 +16,8 @@ enum {
     COLD_ELEMENT_WORK = 16,
     REMOTE_ELEMENT_WORK = 36, /* For one that lies in another core's cache. */
     MOST_SIMPLE_EPILOGUE_COST = 16,
+    MOST_WAITING_VALUES = 6,
+    FEWEST_WAITING_ROWS = 32,
 };
 
 static unsigned loops_of(const bl_loop_body *body, const bl_access *access) {
@@ -159,6 +161,12 @@ static int fit_lanes(const bl_loop_body *body, const bl_size *extent, int lanes)
     return lanes;
 }
 
+/* A short body that walks down long columns waits for memory, which serves two cache lines as soon as one. */
+static int widen_columns(const bl_loop_body *body, const bl_size *extent, int lanes) {
+    bool waits = inner_count(body) >= FEWEST_WAITING_ROWS && body->value_count <= MOST_WAITING_VALUES;
+    return waits && 2 * lanes == BL_MOST_NEST_LANES && extent->hint > 8 * (int64_t)lanes ? 2 * lanes : lanes;
+}
+
 static const bl_access *leading_access(const bl_loop_body *body, bool is_inner) {
     const bl_buffer_view *load = bl_loop_body_main_load(body);
     for (int index = 0; index < body->value_count && (load == NULL || !is_inner); index++)
@@ -213,6 +221,8 @@ static void arrange_loops(bl_planner *planner, bl_loop_body *body, bl_nest *nest
     if (tiled_loop != BL_NO_VALUE && lanes > BL_MOST_LANES)
         lanes = BL_MOST_LANES;
     nest->lanes = vector_loop == BL_NO_VALUE ? 1 : fit_lanes(body, body->loops.sizes[vector_loop], lanes);
+    if (vector_loop != BL_NO_VALUE && !is_inner)
+        nest->lanes = widen_columns(body, body->loops.sizes[vector_loop], nest->lanes);
     if (group_loop != BL_NO_VALUE)
         nest->lanes = BL_GROUP_SIZE;
     if (nest->rank <= BL_MAX_RANK)
