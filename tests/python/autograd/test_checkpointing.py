@@ -286,3 +286,17 @@ def test_a_policy_or_a_context_with_side_effects_is_left_to_torch(is_inside):
             (got, our_notes), (wanted, their_notes) = observe(ours), observe(wrap(dropping_block))
             torch.testing.assert_close(got, wanted)
             assert our_notes == their_notes != []
+
+
+def test_a_checkpoint_under_autocast_saves_only_what_the_program_does():
+    layer = torch.nn.Linear(8, 8)
+
+    def function(x):
+        with torch.autocast("cpu"):
+            return checkpoint(lambda x: layer(x).sin(), x, use_reentrant=False)
+
+    compiled, inputs = brushless.compile(function), randoms((3, 8), requires_grad=True)()
+    for _ in range(2):
+        with torch.autocast("cpu"):
+            results = [each(*inputs) for each in (compiled, function)]
+        torch.testing.assert_close(*(torch.autograd.grad(each.sum(), inputs) for each in results))
