@@ -1,6 +1,7 @@
 """Every new segment runs beside the real run, and no test leaves torch's state changed for the next."""
 
 import os
+import threading
 
 import brushless
 import pytest
@@ -16,3 +17,13 @@ def seeded_and_tidy():
     yield
     left = [torch._C._pop_torch_function_stack() for _ in range(torch._C._len_torch_function_stack())]
     assert not left
+
+
+@pytest.fixture
+def another_thread():
+    finished = threading.Event()
+    thread = threading.Thread(target=finished.wait)
+    thread.start()
+    yield
+    finished.set()
+    thread.join()

@@ -114,16 +114,6 @@ def test_recipes(title, tmp_path, monkeypatch):
     assert not torch_work(exec, request, session) & PRODUCTS
 
 
-@pytest.fixture
-def another_thread():
-    finished = threading.Event()
-    thread = threading.Thread(target=finished.wait)
-    thread.start()
-    yield
-    finished.set()
-    thread.join()
-
-
 class Collector:
     def __init__(self):
         self.tokens = []

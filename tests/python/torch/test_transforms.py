@@ -54,6 +54,14 @@ def test_a_transform_is_one_native_graph_at_any_size(function):
         assert_whole(compiled, torch.ones(9, 4))
 
 
+@torch.no_grad()
+def test_a_transform_after_tensor_work_is_whole_beside_other_threads(another_thread):
+    compiled, x = brushless.compile(lambda x: jacobians(x * 2), fullgraph=True), torch.randn(5, 4)
+    for _ in range(2):
+        assert_close(compiled(x), jacobians(x * 2))
+    assert_whole(compiled, x)
+
+
 def test_a_transform_has_eagers_gradient():
     compiled = brushless.compile(lambda x: jacobians(x * 2).square().sum(), fullgraph=True)
     for _ in range(3):

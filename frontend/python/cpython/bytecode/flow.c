@@ -168,6 +168,20 @@ bool bl_is_live(const bl_bytecode *bytecode, int offset, int slot) {
     return !is_dead;
 }
 
+int bl_holder_of_next_store(const bl_bytecode *bytecode, const bl_instruction *load) {
+    const bl_instruction *last = load, *store = &bytecode->instructions[load->next];
+    for (; !stores_what_is_loaded(store, load); last = store, store = &bytecode->instructions[store->next])
+        if (can_jump(store) || !can_fall_through(bytecode, store))
+            return -1;
+    int slot = last->operation == BL_DO_LOAD_LOCAL ? last->argument
+               : last->operation == BL_DO_LOAD_TWO ? bl_second_slot(last)
+                                                   : -1;
+    for (last = load; last != store; last = &bytecode->instructions[last->next])
+        if (assigns_slot(last, slot))
+            return -1;
+    return load->loaded == BL_ATTRIBUTE ? slot : -1;
+}
+
 static const bl_instruction *next_of(const bl_bytecode *bytecode, const bl_instruction *instruction) {
     return &bytecode->instructions[instruction->next];
 }

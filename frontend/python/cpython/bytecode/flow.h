@@ -34,5 +34,8 @@ int bl_clause_of(const bl_bytecode *bytecode, int offset, bl_clause_kind kind);
  * tests of `except` clauses. Those may only name globals, and `misses` must hold for each name. */
 bool bl_passes_all_handlers(const bl_bytecode *bytecode, int offset,
                             bool (*misses)(void *context, PyObject *name), void *context);
+/* For a load of an attribute that is stored further on, with no branch between: the local variable that
+ * already holds the object to which it is stored. Otherwise -1. */
+int bl_holder_of_next_store(const bl_bytecode *bytecode, const bl_instruction *load);
 
 #endif

@@ -175,6 +175,15 @@ static bool loads_shared_place(const bl_recorder *recorder) {
            (!PyTuple_Check(holder) && !bl_torch_is_tensor(holder) && is_shared(recorder, holder));
 }
 
+/* As in `self.__doc__ = type(self).__doc__`, where the segment has made `self`. */
+static bool is_copied_to_own_object(const bl_recorder *recorder, const bl_instruction *load) {
+    const bl_activation *activation = bl_interpreter_top(recorder->interpreter);
+    int slot = bl_holder_of_next_store(activation->bytecode, load);
+    PyObject *holder = slot >= 0 ? bl_frame_get(activation->frame, slot) : NULL;
+    return holder != NULL && !PyModule_Check(holder) && !PyType_Check(holder) &&
+           bl_source_of(recorder, holder) == NULL;
+}
+
 static const char *name_of_place(bl_place_kind kind, const bl_instruction *instruction) {
     return kind == BL_ATTRIBUTE || kind == BL_GLOBAL ? bl_text_of(instruction->object)
                                                      : "a value on this line";
@@ -251,7 +260,7 @@ static bl_step review_load(bl_recorder *recorder, bl_source *place, bl_step step
         recorder->flag_name = name_of_loaded(recorder, load, place);
     /* An exchange of a place may be undone later, so it is left to its write. */
     bool is_update = load->update == BL_EXCHANGE
-                         ? place == NULL
+                         ? place == NULL && !is_copied_to_own_object(recorder, load)
                          : load->update == BL_COMPUTED_UPDATE && is_plain_value(step.value);
     if (!is_update || is_own_value || !loads_shared_place(recorder) ||
         begin_update(recorder, name_of_loaded(recorder, load, place)))
