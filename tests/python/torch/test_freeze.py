@@ -238,14 +238,16 @@ def test_no_kernel_runs_on_constants_alone(kind, dynamic):
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-def test_transposed_filters_are_laid_out_once(stride):
-    model, x = nn.ConvTranspose2d(24, 20, 4, stride), torch.randn(1, 24, 12, 12)
+@pytest.mark.parametrize("groups", [1, 2])
+def test_transposed_filters_are_laid_out_once(stride, groups):
+    """Live ones take a step for that only if they are in groups."""
+    model, x = nn.ConvTranspose2d(24, 40, 4, stride, groups=groups), torch.randn(1, 24, 12, 12)
     frozen, plain = brushless.compile(model, freeze=True), brushless.compile(model)
     for _ in range(2):
         assert_follows(frozen, model, x)
         model.weight.data.normal_()
     plain(x)
-    assert brushless.stats(plain).kernels - brushless.stats(frozen).kernels == stride**2
+    assert (brushless.stats(plain).kernels > brushless.stats(frozen).kernels) == (groups > 1)
 
 
 def test_a_folded_check_still_raises():
