@@ -116,9 +116,13 @@ bl_convolution_method bl_choose_convolution_method(bl_algebra *algebra, const bl
     bool stays_planar = is_planar && filters <= lanes &&
                         node->shape.sizes[last]->hint >= FEWEST_PLANAR_PIXELS &&
                         (last == 2 || channels > 1 || taps <= MOST_PLANAR_TAPS);
+    bool has_pixel_lanes = suits_pixel_lanes(algebra, node, filters, lanes, is_planar);
+    /* With more channels than filters, the depthwise microkernel loads several vectors for each product. */
+    stays_planar |=
+        has_pixel_lanes && channels > filters && (is_planar || channels == MOST_DEPTHWISE_GROUP_CHANNELS);
     if (has_small_groups(node, channels, filters) && taps > 1 && taps <= MOST_DEPTHWISE_TAPS && !stays_planar)
         return BL_CONVOLVE_DEPTHWISE;
-    if ((stays_planar && filters == 1) || suits_pixel_lanes(algebra, node, filters, lanes, is_planar))
+    if ((stays_planar && filters == 1) || has_pixel_lanes)
         return BL_CONVOLVE_PLANAR;
     if (channels < FEWEST_INDIRECT_CHANNELS || taps > (has_steps ? BL_MOST_LISTED_TAPS : USUAL_INDIRECT_TAPS))
         return is_padded(algebra->shapes, node) ? BL_CONVOLVE_IN_BANDS : BL_CONVOLVE_IN_PLACE;
