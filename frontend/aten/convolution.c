@@ -3,7 +3,7 @@
 #include "frontend/aten/layout.h"
 #include "frontend/aten/sliding_windows.h"
 
-/* We materialize padding and eager does not, so eager is far cheaper where the windows skip most of it.
+/* Our kernels multiply by the padding and eager skips it, so eager is far cheaper where that is most of it.
  */
 static void expect_modest_padding(bl_lowering *call, const bl_sliding *sliding, const bl_shape *image) {
     enum { ALWAYS_MODEST = 64, MAX_IMAGES = 2 };

@@ -1,5 +1,5 @@
-/* It follows the scheduler's habits: a convolution puts its channels last, and other work keeps the order of
- * what it reads. */
+/* It follows the scheduler's habits: most convolutions put their channels last, and other work keeps the
+ * order of what it reads. */
 #include "ir/graph/stride_guess.h"
 
 #include <stdlib.h>
