@@ -103,6 +103,7 @@ typedef struct bl_gemm {
     int32_t tiles_pack;      /* The tiles can pack a whole panel as they go. */
     int32_t prefetches_a;    /* Rather than B. The panels share out the lines of MC by KC of it. */
     int32_t has_k_offsets;   /* A needs a table of them, unless it is dense along K. */
+    int32_t gathers;         /* B is packed through tables of offsets too. */
     bl_stream b;             /* Its strides are those of the batch. */
     bl_kernel_word k_stride, n_stride, panel_stride, kept_stride;
     bl_kernel_word kc;
@@ -117,6 +118,10 @@ typedef struct bl_gemm {
     bl_kernel_word row_offsets, k_offsets, panels, c; /* Offsets in the scratch. */
     bl_kernel_word kept_marks; /* Another: for each panel, one more than the matrix of which it is kept. */
     bl_kernel_word c_stride;
+    /* If it gathers, these are in the scratch: the offset of each of B's rows, and of each column. */
+    bl_kernel_word b_k_offsets, b_n_offsets;
+    bl_kernel_word run;            /* The rows of such a B that are evenly spaced, one run after another. */
+    bl_kernel_word element_stride; /* Within a step of filters, whose channels may lie apart. */
     bl_kernel_word groups; /* The first of the arguments that tell where B's scales and zero points lie. */
 } bl_gemm;
 
@@ -150,7 +155,7 @@ typedef struct bl_band {
 typedef struct bl_planar {
     bl_band band;
     bl_kernel_word tiles; /* A microkernel. */
-    bl_kernel_word image, filters, filter_stride, channel_stride;
+    bl_kernel_word image, filters, group_stride, filter_stride, channel_stride;
     bl_kernel_word groups, filter_count, channels; /* The last two are those of a group. */
     bl_kernel_word run_groups, run_channels;       /* That the band holds. */
     bl_kernel_word block_tasks;                    /* The runs of groups. */
@@ -222,7 +227,8 @@ typedef struct bl_contraction {
     int32_t prefetches_results; /* Fused tiles do, for the tiles below them. */
     bl_kernel_word batch_extents[BL_MAX_RANK];
     bl_stream a;
-    bl_walk m, k; /* Of A. Here too strides count bytes. */
+    bl_walk m, k;     /* Of A. Here too strides count bytes. */
+    bl_walk b_k, b_n; /* Of a B that is gathered. */
     bl_kernel_word n, row_blocks, panel_count;
     bl_kernel_word last_block;   /* In the scratch: the number of the block of rows whose tables are there. */
     bl_kernel_word block_panels; /* The most that are multiplied before the epilogue runs. */
@@ -269,7 +275,13 @@ typedef struct bl_fourier_transform {
     bl_kernel_word passes[BL_RADIX_COUNT];      /* Microkernels, for those of the radices that it may need. */
 } bl_fourier_transform;
 
-typedef enum bl_packing { BL_PACK_ROWS, BL_PACK_TRANSPOSED, BL_PACK_STRIDED, BL_PACK_WINDOWS } bl_packing;
+typedef enum bl_packing {
+    BL_PACK_ROWS,
+    BL_PACK_TRANSPOSED,
+    BL_PACK_STRIDED,
+    BL_PACK_WINDOWS,
+    BL_PACK_RUNS
+} bl_packing;
 
 enum { BL_MOST_LISTED_TAPS = 52 };
 

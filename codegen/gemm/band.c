@@ -5,6 +5,7 @@
 
 enum {
     WIDEST_RECTANGLE = 256,
+    MOST_REPEATED_TAPS = 31,  /* A plane for each of more would not stay in the caches. */
     MOST_SYMBOLIC_LINES = 12, /* A run may have far longer ones than the plan expects. */
     SPARE_ELEMENTS = BL_MOST_PIXEL_VECTORS * BL_MOST_LANES
 };
@@ -71,7 +72,8 @@ static void choose_planes(const bl_node *node, int index, bool has_pixel_lanes, 
     bool is_last = index == node->shape.rank - 2;
     if ((double)axis->period * ((results - 1) * (double)axis->advance + 1 + overhang) >
             (double)axis->taps * results ||
-        (has_pixel_lanes && is_last && index > 1 && 2 * overhang > results)) {
+        (has_pixel_lanes && is_last && index > 1 && 2 * overhang > results &&
+         axis->taps <= MOST_REPEATED_TAPS)) {
         axis->period = axis->taps;
         axis->advance = 1;
         axis->step = stride;

@@ -24,6 +24,7 @@ enum {
     STREAMED_MC = 24,
     MOST_STREAMING_ROWS = 128,
     MOST_PREFETCH_OFFSETS = 4096,
+    WIDEST_TURNED_STRIDE = 2, /* With wider gaps, single elements are quicker to pack. */
     GEMV_NR = 16,
     DOT_NC = 1024,
     FEWEST_AXPY_COLUMNS = 256,
@@ -245,6 +246,31 @@ static bool reads_in_place(const bl_gemm_problem *problem) {
                                      (is_one_tile(problem) || has_compact_rows(problem)));
 }
 
+static bl_microkernel choose_gathering_packer(const bl_gemm_problem *problem) {
+    const bl_loop_group *depth = &problem->gathering->depth, *columns = &problem->gathering->columns;
+    bl_microkernel packer = {.packing = BL_PACK_STRIDED, .has_k_offsets = true};
+    int last = depth->loops.rank - 1;
+    if (problem->format->kr == 1 && columns->loops.rank == 1 && bl_size_is(columns->strides[0], 1)) {
+        packer.packing = BL_PACK_ROWS;
+    } else if (last >= 0 && depth->loops.sizes[last]->hint >= BL_MOST_LANES &&
+               bl_size_is_constant(depth->strides[last]) && depth->strides[last]->value != 0 &&
+               llabs(depth->strides[last]->value) <= WIDEST_TURNED_STRIDE) {
+        packer.packing = BL_PACK_RUNS;
+        packer.steps = (int32_t)depth->strides[last]->value;
+    }
+    return packer;
+}
+
+bl_microkernel bl_choose_packer(const bl_gemm_problem *problem) {
+    if (problem->tap_places != NULL)
+        return (bl_microkernel){.packing = BL_PACK_WINDOWS, .tap_places = *problem->tap_places};
+    if (problem->gathering != NULL)
+        return choose_gathering_packer(problem);
+    return (bl_microkernel){.packing = bl_size_is(n_stride_of(problem), 1) ? BL_PACK_ROWS
+                                       : is_b_transposed(problem)          ? BL_PACK_TRANSPOSED
+                                                                           : BL_PACK_STRIDED};
+}
+
 void bl_plan_panels(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, int64_t kc) {
     plan_b(planner, problem, gemm, problem->nr);
     gemm->panel_source = reads_in_place(problem) ? BL_PANELS_IN_PLACE
@@ -252,15 +278,11 @@ void bl_plan_panels(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm
                                                  : BL_PANELS_PACKED;
     if (reads_in_place(problem) && (problem->is_prepacked || divides(planner, problem->nr, problem->n)))
         return;
-    bl_microkernel packer = {.packing = bl_size_is(n_stride_of(problem), 1) ? BL_PACK_ROWS : BL_PACK_STRIDED};
-    if (problem->tap_places != NULL) {
-        packer = (bl_microkernel){.packing = BL_PACK_WINDOWS, .tap_places = *problem->tap_places};
-    } else if (is_b_transposed(problem)) {
-        packer.packing = BL_PACK_TRANSPOSED;
-        packer.has_tail = !divides(planner, lanes_of(planner, problem), segment_of(planner, problem));
-    }
+    bl_microkernel packer = bl_choose_packer(problem);
+    packer.has_tail = packer.packing == BL_PACK_TRANSPOSED &&
+                      !divides(planner, lanes_of(planner, problem), segment_of(planner, problem));
     gemm->pack = bl_plan_format_microkernel(planner, problem, BL_MICROKERNEL_PACK, packer);
-    int64_t bytes = kc * bl_panel_row_bytes(problem);
+    int64_t bytes = (kc + (packer.packing == BL_PACK_RUNS ? BL_MOST_LANES : 0)) * bl_panel_row_bytes(problem);
     if (gemm->panel_source == BL_PANELS_KEPT) {
         gemm->kept_stride = bl_plan_number(planner, kept_panel_bytes(problem));
         int64_t count = bl_divide_up(problem->n->value, problem->nr);

@@ -22,6 +22,7 @@ typedef struct bl_gemm_problem {
     bool may_stop_early;              /* Anywhere along K. */
     int64_t segment, taps;            /* Of an indirect convolution, as in bl_gemm. Otherwise zeros. */
     const bl_tap_places *tap_places;
+    const bl_gathering *gathering;
 
     /* From bl_choose_tile. */
     int mr, nr, vectors;
@@ -69,6 +70,8 @@ void bl_choose_tile(const bl_planner *planner, bl_gemm_problem *problem);
 int64_t bl_most_block_rows(const bl_planner *planner, const bl_gemm_problem *problem);
 /* Whether all the panels of one matrix can stay in L2 beside A and C. */
 bool bl_panels_fit_l2(const bl_planner *planner, const bl_gemm_problem *problem);
+/* The packer that suits how B lies. */
+bl_microkernel bl_choose_packer(const bl_gemm_problem *problem);
 /* Plans where B lies and how it gets into panels of `kc` rows. */
 void bl_plan_panels(bl_planner *planner, const bl_gemm_problem *problem, bl_gemm *gemm, int64_t kc);
 /* Plans those, and the microkernels. Returns NC, the most columns that a block should have. */

@@ -77,8 +77,8 @@ bool bl_slides_a_window(bl_shapes *shapes, const bl_node *node) {
         is_fixed &= bl_size_is_constant(filters->sizes[axis]) && filters->sizes[axis]->value > 0;
         results *= axis > 1 ? (double)node->shape.sizes[axis]->hint : 1;
     }
-    return is_fixed && taps <= MOST_TAPS &&
-           (is_padded(shapes, node) || (taps > 1 && (taps <= USUAL_INDIRECT_TAPS || results >= taps)));
+    return is_fixed && (is_padded(shapes, node) || (taps > 1 && (taps <= USUAL_INDIRECT_TAPS ||
+                                                                 (results >= taps && taps <= MOST_TAPS))));
 }
 
 /* It compares the two kinds of tile on one channel of one block, in the time of a vector's multiply-add. With

@@ -80,10 +80,7 @@ typedef struct bl_panel_block {
 } bl_panel_block;
 
 /* The block's first row and column count through all of B. */
-void bl_emit_packing_at(bl_emitter *emitter, const bl_gemm *gemm, const bl_panel_block *block,
-                        LLVMValueRef panel);
-/* Packs the first panel of the `n` columns at `b`, which are not dequantized. */
-void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, LLVMValueRef k, LLVMValueRef n,
+void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, const bl_panel_block *block,
                      LLVMValueRef panel);
 /* The GEMM's tables of offsets must be filled. */
 void bl_emit_gemm(bl_emitter *emitter, const bl_kernel *kernel, const bl_gemm *gemm,

@@ -6,8 +6,14 @@ static LLVMValueRef group_words(const bl_emitter *emitter, const bl_gemm *gemm) 
                       bl_int(emitter, gemm->groups.value));
 }
 
-void bl_emit_packing_at(bl_emitter *emitter, const bl_gemm *gemm, const bl_panel_block *block,
-                        LLVMValueRef panel) {
+static LLVMValueRef offsets_from(bl_emitter *emitter, const bl_gemm *gemm, bl_kernel_word table,
+                                 LLVMValueRef first) {
+    return gemm->gathers ? bl_element(emitter, BL_INT64, bl_scratch_at(emitter, table), first)
+                         : LLVMConstNull(emitter->module->pointer);
+}
+
+void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, const bl_panel_block *block,
+                     LLVMValueRef panel) {
     LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
         [BL_PACK_B] = block->b,
         [BL_PACK_K_STRIDE] = bl_kernel_integer(emitter, gemm->k_stride),
@@ -18,14 +24,12 @@ void bl_emit_packing_at(bl_emitter *emitter, const bl_gemm *gemm, const bl_panel
         [BL_PACK_GROUPS] = group_words(emitter, gemm),
         [BL_PACK_FIRST_K] = block->first_k,
         [BL_PACK_FIRST_COLUMN] = block->first_column,
+        [BL_PACK_K_OFFSETS] = offsets_from(emitter, gemm, gemm->b_k_offsets, block->first_k),
+        [BL_PACK_N_OFFSETS] = offsets_from(emitter, gemm, gemm->b_n_offsets, block->first_column),
+        [BL_PACK_RUN] = bl_kernel_integer(emitter, gemm->run),
+        [BL_PACK_ELEMENT_STRIDE] = bl_kernel_integer(emitter, gemm->element_stride),
     };
     bl_call_microkernel(emitter, gemm->pack, &bl_pack_prototype, arguments);
-}
-
-void bl_emit_packing(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef b, LLVMValueRef k, LLVMValueRef n,
-                     LLVMValueRef panel) {
-    LLVMValueRef zero = bl_int(emitter, 0);
-    bl_emit_packing_at(emitter, gemm, &(bl_panel_block){b, zero, k, zero, n}, panel);
 }
 
 static LLVMValueRef first_column_of(const bl_emitter *emitter, const bl_gemm_operands *operands) {
@@ -61,7 +65,7 @@ static void choose_panel(bl_emitter *emitter, const bl_kernel *kernel, const bl_
     LLVMBasicBlockRef pending = bl_if(emitter, packs);
     bl_panel_block placed = *block;
     placed.first_column = bl_int_add(emitter, block->first_column, first_column_of(emitter, operands));
-    bl_emit_packing_at(emitter, gemm, &placed, panel);
+    bl_emit_packing(emitter, gemm, &placed, panel);
     bl_end_if(emitter, pending);
 }
 

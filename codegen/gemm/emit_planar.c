@@ -127,8 +127,8 @@ static void sum_run(bl_emitter *emitter, const bl_planar *planar, const bl_box *
     LLVMValueRef count = bl_kernel_integer(emitter, planar->filter_count);
     LLVMValueRef filter_stride = bl_kernel_integer(emitter, planar->filter_stride),
                  channel_stride = bl_kernel_integer(emitter, planar->channel_stride);
-    LLVMValueRef filters = bl_step_by(emitter, bl_kernel_address(emitter, planar->filters),
-                                      bl_int_multiply(emitter, group, count), filter_stride);
+    LLVMValueRef filters = bl_step_by(emitter, bl_kernel_address(emitter, planar->filters), group,
+                                      bl_kernel_integer(emitter, planar->group_stride));
     LLVMValueRef lines_before = bl_int_subtract(emitter, box->extents[last - 1], bl_int(emitter, 1));
     LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
         [BL_PLANAR_BAND] = band,

@@ -165,11 +165,14 @@ void bl_emit_row_offsets(bl_emitter *emitter, const bl_contraction *contraction,
                         bl_scratch_at(emitter, contraction->gemm.row_offsets));
 }
 
+static void emit_all_offsets(bl_emitter *emitter, const bl_walk *walk, bl_kernel_word table) {
+    bl_emit_offsets(emitter, walk, bl_int(emitter, 0), bl_kernel_integer(emitter, walk->count),
+                    bl_scratch_at(emitter, table));
+}
+
 void bl_emit_k_offsets(bl_emitter *emitter, const bl_contraction *contraction) {
     if (contraction->gemm.has_k_offsets)
-        bl_emit_offsets(emitter, &contraction->k, bl_int(emitter, 0),
-                        bl_kernel_integer(emitter, contraction->k.count),
-                        bl_scratch_at(emitter, contraction->gemm.k_offsets));
+        emit_all_offsets(emitter, &contraction->k, contraction->gemm.k_offsets);
 }
 
 /* What a thread's first call does to its scratch. */
@@ -179,9 +182,11 @@ static void start_afresh(bl_emitter *emitter, const bl_contraction *contraction)
         bl_if(emitter, LLVMBuildIsNull(emitter->builder, bl_parameter(emitter, BL_PARAMETER_RESUMES), ""));
     bl_emit_k_offsets(emitter, contraction);
     if (contraction->band.pack.is_argument)
-        bl_emit_offsets(emitter, &contraction->band_rows, zero,
-                        bl_kernel_integer(emitter, contraction->band_rows.count),
-                        bl_scratch_at(emitter, contraction->gemm.row_offsets));
+        emit_all_offsets(emitter, &contraction->band_rows, contraction->gemm.row_offsets);
+    if (contraction->gemm.gathers) {
+        emit_all_offsets(emitter, &contraction->b_k, contraction->gemm.b_k_offsets);
+        emit_all_offsets(emitter, &contraction->b_n, contraction->gemm.b_n_offsets);
+    }
     bl_store_nth_word(emitter, bl_scratch_at(emitter, contraction->last_block), 0, bl_int(emitter, -1));
     if (contraction->gemm.panel_source == BL_PANELS_KEPT) {
         bl_loop panels = bl_loop_enter(emitter, zero, bl_kernel_integer(emitter, contraction->panel_count));
@@ -208,7 +213,7 @@ static void keep_panels(bl_emitter *emitter, const bl_gemm *gemm, LLVMValueRef f
         .k = operands->k,
         .first_column = bl_int_add(emitter, operands->first_column, passed),
         .columns_left = bl_int_subtract(emitter, operands->n, passed)};
-    bl_emit_packing_at(emitter, gemm, &block, bl_step_by(emitter, operands->kept, panels.index, kept_stride));
+    bl_emit_packing(emitter, gemm, &block, bl_step_by(emitter, operands->kept, panels.index, kept_stride));
     bl_store_word(emitter, marks, panels.index, mark);
     bl_end_if(emitter, pending);
     bl_loop_end(emitter, &panels, one);

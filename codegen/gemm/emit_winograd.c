@@ -30,26 +30,31 @@ static void transform_image(bl_emitter *emitter, const bl_winograd *winograd, co
     bl_call_microkernel(emitter, winograd->transform_image, &bl_winograd_image_prototype, arguments);
 }
 
-/* For `channels` channels of the panel at `filters`. Unless it is packed already, that is done first, a few
- * channels at a time so that they stay in L1. */
-static void transform_filters(bl_emitter *emitter, const bl_contraction *contraction, LLVMValueRef filters,
-                              LLVMValueRef channels, LLVMValueRef columns) {
+/* For some channels of one panel, which the block's depth counts. Unless it is packed already, that is done
+ * first, a few channels at a time so that they stay in L1. */
+static void transform_filters(bl_emitter *emitter, const bl_contraction *contraction,
+                              const bl_panel_block *filters) {
     const bl_gemm *gemm = &contraction->gemm;
     const bl_winograd *winograd = &contraction->winograd;
     LLVMValueRef zero = bl_int(emitter, 0), taps = bl_kernel_integer(emitter, gemm->taps);
     LLVMValueRef k_stride = bl_kernel_integer(emitter, gemm->k_stride);
     LLVMValueRef step = bl_kernel_integer(emitter, winograd->packed_channels);
-    bl_loop parts = bl_loop_enter(emitter, zero, channels);
-    LLVMValueRef count = bl_int_minimum(emitter, step, bl_int_subtract(emitter, channels, parts.index));
-    LLVMValueRef panel = bl_step_by(emitter, filters, bl_int_multiply(emitter, parts.index, taps), k_stride);
+    bl_loop parts = bl_loop_enter(emitter, zero, filters->k);
+    LLVMValueRef count = bl_int_minimum(emitter, step, bl_int_subtract(emitter, parts.end, parts.index));
+    LLVMValueRef panel =
+        bl_step_by(emitter, filters->b, bl_int_multiply(emitter, parts.index, taps), k_stride);
     LLVMValueRef tap_stride = bl_kernel_integer(emitter, winograd->tap_stride);
     if (gemm->pack.is_argument) {
         bl_loop segments = bl_loop_enter(emitter, zero, bl_int(emitter, BL_WINOGRAD_TAPS));
         LLVMValueRef passed =
             bl_int_multiply(emitter, segments.index, bl_kernel_integer(emitter, gemm->segment));
+        LLVMValueRef first_k =
+            bl_int_multiply(emitter, bl_int_add(emitter, filters->first_k, parts.index), taps);
+        bl_panel_block part = {bl_step_by(emitter, panel, passed, k_stride),
+                               bl_int_add(emitter, first_k, passed), bl_int_multiply(emitter, count, taps),
+                               filters->first_column, filters->columns_left};
         bl_emit_packing(
-            emitter, gemm, bl_step_by(emitter, panel, passed, k_stride),
-            bl_int_multiply(emitter, count, taps), columns,
+            emitter, gemm, &part,
             bl_step_by(emitter, bl_scratch_at(emitter, winograd->packed), segments.index, tap_stride));
         bl_loop_end(emitter, &segments, taps);
         panel = bl_scratch_at(emitter, winograd->packed);
@@ -90,7 +95,10 @@ static void multiply_points(bl_emitter *emitter, const bl_contraction *contracti
                                   bl_kernel_integer(emitter, winograd->transformed_panel_stride)),
                        channels.index, bl_int_multiply(emitter, row_bytes, point_count));
     else
-        transform_filters(emitter, contraction, filters, count, operands->n);
+        transform_filters(emitter, contraction,
+                          &(bl_panel_block){filters, channels.index, count,
+                                            bl_int_multiply(emitter, panel, bl_int(emitter, gemm->nr)),
+                                            operands->n});
 
     bl_loop points = bl_loop_enter(emitter, zero, point_count);
     LLVMValueRef a = bl_element(emitter, BL_FLOAT32, bl_scratch_at(emitter, winograd->a), channels.index);

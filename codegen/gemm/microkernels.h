@@ -54,8 +54,15 @@ BL_DECLARE_PROTOTYPE(bl_tiles_prototype, BL_TILES_PARAMETERS);
     X(BL_PACK_PANEL, POINTER)                                                                                \
     X(BL_PACK_GROUPS, POINTER) /* These are for dequantizing, which needs the block's place in all of B. */  \
     X(BL_PACK_FIRST_K, INTEGER)                                                                              \
-    X(BL_PACK_FIRST_COLUMN, INTEGER)
+    X(BL_PACK_FIRST_COLUMN, INTEGER)                                                                         \
+    X(BL_PACK_K_OFFSETS, POINTER) /* With `has_k_offsets`, these take the place of the strides. */           \
+    X(BL_PACK_N_OFFSETS, POINTER)                                                                            \
+    X(BL_PACK_RUN, INTEGER)                                                                                  \
+    X(BL_PACK_ELEMENT_STRIDE, INTEGER)
 BL_DECLARE_PROTOTYPE(bl_pack_prototype, BL_PACK_PARAMETERS);
+
+/* A packer reads this many offsets past its last row, to prefetch by. They may be anything. */
+enum { BL_GATHERED_ROWS_AHEAD = 16 };
 
 /* Both multiply a few dense rows by any number of columns, which they may round up to whole vectors in C. B
  * is dense along K for `dot`, and along N for `axpy`. The stride is its other one. */

@@ -71,7 +71,7 @@ static void plan_taps(bl_planner *planner, const bl_stage *stage, const bl_band_
         planar->shift_strides[index - 1] =
             bl_plan_argument(planner, bl_scaled(algebra, axis->stride, axis->shift * bytes));
         planar->tap_strides[index - 1] =
-            bl_plan_argument(planner, bl_scaled(algebra, strides[index + 1], bytes));
+            bl_plan_argument(planner, bl_scaled(algebra, strides[index + 2], bytes));
         taps *= axis->taps;
     }
     planar->taps = bl_plan_number(planner, taps);
@@ -102,8 +102,9 @@ void bl_plan_planar_convolution(bl_planner *planner, const bl_stage *stage, bl_k
     planar->tiles = bl_plan_microkernel(planner, BL_MICROKERNEL_PLANAR, node->dtype, tiles);
     planar->image = bl_plan_address(planner, image);
     planar->filters = bl_plan_address(planner, filters);
-    planar->filter_stride = bl_plan_argument(planner, bl_scaled(algebra, filters->access.strides[0], bytes));
-    planar->channel_stride = bl_plan_argument(planner, bl_scaled(algebra, filters->access.strides[1], bytes));
+    planar->group_stride = bl_plan_argument(planner, bl_scaled(algebra, filters->access.strides[0], bytes));
+    planar->filter_stride = bl_plan_argument(planner, bl_scaled(algebra, filters->access.strides[1], bytes));
+    planar->channel_stride = bl_plan_argument(planner, bl_scaled(algebra, filters->access.strides[2], bytes));
     planar->groups = bl_plan_argument(planner, bl_number(algebra, node->window.groups));
     planar->filter_count = bl_plan_argument(planner, bl_number(algebra, filter_count));
     planar->channels = bl_plan_argument(planner, weights->sizes[1]);

@@ -19,6 +19,7 @@ const bl_gemm_format *bl_plain_format_of(const bl_schedule *schedule, const bl_s
                                          const bl_node *node);
 
 /* convolution_stage.c */
+void bl_order_channels_last(int rank, int *order);
 void bl_schedule_convolution(bl_schedule *schedule, bl_stage *stage, bl_node *node);
 
 #endif

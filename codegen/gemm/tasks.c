@@ -18,6 +18,7 @@ enum {
     FEWEST_NARROWING_THREADS = 4,
     /* What it costs a block to get its panels, in rows. With fewer rows than that, a GEMM waits on memory. */
     PACKING_ROWS = 12,
+    GATHERING_ROWS = 36,
     FETCHING_ROWS = 3,
     AMORTIZING_ROWS = 16 * PACKING_ROWS, /* With these, that cost is small. */
     EXP_WORK = 24,
@@ -133,17 +134,22 @@ static const bl_size *plan_row_blocks(bl_planner *planner, bl_gemm_problem *prob
     return blocks;
 }
 
+static int64_t count_packing_rows(const bl_gemm_problem *problem) {
+    /* Of the elements that it turns, a packer of windows stores only the taps. */
+    if (problem->tap_places != NULL)
+        return PACKING_ROWS * bl_divide_up(BL_MOST_LANES, problem->tap_places->count);
+    return problem->gathering != NULL && bl_choose_packer(problem).packing == BL_PACK_STRIDED ? GATHERING_ROWS
+                                                                                              : PACKING_ROWS;
+}
+
 /* For a kernel whose tasks are panels. */
 static row_split split_for_panels(bl_planner *planner, const bl_gemm_problem *problem, int64_t most_rows) {
     int64_t batch = bl_count_of(planner->algebra, problem->batch)->hint;
-    /* Of the elements that it turns, a packer of windows stores only the taps. */
-    int64_t packing_rows = problem->tap_places != NULL
-                               ? PACKING_ROWS * bl_divide_up(BL_MOST_LANES, problem->tap_places->count)
-                               : PACKING_ROWS;
     return (row_split){.most_rows = most_rows,
                        .block_tasks = batch * bl_divide_up(problem->n->hint, problem->nr),
-                       .overhead_rows =
-                           problem->is_prepacked || problem->keeps_panels ? FETCHING_ROWS : packing_rows,
+                       .overhead_rows = problem->is_prepacked || problem->keeps_panels
+                                            ? FETCHING_ROWS
+                                            : count_packing_rows(problem),
                        .row_work = (double)batch * (double)problem->n->hint * (double)problem->k->hint};
 }
 
@@ -585,6 +591,7 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
                                .batch = &stage->batch,
                                .is_prepacked = stage->has_panels,
                                .tap_places = stage->tap_places,
+                               .gathering = stage->gathering,
                                .streamed_a_stride = stage->is_swapped ? stage->rows.strides[0] : NULL,
                                .m = bl_count_of(algebra, &stage->rows.loops),
                                .n = stage->kind == BL_STAGE_ATTENTION ? stage->keys : stage->columns,
@@ -613,6 +620,21 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
             k->loops.rank == 1 && bl_size_is(k->strides[0], stage->format->kr);
     }
     return problem;
+}
+
+static void plan_gathering(bl_planner *planner, const bl_gemm_problem *problem, bl_contraction *contraction) {
+    bl_algebra *algebra = planner->algebra;
+    const bl_gathering *gathering = problem->gathering;
+    bl_gemm *gemm = &contraction->gemm;
+    int bytes = bl_dtype_table[problem->format->b].bytes;
+    const bl_size *rows = plan_walk(planner, &gathering->depth, bytes, &contraction->b_k);
+    const bl_size *columns = plan_walk(planner, &gathering->columns, bytes, &contraction->b_n);
+    rows = bl_plus(algebra, rows, bl_number(algebra, BL_GATHERED_ROWS_AHEAD));
+    gemm->gathers = true;
+    gemm->b_k_offsets = bl_plan_scratch(planner, bl_scaled(algebra, rows, sizeof(int64_t)));
+    gemm->b_n_offsets = bl_plan_scratch(planner, bl_scaled(algebra, columns, sizeof(int64_t)));
+    gemm->run =
+        contraction->b_k.extents[gathering->depth.loops.rank > 0 ? gathering->depth.loops.rank - 1 : 0];
 }
 
 /* Fused tiles cost some milliseconds to compile, and save a few cycles for each vector of results. */
@@ -650,6 +672,11 @@ static void plan_tiled(bl_planner *planner, const bl_stage *stage, bl_kernel *ke
     kernel->dtype = stage->node->dtype;
     bl_gemm_problem problem = plan_a(planner, stage, &kernel->contraction);
     const bl_size *results = bl_times(algebra, problem.m, stage->columns);
+    if (problem.gathering != NULL)
+        plan_gathering(planner, &problem, &kernel->contraction);
+    if (stage->channel_stride != NULL && stage->format->kr > 1)
+        kernel->contraction.gemm.element_stride = bl_plan_argument(
+            planner, bl_scaled(algebra, stage->channel_stride, bl_dtype_table[stage->format->b].bytes));
     bl_choose_tile(planner, &problem);
     if (stage->kind == BL_STAGE_GEMM && stage->node->op == BL_OP_CONVOLUTION && !problem.b.buffer->is_known)
         narrow_panels_for_threads(planner, &problem, AMORTIZING_ROWS, 2);

@@ -200,8 +200,9 @@ static bl_node *under_views(const bl_schedule *schedule, bl_node *node) {
 
 /* Stores the view's source rather than the view. The source has its producer's loops, so it fuses more often.
  */
-static bool find_through_source(bl_schedule *schedule, bl_node *node, bl_buffer_view *layout) {
-    if (bl_find_in_memory(schedule, node, false, layout))
+bool bl_place_reshaped(bl_schedule *schedule, bl_node *node, const bl_shape *shape, bool may_widen,
+                       bl_buffer_view *layout) {
+    if (bl_find_reshaped(schedule, node, shape, may_widen, layout))
         return true;
     bl_node *source = under_views(schedule, node);
     if (source == node || state_of(schedule, source)->layout.buffer != NULL ||
@@ -209,12 +210,12 @@ static bool find_through_source(bl_schedule *schedule, bl_node *node, bl_buffer_
             bl_count_of(&schedule->algebra, &node->shape)->hint)
         return false;
     store_node(schedule, source, state_of(schedule, source)->wants_dense);
-    return bl_find_in_memory(schedule, node, false, layout);
+    return bl_find_reshaped(schedule, node, shape, false, layout);
 }
 
 bl_buffer_view bl_place_node(bl_schedule *schedule, bl_node *node) {
     bl_buffer_view layout;
-    if (find_through_source(schedule, node, &layout))
+    if (bl_place_reshaped(schedule, node, &node->shape, false, &layout))
         return layout;
     store_node(schedule, node, state_of(schedule, node)->wants_dense);
     return state_of(schedule, node)->layout;

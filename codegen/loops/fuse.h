@@ -35,6 +35,12 @@ bool bl_inliner_compose(bl_inliner *inliner, const bl_access *position, const bl
 void bl_inliner_choose_order(const bl_inliner *inliner, int *order);
 /* Whether the node is a plain read of memory, or with `may_widen` a read that is then widened. */
 bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_buffer_view *layout);
+/* The same for its elements in another shape. */
+bool bl_find_reshaped(bl_schedule *schedule, bl_node *node, const bl_shape *shape, bool may_widen,
+                      bl_buffer_view *layout);
+/* The same again, but it may store what the node is a view of. */
+bool bl_place_reshaped(bl_schedule *schedule, bl_node *node, const bl_shape *shape, bool may_widen,
+                       bl_buffer_view *layout);
 
 /* These put a node in memory, if it is not there yet. After a failure the layout has no buffer. */
 bl_buffer_view bl_place_node(bl_schedule *schedule, bl_node *node);

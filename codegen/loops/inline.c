@@ -245,14 +245,20 @@ void bl_inliner_choose_order(const bl_inliner *inliner, int *order) {
     bl_order_by_stride(strides, inliner->shape->rank, order);
 }
 
-bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_buffer_view *layout) {
+bool bl_find_reshaped(bl_schedule *schedule, bl_node *node, const bl_shape *shape, bool may_widen,
+                      bl_buffer_view *layout) {
     /* Loops that are scanned are never split, so these stay the axes. */
-    bl_shape loops = node->shape;
+    bl_shape loops = *shape;
     bl_loop_body body = {.is_ordered = true};
     bl_inliner inliner;
     bl_inliner_start(&inliner, schedule, &body, &loops, ~0U);
     const bl_access *position = &inliner.identity;
     bl_access viewed;
+    if (shape != &node->shape) {
+        viewed = bl_access_in_order(&schedule->algebra, shape, NULL);
+        viewed = bl_inliner_by_loop(&inliner, &viewed);
+        position = &viewed;
+    }
     while (schedule->nodes[node->id].layout.buffer == NULL) {
         if (node->op == BL_OP_VIEW) {
             bl_access composed;
@@ -268,4 +274,8 @@ bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_
     const bl_buffer_view *stored = &schedule->nodes[node->id].layout;
     layout->buffer = stored->buffer;
     return bl_inliner_compose(&inliner, position, &node->shape, &stored->access, &layout->access);
+}
+
+bool bl_find_in_memory(bl_schedule *schedule, bl_node *node, bool may_widen, bl_buffer_view *layout) {
+    return bl_find_reshaped(schedule, node, &node->shape, may_widen, layout);
 }

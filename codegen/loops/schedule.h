@@ -52,6 +52,11 @@ typedef struct bl_loop_group {
     const bl_size *strides[BL_MAX_SPATIAL_RANK + 1];
 } bl_loop_group;
 
+/* A matrix whose rows or columns are not evenly spaced. Strides count elements. */
+typedef struct bl_gathering {
+    bl_loop_group depth, columns;
+} bl_gathering;
+
 typedef enum bl_stage_kind {
     BL_STAGE_LOOPS,
     BL_STAGE_GEMM,
@@ -94,6 +99,8 @@ struct bl_stage {
     int filter_order[BL_BAND_AXES];  /* The axes of one filter, in the order of the depth. */
     bool has_taps_first;             /* That is [window, channels] rather than [channels, window]. */
     const bl_tap_places *tap_places; /* NULL, or the packer needs them. */
+    const bl_gathering *gathering;   /* The same. */
+    const bl_size *channel_stride;   /* Of filters with either. */
     bool has_panels;                 /* An earlier stage has packed the right operand. */
     bool rereads_right;              /* It is in a loop, and that operand is the same on every trip. */
     /* It computes the transposed product, so its left operand is the node's right. A Fourier transform stores

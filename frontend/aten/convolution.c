@@ -79,13 +79,17 @@ static bl_node *convolve_zero_inserted(bl_lowering *call, const bl_sliding *slid
     return bl_graph_convolution(call->graph, image, bl_flip(call, filters, ~3U), &window);
 }
 
-/* The number of sub-convolutions in a polyphase decomposition, or zero if that would not pay. */
-static int64_t count_phases(const bl_sliding *sliding, const bl_shape *image, const bl_size *const *sizes) {
+/* The number of sub-convolutions in a polyphase decomposition, or zero if that would not pay. Each must pad
+ * the image by a fixed amount. */
+static int64_t count_phases(bl_lowering *call, const bl_sliding *sliding, const bl_shape *image,
+                            const bl_size *const *sizes) {
     enum { MAX_PHASES = 256 };
     int64_t count = 1;
     for (int axis = 0; axis < sliding->rank; axis++) {
+        const bl_size *spread =
+            times(call, image->sizes[axis + 2], constant_size(call, sliding->window.strides[axis]));
         if (sliding->window.dilations[axis] != 1 || sliding->window.strides[axis] > MAX_PHASES / count ||
-            !bl_size_is_constant(sizes[axis]) || !bl_size_is_constant(image->sizes[axis + 2]))
+            !bl_size_is_constant(minus(call, sizes[axis], spread)))
             return 0;
         count *= sliding->window.strides[axis];
     }
@@ -104,14 +108,17 @@ static bl_node *convolve_phase(bl_lowering *call, const bl_sliding *sliding, int
         int64_t stride = sliding->window.strides[axis], first = phase % stride;
         int64_t reached = first + sliding->window.padding[axis];
         int64_t taps = (sliding->kernel[axis] - reached % stride + stride - 1) / stride;
-        int64_t count = (shape.sizes[axis + 2]->value - first + stride - 1) / stride;
-        int64_t start = reached / stride - (taps - 1), pixels = image->shape.sizes[axis + 2]->value;
-        if (taps == 0 || count == 0)
+        int64_t start = reached / stride - (taps - 1);
+        const bl_size *rest = minus(call, shape.sizes[axis + 2], constant_size(call, first));
+        if (taps == 0 || !size_less(call, constant_size(call, 0), rest))
             return result;
         filters = bl_graph_slice(call->graph, filters, axis + 2, constant_size(call, reached % stride),
                                  constant_size(call, taps), stride);
         before[axis + 2] = constant_size(call, -start);
-        after[axis + 2] = constant_size(call, start + count + taps - 1 - pixels);
+        after[axis + 2] = minus(call,
+                                plus(call, ceiling_quotient(call, rest, constant_size(call, stride)),
+                                     constant_size(call, start + taps - 1)),
+                                image->shape.sizes[axis + 2]);
         places.offset =
             plus(call, places.offset, times(call, places.strides[axis + 2], constant_size(call, first)));
         places.strides[axis + 2] = times(call, places.strides[axis + 2], constant_size(call, stride));
@@ -192,7 +199,7 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
                                     bl_node *filters, const bl_size *const *sizes) {
     if (image == NULL || filters == NULL || bl_has_failed(call))
         return NULL;
-    int64_t phases = count_phases(sliding, &image->shape, sizes);
+    int64_t phases = count_phases(call, sliding, &image->shape, sizes);
     if ((phases == 0 && is_mostly_zeros(sliding, &image->shape, sizes)) ||
         (call->trace->is_backward && has_few_pixels(call, sliding, image)))
         return convolve_by_folding(call, *sliding, image, filters, sizes);

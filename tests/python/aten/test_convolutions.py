@@ -39,6 +39,22 @@ def test_transposed_strides_kernels_and_paddings(seed):
     assert_native_and_equal(transposed, lambda: (whole_numbers(2, 4, *sizes), whole_numbers(4, columns, *kernel)))
 
 
+@pytest.mark.parametrize(("side", "stride", "padding"), [(4, 2, 1), (2, 3, 0), (5, 4, 3)])
+def test_one_trace_takes_a_transposed_signal_of_any_length_by_phases(side, stride, padding):
+    def transposed(signal, filters):
+        return torch.conv_transpose1d(signal, filters, None, stride, padding, groups=2)
+
+    signal, filters = whole_numbers(1, 16, 30), whole_numbers(16, 20, side)
+    brushless.mark_dynamic(signal, 2)
+    compiled = assert_native_and_equal(transposed, lambda: (signal, filters))
+    for length in (31, 7, 200, 3):
+        signal = whole_numbers(1, 16, length)
+        assert torch.equal(compiled(signal, filters), transposed(signal, filters))
+    assert brushless.stats(compiled).traces == 1
+    (plan,) = plans_of(_compiled_of(compiled), None)
+    assert sum(step.name.startswith("product") for step in plan.steps) == min(side, stride)
+
+
 @pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
 @pytest.mark.parametrize(("side", "stride", "groups"), [(3, 1, 40), (7, 2, 40), (1, 1, 40), (5, 1, 20)])
 def test_depthwise(side, stride, groups, memory_format):

@@ -239,15 +239,14 @@ def test_no_kernel_runs_on_constants_alone(kind, dynamic):
 
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("groups", [1, 2])
-def test_transposed_filters_are_laid_out_once(stride, groups):
-    """Live ones take a step for that only if they are in groups."""
+def test_transposed_filters_take_no_step_to_lay_out(stride, groups):
     model, x = nn.ConvTranspose2d(24, 40, 4, stride, groups=groups), torch.randn(1, 24, 12, 12)
     frozen, plain = brushless.compile(model, freeze=True), brushless.compile(model)
     for _ in range(2):
         assert_follows(frozen, model, x)
         model.weight.data.normal_()
     plain(x)
-    assert (brushless.stats(plain).kernels > brushless.stats(frozen).kernels) == (groups > 1)
+    assert brushless.stats(plain).kernels == brushless.stats(frozen).kernels == (2 if stride == 1 else 6)
 
 
 def test_a_folded_check_still_raises():

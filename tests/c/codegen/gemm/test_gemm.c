@@ -382,24 +382,63 @@ START_TEST(bands_of_symbolic_volumes) {
 }
 END_TEST
 
-/* As a transposed convolution has them: with the first two axes exchanged, flipped, and every few taps. */
-START_TEST(live_filters_are_packed_from_where_they_lie) {
-    dice source = {_i};
-    trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
-    bl_graph *graph = test.graph;
-    int step = roll(&source, 1, 2), side = step == 1 ? 3 : PICK(&source, 4, 6);
-    int64_t channels = PICK(&source, 3, 9, 50), count = PICK(&source, 20, 36, 68), taps = side / step;
-    bl_window window = {{1, 1}, {1, 1}, {roll(&source, 0, 1), 1}, 1};
-    bl_node *stored = input_of(graph, BL_FLOAT32, SHAPE(graph, channels, count, side, side));
-    bl_shape shape = SHAPE(graph, count, channels, taps, taps);
-    const int64_t strides[] = {(int64_t)side * side, count * side * side, -(int64_t)side * step, -step};
-    bl_access access = {.offset = bl_size_constant(graph->shapes, (int64_t)side * side - 1)};
+/* As a transposed convolution has them: with two axes exchanged in each group, flipped, and every few taps.
+ */
+static bl_node *transposed_filters(bl_graph *graph, bl_node *stored, int64_t groups, int64_t step) {
+    const bl_size *const *sizes = stored->shape.sizes;
+    int64_t channels = sizes[0]->value / groups, count = sizes[1]->value, height = sizes[2]->value,
+            width = sizes[3]->value;
+    bl_shape split = SHAPE(graph, groups, channels, count, height, width);
+    bl_node *filters =
+        bl_graph_permute(graph, bl_graph_reshape(graph, stored, &split), (int[]){0, 2, 1, 3, 4});
+    bl_shape shape =
+        SHAPE(graph, groups * count, channels, (height + step - 1) / step, (width + step - 1) / step);
+    const int64_t strides[] = {channels * height * width, height * width, -width * step, -step};
+    bl_access access = {.offset = bl_size_constant(graph->shapes, height * width - 1)};
     for (int axis = 0; axis < 4; axis++)
         access.strides[axis] = bl_size_constant(graph->shapes, strides[axis]);
-    bl_node *image = channels_last(graph, BL_FLOAT32, SHAPE(graph, 1, channels, 9, 8), false);
+    return bl_graph_view(graph, filters, &shape, &access);
+}
+
+START_TEST(live_filters_are_packed_from_where_they_lie) {
+    static const struct {
+        int groups, channels, count, height, width, step;
+    } layers[] = {
+        {1, 9, 36, 3, 3, 1},   {1, 50, 68, 3, 3, 1},  {1, 3, 20, 6, 6, 2}, {2, 50, 20, 4, 4, 2},
+        {3, 9, 3, 3, 3, 1},    {19, 1, 1, 4, 4, 2},   {5, 4, 4, 3, 3, 1},  {2, 7, 20, 9, 7, 1},
+        {1, 5, 21, 1, 131, 2}, {1, 3, 20, 1, 190, 3},
+    };
+    dice source = {_i};
+    trial test = {.graph = new_graph(),
+                  .custom_target = target_numbered(roll(&source, 0, TARGET_COUNT - 1)),
+                  .seed = _i};
+    bl_graph *graph = test.graph;
+    size_t layer = _i / 2 % BL_COUNT_OF(layers);
+    int64_t groups = layers[layer].groups, channels = groups * layers[layer].channels,
+            width = layers[layer].width;
+    bl_shape shape = SHAPE(graph, channels, layers[layer].count, layers[layer].height, width);
+    bl_dtype stored =
+        layer == 4 ? BL_FLOAT32 : PICK(&source, BL_FLOAT32, BL_FLOAT32, BL_BFLOAT16, BL_FLOAT64);
+    bl_dtype dtype = stored == BL_FLOAT64 ? stored : BL_FLOAT32;
+    bl_node *filters =
+        bl_graph_cast(graph, (_i % 2 ? channels_last : operand)(graph, stored, shape, false), dtype);
+    filters = transposed_filters(graph, filters, groups, layers[layer].step);
+    bl_window window = {{1, 1}, {1, 1}, {roll(&source, 0, 1), width / 2}, groups};
+    bl_node *image = channels_last(graph, dtype, SHAPE(graph, 1, channels, width < 10 ? 11 : 1, 8), false);
+    bl_node *result = bl_graph_convolution(graph, image, filters, &window);
+    check(&test, bl_graph_binary(graph, BL_OP_ADD, result, input_of(graph, dtype, result->shape)));
+    ck_assert_int_eq(test.summary.kernel_count, 1);
+}
+END_TEST
+
+START_TEST(no_window_is_too_long_to_pad_as_it_reads) {
+    trial test = {.graph = new_graph()};
+    bl_graph *graph = test.graph;
+    bl_window window = {{1}, {1}, {2080}, 1};
     bl_node *result =
-        bl_graph_convolution(graph, image, bl_graph_view(graph, stored, &shape, &access), &window);
-    check(&test, bl_graph_permute(graph, result, (int[]){0, 2, 3, 1}));
+        bl_graph_convolution(graph, input_of(graph, BL_FLOAT32, SHAPE(graph, 1, 1, 80)),
+                             input_of(graph, BL_FLOAT32, SHAPE(graph, _i == 0 ? 1 : 17, 1, 4200)), &window);
+    check(&test, bl_graph_binary(graph, BL_OP_ADD, result, input_of(graph, BL_FLOAT32, result->shape)));
     ck_assert_int_eq(test.summary.kernel_count, 1);
 }
 END_TEST
@@ -413,9 +452,9 @@ START_TEST(halves_need_no_copy_of_the_filters) {
     bool has_pairs = false;
     for (const bl_gemm_format *row = host->formats; row->microkernels != NULL; row++)
         has_pairs |= row->a == BL_BFLOAT16 && row->multiply_matrices == NULL && row->runs_here();
-    bl_window window = {{2, 1}, {1, 1}, {1, 2}, 1};
-    bl_node *image = channels_last(graph, BL_BFLOAT16, SHAPE(graph, 1, 38, 17, 11), false);
-    bl_node *filters = input_of(graph, BL_BFLOAT16, SHAPE(graph, 21, 38, _i == 0 ? 3 : 7, 5));
+    bl_window window = {{2, 1}, {1, 1}, {_i < 2, _i < 2 ? 2 : 0}, 1};
+    bl_node *image = channels_last(graph, BL_BFLOAT16, SHAPE(graph, 1, 38, _i < 2 ? 17 : 25, 11), false);
+    bl_node *filters = input_of(graph, BL_BFLOAT16, SHAPE(graph, 21, 38, 3 + 4 * _i, 5));
     bl_node *result = bl_graph_convolution(graph, bl_graph_cast(graph, image, BL_FLOAT32),
                                            bl_graph_cast(graph, filters, BL_FLOAT32), &window);
     check(&test, bl_graph_permute(graph, result, (int[]){0, 2, 3, 1}));
@@ -497,8 +536,9 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, short_sums_finish_in_registers, 0, scaled(16));
     tcase_add_loop_test(cases, known_filters_change_their_order, 0, TARGET_COUNT);
     tcase_add_loop_test(cases, bands_of_symbolic_volumes, 0, 2);
-    tcase_add_loop_test(cases, live_filters_are_packed_from_where_they_lie, 0, scaled(8));
-    tcase_add_loop_test(cases, halves_need_no_copy_of_the_filters, 0, 2);
+    tcase_add_loop_test(cases, live_filters_are_packed_from_where_they_lie, 0, scaled(20));
+    tcase_add_loop_test(cases, no_window_is_too_long_to_pad_as_it_reads, 0, 2);
+    tcase_add_loop_test(cases, halves_need_no_copy_of_the_filters, 0, 3);
     tcase_add_loop_test(cases, attention_on_every_table, 0, scaled(12));
     tcase_add_loop_test(cases, bits_do_not_depend_on_the_thread_count, 0, 3);
     suite_add_tcase(suite, cases);
