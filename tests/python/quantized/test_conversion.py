@@ -52,6 +52,15 @@ def test_widths_can_be_mixed():
     assert [model.get_submodule(name).weight_quantized.bits for name in quantized_names(model)] == [4, 4, 8]
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_autocast_changes_nothing_that_is_stored(dtype):
+    model = network().to(dtype)
+    expected = brushless.quantize(copy.deepcopy(model)).state_dict()
+    with torch.autocast("cpu", dtype=torch.float16 if dtype is torch.bfloat16 else torch.bfloat16):
+        brushless.quantize(model)
+    torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
+
+
 def spoil(value):
     return lambda model: model[2].weight.data[5, 6].fill_(value)
 

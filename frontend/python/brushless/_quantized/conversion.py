@@ -127,7 +127,7 @@ def convert(model: nn.Module, bits: int, skip: list[str]) -> None:
         raise TypeError(f"quantize() needs a module, not {type(model).__name__}")
     if type(bits) is not int or bits not in (4, 8):
         raise ValueError(f"quantize() takes bits=8 or bits=4, not bits={bits!r}")
-    with torch.inference_mode(False), torch.no_grad():
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
         skipped = _find_skipped(model, skip)
         found = _find_layers(model, skipped)
         for name, module in model.named_modules():
