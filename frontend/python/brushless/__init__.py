@@ -3,7 +3,7 @@
 Importing this package imports nothing of torch. The first compiled call does.
 """
 
-from brushless import _conda  # noqa: F401
+from brushless import _conda, _forks  # noqa: F401
 from brushless._compile import Unsupported, compile, declare_pure, disable, mark_dynamic
 from brushless._export import export
 from brushless._native import graph_break, interpret, is_compiling, reset

@@ -82,7 +82,7 @@ def compile(
 
     fullgraph: raise Unsupported where there would be a graph break.
     dynamic: True makes sizes symbolic at once, False never, and None once they change.
-    freeze: parameters never change, so they may be folded and packed once.
+    freeze: fold and pack parameters and buffers once, and again whenever they have been written.
     disable: return it as it is.
 
     torch.compile's other arguments, such as mode and backend, are ignored where that is safe, and otherwise refused.

@@ -66,6 +66,15 @@ static PyObject *torch_surface(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
     return bl_torch_surface();
 }
 
+static PyObject *before_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return bl_before_fork() ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *after_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    bl_after_fork();
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef functions[] = {
     {"is_compiling", is_compiling, METH_NOARGS,
      "is_compiling($module, /)\n--\n\nTrue in this thread during a compiled call, and false in disabled "
@@ -85,6 +94,8 @@ static PyMethodDef functions[] = {
     {"time_plans", time_plans, METH_VARARGS, NULL},
     {"faults", faults, METH_NOARGS, NULL},
     {"torch_surface", torch_surface, METH_NOARGS, NULL},
+    {"before_fork", before_fork, METH_NOARGS, NULL},
+    {"after_fork", after_fork, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -7,6 +7,7 @@
 #include "frontend/python/torch/abi/parts.h"
 
 static enum { UNKNOWN, READY, BROKEN } state;
+static uint64_t claim;
 
 /* The exception that is set is the reason, unless a probe has given one. */
 static void give_up(void) {
@@ -40,11 +41,15 @@ static void start_up(void) {
     bl_clear_own_error();
 }
 
-bool bl_frontend_is_ready(void) {
-    static uint64_t claim;
+static bl_turn wait_for_start_up(void) {
     bl_turn turn = BL_TURN_WAITED;
     while (state == UNKNOWN && turn == BL_TURN_WAITED)
         turn = bl_wait_for_turn(&claim);
+    return turn;
+}
+
+bool bl_frontend_is_ready(void) {
+    bl_turn turn = wait_for_start_up();
     if (state != UNKNOWN || turn != BL_TURN_OURS)
         return state == READY && turn != BL_TURN_INTERRUPTED;
     bool were_held = bl_signals_hold();
@@ -52,4 +57,21 @@ bool bl_frontend_is_ready(void) {
     start_up();
     bl_unclaim(&claim, previous);
     return bl_signals_release(were_held) && state == READY;
+}
+
+static _Thread_local bool is_claimed_for_fork;
+static uint64_t claim_before_fork;
+
+bool bl_before_fork(void) {
+    bl_turn turn = wait_for_start_up();
+    is_claimed_for_fork = turn == BL_TURN_OURS;
+    if (is_claimed_for_fork)
+        claim_before_fork = bl_claim(&claim);
+    return turn != BL_TURN_INTERRUPTED;
+}
+
+void bl_after_fork(void) {
+    if (is_claimed_for_fork)
+        bl_unclaim(&claim, claim_before_fork);
+    is_claimed_for_fork = false;
 }

@@ -195,6 +195,29 @@ def test_fork_data_loader_and_exit_with_threads_running():
     assert run_python(script) == "[6.0, 6.0, 6.0, 6.0]\n"
 
 
+@pytest.mark.skip_sanitized
+def test_fork_during_the_first_call_of_another_thread():
+    script = """
+        import os, signal, sys, threading, time, torch, brushless
+        compiled, is_importing = brushless.compile(lambda x: x + 1), threading.Event()
+
+        def delay(event, arguments):
+            if event == "exec" and "_polyfills" in arguments[0].co_filename and not is_importing.is_set():
+                is_importing.set()
+                time.sleep(0.3)
+
+        sys.addaudithook(delay)
+        threading.Thread(target=compiled, args=[torch.ones(3)]).start()
+        is_importing.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            fresh = brushless.compile(lambda x: x.sum())
+            os._exit([fresh(torch.ones(3)) for _ in range(2)] != [3, 3] or brushless.stats(fresh).kernels == 0)
+        print(os.wait()[1])
+    """
+    assert run_python(script) == "0\n"
+
+
 @pytest.mark.parametrize("error", [SystemExit, TimeoutError])
 def test_error_of_a_signal_handler_is_not_lost_in_a_check(error):
     def handle(*_):
