@@ -322,8 +322,9 @@ START_TEST(convolutions_by_every_method) {
     if (roll(&source, 0, 1) == 0)
         test.element = rarely_finite;
     check(&test, bl_graph_binary(graph, BL_OP_ADD, result, input_of(graph, dtype, result->shape)));
-    if (!is_pointwise && (is_last || is_banded) && !is_symbolic && !is_all_stored &&
-        (method != NARROW || stored == dtype))
+    /* Many channels that lie first may be turned, and pixels in the lanes have their filters widened. */
+    if (!is_pointwise && (is_last || (is_banded && channels < 8)) && !is_symbolic && !is_all_stored &&
+        (stored == dtype || (method != NARROW && method != SMALL_GROUPS)))
         ck_assert_int_eq(test.summary.kernel_count, 1);
 }
 END_TEST
