@@ -191,13 +191,14 @@ def test_other_windows_and_bad_classes_are_as_in_eager():
     for function in (
         lambda x: F.avg_pool2d(x, x.shape[2:], divisor_override=2),
         lambda x: F.avg_pool2d(x, x.shape[2:], 1, 1),
+        lambda x: F.avg_pool2d(x, x.shape[2:], x.size(3) - 3),
         lambda x: F.max_pool2d(x, x.size(3)),
         lambda x: F.max_pool2d(x, (1, x.size(3)), 2),
         lambda x: F.max_pool2d(x, (x.size(2), 1)),
         lambda x: F.one_hot(x.long(), x.size(3)),
     ):
         compiled = brushless.compile(function, dynamic=True)
-        for rows, columns in (4, 4), (9, 4), (3, 3):
+        for rows, columns in (4, 4), (9, 4), (3, 3), (6, 6), (7, 5), (4, 2):
             x = torch.arange(rows * columns).view(1, 1, rows, columns) % 4.0
             assert repr(outcome(compiled, x)) == repr(outcome(function, x))
 

@@ -105,7 +105,7 @@ def _pool(name: str, function: Any, input: Tensor, kernel_size: Any, *rest: Any,
         and per_axis(options.get("padding", 0)) == [0] * rank
         and per_axis(options.get("dilation", 1)) == [1] * rank
         and options.get("divisor_override") is None
-        and all(extent == size or (extent == 1 and step == 1) for extent, step, size in axes)
+        and all((extent == size and step > 0) or (extent == 1 and step == 1) for extent, step, size in axes)
     ):
         adaptive = getattr(torch.nn.functional, f"adaptive_{name}")
         return adaptive(input, [1 if extent == size else size for extent, _, size in axes])
