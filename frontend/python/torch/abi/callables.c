@@ -298,7 +298,9 @@ static bl_treatment treatment_of(const char *name, bl_treatment otherwise) {
     return number != NULL ? (bl_treatment)PyLong_AsLong(number) : otherwise;
 }
 
-const char *bl_after_known_namespace(const char *name) {
+/* What follows "aten." or "brushless.", or either without its dot. NULL for any other namespace, whose
+ * operators might do anything. */
+static const char *after_known_namespace(const char *name) {
     static const char *const spaces[] = {"aten", "brushless"};
     size_t length = strcspn(name, ".");
     for (size_t index = 0; index < BL_COUNT_OF(spaces); index++)
@@ -310,7 +312,7 @@ const char *bl_after_known_namespace(const char *name) {
 bool bl_is_known_operator(const char *space, const char *name) {
     char path[64];
     (void)snprintf(path, sizeof path, "%s.%s", space, name);
-    return bl_after_known_namespace(space) != NULL ||
+    return after_known_namespace(space) != NULL ||
            treatment_of(path, BL_TREAT_IRREVERSIBLE) == BL_TREAT_REPLAY;
 }
 
@@ -342,7 +344,7 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
         (void)snprintf(name, capacity, "%s", function_name(callable));
     } else {
         name_registered(callable, name, capacity);
-        const char *rest = bl_after_known_namespace(name);
+        const char *rest = after_known_namespace(name);
         if (rest == NULL)
             return treatment_of(name, BL_TREAT_IRREVERSIBLE);
         memmove(name, rest, strlen(rest) + 1);

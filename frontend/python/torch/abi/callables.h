@@ -52,10 +52,7 @@ int bl_callables_add(const char *path, bl_torch_callable kind);
 const char *bl_next_name(const char *text, char *name, size_t capacity);
 /* Takes what bl_torch_classify calls an operator, or the descriptor of an attribute. Writes its name. */
 bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capacity);
-/* What follows "aten." or "brushless.", or either without its dot. NULL for any other namespace, whose
- * operators might do anything. */
-const char *bl_after_known_namespace(const char *name);
-/* Whether it is in one of those, or is one of the few others that are known to do nothing but compute. */
+/* Whether it is aten's or our own, or one of the few others that are known to do nothing but compute. */
 bool bl_is_known_operator(const char *space, const char *name);
 
 #endif

@@ -30,10 +30,16 @@ static _Thread_local struct {
     bool checks_settle, check_wants_view;
 } thread;
 
-bool bl_find_runs(const bl_tensor_impl *impl, bl_pitched_runs *runs) {
+/* A dense tensor but for gaps at even distances. All count elements. */
+typedef struct pitched_runs {
+    int64_t count, length, pitch;
+} pitched_runs;
+
+/* False if the tensor does not lie so. */
+static bool find_runs(const bl_tensor_impl *impl, pitched_runs *runs) {
     const int64_t *sizes = bl_impl_sizes(impl), *strides = bl_impl_strides(impl);
     int axis = (int)bl_body(impl)->rank - 1;
-    *runs = (bl_pitched_runs){1, 1, 0};
+    *runs = (pitched_runs){1, 1, 0};
     for (; axis >= 0 && strides[axis] == runs->length; axis--)
         runs->length *= sizes[axis];
     runs->pitch = axis >= 0 ? strides[axis] : runs->length;
@@ -50,7 +56,7 @@ void bl_fill_roomy_strides(const int64_t *sizes, int rank, int axis, int64_t cap
     }
 }
 
-static bool move_to_dense_memory(bl_tensor_impl *impl, bl_dtype dtype, const bl_pitched_runs *runs) {
+static bool move_to_dense_memory(bl_tensor_impl *impl, bl_dtype dtype, const pitched_runs *runs) {
     int rank = (int)bl_body(impl)->rank, bytes = bl_dtype_table[dtype].bytes;
     bl_extents dense = {0};
     memcpy(dense.sizes, bl_impl_sizes(impl), (size_t)rank * sizeof *dense.sizes);
@@ -122,8 +128,8 @@ bool bl_settle_tensor(PyObject *object) {
         return true;
     bl_tensor_impl *impl = bl_impl(object);
     bl_dtype dtype;
-    bl_pitched_runs runs;
-    bool moves = impl->strong_count == 1 && bl_impl_is_plain(impl, &dtype) && bl_find_runs(impl, &runs) &&
+    pitched_runs runs;
+    bool moves = impl->strong_count == 1 && bl_impl_is_plain(impl, &dtype) && find_runs(impl, &runs) &&
                  bl_impl_has_memory(impl, bl_dtype_table[dtype].bytes);
     if (moves && !move_to_dense_memory(impl, dtype, &runs))
         return false;

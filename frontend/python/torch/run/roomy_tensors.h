@@ -21,12 +21,6 @@ static inline bool bl_is_roomy(PyObject *object) {
     return (PyObject *)Py_TYPE(object) == bl_torch.roomy_class;
 }
 
-/* A dense tensor but for gaps at even distances. All count elements. */
-typedef struct bl_pitched_runs {
-    int64_t count, length, pitch;
-} bl_pitched_runs;
-/* False if the tensor does not lie so. */
-bool bl_find_runs(const bl_tensor_impl *impl, bl_pitched_runs *runs);
 /* The strides of a dense tensor of these sizes, but with `capacity` along the axis. */
 void bl_fill_roomy_strides(const int64_t *sizes, int rank, int axis, int64_t capacity, int64_t *strides);
 
