@@ -53,6 +53,12 @@ def attempt(function, *arguments, **keywords):
         return error
 
 
+def bounds_around(want, dtype, slack):
+    tolerance = slack * TOLERANCES.get(dtype.to_real(), 0)
+    scale = want.detach().abs().nan_to_num(0, 0, 0).max().item() if tolerance and want.numel() > 0 else 0
+    return {"rtol": tolerance, "atol": tolerance * max(scale, 1), "equal_nan": True}
+
+
 def assert_same_tensor(got, want, slack):
     assert type(got) is type(want), f"a {type(got).__name__} in place of a tensor"
     assert (got.dtype, got.shape) == (want.dtype, want.shape), f"{got.dtype} {got.shape}, not {want.dtype} {want.shape}"
@@ -64,12 +70,24 @@ def assert_same_tensor(got, want, slack):
         )
     if slack is None or want.numel() == 0 or (not want.is_complex() and torch.equal(got, want)):
         return
-    tolerance = slack * TOLERANCES.get(want.dtype.to_real(), 0)
-    scale = want.detach().abs().nan_to_num(0, 0, 0).max().item() if tolerance else 0
-    bounds = {"rtol": tolerance, "atol": tolerance * max(scale, 1), "equal_nan": True}
+    bounds = bounds_around(want, want.dtype, slack)
     # The second says more, and takes far longer.
-    if not (tolerance and torch.allclose(got, want, **bounds)):
+    if not (bounds["rtol"] and torch.allclose(got, want, **bounds)):
         torch.testing.assert_close(got, want, **bounds)
+
+
+def excuse_rounding(got, want, exact, slack=1):
+    """`got`, with eager's element wherever ours agrees with the float64 one, and is no further from it than eager's.
+
+    Eager can round an element more often in the tail of a vector loop than in its body, and a formula that cancels
+    magnifies that. So this goes by elements, and what is left must agree with eager.
+    """
+    if not is_plain(want):
+        return got
+    ours, theirs = got.to(exact.dtype), want.to(exact.dtype)
+    agrees = torch.isclose(ours, exact, **bounds_around(exact, want.dtype, slack))
+    is_further = (ours - exact).abs() > (theirs - exact).abs()
+    return torch.where(agrees & ~is_further, want, got)
 
 
 def message_of(error):

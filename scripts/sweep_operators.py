@@ -24,6 +24,7 @@ from comparison import (
     assert_same_call,
     assert_same_zeros,
     attempt,
+    excuse_rounding,
     is_plain,
     isolated,
     summary,
@@ -184,10 +185,12 @@ def with_out(operator, arguments):
     return first, rest, keywords | {"out": tuple(out) if results is result else out[0]}
 
 
-def gradients(arguments, result):
+def gradients(arguments, result, like=None):
+    """The seeds are rounded to the dtypes of `like`, another such result."""
     inputs = [tensor for tensor in tensors_in(arguments) if tensor.requires_grad]
-    outputs = [tensor for tensor in tensors_in(result) if tensor.requires_grad]
-    seeds = [torch.rand(tensor.shape).to(tensor.dtype) for tensor in outputs]
+    outputs, models = ([tensor for tensor in tensors_in(each) if tensor.requires_grad] for each in (result, like))
+    pairs = zip(outputs, models or outputs, strict=True)
+    seeds = [torch.rand(tensor.shape).to(model.dtype).to(tensor.dtype) for tensor, model in pairs]
     found = torch.autograd.grad(outputs, inputs, seeds, allow_unused=True) if outputs else ()
     return [each.contiguous() if is_plain(each) else each for each in found]
 
@@ -206,12 +209,10 @@ def check_gradients(function, ours, theirs, slack):
         return False
     assert_same(got, want, None)
     wide = tree_map(in_float64, theirs[0])
-    exact = attempt(gradients, wide, attempt(function, *wide))
+    exact = attempt(gradients, wide, attempt(function, *wide), theirs[1])
     if isinstance(exact, Exception):
         raise failure
-    exact = [each if each is None else each.to(like.dtype) for each, like in zip(exact, want, strict=True)]
-    if attempt(assert_same, got, exact, slack) is not None:
-        raise failure
+    assert_same([excuse_rounding(*each, slack) for each in zip(got, want, exact, strict=True)], want, slack)
     return True
 
 
@@ -389,7 +390,7 @@ def report(rows, options):
         for fault in row["faults"][:2]:
             print(f"WRONG {row['operator']}, {row['dtype']} ({len(row['faults'])}): {fault}")
         if row.get("by_float64"):
-            print(f"{row['operator']}, {row['dtype']}: {row['by_float64']} gradients match eager's only in float64")
+            print(f"{row['operator']}, {row['dtype']}: {row['by_float64']} gradients are more exact than eager's")
         if row["computed"] and options.verbose:
             print(f"torch {row['operator']}: {'; '.join(dict.fromkeys(row['reasons'])) or ' '.join(row['computed'])}")
     comparisons = sum(row["comparisons"] for row in rows)
