@@ -86,10 +86,14 @@ static void find_uses(bl_schedule *schedule) {
         note_result(schedule, graph->outputs.items[index]);
     for (size_t index = 0; index < graph->write_backs.count; index++)
         note_result(schedule, graph->write_backs.items[index].value);
+    int next_loop = INT_MAX;
     for (size_t index = graph->nodes.count; index-- > 0;) {
         bl_node *node = graph->nodes.items[index];
         if (schedule->nodes[index].uses == 0 && !(bl_op_table[node->op].flags & BL_HAS_EFFECT))
             continue;
+        schedule->nodes[index].outlives_loop = schedule->nodes[index].last_user > next_loop;
+        if (node->op == BL_OP_LOOP)
+            next_loop = node->id;
         for (int operand = 0; operand < node->operand_count; operand++)
             note_user(schedule, node, operand);
         if (node->op == BL_OP_RESULT) {
@@ -475,7 +479,10 @@ static void consider_inlining(bl_schedule *schedule, bl_node *node) {
     /* It would take as much memory as the scores, or those of one head. */
     if (state->score_uses == state->uses)
         is_costly = state->is_repeated && state->cost > MOST_REPEATED_SCORE_COST;
-    if (is_too_large || (is_shared && is_costly) || state->last_user > expiry)
+    /* A total over the results of many loops would otherwise hold them all until the last has run. */
+    bool holds_terms = node->op == BL_OP_ADD && bl_dtype_is_float(node->dtype) && state->outlives_loop &&
+                       state->access_count > 1 && state->score_uses == 0;
+    if (is_too_large || holds_terms || (is_shared && is_costly) || state->last_user > expiry)
         store_node(schedule, node, state->wants_dense);
     else if (expiry < state->expiry)
         state->expiry = expiry;

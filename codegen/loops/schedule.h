@@ -120,6 +120,7 @@ typedef struct bl_node_state {
     int last_user;
     int expiry; /* The id of the first update that may overwrite memory that it reads. */
     bool is_result, is_repeated, wants_dense, is_visited;
+    bool outlives_loop;                  /* A LOOP comes before its last user. */
     int value_count, access_count, cost; /* Of computing it in line. */
     bl_buffer *in_place;  /* Of an input or a write to one: its buffer, even if the layout moves to a copy. */
     bl_node *next_result; /* Links a HOST, LOOP or BRANCH to its results. */
