@@ -19,6 +19,7 @@ from brushless._autograd.tape import (
     Operation,
     Value,
     arguments_of,
+    hint_of,
     is_mutable,
     leaves,
     map_tree,
@@ -39,6 +40,13 @@ _MAX_POOLS = (_aten.max_pool2d_with_indices.default, _aten.max_pool3d_with_indic
 
 def _is_attention(operator: Any) -> bool:
     return bool(operator.__name__ == "_scaled_dot_product_flash_attention_for_cpu.default")
+
+
+def _mask_of(operation: Operation) -> Any:
+    """That of an attention, or None."""
+    if operation.operator.__name__ == "blockwise_attention.default":
+        return operation.arguments[3]
+    return operation.keywords.get("attn_mask") if _is_attention(operation.operator) else None
 
 
 class Services(NamedTuple):
@@ -71,6 +79,7 @@ class Producers:
         self.examine = services.examine
         self.operations: dict[Hashable, Operation] = {}
         self.masks: set[Hashable] = set()  # Of dropout. They are made again from bools.
+        self.twins = self._find_twins(tape)
         unfit = {torch.Tag.nondeterministic_seeded, torch.Tag.inplace_view}
         for operation in tape:
             operator = operation.operator
@@ -87,6 +96,16 @@ class Producers:
                 if operator is widen_mask or (given and self.masks.issuperset(given) and not sources_of(operation)):
                     self.masks.update(made)
 
+    def _find_twins(self, tape: list[Operation]) -> dict[Hashable, Value]:
+        """For each attention mask, the first that is equal. Eager converts or merges one anew in each layer."""
+        twins: dict[Hashable, Value] = {}
+        firsts: dict[Hashable, Value] = {}
+        for mask in filter(None, map(_mask_of, tape)):
+            contents, is_stable, is_overwritten = self.examine(mask.snapshot)
+            if is_stable and not is_overwritten and mask.history is None:
+                twins[contents] = firsts.setdefault(contents[1], mask)
+        return twins
+
     def contents_of(self, value: Value) -> Hashable:
         return self.examine(value.snapshot)[0]
 
@@ -95,7 +114,7 @@ class SavePlan:
     """Maps each tensor that eager would save, known by its *number*, to the *buffers* that a call really stores."""
 
     def __init__(self, saved: list[Saved], producers: Producers, services: Services) -> None:
-        self.saved = saved
+        self.saved, self._twins = saved, producers.twins
         self.positions: list[int] = []
         self.layouts: list[Layout] = []
         self.overwritten: set[int] = set()  # The numbers that the segment itself overwrote.
@@ -141,6 +160,7 @@ class SavePlan:
         return len(self.positions) - 1
 
     def _store(self, value: Value, is_copy: bool, services: Services) -> int:
+        value = self._twins.get(services.examine(value.snapshot)[0], value)
         (position, layout, is_turned), is_view = services.locate(value.snapshot, is_copy)
         if (position, is_view) not in self._indices:
             storage = None if is_copy else services.examine(value.snapshot)[0][0]
@@ -266,6 +286,9 @@ def _find_cheap(saved: list[Saved], producers: Producers) -> set[Hashable]:
     intact = {(id(saver), contents) for saver, contents, _, is_overwritten in facts if not is_overwritten}
     private = {contents for _, contents, is_stable, is_overwritten in facts if is_stable and not is_overwritten}
     cheap = set(producers.masks)
+    for value, _, saver in saved:
+        if value is not None and value is _mask_of(saver) and not saver.checkpoint:
+            cheap |= _find_steps_of_mask(value, producers)
     for saver, contents, _, _ in facts:
         producer = producers.operations.get(contents)
         if producer is None or contents in cheap or contents not in private or is_mutable(producer) or saver.checkpoint:
@@ -276,10 +299,39 @@ def _find_cheap(saved: list[Saved], producers: Producers) -> set[Hashable]:
             is_cheap = contents == producers.contents_of(producer.result[1])
             is_cheap &= all((id(producer), each) in intact for each in given)
         else:
-            is_cheap = torch.Tag.pointwise in producer.operator.tags and private.issuperset(given)
+            is_cheap = _is_pointwise(producer) and private.issuperset(given)
         if is_cheap and not producer.checkpoint:
             cheap.add(contents)
     return cheap
+
+
+def _find_steps_of_mask(mask: Any, producers: Producers) -> set[Hashable]:
+    """Each layer of T5 makes a mask of its own from one bias. If these contents are recomputed, only that is stored."""
+    steps: set[Hashable] = set()
+    sources, pending = {}, [mask]
+    while pending:
+        value = pending.pop()
+        contents, is_stable, is_overwritten = producers.examine(value.snapshot)
+        if not is_stable or is_overwritten:
+            return set()
+        producer = producers.operations.get(contents)
+        if producer is None or is_mutable(producer) or producer.checkpoint or not _is_pointwise(producer):
+            sources[contents] = _bytes_of(value.layout)
+        elif contents not in steps:
+            steps.add(contents)
+            pending += arguments_of(producer)
+    return steps if sum(sources.values()) < 2 * _bytes_of(mask.layout) else set()
+
+
+def _is_pointwise(operation: Operation) -> bool:
+    return torch.Tag.pointwise in getattr(operation.operator, "tags", ())
+
+
+def _bytes_of(layout: Layout) -> int:
+    """Of its distinct elements, in the recorded call."""
+    sizes, strides = map_tree(hint_of, (layout.sizes, layout.strides))
+    count: int = math.prod(size for size, stride in zip(sizes, strides, strict=True) if stride != 0)
+    return count * layout.dtype.itemsize
 
 
 def _find_narrow(saved: list[Saved], producers: Producers, cheap: set[Hashable]) -> dict[Hashable, torch.dtype]:

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from brushless._autograd.tape import Operation, Value, map_tree
+from brushless._autograd.tape import Operation, Value, hint_of, map_tree
 from brushless._torch.proxy import Proxy
 
 
 def _example(leaf: Any) -> Any:
     """As it was in the recorded call, but with no data."""
     if type(leaf) is not Value:
-        return leaf.node.hint() if isinstance(leaf, torch.SymInt) else leaf
+        return hint_of(leaf)
     sizes, strides, offset, dtype = map_tree(_example, tuple(leaf.seen))
     return torch.Tensor._make_wrapper_subclass(Proxy, sizes, strides, offset, dtype=dtype)
 

@@ -53,6 +53,11 @@ def is_mutable(operation: Operation) -> bool:
     return not isinstance(operation.operator, FunctionType) and operation.operator._schema.is_mutable
 
 
+def hint_of(leaf: Any) -> Any:
+    """For a symbolic size, its value in the recorded call."""
+    return leaf.node.hint() if isinstance(leaf, torch.SymInt) else leaf
+
+
 def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
     if type(tree) in (tuple, list):
         return type(tree)([map_tree(function, item) for item in tree])

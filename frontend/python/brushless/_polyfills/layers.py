@@ -1,5 +1,6 @@
 """Layers of torch.nn whose own Python takes a way that has no native form."""
 
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch.nn.modules import module as module_globals
 from brushless._native import entered
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_PLAIN = (torch.Tensor, nn.Parameter)
+_NEED_WEIGHTS = 15  # Its place among the arguments of `multi_head_attention_forward`.
 
 
 def _is_fused(layer: Any) -> bool:
@@ -75,3 +78,40 @@ def encode(real: Any, encoder: Any, /, *args: Any, **kwargs: Any) -> Any:
         output = layer(output, src_key_padding_mask=padding)
     output = output.masked_fill(dropped[..., None], 0)
     return output if encoder.norm is None else encoder.norm(output)
+
+
+def is_long(queries: Any, keys: Any) -> bool:
+    """Whether attention is worth taking by blocks. Otherwise the scores grow with only one of the lengths."""
+    return bool(keys >= 512 and queries >= 256)
+
+
+def _saves_many_scores(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if len(args) < 2 or kwargs.get("need_weights", len(args) <= _NEED_WEIGHTS or args[_NEED_WEIGHTS]) is not True:
+        return False
+    if not all(type(each) in _PLAIN and not each.is_nested and each.dim() > 1 for each in args[:2]):
+        return False
+    if not is_long(args[0].shape[0], args[1].shape[0]):
+        return False
+    tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
+    return all(type(each) in _PLAIN for each in tensors) and any(each.requires_grad for each in tensors)
+
+
+def _is_unpatched(real: Any) -> bool:
+    """A function that the program has put in place of a step must run in every call, and see the scores."""
+    functional = nn.functional
+    for step in (functional.multi_head_attention_forward, functional.softmax, functional.dropout):
+        if type(step) is not FunctionType or step.__code__.co_filename != real.__code__.co_filename:
+            return False
+    return all(type(step) is BuiltinFunctionType for step in (functional.linear, torch.bmm, torch.baddbmm))
+
+
+def attend(real: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`multi_head_attention_forward`, with gradients on. To give its weights, torch saves all the scores."""
+    if _saves_many_scores(args, kwargs) and _is_unpatched(real):
+        return long_multi_head_attention(*args, **kwargs)
+    return entered(real, *args, **kwargs)
+
+
+def long_multi_head_attention(*args: Any, **kwargs: Any) -> Any:
+    """It is recorded whole, as one torch call, which _torch/attention.py restates."""
+    return nn.functional.multi_head_attention_forward(*args, **kwargs)

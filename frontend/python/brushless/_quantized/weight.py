@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from brushless import _native
-from brushless._quantized.attention import attention_with
 from brushless._quantized.blocks import FORMAT, PANEL_ROWS, decode_matrices, look_up, row_words
 from brushless._quantized.experts import quantized_grouped_mm
 from brushless._quantized.folding import choose_folding, read_factors, spread
 from brushless._quantized.linear import quantized_linear
+from brushless._torch.multi_head import attention_with
 
 
 def _refuse_gradient() -> NoReturn:
@@ -282,7 +282,8 @@ _LAYERS: dict[object, Callable[..., Tensor | None]] = {
     **dict.fromkeys((torch.matmul, Tensor.matmul, Tensor.__matmul__), _matmul),
     Tensor.__getitem__: _select,
     functional.embedding: _embedding,
-    functional.multi_head_attention_forward: attention_with(_project),
+    # Its own projection would cut up float copies of the weights.
+    functional.multi_head_attention_forward: attention_with(_in_projection_packed=_project),
 }
 _GROUPED_PRODUCTS = {"_grouped_mm", "grouped_mm_fallback"}
 _FROM_SHAPE = {

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from brushless._polyfills.layers import is_long
 from brushless._torch import matmul
 from brushless._torch.fused_optimizers import FUSED_OPTIMIZERS
 from brushless._torch.sharded import redistribute
@@ -353,20 +354,31 @@ def _recurrent(function: Any, *arguments: Any, **keywords: Any) -> Any:
 def _attention(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """The real call comes here too, so this checks what it is given."""
     given = dict(zip(("query", "key", "value", "attn_mask", "dropout_p"), arguments, strict=False)) | keywords
-    query, key, chance = given.get("query"), given.get("key"), given.get("dropout_p")
     result = None
-    if isinstance(chance, float | torch.SymFloat) and chance != 0 and _has_many_scores(query, key):
+    if _may_hold_many_scores(given):
         from brushless._torch import attention  # As in `_recurrent`.
 
-        result = attention.attend(*arguments, **keywords) if attention.takes(arguments, keywords) else None
+        result = attention.attend(function, *arguments, **keywords) if attention.takes(arguments, keywords) else None
     return function(*arguments, **keywords) if result is None else result
 
 
-def _has_many_scores(query: Any, key: Any) -> bool:
-    if not all(isinstance(each, Tensor) and each.dim() == 4 and not each.is_nested for each in (query, key)):
+def _attention_with_weights(function: Any, *arguments: Any, **keywords: Any) -> Any:
+    from brushless._torch import attention  # As in `_recurrent`.
+
+    return attention.attend_beside_weights(function, *arguments, **keywords)
+
+
+def _may_hold_many_scores(given: dict[str, Any]) -> bool:
+    """Without dropout and gradients, either of torch's ways becomes a kernel that holds none."""
+    query, key, chance = given.get("query"), given.get("key"), given.get("dropout_p", 0)
+    if not all(isinstance(each, Tensor) and each.dim() >= 2 and not each.is_nested for each in (query, key)):
         return False
-    batch, heads, queries, _ = query.shape
-    return bool(key.shape[2] >= 512 and queries >= 256 and batch * heads * queries * key.shape[2] >= 1 << 20)
+    needs_gradient = any(isinstance(each, Tensor) and each.requires_grad for each in given.values())
+    if not isinstance(chance, float | int | torch.SymFloat):
+        return False
+    if not (needs_gradient and torch.is_grad_enabled()) and chance == 0:
+        return False
+    return is_long(given["query"].shape[-2], given["key"].shape[-2])
 
 
 _UPSAMPLERS = [
@@ -384,6 +396,7 @@ RESTATED: dict[str, Callable[..., Any]] = {
     "linear": _linear,
     **dict.fromkeys(("matmul", "__matmul__", "linalg_matmul"), _for_symbols(matmul.matmul)),
     "scaled_dot_product_attention": _attention,
+    "long_multi_head_attention": _attention_with_weights,
     "DTensor.redistribute": redistribute,
     "max_pool1d": _for_symbols(_max_pool1d),
     "gradient": _for_symbols(_gradient),

@@ -11,6 +11,7 @@
 #include "frontend/python/recorder/core/sharing.h"
 #include "frontend/python/recorder/core/sources.h"
 #include "frontend/python/recorder/core/stops.h"
+#include "frontend/python/torch/abi/api.h"
 
 /* An object can be its own __call__. */
 enum { MAX_HANDLER_DEPTH = 40 };
@@ -158,6 +159,16 @@ BL_HANDLER(from_local) {
         return bl_record_polyfill(recorder, call, rule->polyfill);
     return recorder->modes.modes.count == 0 ? call_torch(recorder, call, BL_TORCH_OPERATOR)
                                             : bl_record_entry(recorder, call);
+}
+
+BL_HANDLER(with_gradients) {
+    return bl_is_grad_enabled() && recorder->modes.modes.count == 0
+               ? bl_record_polyfill(recorder, call, rule->polyfill)
+               : bl_record_entry(recorder, call);
+}
+
+BL_HANDLER(torch_operator) {
+    return call_torch(recorder, call, BL_TORCH_OPERATOR);
 }
 
 static bl_step call_python_function(bl_recorder *recorder, const bl_call *call) {

@@ -27,6 +27,8 @@ BL_HANDLER(unknown);
 BL_HANDLER(draw);
 /* DTensor.from_local is an operator, except on the result of a collective. Reads `polyfill`. */
 BL_HANDLER(from_local);
-BL_HANDLER(read); /* It has no effect, and reads nothing that a segment can write. */
+BL_HANDLER(with_gradients); /* Reads `polyfill`, which serves if gradients are on and no mode is. */
+BL_HANDLER(torch_operator); /* For a Python function that is recorded as one torch call. */
+BL_HANDLER(read);           /* It has no effect, and reads nothing that a segment can write. */
 
 #endif

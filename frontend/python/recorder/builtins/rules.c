@@ -600,6 +600,8 @@ const bl_rule bl_python_rules[] = {
     RULE("torch._tensor:Tensor.__reduce_ex__", unrecorded),
     RULE("torch._utils:_rebuild_tensor_v2", unrecorded),
     RULE("torch.nn.modules.transformer:TransformerEncoder.forward", restated, .polyfill = ".layers:encode"),
+    RULE("torch.nn.functional:multi_head_attention_forward", with_gradients, .polyfill = ".layers:attend"),
+    RULE("brushless._polyfills.layers:long_multi_head_attention", torch_operator),
     RULE("torch.nn.modules.transformer:_detect_is_causal_mask", enter, .expects_truth = true),
     /* Where one of these tests fails, the distribution that asks goes on to raise. */
     RULE("torch.distributions.distribution:_all_true_or_runtime_assert", enter, .expects_truth = true),

@@ -38,7 +38,7 @@ static const struct {
     {BL_TREAT_STRIDED, "as_strided as_strided_ as_strided_copy as_strided_scatter"},
     {BL_TREAT_DROPOUT,
      "dropout dropout_ feature_dropout feature_dropout_ alpha_dropout feature_alpha_dropout "
-     "scaled_dot_product_attention lstm gru rnn_tanh rnn_relu"},
+     "scaled_dot_product_attention long_multi_head_attention lstm gru rnn_tanh rnn_relu"},
     {BL_TREAT_STATISTICS, "batch_norm instance_norm native_batch_norm _native_batch_norm_legit "
                           "_batch_norm_impl_index _batch_norm_with_update"},
     {BL_TREAT_SET_REQUIRES_GRAD, "requires_grad_"},
@@ -332,7 +332,7 @@ bl_treatment bl_callable_treatment(PyObject *callable, char *name, size_t capaci
     } else if (PyFunction_Check(callable)) {
         (void)snprintf(name, capacity, "%s",
                        PyUnicode_AsUTF8(((PyCodeObject *)PyFunction_GET_CODE(callable))->co_qualname));
-        return bl_is_dtensor_function(callable) ? BL_TREAT_CONSTRUCT : BL_TREAT_REPLAY;
+        return bl_is_dtensor_function(callable) ? BL_TREAT_CONSTRUCT : treatment_of(name, BL_TREAT_REPLAY);
     } else if (PyType_Check(callable)) {
         (void)snprintf(name, capacity, "%s", ((PyTypeObject *)callable)->tp_name);
         if (callable == bl_torch.size_class)

@@ -61,6 +61,7 @@
     NAME(CALLS, "torch:ops.aten.add.Tensor._op_dk") \
     NAME(CALLS, "torch:ops.aten.add.Tensor._schema") \
     NAME(CALLS, "torch:_safe_softmax") \
+    NAME(CALLS, "torch:_fused_sdp_choice") \
     NAME(CALLS, "torch:_assert_async") \
     NAME(CALLS, "torch:ops.aten._unsafe_view") \
     /* For the recorder, which keeps its own stack of torch function modes. */ \
@@ -217,6 +218,7 @@
     FUNCTION(ANY_RELEASE, "torch._tensor:Tensor.__deepcopy__") \
     FUNCTION(ANY_RELEASE, "torch._tensor:Tensor.__reduce_ex__") \
     FUNCTION(ANY_RELEASE, "torch._utils:_rebuild_tensor_v2") \
+    FUNCTION(ANY_RELEASE, "torch.nn.functional:multi_head_attention_forward") \
     FUNCTION(ANY_RELEASE, "torch.nn.modules.transformer:_detect_is_causal_mask") \
     FUNCTION(ANY_RELEASE, "torch.distributions.distribution:_all_true_or_runtime_assert") \
     FUNCTION(ANY_RELEASE, "torch.distributions.constraints:_Symmetric.check") \

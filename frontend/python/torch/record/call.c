@@ -118,11 +118,12 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
     return true;
 }
 
-/* Long attention with dropout takes little memory in the recorded call too, unless hooks see what it saves.
- */
+/* Long attention takes little memory in the recorded call too, unless hooks see what it saves. */
 static PyObject *real_callable(const bl_recorded_call *call) {
-    bool is_restated = strcmp(call->name, "scaled_dot_product_attention") == 0 &&
-                       bl_can_compile_gradients() && call->recording->recomputation.number == 0;
+    bool is_attention = strcmp(call->name, "scaled_dot_product_attention") == 0 ||
+                        strcmp(call->name, "long_multi_head_attention") == 0;
+    bool is_restated =
+        is_attention && bl_can_compile_gradients() && call->recording->recomputation.number == 0;
     return is_restated ? PyMethod_New(PyDict_GetItemString(bl_torch.restated, call->name), call->callable)
                        : Py_NewRef(call->callable);
 }
