@@ -380,9 +380,10 @@ static size_t count_missing_bytes(const request *asked) {
 static bl_status compute_missing(const request *asked, bl_error *error) {
     const bl_weight_table *table = asked->table;
     find_last_uses(asked);
-    /* New pages cannot reuse what the recording and LLVM have freed, so that would only add to the peak. */
+    /* New pages cannot reuse what the recording and LLVM are done with, so that would only add to the peak.
+     */
     if (count_missing_bytes(asked) >= LEAST_TRIMMING_BYTES)
-        bl_pages_trim_heap();
+        bl_pages_trim();
     for (size_t index = 0; index < table->rows.count; index++) {
         const bl_derived_weight *row = &table->rows.items[index];
         if (asked->held[index]->last_use > index && asked->held[index]->data == NULL)

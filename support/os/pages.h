@@ -7,7 +7,8 @@
 /* Zeroed and page-aligned, or NULL. */
 void *bl_pages_allocate(size_t bytes);
 void bl_pages_free(void *pages, size_t bytes);
-/* Returns to the system what malloc keeps of freed memory, where the C library can. */
-void bl_pages_trim_heap(void);
+/* Lowers the resident set by what malloc keeps of freed memory, where the C library can, and by this
+ * library's code. Most of that is LLVM's, which runs only while compiling. */
+void bl_pages_trim(void);
 
 #endif

@@ -2,6 +2,9 @@
 
 import copy
 import gc
+import os
+import pathlib
+import re
 import threading
 
 import brushless
@@ -150,6 +153,19 @@ def test_traces_and_functions_share_one_copy_until_the_last_is_gone(copies):
     assert copies() == 1
     brushless.reset()
     assert copies() == 0
+
+
+def test_the_compilers_code_is_not_resident_beside_large_new_weights():
+    def resident_code():
+        mapping = rf" r-xp .*{re.escape(os.path.basename(brushless._native.__file__))}\n(?:.*\n)*?Rss: +(\d+)"
+        return int(re.search(mapping, pathlib.Path("/proc/self/smaps").read_text())[1])
+
+    layer, x = nn.Linear(2048, 4096), torch.randn(9, 2048)
+    compiled = brushless.compile(layer, freeze=True)
+    assert_follows(brushless.compile(layer), layer, x)
+    before = resident_code()
+    assert_follows(compiled, layer, x)
+    assert resident_code() < before
 
 
 def test_one_trace_serves_many_weights_and_drops_each_copy_with_its_source(copies):
