@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -12,10 +13,17 @@ from typing import Any
 from brushless import _native
 
 
+def _defers_its_work(function: types.FunctionType) -> bool:
+    """Its call only makes a generator or a coroutine, and web frameworks ask it whether it does."""
+    tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    return any(test(function) for test in tests)
+
+
 def may_do_tensor_work(name: str, function: object) -> bool:
     """Private methods are reached through public ones, and those of nn.Module only manage the module."""
-    is_function = isinstance(function, types.FunctionType)
-    return is_function and not name.startswith("_") and not hasattr(sys.modules["torch"].nn.Module, name)
+    if not isinstance(function, types.FunctionType) or name.startswith("_"):
+        return False
+    return not hasattr(sys.modules["torch"].nn.Module, name) and not _defers_its_work(function)
 
 
 def _holds_data(values: Any) -> bool:

@@ -65,6 +65,25 @@ def test_a_method_that_is_given_a_tensor_runs_compiled(make):
     assert sorted(findings) == [("graph break", __file__), ("retrace", __file__)]
 
 
+def test_generators_and_coroutines_stay_what_they_are():
+    class Server(nn.Linear):
+        def stream(self, x):
+            yield self(x)
+
+        async def answer(self, x):
+            return self(x)
+
+        async def events(self, x):
+            yield self(x)
+
+    model, x = Server(4, 4).requires_grad_(False), vector()
+    compiled = brushless.compile(model)
+    assert inspect.isgeneratorfunction(compiled.stream) and inspect.iscoroutinefunction(compiled.answer)
+    assert inspect.isasyncgenfunction(compiled.events)
+    assert_close(next(compiled.stream(x)), model(x))
+    assert not torch_work(lambda: next(compiled.stream(x)))
+
+
 def test_a_method_that_returns_a_tensor_runs_compiled_from_its_second_call():
     model = Codec()
     compiled = brushless.compile(model)
