@@ -771,3 +771,17 @@ def test_an_input_that_was_viewed_with_gradients_off():
             view = y[:]
         gradients = torch.autograd.grad(compiled(x, view), (x, y), allow_unused=True)
         torch.testing.assert_close(gradients, (y, None))
+
+
+def test_a_filters_gradient_is_not_copied_under_channels_last_images():
+    layer, images = torch.nn.Conv2d(4, 6, 3), torch.randn(2, 4, 7, 7).to(memory_format=torch.channels_last)
+    compiled, seed = brushless.compile(layer), torch.randn(2, 6, 5, 5)
+
+    def step(model):
+        layer.zero_grad()
+        model(images).backward(seed)
+        return layer.weight.grad
+
+    step(compiled)
+    torch.testing.assert_close(step(compiled), step(layer), check_stride=True)
+    assert not computed_by_torch(step, compiled)

@@ -92,6 +92,12 @@ def _placeholder(sizes: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty_strided(sizes, [0] * len(sizes), dtype=dtype)
 
 
+def _for_accumulation(gradient: Any, source: torch.Tensor) -> Any:
+    """Autograd copies a gradient that lacks its parameter's strides, as a filter's does under channels-last images."""
+    is_contiguous_parameter = type(source) is torch.nn.Parameter and source.is_contiguous()
+    return gradient.contiguous() if gradient is not None and is_contiguous_parameter else gradient
+
+
 class _Node:
     """One region, and the backward passes that have been compiled for it."""
 
@@ -181,17 +187,18 @@ class _Node:
     ) -> tuple[Any, ...] | None:
         if (kinds, wanted) not in self.passes:
             with self.lock:
-                self.passes[kinds, wanted] = self._compile(kinds, wanted)
+                self.passes[kinds, wanted] = self._compile(kinds, wanted, run.anchors)
         chosen = self.passes[kinds, wanted]
         return None if chosen is None else run.execute(chosen, as_arguments(gradients), not keeps_graph())
 
-    def _compile(self, kinds: Kinds, wanted: Sequence[bool]) -> Pass | None:
+    def _compile(self, kinds: Kinds, wanted: Sequence[bool], anchors: list[torch.Tensor]) -> Pass | None:
         def differentiate(given: Iterator[Any]) -> Sequence[Any]:
             gradients = [
                 kind.around(local, value.seen.sizes) if isinstance(kind, Sharding) else local
                 for local, kind, value in zip(spread(given, kinds), kinds, self.region.outputs, strict=True)
             ]
-            return self.meta_graph.differentiate(gradients, False, wanted)
+            found = self.meta_graph.differentiate(gradients, False, wanted)
+            return [_for_accumulation(*pair) for pair in zip(found, anchors, strict=True)]
 
         return compile_pass(self, self.meta_graph, gradient_layouts(self.region.outputs, kinds), differentiate)
 
