@@ -20,7 +20,7 @@ class _Forward:
 
     def __get__(self, wrapper: WrappedModule | None, owner: Any) -> Any:
         if wrapper is None:
-            return owner.__bases__[1].forward
+            return self if owner is WrappedModule else owner.__bases__[1].forward
         forward = wrapper._orig_mod.forward
         if _native.is_compiling() and isinstance(wrapper.__call__, _native.Compiled):
             return forward

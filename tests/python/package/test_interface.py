@@ -5,6 +5,7 @@ import inspect
 import io
 import pathlib
 import pickle
+import pydoc
 import signal
 import sys
 import traceback
@@ -30,6 +31,10 @@ def test_function_keeps_its_description():
     assert (decorated.__name__, decorated.__doc__) == ("decorated", "Scales.")
     assert str(inspect.signature(decorated)) == "(x, factor: int = 2)"
     assert pickle.loads(pickle.dumps(decorated)) is decorated
+
+
+def test_help_describes_a_compiled_module():
+    assert "reset_parameters(self)" in pydoc.plain(pydoc.render_doc(brushless.compile(torch.nn.Linear(2, 2))))
 
 
 def test_methods_can_be_compiled():
