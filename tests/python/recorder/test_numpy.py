@@ -71,6 +71,19 @@ def test_a_scalar_that_changes_is_a_symbol_and_keeps_its_type(kind):
     assert brushless.stats(compiled).traces <= 6
 
 
+@pytest.mark.parametrize(
+    "make", [lambda rows: rows > 1, np.int32, lambda rows: rows[::-1], lambda rows: rows[:0], lambda rows: rows[1, ...]]
+)
+def test_an_index_that_is_no_plain_array_of_int64(make):
+    def function(x, index):
+        return x[index] * 2, x[1:, index], x[index, 0]
+
+    compiled, x = brushless.compile(function), torch.randn(3, 3)
+    for rows in [0, 2, 1], [2, 1, 2], [1, 0, 0]:
+        index = make(np.array(rows))
+        assert_same(outcome(compiled, x, index), outcome(function, x, index))
+
+
 def test_arithmetic_is_numpys_at_its_edges():
     def function(x, left, right):
         results = left + right, left * right, left / right, left // right, 3 % right, left < right, -left

@@ -222,7 +222,7 @@ def _index_from(item: Any) -> Any:
     if type(item) is not numpy.ndarray:
         return item
     tensor = borrow(item)
-    return tensor if tensor is not None and tensor.dtype is torch.int64 and tensor.dim() > 0 else Missing
+    return tensor if tensor is not None and tensor.dtype is torch.int64 and tensor.dim() > 0 else item
 
 
 def _subscript(real: Any, tensor: Any, key: Any) -> Any:
