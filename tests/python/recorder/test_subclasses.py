@@ -70,6 +70,17 @@ def test_override_sees_eagers_calls_and_can_be_turned_off(run):
 
 
 @like_eager(fullgraph=True)
+def test_subclass_where_torch_asks_for_no_override(run):
+    def work(x, other, count):
+        x = x * 2
+        x.data = other
+        return torch.as_tensor(other, dtype=torch.float64), torch.full((2,), count), x[:count] + 1, torch.arange(count)
+
+    for count in 2, 3:
+        run(work, vector(), vector(start=3).as_subclass(Bare), torch.tensor(count).as_subclass(Bare))
+
+
+@like_eager(fullgraph=True)
 def test_metadata_and_nesting_of_a_pure_wrapper_are_guarded(run):
     for x in (Pure(vector(), "ones"), Pure(vector(), "tens"), Pure(Pure(vector(), "tens"), "ones"), vector()):
         run(affine, x)

@@ -97,6 +97,16 @@ static void prepare_tensors(bl_recorder *recorder) {
     bl_shapes_set_location(recorder->shapes, file, line);
 }
 
+/* torch looks for overrides only in some arguments: not in the data of `torch.as_tensor`, for one. */
+static bool asks_an_overrider(PyObject *types, PyObject *overriders) {
+    for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(overriders); index++)
+        for (Py_ssize_t place = 0; PyTuple_Check(types) && place < PyTuple_GET_SIZE(types); place++)
+            if (PyTuple_GET_ITEM(types, place) ==
+                (PyObject *)Py_TYPE(PySequence_Fast_GET_ITEM(overriders, index)))
+                return true;
+    return false;
+}
+
 /* Only torch knows which function and arguments it passes to __torch_function__ for this call. So the call
  * is made under a mode of ours, which captures them and runs nothing. */
 static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, PyObject *overriders,
@@ -117,6 +127,10 @@ static bl_step dispatch_to_handlers(bl_recorder *recorder, const bl_call *call, 
             step_of(recorder, kind, outcome != NULL ? Py_NewRef(PyTuple_GET_ITEM(outcome, 0)) : NULL);
         Py_XDECREF(outcome);
         return step;
+    }
+    if (!modes_are_enabled(recorder) && !asks_an_overrider(PyTuple_GET_ITEM(outcome, 1), overriders)) {
+        Py_DECREF(outcome);
+        return bl_split_at_call(recorder, call);
     }
     PyObject *function = PyTuple_GET_ITEM(outcome, 0);
     if (bl_source_outside(recorder, function) == NULL)
