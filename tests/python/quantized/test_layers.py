@@ -201,6 +201,36 @@ def test_code_that_reads_a_weight_gets_its_values():
 
 
 @torch.no_grad()
+def test_code_that_goes_around_torch_function_gets_the_values_too():
+    layer, x = brushless.quantize(nn.Linear(96, 20).requires_grad_(False)), torch.randn(3, 96)
+    floats = layer.weight.clone()
+
+    def read(x):
+        return torch.asarray(layer.weight, copy=True) + torch.as_tensor(layer.weight, dtype=torch.float64) + x[0]
+
+    compiled = brushless.compile(read)
+    for function in read, compiled, compiled:
+        torch.testing.assert_close(function(x), 2 * floats.double() + x[0])
+    jagged = torch.nested.nested_tensor([x[:1], x[1:]], layout=torch.jagged)
+    torch.testing.assert_close(layer(jagged).values(), x @ floats.T + layer.bias)
+    with torch._C.DisableTorchFunction(), pytest.raises(RuntimeError, match="mul_ would write"):
+        layer.weight.mul_(2)
+
+
+def test_forward_derivatives_are_refused():
+    layer, x = brushless.quantize(nn.Linear(96, 20)), torch.randn(3, 96)
+    with torch.autograd.forward_ad.dual_level():
+        layer(x)
+        with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+            layer(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def test_module_type_leaves_the_integers():
+    layer, x = brushless.quantize(nn.Linear(12, 200)), torch.randn(3, 12)
+    expected = layer(x)
+    assert layer.type(torch.float32)(x).equal(expected)
+
+
 def test_a_weight_is_indexed_sliced_and_multiplied_natively():
     def use(weight, indices, rows):
         return weight[indices], weight[2:5].sum(0), torch.matmul(rows, weight.t())

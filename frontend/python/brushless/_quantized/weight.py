@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 
 from brushless import _native
@@ -72,12 +73,15 @@ class QuantizedMatrix(nn.Module):
     def extra_repr(self) -> str:
         return f"bits={self.bits}"
 
-    def _check_width(self, input: Tensor) -> None:
+    def _check_input(self, input: Tensor) -> None:
         if input.dim() == 0 or input.shape[-1] != self.width:
             raise RuntimeError(f"a quantized layer with {self.width} inputs was given a tensor of {list(input.shape)}")
+        # torch would drop the tangent without a word.
+        if forward_ad.unpack_dual(input).tangent is not None:  # type: ignore[no-untyped-call]
+            raise NotImplementedError("a quantized layer has no forward-mode derivative. Use torch.autograd.grad")
 
     def multiply(self, input: Tensor, bias: Tensor | None) -> Tensor:
-        self._check_width(input)
+        self._check_input(input)
         if self.folding.rows == 1:
             result: Tensor = quantized_linear(input, self.blocks, bias, self.bits)
             return result
@@ -96,7 +100,7 @@ class QuantizedMatrix(nn.Module):
         """Some of the outputs. Only whole panels can be cut from the blocks."""
         if self.folding.rows > 1:
             return self.multiply(input, bias)[..., first : first + count].contiguous()
-        self._check_width(input)
+        self._check_input(input)
         spare = first % PANEL_ROWS
         panels = slice(first - spare, first + count + -(first + count) % PANEL_ROWS)
         result: Tensor = quantized_linear(input, self.blocks[panels], None if bias is None else bias[panels], self.bits)
@@ -118,7 +122,13 @@ class QuantizedMatrix(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.dtype = fn(torch.empty(0, dtype=self.dtype, device=self.blocks.device)).dtype
-        return super()._apply(fn, recurse)  # type: ignore[no-any-return, no-untyped-call]
+
+        def keep_integers(tensor: Tensor) -> Tensor:
+            """Module.type() would cast them too."""
+            changed = fn(tensor)
+            return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
+
+        return super()._apply(keep_integers, recurse)  # type: ignore[no-any-return, no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != FORMAT:
@@ -149,7 +159,7 @@ class QuantizedExperts(QuantizedMatrix):
     """A matrix for each expert of a mixture."""
 
     def multiply_runs(self, input: Tensor, offs: Tensor) -> Tensor:
-        self._check_width(input)
+        self._check_input(input)
         if self.folding.rows == 1:
             result: Tensor = quantized_grouped_mm(input, self.blocks, offs, self.bits)
             return result
@@ -276,6 +286,10 @@ def _dequantized(value: Any) -> Any:
     return type(value)(map(_dequantized, value)) if type(value) in (list, tuple) else value
 
 
+def _call_on_floats(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return func(*_dequantized(args), **{key: _dequantized(value) for key, value in kwargs.items()})
+
+
 _LAYERS: dict[object, Callable[..., Tensor | None]] = {
     functional.linear: _linear,
     torch.addmm: _addmm,
@@ -315,14 +329,16 @@ class QuantizedWeight(_ReadOnly):
     matrix: QuantizedMatrix
     is_transposed: bool  # It is [inputs, outputs].
     turned: QuantizedWeight | None  # Its transpose, unless it is one.
+    outline: Tensor  # Of its shape, but plain, so that a compiled call can ask it with no split.
 
     @staticmethod
     def of(matrix: QuantizedMatrix, is_transposed: bool) -> QuantizedWeight:
         sides = (matrix.width, matrix.count) if is_transposed else (matrix.count, matrix.width)
         shape = (*matrix.blocks.shape[:-2], *sides)
-        # Code that goes around __torch_function__ must not find numbers here.
-        weight = Tensor._make_subclass(QuantizedWeight, torch.full((), math.nan, device="cpu").expand(shape))
-        weight.matrix, weight.is_transposed = matrix, is_transposed
+        # Code that takes the storage itself must not find numbers here.
+        outline = torch.full((), math.nan, dtype=matrix.dtype, device="cpu").expand(shape)
+        weight = Tensor._make_subclass(QuantizedWeight, outline)
+        weight.matrix, weight.is_transposed, weight.outline = matrix, is_transposed, outline
         weight.turned = None if is_transposed else QuantizedWeight.of(matrix, True)
         return weight
 
@@ -359,6 +375,14 @@ class QuantizedWeight(_ReadOnly):
             if name in _FROM_BLOCKS:
                 return func(weight.matrix.blocks)
             if name in _FROM_SHAPE:
-                return super().__torch_function__(func, types, args, kwargs)
+                return func(weight.outline, *args[1:], **kwargs)
         _check_reads_only(func, args, kwargs)
-        return func(*_dequantized(args), **{key: _dequantized(value) for key, value in kwargs.items()})
+        return _call_on_floats(func, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """For code that goes around __torch_function__, as `torch.tensor` and some subclasses of the input do."""
+        kwargs = kwargs or {}
+        _check_reads_only(func.overloadpacket, args, kwargs)
+        with torch._C.DisableTorchFunctionSubclass():
+            return _call_on_floats(func, args, kwargs)
