@@ -58,7 +58,17 @@ class Several(Function):
         return of_sums.expand(ctx.shape) / ctx.rows + of_flat.view(ctx.shape) + of_signs + ctx.shape.numel()
 
 
+def slope(x):
+    return x.sigmoid() * 3
+
+
+class Helped(Function):
+    forward = staticmethod(lambda ctx, x: ctx.save_for_backward(x) or x.sin())
+    backward = staticmethod(lambda ctx, gradient: gradient * slope(ctx.saved_tensors[0]))
+
+
 FUSED = {
+    "a helper": lambda x, weight: Helped.apply(x @ weight),
     "a view": lambda x, weight: (Reverse.apply(x @ weight, 0.3).sin(), Reverse.apply(x, 2.0)[1]),
     "an input": lambda x, weight: Same.apply(x) @ Same.apply(weight),
     "saved tensors": lambda x, weight: (Product.apply(x.sin(), weight), Product.apply(x.detach(), weight).exp()),
@@ -78,6 +88,37 @@ def test_a_function_is_fused(name, dynamic, caplog):
     assert not caplog.records, "torch ran a backward pass"
     assert brushless.stats(compiled).traces == 1
     assert computed_by_torch(compiled, *inputs) <= {"select"}, brushless.explain(compiled)
+
+
+class Decorated(Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu")
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(x, weight)
+        return x @ weight
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    @torch.amp.custom_bwd(device_type="cpu")
+    def backward(ctx, gradient):
+        x, weight = ctx.saved_tensors
+        return gradient @ weight, x.t() @ gradient
+
+
+@pytest.mark.parametrize("casts", [False, True])
+def test_a_function_with_torchs_decorators_is_fused(casts):
+    def function(x, weight):
+        with torch.autocast("cpu", enabled=casts):
+            return Decorated.apply(x * 2, weight).float().square()
+
+    compiled = brushless.compile(function)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((5, 4), (4, 4))]
+    for _ in range(2):
+        torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(function, inputs, 1))
+    assert "mm" not in computed_by_torch(derivatives, compiled, inputs, 1)
+    (gradient,) = torch.autograd.grad(compiled(*inputs).sum(), inputs[0], create_graph=True)
+    with pytest.raises(RuntimeError, match="once_differentiable"):
+        gradient.sum().backward()
 
 
 def test_a_backward_gets_the_sum_of_both_orders():
@@ -101,6 +142,14 @@ scale = 1.0
 
 class ReadsGlobal(Same):
     backward = staticmethod(lambda ctx, gradient: gradient * scale)
+
+
+def scaled(gradient):
+    return gradient * scale
+
+
+class HelperReadsGlobal(Same):
+    backward = staticmethod(torch.autograd.function.once_differentiable(lambda ctx, gradient: scaled(gradient)))
 
 
 class Logs(Function):
@@ -145,6 +194,7 @@ class Stashes(Same):
     "apply",
     [
         lambda x, log: ReadsGlobal.apply(x),
+        lambda x, log: HelperReadsGlobal.apply(x),
         lambda x, log: Logs.apply(x, log),
         lambda x, log: Counts.apply(x),
         lambda x, log: Overwrites.apply(x) + x,

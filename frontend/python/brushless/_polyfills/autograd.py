@@ -1,5 +1,6 @@
 """autograd.Function.apply. Its forward is recorded like any Python, and `join` then gives the results a history."""
 
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -20,6 +21,9 @@ _IDENTITY_NAMES = (
     "register_post_accumulate_grad_hook retain_grad retains_grad set_ storage storage_offset untyped_storage"
 )
 _VALUE_NAMES = frozenset([*dir(torch.Tensor), "saved_tensors", "needs_input_grad"]) - set(_IDENTITY_NAMES.split())
+# The code of torch's two wrappers for a backward.
+_ONCE = _torch_module.once_differentiable(abs).__code__
+_UNDER_AUTOCAST = torch.amp.custom_bwd(abs, device_type="cpu").__code__
 
 
 class _Finish(torch.autograd.Function):
@@ -92,7 +96,15 @@ def _names_read_by_backward(cls: Any) -> tuple[str, ...] | None:
         return None
     if getattr(cls, "boxed_grads_call", False) or getattr(cls, "clear_saved_tensors_on_access", False):
         return None
-    return attributes_read(cls.backward, False) if cls.vjp is torch.autograd.Function.vjp else None
+    if cls.vjp is not torch.autograd.Function.vjp:
+        return None
+    backward = cls.backward
+    names: tuple[str, ...] = ()
+    while type(backward) is FunctionType and (backward.__code__ is _ONCE or backward.__code__ is _UNDER_AUTOCAST):
+        names += () if backward.__code__ is _ONCE else ("_fwd_used_autocast", "_dtype")
+        backward = backward.__wrapped__  # type: ignore[attr-defined]
+    own = attributes_read(backward, False)
+    return None if own is None else own + names
 
 
 def _is_constant(value: Any) -> bool:

@@ -20,6 +20,7 @@ _CHANGES_CONTAINER = frozenset(
     for name in dir(kind)
     if not hasattr(frozenset, name) and not hasattr(tuple, name) and not hasattr(types.MappingProxyType, name)
 )
+_DEEPEST_HELPER = 3
 _DATA_TYPES = (list, tuple, set, frozenset, dict, str, int, float, bool, types.NoneType)
 _PREDICATES = (all, any, isinstance, len, str)
 
@@ -60,10 +61,11 @@ def _only_computes(value: Any, may_be_number: bool) -> bool:
     return type(value) in (type, types.BuiltinFunctionType) and value in _BUILTINS
 
 
-def attributes_read(function: Any, runs_at_once: bool) -> tuple[str, ...] | None:
-    """None unless it only computes with its arguments, torch's operators and constants. Reading those guards them.
+def attributes_read(function: Any, runs_at_once: bool, depth: int = 0) -> tuple[str, ...] | None:
+    """None unless it only computes with its arguments, constants, torch's operators and other such functions.
 
-    If it runs after the compiled call, it may set no attribute, and read no global number, since that may change.
+    Reading those guards them. If it runs after the compiled call, it may set no attribute, and read no global number,
+    since that may change.
     """
     if (
         type(function) is not types.FunctionType
@@ -74,14 +76,18 @@ def attributes_read(function: Any, runs_at_once: bool) -> tuple[str, ...] | None
     found = purely(_scan, function.__code__)
     if found is None or (found[2] and not runs_at_once):
         return None
+    names: tuple[str, ...] = found[1]
     for name, *attributes in found[0]:
         value = function.__globals__[name] if name in function.__globals__ else getattr(builtins, name, Missing)
         may_be_number = runs_at_once or value is torch or value is math
         for attribute in attributes:
             value = getattr(value, attribute, Missing)
-        if not _only_computes(value, may_be_number):
+        if _only_computes(value, may_be_number):
+            continue
+        more = None if runs_at_once or depth == _DEEPEST_HELPER else attributes_read(value, False, depth + 1)
+        if more is None:
             return None
-    names: tuple[str, ...] = found[1]
+        names += more
     return names
 
 

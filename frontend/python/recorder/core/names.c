@@ -80,6 +80,7 @@ static const char *name_of_statement(const char *name) {
         {"GET_", "an await or a yield from"},
         {"_reenter", "a reentrant checkpoint, around compiled calls"},
         {"_run_in_torch", "checkpoint"},
+        {"attach", "an autograd.Function that keeps an object on ctx, or writes an input"},
         {"_from_waited", "waiting for a collective"},
         {"_order_of", "sorting"},
         {"_judge", "checking the result of a special method"},
