@@ -1,6 +1,7 @@
 /* Activation checkpointing: marks the tape's entries for a checkpointed function, so that
  * brushless/_autograd/saved.py recomputes what they save. */
 #include "frontend/python/autograd/tape.h"
+#include "ir/graph/builder.h"
 
 bool bl_tensors_can_recompute(bl_tensor_recording *recording) {
     bl_thread_state thread_state;
@@ -53,15 +54,25 @@ static bool has_written_older(const bl_tensor_recording *recording) {
     return false;
 }
 
+/* A host call's results have to be stored, and the program asked to save memory. A dropout's mask takes
+ * little, and so do a few random numbers, such as those of stochastic depth. */
+static bool draws_little(const bl_host_step *step) {
+    enum { MOST_NUMBERS = 4096 };
+    bool are_few = step->is_random;
+    for (int index = 0; index < step->output_count; index++)
+        are_few &= bl_shape_hinted_count(&step->outputs[index].layout.shape) <= MOST_NUMBERS;
+    return step->is_mask || are_few;
+}
+
 bool bl_tensors_end_recomputed(bl_tensor_recording *recording, bl_cause *cause) {
     bl_recomputation *state = &recording->recomputation;
     if (has_written_older(recording))
         return bl_blame(cause, BL_REASON_CHECKPOINT, "the function writes a tensor that it did not make");
-    /* A host call's result has to be stored, and the program asked to save memory. A mask takes little. */
     for (size_t index = state->host_step_count; index < recording->host_steps.count; index++) {
-        if (!recording->host_steps.items[index]->is_mask || state->draws_anew)
-            return bl_blame(cause, BL_REASON_CHECKPOINT,
-                            "the function draws random numbers, or has an operator with no native kernel");
+        if (!draws_little(recording->host_steps.items[index]) || state->draws_anew)
+            return bl_blame(
+                cause, BL_REASON_CHECKPOINT,
+                "the function draws many random numbers, or has an operator with no native kernel");
     }
     state->number = 0;
     return true;

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from bridge_helpers import SCRATCH_BYTES, computed_by_torch, peak_bytes, randoms
 from brushless import _steps
-from test_gradients import PROGRAMS, derivatives, expected_of_torch, leaves, passes_left_to_torch
+from test_gradients import PROGRAMS, derivatives, leaves, passes_left_to_torch
 from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 DRAWING = {"bernoulli_"}
@@ -50,7 +50,7 @@ def test_the_backward_pass_recomputes_natively(name, dynamic, caplog):
         for rows, order in ((5, 1), (5, 1), (7 if dynamic else 5, 1), (5, 2)):
             inputs = leaves((rows, 4), (4, 4))()
             torch.testing.assert_close(derivatives(compiled, inputs, order), derivatives(function, inputs, order))
-    assert passes_left_to_torch(caplog) == expected_of_torch(name, dynamic)
+    assert not passes_left_to_torch(caplog)
     views = {"select", "t", "transpose", "unbind"}
     assert computed_by_torch(compiled, *inputs) <= views | (DRAWING if name == "dropout" else set())
 
@@ -300,3 +300,17 @@ def test_a_checkpoint_under_autocast_saves_only_what_the_program_does():
         with torch.autocast("cpu"):
             results = [each(*inputs) for each in (compiled, function)]
         torch.testing.assert_close(*(torch.autograd.grad(each.sum(), inputs) for each in results))
+
+
+@pytest.mark.parametrize(("count", "is_native"), [(1, True), (1000, False)])
+def test_a_few_random_numbers_are_stored(count, is_native):
+    def block(x, weight):
+        kept = x.new_empty(x.shape[0], count).bernoulli_(0.6).mean(1, keepdim=True)
+        return x + (x @ weight).sin() * kept * torch.rand(4)
+
+    function, inputs = checkpointed(block), leaves((5, 4), (4, 4))()
+    compiled = brushless.compile(function)
+    for _ in range(2):
+        ours = derivatives(compiled, inputs, 1), torch.get_rng_state()
+        torch.testing.assert_close(ours, (derivatives(function, inputs, 1), torch.get_rng_state()))
+    assert ("mm" not in computed_by_torch(derivatives, compiled, inputs, 1)) == is_native

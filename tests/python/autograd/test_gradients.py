@@ -14,6 +14,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from bridge_helpers import SCRATCH_BYTES, compile_and_compare, computed_by_torch, peak_bytes, randoms, tensors_of
+from brushless._autograd import second_order
 from torch.utils.checkpoint import checkpoint
 
 
@@ -34,13 +35,7 @@ def derivatives(function, inputs, order):
 
 
 def passes_left_to_torch(caplog):
-    return [record.args[0].args[0] for record in caplog.records if record.msg.startswith("torch runs a backward pass")]
-
-
-def expected_of_torch(name, dynamic):
-    """Until these releases, one of torch's formulas for the second derivative asks for constant sizes."""
-    release = {"loss": "2.14", "norms": "2.13", "nested": "2.13"}.get(name, "2.10")
-    return ["backward (aten.size)"] if dynamic and torch.__version__ < release else []
+    return [record.args[0] for record in caplog.records if record.msg.startswith("torch runs a backward pass")]
 
 
 def shared_work(x, weight):
@@ -129,7 +124,7 @@ def test_derivatives_match(name, dynamic, caplog):
     with caplog.at_level(logging.INFO, "brushless"):
         for order in (1, 2):
             torch.testing.assert_close(derivatives(compiled, inputs, order), derivatives(function, inputs, order))
-    assert passes_left_to_torch(caplog) == expected_of_torch(name, dynamic)
+    assert not passes_left_to_torch(caplog)
     assert brushless.stats(compiled).traces == 1
 
 
@@ -785,3 +780,42 @@ def test_a_filters_gradient_is_not_copied_under_channels_last_images():
     step(compiled)
     torch.testing.assert_close(step(compiled), step(layer), check_stride=True)
     assert not computed_by_torch(step, compiled)
+
+
+@pytest.mark.skip_sanitized
+def test_a_second_derivative_that_needs_constant_sizes_is_compiled_for_each(caplog, monkeypatch):
+    monkeypatch.setattr(second_order, "_MOST_SIZES", 2)
+
+    def function(images, filters):
+        return F.batch_norm(F.conv1d(images, filters), None, None, training=True).tanh()
+
+    compiled = brushless.compile(function, dynamic=True)
+    compiled(*leaves((5, 2, 9), (4, 2, 3))())
+    caplog.set_level(logging.INFO, "brushless")
+    for batch, is_native in ((5, True), (6, True), (5, True), (7, False)):
+        inputs = leaves((batch, 2, 9), (4, 2, 3))()
+        torch.testing.assert_close(derivatives(compiled, inputs, 2), derivatives(function, inputs, 2))
+        assert (not passes_left_to_torch(caplog)) == is_native
+        assert ("convolution" not in computed_by_torch(derivatives, compiled, inputs, 2)) == is_native
+
+
+@pytest.mark.skip_sanitized
+@pytest.mark.parametrize(
+    ("convolve", "filters"),
+    [
+        (functools.partial(F.conv2d, stride=2, padding=1, groups=2), (4, 2, 3, 3)),
+        (functools.partial(F.conv_transpose2d, stride=2, output_padding=1), (4, 4, 2, 3)),
+    ],
+)
+def test_the_second_derivative_of_a_convolution_serves_all_sizes(convolve, filters, monkeypatch):
+    monkeypatch.setattr(second_order, "_MOST_SIZES", 0)
+
+    def function(*inputs):
+        return convolve(*inputs).tanh()
+
+    compiled = brushless.compile(function, dynamic=True)
+    for batch, order in ((5, 2), (5, 2), (6, 2), (6, 1)):
+        inputs = leaves((batch, 4, batch + 4, 7), filters, (4,))()
+        torch.testing.assert_close(derivatives(compiled, inputs, order), derivatives(function, inputs, order))
+    for order in (1, 2):
+        assert "convolution_backward" not in computed_by_torch(derivatives, compiled, inputs, order)

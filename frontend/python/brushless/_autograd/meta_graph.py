@@ -138,6 +138,7 @@ class MetaGraph:
         gradient_dtypes: Sequence[tuple[int, torch.dtype]] = (),
     ) -> None:
         mode, self.hooks = _RecordedResults(symbols), _SavedTensorHooks()
+        self.nodes: list[tuple[Operation, Any]] = []  # Each of torch's operators, with its autograd node.
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             if inputs is None:
                 self.inputs = [mode.new_proxy(_Content(value, False)).requires_grad_() for value in region.inputs]
@@ -154,7 +155,8 @@ class MetaGraph:
                         self.hooks.saver = operation
                         first = mode.run(operation, tensors)[0]
                         if operation.operator not in (join, put_back):
-                            self.hooks.watch_numbers(getattr(first, "grad_fn", None))
+                            self.nodes.append((operation, getattr(first, "grad_fn", None)))
+                            self.hooks.watch_numbers(self.nodes[-1][1])
                 finally:
                     _C._pop_torch_dispatch_stack(None)
         self.outputs = [tensors[value] for value in region.outputs]

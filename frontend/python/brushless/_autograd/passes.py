@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from brushless._autograd.custom import bypass
-from brushless._autograd.meta_graph import MetaGraph
+from brushless._autograd.meta_graph import MetaGraph, evaluate
 from brushless._autograd.saved import Program, raise_freed, raise_modified
 from brushless._autograd.sharded import Outside, Sharding, giving_dtensors, local_of, sharding_of, take_apart
 from brushless._autograd.tape import Layout, Value
@@ -190,15 +190,24 @@ class Pass(NamedTuple):
     finished: frozenset[int]
 
 
+def leave_to_torch(why: str) -> None:
+    _logger.info("torch runs a backward pass: %s", why)
+
+
 def compile_pass(
-    node: Any, graph: MetaGraph, layouts: Sequence[Layout], differentiate: Callable[[Iterator[Any]], Sequence[Any]]
+    node: Any,
+    graph: MetaGraph,
+    layouts: Sequence[Layout],
+    differentiate: Callable[[Iterator[Any]], Sequence[Any]],
+    symbols: bytes | None = None,
+    is_last_try: bool = True,
 ) -> Pass | None:
-    """`differentiate` runs the graph backward, from proxies with these layouts."""
+    """`differentiate` runs the graph backward, from proxies with these layouts. Given symbols, sizes are constants."""
     numbers, save_plan = set(), node.save_plan
     outsides: list[Outside | None] = []
 
     def trace(*proxies: torch.Tensor) -> tuple[Any, ...]:
-        read = save_plan.reader(proxies, None)
+        read = save_plan.reader(proxies, symbols)
 
         def fetch(number: int) -> Any:
             numbers.add(number)
@@ -213,8 +222,9 @@ def compile_pass(
             graph.hooks.fetch = None
 
     try:
-        program = node.compile(trace, (*save_plan.layouts, *layouts))
+        program = node.compile(trace, tuple(evaluate(tuple(each), symbols) for each in (*save_plan.layouts, *layouts)))
     except NotImplementedError as error:
-        _logger.info("torch runs a backward pass: %s", error)
+        if is_last_try:
+            leave_to_torch(str(error))
         return None
     return Pass(giving_dtensors(program, outsides), frozenset(numbers), save_plan.finished_with(frozenset(numbers)))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from brushless._autograd import convolution
 from brushless._autograd.meta_graph import MetaGraph, run_backward
 from brushless._autograd.passes import (
     Kinds,
@@ -20,12 +21,15 @@ from brushless._autograd.passes import (
     gradient_layouts,
     keeps_graph,
     kinds_of,
+    leave_to_torch,
     put_aside,
     spread,
     wanted_by_engine,
 )
 from brushless._autograd.saved import raise_modified
 from brushless._autograd.sharded import Sharding
+
+_MOST_SIZES = 16
 
 
 class _Request(NamedTuple):
@@ -68,11 +72,6 @@ def run_with_graph(
     return tuple(results)
 
 
-def _new_graph(node: Any) -> MetaGraph:
-    graph: MetaGraph = node.call_unobserved(lambda: MetaGraph(node.region, None))
-    return graph
-
-
 def _first_gradients(given: Iterator[Any], request: _Request) -> list[Any]:
     pairs = zip(spread(given, request.kinds), request.have_histories, strict=True)
     return [proxy.requires_grad_() if has_history else proxy for proxy, has_history in pairs]
@@ -109,6 +108,8 @@ def _find_sources(result: Any, leaves: list[Any], outputs: list[Any]) -> tuple[i
             seen.add(edge[0])
             edges += edge[0].next_functions
             if hasattr(edge[0], "variable"):
+                if id(edge[0].variable) not in by_identity:
+                    raise NotImplementedError("a Function's backward has made a leaf, as `once_differentiable` does")
                 found.add(by_identity[id(edge[0].variable)])
     return tuple(sorted(found))
 
@@ -135,27 +136,42 @@ class _SecondPass:
         kinds = None if torch.is_grad_enabled() else kinds_of(seeds)
         if kinds is not None and any(isinstance(kind, Sharding) for kind in kinds):
             kinds = None
-        key = (self.request, self.group, kinds, wanted)
-        if kinds is not None and key not in node.passes:
-            with node.lock:
-                node.passes[key] = self._compile(kinds, wanted)
-        if (chosen := node.passes.get(key)) is not None:
+        if kinds is not None and (chosen := self._choose(kinds, wanted)) is not None:
             results = self.run.execute(chosen, as_arguments([*self.gradients, *seeds]), frees)
             if results is not None:
                 return results
         return self._run_eagerly(seeds, wanted, frees)
 
-    def _compile(self, kinds: Kinds, wanted: Sequence[bool]) -> Pass | None:
-        node, graph = self.run.node, _new_graph(self.run.node)
+    def _choose(self, kinds: Kinds, wanted: tuple[bool, ...]) -> Pass | None:
+        """Some of torch's formulas, such as batch norm's, ask for constant sizes. Then each size gets a program."""
+        node, symbols, key = self.run.node, self.run.symbols, (self.request, self.group, kinds, wanted)
+        with node.lock:
+            if key not in node.passes:
+                node.passes[key] = {None: self._compile(kinds, wanted, None)}
+            by_sizes: dict[bytes | None, Pass | None] = node.passes[key]
+            if by_sizes[None] is not None or not symbols:
+                return by_sizes[None]
+            if symbols not in by_sizes and len(by_sizes) <= _MOST_SIZES:
+                by_sizes[symbols] = self._compile(kinds, wanted, symbols)
+            elif symbols not in by_sizes:
+                leave_to_torch(f"its sizes must be constants, and it has met {_MOST_SIZES} others")
+            return by_sizes.get(symbols)
+
+    def _compile(self, kinds: Kinds, wanted: Sequence[bool], symbols: bytes | None) -> Pass | None:
+        node = self.run.node
+        graph = node.call_unobserved(lambda: MetaGraph(node.region, symbols))
         inputs = node.region.inputs
         layouts = gradient_layouts(node.region.outputs, self.request.kinds)
         layouts += gradient_layouts([inputs[index] for index in self.group.members], kinds)
 
         def differentiate(given: Iterator[Any]) -> Sequence[Any]:
             gradients, aside = _first_gradients(given, self.request), [None] * len(self.outputs)
-            return self._differentiate(graph, gradients, spread(given, kinds), wanted, aside, False)
+            with convolution.own_formula(graph, symbols):
+                first = self._first_pass(graph, gradients)
+            return self._differentiate(graph, gradients, first, spread(given, kinds), wanted, aside, False)
 
-        return compile_pass(node, graph, layouts, differentiate)
+        is_last_try = symbols is not None or not self.run.symbols
+        return compile_pass(node, graph, layouts, differentiate, symbols, is_last_try)
 
     def _run_eagerly(self, seeds: Sequence[Any], wanted: Sequence[bool], frees: bool) -> tuple[Any, ...]:
         aside = [None] * len(self.outputs)
@@ -163,22 +179,29 @@ class _SecondPass:
             graph, numbers = self.run.node.rebuild_graph(self.run, True, self.outputs, aside)
             # Through views, so that a gradient does not flow on from one source into another.
             gradients = [each if each is None else each.view_as(each) for each in self.gradients]
-        results = self._differentiate(graph, gradients, seeds, wanted, aside, torch.is_grad_enabled())
+        first = self._first_pass(graph, gradients)
+        results = self._differentiate(graph, gradients, first, seeds, wanted, aside, torch.is_grad_enabled())
         if frees:
             self.run.free(frozenset(numbers))
         return results
+
+    def _first_pass(self, graph: MetaGraph, gradients: list[Any]) -> list[Any]:
+        """The group's members."""
+        members = self.group.members
+        found = graph.differentiate(gradients, True, [index in members for index in range(len(graph.inputs))])
+        return [found[index] for index in members]
 
     def _differentiate(
         self,
         graph: MetaGraph,
         gradients: list[Any],
+        first: list[Any],
         seeds: Sequence[Any],
         wanted: Sequence[bool],
         aside: list[Any],
         create_graph: bool,
     ) -> tuple[Any, ...]:
-        members, leaves = self.group.members, [*graph.inputs, *gradients]
-        first = graph.differentiate(gradients, True, [index in members for index in range(len(graph.inputs))])
+        leaves = [*graph.inputs, *gradients]
         asked = {number for number, is_wanted in zip(self.group.sources, wanted, strict=True) if is_wanted}
         if aside:
             put_aside([graph.outputs[number] for number in self.run.node.saved_outputs], aside)
@@ -186,7 +209,7 @@ class _SecondPass:
         if max(asked) >= len(leaves):
             asked.update(range(len(graph.inputs)))
         is_asked = [number in asked for number in range(len(leaves))]
-        found = (*run_backward([first[index] for index in members], seeds, leaves, is_asked, create_graph), *aside)
+        found = (*run_backward(first, seeds, leaves, is_asked, create_graph), *aside)
         aside[:] = [None] * len(aside)
         return tuple(
             found[number] if is_wanted else None for number, is_wanted in zip(self.group.sources, wanted, strict=True)
