@@ -309,7 +309,7 @@ typedef struct bl_microkernel {
     int32_t chains;                 /* The sums among which a tile deals those steps. */
     int32_t has_tail;   /* Whether the lanes, or the steps, might not divide the loop that they run along. */
     int32_t prefetches; /* For tiles, the lines in one trip. */
-    int32_t has_k_offsets, has_taps, has_dense_panel, packs;
+    int32_t has_k_offsets, has_taps, has_dense_panel, packs, skips_padding;
     int32_t packing, spatial_rank;
     int32_t source_dtype; /* Of a band's image. */
     bl_tap_places tap_places;

@@ -130,6 +130,7 @@ HARD_LAYERS = (
     convolution((1, 128, 56, 56), 64, 3, padding=1, groups=32, last=True),
     convolution((1, 96, 56, 56), 96, 7, padding=3, groups=96),
     convolution((1, 64, 28, 28), 64, 3, padding=1, dtype=torch.bfloat16),
+    *(convolution((1, 128, 33, 33), 128, 3, padding=rate, dilation=rate, last=True) for rate in (6, 12, 36)),
     matmul(512, 512, 512, "AtB"),
     matmul(384, 1024, 1536, "AtB"),
     matmul(64, 8192, 64, "AtB"),

@@ -389,6 +389,7 @@ static void plan_tiles(bl_planner *planner, const bl_gemm_problem *problem, bl_g
         problem->may_stop_early || !divides(planner, tiles.steps * taps, segment_of(planner, problem));
     tiles.has_k_offsets = gemm->has_k_offsets;
     tiles.has_taps = taps > 1;
+    tiles.skips_padding = problem->skips_padding;
     tiles.has_dense_panel = !reads_in_place(problem) || bl_size_is(k_stride_of(problem), problem->nr);
     tiles.packs = gemm->tiles_pack = gemm->panel_source == BL_PANELS_PACKED &&
                                      bl_size_is(n_stride_of(problem), 1) &&

@@ -20,6 +20,7 @@ typedef struct bl_gemm_problem {
     bool needs_full_nr;               /* The format's, which is a power of two. */
     bool is_rare;                     /* It is not worth tiles of its own that prefetch. */
     bool may_stop_early;              /* Anywhere along K. */
+    bool skips_padding;               /* A tile leaves out a tap that meets nothing else. */
     int64_t segment, taps;            /* Of an indirect convolution, as in bl_gemm. Otherwise zeros. */
     const bl_tap_places *tap_places;
     const bl_gathering *gathering;

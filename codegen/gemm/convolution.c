@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "codegen/gemm/band.h"
+#include "codegen/gemm/format.h"
 #include "codegen/gemm/winograd.h"
 
 enum {
@@ -81,6 +82,31 @@ bool bl_slides_a_window(bl_shapes *shapes, const bl_node *node) {
                                                                  (results >= taps && taps <= MOST_TAPS))));
 }
 
+/* The share of the products that is left, if a register tile skips a tap that meets nothing but padding. */
+static double share_without_padding(const bl_node *node) {
+    double needed = 1;
+    for (int axis = 2; axis < node->shape.rank && count_taps(node) <= BL_MOST_LISTED_TAPS; axis++) {
+        double results = (double)node->shape.sizes[axis]->hint,
+               stride = (double)node->window.strides[axis - 2], inside = 0;
+        double pixels = (double)node->operands[0]->shape.sizes[axis]->hint;
+        int64_t taps = node->operands[1]->shape.sizes[axis]->hint;
+        for (int64_t tap = 0; tap < taps; tap++) {
+            double first = (double)tap * (double)node->window.dilations[axis - 2] -
+                           (double)node->window.padding[axis - 2];
+            double count = (fmin(first + results * stride, pixels) - fmax(first, 0)) / stride;
+            /* Along the last axis, a tile that straddles the edge is computed whole. */
+            if (count > 0)
+                inside += fmin(results, count + (axis == node->shape.rank - 1 ? BL_MOST_MR - 1 : 0));
+        }
+        needed *= inside / (results * (double)taps);
+    }
+    return needed;
+}
+
+bool bl_gains_from_skipping_padding(const bl_node *node) {
+    return share_without_padding(node) <= 0.92;
+}
+
 /* It compares the two kinds of tile on one channel of one block, in the time of a vector's multiply-add. With
  * one vector of filters, or one filter, a tile waits for its loads. */
 static bool suits_pixel_lanes(bl_algebra *algebra, const bl_node *node, int64_t filters, int lanes,
@@ -124,7 +150,10 @@ bl_convolution_method bl_choose_convolution_method(bl_algebra *algebra, const bl
         return BL_CONVOLVE_DEPTHWISE;
     if ((stays_planar && filters == 1) || has_pixel_lanes)
         return BL_CONVOLVE_PLANAR;
-    if (channels < FEWEST_INDIRECT_CHANNELS || taps > (has_steps ? BL_MOST_LISTED_TAPS : USUAL_INDIRECT_TAPS))
+    /* A panel of many taps does not fit in L1, which only a greater gain makes up for. */
+    bool gains_much = has_steps || share_without_padding(node) <= 0.8;
+    if (channels < FEWEST_INDIRECT_CHANNELS ||
+        taps > (gains_much ? BL_MOST_LISTED_TAPS : USUAL_INDIRECT_TAPS))
         return is_padded(algebra->shapes, node) ? BL_CONVOLVE_IN_BANDS : BL_CONVOLVE_IN_PLACE;
     return suits_winograd(node) ? BL_CONVOLVE_BY_WINOGRAD : BL_CONVOLVE_INDIRECTLY;
 }

@@ -20,6 +20,8 @@ typedef enum bl_convolution_method {
 /* Otherwise it is a plain product of views: one pixel of filters, or a gradient of filters, whose window is
  * most of the image. */
 bool bl_slides_a_window(bl_shapes *shapes, const bl_node *node);
+/* Whether many register tiles would multiply a tap by nothing but padding, as under a wide dilation. */
+bool bl_gains_from_skipping_padding(const bl_node *node);
 /* `is_planar` says that the image is dense along its last axis, and `has_steps` that a format with several
  * channels in a step suits. Only some GEMMs can use that. */
 bl_convolution_method bl_choose_convolution_method(bl_algebra *algebra, const bl_node *node, int lanes,

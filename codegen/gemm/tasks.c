@@ -5,6 +5,7 @@
 #include "codegen/gemm/attention.h"
 #include "codegen/gemm/band.h"
 #include "codegen/gemm/blocking.h"
+#include "codegen/gemm/convolution.h"
 #include "codegen/gemm/gemm.h"
 #include "codegen/gemm/microkernels.h"
 #include "codegen/gemm/planar.h"
@@ -609,6 +610,7 @@ static bl_gemm_problem plan_a(bl_planner *planner, const bl_stage *stage, bl_con
             stage->kind == BL_STAGE_DEPTHWISE && problem.n->value > stage->node->window.groups;
         problem.segment = stage->has_taps_first ? channels : problem.k->value;
         problem.taps = problem.segment / channels;
+        problem.skips_padding = stage->kind == BL_STAGE_GEMM && bl_gains_from_skipping_padding(stage->node);
     } else if (stage->has_band) {
         contraction->m.count = bl_plan_size(planner, problem.m);
         problem.has_any_rows = true;
@@ -642,7 +644,8 @@ static bool gains_from_fused_tiles(bl_planner *planner, const bl_stage *stage,
                                    const bl_gemm_problem *problem) {
     bool is_short = stage->kind == BL_STAGE_DEPTHWISE ||
                     (stage->kind == BL_STAGE_GEMM && bl_panels_fit_l2(planner, problem) &&
-                     problem->k->value <= MOST_FUSED_K && !stage->has_taps_first && problem->taps <= 1);
+                     problem->k->value <= MOST_FUSED_K && !stage->has_taps_first && problem->taps <= 1 &&
+                     !problem->skips_padding);
     return is_short && problem->ragged == NULL && problem->format->features == NULL &&
            problem->n->value % problem->nr == 0 && problem->m->hint >= FEWEST_SPLIT_ROWS &&
            problem->m->hint >= FEWEST_FUSED_RESULTS / problem->n->value &&

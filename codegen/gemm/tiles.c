@@ -165,15 +165,30 @@ static void prefetch_lines(const tile *state) {
     bl_set(emitter, state->prefetch_offsets, bl_element(emitter, BL_INT64, offsets, bl_int(emitter, count)));
 }
 
+/* An i1: whether each row's offset is that of the zeros, with which a tap's offsets end. */
+static LLVMValueRef reads_only_padding(const tile *state, LLVMValueRef row_offsets) {
+    bl_emitter *emitter = state->emitter;
+    LLVMValueRef zeros = bl_load_word(emitter, row_offsets, state->arguments[BL_TILES_M]);
+    LLVMValueRef differences = bl_int(emitter, 0);
+    row_offsets = bl_element(emitter, BL_INT64, row_offsets, state->first_row);
+    for (int row = 0; row < state->rows; row++)
+        differences =
+            LLVMBuildOr(emitter->builder, differences,
+                        bl_int_subtract(emitter, bl_load_nth_word(emitter, row_offsets, row), zeros), "");
+    return LLVMBuildIsNull(emitter->builder, differences, "");
+}
+
 static void sum_along_k(tile *state, LLVMValueRef row_offsets, LLVMValueRef panel) {
     bl_emitter *emitter = state->emitter;
     const bl_microkernel *microkernel = &state->kernel->microkernel;
     state->panel = bl_variable(emitter, panel);
+    LLVMValueRef k = state->arguments[BL_TILES_K];
+    if (microkernel->skips_padding && state->unpacked == NULL)
+        k = bl_select(emitter, reads_only_padding(state, row_offsets), bl_int(emitter, 0), k);
     row_offsets = bl_element(emitter, BL_INT64, row_offsets, state->first_row);
     for (int row = 0; row < state->rows; row++)
         state->starts[row] = bl_advance(emitter, state->arguments[BL_TILES_A],
                                         bl_load_word(emitter, row_offsets, bl_int(emitter, row)));
-    LLVMValueRef k = state->arguments[BL_TILES_K];
     bool takes_matrices = bl_format_of(emitter, state->kernel)->multiply_matrices != NULL;
     /* Calls with so few rows are too rare to repay the time that compiling a longer loop takes. */
     bool is_rare = state->rows <= MOST_RARE_ROWS && microkernel->most_rows == 0 &&

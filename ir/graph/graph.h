@@ -219,7 +219,8 @@ bl_node *bl_graph_ragged_matmul(bl_graph *graph, bl_node *left, bl_node *right, 
  */
 bl_node *bl_graph_dequantizing_matmul(bl_graph *graph, bl_node *left, bl_node *integers, bl_node *scales,
                                       bl_node *zero_points, bl_dtype rounding);
-/* [batch, channels, spatial...] with [filters, channels / groups, kernel...]. */
+/* [batch, channels, spatial...] with [filters, channels / groups, kernel...]. As in eager, a weight that is
+ * not finite may or may not make a NaN of the padding. */
 bl_node *bl_graph_convolution(bl_graph *graph, bl_node *image, bl_node *filters, const bl_window *window);
 /* The count of its windows along a spatial axis. */
 const bl_size *bl_convolved_size(bl_shapes *shapes, const bl_size *size, const bl_size *kernel,

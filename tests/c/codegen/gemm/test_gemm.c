@@ -319,12 +319,14 @@ START_TEST(convolutions_by_every_method) {
         pixels = bl_graph_pad(graph, pixels, before, after, bl_graph_real(graph, dtype, 0));
     bl_node *taps = (roll(&source, 0, 2) == 0 ? channels_last : operand)(graph, stored, weights, is_known);
     bl_node *result = bl_graph_convolution(graph, pixels, bl_graph_cast(graph, taps, dtype), &window);
-    if (roll(&source, 0, 1) == 0)
+    /* Known filters stay finite, which they must where tiles may skip the padding. */
+    bool may_skip = !is_known && method != WINOGRAD && channels >= 8;
+    if (roll(&source, 0, 1) == 0 && !may_skip)
         test.element = rarely_finite;
     check(&test, bl_graph_binary(graph, BL_OP_ADD, result, input_of(graph, dtype, result->shape)));
     /* Many channels that lie first may be turned, and pixels in the lanes have their filters widened. */
-    if (!is_pointwise && (is_last || (is_banded && channels < 8)) && !is_symbolic && !is_all_stored &&
-        (stored == dtype || (method != NARROW && method != SMALL_GROUPS)))
+    if (!is_pointwise && (is_last || (is_banded && channels < 8 && groups == 1)) && !is_symbolic &&
+        !is_all_stored && (stored == dtype || (method != NARROW && method != SMALL_GROUPS)))
         ck_assert_int_eq(test.summary.kernel_count, 1);
 }
 END_TEST
@@ -366,6 +368,47 @@ START_TEST(known_filters_change_their_order) {
     bl_node *filters = operand(graph, BL_FLOAT32, SHAPE(graph, 22, 67, 3, 2), true);
     check(&test, bl_graph_convolution(graph, image, filters, &window));
     ck_assert_int_eq(test.summary.kernel_count, 1);
+}
+END_TEST
+
+/* The weights of a tap that never meets the image are NaNs, so the results show that it was left out. */
+START_TEST(taps_in_the_padding_are_skipped) {
+    enum { CHANNELS = 70, FILTERS = 24, PIXELS = 40, TAPS = 3, WEIGHTS = FILTERS * CHANNELS * TAPS };
+    static float image[CHANNELS * PIXELS], weights[WEIGHTS], results[FILTERS * PIXELS];
+    for (int index = 0; index < WEIGHTS; index++)
+        weights[index] = index % TAPS == 1 ? 1 : NAN;
+    for (int index = 0; index < CHANNELS * PIXELS; index++)
+        image[index] = 1;
+    bl_graph *graph = new_graph();
+    bl_window window = {{1}, {PIXELS}, {PIXELS}, 1};
+    bl_node *pixels = input_of(graph, BL_FLOAT32, SHAPE(graph, 1, CHANNELS, PIXELS));
+    bl_node *filters = input_of(graph, BL_FLOAT32, SHAPE(graph, FILTERS, CHANNELS, TAPS));
+    bl_graph_add_output(graph, bl_graph_convolution(graph, pixels, filters, &window));
+    bl_plan *plan;
+    ck_assert_int_eq(bl_compile_graph(graph, NULL, &plan, NULL), BL_OK);
+    bl_run run = {.inputs = (void *[]){image, weights}, .outputs = (void *[]){results}};
+    ck_assert_int_eq(bl_plan_run(plan, &run, NULL), BL_OK);
+    for (int index = 0; index < FILTERS * PIXELS; index++)
+        ck_assert_float_eq(results[index], CHANNELS);
+    bl_plan_destroy(plan);
+    bl_graph_destroy(graph);
+}
+END_TEST
+
+START_TEST(wide_dilations_on_every_table) {
+    dice source = {_i};
+    trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
+    bl_graph *graph = test.graph;
+    int64_t rate = PICK(&source, 5, 9, 30), side = PICK(&source, 3, 3, 7),
+            channels = side > 3 ? 9 : PICK(&source, 19, 70);
+    bl_window window = {{1, roll(&source, 1, 2)}, {rate, rate}, {side / 2 * rate, side / 2 * rate}, 1};
+    bl_shape image = SHAPE(graph, 1, channels, 7, 23);
+    if (roll(&source, 0, 2) == 0)
+        image.sizes[3] = symbol(&test, 23, 2);
+    bl_node *pixels = channels_last(graph, BL_FLOAT32, image, false);
+    bl_node *filters = (_i / TARGET_COUNT % 2 ? channels_last : operand)(
+        graph, BL_FLOAT32, SHAPE(graph, 24, channels, side, side), roll(&source, 0, 2) == 0);
+    check(&test, bl_graph_convolution(graph, pixels, filters, &window));
 }
 END_TEST
 
@@ -538,6 +581,8 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, known_filters_change_their_order, 0, TARGET_COUNT);
     tcase_add_loop_test(cases, bands_of_symbolic_volumes, 0, 2);
     tcase_add_loop_test(cases, live_filters_are_packed_from_where_they_lie, 0, scaled(20));
+    tcase_add_test(cases, taps_in_the_padding_are_skipped);
+    tcase_add_loop_test(cases, wide_dilations_on_every_table, 0, scaled(2 * TARGET_COUNT));
     tcase_add_loop_test(cases, no_window_is_too_long_to_pad_as_it_reads, 0, 2);
     tcase_add_loop_test(cases, halves_need_no_copy_of_the_filters, 0, 3);
     tcase_add_loop_test(cases, attention_on_every_table, 0, scaled(12));
