@@ -22,7 +22,7 @@ LISTED = {name for _, _, name in SURFACE}
 OF_PYTHON = {"_IOBase", "_asdict", "_fields", "_getframe", "_replace", "_exit", "_make", "_inline_cache_entries"}
 OF_PYTHON |= {"_formatwarning_orig", "_showwarning_orig"}
 # torch's documentation has these.
-DOCUMENTED = {"_raw_saved_result"}
+DOCUMENTED = {"_raw_saved_result", "_saved_input", "_saved_weight"}
 # These are only compared with what a program has, or are methods that we override. None has to exist.
 RECOGNIZED = {"_apply", "_load_from_state_dict", "_replicate_for_data_parallel", "_base", "_dynamo_dynamic_indices"}
 RECOGNIZED |= {"_call_impl", "_wrapped_call_impl", "_checkpoint_impl", "_nn", "_linalg", "_special", "_export"}

@@ -24,6 +24,7 @@ _VALUE_NAMES = frozenset([*dir(torch.Tensor), "saved_tensors", "needs_input_grad
 # The code of torch's two wrappers for a backward.
 _ONCE = _torch_module.once_differentiable(abs).__code__
 _UNDER_AUTOCAST = torch.amp.custom_bwd(abs, device_type="cpu").__code__
+_AUTOCAST_NAMES = tuple(name for name in _UNDER_AUTOCAST.co_names if name.startswith("_"))  # What it reads of `ctx`.
 
 
 class _Finish(torch.autograd.Function):
@@ -101,7 +102,7 @@ def _names_read_by_backward(cls: Any) -> tuple[str, ...] | None:
     backward = cls.backward
     names: tuple[str, ...] = ()
     while type(backward) is FunctionType and (backward.__code__ is _ONCE or backward.__code__ is _UNDER_AUTOCAST):
-        names += () if backward.__code__ is _ONCE else ("_fwd_used_autocast", "_dtype")
+        names += () if backward.__code__ is _ONCE else _AUTOCAST_NAMES
         backward = backward.__wrapped__  # type: ignore[attr-defined]
     own = attributes_read(backward, False)
     return None if own is None else own + names
