@@ -81,6 +81,16 @@ def test_subclass_where_torch_asks_for_no_override(run):
 
 
 @like_eager(fullgraph=True)
+def test_an_operator_that_declines_under_an_override_or_a_mode(run):
+    def work(x):
+        return x * 2, x != None, x == "text", x.__add__(None) is NotImplemented  # noqa: E711
+
+    run(work, vector().as_subclass(Bare))
+    with torch.device("cpu"):
+        run(work, vector())
+
+
+@like_eager(fullgraph=True)
 def test_metadata_and_nesting_of_a_pure_wrapper_are_guarded(run):
     for x in (Pure(vector(), "ones"), Pure(vector(), "tens"), Pure(Pure(vector(), "tens"), "ones"), vector()):
         run(affine, x)

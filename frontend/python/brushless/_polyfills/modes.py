@@ -50,12 +50,12 @@ class _Refuser:
         return NotImplemented
 
 
-def _raise_refusal(seen: tuple[Any, ...], mode: Any) -> None:
-    """torch words the first line, since it names the function in its own way."""
+def _refuse(seen: tuple[Any, ...], mode: Any) -> Any:
+    """torch words the error's first line, since it names the function in its own way. An operator only declines."""
     _push_on_torch_function_stack(_Refuser())
     try:
         with torch._C.DisableTorchFunctionSubclass():
-            seen[0](*seen[2], **(seen[3] if len(seen) > 3 else {}))
+            return seen[0](*seen[2], **(seen[3] if len(seen) > 3 else {}))
     except TypeError as error:
         lines = str(error).split("\n")
     finally:
@@ -84,7 +84,7 @@ def _ask_handlers(seen: tuple[Any, ...], overriders: list[Any]) -> Any:
                 if result is not NotImplemented:
                     return result
                 break
-    return unrecorded(_raise_refusal, seen, mode)
+    return unrecorded(_refuse, seen, mode)
 
 
 _OPERATORS = frozenset(
