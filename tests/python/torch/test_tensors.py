@@ -315,6 +315,19 @@ def test_data_is_set_in_the_order_of_the_program():
     compile_and_compare(pass_along, randoms(3, 3, 3))
 
 
+@pytest.mark.parametrize("is_input", [True, False])
+def test_data_is_set_to_a_view_that_has_a_gradient(is_input):
+    def function(x, last):
+        hidden, last = x * 2, last if is_input else last + 1
+        last.data = hidden[-1]
+        return hidden.sum(), last
+
+    def make():
+        return torch.randn(3, 4, requires_grad=True), torch.zeros(4)
+
+    assert "mul" not in computed_by_torch(compile_and_compare(function, make), *make())
+
+
 def test_a_view_of_new_data_has_the_tensor_as_its_base():
     def function(x):
         x.data = x * 2

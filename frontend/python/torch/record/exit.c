@@ -97,6 +97,11 @@ static int add_wrapping(exit_builder *builder, bl_tensor_spec spec, const bl_rec
     return is_held ? add_spec(builder, &spec) : -1;
 }
 
+/* Such a tensor does not exist until the plan has run. */
+static bool is_made_by_autograd(const bl_record *record) {
+    return record->history != NULL && record->link == BL_LINK_VIEW;
+}
+
 /* Returns the spec's number, or -1. A tensor that is made only as the base of an alias needs no autograd
  * history. */
 static int spec_for(exit_builder *builder, const bl_record *record, bool needs_history) {
@@ -126,11 +131,12 @@ static int spec_for(exit_builder *builder, const bl_record *record, bool needs_h
     } else if (record->link == BL_LINK_NONE) {
         number = add_allocation(builder, spec, record->traced);
     } else {
-        spec.kind =
-            record->history != NULL && record->link == BL_LINK_VIEW ? BL_SPEC_BY_AUTOGRAD : BL_SPEC_ALIAS;
-        spec.index = spec_for(builder, record->parent, record->link == BL_LINK_VIEW);
+        const bl_record *parent =
+            is_made_by_autograd(record->parent) ? record->parent->parent : record->parent;
+        spec.kind = is_made_by_autograd(record) ? BL_SPEC_BY_AUTOGRAD : BL_SPEC_ALIAS;
+        spec.index = spec_for(builder, parent, record->link == BL_LINK_VIEW);
         spec.crosses_dtypes =
-            record->traced->dtype != record->parent->traced->dtype ||
+            record->traced->dtype != parent->traced->dtype ||
             (record->memory != NULL && record->traced->dtype != record->memory->storage->origin->dtype);
         number = spec.index >= 0 ? add_spec(builder, &spec) : -1;
     }
@@ -175,7 +181,8 @@ static bool bind_input(exit_builder *builder, const bl_input *input, bl_binding 
     /* A source whose own data is set may have changed by then, so an alias is made of it beforehand. */
     const bl_record *source = input->replacement->parent;
     bool source_changes = source->input != NULL && source->input->replacement != NULL;
-    binding->replacement = spec_for(builder, source_changes ? input->replacement : source, true);
+    binding->replacement =
+        spec_for(builder, source_changes || is_made_by_autograd(source) ? input->replacement : source, true);
     return binding->replacement >= 0;
 }
 
