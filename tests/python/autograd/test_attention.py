@@ -149,8 +149,8 @@ def test_every_form_holds_a_block_of_scores(name):
     assert_native(compiled, inputs)
 
     def peak_beside_mask(inputs):
-        # Its gradient, and the blocks that this is copied from.
-        return peak_bytes(lambda: differentiate(compiled, inputs)) - 2 * sum(each.nbytes for each in inputs[3:])
+        # Its copy, its gradient, and the blocks that this is made from.
+        return peak_bytes(lambda: differentiate(compiled, inputs)) - 3 * sum(each.nbytes for each in inputs[3:])
 
     assert peak_beside_mask(form.inputs(1026)) < 2.2 * peak_beside_mask(inputs)
     assert brushless.stats(compiled).traces == 1
@@ -187,6 +187,24 @@ def test_layers_share_what_their_masks_are_made_from(has_bias):
         return peak_bytes(lambda: differentiate(compiled, inputs))
 
     assert peak(4) - peak(3) < 1024 * 1024
+
+
+@pytest.mark.skip_sanitized
+def test_operands_that_eager_does_not_save_may_be_written():
+    def function(query, key, value, mask):
+        key = key * 2
+        return F.scaled_dot_product_attention(query, key, value, mask) + key.zero_()
+
+    def observe_after_a_write(each):
+        torch.manual_seed(0)
+        inputs, mask = leaves(*[(4, 512, 4)] * 3)(), torch.randn(512)
+        result = each(*inputs, mask)
+        mask.zero_()
+        return torch.autograd.grad(result, inputs, result.detach())
+
+    compiled = brushless.compile(function)
+    for _ in range(2):
+        torch.testing.assert_close(observe_after_a_write(compiled), observe_after_a_write(function))
 
 
 def attention_layer(dropout, need_weights=True, **options):

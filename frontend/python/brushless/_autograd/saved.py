@@ -102,7 +102,7 @@ class Producers:
         firsts: dict[Hashable, Value] = {}
         for mask in filter(None, map(_mask_of, tape)):
             contents, is_stable, is_overwritten = self.examine(mask.snapshot)
-            if is_stable and not is_overwritten and mask.history is None:
+            if is_stable and not is_overwritten:
                 twins[contents] = firsts.setdefault(contents[1], mask)
         return twins
 

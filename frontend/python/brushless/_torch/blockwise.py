@@ -80,6 +80,9 @@ class Attention(NamedTuple):
 
 def prepare(operands: list[Any], batch: list[Any], dropout_p: float, is_causal: bool, scale: Any) -> Attention:
     """Moves the generator as dropout would, on scores with these batch axes."""
+    if torch.is_grad_enabled():
+        # Eager saves only what it has computed from these, so the program may still write them.
+        operands = [each if each is None else each.clone() for each in operands]
     queries, keys, streams = operands[0].shape[-2], operands[1].shape[-2], None
     if dropout_p > 0:
         blocks = (queries + _BLOCK_QUERIES - 1) // _BLOCK_QUERIES
