@@ -207,6 +207,18 @@ def test_operands_that_eager_does_not_save_may_be_written():
         torch.testing.assert_close(observe_after_a_write(compiled), observe_after_a_write(function))
 
 
+@pytest.mark.skip_sanitized
+def test_a_scale_from_a_symbolic_width_keeps_attention_native():
+    def function(query):
+        return attend(query, query, query, scale=query.shape[-1] ** -0.5)
+
+    compiled = brushless.compile(function, dynamic=True)
+    for length, width in ((5, 4), (6, 4), (6, 8), (7, 8)):
+        inputs = leaves((3, length, width))()
+        assert_same(differentiate(compiled, inputs), differentiate(function, inputs))
+    assert_native(compiled, inputs)
+
+
 def attention_layer(dropout, need_weights=True, **options):
     layer = nn.MultiheadAttention(8, 2, dropout, batch_first=True)
     return lambda x, padding: layer(x, x, x, padding, need_weights, **options)

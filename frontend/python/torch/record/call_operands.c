@@ -56,6 +56,17 @@ static bool gather_tensor(bl_recorded_call *call, PyObject *tensor) {
     return BL_APPEND(call->operands, operand) || bl_blame_memory(call->cause);
 }
 
+/* Under `dynamic=True`, the `width ** -0.5` that a program gives attention is a float that changes, and would
+ * cost the call its native gradient. But it changes only with the model. */
+static bool is_scale_of_width(const bl_recorded_call *call, double number) {
+    PyObject *query = bl_call_argument(call, 0, "query");
+    if (strcmp(call->name, "scaled_dot_product_attention") != 0 || !bl_is_grad_enabled() || query == NULL ||
+        bl_call_operand(call, query) == NULL)
+        return false;
+    const bl_shape *shape = &bl_call_operand(call, query)->layout.shape;
+    return shape->rank > 0 && fabs(number * number * (double)shape->sizes[shape->rank - 1]->hint - 1) < 1e-9;
+}
+
 static bool gather_number(bl_recorded_call *call, PyObject *leaf, PyObject *number) {
     const bl_recorder_hooks *hooks = &call->recording->hooks;
     bl_varying_number varying = {.object = leaf, .number = number};
@@ -63,6 +74,9 @@ static bool gather_number(bl_recorded_call *call, PyObject *leaf, PyObject *numb
         varying.size = hooks->integer_size(hooks->context, number);
         if (varying.size == NULL || bl_size_is_constant(varying.size))
             return true;
+    } else if (is_scale_of_width(call, PyFloat_AS_DOUBLE(number)) &&
+               hooks->specialize(hooks->context, number)) {
+        return true;
     } else {
         bl_source_id source = hooks->real_source(hooks->context, number);
         if (source == BL_NO_SOURCE)
