@@ -642,10 +642,12 @@ static void plan_gathering(bl_planner *planner, const bl_gemm_problem *problem, 
 /* Fused tiles cost some milliseconds to compile, and save a few cycles for each vector of results. */
 static bool gains_from_fused_tiles(bl_planner *planner, const bl_stage *stage,
                                    const bl_gemm_problem *problem) {
+    /* Such a tile takes one run along K, so it cannot take several taps, in either order. */
+    bool is_one_run =
+        problem->segment == 0 || (problem->taps == 1 && bl_size_is(problem->k, problem->segment));
     bool is_short = stage->kind == BL_STAGE_DEPTHWISE ||
                     (stage->kind == BL_STAGE_GEMM && bl_panels_fit_l2(planner, problem) &&
-                     problem->k->value <= MOST_FUSED_K && !stage->has_taps_first && problem->taps <= 1 &&
-                     !problem->skips_padding);
+                     problem->k->value <= MOST_FUSED_K && is_one_run && !problem->skips_padding);
     return is_short && problem->ragged == NULL && problem->format->features == NULL &&
            problem->n->value % problem->nr == 0 && problem->m->hint >= FEWEST_SPLIT_ROWS &&
            problem->m->hint >= FEWEST_FUSED_RESULTS / problem->n->value &&

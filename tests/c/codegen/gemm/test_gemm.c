@@ -371,6 +371,18 @@ START_TEST(known_filters_change_their_order) {
 }
 END_TEST
 
+/* Such a layer is short and large enough for tiles that finish in registers, but for its taps. */
+START_TEST(few_known_taps_of_many_channels_are_all_summed) {
+    trial test = {.graph = new_graph(), .seed = _i};
+    bl_graph *graph = test.graph;
+    bl_window window = {{1}, {1}, {1}, 1};
+    bl_node *image = channels_last(graph, BL_FLOAT32, SHAPE(graph, 1, 64, 260), false);
+    bl_node *filters = operand(graph, BL_FLOAT32, SHAPE(graph, 64, 64, 2 + _i), true);
+    check(&test,
+          bl_graph_permute(graph, bl_graph_convolution(graph, image, filters, &window), (int[]){0, 2, 1}));
+}
+END_TEST
+
 /* The weights of a tap that never meets the image are NaNs, so the results show that it was left out. */
 START_TEST(taps_in_the_padding_are_skipped) {
     enum { CHANNELS = 70, FILTERS = 24, PIXELS = 40, TAPS = 3, WEIGHTS = FILTERS * CHANNELS * TAPS };
@@ -581,6 +593,7 @@ Suite *test_suite(void) {
     tcase_add_loop_test(cases, known_filters_change_their_order, 0, TARGET_COUNT);
     tcase_add_loop_test(cases, bands_of_symbolic_volumes, 0, 2);
     tcase_add_loop_test(cases, live_filters_are_packed_from_where_they_lie, 0, scaled(20));
+    tcase_add_loop_test(cases, few_known_taps_of_many_channels_are_all_summed, 0, 2);
     tcase_add_test(cases, taps_in_the_padding_are_skipped);
     tcase_add_loop_test(cases, wide_dilations_on_every_table, 0, scaled(2 * TARGET_COUNT));
     tcase_add_loop_test(cases, no_window_is_too_long_to_pad_as_it_reads, 0, 2);
