@@ -158,6 +158,18 @@ static bool has_few_pixels(bl_lowering *call, const bl_sliding *sliding, const b
            bl_is_contiguous(call, tensor_at(call, "weight"));
 }
 
+/* Windows that do not overlap need no sums, and their one product beats the phases if those would have few
+ * filters for their lanes, or would each turn all of many filters. */
+static bool suits_one_product(bl_lowering *call, const bl_sliding *sliding, const bl_node *filters) {
+    enum { FEWEST_FILTERS = 16, MANY_CHANNELS = 256 };
+    for (int axis = 0; axis < sliding->rank; axis++)
+        if (bl_sliding_reach(sliding, axis) + 1 != sliding->window.strides[axis])
+            return false;
+    int64_t channels = filters->shape.sizes[0]->hint / sliding->window.groups;
+    return channels > 1 && (filters->shape.sizes[1]->hint < FEWEST_FILTERS ||
+                            (channels >= MANY_CHANNELS && bl_is_contiguous(call, tensor_at(call, "weight"))));
+}
+
 /* With one group, the pixels of all images are the rows of one product, which reads the filters as they lie.
  */
 static bl_node *windows_by_pixel(bl_lowering *call, bl_node *image, bl_node *filters) {
@@ -200,7 +212,8 @@ static bl_node *convolve_transposed(bl_lowering *call, const bl_sliding *sliding
     if (image == NULL || filters == NULL || bl_has_failed(call))
         return NULL;
     int64_t phases = count_phases(call, sliding, &image->shape, sizes);
-    if ((phases == 0 && is_mostly_zeros(sliding, &image->shape, sizes)) ||
+    if ((phases == 0 ? is_mostly_zeros(sliding, &image->shape, sizes)
+                     : suits_one_product(call, sliding, filters)) ||
         (call->trace->is_backward && has_few_pixels(call, sliding, image)))
         return convolve_by_folding(call, *sliding, image, filters, sizes);
     int64_t groups = sliding->window.groups;

@@ -206,6 +206,28 @@ const bl_size *bl_convolved_size(bl_shapes *shapes, const bl_size *size, const b
     return bl_size_add(shapes, bl_size_floor_divide(shapes, last, stride), one);
 }
 
+/* Leaves out the taps at both ends of an axis that meet nothing but padding, as on a small image. */
+static bl_node *trim_window(bl_graph *graph, bl_node *header, const bl_node *image, bl_node *filters,
+                            int axis) {
+    const bl_size *taps = filters->shape.sizes[axis], *pixels = image->shape.sizes[axis],
+                  *results = header->shape.sizes[axis];
+    if (!bl_size_is_constant(taps) || !bl_size_is_constant(pixels) || !bl_size_is_constant(results) ||
+        results->value == 0)
+        return filters;
+    int64_t *padding = &header->window.padding[axis - 2], dilation = header->window.dilations[axis - 2];
+    /* How far the last window starts before the image, and how far the first ends after it. */
+    int64_t before = *padding - (results->value - 1) * header->window.strides[axis - 2];
+    int64_t after = (taps->value - 1) * dilation - *padding - (pixels->value - 1);
+    int64_t count = 0;
+    while (count * dilation < before && count * dilation < after && (count + 1) * dilation <= *padding &&
+           2 * (count + 1) < taps->value)
+        count++;
+    *padding -= count * dilation;
+    return count == 0 ? filters
+                      : bl_graph_slice(graph, filters, axis, bl_size_constant(graph->shapes, count),
+                                       bl_size_constant(graph->shapes, taps->value - 2 * count), 1);
+}
+
 bl_node *bl_graph_convolution(bl_graph *graph, bl_node *image, bl_node *filters, const bl_window *window) {
     bl_shapes *shapes = graph->shapes;
     bl_node *operands[] = {image, filters};
@@ -238,6 +260,8 @@ bl_node *bl_graph_convolution(bl_graph *graph, bl_node *image, bl_node *filters,
                                  axis);
         header.shape.sizes[axis + 2] = size;
     }
+    for (int axis = 2; operands[1] != NULL && axis < image->shape.rank; axis++)
+        operands[1] = trim_window(graph, &header, image, operands[1], axis);
     return emit_product(graph, &header, operands);
 }
 

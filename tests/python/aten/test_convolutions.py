@@ -39,6 +39,34 @@ def test_transposed_strides_kernels_and_paddings(seed):
     assert_native_and_equal(transposed, lambda: (whole_numbers(2, 4, *sizes), whole_numbers(4, columns, *kernel)))
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_window_wider_than_its_image(seed):
+    dice = random.Random(seed)
+    torch.manual_seed(seed)
+    kernel, strides, dilations, sizes = (
+        [dice.choice(choices) for _ in range(2)] for choices in [(3, 4, 7), (1, 2), (1, 2, 5), (1, 2, 6)]
+    )
+    padding = [side // 2 * dilation + dice.choice([0, 0, 1]) for side, dilation in zip(kernel, dilations, strict=True)]
+    channels = dice.choice([2, 9])
+
+    def convolve(image, filters):
+        return torch.conv2d(image, filters, None, strides, padding, dilations)
+
+    assert_native_and_equal(
+        convolve, lambda: (whole_numbers(2, channels, *sizes), whole_numbers(20, channels, *kernel))
+    )
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(8, 3), (256, 20)])
+def test_windows_that_tile_the_result_are_one_product(channels, filters):
+    compiled = assert_native_and_equal(
+        lambda image, weight: torch.conv_transpose2d(image, weight, None, 2),
+        lambda: (whole_numbers(2, channels, 9, 7), whole_numbers(channels, filters, 2, 2)),
+    )
+    (plan,) = plans_of(_compiled_of(compiled), None)
+    assert sum(step.name.startswith("product") for step in plan.steps) == 1
+
+
 @pytest.mark.parametrize(("side", "stride", "padding"), [(4, 2, 1), (2, 3, 0), (5, 4, 3)])
 def test_one_trace_takes_a_transposed_signal_of_any_length_by_phases(side, stride, padding):
     def transposed(signal, filters):
