@@ -144,3 +144,14 @@ def test_unwritten_memory_is_filled_and_eagers_errors_are_raised():
     for _ in range(3):
         with pytest.warns(UserWarning, match="deterministic"):
             assert_call_matches(compiled, function, lambda: (torch.ones(3), torch.tensor([1])))
+
+
+def test_a_constant_tensor_sees_a_write_to_its_array():
+    def function(x):
+        table = torch.arange(4.0)
+        table.numpy()[0] = 7
+        return table + x
+
+    compiled = brushless.compile(function)
+    for _ in range(2):
+        assert compiled(torch.ones(4)).tolist() == [8, 2, 3, 4]

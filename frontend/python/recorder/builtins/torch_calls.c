@@ -262,7 +262,10 @@ static bl_step avoid_break(bl_recorder *recorder, const bl_call *call) {
     if (step.kind != BL_STEP_STOP || bl_reason_table[reason].consequence != BL_GRAPH_BREAK ||
         !bl_call_takes(call, 1, 1))
         return step;
+    /* In deterministic mode the tensor adopts other memory when the segment ends, and would leave the array.
+     */
     if (strcmp(bl_callable_name(call->callable), "numpy") == 0 && recorder->modes.modes.count == 0 &&
+        !bl_thread_state_is_deterministic(&recorder->entry_thread_state) &&
         bl_is_known_tensor(recorder->tensors, call->arguments[0]))
         return view_as_array(recorder, call);
     /* A trace for each size is the last resort. */
