@@ -328,6 +328,17 @@ def test_data_is_set_to_a_view_that_has_a_gradient(is_input):
     assert "mul" not in computed_by_torch(compile_and_compare(function, make), *make())
 
 
+def test_a_view_of_a_parameter_that_was_just_written_takes_a_gradient():
+    @torch.no_grad()
+    def update(weight):
+        return weight.add_(1)[0]
+
+    compiled = brushless.compile(update, fullgraph=True)
+    for function in update, compiled, compiled:
+        weight = torch.nn.Parameter(torch.zeros(2, 2))
+        assert (function(weight) * 2).tolist() == [2, 2] and weight._version == 1
+
+
 def test_a_view_of_new_data_has_the_tensor_as_its_base():
     def function(x):
         x.data = x * 2

@@ -60,10 +60,26 @@ static PyObject *make_view(const program_run *run, const bl_tensor_spec *spec, c
                            extents->offset + (memory != NULL ? bl_body(memory)->offset : 0));
 }
 
+/* A view from no_grad notes its base's version, and torch refuses its gradient if that has moved since. So it
+ * is shown the version that an input will have after this call. */
+static PyObject *make_view_after_writes(const program_run *run, const bl_tensor_spec *spec,
+                                        const bl_extents *extents) {
+    const bl_tensor_spec *base = &run->program->specs[spec->index];
+    bool notes_version = spec->requires_grad && base->kind == BL_SPEC_INPUT && run->adopters == NULL;
+    bl_version_impl *version = notes_version ? bl_impl(run->fetched[base->index])->version : NULL;
+    if (version == NULL)
+        return make_view(run, spec, extents);
+    uint32_t moves = run->program->bindings[base->index].version_moves;
+    version->value += moves;
+    PyObject *view = make_view(run, spec, extents);
+    version->value -= moves;
+    return view;
+}
+
 static PyObject *make_alias(const program_run *run, const bl_tensor_spec *spec, const bl_extents *extents) {
     bl_thread_state saved;
     bl_thread_state_enter(&spec->thread_state, &saved);
-    PyObject *alias = make_view(run, spec, extents);
+    PyObject *alias = make_view_after_writes(run, spec, extents);
     bool is_plain = (PyObject *)spec->type == bl_torch.tensor_class;
     if (alias != NULL && spec->link == BL_LINK_DATA) {
         Py_SETREF(alias, bl_torch_get_data(alias));
