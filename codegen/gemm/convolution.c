@@ -21,18 +21,18 @@ enum {
     FEWEST_PLANAR_PIXELS = 24,
     MOST_PLANAR_TAPS = 25,
     /* With less, the transforms cost what the products save. */
-    FEWEST_WINOGRAD_CHANNELS = 32,
+    FEWEST_WINOGRAD_CHANNELS = 16,
     FEWEST_WINOGRAD_TILES = 12,
 };
 
 static bool suits_winograd(const bl_node *node) {
     enum { SIDE = BL_WINOGRAD_SMALL };
     const bl_size *const *filters = node->operands[1]->shape.sizes;
-    if (node->dtype != BL_FLOAT32 || node->shape.rank != 4 || node->window.groups != 1)
+    if (node->dtype != BL_FLOAT32 || node->shape.rank != 4)
         return false;
     double tiles = (double)node->shape.sizes[0]->hint, pixels = tiles;
     for (int axis = 0; axis < 2; axis++) {
-        if (filters[axis]->value < FEWEST_WINOGRAD_CHANNELS ||
+        if (filters[axis]->value / (axis == 0 ? node->window.groups : 1) < FEWEST_WINOGRAD_CHANNELS ||
             filters[axis + 2]->value != BL_WINOGRAD_FILTER_SIDE || node->window.strides[axis] != 1 ||
             node->window.dilations[axis] != 1)
             return false;

@@ -74,7 +74,7 @@ static void transform_filters(bl_emitter *emitter, const bl_contraction *contrac
 
 /* The products of all points for one panel. Each prefetches its share of the filters that come next. */
 static void multiply_points(bl_emitter *emitter, const bl_contraction *contraction,
-                            const bl_gemm_operands *operands, LLVMValueRef panel) {
+                            const bl_gemm_operands *operands, LLVMValueRef group) {
     const bl_gemm *gemm = &contraction->gemm;
     const bl_winograd *winograd = &contraction->winograd;
     LLVMValueRef zero = bl_int(emitter, 0), block = bl_kernel_integer(emitter, winograd->channel_block);
@@ -89,16 +89,18 @@ static void multiply_points(bl_emitter *emitter, const bl_contraction *contracti
     LLVMValueRef filters = bl_step_by(emitter, operands->b, channels.index, channel_stride);
     LLVMValueRef b = bl_scratch_at(emitter, winograd->b),
                  b_stride = bl_kernel_integer(emitter, winograd->b_stride);
+    LLVMValueRef panel = bl_int_add(
+        emitter, bl_int_multiply(emitter, group, bl_kernel_integer(emitter, contraction->panel_count)),
+        bl_int_divide(emitter, operands->first_column, bl_int(emitter, gemm->nr)));
     if (winograd->transformed.is_argument)
         b = bl_step_by(emitter,
                        bl_step_by(emitter, bl_kernel_address(emitter, winograd->transformed), panel,
                                   bl_kernel_integer(emitter, winograd->transformed_panel_stride)),
                        channels.index, bl_int_multiply(emitter, row_bytes, point_count));
     else
-        transform_filters(emitter, contraction,
-                          &(bl_panel_block){filters, channels.index, count,
-                                            bl_int_multiply(emitter, panel, bl_int(emitter, gemm->nr)),
-                                            operands->n});
+        transform_filters(
+            emitter, contraction,
+            &(bl_panel_block){filters, channels.index, count, operands->first_column, operands->n});
 
     bl_loop points = bl_loop_enter(emitter, zero, point_count);
     LLVMValueRef a = bl_element(emitter, BL_FLOAT32, bl_scratch_at(emitter, winograd->a), channels.index);
@@ -149,8 +151,8 @@ static LLVMValueRef compute_pixels(bl_emitter *emitter, const bl_contraction *co
     operands.n = bl_int_subtract(emitter, columns.end, columns.index);
     operands.next_b = bl_select(emitter, bl_int_less(emitter, nr, operands.n),
                                 bl_advance(emitter, operands.b, panel_stride), operands.next_b);
-    multiply_points(emitter, contraction, &operands,
-                    bl_int_divide(emitter, bl_int_add(emitter, trip->block.first_column, columns.index), nr));
+    operands.first_column = bl_int_add(emitter, operands.first_column, columns.index);
+    multiply_points(emitter, contraction, &operands, trip->rows.matrix);
     LLVMValueRef arguments[BL_MOST_PARAMETERS] = {
         [BL_RESULT_C] = bl_scratch_at(emitter, winograd->c),
         [BL_RESULT_POINT_STRIDE] = bl_kernel_integer(emitter, winograd->c_stride),
@@ -269,6 +271,10 @@ static void finish_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_
                  side = bl_int(emitter, winograd->result_side);
     LLVMValueRef height = bl_kernel_integer(emitter, winograd->result_extents[0]);
     LLVMValueRef width = bl_kernel_integer(emitter, winograd->result_extents[1]);
+    LLVMValueRef images =
+        bl_int_multiply(emitter, trip->rows.matrix, bl_kernel_integer(emitter, winograd->tile_counts[IMAGE]));
+    LLVMValueRef earlier_groups =
+        bl_int_multiply(emitter, images, bl_int_multiply(emitter, height, width)); /* Their pixels. */
     LLVMValueRef place[TILE_AXES];
     bl_loop runs = bl_loop_enter(emitter, zero, trip->rows.count);
     bl_split_index(emitter, bl_int_add(emitter, trip->rows.first, runs.index), winograd->tile_counts,
@@ -294,6 +300,7 @@ static void finish_tiles(bl_emitter *emitter, const bl_kernel *kernel, const bl_
     LLVMBasicBlockRef pending = bl_if(emitter, needs_repair);
     repair_pixels(emitter, kernel, trip, &block);
     bl_end_if(emitter, pending);
+    block.first_row = bl_int_add(emitter, block.first_row, earlier_groups);
     bl_emit_epilogue(emitter, kernel, &block);
     bl_loop_end(emitter, &rows, one);
     bl_loop_end(emitter, &runs,

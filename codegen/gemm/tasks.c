@@ -397,7 +397,8 @@ static int plan_transformed_filters(bl_planner *planner, const bl_gemm_problem *
     bl_gemm_problem points = *problem;
     points.b = (bl_buffer_view){
         filters, {algebra->zero, {algebra->zero, bl_number(algebra, problem->nr), algebra->one}}};
-    points.k = bl_blocks_of(algebra, filters->count, bl_round_up(problem->n->value, problem->nr));
+    points.k = bl_blocks_of(algebra, filters->count,
+                            problem->batch->sizes[0]->value * bl_round_up(problem->n->value, problem->nr));
     winograd->transformed = bl_plan_address(planner, &points.b);
     winograd->transformed_panel_stride =
         bl_plan_number(planner, points.k->value * bl_panel_row_bytes(problem));
@@ -411,8 +412,9 @@ static int plan_transformed_filters(bl_planner *planner, const bl_gemm_problem *
 /* Large tiles' filters take four times the memory of the plain ones. */
 static bool transforms_ahead(const bl_gemm_problem *problem, int result_side) {
     return bl_has_known_filters(problem) &&
-           (result_side == BL_WINOGRAD_SMALL ||
-            problem->k->value <= MOST_LARGE_TILE_WEIGHTS / problem->n->value);
+           (result_side == BL_WINOGRAD_SMALL || problem->k->value <= MOST_LARGE_TILE_WEIGHTS /
+                                                                         problem->n->value /
+                                                                         problem->batch->sizes[0]->value);
 }
 
 static void plan_winograd_points(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,

@@ -95,7 +95,8 @@ void bl_pack_known_weights(bl_planner *planner, bl_gemm_problem *problem) {
 
 /* Strides count elements. */
 typedef struct filter_transform {
-    int64_t offset, filters, channels, filter_stride, channel_stride, tap_stride, kc, nr, result_side;
+    int64_t offset, groups, filters, channels, group_stride, filter_stride, channel_stride, tap_stride, kc,
+        nr, result_side;
 } filter_transform;
 
 /* Along one axis, as in codegen/gemm/winograd_transforms.c. */
@@ -120,9 +121,13 @@ static void transform_window(const char *taps, int64_t tap_bytes, int side, doub
         taps_to_points(points + row * side, 1, side);
 }
 
-static void transform_filters(const void *parameters, const void *source, void *target) {
+static int64_t count_group_points(const filter_transform *part) {
+    return bl_winograd_points((int)part->result_side) * bl_round_up(part->channels, part->kc) *
+           bl_round_up(part->filters, part->nr);
+}
+
+static void transform_group(const filter_transform *part, const void *source, float *target) {
     enum { BYTES = sizeof(float) };
-    const filter_transform *part = parameters;
     int side = bl_winograd_side((int)part->result_side), point_count = side * side;
     int64_t matrix = part->kc * part->nr, blocks = bl_divide_up(part->channels, part->kc);
     for (int64_t first = 0; first < part->filters; first += part->nr) {
@@ -136,7 +141,7 @@ static void transform_filters(const void *parameters, const void *source, void *
                                  points[column]);
             }
             int64_t block = first / part->nr * blocks + channel / part->kc;
-            float *row = (float *)target + block * point_count * matrix + channel % part->kc * part->nr;
+            float *row = target + block * point_count * matrix + channel % part->kc * part->nr;
             for (int point = 0; point < point_count; point++, row += matrix)
                 for (int64_t column = 0; column < count; column++)
                     row[column] = (float)points[column][point];
@@ -144,27 +149,34 @@ static void transform_filters(const void *parameters, const void *source, void *
     }
 }
 
+static void transform_filters(const void *parameters, const void *source, void *target) {
+    filter_transform part = *(const filter_transform *)parameters;
+    for (int64_t group = 0; group < part.groups; group++, part.offset += part.group_stride)
+        transform_group(&part, source, (float *)target + group * count_group_points(&part));
+}
+
 bool bl_has_known_filters(const bl_gemm_problem *problem) {
     const bl_size *const *strides = problem->b.access.strides + problem->batch->rank;
     return problem->b.buffer->is_known && problem->b.buffer->dtype == BL_FLOAT32 &&
            bl_size_is_constant(problem->b.access.offset) && bl_size_is_constant(strides[0]) &&
-           bl_size_is_constant(strides[1]);
+           bl_size_is_constant(strides[1]) && bl_size_is_constant(problem->b.access.strides[0]);
 }
 
 bl_buffer *bl_transform_known_filters(bl_planner *planner, const bl_gemm_problem *problem, int64_t channels,
                                       int64_t kc, int result_side) {
     const bl_size *const *strides = problem->b.access.strides + problem->batch->rank;
     filter_transform part = {.offset = problem->b.access.offset->value,
+                             .groups = problem->batch->sizes[0]->value,
                              .filters = problem->n->value,
                              .channels = channels,
+                             .group_stride = problem->b.access.strides[0]->value,
                              .filter_stride = strides[1]->value,
                              .channel_stride = strides[0]->value * problem->taps,
                              .tap_stride = strides[0]->value * (problem->taps > 1 ? 1 : channels),
                              .kc = kc,
                              .nr = problem->nr,
                              .result_side = result_side};
-    int64_t elements =
-        bl_winograd_points(result_side) * bl_round_up(channels, kc) * bl_round_up(part.filters, part.nr);
+    int64_t elements = part.groups * count_group_points(&part);
     return bl_derive_buffer(planner->schedule, problem->b.buffer, BL_FLOAT32, elements, transform_filters,
                             &part, sizeof part);
 }

@@ -177,11 +177,13 @@ def test_a_huge_pixel_changes_only_its_own_windows(shape):
 
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("infinite", ["pixel", "weight"])
-@pytest.mark.parametrize("shape", [(4, 28), (14, 15)], ids=["small tiles", "large tiles"])
-def test_winograd_gives_the_infinities_of_the_plain_sum(freeze, infinite, shape):
+@pytest.mark.parametrize(
+    ("shape", "groups"), [((4, 28), 1), ((14, 15), 1), ((14, 15), 2)], ids=["small tiles", "large tiles", "groups"]
+)
+def test_winograd_gives_the_infinities_of_the_plain_sum(freeze, infinite, shape, groups):
     torch.manual_seed(0)
-    layer, image = torch.nn.Conv2d(32, 40, 3).requires_grad_(False), torch.randn(1, 32, *shape)
-    (image if infinite == "pixel" else layer.weight)[0, 5, 2, 2] = torch.inf
+    layer, image = torch.nn.Conv2d(32, 40, 3, groups=groups).requires_grad_(False), torch.randn(groups, 32, *shape)
+    (image if infinite == "pixel" else layer.weight)[-1, -5, 2, 2] = torch.inf
     compiled = brushless.compile(layer, freeze=freeze, fullgraph=True)
     compiled(image)
     result, expected = compiled(image), layer(image)

@@ -269,9 +269,9 @@ START_TEST(convolutions_by_every_method) {
         filters = groups > 8 ? PICK(&source, 1, 1, 2, 8) : PICK(&source, 2, 2, 4, 8, 32);
         channels = 1 << roll(&source, 0, filters == 1 ? 2 : 3);
     } else if (method == WINOGRAD) {
-        channels = PICK(&source, 32, 33, 150);
-        filters = channels > 100 ? 32 : PICK(&source, 40, 70);
-        groups = 1;
+        channels = PICK(&source, 16, 33, 150);
+        filters = channels > 100 ? 32 : channels > 16 ? PICK(&source, 40, 70) : 19;
+        groups = channels > 16 ? 1 : 3;
     } else if (method == NARROW) {
         channels = PICK(&source, 1, 3, 12, 35);
         filters = PICK(&source, 1, 2, 3, 7);
