@@ -51,6 +51,13 @@ STEPS = [
     "({made}.data.mul_(0.5), {b})[1]",
     "set_data(w, {made}.detach().cos())",
 ]
+# They are native only under `checkpoint`.
+LEAF_STEPS = [
+    "{a}.detach().requires_grad_()",
+    "{a}.detach().cos().requires_grad_().t() * {b}",
+    "torch.nn.Parameter({b}.t()) @ {a}",
+    "torch.ones_like({a}, requires_grad=True) * {a}",
+]
 
 
 def without_gradients(a, b):
@@ -76,7 +83,7 @@ def set_data(target, source):
 def checkpointed(dice):
     """Three steps under `checkpoint`. Nothing writes what they save, since eager would not notice."""
     body = "a"
-    for step in dice.choices([step for step in STEPS if "{made}" not in step], k=3):
+    for step in dice.choices([step for step in STEPS if "{made}" not in step] + LEAF_STEPS, k=3):
         body = f"(lambda a: {step.format(a='a', b='b')})({body})"
     return f"checkpoint(lambda a, b: {body} + 0, {{a}} + 0, {{b}} + 0, use_reentrant=False)"
 

@@ -95,6 +95,9 @@ static const char *obstacle(const bl_recorded_call *call) {
 }
 
 bool bl_tape_admit(bl_recorded_call *call) {
+    /* Autocast may have cached its cast, which eager would go on using. */
+    if (bl_tape_writes_new_leaf(call))
+        return bl_blame(call->cause, BL_REASON_OPAQUE_OPERATOR, "%s, which writes a new leaf", call->name);
     bool wrappers_need = wrappers_need_gradients(call);
     call->is_differentiable = wrappers_need || call->treatment == BL_TREAT_JOIN || made_history(call);
     if (!call->is_differentiable)

@@ -16,6 +16,9 @@ bl_history_entry *bl_tape_new_history(bl_tensor_recording *recording, bl_traced_
 bool bl_tape_append(bl_tensor_recording *recording, PyObject *function, PyObject *arguments,
                     PyObject *keywords, PyObject *result);
 
+/* leaves.c. Whether the call has written the memory of a leaf that the segment made. */
+bool bl_tape_writes_new_leaf(const bl_recorded_call *call);
+
 /* sharded.c. Why the tape cannot take a differentiable call on wrappers, or NULL. */
 const char *bl_sharded_obstacle(const bl_recorded_call *call);
 /* For a DTensor of a proxy, with a new reference to its Outside. NULL for both otherwise. */

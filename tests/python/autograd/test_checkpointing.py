@@ -1,5 +1,6 @@
 """Activation checkpointing inside a compiled function."""
 
+import collections
 import contextlib
 import copy
 import functools
@@ -314,3 +315,113 @@ def test_a_few_random_numbers_are_stored(count, is_native):
         ours = derivatives(compiled, inputs, 1), torch.get_rng_state()
         torch.testing.assert_close(ours, (derivatives(function, inputs, 1), torch.get_rng_state()))
     assert ("mm" not in computed_by_torch(derivatives, compiled, inputs, 1)) == is_native
+
+
+def set_by_attribute(x):
+    leaf = torch.zeros(x.shape, dtype=x.dtype)
+    leaf.requires_grad = True
+    return leaf
+
+
+def set_under_a_view(x):
+    leaf = torch.ones_like(x)
+    view = leaf[:]
+    leaf.requires_grad_()
+    return leaf if view.requires_grad else x
+
+
+def set_and_written(x):
+    leaf = set_by_attribute(x)
+    with torch.no_grad():
+        return leaf.add_(2)
+
+
+LEAF_MAKERS = {
+    "attribute": (set_by_attribute, True),
+    "method": (lambda x: x.sin().detach().requires_grad_(), True),
+    "factory": (lambda x: torch.randn_like(x, requires_grad=True), True),
+    "parameter": (lambda x: torch.nn.Parameter(x.t().t()), True),
+    "view": (lambda x: torch.ones_like(x)[:].requires_grad_(), False),
+    "base": (set_under_a_view, False),
+    "written": (set_and_written, False),
+}
+
+
+@pytest.mark.parametrize("is_returned", [False, True])
+@pytest.mark.parametrize("name", LEAF_MAKERS)
+def test_a_function_that_makes_a_leaf(name, is_returned):
+    make, is_native = LEAF_MAKERS[name]
+
+    def block(x, weight):
+        leaf = make(x)
+        return F.dropout((x + leaf) @ weight).sin() * leaf, leaf
+
+    def function(x, weight):
+        y, leaf = checkpointed(block)(x, weight)
+        return checkpointed(torch.mul)(y, leaf).sum(), [leaf] if is_returned else []
+
+    def observe(each, rows):
+        torch.manual_seed(rows)
+        inputs = leaves((rows, 4), (4, 4))()
+        loss, made = each(*inputs)
+        loss.backward()
+        kinds = [(leaf.is_leaf, type(leaf) is torch.Tensor, leaf.stride()) for leaf in made]
+        return loss, made, kinds, [leaf.grad for leaf in (*inputs, *made)], torch.get_rng_state()
+
+    compiled = brushless.compile(function, dynamic=True)
+    for rows in (5, 5, 7):
+        torch.testing.assert_close(observe(compiled, rows), observe(function, rows))
+    assert ("mm" not in computed_by_torch(observe, compiled, 7)) == is_native, brushless.explain(compiled)
+
+
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict, list, set, collections.deque])
+def test_clearing_an_empty_cache_is_no_side_effect(kind):
+    cache, inputs = kind(), leaves((5, 4), (4, 4))()
+
+    def block(x, weight):
+        cache.clear()
+        return dropping_block(x, weight)
+
+    compiled = brushless.compile(checkpointed(block))
+    for _ in range(2):
+        torch.testing.assert_close(derivatives(compiled, inputs, 1), derivatives(checkpointed(block), inputs, 1))
+    assert "mm" not in computed_by_torch(derivatives, compiled, inputs, 1), brushless.explain(compiled)
+    for _ in range(2):
+        cache.__init__({"key": 1})
+        compiled(*inputs)
+        assert not cache
+
+
+def test_an_empty_list_that_is_filled_under_another_name_is_cleared():
+    @brushless.compile
+    def function(x, filled, cleared):
+        filled.append(1)
+        cleared.clear()
+        return x + len(filled)
+
+    for is_same in (False, False, True, True, False):
+        filled = []
+        assert function(torch.zeros(()), filled, filled if is_same else []) == len(filled) == (not is_same)
+
+
+@pytest.mark.skip_sanitized
+def test_t5_with_dora_and_dropout():
+    import peft
+    import transformers
+
+    config = transformers.T5Config(vocab_size=20, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    config.decoder_start_token_id = 0
+    model = transformers.T5ForConditionalGeneration(config)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    adapter = peft.LoraConfig(r=2, target_modules=["v"], lora_dropout=0.1, init_lora_weights=False, use_dora=True)
+    model, tokens = peft.get_peft_model(model, adapter).train(), torch.randint(20, (2, 5))
+    compiled, trained = brushless.compile(model), [each for each in model.parameters() if each.requires_grad]
+
+    def gradients(forward):
+        torch.manual_seed(0)
+        return torch.autograd.grad(forward(input_ids=tokens, labels=tokens, use_cache=False).loss, trained)
+
+    for _ in range(2):
+        torch.testing.assert_close(gradients(compiled), gradients(model), rtol=1e-4, atol=1e-4)
+    assert computed_by_torch(gradients, compiled) <= {"ones_like", "fill_", "add", "add_"}, brushless.explain(compiled)

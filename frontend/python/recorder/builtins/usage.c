@@ -106,17 +106,25 @@ static bool copy_consumed(bl_recorder *recorder, bl_owned_call *repeat, const ch
     return true;
 }
 
+/* As when an empty cache is cleared. The container is tracked, so a guard says that it is empty. */
+static bool changes_nothing(const bl_call *call) {
+    return bl_call_total(call) == 1 && bl_is_exact_container(Py_TYPE(call->arguments[0])) &&
+           PyObject_Length(call->arguments[0]) == 0;
+}
+
 static bl_step write_outside(bl_recorder *recorder, const bl_call *call, const char *usage,
                              bl_source *target) {
     bl_owned_call repeat;
     if (bl_call_copy(call, &repeat) < 0)
         return bl_step_of(NULL);
+    bool is_idle = changes_nothing(call);
     bl_step step = bl_step_of(copy_consumed(recorder, &repeat, usage) ? bl_call_run(call) : NULL);
-    if (step.kind == BL_STEP_VALUE) {
+    if (step.kind == BL_STEP_VALUE && !is_idle) {
         target->contents.is_written = target->contents.is_rewritten = true;
         bl_add_call_effect(recorder, &repeat.call);
-        bl_note_change(recorder, target->traced);
     }
+    if (step.kind == BL_STEP_VALUE)
+        bl_note_change(recorder, target->traced);
     bl_owned_call_release(&repeat);
     return step;
 }

@@ -88,6 +88,8 @@ static bl_tensor_outcome set_attribute(bl_tensor_recording *recording, PyObject 
             return BL_TENSOR_RECORDED;
         }
     }
+    if (treatment == BL_TREAT_REQUIRES_GRAD && value == Py_True && bl_tape_make_leaf(recording, tensor))
+        return BL_TENSOR_RECORDED;
     bl_blame(cause, treatment == BL_TREAT_ESCAPE ? BL_REASON_TENSOR_ESCAPE : BL_REASON_OPAQUE_OPERATOR,
              "setting %s", name);
     return BL_TENSOR_REFUSED;

@@ -48,6 +48,13 @@ bl_history_entry *bl_tape_history(const bl_tape_writer *writer, PyObject *proxy)
 bool bl_tape_settle_operand(const bl_tape_writer *writer, bl_tensor_operand *operand, PyObject *proxy);
 /* Gives the records of the call's tensors their histories. */
 void bl_tape_commit(const bl_recorded_call *call);
+/* Sets `requires_grad` of a tensor that the running checkpoint has made. False, with nothing changed, if the
+ * tape cannot take that. */
+bool bl_tape_make_leaf(bl_tensor_recording *recording, PyObject *tensor);
+/* A factory that has made a leaf is recorded in two steps: without a gradient, and then as above. The first
+ * gives the keywords for that, or NULL for any other call. The second is false with the cause. */
+PyObject *bl_tape_begin_factory(const bl_recorded_call *call);
+bool bl_tape_end_factory(const bl_recorded_call *call, bool is_recorded);
 /* Whether a backward pass may come to read this storage. */
 bool bl_tape_mentions(const bl_tensor_recording *recording, const bl_storage *storage);
 size_t bl_tape_length(const bl_tensor_recording *recording);

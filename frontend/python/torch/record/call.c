@@ -118,6 +118,17 @@ static bool record_effects(bl_recorded_call *call, bool warned) {
     return true;
 }
 
+static bool record_effects_and_leaf(bl_recorded_call *call, bool warned) {
+    PyObject *given = call->keywords, *without_gradient = bl_tape_begin_factory(call);
+    if (without_gradient == NULL)
+        return record_effects(call, warned);
+    call->keywords = without_gradient;
+    bool is_recorded = record_effects(call, warned);
+    call->keywords = given;
+    Py_DECREF(without_gradient);
+    return bl_tape_end_factory(call, is_recorded);
+}
+
 /* Long attention takes little memory in the recorded call too, unless hooks see what it saves. */
 static PyObject *real_callable(const bl_recorded_call *call) {
     bool is_attention = strcmp(call->name, "scaled_dot_product_attention") == 0 ||
@@ -186,7 +197,7 @@ static bl_tensor_outcome record_operator(bl_recorded_call *call) {
     } else if (is_overridden) {
         bl_blame(call->cause, BL_REASON_IRREVERSIBLE_OPERATOR, "%s, with a kernel from torch.library",
                  call->name);
-    } else if (bl_below_transform(call, record_effects, warned && warns_every_time(call))) {
+    } else if (bl_below_transform(call, record_effects_and_leaf, warned && warns_every_time(call))) {
         recording->is_incomparable |= leaves_memory_unwritten(call);
         bl_note_stale_casts(call);
         return BL_TENSOR_RECORDED;

@@ -59,11 +59,13 @@ static int add_allocation(exit_builder *builder, bl_tensor_spec spec, const bl_t
     spec.index = (int)builder->outputs.count;
     if (!BL_APPEND(builder->outputs, (bl_final_contents){contents, expected}))
         return -1;
-    if (fills_storage(shapes, traced))
+    /* Only an alias is made to require a gradient. */
+    if (!spec.record->is_new_leaf && fills_storage(shapes, traced))
         return add_spec(builder, &spec);
     bl_tensor_spec whole = spec;
     if (!bl_layout_flat(shapes, contents, &whole.layout))
         return -1;
+    whole.requires_grad = false;
     whole.history = NULL;
     whole.record = NULL;
     whole.type = (PyTypeObject *)bl_torch.tensor_class;
@@ -114,7 +116,8 @@ static int spec_for(exit_builder *builder, const bl_record *record, bool needs_h
                            .link = record->is_custom_view ? BL_LINK_VIEW : record->link,
                            .layout = bl_layout_of(record->traced),
                            .type = record->type,
-                           .requires_grad = record->requires_grad && record->history == NULL,
+                           .requires_grad =
+                               record->is_new_leaf || (record->requires_grad && record->history == NULL),
                            .record = record,
                            .traced = record->traced,
                            .history = needs_history ? record->history : NULL,
@@ -193,6 +196,10 @@ static bool fill_exit(exit_builder *builder, bl_tensor_exit *exit, PyObject *con
     for (size_t index = 0; exit->results != NULL && index < count; index++) {
         exit->results[index] = spec_for_object(builder, tensors[index]);
         if (exit->results[index] < 0)
+            return false;
+    }
+    for (size_t index = 0; index < recording->leaves.count; index++) {
+        if (spec_for(builder, recording->leaves.items[index], true) < 0)
             return false;
     }
     exit->bindings = bl_allocate_array(arena, NULL, recording->inputs.count, sizeof *exit->bindings);

@@ -1,6 +1,7 @@
 /* Questions about a tensor's metadata. They run for real, and sizes in the answer become symbolic. */
 #include "frontend/python/cpython/signals.h"
 #include "frontend/python/torch/abi/symbolic.h"
+#include "frontend/python/torch/record/autograd.h"
 #include "frontend/python/torch/record/call.h"
 #include "frontend/python/torch/record/transforms.h"
 #include "frontend/python/torch/run/pytree.h"
@@ -165,6 +166,10 @@ static PyObject *answer_by_shadows(bl_recorded_call *call) {
     return symbolic;
 }
 
+static Py_ssize_t count_arguments(const bl_recorded_call *call) {
+    return PyTuple_GET_SIZE(call->arguments) + (call->keywords != NULL ? PyDict_GET_SIZE(call->keywords) : 0);
+}
+
 /* Guards what the answer depends on beyond the usual. False if the answer cannot be guarded. */
 static bool guard_autograd(const bl_recorded_call *call, const bl_record *record) {
     if (call->treatment == BL_TREAT_REQUIRES_GRAD || call->treatment == BL_TREAT_HISTORY ||
@@ -172,8 +177,11 @@ static bool guard_autograd(const bl_recorded_call *call, const bl_record *record
         bl_record_guard_requires_grad(record);
     if (call->treatment == BL_TREAT_SET_REQUIRES_GRAD) {
         PyObject *wanted = bl_call_argument(call, 1, "requires_grad");
-        return wanted == NULL || wanted == Py_True ? record->history != NULL && record->input == NULL
-                                                   : wanted == Py_False && !record->requires_grad;
+        if (wanted != NULL && wanted != Py_True)
+            return wanted == Py_False && !record->requires_grad;
+        return (record->history != NULL && record->input == NULL) ||
+               (count_arguments(call) == (wanted != NULL ? 2 : 1) &&
+                bl_tape_make_leaf(call->recording, PyTuple_GET_ITEM(call->arguments, 0)));
     }
     return call->treatment != BL_TREAT_HISTORY || !record->requires_grad;
 }

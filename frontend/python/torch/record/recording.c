@@ -50,6 +50,7 @@ void bl_tensors_end(bl_tensor_recording *recording) {
     Py_XDECREF(recording->tape);
     bl_free(recording->snapshots.items);
     bl_free(recording->recomputation.older.items);
+    bl_free((void *)recording->leaves.items);
     bl_free((void *)recording->made.items);
     bl_free((void *)recording->held.items);
     bl_free((void *)recording->inputs.items);
@@ -196,6 +197,7 @@ bl_record *bl_record_add(bl_tensor_recording *recording, PyObject *tensor, bl_tr
         return NULL;
     record->traced = traced;
     record->type = Py_TYPE(tensor);
+    record->checkpoint = recording->recomputation.number;
     record->requires_grad = bl_torch.requires_grad(bl_impl(tensor));
     record->is_inference = bl_impl(tensor)->version == NULL;
     bl_thread_state_read(&record->thread_state);

@@ -52,6 +52,8 @@ struct bl_record {
     bool requires_grad, is_inference;
     bool hides_writes;   /* It came from `.data`, so writes to it do not move its base's version counter. */
     bool is_custom_view; /* An autograd.Function has returned this view. Its history is its own. */
+    bool is_new_leaf;    /* See autograd/leaves.c. */
+    int checkpoint;      /* The number of the one that it was made in, or zero. */
     int creation;        /* For a view that needs no gradient: see bl_view_creation. */
     bl_thread_state thread_state; /* The state in which it was made. */
     bl_history_entry *history;    /* If gradients flow from it. */
@@ -120,6 +122,7 @@ struct bl_tensor_recording {
     bool writes_cast_weight; /* While autocast's cache has its cast, which only eager would have put there. */
     BL_ARRAY(bl_snapshot) snapshots;
     bl_recomputation recomputation;
+    BL_ARRAY(bl_record *) leaves; /* Those that the segment has made. */
     bl_map hooked; /* Has the storages of the tensors that were given a hook, or told to retain a gradient. */
     bl_traced_body *body;           /* The innermost of a loop or a branch that is being recorded, or NULL. */
     struct bl_transform *transform; /* While one of torch.func runs. */
