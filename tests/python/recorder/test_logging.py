@@ -45,6 +45,8 @@ def test_plain_log_lines_and_warnings_add_no_guard_and_no_split(level, monkeypat
     logger, stream = logging.Logger("plain", level), io.StringIO()
     logger.addHandler(logging.StreamHandler(stream))
     monkeypatch.setattr("sys.stderr", stream)
+    # Importing Lightning, as other tests do, replaces it for good.
+    monkeypatch.setattr(warnings, "formatwarning", warnings._formatwarning_orig)
 
     def quiet(x, step):
         return x * 2
