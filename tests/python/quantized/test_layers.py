@@ -217,6 +217,26 @@ def test_code_that_goes_around_torch_function_gets_the_values_too():
         layer.weight.mul_(2)
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_code_that_takes_the_storage_of_a_weight_is_refused(mode):
+    layer = brushless.quantize(nn.Linear(96, 20))
+
+    def assign(other, source):
+        other.data = source
+
+    with mode():
+        other = torch.zeros(20, 96)
+        for function in assign, brushless.compile(assign):
+            for source in layer.weight, layer.weight.data, layer.weight.T:
+                with pytest.raises(RuntimeError, match="incompatible tensor type"):
+                    function(other, source)
+        assert not other.any()
+        with pytest.raises(RuntimeError, match="Cannot access data pointer"):
+            torch.utils.dlpack.to_dlpack(layer.weight)
+        assign(other, layer.weight.clone())
+        assert other.equal(layer.weight)
+
+
 def test_forward_derivatives_are_refused():
     layer, x = brushless.quantize(nn.Linear(96, 20)), torch.randn(3, 96)
     with torch.autograd.forward_ad.dual_level():

@@ -335,9 +335,12 @@ class QuantizedWeight(_ReadOnly):
     def of(matrix: QuantizedMatrix, is_transposed: bool) -> QuantizedWeight:
         sides = (matrix.width, matrix.count) if is_transposed else (matrix.count, matrix.width)
         shape = (*matrix.blocks.shape[:-2], *sides)
-        # Code that takes the storage itself must not find numbers here.
-        outline = torch.full((), math.nan, dtype=matrix.dtype, device="cpu").expand(shape)
-        weight = Tensor._make_subclass(QuantizedWeight, outline)
+        outline, hollow = (torch.full((), math.nan, dtype=matrix.dtype, device="cpu").expand(shape) for _ in range(2))
+        # Two calls take the storage itself and ask no override. torch refuses `other.data = weight` for a tensor
+        # that dispatches to another backend, and `to_dlpack` for one whose pointer is barred.
+        weight = Tensor._make_subclass(QuantizedWeight, hollow, device_for_backend_keys=torch.device("meta"))
+        if hasattr(torch._C, "_set_throw_on_mutable_data_ptr"):
+            torch._C._set_throw_on_mutable_data_ptr(weight)
         weight.matrix, weight.is_transposed, weight.outline = matrix, is_transposed, outline
         weight.turned = None if is_transposed else QuantizedWeight.of(matrix, True)
         return weight
@@ -383,6 +386,9 @@ class QuantizedWeight(_ReadOnly):
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """For code that goes around __torch_function__, as `torch.tensor` and some subclasses of the input do."""
         kwargs = kwargs or {}
+        # Setting `data` asks this, which comes here in inference mode. A float copy would answer yes.
+        if func.overloadpacket.__name__ == "_has_compatible_shallow_copy_type":
+            return False
         _check_reads_only(func.overloadpacket, args, kwargs)
         with torch._C.DisableTorchFunctionSubclass():
             return _call_on_floats(func, args, kwargs)

@@ -110,6 +110,7 @@
     NAME(FREEZE, "torch._C:_dispatch_library") \
     NAME(ANY_RELEASE, "torch:Generator._cdata") /* run/masks.c tests its layout when it first draws. */ \
     NAME(ANY_RELEASE, "torch.nn.functional:_in_projection_packed") /* For quantized attention. */ \
+    NAME(ANY_RELEASE, "torch._C:_set_throw_on_mutable_data_ptr") /* For quantized weights. */ \
     NAME(ANY_RELEASE, "torch.autograd.profiler:_is_profiler_enabled") \
     NAME(ANY_RELEASE, "torch._C:_is_grad_layout_enforcement_enabled") /* One more autograd flag. */ \
     NAME(ANY_RELEASE, "torch._C:_get_dtensor_allow_implicit_replication") /* Part of a DTensor's form. */ \
