@@ -2,6 +2,7 @@
 
 By default the architectures are built from small configurations with random weights. Each is recorded on one input
 and compared on another. --pretrained downloads five real models, which must also need no host call.
+--wide makes the layers and the inputs large enough for the kernels that real models use.
 --library takes a sample of timm or diffusers in their place, and calls each model at eight sizes.
 """
 
@@ -35,6 +36,8 @@ SMALL = {
     "rotary_dim": 4,
     "use_cache": False,
 }
+WIDER = {32: 384, 48: 1024, 8: 96}
+WIDE = {key: WIDER.get(value, value) for key, value in SMALL.items() if key not in ("patch_size", "image_size")}
 STAGES = {"hidden_sizes": [8, 16, 24, 32], "depths": [1, 1, 1, 1]}
 WAVES = {"conv_dim": [16] * 7, "num_conv_pos_embeddings": 16, "num_conv_pos_embedding_groups": 2}
 SETTINGS = {
@@ -55,10 +58,11 @@ SETTINGS = {
 }
 
 
-def text(_config):
-    mask = torch.ones(2, 11, dtype=torch.int64)
+def text(config):
+    length = 75 if getattr(config, "is_wide", False) else 11
+    mask = torch.ones(2, length, dtype=torch.int64)
     mask[1, torch.randint(5, 10, ()) :] = 0
-    return {"input_ids": torch.randint(2, 99, (2, 11)), "attention_mask": mask}
+    return {"input_ids": torch.randint(2, 99, (2, length)), "attention_mask": mask}
 
 
 def text_pair(config):
@@ -104,7 +108,7 @@ PRETRAINED = {
 }
 
 
-def build(name):
+def build(name, is_wide=False):
     """Returns the model, and a function from its configuration to inputs."""
     if name in PRETRAINED:
         loader, inputs = PRETRAINED[name]
@@ -112,15 +116,26 @@ def build(name):
         return model.encoder if inputs is spectrum else model, inputs
     loader, inputs = ARCHITECTURES[name]
     known = transformers.AutoConfig.for_model(name).to_dict()
-    settings = {key: value for key, value in SMALL.items() if key in known} | SETTINGS.get(name, {})
-    return getattr(transformers, loader).from_config(transformers.AutoConfig.for_model(name, **settings)), inputs
+    own = SETTINGS.get(name, {})
+    if is_wide and inputs is image and own:
+        # Their widths are lists, with a stage each, and are left at the defaults.
+        settings = {}
+    else:
+        settings = {key: value for key, value in (WIDE if is_wide else SMALL).items() if key in known} | own
+    model = getattr(transformers, loader).from_config(transformers.AutoConfig.for_model(name, **settings))
+    model.config.is_wide = is_wide
+    # With their own scales, the results of deep convolutional networks vanish, and any would pass.
+    for layer in model.modules() if is_wide else ():
+        if isinstance(layer, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+    return model, inputs
 
 
 @torch.no_grad()
 def check(name, options):
     torch.manual_seed(0)
-    model, inputs = build(name)
-    compiled = brushless.compile(model.eval(), dynamic=options.dynamic or None)
+    model, inputs = build(name, options.wide)
+    compiled = brushless.compile(model.eval(), dynamic=options.dynamic or None, freeze=options.freeze)
     for _ in range(3):
         arguments = inputs(model.config)
         got, want = compiled(**arguments), model(**arguments)
@@ -141,7 +156,7 @@ def check(name, options):
 def check_at_changing_sizes(name, options):
     torch.manual_seed(0)
     model, inputs = LIBRARIES[options.library][1](name)
-    compiled = brushless.compile(model.eval(), dynamic=options.dynamic or None)
+    compiled = brushless.compile(model.eval(), dynamic=options.dynamic or None, freeze=options.freeze)
     for sizes in SIZES:
         arguments = inputs(*sizes)
         got, want = compiled(**arguments), model(**arguments)
@@ -161,6 +176,8 @@ def main():
     parser.add_argument("--pretrained", action="store_true")
     parser.add_argument("--library", choices=LIBRARIES)
     parser.add_argument("--dynamic", action="store_true", help="make every size symbolic")
+    parser.add_argument("--freeze", action="store_true", help="compile with freeze=True")
+    parser.add_argument("--wide", action="store_true")
     parser.add_argument("-v", "--verbose", action="store_true", help="explain graph breaks and host calls")
     options = parser.parse_args()
     warnings.simplefilter("ignore")

@@ -20,6 +20,7 @@ SCRIPTS = Path(__file__).parents[3] / "scripts"
         "sweep_training.py --count 2",
         "sweep_programs.py --count 100 --least-native 0.7",
         "sweep_models.py --match ^(llama|t5|resnet|vit|whisper)$",
+        "sweep_layer_values.py --count 20",
         "document_operators.py --check",
     ],
 )
