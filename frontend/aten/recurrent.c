@@ -1,5 +1,8 @@
 /* One direction of one layer of nn.RNN, nn.GRU or nn.LSTM, as a loop, and its derivative as another.
- * brushless/_torch/recurrent.py defines the two operators. The gates lie in torch's order. */
+ * brushless/_torch/recurrent.py defines the two operators. The gates lie in torch's order.
+ *
+ * An RNN or a GRU may be in half precision. A step then rounds where eager's does, and its derivative only
+ * what it hands on. Under autocast, a GRU's state is float32 while all else is not. */
 #include "frontend/aten/builders.h"
 #include "ir/graph/control.h"
 
@@ -40,7 +43,7 @@ static bl_node *carry(time_loop *loop, const char *name) {
     bl_node *first = value_at(loop->call, name);
     bl_node *state = first != NULL ? add_parameter(loop, first, &first->shape) : NULL;
     loop->parts.carried_count += first != NULL;
-    return state;
+    return widen(loop->call, state);
 }
 
 static bl_node *slice(time_loop *loop, const char *name) {
@@ -50,7 +53,7 @@ static bl_node *slice(time_loop *loop, const char *name) {
     bl_shape shape = bl_without_axes(&sequence->shape, 1);
     bl_node *item = add_parameter(loop, sequence, &shape);
     loop->parts.sliced_count++;
-    return item;
+    return widen(loop->call, item);
 }
 
 /* The values are the next states, and then what is stacked. Each is a result of the operator. */
@@ -81,9 +84,10 @@ static void end_loop(time_loop *loop, bl_node *const *values, int count) {
 
 /* One step of a layer. */
 typedef struct cell {
-    bl_node *hidden, *memory;  /* Before the step. Only an LSTM has the second. */
-    bl_node *projected, *sums; /* The products of the input and of `hidden`, each with its bias. */
-    bl_node *is_active;        /* With packed sequences: which rows have this step. */
+    bl_dtype dtype, state_dtype; /* Of eager's gates, and of its `hidden`. The nodes here are widened. */
+    bl_node *hidden, *memory;    /* Before the step. Only an LSTM has the second. */
+    bl_node *projected, *sums;   /* The products of the input and of `hidden`, each with its bias. */
+    bl_node *is_active;          /* With packed sequences: which rows have this step. */
     bl_node *gates[MOST_GATES];
     bl_node *next_hidden, *next_memory; /* The first is before an LSTM's projection. */
 } cell;
@@ -99,11 +103,19 @@ static bl_node *part_of(bl_lowering *call, bl_node *all, int gate) {
 }
 
 static bl_node *gate_input(bl_lowering *call, const cell *step, int gate) {
-    return add(call, part_of(call, step->projected, gate), part_of(call, step->sums, gate));
+    bl_node *total = add(call, part_of(call, step->projected, gate), part_of(call, step->sums, gate));
+    return round_to(call, total, step->dtype);
 }
 
 static bl_node *hyperbolic_tangent(bl_lowering *call, bl_node *x) {
     return unary(call, BL_OP_TANH, x);
+}
+
+/* `x * y + z`. In half precision, eager's rounding of the product shows. */
+static bl_node *product_plus(bl_lowering *call, bl_node *x, bl_node *y, bl_node *z, bl_dtype dtype) {
+    if (widened(dtype) == dtype)
+        return multiply_add(call, x, y, z);
+    return round_to(call, add(call, round_to(call, multiply(call, x, y), dtype), z), dtype);
 }
 
 static void activate(bl_lowering *call, cell *step) {
@@ -115,14 +127,16 @@ static void activate(bl_lowering *call, cell *step) {
         step->next_hidden = multiply(call, gates[3], hyperbolic_tangent(call, step->next_memory));
     } else if (text_is(call, "kind", "gru")) {
         for (int gate = 0; gate < 2; gate++)
-            gates[gate] = sigmoid(call, gate_input(call, step, gate));
-        gates[2] = hyperbolic_tangent(call, multiply_add(call, gates[0], part_of(call, step->sums, 2),
-                                                         part_of(call, step->projected, 2)));
-        step->next_hidden = multiply_add(call, subtract(call, step->hidden, gates[2]), gates[1], gates[2]);
+            gates[gate] = round_to(call, sigmoid(call, gate_input(call, step, gate)), step->dtype);
+        bl_node *total = product_plus(call, gates[0], part_of(call, step->sums, 2),
+                                      part_of(call, step->projected, 2), step->dtype);
+        gates[2] = round_to(call, hyperbolic_tangent(call, total), step->dtype);
+        bl_node *change = round_to(call, subtract(call, step->hidden, gates[2]), step->state_dtype);
+        step->next_hidden = product_plus(call, change, gates[1], gates[2], step->state_dtype);
     } else {
         bl_node *total = gate_input(call, step, 0);
         step->next_hidden = text_is(call, "kind", "rnn_tanh")
-                                ? hyperbolic_tangent(call, total)
+                                ? round_to(call, hyperbolic_tangent(call, total), step->dtype)
                                 : fill_where(call, less_than(call, total, 0), 0, total);
     }
 }
@@ -135,7 +149,7 @@ static bl_node *where_active(bl_lowering *call, const cell *step, bl_node *value
 }
 
 static bl_node *times_transposed(bl_lowering *call, bl_node *rows, const char *weight) {
-    return bl_batched_matmul(call, rows, bl_transpose_matrices(call, value_at(call, weight)));
+    return bl_batched_matmul(call, rows, bl_transpose_matrices(call, widened_at(call, weight)));
 }
 
 static void expect_shape(bl_lowering *call, const char *name, bl_shape shape) {
@@ -164,19 +178,26 @@ static void recurrence(bl_lowering *call) {
         return;
     time_loop loop;
     begin_loop(&loop, call, tensor_at(call, "projected")->shape.sizes[0], flag_at(call, "reverse"));
-    cell step = {.hidden = carry(&loop, "hidden")};
+    cell step = {.dtype = tensor_at(call, "weight")->dtype, .state_dtype = tensor_at(call, "hidden")->dtype};
+    step.hidden = carry(&loop, "hidden");
     step.memory = carry(&loop, "memory");
     step.projected = slice(&loop, "projected");
     step.is_active = slice(&loop, "is_active");
-    step.sums = times_transposed(call, step.hidden, "weight");
+    step.sums = times_transposed(call, round_to(call, step.hidden, step.dtype), "weight");
     if (is_given(call, "bias"))
-        step.sums = add(call, step.sums, value_at(call, "bias"));
+        step.sums = add(call, step.sums, widened_at(call, "bias"));
+    step.sums = round_to(call, step.sums, step.dtype);
     activate(call, &step);
     bl_node *hidden = is_given(call, "projection") ? times_transposed(call, step.next_hidden, "projection")
                                                    : step.next_hidden;
-    hidden = where_active(call, &step, hidden, step.hidden);
+    hidden = cast(call, where_active(call, &step, hidden, step.hidden), step.state_dtype);
     bl_node *memory = where_active(call, &step, step.next_memory, step.memory);
-    bl_node *values[] = {hidden, memory, hidden, step.sums, step.hidden, step.memory};
+    bl_node *values[] = {hidden,
+                         memory,
+                         hidden,
+                         cast(call, step.sums, step.dtype),
+                         cast(call, step.hidden, step.state_dtype),
+                         step.memory};
     end_loop(&loop, values, BL_COUNT_OF(values));
 }
 
@@ -229,12 +250,17 @@ static cell_gradients differentiate(bl_lowering *call, const cell *step, bl_node
     return of;
 }
 
+static bl_node *join_gates(bl_lowering *call, const cell *step, bl_node *const *gates) {
+    return cast(call, bl_graph_concatenate(call->graph, gates, count_gates(call), 1), step->dtype);
+}
+
 static void recurrence_backward(bl_lowering *call) {
     time_loop loop;
     begin_loop(&loop, call, tensor_at(call, "projected")->shape.sizes[0], !flag_at(call, "reverse"));
     bl_node *of_hidden = carry(&loop, "of_hidden"), *of_memory = carry(&loop, "of_memory");
     of_hidden = add(call, of_hidden, slice(&loop, "of_outputs"));
-    cell step = {.hidden = slice(&loop, "hiddens")};
+    cell step = {.dtype = tensor_at(call, "weight")->dtype, .state_dtype = tensor_at(call, "hiddens")->dtype};
+    step.hidden = slice(&loop, "hiddens");
     step.memory = slice(&loop, "memories");
     step.projected = slice(&loop, "projected");
     step.sums = slice(&loop, "sums");
@@ -246,16 +272,15 @@ static void recurrence_backward(bl_lowering *call) {
         of_memory);
     if (bl_has_failed(call))
         return;
-    bl_node *of_sums = bl_graph_concatenate(call->graph, of.sums, count_gates(call), 1);
-    bl_node *earlier = bl_batched_matmul(call, of_sums, value_at(call, "weight"));
-    bl_node *values[] = {
-        where_active(call, &step, of.hidden != NULL ? add(call, earlier, of.hidden) : earlier, of_hidden),
-        where_active(call, &step, of.memory, of_memory),
-        of_sums,
-        text_is(call, "kind", "gru") ? bl_graph_concatenate(call->graph, of.projected, count_gates(call), 1)
-                                     : NULL,
-        projects ? where_active(call, &step, of_hidden, NULL) : NULL,
-        projects ? where_active(call, &step, step.next_hidden, NULL) : NULL};
+    bl_node *of_sums = join_gates(call, &step, of.sums);
+    bl_node *earlier = bl_batched_matmul(call, widen(call, of_sums), widened_at(call, "weight"));
+    earlier = of.hidden != NULL ? add(call, earlier, of.hidden) : earlier;
+    bl_node *values[] = {cast(call, where_active(call, &step, earlier, of_hidden), step.state_dtype),
+                         where_active(call, &step, of.memory, of_memory),
+                         of_sums,
+                         text_is(call, "kind", "gru") ? join_gates(call, &step, of.projected) : NULL,
+                         projects ? where_active(call, &step, of_hidden, NULL) : NULL,
+                         projects ? where_active(call, &step, step.next_hidden, NULL) : NULL};
     end_loop(&loop, values, BL_COUNT_OF(values));
 }
 

@@ -56,6 +56,25 @@ def test_gradients_are_native_at_any_length(name):
     assert "aten::mm" not in torch_work(lambda: gradients(compiled(x, state), inputs))
 
 
+@pytest.mark.parametrize(("name", "autocasts"), [("gru", True), ("tanh", False)])
+def test_half_precision_is_native_at_any_length(name, autocasts):
+    torch.manual_seed(0)
+    dtype = torch.float32 if autocasts else torch.bfloat16
+    layer = LAYERS[name]().to(dtype)
+    function = torch.autocast("cpu", enabled=autocasts)(lambda x: layer(x))
+    compiled = brushless.compile(function, fullgraph=True, dynamic=True)
+    for shape in SHAPES[:3]:
+        x = torch.randn(shape, dtype=dtype, requires_grad=True)
+        inputs, got, wanted = [x, *layer.parameters()], compiled(x), function(x)
+        assert_close(got, wanted, rtol=0, atol=2**-7, check_stride=True)
+        # Rounding in other places than eager's would move most elements.
+        assert ((got[0] - wanted[0]).abs() > 1e-5).float().mean() < 0.2
+        for ours, theirs in zip(gradients(got, inputs), gradients(wanted, inputs), strict=True):
+            assert (ours - theirs).norm() < 0.02 * theirs.norm()
+    assert_compiled(compiled, traces=1)
+    assert not {"aten::mm", "aten::addmm"} & torch_work(lambda: gradients(compiled(x), inputs))
+
+
 @pytest.mark.parametrize("name", ["gru", "tanh", "projections"])
 def test_second_derivatives_and_checkpoints(name):
     layer = LAYERS[name]().double()

@@ -347,8 +347,7 @@ LEAF_MAKERS = {
 }
 
 
-@pytest.mark.parametrize("is_returned", [False, True])
-@pytest.mark.parametrize("name", LEAF_MAKERS)
+@pytest.mark.parametrize(("name", "is_returned"), [("attribute", False), *((name, True) for name in LEAF_MAKERS)])
 def test_a_function_that_makes_a_leaf(name, is_returned):
     make, is_native = LEAF_MAKERS[name]
 

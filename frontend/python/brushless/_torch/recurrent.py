@@ -50,7 +50,7 @@ def _unrolled(*arguments: Any) -> tuple[Tensor | None, ...]:
     order = slice(None, None, -1 if layer.reverse else 1)
     steps: list[tuple[Any, ...]] = []
     for time, projected in list(enumerate(layer.projected.unbind()))[order]:
-        sums, before = linear(hidden, layer.weight, layer.bias), (hidden, memory)
+        sums, before = linear(hidden.to(layer.weight.dtype), layer.weight, layer.bias), (hidden, memory)
         hidden, memory = _step(layer.kind, projected, sums, *before)
         if layer.projection is not None:
             hidden = linear(hidden, layer.projection)
@@ -83,7 +83,7 @@ def _differentiate_unrolled(layer: _Layer, wanted: Sequence[bool], gradients: Se
 
 
 def _summed_over_steps(of_results: Tensor, inputs: Tensor) -> Tensor:
-    return of_results.flatten(0, 1).t() @ inputs.flatten(0, 1)
+    return of_results.flatten(0, 1).t() @ inputs.flatten(0, 1).to(of_results.dtype)
 
 
 def _differentiate(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
@@ -170,10 +170,10 @@ def _run_layers(kind: str, *arguments: Any) -> Any:
             projected, is_active = (packing.pad(projected), packing.is_active) if packing else (projected, None)
             hidden, memory, output, *_ = torch.ops.brushless.recurrence.default(
                 projected.contiguous(),
-                hiddens[number],
+                hiddens[number] if kind == "gru" else hiddens[number].to(projected.dtype),
                 memories[number],
-                weight,
-                bias,
+                weight.to(projected.dtype),
+                None if bias is None else bias.to(projected.dtype),
                 projection,
                 is_active,
                 kind,
@@ -200,10 +200,25 @@ def _run_cell(
     return (hidden, memory) if kind == "lstm" else hidden
 
 
+def _loops_in_halves(name: str, inputs: Tensor, hidden: Any, *rest: Any) -> bool:
+    """Unrolled steps round their gradients as eager's do, so the loop serves only sizes that change.
+
+    Eager's LSTM rounds as oneDNN sees fit.
+    """
+    if name not in ("gru", "rnn_tanh", "rnn_relu") or type(rest[1]) is not bool:
+        return False
+    half = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else inputs.dtype
+    dtypes = {each.dtype for each in (inputs, hidden, *rest[0])}
+    is_varying = any(isinstance(size, torch.SymInt) for size in inputs.shape[:2])
+    return is_varying and half in (torch.bfloat16, torch.float16) and dtypes <= {half, torch.float32}
+
+
 def run(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """Stands for torch.lstm, torch.gru_cell and the like. The real call has already accepted the arguments."""
-    # In half precision, eager rounds inside each step.
-    if keywords or arguments[0].dtype not in (torch.float32, torch.float64) or torch.is_autocast_enabled("cpu"):
+    if keywords:
         return function(*arguments, **keywords)
     name = function.__name__.partition(".")[0]
+    is_wide = arguments[0].dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
+    if not is_wide and not _loops_in_halves(name, *arguments):
+        return function(*arguments)
     return (_run_cell if name.endswith("_cell") else _run_layers)(name.removesuffix("_cell"), *arguments)
