@@ -4,6 +4,7 @@ import copy
 import math
 
 import brushless
+import numpy
 import pytest
 import torch
 import transformers
@@ -235,6 +236,21 @@ def test_code_that_takes_the_storage_of_a_weight_is_refused(mode):
             torch.utils.dlpack.to_dlpack(layer.weight)
         assign(other, layer.weight.clone())
         assert other.equal(layer.weight)
+
+
+def test_no_write_through_a_view_or_an_array_is_lost():
+    weight = brushless.quantize(nn.Linear(96, 20)).weight
+    for view in weight.movedim(0, 1), weight.ravel(), weight.expand(1, 20, 96), weight.tensor_split(2)[0]:
+        with pytest.raises(RuntimeError, match="zero_ would write"):
+            view.zero_()
+    with pytest.raises(RuntimeError, match="mul_ would write"):
+        torch.ops.aten.mul_.Scalar(weight, 2)
+    with pytest.raises(RuntimeError, match="relu_ would write"):
+        torch.relu_(input=weight)
+    for array in weight.numpy(), weight[0].numpy(), numpy.asarray(weight):
+        with pytest.raises(ValueError, match="read-only"):
+            array.fill(0)
+    assert numpy.asarray(weight, float).flags.writeable and numpy.array(weight).flags.writeable
 
 
 def test_forward_derivatives_are_refused():

@@ -268,13 +268,16 @@ class _ReadOnly(Tensor):
 def _protect(views: Any) -> Any:
     if type(views) is tuple:
         return tuple(map(_protect, views))
+    # A NumPy array, unless a cast has copied it.
+    if not isinstance(views, Tensor) and isinstance(getattr(views, "base", None), Tensor):
+        views.flags.writeable = False
     return views.as_subclass(_ReadOnly) if type(views) is Tensor else views
 
 
 def _check_reads_only(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    name = func.__name__
+    name = func.__name__.partition(".")[0]  # Without an operator's overload.
     is_in_place = name in _WRITES or kwargs.get("inplace") or (name.endswith("_") and not name.endswith("__"))
-    target = (args[0] if args else kwargs.get("tensor")) if is_in_place else kwargs.get("out")
+    target = (args[0] if args else kwargs.get("tensor", kwargs.get("input"))) if is_in_place else kwargs.get("out")
     if any(isinstance(item, _ReadOnly) for item in (target if isinstance(target, list | tuple) else [target])):
         _refuse_write(func.__self__.__name__ if name == "__set__" else name)
 
@@ -318,6 +321,9 @@ _FROM_BLOCKS = {"device", "is_cpu", "is_meta", "data_ptr", "_version"}
 _VIEWS = {
     *("__get__", "__getitem__", "detach", "t", "transpose", "permute", "view", "view_as", "reshape", "flatten"),
     *("unflatten", "squeeze", "unsqueeze", "narrow", "select", "diagonal", "unbind", "split", "chunk"),
+    *("movedim", "moveaxis", "swapaxes", "swapdims", "adjoint", "expand", "expand_as", "broadcast_to", "ravel"),
+    *("reshape_as", "as_strided", "unfold", "tensor_split", "split_with_sizes", "hsplit", "vsplit", "dsplit"),
+    *("atleast_3d", "numpy", "__array__"),
 }
 _GRADIENTS = {"grad", "backward", "register_hook", "retain_grad"}
 _WRITES = {"__set__", "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"}
