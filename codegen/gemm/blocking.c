@@ -6,7 +6,7 @@
  *             for each panel of NR columns           KC by NR of B is packed, and stays in L1
  *                 for each MR rows                   MR by NR of C stays in registers
  *
- * Unlike theirs, A is never packed: the microkernel broadcasts it from where it lies. Only KC and the format
+ * Unlike theirs, A is never packed: the microkernel broadcasts it from where it lies. Only KC and the tile
  * decide the order of a sum, so a result has the same bits however the rows and columns are shared out. */
 #include "codegen/gemm/blocking.h"
 
@@ -345,8 +345,12 @@ bl_microkernel bl_plain_tiles(const bl_target *target, const bl_gemm_problem *pr
     /* LLVM reorders a long chain of integer additions, and then runs out of registers. */
     bool adds_integers = !bl_dtype_is_float(format->accumulator) && format->kr <= 2;
     int steps = is_narrow && !adds_integers ? 4 : 2, lanes = target->vector_bytes / lane_bytes(problem);
+    /* One vector of columns has too few sums in flight. A fused tile takes its results from the first chain
+     * alone. */
+    bool has_chains =
+        problem->vectors == 1 && problem->fused_tile == NULL && format->kr == 1 && !adds_integers;
     return (bl_microkernel){.steps = target->multiplies_by_lane && lanes > steps ? lanes : steps,
-                            .chains = 1,
+                            .chains = has_chains ? 2 : 1,
                             .has_dense_panel = true};
 }
 

@@ -143,14 +143,21 @@ static int64_t count_packing_rows(const bl_gemm_problem *problem) {
                                                                                               : PACKING_ROWS;
 }
 
+/* With short blocks every thread would pack every panel, and use it for a few rows only. */
+static bool gains_from_sharing_out_panels(const bl_planner *planner, const bl_gemm_problem *problem) {
+    int64_t threads = planner->schedule->thread_count;
+    return threads >= FEWEST_NARROWING_THREADS && problem->n->hint > problem->nr &&
+           problem->m->hint < threads * AMORTIZING_ROWS;
+}
+
 /* For a kernel whose tasks are panels. */
 static row_split split_for_panels(bl_planner *planner, const bl_gemm_problem *problem, int64_t most_rows) {
     int64_t batch = bl_count_of(planner->algebra, problem->batch)->hint;
+    bool is_packed =
+        problem->is_prepacked || (problem->keeps_panels && !gains_from_sharing_out_panels(planner, problem));
     return (row_split){.most_rows = most_rows,
                        .block_tasks = batch * bl_divide_up(problem->n->hint, problem->nr),
-                       .overhead_rows = problem->is_prepacked || problem->keeps_panels
-                                            ? FETCHING_ROWS
-                                            : count_packing_rows(problem),
+                       .overhead_rows = is_packed ? FETCHING_ROWS : count_packing_rows(problem),
                        .row_work = (double)batch * (double)problem->n->hint * (double)problem->k->hint};
 }
 
@@ -292,11 +299,11 @@ static const bl_size *plan_gemm(bl_planner *planner, const bl_stage *stage, bl_g
     int64_t most_rows = bl_most_block_rows(planner, problem), shallow_nc = 0;
     if (bl_panels_fit_l2(planner, problem) && problem->ragged == NULL) {
         if (problem->k->value <= MOST_SHALLOW_K || problem->fused_tile != NULL)
-
             most_rows = fit_block_to_l1(planner, problem, &shallow_nc);
         problem->keeps_panels = !problem->is_prepacked && !stage->is_swapped &&
                                 (problem->fused_tile != NULL || problem->m->hint > 2 * most_rows);
-        if (!problem->is_prepacked && !problem->keeps_panels) {
+        if (!problem->is_prepacked &&
+            (!problem->keeps_panels || gains_from_sharing_out_panels(planner, problem))) {
             most_rows = bl_most_block_rows(planner, problem);
             shallow_nc = 0;
         }

@@ -338,6 +338,7 @@ START_TEST(short_sums_finish_in_registers) {
     dice source = {_i};
     trial test = {.graph = new_graph(), .custom_target = target_numbered(_i % TARGET_COUNT), .seed = _i};
     bl_graph *graph = test.graph;
+    test.thread_count = PICK(&source, 2, 16);
     int layer = _i / TARGET_COUNT % 4, side = layer == 0 ? 1 : 3;
     bl_window window = {{1, 1}, {1, 1}, {0, 0}, groups[layer]};
     bl_shape image = SHAPE(graph, 1, (int64_t)channels[layer] * groups[layer], 19, roll(&source, 19, 30));
