@@ -44,6 +44,9 @@ def test_each_schema_is_that_of_an_aten_overload(file):
 def test_each_name_that_is_read_is_in_a_schema(file):
     """A misspelt name would read as None."""
     read = set(re.findall(r'(?:_at|is_given|text_is)\(\s*call,\s*"(\w+)"', SOURCES[file]))
-    # An operator of our own has a row with a `.schema`.
-    own = re.findall(r" (\w+)[,\"]", "".join(re.findall(r'\.schema =((?:\s*"[^"]*")+)', SOURCES[file])))
+    # An operator of our own has a row with a `.schema`, and a macro may hold what two of those share.
+    literals = re.findall(
+        r'(?:\.schema =|#define \w+_PARAMETERS)((?:[\s\\]*(?:"[^"]*"|\w+_PARAMETERS))+)', SOURCES[file]
+    )
+    own = re.findall(r" (\w+)[,\"]", "".join(literals))
     assert read <= {*own, *(name for _, parameters in TABLES[file] for _, name in parameters)}
