@@ -90,7 +90,9 @@ SECTIONS = {
         "An exported object, on one thread", ("minilm",), (records.BRUSHLESS, records.BRUSHLESS_EXPORTED), threads=1
     ),
     "gradients": Section("Inference with gradients left on", MODULES, gradients=True),
-    "training": Section("Training", ("policy_mlp_step", "minilm_step"), COMPILERS, cold=COMPILERS, gradients=True),
+    "training": Section(
+        "Training", ("policy_mlp_step", "minilm_step"), COMPILERS, cold=COMPILERS, warm=COMPILERS, gradients=True
+    ),
     "finetuning": Section("Fine-tuning", ("bert_step", "resnet_step", "lora_step"), COMPILERS, gradients=True),
     "others": Section("Other programs", OTHERS, COMPILERS),
     "large": Section("Ten times the batch", MAIN, variants=({"scale": 10},)),
