@@ -89,8 +89,11 @@ def test_a_restated_step_in_fewer_bits_and_another_layout(name, dtype):
 
     step, ours = train(brushless.compile)
     tolerance = {"rtol": 0.02, "atol": 0.02} if dtype == torch.bfloat16 else {}
-    torch.testing.assert_close(ours, train(lambda step: step)[1], **tolerance)
-    assert bool(computed_by_torch(step)) == ((name, dtype) == ("fused nesterov", torch.bfloat16))
+    # In bfloat16, torch's fused SGD leaves part of its state uninitialized.
+    is_left_to_torch = (name, dtype) == ("fused nesterov", torch.bfloat16)
+    count = 2 if is_left_to_torch else 3
+    torch.testing.assert_close(ours[:count], train(lambda step: step)[1][:count], **tolerance)
+    assert bool(computed_by_torch(step)) == is_left_to_torch
 
 
 def test_a_counter_is_read_without_a_split():

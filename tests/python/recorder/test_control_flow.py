@@ -200,7 +200,9 @@ def test_scan_takes_any_length(reverse):
         carry, xs = torch.randn(batch, 8), torch.randn(batch, length, 8)
         order = [0] if reverse else []
         last, outputs = scanned(step, carry, xs.transpose(0, 1).flip(order))
-        assert_close(compiled(carry, xs), (last, outputs.flip(order).t()))
+        # Older releases leave the steps along the first axis.
+        outputs = outputs.flip(order).t() if torch.__version__ >= "2.13" else outputs.flip(order)
+        assert_close(compiled(carry, xs), (last, outputs))
     assert_whole(compiled, carry, xs, traces=2)
 
 
