@@ -296,3 +296,20 @@ int bl_cpython_initialize(void) {
     bl_bound_slot_type = (PyTypeObject *)bl_object_at("types:MethodWrapperType");
     return bl_bound_slot_type != NULL ? 0 : -1;
 }
+
+bool bl_set_class(PyObject *object, PyTypeObject *type) {
+    PyTypeObject *old = Py_TYPE(object);
+#if BL_PYTHON_FROM(13)
+    /* The attributes that lie within it have room only for the old class's names. CPython moves them out. */
+    if (PyType_HasFeature(old, Py_TPFLAGS_INLINE_VALUES)) {
+        PyObject *pending = PyErr_GetRaisedException(), *name = PyUnicode_InternFromString("__class__");
+        bool is_set = name != NULL && PyObject_GenericSetAttr(object, name, (PyObject *)type) == 0;
+        Py_XDECREF(name);
+        PyErr_SetRaisedException(pending);
+        return is_set;
+    }
+#endif
+    Py_SET_TYPE(object, (PyTypeObject *)Py_NewRef(type));
+    Py_DECREF(old);
+    return true;
+}

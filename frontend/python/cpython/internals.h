@@ -136,4 +136,7 @@ bool bl_annotate(PyFunctionObject *function, PyObject *annotations);
 PyAPI_FUNC(PyObject *) _PyObject_FunctionStr(PyObject *); /* NOLINT(bugprone-reserved-identifier) */
 #endif
 
+/* Both classes are heap types of one layout. False without memory. The current exception stays as it is. */
+bool bl_set_class(PyObject *object, PyTypeObject *type);
+
 #endif

@@ -1,6 +1,7 @@
 """A tensor that grows by `cat` inside one call costs what is added, and nothing can tell."""
 
 import copy
+import os
 import signal
 import sys
 import time
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import brushless
 import pytest
 import torch
-from harness import assert_compiled, torch_work
+from harness import assert_compiled, run_python, torch_work
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -247,6 +248,26 @@ def test_a_shared_tensor_keeps_its_room_beside_a_builtin_that_cannot_reach_it():
     compiled, states = brushless.compile(grow), [start() for _ in range(4)]
     compiled(states[0], look), compiled(states[1], look)
     assert allocated_bytes(lambda: compiled(states[2], look)) < allocated_bytes(lambda: grow(states[3], look)) / 3
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="a tensor's attributes do not lie within it")
+def test_a_grown_tensor_has_no_stray_attributes():
+    """It was made with room for those of another class. Python's debugging allocator shows a read past that room."""
+    source = f"""
+        import gc, sys, time
+        sys.path[:0] = {[os.path.dirname(__file__), *sys.path]!r}
+        from test_growth import brushless, grow, start
+
+        def look(state, step):
+            time.sleep(0)
+
+        compiled, states = brushless.compile(grow), [start() for _ in range(20)]
+        for state in states:
+            compiled(state, look)
+            print(vars(state.keys))
+        gc.collect()
+    """
+    assert run_python(source, PYTHONMALLOC="debug") == "{}\n" * 20
 
 
 def test_code_that_inspects_its_callers_gets_eagers_tensor_from_torch():

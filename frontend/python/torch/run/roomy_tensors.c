@@ -133,8 +133,8 @@ bool bl_settle_tensor(PyObject *object) {
                  bl_impl_has_memory(impl, bl_dtype_table[dtype].bytes);
     if (moves && !move_to_dense_memory(impl, dtype, &runs))
         return false;
-    Py_SET_TYPE(object, (PyTypeObject *)Py_NewRef(bl_torch.tensor_class));
-    Py_DECREF(bl_torch.roomy_class);
+    if (!bl_set_class(object, (PyTypeObject *)bl_torch.tensor_class))
+        return false;
     const bl_thread_state *view_state = moves ? find_view_state(object) : NULL;
     if (view_state != NULL)
         become_view(object, view_state);
