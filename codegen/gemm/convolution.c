@@ -104,7 +104,8 @@ static double share_without_padding(const bl_node *node) {
 }
 
 bool bl_gains_from_skipping_padding(const bl_node *node) {
-    return share_without_padding(node) <= 0.92;
+    static const double most_left = 0.92;
+    return share_without_padding(node) <= most_left;
 }
 
 /* It compares the two kinds of tile on one channel of one block, in the time of a vector's multiply-add. With
@@ -151,7 +152,8 @@ bl_convolution_method bl_choose_convolution_method(bl_algebra *algebra, const bl
     if ((stays_planar && filters == 1) || has_pixel_lanes)
         return BL_CONVOLVE_PLANAR;
     /* A panel of many taps does not fit in L1, which only a greater gain makes up for. */
-    bool gains_much = has_steps || share_without_padding(node) <= 0.8;
+    static const double most_left = 0.8;
+    bool gains_much = has_steps || share_without_padding(node) <= most_left;
     if (channels < FEWEST_INDIRECT_CHANNELS ||
         taps > (gains_much ? BL_MOST_LISTED_TAPS : USUAL_INDIRECT_TAPS))
         return is_padded(algebra->shapes, node) ? BL_CONVOLVE_IN_BANDS : BL_CONVOLVE_IN_PLACE;

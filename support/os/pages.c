@@ -22,8 +22,8 @@ void bl_pages_free(void *pages, size_t bytes) {
     munmap(pages, bytes);
 }
 
-/* Its pages come back from the file when they next run. Code that a program has
- * moved into anonymous memory would come back as zeros, and so stays. */
+/* The pages come back from the library's file when they next run. Code that a program has moved into
+ * anonymous memory would come back as zeros, and so stays. */
 static void unmap_own_code(void) {
     BL_DEFER_CANCELLATION();
     FILE *maps = fopen("/proc/self/maps", "re");
